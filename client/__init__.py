@@ -1,0 +1,1 @@
+"""The client: a pure session, and the async and blocking faces that drive it."""

@@ -1,0 +1,1 @@
+"""Contrada: content-based publish/subscribe over a tree of brokers."""

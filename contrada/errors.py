@@ -1,0 +1,49 @@
+"""Every error that Contrada raises on purpose, sorted by whose fault it is."""
+
+
+class Error(Exception):
+    """The base of all of Contrada's errors."""
+
+
+class InputError(Error, ValueError):
+    """Something that the caller supplied is wrong. Commands exit with 2."""
+
+
+class FilterError(InputError):
+    """A filter does not parse, makes no sense, or is past a limit."""
+
+
+class EventError(InputError):
+    """An event cannot be published."""
+
+
+class FileError(InputError):
+    """A file cannot be read, or holds mistakes. The message names each line."""
+
+
+class ConnectError(Error, ConnectionError):
+    """No broker could be reached, or it turned us away."""
+
+
+class DisconnectedError(Error, ConnectionError):
+    """The connection to the broker ended before the client closed it."""
+
+
+class RefusedError(Error):
+    """The broker refused one request. The connection is still good."""
+
+
+class ClosedError(Error):
+    """A client or subscription was used after it was closed."""
+
+
+class TimedOutError(Error, TimeoutError):
+    """What was waited for did not happen in time."""
+
+
+class ProtocolError(Error):
+    """The other end broke the wire protocol."""
+
+
+class StartupError(Error):
+    """A broker could not start."""

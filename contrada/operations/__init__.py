@@ -1,0 +1,1 @@
+"""Running clusters: what the commands do, apart from how they are typed."""

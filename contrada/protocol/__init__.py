@@ -1,0 +1,1 @@
+"""What router and client share: events, frames and limits."""

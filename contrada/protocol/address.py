@@ -1,0 +1,41 @@
+"""Where a broker is."""
+
+import re
+from typing import NamedTuple, Self
+
+from contrada.errors import InputError
+
+DEFAULT_PORT = 7470
+DEFAULT_URL = f"contrada://127.0.0.1:{DEFAULT_PORT}"
+
+_ADDRESS = re.compile(
+    r"(?:contrada://)?(?:\[(?P<ipv6>[0-9a-f:.]+(?:%\w+)?)\]|(?P<host>(?:[\w-]{1,63}\.?)++))"
+    r"(?::(?P<port>[0-9]{1,9}))?/?",
+    re.IGNORECASE,
+)
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read `HOST:PORT` or `contrada://HOST:PORT`. The port defaults to 7470."""
+        found = _ADDRESS.fullmatch(text.strip())
+        if found is None or (found["host"] or "").isdigit():
+            raise InputError(
+                f"{text!r} is not an address: write HOST:PORT, such as 127.0.0.1:{DEFAULT_PORT} "
+                f"or [::1]:{DEFAULT_PORT}"
+            )
+        port = int(found["port"] or DEFAULT_PORT)
+        if port > 65535:
+            raise InputError(f"{text!r} is not an address: port {port} is above 65535")
+        return cls(found["ipv6"] or found["host"], port)
+
+    @property
+    def url(self) -> str:
+        return f"contrada://{self}"
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

@@ -1,0 +1,35 @@
+"""What a broker will put up with. A cluster file may change each of these."""
+
+from dataclasses import dataclass
+
+MIB = 1024 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    max_event_size: int = 8 * MIB
+    """Bytes of one encoded event, with its names and payload. At most `EVENT_SIZE_CEILING`."""
+
+    max_subscriptions: int = 2_000_000
+    """Filters that one client may subscribe to."""
+
+    max_advertisements: int = 100_000
+    """Advertisements that one client may hold."""
+
+    max_connections: int = 20_000
+    """Clients that one broker serves."""
+
+    max_queue_size: int = 8 * MIB
+    """Bytes that may wait for one connection before those who feed it are held back."""
+
+    stall_timeout: float = 30.0
+    """Seconds for which a client that reads nothing may hold others back, before it is cut off."""
+
+
+# These are the same on every broker, so what one accepts, the next can take from it.
+MAX_FRAME_SIZE = 64 * MIB
+MAX_HANDSHAKE_SIZE = 16 * 1024
+EVENT_SIZE_CEILING = 48 * MIB
+MAX_NESTING = 32
+MAX_BATCH_EVENTS = 4096
+MAX_PENDING_REQUESTS = 1024

@@ -1,0 +1,1 @@
+"""The broker: a pure core, and a trio server that drives it."""

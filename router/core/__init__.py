@@ -1,0 +1,1 @@
+"""The router as a state machine: inputs and the time go in, effects come out."""

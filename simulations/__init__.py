@@ -1,0 +1,1 @@
+"""The router and the client session, driven in virtual time."""

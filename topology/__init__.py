@@ -1,0 +1,1 @@
+"""The shape of a cluster: its file and its spanning tree."""

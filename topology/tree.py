@@ -1,0 +1,27 @@
+"""The spanning tree that every broker derives for itself."""
+
+from collections.abc import Iterable
+
+from contrada.topology.model import Link
+
+
+def spanning_tree(links: Iterable[Link]) -> list[Link]:
+    """The cheapest links that join all that `links` joins (Kruskal's algorithm).
+
+    Ties break by name, so neither the order of the links nor who dials changes the result.
+    """
+    leaders: dict[str, str] = {}
+
+    def leader(name: str) -> str:
+        while (above := leaders.get(name, name)) != name:
+            leaders[name] = leaders.get(above, above)
+            name = above
+        return name
+
+    tree = []
+    for link in sorted(links, key=lambda link: (link.cost, sorted((link.dialler, link.listener)))):
+        first, second = leader(link.dialler), leader(link.listener)
+        if first != second:
+            leaders[first] = second
+            tree.append(link)
+    return tree
