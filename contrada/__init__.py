@@ -1,1 +1,46 @@
-"""Contrada: content-based publish/subscribe over a tree of brokers."""
+"""Contrada: content-based publish/subscribe over a tree of brokers.
+
+The names here, and those in `contrada.testing`, are the public ones.
+"""
+
+from contrada.client.asynchronous import Advertisement, Client, Subscription, connect
+from contrada.client.blocking import SyncAdvertisement, SyncClient, SyncSubscription, connect_sync
+from contrada.covering.filter import Filter
+from contrada.errors import (
+    ClosedError,
+    ConnectError,
+    DisconnectedError,
+    Error,
+    EventError,
+    FileError,
+    FilterError,
+    InputError,
+    RefusedError,
+    StartupError,
+    TimedOutError,
+)
+from contrada.protocol.event import Event
+
+__all__ = [
+    "Advertisement",
+    "Client",
+    "ClosedError",
+    "ConnectError",
+    "DisconnectedError",
+    "Error",
+    "Event",
+    "EventError",
+    "FileError",
+    "Filter",
+    "FilterError",
+    "InputError",
+    "RefusedError",
+    "StartupError",
+    "Subscription",
+    "SyncAdvertisement",
+    "SyncClient",
+    "SyncSubscription",
+    "TimedOutError",
+    "connect",
+    "connect_sync",
+]

@@ -29,7 +29,21 @@ class Limits:
 # These are the same on every broker, so what one accepts, the next can take from it.
 MAX_FRAME_SIZE = 64 * MIB
 MAX_HANDSHAKE_SIZE = 16 * 1024
-EVENT_SIZE_CEILING = 48 * MIB
+MAX_REQUEST_SIZE = 8 * MIB
+MAX_NAME_LENGTH = 256
+MAX_ATTRIBUTES_TEXT = 250_000
 MAX_NESTING = 32
 MAX_BATCH_EVENTS = 4096
 MAX_PENDING_REQUESTS = 1024
+MAX_FILTER_TEXT = 512 * MIB
+"""Characters in all of one client's filters together."""
+EVENT_SIZE_CEILING = 16 * MIB
+"""Encoding a batch anew can triple it (3-byte floats become 9), and it must still fit a frame."""
+WINDOW_SIZE = 1 * MIB
+"""A sender starts no new batch while this many bytes of events are unanswered."""
+
+HEARTBEAT_SECONDS = 2.0
+SILENT_BEATS = 3
+"""A broker that is silent for more heartbeats than this is taken for dead."""
+SILENT_BEATS_OF_CLIENT = 30
+"""A client gets longer, since its application may block its event loop."""

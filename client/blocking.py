@@ -1,0 +1,141 @@
+"""The client for threads: the async one, running in a thread of its own.
+
+A trip to that thread takes far longer than an event does. So publishing and reading go straight to
+the driver, and make the trip only to wait.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from typing import Any, Self, TypeVar
+
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+
+from contrada.client.asynchronous import Advertisement, Client, FilterLike, Subscription
+from contrada.client.connecting import CLOSE_TIMEOUT_SECONDS, Urls, open_driver
+from contrada.client.driver import Driver
+from contrada.errors import ClosedError
+from contrada.protocol.event import Event
+
+T = TypeVar("T")
+
+
+class _Bridge:
+    def __init__(self, portal: BlockingPortal, driver: Driver) -> None:
+        self.driver = driver
+        self._portal = portal
+
+    def run(self, function: Callable[..., Awaitable[T]], *arguments: object) -> T:
+        async def call() -> T:
+            return await function(*arguments)
+
+        try:
+            future = self._portal.start_task_soon(call)
+        except RuntimeError:
+            raise ClosedError("the client is closed") from None
+        try:
+            return future.result()
+        except KeyboardInterrupt:
+            future.cancel()
+            raise
+
+
+class _SyncHandle:
+    def __init__(self, bridge: _Bridge, handle: Subscription | Advertisement) -> None:
+        self._bridge = bridge
+        self._handle = handle
+
+    def close(self) -> None:
+        """Closing twice, or after the client, does nothing."""
+        self.__exit__(None, None, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *outcome: Any) -> None:
+        with contextlib.suppress(ClosedError):
+            self._bridge.run(self._handle.__aexit__, *outcome)
+
+
+class SyncAdvertisement(_SyncHandle):
+    """As `Advertisement`."""
+
+
+class SyncSubscription(_SyncHandle):
+    """As `Subscription`. If several threads read it, each event goes to one of them."""
+
+    _handle: Subscription
+
+    def get(self, timeout: float | None = None) -> Event:
+        return self._read(timeout, many=False)[0]
+
+    def get_many(self, timeout: float | None = None) -> list[Event]:
+        return self._read(timeout, many=True)
+
+    def update(self, filter: FilterLike) -> None:
+        self._bridge.run(self._handle.update, filter)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Event:
+        try:
+            return self._read(None, many=False)[0]
+        except ClosedError:
+            raise StopIteration from None
+
+    def _read(self, timeout: float | None, many: bool) -> list[Event]:
+        driver, inbox = self._bridge.driver, self._handle._inbox
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while not (events := driver.read(inbox, many)):
+            self._bridge.run(driver.readable, inbox, deadline)
+        return events
+
+
+class SyncClient:
+    """As `Client`, but blocking, and safe to share among threads. `connect_sync` makes one."""
+
+    def __init__(self, bridge: _Bridge) -> None:
+        self._bridge = bridge
+        self._client = Client(bridge.driver)
+
+    def subscribe(self, filter: FilterLike = None) -> SyncSubscription:
+        return self.subscribe_many([filter])
+
+    def subscribe_many(self, filters: Iterable[FilterLike]) -> SyncSubscription:
+        opening = self._client.subscribe_many(filters)
+        return SyncSubscription(self._bridge, self._bridge.run(lambda: opening))
+
+    def advertise(
+        self, filter: FilterLike = None, *, attributes: Iterable[str] | None = None
+    ) -> SyncAdvertisement:
+        opening = self._client.advertise(filter, attributes=attributes)
+        return SyncAdvertisement(self._bridge, self._bridge.run(lambda: opening))
+
+    def publish(self, event: Mapping[str, Any], payload: bytes | None = None) -> None:
+        driver = self._bridge.driver
+        while not driver.publish(event, payload):
+            self._bridge.run(driver.room)
+
+    def flush(self) -> None:
+        self._bridge.run(self._client.flush)
+
+    def status(self) -> dict[str, Any]:
+        return self._bridge.run(self._client.status)
+
+    def routes(self, limit: int = 100) -> dict[str, Any]:
+        return self._bridge.run(self._client.routes, limit)
+
+
+@contextlib.contextmanager
+def connect_sync(
+    urls: Urls = None, *, name: str | None = None, close_timeout: float = CLOSE_TIMEOUT_SECONDS
+) -> Iterator[SyncClient]:
+    """As `connect`, for code with no event loop. Use it with `with`."""
+    with (
+        start_blocking_portal("asyncio") as portal,
+        portal.wrap_async_context_manager(open_driver(urls, name, close_timeout)) as driver,
+    ):
+        driver.call_in_loop = portal.call(asyncio.get_running_loop).call_soon_threadsafe
+        yield SyncClient(_Bridge(portal, driver))

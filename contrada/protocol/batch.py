@@ -1,0 +1,89 @@
+"""The batch: events that share one list of names. It is the unit of routing.
+
+Its body is the CBOR array `[names, rows, payloads]`. A row has a value or null for each name;
+`payloads` is null, or has bytes or null for each row. A batch decodes and encodes itself at most
+once each, and only when asked, so a broker forwards a whole one untouched.
+"""
+
+from collections.abc import Collection, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import cbor2
+
+from contrada.errors import ProtocolError
+from contrada.protocol import cbor
+from contrada.protocol.limits import MAX_BATCH_EVENTS
+
+SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
+
+
+class Contents(NamedTuple):
+    names: tuple[str, ...]
+    rows: list[list[Any]]
+    payloads: list[bytes | None] | None
+
+
+class Batch:
+    __slots__ = ("_body", "_contents")
+
+    def __init__(self, body: bytes = b"", contents: Contents | None = None) -> None:
+        self._body = body
+        self._contents = contents
+
+    @property
+    def body(self) -> bytes:
+        if not self._body:
+            self._body = cbor2.dumps(self._contents)
+        return self._body
+
+    @property
+    def contents(self) -> Contents:
+        """The events, or ProtocolError if the body is not a batch."""
+        if self._contents is None:
+            self._contents = _checked(cbor.decode(self._body))
+        return self._contents
+
+    def part(self, positions: Sequence[int]) -> "Batch":
+        """The events at these ascending positions."""
+        names, rows, payloads = self.contents
+        if len(positions) == len(rows):
+            return self
+        kept_payloads = payloads and [payloads[position] for position in positions]
+        kept_rows = [rows[position] for position in positions]
+        return Batch(contents=Contents(names, kept_rows, kept_payloads))
+
+
+def _checked(value: object) -> Contents:
+    if type(value) is not list or len(value) != 3:
+        raise ProtocolError("a batch must be [names, rows, payloads]")
+    names, rows, payloads = value
+    if not _is_list_of(names, {str}) or len(set(names)) != len(names):
+        raise ProtocolError("a batch's names must be distinct strings")
+    if not _is_list_of(rows, {list}) or not 0 < len(rows) <= MAX_BATCH_EVENTS:
+        raise ProtocolError(f"a batch must have 1 to {MAX_BATCH_EVENTS} rows, each a list")
+    if set(map(len, rows)) != {len(names)}:
+        raise ProtocolError(f"each row of this batch must have {len(names)} values, one per name")
+    if not SCALARS.issuperset(map(type, chain.from_iterable(rows))):
+        _check_values(rows)
+    if payloads is not None and not (
+        _is_list_of(payloads, {bytes, type(None)}) and len(payloads) == len(rows)
+    ):
+        raise ProtocolError("a batch's payloads must be null, or bytes or null for each row")
+    return Contents(tuple(names), rows, payloads)
+
+
+def _is_list_of(value: object, kinds: set[type]) -> bool:
+    return type(value) is list and kinds.issuperset(map(type, value))
+
+
+def _check_values(values: Collection[object]) -> None:
+    for value in values:
+        if type(value) is list:
+            _check_values(value)
+        elif type(value) is dict:
+            if not {str}.issuperset(map(type, value)):
+                raise ProtocolError("the keys of a map in an event must be strings")
+            _check_values(value.values())
+        elif type(value) not in SCALARS:
+            raise ProtocolError(f"an event cannot hold the CBOR value {value!r}")

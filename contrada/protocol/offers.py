@@ -1,0 +1,39 @@
+"""Holding a publisher to what it advertised. Its own session does so first, then its broker."""
+
+from collections.abc import Sequence
+
+from contrada.covering.advertisement import ANYTHING, Offer
+from contrada.covering.match_index import MatchIndex
+
+
+class Offers:
+    """One publisher's advertisements, by number."""
+
+    def __init__(self) -> None:
+        self.by_number: dict[int, Offer] = {}
+        self._index: MatchIndex[int] = MatchIndex()
+        self._unrestricted = 0
+
+    def add(self, number: int, offer: Offer) -> None:
+        self.by_number[number] = offer
+        self._index.add(offer.filter, number)
+        self._unrestricted += offer == ANYTHING
+
+    def remove(self, number: int) -> Offer:
+        offer = self.by_number.pop(number)
+        self._index.remove(offer.filter, number)
+        self._unrestricted -= offer == ANYTHING
+        return offer
+
+    def admit(self, names: tuple[str, ...], rows: Sequence[Sequence[object]]) -> bool:
+        """Whether each of these events falls under some advertisement."""
+        if self._unrestricted:
+            return True
+        admitted: set[int] = set()
+        for number, positions in self._index.match(names, rows).items():
+            listed = self.by_number[number].attributes
+            if listed is not None and not listed.issuperset(names):
+                unlisted = [column for column, name in enumerate(names) if name not in listed]
+                positions = [p for p in positions if all(rows[p][c] is None for c in unlisted)]
+            admitted.update(positions)
+        return len(admitted) == len(rows)

@@ -1,0 +1,157 @@
+"""Frames as bytes: a four-byte length, then the CBOR array `[name, field, ...]`.
+
+Each field is checked against its annotation in `frames`, so no handler sees a wrong type.
+"""
+
+import types
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+
+import cbor2
+
+from contrada.errors import ProtocolError
+from contrada.protocol import cbor
+from contrada.protocol.batch import Batch
+from contrada.protocol.frames import Frame
+from contrada.protocol.limits import MAX_FRAME_SIZE
+
+T = TypeVar("T")
+_Reader = Callable[[Any], Any]
+_HEAD_SIZE = 4
+_CHUNK_ITEMS = 1000
+_CHUNK_CHARACTERS = 64 * 1024
+
+
+def encode(frame: Frame) -> bytes:
+    layout = _LAYOUTS_BY_TYPE[type(frame)]
+    values = [getattr(frame, name) for name in layout.readers]
+    data = cbor2.dumps([layout.name, *[v.body if type(v) is Batch else v for v in values]])
+    return len(data).to_bytes(_HEAD_SIZE) + data
+
+
+def chunks(items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
+    """Cut a list of any length into pieces that each make a modest frame."""
+    chunk: list[T] = []
+    total = 0
+    for item in items:
+        chunk.append(item)
+        total += size(item)
+        if len(chunk) == _CHUNK_ITEMS or total >= _CHUNK_CHARACTERS:
+            yield chunk
+            chunk, total = [], 0
+    if chunk:
+        yield chunk
+
+
+class FrameReader:
+    """Turns the bytes of one connection into frames, however they are cut."""
+
+    def __init__(self, max_size: int = MAX_FRAME_SIZE) -> None:
+        self.max_size = max_size
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[Frame]:
+        """Yield the frames now complete. A bad one raises after the good ones before it."""
+        buffer = self._buffer
+        buffer += data
+        while len(buffer) >= _HEAD_SIZE:
+            size = int.from_bytes(buffer[:_HEAD_SIZE])
+            if size > self.max_size:
+                raise ProtocolError(_too_large(bytes(buffer[:_HEAD_SIZE]), self.max_size))
+            end = _HEAD_SIZE + size
+            if len(buffer) < end:
+                return
+            body = bytes(buffer[_HEAD_SIZE:end])
+            del buffer[:end]
+            yield _decode(body)
+
+
+def _too_large(head: bytes, max_size: int) -> str:
+    if head.isascii() and head.decode().isprintable():
+        return f"the other end does not speak Contrada: it sent {head.decode()!r}"
+    return f"a frame of {int.from_bytes(head):,} bytes is over the limit of {max_size:,}"
+
+
+def _decode(body: bytes) -> Frame:
+    array = cbor.decode(body)
+    if type(array) is not list or not array or type(array[0]) is not str:
+        raise ProtocolError("a frame must be an array that starts with its name")
+    layout = _LAYOUTS_BY_NAME.get(array[0])
+    if layout is None:
+        raise ProtocolError(f"there is no frame called {array[0][:40]!r}")
+    frame: Frame = layout.read(array[1:])
+    return frame
+
+
+class _Layout:
+    """Reads a frame, or a named tuple inside one, from an array of its fields."""
+
+    def __init__(self, kind: Any) -> None:
+        self._kind = kind
+        self.name: str = kind.__name__
+        self.readers = {name: _reader(hint) for name, hint in get_type_hints(kind).items()}
+
+    def read(self, array: Any) -> Any:
+        values = []
+        # Fields beyond ours come from a later version, and are ignored.
+        for (name, read), value in zip(self.readers.items(), _exactly(list, array), strict=False):
+            try:
+                values.append(read(value))
+            except ProtocolError as error:
+                raise ProtocolError(f"{self.name}.{name}: {error}") from None
+        try:
+            return self._kind(*values)
+        except TypeError:
+            missing = list(self.readers)[len(values)]
+            raise ProtocolError(f"{self.name}.{missing} is missing") from None
+
+
+def _exactly(kind: type[T], value: Any) -> T:
+    if type(value) is not kind:
+        raise ProtocolError(f"expected {kind.__name__}, found {type(value).__name__}")
+    return value
+
+
+def _count(value: Any) -> int:
+    if not 0 <= (count := _exactly(int, value)) < 2**63:
+        raise ProtocolError(f"{count} is not between 0 and 2**63")
+    return count
+
+
+def _counts(value: Any) -> list[int]:
+    """As reading each with `_count`, without a call per event."""
+    counts: list[int] = _exactly(list, value)
+    if set(map(type, counts)) == {int} and min(counts) >= 0 and max(counts) < 2**63:
+        return counts
+    return [_count(item) for item in counts]
+
+
+def _tuple(readers: list[_Reader], value: Any) -> tuple[Any, ...]:
+    if len(_exactly(list, value)) != len(readers):
+        raise ProtocolError(f"expected {len(readers)} values, found {len(value)}")
+    return tuple([read(item) for read, item in zip(readers, value, strict=True)])
+
+
+def _reader(hint: Any) -> _Reader:
+    origin = get_origin(hint)
+    if hint is int:
+        return _count
+    if hint == list[int]:
+        return _counts
+    if hint is Batch:
+        return lambda value: Batch(_exactly(bytes, value))
+    if origin is None and issubclass(hint, tuple):
+        return _Layout(hint).read
+    if origin is None or origin is dict:
+        return lambda value: _exactly(origin or hint, value)
+    inner = [_reader(argument) for argument in get_args(hint)]
+    if origin is list:
+        return lambda value: [inner[0](item) for item in _exactly(list, value)]
+    if origin is tuple:
+        return lambda value: _tuple(inner, value)
+    assert get_args(hint)[1:] == (types.NoneType,), hint
+    return lambda value: None if value is None else inner[0](value)
+
+
+_LAYOUTS_BY_TYPE: dict[type, _Layout] = {kind: _Layout(kind) for kind in get_args(Frame)}
+_LAYOUTS_BY_NAME = {layout.name: layout for layout in _LAYOUTS_BY_TYPE.values()}

@@ -1,0 +1,113 @@
+"""What a broker knows of one link of the tree: what came over it, and what it sent there."""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import Generic, TypeVar
+
+from contrada.covering.advertisement import Offer
+from contrada.covering.covering_set import CoveringSet
+from contrada.covering.filter import Filter
+from contrada.covering.filter_index import FilterIndex
+from contrada.covering.match_index import MatchIndex
+from contrada.errors import ProtocolError
+from contrada.router.core.channel import Channel
+
+T = TypeVar("T", Filter, Offer)
+
+
+class Tally(dict[T, int]):
+    """How many there are of each, with no entry for none."""
+
+    def add(self, item: T) -> bool:
+        """True if it is the first."""
+        self[item] = total = self.get(item, 0) + 1
+        return total == 1
+
+    def discard(self, item: T) -> bool:
+        """True if it was the last."""
+        if total := self[item] - 1:
+            self[item] = total
+        else:
+            del self[item]
+        return not total
+
+
+class Received(Generic[T]):
+    """The peer's entries, by the numbers that it gave them."""
+
+    def __init__(self) -> None:
+        self.by_number: dict[int, T] = {}
+        self.tally: Tally[T] = Tally()
+
+    def put(self, number: int, item: T) -> None:
+        if number in self.by_number:
+            raise ProtocolError(f"routing entry {number} already stands")
+        self.by_number[number] = item
+
+    def take(self, number: int) -> T:
+        if number not in self.by_number:
+            raise ProtocolError(f"there is no routing entry {number} to take back")
+        return self.by_number.pop(number)
+
+
+class Sent(Generic[T]):
+    """All that the peer must know of, and the fewer entries that stand there for it."""
+
+    def __init__(self) -> None:
+        self.summary: CoveringSet[T] = CoveringSet()
+        self.candidates = 0
+        self.standing: dict[T, int] = {}
+        self.changed = False
+        self._numbers = count()
+
+    def add(self, item: T) -> None:
+        self.summary.add(item)
+        self.candidates += 1
+        self.changed = True
+
+    def remove(self, item: T) -> None:
+        self.summary.remove(item)
+        self.candidates -= 1
+        self.changed = True
+
+    def take_changes(self) -> tuple[Iterator[tuple[int, T]], Iterator[int]]:
+        """The entries to add, numbered, and the numbers to take back. Exhaust both."""
+        self.changed = False
+        added, retracted = self.summary.changes()
+        return map(self._number, added), map(self.standing.pop, retracted)
+
+    def _number(self, item: T) -> tuple[int, T]:
+        self.standing[item] = number = next(self._numbers)
+        return number, item
+
+
+class TreeLink:
+    """Lives from the link's admission to the tree until it leaves. Nothing carries over."""
+
+    def __init__(self, peer: str, channel: Channel) -> None:
+        self.peer = peer
+        self.channel = channel
+
+        self.filters_received: Received[Filter] = Received()
+        self.offers_received: Received[Offer] = Received()
+        self.filters_sent: Sent[Filter] = Sent()
+        self.offers_sent: Sent[Offer] = Sent()
+
+        self.wanted: MatchIndex[None] = MatchIndex()
+        """Selects the events that go over this link."""
+        self.offered: FilterIndex[Offer] = FilterIndex()
+        self.pulled_by: dict[Filter, Offer] = {}
+        """For each filter due over this link, one advertisement from there that overlaps it."""
+        self.pulls: dict[Offer, dict[Filter, None]] = {}
+        """The same, the other way round."""
+
+        self.round_sent = 0
+        self.round_in_force = 0
+        self.last_opening_round = 0
+        """The rounds up to this one carried all that was due when the link was admitted."""
+        self.events_sent = 0
+        self.events_spared = 0
+
+    @property
+    def ready(self) -> bool:
+        return 0 < self.last_opening_round <= self.round_in_force

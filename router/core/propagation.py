@@ -1,0 +1,218 @@
+"""Spreading changes of the table along the tree, and learning when they are in force.
+
+Changes are jobs, done strictly in the order they came, a slice at a time. After the jobs in hand,
+each link is sent their net effect, so that one round serves them all.
+
+1. On a link, additions go before retractions, so nothing wanted throughout is ever uncovered.
+2. An advertisement's withdrawal queues behind the link's events. Ahead of them, it would release
+   the subscriptions that they need at the next broker.
+3. A change is answered only after what it pulled has been sent, and once every round then
+   outstanding on the other links is in force. That includes rounds of earlier changes: a filter
+   that sends nothing may be covered by one still on its way.
+4. A link that leaves the tree owes nothing.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from contrada.covering.advertisement import Offer
+from contrada.covering.filter import Filter, parse_shared
+from contrada.errors import FilterError, ProtocolError
+from contrada.protocol.frames import Done, InForce, Routes, Withdraw
+from contrada.protocol.wire import chunks
+from contrada.router.core.channel import Channel
+from contrada.router.core.link import Sent, TreeLink
+from contrada.router.core.table import Table, Work, cost_of
+
+T = TypeVar("T", Filter, Offer)
+
+# About 20 ms of work.
+_SLICE = 400
+
+
+@dataclass(slots=True)
+class _Answer:
+    channel: Channel
+    frame: Done | InForce
+    on_sent: Callable[[], None] | None = None
+    links_awaited: int = 0
+
+
+class Propagation:
+    def __init__(self, table: Table, on_fault: Callable[[Channel, str], None]) -> None:
+        self._table = table
+        self._on_fault = on_fault
+        self._jobs: deque[Work] = deque()
+        self._running: Work | None = None
+        self._fresh_answers: list[_Answer] = []
+        self._awaiting: dict[TreeLink, deque[tuple[int, _Answer]]] = {}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._jobs) or self._running is not None
+
+    @property
+    def fresh(self) -> bool:
+        """There are jobs, and none is half done."""
+        return bool(self._jobs) and self._running is None
+
+    def submit(self, job: Work) -> None:
+        self._jobs.append(job)
+
+    def work(self) -> None:
+        """Do one slice of what is to be done."""
+        if self._running is None:
+            self._running = self._run()
+        spent = 0
+        for cost in self._running:
+            spent += cost
+            if spent >= _SLICE:
+                return
+        self._running = None
+
+    def answer_in_force(
+        self, channel: Channel, frame: Done | InForce, on_sent: Callable[[], None] | None = None
+    ) -> None:
+        """From within a job: send `frame` once all done so far holds beyond the other links."""
+        self._fresh_answers.append(_Answer(channel, frame, on_sent))
+
+    # Jobs for what happens on a link
+
+    def admit(self, link: TreeLink) -> Work:
+        self._awaiting[link] = deque()
+        yield from self._table.add_link(link)
+
+    def expel(self, link: TreeLink) -> Work:
+        yield from self._table.remove_link(link)
+        link.round_in_force = link.round_sent
+
+    def receive(self, link: TreeLink, frame: Routes | Withdraw | InForce) -> Work:
+        if link.channel.closed:
+            return
+        try:
+            if isinstance(frame, Routes):
+                yield from self._apply(link, frame)
+            elif isinstance(frame, Withdraw):
+                for number in frame.advertisements:
+                    yield from self._table.remove_offer(link.offers_received.take(number), link)
+                    yield 1
+            elif link.round_in_force < frame.round <= link.round_sent:
+                link.round_in_force = frame.round
+            else:
+                raise ProtocolError(f"round {frame.round} was not outstanding")
+        except (ProtocolError, FilterError) as error:
+            self._on_fault(link.channel, str(error))
+
+    def _apply(self, link: TreeLink, routes: Routes) -> Work:
+        for number, text, attributes in routes.advertisements:
+            offer = parse_offer(text, attributes)
+            link.offers_received.put(number, offer)
+            yield from self._table.add_offer(offer, link)
+            yield cost_of(offer.filter)
+        for number, text in routes.subscriptions:
+            filter = parse_shared(text)
+            link.filters_received.put(number, filter)
+            self._table.add_filter(filter, link)
+            yield cost_of(filter)
+        for number in routes.retractions:
+            filter = link.filters_received.take(number)
+            self._table.remove_filter(filter, link)
+            yield cost_of(filter)
+        self.answer_in_force(link.channel, InForce(routes.round))
+
+    # Sending
+
+    def _run(self) -> Work:
+        while self._jobs:
+            for _ in range(len(self._jobs)):
+                yield from self._jobs.popleft()
+            for link in self._table.links:
+                if link.offers_sent.changed or link.filters_sent.changed or not link.round_sent:
+                    yield from self._send_changes(link)
+            self._send_answers()
+
+    def _send_changes(self, link: TreeLink) -> Work:
+        yield from _settle(link.offers_sent)
+        yield from _settle(link.filters_sent)
+        offers, withdrawals = link.offers_sent.take_changes()
+        filters, retractions = link.filters_sent.take_changes()
+
+        def send(routes: Routes) -> None:
+            link.round_sent = routes.round = link.round_sent + 1
+            link.channel.send(routes)
+
+        for advertisements in chunks(map(_offer_entry, offers), _offer_entry_size):
+            send(Routes(0, advertisements=advertisements))
+            yield len(advertisements) // 16
+        texts = ((number, str(filter)) for number, filter in filters)
+        for subscriptions in chunks(texts, lambda entry: len(entry[1])):
+            send(Routes(0, subscriptions=subscriptions))
+            yield len(subscriptions) // 16
+        for numbers in _number_chunks(retractions):
+            send(Routes(0, retractions=numbers))
+            yield len(numbers) // 16
+        for numbers in _number_chunks(withdrawals):
+            link.channel.enqueue(Withdraw(numbers))
+        if not link.round_sent:
+            # Even with nothing to say: the answer shows that the link is ready for use.
+            send(Routes(0))
+        link.last_opening_round = link.last_opening_round or link.round_sent
+
+    def _send_answers(self) -> None:
+        ready = []
+        for link, awaiting in list(self._awaiting.items()):
+            while awaiting and awaiting[0][0] <= link.round_in_force:
+                _, answer = awaiting.popleft()
+                answer.links_awaited -= 1
+                if not answer.links_awaited:
+                    ready.append(answer)
+            if link.channel.closed and link not in self._table.links:
+                del self._awaiting[link]
+        outstanding = [link for link in self._table.links if link.round_in_force < link.round_sent]
+        for answer in self._fresh_answers:
+            for link in outstanding:
+                if link.channel is not answer.channel:
+                    self._awaiting[link].append((link.round_sent, answer))
+                    answer.links_awaited += 1
+            if not answer.links_awaited:
+                ready.append(answer)
+        self._fresh_answers.clear()
+        _send(ready)
+
+
+def parse_offer(text: str, attributes: list[str] | None) -> Offer:
+    return Offer(parse_shared(text), None if attributes is None else frozenset(attributes))
+
+
+def _settle(sent: Sent[T]) -> Work:
+    while not sent.summary.settle(_SLICE):
+        yield _SLICE
+
+
+def _send(answers: list[_Answer]) -> None:
+    """`InForce` speaks for all earlier rounds too, so each link needs only its latest."""
+    rounds: dict[Channel, int] = {}
+    for answer in answers:
+        if isinstance(answer.frame, InForce):
+            rounds[answer.channel] = max(answer.frame.round, rounds.get(answer.channel, 0))
+        else:
+            answer.channel.send(answer.frame)
+        if answer.on_sent:
+            answer.on_sent()
+    for channel, round in rounds.items():
+        channel.send(InForce(round))
+
+
+def _offer_entry(entry: tuple[int, Offer]) -> tuple[int, str, list[str] | None]:
+    number, offer = entry
+    return number, str(offer.filter), None if offer.attributes is None else sorted(offer.attributes)
+
+
+def _offer_entry_size(entry: tuple[int, str, list[str] | None]) -> int:
+    return len(entry[1]) + sum(map(len, entry[2] or ()))
+
+
+def _number_chunks(numbers: Iterable[int]) -> Iterable[list[int]]:
+    return chunks(numbers, lambda _: 1)

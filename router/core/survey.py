@@ -1,0 +1,58 @@
+"""Asking the whole cluster at once: a question spreads along the tree, and reports echo back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+from contrada.protocol.frames import Done, Report, Survey
+from contrada.router.core.channel import Channel
+
+
+@dataclass(slots=True)
+class _Inquiry:
+    asker: Channel
+    request: int
+    awaited: set[Channel]
+    on_done: Callable[[], None] | None
+
+
+class Surveys:
+    def __init__(self, broker: str) -> None:
+        self._broker = broker
+        self._open: dict[int, _Inquiry] = {}
+        self._numbers = count()
+
+    def start(
+        self,
+        asker: Channel,
+        survey: Survey,
+        facts: dict[str, Any],
+        links: list[Channel],
+        on_done: Callable[[], None] | None = None,
+    ) -> None:
+        asker.send(Report(survey.request, self._broker, facts))
+        number = next(self._numbers)
+        onward = [link for link in links if link is not asker]
+        self._open[number] = _Inquiry(asker, survey.request, set(onward), on_done)
+        for link in onward:
+            link.send(Survey(number, survey.topic, survey.limit))
+        self.finish(asker, number)
+
+    def pass_back(self, report: Report) -> None:
+        if inquiry := self._open.get(report.request):
+            inquiry.asker.send(Report(inquiry.request, report.broker, report.facts))
+
+    def finish(self, link: Channel, number: int) -> None:
+        """No more reports will come over `link` for this inquiry."""
+        if inquiry := self._open.get(number):
+            inquiry.awaited.discard(link)
+            if not inquiry.awaited:
+                del self._open[number]
+                inquiry.asker.send(Done(inquiry.request))
+                if inquiry.on_done:
+                    inquiry.on_done()
+
+    def forget(self, link: Channel) -> None:
+        for number in list(self._open):
+            self.finish(link, number)
