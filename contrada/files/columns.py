@@ -1,0 +1,201 @@
+"""What type a table's column has, judged from all the cells seen, and the value of each cell."""
+
+import enum
+import functools
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
+
+from contrada.files.text import TextSource
+
+Cell: TypeAlias = str | int | float | bool | None
+
+
+class Shape(enum.IntEnum):
+    BLANK = enum.auto()  # NA and its kin: absent among numbers, but text among text
+    INTEGER = enum.auto()
+    POINT = enum.auto()  # 1.5 or 1,234.5
+    COMMA = enum.auto()  # 1,5 or 1.234,5
+    UNCLEAR_POINT = enum.auto()  # 1.234
+    UNCLEAR_COMMA = enum.auto()  # 1,234
+    BOOLEAN = enum.auto()
+    CODE = enum.auto()  # 01234, a telephone number, or more digits than a number holds
+    AMOUNT = enum.auto()  # $5, 12% or (4.75): text, though perhaps not meant so
+    TEXT = enum.auto()
+
+
+_BLANKS = frozenset({"na", "n/a", "#n/a", "n.a.", "nan", "null", "none", "\\n", "-", "\u2013"})
+_EITHER_MARK = frozenset({Shape.INTEGER, Shape.UNCLEAR_POINT, Shape.UNCLEAR_COMMA})
+_NUMBERS = {".": _EITHER_MARK | {Shape.POINT}, ",": _EITHER_MARK | {Shape.COMMA}}
+_ANY_NUMBER = _NUMBERS["."] | _NUMBERS[","]
+_MARKED = _ANY_NUMBER - {Shape.INTEGER}
+_SPACERS = " '\xa0\u202f\u2019"
+_TO_PLAIN = {
+    mark: str.maketrans(mark + "\u2212", ".-", other + _SPACERS) for mark, other in (".,", ",.")
+}
+_SIGN = "[-+\u2212]?"
+_POINT, _COMMA = (
+    rf"{_SIGN}(?:(?:0|[1-9]\d*|[1-9]\d{{0,2}}(?:[{other}{_SPACERS}]\d{{3}})+)(?:[{mark}]\d+)?"
+    rf"|[{mark}]\d+)(?:[eE][-+]?\d{{1,3}})?"
+    for mark, other in (".,", ",.")
+)
+_SHAPES = [
+    (re.compile(pattern, re.ASCII), shape)
+    for pattern, shape in (
+        (r"-?0\d+|\+\d{8,}|-?\d{20,}", Shape.CODE),
+        (rf"{_SIGN}[1-9]\d{{0,2}}\.\d{{3}}", Shape.UNCLEAR_POINT),
+        (rf"{_SIGN}[1-9]\d{{0,2}},\d{{3}}", Shape.UNCLEAR_COMMA),
+        (r"\d{1,3}(?:\.\d{1,3}){3}", Shape.TEXT),  # an IP address, not billions
+        (rf"(?=[^.,]*$){_POINT}|{_SIGN}(?i:inf|infinity)", Shape.INTEGER),
+        (_POINT, Shape.POINT),
+        (_COMMA, Shape.COMMA),
+        (r"(?i:true|false)", Shape.BOOLEAN),
+        (r"[-(]?[$€£¥]? ?-?\d[\d.,]* ?[$€£¥%)-]|-?[$€£¥] ?-?\d[\d.,]*", Shape.AMOUNT),
+    )
+]
+_LONGEST_NUMBER = 64
+# With this share of numbers, the odd cell out is more likely a slip than a sign of a text column.
+_SURELY_NUMBERS = 0.9
+
+
+def shape_of(cell: str) -> Shape:
+    return Shape.TEXT if len(cell) > _LONGEST_NUMBER else _shape_of_short(cell)
+
+
+@functools.lru_cache(maxsize=65_536)
+def _shape_of_short(cell: str) -> Shape:
+    if cell.lower() in _BLANKS:
+        return Shape.BLANK
+    if len(cell) == 19 and cell.isascii() and cell.isdigit() and int(cell) >= 2**63:
+        return Shape.CODE
+    return next((shape for pattern, shape in _SHAPES if pattern.fullmatch(cell)), Shape.TEXT)
+
+
+def is_number(cell: str) -> bool:
+    return shape_of(cell) in _ANY_NUMBER
+
+
+@functools.lru_cache(maxsize=65_536)
+def _number(cell: str, mark: str) -> int | float:
+    plain = cell.translate(_TO_PLAIN[mark])
+    return int(plain) if plain.lstrip("+-").isdigit() else float(plain)
+
+
+class Column:
+    """Call `observe` with the cells at hand, then `settle`, then `convert` with every cell."""
+
+    def __init__(self, source: TextSource, name: str, delimiter: str, *, is_text: bool) -> None:
+        self.name = name
+        self._source = source
+        self._is_text = is_text
+        self._allowed: frozenset[Shape] | None = None
+        self._delimiter = delimiter
+        self._mark: str | None = None
+        self._counts: Counter[Shape] = Counter()
+        self._first: dict[Shape, tuple[int, str]] = {}
+
+    def observe(self, line: int, cell: str) -> None:
+        if not self._is_text:
+            shape = shape_of(cell)
+            self._counts[shape] += 1
+            if shape not in self._first:
+                self._first[shape] = line, cell
+
+    def example(self, *shapes: Shape) -> tuple[int, str] | None:
+        """The first cell of one of these shapes, if this may be a column of numbers."""
+        if not self._first.keys() <= _ANY_NUMBER | {Shape.BLANK}:
+            return None
+        return min((self._first[shape] for shape in shapes if shape in self._first), default=None)
+
+    def settle(self, mark: str | None, notify: Callable[[str], None]) -> None:
+        """`mark` is None if no cell so far has needed one."""
+        self._mark = mark
+        numbers = _NUMBERS[mark] if mark else _ANY_NUMBER
+        shapes = self._first.keys() - {Shape.BLANK}
+        if not shapes:
+            if self._first:
+                line, cell = self._first[Shape.BLANK]
+                notify(
+                    f"{self._source.name}:{line}: column {self.name!r} holds only {cell!r}, which "
+                    f"is read as absent. To keep it, pass --text {self.name!r}"
+                )
+        elif shapes <= numbers:
+            self._allowed = numbers
+        elif shapes == {Shape.BOOLEAN}:
+            self._allowed = frozenset(shapes)
+        else:
+            self._is_text = True
+            if Shape.CODE not in shapes:
+                self._question(shapes - numbers, notify)
+
+    def _question(self, strays: set[Shape], notify: Callable[[str], None]) -> None:
+        """Speak up if the column looks meant for numbers, since no numeric filter will match it."""
+        total = self._counts.total() - self._counts[Shape.BLANK]
+        numbers = total - sum(self._counts[shape] for shape in strays)
+        line, cell = min(self._first[shape] for shape in strays)
+        if numbers >= total * _SURELY_NUMBERS:
+            raise self._source.error(line, self._misfit(cell, "numbers"))
+        if sum(self._counts[shape] for shape in (*_ANY_NUMBER, Shape.AMOUNT)) >= total / 2:
+            notify(
+                f"{self._source.name}:{line}: column {self.name!r} is read as text, because of "
+                f"{cell[:40]!r}. For numbers, write them plainly, or name cells that stand for no "
+                f"value with --missing. For text, --text {self.name!r} silences this"
+            )
+
+    def convert(self, line: int, cell: str) -> Cell:
+        if self._is_text:
+            return cell
+        shape = shape_of(cell)
+        if shape is Shape.BLANK:
+            return None
+        if self._allowed is None or (self._mark is None and shape in _MARKED):
+            self._settle_late(line, cell)
+        if self._allowed is None:
+            return cell
+        if shape not in self._allowed:
+            kind = "true and false" if Shape.BOOLEAN in self._allowed else "numbers"
+            raise self._source.error(line, self._misfit(cell, kind))
+        if shape is Shape.BOOLEAN:
+            return cell.lower() == "true"
+        return _number(cell, self._mark or ".")
+
+    def _settle_late(self, line: int, cell: str) -> None:
+        """In a pipe, a column may have been empty, or all whole numbers, until now."""
+        if self._allowed is None or Shape.INTEGER in self._allowed:
+            self.observe(line, cell)
+            mark = self._mark or decimal_mark(self._source, [self], self._delimiter)
+            self.settle(mark, lambda note: None)
+
+    def _misfit(self, cell: str, kind: str) -> str:
+        other = "--decimal to name the decimal mark"
+        if not is_number(cell):
+            other = f"--missing {cell[:40]!r} if it stands for no value"
+        return (
+            f"column {self.name!r} holds {kind}, but here it has {cell[:40]!r}. Correct it, or "
+            f"pass --text {self.name!r} to read the column as text, or {other}"
+        )
+
+
+def decimal_mark(source: TextSource, columns: Iterable[Column], delimiter: str) -> str | None:
+    """The mark that the table's numbers show it to use, if any. Refuses to guess at `1,234`."""
+    columns = list(columns)
+
+    def first(*shapes: Shape) -> tuple[int, str] | None:
+        return min(filter(None, (column.example(*shapes) for column in columns)), default=None)
+
+    point, comma = first(Shape.POINT), first(Shape.COMMA)
+    if point and (not comma or delimiter == ","):
+        return "."
+    if comma and (not point or delimiter == ";"):
+        return ","
+    unclear = comma or first(Shape.UNCLEAR_COMMA)
+    if delimiter == ";":
+        unclear = unclear or first(Shape.UNCLEAR_POINT)
+    if unclear:
+        raise source.error(
+            unclear[0],
+            f"{unclear[1]!r} is ambiguous, as the file does not show which mark is the decimal "
+            "one. Pass --decimal ',' or --decimal '.'",
+        )
+    return "." if first(Shape.UNCLEAR_POINT) else None

@@ -1,0 +1,207 @@
+import json
+import os
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from contrada.errors import FileError, InputError
+from contrada.files import text
+from contrada.files.events import read_events
+from contrada.files.table_events import TableOptions
+
+EVENTS = [
+    {"city": "Zürich", "price": 99.5, "zip": "01234", "open": True},
+    {"city": "Köln, DE", "zip": "50667", "open": False},
+    {"city": "NA", "price": 1234.25, "zip": "20121"},
+]
+CSV = 'city,price,zip,open\nZürich,99.5,01234,true\n"Köln, DE",NA,50667,false\nNA,1234.25,20121,\n'
+GERMAN = "city;price;zip;open\nZürich;99,5;01234;TRUE\nKöln, DE;;50667;FALSE\nNA;1.234,25;20121;\n"
+TABS = GERMAN.replace(";", "\t").replace("99,5", "99.5").replace("1.234,25", "1,234.25")
+LINES = "".join(json.dumps(event, ensure_ascii=False) + "\n" for event in EVENTS)
+SAVED = {
+    "clean.csv": CSV.encode(),
+    "UPPER.CSV": CSV.encode(),
+    "no-extension": CSV.encode(),
+    "mark.csv": CSV.encode("utf-8-sig"),
+    "crlf.csv": CSV.replace("\n", "\r\n").encode(),
+    "cr.csv": CSV.replace("\n", "\r").encode(),
+    "utf16.csv": CSV.encode("utf-16"),
+    "utf16-unmarked.csv": CSV.encode("utf-16-be"),
+    "windows.csv": CSV.encode("windows-1252"),
+    "german.csv": GERMAN.encode("windows-1252"),
+    "declared.csv": f"sep=;\n{GERMAN}".encode(),
+    "tabs.tsv": TABS.encode(),
+    "title.csv": f"Prices, by city\n\n{CSV}".encode(),
+    "padded-title.csv": f"Prices;;;\n;;;\n{GERMAN};;;\n".encode(),
+    "blank-rows.csv": CSV.replace("\n", "\n\n,,,\n").encode(),
+    "trailing-commas.csv": CSV.replace("\n", ",\n").encode(),
+    "unended.csv": CSV.rstrip().encode(),
+    "lines.jsonl": LINES.encode(),
+    "powershell.JSONL": LINES.replace("\n", "\r\n\r\n").encode("utf-16"),
+    "lines.txt": LINES.encode(),
+    "array.json": json.dumps(EVENTS).encode(),
+    "pretty.json": json.dumps(EVENTS, indent=2).encode("utf-8-sig"),
+    "jq.json": "\n".join(json.dumps(event, indent=2) for event in EVENTS).encode(),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="events.csv", notes=None, **table):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        notify = ([] if notes is None else notes).append
+        return [event for _, event in read_events(path, table=TableOptions(**table), notify=notify)]
+
+    return read
+
+
+@pytest.fixture
+def pipe():
+    """Events from a pipe that stays open, so a reader that waits for more would hang."""
+    reading, writing = os.pipe()
+    events = read_events(f"/dev/fd/{reading}")
+
+    def feed(content):
+        os.write(writing, content.encode())
+        return next(events).attributes
+
+    yield feed
+    events.close()
+    os.close(reading)
+    os.close(writing)
+
+
+@pytest.mark.parametrize("chunk_size", [5, 65_536])
+@pytest.mark.parametrize("name", SAVED)
+def test_every_way_of_saving_gives_the_same_events(read, monkeypatch, name, chunk_size):
+    monkeypatch.setattr(text, "_CHUNK_SIZE", chunk_size)
+    assert read(SAVED[name], name) == EVENTS
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "lines"),
+    [
+        ("a.csv", 'Title\n\na,b\n1,"x\ny"\n\n2,z\n', [4, 7]),
+        ("a.jsonl", '{"a": 1}\n\n{"a": 2}', [1, 3]),
+        ("a.json", '[\n{"a":\n1},\n\n{"a": 2}]', [2, 5]),
+    ],
+)
+def test_each_event_knows_its_line(tmp_path, name, content, lines):
+    (tmp_path / name).write_text(content)
+    assert [event.line for event in read_events(tmp_path / name)] == lines
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1", "2.5", "-3e2", "N/A"], [1, 2.5, -300.0, None]),
+        (["7", "007"], ["7", "007"]),
+        (["12", "A3", "B4"], ["12", "A3", "B4"]),
+        (["+390212345678"], ["+390212345678"]),
+        (["9007199254740993"], [9007199254740993]),
+        (["1", "89390100001234567890"], ["1", "89390100001234567890"]),
+        (["192.168.100.200"], ["192.168.100.200"]),
+        (["NO", "NA", "true"], ["NO", "NA", "true"]),
+        (["1.234"], [1.234]),
+    ],
+)
+def test_a_column_keeps_one_type(read, cells, values):
+    events = read("name,x\n" + "".join(f"n,{cell}\n" for cell in cells))
+    assert [repr(event.get("x")) for event in events] == list(map(repr, values))
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint", "options", "first"),
+    [
+        ("a;b\nx;1.234\n", ":2: '1.234' is ambiguous.*--decimal", {"decimal": ","}, {"b": 1234}),
+        ('a,b\nx,"1,234"\n', ":2: '1,234' is ambiguous.*--decimal", {"decimal": ","}, {"b": 1.234}),
+        ("a,2026\nx,5\n", ":1: .*number 2026.*--header-line", {"header_line": 1}, {"2026": 5}),
+        ("a,b\n" + "x,1\n" * 20 + "x,?\n", ":22: .*--text 'b'", {"text_columns": "b"}, {"b": "1"}),
+        ("a,b\n" + "x,1\n" * 20 + "x,?\n", ":22: .*--missing '\\?'", {"missing": "?"}, {"b": 1}),
+    ],
+)
+def test_an_ambiguity_names_the_option_that_settles_it(read, content, complaint, options, first):
+    with pytest.raises(FileError, match=complaint):
+        read(content)
+    assert read(content, **options)[0] == {"a": "x", **first}
+
+
+@pytest.mark.parametrize(
+    ("content", "note"),
+    [
+        ("Report\na,b\n1,2\n", ":2: taking this line as the header"),
+        ("a,b\n1,$5\n", ":2: column 'b' is read as text, because of '$5'"),
+        ("a,b\n1,2\n2,3\n3,soon\n", ":4: column 'b' is read as text"),
+        ("a,b\n1,NA\n", ":2: column 'b' holds only 'NA'"),
+        (",a,b\n0,1,2\n", ":1: column 1 has no name"),
+        ("a,b\nx,1\nTotal,1\n", ":3: this looks like a row of totals"),
+    ],
+)
+def test_a_guess_is_never_silent(read, content, note):
+    notes = []
+    read(content, notes=notes)
+    assert [note in each for each in notes] == [True]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "complaint"),
+    [
+        ("a.csv", "a,b\n1,2\n1,2,3\n", ":3: this row has 3 cells.*has 2"),
+        ("a.csv", "a,b\nx,y,z\nx,1,z\n", ":2: this row has 3 cells.*has 2"),
+        ("a.csv", "a,b\n1,2\n1\n", ":3: this row has 1 cell"),
+        ("a.csv", 'a,b\n1,"open\n3,4\n', ":2: bad quoting"),
+        ("a.csv", "a,a\n1,2\n", ":1: 2 columns are named 'a'"),
+        ("a.csv", "a\né\n".encode() + b"\xe9\n", ":3: byte 0xe9 is not utf-8"),
+        ("a.xlsx", b"PK\x03\x04\x00", "is a spreadsheet"),
+        ("a.jsonl", '{"a": 1}\n{"a": \n{"a": 3}\n', ":2: not valid JSON"),
+        ("a.jsonl", '{"a": 1}\n[1]\n', ":2: an event is an object"),
+        ("a.jsonl", '{"a": 1, "a": 2}\n', ":1: the name 'a' is given twice"),
+        ("a.json", '[{"a": 1},\n {"a": 2}', ":2: .*the end of the text"),
+        ("a.json", '[{"a": 1},\n {"a":\n oops}]', ":3: not valid JSON.*oops"),
+        pytest.param("a.json", "[" * 200_000, "nested too deeply", id="deep"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_line(read, name, content, complaint):
+    with pytest.raises(FileError, match=complaint):
+        read(content, name)
+
+
+def test_a_named_encoding_wins(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("city\n東京\n", encoding="shift-jis")
+    assert list(read_events(path, encoding="shift-jis")) == [(2, {"city": "東京"})]
+    with pytest.raises(InputError, match="not an encoding"):
+        list(read_events(path, encoding="klingon"))
+
+
+def test_json_lines_flow_as_they_arrive(pipe):
+    assert pipe('{"a": 1}\n') == {"a": 1}
+    assert pipe('{"a": 2}\n') == {"a": 2}
+
+
+def test_rows_flow_as_they_arrive_and_keep_their_types(pipe):
+    assert pipe("a;b\n1;\n") == {"a": 1}
+    assert pipe("2,5;x\n") == {"a": 2.5, "b": "x"}
+    assert pipe("3;4\n") == {"a": 3, "b": "4"}
+    with pytest.raises(FileError, match=r":5: column 'a' holds numbers.*--text 'a'"):
+        pipe("007;y\n")
+
+
+def test_a_late_ambiguity_in_a_pipe_is_not_guessed_at(pipe):
+    assert pipe("a;b\n1;2\n") == {"a": 1, "b": 2}
+    with pytest.raises(FileError, match="ambiguous"):
+        pipe("1.234;2\n")
+
+
+@settings(max_examples=300, deadline=None)
+@given(st.text('ab01,;."\t\n\r {}[]:-é', max_size=40), st.sampled_from(["csv", "json"]))
+def test_any_text_gives_events_or_a_file_error(tmp_path_factory, content, extension):
+    path = tmp_path_factory.getbasetemp() / f"any.{extension}"
+    path.write_bytes(content.encode())
+    try:
+        events = list(read_events(path))
+    except FileError:
+        return
+    assert all(isinstance(name, str) for _, event in events for name in event)

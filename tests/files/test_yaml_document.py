@@ -1,0 +1,55 @@
+import pytest
+
+from contrada.errors import FileError
+from contrada.files.yaml_document import YamlDocument
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(28))
+MERGE_BOMB = "a0: &a0 {}\n" + "".join(
+    f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(28)
+)
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text):
+        (tmp_path / "a.yaml").write_text(text, encoding="utf-8")
+        return YamlDocument(tmp_path / "a.yaml")
+
+    return load
+
+
+def test_scalars_stay_text(load):
+    document = load("a: [NO, 010, 1.10, 8080:22, 'null']\nb:\n")
+    assert document.data == {"a": ["NO", "010", "1.10", "8080:22", "null"], "b": None}
+
+
+def test_own_keys_beat_merged_ones_and_keep_their_lines(load):
+    document = load("base: &base\n  x: 1\n  y: 2\nmine:\n  <<: *base\n  y: 3\n")
+    document.raise_mistakes()
+    assert document.data["mine"] == {"x": "1", "y": "3"}
+    assert [document.line(("mine", key)) for key in ("x", "y", "absent")] == [2, 6, 4]
+
+
+def test_a_repeated_key_is_a_mistake(load):
+    with pytest.raises(FileError, match=r"a.yaml:3: a.x: given twice, first on line 2"):
+        load("a:\n  x: 1\n  x: 2\n").raise_mistakes()
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        pytest.param(BOMB, "more than 200,000 values", id="aliases"),
+        pytest.param(MERGE_BOMB, "more than 200,000 values", id="merges"),
+        pytest.param("[" * 1000, "nested more than 32 deep", id="deep"),
+        pytest.param("#" * 5_000_000, "longer than", id="long"),
+        ("a: &a [*a]", "contains itself"),
+        ("a:\n\tb: 1\n", ":2: not valid YAML.*not tabs"),
+        ("a: {b: ${PORT}}\n", "quote the variable"),
+        ("a: [::1]:7470\n", "quote an IPv6 address"),
+        ("a: 1\n---\nb: 2\n", ":2: not valid YAML.*another document"),
+        ("a: 1\nb: \x07\n", ":2: remove the control character"),
+    ],
+)
+def test_what_cannot_be_read_says_why(load, text, complaint):
+    with pytest.raises(FileError, match=complaint):
+        load(text)
