@@ -1,0 +1,203 @@
+"""From a cluster file to a Cluster, or to a list of all its mistakes."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Callable
+
+from contrada.errors import FileError
+from contrada.files.spelling import suggest
+from contrada.files.yaml_document import Place, Value, YamlDocument, describe
+from contrada.protocol.address import Address
+from contrada.protocol.limits import Limits
+from contrada.topology.cluster_schema import (
+    BrokerSection,
+    ClusterSection,
+    LimitsSection,
+    LinkSection,
+    parse_name,
+)
+from contrada.topology.hosts import is_wildcard
+from contrada.topology.model import Broker, Cluster, Link
+from contrada.topology.shape import islands
+
+_VARIABLE = re.compile(r"\$\{([^}]*)(\}?)")
+
+
+def load_cluster(path: str | os.PathLike[str], *, broker: str | None = None) -> Cluster:
+    """Read and check a cluster file. Raises FileError with every mistake, a line each.
+
+    With `broker`, only the variables that it needs must be set. Other brokers' values that name
+    an unset variable are left out.
+    """
+    cluster = _Loader(path, lambda name: broker in (None, name)).load()
+    if broker is not None and broker not in cluster.brokers:
+        raise FileError(f"{path} has no broker {broker!r}: {suggest(broker, cluster.brokers)}")
+    return cluster
+
+
+def load_outline(path: str | os.PathLike[str]) -> Cluster:
+    """The same, for one who does not yet know which brokers will run: none needs its variables."""
+    return _Loader(path, lambda name: False).load()
+
+
+class _Loader:
+    def __init__(self, path: str | os.PathLike[str], will_run: Callable[[str], bool]) -> None:
+        self._document = YamlDocument(path)
+        self._complain = self._document.complain
+        self._will_run = will_run
+        self._unset: dict[Place, str] = {}
+
+    def load(self) -> Cluster:
+        data = self._expand(self._document.data, ())
+        section = self._document.validate(ClusterSection, {} if data is None else data, ())
+        section = section or ClusterSection()
+        if not section.brokers and not self._document.has_mistake(("brokers",)):
+            self._complain(("brokers",), "name at least one, as in hub: {address: 127.0.0.1:7470}")
+        limits = self._limits(section.limits, ("limits",), Limits())
+        brokers = {
+            name: self._broker(name, value, limits)
+            for name, value in (section.brokers or {}).items()
+        }
+        links = self._links(section.links or [], brokers) if brokers else {}
+        self._check_addresses(brokers)
+        self._check_dialling(links, brokers)
+        self._check_reach(brokers, list(links.values()))
+        self._check_variables(list(links.values()))
+        self._document.raise_mistakes()
+        return Cluster(section.cluster, brokers, tuple(links.values()))
+
+    def _expand(self, value: Value, place: Place) -> Value:
+        """Fill in `${NAME}`. A key whose variable is unset is dropped, and judged later."""
+        if isinstance(value, list):
+            return [self._expand(item, (*place, index)) for index, item in enumerate(value)]
+        if isinstance(value, dict):
+            expanded = {key: self._expand(item, (*place, key)) for key, item in value.items()}
+            return {key: item for key, item in expanded.items() if (*place, key) not in self._unset}
+        if value is None:
+            return None
+        for name, closing in _VARIABLE.findall(value):
+            if not (closing and name.isidentifier()):
+                self._unset[place] = f"{describe(value)} has a bad variable: write ${{NAME}}"
+            elif name not in os.environ:
+                self._unset[place] = f"the environment variable {name} is not set: export it"
+        if place in self._unset:
+            return value
+        return _VARIABLE.sub(lambda found: os.environ[found[1]], value)
+
+    def _is_doubtful(self, place: Place) -> bool:
+        return place in self._unset or self._document.has_mistake(place)
+
+    def _limits(self, value: Value, place: Place, inherited: Limits) -> Limits:
+        section = None if value is None else self._document.validate(LimitsSection, value, place)
+        if section is None:
+            return inherited
+        return dataclasses.replace(inherited, **{k: v for k, v in section if v is not None})
+
+    def _broker(self, name: str, value: Value, limits: Limits) -> Broker:
+        place = ("brokers", name)
+        try:
+            parse_name(name)
+        except ValueError as error:
+            self._complain(place, str(error))
+        if isinstance(value, str):
+            self._complain(place, f"write {name}: {{address: {value}}}")
+            return Broker(name)
+        section = self._document.validate(BrokerSection, value or {}, place) or BrokerSection()
+        keys = [place, (*place, "address"), (*place, "listen")]
+        if not (section.address or section.listen or any(map(self._is_doubtful, keys))):
+            self._complain(place, "add address: HOST:PORT, or listen: HOST:PORT if it only dials")
+        limits = self._limits(section.limits, (*place, "limits"), limits)
+        return Broker(name, section.address, section.listen, limits)
+
+    def _links(self, values: list[Value], brokers: dict[str, Broker]) -> dict[Place, Link]:
+        links: dict[Place, Link] = {}
+        seen: dict[frozenset[str], Place] = {}
+        for index, value in enumerate(values):
+            place = ("links", index)
+            if not isinstance(value, list | dict):
+                self._complain(
+                    place, f"write [a, b] or {{between: [a, b], cost: 2}}, not {describe(value)}"
+                )
+                continue
+            long_form = {"between": value} if isinstance(value, list) else value
+            section = self._document.validate(LinkSection, long_form, place)
+            if section is None:
+                continue
+            ends = frozenset(section.between)
+            if unknown := sorted(ends - brokers.keys()):
+                for name in unknown:
+                    self._complain(place, f"there is no broker {name!r}: {suggest(name, brokers)}")
+            elif len(ends) == 1:
+                self._complain(place, f"{section.between[0]} is linked to itself: remove the link")
+            elif ends in seen:
+                self._complain(
+                    place,
+                    f"{' and '.join(section.between)} are also linked on line "
+                    f"{self._document.line(seen[ends])}: keep one, as a link carries both ways",
+                )
+            else:
+                seen[ends] = place
+                links[place] = Link(section.between[0], section.between[1], section.cost)
+        return links
+
+    def _check_addresses(self, brokers: dict[str, Broker]) -> None:
+        # Brokers on different hosts may well have the same `listen`, so only `address` counts.
+        owners: dict[Address, str] = {}
+        for name, broker in brokers.items():
+            if broker.address is None or broker.address.port == 0:
+                continue
+            host = broker.address.host.lower()
+            address = Address("127.0.0.1" if host == "localhost" else host, broker.address.port)
+            if (owner := owners.setdefault(address, name)) != name:
+                self._complain(
+                    ("brokers", name, "address"),
+                    f"{broker.address} is also the address of {owner}: give each its own port",
+                )
+
+    def _check_dialling(self, links: dict[Place, Link], brokers: dict[str, Broker]) -> None:
+        for place, link in links.items():
+            listener = brokers[link.listener]
+            address_place = ("brokers", link.listener, "address")
+            if listener.address is None:
+                if listener.listen and not self._is_doubtful(address_place):
+                    self._complain(
+                        place,
+                        f"{link.dialler} dials {link.listener}, which has no address: give it one, "
+                        f"or write [{link.listener}, {link.dialler}] so that it dials",
+                    )
+            elif listener.address.port == 0 or is_wildcard(listener.address.host):
+                self._complain(
+                    address_place,
+                    f"others cannot dial {listener.address}: give a real host and port here, and "
+                    "put what to bind under listen",
+                )
+
+    def _check_reach(self, brokers: dict[str, Broker], links: list[Link]) -> None:
+        groups = islands(brokers, links)
+        # Each link that was refused may have been meant to join one group.
+        if len(groups) <= 1 + self._count_refused_links(len(links)):
+            return
+        main, *others = groups
+        for group in others:
+            self._complain(
+                ("brokers", group[0]),
+                f"no link joins {', '.join(group)} to the rest: add [{group[0]}, {main[0]}] "
+                "under links",
+            )
+
+    def _count_refused_links(self, accepted: int) -> int:
+        data = self._document.data
+        written = data.get("links") if isinstance(data, dict) else None
+        return len(written) - accepted if isinstance(written, list) else 0
+
+    def _check_variables(self, links: list[Link]) -> None:
+        dialled = {link.listener for link in links if self._will_run(link.dialler)}
+        for place, message in self._unset.items():
+            match place:
+                case ("brokers", str(name), "address") if name in dialled:
+                    self._complain(place, message)
+                case ("brokers", str(name), _, *_) if not self._will_run(name):
+                    pass
+                case _:
+                    self._complain(place, message)

@@ -1,0 +1,94 @@
+"""The keys of the cluster file, and what each may hold. One model describes one level."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
+
+from contrada.files.units import format_size, parse_duration, parse_size
+from contrada.files.yaml_document import describe
+from contrada.protocol.address import Address
+from contrada.protocol.limits import EVENT_SIZE_CEILING
+
+Parsed = TypeVar("Parsed")
+
+_NAME = re.compile(r"\w[\w.-]{0,62}")
+_SMALLEST_SIZE = 1024
+
+
+def parse_name(text: str) -> str:
+    if not _NAME.fullmatch(text):
+        raise ValueError(
+            f"{describe(text)} is not a name: use up to 63 letters, digits, '_', '-' and '.', "
+            "and start with a letter or digit"
+        )
+    return text
+
+
+def _from_text(parse: Callable[[str], Parsed], example: str) -> PlainValidator:
+    def validate(value: object) -> Parsed:
+        if not isinstance(value, str):
+            raise ValueError(f"expected a value such as {example}, but found {describe(value)}")
+        return parse(value)
+
+    return PlainValidator(validate)
+
+
+def _size(text: str) -> int:
+    if (size := parse_size(text)) < _SMALLEST_SIZE:
+        raise ValueError(f"{text} is below the least, 1KiB: a bare number counts bytes")
+    return size
+
+
+def _event_size(text: str) -> int:
+    if (size := _size(text)) > EVENT_SIZE_CEILING:
+        raise ValueError(f"{text} is above the most, {format_size(EVENT_SIZE_CEILING)}")
+    return size
+
+
+def _duration(text: str) -> float:
+    if (seconds := parse_duration(text)) <= 0:
+        raise ValueError("must be longer than 0s")
+    return seconds
+
+
+def _two_names(value: object) -> object:
+    if not (isinstance(value, list) and len(value) == 2 and all(isinstance(v, str) for v in value)):
+        raise ValueError("a link joins two brokers: write [a, b], with a link for each pair")
+    return value
+
+
+_Address = Annotated[Address | None, _from_text(Address.parse, "127.0.0.1:7470")]
+_Count = Annotated[int, Field(ge=1)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class ClusterSection(_Section):
+    cluster: Annotated[str, _from_text(parse_name, "shop")] = "contrada"
+    brokers: dict[str, Any] | None = None
+    links: list[Any] | None = None
+    limits: Any = None
+
+
+class BrokerSection(_Section):
+    address: _Address = None
+    listen: _Address = None
+    limits: Any = None
+
+
+class LinkSection(_Section):
+    between: Annotated[list[str], BeforeValidator(_two_names), Field(description="between: [a, b]")]
+    cost: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0
+
+
+class LimitsSection(_Section):
+    max_event_size: Annotated[int | None, _from_text(_event_size, "8MiB")] = None
+    max_subscriptions: _Count | None = None
+    max_advertisements: _Count | None = None
+    max_connections: _Count | None = None
+    max_queue_size: Annotated[int | None, _from_text(_size, "8MiB")] = None
+    stall_timeout: Annotated[float | None, _from_text(_duration, "30s")] = None

@@ -1,0 +1,18 @@
+"""What the host in an address says about who can reach it."""
+
+import ipaddress
+
+
+def is_wildcard(host: str) -> bool:
+    """Whether binding it listens on every interface."""
+    try:
+        return ipaddress.ip_address(host).is_unspecified
+    except ValueError:
+        return False
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

@@ -1,0 +1,48 @@
+"""Which brokers a set of links holds together."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from contrada.topology.model import Link
+
+
+def neighbours(links: Iterable[Link]) -> defaultdict[str, list[str]]:
+    found: defaultdict[str, list[str]] = defaultdict(list)
+    for link in links:
+        found[link.dialler].append(link.listener)
+        found[link.listener].append(link.dialler)
+    return found
+
+
+def islands(names: Iterable[str], links: Iterable[Link]) -> list[list[str]]:
+    """The groups of `names` that can reach each other without leaving `names`, largest first."""
+    beside = neighbours(links)
+    unvisited = dict.fromkeys(names)
+    groups = []
+    for start in list(unvisited):
+        if start in unvisited:
+            del unvisited[start]
+            group = [start]
+            for name in group:
+                for neighbour in beside[name]:
+                    if neighbour in unvisited:
+                        del unvisited[neighbour]
+                        group.append(neighbour)
+            groups.append(group)
+    return sorted(groups, key=len, reverse=True)
+
+
+def descend(tree: Iterable[Link], root: str) -> Iterator[tuple[int, str, str]]:
+    """Each link of a tree as (depth, parent, child), depth first from `root`."""
+    beside = neighbours(tree)
+    pending = [(1, root, child) for child in reversed(beside[root])]
+    while pending:
+        depth, parent, name = pending.pop()
+        yield depth, parent, name
+        pending += [(depth + 1, name, child) for child in reversed(beside[name]) if child != parent]
+
+
+def behind(tree: Iterable[Link], near: str, far: str) -> list[str]:
+    """The brokers that `near` reaches through its neighbour `far`, starting with `far`."""
+    beyond = [link for link in tree if near not in (link.dialler, link.listener)]
+    return [far, *(name for _, _, name in descend(beyond, far))]
