@@ -1,0 +1,71 @@
+"""What a publisher promises about its events."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from contrada.covering.evaluation import plain
+from contrada.covering.filter import EVERYTHING, Filter
+from contrada.covering.normal_form import NormalForm
+from contrada.covering.normalization import finish
+
+
+class Offer:
+    """Events that match `filter` and, if `attributes` is given, carry no others. Immutable."""
+
+    __slots__ = ("_attributes", "_filter", "_form", "_hash")
+
+    def __init__(self, filter: Filter, attributes: frozenset[str] | None = None) -> None:
+        self._filter = filter
+        self._attributes = None if attributes is None else frozenset(attributes)
+        self._hash = hash((filter, self._attributes))
+        self._form: NormalForm | None = None
+
+    @property
+    def filter(self) -> Filter:
+        return self._filter
+
+    @property
+    def attributes(self) -> frozenset[str] | None:
+        return self._attributes
+
+    def admits(self, event: Mapping[str, Any]) -> bool:
+        listed = self._attributes
+        if listed is not None and not listed.issuperset(event):
+            for name, value in event.items():
+                if name not in listed and plain(value) is not None:
+                    return False
+        return self._filter.matches(event)
+
+    def covers(self, other: Offer) -> bool:
+        """True only if this admits every event that `other` does."""
+        return self._normal_form().covers(other._normal_form())
+
+    def overlaps(self, other: Filter | Offer) -> bool:
+        """False only if `other` takes none of the events that this admits."""
+        return self._normal_form().overlaps(other._normal_form())
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Offer):
+            return NotImplemented
+        return self._filter == other._filter and self._attributes == other._attributes
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __repr__(self) -> str:
+        listed = "" if self._attributes is None else f", {sorted(self._attributes)}"
+        return f"Offer({self._filter!r}{listed})"
+
+    def __reduce__(self) -> tuple[type[Offer], tuple[Filter, frozenset[str] | None]]:
+        return Offer, (self._filter, self._attributes)
+
+    def _normal_form(self) -> NormalForm:
+        if self._form is None:
+            parts = (finish(part, self._attributes) for part in self._filter._normal_form().parts)
+            self._form = NormalForm(part for part in parts if part is not None)
+        return self._form
+
+
+ANYTHING = Offer(EVERYTHING)

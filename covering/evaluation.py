@@ -1,0 +1,219 @@
+"""Evaluating a tree on an event. This is what "matches" means; all else must agree with it.
+
+- A condition is True, False or None (unknown). An event matches only on True.
+- A missing attribute, None and NaN are absent. Any test of them but IS NULL is unknown.
+- Numbers compare with numbers, strings with strings, and booleans with booleans for equality.
+  Every other comparison of present values is False, `<>` included.
+- Arithmetic is unknown if an operand is no number or the result is undefined.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from typing import Any, TypeAlias
+
+from contrada.covering import syntax
+from contrada.covering.patterns import like_test, topic_test
+from contrada.covering.syntax import Node, Path
+
+Evaluator: TypeAlias = Callable[[Mapping[str, Any]], Any]
+
+_FAMILIES: dict[type, type] = {int: float, float: float, str: str, bool: bool}
+_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "=": operator.eq,
+    "<>": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_LARGEST_EXACT_RESULT = 2**64
+
+
+def plain(value: object) -> Any:
+    """A value as filters see it: None if absent, and a built-in type in place of a subclass."""
+    kind = type(value)
+    if kind is str or kind is int or kind is bool or value is None:
+        return value
+    if isinstance(value, float):
+        return None if value != value else float(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, datetime) and value.utcoffset() is not None:
+        try:
+            moment = value.astimezone(UTC).replace(tzinfo=None)
+        except OverflowError:
+            return value
+        return moment.isoformat(timespec="microseconds") + "Z"
+    return value
+
+
+def descend(value: object, names: tuple[str, ...]) -> Any:
+    """Follow names into nested maps."""
+    for name in names:
+        if type(value) is not dict and not isinstance(value, Mapping):
+            return None
+        value = value.get(name)
+    return plain(value)
+
+
+def compile_condition(node: Node) -> Evaluator:
+    if isinstance(node, syntax.Attribute):
+        node = syntax.Comparison("=", node, syntax.Literal(True))
+    return compile_value(node)
+
+
+def compile_value(node: Node) -> Evaluator:
+    match node:
+        case syntax.Literal(constant):
+            return lambda event: constant
+        case syntax.Attribute():
+            return _attribute(node.path)
+        case syntax.Signed():
+            factor = syntax.Literal(-1 if node.sign == "-" else 1)
+            return _arithmetic(syntax.Arithmetic(node.operand, [("*", factor)]))
+        case syntax.Arithmetic():
+            return _arithmetic(node)
+        case syntax.Comparison():
+            return _comparison(node)
+        case syntax.Between():
+            return compile_value(node.spelled_out())
+        case syntax.In():
+            return _membership(node)
+        case syntax.Like():
+            return _string_test(node.operand, like_test(node.pattern, node.escape))
+        case syntax.Matches():
+            return _string_test(node.operand, topic_test(node.pattern))
+        case syntax.IsNull():
+            read = compile_value(node.operand)
+            return lambda event: read(event) is None
+        case syntax.Not():
+            test = compile_condition(node.operand)
+            return lambda event: None if (truth := test(event)) is None else not truth
+        case syntax.And() | syntax.Or():
+            terms = list(map(compile_condition, node.terms))
+            return _junction(terms, decisive=isinstance(node, syntax.Or))
+
+
+def _attribute(path: Path) -> Evaluator:
+    if not isinstance(path, str):
+        return lambda event: descend(event, path)
+
+    def read(event: Mapping[str, Any]) -> Any:
+        value = event.get(path)
+        kind = type(value)
+        if kind is str or kind is int or (kind is float and value == value):
+            return value
+        return plain(value)
+
+    return read
+
+
+def _junction(terms: list[Evaluator], decisive: bool) -> Evaluator:
+    def evaluate(event: Mapping[str, Any]) -> bool | None:
+        result: bool | None = not decisive
+        for term in terms:
+            truth = term(event)
+            if truth is None:
+                result = None
+            elif truth == decisive:
+                return decisive
+        return result
+
+    return evaluate
+
+
+def _comparison(node: syntax.Comparison) -> Evaluator:
+    compare = _COMPARISONS[node.operator]
+    read_left = compile_value(node.left)
+    if isinstance(node.right, syntax.Literal):
+        constant = node.right.value
+        kinds = (int, float) if type(constant) in (int, float) else (type(constant),)
+
+        def with_constant(event: Mapping[str, Any]) -> Any:
+            value = read_left(event)
+            if type(value) in kinds:
+                return compare(value, constant)
+            return None if value is None else False
+
+        return with_constant
+
+    read_right = compile_value(node.right)
+    families = (float, str, bool) if node.operator in ("=", "<>") else (float, str)
+
+    def evaluate(event: Mapping[str, Any]) -> Any:
+        left, right = read_left(event), read_right(event)
+        if left is None or right is None:
+            return None
+        family = _FAMILIES.get(type(left))
+        return family in families and family is _FAMILIES.get(type(right)) and compare(left, right)
+
+    return evaluate
+
+
+def _membership(node: syntax.In) -> Evaluator:
+    read = compile_value(node.operand)
+    # Apart, since Python holds True equal to 1.
+    booleans = frozenset(value for value in node.values if isinstance(value, bool))
+    others = frozenset(value for value in node.values if not isinstance(value, bool))
+
+    def evaluate(event: Mapping[str, Any]) -> bool | None:
+        value = read(event)
+        kind = type(value)
+        if kind in _FAMILIES:
+            return value in (booleans if kind is bool else others)
+        return None if value is None else False
+
+    return evaluate
+
+
+def _string_test(operand: Node, test: Callable[[str], bool]) -> Evaluator:
+    read = compile_value(operand)
+
+    def evaluate(event: Mapping[str, Any]) -> bool | None:
+        value = read(event)
+        return None if value is None else type(value) is str and test(value)
+
+    return evaluate
+
+
+def _remainder(dividend: float, divisor: float) -> float:
+    """With the dividend's sign, as in SQL and Java."""
+    size = abs(dividend) % abs(divisor)
+    return -size if dividend < 0 else size
+
+
+_OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "%": _remainder,
+}
+
+
+def _arithmetic(node: syntax.Arithmetic) -> Evaluator:
+    read_first = compile_value(node.first)
+    steps = [(_OPERATIONS[symbol], compile_value(operand)) for symbol, operand in node.steps]
+
+    def evaluate(event: Mapping[str, Any]) -> Any:
+        result = read_first(event)
+        if type(result) not in (int, float):
+            return None
+        for operation, read in steps:
+            operand = read(event)
+            if type(operand) not in (int, float):
+                return None
+            try:
+                result = operation(result, operand)
+                # Python's integers would grow without bound along a chain of products.
+                if abs(result) > _LARGEST_EXACT_RESULT:
+                    result = float(result)
+            except ArithmeticError:
+                return None
+        return None if math.isnan(result) else result
+
+    return evaluate

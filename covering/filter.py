@@ -1,0 +1,133 @@
+"""The public face of the filter language."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+from weakref import WeakValueDictionary
+
+from contrada.covering import syntax
+from contrada.covering.evaluation import Evaluator, compile_condition
+from contrada.covering.normal_form import NormalForm
+from contrada.covering.normalization import normalize
+from contrada.covering.parser import parse
+from contrada.covering.tokens import check_length, check_limits
+from contrada.errors import FilterError
+
+
+class Filter:
+    """A condition on events, such as `symbol = :s AND price < 100`. Blank means every event.
+
+    Filters are immutable. Two are equal when they print alike, and what a filter prints parses
+    back to an equal one. Raises FilterError if the text or a parameter is bad.
+    """
+
+    __slots__ = ("__weakref__", "_evaluate", "_form", "_is_disjunction", "_text", "_tree")
+
+    def __init__(
+        self, text: str | None = None, *, params: Mapping[str, object] | None = None
+    ) -> None:
+        if text is not None and not isinstance(text, str):
+            hint = 'write it as text, such as "price < 100"'
+            raise FilterError(f"a filter cannot be a {type(text).__name__}: {hint}", hint=hint)
+        tree = parse(text or "", params)
+        canonical = syntax.render(tree)
+        if canonical != text:
+            check_limits(canonical)  # This is the text that brokers will have to accept.
+        elif type(text) is str:
+            canonical = text  # One copy serves both us and `parse_shared`.
+        self._start(canonical, isinstance(tree, syntax.Or), tree)
+
+    def _start(self, text: str, is_disjunction: bool, tree: syntax.Node | None) -> None:
+        self._text = text
+        self._is_disjunction = is_disjunction
+        self._tree = tree
+        self._evaluate: Evaluator | None = None
+        self._form: NormalForm | None = None
+
+    def matches(self, event: Mapping[str, Any]) -> bool:
+        """Whether the condition is true of this event, rather than false or unknown."""
+        evaluate = self._evaluate
+        if evaluate is None:
+            evaluate = self._evaluate = compile_condition(self._take_tree())
+        return evaluate(event) is True
+
+    def covers(self, other: Filter) -> bool:
+        """True only if this matches every event that `other` does. False may mean unproved."""
+        return self._normal_form().covers(_checked(other)._normal_form())
+
+    def overlaps(self, other: Filter) -> bool:
+        """False only if no event matches both. True may mean unproved."""
+        return self._normal_form().overlaps(_checked(other)._normal_form())
+
+    def __and__(self, other: Filter) -> Filter:
+        if not isinstance(other, Filter):
+            return NotImplemented
+        if EVERYTHING in (self, other):
+            return other if self == EVERYTHING else self
+        return _joined(f"{self._as_term()} AND {other._as_term()}", is_disjunction=False)
+
+    def __or__(self, other: Filter) -> Filter:
+        if not isinstance(other, Filter):
+            return NotImplemented
+        if EVERYTHING in (self, other):
+            return EVERYTHING
+        return _joined(f"{self._text} OR {other._text}", is_disjunction=True)
+
+    def __eq__(self, other: object) -> bool:
+        return self._text == other._text if isinstance(other, Filter) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+    def __str__(self) -> str:
+        return self._text
+
+    def __repr__(self) -> str:
+        return f"Filter({self._text!r})"
+
+    def __reduce__(self) -> tuple[Callable[[str], Filter], tuple[str]]:
+        return Filter, (self._text,)
+
+    def _as_term(self) -> str:
+        if not self._is_disjunction:
+            return self._text
+        check_limits(term := f"({self._text})")
+        return term
+
+    def _take_tree(self) -> syntax.Node:
+        """Most filters need their tree once, and it is larger than what is made from it."""
+        tree, self._tree = self._tree, None
+        return tree or parse(self._text)
+
+    def _normal_form(self) -> NormalForm:
+        form = self._form
+        if form is None:
+            form = self._form = NormalForm(normalize(self._take_tree(), len(self._text)))
+        return form
+
+
+def _joined(text: str, is_disjunction: bool) -> Filter:
+    """Canonical texts join into canonical text, so a long fold of filters parses only once."""
+    check_length(text)
+    joined = Filter.__new__(Filter)
+    joined._start(text, is_disjunction, None)
+    return joined
+
+
+def _checked(other: Filter) -> Filter:
+    if not isinstance(other, Filter):
+        raise TypeError(f"expected a Filter, not a {type(other).__name__}: write Filter(text)")
+    return other
+
+
+EVERYTHING = Filter()
+_shared: WeakValueDictionary[str, Filter] = WeakValueDictionary({"TRUE": EVERYTHING})
+
+
+def parse_shared(text: str) -> Filter:
+    """Like `Filter(text)`, but the same object for as long as anything holds on to it."""
+    found = _shared.get(text)
+    if found is None:
+        found = _shared[text] = Filter(text)
+    return found

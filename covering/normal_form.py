@@ -1,0 +1,63 @@
+"""A union of conjunctions, and how two of them relate."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from contrada.covering import box_search
+from contrada.covering.box_tree import Bucket
+from contrada.covering.conjunction import Conjunction
+
+_MAX_SCANNED = 32
+
+
+class NormalForm:
+    """Immutable. With no parts it matches nothing."""
+
+    __slots__ = ("_tree", "parts")
+
+    def __init__(self, parts: Iterable[Conjunction]) -> None:
+        self.parts = tuple(parts)
+        self._tree: Bucket | None = None
+
+    def is_everything(self) -> bool:
+        if len(self.parts) != 1:
+            return False
+        [part] = self.parts
+        return not part.sets and not part.leftovers and part.attributes is None
+
+    def covers(self, other: NormalForm) -> bool:
+        """Whether each part of the other lies within a single part of this one."""
+        parts = self.parts
+        if len(parts) == 1 == len(other.parts):
+            return parts[0].covers(other.parts[0])
+        for inner in other.parts:
+            groups = (
+                [parts] if len(parts) <= _MAX_SCANNED else box_search.around(self._index(), inner)
+            )
+            if not any(outer.covers(inner) for group in groups for outer in group):
+                return False
+        return True
+
+    def overlaps(self, other: NormalForm) -> bool:
+        parts = self.parts
+        if len(parts) < len(other.parts):
+            return other.overlaps(self)
+        for box in other.parts:
+            groups = (
+                [parts] if len(parts) <= _MAX_SCANNED else box_search.touching(self._index(), box)
+            )
+            for group in groups:
+                for part in group:
+                    if part.overlaps(box):
+                        return True
+        return False
+
+    def _index(self) -> Bucket:
+        """Two long OR chains would otherwise be compared pair by pair."""
+        if self._tree is None:
+            tree = Bucket()
+            for part in self.parts:
+                tree.add(part, None)
+            self._tree = tree
+        return self._tree

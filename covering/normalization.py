@@ -1,0 +1,271 @@
+"""From a tree to a union of conjunctions that matches exactly the same events.
+
+- Logic has three values, so NOT is no complement. Each node is expanded for the truth value
+  wanted of it, and NOT only swaps that.
+- OR adds alternatives and AND multiplies them. A factor that would multiply past the cap stays
+  whole, as a leftover inside the one box that holds all its alternatives.
+"""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import TypeGuard
+
+from contrada.covering import syntax, value_set
+from contrada.covering.conjunction import (
+    NO_LEFTOVERS,
+    REVERSED,
+    Conjunction,
+    Dimension,
+    Leftover,
+    Part,
+    parents,
+)
+from contrada.covering.evaluation import compile_condition, compile_value
+from contrada.covering.patterns import fixed_start, like_runs, topic_levels
+from contrada.covering.syntax import Attribute, Literal, Node, Path, Scalar
+from contrada.covering.value_set import ABSENT, ANY_STRING, ANY_VALUE, PRESENT, ValueSet
+
+MAX_PRODUCT = 256
+_MAX_TOPIC_LEVELS = 32
+_MIRRORED = {"=": "=", "<>": "<>", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_ORDINARY_TOPICS = value_set.intersection([ANY_STRING, value_set.starting_with("$").complement()])
+
+
+def normalize(tree: Node, text_length: int) -> list[Conjunction]:
+    # Work in proportion to the text, whatever its shape.
+    expanded = _Expansion(budget=8192 + 2 * text_length).expand(tree, True)
+    return [done for draft in expanded if (done := finish(draft)) is not None]
+
+
+def finish(draft: Conjunction, attributes: frozenset[str] | None = None) -> Conjunction | None:
+    """A new conjunction with the ties between paths spelled out, or None if nothing matches it."""
+    # Equalities go last: an index has usually checked them on the way to this conjunction.
+    sets = {name: values for name, values in draft.sets.items() if values.points is None}
+    sets.update(draft.sets)
+    result = Conjunction(sets, draft.leftovers, attributes)
+    paths = [
+        (path, values)
+        for path, values in draft.sets.items()
+        if not isinstance(path, Part) and (attributes is not None or not isinstance(path, str))
+    ]
+    for path, values in paths:
+        if not isinstance(path, str) and not values.flags & ABSENT:
+            for parent in parents(path):
+                if not sets.get(parent, ANY_VALUE).flags & value_set.OTHER:
+                    return None
+                sets[parent] = value_set.ONLY_OTHER
+    for path, _ in paths:
+        if result.rules_out(path):
+            if not sets[path].flags & ABSENT:
+                return None
+            sets[path] = value_set.ONLY_ABSENT
+    return result
+
+
+def conjoin(parts: list[Conjunction]) -> Conjunction | None:
+    """What all the parts match, or None if that is nothing."""
+    if len(parts) == 1:
+        return parts[0]
+    grouped: dict[Dimension, list[ValueSet]] = {}
+    leftovers: dict[str, Leftover] = {}
+    for part in parts:
+        leftovers.update(part.leftovers)
+        for dimension, values in part.sets.items():
+            grouped.setdefault(dimension, []).append(values)
+    sets = {dimension: value_set.intersection(group) for dimension, group in grouped.items()}
+    return Conjunction(sets, leftovers or NO_LEFTOVERS) if all(sets.values()) else None
+
+
+def enclose(parts: list[Conjunction]) -> dict[Dimension, ValueSet]:
+    """The smallest box around all the parts."""
+    return {
+        dimension: value_set.union([part.sets[dimension] for part in parts])
+        for dimension in parts[0].sets
+        if all(dimension in part.sets for part in parts)
+    }
+
+
+class _Expansion:
+    def __init__(self, budget: int) -> None:
+        self.budget = budget
+
+    def expand(self, node: Node, wanted: bool) -> list[Conjunction]:
+        """The events on which `node` has the truth value `wanted`."""
+        if isinstance(node, syntax.Not):
+            return self.expand(node.operand, not wanted)
+        if isinstance(node, syntax.And | syntax.Or):
+            expanded = [self.expand(term, wanted) for term in node.terms]
+            if isinstance(node, syntax.And) == wanted:
+                return self.multiply(node.terms, expanded, wanted)
+            return _add(part for parts in expanded for part in parts)
+        if isinstance(node, syntax.Between):
+            match node:
+                case syntax.Between(Attribute(path), Literal(low), Literal(high), False) if (
+                    isinstance(low, str) == isinstance(high, str)
+                ):
+                    return _test(path, value_set.between(low, high), wanted)
+            return self.expand(node.spelled_out(), wanted)
+        return _predicate(node, wanted)
+
+    def multiply(
+        self, terms: list[Node], factors: list[list[Conjunction]], wanted: bool
+    ) -> list[Conjunction]:
+        if not all(factors):
+            return []
+        common = [factor[0] for factor in factors if len(factor) == 1]
+        chosen: list[list[Conjunction]] = []
+        if len(common) < len(factors):
+            count, weight = 1, _weight(common)
+            for term, factor in zip(terms, factors, strict=True):
+                if len(factor) == 1:
+                    continue
+                grown = weight * len(factor) + _weight(factor) * count
+                if (count == 1 or count * len(factor) <= MAX_PRODUCT) and grown <= self.budget:
+                    chosen.append(factor)
+                    count, weight = count * len(factor), grown
+                else:
+                    common.append(_opaque(term, wanted, enclose(factor)))
+                    weight += count * _weight(common[-1:])
+            if weight > 2 * self.budget + 8192:
+                # What was left whole would itself be copied into too many alternatives.
+                whole = syntax.And(terms) if wanted else syntax.Or(terms)
+                common += [Conjunction(enclose(factor)) for factor in chosen]
+                common.append(_opaque(whole, wanted, {}))
+                chosen = []
+            elif chosen:
+                self.budget = max(0, self.budget - weight)
+        base = conjoin(common)
+        product = [] if base is None else [base]
+        for factor in chosen:
+            pairs = (conjoin([left, right]) for left in product for right in factor)
+            product = [pair for pair in pairs if pair is not None]
+        return product
+
+
+def _weight(parts: list[Conjunction]) -> int:
+    return sum(
+        len(part.leftovers)
+        + sum(1 + (len(values.numbers) + len(values.strings)) // 2 for values in part.sets.values())
+        for part in parts
+    )
+
+
+def _add(parts: Iterable[Conjunction]) -> list[Conjunction]:
+    """Alternatives that test the same lone attribute become one value set."""
+    lone: dict[Dimension, list[ValueSet]] = {}
+    others = []
+    for part in parts:
+        if part.leftovers or len(part.sets) > 1:
+            others.append(part)
+        elif not part.sets:
+            return [part]
+        else:
+            [(dimension, values)] = part.sets.items()
+            lone.setdefault(dimension, []).append(values)
+    united = {dimension: value_set.union(group) for dimension, group in lone.items()}
+    if any(values.covers(ANY_VALUE) for values in united.values()):
+        return [Conjunction({})]
+    return [Conjunction({dimension: values}) for dimension, values in united.items()] + others
+
+
+def _predicate(node: Node, wanted: bool) -> list[Conjunction]:
+    match node:
+        case syntax.Comparison(operator, Attribute(path), other) if _is_constant(other):
+            return _comparison(path, operator, other, wanted)
+        case syntax.Comparison(operator, other, Attribute(path)) if _is_constant(other):
+            return _comparison(path, _MIRRORED[operator], other, wanted)
+        case Attribute(path):
+            return _test(path, value_set.compared("=", True), wanted)
+        case syntax.In(Attribute(path), values):
+            return _test(path, value_set.one_of(values), wanted)
+        case syntax.IsNull(Attribute(path)):
+            return [Conjunction({path: value_set.ONLY_ABSENT if wanted else PRESENT})]
+        case syntax.Like(Attribute(path)):
+            return _pattern(node, path, *_like_box(path, node), wanted)
+        case syntax.Matches(Attribute(path)):
+            return _pattern(node, path, *_topic_box(path, node.pattern), wanted)
+    if _is_constant(node):
+        return [Conjunction({})] if compile_condition(node)({}) is wanted else []
+    first, *inner = syntax.walk(node)
+    if isinstance(first, syntax.IsNull) or not all(isinstance(n, syntax.Value) for n in inner):
+        return [_opaque(node, wanted, {})]
+    # One absent attribute would make it unknown, which is neither truth value.
+    return [_opaque(node, wanted, {n.path: PRESENT for n in inner if isinstance(n, Attribute)})]
+
+
+def _is_constant(node: Node) -> bool:
+    return isinstance(node, Literal) or not any(isinstance(n, Attribute) for n in syntax.walk(node))
+
+
+def _comparison(path: Path, operator: str, other: Node, wanted: bool) -> list[Conjunction]:
+    value = other.value if isinstance(other, Literal) else compile_value(other)({})
+    if value is None:
+        return []
+    if operator == "=" and _is_short_string(value):
+        return _test(path, _shared_equality(value), wanted)
+    return _test(path, value_set.compared(operator, value), wanted)
+
+
+def _is_short_string(value: Scalar) -> TypeGuard[str]:
+    return isinstance(value, str) and len(value) < 100
+
+
+@lru_cache(maxsize=16384)
+def _shared_equality(value: str) -> ValueSet:
+    return value_set.compared("=", value)
+
+
+def _test(path: Path, true_for: ValueSet, wanted: bool) -> list[Conjunction]:
+    """A test that is unknown for an absent attribute, and false wherever else it is not true."""
+    values = true_for if wanted else value_set.intersection([true_for.complement(), PRESENT])
+    return [Conjunction({path: values})] if values else []
+
+
+def _opaque(node: Node, wanted: bool, bounds: dict[Dimension, ValueSet]) -> Conjunction:
+    leftover = Leftover(node if wanted else syntax.Not(node))
+    return Conjunction(bounds, {leftover.text: leftover})
+
+
+def _pattern(
+    node: Node, path: Path, box: dict[Dimension, ValueSet], exact: bool, wanted: bool
+) -> list[Conjunction]:
+    if exact and len(box) == 1:
+        return _test(path, box[path], wanted)
+    if not wanted:
+        return [_opaque(node, wanted, {path: PRESENT})]
+    return [Conjunction(box) if exact else _opaque(node, wanted, box)]
+
+
+def _like_box(path: Path, node: syntax.Like) -> tuple[dict[Dimension, ValueSet], bool]:
+    """A box around what the pattern matches, and whether it holds nothing else."""
+    runs = like_runs(node.pattern, node.escape)
+    prefix, reversed_suffix = fixed_start(runs[0]), fixed_start(runs[-1][::-1])
+    fixed = not any(None in run for run in runs)
+    if fixed and len(runs) == 1:
+        return {path: value_set.compared("=", prefix)}, True
+    box: dict[Dimension, ValueSet] = {path: value_set.starting_with(prefix)}
+    if reversed_suffix:
+        box[Part(path, REVERSED)] = value_set.starting_with(reversed_suffix)
+    return box, fixed and len(runs) == 2 and not (prefix and reversed_suffix)
+
+
+def _topic_box(path: Path, pattern: str) -> tuple[dict[Dimension, ValueSet], bool]:
+    levels, open_ended = topic_levels(pattern)
+    fixed = levels[: levels.index("+")] if "+" in levels else levels
+    stem = "/".join(fixed)
+    whole = value_set.starting_with(stem + "/") if fixed else _ORDINARY_TOPICS
+    if "+" not in levels:
+        if fixed:
+            itself = value_set.compared("=", stem)
+            whole = value_set.union([itself, whole]) if open_ended else itself
+        return {path: whole}, True
+    box: dict[Dimension, ValueSet] = {path: whole}
+    for index, level in enumerate(levels[:_MAX_TOPIC_LEVELS]):
+        if level == "+":
+            box[Part(path, index)] = ANY_STRING
+        else:
+            equal = _shared_equality(level) if _is_short_string(level) else None
+            box[Part(path, index)] = equal or value_set.compared("=", level)
+    if not open_ended:
+        box[Part(path, len(levels))] = value_set.ONLY_ABSENT
+    return box, len(levels) <= _MAX_TOPIC_LEVELS

@@ -1,0 +1,387 @@
+"""From text to a tree, by recursive descent.
+
+    condition  = NOT* predicate, joined by AND, joined by OR
+    predicate  = arithmetic [ comparison | [NOT] (BETWEEN | IN | LIKE | MATCHES) | IS [NOT] NULL ]
+    arithmetic = operand, joined by * / %, joined by + -
+    operand    = (+ | -)* ( literal | :parameter | attribute | "(" condition ")" )
+
+Only parentheses recurse, and their depth is checked first. Everything else that repeats is a
+loop that builds a flat node, so no later walk of the tree can exhaust the stack either.
+"""
+
+import re
+from collections.abc import Mapping, Set
+from functools import lru_cache
+
+from contrada.covering import syntax, tokens
+from contrada.covering.evaluation import plain
+from contrada.covering.patterns import like_runs, topic_levels
+from contrada.covering.syntax import Attribute, Literal, Node, Scalar
+from contrada.covering.tokens import describe
+from contrada.errors import FilterError
+
+_COMPARISONS = {"==": "=", "!=": "<>"} | {s: s for s in ("=", "<>", "<", "<=", ">", ">=")}
+_DIGITS = frozenset("0123456789")
+_INTEGER = re.compile(r"(0[xX][0-9a-fA-F]+|[0-9]+)[lL]?")
+_DECIMAL = re.compile(r"((?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)[fFdD]?")
+_INTEGERS = range(-(2**63), 2**63)
+_QUOTE_HINT = "strings go in single quotes, and unusual attribute names in double quotes"
+_TOKEN_HINTS = {
+    **dict.fromkeys("\u2018\u2019\u201c\u201d", "replace curly quotes with straight ones: 'text'"),
+    **dict.fromkeys(("&&", "&"), "write AND"),
+    **dict.fromkeys(("||", "|"), "write OR"),
+    **dict.fromkeys("[]{}", "lists go in round brackets: x IN (1, 2); paths use dots: a.b"),
+    **dict.fromkeys("?:", "a parameter has a name, such as :limit"),
+    "!": "write NOT",
+    "`": _QUOTE_HINT,
+    "'": "this string is never closed; a quote inside a string is written twice: 'it''s'",
+    '"': "this quoted name is never closed",
+    "NULL": "write IS NULL or IS NOT NULL, since a comparison with NULL is never true",
+}
+
+
+def parse(text: str, params: Mapping[str, object] | None = None) -> Node:
+    tokens.check_limits(text)
+    if not text or text.isspace():
+        return Literal(True)
+    return _Parser(text, params or {}).whole()
+
+
+class _Parser:
+    def __init__(self, text: str, params: Mapping[str, object]) -> None:
+        self.text = text
+        self.params = params
+        self.tokens = tokens.split_tokens(text)
+        # Only ASCII is folded, since some other letters have ASCII capitals.
+        self.words = [token.upper() if token.isascii() else token for token in self.tokens]
+        self.at = 0
+        self.bound_characters = 0
+
+    def whole(self) -> Node:
+        node = self.condition()
+        if self.tokens[self.at]:
+            hints = {")": "this has no opening parenthesis", "(": "filters have no functions"}
+            hint = hints.get(self.tokens[self.at], "join conditions with AND or OR")
+            raise self.unexpected("an operator or the end of the filter", hint)
+        return self.as_condition(node, 0)
+
+    def condition(self) -> Node:
+        words = self.words
+        alternatives: list[Node] = []
+        terms: list[Node] = []
+        while True:
+            negations = 0
+            while words[self.at] == "NOT":
+                self.at += 1
+                negations += 1
+            start = self.at
+            node = self.predicate()
+            joiner = words[self.at]
+            last = joiner != "AND" and joiner != "OR"
+            if last and not (negations or terms or alternatives):
+                return node  # Perhaps a number in parentheses, which is the caller's to judge.
+            self.as_condition(node, start)
+            for _ in range(negations):
+                node = _negate(node)
+            terms += node.terms if isinstance(node, syntax.And) else [node]
+            if joiner != "AND":
+                node = terms[0] if len(terms) == 1 else syntax.And(terms)
+                alternatives += node.terms if isinstance(node, syntax.Or) else [node]
+                terms = []
+            if last:
+                return alternatives[0] if len(alternatives) == 1 else syntax.Or(alternatives)
+            self.at += 1
+
+    def predicate(self) -> Node:
+        start = self.at
+        left = self.arithmetic()
+        if operator := _COMPARISONS.get(self.words[self.at]):
+            self.at += 1
+            right_start = self.at
+            right = self.arithmetic()
+            if operator not in ("=", "<>"):
+                self.as_ordered(left, start)
+                self.as_ordered(right, right_start)
+            elif not isinstance(left, Attribute):
+                self.check_equatable(left, right, start)
+            if self.words[self.at] in _COMPARISONS:
+                hint = "write a < x AND x < b, or x BETWEEN a AND b"
+                raise self.error(self.at, "comparisons cannot be chained", hint)
+            return syntax.Comparison(operator, left, right)
+        node: Node
+        if self.take("IS"):
+            negated = self.take("NOT")
+            self.expect("NULL", "IS goes only with NULL and NOT NULL; compare values with =")
+            node = syntax.IsNull(left)
+            return _negate(node) if negated else node
+        negated = self.take("NOT")
+        if self.take("BETWEEN"):
+            return self.between(self.as_ordered(left, start), negated)
+        if self.take("IN"):
+            values = self.value_list()
+            node = syntax.In(left, values) if values else Literal(False)
+        elif self.take("LIKE"):
+            node = self.like(self.as_string(left, start))
+        elif self.take("MATCHES"):
+            node = self.topic(self.as_string(left, start))
+        elif negated:
+            hint = "to negate anything else, put NOT in front of it"
+            raise self.unexpected("BETWEEN, IN, LIKE or MATCHES", hint)
+        else:
+            return left
+        return _negate(node) if negated else node
+
+    def between(self, operand: Node, negated: bool) -> Node:
+        start = self.at
+        low = self.as_ordered(self.arithmetic(), start)
+        self.expect("AND", "write x BETWEEN low AND high")
+        start = self.at
+        return syntax.Between(operand, low, self.as_ordered(self.arithmetic(), start), negated)
+
+    def value_list(self) -> list[Scalar]:
+        if self.at_parameter():
+            return self.bound_values()
+        hint = "write x IN ('a', 'b'), with constants only; " + _QUOTE_HINT
+        self.expect("(", hint)
+        values: list[Scalar] = []
+        while True:
+            start = self.at
+            if self.at_parameter():
+                values += self.bound_values()
+            elif isinstance(node := self.operand(), Literal):
+                values.append(node.value)
+            else:
+                raise self.error(start, "this is not a constant", hint)
+            if not self.take(","):
+                self.expect(")", hint)
+                return values
+
+    def like(self, operand: Node) -> Node:
+        start = self.at
+        pattern = self.pattern()
+        escape = self.pattern() if self.take("ESCAPE") else None
+        if escape is not None:
+            if len(escape) != 1:
+                raise self.error(self.at - 1, "ESCAPE takes one character", "write ESCAPE '!'")
+            try:
+                like_runs(pattern, escape)
+            except ValueError as error:
+                raise self.error(start, str(error), "write it twice to match it") from None
+        return syntax.Like(operand, pattern, escape)
+
+    def topic(self, operand: Node) -> Node:
+        pattern = self.pattern()
+        try:
+            topic_levels(pattern)
+        except ValueError as error:
+            hint = "+ stands for one level and # for all that remain, as in 'stocks/+/nyse/#'"
+            raise self.error(self.at - 1, str(error), hint) from None
+        return syntax.Matches(operand, pattern)
+
+    def pattern(self) -> str:
+        start = self.at
+        node = self.operand()
+        if not isinstance(node, Literal) or not isinstance(node.value, str):
+            raise self.error(start, "this must be a string constant", _QUOTE_HINT)
+        if len(node.value) > tokens.MAX_PATTERN_LENGTH:
+            problem = f"the pattern has {len(node.value):,} characters"
+            raise self.error(start, problem, f"the limit is {tokens.MAX_PATTERN_LENGTH:,}")
+        return node.value
+
+    def arithmetic(self) -> Node:
+        start = self.at
+        node = self.operand()
+        if self.words[self.at] not in ("+", "-", "*", "/", "%"):
+            return node
+        # Each product: the sign before it, its first factor, and its further steps.
+        products: list[tuple[str, Node, list[tuple[str, Node]]]] = []
+        products.append(("+", self.as_number(node, start), []))
+        while (symbol := self.words[self.at]) in ("+", "-", "*", "/", "%"):
+            start = self.at = self.at + 1
+            node = self.as_number(self.operand(), start)
+            if symbol in "+-":
+                products.append((symbol, node, []))
+            else:
+                products[-1][2].append((symbol, node))
+        (_, first), *steps = [
+            (sign, syntax.Arithmetic(factor, further) if further else factor)
+            for sign, factor, further in products
+        ]
+        return syntax.Arithmetic(first, steps) if steps else first
+
+    def operand(self) -> Node:
+        sign = ""
+        while (word := self.words[self.at]) in ("+", "-"):
+            sign = "-" if (word == "-") != (sign == "-") else "+"
+            self.at += 1
+        start = self.at
+        token = self.tokens[start]
+        first = token[:1]
+        node: Node
+        if first in _DIGITS or (first == "." and token != "."):
+            value = self.number(token, negative=sign == "-")
+            self.at += 1
+            return Literal(value)
+        if first == "'" and token != "'":
+            node = Literal(token[1:-1].replace("''", "'"))
+        elif word in ("TRUE", "FALSE"):
+            node = Literal(word == "TRUE")
+        elif token == "(":
+            self.at += 1
+            node = self.condition()
+            if self.tokens[self.at] != ")":
+                raise self.unexpected("`)`", "close each parenthesis that you open")
+        elif first == ":" and token != ":":
+            node = Literal(self.bound_scalar(self.bound()))
+        elif word in syntax.RESERVED_WORDS:
+            hint = f'if this is the name of an attribute, write "{token}"'
+            raise self.unexpected("a value", hint)
+        elif tokens.NAME.match(token):
+            node = self.attribute(token)
+        else:
+            raise self.unexpected("a value", "a condition reads like price < 100; " + _QUOTE_HINT)
+        self.at += 1
+        return syntax.Signed(sign, self.as_number(node, start)) if sign else node
+
+    def attribute(self, token: str) -> Attribute:
+        node = _shared_attribute(token) if len(token) < 100 else _attribute(token)
+        if not isinstance(node.path, str) and len(node.path) > tokens.MAX_PATH_NAMES:
+            problem = f"the path has {len(node.path):,} names"
+            raise self.error(self.at, problem, f"the limit is {tokens.MAX_PATH_NAMES}")
+        return node
+
+    def number(self, token: str, negative: bool) -> int | float:
+        if found := _INTEGER.fullmatch(token):
+            digits = found[1]
+            if digits[0] == "0" and digits[1:].isdigit():
+                hint = "drop the leading zeros for a number, or put it in single quotes for text"
+                raise self.error(self.at, f"{describe(token)} could be decimal or octal", hint)
+            # The length comes first, as Python refuses to convert a very long integer.
+            if len(digits) > 40:
+                raise self.out_of_range()
+            integer = -int(digits, 0) if negative else int(digits, 0)
+            if integer not in _INTEGERS:
+                raise self.out_of_range()
+            return integer
+        if found := _DECIMAL.fullmatch(token):
+            return -float(found[1]) if negative else float(found[1])
+        raise self.error(self.at, f"{describe(token)} is not a number", _QUOTE_HINT)
+
+    def at_parameter(self) -> bool:
+        token = self.tokens[self.at]
+        return token.startswith(":") and token != ":"
+
+    def bound(self) -> object:
+        token = self.tokens[self.at]
+        if token[1:] in self.params:
+            return self.params[token[1:]]
+        given = ", ".join(describe(str(name)) for name in list(self.params)[:10])
+        hint = f"params holds {given}" if given else "pass its value in params={...}"
+        raise self.error(self.at, f"the parameter {describe(token)} has no value", hint)
+
+    def bound_values(self) -> list[Scalar]:
+        bound = self.bound()
+        items = bound if isinstance(bound, list | tuple | Set | range) else [bound]
+        values = [self.bound_scalar(item) for item in items]
+        if isinstance(bound, Set):
+            values.sort(key=lambda value: (isinstance(value, str), value))
+        self.at += 1
+        return values
+
+    def bound_scalar(self, bound: object) -> Scalar:
+        value = plain(bound)
+        name = describe(self.tokens[self.at])
+        if value is None:
+            raise self.error(self.at, f"{name} is None or NaN", _TOKEN_HINTS["NULL"])
+        if not isinstance(value, str | int | float):
+            hint = "bind a string, number, boolean or datetime with a time zone; lists go after IN"
+            raise self.error(self.at, f"{name} is of type {type(value).__name__}", hint)
+        if isinstance(value, int) and value not in _INTEGERS:
+            raise self.out_of_range()
+        # Counted as we go, since one large value may be named many times.
+        self.bound_characters += len(value) + 2 if isinstance(value, str) else 2
+        if self.bound_characters > tokens.MAX_LENGTH:
+            problem = f"{name} takes the filter past the limit of {tokens.MAX_LENGTH:,} characters"
+            raise self.error(self.at, problem, "split it into several filters")
+        return value
+
+    def as_condition(self, node: Node, start: int) -> Node:
+        if _known_type(node) in (float, str):
+            hint = "compare it with something, as in price * 2 < 100 or name = 'IBM'"
+            if self.words[self.at] in _TOKEN_HINTS:
+                raise self.unexpected("an operator", hint)
+            raise self.error(start, "this is a value, not a condition", hint)
+        return node
+
+    def as_number(self, node: Node, start: int) -> Node:
+        if _known_type(node) in (bool, str):
+            raise self.error(start, "this is not a number", "arithmetic works only on numbers")
+        return node
+
+    def as_string(self, node: Node, start: int) -> Node:
+        if _known_type(node) in (bool, float):
+            hint = 'patterns match only strings; a name with a dash needs quotes: "device-id"'
+            raise self.error(start, "this is not a string", hint)
+        return node
+
+    def as_ordered(self, node: Node, start: int) -> Node:
+        if _known_type(node) is bool:
+            raise self.error(start, "booleans have no order", "compare them with = or <>")
+        return node
+
+    def check_equatable(self, left: Node, right: Node, start: int) -> None:
+        kinds = (_known_type(left), _known_type(right))
+        if bool in kinds and (float in kinds or str in kinds):
+            hint = "TRUE and FALSE are reserved; as attribute names they need double quotes"
+            raise self.error(start, "a boolean is compared with a number or string", hint)
+
+    def take(self, word: str) -> bool:
+        if self.words[self.at] != word:
+            return False
+        self.at += 1
+        return True
+
+    def expect(self, word: str, hint: str) -> None:
+        if not self.take(word):
+            raise self.unexpected(f"`{word}`", hint)
+
+    def out_of_range(self) -> FilterError:
+        hint = "integers run from -2**63 to 2**63 - 1; use a float or a string"
+        return self.error(self.at, "this integer is too large", hint)
+
+    def unexpected(self, wanted: str, hint: str) -> FilterError:
+        problem = f"expected {wanted}, but found {describe(self.tokens[self.at])}"
+        return self.error(self.at, problem, _TOKEN_HINTS.get(self.words[self.at], hint))
+
+    def error(self, index: int, problem: str, hint: str) -> FilterError:
+        return tokens.error_at_token(self.text, index, problem, hint)
+
+
+def _attribute(token: str) -> Attribute:
+    names = [
+        name[1:-1].replace('""', '"') if name[0] == '"' else name
+        for name in tokens.NAME.findall(token)
+    ]
+    return Attribute(names[0] if len(names) == 1 else tuple(names))
+
+
+# A million filters name the same few attributes, and need not each hold a copy.
+_shared_attribute = lru_cache(maxsize=4096)(_attribute)
+
+
+def _known_type(node: Node) -> type | None:
+    """bool, str, float for any number, or None if only the event can tell."""
+    if isinstance(node, Attribute):
+        return None
+    if isinstance(node, Literal):
+        return float if type(node.value) is int else type(node.value)
+    return float if isinstance(node, syntax.Value) else bool
+
+
+def _negate(node: Node) -> Node:
+    if not isinstance(node, syntax.Not):
+        return syntax.Not(node)
+    if isinstance(node.operand, Attribute):
+        # Still a condition: the bare attribute could be any kind of value.
+        return syntax.Comparison("=", node.operand, Literal(True))
+    return node.operand

@@ -1,0 +1,113 @@
+"""A B-tree of buckets of ranges, in order of their low ends, that knows how far each reaches.
+
+It only compares bounds, so it serves numbers and strings alike. It grows by splitting one node
+at a time and shrinks by dropping empty ones, so nothing is ever rebuilt.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from typing import Any
+
+from contrada.covering.value_set import Cuts
+
+_FANOUT = 16
+
+
+class RangeTree:
+    """Parallel lists, with an item for each child. A child is a bucket or another RangeTree.
+
+    Child i holds the ranges from `keys[i]` up to the next key; `lows[i]` is that key's low end.
+    The high ends of those ranges lie between `nearest[i]` and `farthest[i]`.
+    """
+
+    __slots__ = ("children", "farthest", "keys", "lows", "nearest")
+
+    def __init__(self) -> None:
+        self.children: list[Any] = []
+        self.keys: list[Cuts] = []
+        self.lows: list[Any] = []
+        self.nearest: list[Any] = []
+        self.farthest: list[Any] = []
+
+    def admit(self, key: Cuts) -> list[tuple[RangeTree, int]]:
+        """The way down to a range's bucket, with the bounds along it widened to hold the range."""
+        way = self.way_to(key)
+        low, high = key
+        for tree, index in way:
+            if index == 0 and key < tree.keys[0]:
+                tree.keys[0], tree.lows[0] = key, low
+            if high > tree.farthest[index]:
+                tree.farthest[index] = high
+            elif high < tree.nearest[index]:
+                tree.nearest[index] = high
+        return way
+
+    def way_to(self, key: Cuts) -> list[tuple[RangeTree, int]]:
+        way = []
+        tree = self
+        while type(tree) is RangeTree:
+            index = (bisect_right(tree.keys, key) or 1) - 1
+            way.append((tree, index))
+            tree = tree.children[index]
+        return way
+
+    def insert(self, index: int, child: object, key: Cuts, highs: list[Any]) -> None:
+        self.children.insert(index, child)
+        self.keys.insert(index, key)
+        self.lows.insert(index, key[0])
+        self.nearest.insert(index, min(highs))
+        self.farthest.insert(index, max(highs))
+
+    def tighten(self, index: int, highs: list[Any]) -> None:
+        self.nearest[index], self.farthest[index] = min(highs), max(highs)
+
+    def delete(self, where: int | slice) -> None:
+        for column in (self.children, self.keys, self.lows, self.nearest, self.farthest):
+            del column[where]
+
+    def search(self, found: list[Any], lows: Cuts, highs: Cuts) -> None:
+        """Add the children that may hold a range with its ends within the given bounds.
+
+        Each is a pair, ends included, in which None leaves that side open; `lows[1]` is required.
+        """
+        start = 0 if lows[0] is None else (bisect_left(self.lows, lows[0]) or 1) - 1
+        at_least, at_most = highs
+        for index in range(start, bisect_right(self.lows, lows[1])):
+            if (at_least is None or self.farthest[index] >= at_least) and (
+                at_most is None or self.nearest[index] <= at_most
+            ):
+                child = self.children[index]
+                if type(child) is RangeTree:
+                    child.search(found, lows, highs)
+                else:
+                    found.append(child)
+
+    def _highs(self) -> list[Any]:
+        return self.nearest + self.farthest
+
+    def _cut_off(self, start: int) -> RangeTree:
+        other = RangeTree()
+        for name in self.__slots__:
+            setattr(other, name, getattr(self, name)[start:])
+        self.delete(slice(start, None))
+        return other
+
+
+def repair(way: list[tuple[RangeTree, int]]) -> None:
+    """After a change at the end of a way: split full nodes, drop empty ones, and tighten bounds."""
+    for depth in range(len(way) - 1, 0, -1):
+        tree = way[depth][0]
+        parent, index = way[depth - 1]
+        if not tree.children:
+            parent.delete(index)
+            continue
+        if len(tree.children) > _FANOUT:
+            upper = tree._cut_off(_FANOUT // 2)
+            parent.insert(index + 1, upper, upper.keys[0], upper._highs())
+        parent.tighten(index, tree._highs())
+    root = way[0][0]
+    if len(root.children) > _FANOUT:
+        upper = root._cut_off(_FANOUT // 2)
+        for half in (upper, root._cut_off(0)):
+            root.insert(0, half, half.keys[0], half._highs())

@@ -1,0 +1,199 @@
+"""The tree that a filter parses to, and its canonical text."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+Scalar: TypeAlias = str | int | float | bool
+# A top-level name, or two or more names that lead into nested maps.
+Path: TypeAlias = str | tuple[str, ...]
+
+# MATCHES is missing on purpose: JMS allows it as a name, and its position tells which it is.
+RESERVED_WORDS = frozenset(
+    {"AND", "BETWEEN", "ESCAPE", "FALSE", "IN", "IS", "LIKE", "NOT", "NULL", "OR", "TRUE"}
+)
+WORD = r"(?:[^\W\d]|\$)[\w$]*"
+_is_word = re.compile(WORD).fullmatch
+
+
+@dataclass(slots=True)
+class Literal:
+    value: Scalar
+
+
+@dataclass(slots=True)
+class Attribute:
+    path: Path
+
+
+@dataclass(slots=True)
+class Signed:
+    sign: str
+    operand: Node
+
+
+@dataclass(slots=True)
+class Arithmetic:
+    """Operators of one precedence, applied left to right. Flat, so that length is not depth."""
+
+    first: Node
+    steps: list[tuple[str, Node]]
+
+
+@dataclass(slots=True)
+class Comparison:
+    operator: str
+    left: Node
+    right: Node
+
+
+@dataclass(slots=True)
+class Between:
+    operand: Node
+    low: Node
+    high: Node
+    negated: bool
+
+    def spelled_out(self) -> Node:
+        """The two comparisons that JMS defines this as."""
+        operand, low, high = self.operand, self.low, self.high
+        if self.negated:
+            return Or([Comparison("<", operand, low), Comparison(">", operand, high)])
+        return And([Comparison(">=", operand, low), Comparison("<=", operand, high)])
+
+
+@dataclass(slots=True)
+class In:
+    operand: Node
+    values: list[Scalar]
+
+
+@dataclass(slots=True)
+class Like:
+    operand: Node
+    pattern: str
+    escape: str | None
+
+
+@dataclass(slots=True)
+class Matches:
+    operand: Node
+    pattern: str
+
+
+@dataclass(slots=True)
+class IsNull:
+    operand: Node
+
+
+@dataclass(slots=True)
+class Not:
+    operand: Node
+
+
+@dataclass(slots=True)
+class And:
+    terms: list[Node]
+
+
+@dataclass(slots=True)
+class Or:
+    terms: list[Node]
+
+
+Value: TypeAlias = Literal | Attribute | Signed | Arithmetic
+Condition: TypeAlias = Comparison | Between | In | Like | Matches | IsNull | Not | And | Or
+Node: TypeAlias = Value | Condition
+
+
+def walk(root: Node) -> Iterator[Node]:
+    """Every node of a tree, in the order of the text."""
+    stack = [root]
+    while stack:
+        node = stack.pop()
+        yield node
+        if isinstance(node, And | Or):
+            stack += reversed(node.terms)
+        elif isinstance(node, Comparison):
+            stack += node.right, node.left
+        elif isinstance(node, Between):
+            stack += node.high, node.low, node.operand
+        elif isinstance(node, Arithmetic):
+            stack += [operand for _, operand in reversed(node.steps)]
+            stack.append(node.first)
+        elif not isinstance(node, Literal | Attribute):
+            stack.append(node.operand)
+
+
+def render(node: Node) -> str:
+    """The canonical text, which parses back to the same tree."""
+    match node:
+        case Attribute():
+            path = node.path
+            return _name(path) if isinstance(path, str) else ".".join(map(_name, path))
+        case Literal():
+            return render_scalar(node.value)
+        case Comparison():
+            return f"{_operand(node.left)} {node.operator} {_operand(node.right)}"
+        case And():
+            terms = [f"({render(t)})" if isinstance(t, Or) else render(t) for t in node.terms]
+            return " AND ".join(terms)
+        case Or():
+            return " OR ".join([render(term) for term in node.terms])
+        case Between():
+            word = "NOT BETWEEN" if node.negated else "BETWEEN"
+            return f"{render(node.operand)} {word} {render(node.low)} AND {render(node.high)}"
+        case In() | Like() | Matches() | IsNull():
+            return _test(node, "")
+        case Not(In() | Like() | Matches() | IsNull() as test):
+            return _test(test, "NOT ")
+        case Not():
+            return f"NOT {_operand(node.operand)}"
+        case Signed():
+            text = render(node.operand)
+            return node.sign + (text if isinstance(node.operand, Attribute) else f"({text})")
+        case Arithmetic():
+            steps = [f" {symbol} {_factor(operand, node)}" for symbol, operand in node.steps]
+            return _factor(node.first, node) + "".join(steps)
+
+
+def render_scalar(value: Scalar) -> str:
+    if isinstance(value, str):
+        return "'" + value.replace("'", "''") + "'"
+    if isinstance(value, bool):
+        return "TRUE" if value else "FALSE"
+    if math.isinf(value):
+        return "1e999" if value > 0 else "-1e999"
+    return repr(value)
+
+
+def _name(name: str) -> str:
+    if _is_word(name) and name.upper() not in RESERVED_WORDS:
+        return name
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _operand(node: Node) -> str:
+    return render(node) if isinstance(node, Value) else f"({render(node)})"
+
+
+def _factor(node: Node, parent: Arithmetic) -> str:
+    if isinstance(node, Arithmetic) and (node.steps[0][0] in "+-" or parent.steps[0][0] in "*/%"):
+        return f"({render(node)})"
+    return render(node)
+
+
+def _test(node: In | Like | Matches | IsNull, negation: str) -> str:
+    operand = _operand(node.operand)
+    if isinstance(node, IsNull):
+        return f"{operand} IS {negation}NULL"
+    if isinstance(node, In):
+        return f"{operand} {negation}IN ({', '.join(map(render_scalar, node.values))})"
+    if isinstance(node, Matches):
+        return f"{operand} {negation}MATCHES {render_scalar(node.pattern)}"
+    escape = "" if node.escape is None else f" ESCAPE {render_scalar(node.escape)}"
+    return f"{operand} {negation}LIKE {render_scalar(node.pattern)}{escape}"

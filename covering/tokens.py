@@ -1,0 +1,85 @@
+"""Splitting a filter into tokens, the limits on its text, and errors that point into it."""
+
+import re
+from itertools import islice
+
+from contrada.covering.syntax import WORD
+from contrada.errors import FilterError
+
+MAX_LENGTH = 1_000_000
+MAX_NESTING = 64
+MAX_PATH_NAMES = 32
+MAX_PATTERN_LENGTH = 4096
+
+_SHOWN_CHARACTERS = 80
+_STRING = r"'[^']*(?:''[^']*)*'"
+_QUOTED_NAME = r'"[^"]*(?:""[^"]*)*"'
+NAME = re.compile(f"{WORD}|{_QUOTED_NAME}")
+# A number takes the letters that follow it along, so that `1st` is refused as a whole.
+_NUMBER = r"0[xX]\w*|\.?[0-9](?:[eE][+-][0-9]|[\w.])*"
+_TOKEN = re.compile(
+    rf"(?:{NAME.pattern})(?:\.(?:{NAME.pattern}))*|{_STRING}|{_NUMBER}|:\w+|[<>!=]=|<>|&&|\|\||\S"
+)
+_BRACKET = re.compile(f"[()]|{_STRING}|{_QUOTED_NAME}")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def split_tokens(text: str) -> list[str]:
+    """The tokens, then an empty one. Their positions are worked out only for an error."""
+    tokens = _TOKEN.findall(text)
+    tokens.append("")
+    return tokens
+
+
+def check_limits(text: str) -> None:
+    """Refuse text that is too long or too deep to parse, or that cannot be sent as UTF-8."""
+    check_length(text)
+    if not text.isascii() and (found := _SURROGATE.search(text)):
+        hint = "a lone surrogate usually means that bytes were decoded with the wrong encoding"
+        raise error_at(text, found.start(), "this is not valid Unicode", hint)
+    if text.count("(") <= MAX_NESTING:
+        return
+    depth = 0
+    for found in _BRACKET.finditer(text):
+        depth += (found[0] == "(") - (found[0] == ")")
+        if depth > MAX_NESTING:
+            problem = f"parentheses nest deeper than the limit of {MAX_NESTING}"
+            hint = "a chain such as a OR b OR c needs no parentheses, however long it is"
+            raise error_at(text, found.start(), problem, hint)
+
+
+def check_length(text: str) -> None:
+    if len(text) > MAX_LENGTH:
+        problem = f"the filter has {len(text):,} characters, and the limit is {MAX_LENGTH:,}"
+        raise error_at(text, MAX_LENGTH, problem, "split it into several filters")
+
+
+def error_at_token(text: str, index: int, problem: str, hint: str) -> FilterError:
+    found = next(islice(_TOKEN.finditer(text), index, None), None)
+    return error_at(text, found.start() if found else len(text.rstrip()), problem, hint)
+
+
+def error_at(text: str, offset: int, problem: str, hint: str) -> FilterError:
+    line_start = text.rfind("\n", 0, offset) + 1
+    line = text[line_start:].partition("\n")[0]
+    position = offset - line_start
+    start = max(0, position - _SHOWN_CHARACTERS // 2) if len(line) > _SHOWN_CHARACTERS else 0
+    end = start + _SHOWN_CHARACTERS
+    before = "..." if start else ""
+    after = "..." if end < len(line) else ""
+    shown = "".join(c if c.isprintable() else " " for c in line[start:end])
+    caret = " " * (len(before) + position - start) + "^"
+    place = f"column {position + 1}"
+    if "\n" in text.rstrip():
+        line_number = text.count("\n", 0, offset) + 1
+        place = f"line {line_number}, {place}"
+    message = f"bad filter at {place}: {problem}\n  {before}{shown}{after}\n  {caret}\nhint: {hint}"
+    return FilterError(message, position + 1, hint)
+
+
+def describe(token: str) -> str:
+    """A token as an error message names it."""
+    if not token:
+        return "the end of the filter"
+    shown = token if len(token) <= 30 else token[:27] + "..."
+    return f"`{shown}`" if shown.isprintable() else ascii(shown)

@@ -1,0 +1,241 @@
+"""Sets of the values that one attribute may have, closed under union, intersection and complement.
+
+Numbers and strings each form a line on which every value has a next one: the next integer or
+float, or the string with a zero character added. So any range, open or closed, is `low <= value <
+high`, and so are single values and prefixes. A subset of a line is its sorted *cuts*, which
+alternately enter and leave it; an odd count means that it runs to the end. Equal sets have equal
+cuts, and membership is one bisection. What is on neither line is a flag.
+"""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+from contrada.covering.syntax import Scalar
+
+Cuts: TypeAlias = tuple[Any, ...]
+
+TRUE, FALSE, OTHER, ABSENT = 1, 2, 4, 8  # OTHER is bytes, lists and maps.
+_ALL_FLAGS = TRUE | FALSE | OTHER | ABSENT
+_LAST_CHARACTER = chr(0x10FFFF)
+
+
+class _AfterAllStrings(str):
+    def __lt__(self, other: str) -> bool:
+        return False
+
+    def __le__(self, other: str) -> bool:
+        return other is self
+
+    def __gt__(self, other: str) -> bool:
+        return other is not self
+
+    def __ge__(self, other: str) -> bool:
+        return True
+
+
+_AFTER_ALL_STRINGS = _AfterAllStrings("\ud800")
+
+
+class ValueSet:
+    """Immutable. `points` and `hull` are what an index files it under.
+
+    `points` lists the members if each stands alone, a boolean being wrapped in a tuple to keep it
+    apart from 0 and 1. `hull` is a low and a high bound, if all members lie on one line.
+    """
+
+    __slots__ = ("flags", "hull", "numbers", "points", "strings")
+
+    def __init__(self, numbers: Cuts = (), strings: Cuts = (), flags: int = 0) -> None:
+        self.numbers = numbers
+        self.strings = strings
+        self.flags = flags
+        self.points = _points(numbers, strings, flags)
+        self.hull = None if flags or bool(numbers) == bool(strings) else hull_of(numbers or strings)
+
+    def __bool__(self) -> bool:
+        return bool(self.numbers or self.strings or self.flags)
+
+    def __contains__(self, value: Any) -> bool:
+        kind = type(value)
+        if kind is str:
+            return bisect_right(self.strings, value) & 1 == 1
+        if kind is int or (kind is float and value == value):
+            return bisect_right(self.numbers, value) & 1 == 1
+        if kind is bool:
+            return bool(self.flags & (TRUE if value else FALSE))
+        return bool(self.flags & (ABSENT if value is None or kind is float else OTHER))
+
+    def __repr__(self) -> str:
+        return f"ValueSet({self.numbers}, {self.strings}, {self.flags})"
+
+    def complement(self) -> ValueSet:
+        numbers, strings = _flip(self.numbers, -math.inf), _flip(self.strings, "")
+        return ValueSet(numbers, strings, self.flags ^ _ALL_FLAGS)
+
+    def covers(self, other: ValueSet) -> bool:
+        return self is other or not (
+            other.flags & ~self.flags
+            or (other.numbers and not _includes(self.numbers, other.numbers))
+            or (other.strings and not _includes(self.strings, other.strings))
+        )
+
+    def overlaps(self, other: ValueSet) -> bool:
+        return (
+            bool(self.flags & other.flags)
+            or _meet(self.numbers, other.numbers)
+            or _meet(self.strings, other.strings)
+        )
+
+
+def union(sets: Sequence[ValueSet]) -> ValueSet:
+    if len(sets) == 1:
+        return sets[0]
+    flags = 0
+    for values in sets:
+        flags |= values.flags
+    numbers = _sweep([values.numbers for values in sets], 1)
+    return ValueSet(numbers, _sweep([values.strings for values in sets], 1), flags)
+
+
+def intersection(sets: Sequence[ValueSet]) -> ValueSet:
+    if len(sets) == 1:
+        return sets[0]
+    flags = _ALL_FLAGS
+    for values in sets:
+        flags &= values.flags
+    numbers = _sweep([values.numbers for values in sets], len(sets))
+    return ValueSet(numbers, _sweep([values.strings for values in sets], len(sets)), flags)
+
+
+def one_of(values: Iterable[Scalar]) -> ValueSet:
+    flags = 0
+    numbers: list[Cuts] = []
+    strings: list[Cuts] = []
+    for value in values:
+        if isinstance(value, bool):
+            flags |= TRUE if value else FALSE
+        else:
+            (strings if isinstance(value, str) else numbers).append((value, *_after(value)))
+    return ValueSet(_sweep(numbers, 1), _sweep(strings, 1), flags)
+
+
+def compared(operator: str, value: Scalar) -> ValueSet:
+    """The values x for which `x operator value` is true."""
+    if isinstance(value, bool):
+        return ValueSet(flags=TRUE if value == (operator == "=") else FALSE)
+    cuts: Cuts
+    if operator in ("=", "<>"):
+        cuts = (value, *_after(value))
+    else:
+        cuts = (value,) if operator in (">=", "<") else _after(value)
+    if operator[0] == "<":
+        cuts = _flip(cuts, "" if isinstance(value, str) else -math.inf)
+    return on_line(cuts)
+
+
+def between(low: Any, high: Any) -> ValueSet:
+    """Both ends included. They must be on the same line."""
+    return on_line((low, *_after(high)) if low <= high else ())
+
+
+def starting_with(prefix: str) -> ValueSet:
+    stem = prefix.rstrip(_LAST_CHARACTER)
+    return on_line((prefix, stem[:-1] + chr(ord(stem[-1]) + 1)) if stem else (prefix,))
+
+
+def on_line(cuts: Cuts) -> ValueSet:
+    return ValueSet((), cuts) if cuts and isinstance(cuts[0], str) else ValueSet(cuts)
+
+
+def ranges(cuts: Cuts) -> Iterator[Cuts]:
+    """The cuts of each range in turn."""
+    return (cuts[index : index + 2] for index in range(0, len(cuts), 2))
+
+
+def hull_of(cuts: Cuts) -> Cuts:
+    """Bounds such that `low <= member <= high`."""
+    if len(cuts) == 2:
+        return cuts
+    if len(cuts) & 1:
+        return cuts[0], (_AFTER_ALL_STRINGS if isinstance(cuts[0], str) else math.inf)
+    return cuts[0], cuts[-1]
+
+
+def _after(value: Any) -> Cuts:
+    """The cut just past a value. Infinity has none."""
+    if type(value) is str:
+        return (value + "\0",)
+    if -(2**53) < value < 2**53 or value == -math.inf:
+        return (math.nextafter(value, math.inf),)
+    return () if value == math.inf else (int(value) + 1,)
+
+
+def _points(numbers: Cuts, strings: Cuts, flags: int) -> tuple[Any, ...] | None:
+    if flags & (OTHER | ABSENT) or len(numbers) & 1 or len(strings) & 1:
+        return None
+    for cuts in (numbers, strings):
+        for index in range(0, len(cuts), 2):
+            if _after(cuts[index])[0] != cuts[index + 1]:
+                return None
+    points = numbers[::2] + strings[::2]
+    return points + boolean_points(flags) if flags else points
+
+
+def boolean_points(flags: int) -> tuple[tuple[bool], ...]:
+    return tuple((value,) for value, flag in ((True, TRUE), (False, FALSE)) if flags & flag)
+
+
+def _flip(cuts: Cuts, lowest: object) -> Cuts:
+    return cuts[1:] if cuts and cuts[0] == lowest else (lowest, *cuts)
+
+
+def _sweep(lines: list[Cuts], needed: int) -> Cuts:
+    """The values that are in at least `needed` of the lines."""
+    if len(lines) == 1:
+        return lines[0]
+    steps: dict[Any, int] = {}
+    for cuts in lines:
+        step = 1
+        for cut in cuts:
+            steps[cut] = steps.get(cut, 0) + step
+            step = -step
+    result: list[Any] = []
+    depth = 0
+    for cut in sorted(steps):
+        depth += steps[cut]
+        if (depth >= needed) != len(result) & 1:
+            result.append(cut)
+    return tuple(result)
+
+
+def _includes(outer: Cuts, inner: Cuts) -> bool:
+    if len(outer) == 2:
+        return bool(outer[0] <= inner[0] and inner[-1] <= outer[1] and not len(inner) & 1)
+    for index in range(0, len(inner), 2):
+        end = bisect_right(outer, inner[index])
+        if not end & 1:
+            return False
+        if end < len(outer) and (index + 1 == len(inner) or outer[end] < inner[index + 1]):
+            return False
+    return True
+
+
+def _meet(few: Cuts, many: Cuts) -> bool:
+    if len(few) > len(many):
+        few, many = many, few
+    for index in range(0, len(few), 2):
+        end = bisect_right(many, few[index])
+        if end & 1 or (end < len(many) and (index + 1 == len(few) or many[end] < few[index + 1])):
+            return True
+    return False
+
+
+ANY_VALUE = ValueSet().complement()
+ONLY_ABSENT = ValueSet(flags=ABSENT)
+ONLY_OTHER = ValueSet(flags=OTHER)
+PRESENT = ONLY_ABSENT.complement()
+ANY_STRING = starting_with("")
