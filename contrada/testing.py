@@ -8,12 +8,13 @@ The brokers run in a thread of their own, so the test may block, or use trio or 
 """
 
 import contextlib
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+import threading
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future
 from itertools import pairwise
 from typing import Any
 
 import trio
-from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from contrada.client.asynchronous import connect
 from contrada.errors import InputError, StartupError
@@ -27,32 +28,12 @@ __all__ = ["LocalCluster", "cluster"]
 _LINKING_TIMEOUT_SECONDS = 30.0
 
 
-class LocalCluster:
-    """The brokers that `cluster` has started."""
-
-    def __init__(self, portal: BlockingPortal, brokers: "_Brokers") -> None:
-        self._portal = portal
-        self._brokers = brokers
-
-    def url(self, broker: str | None = None) -> str:
-        """Where to connect to this broker, or to the first."""
-        return self._brokers.address(broker or next(iter(self._brokers.cluster.brokers))).url
-
-    def stop(self, broker: str) -> None:
-        """End a broker abruptly, as a crash would."""
-        self._portal.call(self._brokers.stop, broker)
-
-    def start(self, broker: str) -> None:
-        """Start a stopped broker on its old port, and wait until its links are up."""
-        self._portal.call(self._brokers.restart, broker)
-
-
 @contextlib.contextmanager
 def cluster(
     *brokers: str,
     links: Iterable[tuple[str, str]] | None = None,
     limits: Mapping[str, Any] | None = None,
-) -> Iterator[LocalCluster]:
+) -> Iterator["LocalCluster"]:
     """Start the named brokers, or else one, and wait until they are linked.
 
     Without `links`, they form a chain. `limits` takes the cluster file's keys, as plain numbers.
@@ -66,54 +47,77 @@ def cluster(
         chosen = Limits(**(limits or {}))
     except TypeError:
         raise InputError(f"the limits are {', '.join(Limits.__slots__)}") from None
-    running = _run(names, tuple(Link(*pair) for pair in pairs), chosen)
-    with start_blocking_portal("trio") as portal, contextlib.ExitStack() as stack:
-        manager = portal.wrap_async_context_manager(running)
-        started = manager.__enter__()
-        # The test's own exception stays out of the nursery, which would wrap it in a group.
-        stack.callback(manager.__exit__, None, None, None)
-        portal.call(started.linked)
-        yield LocalCluster(portal, started)
+    with contextlib.closing(_Loop()) as loop:
+        running = LocalCluster(loop)
+        loop.run(lambda: running._start_all(names, tuple(Link(*pair) for pair in pairs), chosen))
+        yield running
 
 
-class _Brokers:
-    def __init__(self, cluster: Cluster, nursery: trio.Nursery) -> None:
-        self.cluster = cluster
-        self._nursery = nursery
+class LocalCluster:
+    """The brokers that `cluster` has started."""
+
+    _cluster: Cluster
+
+    def __init__(self, loop: "_Loop") -> None:
+        self._loop = loop
         self._running: dict[str, tuple[trio.CancelScope, trio.Event]] = {}
 
-    def address(self, name: str) -> Address:
-        broker = self.cluster.brokers.get(name)
+    def url(self, broker: str | None = None) -> str:
+        """Where to connect to this broker, or to the first."""
+        return self._address(broker or next(iter(self._cluster.brokers))).url
+
+    def stop(self, broker: str) -> None:
+        """End a broker abruptly, as a crash would."""
+        self._address(broker)
+        self._loop.run(lambda: self._stop(broker))
+
+    def start(self, broker: str) -> None:
+        """Start a stopped broker on its old port, and wait until its links are up."""
+        self._loop.run(lambda: self._restart(broker))
+
+    def _address(self, name: str) -> Address:
+        broker = self._cluster.brokers.get(name)
         if broker is None or broker.address is None:
-            raise InputError(f"there is no broker {name!r} among {list(self.cluster.brokers)}")
+            raise InputError(f"there is no broker {name!r} among {list(self._cluster.brokers)}")
         return broker.address
 
-    def start(self, name: str, listeners: list[trio.SocketListener]) -> None:
+    async def _start_all(self, names: list[str], links: tuple[Link, ...], limits: Limits) -> None:
+        # Every port is bound before any broker starts, as each must know where the others are.
+        listeners = {name: await listen(name, Address("127.0.0.1", 0)) for name in names}
+        members = {
+            name: Broker(name, Address(*bound[0].socket.getsockname()), limits=limits)
+            for name, bound in listeners.items()
+        }
+        self._cluster = Cluster("test", members, links)
+        for name in names:
+            self._start(name, listeners[name])
+        await self._linked()
+
+    def _start(self, name: str, listeners: list[trio.SocketListener]) -> None:
         scope, ended = self._running[name] = trio.CancelScope(), trio.Event()
 
         async def run() -> None:
             with scope:
-                await serve_on(listeners, self.cluster, name)
+                await serve_on(listeners, self._cluster, name)
             ended.set()
 
-        self._nursery.start_soon(run)
+        self._loop.nursery.start_soon(run)
 
-    async def stop(self, name: str) -> None:
-        self.address(name)
+    async def _stop(self, name: str) -> None:
         if name in self._running:
             scope, ended = self._running.pop(name)
             scope.cancel()
             await ended.wait()
 
-    async def restart(self, name: str) -> None:
+    async def _restart(self, name: str) -> None:
         if name not in self._running:
-            self.start(name, await listen(name, self.address(name)))
-            await self.linked()
+            self._start(name, await listen(name, self._address(name)))
+            await self._linked()
 
-    async def linked(self) -> None:
+    async def _linked(self) -> None:
         with trio.move_on_after(_LINKING_TIMEOUT_SECONDS):
             for name in list(self._running):
-                async with connect(self.address(name).url) as client:
+                async with connect(self.url(name)) as client:
                     while not self._has_links((await client.status())["brokers"][name]):
                         await trio.sleep(0.01)
             return
@@ -124,19 +128,35 @@ class _Brokers:
         return all(links[peer]["state"] != "down" for peer in links if peer in self._running)
 
 
-@contextlib.asynccontextmanager
-async def _run(
-    names: list[str], links: tuple[Link, ...], limits: Limits
-) -> AsyncIterator[_Brokers]:
-    # Every port is bound before any broker starts, as each must know where the others are.
-    listeners = {name: await listen(name, Address("127.0.0.1", 0)) for name in names}
-    members = {
-        name: Broker(name, Address(*bound[0].socket.getsockname()), limits=limits)
-        for name, bound in listeners.items()
-    }
-    async with trio.open_nursery() as nursery:
-        brokers = _Brokers(Cluster("test", members, links), nursery)
-        for name in names:
-            brokers.start(name, listeners[name])
-        yield brokers
-        nursery.cancel_scope.cancel()
+class _Loop:
+    """trio in a thread. trio's own `from_thread` would refuse a test that itself runs on trio."""
+
+    def __init__(self) -> None:
+        self._started = threading.Event()
+        self._thread = threading.Thread(target=trio.run, args=(self._main,), daemon=True)
+        self._thread.start()
+        self._started.wait()
+
+    def run(self, function: Callable[[], Awaitable[None]]) -> None:
+        outcome: Future[None] = Future()
+
+        async def call() -> None:
+            try:
+                outcome.set_result(await function())
+            except Exception as error:
+                outcome.set_exception(error)
+            finally:
+                outcome.cancel()
+
+        self._token.run_sync_soon(self.nursery.start_soon, call)
+        outcome.result()
+
+    def close(self) -> None:
+        self._token.run_sync_soon(self.nursery.cancel_scope.cancel)
+        self._thread.join()
+
+    async def _main(self) -> None:
+        self._token = trio.lowlevel.current_trio_token()
+        async with trio.open_nursery() as self.nursery:
+            self._started.set()
+            await trio.sleep_forever()

@@ -1,0 +1,72 @@
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import contrada
+import contrada.testing
+
+
+def test_threads_share_a_client_and_each_keeps_its_order(brokers):
+    def publish(thread):
+        for n in range(5000):
+            publisher.publish({"thread": thread, "n": n}, bytes(500))
+
+    with (
+        contrada.connect_sync(brokers.url("a")) as publisher,
+        contrada.connect_sync(brokers.url("c")) as subscriber,
+        subscriber.subscribe("thread < 3") as subscription,
+        ThreadPoolExecutor() as pool,
+    ):
+        done = pool.map(publish, range(4))
+        events = [subscription.get(timeout=30) for _ in range(15_000)]
+        list(done)
+    for thread in range(3):
+        assert [e["n"] for e in events if e["thread"] == thread] == list(range(5000))
+
+
+def test_timeout_update_and_advertise(brokers):
+    with contrada.connect_sync(brokers.url()) as client, client.subscribe("x = 1") as subscription:
+        with pytest.raises(TimeoutError):
+            subscription.get(timeout=0.01)
+        subscription.update("x = 2")
+        with client.advertise("x > 0"):
+            client.publish({"x": 1})
+            client.publish({"x": 2})
+        assert subscription.get_many(timeout=30) == [{"x": 2}]
+
+
+def test_closing_the_client_ends_a_reader_in_another_thread(brokers):
+    with ThreadPoolExecutor() as pool:
+        with contrada.connect_sync(brokers.url()) as client:
+            subscription = client.subscribe("x = 1")
+            reading = pool.submit(list, subscription)
+        assert reading.result(timeout=30) == []
+    subscription.close()
+    with pytest.raises(contrada.ClosedError):
+        client.subscribe("x = 1")
+
+
+def test_errors_come_out_as_themselves(brokers):
+    with pytest.raises(contrada.FilterError), contrada.connect_sync(brokers.url()) as client:
+        client.subscribe("x =")
+    with pytest.raises(contrada.InputError, match="not an address"), contrada.connect_sync("a b"):
+        pass
+
+
+def test_what_came_before_a_lost_connection_can_still_be_read():
+    with contrada.testing.cluster() as brokers, contrada.connect_sync(brokers.url()) as client:
+        subscription = client.subscribe()
+        client.publish({"x": 1})
+        client.flush()
+        brokers.stop("local")
+        assert subscription.get(timeout=30) == {"x": 1}
+        with pytest.raises(contrada.DisconnectedError, match="lost the connection to broker local"):
+            subscription.get(timeout=30)
+
+
+def test_importing_the_package_loads_nothing_heavy():
+    heavy = "{'networkx', 'pydantic', 'yaml', 'trio'}"
+    code = f"import sys, contrada; print({heavy} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

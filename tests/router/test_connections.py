@@ -1,0 +1,198 @@
+"""Handshakes, heartbeats, backpressure and limits, in virtual time."""
+
+import pytest
+
+from contrada.client import session as session_module
+from contrada.covering.advertisement import ANYTHING, Offer
+from contrada.covering.filter import Filter
+from contrada.protocol import frames
+from contrada.protocol.batch import Batch, Contents
+from contrada.protocol.limits import MIB, WINDOW_SIZE
+from contrada.router.core.effects import Send
+from tests.network import Network, chain
+
+
+def answer_to_hello(network, broker, hello):
+    router = network.routers[broker]
+    router.connected(999, "stranger", network.now)
+    effects = router.received(999, [hello], network.now)
+    return next(effect.frame for effect in effects if isinstance(effect, Send))
+
+
+def test_the_newest_common_version_is_chosen():
+    welcome = answer_to_hello(chain("a"), "a", frames.Hello(1, 9, ["teleport"], "future"))
+    assert (welcome.version, welcome.capabilities) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("hello", "reason"),
+    [
+        (frames.Hello(7, 9, [], "x"), "speaks 1 to 1, and the other side 7 to 9"),
+        (frames.Heartbeat(), "the first frame must be Hello"),
+        (frames.Hello(1, 1, [], "x" * 300), "at most 256 characters"),
+        (frames.Hello(1, 1, [], "a", frames.Peering("other", "b", True)), "of cluster 'other'"),
+        (frames.Hello(1, 1, [], "z", frames.Peering("test", "b", True)), "no link on which 'z'"),
+        (frames.Hello(1, 1, [], "a", frames.Peering("test", "b", False)), "disagree"),
+    ],
+)
+def test_a_bad_hello_is_told_why_and_disturbs_no_link(hello, reason):
+    network = chain("a", "b")
+    assert reason in answer_to_hello(network, "b", hello).reason
+    assert network.link("b", "a")["state"] == "active"
+
+
+def test_a_connection_that_never_says_hello_is_closed():
+    network = chain("a")
+    router = network.routers["a"]
+    router.connected(999, "stranger", network.now)
+    effects = [e for t in (2, 4, 6, 8) for e in router.tick(network.now._replace(steady=t))]
+    assert Send(999, frames.Goodbye("no handshake came for 6 s")) in effects
+
+
+def test_heartbeats_keep_an_idle_link_and_silence_ends_it():
+    network = chain("a", "b")
+    network.advance(30)
+    assert network.link("a", "b")["state"] == "active"
+    network.wire("b", "a").paused = True
+    network.refusing.add("b")
+    network.advance(8.5)
+    assert "a: the link to b is down: nothing was heard for 6 s" in network.log
+    network.refusing.clear()
+    network.advance(2.1)
+    assert network.link("a", "b")["state"] == "active"
+
+
+def test_the_dearest_link_of_a_ring_stands_by():
+    network = Network([("a", "b", 5), ("b", "c", 1), ("c", "a", 1)])
+    assert [network.link("a", peer)["state"] for peer in "bc"] == ["standby", "active"]
+
+
+def test_a_client_notices_a_silent_broker():
+    session = chain("a").client("a")
+    for _ in range(4):
+        session.beat()
+    assert str(session.end) == "lost the connection to broker a: nothing was heard for 6 s"
+
+
+def flood(network, publisher, count):
+    sent = 0
+    while sent < count and publisher.has_room:
+        publisher.publish({"n": publisher.outbox.published}, bytes(100_000))
+        sent += 1
+        network.settle()
+    return sent
+
+
+@pytest.fixture
+def congested(monkeypatch):
+    monkeypatch.setattr(session_module, "MAX_UNREAD", MIB)
+    network = chain("a", "b", max_queue_size=MIB, stall_timeout=10)
+    publisher, subscriber = network.client("a"), network.client("b")
+    inbox, _ = subscriber.subscribe([""])
+    network.settle()
+    assert flood(network, publisher, 1000) < 150, "nothing held the publisher back"
+    return network, publisher, subscriber, inbox
+
+
+def test_a_slow_reader_holds_the_publisher_back_and_loses_nothing(congested):
+    network, publisher, subscriber, inbox = congested
+    assert network.link("a", "b")["queued_bytes"] < MIB + 2 * WINDOW_SIZE
+    received = []
+    while events := network.read(subscriber, inbox):
+        received += [event["n"] for event in events]
+        network.settle()
+    assert received == list(range(publisher.outbox.published))
+    assert publisher.outbox.acknowledged == publisher.outbox.published
+
+
+def test_heartbeats_and_subscriptions_pass_a_full_queue(congested):
+    network, *_ = congested
+    network.client("b").advertise(ANYTHING)
+    _, request = network.client("a").subscribe(["x = 1"])
+    network.advance(9)
+    assert request.answered
+    assert network.link("a", "b")["queued_bytes"] > MIB
+    assert network.link("b", "a")["state"] == "active"
+
+
+def test_a_reader_that_stalls_is_told_and_the_others_go_on(congested):
+    network, publisher, subscriber, _ = congested
+    network.advance(14.5)
+    assert "not reading its events" in str(subscriber.end)
+    assert publisher.outbox.acknowledged == publisher.outbox.published
+    assert network.routers["b"].status()["counters"]["clients_stalled"] == 1
+
+
+def test_a_request_past_a_limit_is_refused_and_changes_nothing():
+    network = chain("a", max_subscriptions=3, max_advertisements=1)
+    session = network.client("a")
+    inbox, _ = session.subscribe(["x = 1", "x = 2"])
+    _, too_many = session.subscribe(["x = 3", "x = 4"])
+    unparsable = session.update(inbox, ["x = 5", "x ="])
+    session.advertise(ANYTHING)
+    second_ad = session.advertise(Offer(Filter("x = 1")))
+    network.settle()
+    assert "4 subscriptions, over the limit of 3" in str(too_many.error)
+    assert "column 4" in str(unparsable.error)
+    assert "limits.max_advertisements" in str(second_ad.error)
+    for x in range(6):
+        session.publish({"x": x}, None)
+    network.settle()
+    assert network.read(session, inbox) == [{"x": 1}, {"x": 2}]
+
+
+def test_a_full_broker_says_so():
+    network = chain("a", max_connections=1)
+    first, second = network.client("a"), network.client("a")
+    assert first.end is None
+    assert "the broker is full" in str(second.end)
+
+
+def test_more_requests_than_the_broker_takes_at_once_wait_in_the_client():
+    network = chain("a")
+    session = network.client("a")
+    requests = [session.subscribe([f"x = {i}"])[1] for i in range(1500)]
+    network.settle()
+    assert all(request.answered and not request.error for request in requests)
+
+
+ONE_EVENT = Batch(contents=Contents(("x",), [[1]], None))
+
+
+@pytest.mark.parametrize(
+    ("frame", "reason"),
+    [
+        (frames.Publish("p", 0, ONE_EVENT), "no advertisement admits"),
+        (frames.Publish("p", 0, Batch(b"\x80")), "a batch must be"),
+        (frames.Routes(1), "a client may not send Routes"),
+        (frames.Taken(5), "not outstanding"),
+    ],
+)
+def test_a_client_that_breaks_the_protocol_is_cut_off_alone(frame, reason):
+    network = chain("a")
+    good, bad = network.client("a", "good"), network.client("a", "bad")
+    network.wire("bad", "a").frames.append(frame)
+    network.settle()
+    assert reason in str(bad.end)
+    assert good.end is None
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        frames.Routes(9, subscriptions=[(70, "x = 1"), (71, "x =")]),
+        frames.Routes(9, subscriptions=[(70, "x = 1"), (70, "x = 2")]),
+        frames.Routes(9, retractions=[70]),
+        frames.Withdraw([70]),
+        frames.InForce(70),
+        frames.Events(frames.Stamp("o", 0, 0, "p", 0, 0), [0, 1], ONE_EVENT),
+    ],
+)
+def test_a_broker_that_breaks_the_protocol_leaves_no_routes_behind(frame):
+    network = chain("a", "b")
+    network.wire("a", "b").frames.append(frame)
+    network.settle()
+    assert network.link("b", "a")["state"] == "down"
+    assert not network.routers["b"].table.filters
+    network.advance(0.2)
+    assert network.link("b", "a")["state"] == "active"

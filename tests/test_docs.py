@@ -1,0 +1,32 @@
+"""Every Python snippet in the manual runs, against a real broker."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from contrada.protocol.address import DEFAULT_URL
+
+ROOT = Path(__file__).parent.parent
+SNIPPETS = [
+    pytest.param(code, id=f"{page.stem}-{number}")
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+]
+
+
+@pytest.mark.parametrize("code", SNIPPETS)
+def test_snippet_runs(brokers, tmp_path, code):
+    command = [sys.executable, "-c", code.replace(DEFAULT_URL, brokers.url())]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_the_quotes_example():
+    output = subprocess.check_output([sys.executable, ROOT / "examples/quotes.py"], text=True)
+    assert output.splitlines() == [
+        "{'kind': 'quote', 'symbol': 'IBM', 'price': 99.5}",
+        "1 crossed the link, and 2 did not",
+    ]
