@@ -22,7 +22,7 @@ from sortedcontainers import SortedList
 
 from contrada.covering import value_set
 from contrada.covering.conjunction import Conjunction, Dimension
-from contrada.covering.range_tree import RangeTree, repair
+from contrada.covering.range_tree import Envelope, RangeTree, repair
 from contrada.covering.value_set import Cuts, ValueSet
 
 BUCKET_SIZE = 8
@@ -31,21 +31,26 @@ _MAX_DEPTH = 24
 _MAX_COPIES = 256
 _MAX_PIECE_DIMENSIONS = 32
 _MAX_SCORED_DIMENSIONS = 64
-_FEW_PARTITIONS = 16
+FEW_PARTITIONS = 16
 
 # The partitions above a bucket: a dimension for each that fixed its value, and None for a range.
 Trail: TypeAlias = tuple[Dimension | None, ...]
+# A dimension, whether it holds strings rather than numbers, and each entry's low and high bound.
+Sieve: TypeAlias = tuple[Dimension | None, bool, list[tuple[Any, Any, Conjunction]]]
 
 
 class Bucket:
     """Maps conjunctions to their owners. The root bucket is the tree."""
 
-    __slots__ = ("entries", "limit", "partitions")
+    __slots__ = ("entries", "envelope", "limit", "partitions", "sieve")
 
     def __init__(self) -> None:
         self.entries: dict[Conjunction, Any] = {}
         self.partitions: Partitions | None = None
         self.limit = BUCKET_SIZE
+        # Summaries, made by the searches that use them and dropped when the entries change.
+        self.envelope: Envelope | None = None
+        self.sieve: Sieve | None = None
 
     def add(self, box: Conjunction, owner: object, trail: Trail = ()) -> None:
         if self.put(box, owner, trail):
@@ -53,16 +58,19 @@ class Bucket:
 
     def put(self, box: Conjunction, owner: object, trail: Trail) -> bool:
         """Add without dividing. True if this bucket has overflowed."""
+        self.envelope = None
         if self.partitions and (partition := self.partitions.home_of(box)):
             partition.add(box, owner, trail)
             return False
         self.entries[box] = owner
+        self.sieve = None
         return len(self.entries) > self.limit
 
     def remove(self, box: Conjunction) -> bool:
         """True if this bucket is now empty."""
         if box in self.entries:
             del self.entries[box]
+            self.sieve = None
             self.limit = max(BUCKET_SIZE, min(self.limit, 2 * len(self.entries)))
         else:
             assert self.partitions
@@ -74,19 +82,35 @@ class Bucket:
         return not self.entries and not self.partitions
 
     def divide(self, scores: dict[Dimension, float], trail: Trail) -> None:
-        if scores and len(trail) < _MAX_DEPTH:
-            dimension = max(scores, key=scores.__getitem__)
+        crowded = len(self.entries) > 2 * BUCKET_SIZE
+        useful = bool(scores) and len(trail) < _MAX_DEPTH
+        if useful:
             if self.partitions is None:
                 self.partitions = Partitions()
-            partition = self.partitions.open(dimension)
+            self.partitions.open(max(scores, key=scores.__getitem__))
             entries, self.entries = self.entries, {}
             for box, owner in entries.items():
-                if _can_file(box, dimension):
-                    partition.add(box, owner, trail)
-                else:
-                    self.entries[box] = owner
+                # A crowd is looked at seldom, so all in it that can leave must do so now.
+                if crowded and not self.partitions.home_of(box):
+                    usable = (d for d in box.sets if d not in trail and _can_file(box, d))
+                    for dimension in islice(usable, 1):
+                        self.partitions.open(dimension)
+                self.put(box, owner, trail)
         # What cannot be told apart is looked at again only once it has doubled.
-        self.limit = max(BUCKET_SIZE, 2 * len(self.entries))
+        self.limit = max(BUCKET_SIZE, len(self.entries) * (1 if useful and not crowded else 2))
+
+    def make_sieve(self) -> Sieve:
+        """The entries' bounds along the dimension that best tells them apart, if all have any."""
+        self.sieve = (None, False, [])
+        scores = _scores(self.entries, ())
+        for dimension in sorted(scores, key=scores.__getitem__, reverse=True)[:3]:
+            hulls = [box.sets.get(dimension, value_set.ANY_VALUE).hull for box in self.entries]
+            lines = {hull and type(hull[0]) is str for hull in hulls}
+            if lines in ({True}, {False}):
+                spans = [(h[0], h[1], box) for h, box in zip(hulls, self.entries, strict=True) if h]
+                self.sieve = (dimension, True in lines, spans)
+                break
+        return self.sieve
 
 
 class Partitions(dict[Dimension, "Partition"]):
@@ -98,12 +122,11 @@ class Partitions(dict[Dimension, "Partition"]):
         self.indirect: dict[Dimension, Partition] = {}
         self.opened = 0
 
-    def open(self, dimension: Dimension) -> Partition:
+    def open(self, dimension: Dimension) -> None:
         self.opened += 1
         partition = self[dimension] = Partition(dimension, self.opened)
         if not isinstance(dimension, str):
             self.indirect[dimension] = partition
-        return partition
 
     def home_of(self, box: Conjunction) -> Partition | None:
         oldest = None
@@ -117,7 +140,7 @@ class Partitions(dict[Dimension, "Partition"]):
 
     def reachable(self, present: Iterable[Dimension]) -> Iterable[Partition]:
         """At least those that something with only these attributes present could enter."""
-        if len(self) <= _FEW_PARTITIONS:
+        if len(self) <= FEW_PARTITIONS:
             return self.values()
         named = [self[name] for name in present if isinstance(name, str) and name in self]
         return [*named, *self.indirect.values()]

@@ -5,11 +5,11 @@ Python call costs as much as either of them.
 """
 
 from bisect import bisect_right
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
-from contrada.covering.box_tree import Bucket, pieces
+from contrada.covering.box_tree import FEW_PARTITIONS, Bucket, pieces
 from contrada.covering.conjunction import Conjunction, Dimension, Part
 from contrada.covering.evaluation import descend
 from contrada.covering.filter import Filter
@@ -107,7 +107,20 @@ class MatchIndex(Generic[K]):
             event = None
             while stack:
                 bucket = stack.pop()
-                for box in bucket.entries:
+                candidates: Collection[Conjunction] = bucket.entries
+                if len(candidates) > 2:
+                    sifted, holds_text, spans = bucket.sieve or bucket.make_sieve()
+                    if sifted is not None:
+                        column = column_of(sifted)
+                        value = _indirect(sifted, columns, row) if column is None else row[column]
+                        kind = type(value)
+                        passed: list[Conjunction] = []
+                        candidates = passed
+                        if kind is str if holds_text else (kind is float or kind is int):
+                            for low, high, box in spans:
+                                if low <= value <= high:
+                                    passed.append(box)
+                for box in candidates:
                     for dimension, values in box.sets.items():
                         column = column_of(dimension)
                         value = (
@@ -141,7 +154,8 @@ class MatchIndex(Generic[K]):
                     partitions = bucket.partitions
                     if not partitions:
                         continue
-                    for partition in partitions.reachable(names):
+                    few = len(partitions) <= FEW_PARTITIONS
+                    for partition in partitions.values() if few else partitions.reachable(names):
                         dimension = partition.dimension
                         column = column_of(dimension)
                         value = (

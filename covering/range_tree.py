@@ -7,11 +7,17 @@ at a time and shrinks by dropping empty ones, so nothing is ever rebuilt.
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
+from contrada.covering.conjunction import Dimension
 from contrada.covering.value_set import Cuts
 
 _FANOUT = 16
+_FEW_CHILDREN = 3
+
+# For each dimension that all below are bounded on: the least and greatest low end, and high end.
+Envelope: TypeAlias = dict[Dimension, tuple[Any, Any, Any, Any]]
 
 
 class RangeTree:
@@ -21,7 +27,7 @@ class RangeTree:
     The high ends of those ranges lie between `nearest[i]` and `farthest[i]`.
     """
 
-    __slots__ = ("children", "farthest", "keys", "lows", "nearest")
+    __slots__ = ("children", "envelope", "farthest", "keys", "lows", "nearest")
 
     def __init__(self) -> None:
         self.children: list[Any] = []
@@ -29,12 +35,14 @@ class RangeTree:
         self.lows: list[Any] = []
         self.nearest: list[Any] = []
         self.farthest: list[Any] = []
+        self.envelope: Envelope | None = None  # Made by the searches that use it.
 
     def admit(self, key: Cuts) -> list[tuple[RangeTree, int]]:
         """The way down to a range's bucket, with the bounds along it widened to hold the range."""
         way = self.way_to(key)
         low, high = key
         for tree, index in way:
+            tree.envelope = None
             if index == 0 and key < tree.keys[0]:
                 tree.keys[0], tree.lows[0] = key, low
             if high > tree.farthest[index]:
@@ -66,29 +74,34 @@ class RangeTree:
         for column in (self.children, self.keys, self.lows, self.nearest, self.farthest):
             del column[where]
 
-    def search(self, found: list[Any], lows: Cuts, highs: Cuts) -> None:
-        """Add the children that may hold a range with its ends within the given bounds.
+    def search(
+        self, found: list[Any], lows: Cuts, highs: Cuts, worth: Callable[[Any], bool] | None = None
+    ) -> None:
+        """Add the buckets that may hold a range with its ends within the given bounds.
 
         Each is a pair, ends included, in which None leaves that side open; `lows[1]` is required.
+        Where they leave many children, `worth` gets to rule out more.
         """
         start = 0 if lows[0] is None else (bisect_left(self.lows, lows[0]) or 1) - 1
         at_least, at_most = highs
-        for index in range(start, bisect_right(self.lows, lows[1])):
-            if (at_least is None or self.farthest[index] >= at_least) and (
-                at_most is None or self.nearest[index] <= at_most
-            ):
-                child = self.children[index]
-                if type(child) is RangeTree:
-                    child.search(found, lows, highs)
-                else:
-                    found.append(child)
+        children = [
+            self.children[index]
+            for index in range(start, bisect_right(self.lows, lows[1]))
+            if (at_least is None or self.farthest[index] >= at_least)
+            and (at_most is None or self.nearest[index] <= at_most)
+        ]
+        for child in filter(worth, children) if len(children) > _FEW_CHILDREN else children:
+            if type(child) is RangeTree:
+                child.search(found, lows, highs, worth)
+            else:
+                found.append(child)
 
     def _highs(self) -> list[Any]:
         return self.nearest + self.farthest
 
     def _cut_off(self, start: int) -> RangeTree:
         other = RangeTree()
-        for name in self.__slots__:
+        for name in ("children", "keys", "lows", "nearest", "farthest"):
             setattr(other, name, getattr(self, name)[start:])
         self.delete(slice(start, None))
         return other

@@ -191,7 +191,11 @@ def _guesses(first: Filter, second: Filter) -> dict[Path, list[Any]]:
             case syntax.Like(syntax.Attribute(path)):
                 runs = like_runs(node.pattern, node.escape)
                 texts = ["".join(character or "a" for character in run) for run in runs]
-                patterns.setdefault(path, []).extend(["".join(texts), "-".join(texts)])
+                known = patterns.setdefault(path, [])
+                # Filling the gaps with what suits an earlier pattern may suit both.
+                known += [
+                    filling.join(texts) for filling in ("", "-", *known[:1]) if len(filling) < 50
+                ]
             case syntax.Matches(syntax.Attribute(path)):
                 topic = node.pattern.replace("+", "a").replace("#", "a")
                 patterns.setdefault(path, []).append(topic)

@@ -1,0 +1,145 @@
+import pickle
+import random
+import uuid
+from datetime import datetime
+
+import pytest
+
+from contrada.covering.filter import Filter
+from contrada.covering.match_index import MatchIndex
+from contrada.covering.relation import compare
+from contrada.covering.tokens import MAX_LENGTH, MAX_NESTING
+from contrada.errors import FilterError
+
+
+def refusal(text, **params):
+    with pytest.raises(FilterError) as caught:
+        Filter(text, params=params)
+    return caught.value
+
+
+@pytest.mark.parametrize(
+    ("text", "column", "words"),
+    [
+        ("s = \u2018IBM\u2019", 5, "curly"),
+        ("a = 1 && b = 2", 7, "write AND"),
+        ("a = NULL", 5, "IS NULL"),
+        ("zip = 01234", 7, "octal"),
+        ("a = :missing", 5, "params"),
+        ("a = 'open", 5, "never closed"),
+        ("a <", 4, "the end of the filter"),
+        ("(a = 1", 7, "parenthesis"),
+        ("1 < a < 3", 7, "BETWEEN"),
+        ("a + 1", 1, "not a condition"),
+        ("a + 'b' = 1", 5, "not a number"),
+        ('a IN ("b")', 7, "single quotes"),
+        ("a IN [1]", 6, "round brackets"),
+        ("lower(a) = 'b'", 6, "no functions"),
+        ("t MATCHES 'a/#/b'", 11, "last level"),
+        ("t LIKE 'a!' ESCAPE '!'", 8, "twice"),
+        ("a = 9223372036854775808", 5, "too large"),
+        ("a = '\ud800'", 6, "Unicode"),
+    ],
+)
+def test_an_error_has_a_column_and_a_hint(text, column, words):
+    error = refusal(text)
+    assert error.column == column
+    assert words in str(error)
+    assert str(error).splitlines()[2] == " " * (column + 1) + "^"
+    assert str(error).endswith(error.hint)
+
+
+def test_a_long_filter_is_shown_in_part():
+    error = refusal("a = 1 AND\n" + "b = 2 OR " * 500 + "? OR " + "c = 3 OR " * 500)
+    heading, line, caret, _ = str(error).splitlines()
+    assert "line 2, column 4501" in heading
+    assert len(line) < 100
+    assert line[caret.index("^")] == "?"
+
+
+def test_errors_can_be_pickled():
+    error = refusal("a = NULL")
+    copy = pickle.loads(pickle.dumps(error))
+    assert (str(copy), copy.column, copy.hint) == (str(error), error.column, error.hint)
+
+
+@pytest.mark.parametrize("value", [None, float("nan"), b"a", [1], 2**63, datetime(2026, 1, 1)])
+def test_unusable_parameters(value):
+    assert refusal("a = :v", v=value).column == 5
+
+
+def test_limits():
+    assert "limit" in str(refusal("a" * (MAX_LENGTH + 1)))
+    assert "limit" in str(refusal("(" * 100_000 + "a" + ")" * 100_000))
+    assert "limit" in str(refusal(" OR ".join(["a = :v"] * 1000), v="b" * 500_000))
+    assert "limit" in str(refusal("a = :v", v="'" * (MAX_LENGTH // 2)))
+    assert "limit" in str(refusal("a LIKE :v", v="_" * 5000))
+    assert "limit" in str(refusal(".".join("a" * 100)))
+    assert "too large" in str(refusal("a = " + "9" * 10_000))
+
+
+def test_combining_stops_at_the_nesting_limit():
+    combined = Filter("a")
+    for _ in range(MAX_NESTING):
+        combined = (combined | Filter("b")) & Filter("c")
+    assert Filter(str(combined)) == combined
+    with pytest.raises(FilterError, match="limit"):
+        (combined | Filter("b")) & Filter("c")
+
+
+def nested(template, innermost):
+    for _ in range(MAX_NESTING - 1):
+        innermost = template.format(innermost)
+    return innermost
+
+
+IDS = [str(uuid.UUID(int=number * 2**100)) for number in range(10_000)]
+LARGE = {
+    "list": (f"id IN {tuple(IDS)}", {"id": IDS[-1]}),
+    "or": (" OR ".join(f"a = {n} AND b > {n}" for n in range(2000)), {"a": 7, "b": 8}),
+    "and": (" AND ".join(f"a <> {n}" for n in range(3000)), {"a": -1}),
+    "product": (
+        " AND ".join(f"(a{n} = 1 OR b{n} = 1)" for n in range(300)),
+        {f"b{n}": 1 for n in range(300)},
+    ),
+    "list in each alternative": (
+        f"id IN {tuple(IDS[:2000])} AND ({' OR '.join(f'a{n} = 1' for n in range(2000))})",
+        {"id": IDS[0], "a9": 1},
+    ),
+    "negations": ("NOT " * 10_000 + "a = " + "-" * 10_000 + "1", {"a": 1}),
+    "deep logic": (nested("a = 1 OR b = 1 AND NOT ({})", "c = 1"), {"b": 1, "a": 0, "c": 0}),
+    "deep comparison": (nested("a OR b AND ({}) = TRUE", "c"), {"a": False, "b": True, "c": True}),
+    "deep arithmetic": (nested("1 + 1 * -({})", "a") + " = 0", {"a": 1}),
+}
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_large_filters_within_the_limits_work(name):
+    text, event = LARGE[name]
+    parsed = Filter(text)
+    again = Filter(str(parsed))
+    assert parsed.matches(event)
+    assert parsed.covers(again)
+    assert parsed.overlaps(again)
+    assert compare(parsed, Filter("other = 1")).kind in ("overlap", "unknown")
+    index = MatchIndex()
+    index.add(parsed, "t")
+    assert index.match(tuple(event), [[None] * len(event), [*event.values()]]) == {"t": [1]}
+
+
+def test_any_soup_of_tokens_is_refused_or_prints_back():
+    rng = random.Random(4)
+    words = (
+        "a b.c \"d\" 1 -2.5 's' ( ) ( ) , = < + - * NOT AND OR IN IS NULL TRUE LIKE BETWEEN . ' :p"
+    )
+    accepted = 0
+    for _ in range(20_000):
+        text = " ".join(rng.choices(words.split(), k=rng.randint(1, 6)))
+        try:
+            parsed = Filter(text, params={"p": -1})
+        except FilterError:
+            continue
+        accepted += 1
+        assert Filter(str(parsed)) == parsed, text
+        assert parsed.covers(parsed), text
+    assert accepted > 300
