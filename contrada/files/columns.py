@@ -4,7 +4,7 @@ import enum
 import functools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TypeAlias
 
 from contrada.files.text import TextSource
@@ -55,6 +55,7 @@ _SHAPES = [
     )
 ]
 _LONGEST_NUMBER = 64
+_MAX_KNOWN = 8192
 # With this share of numbers, the odd cell out is more likely a slip than a sign of a text column.
 _SURELY_NUMBERS = 0.9
 
@@ -76,7 +77,6 @@ def is_number(cell: str) -> bool:
     return shape_of(cell) in _ANY_NUMBER
 
 
-@functools.lru_cache(maxsize=65_536)
 def _number(cell: str, mark: str) -> int | float:
     plain = cell.translate(_TO_PLAIN[mark])
     return int(plain) if plain.lstrip("+-").isdigit() else float(plain)
@@ -85,8 +85,19 @@ def _number(cell: str, mark: str) -> int | float:
 class Column:
     """Call `observe` with the cells at hand, then `settle`, then `convert` with every cell."""
 
-    def __init__(self, source: TextSource, name: str, delimiter: str, *, is_text: bool) -> None:
+    def __init__(
+        self,
+        source: TextSource,
+        name: str,
+        delimiter: str,
+        absent: Collection[str],
+        *,
+        is_text: bool,
+    ) -> None:
         self.name = name
+        self.known: dict[str, Cell] = {}
+        """Cells that `convert` has seen. Most recur, and a look-up is far cheaper than a call."""
+        self._absent = absent
         self._source = source
         self._is_text = is_text
         self._allowed: frozenset[Shape] | None = None
@@ -95,12 +106,15 @@ class Column:
         self._counts: Counter[Shape] = Counter()
         self._first: dict[Shape, tuple[int, str]] = {}
 
-    def observe(self, line: int, cell: str) -> None:
-        if not self._is_text:
-            shape = shape_of(cell)
-            self._counts[shape] += 1
-            if shape not in self._first:
-                self._first[shape] = line, cell
+    def observe(self, lines: Sequence[int], cells: Sequence[str]) -> None:
+        if self._is_text:
+            return
+        for cell, count in Counter(cells).items():
+            if cell not in self._absent:
+                shape = shape_of(cell)
+                self._counts[shape] += count
+                if shape not in self._first:
+                    self._first[shape] = lines[cells.index(cell)], cell
 
     def example(self, *shapes: Shape) -> tuple[int, str] | None:
         """The first cell of one of these shapes, if this may be a column of numbers."""
@@ -144,6 +158,14 @@ class Column:
             )
 
     def convert(self, line: int, cell: str) -> Cell:
+        value = None if cell in self._absent or not self.name else self._convert(line, cell)
+        # An NA is absent only until the column turns out to be text.
+        is_final = self._is_text or self._allowed is not None or cell in self._absent
+        if is_final and len(cell) <= _LONGEST_NUMBER and len(self.known) < _MAX_KNOWN:
+            self.known[cell] = value
+        return value
+
+    def _convert(self, line: int, cell: str) -> Cell:
         if self._is_text:
             return cell
         shape = shape_of(cell)
@@ -163,7 +185,7 @@ class Column:
     def _settle_late(self, line: int, cell: str) -> None:
         """In a pipe, a column may have been empty, or all whole numbers, until now."""
         if self._allowed is None or Shape.INTEGER in self._allowed:
-            self.observe(line, cell)
+            self.observe([line], [cell])
             mark = self._mark or decimal_mark(self._source, [self], self._delimiter)
             self.settle(mark, lambda note: None)
 

@@ -23,6 +23,8 @@ Row: TypeAlias = tuple[int, list[str]]
 
 _DELIMITERS = "\t;,|"
 _SAMPLE_ROWS = 50
+_BLOCK_ROWS = 512
+_UNKNOWN = object()
 _SAMPLE_LENGTH = 1_000_000
 _PIPE_WAIT_SECONDS = 0.25
 _EXCEL_DELIMITER_LINE = re.compile(r'"?sep=(.)"?\n')
@@ -55,43 +57,49 @@ def read_table(
     if header is None:
         return
     columns = _name_columns(source, header, delimiter, options)
-    absent = {"", *options.missing}
 
     def body(text: Iterable[str]) -> Iterator[Row]:
         return _body(source, text, delimiter, header)
 
     everything: Iterable[str] = itertools.chain([start], chunks)
     if source.is_file:
-        surveyed: Iterable[Row] = body(everything)
+        surveyed = body(everything)
         everything = source.chunks()
     else:
         surveyed = _until_fault(body([whole_lines]))
-    unnamed = set()
-    line, cells = header
-    for line, cells in surveyed:
-        for position, (column, cell) in enumerate(zip(columns, cells, strict=True), 1):
-            if cell in absent:
-                continue
-            if column.name:
-                column.observe(line, cell)
-            elif position not in unnamed:
-                unnamed.add(position)
-                notify(f"{source.name}:{header[0]}: column {position} has no name, so is left out")
-    if cells[0].lower().rstrip(":") in ("total", "totals", "sum") and line != header[0]:
-        notify(f"{source.name}:{line}: this looks like a row of totals, but is read as an event")
+    _survey(surveyed, columns, lambda line, note: notify(f"{source.name}:{line}: {note}"))
     mark = options.decimal or decimal_mark(source, columns, delimiter)
     for column in columns:
         column.settle(mark, notify)
 
+    names, known = header[1], [column.known for column in columns]
     for line, cells in body(everything):
-        event = {
-            column.name: value
-            for column, cell in zip(columns, cells, strict=True)
-            if cell not in absent
-            and column.name
-            and (value := column.convert(line, cell)) is not None
-        }
+        values: list[Any] = list(map(dict.get, known, cells, itertools.repeat(_UNKNOWN)))
+        while _UNKNOWN in values:
+            position = values.index(_UNKNOWN)
+            values[position] = columns[position].convert(line, cells[position])
+        event = dict(zip(names, values, strict=True))
+        if None in values:
+            event = {name: value for name, value in event.items() if value is not None}
         yield line, event
+
+
+def _survey(rows: Iterator[Row], columns: list[Column], note: Callable[[int, str], None]) -> None:
+    """Show each column its cells, a block at a time, since counting is then done in C."""
+    unnamed: dict[int, int] = {}
+    last: Row = (0, [""])
+    while block := list(itertools.islice(rows, _BLOCK_ROWS)):
+        last = block[-1]
+        lines, table = zip(*block, strict=True)
+        for position, cells in enumerate(zip(*table, strict=True)):
+            if columns[position].name:
+                columns[position].observe(lines, cells)
+            elif any(cells):
+                unnamed.setdefault(position, next(itertools.compress(lines, cells)))
+    for position, line in unnamed.items():
+        note(line, f"column {position + 1} has no name, so is left out")
+    if last[1][0].lower().rstrip(":") in ("total", "totals", "sum"):
+        note(last[0], "this looks like a row of totals, but is read as an event")
 
 
 def _read_ahead(source: TextSource, chunks: Iterator[str]) -> tuple[str, str]:
@@ -217,7 +225,11 @@ def _name_columns(
     for name in options.text_columns:
         if name not in names:
             raise source.error(line, f"--text {name!r} names no column: {suggest(name, names)}")
-    return [Column(source, name, delimiter, is_text=name in options.text_columns) for name in names]
+    absent = {"", *options.missing}
+    return [
+        Column(source, name, delimiter, absent, is_text=name in options.text_columns)
+        for name in names
+    ]
 
 
 def _body(source: TextSource, text: Iterable[str], delimiter: str, header: Row) -> Iterator[Row]:

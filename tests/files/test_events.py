@@ -135,7 +135,7 @@ def test_an_ambiguity_names_the_option_that_settles_it(read, content, complaint,
         ("a,b\n1,$5\n", ":2: column 'b' is read as text, because of '$5'"),
         ("a,b\n1,2\n2,3\n3,soon\n", ":4: column 'b' is read as text"),
         ("a,b\n1,NA\n", ":2: column 'b' holds only 'NA'"),
-        (",a,b\n0,1,2\n", ":1: column 1 has no name"),
+        (",a,b\n0,1,2\n", ":2: column 1 has no name"),
         ("a,b\nx,1\nTotal,1\n", ":3: this looks like a row of totals"),
     ],
 )
