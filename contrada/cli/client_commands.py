@@ -1,0 +1,164 @@
+"""The commands that publish, subscribe and ask."""
+
+import contextlib
+import json
+import os
+import signal
+from typing import Annotated
+
+import typer
+
+import contrada
+from contrada.cli.output import check_output_is_open, say, write
+from contrada.errors import InputError
+from contrada.files.units import parse_duration
+from contrada.protocol.address import DEFAULT_URL, Address
+
+Urls = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--url",
+        metavar="HOST:PORT",
+        help=f"A broker; repeat it to try several. Default: CONTRADA_URL, else {DEFAULT_URL}",
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def _resolve(urls: list[str] | None) -> list[str]:
+    given = urls or os.environ.get("CONTRADA_URL", "").replace(",", " ").split() or [DEFAULT_URL]
+    return [Address.parse(url).url for url in given]
+
+
+def _treat_termination_as_interrupt() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def pub(
+    attributes: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="NAME=VALUE",
+            help="A value is a number or boolean if JSON reads it so, and otherwise text. "
+            "NAME:=JSON is explicit. With --file, these are added to every event.",
+        ),
+    ] = None,
+    file: Annotated[
+        str | None,
+        typer.Option(
+            "--file", metavar="FILE", help="JSON Lines, JSON or CSV; - is standard input."
+        ),
+    ] = None,
+    advertise: Annotated[
+        str | None, typer.Option(metavar="FILTER", help="A filter that all these events match.")
+    ] = None,
+    url: Urls = None,
+    file_format: Annotated[
+        str | None,
+        typer.Option(
+            "--format", metavar="FORMAT", help="json or csv, if the file's name misleads."
+        ),
+    ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The file's, such as shift-jis.")
+    ] = None,
+    delimiter: Annotated[
+        str | None, typer.Option(metavar="CHARACTER", help="CSV: one character, or tab.")
+    ] = None,
+    decimal: Annotated[
+        str | None, typer.Option(metavar="MARK", help="CSV: the decimal mark, . or ,")
+    ] = None,
+    header_line: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="CSV: the line that names the columns.")
+    ] = None,
+    text: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="CSV: keep this column as text.")
+    ] = None,
+    missing: Annotated[
+        list[str] | None, typer.Option(metavar="CELL", help="CSV: this cell means no value.")
+    ] = None,
+) -> None:
+    """Publish one event, or a file of them."""
+    from contrada.files.events import read_events
+    from contrada.files.table_events import TableOptions
+    from contrada.operations.publish import parse_attributes, publish_file, publish_one
+
+    _treat_termination_as_interrupt()
+    given = parse_attributes(attributes or [])
+    promise = None if advertise is None else contrada.Filter(advertise)
+    if file is None:
+        if not given:
+            raise InputError("nothing to publish: give NAME=VALUE pairs, or --file")
+        publish_one(_resolve(url), given, promise)
+        return
+    delimiter = "\t" if delimiter in ("tab", "\\t") else delimiter
+    table = TableOptions(delimiter, decimal, header_line, text or (), missing or ())
+    events = read_events(file, file_format=file_format, encoding=encoding, table=table, notify=say)
+    name = "standard input" if file == "-" else file
+    publish_file(_resolve(url), name, events, given, promise, say)
+
+
+def sub(
+    filter_text: Annotated[
+        str, typer.Argument(metavar="FILTER", help='Such as "price < 100". Default: everything.')
+    ] = "",
+    url: Urls = None,
+    envelope: Annotated[
+        bool, typer.Option("--envelope", help="Add each event's id, origin, time and payload.")
+    ] = False,
+    count: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="End after this many events.")
+    ] = None,
+    timeout: Annotated[
+        str | None, typer.Option(metavar="SECONDS", help="End after this much silence: 5, or 2m.")
+    ] = None,
+) -> None:
+    """Print the events that match a filter, as JSON Lines."""
+    from contrada.operations.json_lines import format_events
+    from contrada.operations.subscribe import receive
+
+    _treat_termination_as_interrupt()
+    wanted = contrada.Filter(filter_text)
+    silence = None if timeout is None else parse_duration(timeout)
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        contrada.connect_sync(_resolve(url)) as client,
+        client.subscribe(wanted) as subscription,
+    ):
+        say("subscribed")
+        for events in receive(subscription.get_many, count, silence, check_output_is_open):
+            write(format_events(events, envelope=envelope))
+
+
+def status(url: Urls = None, as_json: AsJson = False) -> None:
+    """Show every broker and link of a running cluster."""
+    from contrada.operations.reports import describe_status
+
+    with contrada.connect_sync(_resolve(url)) as client:
+        report = client.status()
+    write(json.dumps(report, indent=2) if as_json else describe_status(report))
+
+
+def routes(
+    url: Urls = None,
+    as_json: AsJson = False,
+    limit: Annotated[
+        int, typer.Option(min=0, metavar="N", help="The most filters to list for each link.")
+    ] = 100,
+) -> None:
+    """Show the filters that stand on each link."""
+    from contrada.operations.reports import describe_routes
+
+    with contrada.connect_sync(_resolve(url)) as client:
+        report = client.routes(limit=limit)
+    write(json.dumps(report, indent=2) if as_json else describe_routes(report))
+
+
+def covers(
+    first: Annotated[str, typer.Argument(metavar="F", help="A filter.")],
+    second: Annotated[str, typer.Argument(metavar="G", help="Another.")],
+) -> None:
+    """Show how two filters relate, with example events."""
+    from contrada.operations.reports import describe_relation
+
+    write(describe_relation(contrada.Filter(first), contrada.Filter(second)))

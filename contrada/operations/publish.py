@@ -1,0 +1,115 @@
+"""Publishing from the command line, with an account of how far it got."""
+
+import itertools
+import json
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import contrada
+from contrada.errors import Error, FileError, InputError
+from contrada.files.events import NumberedEvent
+from contrada.operations.tables import count_of
+
+_JSON_SCALAR = re.compile(r"true|false|-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
+_PROGRESS_SECONDS = 5
+
+
+def parse_attributes(arguments: Iterable[str]) -> dict[str, Any]:
+    """Read `NAME=VALUE` and `NAME:=JSON`."""
+    attributes: dict[str, Any] = {}
+    for argument in arguments:
+        left, equals, text = argument.partition("=")
+        name = left.removesuffix(":")
+        if not (name and equals):
+            raise InputError(
+                f"{argument!r} is not NAME=VALUE: write price=99.5, with no spaces around the =, "
+                "or name a file with --file"
+            )
+        if name in attributes:
+            raise InputError(f"{name!r} is given twice: for a list, write '{name}:=[1, 2]'")
+        is_json = left != name or _JSON_SCALAR.fullmatch(text)
+        try:
+            attributes[name] = json.loads(text) if is_json else text
+        except (ValueError, RecursionError):
+            raise InputError(
+                f"{text[:80]!r} after {name}:= is not JSON: for text, write {name}=VALUE, or "
+                f"keep the quotes from the shell, as in '{name}:=\"42\"'"
+            ) from None
+    return attributes
+
+
+def publish_one(urls: list[str], event: dict[str, Any], promise: contrada.Filter | None) -> None:
+    with contrada.connect_sync(urls) as client:
+        if promise is not None:
+            client.advertise(promise)
+        client.publish(event)
+        client.flush()
+
+
+def publish_file(
+    urls: list[str],
+    name: str,
+    events: Iterator[NumberedEvent],
+    additions: dict[str, Any],
+    promise: contrada.Filter | None,
+    say: Callable[[str], None],
+) -> None:
+    """Publish in order, and stop at the first bad row. The error's note says what got through."""
+    progress = _Progress(say)
+    # A file that cannot be read at all is the user's first problem, before any broker.
+    try:
+        events = itertools.chain(list(itertools.islice(events, 1)), events)
+    except InputError as error:
+        error.add_note(progress.account())
+        raise
+    with contrada.connect_sync(urls) as client:
+        if promise is not None:
+            client.advertise(promise)
+        try:
+            for line, attributes in events:
+                try:
+                    client.publish(attributes | additions if additions else attributes)
+                except InputError as error:
+                    raise FileError(f"{name}:{line}: {error}") from None
+                progress.advance(line)
+            client.flush()
+        except InputError as error:
+            client.flush()
+            error.add_note(progress.account())
+            raise
+        except KeyboardInterrupt:
+            client.flush()
+            say(f"Interrupted. {progress.account()}")
+            raise
+        except Error as error:
+            error.add_note(
+                f"{count_of(progress.count, 'event')} had been read, up to line {progress.line}. "
+                "The last of them may not have been published, and none after them was."
+            )
+            raise
+    say(f"published {count_of(progress.count, 'event')}")
+
+
+class _Progress:
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self.count = 0
+        self.line = 0
+        self._say = say
+        self._next_report = time.monotonic() + _PROGRESS_SECONDS
+
+    def advance(self, line: int) -> None:
+        self.count += 1
+        self.line = line
+        if self.count % 1000 == 0 and time.monotonic() >= self._next_report:
+            self._next_report = time.monotonic() + _PROGRESS_SECONDS
+            self._say(f"{self.count:,} events so far, up to line {line}")
+
+    def account(self) -> str:
+        if not self.count:
+            return "Nothing was published."
+        return (
+            f"Published {count_of(self.count, 'event')}, the last from line {self.line}, and "
+            "nothing after that."
+        )

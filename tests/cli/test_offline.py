@@ -1,0 +1,109 @@
+"""Commands and mistakes that need no broker."""
+
+import json
+import math
+import os
+import socket
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+
+import contrada
+from contrada.errors import InputError
+from contrada.operations.json_lines import to_json
+from contrada.operations.publish import parse_attributes
+from tests.processes import run
+
+CONFIGS = Path(__file__).parents[2] / "configs"
+
+
+@pytest.fixture
+def dead_url():
+    """A port that is ours, and on which nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{held.getsockname()[1]}"
+
+
+def test_version():
+    assert run("--version").stdout == f"contrada {version('contrada')}\n"
+
+
+def test_check_shows_the_tree_standby_links_and_weak_points():
+    result = run("check", CONFIGS / "multi-site.yaml")
+    assert (result.returncode, result.stderr) == (0, "")
+    heading, tree, standby, weak = result.stdout.split("\n\n")
+    assert heading == "cluster multi-site is valid: 6 brokers, 7 links"
+    assert tree.count("+- ") == 5
+    assert standby.splitlines()[1:] == [
+        "  osaka - milan, cost 20",
+        "  milan-edge - denver, cost 30",
+    ]
+    assert "broker milan: losing it cuts off milan-edge\n" in weak
+    assert "link osaka - denver: losing it cuts off osaka, osaka-edge" in weak
+    assert "broker milan-edge" not in weak
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["check", "absent.yaml"], "cannot read absent.yaml: No such file"),
+        (["broker", CONFIGS / "chain.yaml"], "pick one with --name (west, middle, east)"),
+        (["sub", "price <"], "^"),
+        (["sub", "--timeout", "soon"], "'soon' is not a duration"),
+        (["pub"], "nothing to publish"),
+        (["pub", "--file", "absent.csv"], "cannot read absent.csv"),
+        (["pub", "[red]\x1b[2J"], "'[red]\\x1b[2J' is not NAME=VALUE"),
+        (["status", "--url", "a b"], "'a b' is not an address"),
+    ],
+)
+def test_bad_input_exits_with_2(dead_url, arguments, complaint):
+    result = run(*arguments, env={**os.environ, "CONTRADA_URL": dead_url})
+    assert (result.returncode, result.stdout) == (2, "")
+    assert complaint in result.stderr
+
+
+@pytest.mark.parametrize("arguments", [["pub", "a=1"], ["sub"], ["status"]])
+def test_a_missing_broker_is_one_line(dead_url, arguments):
+    result = run(*arguments, env={**os.environ, "CONTRADA_URL": dead_url})
+    assert result.returncode == 1
+    assert [dead_url in line for line in result.stderr.splitlines()] == [True]
+
+
+def test_covers_shows_an_event_that_tells_the_filters_apart():
+    verdict, difference, *_ = run("covers", "price < 100", "price < 50").stdout.splitlines()
+    assert verdict.startswith("covers:")
+    event = json.loads(difference.removeprefix("  only the first matches:"))
+    assert contrada.Filter("price >= 50 AND price < 100").matches(event)
+
+
+def test_values_are_numbers_and_booleans_only_where_json_says_so():
+    arguments = [
+        "a=1",
+        "b=-2.5e1",
+        "c=true",
+        "zip=01234",
+        "d=NaN",
+        "e=",
+        "f=x=y",
+        'g:="1"',
+        "h=[1]",
+    ]
+    assert json.dumps(list(parse_attributes(arguments).values())) == (
+        '[1, -25.0, true, "01234", "NaN", "", "x=y", "1", "[1]"]'
+    )
+
+
+@pytest.mark.parametrize("arguments", [["=1"], ["a:=text"], ["a=1", "a=2"]])
+def test_bad_attributes_are_refused(arguments):
+    with pytest.raises(InputError):
+        parse_attributes(arguments)
+
+
+def test_output_is_strict_json():
+    text = to_json({"raw": b"\xff", "far": [math.inf, {"x": -math.inf}, math.nan, "Infinity"]})
+    assert json.loads(text, parse_constant=pytest.fail) == {
+        "raw": "/w==",
+        "far": [math.inf, {"x": -math.inf}, None, "Infinity"],
+    }
