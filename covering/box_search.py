@@ -14,12 +14,28 @@ from contrada.covering.value_set import (
     ABSENT,
     ANY_VALUE,
     OTHER,
+    TRUE,
     ValueSet,
     boolean_points,
     hull_of,
 )
 
 Entries: TypeAlias = Iterator[dict[Conjunction, Any]]
+
+# No filter can hold a lone surrogate, so no attribute's name starts with one.
+_MARK = "\ud800"
+_MARKED = ValueSet(flags=TRUE)
+
+
+def marked(box: Conjunction) -> Conjunction:
+    """With a made-up attribute for each leftover, so that a tree can sort by those too.
+
+    A tree of marked boxes takes marked ones in `around` and `inside`, and plain ones in `touching`.
+    """
+    if not box.leftovers:
+        return box
+    sets = box.sets | {_MARK + text: _MARKED for text in box.leftovers}
+    return Conjunction(sets, box.leftovers, box.attributes)
 
 
 def around(root: Bucket, box: Conjunction) -> Entries:
@@ -62,7 +78,10 @@ def touching(root: Bucket, box: Conjunction) -> Entries:
         if bucket.entries:
             yield bucket.entries
         for partition in bucket.partitions.values() if bucket.partitions else ():
-            yield from _enter(partition, box.along(partition.dimension), stack, within=None)
+            dimension = partition.dimension
+            is_mark = isinstance(dimension, str) and dimension.startswith(_MARK)
+            values = ANY_VALUE if is_mark else box.along(dimension)
+            yield from _enter(partition, values, stack, within=None)
 
 
 def required_paths(box: Conjunction) -> list[Dimension]:
@@ -78,7 +97,8 @@ def _enter(
     partition: Partition, values: ValueSet, stack: list[Bucket], within: Conjunction | None
 ) -> Entries:
     """Find the buckets with something in `values`: wholly, if it must lie `within` a box."""
-    if partition.points:
+    too_loose = within and any(within.sets.get(d, ANY_VALUE).points for d in partition.loose)
+    if partition.points and not too_loose:
         every = values is ANY_VALUE
         for bucket in partition.points.values() if every else partition.buckets_at(values):
             # Yielding at once spares a caller who wants one hit from listing a million buckets.

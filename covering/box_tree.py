@@ -147,7 +147,7 @@ class Partitions(dict[Dimension, "Partition"]):
 
 
 class Partition:
-    __slots__ = ("dimension", "named", "numbers", "ordered", "points", "serial", "strings")
+    __slots__ = ("dimension", "loose", "named", "numbers", "ordered", "points", "serial", "strings")
 
     def __init__(self, dimension: Dimension, serial: int) -> None:
         self.dimension = dimension
@@ -157,6 +157,8 @@ class Partition:
         self.strings: RangeTree | None = None
         # At least every dimension that some conjunction below names.
         self.named: set[Dimension] = set()
+        # Dimensions along which everything under `points` is more than single values.
+        self.loose: list[Dimension] = []
         # The points by type, in order. Matching never needs them, so they wait for a range query.
         self.ordered: dict[type, SortedList[Any]] | None = None
 
@@ -168,6 +170,9 @@ class Partition:
             assert values.hull
             self._add_range(box, owner, values.hull, (*trail, None))
             return
+        if self.loose or not self.points:
+            dimensions = self.loose if self.points else box.sets
+            self.loose = [d for d in dimensions if d in box.sets and box.sets[d].points is None]
         trail = (*trail, self.dimension)
         for point in points:
             bucket = self.points.get(point)

@@ -63,7 +63,7 @@ class FilterIndex(Generic[T]):
         form = query._normal_form()
         candidates: Iterable[T] = self._members
         if form.parts and self._use_tree():
-            first = form.parts[0]
+            first = box_search.marked(form.parts[0])
             groups = box_search.around(self._tree, first)
             candidates = _once(member for group in groups for member in group.values())
         for member in candidates:
@@ -78,7 +78,7 @@ class FilterIndex(Generic[T]):
             candidates = _once(
                 member
                 for part in form.parts
-                for group in self._inside(part)
+                for group in self._inside(box_search.marked(part))
                 for box, member in group.items()
                 if part.covers(box)
             )
@@ -114,7 +114,10 @@ class FilterIndex(Generic[T]):
             return False
         if self._pending:
             for member in self._pending:
-                boxes = self._filed[member] = pieces(member._normal_form().parts)
+                parts = member._normal_form().parts
+                if any(part.leftovers for part in parts):
+                    parts = tuple(map(box_search.marked, parts))
+                boxes = self._filed[member] = pieces(parts)
                 if not boxes:
                     self._unsatisfiable[member] = None
                 for box in boxes:

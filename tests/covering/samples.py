@@ -187,6 +187,7 @@ SHAPES = {
     "lists": lambda rng: " AND ".join(
         f"{name} IN {(*rng.sample(range(40), rng.randint(1, 24)), True)}" for name in "xy"
     ),
+    "leftovers": lambda rng: f"x + y > {rng.randrange(30)} AND x < {rng.randrange(200)}",
     "many attributes": lambda rng: f"a{rng.randrange(60)} > {rng.randrange(200)}",
 }
 _PURE_SHAPES = list(SHAPES.values())

@@ -156,6 +156,8 @@ def comparisons(monkeypatch):
         "s LIKE '{n}-%'",
         "t MATCHES 'a/+/{n}'",
         "a{n} = 1",
+        "a + b > {n}",
+        "t MATCHES 'a/{n}/+' OR t MATCHES 'b/+/{n}'",
     ],
 )
 def test_unrelated_filters_are_not_compared_pair_by_pair(template, comparisons):
