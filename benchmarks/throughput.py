@@ -5,7 +5,7 @@ published by a call of its own. The filters have the form `symbol = S AND price 
 ten to a symbol, in bands that do not overlap. So at every size each event matches exactly one, and
 crosses the whole path. The subscriber checks that all arrive, in order.
 
-    python benchmarks/throughput.py [--filters 100 100000] [--events 500000] [--runs 3]
+    python -m benchmarks.throughput [--filters 100 100000] [--events 500000] [--runs 3]
 """
 
 import argparse

@@ -100,6 +100,13 @@ class FilterIndex(Generic[T]):
         )
         return (member for member in candidates if form.overlaps(member._normal_form()))
 
+    def prepare(self, query: Filter | Offer, budget: int) -> bool:
+        """Index up to `budget` members ahead of `overlapping(query)`. True when none is left."""
+        if len(self._members) <= BUCKET_SIZE or query._normal_form().is_everything():
+            return True
+        self._file(min(budget, len(self._pending)))
+        return not self._pending
+
     def _inside(self, part: Conjunction) -> Iterable[dict[Conjunction, T]]:
         # The tree cannot look for an attribute that it has had no reason to partition on.
         for dimension in box_search.required_paths(part):
@@ -113,19 +120,22 @@ class FilterIndex(Generic[T]):
         if len(self._members) <= BUCKET_SIZE:
             return False
         if self._pending:
-            for member in self._pending:
-                parts = member._normal_form().parts
-                if any(part.leftovers for part in parts):
-                    parts = tuple(map(box_search.marked, parts))
-                boxes = self._filed[member] = pieces(parts)
-                if not boxes:
-                    self._unsatisfiable[member] = None
-                for box in boxes:
-                    self._tree.add(box, member)
-                    for dimension in box.sets:
-                        self._naming.setdefault(dimension, {})[box] = member
-            self._pending.clear()
+            self._file(len(self._pending))
         return True
+
+    def _file(self, count: int) -> None:
+        for _ in range(count):
+            member = self._pending.popitem()[0]
+            parts = member._normal_form().parts
+            if any(part.leftovers for part in parts):
+                parts = tuple(map(box_search.marked, parts))
+            boxes = self._filed[member] = pieces(parts)
+            if not boxes:
+                self._unsatisfiable[member] = None
+            for box in boxes:
+                self._tree.add(box, member)
+                for dimension in box.sets:
+                    self._naming.setdefault(dimension, {})[box] = member
 
 
 def _once(members: Iterable[T]) -> Iterator[T]:

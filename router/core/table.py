@@ -17,6 +17,8 @@ from contrada.router.core.link import Tally, TreeLink
 Work = Iterator[int]
 """Does a job piece by piece, and yields the cost of each, in short filters handled."""
 
+_INDEXED_AT_ONCE = 50
+
 
 def cost_of(filter: Filter) -> int:
     return 1 + len(str(filter)) // 128
@@ -92,6 +94,8 @@ class Table:
     def _pull(self, link: TreeLink, offer: Offer) -> Work:
         link.offered.add(offer)
         pulled = link.pulls[offer] = {}
+        while not self._filter_index.prepare(offer, _INDEXED_AT_ONCE):
+            yield _INDEXED_AT_ONCE
         for filter in self._filter_index.overlapping(offer):
             if filter not in link.pulled_by and (times := self._wanted_here(filter, link)):
                 link.pulled_by[filter] = offer
