@@ -32,9 +32,13 @@ _ORDINARY_TOPICS = value_set.intersection([ANY_STRING, value_set.starting_with("
 
 
 def normalize(tree: Node, text_length: int) -> list[Conjunction]:
+    return [done for draft in drafts(tree, text_length) if (done := finish(draft)) is not None]
+
+
+def drafts(tree: Node, text_length: int) -> list[Conjunction]:
+    """The alternatives, naming only the paths that the tree does."""
     # Work in proportion to the text, whatever its shape.
-    expanded = _Expansion(budget=8192 + 2 * text_length).expand(tree, True)
-    return [done for draft in expanded if (done := finish(draft)) is not None]
+    return _Expansion(budget=8192 + 2 * text_length).expand(tree, True)
 
 
 def finish(draft: Conjunction, attributes: frozenset[str] | None = None) -> Conjunction | None:

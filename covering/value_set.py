@@ -119,7 +119,7 @@ def one_of(values: Iterable[Scalar]) -> ValueSet:
         if isinstance(value, bool):
             flags |= TRUE if value else FALSE
         else:
-            (strings if isinstance(value, str) else numbers).append((value, *_after(value)))
+            (strings if isinstance(value, str) else numbers).append((value, *after(value)))
     return ValueSet(_sweep(numbers, 1), _sweep(strings, 1), flags)
 
 
@@ -129,9 +129,9 @@ def compared(operator: str, value: Scalar) -> ValueSet:
         return ValueSet(flags=TRUE if value == (operator == "=") else FALSE)
     cuts: Cuts
     if operator in ("=", "<>"):
-        cuts = (value, *_after(value))
+        cuts = (value, *after(value))
     else:
-        cuts = (value,) if operator in (">=", "<") else _after(value)
+        cuts = (value,) if operator in (">=", "<") else after(value)
     if operator[0] == "<":
         cuts = _flip(cuts, "" if isinstance(value, str) else -math.inf)
     return on_line(cuts)
@@ -139,7 +139,7 @@ def compared(operator: str, value: Scalar) -> ValueSet:
 
 def between(low: Any, high: Any) -> ValueSet:
     """Both ends included. They must be on the same line."""
-    return on_line((low, *_after(high)) if low <= high else ())
+    return on_line((low, *after(high)) if low <= high else ())
 
 
 def starting_with(prefix: str) -> ValueSet:
@@ -165,7 +165,7 @@ def hull_of(cuts: Cuts) -> Cuts:
     return cuts[0], cuts[-1]
 
 
-def _after(value: Any) -> Cuts:
+def after(value: Any) -> Cuts:
     """The cut just past a value. Infinity has none."""
     if type(value) is str:
         return (value + "\0",)
@@ -179,7 +179,7 @@ def _points(numbers: Cuts, strings: Cuts, flags: int) -> tuple[Any, ...] | None:
         return None
     for cuts in (numbers, strings):
         for index in range(0, len(cuts), 2):
-            if _after(cuts[index])[0] != cuts[index + 1]:
+            if after(cuts[index])[0] != cuts[index + 1]:
                 return None
     points = numbers[::2] + strings[::2]
     return points + boolean_points(flags) if flags else points

@@ -1,0 +1,204 @@
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from contrada.covering import joining_set, merging, widening_set
+from contrada.covering.covering_set import CoveringSet
+from contrada.covering.filter import Filter
+from contrada.covering.merging import exact_outline, loose_outline, widen
+from contrada.covering.merging_set import MergingSet
+from tests.covering.samples import SHAPES, condition, predicate, random_event, shaped_event
+
+
+class Link:
+    """A merging set, and what its far end would hold."""
+
+    def __init__(self, budget=None, texts=()):
+        self.merging = MergingSet(budget)
+        self.standing = {}
+        for text in texts:
+            self.merging.add(Filter(text))
+
+    def flush(self):
+        gained, lost = self.merging.changes()
+        for value in gained:
+            assert value not in self.standing
+            self.standing[value] = None
+        for value in lost:
+            assert value not in gained
+            del self.standing[value]
+        return gained, lost
+
+    def texts(self):
+        self.flush()
+        return sorted(map(str, self.standing))
+
+
+def matched(filters, events):
+    return {n for n, event in enumerate(events) if any(f.matches(event) for f in filters)}
+
+
+def grid(rng):
+    low = rng.randrange(8)
+    x = rng.choice([f"x = {low}", f"x BETWEEN {low} AND {low + 1}", f"x IN ({low}, {low + 2})"])
+    y = rng.choice(["y = {}", "y = {}", "y < {}"]).format(rng.randrange(5))
+    return f"{x} AND {y} AND z = {rng.randrange(3)}"
+
+
+def grid_event(rng):
+    return {"x": rng.randrange(20) / 2, "y": rng.randrange(5), "z": rng.randrange(3)}
+
+
+def one_axis(rng):
+    rest = rng.choice(["y > 0", "y LIKE '%b'", "(y = 1 OR z = 1)", "p.q IS NULL", "y > z"])
+    return f"{rng.choice(['', '', 'NOT '])}({predicate(rng, 'x')[0]}) AND {rest}"
+
+
+FAMILIES = {"grid": (grid, grid_event), "one axis": (one_axis, random_event)} | {
+    name: (SHAPES[name], shaped_event) for name in ("mixed", "equality and range", "topics")
+}
+
+
+def test_outlines_print_back_to_what_they_mean():
+    rng = random.Random(1)
+    events = [random_event(rng) for _ in range(60)]
+    for _ in range(500):
+        (text, truth), (other, other_truth) = condition(rng), condition(rng, 1)
+        wanted = {n for n, event in enumerate(events) if truth(event)}
+        if outline := exact_outline(Filter(text)):
+            assert matched([outline.to_filter()], events) == wanted, text
+        wanted |= {n for n, event in enumerate(events) if other_truth(event)}
+        wide = widen([loose_outline(Filter(text)), loose_outline(Filter(other))])
+        assert matched([wide.to_filter()], events) >= wanted, (text, other)
+
+
+@pytest.mark.parametrize(
+    ("texts", "merged"),
+    [
+        (["s = 'A' AND p < 5", "p < 5 AND s = 'B'"], ["p < 5 AND s IN ('A', 'B')"]),
+        (["x BETWEEN 1 AND 5", "x > 5 AND x <= 9"], ["x BETWEEN 1 AND 9"]),
+        (["x IN (1, 2)", "x IN (2.0, 3)"], ["x IN (1, 2, 3)"]),
+        (["x < 1 OR x > 8", "x < 3 OR x > 9"], ["x < 3 OR x > 8"]),
+        (["t LIKE 'a%'", "t LIKE 'x%'"], ["t LIKE 'a%' OR t LIKE 'x%'"]),
+        (["a > b AND x = 1", "a > b AND x = 2"], ["x IN (1, 2) AND a > b"]),
+        (["x IS NULL AND y", "x IS NOT NULL AND y"], ["y = TRUE"]),
+        (["x = 1 AND y = 1", "x = 2 AND y = 2"], ["x = 1 AND y = 1", "x = 2 AND y = 2"]),
+        (["x = 1", "y = 1"], ["x = 1", "y = 1"]),
+        (["x < 5", "x >= 5 AND x < 9", "x IN (4, 6) AND y"], ["x < 9"]),
+        (
+            [f"x = {x} AND y = {y}" for x in (1, 2) for y in (3, 4)],
+            ["x IN (1, 2) AND y IN (3, 4)"],
+        ),
+        (
+            ["r = 1 AND t > 8", "r = 2 AND t > 8", "r = 1 AND t < 2", "r = 2 AND t < 3"],
+            ["r = 1 AND (t < 2 OR t > 8)", "r = 2 AND (t < 3 OR t > 8)"],
+        ),
+    ],
+)
+def test_exact_joins(texts, merged):
+    assert Link(texts=texts).texts() == merged
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("budget", [None, 1, 6])
+@pytest.mark.parametrize("cramped", [False, True])
+def test_what_stands_under_churn(family, budget, cramped, monkeypatch):
+    if cramped:
+        for module in (merging, joining_set):
+            monkeypatch.setattr(module, "MAX_RANGES", 3)
+        monkeypatch.setattr(joining_set, "_MAX_CHILDREN", 4)
+        monkeypatch.setattr(widening_set, "_MEMBERS_READ_PER_DEPARTURE", 2)
+    rng = random.Random(f"{family} {budget} {cramped}")
+    shape, make_event = FAMILIES[family]
+    events = [make_event(rng) for _ in range(100)]
+    link, covering, members = Link(budget), CoveringSet(), []
+    for step in range(300):
+        if members and rng.random() < (0.3 if step < 150 else 0.6):
+            value, _ = members.pop(rng.randrange(len(members)))
+            link.merging.remove(value)
+            covering.remove(value)
+        else:
+            value = Filter(shape(rng))
+            members.append((value, matched([value], events)))
+            link.merging.add(value)
+            covering.add(value)
+        link.merging.settle(rng.choice([0, 1, 2, 50]))
+        if rng.random() < 0.15:
+            link.flush()
+            wanted = set().union(*(numbers for _, numbers in members))
+            found = matched(link.standing, events)
+            assert found >= wanted if budget else found == wanted
+            assert len(link.standing) <= min(budget or sys.maxsize, len(covering.maximal()))
+    for value, _ in members:
+        link.merging.remove(value)
+    assert link.texts() == []
+
+
+def test_mergers_merge_again_and_stay_small():
+    near = [Link(texts=[f"s = {n} AND p < 5" for n in range(at, 600, 30)]) for at in range(30)]
+    far = Link(texts=[text for link in near for text in link.texts()])
+    assert len(far.texts()) == 10
+    far.merging.add(Filter("s = 600 AND p < 5"))
+    gained, lost = far.flush()
+    assert (len(gained), len(lost)) == (1, 1)
+    assert str(gained[0]).count(",") < merging.MAX_RANGES
+
+
+def test_a_budget_widens_the_most_alike_and_narrows_again():
+    quotes = ["s = 'A' AND p < 10", "s = 'B' AND p < 90", "s = 'C' AND p < 11"]
+    link = Link(3, [*quotes, "t > 30"])
+    assert link.texts() == ["p < 11 AND s IN ('A', 'C')", "s = 'B' AND p < 90", "t > 30"]
+    link.merging.remove(Filter("t > 30"))
+    assert link.texts() == sorted(quotes)
+
+
+@pytest.mark.parametrize("budget", [None, 1])
+def test_filters_at_the_limits(budget):
+    deep = "a = 0 OR b = 0"
+    for level in range(64):
+        deep = f"a = {level} OR b = {level} AND ({deep})"
+    texts = [
+        *(f"s = '{letter * 600_000}'" for letter in "ab"),
+        *(f"s LIKE '{letter}\ud7ff%'" for letter in "ab"),
+        *(f"x > {number} AND x < 1e305" for number in (2**63 - 1, 1e300)),
+        "x = 9223372036854775807 + 2",
+        deep,
+    ]
+    link = Link(budget, texts)
+    link.flush()
+    events = [{"s": "a" * 600_000}, {"s": "b\ud7ffc"}, {"x": 2**63 + 1}, {"a": 63}]
+    assert matched(link.standing, events) == {0, 1, 2, 3}
+
+
+def test_misuse():
+    with pytest.raises(ValueError, match="1 or more"):
+        MergingSet(0)
+    with pytest.raises(KeyError):
+        MergingSet().remove(Filter("x"))
+
+
+def test_the_hash_seed_does_not_matter():
+    code = """
+import random
+from contrada.covering.filter import Filter
+from contrada.covering.merging_set import MergingSet
+from tests.covering.samples import SHAPES
+rng = random.Random(1)
+for merging in MergingSet(), MergingSet(5):
+    for shape in ["mixed", "equality and range"] * 60:
+        merging.add(Filter(SHAPES[shape](rng)))
+        print(ascii(merging.changes()))
+"""
+    outputs = {
+        subprocess.check_output(
+            [sys.executable, "-c", code],
+            cwd=Path(__file__).parents[2],
+            env=os.environ | {"PYTHONHASHSEED": seed},
+        )
+        for seed in "12"
+    }
+    assert len(outputs) == 1
