@@ -1,0 +1,64 @@
+"""A file of filters, one a line, each perhaps pinned to a broker, as in `@hub: price < 100`."""
+
+import os
+import re
+from collections.abc import Collection, Iterator
+
+from contrada.covering.filter import Filter
+from contrada.errors import FileError, FilterError
+from contrada.files.spelling import suggest
+from contrada.files.text import open_text
+
+_MAX_MISTAKES = 20
+
+
+def read_filters(
+    path: str | os.PathLike[str], brokers: Collection[str]
+) -> list[tuple[str | None, str]]:
+    """Each filter's broker, if it names one, and its canonical text. Raises FileError."""
+    filters, mistakes = [], []
+    for place, line in _lines(path):
+        try:
+            filters.append(_parse(place, line, brokers))
+        except FileError as error:
+            mistakes.append(str(error))
+            if len(mistakes) == _MAX_MISTAKES:
+                break
+    if mistakes:
+        raise FileError("\n".join(mistakes))
+    if not filters:
+        raise FileError(f"{path}:1: there are no filters: write one a line, such as price < 100")
+    return filters
+
+
+def _lines(path: str | os.PathLike[str]) -> Iterator[tuple[str, str]]:
+    with open_text(path) as source:
+        for number, line in enumerate(source.lines(source.chunks()), 1):
+            if line.strip() and not line.lstrip().startswith("#"):
+                yield f"{source.name}:{number}", line.rstrip()
+
+
+def _parse(place: str, line: str, brokers: Collection[str]) -> tuple[str | None, str]:
+    broker, start = None, 0
+    if line.lstrip().startswith("@"):
+        broker, start = _pin(place, line, brokers)
+    try:
+        return broker, str(Filter(line[start:]))
+    except FilterError as error:
+        # The message counts from where the filter starts, and the user from where the line does.
+        column = start + (error.column or 1)
+        message = str(error).replace(f"column {error.column}", f"column {column}", 1)
+        raise FileError(f"{place}:{column}: {message}") from None
+
+
+def _pin(place: str, line: str, brokers: Collection[str]) -> tuple[str, int]:
+    """The broker that a line names, and where its filter starts. A name may hold colons too."""
+    start = line.index("@") + 1
+    splits = [(line[start : end.start()].strip(), end.end()) for end in re.finditer(r":\s*", line)]
+    if not splits:
+        raise FileError(f"{place}:{start}: put a colon after the broker, as in @hub: price < 100")
+    for name, filter_start in reversed(splits):
+        if name in brokers:
+            return name, filter_start
+    name = splits[0][0][:80]
+    raise FileError(f"{place}:{start + 1}: there is no broker {name!r}: {suggest(name, brokers)}")

@@ -1,0 +1,42 @@
+"""The output of the BRITE topology generator."""
+
+import re
+
+from contrada.topology.formats.draft import Draft
+from contrada.topology.measures import as_number
+
+_HEADING = re.compile(r"\s*(Nodes|Edges)\s*:\s*(?:\(\s*(\d{1,9})\s*\))?", re.IGNORECASE)
+_COLUMNS = {"nodes": ("id", "x", "y"), "edges": ("id", "from", "to", "length", "delay")}
+
+
+def read_brite(text: str, draft: Draft) -> None:
+    section = None
+    promised: dict[str, tuple[int, int]] = {}
+    counts = dict.fromkeys(_COLUMNS, 0)
+    for line, row in enumerate(text.split("\n"), 1):
+        if heading := _HEADING.match(row):
+            section = heading[1].lower()
+            if heading[2]:
+                promised[section] = line, int(heading[2])
+        elif section and (cells := row.split()):
+            _add(section, line, cells, draft)
+            counts[section] += 1
+    if section != "edges":
+        raise draft.error(1, "expected a Nodes: section and then an Edges: section")
+    for section, (line, count) in promised.items():
+        if counts[section] < count:
+            raise draft.error(
+                line, f"{count} {section} should follow, but {counts[section]} do: is it cut short?"
+            )
+
+
+def _add(section: str, line: int, cells: list[str], draft: Draft) -> None:
+    columns = _COLUMNS[section]
+    numbers = [number for number in map(as_number, cells[: len(columns)]) if number is not None]
+    if len(numbers) < len(columns):
+        raise draft.error(line, f"expected a number for each of {', '.join(columns)}")
+    if section == "nodes":
+        draft.add_node(line, cells[0], {"x": numbers[1], "y": numbers[2]})
+    else:
+        # BRITE writes -1 where its model has no delay.
+        draft.add_edge(line, cells[1], cells[2], {"delay": numbers[4]} if numbers[4] >= 0 else {})

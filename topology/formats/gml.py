@@ -1,0 +1,75 @@
+"""GML. networkx's reader refuses repeated labels and parallel edges, which real files are full of."""
+
+import html
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from contrada.topology.formats.draft import Draft
+
+_TOKEN = re.compile(r'\s+|#.*|"[^"]*"?|[\[\]]|[^\s\[\]"]+')
+_KEY = re.compile(r"[^\W\d][\w.-]*")
+_ENTITY = re.compile(r"&#?\w{1,10};")
+
+
+@dataclass(slots=True)
+class _Block:
+    key: str
+    line: int
+    values: dict[str, str] = field(default_factory=dict)
+
+
+def read_gml(text: str, draft: Draft) -> None:
+    graphs = 0
+    for parents, block in _blocks(text, draft):
+        values = block.values
+        if not parents and block.key == "graph":
+            graphs += 1
+            if graphs > 1:
+                raise draft.error(block.line, "this is a second graph: keep one in each file")
+        elif len(parents) == 1 and block.key == "node":
+            draft.add_node(block.line, values.get("id"), values)
+        elif len(parents) == 1 and block.key == "edge":
+            draft.add_edge(block.line, values.get("source"), values.get("target"), values)
+        elif len(parents) == 2 and block.key == "graphics":
+            for axis in ("x", "y"):
+                if axis in values:
+                    parents[-1].values.setdefault(axis, values[axis])
+    if not graphs:
+        raise draft.error(1, "there is no graph [ ... ] in this file")
+
+
+def _blocks(text: str, draft: Draft) -> Iterator[tuple[list[_Block], _Block]]:
+    """Each block as it closes, after those that enclose it."""
+    parents: list[_Block] = []
+    tokens = _tokens(text, draft)
+    for line, key in tokens:
+        if key == "]":
+            if not parents:
+                raise draft.error(line, "this ] closes nothing")
+            block = parents.pop()
+            yield parents, block
+            continue
+        if not _KEY.fullmatch(key):
+            raise draft.error(line, f"expected a key, but found {key[:40]!r}: check the quotes")
+        _, value = next(tokens, (line, "]"))
+        if value == "]":
+            raise draft.error(line, f"{key[:40]} has no value")
+        if value == "[":
+            parents.append(_Block(key.lower(), line))
+        elif parents:
+            unescaped = _ENTITY.sub(lambda entity: html.unescape(entity[0]), value.strip('"'))
+            parents[-1].values[key.lower()] = unescaped
+    if parents:
+        raise draft.error(parents[-1].line, f"this {parents[-1].key[:40]} [ is never closed")
+
+
+def _tokens(text: str, draft: Draft) -> Iterator[tuple[int, str]]:
+    line = 1
+    for found in _TOKEN.finditer(text):
+        token = found[0]
+        if token.count('"') == 1 and token[0] == '"':
+            raise draft.error(line, "this quote is never closed")
+        if not (token.isspace() or token[0] == "#"):
+            yield line, token
+        line += token.count("\n")
