@@ -142,7 +142,8 @@ class _Loop:
 
         async def call() -> None:
             try:
-                outcome.set_result(await function())
+                await function()
+                outcome.set_result(None)
             except Exception as error:
                 outcome.set_exception(error)
             finally:

@@ -1,1 +1,26 @@
-"""The router and the client session, driven in virtual time."""
+"""The router and the client session, driven in virtual time. The names here are public."""
+
+from contrada.simulations.results import BrokerLoad, LinkLoad, Run
+from contrada.simulations.run import simulate
+from contrada.simulations.script import Publication, Publisher, Script, Subscriber, Workload
+from contrada.simulations.workloads import Sensors, Stocks, Trace
+from contrada.topology.graph_files import read_graph
+from contrada.topology.strategy import Strategy, Summary
+
+__all__ = [
+    "BrokerLoad",
+    "LinkLoad",
+    "Publication",
+    "Publisher",
+    "Run",
+    "Script",
+    "Sensors",
+    "Stocks",
+    "Strategy",
+    "Subscriber",
+    "Summary",
+    "Trace",
+    "Workload",
+    "read_graph",
+    "simulate",
+]

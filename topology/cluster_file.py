@@ -64,8 +64,11 @@ class _Loader:
         self._check_dialling(links, brokers)
         self._check_reach(brokers, list(links.values()))
         self._check_variables(list(links.values()))
+        self._check_root(section, brokers)
         self._document.raise_mistakes()
-        return Cluster(section.cluster, brokers, tuple(links.values()))
+        return Cluster(
+            section.cluster, brokers, tuple(links.values()), section.strategy, section.root
+        )
 
     def _expand(self, value: Value, place: Place) -> Value:
         """Fill in `${NAME}`. A key whose variable is unset is dropped, and judged later."""
@@ -140,6 +143,14 @@ class _Loader:
                 seen[ends] = place
                 links[place] = Link(section.between[0], section.between[1], section.cost)
         return links
+
+    def _check_root(self, section: ClusterSection, brokers: dict[str, Broker]) -> None:
+        if (root := section.root) is None:
+            return
+        if root not in brokers:
+            self._complain(("root",), f"there is no broker {root!r}: {suggest(root, brokers)}")
+        elif not (section.strategy.hierarchical or self._document.has_mistake(("strategy",))):
+            self._complain(("root",), "remove it, or add strategy: hierarchical, which has a root")
 
     def _check_addresses(self, brokers: dict[str, Broker]) -> None:
         # Brokers on different hosts may well have the same `listen`, so only `address` counts.

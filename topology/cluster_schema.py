@@ -10,6 +10,7 @@ from contrada.files.units import format_size, parse_duration, parse_size
 from contrada.files.yaml_document import describe
 from contrada.protocol.address import Address
 from contrada.protocol.limits import EVENT_SIZE_CEILING
+from contrada.topology.strategy import DEFAULT_STRATEGY, Strategy, parse_strategy
 
 Parsed = TypeVar("Parsed")
 
@@ -64,7 +65,7 @@ _Count = Annotated[int, Field(ge=1)]
 
 
 class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", arbitrary_types_allowed=True)
 
 
 class ClusterSection(_Section):
@@ -72,6 +73,8 @@ class ClusterSection(_Section):
     brokers: dict[str, Any] | None = None
     links: list[Any] | None = None
     limits: Any = None
+    strategy: Annotated[Strategy, _from_text(parse_strategy, "covering")] = DEFAULT_STRATEGY
+    root: str | None = None
 
 
 class BrokerSection(_Section):

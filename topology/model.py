@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from contrada.protocol.address import Address
 from contrada.protocol.limits import Limits
+from contrada.topology.strategy import DEFAULT_STRATEGY, Strategy
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,3 +30,6 @@ class Cluster:
     name: str
     brokers: Mapping[str, Broker]
     links: tuple[Link, ...] = ()
+    strategy: Strategy = DEFAULT_STRATEGY
+    root: str | None = None
+    """The top of a hierarchical strategy. By default, the first broker by name."""

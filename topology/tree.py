@@ -1,5 +1,6 @@
 """The spanning tree that every broker derives for itself."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from contrada.topology.model import Link
@@ -25,3 +26,19 @@ def spanning_tree(links: Iterable[Link]) -> list[Link]:
             leaders[first] = second
             tree.append(link)
     return tree
+
+
+def first_hops(tree: Iterable[Link], start: str) -> dict[str, str]:
+    """For each other broker that the tree reaches, the neighbour of `start` that leads to it."""
+    beside = defaultdict(list)
+    for link in tree:
+        beside[link.dialler].append(link.listener)
+        beside[link.listener].append(link.dialler)
+    hops = {name: name for name in beside[start]}
+    frontier = list(hops)
+    for name in frontier:
+        for further in beside[name]:
+            if further != start and further not in hops:
+                hops[further] = hops[name]
+                frontier.append(further)
+    return hops

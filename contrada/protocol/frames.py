@@ -33,6 +33,7 @@ class Peering(NamedTuple):
     cluster: str
     listener: str
     in_tree: bool
+    strategy: str
 
 
 @dataclass(slots=True)

@@ -1,6 +1,6 @@
 """The data path: stamp a published batch, and pass each part of it to where it is wanted."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from contrada.errors import ProtocolError
@@ -25,6 +25,7 @@ class Forwarding:
     ) -> None:
         self.events_published = 0
         self.events_delivered = 0
+        self.events_routed = 0
         self._origin = origin
         self._epoch = epoch
         self._max_event_size = max_event_size
@@ -62,10 +63,13 @@ class Forwarding:
     def _route(self, events: Events, source: Channel) -> None:
         names, rows, _ = events.batch.contents
         source.on_events(len(events.batch.body))
+        self.events_routed += len(rows)
         for link in self._table.links:
             if link.channel is source or link.channel.closed:
                 continue
-            positions = link.wanted.select(names, rows) if link.wanted else ()
+            positions: Sequence[int] = range(len(rows))
+            if not link.takes_all_events:
+                positions = link.wanted.select(names, rows)
             link.events_spared += len(rows) - len(positions)
             if positions:
                 link.events_sent += len(positions)

@@ -11,6 +11,7 @@ from contrada.covering.filter_index import FilterIndex
 from contrada.covering.match_index import MatchIndex
 from contrada.errors import ProtocolError
 from contrada.router.core.channel import Channel
+from contrada.topology.strategy import Strategy, Summary
 
 T = TypeVar("T", Filter, Offer)
 
@@ -53,10 +54,11 @@ class Received(Generic[T]):
 class Sent(Generic[T]):
     """All that the peer must know of, and the fewer entries that stand there for it."""
 
-    def __init__(self) -> None:
-        self.summary: CoveringSet[T] = CoveringSet()
+    def __init__(self, summary: Summary[T]) -> None:
+        self.summary: Summary[T] = summary
         self.candidates = 0
-        self.standing: dict[T, int] = {}
+        self.standing: dict[int, T] = {}
+        self._numbers_of: dict[T, list[int]] = {}
         self.changed = False
         self._numbers = count()
 
@@ -74,24 +76,40 @@ class Sent(Generic[T]):
         """The entries to add, numbered, and the numbers to take back. Exhaust both."""
         self.changed = False
         added, retracted = self.summary.changes()
-        return map(self._number, added), map(self.standing.pop, retracted)
+        return map(self._number, added), map(self._unnumber, retracted)
 
     def _number(self, item: T) -> tuple[int, T]:
-        self.standing[item] = number = next(self._numbers)
+        number = next(self._numbers)
+        self.standing[number] = item
+        self._numbers_of.setdefault(item, []).append(number)
         return number, item
+
+    def _unnumber(self, item: T) -> int:
+        numbers = self._numbers_of[item]
+        number = numbers.pop()
+        if not numbers:
+            del self._numbers_of[item]
+        del self.standing[number]
+        return number
 
 
 class TreeLink:
     """Lives from the link's admission to the tree until it leaves. Nothing carries over."""
 
-    def __init__(self, peer: str, channel: Channel) -> None:
+    def __init__(self, peer: str, channel: Channel, strategy: Strategy, rootward: bool) -> None:
         self.peer = peer
         self.channel = channel
 
+        # What the strategy means for this link
+        self.takes_all_events = strategy.summary is None or (strategy.hierarchical and rootward)
+        takes_filters = strategy.summary is not None and (rootward or not strategy.hierarchical)
+        self.takes_offers = strategy.advertisements and not strategy.hierarchical
+        self.takes_all_filters = takes_filters and not self.takes_offers
+
         self.filters_received: Received[Filter] = Received()
         self.offers_received: Received[Offer] = Received()
-        self.filters_sent: Sent[Filter] = Sent()
-        self.offers_sent: Sent[Offer] = Sent()
+        self.filters_sent: Sent[Filter] = Sent((strategy.summary or CoveringSet)())
+        self.offers_sent: Sent[Offer] = Sent(CoveringSet())
 
         self.wanted: MatchIndex[None] = MatchIndex()
         """Selects the events that go over this link."""

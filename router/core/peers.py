@@ -15,7 +15,7 @@ from contrada.router.core.effects import Dial, Effect, Log
 from contrada.router.core.link import TreeLink
 from contrada.router.core.propagation import Propagation
 from contrada.topology.model import Cluster
-from contrada.topology.tree import spanning_tree
+from contrada.topology.tree import first_hops, spanning_tree
 
 _FIRST_REDIAL_SECONDS = 0.05
 _LONGEST_REDIAL_SECONDS = 2.0
@@ -56,6 +56,11 @@ class Peers:
         self._effects = effects
         links = [link for link in cluster.links if name in (link.dialler, link.listener)]
         tree = set(spanning_tree(cluster.links))
+        root = cluster.root or min(cluster.brokers)
+        self._rootward = first_hops(tree, name).get(root)
+        self._strategy_name = cluster.strategy.name
+        if cluster.strategy.hierarchical:
+            self._strategy_name += f" from {root}"
         for link in links:
             we_dial = link.dialler == name
             other = link.listener if we_dial else link.dialler
@@ -71,7 +76,7 @@ class Peers:
         self.deadline = min((peer.dial_at for peer in self.by_name.values()), default=math.inf)
 
     def peering(self, peer: Peer) -> Peering:
-        return Peering(self._cluster.name, peer.name, peer.in_tree)
+        return Peering(self._cluster.name, peer.name, peer.in_tree, self._strategy_name)
 
     def identify(self, name: str, theirs: Peering) -> Peer:
         """The peer that has dialled us, if its cluster file agrees with ours."""
@@ -85,7 +90,8 @@ class Peers:
             raise ProtocolError(f"{self._name}'s cluster file has no link on which {name!r} dials")
         if theirs != self.peering(peer)._replace(listener=self._name):
             raise ProtocolError(
-                f"the cluster files of {name} and {self._name} disagree about their link: "
+                f"the cluster files of {name} and {self._name} disagree about their link or "
+                "the strategy: "
                 "give both the same file"
             )
         return peer
@@ -95,7 +101,8 @@ class Peers:
         peer.connected_at = now
         peer.last_error = None
         if peer.in_tree:
-            peer.link = TreeLink(peer.name, channel)
+            rootward = peer.name == self._rootward
+            peer.link = TreeLink(peer.name, channel, self._cluster.strategy, rootward)
             self._propagation.submit(self._propagation.admit(peer.link))
         role = "is up" if peer.in_tree else "stands by"
         self._effects.append(Log("info", f"the link to {peer.name} {role}"))

@@ -106,6 +106,8 @@ class Propagation:
             self._on_fault(link.channel, str(error))
 
     def _apply(self, link: TreeLink, routes: Routes) -> Work:
+        if routes.advertisements and not link.takes_offers:
+            raise ProtocolError("this cluster's strategy has no advertisements")
         for number, text, attributes in routes.advertisements:
             offer = parse_offer(text, attributes)
             link.offers_received.put(number, offer)

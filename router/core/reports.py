@@ -26,6 +26,7 @@ def status(
         "advertisements": sum(len(client.offers.by_number) for client in clients.connected),
         "events_published": forwarding.events_published,
         "events_delivered": forwarding.events_delivered,
+        "events_routed": forwarding.events_routed,
         "counters": {name: counters[name] for name in COUNTERS},
         "links": {name: _link_status(peer) for name, peer in peers.by_name.items()},
     }
@@ -60,8 +61,8 @@ def routes(peers: Peers, limit: int) -> dict[str, Any]:
 
     links = {}
     for name, peer in peers.by_name.items():
-        filters = peer.link.filters_sent.standing if peer.link else {}
-        offers = peer.link.offers_sent.standing if peer.link else {}
+        filters = peer.link.filters_sent.standing.values() if peer.link else ()
+        offers = peer.link.offers_sent.standing.values() if peer.link else ()
         advertisements = (
             {
                 "filter": str(offer.filter),

@@ -2,6 +2,7 @@
 
 - An advertisement is due on every link but the one it came over.
 - A filter is due on another link while an advertisement from there may overlap it.
+- A strategy with no advertisements treats a link as if anything had been advertised from there.
 
 Each link's `Sent` boils what is due down to what must be sent. A change that may touch any number
 of filters is a `Work`, so that events and heartbeats flow between its steps.
@@ -9,7 +10,7 @@ of filters is a `Work`, so that events and heartbeats flow between its steps.
 
 from collections.abc import Iterator
 
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import ANYTHING, Offer
 from contrada.covering.filter import Filter
 from contrada.covering.filter_index import FilterIndex
 from contrada.router.core.link import Tally, TreeLink
@@ -35,10 +36,13 @@ class Table:
 
     def add_link(self, link: TreeLink) -> Work:
         self.links.append(link)
-        for offer, total in self.offers.items():
-            for _ in range(total):
-                link.offers_sent.add(offer)
-                yield 1
+        if link.takes_all_filters:
+            yield from self._pull(link, ANYTHING)
+        if link.takes_offers:
+            for offer, total in self.offers.items():
+                for _ in range(total):
+                    link.offers_sent.add(offer)
+                    yield 1
 
     def remove_link(self, link: TreeLink) -> Work:
         self.links.remove(link)
@@ -66,7 +70,7 @@ class Table:
     def add_offer(self, offer: Offer, source: TreeLink | None) -> Work:
         self.offers.add(offer)
         for link in self.links:
-            if link is not source:
+            if link is not source and link.takes_offers:
                 link.offers_sent.add(offer)
         if source and source.offers_received.tally.add(offer):
             yield from self._pull(source, offer)
@@ -79,7 +83,7 @@ class Table:
     def _uncount_offer(self, offer: Offer, source: TreeLink | None) -> None:
         self.offers.discard(offer)
         for link in self.links:
-            if link is not source:
+            if link is not source and link.takes_offers:
                 link.offers_sent.remove(offer)
 
     def _uncount_filter(self, filter: Filter, source: TreeLink | None) -> None:

@@ -21,7 +21,7 @@ def read(data):
 
 
 SAMPLES = [
-    frames.Hello(1, 2, ["x"], "a", frames.Peering("shop", "b", True)),
+    frames.Hello(1, 2, ["x"], "a", frames.Peering("shop", "b", True, "simple")),
     frames.Heartbeat(),
     frames.Routes(3, [(0, "x = 1", ["x"]), (1, "TRUE", None)], [(0, "x > 0")], [4, 5]),
     frames.Report(1, "a", {"links": {}}),

@@ -11,6 +11,8 @@ from contrada.protocol.limits import MIB, WINDOW_SIZE
 from contrada.router.core.effects import Send
 from tests.network import Network, chain
 
+STRATEGY = "covering+advertisements"
+
 
 def answer_to_hello(network, broker, hello):
     router = network.routers[broker]
@@ -30,9 +32,16 @@ def test_the_newest_common_version_is_chosen():
         (frames.Hello(7, 9, [], "x"), "speaks 1 to 1, and the other side 7 to 9"),
         (frames.Heartbeat(), "the first frame must be Hello"),
         (frames.Hello(1, 1, [], "x" * 300), "at most 256 characters"),
-        (frames.Hello(1, 1, [], "a", frames.Peering("other", "b", True)), "of cluster 'other'"),
-        (frames.Hello(1, 1, [], "z", frames.Peering("test", "b", True)), "no link on which 'z'"),
-        (frames.Hello(1, 1, [], "a", frames.Peering("test", "b", False)), "disagree"),
+        (
+            frames.Hello(1, 1, [], "a", frames.Peering("other", "b", True, STRATEGY)),
+            "of cluster 'other'",
+        ),
+        (
+            frames.Hello(1, 1, [], "z", frames.Peering("test", "b", True, STRATEGY)),
+            "no link on which 'z'",
+        ),
+        (frames.Hello(1, 1, [], "a", frames.Peering("test", "b", False, STRATEGY)), "disagree"),
+        (frames.Hello(1, 1, [], "a", frames.Peering("test", "b", True, "simple")), "disagree"),
     ],
 )
 def test_a_bad_hello_is_told_why_and_disturbs_no_link(hello, reason):

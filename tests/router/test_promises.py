@@ -193,7 +193,7 @@ def check_traffic(trial):
         due = {box for box in ours if any(box.points & ad.points for ad in offered)}
         widest = {box.text for box in due if not any(o.covers(box) for o in due - {box})}
         link = next(link for link in network.routers[near].table.links if link.peer == far)
-        assert set(map(str, link.filters_sent.standing)) == widest
+        assert set(map(str, link.filters_sent.standing.values())) == widest
 
 
 def check_tables_end_empty(trial):

@@ -1,0 +1,33 @@
+"""Virtual time: a heap of things to do, done in order of time, and then of scheduling."""
+
+import heapq
+from collections.abc import Callable
+from itertools import count
+from typing import Any
+
+
+class Clock:
+    def __init__(self) -> None:
+        self.now = 0.0
+        self._heap: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
+        self._order = count()
+
+    def at(self, time: float, action: Callable[..., None], *arguments: Any) -> None:
+        heapq.heappush(self._heap, (max(time, self.now), next(self._order), action, arguments))
+
+    def run_to(self, time: float) -> None:
+        heap = self._heap
+        while heap and heap[0][0] <= time:
+            self.now, _, action, arguments = heapq.heappop(heap)
+            action(*arguments)
+        self.now = max(self.now, time)
+
+    def run_until(self, condition: Callable[[], bool], limit_seconds: float) -> bool:
+        """Ask `condition` at every tenth of a second. False if it never held."""
+        end = self.now + limit_seconds
+        self.run_to(self.now)
+        while not condition():
+            if self.now >= end:
+                return False
+            self.run_to(self.now + 0.1)
+        return True

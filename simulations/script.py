@@ -1,0 +1,46 @@
+"""What the clients do in one run. A workload writes it once, and every strategy plays it."""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from contrada.topology.graph import Graph
+
+
+@dataclass(frozen=True, slots=True)
+class Publisher:
+    broker: str
+    advertisement: str | None = None
+    """A filter that all its events match. None is anything."""
+    attributes: frozenset[str] | None = None
+    """All the attributes that its events carry, if it says so."""
+
+
+@dataclass(frozen=True, slots=True)
+class Subscriber:
+    broker: str
+    filter: str
+    start_seconds: float | None = None
+    """None means that it is in force before the clock starts."""
+    end_seconds: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Publication:
+    at_seconds: float
+    publisher: int
+    """A position in the script's publishers."""
+    event: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Script:
+    publishers: Sequence[Publisher]
+    subscribers: Sequence[Subscriber]
+    publications: Sequence[Publication]
+
+
+class Workload(Protocol):
+    def script(self, graph: Graph, rng: random.Random) -> Script:
+        """Place clients on the graph's brokers, drawing only on `rng`."""

@@ -1,0 +1,108 @@
+"""Connections in virtual time: frames arrive whole, in order, and after the links' delay."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from contrada.protocol import frames
+from contrada.protocol.frames import Frame
+from contrada.protocol.wire import encode
+from contrada.simulations.clock import Clock
+
+_UNCOUNTED = (frames.Hello, frames.Welcome, frames.Heartbeat, frames.Goodbye)
+
+
+@dataclass(eq=False, slots=True)
+class Hop:
+    """One direction of a link of the network, and what has crossed it."""
+
+    delay_seconds: float
+    bytes_per_second: float | None
+    free_at: float = 0.0
+    events: int = 0
+    filters: int = 0
+    advertisements: int = 0
+    frames: int = 0
+    bytes: int = 0
+
+
+class Receiver(Protocol):
+    def on_frames(self, wire: "Wire", arrived: list[Frame]) -> None: ...
+
+    def on_closed(self, wire: "Wire") -> None: ...
+
+
+class Traffic:
+    """What all wires share."""
+
+    def __init__(self, clock: Clock) -> None:
+        self.clock = clock
+        self.in_flight = 0
+        """Frames on their way, heartbeats and handshakes aside."""
+        self.sizes: dict[int, int] = {}
+        """Of the frames being handled, by identity: most are passed on as they are."""
+
+
+class Wire:
+    """One direction of a connection."""
+
+    __slots__ = ("_hops", "_receiver", "_traffic", "_underway", "connection")
+
+    def __init__(
+        self, traffic: Traffic, connection: int, hops: Sequence[Hop], receiver: Receiver
+    ) -> None:
+        self.connection = connection
+        self._traffic = traffic
+        self._hops = hops
+        self._receiver = receiver
+        # Frames that arrive at one instant arrive together, as in one read from a socket.
+        self._underway: deque[tuple[float, list[Frame], dict[int, int]]] = deque()
+
+    def send(self, frame: Frame) -> None:
+        traffic = self._traffic
+        time = traffic.clock.now
+        size = 0
+        if self._hops:
+            size = traffic.sizes.get(id(frame)) or len(encode(frame))
+        counted = type(frame) not in _UNCOUNTED
+        for hop in self._hops:
+            if hop.bytes_per_second:
+                time = hop.free_at = max(time, hop.free_at) + size / hop.bytes_per_second
+            time += hop.delay_seconds
+            if counted:
+                _count(hop, frame, size)
+        if not self._underway or self._underway[-1][0] != time:
+            self._underway.append((time, [], {}))
+            traffic.clock.at(time, self._arrive)
+        _, group, sizes = self._underway[-1]
+        group.append(frame)
+        if counted:
+            traffic.in_flight += id(frame) not in sizes
+            sizes[id(frame)] = size
+
+    def close(self) -> None:
+        """The receiver hears of it after all that was sent."""
+        time = self._traffic.clock.now + sum(hop.delay_seconds for hop in self._hops)
+        last = self._underway[-1][0] if self._underway else time
+        self._traffic.clock.at(max(time, last), self._receiver.on_closed, self)
+
+    def _arrive(self) -> None:
+        _, group, sizes = self._underway.popleft()
+        self._traffic.in_flight -= len(sizes)
+        self._traffic.sizes = sizes
+        self._receiver.on_frames(self, group)
+        self._traffic.sizes = {}
+
+
+def _count(hop: Hop, frame: Frame, size: int) -> None:
+    hop.frames += 1
+    hop.bytes += size
+    match frame:
+        case frames.Events() | frames.Deliver() | frames.Publish():
+            hop.events += len(frame.batch.contents.rows)
+        case frames.Routes():
+            hop.filters += len(frame.subscriptions)
+            hop.advertisements += len(frame.advertisements)
+        case frames.Subscribe() | frames.MoreFilters():
+            hop.filters += len(frame.filters)
