@@ -39,7 +39,7 @@ class Traffic:
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
         self.in_flight = 0
-        """Frames on their way, heartbeats and handshakes aside."""
+        """Frames on their way, heartbeats aside."""
         self.sizes: dict[int, int] = {}
         """Of the frames being handled, by identity: most are passed on as they are."""
 
@@ -77,7 +77,7 @@ class Wire:
             traffic.clock.at(time, self._arrive)
         _, group, sizes = self._underway[-1]
         group.append(frame)
-        if counted:
+        if type(frame) is not frames.Heartbeat:
             traffic.in_flight += id(frame) not in sizes
             sizes[id(frame)] = size
 
