@@ -32,6 +32,8 @@ _MAX_COPIES = 256
 _MAX_PIECE_DIMENSIONS = 32
 _MAX_SCORED_DIMENSIONS = 64
 FEW_PARTITIONS = 16
+_FEW_RANGES = 4
+_SMALL_INDEX = 256
 
 # The partitions above a bucket: a dimension for each that fixed its value, and None for a range.
 Trail: TypeAlias = tuple[Dimension | None, ...]
@@ -282,12 +284,12 @@ class Partition:
             self.numbers = tree
 
 
-def pieces(boxes: tuple[Conjunction, ...]) -> tuple[Conjunction, ...]:
+def pieces(boxes: tuple[Conjunction, ...], index_size: int) -> tuple[Conjunction, ...]:
     """The same union, with scattered ranges taken apart, since their hull would say little."""
     result: list[Conjunction] = []
     for box in boxes:
         for dimension, values in box.sets.items():
-            if _is_scattered(values) and len(box.sets) <= _MAX_PIECE_DIMENSIONS:
+            if _is_scattered(values) and _is_worth_cutting(box, values, index_size):
                 result += [
                     Conjunction(
                         box.sets | {dimension: value_set.on_line(cuts)},
@@ -301,6 +303,15 @@ def pieces(boxes: tuple[Conjunction, ...]) -> tuple[Conjunction, ...]:
         else:
             result.append(box)
     return boxes if len(result) == len(boxes) else tuple(result)
+
+
+def _is_worth_cutting(box: Conjunction, values: ValueSet, index_size: int) -> bool:
+    """A merger has many ranges and is replaced often. In a small index, an equality finds it."""
+    if len(box.sets) > _MAX_PIECE_DIMENSIONS:
+        return False
+    if index_size > _SMALL_INDEX or len(values.numbers) + len(values.strings) <= 2 * _FEW_RANGES:
+        return True
+    return not any(other.points for other in box.sets.values())
 
 
 def _is_scattered(values: ValueSet) -> bool:

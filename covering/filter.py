@@ -131,3 +131,12 @@ def parse_shared(text: str) -> Filter:
     if found is None:
         found = _shared[text] = Filter(text)
     return found
+
+
+def share_printed(text: str, is_disjunction: bool, form: NormalForm) -> Filter:
+    """`parse_shared` for canonical text that was printed from this form, and needs no parsing."""
+    found = _shared.get(text)
+    if found is None:
+        found = _shared[text] = _joined(text, is_disjunction)
+        found._form = form
+    return found

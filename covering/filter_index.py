@@ -129,7 +129,7 @@ class FilterIndex(Generic[T]):
             parts = member._normal_form().parts
             if any(part.leftovers for part in parts):
                 parts = tuple(map(box_search.marked, parts))
-            boxes = self._filed[member] = pieces(parts)
+            boxes = self._filed[member] = pieces(parts, len(self._members))
             if not boxes:
                 self._unsatisfiable[member] = None
             for box in boxes:

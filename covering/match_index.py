@@ -50,7 +50,7 @@ class MatchIndex(Generic[K]):
         targets = self._filters.get(filter)
         if targets is None:
             targets = self._filters[filter] = _Targets()
-            targets.boxes = () if form.is_everything() else pieces(form.parts)
+            targets.boxes = () if form.is_everything() else pieces(form.parts, len(self._filters))
             for box in targets.boxes:
                 self._tree.add(box, targets)
         elif target in targets:

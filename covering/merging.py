@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 
 from contrada.covering import syntax, value_set
 from contrada.covering.conjunction import Conjunction, Part
-from contrada.covering.filter import Filter, parse_shared
-from contrada.covering.normalization import drafts, enclose
+from contrada.covering.filter import Filter, parse_shared, share_printed
+from contrada.covering.normal_form import NormalForm
+from contrada.covering.normalization import drafts, enclose, finish
 from contrada.covering.parser import parse
 from contrada.covering.printing import is_printable, print_term
 from contrada.covering.syntax import Path
 from contrada.covering.tokens import MAX_NESTING
-from contrada.covering.value_set import ANY_VALUE, Cuts, ValueSet
+from contrada.covering.value_set import ANY_VALUE, OTHER, Cuts, ValueSet
 
 # A merger is sent again whenever a member comes or goes, so it must stay small.
 MAX_RANGES = 64
@@ -33,12 +34,17 @@ class Outline(NamedTuple):
     rest: tuple[str, ...]
 
     def to_filter(self) -> Filter:
-        terms = [
-            print_term(path, values)
-            for path, values in self.sets.items()
-            if not values.covers(ANY_VALUE)
-        ]
-        return parse_shared(" AND ".join((*terms, *self.rest)) or "TRUE")
+        sets = {path: values for path, values in self.sets.items() if not values.covers(ANY_VALUE)}
+        terms = [print_term(path, values) for path, values in sets.items()]
+        text = " AND ".join((*terms, *self.rest)) or "TRUE"
+        # A negation may not be printed in its canonical form.
+        is_simple = not self.rest and not any(values.flags & OTHER for values in sets.values())
+        box = finish(Conjunction(dict(sets.items()))) if is_simple else None
+        if box is None:
+            return parse_shared(text)
+        is_disjunction = len(terms) == 1 and text.startswith("(")
+        text = text[1:-1] if is_disjunction else text
+        return share_printed(text, is_disjunction, NormalForm([box]))
 
 
 def exact_outline(filter: Filter) -> Outline | None:

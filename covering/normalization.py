@@ -70,13 +70,19 @@ def conjoin(parts: list[Conjunction]) -> Conjunction | None:
     """What all the parts match, or None if that is nothing."""
     if len(parts) == 1:
         return parts[0]
-    grouped: dict[Dimension, list[ValueSet]] = {}
+    sets: dict[Dimension, ValueSet] = {}
+    repeated: dict[Dimension, list[ValueSet]] = {}
     leftovers: dict[str, Leftover] = {}
     for part in parts:
-        leftovers.update(part.leftovers)
+        if part.leftovers:
+            leftovers.update(part.leftovers)
         for dimension, values in part.sets.items():
-            grouped.setdefault(dimension, []).append(values)
-    sets = {dimension: value_set.intersection(group) for dimension, group in grouped.items()}
+            if dimension in sets:
+                repeated.setdefault(dimension, [sets[dimension]]).append(values)
+            else:
+                sets[dimension] = values
+    for dimension, group in repeated.items():
+        sets[dimension] = value_set.intersection(group)
     return Conjunction(sets, leftovers or NO_LEFTOVERS) if all(sets.values()) else None
 
 
@@ -95,6 +101,8 @@ class _Expansion:
 
     def expand(self, node: Node, wanted: bool) -> list[Conjunction]:
         """The events on which `node` has the truth value `wanted`."""
+        if type(node) is syntax.Comparison:
+            return _predicate(node, wanted)
         if isinstance(node, syntax.Not):
             return self.expand(node.operand, not wanted)
         if isinstance(node, syntax.And | syntax.Or):

@@ -11,7 +11,6 @@ loop that builds a flat node, so no later walk of the tree can exhaust the stack
 
 import re
 from collections.abc import Mapping, Set
-from functools import lru_cache
 
 from contrada.covering import syntax, tokens
 from contrada.covering.evaluation import plain
@@ -38,6 +37,10 @@ _TOKEN_HINTS = {
     '"': "this quoted name is never closed",
     "NULL": "write IS NULL or IS NOT NULL, since a comparison with NULL is never true",
 }
+
+# A million filters use the same few names and constants. They need not each read or hold a copy.
+_short_operands: dict[str, Node] = {}
+_MAX_REMEMBERED_OPERANDS = 16384
 
 
 def parse(text: str, params: Mapping[str, object] | None = None) -> Node:
@@ -210,6 +213,18 @@ class _Parser:
         return syntax.Arithmetic(first, steps) if steps else first
 
     def operand(self) -> Node:
+        if known := _short_operands.get(token := self.tokens[self.at]):
+            self.at += 1
+            return known
+        start = self.at
+        node = self.new_operand()
+        if self.at == start + 1 and len(token) < 100 and not token.startswith(":"):
+            if len(_short_operands) >= _MAX_REMEMBERED_OPERANDS:
+                _short_operands.clear()
+            _short_operands[token] = node
+        return node
+
+    def new_operand(self) -> Node:
         sign = ""
         while (word := self.words[self.at]) in ("+", "-"):
             sign = "-" if (word == "-") != (sign == "-") else "+"
@@ -244,7 +259,7 @@ class _Parser:
         return syntax.Signed(sign, self.as_number(node, start)) if sign else node
 
     def attribute(self, token: str) -> Attribute:
-        node = _shared_attribute(token) if len(token) < 100 else _attribute(token)
+        node = _attribute(token)
         if not isinstance(node.path, str) and len(node.path) > tokens.MAX_PATH_NAMES:
             problem = f"the path has {len(node.path):,} names"
             raise self.error(self.at, problem, f"the limit is {tokens.MAX_PATH_NAMES}")
@@ -363,10 +378,6 @@ def _attribute(token: str) -> Attribute:
         for name in tokens.NAME.findall(token)
     ]
     return Attribute(names[0] if len(names) == 1 else tuple(names))
-
-
-# A million filters name the same few attributes, and need not each hold a copy.
-_shared_attribute = lru_cache(maxsize=4096)(_attribute)
 
 
 def _known_type(node: Node) -> type | None:

@@ -58,6 +58,8 @@ def _tests(name: str, values: ValueSet) -> list[str]:
     return tests
 
 
+# A merger is printed again for each range that it gains or loses.
+@lru_cache(maxsize=8192)
 def _range(name: str, cuts: Cuts) -> str:
     low, is_above = _bound(cuts[0])
     lower = f"{name} {'>' if is_above else '>='} {low}"
@@ -95,5 +97,5 @@ def _bound(cut: Any) -> tuple[str, bool]:
 
 def _literal(value: Any) -> str:
     # 5 and 5.0 are one cut, and should be one text.
-    whole = type(value) is float and value.is_integer() and abs(value) < 2**53
+    whole = type(value) is float and value.is_integer() and -(2**63) <= value < 2**63
     return render_scalar(int(value) if whole else value)

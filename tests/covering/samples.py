@@ -183,6 +183,10 @@ SHAPES = {
     "half-open": lambda rng: f"x > {rng.randrange(200)} AND s >= '{_word(rng)}'",
     "prefixes": lambda rng: f"s LIKE '{_word(rng)}%' OR s LIKE '%{_word(rng)}'",
     "scattered": lambda rng: f"({_span(rng, 'x', 9)} OR {_span(rng, 'x', 9)}) AND y < 150",
+    "mergers": lambda rng: (
+        f"s = '{_word(rng)[:2]}' AND "
+        f"({' OR '.join(_span(rng, 'x', 9) for _ in range(rng.randint(1, 8)))})"
+    ),
     "topics": lambda rng: f"t MATCHES '{_levels(rng, 'abc+')}{rng.choice(['', '', '/#'])}'",
     "lists": lambda rng: " AND ".join(
         f"{name} IN {(*rng.sample(range(40), rng.randint(1, 24)), True)}" for name in "xy"

@@ -27,6 +27,7 @@ class Link:
         gained, lost = self.merging.changes()
         for value in gained:
             assert value not in self.standing
+            check_as_if_parsed(value)
             self.standing[value] = None
         for value in lost:
             assert value not in gained
@@ -36,6 +37,14 @@ class Link:
     def texts(self):
         self.flush()
         return sorted(map(str, self.standing))
+
+
+def check_as_if_parsed(value):
+    parsed = Filter(str(value))
+    assert value == parsed
+    assert value.covers(parsed)
+    assert parsed.covers(value)
+    assert value._is_disjunction == parsed._is_disjunction
 
 
 def matched(filters, events):
@@ -70,7 +79,8 @@ def test_outlines_print_back_to_what_they_mean():
         (text, truth), (other, other_truth) = condition(rng), condition(rng, 1)
         wanted = {n for n, event in enumerate(events) if truth(event)}
         if outline := exact_outline(Filter(text)):
-            assert matched([outline.to_filter()], events) == wanted, text
+            check_as_if_parsed(printed := outline.to_filter())
+            assert matched([printed], events) == wanted, text
         wanted |= {n for n, event in enumerate(events) if other_truth(event)}
         wide = widen([loose_outline(Filter(text)), loose_outline(Filter(other))])
         assert matched([wide.to_filter()], events) >= wanted, (text, other)
