@@ -10,6 +10,8 @@ from contrada.files.spelling import suggest
 from contrada.files.text import open_text
 
 _MAX_MISTAKES = 20
+_LONGEST_NAME = 1000
+_COLON = re.compile(r":\s*")
 
 
 def read_filters(
@@ -54,7 +56,8 @@ def _parse(place: str, line: str, brokers: Collection[str]) -> tuple[str | None,
 def _pin(place: str, line: str, brokers: Collection[str]) -> tuple[str, int]:
     """The broker that a line names, and where its filter starts. A name may hold colons too."""
     start = line.index("@") + 1
-    splits = [(line[start : end.start()].strip(), end.end()) for end in re.finditer(r":\s*", line)]
+    colons = _COLON.finditer(line, start, start + _LONGEST_NAME)
+    splits = [(line[start : colon.start()].strip(), colon.end()) for colon in colons]
     if not splits:
         raise FileError(f"{place}:{start}: put a colon after the broker, as in @hub: price < 100")
     for name, filter_start in reversed(splits):

@@ -1,4 +1,4 @@
-"""GML. networkx's reader refuses repeated labels and parallel edges, which real files are full of."""
+"""GML. The reader in networkx refuses repeated labels and parallel edges, which are common."""
 
 import html
 import re
