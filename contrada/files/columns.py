@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -70,7 +71,12 @@ def _shape_of_short(cell: str) -> Shape:
         return Shape.BLANK
     if len(cell) == 19 and cell.isascii() and cell.isdigit() and int(cell) >= 2**63:
         return Shape.CODE
-    return next((shape for pattern, shape in _SHAPES if pattern.fullmatch(cell)), Shape.TEXT)
+    shape = next((shape for pattern, shape in _SHAPES if pattern.fullmatch(cell)), Shape.TEXT)
+    # No float holds 12e456, so it is a hash or a part number rather than infinity.
+    has_exponent = shape in _ANY_NUMBER and "e" in cell.lower()
+    if has_exponent and math.isinf(_number(cell, "," if shape is Shape.COMMA else ".")):
+        return Shape.TEXT
+    return shape
 
 
 def is_number(cell: str) -> bool:

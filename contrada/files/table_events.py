@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from contrada.errors import InputError
-from contrada.files.columns import Column, decimal_mark, is_number
+from contrada.files.columns import Column, Shape, decimal_mark, is_number, shape_of
 from contrada.files.spelling import suggest
 from contrada.files.text import MAX_LINE_LENGTH, TextSource
 
@@ -144,6 +144,14 @@ def _usual_width(rows: list[Row]) -> tuple[int, int]:
     return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
 
+def _needed_width(rows: list[Row]) -> int:
+    """How wide a header must be: as most rows are, less the columns at the end that none fills."""
+    last_filled = max(
+        (position for _, cells in rows for position, cell in enumerate(cells, 1) if cell), default=0
+    )
+    return min(_usual_width(rows)[1], last_filled)
+
+
 def _find_delimiter(text: str, header_line: int | None) -> str:
     if declared := _EXCEL_DELIMITER_LINE.match(text):
         return declared[1]
@@ -152,7 +160,8 @@ def _find_delimiter(text: str, header_line: int | None) -> str:
         rows = [row for row in _sample(text, delimiter) if row[0] >= (header_line or 0)]
         count, width = _usual_width(rows)
         # Decimal commas cut rows evenly too, but then no row is made of names.
-        has_names = any(len(cells) == width and not any(map(is_number, cells)) for _, cells in rows)
+        widths = range(max(_needed_width(rows), 2), width + 1)
+        has_names = any(len(row) in widths and not any(map(is_number, row)) for _, row in rows)
         if width == 1:
             return False, 0
         return has_names, count
@@ -177,7 +186,7 @@ def _find_header(
     rows = [row for row in rows if not row[1][0].startswith("sep=")]
     if not rows:
         return None
-    _, width = _usual_width(rows)
+    width = _needed_width(rows)
     filled = [sum(map(bool, cells)) for _, cells in rows]
     # A title is narrower than the table or, if a spreadsheet padded it, mostly empty.
     position = next(
@@ -197,12 +206,48 @@ def _find_header(
             f"expected the names of the columns, but found the number {number}. Add a header, or "
             "pass --header-line with the number of the line that holds it",
         )
+    if rival := _rival_header(rows, position):
+        raise source.error(
+            line,
+            f"cannot tell whether the header is this line, with {len(names)} cells, or line "
+            f"{rival[0]}, with {sum(map(bool, rival[1]))} names. If line {rival[0]} is a title, "
+            f"pass --header-line {line}. If it is the header, give every column a name there",
+        )
     if position:
         notify(
             f"{source.name}:{line}: taking this line as the header, and skipping what is above "
             "it. If that is wrong, pass --header-line"
         )
     return line, names
+
+
+def _rival_header(rows: list[Row], position: int) -> Row | None:
+    """A row above the chosen one that could as well be a header with too few names."""
+    line, names = rows[position]
+    below = rows[position + 1 :]
+    if not position or _heads_values(names, below):
+        return None
+    is_set_apart = line - rows[position - 1][0] > (below[0][0] - line if below else 1)
+    if is_set_apart and not _looks_like_data(names, below):
+        return None
+    for row in rows[:position]:
+        if sum(map(bool, row[1])) > 1 and not any(map(is_number, row[1])):
+            return row
+    return None
+
+
+def _heads_values(names: list[str], below: list[Row]) -> bool:
+    """Whether some word stands over only numbers, dates or the like, as a name would."""
+
+    def is_word(cell: str) -> bool:
+        return shape_of(cell) is Shape.TEXT and any(map(str.isalpha, cell[:2]))
+
+    for position, name in enumerate(names):
+        cells = [row[position] for _, row in below if position < len(row) and row[position]]
+        values = [cell for cell in cells if shape_of(cell) is not Shape.BLANK]
+        if is_word(name) and values and not any(map(is_word, values)):
+            return True
+    return False
 
 
 def _looks_like_data(cells: list[str], below: list[Row]) -> bool:

@@ -105,6 +105,10 @@ def test_each_event_knows_its_line(tmp_path, name, content, lines):
         (["192.168.100.200"], ["192.168.100.200"]),
         (["NO", "NA", "true"], ["NO", "NA", "true"]),
         (["1.234"], [1.234]),
+        (["12e456", "7"], ["12e456", "7"]),
+        (["12e45678", "-1.5E999"], ["12e45678", "-1.5E999"]),
+        (['"1,8e308"'], ["1,8e308"]),
+        (["1.7e308", "inf"], [1.7e308, float("inf")]),
     ],
 )
 def test_a_column_keeps_one_type(read, cells, values):
@@ -166,6 +170,48 @@ def test_a_guess_is_never_silent(read, content, note):
 def test_a_bad_file_is_refused_with_its_line(read, name, content, complaint):
     with pytest.raises(FileError, match=complaint):
         read(content, name)
+
+
+@pytest.mark.parametrize("title", ["", "People\n"])
+@pytest.mark.parametrize("padding", [",", ",,,", ", "])
+def test_empty_cells_after_the_rows_do_not_displace_the_header(read, title, padding):
+    rows = [("ann", "rome"), ("bob", "milan"), ("cy", "bari")]
+    content = f"{title}name,city\n" + "".join(f"{name},{city}{padding}\n" for name, city in rows)
+    assert read(content) == [{"name": name, "city": city} for name, city in rows]
+
+
+def test_empty_cells_after_the_rows_do_not_hide_the_delimiter(read):
+    assert read("a;b\nx;1,5;\ny;2,5;\n") == [{"a": "x", "b": 1.5}, {"a": "y", "b": 2.5}]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "name,city\nann,rome,x\nbob,milan,y\ncy,bari,z\n",
+        "name,city\nann,rome,\nbob,milan,\ncy,bari,z\n",
+        "name,city,,\nann,rome,x,p\nbob,milan,y,q\n",
+        "People\nname,city\nann,rome,x\nbob,milan,y\n",
+        "name,city\n\nann,rome,x\n\nbob,milan,y\n",
+    ],
+)
+def test_a_header_with_too_few_names_is_not_skipped_as_a_title(read, content):
+    with pytest.raises(FileError, match="--header-line"):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "last"),
+    [
+        ("People\na,b,c\nx,y,z\n", {}, {"c": "z"}),
+        ("People, by city\n\na,b,c\nx,y,z\n", {}, {"c": "z"}),
+        ("People, by city\n\na,b,c\nw,v,\nx,y,\n", {}, {}),
+        ("People, by city\na,b,c\nx,y,1\n", {}, {"c": 1}),
+        ("People, by city\na,b,c\nx,y,2026-01-31\n", {}, {"c": "2026-01-31"}),
+        ("People, by city\na,b,c\nx,y,z\n", {"header_line": 2}, {"c": "z"}),
+    ],
+)
+def test_a_title_is_skipped(read, content, options, last):
+    assert read(content, **options)[-1] == {"a": "x", "b": "y", **last}
 
 
 def test_a_named_encoding_wins(tmp_path):
