@@ -2,7 +2,10 @@
 
 import itertools
 import json
+import math
 import re
+import shlex
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -14,6 +17,7 @@ from contrada.operations.tables import count_of
 
 _JSON_SCALAR = re.compile(r"true|false|-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
 _PROGRESS_SECONDS = 5
+_LONGEST_SHOWN = 40
 
 
 def parse_attributes(arguments: Iterable[str]) -> dict[str, Any]:
@@ -29,7 +33,7 @@ def parse_attributes(arguments: Iterable[str]) -> dict[str, Any]:
             )
         if name in attributes:
             raise InputError(f"{name!r} is given twice: for a list, write '{name}:=[1, 2]'")
-        is_json = left != name or _JSON_SCALAR.fullmatch(text)
+        is_json = left != name or _is_json_scalar(text)
         try:
             attributes[name] = json.loads(text) if is_json else text
         except (ValueError, RecursionError):
@@ -40,7 +44,33 @@ def parse_attributes(arguments: Iterable[str]) -> dict[str, Any]:
     return attributes
 
 
+def _is_json_scalar(text: str) -> bool:
+    # No float holds 12e45678, so it is a hash or a part number rather than infinity.
+    return bool(_JSON_SCALAR.fullmatch(text)) and abs(json.loads(text)) != math.inf
+
+
+def _dotted_name_note(event: dict[str, Any]) -> str | None:
+    """A warning about the first name that a filter would take for a path, if there is one."""
+    if "." not in "".join(event):
+        return None
+    for name, value in event.items():
+        outer, *inner = name.split(".")
+        if inner and all(map(str.isidentifier, [outer, *inner])):
+            shown = json.dumps(value, ensure_ascii=False)
+            nested = shown if len(shown) <= _LONGEST_SHOWN and shown.isprintable() else "..."
+            for key in reversed(inner):
+                nested = f'{{"{key}": {nested}}}'
+            return (
+                f"{name} is published as one flat name, which {name} in a filter does not match: "
+                f'filter on "{name}", with the double quotes, or nest it, as in '
+                f"{outer}:={shlex.quote(nested)}"
+            )
+    return None
+
+
 def publish_one(urls: list[str], event: dict[str, Any], promise: contrada.Filter | None) -> None:
+    if note := _dotted_name_note(event):
+        print(note, file=sys.stderr)
     with contrada.connect_sync(urls) as client:
         if promise is not None:
             client.advertise(promise)
@@ -58,6 +88,7 @@ def publish_file(
 ) -> None:
     """Publish in order, and stop at the first bad row. The error's note says what got through."""
     progress = _Progress(say)
+    note = None
     # A file that cannot be read at all is the user's first problem, before any broker.
     try:
         events = itertools.chain(list(itertools.islice(events, 1)), events)
@@ -69,8 +100,11 @@ def publish_file(
             client.advertise(promise)
         try:
             for line, attributes in events:
+                event = attributes | additions if additions else attributes
+                if note is None and (note := _dotted_name_note(event)):
+                    say(note)
                 try:
-                    client.publish(attributes | additions if additions else attributes)
+                    client.publish(event)
                 except InputError as error:
                     raise FileError(f"{name}:{line}: {error}") from None
                 progress.advance(line)

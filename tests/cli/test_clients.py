@@ -41,6 +41,35 @@ def test_an_event_crosses_the_cluster_and_stays_text(urls):
     assert line.rstrip().isprintable()
 
 
+def test_a_value_too_large_for_a_float_stays_text(urls):
+    with subscription(urls["a"], "sha IS NOT NULL") as get:
+        run("pub", "--url", urls["a"], "sha=12e45678", "low=-1.5E999", "high=1e308")
+        assert get() == {"sha": "12e45678", "low": "-1.5E999", "high": 1e308}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "table"),
+    [
+        (["pos.lat=44", "pos.lon=9"], ""),
+        (["--file", "-"], "pos.lat,pos.lon\n44,9\n45,9\n"),
+        (["--file", "-", "pos.lat=44"], "pos_lon\n9\n10\n"),
+    ],
+)
+def test_a_dotted_name_is_explained_once(urls, arguments, table):
+    with subscription(urls["a"], '"pos.lat" > 43') as get:
+        result = run("pub", "--url", urls["a"], *arguments, input=table)
+        assert get()["pos.lat"] == 44
+    (note,) = [line for line in result.stderr.splitlines() if not line.startswith("published")]
+    assert """pos:='{"lat": 44}'""" in note
+    assert 'filter on "pos.lat"' in note
+
+
+def test_a_nested_value_matches_its_path_and_needs_no_note(urls):
+    with subscription(urls["a"], "pos.lat > 43") as get:
+        assert run("pub", "--url", urls["a"], 'pos:={"lat": 44}').stderr == ""
+        assert get() == {"pos": {"lat": 44}}
+
+
 def test_a_large_table_arrives_whole_and_in_order(urls, tmp_path):
     table, output = tmp_path / "ROWS.CSV", tmp_path / "output"
     table.write_text("n;half\n" + "".join(f"{n};{n},5\n" for n in range(20_000)), "utf-16")
