@@ -47,7 +47,15 @@ def parse(text: str, params: Mapping[str, object] | None = None) -> Node:
     tokens.check_limits(text)
     if not text or text.isspace():
         return Literal(True)
-    return _Parser(text, params or {}).whole()
+    parser = _Parser(text, params or {})
+    try:
+        return parser.whole()
+    except FilterError:
+        # WHERE is not reserved, so it is blamed only if a condition seems to follow it.
+        if parser.starts_with_where():
+            hint = "drop WHERE, and write only the condition, as in price < 100"
+            raise parser.error(0, "a filter does not start with WHERE", hint) from None
+        raise
 
 
 class _Parser:
@@ -67,6 +75,15 @@ class _Parser:
             hint = hints.get(self.tokens[self.at], "join conditions with AND or OR")
             raise self.unexpected("an operator or the end of the filter", hint)
         return self.as_condition(node, 0)
+
+    def starts_with_where(self) -> bool:
+        """Whether parsing stopped at a leading WHERE, rather than using it as a name."""
+        if self.words[0] != "WHERE":
+            return False
+        following = self.words[1]
+        if following == "NOT":
+            return self.words[2] not in ("BETWEEN", "IN", "LIKE", "MATCHES")
+        return self.at == 1 and following not in _TOKEN_HINTS
 
     def condition(self) -> Node:
         words = self.words

@@ -2,6 +2,7 @@ import pickle
 import random
 import uuid
 from datetime import datetime
+from decimal import Decimal
 
 import pytest
 
@@ -34,6 +35,11 @@ def refusal(text, **params):
         ("a + 'b' = 1", 5, "not a number"),
         ('a IN ("b")', 7, "single quotes"),
         ("a IN [1]", 6, "round brackets"),
+        ("WHERE a=1", 1, "drop WHERE"),
+        (" where (a = 1)", 2, "drop WHERE"),
+        ("Where NOT a", 1, "drop WHERE"),
+        ("where = NULL", 9, "IS NULL"),
+        ("where NOT IN [1]", 14, "round brackets"),
         ("lower(a) = 'b'", 6, "no functions"),
         ("t MATCHES 'a/#/b'", 11, "last level"),
         ("t LIKE 'a!' ESCAPE '!'", 8, "twice"),
@@ -66,6 +72,16 @@ def test_errors_can_be_pickled():
 @pytest.mark.parametrize("value", [None, float("nan"), b"a", [1], 2**63, datetime(2026, 1, 1)])
 def test_unusable_parameters(value):
     assert refusal("a = :v", v=value).column == 5
+
+
+def test_where_is_still_a_name():
+    assert Filter("where = 'here'").matches({"where": "here"})
+
+
+@pytest.mark.parametrize("value", [Decimal(5), datetime(2026, 1, 1)])
+def test_a_value_that_cannot_be_published_is_present_but_compares_false(value):
+    assert not Filter("p < 100 OR p <> 100 OR p > ''").matches({"p": value})
+    assert Filter("p IS NOT NULL AND NOT (p < 100)").matches({"p": value})
 
 
 def test_limits():
