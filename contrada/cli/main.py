@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from contrada.cli import client_commands, cluster_commands
+from contrada.cli import client_commands, cluster_commands, simulation_commands
 from contrada.cli.output import OutputClosedError, say, write
 from contrada.errors import Error, InputError
 
@@ -31,6 +31,7 @@ for _command in (
     client_commands.status,
     client_commands.routes,
     client_commands.covers,
+    simulation_commands.sim,
 ):
     app.command()(_command)
 

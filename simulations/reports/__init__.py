@@ -1,0 +1,1 @@
+"""The results of a sweep, as tables, files, plots and a page."""

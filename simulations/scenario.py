@@ -1,0 +1,134 @@
+"""What to simulate: some settings, each run under every strategy with every seed."""
+
+import hashlib
+import random
+import tempfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from contrada.simulations.script import Workload
+from contrada.simulations.workloads import WORKLOADS
+from contrada.topology.generators import GENERATORS
+from contrada.topology.graph import Graph
+
+DEFAULT_TREE = "minimum-latency"
+DEFAULT_STRATEGIES = ("flooding", "simple", "covering", "covering+advertisements")
+
+Parameter: TypeAlias = str | int | float | bool | None
+
+
+@dataclass(frozen=True, slots=True)
+class GeneratedTopology:
+    """A kind of network. Each seed draws its own."""
+
+    kind: str
+    brokers: int
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def graph(self, seed: int) -> Graph:
+        rng = random.Random(f"topology {seed}")
+        return GENERATORS[self.kind](self.brokers, rng, **self.options)
+
+    def identity(self) -> object:
+        return [self.kind, self.brokers, self.options]
+
+
+@dataclass(frozen=True, slots=True)
+class FixedTopology:
+    network: Graph
+
+    def graph(self, seed: int) -> Graph:
+        return self.network
+
+    def identity(self) -> object:
+        return [list(self.network.nodes(data=True)), list(self.network.edges(data=True))]
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """A copy of an input file. It travels with a run, since a worker may be on another host."""
+
+    suffixes: str
+    digest: str
+    compressed: bytes = field(repr=False)
+
+    @classmethod
+    def read(cls, path: Path) -> "Attachment":
+        content = path.read_bytes()
+        digest = hashlib.sha256(content).hexdigest()
+        return cls("".join(path.suffixes), digest, zlib.compress(content, 1))
+
+
+@dataclass(frozen=True, slots=True)
+class WorkloadRecipe:
+    kind: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+    attachments: Mapping[str, Attachment] = field(default_factory=dict)
+    """The options that name files."""
+
+    @contextmanager
+    def unpacked(self) -> Iterator[Workload]:
+        with tempfile.TemporaryDirectory(prefix="contrada-") as directory:
+            paths = {}
+            for name, attachment in self.attachments.items():
+                paths[name] = Path(directory, name + attachment.suffixes)
+                paths[name].write_bytes(zlib.decompress(attachment.compressed))
+            yield WORKLOADS[self.kind](**self.options, **paths)
+
+    def identity(self) -> object:
+        files = {name: [each.suffixes, each.digest] for name, each in self.attachments.items()}
+        return [self.kind, self.options, files]
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """One point of a sweep."""
+
+    topology: GeneratedTopology | FixedTopology
+    workload: WorkloadRecipe
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Keyword arguments of `simulate`, such as the tree."""
+    parameters: Mapping[str, Parameter] = field(default_factory=dict)
+    """The swept keys, and their values here."""
+
+    def identity(self) -> object:
+        """Plain data that differs whenever the results could."""
+        return [self.topology.identity(), self.workload.identity(), self.options]
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    setting: Setting
+    strategy: str
+    seed: int
+
+    def __str__(self) -> str:
+        values = {**self.setting.parameters, "seed": self.seed}
+        return ", ".join([self.strategy, *(f"{key} {value}" for key, value in values.items())])
+
+
+@dataclass(frozen=True, slots=True)
+class Scenario:
+    name: str
+    settings: tuple[Setting, ...]
+    strategies: tuple[str, ...] = DEFAULT_STRATEGIES
+    seeds: tuple[int, ...] = (1,)
+
+    def jobs(self) -> list[Job]:
+        return [
+            Job(setting, strategy, seed)
+            for setting in self.settings
+            for strategy in self.strategies
+            for seed in self.seeds
+        ]
+
+
+def default_scenario(name: str, graph: Graph) -> Scenario:
+    """A first look at a network, small enough to take seconds."""
+    sizes = {"subscriptions": 200, "publishers": 5, "events": 500, "symbols": 100}
+    workload = WorkloadRecipe("stocks", sizes)
+    return Scenario(name, (Setting(FixedTopology(graph), workload, {"tree": DEFAULT_TREE}),))

@@ -1,0 +1,84 @@
+"""The keys of the scenario file. Those of a generator or workload come from its signature."""
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Collection
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, create_model
+
+from contrada.files.spelling import suggest
+from contrada.files.yaml_document import describe
+from contrada.simulations.scenario import DEFAULT_STRATEGIES, DEFAULT_TREE
+from contrada.topology.graph import TREES
+
+DEFAULT_BROKERS = 50
+
+
+def check_choice(noun: str, known: Collection[str], value: object) -> str:
+    if not isinstance(value, str) or value not in known:
+        raise ValueError(f"{describe(value)} is not a {noun}: {suggest(str(value), known)}")
+    return value
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+_Values = Annotated[list[Any], BeforeValidator(_as_list)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class OptionsSection(Section):
+    """The keys that go to `simulate` as they are."""
+
+    tree: Annotated[str, AfterValidator(lambda text: check_choice("tree", TREES, text))] = (
+        DEFAULT_TREE
+    )
+    bandwidth_mbps: Annotated[float, Field(gt=0)] | None = None
+
+
+class ScenarioSection(Section):
+    topology: Any = None
+    workload: Any = None
+    tree: Any = None
+    bandwidth_mbps: Any = None
+    strategies: _Values = list(DEFAULT_STRATEGIES)
+    seeds: _Values = Field(default=["1"])
+    sweep: dict[str, Any] | None = None
+
+
+class GraphFileSection(Section):
+    file: str
+
+
+@functools.cache
+def section_for(maker: Callable[..., object]) -> type[Section]:
+    """The keys of a generator or a workload: `kind`, and its parameters."""
+    hints = typing.get_type_hints(maker)
+    fields: dict[str, Any] = {"kind": (str, "")}
+    for name, parameter in inspect.signature(maker).parameters.items():
+        if name == "brokers" and parameter.default is parameter.empty:
+            fields[name] = (int, DEFAULT_BROKERS)
+        elif name != "rng":
+            default = ... if parameter.default is parameter.empty else parameter.default
+            hint = hints[name]
+            if typing.get_origin(hint) is tuple:
+                hint = Annotated[hint, BeforeValidator(_as_list)]
+            fields[name] = (str if _is_path(hint) else hint, default)
+    return create_model("Section", __base__=Section, **fields)
+
+
+def path_fields(maker: Callable[..., object]) -> list[str]:
+    return [name for name, hint in typing.get_type_hints(maker).items() if _is_path(hint)]
+
+
+def _is_path(hint: object) -> bool:
+    return any(
+        hasattr(typing.get_origin(each) or each, "__fspath__")
+        for each in (hint, *typing.get_args(hint))
+    )

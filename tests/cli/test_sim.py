@@ -1,0 +1,80 @@
+"""`contrada sim`, as a user runs it."""
+
+import json
+import signal
+
+import psutil
+import pytest
+
+from tests.processes import Running, run, wait_until
+
+
+def test_a_graph_file_is_enough(tmp_path):
+    (tmp_path / "net.edges").write_text("a b\nb c\nc a\nc d\nx y\n")
+    result = run("sim", "--topology", tmp_path / "net.edges", "--json")
+    assert result.returncode == 0
+    assert "using the largest of its 2 components" in result.stderr
+    document = json.loads(result.stdout)
+    runs = {each["strategy"]: each for each in document["runs"]}
+    assert document["brokers"] == 4
+    assert list(runs) == ["flooding", "simple", "covering", "covering+advertisements"]
+    assert len({each["delivered"] for each in runs.values()}) == 1
+    assert runs["flooding"]["event_hops"] > runs["covering"]["event_hops"] > 0
+    assert runs["simple"]["table_entries"] > runs["covering"]["table_entries"]
+
+
+def test_a_second_run_reuses_the_first(tmp_path):
+    path, out = tmp_path / "s.yaml", tmp_path / "new" / "out"
+    path.write_text("topology: {kind: star, brokers: 4}\nworkload: {subscriptions: 9, events: 9}")
+    first = run("sim", path, "--out", out, "--jobs", 1)
+    assert first.stdout.splitlines()[2].startswith("flooding")
+    written = {file.name: file.read_bytes() for file in out.glob("*.*")}
+    assert set(written) == {"results.json", "runs.csv", "links.csv", "brokers.csv", "report.html"}
+    second = run("sim", path, "--out", out, "--json")
+    assert "reusing 4 of 4 runs" in second.stderr
+    assert second.stdout.encode() == written["results.json"]
+    assert written == {file.name: file.read_bytes() for file in out.glob("*.*")}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((), "give either"),
+        (("bad.yaml",), "bad.yaml:1: topology.kind"),
+        (("good.yaml", "--out", "bad.yaml"), "cannot make the directory"),
+        (("good.yaml", "--scheduler", "pigeon://127.0.0.1:1"), "is not like tcp://"),
+    ],
+)
+def test_bad_input(tmp_path, arguments, message):
+    (tmp_path / "bad.yaml").write_text("topology: {kind: ring}")
+    (tmp_path / "good.yaml").write_text("topology: {kind: star}")
+    result = run("sim", *arguments, cwd=tmp_path)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert message in result.stderr
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "killed"])
+def test_stopping_keeps_finished_runs_and_leaves_no_worker(tmp_path, how):
+    path = tmp_path / "s.yaml"
+    path.write_text(
+        "topology: {kind: chain, brokers: 200}\n"
+        "workload: {subscriptions: 1, publishers: 1}\n"
+        "strategies: flooding\n"
+        "sweep: {workload.events: [1, 200000]}\n"
+    )
+    with Running("sim", path, "--out", tmp_path, "--jobs", 1) as sim:
+        sim.wait_for("finished 1 of 2")
+        children = psutil.Process(sim.process.pid).children(recursive=True)
+        # A terminal sends Ctrl-C to them all.
+        for process in [*(children if how == signal.SIGINT else []), sim.process]:
+            process.send_signal(how)
+        assert sim.finish() == (130 if how == signal.SIGINT else -how)
+    wait_until(lambda: all(map(has_ended, children)))
+    assert len(list((tmp_path / "runs").iterdir())) == 1

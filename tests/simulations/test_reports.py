@@ -1,0 +1,118 @@
+"""Tables, files and the page."""
+
+import csv
+import dataclasses
+import json
+import sys
+from html.parser import HTMLParser
+
+import networkx
+import pytest
+
+from contrada.errors import Error
+from contrada.operations.simulate import report
+from contrada.simulations.reports.directory import write_reports
+from contrada.simulations.reports.layout import place_brokers
+from contrada.simulations.reports.terminal import format_summary
+from contrada.simulations.scenario import FixedTopology, Scenario, Setting, WorkloadRecipe
+from contrada.simulations.sweep import Outcome, run_job
+from contrada.simulations.sweep_store import code_fingerprint
+from contrada.topology.graph import prepare
+
+MARKUP = "<script>$\\frac$ 東京"
+
+
+def make_outcomes(names=("=1+1", "b", "c"), values=(MARKUP, "-x"), events=20):
+    topology = FixedTopology(prepare(networkx.path_graph(names)))
+    workload = WorkloadRecipe("stocks", {"subscriptions": 9, "events": events, "symbols": 10})
+    settings = [Setting(topology, workload, {}, {"topology.file": value}) for value in values]
+    scenario = Scenario(
+        MARKUP, tuple(settings or [Setting(topology, workload)]), ("flooding", "covering"), (1, 2)
+    )
+    return scenario, [Outcome(job, run_job(job, code_fingerprint())) for job in scenario.jobs()]
+
+
+def read_tags(path):
+    tags = []
+    parser = HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+    parser.feed(path.read_text())
+    return tags
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("out")
+    write_reports(directory, MARKUP, make_outcomes()[1], pytest.fail)
+    return directory
+
+
+def read_csv(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_the_files_agree(out):
+    runs, links = read_csv(out / "runs.csv"), read_csv(out / "links.csv")
+    document = json.loads((out / "results.json").read_text())
+    assert (document["brokers"], len(runs)) == (3, 8)
+    for row, run in zip(runs, document["runs"], strict=True):
+        hops = sum(int(link["events"]) for link in links if link["run"] == row["run"])
+        assert hops == int(row["event_hops"]) == run["event_hops"]
+
+
+def test_text_cannot_become_a_formula(out):
+    rows = read_csv(out / "brokers.csv")
+    assert {row["name"] for row in rows} == {"'=1+1", "b", "c"}
+    assert {row["topology.file"] for row in rows} == {MARKUP, "'-x"}
+
+
+def test_the_page_escapes_text_and_fetches_nothing(out):
+    tags = read_tags(out / "report.html")
+    assert not {"script", "link"} & {tag for tag, _ in tags}
+    sources = [attributes["src"] for _, attributes in tags if "src" in attributes]
+    assert len(sources) == 2
+    assert all(source.startswith("data:") for source in sources)
+
+
+@pytest.mark.parametrize("values", [(), (0, 100)])
+def test_a_lone_broker_with_no_events_can_be_plotted(tmp_path, values):
+    write_reports(tmp_path, "idle", make_outcomes(["a"], values, events=0)[1], pytest.fail)
+    assert [tag for tag, _ in read_tags(tmp_path / "report.html")].count("img") == 2
+
+
+def test_without_matplotlib_the_rest_is_written(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    notes = []
+    write_reports(tmp_path, "plain", make_outcomes()[1], notes.append)
+    assert notes == ['plots and maps need matplotlib: pip install ".[plots]"']
+    tags = {tag for tag, _ in read_tags(tmp_path / "report.html")}
+    assert tags & {"table", "img"} == {"table"}
+    assert len(list(tmp_path.iterdir())) == 5
+
+
+def test_the_terminal_shows_means():
+    _, outcomes = make_outcomes(values=())
+    changed = [
+        Outcome(each.job, dataclasses.replace(each.run, delivered=2000 * each.run.seed))
+        for each in outcomes
+    ]
+    assert format_summary(changed).splitlines()[2].split()[:2] == ["flooding", "3,000"]
+
+
+@pytest.mark.parametrize("measure", ["missed", "duplicated", "unwanted"])
+def test_a_wrong_delivery_is_a_failure_after_the_results(measure):
+    scenario, outcomes = make_outcomes(values=())
+    outcomes[3] = Outcome(outcomes[3].job, dataclasses.replace(outcomes[3].run, **{measure: 1}))
+    written = []
+    with pytest.raises(Error, match=f"covering, seed 2: 1 {measure}"):
+        report(scenario, outcomes, written.append, as_json=True)
+    assert json.loads(written[0])["runs"][3][measure] == 1
+
+
+@pytest.mark.parametrize("located", [0, 1, 9, 13])
+def test_every_broker_gets_its_own_place(located):
+    graph = prepare(networkx.balanced_tree(3, 2))
+    for index in range(located):
+        graph.nodes[str(index)].update(x=index, y=index % 3)
+    assert len(set(place_brokers(graph, graph.edges).values())) == 13
