@@ -3,21 +3,36 @@
 import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable, Mapping
+from inspect import iscoroutinefunction
 from types import TracebackType
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack
 
-from contrada.client.connecting import CLOSE_TIMEOUT_SECONDS, Urls, open_driver
-from contrada.client.driver import Driver
+from contrada.client import arguments
+from contrada.client.arguments import Ack, FilterLike, Since, Urls, Wait, as_filter
+from contrada.client.connecting import Options, open_driver
+from contrada.client.cursor import Gap
+from contrada.client.driver import Driver, now
 from contrada.client.inbox import Inbox
-from contrada.client.session import Request
+from contrada.client.requests import Request
 from contrada.covering.advertisement import Offer
-from contrada.covering.filter import Filter
-from contrada.errors import ClosedError, DisconnectedError, InputError
-from contrada.protocol import values
+from contrada.errors import ClosedError, FilterError, InputError
 from contrada.protocol.event import Event
-from contrada.protocol.limits import MAX_ATTRIBUTES_TEXT
 
-FilterLike = Filter | str | None
+
+class SubscribeOptions(TypedDict, total=False):
+    durable: str | None
+    """A name under which its cursor is kept in the client's state file."""
+    ack: Ack
+    """With "manual", an event of a durable subscription is done only at `event.ack()`."""
+    since: Since
+    """Replay first: from this long ago, or from this moment by the origins' clocks."""
+    wait: Wait
+    """With "local", do not wait for far brokers. They are caught up with when they answer."""
+    on_gap: Callable[[Gap], object] | None
+
+
+def deadline_after(timeout: float | None) -> float | None:
+    return None if timeout is None else time.monotonic() + arguments.seconds("timeout", timeout)
 
 
 class _Handle:
@@ -25,7 +40,7 @@ class _Handle:
 
     _driver: Driver
 
-    def _undo(self) -> Request | None:
+    def _undo(self, cleanly: bool) -> Request | None:
         raise NotImplementedError
 
     async def _confirm(self, request: Request) -> Self:
@@ -33,14 +48,14 @@ class _Handle:
             await self._driver.answer(request)
         except BaseException:
             # The caller never gets the handle, so nobody else could close it.
-            self._undo()
+            self._undo(cleanly=False)
             raise
         return self
 
     async def close(self) -> None:
         """Closing twice, or after the client, does nothing."""
-        if request := self._undo():
-            with contextlib.suppress(ClosedError, DisconnectedError):
+        if request := self._undo(cleanly=True):
+            with contextlib.suppress(ClosedError):
                 await self._driver.answer(request)
 
     async def __aenter__(self) -> Self:
@@ -55,7 +70,7 @@ class _Handle:
         if error is None:
             await self.close()
         else:
-            self._undo()
+            self._undo(cleanly=False)
 
 
 class Subscription(_Handle):
@@ -64,6 +79,16 @@ class Subscription(_Handle):
     def __init__(self, driver: Driver, inbox: Inbox) -> None:
         self._driver = driver
         self._inbox = inbox
+
+    @property
+    def gaps(self) -> list[Gap]:
+        """What it may have missed, oldest first."""
+        return list(self._inbox.gaps)
+
+    @property
+    def pending_origins(self) -> frozenset[str]:
+        """The origins that it has yet to catch up with, as `cluster/broker`."""
+        return self._driver.call(lambda: frozenset(self._inbox.pending_origins))
 
     async def get(self, timeout: float | None = None) -> Event:
         """The next event. Raises TimeoutError if none comes within `timeout` seconds."""
@@ -76,7 +101,9 @@ class Subscription(_Handle):
     async def update(self, filter: FilterLike) -> None:
         """Change the filter. No event that matches both is lost or repeated."""
         driver = self._driver
-        await driver.answer(driver.call(driver.session.update, self._inbox, [_as_filter(filter)]))
+        await driver.answer(
+            driver.call(driver.session.update, self._inbox, [str(as_filter(filter))])
+        )
 
     def __aiter__(self) -> Self:
         return self
@@ -89,7 +116,7 @@ class Subscription(_Handle):
 
     async def _read(self, timeout: float | None, many: bool) -> list[Event]:
         driver = self._driver
-        deadline = None if timeout is None else time.monotonic() + timeout
+        deadline = deadline_after(timeout)
         # Nothing is awaited once an event is taken, so cancelling cannot lose one.
         if driver.turn_is_over:
             await driver.pass_turn()
@@ -97,8 +124,10 @@ class Subscription(_Handle):
             await driver.readable(self._inbox, deadline)
         return events
 
-    def _undo(self) -> Request | None:
-        request = self._driver.call(self._driver.session.unsubscribe, self._inbox)
+    def _undo(self, cleanly: bool) -> Request | None:
+        request = self._driver.call(
+            self._driver.session.subscribing.unsubscribe, self._inbox, cleanly
+        )
         self._driver.wake(self._inbox)
         return request
 
@@ -106,12 +135,12 @@ class Subscription(_Handle):
 class Advertisement(_Handle):
     """A promise of what a client publishes. Closing it flushes first."""
 
-    def __init__(self, driver: Driver, request: Request) -> None:
+    def __init__(self, driver: Driver, number: int) -> None:
         self._driver = driver
-        self._request = request
+        self._number = number
 
-    def _undo(self) -> Request | None:
-        return self._driver.call(self._driver.session.unadvertise, self._request)
+    def _undo(self, cleanly: bool) -> Request | None:
+        return self._driver.call(self._driver.session.publishing.unadvertise, self._number)
 
 
 H = TypeVar("H", bound=_Handle)
@@ -135,43 +164,79 @@ class _Opening(Generic[H]):
 
 
 class Client:
-    """A connection to one broker, and through it to the cluster. `connect` makes one."""
+    """A way into the cluster, through one of its brokers at a time. `connect` makes one."""
 
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
 
-    def subscribe(self, filter: FilterLike = None) -> _Opening[Subscription]:
-        """Subscribe, and wait until that is in force on every reachable broker."""
-        return self.subscribe_many([filter])
+    @property
+    def connected(self) -> bool:
+        return self._driver.session.welcome is not None and not self._driver.session.end
 
-    def subscribe_many(self, filters: Iterable[FilterLike]) -> _Opening[Subscription]:
+    @property
+    def events_dropped(self) -> int:
+        """How many of its events this client has given up on, as `when_full` allows."""
+        return self._driver.session.outbox.dropped
+
+    def subscribe(
+        self, filter: FilterLike = None, **options: Unpack[SubscribeOptions]
+    ) -> _Opening[Subscription]:
+        """Subscribe, and wait until that is in force on every reachable broker."""
+        return self.subscribe_many([as_filter(filter)], **options)
+
+    def subscribe_many(
+        self, filters: Iterable[FilterLike], **options: Unpack[SubscribeOptions]
+    ) -> _Opening[Subscription]:
         """One subscription to all that match any of the filters, each event once."""
-        if isinstance(filters, str | Filter):
-            raise InputError("subscribe_many takes a list of filters: for one, use subscribe")
-        driver = self._driver
+        arguments.check_options("subscribe", options, SubscribeOptions)
+        filters, driver = arguments.several_filters(filters), self._driver
+        terms = arguments.terms(
+            options.get("durable"),
+            options.get("ack", "auto"),
+            options.get("since"),
+            options.get("wait", "cluster"),
+        )
+        if not callable(on_gap := options.get("on_gap") or bool) or iscoroutinefunction(on_gap):
+            raise InputError("on_gap must be a plain function that takes a Gap")
+
+        def subscribe(texts: list[str]) -> tuple[Inbox, Request]:
+            inbox, request = driver.session.subscribe(texts, terms, now())
+            inbox.on_gap, inbox.guard = options.get("on_gap"), driver.call
+            return inbox, request
 
         async def open() -> Subscription:
             # Only the text is kept, as a million parsed filters would fill the memory.
-            texts = []
+            texts: list[str] = []
             for filter in filters:
-                texts.append(str(_as_filter(filter)))
+                try:
+                    texts.append(str(as_filter(filter)))
+                except FilterError as error:
+                    error.add_note(f"This is filter {len(texts)} of the list, counting from 0.")
+                    raise
                 if driver.turn_is_over:
                     await driver.pass_turn()
-            inbox, request = driver.call(driver.session.subscribe, texts)
+            inbox, request = driver.call(subscribe, texts)
             return await Subscription(driver, inbox)._confirm(request)
 
         return _Opening(open)
+
+    async def delete_durable(self, name: str) -> bool:
+        """Forget a durable subscription that is not open. False if there was none."""
+        delete = self._driver.session.subscribing.delete_durable
+        return self._driver.call(delete, arguments.name("a durable name", name))
 
     def advertise(
         self, filter: FilterLike = None, *, attributes: Iterable[str] | None = None
     ) -> _Opening[Advertisement]:
         """Promise that events will match `filter`, and carry no attributes beyond those listed."""
-        offer = Offer(_as_filter(filter), None if attributes is None else _names(attributes))
+        offer = Offer(
+            as_filter(filter), None if attributes is None else arguments.attribute_names(attributes)
+        )
         driver = self._driver
 
         async def open() -> Advertisement:
-            request = driver.call(driver.session.advertise, offer)
-            return await Advertisement(driver, request)._confirm(request)
+            number, request = driver.call(driver.session.advertise, offer)
+            return await Advertisement(driver, number)._confirm(request)
 
         return _Opening(open)
 
@@ -183,9 +248,9 @@ class Client:
         while not driver.publish(event, payload):
             await driver.room()
 
-    async def flush(self) -> None:
-        """Wait until the broker has acknowledged all that was published so far."""
-        await self._driver.flush()
+    async def flush(self, *, durable: bool = False) -> None:
+        """Wait until all so far is acknowledged. With `durable`, fail unless it is on disk."""
+        await self._driver.flush(durable)
 
     async def status(self) -> dict[str, Any]:
         """The counters and links of every reachable broker."""
@@ -193,46 +258,27 @@ class Client:
 
     async def routes(self, limit: int = 100) -> dict[str, Any]:
         """The filters and advertisements that stand on each link, up to `limit` of each."""
-        if not isinstance(limit, int) or limit < 0:
-            raise InputError(f"limit must be a whole number from 0 up, not {limit!r}")
-        return await self._survey("routes", min(limit, 2**32))
+        return await self._survey("routes", min(arguments.count("limit", limit, least=0), 2**32))
 
     async def _survey(self, topic: str, limit: int) -> dict[str, Any]:
         session = self._driver.session
+        welcome = session.welcome
         request = self._driver.call(session.survey, topic, limit)
         await self._driver.answer(request)
-        assert session.welcome
+        assert welcome
         brokers = dict(sorted(request.reports.items()))
         named = {peer for facts in brokers.values() for peer in facts.get("links", ())}
         unreachable = sorted(named - brokers.keys())
-        return {"cluster": session.welcome.cluster, "unreachable": unreachable, "brokers": brokers}
+        return {"cluster": welcome.cluster, "unreachable": unreachable, "brokers": brokers}
 
 
 @contextlib.asynccontextmanager
-async def connect(
-    urls: Urls = None, *, name: str | None = None, close_timeout: float = CLOSE_TIMEOUT_SECONDS
-) -> AsyncIterator[Client]:
+async def connect(urls: Urls = None, **options: Unpack[Options]) -> AsyncIterator[Client]:
     """Connect to the first of `urls` that answers. Use it with `async with`.
 
-    With no URL, it uses `CONTRADA_URL`, or else 127.0.0.1:7470. `name` appears in the broker's log.
-    Leaving flushes for up to `close_timeout` seconds, and raises if any event is unacknowledged.
+    With no URL, it uses `CONTRADA_URL`, or else 127.0.0.1:7470. If the connection is lost, it moves
+    among the brokers until one answers, and carries on where it was. Leaving flushes, and raises if
+    an event is then neither acknowledged nor in the state file.
     """
-    async with open_driver(urls, name, close_timeout) as driver:
+    async with open_driver(urls, **options) as driver:
         yield Client(driver)
-
-
-def _as_filter(filter: FilterLike) -> Filter:
-    return filter if isinstance(filter, Filter) else Filter(filter)
-
-
-def _names(attributes: Iterable[str]) -> frozenset[str]:
-    if isinstance(attributes, str):
-        raise InputError(f"attributes is a list of names: write attributes=[{attributes!r}]")
-    names = list(attributes)
-    for name in names:
-        values.check_name(name)
-    if sum(map(len, names)) + len(names) > MAX_ATTRIBUTES_TEXT:
-        raise InputError(
-            f"the attributes' names are over {MAX_ATTRIBUTES_TEXT:,} characters in all"
-        )
-    return frozenset(names)

@@ -6,14 +6,21 @@ the driver, and make the trip only to wait.
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, Unpack
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from contrada.client.asynchronous import Advertisement, Client, FilterLike, Subscription
-from contrada.client.connecting import CLOSE_TIMEOUT_SECONDS, Urls, open_driver
+from contrada.client.arguments import FilterLike, Urls
+from contrada.client.asynchronous import (
+    Advertisement,
+    Client,
+    SubscribeOptions,
+    Subscription,
+    deadline_after,
+)
+from contrada.client.connecting import Options, open_driver
+from contrada.client.cursor import Gap
 from contrada.client.driver import Driver
 from contrada.errors import ClosedError
 from contrada.protocol.event import Event
@@ -67,6 +74,14 @@ class SyncSubscription(_SyncHandle):
 
     _handle: Subscription
 
+    @property
+    def gaps(self) -> list[Gap]:
+        return self._handle.gaps
+
+    @property
+    def pending_origins(self) -> frozenset[str]:
+        return self._handle.pending_origins
+
     def get(self, timeout: float | None = None) -> Event:
         return self._read(timeout, many=False)[0]
 
@@ -87,7 +102,7 @@ class SyncSubscription(_SyncHandle):
 
     def _read(self, timeout: float | None, many: bool) -> list[Event]:
         driver, inbox = self._bridge.driver, self._handle._inbox
-        deadline = None if timeout is None else time.monotonic() + timeout
+        deadline = deadline_after(timeout)
         while not (events := driver.read(inbox, many)):
             self._bridge.run(driver.readable, inbox, deadline)
         return events
@@ -100,12 +115,28 @@ class SyncClient:
         self._bridge = bridge
         self._client = Client(bridge.driver)
 
-    def subscribe(self, filter: FilterLike = None) -> SyncSubscription:
-        return self.subscribe_many([filter])
+    @property
+    def connected(self) -> bool:
+        return self._client.connected
 
-    def subscribe_many(self, filters: Iterable[FilterLike]) -> SyncSubscription:
-        opening = self._client.subscribe_many(filters)
+    @property
+    def events_dropped(self) -> int:
+        return self._client.events_dropped
+
+    def subscribe(
+        self, filter: FilterLike = None, **options: Unpack[SubscribeOptions]
+    ) -> SyncSubscription:
+        opening = self._client.subscribe(filter, **options)
         return SyncSubscription(self._bridge, self._bridge.run(lambda: opening))
+
+    def subscribe_many(
+        self, filters: Iterable[FilterLike], **options: Unpack[SubscribeOptions]
+    ) -> SyncSubscription:
+        opening = self._client.subscribe_many(filters, **options)
+        return SyncSubscription(self._bridge, self._bridge.run(lambda: opening))
+
+    def delete_durable(self, name: str) -> bool:
+        return self._bridge.run(self._client.delete_durable, name)
 
     def advertise(
         self, filter: FilterLike = None, *, attributes: Iterable[str] | None = None
@@ -118,8 +149,8 @@ class SyncClient:
         while not driver.publish(event, payload):
             self._bridge.run(driver.room)
 
-    def flush(self) -> None:
-        self._bridge.run(self._client.flush)
+    def flush(self, *, durable: bool = False) -> None:
+        self._bridge.run(self._bridge.driver.flush, durable)
 
     def status(self) -> dict[str, Any]:
         return self._bridge.run(self._client.status)
@@ -129,13 +160,11 @@ class SyncClient:
 
 
 @contextlib.contextmanager
-def connect_sync(
-    urls: Urls = None, *, name: str | None = None, close_timeout: float = CLOSE_TIMEOUT_SECONDS
-) -> Iterator[SyncClient]:
+def connect_sync(urls: Urls = None, **options: Unpack[Options]) -> Iterator[SyncClient]:
     """As `connect`, for code with no event loop. Use it with `with`."""
     with (
         start_blocking_portal("asyncio") as portal,
-        portal.wrap_async_context_manager(open_driver(urls, name, close_timeout)) as driver,
+        portal.wrap_async_context_manager(open_driver(urls, **options)) as driver,
     ):
         driver.call_in_loop = portal.call(asyncio.get_running_loop).call_soon_threadsafe
         yield SyncClient(_Bridge(portal, driver))

@@ -1,100 +1,90 @@
-"""Opening a connection, and closing it with nothing left behind unnoticed."""
+"""Opening a client, and closing it with nothing left behind unnoticed."""
 
+import contextlib
 import logging
 import os
 import secrets
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator
+from typing import TypedDict, Unpack
 
 import anyio
 
+from contrada.client import arguments
+from contrada.client.arguments import Urls
+from contrada.client.connection import Connection
 from contrada.client.driver import Driver
+from contrada.client.outbox import MAX_BUFFERED, WhenFull
 from contrada.client.session import Session
-from contrada.errors import ConnectError, Error, InputError, TimedOutError
-from contrada.protocol.address import DEFAULT_URL, Address
-from contrada.protocol.limits import MAX_NAME_LENGTH
-from contrada.protocol.reasons import os_reason
+from contrada.client.state_file import StateFile
+from contrada.errors import Error, TimedOutError
 
 logger = logging.getLogger("contrada.client")
 
-Urls = str | Iterable[str] | None
-
-CLOSE_TIMEOUT_SECONDS = 30.0
-_CONNECT_TIMEOUT_SECONDS = 10.0
+_CLOSE_TIMEOUT_SECONDS = 10.0
 
 
-@asynccontextmanager
-async def open_driver(urls: Urls, name: str | None, close_timeout: float) -> AsyncIterator[Driver]:
-    driver = await _first_that_answers(_addresses(urls), _checked_name(name))
+class Options(TypedDict, total=False):
+    name: str | None
+    """What the broker's log calls this client."""
+    wait: bool
+    """With False, start offline if need be, and connect in the background."""
+    max_buffered: int
+    """How many events may be unacknowledged."""
+    when_full: WhenFull
+    state_file: str | os.PathLike[str] | None
+    """Where unacknowledged events and durable subscriptions outlive the process."""
+    close_timeout: float
+    """Seconds for which leaving flushes."""
+
+
+@contextlib.asynccontextmanager
+async def open_driver(urls: Urls, **options: Unpack[Options]) -> AsyncIterator[Driver]:
+    arguments.check_options("connect", options, Options)
+    addresses = arguments.addresses(urls)
+    name = arguments.name("a client's name", options.get("name") or f"process-{os.getpid()}")
+    timeout = arguments.seconds(
+        "close_timeout", options.get("close_timeout", _CLOSE_TIMEOUT_SECONDS)
+    )
+    room = arguments.count("max_buffered", options.get("max_buffered", MAX_BUFFERED), least=1)
+    when_full = arguments.when_full(options.get("when_full", "wait"))
     failure = None
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(driver.run)
-        try:
-            yield driver
-        except BaseException as error:
-            # Raised again outside, where the task group cannot wrap it in an exception group.
-            failure = error
-        try:
-            await _last_flush(driver, close_timeout)
-        except Error as error:
-            if failure and failure is not error:
-                logger.warning("%s", error)
-            failure = failure or error
-        finally:
-            driver.stop()
+    with contextlib.ExitStack() as stack:
+        path = options.get("state_file")
+        state = None if path is None else stack.enter_context(contextlib.closing(StateFile(path)))
+        driver = Driver(Session(name, secrets.randbits(62), state, room, when_full))
+        connection = Connection(driver, addresses)
+        if options.get("wait", True):
+            await connection.open()
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(connection.run)
+            try:
+                yield driver
+            except BaseException as error:
+                # Raised again outside, where the task group cannot wrap it in an exception group.
+                failure = error
+            try:
+                driver.call(driver.session.subscribing.save, failure is None)
+                left_behind = await _last_flush(driver, timeout)
+            finally:
+                connection.stop()
+    if left_behind and not state:
+        if failure and failure is not left_behind:
+            logger.warning("%s", left_behind)
+        failure = failure or left_behind
     if failure:
         raise failure
 
 
-async def _last_flush(driver: Driver, timeout: float) -> None:
-    with anyio.move_on_after(timeout, shield=True):
-        await driver.flush()
-    outbox = driver.session.outbox
-    if left := outbox.published - outbox.acknowledged:
-        raise TimedOutError(
-            f"the last {left:,} events were not acknowledged within {timeout:g} s of closing, and "
-            "may not have been published: call flush() first, or raise close_timeout"
-        )
-
-
-async def _first_that_answers(addresses: list[Address], name: str) -> Driver:
-    failures = []
-    for address in addresses:
-        try:
-            with anyio.fail_after(_CONNECT_TIMEOUT_SECONDS):
-                return await _shake_hands(address, name)
-        except TimeoutError:
-            failures.append(f"{address}: no answer in {_CONNECT_TIMEOUT_SECONDS:g} s")
-        except OSError as error:
-            failures.append(f"{address}: {os_reason(error)}")
-    raise ConnectError(f"cannot connect to a broker at {'; nor at '.join(failures)}")
-
-
-async def _shake_hands(address: Address, name: str) -> Driver:
-    stream = await anyio.connect_tcp(*address)
+async def _last_flush(driver: Driver, timeout: float) -> Error | None:
     try:
-        driver = Driver(stream, Session(name, publisher=secrets.token_hex(8)))
-        await driver.handshake()
-        if driver.session.end:
-            raise ConnectError(str(driver.session.end))
-    except BaseException:
-        await anyio.aclose_forcefully(stream)
-        raise
-    return driver
-
-
-def _addresses(urls: Urls) -> list[Address]:
-    if urls is None:
-        urls = os.environ.get("CONTRADA_URL") or DEFAULT_URL
-    addresses = [Address.parse(url) for url in ([urls] if isinstance(urls, str) else urls)]
-    if not addresses:
-        raise InputError("the list of brokers to connect to is empty")
-    return addresses
-
-
-def _checked_name(name: str | None) -> str:
-    if name is None:
-        return f"process-{os.getpid()}"
-    if not (isinstance(name, str) and name.isprintable() and len(name) <= MAX_NAME_LENGTH):
-        raise InputError(f"a client's name is printable text, at most {MAX_NAME_LENGTH} characters")
-    return name
+        with anyio.move_on_after(timeout, shield=True):
+            await driver.flush()
+    except Error as error:
+        return error
+    if not (left := driver.session.outbox.held):
+        return None
+    why = driver.session.lost or "the broker is busy"
+    return TimedOutError(
+        f"the last {left:,} events were not acknowledged within {timeout:g} s of closing, and may "
+        f"not have been published ({why}): flush() first, raise close_timeout, or use a state_file"
+    )

@@ -1,75 +1,51 @@
-"""The session, driven by anyio's sockets and clock.
+"""The session, shared between the application and the connection.
 
 Coroutines belong to the event loop. The plain methods may be called from any thread, which lets
 the blocking client publish and read without a trip to the loop for each event.
 """
 
-import contextlib
+import logging
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import anyio
 import anyio.lowlevel
-from anyio.abc import SocketStream
 
 from contrada.client.inbox import Inbox
-from contrada.client.session import Request, Session
-from contrada.errors import ClosedError, Error, TimedOutError
-from contrada.protocol import wire
+from contrada.client.requests import Request
+from contrada.client.session import Session
+from contrada.client.subscribing import NewGap
+from contrada.errors import RefusedError, TimedOutError
 from contrada.protocol.event import Event
-from contrada.protocol.frames import Goodbye
-from contrada.protocol.reasons import os_reason
+from contrada.protocol.frames import Frame
+from contrada.protocol.instant import Instant
+
+logger = logging.getLogger("contrada.client")
 
 T = TypeVar("T")
 
-_READ_SIZE = 256 * 1024
 # A task switch per event would cost more than the event. So a caller who never has to wait still
 # lets other tasks run, but only this often.
 _TURN_SECONDS = 0.002
-_SOCKET_ERRORS = (anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.EndOfStream, OSError)
+
+
+def now() -> Instant:
+    return Instant(time.monotonic(), time.time())
 
 
 class Driver:
-    def __init__(self, stream: SocketStream, session: Session) -> None:
+    def __init__(self, session: Session) -> None:
         self.session = session
         self.call_in_loop: Callable[[Callable[[], None]], object] = lambda function: function()
         """Runs a function in the event loop's thread, and need not wait for it."""
-        self._stream = stream
-        self._reader = wire.FrameReader()
         self._lock = threading.Lock()
         self._waiters: dict[object, anyio.Event] = {}
         self._writer_asleep = False
         self._turn_ends = 0.0
-        # Shielded, so that a cancelled application can still flush on its way out.
-        self._scope = anyio.CancelScope(shield=True)
-
-    async def handshake(self) -> None:
-        await self._send_ready()
-        while not (self.session.welcome or self.session.end):
-            await self._receive_some()
-
-    async def run(self) -> None:
-        """Serve the connection until it is lost or `stop` is called."""
-        with self._scope:
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._write_forever)
-                tasks.start_soon(self._beat_forever)
-                while not self.session.end:
-                    await self._receive_some()
-                self.stop()
-        with anyio.move_on_after(1, shield=True), contextlib.suppress(*_SOCKET_ERRORS):
-            if self._writer_asleep:
-                await self._stream.send(wire.encode(Goodbye("")))
-        await anyio.aclose_forcefully(self._stream)
-
-    def stop(self) -> None:
-        with self._lock:
-            self.session.finish(ClosedError("the client is closed"))
-        self._scope.cancel()
-        for key in list(self._waiters):
-            self.wake(key)
+        self._checked_for_disk = 0
+        self._warn_at_dropped = 1
 
     # For any thread
 
@@ -81,30 +57,34 @@ class Driver:
         return result
 
     def publish(self, event: Mapping[str, Any], payload: bytes | None) -> bool:
-        """False if there is no room, and nothing was done."""
+        """False if it must wait for room, and nothing was done."""
+        session = self.session
         with self._lock:
-            if not self.can_publish():
+            if session.outbox.must_wait and not session.end:
                 return False
-            self.session.publish(event, payload)
+            session.publish(event, payload)
         if self._writer_asleep:
             self._wake_writer()
+        if (dropped := session.outbox.dropped) >= self._warn_at_dropped:
+            self._warn_at_dropped = dropped * 10
+            logger.warning("unsent events were dropped: %d so far", dropped)
         return True
 
-    def can_publish(self) -> bool:
-        return self.session.has_room or self.session.end is not None
-
     def read(self, inbox: Inbox, many: bool) -> list[Event]:
-        """The next event, or the next batch of them. Empty if there is none yet."""
+        subscribing = self.session.subscribing
         with self._lock:
-            unpacked = self.session.read(inbox)
-            events = unpacked[::-1] if many else unpacked[-1:]
-            del unpacked[len(unpacked) - len(events) :]
-            owes_answer = self.session.owes_answer
-        if owes_answer:
+            events = subscribing.read(inbox, many)
+            has_frames = subscribing.has_frames
+        if has_frames:
             self._wake_writer()
         return events
 
-    # For the event loop
+    def _wake_writer(self) -> None:
+        if self._writer_asleep and not self.session.end:
+            self._writer_asleep = False
+            self.call_in_loop(lambda: self.wake(self))
+
+    # For the application, in the event loop
 
     @property
     def turn_is_over(self) -> bool:
@@ -114,25 +94,21 @@ class Driver:
         await anyio.lowlevel.checkpoint()
         self._turn_ends = time.monotonic() + _TURN_SECONDS
 
-    async def until(self, key: object, condition: Callable[[], bool]) -> None:
+    async def until(self, key: object, condition: Callable[[], object]) -> None:
         """Wait for a condition, which can only change when the session names `key` or ends."""
-        while not condition():
+        while True:
+            with self._lock:
+                if condition():
+                    return
             if key not in self._waiters:
                 self._waiters[key] = anyio.Event()
             await self._waiters[key].wait()
             self._turn_ends = time.monotonic() + _TURN_SECONDS
 
-    def wake(self, key: object) -> None:
-        if waiter := self._waiters.pop(key, None):
-            waiter.set()
-
     async def answer(self, request: Request) -> None:
         await self.until(request, lambda: request.answered)
         if request.error:
             raise request.error.with_traceback(None)
-
-    async def room(self) -> None:
-        await self.until(self.session.outbox, self.can_publish)
 
     async def readable(self, inbox: Inbox, deadline: float | None) -> None:
         """`deadline` is by `time.monotonic`."""
@@ -141,48 +117,71 @@ class Driver:
         if not inbox.ready:
             raise TimedOutError("no event came in time")
 
-    async def flush(self) -> None:
+    async def room(self) -> None:
+        await self._outbox_reaches(lambda: not self.session.outbox.must_wait)
+
+    async def flush(self, durable: bool = False) -> None:
         outbox = self.session.outbox
         goal = outbox.published
-        await self.until(outbox, lambda: outbox.acknowledged >= goal or bool(self.session.end))
-        if outbox.acknowledged < goal:
-            assert isinstance(self.session.end, Error)
-            raise self.session.end.with_traceback(None)
+        self.call(outbox.retry)
+        await self._outbox_reaches(lambda: outbox.acknowledged >= goal)
+        if durable:
+            first, self._checked_for_disk = self._checked_for_disk, goal
+            if outbox.last_volatile >= first:
+                raise RefusedError(
+                    "the events were published, but are only in memory: give the broker a data_dir"
+                )
 
-    # The connection's own tasks
+    async def _outbox_reaches(self, condition: Callable[[], bool]) -> None:
+        session, outbox = self.session, self.session.outbox
+        refusal = outbox.refusal
+        await self.until(
+            outbox, lambda: condition() or session.end or outbox.refusal is not refusal
+        )
+        with self._lock:
+            error = None if condition() else session.end
+        if error := error or (outbox.refusal if outbox.refusal is not refusal else None):
+            raise error.with_traceback(None)
 
-    async def _receive_some(self) -> None:
-        try:
-            data = await self._stream.receive(_READ_SIZE)
-        except _SOCKET_ERRORS as error:
-            self.call(self.session.lose, os_reason(error))
-        else:
-            for key in self.call(self.session.receive, self._reader.feed(data)):
+    # For the connection
+
+    def wake(self, key: object) -> None:
+        if waiter := self._waiters.pop(key, None):
+            waiter.set()
+
+    def wake_all(self) -> None:
+        for key in list(self._waiters):
+            self.wake(key)
+
+    def tell(self, method: Callable[..., Iterable[object]], *arguments: object) -> None:
+        """Give the session an input, and pass on what it changed."""
+        for key in self.call(method, *arguments):
+            if isinstance(key, NewGap):
+                _report(key)
+            else:
                 self.wake(key)
 
-    async def _send_ready(self) -> bool:
+    def frames_to_send(self) -> list[Frame]:
+        outbox = self.session.outbox
         with self._lock:
+            refusal = outbox.refusal
             frames = self.session.take_frames()
             self._writer_asleep = not frames
-        if frames:
-            # If this fails, the reader fails too, after any Goodbye that says why.
-            with contextlib.suppress(*_SOCKET_ERRORS):
-                await self._stream.send(b"".join(map(wire.encode, frames)))
-        return bool(frames)
+        if outbox.refusal is not refusal:
+            logger.error("%s", outbox.refusal)
+            self.wake(outbox)
+        return frames
 
-    async def _write_forever(self) -> None:
-        while True:
-            if not await self._send_ready():
-                await self.until(self, lambda: not self._writer_asleep)
+    async def writer_is_needed(self) -> None:
+        await self.until(self, lambda: not self._writer_asleep)
 
-    def _wake_writer(self) -> None:
-        if self._writer_asleep and not self.session.end:
-            self._writer_asleep = False
-            self.call_in_loop(lambda: self.wake(self))
 
-    async def _beat_forever(self) -> None:
-        assert self.session.welcome
-        while not self.session.end:
-            await anyio.sleep(self.session.welcome.heartbeat_seconds)
-            self.call(self.session.beat)
-        self.stop()
+def _report(news: NewGap) -> None:
+    inbox, gap = news
+    span = f"from {gap.start} on" if gap.end is None else f"{gap.start} to {gap.end - 1}"
+    logger.warning("events %s of %s may have been missed (%s)", span, gap.origin, gap.reason)
+    if inbox.on_gap:
+        try:
+            inbox.on_gap(gap)
+        except Exception:
+            logger.exception("on_gap failed")

@@ -1,279 +1,168 @@
-"""A client's side of the protocol, as a state machine.
+"""A client's side of the protocol, as a state machine that outlives any one connection.
 
 The driver calls it for the application and for the socket. After any call, `take_frames` has what
-to send. `receive` returns the things whose state has changed, for the driver to wake their waiters.
+to send. Inputs return the things whose state has changed, for the driver to wake their waiters.
 """
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import count
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from contrada.client.inbox import MAX_UNREAD, Inbox
-from contrada.client.outbox import MAX_BUFFERED, Outbox
-from contrada.covering.advertisement import ANYTHING, Offer
-from contrada.covering.filter import Filter
-from contrada.errors import ClosedError, DisconnectedError, Error, ProtocolError, RefusedError
+from contrada.client.inbox import Inbox
+from contrada.client.outbox import MAX_BUFFERED, Outbox, WhenFull
+from contrada.client.publishing import Publishing
+from contrada.client.requests import Request, Requests
+from contrada.client.state import State
+from contrada.client.subscribing import Subscribing, Terms
+from contrada.covering.advertisement import Offer
+from contrada.errors import DisconnectedError, Error, ProtocolError
 from contrada.protocol import frames
-from contrada.protocol.event import Event
 from contrada.protocol.frames import NEWEST_VERSION, OLDEST_VERSION, Frame
-from contrada.protocol.limits import MAX_PENDING_REQUESTS, SILENT_BEATS
-from contrada.protocol.offers import Offers
-from contrada.protocol.wire import chunks
-
-# What a waiting delivery occupies besides its events.
-_DELIVERY_OVERHEAD = 256
-_BYTES_PER_POSITION = 8
-
-
-@dataclass(eq=False, slots=True)
-class Request:
-    number: int
-    answered: bool = False
-    error: Error | None = None
-    reports: dict[str, dict[str, Any]] = field(default_factory=dict)
-    on_done: Callable[[], None] | None = None
+from contrada.protocol.instant import Instant
+from contrada.protocol.limits import SILENT_BEATS
 
 
 class Session:
-    def __init__(self, name: str, publisher: str) -> None:
-        """`publisher` is random text that no other session shares."""
+    def __init__(
+        self,
+        name: str,
+        nonce: int,
+        state: State | None = None,
+        max_buffered: int = MAX_BUFFERED,
+        when_full: WhenFull = "wait",
+    ) -> None:
+        """`nonce` is a random number below 2**62."""
         self.welcome: frames.Welcome | None = None
+        """Present while connected."""
+        self.lost: str | None = "it has not connected yet"
+        """Why the connection ended. None while there is one, if only in its handshake."""
         self.end: Error | None = None
-        self.outbox = Outbox(publisher)
-        self._urgent: list[Frame] = [frames.Hello(OLDEST_VERSION, NEWEST_VERSION, [], name)]
-        self._numbers = count()
+        self.outbox = Outbox(nonce, max_buffered, when_full, state)
+        self._name = name
+        self._requests = Requests(DisconnectedError("the client has not connected yet"))
+        self.publishing = Publishing(self.outbox, self._requests, self.finish)
+        self.subscribing = Subscribing(self._requests, state)
+        self._urgent: list[Frame] = []
         self._silent_beats = 0
 
-        self._requests: dict[int, Request] = {}
-        self._requests_sent = 0
-        self._unsent_requests: deque[list[Frame]] = deque()
+    # For the application
 
-        self._inboxes: dict[int, Inbox] = {}
-        self._unread_bytes = 0
-        self._owed_checkpoint: int | None = None
+    def subscribe(self, filters: list[str], terms: Terms, now: Instant) -> tuple[Inbox, Request]:
+        self._check_open()
+        return self.subscribing.subscribe(filters, terms, now)
 
-        self._offers = Offers()
-        """What the application has advertised, once it is in force."""
-        self._implicit: Request | None = None
-        """Advertises anything, for a client that publishes with no advertisement."""
-        self._withdrawals: deque[tuple[int, list[Frame]]] = deque()
-        """Each is sent once this many events are acknowledged, so it never overtakes its own."""
+    def update(self, inbox: Inbox, filters: list[str]) -> Request:
+        return self.subscribing.update(inbox, filters, self.outbox.published)
 
-    # Subscribing
-
-    def subscribe(self, filters: Sequence[Filter | str]) -> tuple[Inbox, Request]:
-        inbox = Inbox(next(self._numbers))
-        request = self.update(inbox, filters)
-        self._inboxes[inbox.number] = inbox
-        return inbox, request
-
-    def update(self, inbox: Inbox, filters: Sequence[Filter | str]) -> Request:
-        if inbox.end:
-            raise inbox.end.with_traceback(None)
-        *more, last = list(chunks(map(str, filters), len)) or [[]]
-        request = self._request()
-        subscribe = frames.Subscribe(request.number, inbox.number, last)
-        self._unsent_requests.append([*map(frames.MoreFilters, more), subscribe])
-        return request
-
-    def unsubscribe(self, inbox: Inbox) -> Request | None:
-        """Drop what is unread. There is no request if nothing is left to undo."""
-        self._unread_bytes -= inbox.unread_bytes
-        inbox.close(ClosedError("the subscription is closed"))
-        if self._inboxes.pop(inbox.number, None) is None or self.end:
-            return None
-        request = self._request()
-        self._unsent_requests.append([frames.Unsubscribe(request.number, inbox.number)])
-        return request
-
-    def read(self, inbox: Inbox) -> list[Event]:
-        """See `Inbox.unpacked`."""
-        self._unread_bytes -= inbox.unread_bytes
-        try:
-            return inbox.unpacked()
-        finally:
-            self._unread_bytes += inbox.unread_bytes
-
-    # Publishing
-
-    def advertise(self, offer: Offer) -> Request:
-        """The advertisement goes by the request's number."""
-        request = self._advertise(offer)
-
-        def take_effect() -> None:
-            self._offers.add(request.number, offer)
-            if implicit := self._implicit:
-                self._implicit = None
-                self._unadvertise(implicit.number)
-
-        request.on_done = take_effect
-        return request
-
-    def unadvertise(self, advertised: Request) -> Request | None:
-        stands = advertised.number in self._offers.by_number
-        if self.end or not (stands or advertised.on_done):
-            return None
-        advertised.on_done = None
-        if stands:
-            self._offers.remove(advertised.number)
-        return self._unadvertise(advertised.number)
+    def advertise(self, offer: Offer) -> tuple[int, Request]:
+        self._check_open()
+        return self.publishing.advertise(offer)
 
     def publish(self, event: Mapping[str, Any], payload: bytes | None) -> None:
         if self.end:
             raise self.end.with_traceback(None)
-        if self._offers.by_number:
-            self.outbox.add(event, payload, self._offers)
-            return
-        self.outbox.add(event, payload, None)
-        if self._implicit is None:
-            self._implicit = self._advertise(ANYTHING)
-
-    @property
-    def has_room(self) -> bool:
-        return self.outbox.buffered_bytes < MAX_BUFFERED
+        self.publishing.publish(event, payload)
 
     def survey(self, topic: str, limit: int) -> Request:
-        request = self._request()
-        self._unsent_requests.append([frames.Survey(request.number, topic, limit)])
-        return request
+        return self._requests.make(lambda n: [frames.Survey(n, topic, limit)], needs_broker=True)
 
-    # The connection
+    def finish(self, reason: Error) -> None:
+        """From now on everything raises `reason`, though unread events can still be read."""
+        if not self.end:
+            self.end = reason
+            self.subscribing.finish(reason)
+            self._requests.drop(reason, for_good=True)
+
+    # For the connection
+
+    def connected(self) -> None:
+        self.lost, self._silent_beats = None, 0
+        self._urgent = [frames.Hello(OLDEST_VERSION, NEWEST_VERSION, [], self._name)]
 
     def take_frames(self) -> list[Frame]:
         """All that should be sent now."""
         ready, self._urgent = self._urgent, []
-        if self.welcome is None or self.end:
-            return ready
-        if self._owed_checkpoint is not None and self.owes_answer:
-            ready.append(frames.Taken(self._owed_checkpoint))
-            self._owed_checkpoint = None
-        while self._withdrawals and self._withdrawals[0][0] <= self.outbox.acknowledged:
-            self._unsent_requests.append(self._withdrawals.popleft()[1])
-        while self._unsent_requests and self._requests_sent < MAX_PENDING_REQUESTS:
-            ready += self._unsent_requests.popleft()
-            self._requests_sent += 1
-        # Until the advertisement is in force, subscriptions may not have reached our broker.
-        if self._implicit is None or self._implicit.answered:
-            ready += self.outbox.take_frames()
+        if self.welcome and not self.end:
+            ready += self._requests.take_frames(self.outbox.acknowledged)
+            ready += self.subscribing.take_frames()
+            ready += self.publishing.take_frames()
         return ready
 
-    @property
-    def owes_answer(self) -> bool:
-        """Whether reading has made room that the broker should hear of."""
-        return self._owed_checkpoint is not None and self._unread_bytes < MAX_UNREAD
-
-    def receive(self, arrived: Iterable[Frame]) -> list[object]:
+    def receive(self, arrived: Iterable[Frame], now: Instant) -> list[object]:
         """Bytes came, which completed these frames, if any. `arrived` may raise ProtocolError."""
         self._silent_beats = 0
         changed: list[object] = []
         try:
             for frame in arrived:
-                if self.end:
+                if self.end or self.lost:
                     break
-                changed += self._handle(frame)
+                changed += self._handle(frame, now)
         except ProtocolError as error:
-            self._urgent.append(frames.Goodbye(str(error)))
-            self.finish(DisconnectedError(str(error)))
+            changed += self.lose(str(error))
         return changed
 
-    def beat(self) -> None:
-        """Call this at the broker's heartbeat interval."""
+    def beat(self) -> list[object]:
+        """Call this at the broker's heartbeat interval, while connected."""
         assert self.welcome
         self._silent_beats += 1
         if self._silent_beats > SILENT_BEATS:
-            self.lose(f"nothing was heard for {SILENT_BEATS * self.welcome.heartbeat_seconds:g} s")
-        else:
-            self._urgent.append(frames.Heartbeat())
+            seconds = SILENT_BEATS * self.welcome.heartbeat_seconds
+            return self.lose(f"nothing was heard for {seconds:g} s")
+        self._urgent.append(frames.Heartbeat())
+        self.outbox.retry()
+        self.subscribing.beat()
+        return []
 
-    def lose(self, reason: str) -> None:
-        if self.welcome:
-            reason = f"lost the connection to broker {self.welcome.broker}: {reason}"
-        if unacknowledged := self.outbox.published - self.outbox.acknowledged:
-            reason += f"; the last {unacknowledged:,} events may not have been published"
-        self.finish(DisconnectedError(reason))
-
-    def finish(self, reason: Error) -> None:
-        """From now on everything raises `reason`, though unread events can still be read."""
+    def lose(self, reason: str) -> list[object]:
+        """The connection has ended. If the session itself says so, the driver must close it."""
+        if self.lost:
+            return []
+        self.lost, self.welcome, self._urgent = reason, None, []
+        self.outbox.start_over()
+        self.subscribing.lose()
         if self.end:
-            return
-        self.end = reason
-        for inbox in self._inboxes.values():
-            inbox.end = reason
-        for request in self._requests.values():
-            request.answered, request.error = True, reason
+            return []
+        error = DisconnectedError(f"the client is not connected to a broker: {reason}")
+        return [*self._requests.drop(error, for_good=False)]
 
-    def _handle(self, frame: Frame) -> Iterable[object]:
+    def _handle(self, frame: Frame, now: Instant) -> Iterable[object]:
+        if self.welcome is None and not isinstance(frame, frames.Goodbye):
+            self._on_welcome(frame, now)
+            return ()
         match frame:
             case frames.Deliver():
-                return self._deliver(frame)
-            case frames.Goodbye():
-                self.lose(frame.reason or "it closed the connection")
-            case frames.Welcome() if self.welcome is None:
-                self._on_welcome(frame)
+                return self.subscribing.on_delivery(frame)
+            case frames.Checkpoint():
+                self.subscribing.on_checkpoint(frame.position)
+            case frames.Taken():
+                self.outbox.on_taken(frame.position)
+                return [self.outbox]
             case frames.Heartbeat():
                 pass
-            case frames.Checkpoint():
-                self._owed_checkpoint = frame.position
-            case frames.Taken():
-                self.outbox.on_taken(frame)
+            case frames.Progress() | frames.Pending() | frames.Missed():
+                return self.subscribing.on_news(frame)
+            case frames.Report() | frames.Done() | frames.Refused():
+                return [self._requests.receive(frame), *self.subscribing.take_ended()]
+            case frames.Unlogged():
+                self.outbox.on_unlogged(frame)
                 return [self.outbox]
-            case frames.Report() if frame.request in self._requests:
-                self._requests[frame.request].reports[frame.broker] = frame.facts
-            case frames.Done() | frames.Refused() if frame.request in self._requests:
-                return [self._answer(frame)]
+            case frames.Goodbye():
+                return self.lose(frame.reason or "it closed the connection")
             case _:
                 raise ProtocolError(f"the broker sent an unexpected {type(frame).__name__}")
         return ()
 
-    def _on_welcome(self, welcome: frames.Welcome) -> None:
+    def _on_welcome(self, welcome: Frame, now: Instant) -> None:
+        if not isinstance(welcome, frames.Welcome):
+            raise ProtocolError(f"the broker began with {type(welcome).__name__}, not Welcome")
         if not OLDEST_VERSION <= welcome.version <= NEWEST_VERSION:
             raise ProtocolError(f"the broker chose protocol version {welcome.version}")
         if not welcome.heartbeat_seconds > 0:
             raise ProtocolError(f"the broker chose a heartbeat of {welcome.heartbeat_seconds} s")
-        self.welcome = welcome
-        self.outbox.max_event_size = welcome.max_event_size
+        self.welcome, self._requests.offline = welcome, None
+        self.outbox.on_welcome(welcome)
+        self.publishing.restore()
+        self.subscribing.restore(welcome.cluster, now)
 
-    def _deliver(self, delivery: frames.Deliver) -> Iterator[Inbox]:
-        share = len(delivery.batch.body) // max(1, len(delivery.targets)) + _DELIVERY_OVERHEAD
-        for number, positions in delivery.targets:
-            # One that we have just closed may still be sent events.
-            if inbox := self._inboxes.get(number):
-                size = share + _BYTES_PER_POSITION * len(positions or ())
-                inbox.put(delivery, positions, size)
-                self._unread_bytes += size
-                yield inbox
-
-    def _answer(self, frame: frames.Done | frames.Refused) -> Request:
-        request = self._requests.pop(frame.request)
-        self._requests_sent -= 1
-        request.answered = True
-        on_done, request.on_done = request.on_done, None
-        if isinstance(frame, frames.Refused):
-            request.error = RefusedError(frame.reason)
-            if request is self._implicit:
-                self.lose(frame.reason)
-        elif on_done:
-            on_done()
-        return request
-
-    def _request(self) -> Request:
+    def _check_open(self) -> None:
         if self.end:
             raise self.end.with_traceback(None)
-        request = Request(next(self._numbers))
-        self._requests[request.number] = request
-        return request
-
-    def _advertise(self, offer: Offer) -> Request:
-        request = self._request()
-        attributes = None if offer.attributes is None else sorted(offer.attributes)
-        advertise = frames.Advertise(request.number, request.number, str(offer.filter), attributes)
-        self._unsent_requests.append([advertise])
-        return request
-
-    def _unadvertise(self, advertisement: int) -> Request:
-        request = self._request()
-        unadvertise = frames.Unadvertise(request.number, advertisement)
-        self._withdrawals.append((self.outbox.published, [unadvertise]))
-        return request

@@ -5,8 +5,10 @@ The names here, and those in `contrada.testing`, are the public ones.
 
 from contrada.client.asynchronous import Advertisement, Client, Subscription, connect
 from contrada.client.blocking import SyncAdvertisement, SyncClient, SyncSubscription, connect_sync
+from contrada.client.cursor import Gap
 from contrada.covering.filter import Filter
 from contrada.errors import (
+    BufferFullError,
     ClosedError,
     ConnectError,
     DisconnectedError,
@@ -23,6 +25,7 @@ from contrada.protocol.event import Event
 
 __all__ = [
     "Advertisement",
+    "BufferFullError",
     "Client",
     "ClosedError",
     "ConnectError",
@@ -33,6 +36,7 @@ __all__ = [
     "FileError",
     "Filter",
     "FilterError",
+    "Gap",
     "InputError",
     "RefusedError",
     "StartupError",

@@ -34,11 +34,15 @@ class ConnectError(Error, ConnectionError):
 
 
 class DisconnectedError(Error, ConnectionError):
-    """The connection to the broker ended before the client closed it."""
+    """This needs a broker, and the client is between connections."""
 
 
 class RefusedError(Error):
-    """The broker refused one request. The connection is still good."""
+    """The broker refused a request, or could not log events. The connection is still good."""
+
+
+class BufferFullError(Error):
+    """Too many events are unacknowledged, and the client was told not to wait for room."""
 
 
 class ClosedError(Error):
@@ -54,4 +58,4 @@ class ProtocolError(Error):
 
 
 class StartupError(Error):
-    """A broker could not start."""
+    """A broker could not start, or could not go on."""

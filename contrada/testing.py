@@ -20,7 +20,7 @@ from contrada.client.asynchronous import connect
 from contrada.errors import InputError, StartupError
 from contrada.protocol.address import Address
 from contrada.protocol.limits import Limits
-from contrada.router.server.broker import listen, serve_on
+from contrada.router.server.broker import listen, serve
 from contrada.topology.model import Broker, Cluster, Link
 
 __all__ = ["LocalCluster", "cluster"]
@@ -98,7 +98,7 @@ class LocalCluster:
 
         async def run() -> None:
             with scope:
-                await serve_on(listeners, self._cluster, name)
+                await serve(self._cluster, name, listeners)
             ended.set()
 
         self._loop.nursery.start_soon(run)

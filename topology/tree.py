@@ -1,15 +1,16 @@
 """The spanning tree that every broker derives for itself."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from contrada.topology.model import Link
 
 
-def spanning_tree(links: Iterable[Link]) -> list[Link]:
+def spanning_tree(links: Iterable[Link], leaves: Collection[str] = ()) -> list[Link]:
     """The cheapest links that join all that `links` joins (Kruskal's algorithm).
 
-    Ties break by name, so neither the order of the links nor who dials changes the result.
+    Ties break by name, so neither the order of the links nor who dials changes the result. Each of
+    `leaves` is attached last, by one link at most.
     """
     leaders: dict[str, str] = {}
 
@@ -19,12 +20,18 @@ def spanning_tree(links: Iterable[Link]) -> list[Link]:
             name = above
         return name
 
+    def rank(link: Link) -> tuple[int, float, list[str]]:
+        ends = sorted((link.dialler, link.listener))
+        return (ends[0] in leaves) + (ends[1] in leaves), link.cost, ends
+
     tree = []
-    for link in sorted(links, key=lambda link: (link.cost, sorted((link.dialler, link.listener)))):
+    attached: set[str] = set()
+    for link in sorted(links, key=rank):
         first, second = leader(link.dialler), leader(link.listener)
-        if first != second:
+        if first != second and link.dialler not in attached and link.listener not in attached:
             leaders[first] = second
             tree.append(link)
+            attached.update(end for end in (link.dialler, link.listener) if end in leaves)
     return tree
 
 

@@ -1,7 +1,7 @@
 """An event, as a subscriber sees it."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -14,7 +14,7 @@ _UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 class Event(Mapping[str, Any]):
     """A read-only map of attributes, with a payload and a record of where it came from."""
 
-    __slots__ = ("_attributes", "_offset", "_payload", "_stamp")
+    __slots__ = ("_acknowledge", "_attributes", "_offset", "_payload", "_stamp")
 
     def __init__(
         self, attributes: dict[str, Any], payload: bytes | None, stamp: Stamp, offset: int
@@ -23,6 +23,7 @@ class Event(Mapping[str, Any]):
         self._payload = payload
         self._stamp = stamp
         self._offset = offset
+        self._acknowledge: Callable[[], None] | None = None
 
     @property
     def payload(self) -> bytes | None:
@@ -42,6 +43,11 @@ class Event(Mapping[str, Any]):
     def published_at(self) -> datetime:
         """When its origin took it in, by that broker's clock."""
         return _UNIX_EPOCH + timedelta(microseconds=self._stamp.microseconds)
+
+    def ack(self) -> None:
+        """Say that a durable subscription need not deliver it again. Others ignore this."""
+        if self._acknowledge:
+            self._acknowledge()
 
     def to_dict(self) -> dict[str, Any]:
         """A copy of the attributes, for the caller to keep or change."""

@@ -11,6 +11,9 @@ from contrada.protocol.batch import Batch
 
 OLDEST_VERSION = 1
 NEWEST_VERSION = 1
+COMPRESSION = "zlib"
+"""The capability to read `Compressed`."""
+NAME_TAKEN = "name-taken"
 
 # Opening, keeping and closing a connection
 
@@ -28,12 +31,13 @@ class Hello:
 
 
 class Peering(NamedTuple):
-    """What the dialling broker's cluster file says of this link. The other's must agree."""
+    """Who dials whom, and on what terms."""
 
     cluster: str
     listener: str
-    in_tree: bool
     strategy: str
+    epoch: int
+    heartbeat_seconds: float
 
 
 @dataclass(slots=True)
@@ -44,6 +48,9 @@ class Welcome:
     broker: str
     heartbeat_seconds: float
     max_event_size: int
+    epoch: int
+    durable: bool
+    """Whether what it acknowledges is on disk."""
 
 
 @dataclass(slots=True)
@@ -56,6 +63,14 @@ class Goodbye:
     """The last frame. An empty reason means that nothing went wrong."""
 
     reason: str
+    code: str = ""
+
+
+@dataclass(slots=True)
+class Compressed:
+    """The next piece of one zlib stream, which holds frames."""
+
+    data: bytes
 
 
 # Events, and the pace at which they flow
@@ -68,6 +83,7 @@ class Stamp(NamedTuple):
     epoch: int
     sequence: int
     publisher: str
+    attempt: int
     number: int
     microseconds: int
     """Since 1970, by the origin's clock."""
@@ -76,8 +92,18 @@ class Stamp(NamedTuple):
 @dataclass(slots=True)
 class Publish:
     publisher: str
+    attempt: int
+    """New whenever the publisher starts over from its first unacknowledged event."""
     number: int
     batch: Batch
+
+
+@dataclass(slots=True)
+class Unlogged:
+    """The log could not be written. All else of this attempt is ignored."""
+
+    attempt: int
+    reason: str
 
 
 @dataclass(slots=True)
@@ -99,6 +125,8 @@ class Deliver:
     batch: Batch
     targets: list[tuple[int, list[int] | None]]
     """Each subscription, with the rows that it matches. None stands for all."""
+    end: int
+    """They have now had all their events before this sequence number."""
 
 
 @dataclass(slots=True)
@@ -130,12 +158,35 @@ class Subscribe:
     request: int
     subscription: int
     filters: list[str]
+    local: bool = False
+    """Answer without waiting for other brokers."""
+    resume: "Resume | None" = None
+
+
+class Resume(NamedTuple):
+    """Where a subscription that does not start now is to be read from."""
+
+    cursor: list[tuple[str, int, int]]
+    """For each origin that it knows, an epoch and the next sequence number."""
+    age_seconds: float
+    """For other origins: how long before `Welcome` it started. It may be negative."""
+    since_microseconds: int | None
+    """Or else when it started, by each origin's own clock."""
+
+
+@dataclass(slots=True)
+class Pause:
+    """Leave a subscription's events in the logs for now. This has no answer."""
+
+    subscription: int
+    paused: bool
 
 
 @dataclass(slots=True)
 class Unsubscribe:
     request: int
     subscription: int
+    local: bool = False
 
 
 @dataclass(slots=True)
@@ -171,12 +222,82 @@ class Report:
 @dataclass(slots=True)
 class Done:
     request: int
+    pending_origins: list[str] = field(default_factory=list)
 
 
 @dataclass(slots=True)
 class Refused:
     request: int
     reason: str
+
+
+# How far a client's subscriptions have got. These travel among the deliveries.
+
+
+@dataclass(slots=True)
+class Progress:
+    origin: str
+    epoch: int
+    sequence: int
+    subscriptions: list[int]
+
+
+@dataclass(slots=True)
+class Pending:
+    """These have begun, or ceased, to catch up with an origin."""
+
+    origin: str
+    pending: bool
+    subscriptions: list[int]
+
+
+class Loss(NamedTuple):
+    """Sequence numbers that a log no longer has."""
+
+    start: int
+    end: int | None
+    reason: str
+
+
+@dataclass(slots=True)
+class Missed:
+    origin: str
+    loss: Loss
+    subscriptions: list[int]
+
+
+# Agreeing on the tree
+
+
+class Record(NamedTuple):
+    """What one broker says of itself. The highest version, and then epoch, wins."""
+
+    broker: str
+    version: int
+    epoch: int
+    outnumbers: int
+    """The epoch of a record under the same name that this one was raised above, or 0."""
+    transit: bool
+    has_stream: bool
+    retention_seconds: float
+    links: list[tuple[str, float]]
+
+
+@dataclass(slots=True)
+class Records:
+    records: list[Record]
+
+
+@dataclass(slots=True)
+class Admit:
+    """The sender's number for this link, and the one it last heard. 0 is "not in my tree".
+
+    The pair is the link's incarnation. The frames that follow belong to it.
+    """
+
+    mine: int
+    yours: int
+    rootward: bool
 
 
 # Routing between brokers. The sender numbers each entry, and takes it back by that number.
@@ -206,11 +327,94 @@ class Withdraw:
     advertisements: list[int]
 
 
+# Recovery. A request's `path` lists the brokers that it has left, and its answer retraces them.
+
+
+@dataclass(slots=True)
+class Begin:
+    """A stream starts here, at 0. `age_seconds` is the age of the origin's log."""
+
+    origin: str
+    epoch: int
+    age_seconds: float
+
+
+@dataclass(slots=True)
+class Interrupt:
+    origins: list[str]
+
+
+@dataclass(slots=True)
+class Marks:
+    """For each origin, the epoch and sequence number that its live feed has reached."""
+
+    positions: list[tuple[str, int, int]]
+
+
+@dataclass(slots=True)
+class Probe:
+    request: int
+    path: list[str]
+    origins: list[str]
+
+
+@dataclass(slots=True)
+class Reading:
+    """An origin's answer to a probe: the time on its clock."""
+
+    request: int
+    path: list[str]
+    origin: str
+    microseconds: int
+
+
+class Position(NamedTuple):
+    """A place in a stream: just before the event with this sequence number."""
+
+    epoch: int
+    sequence: int
+
+
+@dataclass(slots=True)
+class Fetch:
+    request: int
+    path: list[str]
+    origin: str
+    position: Position | None
+    since_microseconds: int
+    """Where to start if there is no position."""
+    running_epoch: int
+    """An epoch of the origin that is known to have been running by then, or 0."""
+    filters: list[str] | None
+    """None asks for every event."""
+
+
+class Part(NamedTuple):
+    stamp: Stamp
+    offsets: list[int] | None
+    rows: int
+    body: bytes
+
+
+@dataclass(slots=True)
+class Page:
+    request: int
+    path: list[str]
+    origin: str
+    losses: list[Loss]
+    parts: list[Part]
+    end: Position
+    fence: bool
+    """It reaches the log's head, so the live feed goes on from here."""
+
+
 Request = Subscribe | Unsubscribe | Advertise | Unadvertise | Survey
 
 Frame = (
-    (Hello | Welcome | Heartbeat | Goodbye)
-    | (Publish | Events | Deliver | Checkpoint | Taken)
-    | (MoreFilters | Request | Report | Done | Refused)
-    | (Routes | InForce | Withdraw)
+    (Hello | Welcome | Heartbeat | Goodbye | Compressed)
+    | (Publish | Unlogged | Events | Deliver | Checkpoint | Taken)
+    | (MoreFilters | Request | Pause | Report | Done | Refused)
+    | (Progress | Pending | Missed)
+    | (Records | Admit | Routes | InForce | Withdraw)
+    | (Begin | Interrupt | Marks | Probe | Reading | Fetch | Page)
 )

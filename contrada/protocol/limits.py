@@ -22,9 +22,23 @@ class Limits:
     max_queue_size: int = 8 * MIB
     """Bytes that may wait for one connection before those who feed it are held back."""
 
-    stall_timeout: float = 30.0
-    """Seconds for which a client that reads nothing may hold others back, before it is cut off."""
+    stall_timeout: float = 1.0
+    """Seconds for which a full queue may hold others back, unless it moves a window meanwhile."""
 
+    forget_after: float = 7 * 86400.0
+    """Seconds after which an unreachable broker is given up, if its retention is shorter."""
+
+
+@dataclass(frozen=True, slots=True)
+class Retention:
+    """How much of its stream an origin keeps."""
+
+    max_age: float
+    max_size: int
+
+
+MEMORY_RETENTION = Retention(max_age=600.0, max_size=256 * MIB)
+DISK_RETENTION = Retention(max_age=7 * 86400.0, max_size=1024 * MIB)
 
 # These are the same on every broker, so what one accepts, the next can take from it.
 MAX_FRAME_SIZE = 64 * MIB
@@ -32,6 +46,7 @@ MAX_HANDSHAKE_SIZE = 16 * 1024
 MAX_REQUEST_SIZE = 8 * MIB
 MAX_NAME_LENGTH = 256
 MAX_ATTRIBUTES_TEXT = 250_000
+MAX_ORIGINS = 10_000
 MAX_NESTING = 32
 MAX_BATCH_EVENTS = 4096
 MAX_PENDING_REQUESTS = 1024

@@ -3,7 +3,9 @@
 Each field is checked against its annotation in `frames`, so no handler sees a wrong type.
 """
 
+import math
 import types
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
@@ -12,13 +14,14 @@ import cbor2
 from contrada.errors import ProtocolError
 from contrada.protocol import cbor
 from contrada.protocol.batch import Batch
-from contrada.protocol.frames import Frame
+from contrada.protocol.frames import Compressed, Frame
 from contrada.protocol.limits import MAX_FRAME_SIZE
 
 T = TypeVar("T")
 _Reader = Callable[[Any], Any]
 _HEAD_SIZE = 4
 _CHUNK_ITEMS = 1000
+_PIECE_SIZE = 256 * 1024
 _CHUNK_CHARACTERS = 64 * 1024
 
 
@@ -43,16 +46,49 @@ def chunks(items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
         yield chunk
 
 
+class Compressor:
+    """Wraps the encoded frames of one connection in `Compressed` frames."""
+
+    def __init__(self) -> None:
+        self._stream = zlib.compressobj()
+
+    def wrap(self, data: bytes) -> bytes:
+        pieces = (data[start : start + _PIECE_SIZE] for start in range(0, len(data), _PIECE_SIZE))
+        return b"".join(
+            encode(Compressed(self._stream.compress(piece) + self._stream.flush(zlib.Z_SYNC_FLUSH)))
+            for piece in pieces
+        )
+
+
 class FrameReader:
     """Turns the bytes of one connection into frames, however they are cut."""
 
     def __init__(self, max_size: int = MAX_FRAME_SIZE) -> None:
         self.max_size = max_size
         self._buffer = bytearray()
+        self._inflated = bytearray()
+        self._inflater: Any = None
 
     def feed(self, data: bytes) -> Iterator[Frame]:
         """Yield the frames now complete. A bad one raises after the good ones before it."""
-        buffer = self._buffer
+        for frame in self._split(self._buffer, data):
+            # Only brokers may compress, and only they may send the largest frames.
+            if type(frame) is Compressed and self.max_size == MAX_FRAME_SIZE:
+                yield from self._split(self._inflated, self._inflate(frame.data))
+            else:
+                yield frame
+
+    def _inflate(self, data: bytes) -> bytes:
+        self._inflater = self._inflater or zlib.decompressobj()
+        try:
+            piece: bytes = self._inflater.decompress(data, _PIECE_SIZE + 1)
+        except zlib.error as error:
+            raise ProtocolError(f"bad compressed data: {error}") from None
+        if len(piece) > _PIECE_SIZE or self._inflater.eof:
+            raise ProtocolError(f"a compressed piece must hold at most {_PIECE_SIZE:,} bytes")
+        return piece
+
+    def _split(self, buffer: bytearray, data: bytes) -> Iterator[Frame]:
         buffer += data
         while len(buffer) >= _HEAD_SIZE:
             size = int.from_bytes(buffer[:_HEAD_SIZE])
@@ -118,6 +154,12 @@ def _count(value: Any) -> int:
     return count
 
 
+def _finite(value: Any) -> float:
+    if not math.isfinite(number := _exactly(float, value)):
+        raise ProtocolError(f"{number} is not a finite number")
+    return number
+
+
 def _counts(value: Any) -> list[int]:
     """As reading each with `_count`, without a call per event."""
     counts: list[int] = _exactly(list, value)
@@ -136,6 +178,8 @@ def _reader(hint: Any) -> _Reader:
     origin = get_origin(hint)
     if hint is int:
         return _count
+    if hint is float:
+        return _finite
     if hint == list[int]:
         return _counts
     if hint is Batch:

@@ -4,8 +4,8 @@ A request is checked against the limits as it arrives, and carried out as a job.
 refused changes nothing.
 """
 
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol
 
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import Filter, parse_shared
@@ -14,20 +14,28 @@ from contrada.errors import FilterError, ProtocolError
 from contrada.protocol.frames import (
     Advertise,
     Done,
+    Pause,
     Refused,
+    Resume,
     Subscribe,
     Unadvertise,
     Unsubscribe,
 )
-from contrada.protocol.limits import MAX_FILTER_TEXT, MAX_PENDING_REQUESTS, Limits
+from contrada.protocol.limits import (
+    MAX_FILTER_TEXT,
+    MAX_NAME_LENGTH,
+    MAX_ORIGINS,
+    MAX_PENDING_REQUESTS,
+)
 from contrada.protocol.offers import Offers
 from contrada.router.core.channel import Channel
+from contrada.router.core.context import Context
 from contrada.router.core.propagation import Propagation, parse_offer
 from contrada.router.core.table import Table, Work, cost_of
 
 
 class Client:
-    def __init__(self, name: str, channel: Channel) -> None:
+    def __init__(self, name: str, channel: Channel, now: float) -> None:
         self.name = name
         self.channel = channel
         self.subscriptions: dict[int, Subscription] = {}
@@ -38,8 +46,10 @@ class Client:
         self.staged_filters: list[str] = []
         self.queued_text = 0
         """Characters of filters that have arrived, and whose job has not begun."""
-        self.stalled_seconds = 0.0
-        self.taken_at_last_beat = 0
+        self.welcomed_at = now
+        self.attempt: int | None = None
+        self.refused_attempt: int | None = None
+        self.uncommitted_bytes = 0
 
     def begin_request(self) -> None:
         if self.pending_requests == MAX_PENDING_REQUESTS:
@@ -49,33 +59,76 @@ class Client:
     def end_request(self) -> None:
         self.pending_requests -= 1
 
+    def answer(self, frame: Done | Refused) -> None:
+        self.end_request()
+        self.channel.send(frame)
+
 
 class Subscription:
-    __slots__ = ("client", "filters", "number")
+    __slots__ = (
+        "active",
+        "client",
+        "filters",
+        "number",
+        "paused",
+        "since_microseconds",
+        "started_at",
+    )
 
     def __init__(self, client: Client, number: int) -> None:
         self.client = client
         self.number = number
         self.filters: tuple[Filter, ...] = ()
+        self.active = False
+        """It takes events from the moment that `subscribe` is answered."""
+        self.paused = False
+        self.started_at = 0.0
+        self.since_microseconds: int | None = None
+
+
+class Follower(Protocol):
+    """Keeps track of how far each subscription has got."""
+
+    def start(self, subscription: Subscription, resume: Resume | None, live: bool) -> list[str]: ...
+    def refilter(self, subscription: Subscription) -> None: ...
+    def stop(self, subscription: Subscription) -> None: ...
+    def leave_behind(self, subscriptions: Iterable[Subscription]) -> None: ...
+    def on_stall(self, client: Client) -> None: ...
+    def on_room(self) -> None: ...
 
 
 class Clients:
-    def __init__(
-        self, limits: Limits, table: Table, propagation: Propagation, counters: Counter[str]
-    ) -> None:
+    follower: Follower
+    before_advertising: Callable[[], None]
+
+    def __init__(self, context: Context, table: Table, propagation: Propagation) -> None:
         self.connected: dict[Client, None] = {}
         self.index: MatchIndex[Subscription] = MatchIndex()
-        self._limits = limits
+        self._limits = context.limits
+        self._counters = context.counters
         self._table = table
         self._propagation = propagation
-        self._counters = counters
+
+    def active(self) -> Iterator[Subscription]:
+        return (s for client in self.connected for s in client.subscriptions.values() if s.active)
 
     def add(self, client: Client) -> None:
         self.connected[client] = None
+        client.channel.on_stall = lambda: self.follower.on_stall(client)
 
     def remove(self, client: Client) -> None:
         del self.connected[client]
+        for subscription in client.subscriptions.values():
+            self.follower.stop(subscription)
         self._propagation.submit(self._forget(client))
+
+    def pause(self, client: Client, pause: Pause) -> None:
+        if subscription := client.subscriptions.get(pause.subscription):
+            subscription.paused = pause.paused
+            if pause.paused:
+                self.follower.leave_behind([subscription])
+            else:
+                self.follower.on_room()
 
     def stage(self, client: Client, filters: list[str]) -> None:
         client.staged_filters += filters
@@ -85,6 +138,9 @@ class Clients:
 
     def subscribe(self, client: Client, request: Subscribe) -> None:
         client.begin_request()
+        origins = [origin for origin, _, _ in request.resume.cursor] if request.resume else []
+        if len(origins) > MAX_ORIGINS or any(len(name) > MAX_NAME_LENGTH for name in origins):
+            raise ProtocolError(f"a cursor names at most {MAX_ORIGINS:,} brokers")
         self.stage(client, request.filters)
         texts, client.staged_filters = client.staged_filters, []
         self._propagation.submit(self._subscribe(client, request, texts))
@@ -107,6 +163,7 @@ class Clients:
         if reason := self._over_limit("max_advertisements", held, text):
             self._refuse(client, request.request, reason)
             return
+        self.before_advertising()
         # Here and not in the job, so that it keeps its place among the client's events.
         client.offers.add(request.advertisement, offer)
         client.filter_text = text
@@ -142,13 +199,32 @@ class Clients:
                 return
             filters[filter] = None
             yield cost_of(filter)
+        is_new = number not in client.subscriptions
         client.subscriptions[number] = subscription
-        yield from self._then_answer(self._replace(subscription, filters), client, request.request)
+        yield from self._replace(subscription, filters)
+        self.follower.refilter(subscription)
+
+        def answer() -> None:
+            pending = []
+            if client.subscriptions.get(number) is subscription and not client.channel.closed:
+                if is_new:
+                    pending = self.follower.start(subscription, request.resume, not request.local)
+                elif request.local:
+                    # Far tables may not have the new filters yet, but they will before a fence.
+                    self.follower.leave_behind([subscription])
+            client.answer(Done(request.request, pending))
+
+        if request.local:
+            self._propagation.after_sending(answer)
+        else:
+            self._propagation.when_in_force(answer)
 
     def _unsubscribe(self, client: Client, request: Unsubscribe) -> Work:
         subscription = client.subscriptions.pop(request.subscription, None)
-        job = self._replace(subscription, {}) if subscription else ()
-        yield from self._then_answer(job, client, request.request)
+        if subscription:
+            self.follower.stop(subscription)
+            yield from self._replace(subscription, {})
+        yield from self._then_answer((), client, request.request, request.local)
 
     def _replace(self, subscription: Subscription, filters: dict[Filter, None]) -> Work:
         """The new go in before the old come out, so an event that matches both is never missed."""
@@ -175,9 +251,12 @@ class Clients:
             yield from self._replace(subscription, {})
         client.subscriptions.clear()
 
-    def _then_answer(self, job: Iterable[int], client: Client, request: int) -> Work:
+    def _then_answer(
+        self, job: Iterable[int], client: Client, request: int, local: bool = False
+    ) -> Work:
         yield from job
-        self._propagation.answer_in_force(client.channel, Done(request), client.end_request)
+        when = self._propagation.after_sending if local else self._propagation.when_in_force
+        when(lambda: client.answer(Done(request)))
 
     def _over_limit(self, key: str, held: int, text: int) -> str | None:
         if held > (limit := getattr(self._limits, key)):
@@ -191,8 +270,7 @@ class Clients:
 
     def _refuse(self, client: Client, request: int, reason: str) -> None:
         self._counters["requests_refused"] += 1
-        client.end_request()
-        client.channel.send(Refused(request, reason))
+        client.answer(Refused(request, reason))
 
 
 def _text_size(filters: Iterable[Filter]) -> int:

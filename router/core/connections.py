@@ -4,17 +4,19 @@ Silence is counted in our own heartbeats, not in seconds. A broker that was itse
 reads what has arrived before it blames anyone.
 """
 
-from collections import Counter
 from dataclasses import dataclass
 
 from contrada.errors import ProtocolError
 from contrada.protocol.frames import (
+    COMPRESSION,
+    NAME_TAKEN,
     NEWEST_VERSION,
     OLDEST_VERSION,
     Frame,
     Goodbye,
     Heartbeat,
     Hello,
+    Peering,
     Welcome,
 )
 from contrada.protocol.limits import (
@@ -25,13 +27,12 @@ from contrada.protocol.limits import (
     MAX_REQUEST_SIZE,
     SILENT_BEATS,
     SILENT_BEATS_OF_CLIENT,
-    Limits,
 )
 from contrada.router.core.channel import Channel
 from contrada.router.core.clients import Client, Clients
-from contrada.router.core.effects import Close, Effect, Log
+from contrada.router.core.context import Context
+from contrada.router.core.effects import Close, Compress
 from contrada.router.core.peers import Peer, Peers
-from contrada.router.core.survey import Surveys
 
 
 @dataclass(eq=False, slots=True)
@@ -44,115 +45,135 @@ class Connection:
     silent_beats: int = 0
 
 
-@dataclass(eq=False)
 class Connections:
-    cluster: str
-    broker: str
-    limits: Limits
-    clients: Clients
-    peers: Peers
-    surveys: Surveys
-    counters: Counter[str]
-    effects: list[Effect]
-
-    def __post_init__(self) -> None:
+    def __init__(self, context: Context, clients: Clients, peers: Peers, durable: bool) -> None:
         self.by_number: dict[int, Connection] = {}
+        self._context = context
+        self._clients = clients
+        self._peers = peers
+        self._durable = durable
+        context.every(HEARTBEAT_SECONDS, self._beat_for_clients)
 
     def open(self, number: int, address: str, dialled: Peer | None) -> None:
-        channel = Channel(number, self.effects, self.limits.max_queue_size)
-        self.by_number[number] = Connection(channel, address, dialled)
+        channel = Channel(number, self._context)
+        connection = self.by_number[number] = Connection(channel, address, dialled)
         if dialled:
-            peering = self.peers.peering(dialled)
-            channel.send(Hello(OLDEST_VERSION, NEWEST_VERSION, [], self.broker, peering))
+            capabilities = [COMPRESSION] if dialled.settings.compression else []
+            name, peering = self._context.name, self._peers.peering(dialled)
+            channel.send(Hello(OLDEST_VERSION, NEWEST_VERSION, capabilities, name, peering))
+            self._keep_beating(connection, peering.heartbeat_seconds)
 
     def max_frame_size(self, connection: Connection) -> int:
         if connection.dialled or isinstance(connection.party, Peer):
             return MAX_FRAME_SIZE
         if connection.party:
-            return max(MAX_REQUEST_SIZE, self.limits.max_event_size + MAX_HANDSHAKE_SIZE)
+            return max(MAX_REQUEST_SIZE, self._context.limits.max_event_size + MAX_HANDSHAKE_SIZE)
         return MAX_HANDSHAKE_SIZE
 
-    def greet(self, connection: Connection, frame: Frame, now: float) -> None:
+    def greet(self, connection: Connection, frame: Frame) -> None:
         """Handle the first frame."""
         if connection.dialled and isinstance(frame, Welcome):
             _common_version(frame.version, frame.version)
-            connection.party = connection.dialled
-            self.peers.connect(connection.dialled, connection.channel, now)
+            self._link(connection, connection.dialled, frame.epoch, frame.capabilities)
         elif not connection.dialled and isinstance(frame, Hello):
-            self._welcome(connection, frame, now)
+            version = _common_version(frame.oldest_version, frame.newest_version)
+            if len(frame.name) > MAX_NAME_LENGTH:
+                raise ProtocolError(f"a name is at most {MAX_NAME_LENGTH} characters")
+            if frame.peering:
+                self._greet_broker(connection, version, frame, frame.peering)
+            else:
+                self._greet_client(connection, version, frame.name)
         else:
             expected = "Welcome" if connection.dialled else "Hello"
             raise ProtocolError(f"the first frame must be {expected}, not {type(frame).__name__}")
 
-    def _welcome(self, connection: Connection, hello: Hello, now: float) -> None:
-        version = _common_version(hello.oldest_version, hello.newest_version)
-        if len(hello.name) > MAX_NAME_LENGTH:
-            raise ProtocolError(f"a name is at most {MAX_NAME_LENGTH} characters")
-        if hello.peering:
-            peer = connection.party = self.peers.identify(hello.name, hello.peering)
-            if peer.channel:
-                # It would not dial again unless the old connection were dead at its end.
-                self.close(self.by_number[peer.channel.connection], "it dialled anew", now)
-            self.peers.connect(peer, connection.channel, now)
-        elif len(self.clients.connected) < self.limits.max_connections:
-            connection.party = Client(hello.name, connection.channel)
-            self.clients.add(connection.party)
-        else:
-            reason = f"it has {self.limits.max_connections:,} clients (limits.max_connections)"
-            self.cut_off(connection, "clients_refused", f"the broker is full: {reason}", now)
+    def _greet_client(self, connection: Connection, version: int, name: str) -> None:
+        if len(self._clients.connected) >= (limit := self._context.limits.max_connections):
+            reason = f"the broker is full: it has {limit:,} clients (limits.max_connections)"
+            self.cut_off(connection, "clients_refused", reason)
             return
-        size = self.limits.max_event_size
+        connection.party = Client(name, connection.channel, self._context.now.steady)
+        self._clients.add(connection.party)
+        self._welcome(connection, version, [], HEARTBEAT_SECONDS)
+
+    def _greet_broker(
+        self, connection: Connection, version: int, hello: Hello, peering: Peering
+    ) -> None:
+        peer = self._peers.identify(hello.name, peering)
+        if peer.channel and peer.epoch != peering.epoch:
+            reason = f"another broker is connected as {peer.name}: give each its own name"
+            self.cut_off(connection, "brokers_refused", reason, NAME_TAKEN)
+            return
+        if peer.channel:
+            # It would not dial again unless the old connection were dead at its end.
+            self.close(self.by_number[peer.channel.connection], "it dialled anew")
+        capabilities = [name for name in hello.capabilities if name == COMPRESSION]
+        self._welcome(connection, version, capabilities, peering.heartbeat_seconds)
+        self._link(connection, peer, peering.epoch, capabilities)
+        self._keep_beating(connection, peering.heartbeat_seconds)
+
+    def _welcome(
+        self, connection: Connection, version: int, capabilities: list[str], heartbeat: float
+    ) -> None:
+        context = self._context
+        cluster, name, size = context.cluster.name, context.name, context.limits.max_event_size
         connection.channel.send(
-            Welcome(version, [], self.cluster, self.broker, HEARTBEAT_SECONDS, size)
+            Welcome(
+                version, capabilities, cluster, name, heartbeat, size, context.epoch, self._durable
+            )
         )
 
-    def beat(self, now: float) -> None:
+    def _link(
+        self, connection: Connection, peer: Peer, epoch: int, capabilities: list[str]
+    ) -> None:
+        connection.party, connection.silent_beats = peer, 0
+        if COMPRESSION in capabilities:
+            self._context.effects.append(Compress(connection.channel.connection))
+        self._peers.connect(peer, connection.channel, epoch)
+
+    def _keep_beating(self, connection: Connection, seconds: float) -> None:
+        def beat() -> None:
+            if not connection.channel.closed:
+                self._beat(connection, seconds, SILENT_BEATS)
+                self._context.after(seconds, beat)
+
+        self._context.after(seconds, beat)
+
+    def _beat_for_clients(self) -> None:
+        """One timer serves them all, and also the strangers who have not yet said what they are."""
         for connection in list(self.by_number.values()):
-            party = connection.party
-            patience = SILENT_BEATS_OF_CLIENT if isinstance(party, Client) else SILENT_BEATS
-            connection.silent_beats += 1
-            if connection.silent_beats > patience:
-                awaited = "nothing was heard" if party else "no handshake came"
-                reason = f"{awaited} for {patience * HEARTBEAT_SECONDS:g} s"
-                self.cut_off(connection, "timeouts", reason, now)
-            elif isinstance(party, Client) and self._has_stalled(party):
-                reason = (
-                    f"the client held up others for {self.limits.stall_timeout:g} s by not reading "
-                    "its events: read every subscription, or close it (limits.stall_timeout)"
-                )
-                self.cut_off(connection, "clients_stalled", reason, now)
-            elif party:
-                connection.channel.send(Heartbeat())
+            if isinstance(connection.party, Client):
+                self._beat(connection, HEARTBEAT_SECONDS, SILENT_BEATS_OF_CLIENT)
+            elif not (connection.party or connection.dialled):
+                self._beat(connection, HEARTBEAT_SECONDS, SILENT_BEATS)
 
-    def _has_stalled(self, client: Client) -> bool:
-        if client.channel.congested and client.channel.taken_bytes == client.taken_at_last_beat:
-            client.stalled_seconds += HEARTBEAT_SECONDS
-        else:
-            client.stalled_seconds = 0.0
-        client.taken_at_last_beat = client.channel.taken_bytes
-        # The first beat that counts may have come just after the queue filled.
-        return client.stalled_seconds > self.limits.stall_timeout
+    def _beat(self, connection: Connection, seconds: float, patience: int) -> None:
+        connection.silent_beats += 1
+        if connection.silent_beats > patience:
+            awaited = "nothing was heard" if connection.party else "no handshake came"
+            self.cut_off(connection, "timeouts", f"{awaited} for {patience * seconds:g} s")
+        elif connection.party:
+            connection.channel.send(Heartbeat())
 
-    def cut_off(self, connection: Connection, counter: str, reason: str, now: float) -> None:
+    def cut_off(self, connection: Connection, counter: str, reason: str, code: str = "") -> None:
         """End a connection for a fault of the other side, and tell it why."""
-        self.counters[counter] += 1
-        connection.channel.send(Goodbye(reason))
+        self._context.counters[counter] += 1
+        connection.channel.send(Goodbye(reason, code))
         if not (connection.dialled or isinstance(connection.party, Peer)):
             name = f"{connection.party.name!r} at " if connection.party else ""
-            self.effects.append(Log("warning", f"cut off {name}{connection.address}: {reason}"))
-        self.close(connection, reason, now)
+            self._context.log("warning", f"cut off {name}{connection.address}: {reason}")
+        self.close(connection, reason)
 
-    def close(self, connection: Connection, reason: str, now: float) -> None:
+    def close(self, connection: Connection, reason: str, code: str = "") -> None:
         channel = connection.channel
         del self.by_number[channel.connection]
         channel.close()
-        self.effects.append(Close(channel.connection))
+        self._context.effects.append(Close(channel.connection))
         party = connection.party or connection.dialled
         if isinstance(party, Client):
-            self.clients.remove(party)
+            self._clients.remove(party)
         elif party:
-            self.surveys.forget(channel)
-            self.peers.lose(party, reason, now)
+            self._peers.lose(party, reason, code)
 
 
 def _common_version(oldest: int, newest: int) -> int:

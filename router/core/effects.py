@@ -1,19 +1,10 @@
-"""What goes into the router besides frames, and what comes out.
-
-A driver carries effects out in the order given.
-"""
+"""What the router asks of its driver, which carries effects out in the order given."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from contrada.protocol.frames import Frame
-
-
-class Instant(NamedTuple):
-    steady: float
-    """Seconds on a clock that never jumps. Deadlines use it."""
-    wall: float
-    """Seconds since 1970. Events are stamped with it."""
+from contrada.router.core.log import Entry
 
 
 @dataclass(slots=True)
@@ -42,4 +33,38 @@ class Log:
     message: str
 
 
-Effect = Send | Close | Dial | Log
+@dataclass(slots=True)
+class Compress:
+    """Compress all that is sent on this connection from now on."""
+
+    connection: int
+
+
+@dataclass(slots=True)
+class Store:
+    """Commit to disk, apply the retention, and answer with `Router.stored` or `store_failed`.
+
+    Nothing is forwarded or acknowledged before that. Stores and loads are answered in order.
+    """
+
+    entries: list[Entry]
+    microseconds: int
+
+
+@dataclass(slots=True)
+class Load:
+    """Read the first entries at or after both a number and a time. Answer with `Router.loaded`."""
+
+    request: int
+    sequence: int
+    microseconds: int
+
+
+@dataclass(slots=True)
+class Stop:
+    """This broker must not go on."""
+
+    reason: str
+
+
+Effect = Send | Close | Dial | Log | Compress | Store | Load | Stop

@@ -1,6 +1,7 @@
 """What a broker knows of one link of the tree: what came over it, and what it sent there."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import count
 from typing import Generic, TypeVar
 
@@ -10,6 +11,7 @@ from contrada.covering.filter import Filter
 from contrada.covering.filter_index import FilterIndex
 from contrada.covering.match_index import MatchIndex
 from contrada.errors import ProtocolError
+from contrada.protocol.frames import Frame, Position
 from contrada.router.core.channel import Channel
 from contrada.topology.strategy import Strategy, Summary
 
@@ -93,12 +95,26 @@ class Sent(Generic[T]):
         return number
 
 
+@dataclass(slots=True)
+class LinkTotals:
+    """Over all the incarnations of a link."""
+
+    events_sent: int = 0
+    events_replayed: int = 0
+    """Those of the events sent that came from a log."""
+    events_spared: int = 0
+
+
 class TreeLink:
     """Lives from the link's admission to the tree until it leaves. Nothing carries over."""
 
-    def __init__(self, peer: str, channel: Channel, strategy: Strategy, rootward: bool) -> None:
+    def __init__(
+        self, peer: str, channel: Channel, totals: LinkTotals, strategy: Strategy, rootward: bool
+    ) -> None:
         self.peer = peer
         self.channel = channel
+        self.totals = totals
+        self.closed = False
 
         # What the strategy means for this link
         self.takes_all_events = strategy.summary is None or (strategy.hierarchical and rootward)
@@ -123,9 +139,27 @@ class TreeLink:
         self.round_in_force = 0
         self.last_opening_round = 0
         """The rounds up to this one carried all that was due when the link was admitted."""
-        self.events_sent = 0
-        self.events_spared = 0
+        self.needs_round = True
+        """Whether to send a round even if there is nothing to say."""
+
+        self.streams: dict[str, bool] = {}
+        """The origins asked for over this link, each with whether it carries their live events."""
+        self.marked: dict[str, Position] = {}
 
     @property
     def ready(self) -> bool:
         return 0 < self.last_opening_round <= self.round_in_force
+
+    def send(self, frame: Frame) -> None:
+        """The connection may outlive this incarnation, and must then carry nothing of it."""
+        if not self.closed:
+            self.channel.send(frame)
+
+    def enqueue(self, frame: Frame, size: int = 0) -> None:
+        if not self.closed:
+            self.channel.enqueue(frame, size)
+
+    def close(self) -> None:
+        self.closed = True
+        self.streams.clear()
+        self.channel.clear()

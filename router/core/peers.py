@@ -1,128 +1,218 @@
-"""The brokers that the cluster file links this one to: dialling them, and letting them in.
+"""The brokers that the cluster file links this one to: dialling them, and admitting their links.
 
-Every link is kept connected. One that is in the spanning tree carries routes and events, and the
-others stand by.
+- Every link is kept connected. It carries routes and events only while both ends have it in their
+  tree.
+- Each end takes a new number whenever it admits the link, and the pair is the link's incarnation.
+  Frames sent under another pair are ignored: they speak of tables that have been thrown away.
+- A link that keeps dropping is given a prohibitive cost for a while. So the tree avoids it, but
+  still uses it where there is no other way.
 """
 
 import math
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable
+from itertools import count
 from typing import Literal
 
 from contrada.errors import ProtocolError
-from contrada.protocol.frames import Peering
+from contrada.protocol.frames import NAME_TAKEN, Admit, Peering
+from contrada.protocol.limits import SILENT_BEATS
 from contrada.router.core.channel import Channel
-from contrada.router.core.effects import Dial, Effect, Log
-from contrada.router.core.link import TreeLink
+from contrada.router.core.context import Context
+from contrada.router.core.effects import Dial, Stop
+from contrada.router.core.link import LinkTotals, TreeLink
+from contrada.router.core.membership import Membership
 from contrada.router.core.propagation import Propagation
-from contrada.topology.model import Cluster
-from contrada.topology.tree import first_hops, spanning_tree
+from contrada.topology.model import Link
 
 _FIRST_REDIAL_SECONDS = 0.05
 _LONGEST_REDIAL_SECONDS = 2.0
+_FLAPS = 3
+_FLAP_WINDOW_SECONDS = 60.0
+_DAMPED_SECONDS = 30.0
+_DAMPED_COST = 1e12
+_NOT_ADMITTED = Admit(0, 0, False)
 
 
-@dataclass(eq=False)
 class Peer:
-    name: str
-    we_dial: bool
-    in_tree: bool
-    channel: Channel | None = None
-    link: TreeLink | None = None
-    last_error: str | None = None
-    dial_at: float = math.inf
-    redial_seconds: float = _FIRST_REDIAL_SECONDS
-    connected_at: float = math.inf
-    # Totals of the links that came before the present one.
-    events_sent: int = 0
-    events_spared: int = 0
+    def __init__(self, name: str, settings: Link) -> None:
+        self.name = name
+        self.settings = settings
+        self.totals = LinkTotals()
+        self.last_error: str | None = None
+        # The present connection
+        self.channel: Channel | None = None
+        self.epoch = 0
+        self.connected_at = math.inf
+        self.damped = False
+        self.ours = self.theirs = _NOT_ADMITTED
+        """The last `Admit` sent, and the last heard."""
+        self.link: TreeLink | None = None
+        self.current: TreeLink | None = None
+        """The link, once the frames that arrive belong to its incarnation."""
+        # Its history
+        self.redial_seconds = _FIRST_REDIAL_SECONDS
+        self.drops: deque[float] = deque(maxlen=_FLAPS)
+        self.name_taken_since = math.inf
 
     @property
-    def state(self) -> Literal["active", "standby", "down"]:
-        if self.link:
-            # Until then, an event could miss a subscription on the other side.
-            return "active" if self.link.ready else "down"
-        return "standby" if self.channel else "down"
+    def we_dial(self) -> bool:
+        return self.settings.listener == self.name
 
 
 class Peers:
-    def __init__(
-        self, cluster: Cluster, name: str, propagation: Propagation, effects: list[Effect]
-    ) -> None:
-        self.by_name: dict[str, Peer] = {}
-        self.deadline = math.inf
-        self._cluster = cluster
-        self._name = name
-        self._propagation = propagation
-        self._effects = effects
-        links = [link for link in cluster.links if name in (link.dialler, link.listener)]
-        tree = set(spanning_tree(cluster.links))
-        root = cluster.root or min(cluster.brokers)
-        self._rootward = first_hops(tree, name).get(root)
-        self._strategy_name = cluster.strategy.name
-        if cluster.strategy.hierarchical:
-            self._strategy_name += f" from {root}"
-        for link in links:
-            we_dial = link.dialler == name
-            other = link.listener if we_dial else link.dialler
-            peer = self.by_name[other] = Peer(other, we_dial, link in tree)
-            if we_dial:
-                peer.dial_at = self.deadline = -math.inf
+    on_ways: Callable[[], None]
+    on_expelled: Callable[[TreeLink], None]
+    on_stall: Callable[[TreeLink], None]
 
-    def dial_due(self, now: float) -> None:
-        for peer in self.by_name.values():
-            if peer.dial_at <= now:
-                peer.dial_at = math.inf
-                self._effects.append(Dial(peer.name))
-        self.deadline = min((peer.dial_at for peer in self.by_name.values()), default=math.inf)
+    def __init__(self, context: Context, membership: Membership, propagation: Propagation) -> None:
+        self.by_name: dict[str, Peer] = {}
+        self._context = context
+        self._membership = membership
+        self._propagation = propagation
+        self._numbers = count(1)
+        for link in context.cluster.links:
+            if context.name in (link.dialler, link.listener):
+                other = link.listener if link.dialler == context.name else link.dialler
+                peer = self.by_name[other] = Peer(other, link)
+                self._dial_after(peer, 0)
+
+    def way_to(self, broker: str) -> TreeLink | None:
+        neighbour = self._membership.ways.get(broker)
+        return None if neighbour is None else self.by_name[neighbour].link
+
+    def state(self, peer: Peer) -> Literal["active", "standby", "down"]:
+        """A link whose place is not yet agreed counts as down."""
+        if peer.link:
+            return "active" if peer.link.ready else "down"
+        record = self._membership.records.get(peer.name)
+        listed = record and any(name == self._context.name for name, _ in record.links)
+        undisputed = self._membership.settled and not (peer.ours.mine or peer.theirs.mine)
+        return "standby" if peer.channel and listed and undisputed else "down"
+
+    # Connections
 
     def peering(self, peer: Peer) -> Peering:
-        return Peering(self._cluster.name, peer.name, peer.in_tree, self._strategy_name)
+        context = self._context
+        strategy, heartbeat = context.cluster.strategy.name, peer.settings.heartbeat_seconds
+        return Peering(context.cluster.name, peer.name, strategy, context.epoch, heartbeat)
 
     def identify(self, name: str, theirs: Peering) -> Peer:
         """The peer that has dialled us, if its cluster file agrees with ours."""
-        if (theirs.cluster, theirs.listener) != (self._cluster.name, self._name):
+        cluster, our_name = self._context.cluster, self._context.name
+        if (theirs.cluster, theirs.listener) != (cluster.name, our_name):
             raise ProtocolError(
                 f"{name!r} dialled for {theirs.listener!r} of cluster {theirs.cluster!r}, and "
-                f"reached {self._name!r} of cluster {self._cluster.name!r}"
+                f"reached {our_name!r} of cluster {cluster.name!r}"
             )
         peer = self.by_name.get(name)
         if peer is None or peer.we_dial:
-            raise ProtocolError(f"{self._name}'s cluster file has no link on which {name!r} dials")
-        if theirs != self.peering(peer)._replace(listener=self._name):
+            raise ProtocolError(f"{our_name}'s cluster file has no link on which {name!r} dials")
+        if theirs.strategy != cluster.strategy.name:
             raise ProtocolError(
-                f"the cluster files of {name} and {self._name} disagree about their link or "
-                "the strategy: "
+                f"the cluster files of {name} and {our_name} disagree about the strategy: "
                 "give both the same file"
             )
+        if theirs.heartbeat_seconds < 0.01:
+            raise ProtocolError("a link's heartbeat must be at least 10 ms")
         return peer
 
-    def connect(self, peer: Peer, channel: Channel, now: float) -> None:
-        peer.channel = channel
-        peer.connected_at = now
-        peer.last_error = None
-        if peer.in_tree:
-            rootward = peer.name == self._rootward
-            peer.link = TreeLink(peer.name, channel, self._cluster.strategy, rootward)
-            self._propagation.submit(self._propagation.admit(peer.link))
-        role = "is up" if peer.in_tree else "stands by"
-        self._effects.append(Log("info", f"the link to {peer.name} {role}"))
+    def connect(self, peer: Peer, channel: Channel, epoch: int) -> None:
+        now = self._context.now.steady
+        peer.channel, peer.epoch, peer.connected_at = channel, epoch, now
+        peer.last_error, peer.name_taken_since = None, math.inf
+        peer.damped = len(peer.drops) == _FLAPS and now - peer.drops[0] < _FLAP_WINDOW_SECONDS
+        channel.on_stall = lambda: self._stalled(peer)
+        self._context.log("info", f"connected to {peer.name}")
+        self._membership.meet(channel)
+        self._announce()
+        if peer.damped:
+            self._context.after(_DAMPED_SECONDS, lambda: self._undamp(peer, channel))
 
-    def lose(self, peer: Peer, reason: str, now: float) -> None:
+    def lose(self, peer: Peer, reason: str, code: str = "") -> None:
         """The connection ended, or never came about."""
-        if peer.channel:
-            self._effects.append(Log("warning", f"the link to {peer.name} is down: {reason}"))
+        now = self._context.now.steady
+        if channel := peer.channel:
+            self._context.log("warning", f"the link to {peer.name} is down: {reason}")
+            peer.channel, peer.ours, peer.theirs = None, _NOT_ADMITTED, _NOT_ADMITTED
+            peer.drops.append(now)
+            self._membership.part(channel)
+            self._expel(peer)
+            self._announce()
+            self.on_ways()
         elif reason != peer.last_error:
-            self._effects.append(Log("info", f"no link to {peer.name} yet: {reason}"))
-        if link := peer.link:
-            peer.events_sent += link.events_sent
-            peer.events_spared += link.events_spared
-            self._propagation.submit(self._propagation.expel(link))
-        # A link that drops as soon as it is made keeps backing off.
-        if now - peer.connected_at > _LONGEST_REDIAL_SECONDS:
-            peer.redial_seconds = _FIRST_REDIAL_SECONDS
-        peer.channel, peer.link, peer.connected_at = None, None, math.inf
+            self._context.log("info", f"no link to {peer.name} yet: {reason}")
         peer.last_error = reason
+        peer.name_taken_since = min(peer.name_taken_since, now) if code == NAME_TAKEN else math.inf
+        # By then, the connection of a dead forerunner would have timed out.
+        if now - peer.name_taken_since > (SILENT_BEATS + 2) * peer.settings.heartbeat_seconds:
+            self._context.effects.append(Stop(f"{peer.name} refuses this broker: {reason}"))
+        # A link that drops as soon as it is made keeps backing off.
+        if now - peer.connected_at > peer.redial_seconds:
+            peer.redial_seconds = _FIRST_REDIAL_SECONDS
+        peer.connected_at = math.inf
+        self._dial_after(peer, peer.redial_seconds)
+        peer.redial_seconds = min(2 * peer.redial_seconds, _LONGEST_REDIAL_SECONDS)
+
+    def _dial_after(self, peer: Peer, seconds: float) -> None:
         if peer.we_dial:
-            peer.dial_at = now + peer.redial_seconds
-            peer.redial_seconds = min(2 * peer.redial_seconds, _LONGEST_REDIAL_SECONDS)
-            self.deadline = min(self.deadline, peer.dial_at)
+            self._context.after(seconds, lambda: self._context.effects.append(Dial(peer.name)))
+
+    def _announce(self) -> None:
+        self._membership.set_links(
+            [
+                (name, float(peer.settings.cost) + _DAMPED_COST * peer.damped)
+                for name, peer in self.by_name.items()
+                if peer.channel
+            ]
+        )
+
+    def _undamp(self, peer: Peer, channel: Channel) -> None:
+        if peer.channel is channel:
+            peer.damped = False
+            self._announce()
+
+    def _stalled(self, peer: Peer) -> None:
+        if peer.link:
+            self.on_stall(peer.link)
+
+    # The tree
+
+    def follow_tree(self) -> None:
+        ways, cluster = self._membership.ways, self._context.cluster
+        rootward = None
+        if cluster.strategy.hierarchical:
+            members = [self._context.name, *ways]
+            root = cluster.root if cluster.root and cluster.root in members else min(members)
+            rootward = ways.get(root)
+        for name, peer in self.by_name.items():
+            wanted = (ways.get(name) == name, name == rootward)
+            if peer.channel and wanted != (peer.ours.mine > 0, peer.ours.rootward):
+                self._renew(peer, next(self._numbers) if wanted[0] else 0, wanted[1])
+        self.on_ways()
+
+    def on_admit(self, peer: Peer, admit: Admit) -> None:
+        changed = admit.mine != peer.theirs.mine
+        peer.theirs = admit
+        if changed:
+            self._renew(peer, peer.ours.mine, peer.ours.rootward)
+            self.on_ways()
+        peer.current = peer.link if admit.yours == peer.ours.mine else None
+
+    def _renew(self, peer: Peer, number: int, rootward: bool) -> None:
+        assert peer.channel
+        self._expel(peer)
+        peer.ours = Admit(number, peer.theirs.mine, rootward)
+        peer.channel.send(peer.ours)
+        strategy = self._context.cluster.strategy
+        agreed = rootward != peer.theirs.rootward or not strategy.hierarchical
+        if number and peer.theirs.mine and agreed:
+            peer.link = TreeLink(peer.name, peer.channel, peer.totals, strategy, rootward)
+            self._propagation.submit(self._propagation.admit(peer.link))
+
+    def _expel(self, peer: Peer) -> None:
+        if link := peer.link:
+            peer.link = peer.current = None
+            link.close()
+            self._propagation.submit(self._propagation.expel(link))
+            self.on_expelled(link)

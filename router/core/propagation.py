@@ -20,7 +20,7 @@ from typing import TypeVar
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import Filter, parse_shared
 from contrada.errors import FilterError, ProtocolError
-from contrada.protocol.frames import Done, InForce, Routes, Withdraw
+from contrada.protocol.frames import InForce, Routes, Withdraw
 from contrada.protocol.wire import chunks
 from contrada.router.core.channel import Channel
 from contrada.router.core.link import Sent, TreeLink
@@ -34,9 +34,10 @@ _SLICE = 400
 
 @dataclass(slots=True)
 class _Answer:
-    channel: Channel
-    frame: Done | InForce
-    on_sent: Callable[[], None] | None = None
+    """Either a round to acknowledge on `source`, or something to do for a client."""
+
+    source: TreeLink | None
+    due: int | Callable[[], None]
     links_awaited: int = 0
 
 
@@ -47,6 +48,7 @@ class Propagation:
         self._jobs: deque[Work] = deque()
         self._running: Work | None = None
         self._fresh_answers: list[_Answer] = []
+        self._follow_ups: deque[tuple[Callable[[], None], int]] = deque()
         self._awaiting: dict[TreeLink, deque[tuple[int, _Answer]]] = {}
 
     @property
@@ -72,11 +74,17 @@ class Propagation:
                 return
         self._running = None
 
-    def answer_in_force(
-        self, channel: Channel, frame: Done | InForce, on_sent: Callable[[], None] | None = None
-    ) -> None:
-        """From within a job: send `frame` once all done so far holds beyond the other links."""
-        self._fresh_answers.append(_Answer(channel, frame, on_sent))
+    def when_in_force(self, action: Callable[[], None]) -> None:
+        """From within a job: act once all done so far holds on every reachable broker."""
+        self._fresh_answers.append(_Answer(None, action))
+
+    def after_sending(self, action: Callable[[], None], costly: bool = False) -> None:
+        """Act once the jobs now in hand are done, and their changes sent."""
+        self.submit(self._follow_up(action, _SLICE if costly else 1))
+
+    def _follow_up(self, action: Callable[[], None], cost: int) -> Work:
+        self._follow_ups.append((action, cost))
+        yield 0
 
     # Jobs for what happens on a link
 
@@ -89,7 +97,7 @@ class Propagation:
         link.round_in_force = link.round_sent
 
     def receive(self, link: TreeLink, frame: Routes | Withdraw | InForce) -> Work:
-        if link.channel.closed:
+        if link.closed:
             return
         try:
             if isinstance(frame, Routes):
@@ -122,7 +130,7 @@ class Propagation:
             filter = link.filters_received.take(number)
             self._table.remove_filter(filter, link)
             yield cost_of(filter)
-        self.answer_in_force(link.channel, InForce(routes.round))
+        self._fresh_answers.append(_Answer(link, routes.round))
 
     # Sending
 
@@ -131,9 +139,13 @@ class Propagation:
             for _ in range(len(self._jobs)):
                 yield from self._jobs.popleft()
             for link in self._table.links:
-                if link.offers_sent.changed or link.filters_sent.changed or not link.round_sent:
+                if link.offers_sent.changed or link.filters_sent.changed or link.needs_round:
                     yield from self._send_changes(link)
             self._send_answers()
+            while self._follow_ups:
+                action, cost = self._follow_ups.popleft()
+                action()
+                yield cost
 
     def _send_changes(self, link: TreeLink) -> Work:
         yield from _settle(link.offers_sent)
@@ -143,7 +155,8 @@ class Propagation:
 
         def send(routes: Routes) -> None:
             link.round_sent = routes.round = link.round_sent + 1
-            link.channel.send(routes)
+            link.needs_round = False
+            link.send(routes)
 
         for advertisements in chunks(map(_offer_entry, offers), _offer_entry_size):
             send(Routes(0, advertisements=advertisements))
@@ -156,9 +169,8 @@ class Propagation:
             send(Routes(0, retractions=numbers))
             yield len(numbers) // 16
         for numbers in _number_chunks(withdrawals):
-            link.channel.enqueue(Withdraw(numbers))
-        if not link.round_sent:
-            # Even with nothing to say: the answer shows that the link is ready for use.
+            link.enqueue(Withdraw(numbers))
+        if link.needs_round:
             send(Routes(0))
         link.last_opening_round = link.last_opening_round or link.round_sent
 
@@ -170,12 +182,12 @@ class Propagation:
                 answer.links_awaited -= 1
                 if not answer.links_awaited:
                     ready.append(answer)
-            if link.channel.closed and link not in self._table.links:
+            if link.closed and link not in self._table.links:
                 del self._awaiting[link]
         outstanding = [link for link in self._table.links if link.round_in_force < link.round_sent]
         for answer in self._fresh_answers:
             for link in outstanding:
-                if link.channel is not answer.channel:
+                if link is not answer.source:
                     self._awaiting[link].append((link.round_sent, answer))
                     answer.links_awaited += 1
             if not answer.links_awaited:
@@ -195,16 +207,14 @@ def _settle(sent: Sent[T]) -> Work:
 
 def _send(answers: list[_Answer]) -> None:
     """`InForce` speaks for all earlier rounds too, so each link needs only its latest."""
-    rounds: dict[Channel, int] = {}
+    rounds: dict[TreeLink, int] = {}
     for answer in answers:
-        if isinstance(answer.frame, InForce):
-            rounds[answer.channel] = max(answer.frame.round, rounds.get(answer.channel, 0))
-        else:
-            answer.channel.send(answer.frame)
-        if answer.on_sent:
-            answer.on_sent()
-    for channel, round in rounds.items():
-        channel.send(InForce(round))
+        if not isinstance(answer.due, int):
+            answer.due()
+        elif answer.source:
+            rounds[answer.source] = max(answer.due, rounds.get(answer.source, 0))
+    for link, round in rounds.items():
+        link.send(InForce(round))
 
 
 def _offer_entry(entry: tuple[int, Offer]) -> tuple[int, str, list[str] | None]:

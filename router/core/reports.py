@@ -1,49 +1,62 @@
 """What one broker says of itself in a survey."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, TypeVar
 
-from contrada.router.core.clients import Clients
-from contrada.router.core.forwarding import Forwarding
+from contrada.router.core.parts import Parts
 from contrada.router.core.peers import Peer, Peers
 
 T = TypeVar("T")
 
-COUNTERS = ("clients_refused", "clients_stalled", "protocol_errors", "requests_refused", "timeouts")
+COUNTERS = (
+    "brokers_refused",
+    "clients_refused",
+    "clients_stalled",
+    "commits_failed",
+    "gaps",
+    "links_stalled",
+    "pages_dropped",
+    "protocol_errors",
+    "requests_refused",
+    "resends_dropped",
+    "timeouts",
+)
 
 # Lists of routes are cut short, to keep a report within a frame.
 _MAX_ROUTES_TEXT = 8_000_000
 
 
-def status(
-    clients: Clients, peers: Peers, forwarding: Forwarding, counters: Counter[str]
-) -> dict[str, Any]:
+def status(parts: Parts) -> dict[str, Any]:
+    clients, log = parts.clients.connected, parts.log
     return {
-        "clients": len(clients.connected),
-        "subscriptions": sum(client.filter_count for client in clients.connected),
-        "advertisements": sum(len(client.offers.by_number) for client in clients.connected),
-        "events_published": forwarding.events_published,
-        "events_delivered": forwarding.events_delivered,
-        "events_routed": forwarding.events_routed,
-        "counters": {name: counters[name] for name in COUNTERS},
-        "links": {name: _link_status(peer) for name, peer in peers.by_name.items()},
+        "clients": len(clients),
+        "subscriptions": sum(client.filter_count for client in clients),
+        "advertisements": sum(len(client.offers.by_number) for client in clients),
+        "events_published": parts.origin.events_published,
+        "events_delivered": parts.delivery.events_delivered,
+        "events_routed": parts.forwarding.events_routed,
+        "catching_up": len({each for feed in parts.streams.feeds.values() for each in feed.behind}),
+        "log": {"events": log.head - log.floor.sequence, "on_disk": log.history.durable},
+        "tree": f"{parts.membership.fingerprint:08x}" if parts.membership.settled else None,
+        "counters": {name: parts.context.counters[name] for name in COUNTERS},
+        "links": {name: _link_status(parts.peers, p) for name, p in parts.peers.by_name.items()},
     }
 
 
-def _link_status(peer: Peer) -> dict[str, Any]:
+def _link_status(peers: Peers, peer: Peer) -> dict[str, Any]:
     link = peer.link
     standing = len(link.filters_sent.standing) if link else 0
     return {
-        "state": peer.state,
-        "in_tree": peer.in_tree,
-        "events_sent": peer.events_sent + (link.events_sent if link else 0),
-        "events_spared": peer.events_spared + (link.events_spared if link else 0),
+        "state": peers.state(peer),
+        "events_sent": peer.totals.events_sent,
+        "events_replayed": peer.totals.events_replayed,
+        "events_spared": peer.totals.events_spared,
         "filters_sent": standing,
         "filters_received": len(link.filters_received.by_number) if link else 0,
         "filters_covered": max(0, link.filters_sent.candidates - standing) if link else 0,
         "queued_bytes": peer.channel.queued_bytes if peer.channel else 0,
+        "damped": peer.damped,
         "last_error": peer.last_error,
     }
 
@@ -71,7 +84,7 @@ def routes(peers: Peers, limit: int) -> dict[str, Any]:
             for offer in offers
         )
         links[name] = {
-            "state": peer.state,
+            "state": peers.state(peer),
             "subscriptions": list(first(map(str, filters))),
             "subscriptions_total": len(filters),
             "advertisements": list(first(advertisements)),

@@ -1,67 +1,40 @@
 """One broker, as a state machine.
 
-Each method takes something that happened and the time, and returns the effects to carry out.
-`deadline` says when to call `tick`. The router only hands each frame to the part that owns it:
-
-    connections   handshakes and heartbeats      peers         dialling other brokers
-    clients       subscribing and advertising    propagation   spreading those along the tree
-    forwarding    events                         surveys       status and routes
+Each input takes something that happened and the time, and returns the effects to carry out.
+`deadline` says when to call `tick`. The router only hands each frame to the part that owns it.
 """
 
 import math
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from contrada.errors import ProtocolError
 from contrada.protocol import frames
 from contrada.protocol.frames import Frame
-from contrada.protocol.limits import HEARTBEAT_SECONDS
+from contrada.protocol.instant import Instant
 from contrada.router.core import reports
 from contrada.router.core.channel import Channel
-from contrada.router.core.clients import Client, Clients
-from contrada.router.core.connections import Connection, Connections
-from contrada.router.core.effects import Effect, Instant
-from contrada.router.core.forwarding import Forwarding
+from contrada.router.core.clients import Client
+from contrada.router.core.connections import Connection
+from contrada.router.core.context import Context
+from contrada.router.core.effects import Effect
 from contrada.router.core.link import TreeLink
-from contrada.router.core.peers import Peers
-from contrada.router.core.propagation import Propagation
-from contrada.router.core.survey import Surveys
-from contrada.router.core.table import Table
+from contrada.router.core.log import Entry, Floor, History
+from contrada.router.core.parts import Parts
+from contrada.router.core.peers import Peer
 from contrada.topology.model import Cluster
 
 
 class Router:
-    def __init__(self, cluster: Cluster, name: str, epoch: int, now: Instant) -> None:
-        """`epoch` is a random number that tells this run of the broker from its others."""
-        limits = cluster.brokers[name].limits
-        self._now = now
-        self._next_beat = now.steady + HEARTBEAT_SECONDS
-        self._effects: list[Effect] = []
-        self._counters: Counter[str] = Counter()
-        self.table = Table()
-        self._propagation = Propagation(self.table, self._fault)
-        self._clients = Clients(limits, self.table, self._propagation, self._counters)
-        self._peers = Peers(cluster, name, self._propagation, self._effects)
-        self._surveys = Surveys(name)
-        self._forwarding = Forwarding(
-            f"{cluster.name}/{name}", epoch, limits.max_event_size, self.table, self._clients
-        )
-        self._connections = Connections(
-            cluster.name,
-            name,
-            limits,
-            self._clients,
-            self._peers,
-            self._surveys,
-            self._counters,
-            self._effects,
-        )
+    def __init__(self, cluster: Cluster, name: str, history: History, now: Instant) -> None:
+        self._context = Context(cluster, name, history.epochs[-1].epoch, now)
+        self.parts = Parts(self._context, history, self._fault)
+        self._connections = self.parts.connections
 
     @property
     def deadline(self) -> float:
         """When `tick` is next due, on the steady clock."""
-        return -math.inf if self._propagation.busy else min(self._next_beat, self._peers.deadline)
+        return -math.inf if self.parts.propagation.busy else self._context.next_timer
 
     def max_frame_size(self, connection: int) -> int:
         """The largest frame that a driver should now read from this connection."""
@@ -69,7 +42,7 @@ class Router:
         return self._connections.max_frame_size(known) if known else 0
 
     def status(self) -> dict[str, Any]:
-        return reports.status(self._clients, self._peers, self._forwarding, self._counters)
+        return reports.status(self.parts)
 
     # Inputs
 
@@ -77,25 +50,28 @@ class Router:
         self, connection: int, address: str, now: Instant, dialled: str | None = None
     ) -> list[Effect]:
         """A connection was accepted, or made in answer to `Dial(dialled)`."""
-        peer = None if dialled is None else self._peers.by_name[dialled]
+        self._context.now = now
+        peer = None if dialled is None else self.parts.peers.by_name[dialled]
         self._connections.open(connection, address, peer)
-        return self._finish(now)
+        return self._finish()
 
     def dial_failed(self, peer: str, reason: str, now: Instant) -> list[Effect]:
-        self._peers.lose(self._peers.by_name[peer], reason, now.steady)
-        return self._finish(now)
+        self._context.now = now
+        self.parts.peers.lose(self.parts.peers.by_name[peer], reason)
+        return self._finish()
 
     def disconnected(self, connection: int, reason: str, now: Instant) -> list[Effect]:
+        self._context.now = now
         if known := self._connections.by_number.get(connection):
-            self._connections.close(known, reason, now.steady)
-        return self._finish(now)
+            self._connections.close(known, reason)
+        return self._finish()
 
     def received(self, connection: int, arrived: Iterable[Frame], now: Instant) -> list[Effect]:
         """Bytes came, which completed these frames, if any. `arrived` may raise ProtocolError."""
         known = self._connections.by_number.get(connection)
         if known is None:
             return []
-        self._now = now
+        self._context.now = now
         if known.party:
             known.silent_beats = 0
         try:
@@ -105,95 +81,161 @@ class Router:
                     break
         except ProtocolError as error:
             self._fault(known.channel, str(error))
-        return self._finish(now)
+        return self._finish()
+
+    def stored(self, floor: Floor, now: Instant) -> list[Effect]:
+        self._context.now = now
+        self.parts.origin.stored(floor)
+        return self._finish()
+
+    def store_failed(self, reason: str, now: Instant) -> list[Effect]:
+        self._context.now = now
+        self.parts.origin.store_failed(reason)
+        return self._finish()
+
+    def loaded(
+        self, request: int, floor: Floor, entries: list[Entry], now: Instant
+    ) -> list[Effect]:
+        self._context.now = now
+        self.parts.streams.pages.loaded(request, floor, entries)
+        return self._finish()
 
     def tick(self, now: Instant) -> list[Effect]:
-        if now.steady >= self._next_beat:
-            self._next_beat = now.steady + HEARTBEAT_SECONDS
-            self._connections.beat(now.steady)
-        if now.steady >= self._peers.deadline:
-            self._peers.dial_due(now.steady)
-        self._now = now
-        self._propagation.work()
-        return self._finish(now)
+        self._context.now = now
+        self._context.run_timers()
+        if not self.parts.propagation.fresh:
+            self.parts.propagation.work()
+        return self._finish()
+
+    def _finish(self) -> list[Effect]:
+        """Do once what any number of frames may have called for."""
+        parts = self.parts
+        # A long job goes on only at ticks, so that it does not slow every input down.
+        if parts.propagation.fresh:
+            parts.propagation.work()
+        if parts.catch_up.due:
+            parts.catch_up.ask()
+        if parts.membership.news:
+            parts.membership.flood()
+        parts.origin.commit()
+        effects = self._context.effects.copy()
+        self._context.effects.clear()
+        return effects
 
     # Who handles what
 
     def _handle(self, connection: Connection, frame: Frame) -> None:
         party = connection.party
-        match frame:
-            case frames.Events() if not isinstance(party, Client) and party and party.link:
-                self._forwarding.relay(party.link, frame)
-            case frames.Goodbye():
-                reason = f"it said: {frame.reason}" if frame.reason else "it closed the connection"
-                self._connections.close(connection, reason, self._now.steady)
-            case _ if party is None:
-                self._connections.greet(connection, frame, self._now.steady)
-            case frames.Heartbeat():
-                pass
-            case frames.Checkpoint():
-                connection.channel.on_checkpoint(frame.position)
-            case frames.Taken():
-                connection.channel.on_taken(frame.position)
-            case _ if isinstance(party, Client):
-                self._from_client(party, frame)
-            case _ if party and party.link:
-                self._from_link(party.link, frame)
-            case _:
-                raise ProtocolError(f"a link that stands by may not carry {type(frame).__name__}")
+        if type(frame) is frames.Events and type(party) is Peer:
+            if party.current:
+                self.parts.forwarding.relay(party.current, frame)
+        elif type(frame) is frames.Goodbye:
+            reason = f"it said: {frame.reason}" if frame.reason else "it closed the connection"
+            self._connections.close(connection, reason, frame.code)
+        elif party is None:
+            self._connections.greet(connection, frame)
+        elif isinstance(party, Client):
+            self._from_client(party, frame)
+        else:
+            self._from_peer(party, connection.channel, frame)
 
     def _from_client(self, client: Client, frame: Frame) -> None:
+        parts = self.parts
         match frame:
             case frames.Publish():
-                self._forwarding.publish(client, frame, self._now.wall)
+                parts.origin.publish(client, frame)
+            case frames.Checkpoint():
+                parts.origin.on_checkpoint(client, frame.position)
+            case frames.Taken():
+                had_room = client.channel.has_room
+                client.channel.on_taken(frame.position)
+                if client.channel.has_room and not had_room:
+                    parts.catch_up.on_room()
+            case frames.Heartbeat():
+                pass
             case frames.MoreFilters():
-                self._clients.stage(client, frame.filters)
+                parts.clients.stage(client, frame.filters)
             case frames.Subscribe():
-                self._clients.subscribe(client, frame)
+                parts.clients.subscribe(client, frame)
             case frames.Unsubscribe():
-                self._clients.unsubscribe(client, frame)
+                parts.clients.unsubscribe(client, frame)
+            case frames.Pause():
+                parts.clients.pause(client, frame)
             case frames.Advertise():
-                self._clients.advertise(client, frame)
+                parts.clients.advertise(client, frame)
             case frames.Unadvertise():
-                self._clients.unadvertise(client, frame)
+                parts.clients.unadvertise(client, frame)
             case frames.Survey():
                 client.begin_request()
-                facts = self._facts(frame)
-                self._surveys.start(client.channel, frame, facts, self._tree(), client.end_request)
+                self._survey(client.channel, frame, client.end_request)
             case _:
                 raise ProtocolError(f"a client may not send {type(frame).__name__}")
 
-    def _from_link(self, link: TreeLink, frame: Frame) -> None:
+    def _from_peer(self, peer: Peer, channel: Channel, frame: Frame) -> None:
+        parts = self.parts
+        if type(frame) in _ON_A_LINK:
+            if type(frame) is frames.Begin:
+                # It may come right behind the record that first puts its origin in the tree.
+                parts.membership.derive_tree()
+            if peer.current:
+                self._from_link(peer.current, frame)
+            return
         match frame:
-            case frames.Routes() | frames.Withdraw() | frames.InForce():
-                self._propagation.submit(self._propagation.receive(link, frame))
-            case frames.Survey():
-                self._surveys.start(link.channel, frame, self._facts(frame), self._tree())
+            case frames.Heartbeat():
+                pass
+            case frames.Checkpoint():
+                channel.on_checkpoint(frame.position)
+            case frames.Taken():
+                channel.on_taken(frame.position)
+            case frames.Records():
+                parts.membership.hear(frame.records, channel)
+            case frames.Admit():
+                parts.peers.on_admit(peer, frame)
             case frames.Report():
-                self._surveys.pass_back(frame)
+                parts.surveys.pass_back(frame)
             case frames.Done():
-                self._surveys.finish(link.channel, frame.request)
+                parts.surveys.finish(channel, frame.request)
             case _:
                 raise ProtocolError(f"a broker may not send {type(frame).__name__}")
 
-    def _facts(self, survey: frames.Survey) -> dict[str, Any]:
-        if survey.topic == "routes":
-            return reports.routes(self._peers, survey.limit)
-        # A topic from a later version gets no facts from us, and is still passed on.
-        return self.status() if survey.topic == "status" else {}
+    def _from_link(self, link: TreeLink, frame: Frame) -> None:
+        parts = self.parts
+        match frame:
+            case frames.Routes() | frames.InForce() | frames.Withdraw():
+                parts.propagation.submit(parts.propagation.receive(link, frame))
+            case frames.Marks():
+                parts.streams.on_marks(link, frame)
+            case frames.Begin():
+                parts.streams.on_begin(link, frame)
+            case frames.Interrupt():
+                parts.streams.on_interrupt(link, frame)
+            case frames.Probe() | frames.Fetch():
+                parts.streams.on_request(link, frame)
+            case frames.Reading() | frames.Page():
+                parts.streams.on_answer(link, frame)
+            case frames.Survey():
+                self._survey(link.channel, frame)
 
-    def _tree(self) -> list[Channel]:
-        return [peer.link.channel for peer in self._peers.by_name.values() if peer.link]
+    def _survey(
+        self, asker: Channel, survey: frames.Survey, on_done: Callable[[], None] | None = None
+    ) -> None:
+        # A topic from a later version gets no facts from us, and is still passed on.
+        facts = {}
+        if survey.topic == "routes":
+            facts = reports.routes(self.parts.peers, survey.limit)
+        elif survey.topic == "status":
+            facts = self.status()
+        links = [peer.link.channel for peer in self.parts.peers.by_name.values() if peer.link]
+        self.parts.surveys.start(asker, survey, facts, links, on_done)
 
     def _fault(self, channel: Channel, reason: str) -> None:
         if connection := self._connections.by_number.get(channel.connection):
-            self._connections.cut_off(connection, "protocol_errors", reason, self._now.steady)
+            self._connections.cut_off(connection, "protocol_errors", reason)
 
-    def _finish(self, now: Instant) -> list[Effect]:
-        self._now = now
-        # A long job goes on only at ticks, so that it does not slow every input down.
-        if self._propagation.fresh:
-            self._propagation.work()
-        effects = self._effects.copy()
-        self._effects.clear()
-        return effects
+
+# These belong to one incarnation of a link, as events do. The rest belong to the connection.
+_ON_A_LINK = {
+    *(frames.Routes, frames.InForce, frames.Withdraw, frames.Survey),
+    *(frames.Begin, frames.Interrupt, frames.Marks),
+    *(frames.Probe, frames.Reading, frames.Fetch, frames.Page),
+}

@@ -1,19 +1,23 @@
 """A broker: the router, driven by trio's sockets and clock."""
 
 import logging
-import secrets
+import math
 import time
+from contextlib import AsyncExitStack, closing
 from itertools import count
 
 import trio
 
-from contrada.errors import StartupError
+from contrada.errors import FileError, StartupError
 from contrada.protocol import wire
 from contrada.protocol.address import Address
+from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.limits import MAX_FRAME_SIZE
 from contrada.protocol.reasons import os_reason
-from contrada.router.core.effects import Close, Dial, Effect, Instant, Log, Send
+from contrada.router.core.effects import Close, Compress, Dial, Effect, Load, Log, Send, Stop, Store
+from contrada.router.core.log import History
 from contrada.router.core.router import Router
+from contrada.router.disk_log import DiskLog
 from contrada.router.server.outlet import MAX_UNSENT_TO_CLIENT, Outlet
 from contrada.topology.model import Cluster
 
@@ -25,16 +29,35 @@ _LONGEST_LOG_LINE = 500
 
 
 async def serve(
-    cluster: Cluster, name: str, *, task_status: trio.TaskStatus[Address] = trio.TASK_STATUS_IGNORED
+    cluster: Cluster,
+    name: str,
+    listeners: list[trio.SocketListener] | None = None,
+    *,
+    task_status: trio.TaskStatus[Address] = trio.TASK_STATUS_IGNORED,
 ) -> None:
-    """Run one broker of the cluster until cancelled. It has started once it listens."""
+    """Run one broker of the cluster until cancelled. It has started once it listens.
+
+    It binds its own address, unless it is given `listeners`. Either way it closes them.
+    """
     broker = cluster.brokers[name]
     address = broker.listen or broker.address
     if address is None:
         raise StartupError(f"broker {name} has neither an address nor listen")
-    listeners = await listen(name, address)
-    task_status.started(Address(address.host, listeners[0].socket.getsockname()[1]))
-    await serve_on(listeners, cluster, name)
+    async with AsyncExitStack() as stack:
+        listeners = listeners or await listen(name, address)
+        for listener in listeners:
+            stack.push_async_callback(trio.aclose_forcefully, listener)
+        disk, history = None, History.empty(microseconds(time.time()))
+        if broker.data_dir:
+            disk = stack.enter_context(closing(DiskLog.open(broker.data_dir, broker.retention)))
+            history = disk.begin_epoch(cluster.name, name, microseconds(time.time()))
+        nursery = await stack.enter_async_context(trio.open_nursery())
+        server = _Server(cluster, name, history, nursery)
+        nursery.start_soon(server.keep_time)
+        if disk:
+            nursery.start_soon(server.work_disk, disk)
+        task_status.started(Address(address.host, listeners[0].socket.getsockname()[1]))
+        await trio.serve_listeners(server.converse, listeners, handler_nursery=nursery)
 
 
 async def listen(name: str, address: Address) -> list[trio.SocketListener]:
@@ -44,33 +67,45 @@ async def listen(name: str, address: Address) -> list[trio.SocketListener]:
         raise StartupError(f"{name} cannot listen on {address}: {os_reason(error)}") from None
 
 
-async def serve_on(listeners: list[trio.SocketListener], cluster: Cluster, name: str) -> None:
-    """As `serve`, on sockets that are already bound. It closes them."""
-    async with trio.open_nursery() as nursery:
-        server = _Server(cluster, name, nursery)
-        nursery.start_soon(server.keep_time)
-        await trio.serve_listeners(server.converse, listeners, handler_nursery=nursery)
-
-
 def _now() -> Instant:
     return Instant(trio.current_time(), time.time())
 
 
 class _Server:
-    def __init__(self, cluster: Cluster, name: str, nursery: trio.Nursery) -> None:
+    def __init__(
+        self, cluster: Cluster, name: str, history: History, nursery: trio.Nursery
+    ) -> None:
         self._cluster = cluster
         self._name = name
         self._nursery = nursery
-        self._router = Router(cluster, name, secrets.randbits(63), _now())
+        self._router = Router(cluster, name, history, _now())
         self._outlets: dict[int, Outlet] = {}
         self._numbers = count()
         self._alarm = trio.CancelScope()
+        # One commit is under way at a time, and each reader has only a few loads.
+        self._disk_jobs, self._next_disk_job = trio.open_memory_channel[Store | Load](math.inf)
 
     async def keep_time(self) -> None:
         while True:
             with trio.CancelScope(deadline=self._router.deadline) as self._alarm:
                 await trio.sleep_forever()
             self._carry_out(self._router.tick(_now()))
+
+    async def work_disk(self, disk: DiskLog) -> None:
+        """A failure to write refuses the publishers. A failure to read ends the broker."""
+        async for job in self._next_disk_job:
+            if isinstance(job, Load):
+                floor, entries = await trio.to_thread.run_sync(
+                    disk.load, job.sequence, job.microseconds
+                )
+                self._carry_out(self._router.loaded(job.request, floor, entries, _now()))
+                continue
+            try:
+                floor = await trio.to_thread.run_sync(disk.store, job.entries, job.microseconds)
+            except FileError as error:
+                self._carry_out(self._router.store_failed(str(error), _now()))
+            else:
+                self._carry_out(self._router.stored(floor, _now()))
 
     async def converse(self, stream: trio.SocketStream, dialled: str | None = None) -> None:
         number = next(self._numbers)
@@ -101,7 +136,8 @@ class _Server:
         return "the connection was closed"
 
     async def _dial(self, peer: str) -> None:
-        address = self._cluster.brokers[peer].address
+        via = self._router.parts.peers.by_name[peer].settings.via
+        address = via or self._cluster.brokers[peer].address
         assert address is not None, "the cluster file lets nobody dial a broker with no address"
         try:
             with trio.fail_after(_DIAL_TIMEOUT_SECONDS):
@@ -122,6 +158,12 @@ class _Server:
                     self._outlets.pop(effect.connection).close_soon()
                 case Dial():
                     self._nursery.start_soon(self._dial, effect.peer)
+                case Compress():
+                    self._outlets[effect.connection].compress()
+                case Store() | Load():
+                    self._disk_jobs.send_nowait(effect)
+                case Stop():
+                    raise StartupError(_one_line(effect.reason))
                 case Log():
                     level = logging.getLevelNamesMapping()[effect.level.upper()]
                     logger.log(level, "%s: %s", self._name, _one_line(effect.message))

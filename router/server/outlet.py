@@ -6,6 +6,7 @@ import math
 import trio
 
 from contrada.protocol.limits import MAX_FRAME_SIZE
+from contrada.protocol.wire import Compressor
 
 # Events are paced by their window and routes by the size of the table. So only a client that
 # keeps asking, and never reads the answers, gets here.
@@ -21,6 +22,12 @@ class Outlet:
         self.unsent_bytes = 0
         self._unsent: list[bytes] = []
         self._wake = trio.Event()
+        self._compressor: Compressor | None = None
+        self._plain_count = 0
+
+    def compress(self) -> None:
+        """All that is written from now on."""
+        self._compressor, self._plain_count = Compressor(), len(self._unsent)
 
     def write(self, data: bytes) -> None:
         self._unsent.append(data)
@@ -40,8 +47,11 @@ class Outlet:
                     self._wake = trio.Event()
                     await self._wake.wait()
                     continue
-                data = b"".join(self._unsent)
-                self._unsent.clear()
-                await self.stream.send_all(data)
+                count = self._plain_count or len(self._unsent)
+                compressor = None if self._plain_count else self._compressor
+                data = b"".join(self._unsent[:count])
+                del self._unsent[:count]
+                self._plain_count = 0
+                await self.stream.send_all(compressor.wrap(data) if compressor else data)
                 self.unsent_bytes -= len(data)
             await self.stream.send_eof()

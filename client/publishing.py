@@ -1,0 +1,106 @@
+"""A client's advertisements, which must be in force before its events are sent.
+
+One that is withdrawn stays at the broker, across connections too, until the events published under
+it are acknowledged. Otherwise its withdrawal would overtake them.
+"""
+
+from collections.abc import Callable, Mapping
+from itertools import count
+from typing import Any
+
+from contrada.client.outbox import Outbox
+from contrada.client.requests import Request, Requests
+from contrada.covering.advertisement import ANYTHING, Offer
+from contrada.errors import Error
+from contrada.protocol.frames import Advertise, Frame, Unadvertise
+from contrada.protocol.offers import Offers
+
+
+class Publishing:
+    def __init__(self, outbox: Outbox, requests: Requests, fail: Callable[[Error], None]) -> None:
+        self._outbox = outbox
+        self._requests = requests
+        self._fail = fail
+        self._numbers = count()
+        self._offers = Offers()
+        """What the application has advertised, once it is in force."""
+        self._coming: set[int] = set()
+        self._implicit: int | None = None
+        """Advertises anything, for a client that publishes with no advertisement."""
+        self._retiring: dict[int, tuple[Offer, int]] = {}
+        self._gate: list[Request] = []
+        if outbox.held:
+            # Whatever an earlier process advertised, it checked its events against that.
+            self._retiring[next(self._numbers)] = (ANYTHING, outbox.published)
+
+    def advertise(self, offer: Offer) -> tuple[int, Request]:
+        self._coming.add(number := next(self._numbers))
+
+        def take_effect(request: Request) -> None:
+            if number in self._coming and not request.error:
+                self._offers.add(number, offer)
+                if (implicit := self._implicit) is not None:
+                    self._implicit = None
+                    self._retire(implicit, ANYTHING)
+            self._coming.discard(number)
+
+        return number, self._send(number, offer, take_effect)
+
+    def unadvertise(self, number: int) -> Request | None:
+        if number in self._offers.by_number:
+            return self._retire(number, self._offers.remove(number))
+        if number in self._coming:
+            self._coming.remove(number)
+            return self._requests.make(lambda request: [Unadvertise(request, number)])
+        return None
+
+    def publish(self, event: Mapping[str, Any], payload: bytes | None) -> None:
+        if self._offers.by_number:
+            self._outbox.add(event, payload, self._offers)
+            return
+        self._outbox.add(event, payload, None)
+        if self._implicit is None:
+            self._implicit = next(self._numbers)
+            self._send_before_events(self._implicit, ANYTHING)
+
+    def restore(self) -> None:
+        """Tell a new connection's broker all that stands."""
+        acknowledged = self._outbox.acknowledged
+        self._retiring = {n: each for n, each in self._retiring.items() if each[1] > acknowledged}
+        for number, offer in self._offers.by_number.items():
+            self._send_before_events(number, offer)
+        if self._implicit is not None:
+            self._send_before_events(self._implicit, ANYTHING)
+        for number, (offer, _) in self._retiring.items():
+            self._send_before_events(number, offer)
+            self._withdraw(number)
+
+    def take_frames(self) -> list[Frame]:
+        while self._gate and self._gate[-1].answered:
+            self._gate.pop()
+        return [] if self._gate else self._outbox.take_frames()
+
+    def _send(self, number: int, offer: Offer, on_answer: Callable[[Request], None]) -> Request:
+        text, listed = str(offer.filter), offer.attributes
+        attributes = None if listed is None else sorted(listed)
+        return self._requests.make(lambda n: [Advertise(n, number, text, attributes)], on_answer)
+
+    def _send_before_events(self, number: int, offer: Offer) -> None:
+        def check(request: Request) -> None:
+            if request.error:
+                self._fail(request.error)
+
+        self._gate.append(self._send(number, offer, check))
+
+    def _retire(self, number: int, offer: Offer) -> Request:
+        self._retiring[number] = (offer, self._outbox.published)
+        return self._withdraw(number)
+
+    def _withdraw(self, number: int) -> Request:
+        events = self._retiring[number][1]
+
+        def forget(_: Request) -> None:
+            if self._outbox.acknowledged >= events:
+                self._retiring.pop(number, None)
+
+        return self._requests.make(lambda n: [Unadvertise(n, number)], forget, after_events=events)

@@ -1,0 +1,58 @@
+"""Checking and encoding an event as a row, under a list of names that its neighbours share.
+
+Each event is encoded as it is published. That copies it, finds what is wrong with it while its
+caller can still be told, and gives its size.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import cbor2
+
+from contrada.errors import EventError
+from contrada.protocol import values
+from contrada.protocol.batch import SCALARS
+
+# An absent attribute costs a byte. So events may share a list with this many names that they lack.
+_SPARE_NAMES = 64
+# How a huge integer and a NaN are encoded. Other values may hold these bytes by chance.
+_SUSPECT = re.compile(rb"[\xc2\xc3][\x49-\x5b]|\xf9\x7e\x00").search
+
+
+class RowEncoder:
+    def __init__(self) -> None:
+        self.names: tuple[str, ...] = ()
+        self.encoded_names = cbor2.dumps(())
+        self._name_set: frozenset[str] = frozenset()
+
+    def encode(self, event: Mapping[str, Any]) -> tuple[list[Any], bytes]:
+        """The event's plain values under `names`, which change if they must, and those encoded."""
+        if type(event) is not dict and not isinstance(event, Mapping):
+            raise EventError(f"an event is a mapping of names, not a {type(event).__name__}")
+        names = tuple(event)
+        if names == self.names:
+            row = list(event.values())
+        else:
+            new = [name for name in names if name not in self._name_set]
+            if len(self.names) + len(new) > len(names) + _SPARE_NAMES:
+                self.use_names(names)
+            elif new:
+                self.use_names((*self.names, *new))
+            row = list(map(event.get, self.names))
+        if SCALARS.issuperset(map(type, row)):
+            try:
+                if not _SUSPECT(encoded := cbor2.dumps(row)):
+                    return row, encoded
+            except UnicodeEncodeError:
+                pass  # The careful way names the attribute.
+        row = list(map(values.plain, row, self.names))
+        return row, cbor2.dumps(row)
+
+    def use_names(self, names: tuple[str, ...]) -> None:
+        for name in names:
+            if name not in self._name_set:
+                values.check_name(name)
+        self.names = names
+        self._name_set = frozenset(names)
+        self.encoded_names = cbor2.dumps([values.plain(name, name) for name in names])

@@ -1,0 +1,23 @@
+"""What a session keeps beyond its process, if it is given somewhere to keep it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Protocol
+
+
+class Outgoing(NamedTuple):
+    """An event that is not yet acknowledged. `names` and `row` are encoded."""
+
+    number: int
+    publisher: str
+    names: bytes
+    row: bytes
+    payload: bytes | None
+
+
+class State(Protocol):
+    def events(self) -> Iterable[Outgoing]: ...
+    def add_event(self, event: Outgoing) -> None: ...
+    def remove_events(self, first: int, last: int) -> None: ...
+    def load_cursor(self, name: str) -> bytes | None: ...
+    def save_cursor(self, name: str, data: bytes) -> None: ...
+    def delete_cursor(self, name: str) -> bool: ...

@@ -1,0 +1,252 @@
+"""A client's subscriptions: opening them, resuming them at any broker, and pacing what comes.
+
+Unread events are bounded by not answering the broker's checkpoints. That stops all of the client's
+subscriptions alike, so one that hoards the room is paused: its events wait in the origins' logs.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import count
+from typing import NamedTuple
+
+from contrada.client.cursor import Gap, Start
+from contrada.client.inbox import Inbox
+from contrada.client.ledger import Ledger
+from contrada.client.requests import Request, Requests
+from contrada.client.state import State
+from contrada.errors import ClosedError, Error, InputError, RefusedError
+from contrada.protocol import frames
+from contrada.protocol.event import Event
+from contrada.protocol.frames import Frame, Position
+from contrada.protocol.instant import Instant
+from contrada.protocol.limits import MIB
+from contrada.protocol.wire import chunks
+
+MAX_UNREAD = 32 * MIB
+# Paused subscriptions keep what they hold, up to this many times as much in all.
+_PAUSED_ALLOWANCE = 4
+
+# What a waiting delivery occupies besides its events.
+_DELIVERY_OVERHEAD = 256
+_BYTES_PER_POSITION = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    durable: str | None = None
+    manual_ack: bool = False
+    replay_seconds: float | None = None
+    since_microseconds: int | None = None
+    local: bool = False
+
+
+class NewGap(NamedTuple):
+    inbox: Inbox
+    gap: Gap
+
+
+class Subscribing:
+    def __init__(self, requests: Requests, state: State | None) -> None:
+        self._requests = requests
+        self._state = state
+        self._numbers = count()
+        self._inboxes: dict[int, Inbox] = {}
+        self._durables: dict[str, Inbox] = {}
+        self._paused: dict[Inbox, None] = {}
+        self._ended: list[Inbox] = []
+        self._unread_bytes = 0
+        # The present connection
+        self._prefix = ""
+        self._welcomed_at = 0.0
+        self._owed_checkpoint: int | None = None
+        self._unsent: list[Frame] = []
+
+    # For the application
+
+    def subscribe(self, filters: list[str], terms: Terms, now: Instant) -> tuple[Inbox, Request]:
+        start = Start(now.steady - (terms.replay_seconds or 0), terms.since_microseconds)
+        ledger = None
+        if terms.durable is not None:
+            ledger = Ledger(terms.durable, self._state_for(terms.durable), start, now)
+        inbox = Inbox(next(self._numbers), filters, start, ledger, terms.manual_ack)
+        inbox.local = terms.local
+        self._inboxes[inbox.number] = inbox
+        if ledger:
+            self._durables[ledger.name] = inbox
+        replays = terms.replay_seconds is not None or terms.since_microseconds is not None
+        return inbox, self._open(inbox, replays or bool(ledger and not ledger.is_new), terms.local)
+
+    def update(self, inbox: Inbox, filters: list[str], published: int) -> Request:
+        """It waits for the client's own earlier events, which were meant for the old filters."""
+        if inbox.end:
+            raise inbox.end.with_traceback(None)
+        old, inbox.filters, inbox.updated_after = inbox.filters, filters, published
+
+        def undo_if_refused(request: Request) -> None:
+            if isinstance(request.error, RefusedError) and inbox.filters is filters:
+                inbox.filters = old
+
+        return self._requests.make(
+            lambda number: _subscribe(number, inbox, inbox.local, None),
+            undo_if_refused,
+            after_events=published,
+        )
+
+    def unsubscribe(self, inbox: Inbox, cleanly: bool) -> Request | None:
+        """Drop what is unread. There is no request if nothing is left to undo."""
+        if self._inboxes.pop(inbox.number, None) is None:
+            return None
+        self._paused.pop(inbox, None)
+        if inbox.ledger:
+            del self._durables[inbox.ledger.name]
+        self._unread_bytes -= inbox.unread_bytes
+        request = self._requests.make(
+            lambda number: [frames.Unsubscribe(number, inbox.number, inbox.local)],
+            after_events=inbox.updated_after,
+        )
+        inbox.close(ClosedError("the subscription is closed"), cleanly)
+        return request
+
+    def delete_durable(self, name: str) -> bool:
+        return self._state_for(name).delete_cursor(name)
+
+    def read(self, inbox: Inbox, many: bool) -> list[Event]:
+        self._unread_bytes -= inbox.unread_bytes
+        try:
+            return inbox.read(many)
+        finally:
+            self._unread_bytes += inbox.unread_bytes
+            if inbox.paused and not inbox.unread_bytes:
+                self._pause(inbox, False)
+
+    def save(self, cleanly: bool = False) -> None:
+        for inbox in self._durables.values():
+            inbox.save(cleanly)
+
+    # The connection
+
+    def restore(self, cluster: str, now: Instant) -> None:
+        self._prefix, self._welcomed_at = f"{cluster}/", now.steady
+        for inbox in self._inboxes.values():
+            if not inbox.end:
+                self._open(inbox, resumes=True, local=True)
+                if inbox.paused:
+                    self._pause(inbox, False)
+
+    def lose(self) -> None:
+        self._owed_checkpoint = None
+        self._unsent.clear()
+        for inbox in self._inboxes.values():
+            inbox.pending_origins.update(inbox.cursor.positions)
+
+    def finish(self, reason: Error) -> None:
+        for inbox in self._inboxes.values():
+            inbox.end = inbox.end or reason
+
+    def take_ended(self) -> list[Inbox]:
+        """Those that a broker has refused to resume."""
+        ended, self._ended = self._ended, []
+        return ended
+
+    def beat(self) -> None:
+        self.save()
+        if self._unpaused_bytes() > MAX_UNREAD * 3 // 4 and len(self._inboxes) > 1:
+            for inbox in sorted(self._inboxes.values(), key=lambda each: -each.unread_bytes):
+                if not inbox.paused and self._unpaused_bytes() > MAX_UNREAD // 4:
+                    self._pause(inbox, True)
+
+    @property
+    def has_frames(self) -> bool:
+        return bool(self._unsent) or (self._owed_checkpoint is not None and self._has_room())
+
+    def take_frames(self) -> list[Frame]:
+        ready, self._unsent = self._unsent, []
+        if self._owed_checkpoint is not None and self._has_room():
+            ready.append(frames.Taken(self._owed_checkpoint))
+            self._owed_checkpoint = None
+        return ready
+
+    def on_checkpoint(self, position: int) -> None:
+        self._owed_checkpoint = position
+
+    def on_delivery(self, delivery: frames.Deliver) -> Iterator[Inbox]:
+        stamp = frames.Stamp(self._prefix + delivery.stamp.origin, *delivery.stamp[1:])
+        share = len(delivery.batch.body) // max(1, len(delivery.targets)) + _DELIVERY_OVERHEAD
+        for number, positions in delivery.targets:
+            # One that we have just closed may still be sent events.
+            if inbox := self._inboxes.get(number):
+                size = share + _BYTES_PER_POSITION * len(positions or ())
+                inbox.put(stamp, delivery, positions, size)
+                self._unread_bytes += size
+                yield inbox
+
+    def on_news(self, news: frames.Progress | frames.Pending | frames.Missed) -> Iterator[object]:
+        origin = self._prefix + news.origin
+        for inbox in filter(None, map(self._inboxes.get, news.subscriptions)):
+            if isinstance(news, frames.Progress):
+                inbox.move(origin, Position(news.epoch, news.sequence))
+            elif isinstance(news, frames.Missed):
+                if inbox.miss(gap := Gap(origin, *news.loss)):
+                    yield NewGap(inbox, gap)
+            elif news.pending:
+                inbox.pending_origins.add(origin)
+            else:
+                inbox.pending_origins.discard(origin)
+            if inbox.ledger:
+                yield inbox
+
+    def _open(self, inbox: Inbox, resumes: bool, local: bool) -> Request:
+        def build(number: int) -> list[Frame]:
+            return _subscribe(number, inbox, local, self._resume(inbox) if resumes else None)
+
+        def on_answer(request: Request) -> None:
+            if request.done:
+                inbox.pending_origins = {self._prefix + o for o in request.done.pending_origins}
+            elif request.error and not inbox.end:
+                inbox.end = request.error
+                self._ended.append(inbox)
+
+        return self._requests.make(build, on_answer)
+
+    def _resume(self, inbox: Inbox) -> frames.Resume:
+        cursor = [
+            (origin.removeprefix(self._prefix), epoch, sequence)
+            for origin, (epoch, sequence) in inbox.cursor.positions.items()
+            if origin.startswith(self._prefix)
+        ]
+        age = float(self._welcomed_at - inbox.start.steady)
+        return frames.Resume(cursor, age, inbox.start.since_microseconds)
+
+    def _pause(self, inbox: Inbox, paused: bool) -> None:
+        inbox.paused = paused
+        if paused:
+            self._paused[inbox] = None
+        else:
+            del self._paused[inbox]
+        if not self._requests.offline:
+            self._unsent.append(frames.Pause(inbox.number, paused))
+
+    def _unpaused_bytes(self) -> int:
+        return self._unread_bytes - sum(inbox.unread_bytes for inbox in self._paused)
+
+    def _has_room(self) -> bool:
+        if self._unread_bytes < MAX_UNREAD:
+            return True
+        within_allowance = self._unread_bytes < _PAUSED_ALLOWANCE * MAX_UNREAD
+        return within_allowance and self._unpaused_bytes() < MAX_UNREAD
+
+    def _state_for(self, name: str) -> State:
+        if self._state is None:
+            raise InputError("a durable subscription is kept in a file: connect with state_file=")
+        if name in self._durables:
+            raise InputError(f"the durable subscription {name!r} is open: close it first")
+        return self._state
+
+
+def _subscribe(
+    request: int, inbox: Inbox, local: bool, resume: frames.Resume | None
+) -> list[Frame]:
+    pieces: Iterable[list[str]] = list(chunks(inbox.filters, len)) or [[]]
+    *more, last = pieces
+    subscribe = frames.Subscribe(request, inbox.number, last, local, resume)
+    return [*map(frames.MoreFilters, more), subscribe]

@@ -1,0 +1,83 @@
+"""Opening a SQLite file that one process owns, without ever harming one that is not ours."""
+
+import sqlite3
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from contrada.errors import FileError
+
+
+@dataclass(frozen=True, slots=True)
+class Format:
+    what: str
+    application_id: int
+    version: int
+    schema: Sequence[str]
+
+
+def open_database(path: Path, expected: Format, synchronous: str) -> sqlite3.Connection:
+    """Open and lock the file, or create it. It commits each statement unless told to BEGIN."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        connection = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
+    except (OSError, sqlite3.Error) as error:
+        raise FileError(f"{path} cannot be opened: {getattr(error, 'strerror', error)}") from None
+    try:
+        # The lock is then held until the connection closes, and dies with the process.
+        connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+        is_new = _check(connection, path, expected)
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute(f"PRAGMA synchronous = {synchronous}")
+        connection.execute("BEGIN EXCLUSIVE")
+        if is_new:
+            connection.execute(f"PRAGMA application_id = {expected.application_id}")
+            connection.execute(f"PRAGMA user_version = {expected.version}")
+            for statement in expected.schema:
+                connection.execute(statement)
+        connection.execute("COMMIT")
+    except BaseException as error:
+        connection.close()
+        if isinstance(error, sqlite3.Error):
+            raise explain(error, path, expected) from None
+        raise
+    return connection
+
+
+def explain(error: sqlite3.Error, path: Path, expected: Format) -> FileError:
+    name = getattr(error, "sqlite_errorname", "")
+    if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
+        return FileError(f"{path} is in use by another process: each needs its own {expected.what}")
+    if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+        return _damaged(path, expected, str(error))
+    return FileError(f"{path} cannot be used: {error}")
+
+
+def _check(connection: sqlite3.Connection, path: Path, expected: Format) -> bool:
+    """True if the file is empty. This only reads."""
+    [application_id] = connection.execute("PRAGMA application_id").fetchone()
+    [version] = connection.execute("PRAGMA user_version").fetchone()
+    [tables] = connection.execute("SELECT count(*) FROM sqlite_schema").fetchone()
+    if (application_id, version, tables) == (0, 0, 0):
+        # SQLite takes a file of one byte for an empty one.
+        if 0 < path.stat().st_size < 512:
+            raise _damaged(path, expected, "it is too short")
+        return True
+    if application_id != expected.application_id:
+        raise FileError(f"{path} is not a Contrada {expected.what}: it was left as it is")
+    if version > expected.version:
+        raise FileError(
+            f"{path} has format {version}, and this Contrada reads up to {expected.version}: "
+            "upgrade Contrada. The file was left as it is"
+        )
+    [verdict] = connection.execute("PRAGMA quick_check(1)").fetchone()
+    if verdict != "ok":
+        raise _damaged(path, expected, verdict.splitlines()[-1])
+    return False
+
+
+def _damaged(path: Path, expected: Format, detail: str) -> FileError:
+    return FileError(
+        f"{path} is damaged, or is not a Contrada {expected.what} ({detail}): restore it from a "
+        "backup, or move it away to start afresh. It was left as it is"
+    )

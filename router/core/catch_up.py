@@ -1,0 +1,265 @@
+"""Bringing this broker's subscriptions up to date with each origin.
+
+For each origin, a subscription is either live, and shares the feed's position, or behind, with a
+place of its own. One that is behind ignores the live feed, so nothing is buffered for it. The
+broker probes the origin, and then fetches pages for it until one is a fence.
+
+- A new subscription starts live only where the feed is fenced. A resumed one always fetches.
+- An interruption puts all behind, and voids every request made before it. A change of filters voids
+  the subscription's own.
+- Subscriptions at the same place share a fetch, and one that has no room for a page asks for none.
+- A subscription with no position in a stream reads it from its own start. The probe's answer gives
+  that time on the origin's clock. As the answer took time to come, this errs early.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import count
+
+from contrada.protocol.batch import Batch
+from contrada.protocol.frames import (
+    Begin,
+    Events,
+    Fetch,
+    Loss,
+    Page,
+    Position,
+    Probe,
+    Reading,
+    Resume,
+)
+from contrada.protocol.instant import microseconds
+from contrada.router.core.clients import Client, Clients, Subscription
+from contrada.router.core.context import Context
+from contrada.router.core.delivery import Delivery, check_offsets
+from contrada.router.core.membership import Membership
+from contrada.router.core.streams import Feed, Streams
+
+_FETCHES_PER_FEED = 4
+# With more filter text than this, pages come unfiltered.
+_MAX_FETCH_TEXT = 16 * 1024
+
+
+@dataclass(slots=True)
+class _Recovery:
+    """The requests about one feed since it was last interrupted."""
+
+    probe: int | None = None
+    clock_offset: float | None = None
+    """The origin's clock less our steady one, once the probe is answered."""
+    fetches: dict[int, list[Subscription]] = field(default_factory=dict)
+    fetching: dict[Subscription, int] = field(default_factory=dict)
+
+
+class CatchUp:
+    def __init__(
+        self,
+        context: Context,
+        membership: Membership,
+        streams: Streams,
+        clients: Clients,
+        delivery: Delivery,
+    ) -> None:
+        self.due: dict[Feed, None] = {}
+        """Feeds that may have a request to make."""
+        self._context = context
+        self._membership = membership
+        self._streams = streams
+        self._clients = clients
+        self._delivery = delivery
+        self._recoveries: dict[Feed, _Recovery] = {}
+        # An answer meant for an earlier run of this broker must not fit a request of this one.
+        self._requests = count(context.epoch)
+
+    # What subscriptions do
+
+    def start(self, subscription: Subscription, resume: Resume | None, live: bool) -> list[str]:
+        """Returns the origins that it has to catch up with."""
+        cursor = {}
+        subscription.started_at = self._context.now.steady
+        if resume:
+            cursor = {
+                origin: Position(epoch, sequence) for origin, epoch, sequence in resume.cursor
+            }
+            subscription.started_at = subscription.client.welcomed_at - resume.age_seconds
+            subscription.since_microseconds = resume.since_microseconds
+        for origin in cursor:
+            self._streams.feed(origin)
+        subscription.active = True
+        pending = []
+        for origin, feed in self._streams.feeds.items():
+            if feed.fenced and live and not resume:
+                self._delivery.progress(feed, feed.position, [subscription])
+            else:
+                feed.behind[subscription] = cursor.get(origin)
+                self.due[feed] = None
+                pending.append(origin)
+        return pending
+
+    def refilter(self, subscription: Subscription) -> None:
+        for feed, recovery in self._recoveries.items():
+            if recovery.fetching.pop(subscription, None) is not None:
+                self.due[feed] = None
+
+    def stop(self, subscription: Subscription) -> None:
+        subscription.active = False
+        for feed in self._streams.feeds.values():
+            feed.behind.pop(subscription, None)
+        self.refilter(subscription)
+
+    def leave_behind(self, subscriptions: Iterable[Subscription]) -> None:
+        """Take these off every live feed."""
+        subscriptions = [each for each in subscriptions if each.active]
+        for feed in self._streams.feeds.values():
+            self._fall_behind(feed, subscriptions, feed.position)
+
+    def on_stall(self, client: Client) -> None:
+        self._context.counters["clients_stalled"] += 1
+        self._context.log("warning", f"client {client.name!r} is too slow, and will catch up")
+        self.leave_behind(client.subscriptions.values())
+
+    def on_room(self) -> None:
+        """A client may be able to take pages again."""
+        self.due.update((feed, None) for feed in self._streams.feeds.values() if feed.behind)
+
+    # What streams do
+
+    def on_new_feed(self, feed: Feed) -> None:
+        self._fall_behind(feed, self._clients.active(), None)
+
+    def on_interrupted(self, feed: Feed) -> None:
+        self._recoveries.pop(feed, None)
+        self.due[feed] = None
+        if feed.fenced:
+            feed.fenced = False
+            self._fall_behind(feed, self._clients.active(), feed.position)
+
+    def on_begin(self, feed: Feed, begin: Begin) -> None:
+        born = self._context.now.steady - begin.age_seconds
+        joining, older = [], []
+        for each, place in feed.behind.items():
+            if place == feed.position or (place is None and each.since_microseconds is None):
+                joining.append(each)
+                if place is None and each.started_at < born and (
+                    self._membership.epoch_running_at(feed.origin, each.started_at)
+                    != begin.epoch
+                ):
+                    older.append(each)
+        self._delivery.missed(feed, Loss(0, None, "restarted"), older)
+        self._go_live(feed, joining)
+
+    def on_answer(self, feed: Feed, answer: Reading | Page) -> None:
+        recovery = self._recoveries.get(feed)
+        if recovery is None:
+            return
+        self.due[feed] = None
+        if isinstance(answer, Reading):
+            if answer.request == recovery.probe:
+                recovery.clock_offset = answer.microseconds / 1e6 - self._context.now.steady
+            return
+        asked = recovery.fetches.get(answer.request, ())
+        if group := [each for each in asked if recovery.fetching.get(each) == answer.request]:
+            self._take_page(feed, answer, group)
+        recovery.fetches.pop(answer.request, None)
+        for each in group:
+            recovery.fetching.pop(each, None)
+
+    def on_forgotten(self, feed: Feed) -> None:
+        self.due.pop(feed, None)
+        for each, place in feed.behind.items():
+            self._delivery.missed(feed, Loss(place.sequence if place else 0, None, "gone"), [each])
+        self._delivery.pending(feed, False, feed.behind)
+
+    # Asking
+
+    def ask(self) -> None:
+        """Call this after each input, so that one probe names all the origins that need one."""
+        due, self.due = self.due, {}
+        probe = Probe(next(self._requests), [], [])
+        for feed in due:
+            if not (feed.behind and self._streams.can_reach(feed)):
+                self._recoveries.pop(feed, None)
+                continue
+            recovery = self._recoveries.setdefault(feed, _Recovery())
+            if recovery.probe is None:
+                recovery.probe = probe.request
+                probe.origins.append(feed.origin)
+            elif recovery.clock_offset is not None:
+                self._fetch(feed, recovery, recovery.clock_offset)
+        if probe.origins:
+            self._streams.ask(probe)
+
+    def _fetch(self, feed: Feed, recovery: _Recovery, clock_offset: float) -> None:
+        groups: dict[Position | tuple[float, int | None], list[Subscription]] = {}
+        room = _FETCHES_PER_FEED - len(recovery.fetches)
+        for each, place in feed.behind.items() if room else ():
+            if not (each.paused or each in recovery.fetching) and each.client.channel.has_room:
+                key = place or (each.started_at, each.since_microseconds)
+                if key in groups or len(groups) < room:
+                    groups.setdefault(key, []).append(each)
+        for group in groups.values():
+            request, first = next(self._requests), group[0]
+            recovery.fetches[request] = group
+            recovery.fetching.update(dict.fromkeys(group, request))
+            since, running = first.since_microseconds, 0
+            if since is None:
+                # Less a microsecond, which rounding may have added.
+                since = microseconds(first.started_at + clock_offset - 1e-6)
+                running = self._membership.epoch_running_at(feed.origin, first.started_at)
+            filters = None if feed.origin == self._context.name else _texts(group)
+            place = feed.behind[first]
+            self._streams.ask(Fetch(request, [], feed.origin, place, since, running, filters))
+
+    def _take_page(self, feed: Feed, page: Page, group: list[Subscription]) -> None:
+        parts = [Events(part.stamp, part.offsets, Batch(part.body)) for part in page.parts]
+        # A bad page must fail before any of it is delivered, or that much would come again.
+        for events in parts:
+            check_offsets(events)
+        for loss in page.losses:
+            self._delivery.missed(feed, loss, group)
+        members = set(group)
+        for events in parts:
+            self._delivery.deliver(events, members.__contains__, None)
+        if page.fence:
+            self._go_live(feed, group)
+            return
+        self._delivery.progress(feed, page.end, group)
+        for each in group:
+            # To the back of the line, so that every place gets its turn.
+            del feed.behind[each]
+            feed.behind[each] = page.end
+
+    def _go_live(self, feed: Feed, subscriptions: list[Subscription]) -> None:
+        feed.fenced = True
+        self._delivery.progress(feed, feed.position, subscriptions)
+        live = [each for each in subscriptions if not each.paused]
+        self._delivery.pending(feed, False, live)
+        recovery = self._recoveries.get(feed)
+        for each in subscriptions:
+            feed.behind[each] = feed.position
+            if recovery:
+                recovery.fetching.pop(each, None)
+        for each in live:
+            del feed.behind[each]
+        self.due[feed] = None
+
+    def _fall_behind(
+        self, feed: Feed, subscriptions: Iterable[Subscription], place: Position | None
+    ) -> None:
+        if live := [each for each in subscriptions if each not in feed.behind]:
+            feed.behind.update(dict.fromkeys(live, place))
+            self._delivery.progress(feed, place, live)
+            self._delivery.pending(feed, True, live)
+            self.due[feed] = None
+
+
+def _texts(group: list[Subscription]) -> list[str] | None:
+    texts: dict[str, None] = {}
+    size = 0
+    for each in group:
+        for text in map(str, each.filters):
+            size += 0 if text in texts else len(text)
+            if size > _MAX_FETCH_TEXT or text == "TRUE":
+                return None
+            texts[text] = None
+    return list(texts)

@@ -1,0 +1,47 @@
+"""What all parts of one router share: who it is, the time, and its way to the outside."""
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Callable
+from itertools import count
+from typing import Literal
+
+from contrada.protocol.instant import Instant
+from contrada.router.core.effects import Effect, Log
+from contrada.topology.model import Cluster
+
+
+class Context:
+    def __init__(self, cluster: Cluster, name: str, epoch: int, now: Instant) -> None:
+        self.cluster = cluster
+        self.name = name
+        self.broker = cluster.brokers[name]
+        self.limits = self.broker.limits
+        self.epoch = epoch
+        self.now = now
+        self.effects: list[Effect] = []
+        self.counters: Counter[str] = Counter()
+        self.next_timer = math.inf
+        self._timers: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = count()
+
+    def log(self, level: Literal["info", "warning", "error"], message: str) -> None:
+        self.effects.append(Log(level, message))
+
+    def after(self, seconds: float, action: Callable[[], None]) -> None:
+        """A timer cannot be cancelled: its action checks whether it is still wanted."""
+        heapq.heappush(self._timers, (self.now.steady + seconds, next(self._order), action))
+        self.next_timer = self._timers[0][0]
+
+    def every(self, seconds: float, action: Callable[[], None]) -> None:
+        def repeat() -> None:
+            self.after(seconds, repeat)
+            action()
+
+        self.after(seconds, repeat)
+
+    def run_timers(self) -> None:
+        while self._timers and self._timers[0][0] <= self.now.steady:
+            heapq.heappop(self._timers)[2]()
+        self.next_timer = self._timers[0][0] if self._timers else math.inf

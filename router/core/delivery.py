@@ -1,0 +1,127 @@
+"""All that goes to a client's subscriptions, in order: events, progress and gaps."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+
+from contrada.errors import ProtocolError
+from contrada.protocol.batch import Batch
+from contrada.protocol.frames import Deliver, Events, Loss, Missed, Pending, Position, Progress
+from contrada.protocol.limits import HEARTBEAT_SECONDS
+from contrada.router.core.channel import Channel
+from contrada.router.core.clients import Clients, Subscription
+from contrada.router.core.context import Context
+from contrada.router.core.streams import Feed
+
+_Matches = list[tuple[int, list[int]]]
+
+# Keeps a delivery within a frame, however many of one client's subscriptions match.
+_MAX_MATCHES_PER_FRAME = 250_000
+_BYTES_PER_MATCH = 8
+_CURSORS_MOVED_PER_SECOND = 20_000
+
+
+class Delivery:
+    def __init__(self, context: Context, clients: Clients, feeds: dict[str, Feed]) -> None:
+        self.events_delivered = 0
+        self._context = context
+        self._clients = clients
+        self._feeds = feeds
+        self._reported: dict[str, Position | None] = {}
+        context.after(HEARTBEAT_SECONDS, self._report_progress)
+
+    def deliver(
+        self, events: Events, accepts: Callable[[Subscription], bool], source: Channel | None
+    ) -> None:
+        names, rows, _ = events.batch.contents
+        by_channel: dict[Channel, _Matches] = {}
+        for subscription, matched in self._clients.index.match(names, rows).items():
+            if accepts(subscription):
+                matches = by_channel.setdefault(subscription.client.channel, [])
+                matches.append((subscription.number, matched))
+        for channel, matches in by_channel.items():
+            for some, count in _split(matches):
+                frame = _delivery(events, some)
+                self.events_delivered += count
+                channel.enqueue(frame, len(frame.batch.body) + count * _BYTES_PER_MATCH, source)
+
+    def progress(
+        self, feed: Feed, position: Position | None, subscriptions: Iterable[Subscription]
+    ) -> None:
+        if position:
+            for channel, numbers in _by_channel(subscriptions):
+                channel.enqueue(Progress(feed.origin, *position, numbers), len(numbers))
+
+    def pending(self, feed: Feed, pending: bool, subscriptions: Iterable[Subscription]) -> None:
+        for channel, numbers in _by_channel(subscriptions):
+            channel.enqueue(Pending(feed.origin, pending, numbers), len(numbers))
+
+    def missed(self, feed: Feed, loss: Loss, subscriptions: Iterable[Subscription]) -> None:
+        for channel, numbers in _by_channel(subscriptions):
+            self._context.counters["gaps"] += len(numbers)
+            channel.enqueue(Missed(feed.origin, loss, numbers), len(numbers))
+
+    def _report_progress(self) -> None:
+        """Move the cursors of live subscriptions, which stand still if they match nothing."""
+        moved = 0
+        for origin, feed in self._feeds.items():
+            if feed.fenced and feed.position != self._reported.get(origin):
+                live = [each for each in self._clients.active() if each not in feed.behind]
+                self.progress(feed, feed.position, live)
+                moved += len(live)
+        self._reported = {origin: feed.position for origin, feed in self._feeds.items()}
+        pause = max(HEARTBEAT_SECONDS, moved / _CURSORS_MOVED_PER_SECOND)
+        self._context.after(pause, self._report_progress)
+
+
+def check_offsets(events: Events) -> None:
+    rows = len(events.batch.contents.rows)
+    if events.offsets is not None and len(events.offsets) != rows:
+        raise ProtocolError("a batch must have one offset for each row")
+
+
+def end_of(events: Events) -> int:
+    """The sequence number after the last of these."""
+    if events.offsets is None:
+        return events.stamp.sequence + len(events.batch.contents.rows)
+    return events.stamp.sequence + events.offsets[-1] + 1
+
+
+def part_of(events: Events, positions: list[int]) -> tuple[list[int] | None, Batch]:
+    batch = events.batch.part(positions)
+    if batch is events.batch:
+        return events.offsets, batch
+    if events.offsets is None:
+        return positions, batch
+    return [events.offsets[position] for position in positions], batch
+
+
+def _delivery(events: Events, matches: _Matches) -> Deliver:
+    targets: list[tuple[int, list[int] | None]]
+    if len(matches) == 1:
+        number, positions = matches[0]
+        targets = [(number, None)]
+    else:
+        positions = sorted(set(chain.from_iterable(rows for _, rows in matches)))
+        renumber = {old: new for new, old in enumerate(positions)}.__getitem__
+        targets = [
+            (number, None if len(rows) == len(positions) else list(map(renumber, rows)))
+            for number, rows in matches
+        ]
+    return Deliver(events.stamp, *part_of(events, positions), targets, end_of(events))
+
+
+def _split(matches: _Matches) -> Iterator[tuple[_Matches, int]]:
+    start = count = 0
+    for end, (_, rows) in enumerate(matches, 1):
+        count += len(rows)
+        if count >= _MAX_MATCHES_PER_FRAME or end == len(matches):
+            yield matches[start:end], count
+            start, count = end, 0
+
+
+def _by_channel(subscriptions: Iterable[Subscription]) -> Iterable[tuple[Channel, list[int]]]:
+    numbers = defaultdict(list)
+    for each in subscriptions:
+        numbers[each.client.channel].append(each.number)
+    return numbers.items()

@@ -1,0 +1,132 @@
+"""An origin's log as the router knows it: its history, its bounds, and its newest entries.
+
+Each start of a broker is a new epoch, and on disk the numbering runs on from the last one. The log
+remembers where each epoch began. So a cursor from before a restart is known to be good, and one
+that saw events which the log never had, as after restoring a backup, is known to be bad.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from contrada.protocol.frames import Loss, Position, Stamp
+from contrada.protocol.limits import Retention
+
+# What an entry occupies besides its events.
+ENTRY_OVERHEAD = 300
+MAX_PUBLISHERS = 100_000
+"""How many publishers' numbers a log keeps, to drop what they send again."""
+
+
+class Entry(NamedTuple):
+    """One published batch."""
+
+    stamp: Stamp
+    rows: int
+    body: bytes
+
+    @property
+    def end(self) -> int:
+        return self.stamp.sequence + self.rows
+
+    @property
+    def size(self) -> int:
+        return len(self.body) + ENTRY_OVERHEAD
+
+
+class Floor(NamedTuple):
+    """Where a log starts, and the time of the last event that it has dropped."""
+
+    sequence: int = 0
+    microseconds: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """What a broker starts from."""
+
+    epochs: list[Position]
+    """Where each began, oldest first. The last is this run's, and begins at the head."""
+    born_microseconds: int
+    """Nothing is known of any event before this."""
+    durable: bool = False
+    floor: Floor = field(default_factory=Floor)
+    last_microseconds: int = 0
+    publishers: dict[str, int] = field(default_factory=dict)
+    """The next number expected of each, least recent first."""
+
+    @classmethod
+    def empty(cls, microseconds: int) -> "History":
+        return cls([Position(max(1, microseconds), 0)], microseconds)
+
+
+class Log:
+    def __init__(self, history: History, in_memory: Retention) -> None:
+        self.history = history
+        self.epoch, self.head = history.epochs[-1]
+        self.floor = history.floor
+        self.last_microseconds = history.last_microseconds
+        self.held_floor = Floor(self.head, self.last_microseconds)
+        """Where the entries in memory start."""
+        self.held_bytes = 0
+        self._retention = in_memory
+        self._entries: list[Entry] = []
+        self._first = 0
+
+    def append(self, entry: Entry) -> None:
+        self._entries.append(entry)
+        self.held_bytes += entry.size
+        self.head = entry.end
+        if self.held_bytes > self._retention.max_size:
+            self.expire(entry.stamp.microseconds)
+
+    def expire(self, microseconds: int) -> None:
+        entries, too_old = self._entries, microseconds - self._retention.max_age * 1e6
+        while self._first < len(entries):
+            entry = entries[self._first]
+            if self.held_bytes <= self._retention.max_size and entry.stamp.microseconds >= too_old:
+                break
+            self.held_bytes -= entry.size
+            self.held_floor = Floor(entry.end, entry.stamp.microseconds)
+            # Taking it off the front of the list each time would be quadratic.
+            entries[self._first] = entry._replace(body=b"")
+            self._first += 1
+        if self._first > len(entries) // 2:
+            del entries[: self._first]
+            self._first = 0
+        if not self.history.durable:
+            self.floor = self.held_floor
+
+    def follow(self, position: Position) -> tuple[int, list[Loss]]:
+        """The sequence number at which a cursor goes on in this log, and what may be lost."""
+        epochs = self.history.epochs
+        later = bisect_right(epochs, position.epoch, key=lambda began: began.epoch)
+        if later and epochs[later - 1].epoch == position.epoch:
+            end = epochs[later].sequence if later < len(epochs) else self.head
+            if position.sequence <= end:
+                return position.sequence, []
+        else:
+            end = epochs[min(later, len(epochs) - 1)].sequence
+        return end, [Loss(position.sequence, None, "restarted")]
+
+    def holds(self, sequence: int, microseconds: int) -> bool:
+        """Whether memory has all that the log does from this number and this time on."""
+        held = self.held_floor
+        return (
+            max(sequence, self.floor.sequence) >= held.sequence or microseconds > held.microseconds
+        )
+
+    def entries_from(self, sequence: int, microseconds: int) -> Iterator[Entry]:
+        entries = self._entries
+        start = bisect_right(entries, max(sequence, self.floor.sequence), self._first, key=_end)
+        start = bisect_left(entries, microseconds, start, key=_time)
+        return (entries[index] for index in range(start, len(entries)))
+
+
+def _end(entry: Entry) -> int:
+    return entry.end
+
+
+def _time(entry: Entry) -> int:
+    return entry.stamp.microseconds

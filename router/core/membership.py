@@ -1,0 +1,175 @@
+"""Who is in the cluster, and the tree that follows from that.
+
+- Each broker floods a record of its live links. A link counts only if both ends list it, so a dead
+  broker's last record joins nothing.
+- Every broker derives the same minimum-cost tree from the same records, once per burst of changes.
+- A restarted broker numbers its record above any old copy that it hears. If its record is raised
+  above in turn, then two brokers run under one name, and the younger stops.
+"""
+
+import math
+import zlib
+from collections.abc import Callable
+
+from contrada.protocol.frames import Record, Records
+from contrada.protocol.wire import chunks
+from contrada.router.core.channel import Channel
+from contrada.router.core.context import Context
+from contrada.router.core.effects import Stop
+from contrada.topology.model import Link
+from contrada.topology.tree import first_hops, spanning_tree
+
+_GATHERING_SECONDS = 0.02
+
+
+class Membership:
+    on_tree: Callable[[], None]
+    on_stream: Callable[[str], object]
+
+    def __init__(self, context: Context, has_stream: bool) -> None:
+        broker = context.broker
+        own = Record(
+            broker.name,
+            1,
+            context.epoch,
+            0,
+            broker.transit,
+            has_stream,
+            broker.retention.max_age,
+            [],
+        )
+        self.records = {broker.name: own}
+        self.ways: dict[str, str] = {}
+        """For each reachable broker, the neighbour that leads to it."""
+        self.fingerprint = 0
+        """Brokers that agree on the tree have the same."""
+        self.settled = True
+        self.news: dict[str, Channel | None] = {}
+        """Records to flood, each with where it came from."""
+        self._context = context
+        self._name = broker.name
+        self._neighbours: dict[Channel, None] = {}
+        self._first_heard = {broker.name: context.now.steady}
+        self._unreachable_since: dict[str, float] = {}
+
+    @property
+    def own(self) -> Record:
+        return self.records[self._name]
+
+    def epoch_running_at(self, broker: str, time: float) -> int:
+        """The broker's present epoch, if we had heard of it by then. Otherwise 0."""
+        return self.records[broker].epoch if self._first_heard.get(broker, math.inf) <= time else 0
+
+    def patience_for(self, broker: str) -> float:
+        """How long it may be unreachable. By then, all that we had from its log has left it."""
+        record = self.records.get(broker)
+        return max(self._context.limits.forget_after, 2 * record.retention_seconds if record else 0)
+
+    def meet(self, channel: Channel) -> None:
+        self._neighbours[channel] = None
+        now = self._context.now.steady
+        # Records near the end of their time are not passed on, or they would never be forgotten.
+        records = (
+            record
+            for name, record in self.records.items()
+            if now - self._unreachable_since.get(name, now) < self.patience_for(name) / 2
+        )
+        for chunk in chunks(records, _size):
+            channel.send(Records(chunk))
+
+    def part(self, channel: Channel) -> None:
+        del self._neighbours[channel]
+
+    def set_links(self, links: list[tuple[str, float]]) -> None:
+        self._accept(self.own._replace(version=self.own.version + 1, links=links), None)
+
+    def announce_stream(self) -> None:
+        if not self.own.has_stream:
+            self._accept(self.own._replace(version=self.own.version + 1, has_stream=True), None)
+
+    def hear(self, records: list[Record], source: Channel) -> None:
+        corrections = []
+        for record in records:
+            known = self.records.get(record.broker)
+            if record is known:
+                continue
+            if record.broker == self._name:
+                self._hear_of_self(record)
+            elif known is None or record[1:3] > known[1:3]:
+                self._accept(record, source)
+            elif record.epoch != known.epoch:
+                # It may have restarted, and must hear its old number to rise above it.
+                corrections.append(known)
+        if corrections:
+            source.send(Records(corrections))
+
+    def flood(self) -> None:
+        news, self.news = self.news, {}
+        for channel in self._neighbours:
+            records = (self.records[name] for name, source in news.items() if source is not channel)
+            for chunk in chunks(records, _size):
+                channel.send(Records(chunk))
+
+    def forget_the_gone(self) -> None:
+        now = self._context.now.steady
+        for name, since in list(self._unreachable_since.items()):
+            if now - since > self.patience_for(name) and self.settled:
+                del self.records[name], self._first_heard[name], self._unreachable_since[name]
+
+    def derive_tree(self) -> None:
+        if self.settled:
+            return
+        self.settled = True
+        costs = {(name, peer): c for name, r in self.records.items() for peer, c in r.links}
+        links = [
+            Link(name, peer, max(cost, costs[peer, name]))
+            for (name, peer), cost in costs.items()
+            if name < peer and (peer, name) in costs
+        ]
+        tree = spanning_tree(links, {name for name, r in self.records.items() if not r.transit})
+        self.ways = first_hops(tree, self._name)
+        reached = [(link.dialler, link.listener) for link in tree if self._reaches(link.dialler)]
+        self.fingerprint = zlib.crc32(repr(reached).encode())
+        self._unreachable_since = {
+            name: self._unreachable_since.get(name, self._context.now.steady)
+            for name in self.records
+            if not self._reaches(name)
+        }
+        self.on_tree()
+
+    def _reaches(self, name: str) -> bool:
+        return name in self.ways or name == self._name
+
+    def _hear_of_self(self, record: Record) -> None:
+        own = self.own
+        if record.epoch == own.epoch:
+            return
+        if record.outnumbers == own.epoch:
+            message = f"another broker is running as {self._name}: give each its own name"
+            if record.epoch < own.epoch:
+                self._context.effects.append(Stop(message))
+                return
+            self._context.log("error", message)
+        if record[1:3] > own[1:3]:
+            raised = own._replace(version=record.version + 1, outnumbers=record.epoch)
+            self._accept(raised, None)
+        if record.has_stream:
+            # Those who missed the end of that stream must learn that it is gone.
+            self.announce_stream()
+
+    def _accept(self, record: Record, source: Channel | None) -> None:
+        known = self.records.get(record.broker)
+        self.records[record.broker] = record
+        self.news[record.broker] = source
+        if known is None or known.epoch != record.epoch:
+            self._first_heard[record.broker] = self._context.now.steady
+        same_links = known and (known.links, known.transit) == (record.links, record.transit)
+        if self.settled and not same_links:
+            self.settled = False
+            self._context.after(_GATHERING_SECONDS, self.derive_tree)
+        if record.has_stream:
+            self.on_stream(record.broker)
+
+
+def _size(record: Record) -> int:
+    return 64 * (1 + len(record.links))

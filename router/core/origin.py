@@ -1,0 +1,163 @@
+"""Taking in what this broker's clients publish: number it, log it, and only then pass it on.
+
+- What a publisher sends again is dropped, by the highest number logged for it.
+- With a disk, one commit is under way at a time, and all that comes meanwhile shares the next.
+  A checkpoint is answered once everything before it is committed.
+- If a commit fails, so does all that waited behind it. Each publisher is told, and is ignored until
+  it starts over, so that no later event of its can be logged ahead of the lost ones.
+"""
+
+from dataclasses import dataclass, field
+
+from contrada.errors import ProtocolError
+from contrada.protocol.batch import Batch
+from contrada.protocol.frames import Events, Publish, Stamp, Unlogged
+from contrada.protocol.instant import microseconds
+from contrada.protocol.limits import EVENT_SIZE_CEILING, HEARTBEAT_SECONDS, WINDOW_SIZE
+from contrada.router.core.clients import Client
+from contrada.router.core.context import Context
+from contrada.router.core.effects import Store
+from contrada.router.core.forwarding import Forwarding
+from contrada.router.core.log import MAX_PUBLISHERS, Entry, Floor, Log
+
+_MAX_PUBLISHER_LENGTH = 64
+
+
+@dataclass(slots=True)
+class _Commit:
+    batches: list[tuple[Entry, Batch, Client]] = field(default_factory=list)
+    publishers: dict[str, int] = field(default_factory=dict)
+    checkpoints: dict[Client, int | None] = field(default_factory=dict)
+    """Every client with a stake in this commit, and the checkpoint that it is owed."""
+
+
+class Origin:
+    def __init__(self, context: Context, log: Log, forwarding: Forwarding) -> None:
+        self.events_published = 0
+        self._context = context
+        self._log = log
+        self._forwarding = forwarding
+        self._publishers = dict(log.history.publishers)
+        self._next_sequence = log.head
+        self._gathering = _Commit()
+        self._committing: _Commit | None = None
+        self._failure: str | None = None
+        context.every(HEARTBEAT_SECONDS, self._expire)
+
+    def publish(self, client: Client, frame: Publish) -> None:
+        self._check(client, frame)
+        if frame.attempt == client.refused_attempt:
+            return
+        client.attempt = frame.attempt
+        rows, batch = len(frame.batch.contents.rows), frame.batch
+        known = min(rows, max(0, self._expected(frame.publisher) - frame.number))
+        self._context.counters["resends_dropped"] += known
+        commit = self._gathering
+        if self._log.history.durable:
+            commit.checkpoints.setdefault(client, None)
+            client.uncommitted_bytes += len(batch.body)
+        if known < rows:
+            batch = batch.part(range(known, rows))
+            entry = Entry(self._stamp(frame, known), rows - known, batch.body)
+            self._next_sequence = entry.end
+            if self._log.history.durable:
+                commit.batches.append((entry, batch, client))
+                commit.publishers[frame.publisher] = frame.number + rows
+            else:
+                self._release(entry, batch, client)
+
+    def on_checkpoint(self, client: Client, position: int) -> None:
+        if client.attempt is not None and client.attempt == client.refused_attempt:
+            return
+        for commit in (self._gathering, self._committing):
+            if commit and client in commit.checkpoints:
+                commit.checkpoints[client] = position
+                return
+        client.channel.on_checkpoint(position)
+
+    def commit(self) -> None:
+        """Call this after each input, so that all that it brought shares one commit."""
+        if self._gathering.checkpoints and self._committing is None:
+            self._start_commit()
+
+    def stored(self, floor: Floor) -> None:
+        commit, self._committing = self._committing, None
+        assert commit is not None
+        for entry, batch, client in commit.batches:
+            self._release(entry, batch, client)
+        self._log.floor = floor
+        for client, position in commit.checkpoints.items():
+            client.uncommitted_bytes = 0
+            if position is not None:
+                client.channel.on_checkpoint(position)
+        if self._failure and commit.batches:
+            self._failure = None
+            self._context.log("info", "the log can be written again")
+
+    def store_failed(self, reason: str) -> None:
+        assert self._committing is not None
+        reason = f"broker {self._context.name} cannot write its log: {reason}"
+        if reason != self._failure:
+            self._context.log("error", reason)
+        self._failure = reason
+        self._context.counters["commits_failed"] += 1
+        for client in self._committing.checkpoints | self._gathering.checkpoints:
+            assert client.attempt is not None
+            client.refused_attempt, client.uncommitted_bytes = client.attempt, 0
+            client.channel.send(Unlogged(client.attempt, reason))
+        self._gathering, self._committing = _Commit(), None
+        self._next_sequence = self._log.head
+
+    def _check(self, client: Client, frame: Publish) -> None:
+        size, limit = len(frame.batch.body), self._context.limits.max_event_size
+        if size > limit:
+            raise ProtocolError(f"a batch of {size:,} bytes is over the limit of {limit:,}")
+        if len(frame.publisher) > _MAX_PUBLISHER_LENGTH or frame.number >= 2**62:
+            raise ProtocolError("a publisher's id is at most 64 characters, and its number 2**62")
+        if client.uncommitted_bytes > 2 * WINDOW_SIZE + 2 * EVENT_SIZE_CEILING:
+            raise ProtocolError("events kept coming past the window: wait for Taken")
+        client.channel.on_events(size)
+        names, rows, _ = frame.batch.contents
+        if not client.offers.admit(names, rows):
+            raise ProtocolError("an event was published that no advertisement admits")
+
+    def _expected(self, publisher: str) -> int:
+        for commit in (self._gathering, self._committing):
+            if commit and publisher in commit.publishers:
+                return commit.publishers[publisher]
+        return self._publishers.get(publisher, 0)
+
+    def _stamp(self, frame: Publish, skipped: int) -> Stamp:
+        # The log is searched by time, so its time must not run backward even if the clock does.
+        log = self._log
+        log.last_microseconds = max(log.last_microseconds, microseconds(self._context.now.wall))
+        return Stamp(
+            self._context.name,
+            log.epoch,
+            self._next_sequence,
+            frame.publisher,
+            frame.attempt,
+            frame.number + skipped,
+            log.last_microseconds,
+        )
+
+    def _release(self, entry: Entry, batch: Batch, client: Client) -> None:
+        stamp, publishers = entry.stamp, self._publishers
+        publishers.pop(stamp.publisher, None)
+        publishers[stamp.publisher] = stamp.number + entry.rows
+        if len(publishers) > MAX_PUBLISHERS:
+            self._publishers = dict(list(publishers.items())[MAX_PUBLISHERS // 10 :])
+        self._log.append(entry)
+        self.events_published += entry.rows
+        self._forwarding.originate(Events(stamp, None, batch), client.channel)
+
+    def _start_commit(self) -> None:
+        self._committing, self._gathering = self._gathering, _Commit()
+        entries = [entry for entry, _, _ in self._committing.batches]
+        self._context.effects.append(Store(entries, microseconds(self._context.now.wall)))
+
+    def _expire(self) -> None:
+        log = self._log
+        log.expire(microseconds(self._context.now.wall))
+        if log.history.durable and log.floor.sequence < log.head and self._committing is None:
+            self._start_commit()

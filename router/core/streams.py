@@ -1,0 +1,257 @@
+"""Each origin's stream as it passes through this broker, and the traffic that repairs it.
+
+1. A stream's events, marks, interruptions and answers are accepted only from the link toward its
+   origin. So no passing disagreement about the tree can loop or repeat them.
+2. When that way changes, even to a new incarnation of the same link, the stream is interrupted:
+   here, and downstream ahead of any later event. So it is if a link's queue stalls.
+3. A link carries a stream's live events only from the moment that a fence crosses it. Otherwise
+   they would crowd out the pages, and a busy link would never catch up.
+4. Probes, their answers and fetches are passed on behind the routing changes pending here. The
+   answer thus follows the origin's advertisements, and the fetch the subscriptions that they pull.
+   By the time of the fence, every table on the way is complete.
+5. A request that cannot be passed on is dropped. Its sender is interrupted when the way changes,
+   which voids it and prompts another.
+
+A new stream needs none of this. `Begin` is a fence at 0 for all, and the publisher's first
+advertisement waits for a round that follows it through the whole tree.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Protocol
+
+from contrada.protocol.frames import Begin, Fetch, Interrupt, Marks, Page, Position, Probe, Reading
+from contrada.protocol.limits import HEARTBEAT_SECONDS
+from contrada.router.core.clients import Subscription
+from contrada.router.core.context import Context
+from contrada.router.core.link import TreeLink
+from contrada.router.core.log import ENTRY_OVERHEAD, Log
+from contrada.router.core.membership import Membership
+from contrada.router.core.pages import Pages
+from contrada.router.core.peers import Peers
+from contrada.router.core.propagation import Propagation
+
+# Pages hold nobody back, as each reader asks for only a few at a time. Very many readers can still
+# fill a queue, to this many times its limit.
+_PAGE_ALLOWANCE = 4
+
+
+class Feed:
+    """One origin's stream, here."""
+
+    def __init__(self, origin: str, way: TreeLink | None, now: float) -> None:
+        self.origin = origin
+        self.way = way
+        self.way_changed_at = now
+        self.position: Position | None = None
+        """How far the live feed has come."""
+        self.fenced = False
+        """Whether this broker's own subscriptions can rely on the live feed."""
+        self.behind: dict[Subscription, Position | None] = {}
+        """Those that are catching up, and from where. None means from their start."""
+
+
+class Readers(Protocol):
+    """What this broker's own subscriptions must hear of."""
+
+    def on_new_feed(self, feed: Feed) -> None: ...
+    def on_interrupted(self, feed: Feed) -> None: ...
+    def on_begin(self, feed: Feed, begin: Begin) -> None: ...
+    def on_answer(self, feed: Feed, answer: Reading | Page) -> None: ...
+    def on_forgotten(self, feed: Feed) -> None: ...
+
+
+class Streams:
+    readers: Readers
+
+    def __init__(
+        self,
+        context: Context,
+        log: Log,
+        membership: Membership,
+        peers: Peers,
+        propagation: Propagation,
+    ) -> None:
+        self.feeds: dict[str, Feed] = {}
+        self.pages = Pages(context, log, self._answer_own)
+        self._context = context
+        self._log = log
+        self._membership = membership
+        self._peers = peers
+        self._propagation = propagation
+        self._begun = log.head > 0
+        context.every(HEARTBEAT_SECONDS, self._send_marks)
+        context.every(15 * HEARTBEAT_SECONDS, self._forget_the_gone)
+
+    def feed(self, origin: str) -> Feed:
+        feed = self.feeds.get(origin)
+        if feed is None:
+            way = self._peers.way_to(origin)
+            feed = self.feeds[origin] = Feed(origin, way, self._context.now.steady)
+            self.readers.on_new_feed(feed)
+        return feed
+
+    def can_reach(self, feed: Feed) -> bool:
+        return feed.way is not None or feed.origin == self._context.name
+
+    # Beginning and interrupting
+
+    def begin_own(self) -> None:
+        """A client is about to advertise."""
+        if not self._begun:
+            self._begun = True
+            age = self._context.now.wall - self._log.history.born_microseconds / 1e6
+            self.on_begin(None, Begin(self._context.name, self._log.epoch, age))
+            self._membership.announce_stream()
+
+    def on_begin(self, source: TreeLink | None, begin: Begin) -> None:
+        feed = self.feed(begin.origin)
+        start = Position(begin.epoch, 0)
+        # The stream may have come another way already.
+        overtaken = feed.position and feed.position.epoch == begin.epoch and feed.position != start
+        if feed.way is not source or overtaken:
+            return
+        if feed.position != start:
+            self.readers.on_interrupted(feed)
+        feed.position = start
+        self.readers.on_begin(feed, begin)
+        for link in self._links():
+            if link is not source:
+                link.send(begin)
+                link.streams[begin.origin] = link.needs_round = True
+
+    def follow_ways(self) -> None:
+        changed = []
+        for feed in self.feeds.values():
+            if (way := self._peers.way_to(feed.origin)) is not feed.way:
+                feed.way, feed.way_changed_at = way, self._context.now.steady
+                changed.append(feed)
+        self._interrupt(changed)
+
+    def on_interrupt(self, source: TreeLink, interrupt: Interrupt) -> None:
+        feeds = (self._from(source, origin) for origin in interrupt.origins)
+        self._interrupt([feed for feed in feeds if feed])
+
+    def on_stall(self, link: TreeLink) -> None:
+        self._context.counters["links_stalled"] += 1
+        self._context.log("warning", f"the link to {link.peer} is too slow, and will catch up")
+        _interrupt_link(link, [origin for origin, live in link.streams.items() if live])
+
+    def _interrupt(self, feeds: list[Feed]) -> None:
+        for link in self._links() if feeds else ():
+            _interrupt_link(link, [feed.origin for feed in feeds])
+        for feed in feeds:
+            self.readers.on_interrupted(feed)
+
+    # Requests, toward the origin
+
+    def on_request(self, source: TreeLink, request: Probe | Fetch) -> None:
+        for origin in request.origins if isinstance(request, Probe) else [request.origin]:
+            self.feed(origin)
+            source.streams.setdefault(origin, False)
+        # A request that has come full circle met a passing disagreement.
+        if self._context.name not in request.path and request.path[-1:] == [source.peer]:
+            self.ask(request, source)
+
+    def ask(self, request: Probe | Fetch, source: TreeLink | None = None) -> None:
+        if isinstance(request, Probe):
+            self._propagation.after_sending(lambda: self._pass_probe(request, source))
+        else:
+            # Reading a page of our own log is a full turn's work.
+            costly = request.origin == self._context.name
+            self._propagation.after_sending(lambda: self._pass_fetch(request, source), costly)
+
+    def _pass_probe(self, probe: Probe, source: TreeLink | None) -> None:
+        by_way: dict[TreeLink, list[str]] = defaultdict(list)
+        for origin in probe.origins:
+            if origin == self._context.name:
+                # Someone has a cursor in our stream, so others may have missed some of it.
+                self._membership.announce_stream()
+                self.pages.probe(probe)
+            elif (way := self._peers.way_to(origin)) and way is not source:
+                by_way[way].append(origin)
+        for way, origins in by_way.items():
+            way.send(Probe(probe.request, [*probe.path, self._context.name], origins))
+
+    def _pass_fetch(self, fetch: Fetch, source: TreeLink | None) -> None:
+        if fetch.origin == self._context.name:
+            self.pages.fetch(fetch)
+        elif (way := self._peers.way_to(fetch.origin)) and way is not source:
+            way.send(replace(fetch, path=[*fetch.path, self._context.name]))
+
+    # Answers and marks, from the origin
+
+    def on_answer(self, source: TreeLink, answer: Reading | Page) -> None:
+        if feed := self._from(source, answer.origin):
+            if isinstance(answer, Reading):
+                self._propagation.after_sending(lambda: self._pass_answer(feed, answer))
+            else:
+                self._pass_answer(feed, answer)
+
+    def _answer_own(self, answer: Reading | Page) -> None:
+        self._pass_answer(self.feed(self._context.name), answer)
+
+    def _pass_answer(self, feed: Feed, answer: Reading | Page) -> None:
+        if isinstance(answer, Page) and answer.fence:
+            if feed.fenced and feed.position and feed.position.epoch != answer.end.epoch:
+                self.readers.on_interrupted(feed)
+            feed.position = answer.end
+        if not answer.path:
+            self.readers.on_answer(feed, answer)
+            return
+        peer = self._peers.by_name.get(answer.path[-1])
+        # If the link has been interrupted since the request came, the request is void.
+        if not (peer and (link := peer.link) and feed.origin in link.streams):
+            return
+        answer = replace(answer, path=answer.path[:-1])
+        if isinstance(answer, Reading):
+            link.enqueue(answer)
+        elif link.channel.queued_bytes > _PAGE_ALLOWANCE * self._context.limits.max_queue_size:
+            self._context.counters["pages_dropped"] += 1
+            _interrupt_link(link, [feed.origin])
+        else:
+            link.enqueue(answer, sum(len(part.body) + ENTRY_OVERHEAD for part in answer.parts))
+            rows = sum(part.rows for part in answer.parts)
+            link.totals.events_sent += rows
+            link.totals.events_replayed += rows
+            link.streams[feed.origin] |= answer.fence
+
+    def on_marks(self, source: TreeLink, marks: Marks) -> None:
+        for origin, epoch, sequence in marks.positions:
+            feed = self._from(source, origin)
+            if feed and feed.position and feed.position.epoch == epoch:
+                feed.position = Position(epoch, max(sequence, feed.position.sequence))
+
+    def _send_marks(self) -> None:
+        for link in self._links():
+            moved = []
+            for origin, live in link.streams.items():
+                position = self.feeds[origin].position
+                if live and position and position != link.marked.get(origin):
+                    link.marked[origin] = position
+                    moved.append((origin, position.epoch, position.sequence))
+            if moved:
+                link.enqueue(Marks(moved))
+
+    def _forget_the_gone(self) -> None:
+        for origin, feed in list(self.feeds.items()):
+            away = self._context.now.steady - feed.way_changed_at
+            if not self.can_reach(feed) and away > self._membership.patience_for(origin):
+                self._interrupt([feed])
+                del self.feeds[origin]
+                self.readers.on_forgotten(feed)
+        self._membership.forget_the_gone()
+
+    def _from(self, source: TreeLink, origin: str) -> Feed | None:
+        feed = self.feeds.get(origin)
+        return feed if feed and feed.way is source else None
+
+    def _links(self) -> list[TreeLink]:
+        return [peer.link for peer in self._peers.by_name.values() if peer.link]
+
+
+def _interrupt_link(link: TreeLink, origins: Iterable[str]) -> None:
+    """Only a stream that the link carries, or that was asked for over it, concerns those beyond."""
+    if concerned := [origin for origin in origins if link.streams.pop(origin, None) is not None]:
+        link.enqueue(Interrupt(concerned))
