@@ -1,14 +1,26 @@
-"""Real routers and sessions on wires in memory, where the test picks what arrives next."""
+"""Real routers and sessions on wires in memory, where the test picks what arrives next.
+
+Time stands still unless the test advances it. A client that loses its connection stays offline
+until the test says where it goes.
+"""
 
 from collections import deque
 from itertools import count, pairwise
 
 from contrada.client.session import Session
+from contrada.client.subscribing import Terms
 from contrada.protocol import wire
-from contrada.protocol.limits import Limits
-from contrada.router.core.effects import Close, Dial, Instant, Log, Send
+from contrada.protocol.instant import Instant, microseconds
+from contrada.protocol.limits import HEARTBEAT_SECONDS, MEMORY_RETENTION, Limits
+from contrada.router.core.effects import Close, Dial, Load, Log, Send, Stop, Store
+from contrada.router.core.log import History
 from contrada.router.core.router import Router
+from contrada.router.disk_log import DiskLog
 from contrada.topology.model import Broker, Cluster, Link
+
+TREE_SECONDS = 0.03
+"""Long enough for brokers to act on a change in their links, and too short to redial one."""
+_FIRST_WALL_SECONDS = 1_800_000_000.0
 
 
 class Wire:
@@ -19,35 +31,86 @@ class Wire:
         self.frames = deque()
         self.reader = wire.FrameReader()
         self.paused = False
+        self.stops_at = ()
+        """A kind of frame that does not get through, and so holds up all behind it."""
+
+    @property
+    def ready(self):
+        return self.frames and not self.paused and not isinstance(self.frames[0], self.stops_at)
+
+
+class Disk:
+    """A real log, whose commits and reads wait their turn."""
+
+    def __init__(self, broker):
+        self.broker = broker.name
+        self.log = DiskLog.open(broker.data_dir, broker.retention)
+        self.jobs = deque()
+        self.paused = False
+        self.failure = None
+        """While set, commits fail with this reason."""
 
 
 class Network:
-    def __init__(self, links, brokers=(), **limits):
+    def __init__(self, links, brokers=(), disks=(), skews=(), retention=MEMORY_RETENTION, **limits):
+        """`disks` gives some brokers a folder, and `skews` puts some clocks ahead by seconds."""
         names = list(dict.fromkeys([*brokers, *(name for link in links for name in link[:2])]))
-        members = {name: Broker(name, limits=Limits(**limits)) for name in names}
+        members = {
+            name: Broker(
+                name, limits=Limits(**limits), data_dir=dict(disks).get(name), retention=retention
+            )
+            for name in names
+        }
         self.cluster = Cluster("test", members, tuple(Link(*link) for link in links))
-        self.now = Instant(0.0, 0.0)
-        self.routers = {name: Router(self.cluster, name, 1, self.now) for name in names}
+        self.seconds = 0.0
+        self.skews = dict(skews)
+        self.routers = {}
+        self.disks = {}
         self.sessions = {}
         self.wires = {}
         self.sent = []
         self.log = []
         self.refusing = set()
+        """Brokers, or pairs of a dialler and a listener, for which dialling fails."""
+        self._client_wires = {}
+        self._next_beat = HEARTBEAT_SECONDS
         self._numbers = count()
-        self.settle()
+        for name in names:
+            self.start(name)
+        self.advance(TREE_SECONDS)
         self.sent.clear()
 
-    def client(self, broker, name=None):
-        name = name or f"client{len(self.sessions)}"
-        session = self.sessions[name] = Session(name, publisher=name)
-        number = self._connect(name, broker)
-        self._apply(broker, self.routers[broker].connected(number, name, self.now))
-        while session.welcome is None and session.end is None:
-            self._collect()
-            for each in (self.wires[name, number], self.wires[broker, number]):
-                while each.frames:
-                    self.deliver(each)
-        return session
+    @property
+    def now(self):
+        return self.now_at(None)
+
+    def now_at(self, name):
+        return Instant(self.seconds, _FIRST_WALL_SECONDS + self.seconds + self.skews.get(name, 0))
+
+    # Brokers and links
+
+    def start(self, name):
+        broker, now = self.cluster.brokers[name], self.now_at(name)
+        history = History.empty(microseconds(now.wall))
+        if broker.data_dir:
+            disk = self.disks[name] = Disk(broker)
+            history = disk.log.begin_epoch("test", name, microseconds(now.wall))
+        self.routers[name] = Router(self.cluster, name, history, now)
+
+    def crash(self, name):
+        """Its connections are reset, and it keeps only what it had committed."""
+        del self.routers[name]
+        if disk := self.disks.pop(name, None):
+            disk.log.close()
+        for each in self.wires.values():
+            if name in (each.sender, each.receiver):
+                _reset(each)
+
+    def restart(self, name):
+        self.crash(name)
+        self.advance(0.1)
+        self.start(name)
+        self.advance(0.5)
 
     def wire(self, sender, receiver):
         """The newest wire from one to the other."""
@@ -56,54 +119,130 @@ class Network:
 
     def cut(self, first, second):
         """Reset a connection: what was on its way is lost."""
-        for each in (self.wire(first, second), self.wire(second, first)):
-            each.frames.clear()
-            each.frames.append(None)
+        _reset(self.wire(first, second))
+        _reset(self.wire(second, first))
+
+    def sever(self, first, second):
+        """Cut a link, and keep it down until `mend`."""
+        self.refusing |= {(first, second), (second, first)}
+        self.cut(first, second)
+        self.advance(TREE_SECONDS)
+
+    def mend(self, first, second):
+        """Returns as soon as the link is redialled, with nothing yet sent over it."""
+        self.refusing -= {(first, second), (second, first)}
+        old = self.wire(first, second)
+        self.run_until(lambda: self.wire(first, second) is not old)
+
+    def status(self, broker):
+        return self.routers[broker].status()
+
+    def link(self, broker, peer):
+        return self.status(broker)["links"][peer]
+
+    def crossed(self, sender, receiver, kind):
+        """The frames of a kind that a broker has sent to another."""
+        return [f for *hop, f in self.sent if hop == [sender, receiver] and isinstance(f, kind)]
+
+    # Clients
+
+    def client(self, broker, name=None):
+        name = name or f"client{len(self.sessions)}"
+        session = self.sessions[name] = Session(name, nonce=len(self.sessions) << 32)
+        self.roam(session, broker)
+        return session
+
+    def name_of(self, session):
+        return next(name for name, each in self.sessions.items() if each is session)
+
+    def disconnect(self, session):
+        self._hang_up(self.name_of(session))
+
+    def roam(self, session, broker):
+        """Drop any connection, and shake hands with this broker."""
+        self._hang_up(name := self.name_of(session))
+        number = self._connect(name, broker)
+        self._client_wires[name] = self.wires[name, number]
+        session.connected()
+        self._input(broker, Router.connected, number, name)
+        while not (session.welcome or session.lost):
+            self._collect()
+            for each in (self.wires[name, number], self.wires[broker, number]):
+                while each.frames:
+                    self.deliver(each)
+
+    def subscribe(self, session, *filters, **terms):
+        return session.subscribe(list(filters), Terms(**terms), self.now)
+
+    def read(self, session, inbox):
+        events = []
+        while inbox.ready and (unpacked := session.subscribing.read(inbox, many=True)):
+            events += unpacked
+        return events
+
+    # Running
 
     def ready(self):
-        """The wires on which something may arrive, and the routers that are due a tick."""
+        """The wires on which something may arrive, disks with work, and routers due a tick."""
         self._collect()
-        wires = [each for each in self.wires.values() if each.frames and not each.paused]
-        due = [name for name, r in self.routers.items() if r.deadline <= self.now.steady]
-        return [*wires, *due]
+        wires = [each for each in self.wires.values() if each.ready]
+        disks = [each for each in self.disks.values() if each.jobs and not each.paused]
+        due = [name for name, router in self.routers.items() if router.deadline <= self.seconds]
+        return [*wires, *disks, *due]
 
     def step(self, choice):
         if isinstance(choice, Wire):
             self.deliver(choice)
+        elif isinstance(choice, Disk):
+            self._work(choice)
         else:
-            self._apply(choice, self.routers[choice].tick(self.now))
+            self._input(choice, Router.tick)
 
     def settle(self):
-        while choices := self.ready():
+        for _ in range(100_000):
+            if not (choices := self.ready()):
+                return
             for choice in choices:
                 self.step(choice)
+        raise AssertionError("the network never comes to rest")
 
     def advance(self, seconds):
-        for _ in range(round(seconds * 10)):
-            self.now = Instant(self.now.steady + 0.1, self.now.wall + 0.1)
+        end = self.seconds + seconds
+        self.settle()
+        while self.seconds < end:
+            self._wait(end)
             self.settle()
+
+    def run_until(self, condition, within_seconds=5):
+        """Go one step at a time, letting time pass whenever nothing else can happen."""
+        end = self.seconds + within_seconds
+        while not condition():
+            assert self.seconds < end, f"it did not happen within {within_seconds} s"
+            if choices := self.ready():
+                self.step(choices[0])
+            else:
+                self._wait(end)
 
     def deliver(self, each):
         frame = each.frames.popleft()
         arrived = None if frame is None else each.reader.feed(wire.encode(frame))
         if session := self.sessions.get(each.receiver):
-            session.lose("reset") if arrived is None else session.receive(arrived)
+            if self._client_wires.get(each.receiver) is self.wires[each.receiver, each.number]:
+                session.lose("reset") if arrived is None else session.receive(arrived, self.now)
+        elif each.receiver not in self.routers:
+            return
         elif arrived is None:
-            router = self.routers[each.receiver]
-            self._apply(each.receiver, router.disconnected(each.number, "reset", self.now))
+            self._input(each.receiver, Router.disconnected, each.number, "reset")
         else:
-            router = self.routers[each.receiver]
-            self._apply(each.receiver, router.received(each.number, arrived, self.now))
+            self._input(each.receiver, Router.received, each.number, arrived)
 
-    def read(self, session, inbox):
-        events = []
-        while inbox.ready and (unpacked := session.read(inbox)):
-            events += reversed(unpacked)
-            unpacked.clear()
-        return events
-
-    def link(self, broker, peer):
-        return self.routers[broker].status()["links"][peer]
+    def _wait(self, end):
+        self.seconds = min(end, self._next_beat, *(r.deadline for r in self.routers.values()))
+        if self.seconds == self._next_beat:
+            self._next_beat += HEARTBEAT_SECONDS
+            for session in self.sessions.values():
+                if session.welcome:
+                    session.beat()
 
     def _connect(self, dialler, listener):
         number = next(self._numbers)
@@ -111,13 +250,38 @@ class Network:
         self.wires[listener, number] = Wire(listener, dialler, number)
         return number
 
-    def _collect(self):
-        for each in self.wires.values():
-            if session := self.sessions.get(each.sender):
-                each.frames += session.take_frames()
+    def _hang_up(self, name):
+        self.sessions[name].lose("it was closed")
+        if each := self._client_wires.pop(name, None):
+            each.frames.clear()
+            each.frames.append(None)
 
-    def _apply(self, broker, effects):
-        for effect in effects:
+    def _collect(self):
+        for name, each in list(self._client_wires.items()):
+            each.frames += self.sessions[name].take_frames()
+            if self.sessions[name].lost:
+                self._hang_up(name)
+
+    def _work(self, disk):
+        job = disk.jobs.popleft()
+        if isinstance(job, Load):
+            loaded = disk.log.load(job.sequence, job.microseconds)
+            self._input(disk.broker, Router.loaded, job.request, *loaded)
+        elif disk.failure:
+            self._input(disk.broker, Router.store_failed, disk.failure)
+        else:
+            self._input(disk.broker, Router.stored, disk.log.store(job.entries, job.microseconds))
+
+    def _dial(self, broker, peer):
+        if peer not in self.routers or self.refusing & {peer, (broker, peer)}:
+            self._input(broker, Router.dial_failed, peer, "refused")
+            return
+        number = self._connect(broker, peer)
+        self._input(peer, Router.connected, number, broker)
+        self._input(broker, Router.connected, number, peer, dialled=peer)
+
+    def _input(self, broker, method, *arguments, **keywords):
+        for effect in method(self.routers[broker], *arguments, self.now_at(broker), **keywords):
             match effect:
                 case Send():
                     each = self.wires[broker, effect.connection]
@@ -125,17 +289,58 @@ class Network:
                     self.sent.append((broker, each.receiver, effect.frame))
                 case Close():
                     self.wires[broker, effect.connection].frames.append(None)
-                case Dial(peer) if peer in self.refusing:
-                    self._apply(broker, self.routers[broker].dial_failed(peer, "refused", self.now))
                 case Dial(peer):
-                    number = self._connect(broker, peer)
-                    self._apply(peer, self.routers[peer].connected(number, broker, self.now))
-                    self._apply(
-                        broker, self.routers[broker].connected(number, peer, self.now, peer)
-                    )
+                    self._dial(broker, peer)
+                case Store() | Load():
+                    self.disks[broker].jobs.append(effect)
                 case Log():
                     self.log.append(f"{broker}: {effect.message}")
+                case Stop():
+                    raise AssertionError(f"{broker} stopped: {effect.reason}")
 
 
-def chain(*names, **limits):
-    return Network(list(pairwise(names)), names, **limits)
+def _reset(each):
+    each.frames.clear()
+    each.frames.append(None)
+    each.paused, each.stops_at = False, ()
+
+
+def chain(*names, **settings):
+    return Network(list(pairwise(names)), names, **settings)
+
+
+class Publisher:
+    """A client whose events are numbered, in the attribute `n`."""
+
+    def __init__(self, network, broker):
+        self.network = network
+        self.session = network.client(broker)
+        self.name = network.name_of(self.session)
+
+    def publish(self, *numbers, size=0, **attributes):
+        """Each goes in a batch of its own, if the broker is taking them."""
+        for n in numbers:
+            self.session.publish({"n": n, **attributes}, bytes(size) or None)
+            self.network.settle()
+
+
+class Subscriber:
+    """A client with one subscription, to such events."""
+
+    def __init__(self, network, broker, *filters, **terms):
+        self.network = network
+        self.session = network.client(broker)
+        self.name = network.name_of(self.session)
+        self.inbox, self.request = network.subscribe(self.session, *filters or [""], **terms)
+        self._numbers = []
+        network.settle()
+
+    @property
+    def received(self):
+        """The numbers of all the events that have come so far."""
+        self._numbers += [event["n"] for event in self.network.read(self.session, self.inbox)]
+        return self._numbers
+
+    @property
+    def gaps(self):
+        return [(gap.origin, gap.start, gap.end, gap.reason) for gap in self.inbox.gaps]

@@ -1,6 +1,7 @@
 import random
 import re
 import socket
+import zlib
 
 import cbor2
 import pytest
@@ -21,7 +22,7 @@ def read(data):
 
 
 SAMPLES = [
-    frames.Hello(1, 2, ["x"], "a", frames.Peering("shop", "b", True, "simple")),
+    frames.Hello(1, 2, ["x"], "a", frames.Peering("shop", "b", "simple", 7, 2.0)),
     frames.Heartbeat(),
     frames.Routes(3, [(0, "x = 1", ["x"]), (1, "TRUE", None)], [(0, "x > 0")], [4, 5]),
     frames.Report(1, "a", {"links": {}}),
@@ -35,8 +36,8 @@ def test_frames_survive_being_cut_anywhere():
 
 
 def test_a_frame_is_plain_cbor_and_later_fields_are_ignored():
-    assert wire.encode(frames.Done(7)) == framed(cbor2.dumps(["Done", 7]))
-    assert read(framed(cbor2.dumps(["Done", 7, "from the future"]))) == [frames.Done(7)]
+    assert wire.encode(frames.Done(7)) == framed(cbor2.dumps(["Done", 7, []]))
+    assert read(framed(cbor2.dumps(["Done", 7, [], "from the future"]))) == [frames.Done(7)]
 
 
 @pytest.mark.parametrize(
@@ -83,10 +84,53 @@ def test_a_bad_batch_is_refused_with_its_cause(body, reason):
         _ = Batch(cbor2.dumps(body)).contents
 
 
+def test_compressed_frames_survive_being_cut_anywhere():
+    compressor, reader = wire.Compressor(), wire.FrameReader()
+    data = b"".join(compressor.wrap(wire.encode(frame)) for frame in SAMPLES)
+    assert [frame for byte in data for frame in reader.feed(bytes([byte]))] == SAMPLES
+
+
+def test_a_frame_of_many_pieces_is_compressed_and_put_together_again():
+    frame = frames.Goodbye("again and " * 100_000)
+    data = wire.Compressor().wrap(wire.encode(frame))
+    assert len(data) < 10_000
+    assert read(data) == [frame]
+
+
+def unfinished_stream(data):
+    stream = zlib.compressobj()
+    return stream.compress(data) + stream.flush(zlib.Z_SYNC_FLUSH)
+
+
+@pytest.mark.parametrize(
+    ("data", "reason"),
+    [
+        (unfinished_stream(bytes(256 * 1024 + 1)), "at most 262,144 bytes"),
+        (unfinished_stream((2**30).to_bytes(4)), "over the limit"),
+        (b"not zlib", "bad compressed data"),
+    ],
+    ids=["large piece", "large frame", "damaged"],
+)
+def test_a_bad_compressed_piece_is_refused_with_its_cause(data, reason):
+    with pytest.raises(ProtocolError, match=reason):
+        read(wire.encode(frames.Compressed(data)))
+
+
+def test_a_real_broker_takes_nothing_compressed_from_a_client(brokers):
+    with socket.create_connection(Address.parse(brokers.url()), timeout=30) as raw:
+        raw.sendall(wire.encode(frames.Hello(1, 1, [frames.COMPRESSION], "eager")))
+        stream = raw.makefile("rb")
+        [welcome] = read(framed(stream.read(int.from_bytes(stream.read(4)))))
+        raw.sendall(wire.Compressor().wrap(wire.encode(frames.Heartbeat())))
+        *_, goodbye = read(stream.read())
+    assert welcome.capabilities == []
+    assert goodbye.reason == "a client may not send Compressed"
+
+
 def test_damaged_bytes_raise_nothing_but_protocol_errors():
     rng = random.Random(1)
     batch = Batch(contents=Contents(("a", "b"), [[1, {"k": [2.5]}], ["x", None]], [b"p", None]))
-    originals = [wire.encode(f)[4:] for f in [*SAMPLES, frames.Publish("p", 0, batch)]]
+    originals = [wire.encode(f)[4:] for f in [*SAMPLES, frames.Publish("p", 0, 0, batch)]]
     refused = 0
     for _ in range(20_000):
         body = bytearray(rng.choice(originals))

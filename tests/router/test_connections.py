@@ -2,7 +2,7 @@
 
 import pytest
 
-from contrada.client import session as session_module
+from contrada.client import subscribing
 from contrada.covering.advertisement import ANYTHING, Offer
 from contrada.covering.filter import Filter
 from contrada.protocol import frames
@@ -33,15 +33,16 @@ def test_the_newest_common_version_is_chosen():
         (frames.Heartbeat(), "the first frame must be Hello"),
         (frames.Hello(1, 1, [], "x" * 300), "at most 256 characters"),
         (
-            frames.Hello(1, 1, [], "a", frames.Peering("other", "b", True, STRATEGY)),
+            frames.Hello(1, 1, [], "a", frames.Peering("other", "b", STRATEGY, 1, 2.0)),
             "of cluster 'other'",
         ),
         (
-            frames.Hello(1, 1, [], "z", frames.Peering("test", "b", True, STRATEGY)),
+            frames.Hello(1, 1, [], "z", frames.Peering("test", "b", STRATEGY, 1, 2.0)),
             "no link on which 'z'",
         ),
-        (frames.Hello(1, 1, [], "a", frames.Peering("test", "b", False, STRATEGY)), "disagree"),
-        (frames.Hello(1, 1, [], "a", frames.Peering("test", "b", True, "simple")), "disagree"),
+        (frames.Hello(1, 1, [], "a", frames.Peering("test", "b", STRATEGY, 1, 0.0)), "10 ms"),
+        (frames.Hello(1, 1, [], "a", frames.Peering("test", "b", STRATEGY, 1, 2.0)), "own name"),
+        (frames.Hello(1, 1, [], "a", frames.Peering("test", "b", "simple", 1, 2.0)), "disagree"),
     ],
 )
 def test_a_bad_hello_is_told_why_and_disturbs_no_link(hello, reason):
@@ -80,12 +81,13 @@ def test_a_client_notices_a_silent_broker():
     session = chain("a").client("a")
     for _ in range(4):
         session.beat()
-    assert str(session.end) == "lost the connection to broker a: nothing was heard for 6 s"
+    assert session.lost == "nothing was heard for 6 s"
+    assert session.end is None
 
 
 def flood(network, publisher, count):
     sent = 0
-    while sent < count and publisher.has_room:
+    while sent < count and publisher.outbox.held < 20:
         publisher.publish({"n": publisher.outbox.published}, bytes(100_000))
         sent += 1
         network.settle()
@@ -94,10 +96,10 @@ def flood(network, publisher, count):
 
 @pytest.fixture
 def congested(monkeypatch):
-    monkeypatch.setattr(session_module, "MAX_UNREAD", MIB)
+    monkeypatch.setattr(subscribing, "MAX_UNREAD", MIB)
     network = chain("a", "b", max_queue_size=MIB, stall_timeout=10)
     publisher, subscriber = network.client("a"), network.client("b")
-    inbox, _ = subscriber.subscribe([""])
+    inbox, _ = network.subscribe(subscriber, "")
     network.settle()
     assert flood(network, publisher, 1000) < 150, "nothing held the publisher back"
     return network, publisher, subscriber, inbox
@@ -117,29 +119,34 @@ def test_a_slow_reader_holds_the_publisher_back_and_loses_nothing(congested):
 def test_heartbeats_and_subscriptions_pass_a_full_queue(congested):
     network, *_ = congested
     network.client("b").advertise(ANYTHING)
-    _, request = network.client("a").subscribe(["x = 1"])
+    _, request = network.subscribe(network.client("a"), "x = 1")
     network.advance(9)
     assert request.answered
     assert network.link("a", "b")["queued_bytes"] > MIB
     assert network.link("b", "a")["state"] == "active"
 
 
-def test_a_reader_that_stalls_is_told_and_the_others_go_on(congested):
-    network, publisher, subscriber, _ = congested
+def test_a_reader_that_stalls_lets_the_others_go_on_and_catches_up_later(congested):
+    network, publisher, subscriber, inbox = congested
     network.advance(14.5)
-    assert "not reading its events" in str(subscriber.end)
     assert publisher.outbox.acknowledged == publisher.outbox.published
     assert network.routers["b"].status()["counters"]["clients_stalled"] == 1
+    received = []
+    while events := network.read(subscriber, inbox):
+        received += [event["n"] for event in events]
+        network.settle()
+    assert received == list(range(publisher.outbox.published))
+    assert not inbox.gaps
 
 
 def test_a_request_past_a_limit_is_refused_and_changes_nothing():
     network = chain("a", max_subscriptions=3, max_advertisements=1)
     session = network.client("a")
-    inbox, _ = session.subscribe(["x = 1", "x = 2"])
-    _, too_many = session.subscribe(["x = 3", "x = 4"])
+    inbox, _ = network.subscribe(session, "x = 1", "x = 2")
+    _, too_many = network.subscribe(session, "x = 3", "x = 4")
     unparsable = session.update(inbox, ["x = 5", "x ="])
     session.advertise(ANYTHING)
-    second_ad = session.advertise(Offer(Filter("x = 1")))
+    _, second_ad = session.advertise(Offer(Filter("x = 1")))
     network.settle()
     assert "4 subscriptions, over the limit of 3" in str(too_many.error)
     assert "column 4" in str(unparsable.error)
@@ -153,14 +160,14 @@ def test_a_request_past_a_limit_is_refused_and_changes_nothing():
 def test_a_full_broker_says_so():
     network = chain("a", max_connections=1)
     first, second = network.client("a"), network.client("a")
-    assert first.end is None
-    assert "the broker is full" in str(second.end)
+    assert first.lost is None
+    assert "the broker is full" in second.lost
 
 
 def test_more_requests_than_the_broker_takes_at_once_wait_in_the_client():
     network = chain("a")
     session = network.client("a")
-    requests = [session.subscribe([f"x = {i}"])[1] for i in range(1500)]
+    requests = [network.subscribe(session, f"x = {i}")[1] for i in range(1500)]
     network.settle()
     assert all(request.answered and not request.error for request in requests)
 
@@ -171,8 +178,8 @@ ONE_EVENT = Batch(contents=Contents(("x",), [[1]], None))
 @pytest.mark.parametrize(
     ("frame", "reason"),
     [
-        (frames.Publish("p", 0, ONE_EVENT), "no advertisement admits"),
-        (frames.Publish("p", 0, Batch(b"\x80")), "a batch must be"),
+        (frames.Publish("p", 0, 0, ONE_EVENT), "no advertisement admits"),
+        (frames.Publish("p", 0, 0, Batch(b"\x80")), "a batch must be"),
         (frames.Routes(1), "a client may not send Routes"),
         (frames.Taken(5), "not outstanding"),
     ],
@@ -182,8 +189,8 @@ def test_a_client_that_breaks_the_protocol_is_cut_off_alone(frame, reason):
     good, bad = network.client("a", "good"), network.client("a", "bad")
     network.wire("bad", "a").frames.append(frame)
     network.settle()
-    assert reason in str(bad.end)
-    assert good.end is None
+    assert reason in bad.lost
+    assert good.lost is None
 
 
 @pytest.mark.parametrize(
@@ -194,7 +201,7 @@ def test_a_client_that_breaks_the_protocol_is_cut_off_alone(frame, reason):
         frames.Routes(9, retractions=[70]),
         frames.Withdraw([70]),
         frames.InForce(70),
-        frames.Events(frames.Stamp("o", 0, 0, "p", 0, 0), [0, 1], ONE_EVENT),
+        frames.Events(frames.Stamp("o", 0, 0, "p", 0, 0, 0), [0, 1], ONE_EVENT),
     ],
 )
 def test_a_broker_that_breaks_the_protocol_leaves_no_routes_behind(frame):
@@ -202,6 +209,6 @@ def test_a_broker_that_breaks_the_protocol_leaves_no_routes_behind(frame):
     network.wire("a", "b").frames.append(frame)
     network.settle()
     assert network.link("b", "a")["state"] == "down"
-    assert not network.routers["b"].table.filters
+    assert not network.routers["b"].parts.table.filters
     network.advance(0.2)
     assert network.link("b", "a")["state"] == "active"

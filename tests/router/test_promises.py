@@ -79,7 +79,8 @@ class Trial:
     def subscribe(self):
         broker, session = self.rng.choice(self.clients)
         box = random_box(self.rng)
-        self.subscribers.append(Subscriber(broker, session, *session.subscribe([box.text]), [box]))
+        inbox, request = self.network.subscribe(session, box.text)
+        self.subscribers.append(Subscriber(broker, session, inbox, request, [box]))
 
     def update(self):
         if settled := [each for each in self.subscribers if each.request.answered]:
@@ -93,21 +94,21 @@ class Trial:
         if self.subscribers:
             each = self.subscribers.pop(self.rng.randrange(len(self.subscribers)))
             self.check_received(each)
-            each.session.unsubscribe(each.inbox)
+            each.session.subscribing.unsubscribe(each.inbox, cleanly=True)
 
     def advertise(self):
         broker, session = self.rng.choice(self.clients)
         box = random_box(self.rng)
-        self.ads.append((broker, session, session.advertise(Offer(Filter(box.text))), box))
+        self.ads.append((broker, session, *session.advertise(Offer(Filter(box.text))), box))
 
     def withdraw(self):
         if self.ads:
-            _, session, request, _ = self.ads.pop(self.rng.randrange(len(self.ads)))
-            session.unadvertise(request)
+            _, session, number, _, _ = self.ads.pop(self.rng.randrange(len(self.ads)))
+            session.publishing.unadvertise(number)
 
     def publish(self, client=None):
         broker, session = client or self.rng.choice(self.clients)
-        boxes = [box for _, s, request, box in self.ads if s is session and request.answered]
+        boxes = [box for _, s, _, request, box in self.ads if s is session and request.answered]
         point = self.rng.choice(sorted(self.rng.choice(boxes).points) if boxes else GRID)
         number = len(self.events)
         self.events.append((session, point))
@@ -168,7 +169,7 @@ def check_traffic(trial):
     # From here on every client has an advertisement, so the oracle knows them all.
     for broker, session in trial.clients:
         box = random_box(trial.rng)
-        trial.ads.append((broker, session, session.advertise(Offer(Filter(box.text))), box))
+        trial.ads.append((broker, session, *session.advertise(Offer(Filter(box.text))), box))
     network.settle()
     before = {(a, b): network.link(a, b)["events_sent"] for a, b, _ in trial.sides()}
     first = len(trial.events)
@@ -188,24 +189,24 @@ def check_traffic(trial):
         )
         assert network.link(near, far)["events_sent"] - before[near, far] == crossing
 
-        offered = [box for broker, _, _, box in trial.ads if broker in behind]
+        offered = [box for broker, *_, box in trial.ads if broker in behind]
         ours = {each.boxes[-1] for each in trial.subscribers if each.broker not in behind}
         due = {box for box in ours if any(box.points & ad.points for ad in offered)}
         widest = {box.text for box in due if not any(o.covers(box) for o in due - {box})}
-        link = next(link for link in network.routers[near].table.links if link.peer == far)
+        link = next(link for link in network.routers[near].parts.table.links if link.peer == far)
         assert set(map(str, link.filters_sent.standing.values())) == widest
 
 
 def check_tables_end_empty(trial):
     for each in trial.subscribers:
-        each.session.unsubscribe(each.inbox)
-    for _, session, request, _ in trial.ads:
-        session.unadvertise(request)
+        each.session.subscribing.unsubscribe(each.inbox, cleanly=True)
+    for _, session, number, _, _ in trial.ads:
+        session.publishing.unadvertise(number)
     trial.network.settle()
     for router in trial.network.routers.values():
-        assert not router.table.filters
-        assert not router.table.offers
-        for link in router.table.links:
+        assert not router.parts.table.filters
+        assert not router.parts.table.offers
+        for link in router.parts.table.links:
             assert not (link.wanted)
             assert not (link.offered)
             assert not (link.pulls)

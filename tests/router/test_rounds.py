@@ -7,16 +7,16 @@ from tests.network import chain
 
 def advertised(network, broker):
     session = network.client(broker)
-    request = session.advertise(ANYTHING)
+    number, _ = session.advertise(ANYTHING)
     network.settle()
-    return session, request
+    return session, number
 
 
 def test_subscribe_returns_only_when_the_farthest_publisher_knows():
     network = chain("a", "b", "c")
     advertised(network, "c")
     network.wire("b", "c").paused = True
-    _, request = network.client("a").subscribe(["x = 1"])
+    _, request = network.subscribe(network.client("a"), "x = 1")
     network.settle()
     assert not request.answered
     network.wire("b", "c").paused = False
@@ -28,9 +28,9 @@ def test_a_filter_covered_by_one_in_flight_waits_for_that_one():
     network = chain("a", "b", "c")
     advertised(network, "c")
     network.wire("b", "c").paused = True
-    network.client("b").subscribe(["x > 0"])
+    network.subscribe(network.client("b"), "x > 0")
     network.settle()
-    _, covered = network.client("a").subscribe(["x > 5"])
+    _, covered = network.subscribe(network.client("a"), "x > 5")
     network.settle()
     assert network.link("b", "c")["filters_sent"] == 1
     assert not covered.answered
@@ -41,9 +41,9 @@ def test_a_filter_covered_by_one_in_flight_waits_for_that_one():
 
 def test_advertise_returns_only_after_what_it_pulled_has_arrived():
     network = chain("a", "b", "c")
-    network.client("c").subscribe(["x = 1"])
+    network.subscribe(network.client("c"), "x = 1")
     network.settle()
-    request = network.client("a").advertise(ANYTHING)
+    _, request = network.client("a").advertise(ANYTHING)
     while not request.answered:
         network.step(network.ready()[0])
     assert network.link("a", "b")["filters_received"] == 1
@@ -51,7 +51,7 @@ def test_advertise_returns_only_after_what_it_pulled_has_arrived():
 
 def test_rounds_that_cross_on_a_link_do_not_wait_for_each_other():
     network = chain("a", "b", "c")
-    requests = [network.client(broker).advertise(ANYTHING) for broker in "ac"]
+    requests = [network.client(broker).advertise(ANYTHING)[1] for broker in "ac"]
     network.settle()
     assert all(request.answered for request in requests)
 
@@ -60,7 +60,7 @@ def test_a_link_that_drops_owes_no_answer():
     network = chain("a", "b", "c")
     advertised(network, "c")
     network.wire("c", "b").paused = True
-    _, request = network.client("a").subscribe(["x = 1"])
+    _, request = network.subscribe(network.client("a"), "x = 1")
     network.settle()
     network.cut("b", "c")
     network.wire("c", "b").paused = False
@@ -73,7 +73,7 @@ def test_many_filters_share_few_rounds():
     network = chain("a", "b")
     advertised(network, "b")
     network.sent.clear()
-    network.client("a").subscribe([f"x = {i}" for i in range(3000)])
+    network.subscribe(network.client("a"), *[f"x = {i}" for i in range(3000)])
     network.settle()
     assert network.link("a", "b")["filters_sent"] == 3000
     assert sum(isinstance(frame, Routes) for _, _, frame in network.sent) == 3
@@ -83,9 +83,9 @@ def test_events_flow_while_a_long_change_is_half_done():
     network = chain("a")
     publisher, _ = advertised(network, "a")
     reader = network.client("a")
-    inbox, _ = reader.subscribe(["y = 1"])
+    inbox, _ = network.subscribe(reader, "y = 1")
     network.settle()
-    _, large = network.client("a").subscribe([f"x = {i}" for i in range(3000)])
+    _, large = network.subscribe(network.client("a"), *[f"x = {i}" for i in range(3000)])
     while "a" not in network.ready():
         network.step(network.ready()[0])
     publisher.publish({"y": 1}, None)
@@ -99,12 +99,12 @@ def test_a_withdrawal_waits_behind_the_events_queued_on_a_link():
     network = chain("a", "b", "c")
     publisher, advertisement = advertised(network, "a")
     subscriber = network.client("c")
-    inbox, _ = subscriber.subscribe([""])
+    inbox, _ = network.subscribe(subscriber, "")
     network.settle()
     network.wire("b", "a").paused = True
     for n in range(30):
         publisher.publish({"n": n}, bytes(100_000))
-    publisher.unadvertise(advertisement)
+    publisher.publishing.unadvertise(advertisement)
     network.settle()
     assert network.link("a", "b")["queued_bytes"] > 0
     network.wire("b", "a").paused = False

@@ -31,21 +31,21 @@ class Player:
 
     def advertise(self, broker, text, *attributes):
         session = self._client(broker)
-        request = session.advertise(Offer(Filter(text), frozenset(attributes) or None))
-        self.handles.setdefault(("ad", broker, text), []).append((session, request))
+        number, _ = session.advertise(Offer(Filter(text), frozenset(attributes) or None))
+        self.handles.setdefault(("ad", broker, text), []).append((session, number))
 
     def withdraw(self, broker, text):
-        session, request = self.handles["ad", broker, text].pop()
-        session.unadvertise(request)
+        session, number = self.handles["ad", broker, text].pop()
+        session.publishing.unadvertise(number)
 
     def subscribe(self, broker, text):
         session = self._client(broker)
-        inbox, _ = session.subscribe([text])
+        inbox, _ = self.network.subscribe(session, text)
         self.handles.setdefault((broker, text), []).append((session, inbox))
 
     def unsubscribe(self, broker, text):
         session, inbox = self.handles[broker, text].pop()
-        session.unsubscribe(inbox)
+        session.subscribing.unsubscribe(inbox, cleanly=True)
 
     def update(self, broker, old, new):
         session, inbox = self.handles[broker, old].pop()
