@@ -1,5 +1,6 @@
 """The router and the client session, driven in virtual time. The names here are public."""
 
+from contrada.simulations.faults import Crash, Cut, Freeze, Roam
 from contrada.simulations.results import BrokerLoad, LinkLoad, Run
 from contrada.simulations.run import simulate
 from contrada.simulations.script import Publication, Publisher, Script, Subscriber, Workload
@@ -9,9 +10,13 @@ from contrada.topology.strategy import Strategy, Summary
 
 __all__ = [
     "BrokerLoad",
+    "Crash",
+    "Cut",
+    "Freeze",
     "LinkLoad",
     "Publication",
     "Publisher",
+    "Roam",
     "Run",
     "Script",
     "Sensors",

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import networkx
 
-from contrada.simulations.network import BrokerNode, Network
+from contrada.simulations.broker_node import BrokerNode
+from contrada.simulations.network import Network
 from contrada.simulations.oracle import Oracle
 from contrada.simulations.player import Player
 from contrada.simulations.results import BrokerLoad, LinkLoad, Run
@@ -24,7 +25,9 @@ def measure(
     )
     hops = list(network.hops.values())
     slowest = max([*latencies[-1:], _longest_path_seconds(tree)])
-    verdict = Oracle(player.published).judge(player.subscribed, slowest)
+    healing = player.healing_seconds
+    # After a fault, there is no telling how long an event may be on its way.
+    verdict = Oracle(player.published).judge(player.subscribed, math.inf if healing else slowest)
     links = tuple(
         LinkLoad(source, target, hop.events, hop.filters, hop.frames, hop.bytes)
         for (source, target), hop in sorted(network.hops.items())
@@ -53,12 +56,17 @@ def measure(
         latency_max_ms=_percentile_ms(latencies, 100),
         subscribe_p50_ms=_percentile_ms(waits, 50),
         subscribe_p99_ms=_percentile_ms(waits, 99),
+        replayed_hops=sum(hop.replayed_events for hop in hops),
+        recovery_bytes=sum(hop.recovery_bytes for hop in hops),
+        heal_ms=_percentile_ms(sorted(healing), 100),
         links=links,
         brokers=brokers,
     )
 
 
 def _broker_load(node: BrokerNode) -> BrokerLoad:
+    if node.router is None:
+        return BrokerLoad(node.name, 0, 0)
     status = node.router.status()
     from_links = sum(link["filters_received"] for link in status["links"].values())
     return BrokerLoad(node.name, status["events_routed"], status["subscriptions"] + from_links)

@@ -20,6 +20,8 @@ class Published:
     event: Mapping[str, Any]
     publisher: int
     at: float
+    origins: set[str] | None = None
+    """The brokers that it was sent to."""
 
 
 @dataclass(eq=False, slots=True)
@@ -33,6 +35,10 @@ class Subscribed:
     closed_at: float = math.inf
     received: list[int] = field(default_factory=list)
     """Events, by the order of their publishing."""
+    gaps: int = 0
+    warned_of: set[str] = field(default_factory=set)
+    """The origins of its gaps, and those that it still waited for at the end."""
+    offline: bool = False
 
 
 @dataclass(slots=True)
@@ -42,6 +48,8 @@ class Verdict:
     duplicated: int = 0
     unwanted: int = 0
     misordered: int = 0
+    missed_with_warning: int = 0
+    gaps: int = 0
 
 
 class Oracle:
@@ -58,13 +66,19 @@ class Oracle:
             verdict.duplicated += len(each.received) - len(received)
             verdict.unwanted += len(received - matching)
             verdict.misordered += self._misordered(each.received)
-            # One that was closed is not owed what may still have been on its way.
-            verdict.missed += sum(
-                number >= (each.owed_from or 0)
-                and self._published[number].at < each.closed_at - longest_latency
-                for number in matching - received
-                if each.owed_from is not None or each.closed_at == math.inf
-            )
+            verdict.gaps += each.gaps
+            if each.owed_from is None and each.closed_at < math.inf:
+                continue
+            for number in matching - received:
+                event = self._published[number]
+                # One that was closed is not owed what may still have been on its way.
+                is_late = each.closed_at < math.inf and event.at >= each.closed_at - longest_latency
+                if number < (each.owed_from or 0) or is_late:
+                    continue
+                if each.offline or (event.origins is not None and event.origins <= each.warned_of):
+                    verdict.missed_with_warning += 1
+                else:
+                    verdict.missed += 1
         return verdict
 
     def matching(self, text: str) -> set[int]:

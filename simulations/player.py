@@ -1,48 +1,65 @@
 """Playing a script on a network, and noting all that its clients see."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from contrada.client.inbox import Inbox
-from contrada.client.session import Request
+from contrada.client.requests import Request
+from contrada.client.session import Session
+from contrada.client.subscribing import Terms
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import parse_shared
 from contrada.errors import Error, InputError
 from contrada.protocol.values import plain
-from contrada.simulations.network import ClientNode, Network
+from contrada.simulations.client_node import ClientNode
+from contrada.simulations.faults import Crash, Cut, Fault, Freeze, Roam, ends_at
+from contrada.simulations.network import Network
 from contrada.simulations.oracle import Published, Subscribed
 from contrada.simulations.script import Publication, Script, Subscriber
 
 # No run that is making progress comes near this much virtual time with nothing new to do.
 _PATIENCE_SECONDS = 100_000.0
+# Long enough for every timeout and redial that the last fault sets off.
+_AFTERMATH_SECONDS = 25.0
 
 
 class Player:
     def __init__(
-        self, network: Network, script: Script, path_from: Callable[[str], Sequence[str]]
+        self,
+        network: Network,
+        script: Script,
+        faults: Sequence[Fault],
+        paths_from: Callable[[str], Sequence[Sequence[str]]],
     ) -> None:
-        """`path_from` gives the way from a client's place to the broker that serves it."""
+        """`paths_from` gives the ways from a client's home to the brokers that may serve it."""
         self.published: list[Published] = []
         self.subscribed: list[Subscribed] = []
         self.latencies: list[float] = []
+        self.healing_seconds: list[float] = []
+        """For each start and end of a fault, how long repairs went on."""
         self._network = network
         self._clock = network.clock
         self._script = script
-        self._path_from = path_from
+        self._faults = faults
+        self._paths_from = paths_from
+        self._clients: list[tuple[str, ClientNode]] = []
         self._publishers: list[ClientNode] = []
         self._readers: dict[str, ClientNode] = {}
         self._numbers: dict[str, int] = {}
         self._watched: dict[object, Subscribed] = {}
+        self._last_upset: float | None = None
 
     def play(self) -> None:
         script = self._script
+        self._network.form()
+        self._publishers = [self._client(publisher.broker) for publisher in script.publishers]
+        for broker in dict.fromkeys(each.broker for each in script.subscribers):
+            self._readers[broker] = self._client(broker)
         self._settle()
-        for index, publisher in enumerate(script.publishers):
-            node = self._client(f"publisher{index}", publisher.broker)
+        for node, publisher in zip(self._publishers, script.publishers, strict=True):
             offer = Offer(parse_shared(publisher.advertisement or ""), publisher.attributes)
             node.session.advertise(offer)
-            self._publishers.append(node)
-        for broker in dict.fromkeys(each.broker for each in script.subscribers):
-            self._readers[broker] = self._client(f"subscribers at {broker}", broker)
+            node.wake_writer()
         self._settle()
         early = [(each, self._subscribe(each)) for each in script.subscribers if _is_early(each)]
         self._settle()
@@ -55,28 +72,76 @@ class Player:
                 self._clock.at(start + subscriber.start_seconds, self._join, subscriber, start)
         for publication in script.publications:
             self._clock.at(start + publication.at_seconds, self._publish, publication)
-        self._clock.run_to(start + _duration(script))
+        for fault in self._faults:
+            self._schedule(fault, start)
+        aftermath = [ends_at(fault) + _AFTERMATH_SECONDS for fault in self._faults]
+        self._clock.run_to(start + max([_duration(script), *aftermath]))
         self._settle()
+        self._upset(lambda: None)
+        for key, record in self._watched.items():
+            if isinstance(key, Inbox):
+                _note_warnings(key, record, self._readers[record.broker])
+
+    def _schedule(self, fault: Fault, start: float) -> None:
+        network = self._network
+        begin: Callable[[], None]
+        end: Callable[[], None]
+        match fault:
+            case Crash():
+                node = network.brokers[fault.broker]
+                begin, end = partial(node.crash, keeps_disk=fault.disk), node.start
+            case Freeze():
+                node = network.brokers[fault.broker]
+                begin, end = node.freeze, node.thaw
+            case Cut():
+                begin = partial(network.cut, fault.first, fault.second, silently=False)
+                end = partial(network.mend, fault.first, fault.second)
+            case Roam():
+                self._clock.at(start + fault.at_seconds, self._upset, partial(self._roam, fault))
+                return
+        self._clock.at(start + fault.at_seconds, self._upset, begin)
+        if fault.for_seconds is not None:
+            self._clock.at(start + ends_at(fault), self._upset, end)
+
+    def _upset(self, change: Callable[[], None]) -> None:
+        if self._last_upset is not None:
+            self.healing_seconds.append(
+                max(0, self._network.traffic.last_healing - self._last_upset)
+            )
+        self._last_upset = self._clock.now
+        change()
+
+    def _roam(self, fault: Roam) -> None:
+        for home, node in self._clients:
+            if home == fault.broker:
+                node.roam(self._paths_from(fault.to))
 
     def _settle(self) -> None:
         if not self._network.settle(_PATIENCE_SECONDS):
             raise InputError("the links are too slow: this workload takes them over a day to carry")
-        for node in (*self._publishers, *self._readers.values()):
+        for _, node in self._clients:
             if node.session.end:
                 raise Error(f"a simulated client was cut off: {node.session.end}")
 
-    def _client(self, name: str, broker: str) -> ClientNode:
-        if broker not in self._network.brokers:
-            raise InputError(f"the workload puts a client at {broker!r}, which is not in the graph")
-        return ClientNode(self._network, name, self._path_from(broker), self._on_change)
+    def _client(self, home: str) -> ClientNode:
+        if home not in self._network.brokers:
+            raise InputError(f"the workload puts a client at {home!r}, which is not in the graph")
+        number = len(self._clients)
+        # The nonce is as long as a random one, so that frames are their true size.
+        session = Session(f"client{number}", nonce=2**61 + number * 2**32)
+        node = ClientNode(self._network, session, self._paths_from(home), self._on_change)
+        self._clients.append((home, node))
+        return node
 
     def _subscribe(self, subscriber: Subscriber) -> Inbox:
         node = self._readers[subscriber.broker]
-        inbox, request = node.session.subscribe([parse_shared(subscriber.filter)])
+        inbox, request = node.session.subscribe([subscriber.filter], Terms(), node.now)
         node.wake_writer()
         record = Subscribed(subscriber.filter, subscriber.broker, self._clock.now)
         self.subscribed.append(record)
         self._watched[inbox] = self._watched[request] = record
+        if request.answered:
+            self._on_change(request)
         return inbox
 
     def _join(self, subscriber: Subscriber, start: float) -> None:
@@ -90,17 +155,19 @@ class Player:
         record = self._watched.pop(inbox)
         record.closed_at = self._clock.now
         node = self._readers[record.broker]
-        node.session.unsubscribe(inbox)
+        _note_warnings(inbox, record, node)
+        node.session.subscribing.unsubscribe(inbox, cleanly=True)
         node.wake_writer()
 
     def _publish(self, publication: Publication) -> None:
         node = self._publishers[publication.publisher]
-        event_id = f"publisher{publication.publisher}-{node.session.outbox.published}"
+        number = node.session.outbox.published
         node.session.publish(publication.event, None)
         node.wake_writer()
-        self._numbers[event_id] = len(self.published)
+        self._numbers[f"{node.session.outbox.publisher}-{number}"] = len(self.published)
         event = {name: plain(value, name) for name, value in publication.event.items()}
-        self.published.append(Published(event, publication.publisher, self._clock.now))
+        origins = node.sent_to.setdefault(number, set())
+        self.published.append(Published(event, publication.publisher, self._clock.now, origins))
 
     def _on_change(self, key: object) -> None:
         record = self._watched.get(key)
@@ -111,11 +178,18 @@ class Player:
             record.in_force_at, record.owed_from = self._clock.now, len(self.published)
         elif record and isinstance(key, Inbox):
             session = self._readers[record.broker].session
-            while key.ready and (events := session.read(key)):
-                while events:
-                    number = self._numbers[events.pop().id]
+            while events := session.subscribing.read(key, many=True):
+                for event in events:
+                    number = self._numbers[event.id]
                     record.received.append(number)
                     self.latencies.append(self._clock.now - self.published[number].at)
+
+
+def _note_warnings(inbox: Inbox, record: Subscribed, node: ClientNode) -> None:
+    record.gaps = len(inbox.gaps)
+    origins = [*inbox.pending_origins, *(gap.origin for gap in inbox.gaps)]
+    record.warned_of = {origin.partition("/")[2] for origin in origins}
+    record.offline = node.session.welcome is None
 
 
 def _is_early(subscriber: Subscriber) -> bool:

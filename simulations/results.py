@@ -33,7 +33,7 @@ class Run:
     published: int
     delivered: int
     missed: int
-    """Owed to a subscription, and never delivered."""
+    """Owed to a subscription, and never delivered, with no warning."""
     duplicated: int
     unwanted: int
     """Delivered to a subscription that they do not match."""
@@ -62,6 +62,17 @@ class Run:
     subscribe_p50_ms: float | None
     """From calling subscribe until it is in force."""
     subscribe_p99_ms: float | None
+
+    # Faults
+    missed_with_warning: int
+    """Not delivered, where a gap, a pending origin or a lost connection said so."""
+    gaps: int
+    replayed_hops: int
+    """Those of the event hops that came from a log."""
+    recovery_bytes: int
+    """Link records, interruptions, probes, fetches and their answers."""
+    heal_ms: float | None
+    """The longest from a fault's start or end until the last repair that followed."""
 
     links: tuple[LinkLoad, ...]
     brokers: tuple[BrokerLoad, ...]

@@ -9,6 +9,7 @@ from typing import Any
 import networkx
 
 from contrada.errors import InputError
+from contrada.simulations.faults import Crash, Fault, check_fault
 from contrada.simulations.measure import measure
 from contrada.simulations.network import Network
 from contrada.simulations.player import Player
@@ -17,6 +18,8 @@ from contrada.simulations.script import Workload
 from contrada.topology.graph import centre, overlay_tree, prepare
 from contrada.topology.model import Broker, Cluster, Link
 from contrada.topology.strategy import Strategy, parse_strategy
+
+_STANDBY_COST = 1e6
 
 
 def simulate(
@@ -27,6 +30,7 @@ def simulate(
     seed: int = 1,
     tree: str = "minimum-latency",
     bandwidth_mbps: float | None = None,
+    faults: Sequence[Fault] = (),
 ) -> Run:
     """Run a broker at each node of `graph`, play the workload, and check every delivery.
 
@@ -38,20 +42,30 @@ def simulate(
     if bandwidth_mbps is not None and not bandwidth_mbps > 0:
         raise InputError(f"bandwidth_mbps must be above 0, not {bandwidth_mbps}")
     physical = prepare(graph)
+    for fault in faults:
+        check_fault(fault, physical)
     overlay = overlay_tree(physical, tree, random.Random(f"tree {seed}"))
     script = workload.script(physical, random.Random(f"workload {seed}"))
     root = centre(overlay)
     members = {name: Broker(name) for name in overlay}
-    links = tuple(Link(first, second) for first, second in overlay.edges)
+    # The other links stand by, at a cost that keeps them out of the tree until they are needed.
+    wired = physical if faults else overlay
+    links = tuple(
+        Link(first, second, delay + _STANDBY_COST * (not overlay.has_edge(first, second)))
+        for first, second, delay in wired.edges(data="delay_ms", default=1.0)
+    )
     cluster = Cluster("simulation", members, links, strategy, root)
     from_root = networkx.single_source_shortest_path(overlay, root)
 
-    def path_from(place: str) -> Sequence[str]:
-        return from_root[place][::-1] if strategy.centralized else [place]
+    def paths_from(home: str) -> Sequence[Sequence[str]]:
+        if strategy.centralized:
+            return [from_root[home][::-1]]
+        return [[name] for name in [home, *sorted(physical[home])[:2]]]
 
     with _rare_collections():
-        network = Network(cluster, overlay, bandwidth_mbps)
-        player = Player(network, script, path_from)
+        disks = {fault.broker for fault in faults if isinstance(fault, Crash) and fault.disk}
+        network = Network(cluster, wired, bandwidth_mbps, disks)
+        player = Player(network, script, faults, paths_from)
         player.play()
         return measure(strategy.name, seed, overlay, script, network, player)
 

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from contrada.errors import InputError
 from contrada.files.spelling import suggest
 from contrada.files.yaml_document import Place, Value, YamlDocument, describe
+from contrada.simulations.faults import Fault, check_fault
 from contrada.simulations.scenario import (
     Attachment,
     FixedTopology,
@@ -26,6 +27,7 @@ from contrada.simulations.scenario import (
 )
 from contrada.simulations.scenario_schema import (
     DEFAULT_BROKERS,
+    FaultSection,
     GraphFileSection,
     OptionsSection,
     ScenarioSection,
@@ -174,7 +176,23 @@ class _Loader:
             converted |= {f"topology.{name}": value for name, value in topology.options.items()}
             converted["topology.brokers"] = topology.brokers
         parameters = {key: converted.get(key, value) for key, (_, value) in choices.items()}
-        return Setting(topology, workload, dict(options), parameters)
+        faults = self._faults(data.get("faults"), topology)
+        return Setting(topology, workload, dict(options) | faults, parameters)
+
+    def _faults(
+        self, values: Value, topology: GeneratedTopology | FixedTopology
+    ) -> dict[str, tuple[Fault, ...]]:
+        if not isinstance(values, list) or not values:
+            return {}
+        graph, faults = topology.graph(self._seed), []
+        for index, value in enumerate(values):
+            if section := self._document.validate(FaultSection, value, ("faults", index)):
+                try:
+                    check_fault(fault := section.to_fault(), graph)
+                    faults.append(fault)
+                except InputError as error:
+                    self._complain(("faults", index), str(error))
+        return {"faults": tuple(faults)}
 
     def _once(self, read: Callable[[Any], T], value: object) -> T:
         """Most settings share their sections, and reading one may mean reading a large file."""

@@ -8,8 +8,11 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, create_model
 
+from contrada.errors import InputError
 from contrada.files.spelling import suggest
+from contrada.files.units import parse_duration
 from contrada.files.yaml_document import describe
+from contrada.simulations.faults import Crash, Cut, Fault, Freeze, Roam
 from contrada.simulations.scenario import DEFAULT_STRATEGIES, DEFAULT_TREE
 from contrada.topology.graph import TREES
 
@@ -47,9 +50,47 @@ class ScenarioSection(Section):
     workload: Any = None
     tree: Any = None
     bandwidth_mbps: Any = None
+    faults: list[Any] | None = None
     strategies: _Values = list(DEFAULT_STRATEGIES)
     seeds: _Values = Field(default=["1"])
     sweep: dict[str, Any] | None = None
+
+
+def _duration(value: object) -> float:
+    if not isinstance(value, str):
+        raise ValueError(f"expected a time such as 5s, but found {describe(value)}")
+    return parse_duration(value)
+
+
+_Seconds = Annotated[float, BeforeValidator(_duration)]
+
+
+class FaultSection(Section):
+    at: _Seconds
+    crash: str | None = None
+    freeze: str | None = None
+    cut: list[str] | None = None
+    roam: str | None = None
+    to: str | None = None
+    disk: bool | None = None
+    lasts: _Seconds | None = Field(default=None, alias="for")
+
+    def to_fault(self) -> Fault:
+        if [self.crash, self.freeze, self.cut, self.roam].count(None) != 3:
+            raise InputError("give one of crash, freeze, cut and roam, as in {at: 5s, crash: b7}")
+        if self.disk is not None and self.crash is None:
+            raise InputError("only a crash takes disk")
+        if (self.to is None) != (self.roam is None) or (self.roam and self.lasts is not None):
+            raise InputError("a roam, and only that, is written {at: 5s, roam: b1, to: b2}")
+        if self.crash is not None:
+            return Crash(self.at, self.crash, self.lasts, bool(self.disk))
+        if self.freeze is not None:
+            return Freeze(self.at, self.freeze, self.lasts)
+        if self.roam is not None and self.to is not None:
+            return Roam(self.at, self.roam, self.to)
+        if self.cut is None or len(self.cut) != 2:
+            raise InputError("a cut names the two ends of a link, as in cut: [b1, b2]")
+        return Cut(self.at, self.cut[0], self.cut[1], self.lasts)
 
 
 class GraphFileSection(Section):

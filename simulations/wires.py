@@ -10,7 +10,12 @@ from contrada.protocol.frames import Frame
 from contrada.protocol.wire import encode
 from contrada.simulations.clock import Clock
 
-_UNCOUNTED = (frames.Hello, frames.Welcome, frames.Heartbeat, frames.Goodbye)
+_UNCOUNTED = {frames.Hello, frames.Welcome, frames.Heartbeat, frames.Goodbye}
+_RECOVERY = {
+    *(frames.Records, frames.Admit, frames.Interrupt),
+    *(frames.Probe, frames.Reading, frames.Fetch, frames.Page),
+}
+_SIGNS_OF_HEALING = {frames.Admit, frames.Page, frames.Pending, frames.Welcome}
 
 
 @dataclass(eq=False, slots=True)
@@ -25,6 +30,8 @@ class Hop:
     advertisements: int = 0
     frames: int = 0
     bytes: int = 0
+    replayed_events: int = 0
+    recovery_bytes: int = 0
 
 
 class Receiver(Protocol):
@@ -38,8 +45,11 @@ class Traffic:
 
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
+        self.warming_up = False
+        """While the cluster first forms, frames take no time and are not counted."""
         self.in_flight = 0
         """Frames on their way, heartbeats aside."""
+        self.last_healing = 0.0
         self.sizes: dict[int, int] = {}
         """Of the frames being handled, by identity: most are passed on as they are."""
 
@@ -47,52 +57,64 @@ class Traffic:
 class Wire:
     """One direction of a connection."""
 
-    __slots__ = ("_hops", "_receiver", "_traffic", "_underway", "connection")
+    __slots__ = ("_receiver", "_traffic", "_underway", "broken", "connection", "hops")
 
     def __init__(
         self, traffic: Traffic, connection: int, hops: Sequence[Hop], receiver: Receiver
     ) -> None:
         self.connection = connection
+        self.hops = hops
+        self.broken = False
         self._traffic = traffic
-        self._hops = hops
         self._receiver = receiver
         # Frames that arrive at one instant arrive together, as in one read from a socket.
         self._underway: deque[tuple[float, list[Frame], dict[int, int]]] = deque()
 
     def send(self, frame: Frame) -> None:
-        traffic = self._traffic
+        if self.broken:
+            return
+        traffic, kind = self._traffic, type(frame)
         time = traffic.clock.now
         size = 0
-        if self._hops:
+        if self.hops and not traffic.warming_up:
             size = traffic.sizes.get(id(frame)) or len(encode(frame))
-        counted = type(frame) not in _UNCOUNTED
-        for hop in self._hops:
-            if hop.bytes_per_second:
-                time = hop.free_at = max(time, hop.free_at) + size / hop.bytes_per_second
-            time += hop.delay_seconds
-            if counted:
-                _count(hop, frame, size)
+            for hop in self.hops:
+                if hop.bytes_per_second:
+                    time = hop.free_at = max(time, hop.free_at) + size / hop.bytes_per_second
+                time += hop.delay_seconds
+                if kind not in _UNCOUNTED:
+                    _count(hop, frame, size)
+        if kind in _SIGNS_OF_HEALING:
+            traffic.last_healing = max(time, traffic.last_healing)
         if not self._underway or self._underway[-1][0] != time:
             self._underway.append((time, [], {}))
             traffic.clock.at(time, self._arrive)
         _, group, sizes = self._underway[-1]
         group.append(frame)
-        if type(frame) is not frames.Heartbeat:
+        if kind is not frames.Heartbeat:
             traffic.in_flight += id(frame) not in sizes
             sizes[id(frame)] = size
 
     def close(self) -> None:
         """The receiver hears of it after all that was sent."""
-        time = self._traffic.clock.now + sum(hop.delay_seconds for hop in self._hops)
-        last = self._underway[-1][0] if self._underway else time
-        self._traffic.clock.at(max(time, last), self._receiver.on_closed, self)
+        if not self.broken:
+            time = self._traffic.clock.now + sum(hop.delay_seconds for hop in self.hops)
+            last = self._underway[-1][0] if self._underway else time
+            self._traffic.clock.at(max(time, last), self._receiver.on_closed, self)
+
+    def sever(self, silently: bool) -> None:
+        """Lose all that is on its way. Unless it is silent, the receiver sees a reset."""
+        if not silently:
+            self._traffic.clock.at(self._traffic.clock.now, self._receiver.on_closed, self)
+        self.broken = True
 
     def _arrive(self) -> None:
         _, group, sizes = self._underway.popleft()
         self._traffic.in_flight -= len(sizes)
-        self._traffic.sizes = sizes
-        self._receiver.on_frames(self, group)
-        self._traffic.sizes = {}
+        if not self.broken:
+            self._traffic.sizes = sizes
+            self._receiver.on_frames(self, group)
+            self._traffic.sizes = {}
 
 
 def _count(hop: Hop, frame: Frame, size: int) -> None:
@@ -101,8 +123,15 @@ def _count(hop: Hop, frame: Frame, size: int) -> None:
     match frame:
         case frames.Events() | frames.Deliver() | frames.Publish():
             hop.events += len(frame.batch.contents.rows)
+            return
         case frames.Routes():
             hop.filters += len(frame.subscriptions)
             hop.advertisements += len(frame.advertisements)
         case frames.Subscribe() | frames.MoreFilters():
             hop.filters += len(frame.filters)
+        case frames.Page():
+            rows = sum(part.rows for part in frame.parts)
+            hop.events += rows
+            hop.replayed_events += rows
+    if type(frame) in _RECOVERY:
+        hop.recovery_bytes += size

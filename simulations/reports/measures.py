@@ -26,6 +26,7 @@ HEADLINE_MEASURES = (
     "bytes_sent",
     "latency_p99_ms",
 )
+FAULT_MEASURES = ("heal_ms", "replayed_hops", "recovery_bytes", "gaps", "missed_with_warning")
 WRONG_DELIVERIES = ("missed", "duplicated", "unwanted")
 
 
@@ -85,6 +86,10 @@ def group_seeds(outcomes: Sequence[Outcome]) -> list[Group]:
         outcomes, lambda outcome: (outcome.job.setting.parameters, outcome.job.strategy)
     )
     return [Group(*key, [outcome.run for outcome in members]) for key, members in grouped]
+
+
+def have_faults(groups: Sequence[Group]) -> bool:
+    return any(group.values("heal_ms") for group in groups)
 
 
 def summary_table(

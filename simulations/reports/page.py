@@ -6,12 +6,14 @@ from html import escape
 from importlib.metadata import version
 
 from contrada.simulations.reports.measures import (
+    FAULT_MEASURES,
     HEADLINE_MEASURES,
     MEASURES,
     Group,
     describe_parameters,
     describe_wrong_deliveries,
     group_seeds,
+    have_faults,
     summary_table,
 )
 from contrada.simulations.scenario import GeneratedTopology, Setting
@@ -65,6 +67,7 @@ def format_page(name: str, outcomes: Sequence[Outcome], *, with_plots: bool) -> 
         "<h2>Summary</h2>",
         _paragraph("Each number is the mean of the seeds.") if len(groups[0].runs) > 1 else "",
         _table(groups, HEADLINE_MEASURES),
+        f"<h2>Faults</h2>{_table(groups, FAULT_MEASURES)}" if have_faults(groups) else "",
         f"<details><summary>Every measure</summary>{_table(groups, MEASURES)}</details>",
         *(_pictures(outcomes, groups) if with_plots else [_paragraph(f"The {PLOTS_ADVICE}")]),
         "</body></html>\n",

@@ -1,0 +1,166 @@
+"""The simulator's driver of the real router, with a disk, and the ways in which a host fails."""
+
+import math
+import sqlite3
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from contrada.protocol.frames import Frame
+from contrada.protocol.instant import Instant, microseconds
+from contrada.router.core.effects import Close, Dial, Effect, Load, Log, Send, Stop, Store
+from contrada.router.core.log import History
+from contrada.router.core.router import Router
+from contrada.router.disk_log import FORMAT, DiskLog
+from contrada.simulations.wires import Wire
+from contrada.topology.model import Cluster
+
+if TYPE_CHECKING:
+    from contrada.simulations.network import Network
+
+WALL_AT_START = 1_800_000_000.0
+_DISK_SECONDS = 0.001
+
+_Input = Callable[[Router, Instant], list[Effect]]
+
+
+class BrokerNode:
+    def __init__(
+        self, network: "Network", cluster: Cluster, name: str, has_disk: bool, skew: float
+    ) -> None:
+        self.name = name
+        self.router: Router | None = None
+        """None while it is down."""
+        self.wires: dict[int, Wire] = {}
+        self.messages: list[str] = []
+        self.disk_is_full = False
+        self._network = network
+        self._clock = network.clock
+        self._cluster = cluster
+        self._skew = skew
+        self._disk = self._new_disk() if has_disk else None
+        self._alarm = math.inf
+        self._freezes = 0
+        self._missed: list[_Input] = []
+        self.start()
+
+    # Faults
+
+    def start(self) -> None:
+        if self.router is None:
+            now = self._now()
+            history = History.empty(microseconds(now.wall))
+            if self._disk:
+                history = self._disk.begin_epoch(
+                    self._cluster.name, self.name, microseconds(now.wall)
+                )
+            self.router = Router(self._cluster, self.name, history, now)
+            self._feed(lambda router, now: [])
+
+    def crash(self, keeps_disk: bool, silently: bool = False) -> None:
+        """A process that dies has its sockets closed. A host that loses power says nothing."""
+        self.router, self._alarm, self._missed = None, math.inf, []
+        wires, self.wires = self.wires, {}
+        for wire in wires.values():
+            if silently:
+                self._network.sever(wire.connection, silently=True)
+            else:
+                wire.close()
+        if self._disk and not keeps_disk:
+            self._disk.close()
+            self._disk = self._new_disk()
+
+    def freeze(self) -> None:
+        self._freezes += 1
+
+    def thaw(self) -> None:
+        self._freezes -= 1
+        missed, self._missed = self._missed, []
+        for input in missed:
+            self._feed(input)
+
+    # Inputs
+
+    def accept(self, wire: Wire, dialled: str | None = None) -> None:
+        self.wires[wire.connection] = wire
+        self._feed(lambda router, now: router.connected(wire.connection, "a wire", now, dialled))
+
+    def on_frames(self, wire: Wire, arrived: list[Frame]) -> None:
+        self._feed(lambda router, now: router.received(wire.connection, arrived, now))
+
+    def on_closed(self, wire: Wire) -> None:
+        self._feed(lambda router, now: router.disconnected(wire.connection, "it was reset", now))
+
+    def _ring(self, alarm: float) -> None:
+        if alarm == self._alarm:
+            self._alarm = math.inf
+            self._feed(Router.tick)
+
+    def _feed(self, input: _Input) -> None:
+        if (router := self.router) is None:
+            return
+        if self._freezes:
+            self._missed.append(input)
+            return
+        for effect in input(router, self._now()):
+            if type(effect) is Send:
+                self.wires[effect.connection].send(effect.frame)
+            else:
+                self._carry_out(router, effect)
+        if (deadline := router.deadline) < self._alarm:
+            self._alarm = deadline
+            self._clock.at(deadline, self._ring, deadline)
+
+    def _now(self) -> Instant:
+        return Instant(self._clock.now, WALL_AT_START + self._clock.now + self._skew)
+
+    # Effects
+
+    def _carry_out(self, router: Router, effect: Effect) -> None:
+        match effect:
+            case Close():
+                self.wires.pop(effect.connection).close()
+            case Dial():
+                self._later(router, 0, lambda: self._dial(effect.peer))
+            case Store() | Load():
+                self._later(router, _DISK_SECONDS, lambda: self._use_disk(router, effect))
+            case Log():
+                self.messages.append(effect.message)
+            case Stop():
+                raise AssertionError(f"names are distinct in a simulation, yet: {effect.reason}")
+
+    def _later(self, router: Router, seconds: float, action: Callable[[], None]) -> None:
+        """Unless this run of the broker has ended by then."""
+
+        def act() -> None:
+            if self.router is router:
+                action()
+
+        self._clock.at(self._clock.now + seconds, act)
+
+    def _dial(self, peer: str) -> None:
+        if wire := self._network.connect(self, (self.name, peer)):
+            self.accept(wire, peer)
+        else:
+            self._feed(lambda router, now: router.dial_failed(peer, "it is unreachable", now))
+
+    def _use_disk(self, router: Router, job: Store | Load) -> None:
+        """The answer comes a moment later, so a crash may fall between the two."""
+        assert self._disk
+        answer: Callable[..., list[Effect]]
+        if isinstance(job, Load):
+            answer = partial(
+                router.loaded, job.request, *self._disk.load(job.sequence, job.microseconds)
+            )
+        elif self.disk_is_full:
+            answer = partial(router.store_failed, "the disk is full")
+        else:
+            answer = partial(router.stored, self._disk.store(job.entries, job.microseconds))
+        self._later(router, _DISK_SECONDS, lambda: self._feed(lambda _, now: answer(now)))
+
+    def _new_disk(self) -> DiskLog:
+        database = sqlite3.connect(":memory:", isolation_level=None)
+        for statement in FORMAT.schema:
+            database.execute(statement)
+        return DiskLog(database, Path(self.name), self._cluster.brokers[self.name].retention)

@@ -1,0 +1,114 @@
+"""The simulator's driver of the real client session."""
+
+import random
+from collections.abc import Callable, Iterable, Sequence
+
+from contrada.client.redial import Redial
+from contrada.client.session import Session
+from contrada.protocol.frames import Frame, Publish
+from contrada.protocol.instant import Instant
+from contrada.simulations.broker_node import WALL_AT_START
+from contrada.simulations.network import Network
+from contrada.simulations.wires import Wire
+
+_HANDSHAKE_SECONDS = 8.0
+
+
+class ClientNode:
+    def __init__(
+        self,
+        network: Network,
+        session: Session,
+        paths: Sequence[Sequence[str]],
+        on_change: Callable[[object], None],
+    ) -> None:
+        """Each path leads to one of its brokers. `on_change` hears what the session changes."""
+        self.session = session
+        self.wire: Wire | None = None
+        self.sent_to: dict[int, set[str]] = {}
+        """For each of its events, by number, the brokers that it was sent to."""
+        self._network = network
+        self._clock = network.clock
+        self._on_change = on_change
+        self._rng = random.Random(session.outbox.publisher)
+        self._paths, self._redial = paths, Redial(len(paths))
+        self._connected_at = 0.0
+        self._writer_awake = False
+        self._dial()
+
+    @property
+    def now(self) -> Instant:
+        return Instant(self._clock.now, WALL_AT_START + self._clock.now)
+
+    def wake_writer(self) -> None:
+        """Call this after using the session. All that is done at one instant goes out together."""
+        if not self._writer_awake:
+            self._writer_awake = True
+            self._clock.at(self._clock.now, self._write)
+
+    def roam(self, paths: Sequence[Sequence[str]], silently: bool = False) -> None:
+        """Move to other brokers. If silently, the old one is left with a half-open connection."""
+        self._paths, self._redial = paths, Redial(len(paths))
+        if self.wire:
+            self._network.sever(self.wire.connection, silently)
+            self._tell(self.session.lose("it moved"))
+
+    def on_frames(self, wire: Wire, arrived: list[Frame]) -> None:
+        if ours := self._ours(wire):
+            was_welcome = self.session.welcome
+            self._tell(self.session.receive(arrived, self.now))
+            if self.session.welcome and not was_welcome:
+                self._clock.at(
+                    self._clock.now + self.session.welcome.heartbeat_seconds, self._beat, ours
+                )
+
+    def on_closed(self, wire: Wire) -> None:
+        if self._ours(wire):
+            self._tell(self.session.lose("it was reset"))
+
+    def _ours(self, wire: Wire) -> Wire | None:
+        return self.wire if self.wire and self.wire.connection == wire.connection else None
+
+    def _dial(self) -> None:
+        if self.session.end:
+            return
+        self._connected_at = self._clock.now
+        self.wire = self._network.connect(self, self._paths[self._redial.broker])
+        if self.wire is None:
+            self._dial_later()
+            return
+        self.session.connected()
+        self.wake_writer()
+        self._clock.at(self._clock.now + _HANDSHAKE_SECONDS, self._check_handshake, self.wire)
+
+    def _dial_later(self) -> None:
+        delay = self._redial.after_failure(self._clock.now - self._connected_at, self._rng.random())
+        self._clock.at(self._clock.now + delay, self._dial)
+
+    def _check_handshake(self, wire: Wire) -> None:
+        if wire is self.wire and not self.session.welcome:
+            self._connected_at = self._clock.now
+            self._tell(self.session.lose("no answer"))
+
+    def _beat(self, wire: Wire) -> None:
+        if wire is self.wire and (welcome := self.session.welcome):
+            self._clock.at(self._clock.now + welcome.heartbeat_seconds, self._beat, wire)
+            self._tell(self.session.beat())
+
+    def _tell(self, changed: Iterable[object]) -> None:
+        for key in changed:
+            self._on_change(key)
+        if self.wire and self.session.lost:
+            self.wire.close()
+            self.wire = None
+            self._dial_later()
+        self.wake_writer()
+
+    def _write(self) -> None:
+        self._writer_awake = False
+        for frame in self.session.take_frames():
+            assert self.wire
+            if type(frame) is Publish and self.session.welcome:
+                for number in range(frame.number, frame.number + len(frame.batch.contents.rows)):
+                    self.sent_to.setdefault(number, set()).add(self.session.welcome.broker)
+            self.wire.send(frame)

@@ -1,0 +1,105 @@
+import json
+
+import networkx
+import pytest
+
+import contrada
+from contrada.simulations import Crash, Cut, Freeze, Roam, simulate
+from contrada.simulations.scenario_file import load_scenario
+from contrada.simulations.script import Publication, Publisher, Script, Subscriber
+from tests.chaos import run_trial
+from tests.processes import run
+
+
+@pytest.mark.parametrize("first", range(0, 400, 50))
+def test_nothing_is_lost_silently_under_random_faults(first):
+    deliveries = sum(run_trial(seed)["deliveries"] for seed in range(first, first + 50))
+    assert deliveries > 1000
+
+
+class Stream:
+    """A hundred events a second from a, for five seconds, to a subscriber at c."""
+
+    def script(self, graph, rng):
+        events = [Publication(n / 100, 0, {"n": n}) for n in range(500)]
+        return Script([Publisher("a")], [Subscriber("c", "n >= 0")], events)
+
+
+def under(*faults, ring=True):
+    graph = networkx.cycle_graph("abcd") if ring else networkx.path_graph("abc")
+    networkx.set_edge_attributes(graph, 10, "delay_ms")
+    result = simulate(graph, Stream(), "covering+advertisements", faults=faults)
+    assert (result.missed, result.duplicated, result.unwanted) == (0, 0, 0)
+    return result
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        Crash(1, "b", 3),
+        Crash(1, "b"),
+        Crash(1, "c", 2),
+        Crash(1, "a", 2, disk=True),
+        Cut(1, "a", "b", 2),
+        Freeze(1, "b", 20),
+        Roam(1, "c", "d"),
+        Roam(1, "a", "d"),
+    ],
+    ids=str,
+)
+def test_a_ring_delivers_everything_through_a_fault(fault):
+    result = under(fault)
+    assert (result.delivered, result.gaps) == (500, 0)
+
+
+def test_healing_takes_a_few_round_trips_after_a_crash_and_a_timeout_after_a_freeze():
+    assert 40 < under(Crash(1, "b")).heal_ms < 300
+    assert 6000 < under(Freeze(1, "b")).heal_ms < 8300
+
+
+def test_a_chain_replays_just_what_waited_for_its_middle():
+    result = under(Crash(1, "b", 1), ring=False)
+    assert (result.delivered, result.misordered) == (500, 0)
+    assert 2 * 100 < result.replayed_hops < 2 * 200
+    assert result.recovery_bytes > result.replayed_hops
+
+
+def test_a_log_that_dies_in_a_partition_is_reported():
+    result = under(Cut(1, "b", "c", 3), Crash(2, "a", 1), ring=False)
+    assert result.gaps == 1
+    assert result.missed_with_warning == 500 - result.delivered == pytest.approx(100, abs=3)
+
+
+SCENARIO = """\
+topology: {kind: chain, brokers: 3}
+workload: {subscriptions: 200, events: 300, rate: 100}
+strategies: covering
+faults:
+"""
+
+
+def test_a_scenario_reports_its_faults(tmp_path):
+    file = tmp_path / "faults.yaml"
+    file.write_text(SCENARIO + "  - {at: 1s, crash: b1, for: 500ms, disk: true}\n")
+    [result] = json.loads(run("sim", file, "--json", "--out", tmp_path).stdout)["runs"]
+    assert result["missed"] == result["missed_with_warning"] == 0
+    assert min(result["heal_ms"], result["recovery_bytes"]) > 0
+    assert "<h2>Faults</h2>" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        ("{at: 1s, crash: b9}", "'b9', which is no broker"),
+        ("{at: 1s, cut: [b0, b2]}", "b0 - b2, which is no link"),
+        ("{at: 1s, crash: b1, freeze: b2}", "give one of"),
+        ("{at: 1s, roam: b1}", "to: b2"),
+        ("{at: soon, crash: b1}", "soon"),
+        ("{at: 1s, crash: b1, four: 3s}", "unknown key"),
+    ],
+)
+def test_a_bad_fault_is_named_with_its_line(tmp_path, fault, reason):
+    file = tmp_path / "faults.yaml"
+    file.write_text(f"{SCENARIO}  - {fault}\n")
+    with pytest.raises(contrada.FileError, match=f"faults.yaml:5: .*{reason}"):
+        load_scenario(file)
