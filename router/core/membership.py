@@ -35,7 +35,7 @@ class Membership:
             0,
             broker.transit,
             has_stream,
-            broker.retention.max_age,
+            float(broker.retention.max_age),
             [],
         )
         self.records = {broker.name: own}

@@ -95,7 +95,7 @@ class Peers:
     def peering(self, peer: Peer) -> Peering:
         context = self._context
         strategy, heartbeat = context.cluster.strategy.name, peer.settings.heartbeat_seconds
-        return Peering(context.cluster.name, peer.name, strategy, context.epoch, heartbeat)
+        return Peering(context.cluster.name, peer.name, strategy, context.epoch, float(heartbeat))
 
     def identify(self, name: str, theirs: Peering) -> Peer:
         """The peer that has dialled us, if its cluster file agrees with ours."""
