@@ -4,22 +4,25 @@ import dataclasses
 import os
 import re
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 from contrada.errors import FileError
 from contrada.files.spelling import suggest
 from contrada.files.yaml_document import Place, Value, YamlDocument, describe
 from contrada.protocol.address import Address
-from contrada.protocol.limits import Limits
+from contrada.protocol.limits import DISK_RETENTION, MEMORY_RETENTION, Limits
 from contrada.topology.cluster_schema import (
     BrokerSection,
     ClusterSection,
     LimitsSection,
     LinkSection,
+    RetentionSection,
     parse_name,
 )
-from contrada.topology.hosts import is_wildcard
+from contrada.topology.hosts import is_loopback, is_wildcard
 from contrada.topology.model import Broker, Cluster, Link
-from contrada.topology.shape import islands
+from contrada.topology.shape import islands, leaves_of, partitions
 
 _VARIABLE = re.compile(r"\$\{([^}]*)(\}?)")
 
@@ -45,6 +48,7 @@ class _Loader:
     def __init__(self, path: str | os.PathLike[str], will_run: Callable[[str], bool]) -> None:
         self._document = YamlDocument(path)
         self._complain = self._document.complain
+        self._directory = Path(path).parent
         self._will_run = will_run
         self._unset: dict[Place, str] = {}
 
@@ -54,16 +58,18 @@ class _Loader:
         section = section or ClusterSection()
         if not section.brokers and not self._document.has_mistake(("brokers",)):
             self._complain(("brokers",), "name at least one, as in hub: {address: 127.0.0.1:7470}")
-        limits = self._limits(section.limits, ("limits",), Limits())
+        limits = self._settings(LimitsSection, section.limits, ("limits",))
+        retention = self._settings(RetentionSection, section.retention, ("retention",))
         brokers = {
-            name: self._broker(name, value, limits)
+            name: self._broker(name, value, limits, retention)
             for name, value in (section.brokers or {}).items()
         }
         links = self._links(section.links or [], brokers) if brokers else {}
         self._check_addresses(brokers)
+        self._check_data_dirs(brokers, list(links.values()))
         self._check_dialling(links, brokers)
         self._check_reach(brokers, list(links.values()))
-        self._check_variables(list(links.values()))
+        self._check_variables(links)
         self._check_root(section, brokers)
         self._document.raise_mistakes()
         return Cluster(
@@ -91,13 +97,16 @@ class _Loader:
     def _is_doubtful(self, place: Place) -> bool:
         return place in self._unset or self._document.has_mistake(place)
 
-    def _limits(self, value: Value, place: Place, inherited: Limits) -> Limits:
-        section = None if value is None else self._document.validate(LimitsSection, value, place)
-        if section is None:
-            return inherited
-        return dataclasses.replace(inherited, **{k: v for k, v in section if v is not None})
+    def _settings(
+        self, model: type[LimitsSection | RetentionSection], value: Value, place: Place
+    ) -> dict[str, Any]:
+        """Only the keys that are given, so that the rest can be inherited."""
+        section = None if value is None else self._document.validate(model, value, place)
+        return {key: setting for key, setting in section or () if setting is not None}
 
-    def _broker(self, name: str, value: Value, limits: Limits) -> Broker:
+    def _broker(
+        self, name: str, value: Value, limits: dict[str, Any], retention: dict[str, Any]
+    ) -> Broker:
         place = ("brokers", name)
         try:
             parse_name(name)
@@ -110,8 +119,21 @@ class _Loader:
         keys = [place, (*place, "address"), (*place, "listen")]
         if not (section.address or section.listen or any(map(self._is_doubtful, keys))):
             self._complain(place, "add address: HOST:PORT, or listen: HOST:PORT if it only dials")
-        limits = self._limits(section.limits, (*place, "limits"), limits)
-        return Broker(name, section.address, section.listen, limits)
+        own_limits = self._settings(LimitsSection, section.limits, (*place, "limits"))
+        own_retention = self._settings(RetentionSection, section.retention, (*place, "retention"))
+        data_dir, usual_retention = None, MEMORY_RETENTION
+        if section.data_dir is not None:
+            data_dir = Path(os.path.abspath(self._directory / os.path.expanduser(section.data_dir)))
+            usual_retention = DISK_RETENTION
+        return Broker(
+            name,
+            section.address,
+            section.listen,
+            Limits(**limits | own_limits),
+            section.transit,
+            data_dir,
+            dataclasses.replace(usual_retention, **retention | own_retention),
+        )
 
     def _links(self, values: list[Value], brokers: dict[str, Broker]) -> dict[Place, Link]:
         links: dict[Place, Link] = {}
@@ -141,7 +163,14 @@ class _Loader:
                 )
             else:
                 seen[ends] = place
-                links[place] = Link(section.between[0], section.between[1], section.cost)
+                links[place] = Link(
+                    section.between[0],
+                    section.between[1],
+                    section.cost,
+                    section.via,
+                    section.heartbeat,
+                    section.compression,
+                )
         return links
 
     def _check_root(self, section: ClusterSection, brokers: dict[str, Broker]) -> None:
@@ -166,18 +195,40 @@ class _Loader:
                     f"{broker.address} is also the address of {owner}: give each its own port",
                 )
 
+    def _check_data_dirs(self, brokers: dict[str, Broker], links: list[Link]) -> None:
+        """Where the file does not show who shares a host, the log's own lock must do."""
+        is_one_host = not any(link.via for link in links) and all(
+            is_loopback(broker.address.host) for broker in brokers.values() if broker.address
+        )
+        owners: dict[tuple[str, Path], str] = {}
+        for name, broker in brokers.items():
+            where = broker.address or (broker.listen if is_one_host else None)
+            if broker.data_dir is None or where is None:
+                continue
+            host = "localhost" if is_one_host or is_loopback(where.host) else where.host.lower()
+            if (owner := owners.setdefault((host, broker.data_dir), name)) != name:
+                self._complain(
+                    ("brokers", name, "data_dir"),
+                    f"{owner} is on the same host and has the same one: give each its own",
+                )
+
     def _check_dialling(self, links: dict[Place, Link], brokers: dict[str, Broker]) -> None:
         for place, link in links.items():
             listener = brokers[link.listener]
             address_place = ("brokers", link.listener, "address")
-            if listener.address is None:
+            if link.via or self._is_doubtful((*place, "via")):
+                if link.via and not _can_be_dialled(link.via):
+                    self._complain(
+                        (*place, "via"), f"{link.via} cannot be dialled: give a real host and port"
+                    )
+            elif listener.address is None:
                 if listener.listen and not self._is_doubtful(address_place):
                     self._complain(
                         place,
                         f"{link.dialler} dials {link.listener}, which has no address: give it one, "
                         f"or write [{link.listener}, {link.dialler}] so that it dials",
                     )
-            elif listener.address.port == 0 or is_wildcard(listener.address.host):
+            elif not _can_be_dialled(listener.address):
                 self._complain(
                     address_place,
                     f"others cannot dial {listener.address}: give a real host and port here, and "
@@ -187,7 +238,10 @@ class _Loader:
     def _check_reach(self, brokers: dict[str, Broker], links: list[Link]) -> None:
         groups = islands(brokers, links)
         # Each link that was refused may have been meant to join one group.
-        if len(groups) <= 1 + self._count_refused_links(len(links)):
+        refused = self._count_refused_links(len(links))
+        if len(groups) == 1 and not refused:
+            self._check_transit(brokers, links)
+        if len(groups) <= 1 + refused:
             return
         main, *others = groups
         for group in others:
@@ -197,18 +251,43 @@ class _Loader:
                 "under links",
             )
 
+    def _check_transit(self, brokers: dict[str, Broker], links: list[Link]) -> None:
+        leaves = leaves_of(brokers.values())
+        _, *others = partitions(brokers.values(), links)
+        for group in others:
+            crossing = (
+                end
+                for link in links
+                if (link.dialler in group) != (link.listener in group)
+                for end in (link.dialler, link.listener)
+            )
+            leaf = min((end for end in crossing if end in leaves), key=lambda end: end in group)
+            stranded = ", ".join(name for name in group if name != leaf)
+            self._complain(
+                ("brokers", leaf, "transit"),
+                f"{leaf} carries nobody else's events, so nothing joins {stranded} to the rest: "
+                f"add a link that avoids {leaf}, or remove transit: false",
+            )
+
     def _count_refused_links(self, accepted: int) -> int:
         data = self._document.data
         written = data.get("links") if isinstance(data, dict) else None
         return len(written) - accepted if isinstance(written, list) else 0
 
-    def _check_variables(self, links: list[Link]) -> None:
-        dialled = {link.listener for link in links if self._will_run(link.dialler)}
+    def _check_variables(self, links: dict[Place, Link]) -> None:
+        ours = {place: link for place, link in links.items() if self._will_run(link.dialler)}
+        dialled = {link.listener for link in ours.values() if not link.via}
         for place, message in self._unset.items():
             match place:
                 case ("brokers", str(name), "address") if name in dialled:
                     self._complain(place, message)
                 case ("brokers", str(name), _, *_) if not self._will_run(name):
                     pass
+                case ("links", _, "via") if place[:2] not in ours:
+                    pass
                 case _:
                     self._complain(place, message)
+
+
+def _can_be_dialled(address: Address) -> bool:
+    return address.port != 0 and not is_wildcard(address.host)

@@ -9,13 +9,15 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidat
 from contrada.files.units import format_size, parse_duration, parse_size
 from contrada.files.yaml_document import describe
 from contrada.protocol.address import Address
-from contrada.protocol.limits import EVENT_SIZE_CEILING
+from contrada.protocol.limits import EVENT_SIZE_CEILING, HEARTBEAT_SECONDS
 from contrada.topology.strategy import DEFAULT_STRATEGY, Strategy, parse_strategy
 
 Parsed = TypeVar("Parsed")
 
 _NAME = re.compile(r"\w[\w.-]{0,62}")
 _SMALLEST_SIZE = 1024
+_SHORTEST_HEARTBEAT_SECONDS = 0.01
+_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 def parse_name(text: str) -> str:
@@ -54,6 +56,24 @@ def _duration(text: str) -> float:
     return seconds
 
 
+def _heartbeat(text: str) -> float:
+    if (seconds := parse_duration(text)) < _SHORTEST_HEARTBEAT_SECONDS:
+        raise ValueError(f"{text} is below the least, 10ms")
+    return seconds
+
+
+def _switch(text: str) -> bool:
+    if text.lower() not in _SWITCHES:
+        raise ValueError(f"write true or false, not {describe(text)}")
+    return _SWITCHES[text.lower()]
+
+
+def _directory(text: str) -> str:
+    if not (text.strip() and text.isprintable()):
+        raise ValueError(f"{describe(text)} is not a directory: write a path, such as data/east")
+    return text
+
+
 def _two_names(value: object) -> object:
     if not (isinstance(value, list) and len(value) == 2 and all(isinstance(v, str) for v in value)):
         raise ValueError("a link joins two brokers: write [a, b], with a link for each pair")
@@ -62,6 +82,9 @@ def _two_names(value: object) -> object:
 
 _Address = Annotated[Address | None, _from_text(Address.parse, "127.0.0.1:7470")]
 _Count = Annotated[int, Field(ge=1)]
+_Duration = Annotated[float | None, _from_text(_duration, "30s")]
+_Size = Annotated[int | None, _from_text(_size, "8MiB")]
+_Switch = Annotated[bool, _from_text(_switch, "false")]
 
 
 class _Section(BaseModel):
@@ -73,6 +96,7 @@ class ClusterSection(_Section):
     brokers: dict[str, Any] | None = None
     links: list[Any] | None = None
     limits: Any = None
+    retention: Any = None
     strategy: Annotated[Strategy, _from_text(parse_strategy, "covering")] = DEFAULT_STRATEGY
     root: str | None = None
 
@@ -81,11 +105,17 @@ class BrokerSection(_Section):
     address: _Address = None
     listen: _Address = None
     limits: Any = None
+    transit: _Switch = True
+    data_dir: Annotated[str | None, _from_text(_directory, "data/east")] = None
+    retention: Any = None
 
 
 class LinkSection(_Section):
     between: Annotated[list[str], BeforeValidator(_two_names), Field(description="between: [a, b]")]
     cost: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0
+    via: _Address = None
+    heartbeat: Annotated[float, _from_text(_heartbeat, "2s")] = HEARTBEAT_SECONDS
+    compression: _Switch = False
 
 
 class LimitsSection(_Section):
@@ -93,5 +123,11 @@ class LimitsSection(_Section):
     max_subscriptions: _Count | None = None
     max_advertisements: _Count | None = None
     max_connections: _Count | None = None
-    max_queue_size: Annotated[int | None, _from_text(_size, "8MiB")] = None
-    stall_timeout: Annotated[float | None, _from_text(_duration, "30s")] = None
+    max_queue_size: _Size = None
+    stall_timeout: _Duration = None
+    forget_after: _Duration = None
+
+
+class RetentionSection(_Section):
+    max_age: _Duration = None
+    max_size: _Size = None

@@ -1,9 +1,10 @@
 """Which brokers a set of links holds together."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
-from contrada.topology.model import Link
+from contrada.topology.model import Broker, Link
+from contrada.topology.tree import spanning_tree
 
 
 def neighbours(links: Iterable[Link]) -> defaultdict[str, list[str]]:
@@ -30,6 +31,18 @@ def islands(names: Iterable[str], links: Iterable[Link]) -> list[list[str]]:
                         group.append(neighbour)
             groups.append(group)
     return sorted(groups, key=len, reverse=True)
+
+
+def leaves_of(brokers: Iterable[Broker]) -> set[str]:
+    """The names of those that never carry others' events."""
+    return {broker.name for broker in brokers if not broker.transit}
+
+
+def partitions(brokers: Collection[Broker], links: Iterable[Link]) -> list[list[str]]:
+    """The groups that would exchange events if only these brokers ran, largest first."""
+    names = dict.fromkeys(broker.name for broker in brokers)
+    usable = (link for link in links if link.dialler in names and link.listener in names)
+    return islands(names, spanning_tree(usable, leaves_of(brokers)))
 
 
 def descend(tree: Iterable[Link], root: str) -> Iterator[tuple[int, str, str]]:

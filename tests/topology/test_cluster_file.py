@@ -5,7 +5,7 @@ import pytest
 
 from contrada.errors import FileError
 from contrada.protocol.address import Address
-from contrada.protocol.limits import Limits
+from contrada.protocol.limits import DISK_RETENTION, MEMORY_RETENTION, Limits, Retention
 from contrada.topology.cluster_file import load_cluster
 from contrada.topology.cluster_schema import LimitsSection
 from contrada.topology.model import Broker, Cluster, Link
@@ -51,6 +51,47 @@ links:
     )
 
 
+def test_a_link_through_a_tunnel_needs_no_address(load):
+    text = """\
+brokers: {hub: {listen: "127.0.0.1:1"}, east: {listen: "127.0.0.1:2", transit: false}}
+links: [{between: [east, hub], via: "127.0.0.1:3", heartbeat: 10ms, compression: true}]
+"""
+    cluster = load(text)
+    assert cluster.links == (Link("east", "hub", 1, Address("127.0.0.1", 3), 0.01, True),)
+    assert [broker.transit for broker in cluster.brokers.values()] == [True, False]
+
+
+def test_only_the_dialler_needs_the_variables_of_via(load):
+    text = PAIR + 'links: [{between: [east, hub], via: "${TEST_TUNNEL}"}]'
+    load(text, broker="hub")
+    with pytest.raises(FileError, match="TEST_TUNNEL is not set"):
+        load(text, broker="east")
+
+
+def test_retention_is_inherited_key_by_key_over_the_default_for_where_the_log_is(load):
+    text = LINKED.replace(":2}", ":2, data_dir: d}")
+    hub, east = load(text).brokers.values()
+    assert (hub.retention, east.retention) == (MEMORY_RETENTION, DISK_RETENTION)
+    text = text.replace(":1}", ":1, retention: {max_size: 1MiB}}") + "retention: {max_age: 1h}"
+    hub, east = load(text).brokers.values()
+    assert hub.retention == Retention(3600, 1 << 20)
+    assert east.retention == Retention(3600, DISK_RETENTION.max_size)
+    assert isinstance(hub.retention.max_age, float)
+
+
+def test_a_data_dir_is_relative_to_the_file_and_other_hosts_may_use_the_same(tmp_path):
+    (tmp_path / "c.yaml").write_text("""\
+brokers:
+  hub: {address: "hub.example:1", data_dir: data}
+  far: {address: "far.example:1", data_dir: data}
+  east: {listen: "127.0.0.1:1", data_dir: data}
+  west: {listen: "127.0.0.1:1", data_dir: data}
+links: [[far, hub], [east, hub], [west, hub]]
+""")
+    brokers = load_cluster(tmp_path / "c.yaml").brokers.values()
+    assert {broker.data_dir for broker in brokers} == {tmp_path / "data"}
+
+
 def test_the_file_can_set_every_limit():
     assert set(LimitsSection.model_fields) == {field.name for field in dataclasses.fields(Limits)}
 
@@ -94,6 +135,27 @@ def test_names_that_yaml_would_convert_stay_text(load):
         ),
         (LINKED.replace("127.0.0.1:1", "0.0.0.0:1"), "2: brokers.hub.address: others cannot dial"),
         (LINKED.replace("127.0.0.1:1", "7470"), "2: brokers.hub.address: '7470' is not an address"),
+        (LINKED + "retention: {max_age: 0}", "6: retention.max_age: must be longer than 0s"),
+        (LINKED + "retention: 7d", "6: retention: expected keys with values"),
+        (LINKED.replace(":2}", ":2, transit: never}"), "3: brokers.east.transit: write true or"),
+        (LINKED.replace(":2}", ":2, data_dir: ''}"), "3: brokers.east.data_dir: '' is not a"),
+        (
+            LINKED.replace(":1}", ":1, data_dir: d}").replace(":2}", ":2, data_dir: ./d/}"),
+            "3: brokers.east.data_dir: hub is on the same host",
+        ),
+        (
+            PAIR + "links: [{between: [east, hub], heartbeat: 9ms}]",
+            "4: links[0].heartbeat: 9ms is below the least, 10ms",
+        ),
+        (
+            PAIR + "links: [{between: [east, hub], via: '127.0.0.1:0'}]",
+            "4: links[0].via: 127.0.0.1:0 cannot be dialled",
+        ),
+        (
+            PAIR.replace(":1}", ":1, transit: false}")
+            + "  west: {address: 127.0.0.1:3}\nlinks: [[east, hub], [west, hub]]",
+            "2: brokers.hub.transit: hub carries nobody else's events, so nothing joins west",
+        ),
         ("brokers:\n  hub:\n", "2: brokers.hub: add address"),
         ("brokers:\n  hub: a:1\n", "2: brokers.hub: write hub: {address: a:1}"),
         ("brokers:\n  hub: {adress: a:1}\n", "2: brokers.hub.adress: unknown key: did you mean"),
