@@ -1,14 +1,18 @@
 """Running the `contrada` command for real, on free loopback ports."""
 
+import json
+import signal
 import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import contrada
 from contrada.operations.ports import free_ports
+from contrada.operations.readiness import what_is_awaited
 
 COMMAND = (sys.executable, "-m", "contrada")
 PATIENCE_SECONDS = 60
@@ -41,9 +45,9 @@ def wait_until(condition):
 class Running:
     """A command in the background. Leaving the block ends it."""
 
-    def __init__(self, *arguments, stdout=subprocess.PIPE):
+    def __init__(self, *arguments, stdout=subprocess.PIPE, command=COMMAND):
         self.process = subprocess.Popen(
-            [*COMMAND, *map(str, arguments)],
+            [*command, *map(str, arguments)],
             stdin=subprocess.PIPE,
             stdout=stdout,
             stderr=subprocess.PIPE,
@@ -82,6 +86,7 @@ class Running:
     def __exit__(self, *exception):
         with self.process:
             self.process.terminate()
+            self.process.send_signal(signal.SIGCONT)
             try:
                 self.finish()
             finally:
@@ -94,20 +99,60 @@ class RunningCluster:
     urls: dict[str, str]
 
 
-def write_cluster(directory, links):
-    """Write a cluster file for links of (dialler, listener[, cost]). Returns it and its URLs."""
-    names = list(dict.fromkeys(name for link in links for name in link[:2]))
+def write_cluster(directory, links, settings=None):
+    """Write a cluster file, and return it and its URLs.
+
+    A link is (dialler, listener), with perhaps a cost or a map of keys. `settings` has further keys
+    for some brokers.
+    """
+    settings = settings or {}
+    names = list(dict.fromkeys([*(name for link in links for name in link[:2]), *settings]))
     ports = free_ports(len(names))
     urls = {name: f"127.0.0.1:{port}" for name, port in zip(names, ports, strict=True)}
-    lines = ["cluster: test", "brokers:"]
-    lines += [f"  {name}: {{address: {url}}}" for name, url in urls.items()]
-    lines += ["links:"]
-    lines += [
-        f"  - {{between: [{a}, {b}], cost: {cost[0] if cost else 1}}}" for a, b, *cost in links
-    ]
+    brokers = {name: {"address": url, **settings.get(name, {})} for name, url in urls.items()}
+    entries = [_link(*link) for link in links]
     path = Path(directory, "cluster.yaml")
-    path.write_text("\n".join(lines) + "\n")
+    path.write_text(json.dumps({"cluster": "test", "brokers": brokers, "links": entries}, indent=1))
     return path, urls
+
+
+def _link(dialler, listener, keys=1):
+    return {"between": [dialler, listener], **(keys if isinstance(keys, dict) else {"cost": keys})}
+
+
+class Brokers(ExitStack):
+    """A cluster with no supervisor, so that what is killed stays dead until it is started."""
+
+    def __init__(self, directory, links, settings=None):
+        super().__init__()
+        self.path, self.urls = write_cluster(directory, links, settings)
+        self.running = {}
+
+    def start(self, *names):
+        """Start these brokers, or all, and wait until all that run have agreed on a tree."""
+        names = names or self.urls
+        for name in names:
+            self.running[name] = self.enter_context(Running("broker", self.path, "--name", name))
+        for name in names:
+            self.running[name].wait_for("ready")
+        self.wait_until_linked()
+
+    def wait_until_linked(self):
+        names = list(self.running)
+        with contrada.connect_sync(self.urls[names[0]]) as client:
+            wait_until(lambda: not what_is_awaited(client.status()["brokers"], names, names))
+
+    def status(self, name):
+        with contrada.connect_sync(self.urls[name]) as client:
+            return client.status()["brokers"][name]
+
+    def signal(self, name, number):
+        self.running[name].process.send_signal(number)
+
+    def kill(self, name):
+        process = self.running.pop(name).process
+        process.kill()
+        process.wait()
 
 
 @contextmanager

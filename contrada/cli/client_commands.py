@@ -10,7 +10,8 @@ import typer
 
 import contrada
 from contrada.cli.output import check_output_is_open, say, write
-from contrada.errors import InputError
+from contrada.client.arguments import Ack
+from contrada.errors import DisconnectedError, InputError
 from contrada.files.units import parse_duration
 from contrada.protocol.address import DEFAULT_URL, Address
 
@@ -77,25 +78,36 @@ def pub(
     missing: Annotated[
         list[str] | None, typer.Option(metavar="CELL", help="CSV: this cell means no value.")
     ] = None,
+    state_file: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE", help="Keep events here until acknowledged, and send what it holds."
+        ),
+    ] = None,
+    give_up_after: Annotated[
+        str, typer.Option(metavar="SECONDS", help="Fail after this long without a connection.")
+    ] = "30s",
 ) -> None:
     """Publish one event, or a file of them."""
     from contrada.files.events import read_events
     from contrada.files.table_events import TableOptions
     from contrada.operations.publish import parse_attributes, publish_file, publish_one
+    from contrada.operations.publisher import Destination
 
     _treat_termination_as_interrupt()
     given = parse_attributes(attributes or [])
     promise = None if advertise is None else contrada.Filter(advertise)
+    to = Destination(_resolve(url), promise, state_file, parse_duration(give_up_after))
     if file is None:
-        if not given:
+        if not given and state_file is None:
             raise InputError("nothing to publish: give NAME=VALUE pairs, or --file")
-        publish_one(_resolve(url), given, promise)
+        publish_one(to, given, say)
         return
     delimiter = "\t" if delimiter in ("tab", "\\t") else delimiter
     table = TableOptions(delimiter, decimal, header_line, text or (), missing or ())
     events = read_events(file, file_format=file_format, encoding=encoding, table=table, notify=say)
     name = "standard input" if file == "-" else file
-    publish_file(_resolve(url), name, events, given, promise, say)
+    publish_file(to, name, events, given, say)
 
 
 def sub(
@@ -112,22 +124,49 @@ def sub(
     timeout: Annotated[
         str | None, typer.Option(metavar="SECONDS", help="End after this much silence: 5, or 2m.")
     ] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="WHEN", help="Replay first: from 10m ago, or from an ISO time."),
+    ] = None,
+    durable: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Resume where this name last stopped.")
+    ] = None,
+    state_file: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Where --durable keeps its place.")
+    ] = None,
+    delete: Annotated[
+        bool, typer.Option("--delete", help="Forget the durable subscription, and end.")
+    ] = False,
 ) -> None:
     """Print the events that match a filter, as JSON Lines."""
+    from contrada.operations.client_log import client_log_shown
     from contrada.operations.json_lines import format_events
-    from contrada.operations.subscribe import receive
+    from contrada.operations.subscribe import delete_durable, parse_since, receive
 
+    if (durable is None) != (state_file is None) or (delete and durable is None):
+        raise InputError("a durable subscription takes both: --durable NAME --state-file FILE")
+    if delete and durable is not None and state_file is not None:
+        delete_durable(durable, state_file)
+        say(f"deleted {durable}")
+        return
     _treat_termination_as_interrupt()
     wanted = contrada.Filter(filter_text)
     silence = None if timeout is None else parse_duration(timeout)
+    start = None if since is None else parse_since(since)
     with (
         contextlib.suppress(KeyboardInterrupt),
-        contrada.connect_sync(_resolve(url)) as client,
-        client.subscribe(wanted) as subscription,
+        contrada.connect_sync(_resolve(url), state_file=state_file) as client,
+        client_log_shown(say),
     ):
+        ack: Ack = "auto" if durable is None else "manual"
+        subscription = client.subscribe(wanted, since=start, durable=durable, ack=ack)
         say("subscribed")
+        written = 0
         for events in receive(subscription.get_many, count, silence, check_output_is_open):
             write(format_events(events, envelope=envelope))
+            written += len(events)
+        if written != count and not client.connected:
+            raise DisconnectedError("--timeout ran out with no broker connected: events may be due")
 
 
 def status(url: Urls = None, as_json: AsJson = False) -> None:

@@ -3,14 +3,14 @@
 from contrada.operations.tables import count_of, format_table
 from contrada.topology.hosts import is_loopback
 from contrada.topology.model import Broker, Cluster, Link
-from contrada.topology.shape import descend, islands, neighbours
+from contrada.topology.shape import descend, leaves_of, neighbours, partitions
 from contrada.topology.tree import spanning_tree
 
 _MAX_NAMED = 6
 
 
 def describe_cluster(cluster: Cluster) -> str:
-    tree = spanning_tree(cluster.links)
+    tree = spanning_tree(cluster.links, leaves_of(cluster.brokers.values()))
     in_tree = set(tree)
     standby = [link for link in cluster.links if link not in in_tree]
     sections = [
@@ -20,7 +20,7 @@ def describe_cluster(cluster: Cluster) -> str:
     ]
     if standby:
         lines = [f"  {link.dialler} - {link.listener}, cost {link.cost:g}" for link in standby]
-        title = "Standby links (connected, but they carry no events and do not take over):"
+        title = "Standby links (connected, and ready to take over):"
         sections.append("\n".join([title, *lines]))
     sections.append("\n".join(["Single points of failure:", *_weak_points(cluster, tree)]))
     exposed = [
@@ -52,27 +52,37 @@ def _draw_tree(cluster: Cluster, tree: list[Link]) -> str:
 
 
 def _whereabouts(broker: Broker) -> str:
-    if broker.address is None:
-        return f"listens on {broker.listen}"
-    return f"{broker.address}" + (f", listens on {broker.listen}" if broker.listen else "")
+    facts = (
+        broker.address and str(broker.address),
+        broker.listen and f"listens on {broker.listen}",
+        "log on disk" if broker.data_dir else None,
+        None if broker.transit else "no transit",
+    )
+    return ", ".join(filter(None, facts))
 
 
 def _weak_points(cluster: Cluster, tree: list[Link]) -> list[str]:
-    """Judged on the tree alone, since no standby link replaces one that fails."""
+    """What no standby link makes up for."""
     if not tree:
         return [f"  broker {name}, the only one" for name in cluster.brokers]
-    lines = []
-    for name in cluster.brokers:
-        _, *cut_off = islands((other for other in cluster.brokers if other != name), tree)
-        if cut_off:
-            names = [other for group in cut_off for other in group]
-            lines.append(f"  broker {name}: losing it cuts off {_list(names)}")
-    for link in tree:
-        _, smaller = islands(cluster.brokers, (other for other in tree if other is not link))
-        lines.append(
-            f"  link {link.dialler} - {link.listener}: losing it cuts off {_list(smaller)}"
+    brokers, links = cluster.brokers.values(), cluster.links
+    losses = [
+        (f"broker {lost.name}", partitions([each for each in brokers if each is not lost], links))
+        for lost in brokers
+    ]
+    losses += [
+        (
+            f"link {lost.dialler} - {lost.listener}",
+            partitions(brokers, (each for each in links if each is not lost)),
         )
-    return lines
+        for lost in tree
+    ]
+    lines = [
+        f"  {what}: losing it cuts off {_list([name for group in cut_off for name in group])}"
+        for what, (_, *cut_off) in losses
+        if cut_off
+    ]
+    return lines or ["  none"]
 
 
 def _list(names: list[str]) -> str:

@@ -5,14 +5,13 @@ import json
 import math
 import re
 import shlex
-import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import contrada
 from contrada.errors import Error, FileError, InputError
 from contrada.files.events import NumberedEvent
+from contrada.operations.publisher import Destination, publisher
 from contrada.operations.tables import count_of
 
 _JSON_SCALAR = re.compile(r"true|false|-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
@@ -68,22 +67,21 @@ def _dotted_name_note(event: dict[str, Any]) -> str | None:
     return None
 
 
-def publish_one(urls: list[str], event: dict[str, Any], promise: contrada.Filter | None) -> None:
+def publish_one(to: Destination, event: dict[str, Any], say: Callable[[str], None]) -> None:
+    """With no attributes, it only sends what the state file holds."""
     if note := _dotted_name_note(event):
-        print(note, file=sys.stderr)
-    with contrada.connect_sync(urls) as client:
-        if promise is not None:
-            client.advertise(promise)
-        client.publish(event)
+        say(note)
+    with publisher(to, say) as client:
+        if event:
+            client.publish(event)
         client.flush()
 
 
 def publish_file(
-    urls: list[str],
+    to: Destination,
     name: str,
     events: Iterator[NumberedEvent],
     additions: dict[str, Any],
-    promise: contrada.Filter | None,
     say: Callable[[str], None],
 ) -> None:
     """Publish in order, and stop at the first bad row. The error's note says what got through."""
@@ -95,9 +93,7 @@ def publish_file(
     except InputError as error:
         error.add_note(progress.account())
         raise
-    with contrada.connect_sync(urls) as client:
-        if promise is not None:
-            client.advertise(promise)
+    with publisher(to, say) as client:
         try:
             for line, attributes in events:
                 event = attributes | additions if additions else attributes
@@ -120,7 +116,7 @@ def publish_file(
         except Error as error:
             error.add_note(
                 f"{count_of(progress.count, 'event')} had been read, up to line {progress.line}. "
-                "The last of them may not have been published, and none after them was."
+                "Nothing after that was published."
             )
             raise
     say(f"published {count_of(progress.count, 'event')}")

@@ -14,10 +14,12 @@ _BROKER_COLUMNS = {
     "advertisements": "advertisements",
     "published": "events_published",
     "delivered": "events_delivered",
+    "catching up": "catching_up",
 }
 _LINK_COLUMNS = {
     "state": "state",
     "events sent": "events_sent",
+    "replayed": "events_replayed",
     "spared": "events_spared",
     "filters sent": "filters_sent",
     "covered": "filters_covered",
@@ -40,12 +42,20 @@ def describe_status(report: Mapping[str, Any]) -> str:
         for name, broker in brokers
         for peer, link in sorted(broker["links"].items())
     ]
-    broker_rows = [[name, *map(broker.get, _BROKER_COLUMNS.values())] for name, broker in brokers]
+    broker_rows = [
+        [name, *map(broker.get, _BROKER_COLUMNS.values()), _log(broker["log"])]
+        for name, broker in brokers
+    ]
     link_rows = [[name, *map(link.get, _LINK_COLUMNS.values())] for name, link in links]
     faults = [
         f"{name} is down: {link['last_error']}"
         for name, link in links
         if link["state"] == "down" and link["last_error"]
+    ]
+    faults += [
+        f"{name} keeps dropping, so the tree avoids it for now"
+        for name, link in links
+        if link["damped"] and link["state"] != "down"
     ]
     counters = [
         f"{name}: {counter} {count:,}"
@@ -55,7 +65,7 @@ def describe_status(report: Mapping[str, Any]) -> str:
     ]
     sections = [
         _heading(report),
-        format_table(["broker", *_BROKER_COLUMNS], broker_rows),
+        format_table(["broker", *_BROKER_COLUMNS, "log"], broker_rows),
         format_table(["link", *_LINK_COLUMNS], link_rows) if links else "",
         "\n".join(faults),
         "\n".join(counters),
@@ -96,6 +106,10 @@ def _heading(report: Mapping[str, Any]) -> str:
     if report["unreachable"]:
         heading += f"; unreachable: {', '.join(sorted(report['unreachable']))}"
     return heading
+
+
+def _log(log: Mapping[str, Any]) -> str:
+    return f"{log['events']:,} {'on disk' if log['on_disk'] else 'in memory'}"
 
 
 def _advertisement(offer: Mapping[str, Any]) -> str:

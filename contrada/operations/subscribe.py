@@ -1,12 +1,41 @@
-"""Reading a subscription until it has given enough, or has gone quiet."""
+"""Reading a subscription from the command line: from when, and until it has given enough."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing
+from datetime import datetime, timedelta
 
 from contrada import Event
+from contrada.client.state_file import StateFile
+from contrada.errors import InputError
+from contrada.files.units import parse_duration
 
 _IDLE_SECONDS = 0.5
+
+
+def parse_since(text: str) -> timedelta | datetime:
+    """Read `10m`, or an ISO time, which is local unless it says otherwise."""
+    try:
+        try:
+            return timedelta(seconds=parse_duration(text))
+        except InputError:
+            return datetime.fromisoformat(text.strip()).astimezone()
+    except (ValueError, OverflowError):
+        raise InputError(
+            f"--since takes how long ago, such as 10m, or a time, such as 2026-01-31T09:00:00Z, "
+            f"not {text!r}"
+        ) from None
+
+
+def delete_durable(name: str, state_file: str) -> None:
+    """Brokers keep nothing for a durable subscription, so none is needed."""
+    if not os.path.exists(state_file):
+        raise InputError(f"there is no state file {state_file}")
+    with closing(StateFile(state_file)) as state:
+        if not state.delete_cursor(name):
+            raise InputError(f"{state_file} has no durable subscription {name!r}")
 
 
 def receive(
@@ -15,7 +44,10 @@ def receive(
     silence_seconds: float | None,
     when_idle: Callable[[], None],
 ) -> Iterator[list[Event]]:
-    """Yield events as they come, in batches. `when_idle` is called now and then between them."""
+    """Yield events as they come, in batches. `when_idle` is called now and then between them.
+
+    A batch is acknowledged when the caller comes back for the next.
+    """
     patience = math.inf if silence_seconds is None else silence_seconds
     deadline = time.monotonic() + patience
     while count != 0:
@@ -30,4 +62,7 @@ def receive(
             events = events[:count]
             count -= len(events)
         yield events
+        # Last first, so that the cursor moves, and is saved, only once.
+        for event in reversed(events):
+            event.ack()
         deadline = time.monotonic() + patience

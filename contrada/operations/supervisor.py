@@ -13,19 +13,16 @@ from contextlib import asynccontextmanager
 
 import trio
 
-import contrada
-from contrada.errors import Error, StartupError
+from contrada.errors import StartupError
+from contrada.operations.readiness import wait_until_linked
 from contrada.protocol.address import Address
 from contrada.topology.hosts import is_wildcard
 from contrada.topology.model import Cluster
-from contrada.topology.tree import spanning_tree
 
 _FIRST_BACKOFF_SECONDS = 0.25
 _LONGEST_BACKOFF_SECONDS = 10.0
 _STEADY_SECONDS = 30.0
 _STOP_SECONDS = 5.0
-_POLL_SECONDS = 0.05
-_COMPLAIN_SECONDS = 10.0
 
 
 @asynccontextmanager
@@ -40,7 +37,7 @@ async def supervise(
         for child in children:
             await child.has_started.wait()
         addresses = {child.name: child.address for child in children if child.address}
-        await _wait_until_linked(cluster, addresses, say)
+        await wait_until_linked(cluster, addresses, say)
         for child in children:
             child.is_quiet = False
         yield addresses
@@ -117,36 +114,3 @@ def _describe_ending(code: int) -> str:
     if code >= 0:
         return f"exited with {code}"
     return f"was ended by signal {-code} ({signal.strsignal(-code)})"
-
-
-async def _wait_until_linked(
-    cluster: Cluster, addresses: dict[str, Address], say: Callable[[str], None]
-) -> None:
-    """Only links among these brokers count: other hosts may come up much later."""
-    tree = set(spanning_tree(cluster.links))
-    awaited = {
-        ends: "active" if link in tree else "standby"
-        for link in cluster.links
-        for ends in ((link.dialler, link.listener), (link.listener, link.dialler))
-        if link.dialler in addresses and link.listener in addresses
-    }
-    complain_at = trio.current_time() + _COMPLAIN_SECONDS
-    while awaited:
-        name, peer = next(iter(awaited))
-        reason = "no answer"
-        try:
-            with trio.move_on_after(_COMPLAIN_SECONDS):
-                async with contrada.connect(addresses[name].url) as client:
-                    brokers = (await client.status())["brokers"]
-                reason = brokers[name]["links"][peer]["last_error"] or "not connected yet"
-                for near, broker in brokers.items():
-                    for far, link in broker["links"].items():
-                        if awaited.get((near, far)) == link["state"]:
-                            del awaited[near, far]
-        except Error as error:
-            reason = str(error)
-        if (name, peer) in awaited:
-            if trio.current_time() >= complain_at:
-                complain_at = trio.current_time() + _COMPLAIN_SECONDS
-                say(f"waiting for the link {name} - {peer}: {reason}")
-            await trio.sleep(_POLL_SECONDS)

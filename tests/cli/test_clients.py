@@ -3,6 +3,7 @@
 import json
 import signal
 from contextlib import contextmanager
+from datetime import timedelta, timezone
 
 import pytest
 
@@ -123,6 +124,28 @@ def test_the_envelope(urls):
     assert envelope == {"origin": "test/a", "attributes": {"wrapped": True}, "payload": "AP8="}
 
 
+def test_since_replays_from_a_while_ago_or_from_a_time(urls):
+    with contrada.connect_sync(urls["a"]) as client, client.subscribe("past > 0") as events:
+        for number in (1, 2):
+            client.publish({"past": number})
+            moment = events.get(PATIENCE_SECONDS).published_at
+    sub = ("sub", "past > 0", "--url", urls["c"], "--since")
+    assert run(*sub, "10m", "--count", 2).stdout == '{"past": 1}\n{"past": 2}\n'
+    elsewhere = moment.astimezone(timezone(timedelta(hours=9))).isoformat()
+    assert run(*sub, elsewhere, "--count", 1).stdout == '{"past": 2}\n'
+
+
+def test_a_deleted_durable_subscription_starts_afresh(urls, tmp_path):
+    sub = ("sub", "kept > 0", "--url", urls["a"], "--durable", "d", "--state-file", tmp_path / "s")
+    run(*sub, "--count", 0)
+    run("pub", "--url", urls["a"], "kept=1")
+    assert run(*sub, "--delete").stderr == "deleted d\n"
+    assert "has no durable subscription 'd'" in run(*sub, "--delete").stderr
+    run(*sub, "--count", 0)
+    run("pub", "--url", urls["a"], "kept=2")
+    assert run(*sub, "--count", 1).stdout == '{"kept": 2}\n'
+
+
 def test_silence_ends_sub(urls):
     result = run("sub", "--url", urls["a"], "never = 1", "--timeout", "0.1")
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "subscribed\n")
@@ -154,6 +177,7 @@ def test_status_and_routes_show_the_whole_cluster(urls):
     assert (links["b"]["state"], links["b"]["filters_sent"]) == ("active", 1)
     assert links["a"]["state"] == "standby"
     assert ["c", "->", "a", "standby"] in [line.split()[:4] for line in table.splitlines()]
+    assert all(words in table for words in ("replayed", "catching up", "0 in memory"))
     assert "b -> a (active)\n  subscribes  bid < 100\n" in routes
     assert "b -> c (active)\n  advertises  kind = 'quote'\n" in routes
     assert "bid < 50" not in routes

@@ -13,7 +13,7 @@ import contrada
 from contrada.errors import InputError
 from contrada.operations.json_lines import to_json
 from contrada.operations.publish import parse_attributes
-from tests.processes import run
+from tests.processes import run, write_cluster
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 
@@ -40,9 +40,19 @@ def test_check_shows_the_tree_standby_links_and_weak_points():
         "  osaka - milan, cost 20",
         "  milan-edge - denver, cost 30",
     ]
-    assert "broker milan: losing it cuts off milan-edge\n" in weak
-    assert "link osaka - denver: losing it cuts off osaka, osaka-edge" in weak
-    assert "broker milan-edge" not in weak
+    assert weak.splitlines()[1:] == [
+        "  broker denver: losing it cuts off denver-edge",
+        "  broker osaka: losing it cuts off osaka-edge",
+        "  link denver-edge - denver: losing it cuts off denver-edge",
+        "  link osaka-edge - osaka: losing it cuts off osaka-edge",
+    ]
+
+
+@pytest.mark.parametrize(("transit", "first"), [(True, "none"), (False, "broker b: losing it")])
+def test_a_ring_has_no_weak_point_unless_a_broker_refuses_transit(tmp_path, transit, first):
+    ring = [("a", "b"), ("b", "c"), ("c", "d"), ("d", "a")]
+    path, _ = write_cluster(tmp_path, ring, {"d": {"transit": transit}})
+    assert f"Single points of failure:\n  {first}" in run("check", path).stdout
 
 
 @pytest.mark.parametrize(
@@ -52,6 +62,10 @@ def test_check_shows_the_tree_standby_links_and_weak_points():
         (["broker", CONFIGS / "chain.yaml"], "pick one with --name (west, middle, east)"),
         (["sub", "price <"], "^"),
         (["sub", "--timeout", "soon"], "'soon' is not a duration"),
+        (["sub", "--since", "yesterday"], "--since takes how long ago"),
+        (["sub", "--since", "999999999999d"], "--since takes how long ago"),
+        (["sub", "--durable", "d"], "--durable NAME --state-file FILE"),
+        (["sub", "--delete", "--durable", "d", "--state-file", "absent"], "no state file absent"),
         (["pub"], "nothing to publish"),
         (["pub", "--file", "absent.csv"], "cannot read absent.csv"),
         (["pub", "[red]\x1b[2J"], "'[red]\\x1b[2J' is not NAME=VALUE"),

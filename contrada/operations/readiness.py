@@ -1,0 +1,52 @@
+"""Knowing when the brokers of this host have agreed on their tree."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import trio
+
+import contrada
+from contrada.errors import Error
+from contrada.protocol.address import Address
+from contrada.topology.model import Cluster
+from contrada.topology.shape import partitions
+
+_POLL_SECONDS = 0.05
+_COMPLAIN_SECONDS = 10.0
+
+
+async def wait_until_linked(
+    cluster: Cluster, addresses: Mapping[str, Address], say: Callable[[str], None]
+) -> None:
+    """Only links among these brokers count: other hosts may come up much later."""
+    complain_at = trio.current_time() + _COMPLAIN_SECONDS
+    for group in partitions([cluster.brokers[name] for name in addresses], cluster.links):
+        while awaited := await _ask(addresses, group):
+            if trio.current_time() >= complain_at:
+                complain_at = trio.current_time() + _COMPLAIN_SECONDS
+                say(f"waiting for {awaited}")
+            await trio.sleep(_POLL_SECONDS)
+
+
+async def _ask(addresses: Mapping[str, Address], group: list[str]) -> str | None:
+    try:
+        with trio.move_on_after(_COMPLAIN_SECONDS):
+            async with contrada.connect(addresses[group[0]].url) as client:
+                return what_is_awaited((await client.status())["brokers"], group, addresses)
+    except Error as error:
+        return f"broker {group[0]}: {error}"
+    return f"broker {group[0]}: no answer"
+
+
+def what_is_awaited(
+    reports: Mapping[str, Any], group: list[str], local: Collection[str]
+) -> str | None:
+    """Judged on one answer, since a link that was up in an earlier one may have lost its place."""
+    for name in group:
+        for peer, link in reports[name]["links"].items() if name in reports else ():
+            if peer in local and link["state"] == "down":
+                return f"the link {name} - {peer}: {link['last_error'] or 'not agreed yet'}"
+    trees = {reports[name]["tree"] if name in reports else None for name in group}
+    if None in trees or len(trees) > 1:
+        return f"{', '.join(group)} to agree on the tree"
+    return None
