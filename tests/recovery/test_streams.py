@@ -1,0 +1,92 @@
+"""Brokers and links fail in mid-stream, and the subscriber still gets each event once, in order."""
+
+import signal
+from contextlib import closing
+
+from tests.processes import Brokers, wait_until
+from tests.recovery.proxy import Proxy
+from tests.recovery.stream import streaming
+
+CHAIN = [("a", "b"), ("c", "b")]
+
+
+def link(brokers, near, far):
+    return brokers.status(near)["links"][far]
+
+
+def test_a_middle_broker_is_killed_and_restarted(tmp_path):
+    with Brokers(tmp_path, CHAIN) as brokers:
+        brokers.start()
+        with streaming(brokers.urls["a"], brokers.urls["c"]) as stream:
+            brokers.kill("b")
+            stream.publish_a_while()
+            brokers.start("b")
+        assert link(brokers, "a", "b")["events_replayed"] > 0
+
+
+def test_the_subscribers_broker_is_killed_and_it_moves_to_another(tmp_path):
+    with Brokers(tmp_path, CHAIN) as brokers:
+        brokers.start()
+        with streaming(brokers.urls["a"], [brokers.urls["c"], brokers.urls["b"]]):
+            assert brokers.status("b")["subscriptions"] == 0
+            brokers.kill("c")
+
+
+def test_the_origin_is_killed_and_restarted_with_its_data_dir(tmp_path):
+    with Brokers(tmp_path, CHAIN, {"a": {"data_dir": "data"}}) as brokers:
+        brokers.start()
+        with streaming(brokers.urls["a"], brokers.urls["c"]) as stream:
+            brokers.kill("a")
+            stream.publish_a_while()
+            brokers.start("a")
+            stream.expect_to_flow()
+            # And again, when its disk holds the only copy of some events.
+            brokers.kill("b")
+            stream.publish_a_while()
+            stream.publisher.flush(durable=True)
+            brokers.kill("a")
+            brokers.start("a", "b")
+
+
+def test_a_broker_of_a_ring_freezes_and_thaws(tmp_path):
+    quick = {"heartbeat": "300ms"}
+    ring = [("a", "b", quick), ("b", "c", quick), ("c", "d"), ("d", "a", 2)]
+    with Brokers(tmp_path, ring) as brokers:
+        brokers.start()
+        with streaming(brokers.urls["a"], brokers.urls["c"]) as stream:
+            assert link(brokers, "a", "b")["events_sent"] > 0
+            brokers.signal("b", signal.SIGSTOP)
+            stream.expect_to_flow()
+            assert link(brokers, "a", "d")["state"] == "active"
+            brokers.signal("b", signal.SIGCONT)
+            wait_until(lambda: link(brokers, "a", "d")["state"] == "standby")
+
+
+def test_a_compressed_link_through_a_proxy_is_reset_twenty_times(tmp_path):
+    with (
+        closing(Proxy()) as proxy,
+        Brokers(tmp_path, [("a", "b", {"via": proxy.url, "compression": True})]) as brokers,
+    ):
+        proxy.target = brokers.urls["b"]
+        # The listener first, or failed dials would lengthen the backoff of every reset.
+        brokers.start("b")
+        brokers.start("a")
+        with streaming(brokers.urls["a"], brokers.urls["b"]) as stream:
+            for count in range(1, 21):
+                proxy.reset()
+                wait_until(lambda count=count: proxy.resets == count)
+                stream.expect_to_flow()
+        # Uncompressed, each batch would spell out its names.
+        assert proxy.carried.count(b"wanted") < 100
+
+
+def test_a_broker_without_transit_carries_nothing_even_as_the_only_way(tmp_path):
+    links = [("leaf", "a"), ("leaf", "c"), ("a", "b", 10), ("c", "b", 10)]
+    with Brokers(tmp_path, links, {"leaf": {"transit": False}}) as brokers:
+        brokers.start()
+        with streaming(brokers.urls["a"], brokers.urls["c"]) as stream:
+            brokers.kill("b")
+            stream.publish_a_while()
+            brokers.start("b")
+        for each in brokers.status("leaf")["links"].values():
+            assert (each["events_sent"], each["events_replayed"]) == (0, 0)
