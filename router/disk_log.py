@@ -1,4 +1,9 @@
-"""An origin's log in SQLite. A row is a batch, and a commit is synced before it returns."""
+"""An origin's log in SQLite. A row is a batch, and a commit is synced before it returns.
+
+A restored backup looks like any log, though the events since are gone from it. So each start
+touches a marker file and notes its time of change, which no copy can keep. If they differ at the
+next start, the log is taken to be complete only from then on.
+"""
 
 import sqlite3
 import zlib
@@ -14,6 +19,7 @@ from contrada.router.core.log import ENTRY_OVERHEAD, MAX_PUBLISHERS, Entry, Floo
 from contrada.router.core.pages import SCAN_SIZE
 
 FILE_NAME = "log.sqlite"
+MARKER_NAME = "log.marker"
 FORMAT = Format(
     "broker's log",
     application_id=int.from_bytes(b"CtrL"),
@@ -21,6 +27,7 @@ FORMAT = Format(
     schema=(
         "CREATE TABLE log (broker TEXT NOT NULL, born INTEGER NOT NULL, head INTEGER NOT NULL,"
         " floor INTEGER NOT NULL, floor_time INTEGER NOT NULL, size INTEGER NOT NULL)",
+        "CREATE TABLE marker (changed INTEGER NOT NULL)",
         "CREATE TABLE epochs (epoch INTEGER PRIMARY KEY, sequence INTEGER NOT NULL)",
         "CREATE TABLE batches (end INTEGER PRIMARY KEY, epoch INTEGER NOT NULL,"
         " sequence INTEGER NOT NULL, publisher TEXT NOT NULL, attempt INTEGER NOT NULL,"
@@ -42,11 +49,14 @@ class DiskLog:
         self._path = path
         self._retention = retention
         self._broker = ""
+        self._marker: Path | None = None
 
     @classmethod
     def open(cls, data_dir: Path, retention: Retention) -> "DiskLog":
         path = data_dir / FILE_NAME
-        return cls(open_database(path, FORMAT, synchronous="FULL"), path, retention)
+        log = cls(open_database(path, FORMAT, synchronous="FULL"), path, retention)
+        log._marker = data_dir / MARKER_NAME
+        return log
 
     def close(self) -> None:
         self._database.close()
@@ -68,6 +78,9 @@ class DiskLog:
             epochs = [Position(*row) for row in database.execute("SELECT * FROM epochs ORDER BY 1")]
             epochs.append(Position(max(microseconds, epochs[-1].epoch + 1 if epochs else 1), head))
             database.execute("INSERT INTO epochs VALUES (?, ?)", epochs[-1])
+            if self._marker and not _renew_marker(database, self._marker):
+                born = epochs[-1].epoch
+                database.execute("UPDATE log SET born = ?", (born,))
             [last] = database.execute("SELECT max(time) FROM batches").fetchone()
             recent = database.execute(
                 "SELECT publisher, next FROM publishers ORDER BY end DESC LIMIT ?",
@@ -138,3 +151,16 @@ class DiskLog:
                 yield self._database
         except sqlite3.Error as error:
             raise explain(error, self._path, FORMAT) from None
+
+
+def _renew_marker(database: sqlite3.Connection, marker: Path) -> bool:
+    """False unless it was as the last start left it."""
+    try:
+        found = marker.stat().st_ctime_ns if marker.exists() else None
+        marker.touch()
+        renewed = marker.stat().st_ctime_ns
+    except OSError as error:
+        raise FileError(f"{marker} cannot be written: {error.strerror}") from None
+    noted = database.execute("SELECT changed FROM marker").fetchone()
+    database.execute("REPLACE INTO marker (rowid, changed) VALUES (1, ?)", (renewed,))
+    return noted in (None, (found,))

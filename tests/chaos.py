@@ -135,7 +135,13 @@ class Trial:
             self.roam,
             self.fill_disk,
         ]
-        changes = [self.subscribe, self.subscribe, self.update, self.reopen, self.advertise]
+        self.changes = changes = [
+            self.subscribe,
+            self.subscribe,
+            self.update,
+            self.reopen,
+            self.advertise,
+        ]
         # Trouble comes in knots, as the races are where things happen together.
         knots = [rng.uniform(2.1, 2 + STORM_SECONDS) for _ in range(4)]
         actions = rng.choices(faults, k=rng.randint(1, 6)) + rng.choices(changes, k=8)
@@ -161,6 +167,12 @@ class Trial:
         time = self.clock.now + self.rng.choice([0.001, 0.05, 0.5, 3, 9])
         self.calm_at = max(self.calm_at, time)
         self.clock.at(time, action)
+        # The races are in the moments after a fault begins or ends.
+        for moment in (self.clock.now, time):
+            for change in (self.publish, self.publish, self.rng.choice(self.changes)):
+                delay = self.rng.expovariate(self.rng.choice([2, 20, 500])) % 2
+                self.calm_at = max(self.calm_at, moment + delay)
+                self.clock.at(moment + delay, change)
 
     def crash(self):
         node = self.network.brokers[self.rng.choice(self.names)]

@@ -140,9 +140,13 @@ class CatchUp:
         for each, place in feed.behind.items():
             if place == feed.position or (place is None and each.since_microseconds is None):
                 joining.append(each)
-                if place is None and each.started_at < born and (
-                    self._membership.epoch_running_at(feed.origin, each.started_at)
-                    != begin.epoch
+                if (
+                    place is None
+                    and each.started_at < born
+                    and (
+                        self._membership.epoch_running_at(feed.origin, each.started_at)
+                        != begin.epoch
+                    )
                 ):
                     older.append(each)
         self._delivery.missed(feed, Loss(0, None, "restarted"), older)

@@ -95,6 +95,12 @@ class Channel:
             if self._received_while_held > 2 * WINDOW_SIZE + 3 * EVENT_SIZE_CEILING:
                 raise ProtocolError("events kept coming past the window: wait for Taken")
 
+    def challenge(self) -> Callable[[], bool]:
+        """Returns a test of whether the other side has answered since now, and so is alive."""
+        position = self._last_checkpoint = self._sent_bytes = self._sent_bytes + 1
+        self.send(Checkpoint(position))
+        return lambda: self._taken_bytes >= position
+
     def clear(self) -> None:
         self._queue.clear()
         self.queued_bytes = 0

@@ -101,8 +101,10 @@ class Connections:
     ) -> None:
         peer = self._peers.identify(hello.name, peering)
         if peer.channel and peer.epoch != peering.epoch:
-            reason = f"another broker is connected as {peer.name}: give each its own name"
-            self.cut_off(connection, "brokers_refused", reason, NAME_TAKEN)
+            code = NAME_TAKEN if self._peers.outlives_rival(peer, peering.epoch) else ""
+            doubt = "" if code else "unless this one has just restarted, "
+            reason = f"another broker is connected as {peer.name}: {doubt}give each its own name"
+            self.cut_off(connection, "brokers_refused", reason, code)
             return
         if peer.channel:
             # It would not dial again unless the old connection were dead at its end.

@@ -49,7 +49,7 @@ class History:
     epochs: list[Position]
     """Where each began, oldest first. The last is this run's, and begins at the head."""
     born_microseconds: int
-    """Nothing is known of any event before this."""
+    """Events from before this may be missing. It is no later than the last epoch."""
     durable: bool = False
     floor: Floor = field(default_factory=Floor)
     last_microseconds: int = 0
@@ -101,11 +101,15 @@ class Log:
     def follow(self, position: Position) -> tuple[int, list[Loss]]:
         """The sequence number at which a cursor goes on in this log, and what may be lost."""
         epochs = self.history.epochs
-        later = bisect_right(epochs, position.epoch, key=lambda began: began.epoch)
+        later = bisect_right(epochs, position.epoch, key=_epoch)
         if later and epochs[later - 1].epoch == position.epoch:
             end = epochs[later].sequence if later < len(epochs) else self.head
             if position.sequence <= end:
-                return position.sequence, []
+                if position.epoch >= self.history.born_microseconds:
+                    return position.sequence, []
+                # The log was restored since, and may once have gone on from where it then ended.
+                born = bisect_left(epochs, self.history.born_microseconds, key=_epoch)
+                return position.sequence, [Loss(epochs[born].sequence, None, "restarted")]
         else:
             end = epochs[min(later, len(epochs) - 1)].sequence
         return end, [Loss(position.sequence, None, "restarted")]
@@ -122,6 +126,10 @@ class Log:
         start = bisect_right(entries, max(sequence, self.floor.sequence), self._first, key=_end)
         start = bisect_left(entries, microseconds, start, key=_time)
         return (entries[index] for index in range(start, len(entries)))
+
+
+def _epoch(began: Position) -> int:
+    return began.epoch
 
 
 def _end(entry: Entry) -> int:

@@ -16,7 +16,6 @@ from typing import Literal
 
 from contrada.errors import ProtocolError
 from contrada.protocol.frames import NAME_TAKEN, Admit, Peering
-from contrada.protocol.limits import SILENT_BEATS
 from contrada.router.core.channel import Channel
 from contrada.router.core.context import Context
 from contrada.router.core.effects import Dial, Stop
@@ -53,7 +52,8 @@ class Peer:
         # Its history
         self.redial_seconds = _FIRST_REDIAL_SECONDS
         self.drops: deque[float] = deque(maxlen=_FLAPS)
-        self.name_taken_since = math.inf
+        self.rival: tuple[int, Callable[[], bool]] | None = None
+        """The epoch of another that dialled under this name, and a challenge sent to ours."""
 
     @property
     def we_dial(self) -> bool:
@@ -117,10 +117,17 @@ class Peers:
             raise ProtocolError("a link's heartbeat must be at least 10 ms")
         return peer
 
+    def outlives_rival(self, peer: Peer, epoch: int) -> bool:
+        """Whether the connected peer runs beside this one, and is not just its dead forerunner."""
+        assert peer.channel
+        if peer.rival is None or peer.rival[0] != epoch:
+            peer.rival = epoch, peer.channel.challenge()
+        return peer.rival[1]()
+
     def connect(self, peer: Peer, channel: Channel, epoch: int) -> None:
         now = self._context.now.steady
         peer.channel, peer.epoch, peer.connected_at = channel, epoch, now
-        peer.last_error, peer.name_taken_since = None, math.inf
+        peer.last_error = peer.rival = None
         peer.damped = len(peer.drops) == _FLAPS and now - peer.drops[0] < _FLAP_WINDOW_SECONDS
         channel.on_stall = lambda: self._stalled(peer)
         self._context.log("info", f"connected to {peer.name}")
@@ -143,9 +150,7 @@ class Peers:
         elif reason != peer.last_error:
             self._context.log("info", f"no link to {peer.name} yet: {reason}")
         peer.last_error = reason
-        peer.name_taken_since = min(peer.name_taken_since, now) if code == NAME_TAKEN else math.inf
-        # By then, the connection of a dead forerunner would have timed out.
-        if now - peer.name_taken_since > (SILENT_BEATS + 2) * peer.settings.heartbeat_seconds:
+        if code == NAME_TAKEN:
             self._context.effects.append(Stop(f"{peer.name} refuses this broker: {reason}"))
         # A link that drops as soon as it is made keeps backing off.
         if now - peer.connected_at > peer.redial_seconds:

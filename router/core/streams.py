@@ -33,7 +33,8 @@ from contrada.router.core.peers import Peers
 from contrada.router.core.propagation import Propagation
 
 # Pages hold nobody back, as each reader asks for only a few at a time. Very many readers can still
-# fill a queue, to this many times its limit.
+# fill a queue, to this many times its limit. An empty page always goes: dropping it would interrupt
+# those who have caught up, and their next ones could fill the queue again, for ever.
 _PAGE_ALLOWANCE = 4
 
 
@@ -205,9 +206,10 @@ class Streams:
         if not (peer and (link := peer.link) and feed.origin in link.streams):
             return
         answer = replace(answer, path=answer.path[:-1])
+        allowance = _PAGE_ALLOWANCE * self._context.limits.max_queue_size
         if isinstance(answer, Reading):
             link.enqueue(answer)
-        elif link.channel.queued_bytes > _PAGE_ALLOWANCE * self._context.limits.max_queue_size:
+        elif answer.parts and link.channel.queued_bytes > allowance:
             self._context.counters["pages_dropped"] += 1
             _interrupt_link(link, [feed.origin])
         else:

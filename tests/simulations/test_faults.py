@@ -17,6 +17,17 @@ def test_nothing_is_lost_silently_under_random_faults(first):
     assert deliveries > 1000
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(386, id="empty pages overflow a tiny queue"),
+        pytest.param(1490, id="a restarted broker dials one that was frozen"),
+    ],
+)
+def test_a_rare_race(seed):
+    assert run_trial(seed)["deliveries"] > 0
+
+
 class Stream:
     """A hundred events a second from a, for five seconds, to a subscriber at c."""
 
