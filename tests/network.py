@@ -6,10 +6,11 @@ until the test says where it goes.
 
 from collections import deque
 from itertools import count, pairwise
+from operator import itemgetter
 
 from contrada.client.session import Session
 from contrada.client.subscribing import Terms
-from contrada.protocol import wire
+from contrada.protocol import frames, wire
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.limits import HEARTBEAT_SECONDS, MEMORY_RETENTION, Limits
 from contrada.router.core.effects import Close, Dial, Load, Log, Send, Stop, Store
@@ -20,6 +21,7 @@ from contrada.topology.model import Broker, Cluster, Link
 
 TREE_SECONDS = 0.03
 """Long enough for brokers to act on a change in their links, and too short to redial one."""
+_FLOW = (frames.Events, frames.Deliver, frames.Checkpoint, frames.Taken)
 _FIRST_WALL_SECONDS = 1_800_000_000.0
 
 
@@ -133,6 +135,15 @@ class Network:
         self.refusing -= {(first, second), (second, first)}
         old = self.wire(first, second)
         self.run_until(lambda: self.wire(first, second) is not old)
+
+    def heal(self, first, second):
+        self.mend(first, second)
+        self.advance(TREE_SECONDS)
+
+    def release(self, sender, receiver):
+        each = self.wire(sender, receiver)
+        each.paused, each.stops_at = False, ()
+        self.settle()
 
     def status(self, broker):
         return self.routers[broker].status()
@@ -322,6 +333,23 @@ class Publisher:
         for n in numbers:
             self.session.publish({"n": n, **attributes}, bytes(size) or None)
             self.network.settle()
+
+    def publish_at_every_step(self, choose=itemgetter(0), **attributes):
+        """Until the network is at rest, so that no moment is missed. Returns the numbers."""
+        network, numbers = self.network, []
+        broker = self.session.welcome.broker
+        own = [network.wire(self.name, broker), network.wire(broker, self.name)]
+        while others := [c for c in network.ready() if c not in own]:
+            choice = choose(others)
+            # The steps that our own events lead to must not lead to more events.
+            brings_events = isinstance(choice, Wire) and isinstance(choice.frames[0], _FLOW)
+            network.step(choice)
+            if not brings_events:
+                numbers.append(self.session.outbox.published)
+                self.session.publish({"n": numbers[-1], **attributes}, None)
+                while ready := [c for c in network.ready() if c in own]:
+                    network.step(ready[0])
+        return numbers
 
 
 class Subscriber:

@@ -18,7 +18,7 @@ def answer_to_hello(network, broker, hello):
     router = network.routers[broker]
     router.connected(999, "stranger", network.now)
     effects = router.received(999, [hello], network.now)
-    return next(effect.frame for effect in effects if isinstance(effect, Send))
+    return next(e.frame for e in effects if isinstance(e, Send) and e.connection == 999)
 
 
 def test_the_newest_common_version_is_chosen():

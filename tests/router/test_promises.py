@@ -13,7 +13,6 @@ import pytest
 
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import Filter
-from contrada.router.core import channel, propagation
 from tests.network import Network
 
 GRID = list(itertools.product("pq", range(5), range(3)))
@@ -138,14 +137,7 @@ class Trial:
             yield near, far, networkx.node_connected_component(rest, far)
 
 
-@pytest.fixture(autouse=True)
-def tiny_slices_and_windows(monkeypatch):
-    """So that jobs are interrupted, and events queue, at these small sizes too."""
-    monkeypatch.setattr(propagation, "_SLICE", 2)
-    monkeypatch.setattr(channel, "WINDOW_SIZE", 600)
-    monkeypatch.setattr(channel, "_CHECKPOINT_SPACING", 150)
-
-
+@pytest.mark.usefixtures("tiny_slices", "tiny_windows")
 @pytest.mark.parametrize("seed", range(150))
 def test_promises_hold_under_churn(seed):
     trial = Trial(seed)

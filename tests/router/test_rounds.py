@@ -60,13 +60,12 @@ def test_a_link_that_drops_owes_no_answer():
     network = chain("a", "b", "c")
     advertised(network, "c")
     network.wire("c", "b").paused = True
-    _, request = network.subscribe(network.client("a"), "x = 1")
+    requests = [network.subscribe(network.client(broker), "x = 1")[1] for broker in "ab"]
     network.settle()
+    assert not any(request.answered for request in requests)
     network.cut("b", "c")
-    network.wire("c", "b").paused = False
     network.settle()
-    assert request.answered
-    assert request.error is None
+    assert all(request.done for request in requests)
 
 
 def test_many_filters_share_few_rounds():
