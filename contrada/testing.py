@@ -8,22 +8,38 @@ The brokers run in a thread of their own, so the test may block, or use trio or 
 """
 
 import contextlib
+import dataclasses
+import math
+import os
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import trio
 
+from contrada.client import arguments
 from contrada.client.asynchronous import connect
-from contrada.errors import InputError, StartupError
+from contrada.errors import Error, InputError, StartupError
+from contrada.files.units import format_size, parse_duration, parse_size
 from contrada.protocol.address import Address
-from contrada.protocol.limits import Limits
+from contrada.protocol.limits import (
+    DISK_RETENTION,
+    EVENT_SIZE_CEILING,
+    MEMORY_RETENTION,
+    Limits,
+    Retention,
+)
 from contrada.router.server.broker import listen, serve
+from contrada.topology.cluster_schema import parse_name
 from contrada.topology.model import Broker, Cluster, Link
+from contrada.topology.shape import islands
 
 __all__ = ["LocalCluster", "cluster"]
+
+_Path = str | os.PathLike[str]
+_Settings = TypeVar("_Settings", Limits, Retention)
 
 _LINKING_TIMEOUT_SECONDS = 30.0
 
@@ -33,38 +49,52 @@ def cluster(
     *brokers: str,
     links: Iterable[tuple[str, str]] | None = None,
     limits: Mapping[str, Any] | None = None,
+    data_dir: _Path | Mapping[str, _Path] | None = None,
+    retention: Mapping[str, Any] | None = None,
 ) -> Iterator["LocalCluster"]:
     """Start the named brokers, or else one, and wait until they are linked.
 
-    Without `links`, they form a chain. `limits` takes the cluster file's keys, as plain numbers.
+    Without `links`, they form a chain. `limits` and `retention` take the cluster file's keys, as
+    it spells them or as plain numbers. Each broker logs to a folder of its name under `data_dir`;
+    or else that maps some of the names to their folders.
     """
-    names = list(dict.fromkeys(brokers)) or ["local"]
-    pairs = list(pairwise(names) if links is None else links)
-    for pair in pairs:
-        if len(set(pair) & set(names)) != 2:
-            raise InputError(f"the link {pair} must join two of the brokers {names}")
-    try:
-        chosen = Limits(**(limits or {}))
-    except TypeError:
-        raise InputError(f"the limits are {', '.join(Limits.__slots__)}") from None
+    names = _names(brokers)
+    joined = _links(links, names)
+    folders = _folders(data_dir, names)
+    chosen = _settings("limits", limits, Limits())
+    if chosen.max_event_size > EVENT_SIZE_CEILING:
+        raise InputError(f"limits.max_event_size is at most {format_size(EVENT_SIZE_CEILING)}")
+    members = [
+        Broker(
+            name,
+            limits=chosen,
+            data_dir=arguments.path("data_dir", folders[name]) if name in folders else None,
+            retention=_settings(
+                "retention", retention, DISK_RETENTION if name in folders else MEMORY_RETENTION
+            ),
+        )
+        for name in names
+    ]
     with contextlib.closing(_Loop()) as loop:
         running = LocalCluster(loop)
-        loop.run(lambda: running._start_all(names, tuple(Link(*pair) for pair in pairs), chosen))
+        loop.run(lambda: running._start_all(members, joined))
         yield running
+    running._raise_failure()
 
 
 class LocalCluster:
-    """The brokers that `cluster` has started."""
+    """The brokers that `cluster` has started. If one fails by itself, leaving the block raises."""
 
     _cluster: Cluster
 
     def __init__(self, loop: "_Loop") -> None:
         self._loop = loop
         self._running: dict[str, tuple[trio.CancelScope, trio.Event]] = {}
+        self._failures: list[BaseException] = []
 
     def url(self, broker: str | None = None) -> str:
         """Where to connect to this broker, or to the first."""
-        return self._address(broker or next(iter(self._cluster.brokers))).url
+        return self._address(next(iter(self._cluster.brokers)) if broker is None else broker).url
 
     def stop(self, broker: str) -> None:
         """End a broker abruptly, as a crash would."""
@@ -72,60 +102,161 @@ class LocalCluster:
         self._loop.run(lambda: self._stop(broker))
 
     def start(self, broker: str) -> None:
-        """Start a stopped broker on its old port, and wait until its links are up."""
+        """Start a stopped broker on its old port, and wait until the brokers agree on a tree."""
+        self._address(broker)
         self._loop.run(lambda: self._restart(broker))
 
     def _address(self, name: str) -> Address:
-        broker = self._cluster.brokers.get(name)
+        broker = self._cluster.brokers.get(name) if isinstance(name, str) else None
         if broker is None or broker.address is None:
             raise InputError(f"there is no broker {name!r} among {list(self._cluster.brokers)}")
         return broker.address
 
-    async def _start_all(self, names: list[str], links: tuple[Link, ...], limits: Limits) -> None:
+    async def _start_all(self, brokers: list[Broker], links: tuple[Link, ...]) -> None:
         # Every port is bound before any broker starts, as each must know where the others are.
-        listeners = {name: await listen(name, Address("127.0.0.1", 0)) for name in names}
-        members = {
-            name: Broker(name, Address(*bound[0].socket.getsockname()), limits=limits)
-            for name, bound in listeners.items()
-        }
-        self._cluster = Cluster("test", members, links)
-        for name in names:
-            self._start(name, listeners[name])
+        unused: dict[str, list[trio.SocketListener]] = {}
+        try:
+            members = {}
+            for broker in brokers:
+                bound = unused[broker.name] = await listen(broker.name, Address("127.0.0.1", 0))
+                address = Address(*bound[0].socket.getsockname())
+                members[broker.name] = dataclasses.replace(broker, address=address)
+            self._cluster = Cluster("test", members, links)
+            for name in members:
+                await self._loop.nursery.start(self._serve, name, unused.pop(name))
+        finally:
+            for [listener] in unused.values():
+                listener.socket.close()
         await self._linked()
 
-    def _start(self, name: str, listeners: list[trio.SocketListener]) -> None:
-        scope, ended = self._running[name] = trio.CancelScope(), trio.Event()
-
-        async def run() -> None:
+    async def _serve(
+        self,
+        name: str,
+        listeners: list[trio.SocketListener] | None,
+        task_status: trio.TaskStatus[None],
+    ) -> None:
+        scope, ended, started = trio.CancelScope(), trio.Event(), False
+        try:
             with scope:
-                await serve(self._cluster, name, listeners)
+                async with trio.open_nursery() as nursery:
+                    await nursery.start(serve, self._cluster, name, listeners)
+                    self._running[name], started = (scope, ended), True
+                    task_status.started()
+        except Exception as error:
+            if not started:
+                raise _first(error) from None
+            # Raised here, it would end the other brokers too, in a thread where no test sees it.
+            self._failures.append(_first(error))
+        finally:
+            self._running.pop(name, None)
             ended.set()
-
-        self._loop.nursery.start_soon(run)
 
     async def _stop(self, name: str) -> None:
         if name in self._running:
-            scope, ended = self._running.pop(name)
+            scope, ended = self._running[name]
             scope.cancel()
             await ended.wait()
 
     async def _restart(self, name: str) -> None:
         if name not in self._running:
-            self._start(name, await listen(name, self._address(name)))
+            await self._loop.nursery.start(self._serve, name, None)
             await self._linked()
 
     async def _linked(self) -> None:
         with trio.move_on_after(_LINKING_TIMEOUT_SECONDS):
             for name in list(self._running):
-                async with connect(self.url(name)) as client:
-                    while not self._has_links((await client.status())["brokers"][name]):
-                        await trio.sleep(0.01)
+                try:
+                    async with connect(self.url(name)) as client:
+                        while not self._agree((await client.status())["brokers"]):
+                            self._raise_failure()
+                            await trio.sleep(0.01)
+                except Error:
+                    self._raise_failure()
+                    raise
             return
         raise StartupError(f"the brokers did not link within {_LINKING_TIMEOUT_SECONDS:g} s")
 
-    def _has_links(self, status: dict[str, Any]) -> bool:
-        links = status["links"]
-        return all(links[peer]["state"] != "down" for peer in links if peer in self._running)
+    def _agree(self, reports: dict[str, Any]) -> bool:
+        """Whether these brokers have one tree, and all their links to running ones are up."""
+        trees = {report["tree"] for report in reports.values()}
+        return (
+            len(trees) == 1
+            and None not in trees
+            and all(
+                link["state"] != "down" and peer in reports
+                for report in reports.values()
+                for peer, link in report["links"].items()
+                if peer in self._running
+            )
+        )
+
+    def _raise_failure(self) -> None:
+        if self._failures:
+            raise self._failures.pop(0)
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def _names(brokers: tuple[object, ...]) -> list[str]:
+    names: list[str] = []
+    for name in brokers:
+        if not isinstance(name, str):
+            raise InputError(f"name each broker by itself, as in cluster('a', 'b'), not {name!r}")
+        if name in names:
+            raise InputError(f"the broker {name!r} is named twice")
+        try:
+            names.append(parse_name(name))
+        except ValueError as error:
+            raise InputError(str(error)) from None
+    return names or ["local"]
+
+
+def _links(links: Iterable[tuple[str, str]] | None, names: list[str]) -> tuple[Link, ...]:
+    if isinstance(links, str) or not isinstance(links, Iterable | None):
+        raise InputError(f"links is a list of pairs, as in [('a', 'b')], not {links!r}")
+    joined: dict[frozenset[str], Link] = {}
+    for pair in pairwise(names) if links is None else links:
+        is_pair = isinstance(pair, tuple | list) and len(pair) == 2
+        if not (is_pair and pair[0] != pair[1] and all(name in names for name in pair)):
+            raise InputError(f"the link {pair!r} must be a pair of two of the brokers {names}")
+        if frozenset(pair) in joined:
+            raise InputError(f"the link {pair!r} is given twice")
+        joined[frozenset(pair)] = Link(*pair)
+    joint, *apart = islands(names, joined.values())
+    if apart:
+        raise InputError(f"no link joins {apart[0]} to {joint}: add one")
+    return tuple(joined.values())
+
+
+def _folders(data_dir: _Path | Mapping[str, _Path] | None, names: list[str]) -> Mapping[str, _Path]:
+    if data_dir is None:
+        return {}
+    if not isinstance(data_dir, Mapping):
+        return {name: arguments.path("data_dir", data_dir) / name for name in names}
+    for name in data_dir:
+        if name not in names:
+            raise InputError(f"data_dir names {name!r}, which is not among the brokers {names}")
+    return data_dir
+
+
+def _settings(what: str, given: Mapping[str, Any] | None, defaults: _Settings) -> _Settings:
+    keys = [field.name for field in dataclasses.fields(defaults)]
+    if not isinstance(given, Mapping | None) or any(key not in keys for key in given or ()):
+        raise InputError(f"{what} is a mapping that takes {', '.join(keys)}, not {given!r}")
+    changes: dict[str, Any] = {}
+    for key, value in (given or {}).items():
+        name = f"{what}.{key}"
+        if isinstance(getattr(defaults, key), float):
+            seconds = parse_duration(value) if isinstance(value, str) else value
+            changes[key] = float(arguments.seconds(name, seconds))
+            if not 0 < changes[key] < math.inf:
+                raise InputError(f"{name} must be finite and longer than 0 s, not {value!r}")
+        else:
+            is_text_size = isinstance(value, str) and key.endswith("_size")
+            changes[key] = arguments.count(name, parse_size(value) if is_text_size else value, 1)
+    return dataclasses.replace(defaults, **changes)
 
 
 class _Loop:
