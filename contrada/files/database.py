@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,13 +21,14 @@ def open_database(path: Path, expected: Format, synchronous: str) -> sqlite3.Con
     """Open and lock the file, or create it. It commits each statement unless told to BEGIN."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        is_sound = _check_after_crash(path, expected)
         connection = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
     except (OSError, sqlite3.Error) as error:
         raise FileError(f"{path} cannot be opened: {getattr(error, 'strerror', error)}") from None
     try:
         # The lock is then held until the connection closes, and dies with the process.
         connection.execute("PRAGMA locking_mode = EXCLUSIVE")
-        is_new = _check(connection, path, expected)
+        is_new = not is_sound and _check(connection, path, expected)
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute(f"PRAGMA synchronous = {synchronous}")
         connection.execute("BEGIN EXCLUSIVE")
@@ -51,6 +53,21 @@ def explain(error: sqlite3.Error, path: Path, expected: Format) -> FileError:
     if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
         return _damaged(path, expected, str(error))
     return FileError(f"{path} cannot be used: {error}")
+
+
+def _check_after_crash(path: Path, expected: Format) -> bool:
+    """True if the file has a write-ahead log beside it, and is ours and sound.
+
+    A connection that may write folds that log into the file as it closes, even after a refusal.
+    """
+    if not (path.is_file() and Path(f"{path.resolve()}-wal").exists()):
+        return False
+    uri = f"{path.resolve().as_uri()}?mode=ro"
+    with closing(sqlite3.connect(uri, uri=True, timeout=0)) as connection:
+        try:
+            return not _check(connection, path, expected)
+        except sqlite3.Error as error:
+            raise explain(error, path, expected) from None
 
 
 def _check(connection: sqlite3.Connection, path: Path, expected: Format) -> bool:
