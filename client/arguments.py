@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
+from pathlib import Path
 from typing import Literal, TypeVar, get_args
 
 from contrada.client.outbox import WhenFull
@@ -50,6 +51,18 @@ def seconds(what: str, value: object) -> float:
     if not isinstance(value, int | float) or value != value:
         raise InputError(f"{what} is a number of seconds, not {value!r}")
     return value
+
+
+def flag(what: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"{what} is True or False, not {value!r}")
+    return value
+
+
+def path(what: str, value: object) -> Path:
+    if not isinstance(value, str | os.PathLike) or value == "" or "\0" in str(value):
+        raise InputError(f"{what} is a path, not {value!r}")
+    return Path(value)
 
 
 def count(what: str, value: object, least: int) -> int:

@@ -222,7 +222,7 @@ class Client:
 
     async def delete_durable(self, name: str) -> bool:
         """Forget a durable subscription that is not open. False if there was none."""
-        delete = self._driver.session.subscribing.delete_durable
+        delete = self._driver.session.delete_durable
         return self._driver.call(delete, arguments.name("a durable name", name))
 
     def advertise(

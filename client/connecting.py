@@ -47,13 +47,15 @@ async def open_driver(urls: Urls, **options: Unpack[Options]) -> AsyncIterator[D
     )
     room = arguments.count("max_buffered", options.get("max_buffered", MAX_BUFFERED), least=1)
     when_full = arguments.when_full(options.get("when_full", "wait"))
-    failure = None
+    wait = arguments.flag("wait", options.get("wait", True))
+    state = failure = None
     with contextlib.ExitStack() as stack:
-        path = options.get("state_file")
-        state = None if path is None else stack.enter_context(contextlib.closing(StateFile(path)))
+        if (path := options.get("state_file")) is not None:
+            state = StateFile(arguments.path("state_file", path))
+            stack.callback(state.close)
         driver = Driver(Session(name, secrets.randbits(62), state, room, when_full))
         connection = Connection(driver, addresses)
-        if options.get("wait", True):
+        if wait:
             await connection.open()
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(connection.run)
@@ -64,10 +66,10 @@ async def open_driver(urls: Urls, **options: Unpack[Options]) -> AsyncIterator[D
                 failure = error
             try:
                 driver.call(driver.session.subscribing.save, failure is None)
-                left_behind = await _last_flush(driver, timeout)
+                left_behind = await _last_flush(driver, timeout, kept=state is not None)
             finally:
                 connection.stop()
-    if left_behind and not state:
+    if left_behind:
         if failure and failure is not left_behind:
             logger.warning("%s", left_behind)
         failure = failure or left_behind
@@ -75,14 +77,23 @@ async def open_driver(urls: Urls, **options: Unpack[Options]) -> AsyncIterator[D
         raise failure
 
 
-async def _last_flush(driver: Driver, timeout: float) -> Error | None:
-    try:
-        with anyio.move_on_after(timeout, shield=True):
-            await driver.flush()
-    except Error as error:
-        return error
-    if not (left := driver.session.outbox.held):
-        return None
+async def _last_flush(driver: Driver, timeout: float, kept: bool) -> Error | None:
+    """What to raise, if an event is lost. `kept` says that those still held are on disk."""
+    outbox = driver.session.outbox
+    refusal = None
+    with anyio.move_on_after(timeout, shield=True):
+        while outbox.held:
+            dropped = outbox.dropped
+            try:
+                await driver.flush()
+                break
+            except Error as error:
+                if outbox.dropped == dropped:
+                    return refusal if kept else error
+                # One event was too large, which is no reason to abandon the rest.
+                refusal = error
+    if kept or not (left := outbox.held):
+        return refusal
     why = driver.session.lost or "the broker is busy"
     return TimedOutError(
         f"the last {left:,} events were not acknowledged within {timeout:g} s of closing, and may "

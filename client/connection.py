@@ -55,6 +55,8 @@ class Connection:
             ):
                 await self._serve_once()
             await self._hang_up("the event loop is closing")
+        # A client may be closed before this task has had its first turn.
+        await self._hang_up("")
         self._driver.wake_all()
 
     def stop(self) -> None:

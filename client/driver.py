@@ -44,7 +44,8 @@ class Driver:
         self._waiters: dict[object, anyio.Event] = {}
         self._writer_asleep = False
         self._turn_ends = 0.0
-        self._checked_for_disk = 0
+        self._checked_for_disk = range(0)
+        """The events that the latest durable flush answered for."""
         self._warn_at_dropped = 1
 
     # For any thread
@@ -114,6 +115,8 @@ class Driver:
         """`deadline` is by `time.monotonic`."""
         with anyio.move_on_after(None if deadline is None else deadline - time.monotonic()):
             await self.until(inbox, lambda: inbox.ready)
+            # Another thread may take the event first. Then the caller just waits again.
+            return
         if not inbox.ready:
             raise TimedOutError("no event came in time")
 
@@ -126,8 +129,10 @@ class Driver:
         self.call(outbox.retry)
         await self._outbox_reaches(lambda: outbox.acknowledged >= goal)
         if durable:
-            first, self._checked_for_disk = self._checked_for_disk, goal
-            if outbox.last_volatile >= first:
+            # Asking again, with nothing new published, gets the same answer.
+            if goal > self._checked_for_disk.stop:
+                self._checked_for_disk = range(self._checked_for_disk.stop, goal)
+            if outbox.last_volatile >= self._checked_for_disk.start:
                 raise RefusedError(
                     "the events were published, but are only in memory: give the broker a data_dir"
                 )

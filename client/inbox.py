@@ -66,8 +66,16 @@ class Inbox:
             self.cursor.positions.pop(origin, None)
         else:
             self.cursor.positions[origin] = position
-        if self.ledger:
-            self._queue(Step(origin, position))
+        if not self.ledger:
+            return
+        # Progress keeps coming whether or not anyone reads, so it must not pile up.
+        for waiting in reversed(self._arrivals or ()):
+            if isinstance(waiting, _Arrival) or waiting.splits:
+                break
+            if waiting.origin == origin:
+                waiting.position = position
+                return
+        self._queue(Step(origin, position))
 
     def miss(self, gap: Gap) -> bool:
         """False if it is known already: a connection may end between a gap and the move past it."""

@@ -48,7 +48,9 @@ class Ledger:
             self.start = Start(now.steady - max(0, now.wall - self._started_wall), since)
             self.cursor = Cursor({k: Position(*v) for k, v in positions.items()}, Spans(spans))
         except (ProtocolError, ValueError, TypeError, AttributeError):
-            raise FileError(f"the state file's cursor for {name!r} is damaged: delete it") from None
+            raise FileError(
+                f"the state file's cursor for {name!r} is damaged: call delete_durable({name!r})"
+            ) from None
 
     def advance(self) -> None:
         cursor, steps = self.cursor, self.steps

@@ -53,6 +53,10 @@ class Session:
     def update(self, inbox: Inbox, filters: list[str]) -> Request:
         return self.subscribing.update(inbox, filters, self.outbox.published)
 
+    def delete_durable(self, name: str) -> bool:
+        self._check_open()
+        return self.subscribing.delete_durable(name)
+
     def advertise(self, offer: Offer) -> tuple[int, Request]:
         self._check_open()
         return self.publishing.advertise(offer)

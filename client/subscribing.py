@@ -142,6 +142,11 @@ class Subscribing:
     def finish(self, reason: Error) -> None:
         for inbox in self._inboxes.values():
             inbox.end = inbox.end or reason
+        # The state file is about to close. What is read from here on comes again next time.
+        self.save()
+        for inbox in self._durables.values():
+            inbox.ledger = None
+        self._durables.clear()
 
     def take_ended(self) -> list[Inbox]:
         """Those that a broker has refused to resume."""

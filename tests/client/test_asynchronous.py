@@ -11,6 +11,7 @@ import pytest
 
 import contrada
 import contrada.testing
+from tests.client.helpers import Relay, until
 
 
 def on_both_loops(test):
@@ -244,3 +245,86 @@ async def test_routes_return_when_a_broker_does():
             brokers.start("b")
             await publisher.publish({"x": 1})
             assert await subscription.get(30) == {"x": 1}
+
+
+def test_a_client_left_in_the_background_flushes_as_asyncio_shuts_down(brokers):
+    async def publish(published):
+        async with contrada.connect(brokers.url()) as client:
+            for n in range(3000):
+                await client.publish({"n": n}, bytes(1000))
+            published.set()
+            await asyncio.Future()
+
+    async def main():
+        task = asyncio.create_task(publish(published := asyncio.Event()))
+        await published.wait()
+        return task
+
+    with contrada.connect_sync(brokers.url()) as reader, reader.subscribe() as everything:
+        assert asyncio.run(main()).cancelled()
+        assert [everything.get(30)["n"] for _ in range(3000)] == list(range(3000))
+
+
+@on_both_loops
+async def test_a_first_event_is_not_overtaken_by_a_later_update(brokers):
+    async with contrada.connect(brokers.url()) as client, client.subscribe("x = 1") as subscription:
+        await client.publish({"x": 1})
+        await subscription.update("x = 2")
+        await client.publish({"x": 2})
+        assert await take(subscription, 2) == [{"x": 1}, {"x": 2}]
+
+
+@on_both_loops
+async def test_a_client_that_is_left_at_once_hangs_up(brokers):
+    async with contrada.connect(brokers.url()) as watcher:
+        async with contrada.connect(brokers.url()) as client:
+            pass
+        assert not client.connected
+        with anyio.fail_after(30):
+            while (await watcher.status())["brokers"]["a"]["clients"] > 1:
+                await anyio.sleep(0.01)
+
+
+@pytest.mark.parametrize("loop", ["trio", "asyncio"])
+def test_a_failover_in_mid_stream_loses_and_repeats_nothing(loop, tmp_path):
+    async def main():
+        async with (
+            contrada.connect([brokers.url("a"), brokers.url("b")]) as publisher,
+            contrada.connect([brokers.url("a"), brokers.url("c")]) as subscriber,
+            subscriber.subscribe() as everything,
+        ):
+            for n in range(4000):
+                await publisher.publish({"n": n})
+                if n == 1000:
+                    await publisher.flush()
+                if n == 2000:
+                    brokers.stop("a")
+            await publisher.flush()
+            # What only the dead broker had logged comes when it is back.
+            brokers.start("a")
+            events = await take(everything, 4000)
+            await until(lambda: not everything.pending_origins)
+            await publisher.publish({"n": "last"})
+            assert await everything.get(30) == {"n": "last"}
+            assert everything.gaps == []
+        assert sorted(event["n"] for event in events) == list(range(4000))
+        assert {event.origin for event in events} == {"test/a", "test/b"}
+
+    with contrada.testing.cluster("a", "b", "c", data_dir=tmp_path) as brokers:
+        anyio.run(main, backend=loop)
+
+
+@on_both_loops
+async def test_a_publish_that_is_cancelled_while_it_waits_for_room_queues_nothing(brokers):
+    with contrada.testing.cluster() as fresh, Relay(fresh.url(), is_open=False) as relay:
+        async with (
+            contrada.connect(relay.url, wait=False, max_buffered=1) as client,
+            client.subscribe() as everything,
+        ):
+            await client.publish({"n": 0})
+            with anyio.move_on_after(0.02) as scope:
+                await client.publish({"n": 1})
+            assert scope.cancelled_caught
+            relay.open()
+            await client.publish({"n": 2})
+            assert await take(everything, 2) == [{"n": 0}, {"n": 2}]

@@ -6,6 +6,7 @@ import pytest
 
 import contrada
 import contrada.testing
+from tests.client.helpers import wait_until
 
 
 def test_threads_share_a_client_and_each_keeps_its_order(brokers):
@@ -62,8 +63,29 @@ def test_what_came_before_a_lost_connection_can_still_be_read():
         client.flush()
         brokers.stop("local")
         assert subscription.get(timeout=30) == {"x": 1}
-        with pytest.raises(contrada.DisconnectedError, match="lost the connection to broker local"):
-            subscription.get(timeout=30)
+        wait_until(lambda: not client.connected)
+        with pytest.raises(TimeoutError):
+            subscription.get(timeout=0.01)
+        with pytest.raises(contrada.DisconnectedError, match="not connected to a broker"):
+            client.status()
+
+
+def test_threads_that_share_a_subscription_get_each_event_once(brokers):
+    def read():
+        for event in subscription:
+            seen.append(event["n"])
+
+    seen = []
+    with ThreadPoolExecutor() as pool, contrada.connect_sync(brokers.url()) as client:
+        with client.subscribe() as subscription:
+            readers = [pool.submit(read) for _ in range(4)]
+            for n in range(500):
+                client.publish({"n": n})
+                client.flush()
+            wait_until(lambda: len(seen) >= 500 or any(reader.done() for reader in readers))
+        for reader in readers:
+            reader.result(timeout=30)
+    assert sorted(seen) == list(range(500))
 
 
 def test_importing_the_package_loads_nothing_heavy():
