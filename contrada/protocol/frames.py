@@ -403,7 +403,8 @@ class Page:
     origin: str
     losses: list[Loss]
     parts: list[Part]
-    end: Position
+    end: Position | None
+    """None if a broker on the way had no room for the page, which must be fetched again."""
     fence: bool
     """It reaches the log's head, so the live feed goes on from here."""
 

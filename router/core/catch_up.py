@@ -215,6 +215,8 @@ class CatchUp:
             self._streams.ask(Fetch(request, [], feed.origin, place, since, running, filters))
 
     def _take_page(self, feed: Feed, page: Page, group: list[Subscription]) -> None:
+        if page.end is None:
+            return
         parts = [Events(part.stamp, part.offsets, Batch(part.body)) for part in page.parts]
         # A bad page must fail before any of it is delivered, or that much would come again.
         for events in parts:

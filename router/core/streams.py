@@ -33,8 +33,8 @@ from contrada.router.core.peers import Peers
 from contrada.router.core.propagation import Propagation
 
 # Pages hold nobody back, as each reader asks for only a few at a time. Very many readers can still
-# fill a queue, to this many times its limit. An empty page always goes: dropping it would interrupt
-# those who have caught up, and their next ones could fill the queue again, for ever.
+# fill a queue, to this many times its limit. Past that, a page is emptied and its reader asks again.
+# An interruption would void the others' requests too, and the nearest reader could starve them.
 _PAGE_ALLOWANCE = 4
 
 
@@ -194,7 +194,7 @@ class Streams:
         self._pass_answer(self.feed(self._context.name), answer)
 
     def _pass_answer(self, feed: Feed, answer: Reading | Page) -> None:
-        if isinstance(answer, Page) and answer.fence:
+        if isinstance(answer, Page) and answer.fence and answer.end:
             if feed.fenced and feed.position and feed.position.epoch != answer.end.epoch:
                 self.readers.on_interrupted(feed)
             feed.position = answer.end
@@ -211,7 +211,7 @@ class Streams:
             link.enqueue(answer)
         elif answer.parts and link.channel.queued_bytes > allowance:
             self._context.counters["pages_dropped"] += 1
-            _interrupt_link(link, [feed.origin])
+            link.enqueue(replace(answer, losses=[], parts=[], end=None, fence=False))
         else:
             link.enqueue(answer, sum(len(part.body) + ENTRY_OVERHEAD for part in answer.parts))
             rows = sum(part.rows for part in answer.parts)

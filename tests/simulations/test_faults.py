@@ -20,7 +20,7 @@ def test_nothing_is_lost_silently_under_random_faults(first):
 @pytest.mark.parametrize(
     "seed",
     [
-        pytest.param(386, id="empty pages overflow a tiny queue"),
+        pytest.param(386, id="several brokers' pages overflow one tiny queue"),
         pytest.param(1490, id="a restarted broker dials one that was frozen"),
     ],
 )
