@@ -174,6 +174,10 @@ class Client:
         return self._driver.session.welcome is not None and not self._driver.session.end
 
     @property
+    def events_unacknowledged(self) -> int:
+        return self._driver.session.outbox.held
+
+    @property
     def events_dropped(self) -> int:
         """How many of its events this client has given up on, as `when_full` allows."""
         return self._driver.session.outbox.dropped

@@ -120,6 +120,10 @@ class SyncClient:
         return self._client.connected
 
     @property
+    def events_unacknowledged(self) -> int:
+        return self._client.events_unacknowledged
+
+    @property
     def events_dropped(self) -> int:
         return self._client.events_dropped
 

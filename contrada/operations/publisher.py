@@ -34,7 +34,7 @@ def publisher(to: Destination, say: Callable[[str], None]) -> Iterator[contrada.
                     client.advertise(to.promise)
                 yield client
         except Error as error:
-            if left := client._bridge.driver.session.outbox.held:
+            if left := client.events_unacknowledged:
                 error.add_note(_fate(left, to.state_file))
             raise
 

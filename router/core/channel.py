@@ -50,6 +50,10 @@ class Channel:
         self._received_while_held = 0
 
     @property
+    def queued_event_bytes(self) -> int:
+        return self.queued_bytes - len(self._queue) * _FRAME_OVERHEAD
+
+    @property
     def has_room(self) -> bool:
         return self.queued_bytes <= self._max_queue_size // 2
 

@@ -153,7 +153,7 @@ class Peers:
         if code == NAME_TAKEN:
             self._context.effects.append(Stop(f"{peer.name} refuses this broker: {reason}"))
         # A link that drops as soon as it is made keeps backing off.
-        if now - peer.connected_at > peer.redial_seconds:
+        if now - peer.connected_at > 2 * _FIRST_REDIAL_SECONDS:
             peer.redial_seconds = _FIRST_REDIAL_SECONDS
         peer.connected_at = math.inf
         self._dial_after(peer, peer.redial_seconds)

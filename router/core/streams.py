@@ -33,8 +33,8 @@ from contrada.router.core.peers import Peers
 from contrada.router.core.propagation import Propagation
 
 # Pages hold nobody back, as each reader asks for only a few at a time. Very many readers can still
-# fill a queue, to this many times its limit. Past that, a page is emptied and its reader asks again.
-# An interruption would void the others' requests too, and the nearest reader could starve them.
+# fill a queue, to this many times its limit. Past that, a page is emptied, and asked for again. An
+# interruption would void the others' requests too, and the nearest reader could starve them.
 _PAGE_ALLOWANCE = 4
 
 
@@ -209,7 +209,7 @@ class Streams:
         allowance = _PAGE_ALLOWANCE * self._context.limits.max_queue_size
         if isinstance(answer, Reading):
             link.enqueue(answer)
-        elif answer.parts and link.channel.queued_bytes > allowance:
+        elif answer.parts and link.channel.queued_event_bytes > allowance:
             self._context.counters["pages_dropped"] += 1
             link.enqueue(replace(answer, losses=[], parts=[], end=None, fence=False))
         else:

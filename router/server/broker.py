@@ -46,7 +46,7 @@ async def serve(
     async with AsyncExitStack() as stack:
         listeners = listeners or await listen(name, address)
         for listener in listeners:
-            stack.push_async_callback(trio.aclose_forcefully, listener)
+            stack.callback(listener.socket.close)
         disk, history = None, History.empty(microseconds(time.time()))
         if broker.data_dir:
             disk = stack.enter_context(closing(DiskLog.open(broker.data_dir, broker.retention)))
