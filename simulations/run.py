@@ -62,7 +62,7 @@ def simulate(
             return [from_root[home][::-1]]
         return [[name] for name in [home, *sorted(physical[home])[:2]]]
 
-    with _rare_collections():
+    with _no_collections():
         disks = {fault.broker for fault in faults if isinstance(fault, Crash) and fault.disk}
         network = Network(cluster, wired, bandwidth_mbps, disks)
         player = Player(network, script, faults, paths_from)
@@ -71,11 +71,12 @@ def simulate(
 
 
 @contextlib.contextmanager
-def _rare_collections() -> Iterator[None]:
-    """Tables grow throughout a run and hold no garbage, yet each collection would walk them all."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(200_000, 50, 100)
+def _no_collections() -> Iterator[None]:
+    """Tables grow throughout a run and hold little garbage, yet each collection would walk them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
     try:
         yield
     finally:
-        gc.set_threshold(*thresholds)
+        if was_enabled:
+            gc.enable()

@@ -34,8 +34,10 @@ class Delivery:
         self, events: Events, accepts: Callable[[Subscription], bool], source: Channel | None
     ) -> None:
         names, rows, _ = events.batch.contents
+        if not (found := self._clients.index.match(names, rows)):
+            return
         by_channel: dict[Channel, _Matches] = {}
-        for subscription, matched in self._clients.index.match(names, rows).items():
+        for subscription, matched in found.items():
             if accepts(subscription):
                 matches = by_channel.setdefault(subscription.client.channel, [])
                 matches.append((subscription.number, matched))

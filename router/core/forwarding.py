@@ -1,7 +1,5 @@
 """The live data path: pass each part of a batch to where it is wanted."""
 
-from collections.abc import Sequence
-
 from contrada.protocol.frames import Events, Position
 from contrada.router.core.channel import Channel
 from contrada.router.core.clients import Clients
@@ -25,7 +23,8 @@ class Forwarding:
         self._route(self._streams.feed(events.stamp.origin), events, publisher)
 
     def relay(self, link: TreeLink, events: Events) -> None:
-        check_offsets(events)
+        if events.offsets is not None:
+            check_offsets(events)
         link.channel.on_events(len(events.batch.body))
         feed = self._streams.feeds.get(events.stamp.origin)
         # An earlier epoch's last events may have been overtaken by the next one's beginning.
@@ -34,20 +33,21 @@ class Forwarding:
 
     def _route(self, feed: Feed, events: Events, source: Channel) -> None:
         names, rows, _ = events.batch.contents
-        self.events_routed += len(rows)
+        count, origin = len(rows), feed.origin
+        self.events_routed += count
         feed.position = Position(events.stamp.epoch, end_of(events))
         for link in self._table.links:
-            if not link.streams.get(feed.origin):
+            if not link.streams.get(origin):
                 continue
-            positions: Sequence[int] = range(len(rows))
-            if not link.takes_all_events:
-                positions = link.wanted.select(names, rows)
-            link.totals.events_spared += len(rows) - len(positions)
+            positions = None if link.takes_all_events else link.wanted.select(names, rows)
+            if positions is None or len(positions) == count:
+                link.totals.events_sent += count
+                link.channel.enqueue(events, len(events.batch.body), source)
+                continue
+            link.totals.events_spared += count - len(positions)
             if positions:
                 link.totals.events_sent += len(positions)
-                part = events
-                if len(positions) < len(rows):
-                    part = Events(events.stamp, *part_of(events, list(positions)))
+                part = Events(events.stamp, *part_of(events, positions))
                 link.channel.enqueue(part, len(part.batch.body), source)
         if feed.fenced and self._clients.index:
             behind = feed.behind

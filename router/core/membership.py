@@ -10,6 +10,7 @@
 import math
 import zlib
 from collections.abc import Callable
+from functools import lru_cache
 
 from contrada.protocol.frames import Record, Records
 from contrada.protocol.wire import chunks
@@ -20,6 +21,8 @@ from contrada.topology.model import Link
 from contrada.topology.tree import first_hops, spanning_tree
 
 _GATHERING_SECONDS = 0.02
+# Few links change from one tree to the next, and making them is much of the cost of deriving it.
+_link = lru_cache(maxsize=8192)(Link)
 
 
 class Membership:
@@ -122,7 +125,7 @@ class Membership:
         self.settled = True
         costs = {(name, peer): c for name, r in self.records.items() for peer, c in r.links}
         links = [
-            Link(name, peer, max(cost, costs[peer, name]))
+            _link(name, peer, max(cost, costs[peer, name]))
             for (name, peer), cost in costs.items()
             if name < peer and (peer, name) in costs
         ]
