@@ -68,7 +68,7 @@ class Driver:
             self._wake_writer()
         if (dropped := session.outbox.dropped) >= self._warn_at_dropped:
             self._warn_at_dropped = dropped * 10
-            logger.warning("unsent events were dropped: %d so far", dropped)
+            logger.warning("unacknowledged events were dropped: %d so far", dropped)
         return True
 
     def read(self, inbox: Inbox, many: bool) -> list[Event]:
@@ -183,8 +183,13 @@ class Driver:
 
 def _report(news: NewGap) -> None:
     inbox, gap = news
-    span = f"from {gap.start} on" if gap.end is None else f"{gap.start} to {gap.end - 1}"
-    logger.warning("events %s of %s may have been missed (%s)", span, gap.origin, gap.reason)
+    if gap.end == gap.start + 1:
+        logger.warning(
+            "event %d of %s may have been missed (%s)", gap.start, gap.origin, gap.reason
+        )
+    else:
+        span = f"from {gap.start} on" if gap.end is None else f"{gap.start} to {gap.end - 1}"
+        logger.warning("events %s of %s may have been missed (%s)", span, gap.origin, gap.reason)
     if inbox.on_gap:
         try:
             inbox.on_gap(gap)

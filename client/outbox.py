@@ -53,6 +53,8 @@ class Outbox:
         self._sent: deque[tuple[list[Outgoing], int]] = deque()
         """Batches, each with its size."""
         self._sent_bytes = 0
+        self._abandoned: deque[tuple[int, int]] = deque()
+        """The numbers and sizes of events dropped after sending. They still take up the window."""
         self.held = len(self._unsent)
         self._held_bytes = sum(map(_size, self._unsent))
         self.published = self._unsent[-1].number + 1 if self._unsent else 0
@@ -92,7 +94,7 @@ class Outbox:
         outgoing = Outgoing(self.published, self.publisher, encoder.encoded_names, encoded, payload)
         if self._state:
             self._state.add_event(outgoing)
-        while self._when_full == "drop_oldest" and self._is_full() and self._unsent:
+        while self._when_full == "drop_oldest" and self._is_full():
             self._drop_oldest()
         self._unsent.append(outgoing)
         self.held += 1
@@ -123,6 +125,9 @@ class Outbox:
         self._suspended = False
 
     def on_taken(self, position: int) -> None:
+        while self._abandoned and self._abandoned[0][0] < position:
+            self._sent_bytes -= self._abandoned.popleft()[1]
+            self.dropped -= 1
         while self._sent and self._sent[0][0][-1].number < position:
             events, size = self._sent.popleft()
             self._sent_bytes -= size
@@ -146,6 +151,7 @@ class Outbox:
         while self._sent:
             self._unsent.extendleft(reversed(self._sent.pop()[0]))
         self._sent_bytes = 0
+        self._abandoned.clear()
 
     def _take_batch(self) -> tuple[list[Outgoing], int]:
         """The longest run of events that have the same names, and numbers with no hole."""
@@ -166,8 +172,14 @@ class Outbox:
         return self.held >= self._max_buffered or self._held_bytes >= MAX_BUFFERED_BYTES
 
     def _drop_oldest(self) -> None:
-        """Those already sent will most likely arrive, so it is the oldest unsent that goes."""
-        oldest = self._unsent.popleft()
+        if self._sent:
+            events, size = self._sent.popleft()
+            oldest = events.pop(0)
+            self._abandoned.append((oldest.number, _size(oldest)))
+            if events:
+                self._sent.appendleft((events, size - _size(oldest)))
+        else:
+            oldest = self._unsent.popleft()
         self.dropped += 1
         self._forget([oldest], _size(oldest))
 

@@ -74,7 +74,7 @@ class Subscribing:
         if ledger:
             self._durables[ledger.name] = inbox
         replays = terms.replay_seconds is not None or terms.since_microseconds is not None
-        return inbox, self._open(inbox, replays or bool(ledger and not ledger.is_new), terms.local)
+        return inbox, self._open(inbox, replays or inbox.was_served, terms.local)
 
     def update(self, inbox: Inbox, filters: list[str], published: int) -> Request:
         """It waits for the client's own earlier events, which were meant for the old filters."""
@@ -206,6 +206,7 @@ class Subscribing:
 
         def on_answer(request: Request) -> None:
             if request.done:
+                inbox.was_served = True
                 inbox.pending_origins = {self._prefix + o for o in request.done.pending_origins}
             elif request.error and not inbox.end:
                 inbox.end = request.error
@@ -220,7 +221,7 @@ class Subscribing:
             if origin.startswith(self._prefix)
         ]
         age = float(self._welcomed_at - inbox.start.steady)
-        return frames.Resume(cursor, age, inbox.start.since_microseconds)
+        return frames.Resume(cursor, age, inbox.start.since_microseconds, inbox.was_served)
 
     def _pause(self, inbox: Inbox, paused: bool) -> None:
         inbox.paused = paused

@@ -167,6 +167,8 @@ def sub(
             written += len(events)
         if written != count and not client.connected:
             raise DisconnectedError("--timeout ran out with no broker connected: events may be due")
+        if written != count and (pending := subscription.pending_origins):
+            say(f"warning: not caught up with {', '.join(sorted(pending))}: events may be due")
 
 
 def status(url: Urls = None, as_json: AsJson = False) -> None:

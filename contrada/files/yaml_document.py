@@ -182,7 +182,8 @@ def _explain(detail: dict[str, Any], model: type[pydantic.BaseModel]) -> str:
         key = str(detail["loc"][-1])
         if ":" in key:
             return "unknown key: put a space after its colon"
-        return f"unknown key: {suggest(key, model.model_fields)}"
+        known = [field.alias or name for name, field in model.model_fields.items()]
+        return f"unknown key: {suggest(key, known)}"
     if kind == "missing":
         field = model.model_fields.get(detail["loc"][-1])
         return f"missing: add {field.description if field and field.description else 'it'}"

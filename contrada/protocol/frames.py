@@ -172,6 +172,8 @@ class Resume(NamedTuple):
     """For other origins: how long before `Welcome` it started. It may be negative."""
     since_microseconds: int | None
     """Or else when it started, by each origin's own clock."""
+    returning: bool = False
+    """Whether a broker has served it before."""
 
 
 @dataclass(slots=True)

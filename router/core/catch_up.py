@@ -83,6 +83,8 @@ class CatchUp:
             }
             subscription.started_at = subscription.client.welcomed_at - resume.age_seconds
             subscription.since_microseconds = resume.since_microseconds
+            if resume.returning and subscription.started_at < self._membership.started_at:
+                self._streams.suspect_lost_streams()
         for origin in cursor:
             self._streams.feed(origin)
         subscription.active = True

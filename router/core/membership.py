@@ -9,7 +9,7 @@
 
 import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 from contrada.protocol.frames import Record, Records
@@ -21,6 +21,8 @@ from contrada.topology.model import Link
 from contrada.topology.tree import first_hops, spanning_tree
 
 _GATHERING_SECONDS = 0.02
+# Time for every neighbour that is running to have redialled.
+_RECALL_SECONDS = 5.0
 # Few links change from one tree to the next, and making them is much of the cost of deriving it.
 _link = lru_cache(maxsize=8192)(Link)
 
@@ -49,6 +51,7 @@ class Membership:
         self.settled = True
         self.news: dict[str, Channel | None] = {}
         """Records to flood, each with where it came from."""
+        self.started_at = context.now.steady
         self._context = context
         self._name = broker.name
         self._neighbours: dict[Channel, None] = {}
@@ -62,6 +65,13 @@ class Membership:
     def epoch_running_at(self, broker: str, time: float) -> int:
         """The broker's present epoch, if we had heard of it by then. Otherwise 0."""
         return self.records[broker].epoch if self._first_heard.get(broker, math.inf) <= time else 0
+
+    def is_remembered(self, neighbours: Iterable[str]) -> bool | None:
+        """Whether the cluster knew an earlier run of this broker. None while it may yet say so."""
+        if self.own.outnumbers:
+            return True
+        waited = self._context.now.steady - self.started_at > _RECALL_SECONDS
+        return False if waited or all(name in self.records for name in neighbours) else None
 
     def patience_for(self, broker: str) -> float:
         """How long it may be unreachable. By then, all that we had from its log has left it."""
@@ -153,8 +163,10 @@ class Membership:
                 self._context.effects.append(Stop(message))
                 return
             self._context.log("error", message)
-        if record[1:3] > own[1:3]:
-            raised = own._replace(version=record.version + 1, outnumbers=record.epoch)
+        if record[1:3] > own[1:3] or not own.outnumbers:
+            raised = own._replace(
+                version=max(own.version, record.version) + 1, outnumbers=record.epoch
+            )
             self._accept(raised, None)
         if record.has_stream:
             # Those who missed the end of that stream must learn that it is gone.

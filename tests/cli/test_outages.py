@@ -5,6 +5,7 @@ import json
 import pytest
 
 import contrada
+import contrada.testing
 from tests.processes import PATIENCE_SECONDS, Brokers, Running, run
 
 
@@ -67,3 +68,11 @@ def test_silence_without_a_broker_is_a_failure(lone):
         lone.kill("a")
         assert sub.finish() == 1
     assert "no broker connected" in sub.messages[-1]
+
+
+def test_sub_names_an_origin_that_it_could_not_replay():
+    with contrada.testing.cluster("a", "b") as brokers:
+        run("pub", "--url", brokers.url("a"), "n=1")
+        brokers.stop("a")
+        result = run("sub", "--url", brokers.url("b"), "--since", "1h", "--timeout", "0.2")
+    assert result.stderr.endswith("warning: not caught up with test/a: events may be due\n")

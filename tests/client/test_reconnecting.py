@@ -185,7 +185,7 @@ def test_a_full_buffer_drops_the_oldest_and_says_so(offline, watched, caplog):
         offline.open()
     assert numbers(watched, 3) == [7, 8, 9]
     assert client.events_dropped == 7
-    assert "unsent events were dropped" in caplog.text
+    assert "unacknowledged events were dropped" in caplog.text
 
 
 def test_a_full_buffer_raises_and_keeps_what_it_has(offline, watched):

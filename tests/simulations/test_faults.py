@@ -106,7 +106,7 @@ def test_a_scenario_reports_its_faults(tmp_path):
         ("{at: 1s, crash: b1, freeze: b2}", "give one of"),
         ("{at: 1s, roam: b1}", "to: b2"),
         ("{at: soon, crash: b1}", "soon"),
-        ("{at: 1s, crash: b1, four: 3s}", "unknown key"),
+        ("{at: 1s, crash: b1, four: 3s}", "did you mean 'for'"),
     ],
 )
 def test_a_bad_fault_is_named_with_its_line(tmp_path, fault, reason):
