@@ -84,7 +84,7 @@ def _fewest_hops(tree: Graph, script: Script, player: Player) -> int:
         by_origin[origin][frozenset(brokers)] += 1
     total = 0
     for origin, groups in by_origin.items():
-        parents = dict(networkx.bfs_predecessors(tree, origin))
+        parents = {child: parent for parent, child in networkx.bfs_edges(tree, origin)}
         for group, times in groups.items():
             reached = {origin}
             for broker in group:
