@@ -38,6 +38,7 @@ class Inbox:
         self.guard: Callable[[Callable[[], None]], object] = lambda action: action()
         """Runs what `Event.ack` does, which any thread may call."""
         self.local = False
+        self.running = ledger.running if ledger else []
         self.was_served = bool(ledger and not ledger.is_new)
         self.paused = False
         self.updated_after = 0

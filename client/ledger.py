@@ -35,6 +35,7 @@ class Ledger:
         """Takes up the stored subscription of this name, or else stores a new one."""
         self.name = name
         self.steps: deque[Step] = deque()
+        self.running: list[tuple[str, int]] = []
         self._state = state
         stored = state.load_cursor(name)
         self.is_new = self._unsaved = stored is None
@@ -44,13 +45,18 @@ class Ledger:
             self.save()
             return
         try:
-            self._started_wall, since, positions, spans = cbor.decode(stored)
+            self._started_wall, since, positions, spans, running = cbor.decode(stored)
+            self.running = [(name, epoch) for name, epoch in running]
             self.start = Start(now.steady - max(0, now.wall - self._started_wall), since)
             self.cursor = Cursor({k: Position(*v) for k, v in positions.items()}, Spans(spans))
         except (ProtocolError, ValueError, TypeError, AttributeError):
             raise FileError(
                 f"the state file's cursor for {name!r} is damaged: call delete_durable({name!r})"
             ) from None
+
+    def note_running(self, running: list[tuple[str, int]]) -> None:
+        self.running, self._unsaved = running, True
+        self.save()
 
     def advance(self) -> None:
         cursor, steps = self.cursor, self.steps
@@ -71,6 +77,12 @@ class Ledger:
         self.advance()
         if self._unsaved:
             cursor, since = self.cursor, self.start.since_microseconds
-            record = [self._started_wall, since, cursor.positions, cursor.spans.by_publisher]
+            record = [
+                self._started_wall,
+                since,
+                cursor.positions,
+                cursor.spans.by_publisher,
+                self.running,
+            ]
             self._state.save_cursor(self.name, cbor2.dumps(record))
             self._unsaved = False

@@ -58,6 +58,7 @@ class Subscribing:
         # The present connection
         self._prefix = ""
         self._welcomed_at = 0.0
+        self._running: list[tuple[str, int]] = []
         self._owed_checkpoint: int | None = None
         self._unsent: list[Frame] = []
 
@@ -134,6 +135,7 @@ class Subscribing:
                     self._pause(inbox, False)
 
     def lose(self) -> None:
+        self._running = []
         self._owed_checkpoint = None
         self._unsent.clear()
         for inbox in self._inboxes.values():
@@ -207,6 +209,12 @@ class Subscribing:
         def on_answer(request: Request) -> None:
             if request.done:
                 inbox.was_served = True
+                if request.done.running is not None:
+                    self._running = request.done.running
+                if not resumes:
+                    inbox.running = self._running
+                    if inbox.ledger:
+                        inbox.ledger.note_running(self._running)
                 inbox.pending_origins = {self._prefix + o for o in request.done.pending_origins}
             elif request.error and not inbox.end:
                 inbox.end = request.error
@@ -221,7 +229,9 @@ class Subscribing:
             if origin.startswith(self._prefix)
         ]
         age = float(self._welcomed_at - inbox.start.steady)
-        return frames.Resume(cursor, age, inbox.start.since_microseconds, inbox.was_served)
+        return frames.Resume(
+            cursor, age, inbox.start.since_microseconds, inbox.was_served, inbox.running
+        )
 
     def _pause(self, inbox: Inbox, paused: bool) -> None:
         inbox.paused = paused

@@ -174,6 +174,8 @@ class Resume(NamedTuple):
     """Or else when it started, by each origin's own clock."""
     returning: bool = False
     """Whether a broker has served it before."""
+    running: list[tuple[str, int]] | None = None
+    """As `Done` gave it when the subscription began."""
 
 
 @dataclass(slots=True)
@@ -225,6 +227,11 @@ class Report:
 class Done:
     request: int
     pending_origins: list[str] = field(default_factory=list)
+    running: list[tuple[str, int]] | None = None
+    """For a new subscription, the epochs of brokers that have only just started. None if unchanged.
+
+    Its start is later estimated a little early, and must not then seem to precede theirs.
+    """
 
 
 @dataclass(slots=True)

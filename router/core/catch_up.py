@@ -83,7 +83,9 @@ class CatchUp:
             }
             subscription.started_at = subscription.client.welcomed_at - resume.age_seconds
             subscription.since_microseconds = resume.since_microseconds
-            if resume.returning and subscription.started_at < self._membership.started_at:
+            subscription.running = resume.running or []
+            is_older = self._epoch_at_start(self._context.name, subscription) != self._context.epoch
+            if resume.returning and is_older:
                 self._streams.suspect_lost_streams()
         for origin in cursor:
             self._streams.feed(origin)
@@ -145,10 +147,7 @@ class CatchUp:
                 if (
                     place is None
                     and each.started_at < born
-                    and (
-                        self._membership.epoch_running_at(feed.origin, each.started_at)
-                        != begin.epoch
-                    )
+                    and (self._epoch_at_start(feed.origin, each) != begin.epoch)
                 ):
                     older.append(each)
         self._delivery.missed(feed, Loss(0, None, "restarted"), older)
@@ -211,10 +210,15 @@ class CatchUp:
             if since is None:
                 # Less a microsecond, which rounding may have added.
                 since = microseconds(first.started_at + clock_offset - 1e-6)
-                running = self._membership.epoch_running_at(feed.origin, first.started_at)
+                running = self._epoch_at_start(feed.origin, first)
             filters = None if feed.origin == self._context.name else _texts(group)
             place = feed.behind[first]
             self._streams.ask(Fetch(request, [], feed.origin, place, since, running, filters))
+
+    def _epoch_at_start(self, origin: str, subscription: Subscription) -> int:
+        """An epoch that the origin is known to have reached by then, or 0."""
+        told = next((epoch for name, epoch in subscription.running if name == origin), 0)
+        return told or self._membership.epoch_running_at(origin, subscription.started_at)
 
     def _take_page(self, feed: Feed, page: Page, group: list[Subscription]) -> None:
         if page.end is None:

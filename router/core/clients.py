@@ -47,6 +47,7 @@ class Client:
         self.queued_text = 0
         """Characters of filters that have arrived, and whose job has not begun."""
         self.welcomed_at = now
+        self.told_running: list[tuple[str, int]] = []
         self.attempt: int | None = None
         self.refused_attempt: int | None = None
         self.uncommitted_bytes = 0
@@ -71,6 +72,7 @@ class Subscription:
         "filters",
         "number",
         "paused",
+        "running",
         "since_microseconds",
         "started_at",
     )
@@ -83,6 +85,7 @@ class Subscription:
         """It takes events from the moment that `subscribe` is answered."""
         self.paused = False
         self.started_at = 0.0
+        self.running: list[tuple[str, int]] = []
         self.since_microseconds: int | None = None
 
 
@@ -100,6 +103,7 @@ class Follower(Protocol):
 class Clients:
     follower: Follower
     before_advertising: Callable[[], None]
+    young_epochs: Callable[[], list[tuple[str, int]]]
 
     def __init__(self, context: Context, table: Table, propagation: Propagation) -> None:
         self.connected: dict[Client, None] = {}
@@ -212,7 +216,14 @@ class Clients:
                 elif request.local:
                     # Far tables may not have the new filters yet, but they will before a fence.
                     self.follower.leave_behind([subscription])
-            client.answer(Done(request.request, pending))
+            done = Done(request.request, pending)
+            if (
+                is_new
+                and not request.resume
+                and (young := self.young_epochs()) != client.told_running
+            ):
+                done.running = client.told_running = young
+            client.answer(done)
 
         if request.local:
             self._propagation.after_sending(answer)

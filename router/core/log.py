@@ -114,6 +114,11 @@ class Log:
             end = epochs[min(later, len(epochs) - 1)].sequence
         return end, [Loss(position.sequence, None, "restarted")]
 
+    def spans(self, epoch: int) -> bool:
+        """Whether this log has been kept without a break since that epoch began."""
+        history = self.history
+        return epoch >= history.born_microseconds and epoch in map(_epoch, history.epochs)
+
     def holds(self, sequence: int, microseconds: int) -> bool:
         """Whether memory has all that the log does from this number and this time on."""
         held = self.held_floor

@@ -23,6 +23,8 @@ from contrada.topology.tree import first_hops, spanning_tree
 _GATHERING_SECONDS = 0.02
 # Time for every neighbour that is running to have redialled.
 _RECALL_SECONDS = 5.0
+# Well above the error in any estimate of a subscription's start.
+_YOUNG_SECONDS = 60.0
 # Few links change from one tree to the next, and making them is much of the cost of deriving it.
 _link = lru_cache(maxsize=8192)(Link)
 
@@ -65,6 +67,12 @@ class Membership:
     def epoch_running_at(self, broker: str, time: float) -> int:
         """The broker's present epoch, if we had heard of it by then. Otherwise 0."""
         return self.records[broker].epoch if self._first_heard.get(broker, math.inf) <= time else 0
+
+    def young_epochs(self) -> list[tuple[str, int]]:
+        since = self._context.now.steady - _YOUNG_SECONDS
+        return [
+            (n, self.records[n].epoch) for n, heard in self._first_heard.items() if heard > since
+        ]
 
     def is_remembered(self, neighbours: Iterable[str]) -> bool | None:
         """Whether the cluster knew an earlier run of this broker. None while it may yet say so."""

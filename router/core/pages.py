@@ -57,7 +57,7 @@ class Pages:
             expired = sequence < floor.sequence
         else:
             sequence, since, losses = 0, fetch.since_microseconds, []
-            if since < log.history.born_microseconds and fetch.running_epoch != log.epoch:
+            if since < log.history.born_microseconds and not log.spans(fetch.running_epoch):
                 losses.append(Loss(0, None, "restarted"))
             expired = floor.sequence > 0 and since <= floor.microseconds
         if expired:

@@ -60,6 +60,7 @@ class Parts:
         peers.on_stall = streams.on_stall
         peers.on_expelled = lambda link: self.surveys.forget(link.channel)
         clients.before_advertising = streams.begin_own
+        clients.young_epochs = membership.young_epochs
         clients.follower = streams.readers = self.catch_up
         if log.head:
             streams.feed(context.name)

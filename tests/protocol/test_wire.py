@@ -36,8 +36,8 @@ def test_frames_survive_being_cut_anywhere():
 
 
 def test_a_frame_is_plain_cbor_and_later_fields_are_ignored():
-    assert wire.encode(frames.Done(7)) == framed(cbor2.dumps(["Done", 7, []]))
-    assert read(framed(cbor2.dumps(["Done", 7, [], "from the future"]))) == [frames.Done(7)]
+    assert wire.encode(frames.Done(7)) == framed(cbor2.dumps(["Done", 7, [], None]))
+    assert read(framed(cbor2.dumps(["Done", 7, [], None, "from the future"]))) == [frames.Done(7)]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What an origin's log promises across restarts, and what a subscriber is told when it cannot."""
 
+import dataclasses
 import shutil
 
 import pytest
@@ -214,3 +215,17 @@ def test_spans_do_not_grow_with_skipped_events_nor_without_bound():
     for publisher in range(MAX_SPANS):
         spans.extend(Stamp("a", 1, 0, str(publisher), 7, 0, 0), 0, 0)
     assert list(spans.by_publisher) == [str(publisher) for publisher in range(MAX_SPANS)]
+
+
+def test_a_start_that_is_estimated_early_does_not_seem_older_than_a_young_log():
+    network = chain("a", "b", "c")
+    subscriber = Subscriber(network, "b")
+    # As if its next Welcome had been a second on its way.
+    subscriber.inbox.start = dataclasses.replace(
+        subscriber.inbox.start, steady=subscriber.inbox.start.steady - 1
+    )
+    network.roam(subscriber.session, "b")
+    network.advance(1)
+    Publisher(network, "a").publish(0)
+    network.advance(1)
+    assert (subscriber.received, subscriber.gaps) == ([0], [])
