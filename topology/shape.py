@@ -1,18 +1,9 @@
 """Which brokers a set of links holds together."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from contrada.topology.model import Broker, Link
-from contrada.topology.tree import spanning_tree
-
-
-def neighbours(links: Iterable[Link]) -> defaultdict[str, list[str]]:
-    found: defaultdict[str, list[str]] = defaultdict(list)
-    for link in links:
-        found[link.dialler].append(link.listener)
-        found[link.listener].append(link.dialler)
-    return found
+from contrada.topology.tree import neighbours, spanning_tree
 
 
 def islands(names: Iterable[str], links: Iterable[Link]) -> list[list[str]]:

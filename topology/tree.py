@@ -35,12 +35,17 @@ def spanning_tree(links: Iterable[Link], leaves: Collection[str] = ()) -> list[L
     return tree
 
 
+def neighbours(links: Iterable[Link]) -> defaultdict[str, list[str]]:
+    found: defaultdict[str, list[str]] = defaultdict(list)
+    for link in links:
+        found[link.dialler].append(link.listener)
+        found[link.listener].append(link.dialler)
+    return found
+
+
 def first_hops(tree: Iterable[Link], start: str) -> dict[str, str]:
     """For each other broker that the tree reaches, the neighbour of `start` that leads to it."""
-    beside = defaultdict(list)
-    for link in tree:
-        beside[link.dialler].append(link.listener)
-        beside[link.listener].append(link.dialler)
+    beside = neighbours(tree)
     hops = {name: name for name in beside[start]}
     frontier = list(hops)
     for name in frontier:

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import signal
 from typing import Annotated
 
@@ -10,10 +9,10 @@ import typer
 
 import contrada
 from contrada.cli.output import check_output_is_open, say, write
-from contrada.client.arguments import Ack
+from contrada.client.arguments import Ack, addresses
 from contrada.errors import DisconnectedError, InputError
 from contrada.files.units import parse_duration
-from contrada.protocol.address import DEFAULT_URL, Address
+from contrada.protocol.address import DEFAULT_URL
 
 Urls = Annotated[
     list[str] | None,
@@ -27,8 +26,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def _resolve(urls: list[str] | None) -> list[str]:
-    given = urls or os.environ.get("CONTRADA_URL", "").replace(",", " ").split() or [DEFAULT_URL]
-    return [Address.parse(url).url for url in given]
+    return [address.url for address in addresses(urls or None)]
 
 
 def _treat_termination_as_interrupt() -> None:

@@ -3,8 +3,8 @@
 from contrada.operations.tables import count_of, format_table
 from contrada.topology.hosts import is_loopback
 from contrada.topology.model import Broker, Cluster, Link
-from contrada.topology.shape import descend, leaves_of, neighbours, partitions
-from contrada.topology.tree import spanning_tree
+from contrada.topology.shape import descend, leaves_of, partitions
+from contrada.topology.tree import neighbours, spanning_tree
 
 _MAX_NAMED = 6
 
