@@ -14,12 +14,13 @@ import anyio
 import anyio.lowlevel
 
 from contrada.client.inbox import Inbox
+from contrada.client.plug import Plug
 from contrada.client.requests import Request
 from contrada.client.session import Session
 from contrada.client.subscribing import NewGap
 from contrada.errors import RefusedError, TimedOutError
+from contrada.protocol import wire
 from contrada.protocol.event import Event
-from contrada.protocol.frames import Frame
 from contrada.protocol.instant import Instant
 
 logger = logging.getLogger("contrada.client")
@@ -38,6 +39,7 @@ def now() -> Instant:
 class Driver:
     def __init__(self, session: Session) -> None:
         self.session = session
+        self.plug: Plug | None = None
         self.call_in_loop: Callable[[Callable[[], None]], object] = lambda function: function()
         """Runs a function in the event loop's thread, and need not wait for it."""
         self._lock = threading.Lock()
@@ -61,11 +63,14 @@ class Driver:
         """False if it must wait for room, and nothing was done."""
         session = self.session
         with self._lock:
-            if session.outbox.must_wait and not session.end:
+            if not session.publish(event, payload):
                 return False
-            session.publish(event, payload)
         if self._writer_asleep:
-            self._wake_writer()
+            # A lone event goes at once. Those that follow it gather until the writer's turn.
+            if session.outbox.held == 1:
+                self.transmit()
+            else:
+                self._wake_writer()
         if (dropped := session.outbox.dropped) >= self._warn_at_dropped:
             self._warn_at_dropped = dropped * 10
             logger.warning("unacknowledged events were dropped: %d so far", dropped)
@@ -79,6 +84,22 @@ class Driver:
         if has_frames:
             self._wake_writer()
         return events
+
+    def transmit(self) -> None:
+        """Send all that the session has ready, unless the socket is still busy."""
+        outbox = self.session.outbox
+        with self._lock:
+            plug, refusal = self.plug, outbox.refusal
+            if plug is None or plug.unsent:
+                return
+            if frames := self.session.take_frames():
+                plug.send(b"".join(map(wire.encode, frames)))
+            refused = outbox.refusal is not refusal
+        if plug.unsent:
+            self._wake_writer()
+        if refused:
+            logger.error("%s", outbox.refusal)
+            self.call_in_loop(lambda: self.wake(outbox))
 
     def _wake_writer(self) -> None:
         if self._writer_asleep and not self.session.end:
@@ -113,7 +134,10 @@ class Driver:
 
     async def readable(self, inbox: Inbox, deadline: float | None) -> None:
         """`deadline` is by `time.monotonic`."""
-        with anyio.move_on_after(None if deadline is None else deadline - time.monotonic()):
+        if deadline is None:
+            await self.until(inbox, lambda: inbox.ready)
+            return
+        with anyio.move_on_after(deadline - time.monotonic()):
             await self.until(inbox, lambda: inbox.ready)
             # Another thread may take the event first. Then the caller just waits again.
             return
@@ -121,7 +145,7 @@ class Driver:
             raise TimedOutError("no event came in time")
 
     async def room(self) -> None:
-        await self._outbox_reaches(lambda: not self.session.outbox.must_wait)
+        await self._outbox_reaches(lambda: not self.session.outbox.is_full)
 
     async def flush(self, durable: bool = False) -> None:
         outbox = self.session.outbox
@@ -160,25 +184,31 @@ class Driver:
 
     def tell(self, method: Callable[..., Iterable[object]], *arguments: object) -> None:
         """Give the session an input, and pass on what it changed."""
-        for key in self.call(method, *arguments):
+        with self._lock:
+            changed = method(*arguments)
+        for key in changed:
             if isinstance(key, NewGap):
                 _report(key)
             else:
                 self.wake(key)
+        self.transmit()
 
-    def frames_to_send(self) -> list[Frame]:
-        outbox = self.session.outbox
+    async def keep_writing(self, plug: Plug) -> None:
+        while True:
+            self._writer_asleep = True
+            self.transmit()
+            while plug.unsent:
+                self._writer_asleep = False
+                await plug.writable()
+                with self._lock:
+                    plug.send(plug.unsent)
+            await self.until(self, lambda: not self._writer_asleep)
+
+    def unplug(self) -> Plug | None:
+        """No thread will write to it any more."""
         with self._lock:
-            refusal = outbox.refusal
-            frames = self.session.take_frames()
-            self._writer_asleep = not frames
-        if outbox.refusal is not refusal:
-            logger.error("%s", outbox.refusal)
-            self.wake(outbox)
-        return frames
-
-    async def writer_is_needed(self) -> None:
-        await self.until(self, lambda: not self._writer_asleep)
+            plug, self.plug = self.plug, None
+        return plug
 
 
 def _report(news: NewGap) -> None:

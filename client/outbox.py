@@ -8,26 +8,18 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any, Literal
 
-import cbor2
-
 from contrada.client.rows import RowEncoder
+from contrada.client.run import BATCH_SIZE, Run, event_size, overhead
 from contrada.client.state import Outgoing, State
 from contrada.errors import BufferFullError, Error, EventError, RefusedError
-from contrada.protocol.batch import Batch
-from contrada.protocol.cbor import array_head
 from contrada.protocol.frames import Checkpoint, Frame, Publish, Unlogged, Welcome
-from contrada.protocol.limits import MAX_BATCH_EVENTS, MIB, WINDOW_SIZE, Limits
+from contrada.protocol.limits import MIB, WINDOW_SIZE, Limits
 from contrada.protocol.offers import Offers
 
 WhenFull = Literal["wait", "drop_oldest", "raise"]
 
 MAX_BUFFERED = 100_000
 MAX_BUFFERED_BYTES = 64 * MIB
-
-_BATCH_SIZE = 64 * 1024
-# The heads of a batch's arrays, and of one payload.
-_BATCH_OVERHEAD = 16
-_PAYLOAD_OVERHEAD = 5
 
 
 class Outbox:
@@ -48,76 +40,82 @@ class Outbox:
         self._durable = False
         self._attempt = nonce
         self._suspended = False
-        # An earlier process's events keep its id, so that what it did send is seen to be the same.
-        self._unsent: deque[Outgoing] = deque(state.events() if state else ())
-        self._sent: deque[tuple[list[Outgoing], int]] = deque()
-        """Batches, each with its size."""
+        self._unsent: deque[Run] = deque()
+        self._sent: deque[Run] = deque()
         self._sent_bytes = 0
-        self._abandoned: deque[tuple[int, int]] = deque()
-        """The numbers and sizes of events dropped after sending. They still take up the window."""
-        self.held = len(self._unsent)
-        self._held_bytes = sum(map(_size, self._unsent))
-        self.published = self._unsent[-1].number + 1 if self._unsent else 0
+        self._abandoned: deque[Run] = deque()
+        """Events dropped after sending. They still take up the window."""
+        self.held = self._held_bytes = self.published = 0
+        # An earlier process's events keep its id, so that what it did send is seen to be the same.
+        for stored in state.events() if state else ():
+            self.published = stored.number
+            self._hold(*stored[1:], event_size(stored.row, stored.payload))
 
     @property
     def acknowledged(self) -> int:
         """No event before this number is still held."""
-        if self._sent:
-            return self._sent[0][0][0].number
-        return self._unsent[0].number if self._unsent else self.published
+        runs = self._sent or self._unsent
+        return runs[0].first if runs else self.published
 
     @property
-    def must_wait(self) -> bool:
-        return self._is_full() and self._when_full == "wait"
+    def is_full(self) -> bool:
+        return self.held >= self._max_buffered or self._held_bytes >= MAX_BUFFERED_BYTES
 
-    def add(self, event: Mapping[str, Any], payload: bytes | None, offers: Offers | None) -> None:
-        """Take the event, or raise and take nothing. `offers` must admit it."""
+    def add(self, event: Mapping[str, Any], payload: bytes | None, offers: Offers | None) -> bool:
+        """Take the event, or raise and take nothing. False if it must wait for room.
+
+        `offers` must admit it.
+        """
+        full = self.is_full
+        if full and self._when_full == "wait":
+            return False
         encoder = self._encoder
-        row, encoded = encoder.encode(event)
-        if offers and not offers.admit(encoder.names, (row,)):
+        values, row = encoder.encode(event)
+        if offers and not offers.admit(encoder.names, (values,)):
             raise EventError(_unadvertised(offers))
-        size = len(encoded) + 1
         if payload is not None:
             payload = _payload(payload)
-            size += len(payload) + _PAYLOAD_OVERHEAD
-        if (whole := size + len(encoder.encoded_names) + _BATCH_OVERHEAD) > self._max_event_size:
+        names, size = encoder.encoded_names, event_size(row, payload)
+        if (whole := size + overhead(names)) > self._max_event_size:
             if len(event) < len(encoder.names):
                 # Other events' names may be all that takes it over the limit.
                 encoder.use_names(tuple(event))
                 return self.add(event, payload, offers)
             raise EventError(self._too_large(whole))
-        if self._when_full == "raise" and self._is_full():
+        if full and self._when_full == "raise":
             raise BufferFullError(
                 f"{self.held:,} events ({self._held_bytes:,} bytes) are not yet acknowledged: "
                 "publish later, or raise max_buffered"
             )
-        outgoing = Outgoing(self.published, self.publisher, encoder.encoded_names, encoded, payload)
         if self._state:
-            self._state.add_event(outgoing)
-        while self._when_full == "drop_oldest" and self._is_full():
+            self._state.add_event(Outgoing(self.published, self.publisher, names, row, payload))
+        while full and self.is_full:
             self._drop_oldest()
-        self._unsent.append(outgoing)
-        self.held += 1
-        self._held_bytes += size
-        self.published += 1
-        return None
+        self._hold(self.publisher, names, row, payload, size)
+        return True
 
     def take_frames(self) -> list[Frame]:
         """All that the window allows."""
         frames: list[Frame] = []
+        unmarked = 0
         while self._unsent and self._sent_bytes < WINDOW_SIZE and not self._suspended:
-            events, size = self._take_batch()
-            first = events[0]
-            if (whole := size + len(first.names) + _BATCH_OVERHEAD) > self._max_event_size:
+            run = self._unsent.popleft()
+            if (whole := run.size + overhead(run.names)) <= self._max_event_size:
+                self._sent.append(run)
+                self._sent_bytes += whole
+                frames.append(Publish(run.publisher, self._attempt, run.first, run.batch()))
+                if (unmarked := unmarked + whole) >= BATCH_SIZE:
+                    frames.append(Checkpoint(run.end))
+                    unmarked = 0
+            elif len(run.rows) > 1:
+                self._unsent.extendleft([run, run.split(len(run.rows) // 2)])
+            else:
                 # It was published offline, or to a broker with a higher limit.
                 self.refusal = RefusedError(f"an event was dropped: {self._too_large(whole)}")
                 self.dropped += 1
-                self._forget(events, size)
-                continue
-            self._sent.append((events, size))
-            self._sent_bytes += size
-            frames.append(Publish(first.publisher, self._attempt, first.number, _batch(events)))
-            frames.append(Checkpoint(events[-1].number + 1))
+                self._forget(run)
+        if unmarked:
+            frames.append(Checkpoint(self._sent[-1].end))
         return frames
 
     def on_welcome(self, welcome: Welcome) -> None:
@@ -125,15 +123,15 @@ class Outbox:
         self._suspended = False
 
     def on_taken(self, position: int) -> None:
-        while self._abandoned and self._abandoned[0][0] < position:
-            self._sent_bytes -= self._abandoned.popleft()[1]
+        while self._abandoned and self._abandoned[0].end <= position:
+            self._sent_bytes -= self._abandoned.popleft().size
             self.dropped -= 1
-        while self._sent and self._sent[0][0][-1].number < position:
-            events, size = self._sent.popleft()
-            self._sent_bytes -= size
-            self._forget(events, size)
+        while self._sent and self._sent[0].end <= position:
+            run = self._sent.popleft()
+            self._sent_bytes -= run.size + overhead(run.names)
+            self._forget(run)
             if not self._durable:
-                self.last_volatile = events[-1].number
+                self.last_volatile = run.end - 1
 
     def on_unlogged(self, unlogged: Unlogged) -> None:
         if unlogged.attempt == self._attempt:
@@ -148,63 +146,51 @@ class Outbox:
 
     def start_over(self) -> None:
         self._attempt += 1
-        while self._sent:
-            self._unsent.extendleft(reversed(self._sent.pop()[0]))
+        runs: deque[Run] = deque()
+        for run in [*self._sent, *self._unsent]:
+            if not (runs and runs[-1].absorb(run)):
+                runs.append(run)
+        self._unsent = runs
+        self._sent.clear()
         self._sent_bytes = 0
         self._abandoned.clear()
 
-    def _take_batch(self) -> tuple[list[Outgoing], int]:
-        """The longest run of events that have the same names, and numbers with no hole."""
-        unsent = self._unsent
-        first = unsent.popleft()
-        events, size = [first], _size(first)
-        room = min(_BATCH_SIZE, self._max_event_size - len(first.names) - _BATCH_OVERHEAD)
-        for number in range(first.number + 1, first.number + MAX_BATCH_EVENTS):
-            if not unsent or unsent[0][:3] != (number, first.publisher, first.names):
-                break
-            if (larger := size + _size(unsent[0])) > room:
-                break
-            events.append(unsent.popleft())
-            size = larger
-        return events, size
-
-    def _is_full(self) -> bool:
-        return self.held >= self._max_buffered or self._held_bytes >= MAX_BUFFERED_BYTES
+    def _hold(
+        self, publisher: str, names: bytes, row: bytes, payload: bytes | None, size: int
+    ) -> None:
+        run = self._unsent[-1] if self._unsent else None
+        if not (run and run.has_room_for(publisher, self.published, names, 1, size)):
+            self._unsent.append(run := Run(publisher, self.published, names))
+        run.rows.append(row)
+        run.payloads.append(payload)
+        run.size += size
+        self.held += 1
+        self._held_bytes += size
+        self.published += 1
 
     def _drop_oldest(self) -> None:
-        if self._sent:
-            events, size = self._sent.popleft()
-            oldest = events.pop(0)
-            self._abandoned.append((oldest.number, _size(oldest)))
-            if events:
-                self._sent.appendleft((events, size - _size(oldest)))
-        else:
-            oldest = self._unsent.popleft()
+        runs = self._sent or self._unsent
+        oldest = runs[0].split(1)
+        if runs is self._sent:
+            self._abandoned.append(oldest)
+        if not runs[0].rows:
+            runs.popleft()
+            if runs is self._sent:
+                self._sent_bytes -= overhead(oldest.names)
         self.dropped += 1
-        self._forget([oldest], _size(oldest))
+        self._forget(oldest)
 
-    def _forget(self, events: list[Outgoing], size: int) -> None:
-        self.held -= len(events)
-        self._held_bytes -= size
+    def _forget(self, run: Run) -> None:
+        self.held -= len(run.rows)
+        self._held_bytes -= run.size
         if self._state:
-            self._state.remove_events(events[0].number, events[-1].number)
+            self._state.remove_events(run.first, run.end - 1)
 
     def _too_large(self, size: int) -> str:
         return (
             f"an event of {size:,} bytes is over the broker's limit of {self._max_event_size:,} "
             "(limits.max_event_size)"
         )
-
-
-def _size(event: Outgoing) -> int:
-    payload = event.payload
-    return len(event.row) + (1 if payload is None else 1 + len(payload) + _PAYLOAD_OVERHEAD)
-
-
-def _batch(events: list[Outgoing]) -> Batch:
-    _, _, names, rows, payloads = zip(*events, strict=True)
-    tail = cbor2.dumps(None if payloads.count(None) == len(payloads) else payloads)
-    return Batch(b"".join([array_head(3), names[0], array_head(len(rows)), *rows, tail]))
 
 
 def _payload(payload: object) -> bytes:

@@ -54,14 +54,14 @@ class Publishing:
             return self._requests.make(lambda request: [Unadvertise(request, number)])
         return None
 
-    def publish(self, event: Mapping[str, Any], payload: bytes | None) -> None:
+    def publish(self, event: Mapping[str, Any], payload: bytes | None) -> bool:
         if self._offers.by_number:
-            self._outbox.add(event, payload, self._offers)
-            return
-        self._outbox.add(event, payload, None)
-        if self._implicit is None:
+            return self._outbox.add(event, payload, self._offers)
+        taken = self._outbox.add(event, payload, None)
+        if taken and self._implicit is None:
             self._implicit = next(self._numbers)
             self._send_before_events(self._implicit, ANYTHING)
+        return taken
 
     def restore(self) -> None:
         """Tell a new connection's broker all that stands."""

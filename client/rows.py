@@ -16,8 +16,9 @@ from contrada.protocol.batch import SCALARS
 
 # An absent attribute costs a byte. So events may share a list with this many names that they lack.
 _SPARE_NAMES = 64
-# How a huge integer and a NaN are encoded. Other values may hold these bytes by chance.
-_SUSPECT = re.compile(rb"[\xc2\xc3][\x49-\x5b]|\xf9\x7e\x00").search
+# How a huge integer and a NaN are encoded. Other values may hold these bytes by chance. A pattern
+# that starts with a set is searched for several times faster than one that starts with a choice.
+_SUSPECT = re.compile(rb"[\xc2\xc3\xf9](?:(?<!\xf9)[\x49-\x5b]|(?<=\xf9)\x7e\x00)").search
 
 
 class RowEncoder:
@@ -50,9 +51,18 @@ class RowEncoder:
         return row, cbor2.dumps(row)
 
     def use_names(self, names: tuple[str, ...]) -> None:
-        for name in names:
-            if name not in self._name_set:
+        encoded = _encode_usual_names(names)
+        if encoded is None:
+            for name in names:
                 values.check_name(name)
-        self.names = names
-        self._name_set = frozenset(names)
-        self.encoded_names = cbor2.dumps([values.plain(name, name) for name in names])
+            encoded = cbor2.dumps([values.plain(name, name) for name in names])
+        self.names, self._name_set, self.encoded_names = names, frozenset(names), encoded
+
+
+def _encode_usual_names(names: tuple[str, ...]) -> bytes | None:
+    """None if they need a closer look. With events of many shapes, this runs for most of them."""
+    if {str}.issuperset(map(type, names)):
+        text = "".join(names)
+        if text.isascii() and values.RESERVED_PREFIX not in text:
+            return cbor2.dumps(names)
+    return None

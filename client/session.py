@@ -61,10 +61,11 @@ class Session:
         self._check_open()
         return self.publishing.advertise(offer)
 
-    def publish(self, event: Mapping[str, Any], payload: bytes | None) -> None:
+    def publish(self, event: Mapping[str, Any], payload: bytes | None) -> bool:
+        """False if it must wait for room, and nothing was done."""
         if self.end:
             raise self.end.with_traceback(None)
-        self.publishing.publish(event, payload)
+        return self.publishing.publish(event, payload)
 
     def survey(self, topic: str, limit: int) -> Request:
         return self._requests.make(lambda n: [frames.Survey(n, topic, limit)], needs_broker=True)

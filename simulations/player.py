@@ -162,7 +162,11 @@ class Player:
     def _publish(self, publication: Publication) -> None:
         node = self._publishers[publication.publisher]
         number = node.session.outbox.published
-        node.session.publish(publication.event, None)
+        if not node.session.publish(publication.event, None):
+            raise InputError(
+                f"a publisher has {node.session.outbox.held:,} events waiting for its broker: "
+                "lower the workload's rate, or shorten the outage"
+            )
         node.wake_writer()
         self._numbers[f"{node.session.outbox.publisher}-{number}"] = len(self.published)
         event = {name: plain(value, name) for name, value in publication.event.items()}

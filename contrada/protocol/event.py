@@ -3,23 +3,33 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from itertools import repeat
 from typing import Any
 
 from contrada.protocol.batch import SCALARS, Batch
 from contrada.protocol.frames import Stamp
 
 _UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MAX_CACHED_NAMES = 128
 
 
 class Event(Mapping[str, Any]):
     """A read-only map of attributes, with a payload and a record of where it came from."""
 
-    __slots__ = ("_acknowledge", "_attributes", "_offset", "_payload", "_stamp")
+    __slots__ = ("_acknowledge", "_columns", "_offset", "_payload", "_row", "_stamp")
 
     def __init__(
-        self, attributes: dict[str, Any], payload: bytes | None, stamp: Stamp, offset: int
+        self,
+        columns: dict[str, int],
+        row: list[Any],
+        payload: bytes | None,
+        stamp: Stamp,
+        offset: int,
     ) -> None:
-        self._attributes = attributes
+        # Building a dict for each event would cost more than decoding it.
+        self._columns = columns
+        self._row = row
         self._payload = payload
         self._stamp = stamp
         self._offset = offset
@@ -51,37 +61,50 @@ class Event(Mapping[str, Any]):
 
     def to_dict(self) -> dict[str, Any]:
         """A copy of the attributes, for the caller to keep or change."""
-        attributes = self._attributes
-        if SCALARS.issuperset(map(type, attributes.values())):
-            return attributes.copy()
+        row = self._row
+        attributes = {name: row[at] for name, at in self._columns.items() if row[at] is not None}
+        if SCALARS.issuperset(map(type, row)):
+            return attributes
         # Lists and maps are shared with the client's other subscriptions.
         return copy.deepcopy(attributes)
 
     def __getitem__(self, name: str) -> Any:
-        return self._attributes[name]
+        value = self._row[self._columns[name]]
+        if value is None:
+            raise KeyError(name)
+        return value
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._attributes)
+        row = self._row
+        return iter([name for name, at in self._columns.items() if row[at] is not None])
 
     def __len__(self) -> int:
-        return len(self._attributes)
+        return len(self._row) - self._row.count(None)
 
     def __repr__(self) -> str:
         payload = "" if self._payload is None else f", payload=<{len(self._payload)} bytes>"
-        return f"Event({self._attributes!r}{payload})"
+        return f"Event({dict(self)!r}{payload})"
 
 
 def unpack(
     stamp: Stamp, offsets: Sequence[int] | None, batch: Batch, positions: Sequence[int] | None
 ) -> list[Event]:
-    """The events at `positions` of a batch, or all of them."""
+    """The events at `positions` of a batch, or all of them. IndexError if one is not there."""
     names, rows, payloads = batch.contents
-    events = []
-    for position in range(len(rows)) if positions is None else positions:
-        row = rows[position]
-        attributes = dict(zip(names, row, strict=False))
-        if None in row:
-            attributes = {name: value for name, value in attributes.items() if value is not None}
-        payload = payloads[position] if payloads else None
-        events.append(Event(attributes, payload, stamp, offsets[position] if offsets else position))
-    return events
+    if offsets is None:
+        offsets = range(len(rows))
+    elif len(offsets) < len(rows):
+        raise IndexError
+    if positions is not None:
+        rows = [rows[position] for position in positions]
+        offsets = [offsets[position] for position in positions]
+        payloads = payloads and [payloads[position] for position in positions]
+    columns = _cached_columns(names) if len(names) <= _MAX_CACHED_NAMES else _columns(names)
+    return list(map(Event, repeat(columns), rows, payloads or repeat(None), repeat(stamp), offsets))
+
+
+def _columns(names: tuple[str, ...]) -> dict[str, int]:
+    return {name: column for column, name in enumerate(names)}
+
+
+_cached_columns = lru_cache(maxsize=256)(_columns)

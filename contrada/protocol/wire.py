@@ -7,6 +7,7 @@ import math
 import types
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter, call
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import cbor2
@@ -27,8 +28,7 @@ _CHUNK_CHARACTERS = 64 * 1024
 
 def encode(frame: Frame) -> bytes:
     layout = _LAYOUTS_BY_TYPE[type(frame)]
-    values = [getattr(frame, name) for name in layout.readers]
-    data = cbor2.dumps([layout.name, *[v.body if type(v) is Batch else v for v in values]])
+    data = cbor2.dumps((layout.name, *layout.values_of(frame)))
     return len(data).to_bytes(_HEAD_SIZE) + data
 
 
@@ -69,7 +69,7 @@ class FrameReader:
         self._inflated = bytearray()
         self._inflater: Any = None
 
-    def feed(self, data: bytes) -> Iterator[Frame]:
+    def feed(self, data: bytes | memoryview) -> Iterator[Frame]:
         """Yield the frames now complete. A bad one raises after the good ones before it."""
         for frame in self._split(self._buffer, data):
             # Only brokers may compress, and only they may send the largest frames.
@@ -88,7 +88,7 @@ class FrameReader:
             raise ProtocolError(f"a compressed piece must hold at most {_PIECE_SIZE:,} bytes")
         return piece
 
-    def _split(self, buffer: bytearray, data: bytes) -> Iterator[Frame]:
+    def _split(self, buffer: bytearray, data: bytes | memoryview) -> Iterator[Frame]:
         buffer += data
         while len(buffer) >= _HEAD_SIZE:
             size = int.from_bytes(buffer[:_HEAD_SIZE])
@@ -97,7 +97,8 @@ class FrameReader:
             end = _HEAD_SIZE + size
             if len(buffer) < end:
                 return
-            body = bytes(buffer[_HEAD_SIZE:end])
+            with memoryview(buffer) as view:
+                body = view[_HEAD_SIZE:end].tobytes()
             del buffer[:end]
             yield _decode(body)
 
@@ -112,10 +113,10 @@ def _decode(body: bytes) -> Frame:
     array = cbor.decode(body)
     if type(array) is not list or not array or type(array[0]) is not str:
         raise ProtocolError("a frame must be an array that starts with its name")
-    layout = _LAYOUTS_BY_NAME.get(array[0])
+    layout = _LAYOUTS_BY_NAME.get(name := array.pop(0))
     if layout is None:
-        raise ProtocolError(f"there is no frame called {array[0][:40]!r}")
-    frame: Frame = layout.read(array[1:])
+        raise ProtocolError(f"there is no frame called {name[:40]!r}")
+    frame: Frame = layout.read(array)
     return frame
 
 
@@ -125,12 +126,22 @@ class _Layout:
     def __init__(self, kind: Any) -> None:
         self._kind = kind
         self.name: str = kind.__name__
-        self.readers = {name: _reader(hint) for name, hint in get_type_hints(kind).items()}
+        hints = get_type_hints(kind)
+        self._fields = [(name, hint, _reader(hint)) for name, hint in hints.items()]
+        paths = [f"{name}.body" if hint is Batch else name for name, hint in hints.items()]
+        self.values_of: Callable[[Any], Iterable[Any]] = (
+            attrgetter(*paths)
+            if len(paths) > 1
+            else lambda frame: [getattr(frame, name) for name in paths]
+        )
 
     def read(self, array: Any) -> Any:
         values = []
         # Fields beyond ours come from a later version, and are ignored.
-        for (name, read), value in zip(self.readers.items(), _exactly(list, array), strict=False):
+        for (name, hint, read), value in zip(self._fields, _exactly(list, array), strict=False):
+            if type(value) is hint and (hint is str or (hint is int and 0 <= value < 2**63)):
+                values.append(value)
+                continue
             try:
                 values.append(read(value))
             except ProtocolError as error:
@@ -138,7 +149,7 @@ class _Layout:
         try:
             return self._kind(*values)
         except TypeError:
-            missing = list(self.readers)[len(values)]
+            missing = self._fields[len(values)][0]
             raise ProtocolError(f"{self.name}.{missing} is missing") from None
 
 
@@ -149,9 +160,9 @@ def _exactly(kind: type[T], value: Any) -> T:
 
 
 def _count(value: Any) -> int:
-    if not 0 <= (count := _exactly(int, value)) < 2**63:
-        raise ProtocolError(f"{count} is not between 0 and 2**63")
-    return count
+    if type(value) is int and 0 <= value < 2**63:
+        return value
+    raise ProtocolError(f"{_exactly(int, value)} is not between 0 and 2**63")
 
 
 def _finite(value: Any) -> float:
@@ -171,7 +182,7 @@ def _counts(value: Any) -> list[int]:
 def _tuple(readers: list[_Reader], value: Any) -> tuple[Any, ...]:
     if len(_exactly(list, value)) != len(readers):
         raise ProtocolError(f"expected {len(readers)} values, found {len(value)}")
-    return tuple([read(item) for read, item in zip(readers, value, strict=True)])
+    return tuple(map(call, readers, value))
 
 
 def _reader(hint: Any) -> _Reader:
@@ -190,7 +201,7 @@ def _reader(hint: Any) -> _Reader:
         return lambda value: _exactly(origin or hint, value)
     inner = [_reader(argument) for argument in get_args(hint)]
     if origin is list:
-        return lambda value: [inner[0](item) for item in _exactly(list, value)]
+        return lambda value: list(map(inner[0], _exactly(list, value)))
     if origin is tuple:
         return lambda value: _tuple(inner, value)
     assert get_args(hint)[1:] == (types.NoneType,), hint

@@ -14,6 +14,7 @@ from contrada.router.core.context import Context
 from contrada.router.core.streams import Feed
 
 _Matches = list[tuple[int, list[int]]]
+_Parts = dict[tuple[int, ...], tuple[list[int] | None, Batch]]
 
 # Keeps a delivery within a frame, however many of one client's subscriptions match.
 _MAX_MATCHES_PER_FRAME = 250_000
@@ -41,9 +42,17 @@ class Delivery:
             if accepts(subscription):
                 matches = by_channel.setdefault(subscription.client.channel, [])
                 matches.append((subscription.number, matched))
+        # Clients that want the same rows share a part of the batch, and mostly a frame too.
+        parts: _Parts = {}
+        frames: dict[tuple[int, int], Deliver] = {}
         for channel, matches in by_channel.items():
             for some, count in _split(matches):
-                frame = _delivery(events, some)
+                if len(some) > 1:
+                    frame = _delivery(events, some, parts)
+                elif (key := (some[0][0], id(some[0][1]))) in frames:
+                    frame = frames[key]
+                else:
+                    frame = frames[key] = _delivery(events, some, parts)
                 self.events_delivered += count
                 channel.enqueue(frame, len(frame.batch.body) + count * _BYTES_PER_MATCH, source)
 
@@ -98,7 +107,7 @@ def part_of(events: Events, positions: list[int]) -> tuple[list[int] | None, Bat
     return [events.offsets[position] for position in positions], batch
 
 
-def _delivery(events: Events, matches: _Matches) -> Deliver:
+def _delivery(events: Events, matches: _Matches, parts: _Parts) -> Deliver:
     targets: list[tuple[int, list[int] | None]]
     if len(matches) == 1:
         number, positions = matches[0]
@@ -110,7 +119,9 @@ def _delivery(events: Events, matches: _Matches) -> Deliver:
             (number, None if len(rows) == len(positions) else list(map(renumber, rows)))
             for number, rows in matches
         ]
-    return Deliver(events.stamp, *part_of(events, positions), targets, end_of(events))
+    if (part := parts.get(key := tuple(positions))) is None:
+        part = parts[key] = part_of(events, positions)
+    return Deliver(events.stamp, *part, targets, end_of(events))
 
 
 def _split(matches: _Matches) -> Iterator[tuple[_Matches, int]]:

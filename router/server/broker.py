@@ -2,6 +2,7 @@
 
 import logging
 import math
+import socket
 import time
 from contextlib import AsyncExitStack, closing
 from itertools import count
@@ -25,6 +26,8 @@ logger = logging.getLogger("contrada.broker")
 
 _DIAL_TIMEOUT_SECONDS = 5.0
 _READ_SIZE = 256 * 1024
+# So few writes cost less than a turn of the scheduler, which might gather more for each.
+_FLUSHED_AT_ONCE = 3
 _LONGEST_LOG_LINE = 500
 
 
@@ -54,6 +57,7 @@ async def serve(
         nursery = await stack.enter_async_context(trio.open_nursery())
         server = _Server(cluster, name, history, nursery)
         nursery.start_soon(server.keep_time)
+        nursery.start_soon(server.keep_flushing)
         if disk:
             nursery.start_soon(server.work_disk, disk)
         task_status.started(Address(address.host, listeners[0].socket.getsockname()[1]))
@@ -80,6 +84,10 @@ class _Server:
         self._nursery = nursery
         self._router = Router(cluster, name, history, _now())
         self._outlets: dict[int, Outlet] = {}
+        self._unflushed: dict[Outlet, None] = {}
+        self._flusher = trio.lowlevel.ParkingLot()
+        # One serves every socket, as what is read is dealt with before the next read.
+        self._read_buffer = memoryview(bytearray(_READ_SIZE))
         self._numbers = count()
         self._alarm = trio.CancelScope()
         # One commit is under way at a time, and each reader has only a few loads.
@@ -90,6 +98,17 @@ class _Server:
             with trio.CancelScope(deadline=self._router.deadline) as self._alarm:
                 await trio.sleep_forever()
             self._carry_out(self._router.tick(_now()))
+
+    async def keep_flushing(self) -> None:
+        """Runs after every socket that was ready has been read, so each gets one write for all."""
+        while True:
+            self._flush()
+            await self._flusher.park()
+
+    def _flush(self) -> None:
+        outlets, self._unflushed = self._unflushed, {}
+        for outlet in outlets:
+            outlet.flush()
 
     async def work_disk(self, disk: DiskLog) -> None:
         """A failure to write refuses the publishers. A failure to read ends the broker."""
@@ -108,32 +127,40 @@ class _Server:
                 self._carry_out(self._router.stored(floor, _now()))
 
     async def converse(self, stream: trio.SocketStream, dialled: str | None = None) -> None:
-        number = next(self._numbers)
-        outlet = self._outlets[number] = Outlet(stream)
-        self._carry_out(self._router.connected(number, _far_end(stream), _now(), dialled))
-        async with stream:
-            with outlet.scope:
+        number, address = next(self._numbers), _far_end(stream)
+        # trio's own calls would each cost a trip through its scheduler, and a buffer.
+        with socket.socket(fileno=stream.socket.detach()) as plug:
+            plug.setblocking(False)
+            try:
                 async with trio.open_nursery() as nursery:
-                    nursery.start_soon(outlet.write_forever)
-                    reason = await self._read(number, stream)
+                    outlet = self._outlets[number] = Outlet(plug, nursery)
+                    self._carry_out(self._router.connected(number, address, _now(), dialled))
+                    reason = await self._read(number, plug)
                     self._carry_out(self._router.disconnected(number, reason, _now()))
+                    outlet.flush()
+                    nursery.cancel_scope.cancel()
+            finally:
+                trio.lowlevel.notify_closing(plug)
 
-    async def _read(self, number: int, stream: trio.SocketStream) -> str:
+    async def _read(self, number: int, plug: socket.socket) -> str:
         """Feed the router until the socket ends, and return why it did."""
-        reader = wire.FrameReader()
-        try:
-            while data := await stream.receive_some(_READ_SIZE):
-                if outlet := self._outlets.get(number):
-                    reader.max_size = self._router.max_frame_size(number)
-                    if outlet.unsent_bytes > MAX_UNSENT_TO_CLIENT and (
-                        reader.max_size < MAX_FRAME_SIZE
-                    ):
-                        logger.warning("%s: cut off a client that reads no answers", self._name)
-                        return "it reads no answers"
-                    self._carry_out(self._router.received(number, reader.feed(data), _now()))
-        except trio.BrokenResourceError as error:
-            return os_reason(error)
-        return "the connection was closed"
+        reader, buffer = wire.FrameReader(), self._read_buffer
+        while True:
+            await trio.lowlevel.wait_readable(plug)
+            try:
+                size = plug.recv_into(buffer)
+            except BlockingIOError:
+                continue
+            except OSError as error:
+                return os_reason(error)
+            if not size:
+                return "the connection was closed"
+            if outlet := self._outlets.get(number):
+                reader.max_size = self._router.max_frame_size(number)
+                if outlet.unsent_bytes > MAX_UNSENT_TO_CLIENT and reader.max_size < MAX_FRAME_SIZE:
+                    logger.warning("%s: cut off a client that reads no answers", self._name)
+                    return "it reads no answers"
+                self._carry_out(self._router.received(number, reader.feed(buffer[:size]), _now()))
 
     async def _dial(self, peer: str) -> None:
         via = self._router.parts.peers.by_name[peer].settings.via
@@ -150,12 +177,18 @@ class _Server:
             await self.converse(stream, peer)
 
     def _carry_out(self, effects: list[Effect]) -> None:
+        # A frame that goes to many is encoded once. `effects` keeps each alive, so ids are unique.
+        encoded: dict[int, bytes] = {}
         for effect in effects:
             match effect:
                 case Send():
-                    self._outlets[effect.connection].write(wire.encode(effect.frame))
+                    if (data := encoded.get(key := id(effect.frame))) is None:
+                        data = encoded[key] = wire.encode(effect.frame)
+                    (outlet := self._outlets[effect.connection]).write(data)
+                    self._unflushed[outlet] = None
                 case Close():
-                    self._outlets.pop(effect.connection).close_soon()
+                    (outlet := self._outlets.pop(effect.connection)).close_soon()
+                    self._unflushed[outlet] = None
                 case Dial():
                     self._nursery.start_soon(self._dial, effect.peer)
                 case Compress():
@@ -167,6 +200,10 @@ class _Server:
                 case Log():
                     level = logging.getLevelNamesMapping()[effect.level.upper()]
                     logger.log(level, "%s: %s", self._name, _one_line(effect.message))
+        if len(self._unflushed) > _FLUSHED_AT_ONCE:
+            self._flusher.unpark_all()
+        elif self._unflushed:
+            self._flush()
         if (deadline := self._router.deadline) < self._alarm.deadline:
             self._alarm.deadline = deadline
 

@@ -1,7 +1,11 @@
-"""The writing side of one socket. A single task writes, so frames never interleave."""
+"""The writing side of one socket.
+
+What the kernel takes at once needs no task. Only the rest gets one, and while that runs nothing
+else is sent, so frames never interleave.
+"""
 
 import contextlib
-import math
+import socket
 
 import trio
 
@@ -16,42 +20,60 @@ _GRACE_SECONDS = 2.0
 
 
 class Outlet:
-    def __init__(self, stream: trio.SocketStream) -> None:
-        self.stream = stream
-        self.scope = trio.CancelScope()
+    def __init__(self, plug: socket.socket, nursery: trio.Nursery) -> None:
+        """`nursery` is the connection's own. A failure to write is the reader's to report."""
         self.unsent_bytes = 0
-        self._unsent: list[bytes] = []
-        self._wake = trio.Event()
+        self._socket = plug
+        self._nursery = nursery
+        self._frames: list[bytes] = []
+        self._packed = b""
         self._compressor: Compressor | None = None
-        self._plain_count = 0
+        self._draining = False
+        self._closing = False
 
     def compress(self) -> None:
         """All that is written from now on."""
-        self._compressor, self._plain_count = Compressor(), len(self._unsent)
+        self._packed = self._take()
+        self._compressor = Compressor()
 
-    def write(self, data: bytes) -> None:
-        self._unsent.append(data)
-        self.unsent_bytes += len(data)
-        self._wake.set()
+    def write(self, frame: bytes) -> None:
+        self._frames.append(frame)
+        self.unsent_bytes += len(frame)
 
     def close_soon(self) -> None:
         """Leave the other side time to read our last words: a reset could destroy them."""
-        self.scope.deadline = min(self.scope.deadline, trio.current_time() + _GRACE_SECONDS)
-        self._wake.set()
+        self._closing = True
+        self._nursery.cancel_scope.deadline = trio.current_time() + _GRACE_SECONDS
 
-    async def write_forever(self) -> None:
-        """Send all that is ready at each waking. A failure is the reader's to report."""
-        with contextlib.suppress(trio.BrokenResourceError):
-            while self._unsent or self.scope.deadline == math.inf:
-                if not self._unsent:
-                    self._wake = trio.Event()
-                    await self._wake.wait()
-                    continue
-                count = self._plain_count or len(self._unsent)
-                compressor = None if self._plain_count else self._compressor
-                data = b"".join(self._unsent[:count])
-                del self._unsent[:count]
-                self._plain_count = 0
-                await self.stream.send_all(compressor.wrap(data) if compressor else data)
-                self.unsent_bytes -= len(data)
-            await self.stream.send_eof()
+    def flush(self) -> None:
+        if self._draining or self._nursery.cancel_scope.cancel_called:
+            return
+        if rest := self._send(self._take()):
+            self._draining = True
+            self._nursery.start_soon(self._drain, rest)
+        elif self._closing:
+            with contextlib.suppress(OSError):
+                self._socket.shutdown(socket.SHUT_WR)
+
+    async def _drain(self, rest: bytes | memoryview) -> None:
+        while rest:
+            await trio.lowlevel.wait_writable(self._socket)
+            rest = self._send(rest)
+        self._draining = False
+        self.flush()
+
+    def _take(self) -> bytes:
+        data, packed = b"".join(self._frames), self._packed
+        self._frames.clear()
+        self._packed, self.unsent_bytes = b"", 0
+        return packed + (self._compressor.wrap(data) if self._compressor else data)
+
+    def _send(self, data: bytes | memoryview) -> bytes | memoryview:
+        """Returns what the kernel had no room for."""
+        try:
+            sent = self._socket.send(data) if data else 0
+        except BlockingIOError:
+            return data
+        except OSError:
+            return b""
+        return memoryview(data)[sent:] if sent < len(data) else b""

@@ -1,0 +1,107 @@
+"""The event path's shortcuts give what the plain way would."""
+
+import enum
+import math
+import random
+import struct
+
+import cbor2
+import pytest
+
+import contrada
+from contrada.client.outbox import Outbox
+from contrada.client.rows import RowEncoder
+from contrada.protocol import frames, values
+from contrada.protocol.event import unpack
+from tests.network import Subscriber, chain
+
+STAMP = frames.Stamp("a", 1, 0, "p", 0, 0, 0)
+
+
+class Name(enum.StrEnum):
+    PRICE = "price"
+
+
+def random_value(rng):
+    return rng.choice(
+        [
+            rng.randrange(-(2**64), 2**64),
+            struct.unpack("d", rng.randbytes(8))[0],
+            rng.choice([math.nan, math.inf, -0.0, None, True, "", "é\x7e", [1, {"a": math.nan}]]),
+            bytes(rng.choices(b"\xc2\xc3\xf9\x7e\x00\x49", k=4)),
+        ]
+    )
+
+
+def random_event(rng):
+    pool = rng.choice([["a", "b", Name.PRICE, "größe"], [f"n{n}" for n in range(300)]])
+    return {name: random_value(rng) for name in rng.sample(pool, rng.randrange(5))}
+
+
+def plainly(event):
+    converted = {str(name): values.plain(value, name) for name, value in event.items()}
+    return {name: value for name, value in converted.items() if value is not None}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_events_come_out_as_they_went_in_however_they_are_batched_and_resent(seed):
+    rng = random.Random(seed)
+    outbox = Outbox(1, max_buffered=10_000, when_full="wait", state=None)
+    published, arrived = [], {}
+
+    def send():
+        for frame in outbox.take_frames():
+            if isinstance(frame, frames.Publish):
+                arrived.update(enumerate(unpack(STAMP, None, frame.batch, None), frame.number))
+            elif rng.random() < 0.5:
+                outbox.on_taken(frame.position)
+
+    for _ in range(400):
+        event, payload = random_event(rng), rng.choice([None, b"", bytes(rng.randrange(9000))])
+        outbox.add(event, payload, None)
+        published.append((plainly(event), payload))
+        if rng.random() < 0.1:
+            send()
+        if rng.random() < 0.03:
+            outbox.start_over()
+    while outbox.held:
+        outbox.start_over()
+        send()
+    assert sorted(arrived) == list(range(400))
+    for number, (expected, payload) in enumerate(published):
+        event = arrived[number]
+        assert (dict(event), event.to_dict(), event.payload) == (expected, expected, payload)
+        assert (len(event), "a" in event) == (len(expected), "a" in expected)
+
+
+@pytest.mark.parametrize("number", [2**64, -(2**64) - 1, 10**400, 10**200_000], ids=lambda _: "")
+def test_an_integer_that_would_need_a_tag_is_found_at_any_size(number):
+    with pytest.raises(contrada.EventError, match="more than 64 bits"):
+        RowEncoder().encode({"a": 1.5, "n": number})
+
+
+@pytest.mark.parametrize("name", ["$contrada.x", 5, "\ud800"])
+def test_a_bad_name_among_usual_ones_is_refused(name):
+    with pytest.raises(contrada.EventError):
+        RowEncoder().encode({"a": 1, name: 2})
+
+
+def test_names_that_only_look_reserved_when_joined_are_fine():
+    encoder = RowEncoder()
+    encoder.encode({"a$con": 1, "trada": 2})
+    assert cbor2.loads(encoder.encoded_names) == ["a$con", "trada"]
+
+
+def test_clients_that_share_deliveries_each_get_their_own_rows():
+    network = chain("a")
+    wants = [("n < 5", range(5)), ("n < 5", range(5)), ("n <= 4", range(5)), ("n > 6", [7, 8, 9])]
+    subscribers = [Subscriber(network, "a", filter) for filter, _ in wants]
+    # The same rows, under another subscription number and beside other rows.
+    second, _ = network.subscribe(subscribers[3].session, "n < 5")
+    network.settle()
+    publisher = network.client("a")
+    for n in range(10):
+        publisher.publish({"n": n}, None)
+    network.settle()
+    assert [each.received for each in subscribers] == [list(numbers) for _, numbers in wants]
+    assert [event["n"] for event in network.read(subscribers[3].session, second)] == [*range(5)]
