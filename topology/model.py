@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from contrada.covering.filter import EVERYTHING, Filter
 from contrada.protocol.address import Address
 from contrada.protocol.limits import HEARTBEAT_SECONDS, MEMORY_RETENTION, Limits, Retention
 from contrada.topology.strategy import DEFAULT_STRATEGY, Strategy
@@ -21,6 +22,8 @@ class Broker:
     """Whether it may carry events between other brokers."""
     data_dir: Path | None = None
     retention: Retention = MEMORY_RETENTION
+    http: Address | None = None
+    """What it binds for health checks, metrics and the dashboard."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +38,32 @@ class Link:
 
 
 @dataclass(frozen=True, slots=True)
+class User:
+    name: str
+    token: str = field(repr=False)
+    publish: Filter = EVERYTHING
+    subscribe: Filter = EVERYTHING
+    admin: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Certificates:
+    """The folder that `contrada certs` writes."""
+
+    folder: Path
+
+    @property
+    def authority(self) -> Path:
+        return self.folder / "ca.pem"
+
+    def certificate(self, broker: str) -> Path:
+        return self.folder / f"{broker}.pem"
+
+    def key(self, broker: str) -> Path:
+        return self.folder / f"{broker}.key"
+
+
+@dataclass(frozen=True, slots=True)
 class Cluster:
     name: str
     brokers: Mapping[str, Broker]
@@ -42,3 +71,9 @@ class Cluster:
     strategy: Strategy = DEFAULT_STRATEGY
     root: str | None = None
     """The top of a hierarchical strategy. By default, the first broker by name."""
+    tls: Certificates | None = None
+    users: Mapping[str, User] = field(default_factory=dict)
+    """With none, anybody may do anything."""
+    insecure: bool = False
+    digest: str = ""
+    """Of the file's settings, so that operators can see who runs which."""

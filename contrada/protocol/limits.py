@@ -19,11 +19,17 @@ class Limits:
     max_connections: int = 20_000
     """Clients that one broker serves."""
 
+    max_handshakes: int = 2048
+    """Connections that have yet to say who they are. One more pushes the oldest out."""
+
     max_queue_size: int = 8 * MIB
     """Bytes that may wait for one connection before those who feed it are held back."""
 
     stall_timeout: float = 1.0
     """Seconds for which a full queue may hold others back, unless it moves a window meanwhile."""
+
+    drain_timeout: float = 10.0
+    """Seconds for which a broker that is told to stop goes on handing over its events."""
 
     forget_after: float = 7 * 86400.0
     """Seconds after which an unreachable broker is given up, if its retention is shorter."""
