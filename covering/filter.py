@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
 from contrada.covering import syntax
@@ -11,8 +11,12 @@ from contrada.covering.evaluation import Evaluator, compile_condition
 from contrada.covering.normal_form import NormalForm
 from contrada.covering.normalization import normalize
 from contrada.covering.parser import parse
+from contrada.covering.templates import Constants, Template, recognize
 from contrada.covering.tokens import check_length, check_limits
 from contrada.errors import FilterError
+
+# What a new filter keeps of its parsing, until first used.
+_Source: TypeAlias = syntax.Node | tuple[Template, Constants] | None
 
 
 class Filter:
@@ -22,7 +26,7 @@ class Filter:
     back to an equal one. Raises FilterError if the text or a parameter is bad.
     """
 
-    __slots__ = ("__weakref__", "_evaluate", "_form", "_is_disjunction", "_text", "_tree")
+    __slots__ = ("__weakref__", "_evaluate", "_form", "_is_disjunction", "_source", "_text")
 
     def __init__(
         self, text: str | None = None, *, params: Mapping[str, object] | None = None
@@ -30,18 +34,23 @@ class Filter:
         if text is not None and not isinstance(text, str):
             hint = 'write it as text, such as "price < 100"'
             raise FilterError(f"a filter cannot be a {type(text).__name__}: {hint}", hint=hint)
-        tree = parse(text or "", params)
-        canonical = syntax.render(tree)
-        if canonical != text:
-            check_limits(canonical)  # This is the text that brokers will have to accept.
-        elif type(text) is str:
+        source: _Source
+        if recognized := recognize(text or "", params):
+            canonical, source = recognized[0], recognized[1:]
+            is_disjunction = source[0].is_disjunction
+        else:
+            source = parse(text or "", params)
+            canonical, is_disjunction = syntax.render(source), isinstance(source, syntax.Or)
+            if canonical != text:
+                check_limits(canonical)  # This is the text that brokers will have to accept.
+        if type(text) is str and canonical == text:
             canonical = text  # One copy serves both us and `parse_shared`.
-        self._start(canonical, isinstance(tree, syntax.Or), tree)
+        self._start(canonical, is_disjunction, source)
 
-    def _start(self, text: str, is_disjunction: bool, tree: syntax.Node | None) -> None:
+    def _start(self, text: str, is_disjunction: bool, source: _Source) -> None:
         self._text = text
         self._is_disjunction = is_disjunction
-        self._tree = tree
+        self._source = source
         self._evaluate: Evaluator | None = None
         self._form: NormalForm | None = None
 
@@ -97,13 +106,23 @@ class Filter:
 
     def _take_tree(self) -> syntax.Node:
         """Most filters need their tree once, and it is larger than what is made from it."""
-        tree, self._tree = self._tree, None
-        return tree or parse(self._text)
+        source, self._source = self._source, None
+        if isinstance(source, tuple):
+            template, constants = source
+            return template.tree(constants)
+        return source or parse(self._text)
 
     def _normal_form(self) -> NormalForm:
         form = self._form
         if form is None:
-            form = self._form = NormalForm(normalize(self._take_tree(), len(self._text)))
+            source = self._source
+            if isinstance(source, tuple):
+                self._source = None
+                template, constants = source
+                parts = template.normalize(constants, len(self._text))
+            else:
+                parts = normalize(self._take_tree(), len(self._text))
+            form = self._form = NormalForm(parts)
         return form
 
 

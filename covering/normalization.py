@@ -7,8 +7,6 @@
 """
 
 from collections.abc import Iterable
-from functools import lru_cache
-from typing import TypeGuard
 
 from contrada.covering import syntax, value_set
 from contrada.covering.conjunction import (
@@ -22,12 +20,12 @@ from contrada.covering.conjunction import (
 )
 from contrada.covering.evaluation import compile_condition, compile_value
 from contrada.covering.patterns import fixed_start, like_runs, topic_levels
-from contrada.covering.syntax import Attribute, Literal, Node, Path, Scalar
+from contrada.covering.syntax import Attribute, Literal, Node, Path
 from contrada.covering.value_set import ABSENT, ANY_STRING, ANY_VALUE, PRESENT, ValueSet
 
 MAX_PRODUCT = 256
 _MAX_TOPIC_LEVELS = 32
-_MIRRORED = {"=": "=", "<>": "<>", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+MIRRORED = {"=": "=", "<>": "<>", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _ORDINARY_TOPICS = value_set.intersection([ANY_STRING, value_set.starting_with("$").complement()])
 
 
@@ -43,9 +41,7 @@ def drafts(tree: Node, text_length: int) -> list[Conjunction]:
 
 def finish(draft: Conjunction, attributes: frozenset[str] | None = None) -> Conjunction | None:
     """A new conjunction with the ties between paths spelled out, or None if nothing matches it."""
-    # Equalities go last: an index has usually checked them on the way to this conjunction.
-    sets = {name: values for name, values in draft.sets.items() if values.points is None}
-    sets.update(draft.sets)
+    sets = equalities_last(draft.sets)
     result = Conjunction(sets, draft.leftovers, attributes)
     paths = [
         (path, values)
@@ -64,6 +60,16 @@ def finish(draft: Conjunction, attributes: frozenset[str] | None = None) -> Conj
                 return None
             sets[path] = value_set.ONLY_ABSENT
     return result
+
+
+def equalities_last(sets: dict[Dimension, ValueSet]) -> dict[Dimension, ValueSet]:
+    """A reordered copy. An index has usually checked them on the way to the conjunction."""
+    ordered = {}
+    for dimension, values in sets.items():
+        if values.points is None:
+            ordered[dimension] = values
+    ordered.update(sets)
+    return ordered
 
 
 def conjoin(parts: list[Conjunction]) -> Conjunction | None:
@@ -185,7 +191,7 @@ def _predicate(node: Node, wanted: bool) -> list[Conjunction]:
         case syntax.Comparison(operator, Attribute(path), other) if _is_constant(other):
             return _comparison(path, operator, other, wanted)
         case syntax.Comparison(operator, other, Attribute(path)) if _is_constant(other):
-            return _comparison(path, _MIRRORED[operator], other, wanted)
+            return _comparison(path, MIRRORED[operator], other, wanted)
         case Attribute(path):
             return _test(path, value_set.compared("=", True), wanted)
         case syntax.In(Attribute(path), values):
@@ -213,18 +219,7 @@ def _comparison(path: Path, operator: str, other: Node, wanted: bool) -> list[Co
     value = other.value if isinstance(other, Literal) else compile_value(other)({})
     if value is None:
         return []
-    if operator == "=" and _is_short_string(value):
-        return _test(path, _shared_equality(value), wanted)
     return _test(path, value_set.compared(operator, value), wanted)
-
-
-def _is_short_string(value: Scalar) -> TypeGuard[str]:
-    return isinstance(value, str) and len(value) < 100
-
-
-@lru_cache(maxsize=16384)
-def _shared_equality(value: str) -> ValueSet:
-    return value_set.compared("=", value)
 
 
 def _test(path: Path, true_for: ValueSet, wanted: bool) -> list[Conjunction]:
@@ -273,11 +268,7 @@ def _topic_box(path: Path, pattern: str) -> tuple[dict[Dimension, ValueSet], boo
         return {path: whole}, True
     box: dict[Dimension, ValueSet] = {path: whole}
     for index, level in enumerate(levels[:_MAX_TOPIC_LEVELS]):
-        if level == "+":
-            box[Part(path, index)] = ANY_STRING
-        else:
-            equal = _shared_equality(level) if _is_short_string(level) else None
-            box[Part(path, index)] = equal or value_set.compared("=", level)
+        box[Part(path, index)] = ANY_STRING if level == "+" else value_set.compared("=", level)
     if not open_ended:
         box[Part(path, len(levels))] = value_set.ONLY_ABSENT
     return box, len(levels) <= _MAX_TOPIC_LEVELS

@@ -25,6 +25,12 @@ def like_runs(pattern: str, escape: str | None) -> list[Run]:
     return runs
 
 
+def plain_prefix(pattern: str) -> str | None:
+    """What precedes the `%`, if that is the last character and the only wildcard."""
+    prefix, percent, rest = pattern.partition("%")
+    return prefix if percent and not rest and "_" not in prefix else None
+
+
 def fixed_start(run: Run) -> str:
     """The characters before the first `_`."""
     end = run.index(None) if None in run else len(run)

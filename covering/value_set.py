@@ -10,8 +10,11 @@ cuts, and membership is one bisection. What is on neither line is a flag.
 from __future__ import annotations
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import repeat
+from operator import add, eq
 from typing import Any, TypeAlias
 
 from contrada.covering.syntax import Scalar
@@ -21,6 +24,7 @@ Cuts: TypeAlias = tuple[Any, ...]
 TRUE, FALSE, OTHER, ABSENT = 1, 2, 4, 8  # OTHER is bytes, lists and maps.
 _ALL_FLAGS = TRUE | FALSE | OTHER | ABSENT
 _LAST_CHARACTER = chr(0x10FFFF)
+_MAX_SHARED_CHARACTERS = 100
 
 
 class _AfterAllStrings(str):
@@ -53,8 +57,15 @@ class ValueSet:
         self.numbers = numbers
         self.strings = strings
         self.flags = flags
-        self.points = _points(numbers, strings, flags)
-        self.hull = None if flags or bool(numbers) == bool(strings) else hull_of(numbers or strings)
+        self.points: tuple[Any, ...] | None
+        self.hull: Cuts | None
+        cuts = () if flags or (numbers and strings) else numbers or strings
+        if len(cuts) == 2:
+            self.points = cuts[:1] if after(cuts[0])[0] == cuts[1] else None
+            self.hull = cuts
+        else:
+            self.points = _points(numbers, strings, flags)
+            self.hull = hull_of(cuts) if cuts else None
 
     def __bool__(self) -> bool:
         return bool(self.numbers or self.strings or self.flags)
@@ -77,54 +88,83 @@ class ValueSet:
         return ValueSet(numbers, strings, self.flags ^ _ALL_FLAGS)
 
     def covers(self, other: ValueSet) -> bool:
-        return self is other or not (
-            other.flags & ~self.flags
-            or (other.numbers and not _includes(self.numbers, other.numbers))
-            or (other.strings and not _includes(self.strings, other.strings))
-        )
+        if self is other:
+            return True
+        if other.flags and other.flags & ~self.flags:
+            return False
+        inner = other.numbers
+        if inner:
+            outer = self.numbers
+            if len(outer) == 2:
+                if inner[0] < outer[0] or outer[1] < inner[-1] or len(inner) & 1:
+                    return False
+            elif not _includes(outer, inner):
+                return False
+        inner = other.strings
+        if not inner:
+            return True
+        outer = self.strings
+        if len(outer) == 2:
+            return not (inner[0] < outer[0] or outer[1] < inner[-1] or len(inner) & 1)
+        return _includes(outer, inner)
 
     def overlaps(self, other: ValueSet) -> bool:
-        return (
-            bool(self.flags & other.flags)
-            or _meet(self.numbers, other.numbers)
-            or _meet(self.strings, other.strings)
-        )
+        if self.flags & other.flags:
+            return True
+        if self.numbers and other.numbers and _meet(self.numbers, other.numbers):
+            return True
+        return _meet(self.strings, other.strings) if self.strings and other.strings else False
 
 
 def union(sets: Sequence[ValueSet]) -> ValueSet:
     if len(sets) == 1:
         return sets[0]
     flags = 0
+    numbers, strings = [], []
     for values in sets:
         flags |= values.flags
-    numbers = _sweep([values.numbers for values in sets], 1)
-    return ValueSet(numbers, _sweep([values.strings for values in sets], 1), flags)
+        if values.numbers:
+            numbers.append(values.numbers)
+        if values.strings:
+            strings.append(values.strings)
+    return ValueSet(_unite(numbers, -math.inf), _unite(strings, ""), flags)
 
 
 def intersection(sets: Sequence[ValueSet]) -> ValueSet:
     if len(sets) == 1:
         return sets[0]
+    if len(sets) == 2:
+        one, other = sets
+        numbers, strings = _clip(one.numbers, other.numbers), _clip(one.strings, other.strings)
+        return ValueSet(numbers, strings, one.flags & other.flags)
     flags = _ALL_FLAGS
     for values in sets:
         flags &= values.flags
-    numbers = _sweep([values.numbers for values in sets], len(sets))
-    return ValueSet(numbers, _sweep([values.strings for values in sets], len(sets)), flags)
+    numbers = _intersect([values.numbers for values in sets])
+    return ValueSet(numbers, _intersect([values.strings for values in sets]), flags)
 
 
 def one_of(values: Iterable[Scalar]) -> ValueSet:
     flags = 0
-    numbers: list[Cuts] = []
-    strings: list[Cuts] = []
+    numbers: list[Scalar] = []
+    strings: list[Scalar] = []
     for value in values:
-        if isinstance(value, bool):
+        if type(value) is bool:
             flags |= TRUE if value else FALSE
         else:
-            (strings if isinstance(value, str) else numbers).append((value, *after(value)))
-    return ValueSet(_sweep(numbers, 1), _sweep(strings, 1), flags)
+            (strings if type(value) is str else numbers).append(value)
+    return ValueSet(_cuts_around(numbers), _cuts_around(strings), flags)
 
 
 def compared(operator: str, value: Scalar) -> ValueSet:
-    """The values x for which `x operator value` is true."""
+    """The values x for which `x operator value` is true. Filters that ask alike share one set."""
+    if type(value) is str and len(value) >= _MAX_SHARED_CHARACTERS:
+        return _compared.__wrapped__(operator, value)
+    return _compared(operator, value)
+
+
+@lru_cache(maxsize=16384, typed=True)
+def _compared(operator: str, value: Scalar) -> ValueSet:
     if isinstance(value, bool):
         return ValueSet(flags=TRUE if value == (operator == "=") else FALSE)
     cuts: Cuts
@@ -139,7 +179,8 @@ def compared(operator: str, value: Scalar) -> ValueSet:
 
 def between(low: Any, high: Any) -> ValueSet:
     """Both ends included. They must be on the same line."""
-    return on_line((low, *after(high)) if low <= high else ())
+    cuts = (low, *after(high)) if low <= high else ()
+    return ValueSet((), cuts) if type(low) is str else ValueSet(cuts)
 
 
 def starting_with(prefix: str) -> ValueSet:
@@ -177,12 +218,19 @@ def after(value: Any) -> Cuts:
 def _points(numbers: Cuts, strings: Cuts, flags: int) -> tuple[Any, ...] | None:
     if flags & (OTHER | ABSENT) or len(numbers) & 1 or len(strings) & 1:
         return None
-    for cuts in (numbers, strings):
-        for index in range(0, len(cuts), 2):
-            if after(cuts[index])[0] != cuts[index + 1]:
-                return None
+    if strings and not all(map(eq, map(add, strings[::2], repeat("\0")), strings[1::2])):
+        return None
+    if numbers and not all(map(eq, _successors(numbers[::2]), numbers[1::2])):
+        return None
     points = numbers[::2] + strings[::2]
     return points + boolean_points(flags) if flags else points
+
+
+def _successors(numbers: Cuts) -> Iterator[Any]:
+    """The cut `after` each of these sorted numbers, none of which is infinity."""
+    if numbers[0] > -(2**53) and numbers[-1] < 2**53:
+        return map(math.nextafter, numbers, repeat(math.inf))
+    return (after(number)[0] for number in numbers)
 
 
 def boolean_points(flags: int) -> tuple[tuple[bool], ...]:
@@ -191,6 +239,55 @@ def boolean_points(flags: int) -> tuple[tuple[bool], ...]:
 
 def _flip(cuts: Cuts, lowest: object) -> Cuts:
     return cuts[1:] if cuts and cuts[0] == lowest else (lowest, *cuts)
+
+
+def _cuts_around(members: list[Scalar]) -> Cuts:
+    if not members:
+        return ()
+    cuts: list[Any] = []
+    for member in sorted(set(members)):
+        if cuts and cuts[-1] == member:
+            cuts.pop()
+        else:
+            cuts.append(member)
+        cuts += after(member)
+    return tuple(cuts)
+
+
+def _unite(lines: list[Cuts], lowest: object) -> Cuts:
+    """The longest line is only sliced, or it would be swept again at each level of nesting."""
+    if len(lines) < 2:
+        return lines[0] if lines else ()
+    *others, longest = sorted(lines, key=len)
+    if len(longest) < 4 * len(lines):
+        return _sweep(lines, 1)
+    return _flip(_clip(_flip(_sweep(others, 1), lowest), _flip(longest, lowest)), lowest)
+
+
+def _intersect(lines: list[Cuts]) -> Cuts:
+    *others, longest = sorted(lines, key=len)
+    return _clip(_sweep(others, len(others)), longest) if others[0] else ()
+
+
+def _clip(few: Cuts, many: Cuts) -> Cuts:
+    """The values that are in both lines."""
+    if not few or not many:
+        return ()
+    if len(few) > len(many):
+        few, many = many, few
+    cuts: list[Any] = []
+    for index in range(0, len(few), 2):
+        start = bisect_right(many, few[index])
+        if start & 1:
+            cuts.append(few[index])
+        if index + 1 == len(few):
+            cuts += many[start:]
+        else:
+            end = bisect_left(many, few[index + 1], start)
+            cuts += many[start:end]
+            if end & 1:
+                cuts.append(few[index + 1])
+    return tuple(cuts)
 
 
 def _sweep(lines: list[Cuts], needed: int) -> Cuts:
@@ -213,8 +310,6 @@ def _sweep(lines: list[Cuts], needed: int) -> Cuts:
 
 
 def _includes(outer: Cuts, inner: Cuts) -> bool:
-    if len(outer) == 2:
-        return bool(outer[0] <= inner[0] and inner[-1] <= outer[1] and not len(inner) & 1)
     for index in range(0, len(inner), 2):
         end = bisect_right(outer, inner[index])
         if not end & 1:
@@ -225,6 +320,8 @@ def _includes(outer: Cuts, inner: Cuts) -> bool:
 
 
 def _meet(few: Cuts, many: Cuts) -> bool:
+    if len(few) == 2 == len(many):
+        return bool(few[0] < many[1] and many[0] < few[1])
     if len(few) > len(many):
         few, many = many, few
     for index in range(0, len(few), 2):
