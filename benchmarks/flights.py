@@ -18,6 +18,7 @@ import tempfile
 import time
 import zipfile
 from collections import deque
+from collections.abc import Iterator
 from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -105,10 +106,16 @@ def find_data() -> Path | None:
     return Path(spec.origin).parent / "data" / "flights.csv.zip"
 
 
+def read_rows(data: Path) -> Iterator[list[str]]:
+    """The column names, and then each flight."""
+    with zipfile.ZipFile(data) as archive:
+        yield from csv.reader(io.TextIOWrapper(archive.open("flights.csv"), "utf-8", newline=""))
+
+
 def prepare(data: Path, every: int, table: Path, database: sqlite3.Connection) -> list[str]:
     """Number the rows, and put them in a CSV file and in SQLite. Returns the column names."""
-    with zipfile.ZipFile(data) as archive, table.open("w", newline="") as output:
-        reader = csv.reader(io.TextIOWrapper(archive.open("flights.csv"), "utf-8", newline=""))
+    with table.open("w", newline="") as output:
+        reader = read_rows(data)
         names = ["id", *next(reader)]
         kinds = (f"{name} {'TEXT' if name in TEXT_COLUMNS else 'INTEGER'}" for name in names[1:])
         database.execute(f"CREATE TABLE flights (id INTEGER PRIMARY KEY, {', '.join(kinds)})")

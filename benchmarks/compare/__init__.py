@@ -1,0 +1,1 @@
+"""Contrada beside its peers. `python -m benchmarks.compare --help` lists the rows."""

@@ -1,0 +1,143 @@
+"""Each Python client library, behind the same few methods.
+
+The peers carry an event as JSON, followed by a newline and the payload if it has one. Every
+subscriber hands a dict to `take`. Libraries are imported on use, as any may be missing.
+"""
+
+import asyncio
+import json
+import threading
+from contextlib import AsyncExitStack
+
+from benchmarks.compare.workload import EVERY_QUOTE
+
+SUBJECT = "events"
+
+
+def encode(event: dict, payload: bytes | None) -> bytes:
+    text = json.dumps(event).encode()
+    return text if payload is None else b"\n".join((text, payload))
+
+
+def decoder(workload, take):
+    def decode(data: bytes) -> None:
+        take(0, json.loads(data.decode()))
+
+    def decode_with_payload(data: bytes) -> None:
+        text, _, payload = data.partition(b"\n")
+        take(0, json.loads(text.decode()), payload)
+
+    return decode_with_payload if workload.payload_bytes else decode
+
+
+class Contrada:
+    async def connect(self, port):
+        import contrada
+
+        self._stack = AsyncExitStack()
+        self._client = await self._stack.enter_async_context(contrada.connect(f"127.0.0.1:{port}"))
+
+    async def advertise(self):
+        await self._client.advertise(EVERY_QUOTE)
+
+    async def send(self, events, payload):
+        for event in events:
+            await self._client.publish(event, payload)
+
+    async def flush(self):
+        await self._client.flush()
+
+    async def cover(self):
+        self._cover = await self._client.subscribe(EVERY_QUOTE)
+
+    async def uncover(self):
+        await self._cover.close()
+        # This returns once in force, and so after the brokers have dealt with the removal.
+        await self._client.subscribe("price = 1e15")
+
+    async def listen(self, workload, texts, take):
+        async def read(number, subscription):
+            async for event in subscription:
+                take(number, event.to_dict(), event.payload)
+
+        if workload.separate:
+            subscriptions = await asyncio.gather(*map(self._client.subscribe, texts))
+        elif texts:
+            subscriptions = [await self._client.subscribe_many(texts)]
+        else:
+            subscriptions = [await self._client.subscribe()]
+        self._readers = [asyncio.create_task(read(*each)) for each in enumerate(subscriptions)]
+
+
+class BlockingContrada:
+    async def connect(self, port):
+        import contrada
+
+        self._stack = AsyncExitStack()
+        self._client = self._stack.enter_context(contrada.connect_sync(f"127.0.0.1:{port}"))
+
+    async def send(self, events, payload):
+        for event in events:
+            self._client.publish(event, payload)
+
+    async def listen(self, workload, texts, take):
+        def read(subscription):
+            for event in subscription:
+                take(0, event.to_dict(), event.payload)
+
+        threading.Thread(target=read, args=[self._client.subscribe()], daemon=True).start()
+
+
+class NatsPy:
+    async def connect(self, port):
+        import nats
+
+        self._client = await nats.connect(f"nats://127.0.0.1:{port}")
+
+    async def send(self, events, payload):
+        for event in events:
+            await self._client.publish(SUBJECT, encode(event, payload))
+
+    async def flush(self):
+        await self._client.flush()
+
+    async def listen(self, workload, texts, take):
+        decode = decoder(workload, take)
+
+        async def on_message(message):
+            decode(message.data)
+
+        # With its default limits, a subscriber that lags in a burst drops events.
+        await self._client.subscribe(
+            SUBJECT, cb=on_message, pending_msgs_limit=2**30, pending_bytes_limit=2**32
+        )
+        await self._client.flush()
+
+
+class Paho:
+    """QoS 0. The publisher writes from its own thread, which is faster than `loop_start`."""
+
+    async def connect(self, port):
+        from paho.mqtt import client
+
+        self._client = client.Client(client.CallbackAPIVersion.VERSION2)
+        self._client.connect("127.0.0.1", port, keepalive=3600)
+        while not self._client.is_connected():
+            self._client.loop()
+
+    async def send(self, events, payload):
+        for event in events:
+            self._client.publish(SUBJECT, encode(event, payload))
+        while self._client.want_write():
+            self._client.loop()
+
+    async def listen(self, workload, texts, take):
+        decode, subscribed = decoder(workload, take), threading.Event()
+        self._client.on_message = lambda client, data, message: decode(message.payload)
+        self._client.on_subscribe = lambda *details: subscribed.set()
+        self._client.subscribe(SUBJECT)
+        self._client.loop_start()
+        subscribed.wait()
+
+
+LIBRARIES = {"contrada": Contrada, "blocking": BlockingContrada, "nats": NatsPy, "paho": Paho}

@@ -1,0 +1,72 @@
+"""Bar charts of the results: a bar is a median, and its whisker the range."""
+
+import statistics
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from benchmarks.compare.report import number
+from benchmarks.compare.results import Result
+
+OURS, THEIRS = "#1f6fb4", "#a5a5a5"
+
+Bar = tuple[str, list[float], str]
+
+
+def draw_all(results: dict[str, Result], folder: Path) -> list[str]:
+    """Draws what there are results for, and returns the Markdown that shows it."""
+
+    def lines(name: str):
+        return results[name].lines if name in results else []
+
+    rates = []
+    if found := lines("one-to-one"):
+        *peers, blocking = found
+        rates += [("Contrada, asyncio", peers[0].ours, OURS)]
+        rates += [("Contrada, blocking", blocking.ours, OURS)]
+        rates += [(line.other, line.theirs, THEIRS) for line in peers]
+        rates += [(line.other, line.theirs, THEIRS) for line in lines("nats-at-its-best")[:1]]
+
+    filtered = [(f"Contrada: {line.work}", line.ours, OURS) for line in lines("selectors")]
+    filtered += [(f"Contrada: {line.work}", line.ours, OURS) for line in lines("million")[:1]]
+    for line in lines("selectors")[:1]:
+        filtered += [(f"{line.other}: {line.work.partition(', as')[0]}", line.theirs, THEIRS)]
+
+    delays = []
+    if medians := [line for line in lines("latency") if line.work.endswith("p50")]:
+        delays += [(medians[0].other, medians[0].theirs, THEIRS)]
+        delays += [(f"Contrada, chain of {n}", m.ours, OURS) for n, m in enumerate(medians, 1)]
+
+    charts = [
+        ("one-to-one", "One publisher to one subscriber", "events/s", rates),
+        ("selectors", "Through many filters", "events/s", filtered),
+        ("latency", "Median latency at 1,000 events/s", "ms (less is better)", delays),
+    ]
+    shown = []
+    for name, title, unit, bars in charts:
+        if bars := [bar for bar in bars if bar[1]]:
+            folder.mkdir(exist_ok=True)
+            _chart(title, unit, bars).savefig(folder / f"compare-{name}.png", dpi=100)
+            shown.append(f"![{title}]({folder.name}/compare-{name}.png)")
+    return shown
+
+
+def _chart(title: str, unit: str, bars: list[Bar]) -> Figure:
+    figure = Figure(figsize=(8.5, 1.1 + 0.36 * len(bars)), layout="constrained")
+    axes = figure.subplots()
+    for place, (_, runs, colour) in enumerate(bars):
+        median = statistics.median(runs)
+        whisker = [[median - min(runs)], [max(runs) - median]]
+        axes.barh(place, median, color=colour, xerr=whisker, error_kw={"linewidth": 0.8})
+        axes.annotate(
+            number(median), (max(runs), place), (5, 0), textcoords="offset points", va="center"
+        )
+    axes.set_yticks(range(len(bars)), [label for label, _, _ in bars])
+    axes.invert_yaxis()
+    axes.set_xlim(0, 1.2 * max(max(runs) for _, runs, _ in bars))
+    axes.locator_params(axis="x", nbins=5)
+    axes.xaxis.set_major_formatter(lambda figure, _: number(figure))
+    axes.set_xlabel(unit)
+    axes.set_title(title, loc="left")
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure

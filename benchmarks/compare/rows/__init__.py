@@ -1,0 +1,1 @@
+"""A row takes a `Bench`, and yields its lines of the table."""

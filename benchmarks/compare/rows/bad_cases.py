@@ -1,0 +1,74 @@
+"""Each bad case at two sizes, ten times apart. Quadratic work would cost 100 times as much."""
+
+import statistics
+
+from benchmarks.compare.bench import Bench, Side, compare
+from benchmarks.compare.results import Line, at_most
+from benchmarks.compare.workers import bystander
+from benchmarks.compare.workload import PACED_PER_SECOND, Workload
+
+FLAT = at_most(3)
+LINEAR = at_most(15)
+TRIAL_SECONDS = 0.5
+
+
+def _microseconds(trial) -> float:
+    return 1e6 / trial.events_per_second
+
+
+def _race(bench: Bench, field: str, size: int, noun: str, **fixed) -> list[Side]:
+    sides = [
+        bench.contrada(Workload(**{field: each}, **fixed), f"{each:,} {noun}")
+        for each in (size, size // 10)
+    ]
+    bench.race(*sides, seconds=TRIAL_SECONDS)
+    return sides
+
+
+def _event_line(work: str, large: Side, small: Side, target) -> Line:
+    return compare(work.format(large.name), "µs/event", _microseconds, large, small, target)
+
+
+def _subscribing_line(large: Side, small: Side) -> Line:
+    ours, theirs = ([side.stream.subscribing_seconds] for side in (large, small))
+    return Line(f"Subscribing to those {large.name}", "s", ours, small.name, theirs, LINEAR)
+
+
+def shapes(bench: Bench):
+    yield _event_line("Events of {}", *_race(bench, "shapes", 10_000, "shapes"), FLAT)
+
+
+def payloads(bench: Bench):
+    yield _event_line("Payloads of {}", *_race(bench, "payload_bytes", 10**6, "bytes"), LINEAR)
+
+
+def lone(bench: Bench):
+    sides = _race(bench, "filters", bench.size(10_000, 1000), "filters", pace="lone")
+    yield _event_line("A lone event per batch, at {}", *sides, FLAT)
+
+
+def hot_value(bench: Bench):
+    sides = _race(bench, "filters", bench.size(20_000, 2000), "filters", family="hot")
+    yield _event_line("{} that share one equality", *sides, FLAT)
+    yield _subscribing_line(*sides)
+
+
+def no_index(bench: Bench):
+    sides = _race(bench, "filters", bench.size(5000, 500), "filters", family="opaque")
+    yield _event_line("{} that no index serves", *sides, LINEAR)
+    yield _subscribing_line(*sides)
+
+
+def churn(bench: Bench):
+    size, streams, changes_ms = bench.size(20_000, 2000), [], ([], [])
+    for count in (size, size // 10):
+        workload = Workload(filters=count, advertised=True, pace="paced")
+        stream = bench.contrada(workload, server=bench.chain(2)).stream
+        streams.append((stream, bench.row.enter_context(bystander(stream.server, "churn"))))
+    for _ in range(bench.runs):
+        for (stream, churner), figures in zip(streams, changes_ms, strict=True):
+            churner.ask(start=True)
+            stream.trial(int(TRIAL_SECONDS * PACED_PER_SECOND))
+            figures.append(statistics.mean(churner.ask()["seconds"]) * 1e3)
+    work = f"Churn: subscribe and close, among {size:,} filters"
+    yield Line(work, "ms", changes_ms[0], f"{size // 10:,} filters", changes_ms[1], FLAT)

@@ -1,0 +1,112 @@
+"""Rows about many filters: matching them, spreading them and removing them."""
+
+import json
+import subprocess
+import sys
+
+from benchmarks.compare import servers
+from benchmarks.compare.bench import Bench, compare, cpu, memory, rate
+from benchmarks.compare.results import Line, at_least, at_most
+from benchmarks.compare.workers import ROOT, Stream, bystander
+from benchmarks.compare.workload import Workload
+
+CHECKED_EVENTS = 1000
+TARGETED_INDEX_CASES = {"equality and ranges", "ranges only", "mixed"}
+
+
+def broker_cpu(bench: Bench):
+    together = bench.contrada(Workload(filters=100))
+    separate = bench.contrada(Workload(filters=100, separate=True))
+    activemq = bench.activemq()
+    activemq.name += ", no selector"
+    bench.race(together, activemq, separate)
+    for form, ours in [("one subscription", together), ("separate subscriptions", separate)]:
+        work = f"Broker CPU at 100 filters, as {form}"
+        yield compare(work, "µs/event", cpu, ours, activemq, at_most(1 / 3))
+
+
+def selectors(bench: Bench):
+    count = bench.size(10_000, 1000)
+    workload = Workload(filters=count, separate=True)
+    together, separate = bench.contrada(Workload(filters=count)), bench.contrada(workload)
+    activemq = bench.activemq(workload)
+    bench.race(together, activemq, separate)
+    for form, ours in [("one subscription", together), ("separate subscriptions", separate)]:
+        work = f"{count:,} selectors, as {form}"
+        yield compare(work, "events/s", rate, ours, activemq, at_least(200))
+
+
+def scale(bench: Bench):
+    count = bench.size(100_000, 5000)
+    many = bench.contrada(Workload(filters=count))
+    few = bench.contrada(Workload(filters=100), "100 filters")
+    bench.race(many, few)
+    yield compare(f"Broker CPU at {count:,} filters", "µs/event", cpu, many, few, at_most(3))
+
+
+def million(bench: Bench):
+    count = bench.size(1_000_000, 10_000)
+    ours = bench.contrada(Workload(filters=count))
+    bench.race(ours)
+    work = f"{count:,} filters on one broker"
+    yield Line(work, "events/s", ours.figures(rate), target=at_least(20_000, is_ratio=False))
+    peak = [max(ours.figures(memory))]
+    yield Line(f"{work}: its memory", "MB", peak, target=at_most(2000, is_ratio=False))
+
+
+def index(bench: Bench):
+    command = [bench.index_python, "-m", "benchmarks.indexes", "--json", "--runs", str(bench.runs)]
+    command += ["--filters", str(bench.size(100_000, 2000))]
+    output = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout
+    version = subprocess.check_output([bench.index_python, "--version"], text=True).strip()
+    for case in json.loads(output):
+        work = f"Index alone on {version}, {case['filters']:,} filters: {case['case']}"
+        line = Line(work, "µs/event", case["contrada_us"])
+        if case["case"] in TARGETED_INDEX_CASES:
+            line.target = at_most(1)
+        if case["peer_us"]:
+            line.other, line.theirs = "py-a-tree", case["peer_us"]
+        elif line.target:
+            line.other = "py-a-tree"
+            line.why_not_run = "`pip install py-a-tree` on Python 3.13, and `--index-python`"
+        yield line
+
+
+def _seconds_until_in_force(count: int, separate: bool = False) -> float:
+    workload = Workload(filters=count, separate=separate, advertised=True)
+    with servers.contrada(3) as server, Stream(server, "contrada", workload) as stream:
+        stream.trial(CHECKED_EVENTS)
+        return stream.subscribing_seconds
+
+
+def spread(bench: Bench):
+    count, together, separate = bench.size(100_000, 2000), [], []
+    for _ in range(bench.runs):
+        together.append(_seconds_until_in_force(count))
+        separate.append(_seconds_until_in_force(count, separate=True))
+    for form, seconds in [("one subscription", together), ("separate subscriptions", separate)]:
+        work = f"{count:,} filters in force on three brokers, as {form}"
+        yield Line(work, "s", seconds, target=at_most(15, is_ratio=False))
+    if bench.has_tenfold:
+        work = f"{10 * count:,} filters in force on three brokers, as one subscription"
+        tenfold = [_seconds_until_in_force(10 * count)]
+        yield Line(work, "s", tenfold, f"{count:,} filters", together, at_most(15))
+
+
+def uncover(bench: Bench):
+    count, pauses_ms = bench.size(100_000, 2000), []
+    workload = Workload(filters=count, advertised=True, covered=True)
+    for _ in range(bench.runs):
+        with (
+            servers.contrada(3) as server,
+            Stream(server, "contrada", workload) as stream,
+            bystander(server, "ping") as pinger,
+        ):
+            pinger.ask(start=True)
+            stream.subscribers[0].ask(uncover=True)
+            pauses_ms.append(max(pinger.ask()["seconds"]) * 1e3)
+            stream.trial(CHECKED_EVENTS)
+            if lost := [line for log in server.logs for line in log if "is down" in line]:
+                sys.exit(f"FAILED: removing the covering filter cost a link: {lost[0]}")
+    work = f"Longest pause while a filter that covers {count:,} is removed"
+    yield Line(work, "ms", pauses_ms, target=at_most(250, is_ratio=False))

@@ -1,0 +1,155 @@
+"""Starting each system's brokers on free loopback ports, and finding which are installed."""
+
+import importlib.util
+import itertools
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from contrada.operations.ports import free_ports
+from tests.processes import Brokers, wait_until
+
+ACTIVEMQ_HOME = Path(os.environ.get("ACTIVEMQ_HOME", "/usr/share/activemq"))
+
+# Both would otherwise drop what a subscriber has not yet read of a burst.
+NATS_CONFIG = """
+listen: 127.0.0.1:{port}
+max_payload: 8MB
+max_pending: 2GB
+write_deadline: "60s"
+ping_interval: "1h"
+"""
+MOSQUITTO_CONFIG = """
+listener {port} 127.0.0.1
+allow_anonymous true
+max_queued_messages 0
+"""
+ACTIVEMQ_CONFIG = """
+<beans xmlns="http://www.springframework.org/schema/beans"
+  xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance"
+  xsi:schemaLocation="http://www.springframework.org/schema/beans
+    http://www.springframework.org/schema/beans/spring-beans-2.0.xsd
+    http://activemq.apache.org/schema/core http://activemq.apache.org/schema/core/activemq-core.xsd">
+  <broker xmlns="http://activemq.apache.org/schema/core" brokerName="bench" useJmx="false"
+    persistent="false" advisorySupport="false" enableStatistics="false">
+    <transportConnectors>
+      <transportConnector uri="tcp://127.0.0.1:{port}"/>
+    </transportConnectors>
+  </broker>
+</beans>
+"""
+
+
+class NotInstalledError(Exception):
+    """Its message says how to get what is missing."""
+
+
+@dataclass
+class Server:
+    """One broker, or a chain with the publisher at its first and subscribers at its last."""
+
+    ports: list[int]
+    processes: list[psutil.Process]
+    logs: list[list[str]] = field(default_factory=list)
+
+    def cpu_seconds(self) -> float:
+        return sum(sum(process.cpu_times()[:2]) for process in self.processes)
+
+    def memory_bytes(self) -> int:
+        return max(process.memory_info().rss for process in self.processes)
+
+    def wait_until_idle(self) -> None:
+        def is_idle() -> bool:
+            before = self.cpu_seconds()
+            time.sleep(0.2)
+            return self.cpu_seconds() - before < 0.05
+
+        wait_until(is_idle)
+
+
+def find_program(name: str, package: str) -> str:
+    # Debian puts servers in /usr/sbin, which is not on a user's path.
+    if found := shutil.which(name) or shutil.which(name, path="/usr/sbin"):
+        return found
+    raise NotInstalledError(f"`apt-get install {package}`")
+
+
+def require_module(name: str) -> None:
+    if importlib.util.find_spec(name) is None:
+        raise NotInstalledError("`pip install '.[bench]'`")
+
+
+@contextmanager
+def contrada(length: int = 1, data_dir: Path | None = None) -> Iterator[Server]:
+    names = [f"b{number}" for number in range(length)]
+    settings = {name: {"data_dir": str(data_dir / name)} if data_dir else {} for name in names}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Brokers(folder, list(itertools.pairwise(names)), settings) as brokers,
+    ):
+        brokers.start()
+        yield Server(
+            [int(brokers.urls[name].rpartition(":")[2]) for name in names],
+            [psutil.Process(brokers.running[name].process.pid) for name in names],
+            [brokers.running[name].messages for name in names],
+        )
+        # An orderly stop would first withdraw every filter.
+        for name in names:
+            brokers.kill(name)
+
+
+def nats():
+    require_module("nats")
+    return _peer([find_program("nats-server", "nats-server"), "-c", "{config}"], NATS_CONFIG)
+
+
+def mosquitto():
+    require_module("paho")
+    return _peer([find_program("mosquitto", "mosquitto"), "-c", "{config}"], MOSQUITTO_CONFIG)
+
+
+def activemq():
+    jar = ACTIVEMQ_HOME / "bin" / "activemq.jar"
+    if not jar.exists():
+        raise NotInstalledError("`apt-get install activemq default-jdk-headless`")
+    find_program("javac", "default-jdk-headless")
+    command = [
+        find_program("java", "default-jdk-headless"),
+        "-Dactivemq.idgenerator.hostname=localhost",
+        "-Dactivemq.idgenerator.localport={port}",
+        f"-Dactivemq.home={ACTIVEMQ_HOME}",
+        "-Dactivemq.base={folder}",
+        *("-jar", str(jar), "start", "xbean:file:{config}"),
+    ]
+    return _peer(command, ACTIVEMQ_CONFIG)
+
+
+@contextmanager
+def _peer(command: list[str], config_text: str) -> Iterator[Server]:
+    (port,) = free_ports(1)
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
+        config = Path(folder, "config.xml" if "<beans" in config_text else "config")
+        config.write_text(config_text.format(port=port).lstrip())
+        command = [part.format(port=port, folder=folder, config=config) for part in command]
+        with subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as process:
+
+            def is_listening() -> bool:
+                if process.poll() is not None:
+                    raise SystemExit(f"{command[0]} ended:\n{Path(log.name).read_text()}")
+                with socket.socket() as probe:
+                    return probe.connect_ex(("127.0.0.1", port)) == 0
+
+            try:
+                wait_until(is_listening)
+                yield Server([port], [psutil.Process(process.pid)])
+            finally:
+                process.kill()
