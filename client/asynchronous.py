@@ -174,6 +174,12 @@ class Client:
         return self._driver.session.welcome is not None and not self._driver.session.end
 
     @property
+    def broker(self) -> str | None:
+        """The one it is connected to, as `cluster/broker`."""
+        welcome = self._driver.session.welcome
+        return f"{welcome.cluster}/{welcome.broker}" if welcome and self.connected else None
+
+    @property
     def events_unacknowledged(self) -> int:
         return self._driver.session.outbox.held
 

@@ -120,6 +120,10 @@ class SyncClient:
         return self._client.connected
 
     @property
+    def broker(self) -> str | None:
+        return self._client.broker
+
+    @property
     def events_unacknowledged(self) -> int:
         return self._client.events_unacknowledged
 
