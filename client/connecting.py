@@ -15,7 +15,6 @@ from contrada.client.connection import Connection
 from contrada.client.driver import Driver
 from contrada.client.outbox import MAX_BUFFERED, WhenFull
 from contrada.client.session import Session
-from contrada.client.state_file import StateFile
 from contrada.errors import Error, TimedOutError
 
 logger = logging.getLogger("contrada.client")
@@ -51,6 +50,8 @@ async def open_driver(urls: Urls, **options: Unpack[Options]) -> AsyncIterator[D
     state = failure = None
     with contextlib.ExitStack() as stack:
         if (path := options.get("state_file")) is not None:
+            from contrada.client.state_file import StateFile  # Only this needs sqlite3.
+
             state = StateFile(arguments.path("state_file", path))
             stack.callback(state.close)
         driver = Driver(Session(name, secrets.randbits(62), state, room, when_full))

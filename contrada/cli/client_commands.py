@@ -3,29 +3,19 @@
 import contextlib
 import json
 import signal
-from typing import Annotated
+from collections.abc import Sequence
 
-import typer
+import click
 
 import contrada
+from contrada.cli.options import json_option, url_option
 from contrada.cli.output import check_output_is_open, say, write
 from contrada.client.arguments import Ack, addresses
 from contrada.errors import DisconnectedError, InputError
-from contrada.files.units import parse_duration
-from contrada.protocol.address import DEFAULT_URL
-
-Urls = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--url",
-        metavar="HOST:PORT",
-        help=f"A broker; repeat it to try several. Default: CONTRADA_URL, else {DEFAULT_URL}",
-    ),
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+from contrada.files.units import parse_duration, parse_size
 
 
-def _resolve(urls: list[str] | None) -> list[str]:
+def _resolve(urls: Sequence[str]) -> list[str]:
     return [address.url for address in addresses(urls or None)]
 
 
@@ -33,67 +23,61 @@ def _treat_termination_as_interrupt() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
+@click.command
+@click.argument("attributes", nargs=-1, metavar="[NAME=VALUE ...]")
+@click.option("--file", metavar="FILE", help="JSON Lines, JSON or CSV; - is standard input.")
+@click.option("--advertise", metavar="FILTER", help="A filter that all these events match.")
+@url_option
+@click.option(
+    "--format", "file_format", metavar="FORMAT", help="json or csv, if the file's name misleads."
+)
+@click.option("--encoding", metavar="NAME", help="The file's, such as shift-jis.")
+@click.option("--delimiter", metavar="CHARACTER", help="CSV: one character, or tab.")
+@click.option("--decimal", metavar="MARK", help="CSV: the decimal mark, . or ,")
+@click.option(
+    "--header-line",
+    type=click.IntRange(1),
+    metavar="N",
+    help="CSV: the line that names the columns.",
+)
+@click.option("--text", multiple=True, metavar="COLUMN", help="CSV: keep this column as text.")
+@click.option("--missing", multiple=True, metavar="CELL", help="CSV: this cell means no value.")
+@click.option(
+    "--state-file",
+    metavar="FILE",
+    help="Keep events here until acknowledged, and send what it holds.",
+)
+@click.option(
+    "--give-up-after",
+    default="30s",
+    metavar="SECONDS",
+    help="Fail after this long without a connection.",
+)
 def pub(
-    attributes: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="NAME=VALUE",
-            help="A value is a number or boolean if JSON reads it so, and otherwise text. "
-            "NAME:=JSON is explicit. With --file, these are added to every event.",
-        ),
-    ] = None,
-    file: Annotated[
-        str | None,
-        typer.Option(
-            "--file", metavar="FILE", help="JSON Lines, JSON or CSV; - is standard input."
-        ),
-    ] = None,
-    advertise: Annotated[
-        str | None, typer.Option(metavar="FILTER", help="A filter that all these events match.")
-    ] = None,
-    url: Urls = None,
-    file_format: Annotated[
-        str | None,
-        typer.Option(
-            "--format", metavar="FORMAT", help="json or csv, if the file's name misleads."
-        ),
-    ] = None,
-    encoding: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The file's, such as shift-jis.")
-    ] = None,
-    delimiter: Annotated[
-        str | None, typer.Option(metavar="CHARACTER", help="CSV: one character, or tab.")
-    ] = None,
-    decimal: Annotated[
-        str | None, typer.Option(metavar="MARK", help="CSV: the decimal mark, . or ,")
-    ] = None,
-    header_line: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="CSV: the line that names the columns.")
-    ] = None,
-    text: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="CSV: keep this column as text.")
-    ] = None,
-    missing: Annotated[
-        list[str] | None, typer.Option(metavar="CELL", help="CSV: this cell means no value.")
-    ] = None,
-    state_file: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FILE", help="Keep events here until acknowledged, and send what it holds."
-        ),
-    ] = None,
-    give_up_after: Annotated[
-        str, typer.Option(metavar="SECONDS", help="Fail after this long without a connection.")
-    ] = "30s",
+    attributes: Sequence[str],
+    file: str | None,
+    advertise: str | None,
+    url: Sequence[str],
+    file_format: str | None,
+    encoding: str | None,
+    delimiter: str | None,
+    decimal: str | None,
+    header_line: int | None,
+    text: Sequence[str],
+    missing: Sequence[str],
+    state_file: str | None,
+    give_up_after: str,
 ) -> None:
-    """Publish one event, or a file of them."""
-    from contrada.files.events import read_events
-    from contrada.files.table_events import TableOptions
+    """Publish one event, or a file of them.
+
+    A VALUE is a number or boolean if JSON reads it so, and otherwise text. NAME:=JSON is explicit.
+    With --file, these are added to every event.
+    """
     from contrada.operations.publish import parse_attributes, publish_file, publish_one
     from contrada.operations.publisher import Destination
 
     _treat_termination_as_interrupt()
-    given = parse_attributes(attributes or [])
+    given = parse_attributes(attributes)
     promise = None if advertise is None else contrada.Filter(advertise)
     to = Destination(_resolve(url), promise, state_file, parse_duration(give_up_after))
     if file is None:
@@ -101,42 +85,41 @@ def pub(
             raise InputError("nothing to publish: give NAME=VALUE pairs, or --file")
         publish_one(to, given, say)
         return
+    from contrada.files.events import read_events
+    from contrada.files.table_events import TableOptions
+
     delimiter = "\t" if delimiter in ("tab", "\\t") else delimiter
-    table = TableOptions(delimiter, decimal, header_line, text or (), missing or ())
+    table = TableOptions(delimiter, decimal, header_line, text, missing)
     events = read_events(file, file_format=file_format, encoding=encoding, table=table, notify=say)
     name = "standard input" if file == "-" else file
     publish_file(to, name, events, given, say)
 
 
+@click.command
+@click.argument("filter_text", default="", metavar="[FILTER]")
+@url_option
+@click.option("--envelope", is_flag=True, help="Add each event's id, origin, time and payload.")
+@click.option("--count", type=click.IntRange(0), metavar="N", help="End after this many events.")
+@click.option("--timeout", metavar="SECONDS", help="End after this much silence: 5, or 2m.")
+@click.option("--since", metavar="WHEN", help="Replay first: from 10m ago, or from an ISO time.")
+@click.option("--durable", metavar="NAME", help="Resume where this name last stopped.")
+@click.option("--state-file", metavar="FILE", help="Where --durable keeps its place.")
+@click.option("--delete", is_flag=True, help="Forget the durable subscription, and end.")
 def sub(
-    filter_text: Annotated[
-        str, typer.Argument(metavar="FILTER", help='Such as "price < 100". Default: everything.')
-    ] = "",
-    url: Urls = None,
-    envelope: Annotated[
-        bool, typer.Option("--envelope", help="Add each event's id, origin, time and payload.")
-    ] = False,
-    count: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="End after this many events.")
-    ] = None,
-    timeout: Annotated[
-        str | None, typer.Option(metavar="SECONDS", help="End after this much silence: 5, or 2m.")
-    ] = None,
-    since: Annotated[
-        str | None,
-        typer.Option(metavar="WHEN", help="Replay first: from 10m ago, or from an ISO time."),
-    ] = None,
-    durable: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Resume where this name last stopped.")
-    ] = None,
-    state_file: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Where --durable keeps its place.")
-    ] = None,
-    delete: Annotated[
-        bool, typer.Option("--delete", help="Forget the durable subscription, and end.")
-    ] = False,
+    filter_text: str,
+    url: Sequence[str],
+    envelope: bool,
+    count: int | None,
+    timeout: str | None,
+    since: str | None,
+    durable: str | None,
+    state_file: str | None,
+    delete: bool,
 ) -> None:
-    """Print the events that match a filter, as JSON Lines."""
+    """Print the events that match a filter, as JSON Lines.
+
+    FILTER is such as "price < 100". Without it, everything.
+    """
     from contrada.operations.client_log import client_log_shown
     from contrada.operations.json_lines import format_events
     from contrada.operations.subscribe import delete_durable, parse_since, receive
@@ -169,7 +152,10 @@ def sub(
             say(f"warning: not caught up with {', '.join(sorted(pending))}: events may be due")
 
 
-def status(url: Urls = None, as_json: AsJson = False) -> None:
+@click.command
+@url_option
+@json_option
+def status(url: Sequence[str], as_json: bool) -> None:
     """Show every broker and link of a running cluster."""
     from contrada.operations.reports import describe_status
 
@@ -178,13 +164,17 @@ def status(url: Urls = None, as_json: AsJson = False) -> None:
     write(json.dumps(report, indent=2) if as_json else describe_status(report))
 
 
-def routes(
-    url: Urls = None,
-    as_json: AsJson = False,
-    limit: Annotated[
-        int, typer.Option(min=0, metavar="N", help="The most filters to list for each link.")
-    ] = 100,
-) -> None:
+@click.command
+@url_option
+@json_option
+@click.option(
+    "--limit",
+    type=click.IntRange(0),
+    default=100,
+    metavar="N",
+    help="The most filters to list for each link.",
+)
+def routes(url: Sequence[str], as_json: bool, limit: int) -> None:
     """Show the filters that stand on each link."""
     from contrada.operations.reports import describe_routes
 
@@ -193,10 +183,76 @@ def routes(
     write(json.dumps(report, indent=2) if as_json else describe_routes(report))
 
 
-def covers(
-    first: Annotated[str, typer.Argument(metavar="F", help="A filter.")],
-    second: Annotated[str, typer.Argument(metavar="G", help="Another.")],
+@click.command
+@url_option
+@click.option(
+    "--subscriber-url",
+    multiple=True,
+    metavar="HOST:PORT",
+    help="The subscribers' broker. Default: as --url.",
+)
+@click.option("--events", type=int, metavar="N", help="Measure throughput over this many events.")
+@click.option("--duration", metavar="SECONDS", help="Or for this long: 30, or 2m.")
+@click.option(
+    "--payload", default="100", metavar="SIZE", help="Each event's payload: 0, 100 or 64KiB."
+)
+@click.option(
+    "--filters",
+    type=click.IntRange(1, 1_000_000),
+    default=1,
+    metavar="N",
+    help="Filters for each subscriber.",
+)
+@click.option(
+    "--subscribers",
+    type=click.IntRange(1, 64),
+    default=1,
+    metavar="N",
+    help="Processes that each get every event.",
+)
+@click.option(
+    "--rate",
+    type=click.IntRange(1, 100_000),
+    metavar="N",
+    help="Events a second while latency is measured. Default: 1000, or fewer for large payloads.",
+)
+@json_option
+def bench(
+    url: Sequence[str],
+    subscriber_url: Sequence[str],
+    events: int | None,
+    duration: str | None,
+    payload: str,
+    filters: int,
+    subscribers: int,
+    rate: int | None,
+    as_json: bool,
 ) -> None:
+    """Measure the throughput and latency of a running cluster.
+
+    Catch-all subscribers will see its events, and they take room in the origin's log: about 50 MB
+    at most, unless --events or --duration asks for more.
+    """
+    from contrada.operations.bench.plan import Access, Plan
+    from contrada.operations.bench.report import describe_report
+    from contrada.operations.bench.run import run_bench
+
+    _treat_termination_as_interrupt()
+    seconds = None if duration is None else parse_duration(duration)
+    plan = Plan(events, seconds, parse_size(payload), filters, subscribers, rate)
+    publish_at, subscribe_at = Access(_resolve(url)), Access(_resolve(subscriber_url or url))
+    try:
+        report = run_bench(plan, publish_at, subscribe_at, say)
+    except KeyboardInterrupt:
+        say("interrupted: nothing was measured")
+        raise
+    write(json.dumps(report, indent=2) if as_json else describe_report(report))
+
+
+@click.command
+@click.argument("first", metavar="F")
+@click.argument("second", metavar="G")
+def covers(first: str, second: str) -> None:
     """Show how two filters relate, with example events."""
     from contrada.operations.reports import describe_relation
 

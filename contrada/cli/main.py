@@ -5,53 +5,51 @@ Each subcommand imports what it needs when it runs, so that `pub` never loads th
 
 import os
 import sys
-from typing import Annotated
 
-import typer
+import click
 
 from contrada.cli import client_commands, cluster_commands, simulation_commands
-from contrada.cli.output import OutputClosedError, say, write
+from contrada.cli.output import OutputClosedError, say
 from contrada.errors import Error, InputError
 
-app = typer.Typer(
-    help="Content-based publish/subscribe over a tree of brokers. To see it work: contrada demo",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        """In the order that a new user needs them."""
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt as interrupt:
+            # Left to click, it would be a failure.
+            ctx.exit(_report(interrupt))
+
+
+@click.group(
+    cls=_Commands,
+    commands=[
+        cluster_commands.demo,
+        cluster_commands.broker,
+        cluster_commands.up,
+        cluster_commands.check,
+        client_commands.pub,
+        client_commands.sub,
+        client_commands.status,
+        client_commands.routes,
+        client_commands.covers,
+        client_commands.bench,
+        simulation_commands.sim,
+    ],
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "show_default": True,
+        "max_content_width": 100,
+    },
 )
-for _command in (
-    cluster_commands.demo,
-    cluster_commands.broker,
-    cluster_commands.up,
-    cluster_commands.check,
-    client_commands.pub,
-    client_commands.sub,
-    client_commands.status,
-    client_commands.routes,
-    client_commands.covers,
-    simulation_commands.sim,
-):
-    app.command()(_command)
-
-
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        write(f"contrada {version('contrada')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool,
-        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
-    ] = False,
-) -> None:
-    pass
+@click.version_option(package_name="contrada", message="contrada %(version)s")
+def _contrada() -> None:
+    """Content-based publish/subscribe over a tree of brokers. To see it work: contrada demo"""
 
 
 def _report(error: BaseException) -> int:
@@ -70,7 +68,7 @@ def _report(error: BaseException) -> int:
 
 def main() -> None:
     try:
-        app(prog_name="contrada")
+        _contrada(prog_name="contrada")
     except (Exception, BaseExceptionGroup, KeyboardInterrupt) as error:
         sys.exit(_report(error))
     finally:

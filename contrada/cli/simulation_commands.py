@@ -2,35 +2,41 @@
 
 import signal
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
+from contrada.cli.options import json_option
 from contrada.cli.output import say, write
 
 
+@click.command
+@click.argument("file", required=False, metavar="[SCENARIO]")
+@click.option(
+    "--topology", metavar="FILE", help="Instead, run a small scenario on this graph file."
+)
+@click.option(
+    "--out", type=Path, metavar="DIR", help="Write a report, JSON and CSV here, and resume from it."
+)
+@json_option
+@click.option(
+    "--jobs",
+    type=click.IntRange(1),
+    metavar="N",
+    help="How many runs at once. Default: one per core.",
+)
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
 def sim(
-    file: Annotated[
-        str | None, typer.Argument(metavar="SCENARIO", help="The scenario file.")
-    ] = None,
-    topology: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="Instead, run a small scenario on this graph file."),
-    ] = None,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Write a report, JSON and CSV here, and resume from it."),
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-    jobs: Annotated[
-        int | None,
-        typer.Option(min=1, metavar="N", help="How many runs at once. Default: one per core."),
-    ] = None,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
-    ] = None,
+    file: str | None,
+    topology: str | None,
+    out: Path | None,
+    as_json: bool,
+    jobs: int | None,
+    scheduler: str | None,
 ) -> None:
-    """Compare routing strategies on a simulated network."""
+    """Compare routing strategies on a simulated network.
+
+    SCENARIO is the scenario file.
+    """
     from contrada.operations.simulate import choose_scenario, report, run_scenario
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)

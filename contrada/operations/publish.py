@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from contrada.errors import Error, FileError, InputError
-from contrada.files.events import NumberedEvent
 from contrada.operations.publisher import Destination, publisher
 from contrada.operations.tables import count_of
 
@@ -80,7 +79,7 @@ def publish_one(to: Destination, event: dict[str, Any], say: Callable[[str], Non
 def publish_file(
     to: Destination,
     name: str,
-    events: Iterator[NumberedEvent],
+    events: Iterator[tuple[int, dict[str, Any]]],
     additions: dict[str, Any],
     say: Callable[[str], None],
 ) -> None:

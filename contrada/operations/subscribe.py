@@ -8,7 +8,6 @@ from contextlib import closing
 from datetime import datetime, timedelta
 
 from contrada import Event
-from contrada.client.state_file import StateFile
 from contrada.errors import InputError
 from contrada.files.units import parse_duration
 
@@ -31,6 +30,8 @@ def parse_since(text: str) -> timedelta | datetime:
 
 def delete_durable(name: str, state_file: str) -> None:
     """Brokers keep nothing for a durable subscription, so none is needed."""
+    from contrada.client.state_file import StateFile
+
     if not os.path.exists(state_file):
         raise InputError(f"there is no state file {state_file}")
     with closing(StateFile(state_file)) as state:

@@ -1,0 +1,1 @@
+"""Measuring a running cluster, from processes that use only the public client."""
