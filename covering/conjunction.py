@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from contrada.covering import value_set
 from contrada.covering.evaluation import Evaluator, compile_condition
-from contrada.covering.syntax import Node, Path, render
+from contrada.covering.syntax import Node, Path
 from contrada.covering.value_set import ABSENT, ANY_VALUE, ONLY_ABSENT, OTHER, ValueSet
 
 REVERSED = -1
@@ -45,9 +45,9 @@ class Leftover:
 
     __slots__ = ("_evaluate", "node", "text")
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, text: str) -> None:
         self.node = node
-        self.text = render(node)
+        self.text = text
         self._evaluate: Evaluator | None = None
 
     def holds(self, event: Mapping[str, Any]) -> bool:
@@ -79,6 +79,9 @@ class Conjunction:
         values = self.sets.get(dimension)
         if values is not None:
             return values
+        if type(dimension) is str:
+            listed = self.attributes
+            return ANY_VALUE if listed is None or dimension in listed else ONLY_ABSENT
         if isinstance(dimension, Part):
             return _parts_of(self.along(dimension.path), dimension)
         return ONLY_ABSENT if self.rules_out(dimension) else ANY_VALUE
@@ -95,7 +98,9 @@ class Conjunction:
         theirs = other.sets
         for dimension, values in self.sets.items():
             inner = theirs.get(dimension)
-            if not values.covers(other.along(dimension) if inner is None else inner):
+            if inner is None:
+                inner = other.along(dimension)
+            if inner is not values and not values.covers(inner):
                 return False
         if self.leftovers and not self.leftovers.keys() <= other.leftovers.keys():
             return False
@@ -106,11 +111,13 @@ class Conjunction:
         )
 
     def overlaps(self, other: Conjunction) -> bool:
-        for dimension, values in self.sets.items():
-            if not values.overlaps(other.along(dimension)):
+        ours, theirs = self.sets, other.sets
+        for dimension, values in ours.items():
+            met = theirs.get(dimension)
+            if not values.overlaps(other.along(dimension) if met is None else met):
                 return False
-        for dimension, values in other.sets.items():
-            if dimension not in self.sets and not values.overlaps(self.along(dimension)):
+        for dimension, values in theirs.items():
+            if dimension not in ours and not values.overlaps(self.along(dimension)):
                 return False
         return True
 

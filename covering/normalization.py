@@ -7,6 +7,7 @@
 """
 
 from collections.abc import Iterable
+from itertools import chain
 
 from contrada.covering import syntax, value_set
 from contrada.covering.conjunction import (
@@ -19,7 +20,7 @@ from contrada.covering.conjunction import (
     parents,
 )
 from contrada.covering.evaluation import compile_condition, compile_value
-from contrada.covering.patterns import fixed_start, like_runs, topic_levels
+from contrada.covering.patterns import fixed_start, like_runs, plain_prefix, topic_levels
 from contrada.covering.syntax import Attribute, Literal, Node, Path
 from contrada.covering.value_set import ABSENT, ANY_STRING, ANY_VALUE, PRESENT, ValueSet
 
@@ -43,11 +44,10 @@ def finish(draft: Conjunction, attributes: frozenset[str] | None = None) -> Conj
     """A new conjunction with the ties between paths spelled out, or None if nothing matches it."""
     sets = equalities_last(draft.sets)
     result = Conjunction(sets, draft.leftovers, attributes)
-    paths = [
-        (path, values)
-        for path, values in draft.sets.items()
-        if not isinstance(path, Part) and (attributes is not None or not isinstance(path, str))
-    ]
+    paths = []
+    for path, values in draft.sets.items():
+        if (attributes is not None or type(path) is not str) and not isinstance(path, Part):
+            paths.append((path, values))
     for path, values in paths:
         if not isinstance(path, str) and not values.flags & ABSENT:
             for parent in parents(path):
@@ -89,7 +89,10 @@ def conjoin(parts: list[Conjunction]) -> Conjunction | None:
                 sets[dimension] = values
     for dimension, group in repeated.items():
         sets[dimension] = value_set.intersection(group)
-    return Conjunction(sets, leftovers or NO_LEFTOVERS) if all(sets.values()) else None
+    for values in sets.values():
+        if not (values.numbers or values.strings or values.flags):
+            return None
+    return Conjunction(sets, leftovers or NO_LEFTOVERS)
 
 
 def enclose(parts: list[Conjunction]) -> dict[Dimension, ValueSet]:
@@ -104,18 +107,25 @@ def enclose(parts: list[Conjunction]) -> dict[Dimension, ValueSet]:
 class _Expansion:
     def __init__(self, budget: int) -> None:
         self.budget = budget
+        # A term left whole may lie within another, and is printed only once.
+        self.printed: dict[int, str] = {}
 
     def expand(self, node: Node, wanted: bool) -> list[Conjunction]:
         """The events on which `node` has the truth value `wanted`."""
         if type(node) is syntax.Comparison:
+            left, right = node.left, node.right
+            if type(left) is Attribute and type(right) is Literal:
+                return _test(left.path, value_set.compared(node.operator, right.value), wanted)
+            if type(left) is Attribute and type(right) is Attribute:
+                return [_opaque(node, wanted, {left.path: PRESENT, right.path: PRESENT})]
             return _predicate(node, wanted)
         if isinstance(node, syntax.Not):
             return self.expand(node.operand, not wanted)
-        if isinstance(node, syntax.And | syntax.Or):
+        if isinstance(node, (syntax.And, syntax.Or)):
             expanded = [self.expand(term, wanted) for term in node.terms]
             if isinstance(node, syntax.And) == wanted:
                 return self.multiply(node.terms, expanded, wanted)
-            return _add(part for parts in expanded for part in parts)
+            return _add(chain.from_iterable(expanded))
         if isinstance(node, syntax.Between):
             match node:
                 case syntax.Between(Attribute(path), Literal(low), Literal(high), False) if (
@@ -142,13 +152,14 @@ class _Expansion:
                     chosen.append(factor)
                     count, weight = count * len(factor), grown
                 else:
-                    common.append(_opaque(term, wanted, enclose(factor)))
+                    self.printed[id(term)] = syntax.render(term, self.printed)
+                    common.append(_opaque(term, wanted, enclose(factor), self.printed))
                     weight += count * _weight(common[-1:])
             if weight > 2 * self.budget + 8192:
                 # What was left whole would itself be copied into too many alternatives.
                 whole = syntax.And(terms) if wanted else syntax.Or(terms)
                 common += [Conjunction(enclose(factor)) for factor in chosen]
-                common.append(_opaque(whole, wanted, {}))
+                common.append(_opaque(whole, wanted, {}, self.printed))
                 chosen = []
             elif chosen:
                 self.budget = max(0, self.budget - weight)
@@ -161,11 +172,12 @@ class _Expansion:
 
 
 def _weight(parts: list[Conjunction]) -> int:
-    return sum(
-        len(part.leftovers)
-        + sum(1 + (len(values.numbers) + len(values.strings)) // 2 for values in part.sets.values())
-        for part in parts
-    )
+    weight = 0
+    for part in parts:
+        weight += len(part.leftovers)
+        for values in part.sets.values():
+            weight += 1 + (len(values.numbers) + len(values.strings)) // 2
+    return weight
 
 
 def _add(parts: Iterable[Conjunction]) -> list[Conjunction]:
@@ -180,20 +192,23 @@ def _add(parts: Iterable[Conjunction]) -> list[Conjunction]:
         else:
             [(dimension, values)] = part.sets.items()
             lone.setdefault(dimension, []).append(values)
-    united = {dimension: value_set.union(group) for dimension, group in lone.items()}
-    if any(values.covers(ANY_VALUE) for values in united.values()):
-        return [Conjunction({})]
-    return [Conjunction({dimension: values}) for dimension, values in united.items()] + others
+    united = []
+    for dimension, group in lone.items():
+        values = value_set.union(group)
+        if values.covers(ANY_VALUE):
+            return [Conjunction({})]
+        united.append(Conjunction({dimension: values}))
+    return united + others
 
 
 def _predicate(node: Node, wanted: bool) -> list[Conjunction]:
+    if type(node) is Attribute:
+        return _test(node.path, value_set.compared("=", True), wanted)
     match node:
         case syntax.Comparison(operator, Attribute(path), other) if _is_constant(other):
             return _comparison(path, operator, other, wanted)
         case syntax.Comparison(operator, other, Attribute(path)) if _is_constant(other):
             return _comparison(path, MIRRORED[operator], other, wanted)
-        case Attribute(path):
-            return _test(path, value_set.compared("=", True), wanted)
         case syntax.In(Attribute(path), values):
             return _test(path, value_set.one_of(values), wanted)
         case syntax.IsNull(Attribute(path)):
@@ -224,12 +239,18 @@ def _comparison(path: Path, operator: str, other: Node, wanted: bool) -> list[Co
 
 def _test(path: Path, true_for: ValueSet, wanted: bool) -> list[Conjunction]:
     """A test that is unknown for an absent attribute, and false wherever else it is not true."""
-    values = true_for if wanted else value_set.intersection([true_for.complement(), PRESENT])
+    values = true_for if wanted else true_for.complement(PRESENT.flags)
     return [Conjunction({path: values})] if values else []
 
 
-def _opaque(node: Node, wanted: bool, bounds: dict[Dimension, ValueSet]) -> Conjunction:
-    leftover = Leftover(node if wanted else syntax.Not(node))
+def _opaque(
+    node: Node,
+    wanted: bool,
+    bounds: dict[Dimension, ValueSet],
+    printed: dict[int, str] | None = None,
+) -> Conjunction:
+    node = node if wanted else syntax.Not(node)
+    leftover = Leftover(node, syntax.render(node, printed))
     return Conjunction(bounds, {leftover.text: leftover})
 
 
@@ -245,6 +266,8 @@ def _pattern(
 
 def _like_box(path: Path, node: syntax.Like) -> tuple[dict[Dimension, ValueSet], bool]:
     """A box around what the pattern matches, and whether it holds nothing else."""
+    if node.escape is None and (prefix := plain_prefix(node.pattern)) is not None:
+        return {path: value_set.starting_with(prefix)}, True
     runs = like_runs(node.pattern, node.escape)
     prefix, reversed_suffix = fixed_start(runs[0]), fixed_start(runs[-1][::-1])
     fixed = not any(None in run for run in runs)

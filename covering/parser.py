@@ -20,6 +20,8 @@ from contrada.covering.tokens import describe
 from contrada.errors import FilterError
 
 _COMPARISONS = {"==": "=", "!=": "<>"} | {s: s for s in ("=", "<>", "<", "<=", ">", ">=")}
+_ARITHMETIC = frozenset("+-*/%")
+_ENDS_OF_PREDICATE = frozenset(("AND", "OR", ")", ""))
 _DIGITS = frozenset("0123456789")
 _INTEGER = re.compile(r"(0[xX][0-9a-fA-F]+|[0-9]+)[lL]?")
 _DECIMAL = re.compile(r"((?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)[fFdD]?")
@@ -38,7 +40,7 @@ _TOKEN_HINTS = {
     "NULL": "write IS NULL or IS NOT NULL, since a comparison with NULL is never true",
 }
 
-# A million filters use the same few names and constants. They need not each read or hold a copy.
+# A million filters use the same few names. They need not each read or hold a copy.
 _short_operands: dict[str, Node] = {}
 _MAX_REMEMBERED_OPERANDS = 16384
 
@@ -100,7 +102,8 @@ class _Parser:
             last = joiner != "AND" and joiner != "OR"
             if last and not (negations or terms or alternatives):
                 return node  # Perhaps a number in parentheses, which is the caller's to judge.
-            self.as_condition(node, start)
+            if type(node) is not syntax.Comparison:
+                self.as_condition(node, start)
             for _ in range(negations):
                 node = _negate(node)
             terms += node.terms if isinstance(node, syntax.And) else [node]
@@ -128,6 +131,8 @@ class _Parser:
                 hint = "write a < x AND x < b, or x BETWEEN a AND b"
                 raise self.error(self.at, "comparisons cannot be chained", hint)
             return syntax.Comparison(operator, left, right)
+        if self.words[self.at] in _ENDS_OF_PREDICATE:
+            return left
         node: Node
         if self.take("IS"):
             negated = self.take("NOT")
@@ -166,7 +171,10 @@ class _Parser:
         values: list[Scalar] = []
         while True:
             start = self.at
-            if self.at_parameter():
+            if (value := tokens.plain_constant(self.tokens[start])) is not None:
+                values.append(value)
+                self.at += 1
+            elif self.at_parameter():
                 values += self.bound_values()
             elif isinstance(node := self.operand(), Literal):
                 values.append(node.value)
@@ -211,12 +219,12 @@ class _Parser:
     def arithmetic(self) -> Node:
         start = self.at
         node = self.operand()
-        if self.words[self.at] not in ("+", "-", "*", "/", "%"):
+        if self.words[self.at] not in _ARITHMETIC:
             return node
         # Each product: the sign before it, its first factor, and its further steps.
         products: list[tuple[str, Node, list[tuple[str, Node]]]] = []
         products.append(("+", self.as_number(node, start), []))
-        while (symbol := self.words[self.at]) in ("+", "-", "*", "/", "%"):
+        while (symbol := self.words[self.at]) in _ARITHMETIC:
             start = self.at = self.at + 1
             node = self.as_number(self.operand(), start)
             if symbol in "+-":
@@ -234,6 +242,9 @@ class _Parser:
             self.at += 1
             return known
         start = self.at
+        if (value := tokens.plain_constant(token)) is not None:
+            self.at += 1
+            return Literal(value)
         node = self.new_operand()
         if self.at == start + 1 and len(token) < 100 and not token.startswith(":"):
             if len(_short_operands) >= _MAX_REMEMBERED_OPERANDS:
@@ -255,7 +266,7 @@ class _Parser:
             self.at += 1
             return Literal(value)
         if first == "'" and token != "'":
-            node = Literal(token[1:-1].replace("''", "'"))
+            node = Literal(tokens.unquote(token))
         elif word in ("TRUE", "FALSE"):
             node = Literal(word == "TRUE")
         elif token == "(":
@@ -276,7 +287,7 @@ class _Parser:
         return syntax.Signed(sign, self.as_number(node, start)) if sign else node
 
     def attribute(self, token: str) -> Attribute:
-        node = _attribute(token)
+        node = Attribute(tokens.path_of(token))
         if not isinstance(node.path, str) and len(node.path) > tokens.MAX_PATH_NAMES:
             problem = f"the path has {len(node.path):,} names"
             raise self.error(self.at, problem, f"the limit is {tokens.MAX_PATH_NAMES}")
@@ -387,14 +398,6 @@ class _Parser:
 
     def error(self, index: int, problem: str, hint: str) -> FilterError:
         return tokens.error_at_token(self.text, index, problem, hint)
-
-
-def _attribute(token: str) -> Attribute:
-    names = [
-        name[1:-1].replace('""', '"') if name[0] == '"' else name
-        for name in tokens.NAME.findall(token)
-    ]
-    return Attribute(names[0] if len(names) == 1 else tuple(names))
 
 
 def _known_type(node: Node) -> type | None:

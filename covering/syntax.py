@@ -116,7 +116,9 @@ def walk(root: Node) -> Iterator[Node]:
     while stack:
         node = stack.pop()
         yield node
-        if isinstance(node, And | Or):
+        if isinstance(node, (Literal, Attribute)):
+            continue
+        if isinstance(node, (And, Or)):
             stack += reversed(node.terms)
         elif isinstance(node, Comparison):
             stack += node.right, node.left
@@ -125,25 +127,34 @@ def walk(root: Node) -> Iterator[Node]:
         elif isinstance(node, Arithmetic):
             stack += [operand for _, operand in reversed(node.steps)]
             stack.append(node.first)
-        elif not isinstance(node, Literal | Attribute):
+        else:
             stack.append(node.operand)
 
 
-def render(node: Node) -> str:
-    """The canonical text, which parses back to the same tree."""
+def render(node: Node, known: dict[int, str] | None = None) -> str:
+    """The canonical text, which parses back to the same tree.
+
+    `known` holds the texts of some conditions within it, by the `id` of their nodes.
+    """
+    # The commonest nodes come first, since `match` is slow.
+    if type(node) is Attribute:
+        path = node.path
+        return _name(path) if isinstance(path, str) else ".".join(map(_name, path))
+    if type(node) is Literal:
+        return render_scalar(node.value)
+    if known and id(node) in known:
+        return known[id(node)]
+    if type(node) is Comparison:
+        return f"{_operand(node.left)} {node.operator} {_operand(node.right)}"
     match node:
-        case Attribute():
-            path = node.path
-            return _name(path) if isinstance(path, str) else ".".join(map(_name, path))
-        case Literal():
-            return render_scalar(node.value)
-        case Comparison():
-            return f"{_operand(node.left)} {node.operator} {_operand(node.right)}"
         case And():
-            terms = [f"({render(t)})" if isinstance(t, Or) else render(t) for t in node.terms]
+            terms = [
+                f"({render(term, known)})" if type(term) is Or else render(term, known)
+                for term in node.terms
+            ]
             return " AND ".join(terms)
         case Or():
-            return " OR ".join([render(term) for term in node.terms])
+            return " OR ".join([render(term, known) for term in node.terms])
         case Between():
             word = "NOT BETWEEN" if node.negated else "BETWEEN"
             return f"{render(node.operand)} {word} {render(node.low)} AND {render(node.high)}"
@@ -152,16 +163,19 @@ def render(node: Node) -> str:
         case Not(In() | Like() | Matches() | IsNull() as test):
             return _test(test, "NOT ")
         case Not():
-            return f"NOT {_operand(node.operand)}"
+            return f"NOT {_operand(node.operand, known)}"
         case Signed():
             text = render(node.operand)
             return node.sign + (text if isinstance(node.operand, Attribute) else f"({text})")
         case Arithmetic():
             steps = [f" {symbol} {_factor(operand, node)}" for symbol, operand in node.steps]
             return _factor(node.first, node) + "".join(steps)
+    raise TypeError(f"not a node: {node!r}")
 
 
 def render_scalar(value: Scalar) -> str:
+    if type(value) is int:
+        return repr(value)
     if isinstance(value, str):
         return "'" + value.replace("'", "''") + "'"
     if isinstance(value, bool):
@@ -172,13 +186,15 @@ def render_scalar(value: Scalar) -> str:
 
 
 def _name(name: str) -> str:
-    if _is_word(name) and name.upper() not in RESERVED_WORDS:
+    if (
+        (name.isascii() and name.isidentifier()) or _is_word(name)
+    ) and name.upper() not in RESERVED_WORDS:
         return name
     return '"' + name.replace('"', '""') + '"'
 
 
-def _operand(node: Node) -> str:
-    return render(node) if isinstance(node, Value) else f"({render(node)})"
+def _operand(node: Node, known: dict[int, str] | None = None) -> str:
+    return render(node) if isinstance(node, Value) else f"({render(node, known)})"
 
 
 def _factor(node: Node, parent: Arithmetic) -> str:

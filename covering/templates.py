@@ -60,7 +60,7 @@ def recognize(
         for token in pieces[1::2]:
             first = token[0]
             if first == "'":
-                value = token[1:-1].replace("''", "'")
+                value = tokens.unquote(token)
             elif first == ":":
                 value = params[token[1:]] if params and token[1:] in params else None
                 token = _print_bound(value)

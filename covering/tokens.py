@@ -3,7 +3,7 @@
 import re
 from itertools import islice
 
-from contrada.covering.syntax import WORD
+from contrada.covering.syntax import WORD, Path
 from contrada.errors import FilterError
 
 MAX_LENGTH = 1_000_000
@@ -29,6 +29,28 @@ def split_tokens(text: str) -> list[str]:
     tokens = _TOKEN.findall(text)
     tokens.append("")
     return tokens
+
+
+def unquote(token: str) -> str:
+    """What a string or a quoted name stands for."""
+    quote = token[0]
+    return token[1:-1].replace(quote * 2, quote)
+
+
+def plain_constant(token: str) -> str | int | None:
+    """The value of a string or of a short decimal integer, which cannot be at fault."""
+    if token.isdigit():
+        is_plain = len(token) < 19 and token.isascii() and (token[0] != "0" or token == "0")
+        return int(token) if is_plain else None
+    return unquote(token) if len(token) > 1 and token[0] == "'" else None
+
+
+def path_of(token: str) -> Path:
+    if '"' in token:
+        names = [unquote(name) if name[0] == '"' else name for name in NAME.findall(token)]
+    else:
+        names = token.split(".")
+    return names[0] if len(names) == 1 else tuple(names)
 
 
 def check_limits(text: str) -> None:

@@ -13,8 +13,6 @@ import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import repeat
-from operator import add, eq
 from typing import Any, TypeAlias
 
 from contrada.covering.syntax import Scalar
@@ -25,6 +23,7 @@ TRUE, FALSE, OTHER, ABSENT = 1, 2, 4, 8  # OTHER is bytes, lists and maps.
 _ALL_FLAGS = TRUE | FALSE | OTHER | ABSENT
 _LAST_CHARACTER = chr(0x10FFFF)
 _MAX_SHARED_CHARACTERS = 100
+_MANY_CUTS = 1000
 
 
 class _AfterAllStrings(str):
@@ -64,7 +63,7 @@ class ValueSet:
             self.points = cuts[:1] if after(cuts[0])[0] == cuts[1] else None
             self.hull = cuts
         else:
-            self.points = _points(numbers, strings, flags)
+            self.points = None if len(cuts) & 1 else _points(numbers, strings, flags)
             self.hull = hull_of(cuts) if cuts else None
 
     def __bool__(self) -> bool:
@@ -83,9 +82,9 @@ class ValueSet:
     def __repr__(self) -> str:
         return f"ValueSet({self.numbers}, {self.strings}, {self.flags})"
 
-    def complement(self) -> ValueSet:
+    def complement(self, within_flags: int = _ALL_FLAGS) -> ValueSet:
         numbers, strings = _flip(self.numbers, -math.inf), _flip(self.strings, "")
-        return ValueSet(numbers, strings, self.flags ^ _ALL_FLAGS)
+        return _derived(numbers, strings, within_flags & ~self.flags)
 
     def covers(self, other: ValueSet) -> bool:
         if self is other:
@@ -116,6 +115,29 @@ class ValueSet:
         return _meet(self.strings, other.strings) if self.strings and other.strings else False
 
 
+class _LongValueSet(ValueSet):
+    """Finds its points when asked. Most long sets are only a step on the way to another."""
+
+    __slots__ = ()
+
+    def __init__(self, numbers: Cuts, strings: Cuts, flags: int) -> None:
+        self.numbers = numbers
+        self.strings = strings
+        self.flags = flags
+        self.hull = None if flags or (numbers and strings) else hull_of(numbers or strings)
+
+    def __getattr__(self, name: str) -> tuple[Any, ...] | None:
+        if name != "points":
+            raise AttributeError(name)
+        self.points = _points(self.numbers, self.strings, self.flags)
+        return self.points
+
+
+def _derived(numbers: Cuts, strings: Cuts, flags: int) -> ValueSet:
+    kind = ValueSet if len(numbers) + len(strings) < _MANY_CUTS else _LongValueSet
+    return kind(numbers, strings, flags)
+
+
 def union(sets: Sequence[ValueSet]) -> ValueSet:
     if len(sets) == 1:
         return sets[0]
@@ -127,7 +149,7 @@ def union(sets: Sequence[ValueSet]) -> ValueSet:
             numbers.append(values.numbers)
         if values.strings:
             strings.append(values.strings)
-    return ValueSet(_unite(numbers, -math.inf), _unite(strings, ""), flags)
+    return _derived(_unite(numbers, -math.inf), _unite(strings, ""), flags)
 
 
 def intersection(sets: Sequence[ValueSet]) -> ValueSet:
@@ -136,12 +158,12 @@ def intersection(sets: Sequence[ValueSet]) -> ValueSet:
     if len(sets) == 2:
         one, other = sets
         numbers, strings = _clip(one.numbers, other.numbers), _clip(one.strings, other.strings)
-        return ValueSet(numbers, strings, one.flags & other.flags)
+        return _derived(numbers, strings, one.flags & other.flags)
     flags = _ALL_FLAGS
     for values in sets:
         flags &= values.flags
     numbers = _intersect([values.numbers for values in sets])
-    return ValueSet(numbers, _intersect([values.strings for values in sets]), flags)
+    return _derived(numbers, _intersect([values.strings for values in sets]), flags)
 
 
 def one_of(values: Iterable[Scalar]) -> ValueSet:
@@ -218,19 +240,12 @@ def after(value: Any) -> Cuts:
 def _points(numbers: Cuts, strings: Cuts, flags: int) -> tuple[Any, ...] | None:
     if flags & (OTHER | ABSENT) or len(numbers) & 1 or len(strings) & 1:
         return None
-    if strings and not all(map(eq, map(add, strings[::2], repeat("\0")), strings[1::2])):
-        return None
-    if numbers and not all(map(eq, _successors(numbers[::2]), numbers[1::2])):
-        return None
+    for cuts in (numbers, strings):
+        for index in range(0, len(cuts), 2):
+            if after(cuts[index])[0] != cuts[index + 1]:
+                return None
     points = numbers[::2] + strings[::2]
     return points + boolean_points(flags) if flags else points
-
-
-def _successors(numbers: Cuts) -> Iterator[Any]:
-    """The cut `after` each of these sorted numbers, none of which is infinity."""
-    if numbers[0] > -(2**53) and numbers[-1] < 2**53:
-        return map(math.nextafter, numbers, repeat(math.inf))
-    return (after(number)[0] for number in numbers)
 
 
 def boolean_points(flags: int) -> tuple[tuple[bool], ...]:

@@ -118,6 +118,16 @@ def test_shapes_are_bounded():
     assert len(templates._shapes) <= templates._MAX_SHAPES
 
 
+@pytest.mark.parametrize("negation", ["", "NOT "])
+def test_nested_leftovers_are_printed_as_they_would_be_alone(negation):
+    wide = " OR ".join(f"a{number} = 1" for number in range(20))
+    text = f"({wide}) AND (b = 1 OR {negation}(" * 6 + wide + "))" * 6
+    parts = Filter(text)._normal_form().parts
+    leftovers = [leftover for part in parts for leftover in part.leftovers.values()]
+    assert leftovers
+    assert all(leftover.text == syntax.render(leftover.node) for leftover in leftovers)
+
+
 NUMBERS = [-math.inf, -(2**53) - 1, *range(30), 5e-324, 2**53 - 1, 2**53, 2**53 + 1, math.inf]
 STRINGS = ["", "\0", "a", "a\0", "a\0\0", *"bcdefghijklmnop"]
 MEMBERS = [*NUMBERS, *STRINGS, True, False]
@@ -146,7 +156,9 @@ def inside(values):
     return {repr(probe) for probe in PROBES if probe in values}
 
 
-def test_value_sets_combine_as_their_members_do():
+@pytest.mark.parametrize("many_cuts", [4, 1000])
+def test_value_sets_combine_as_their_members_do(monkeypatch, many_cuts):
+    monkeypatch.setattr(value_set, "_MANY_CUTS", many_cuts)
     rng = random.Random(1)
     for _ in range(1500):
         sets = [random_set(rng) for _ in range(rng.randint(2, 4))]
