@@ -1,6 +1,6 @@
-"""What a crash, a freeze and a disk cost, with real processes and default settings.
+"""What a crash and a freeze cost, with real processes and default settings.
 
-python -m benchmarks.recovery [--burst N] [--events N]
+python -m benchmarks.recovery [--burst N]
 """
 
 import argparse
@@ -88,9 +88,9 @@ def read_burst(url: str, count: int) -> None:
         print(f"result: {verdict}", file=sys.stderr, flush=True)
 
 
-def burst(count: int, *, on_disk: bool = False, with_frozen: bool = False) -> str:
+def burst(count: int) -> str:
     """One broker, with the publisher and each subscriber in a process of its own."""
-    settings = {"solo": {"data_dir": "data"} if on_disk else {}}
+    settings = {"solo": {}}
     with tempfile.TemporaryDirectory() as directory, Brokers(directory, [], settings) as brokers:
         brokers.start()
         broker = psutil.Process(brokers.running["solo"].process.pid)
@@ -115,22 +115,20 @@ def burst(count: int, *, on_disk: bool = False, with_frozen: bool = False) -> st
 
         peak_bytes = 0
         reader = play("read", "subscribed")
-        if frozen := with_frozen and play("read", "subscribed"):
-            frozen.process.send_signal(signal.SIGSTOP)
+        frozen = play("read", "subscribed")
+        frozen.process.send_signal(signal.SIGSTOP)
         play("publish", "publishing")
         verdict, seconds = outcome(reader)
         report = f"{verdict}, {count / seconds:,.0f} events/s"
-        if frozen:
-            frozen.process.send_signal(signal.SIGCONT)
-            verdict, seconds = outcome(frozen)
-            report += f"; the frozen one, {seconds:.1f} s after SIGCONT: {verdict}"
+        frozen.process.send_signal(signal.SIGCONT)
+        verdict, seconds = outcome(frozen)
+        report += f"; the frozen one, {seconds:.1f} s after SIGCONT: {verdict}"
         return f"{report}; the broker's peak memory: {peak_bytes / 2**20:.0f} MiB"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Measure recovery from crashes and freezes.")
     parser.add_argument("--burst", type=int, default=1_000_000, metavar="N", help="past a freeze")
-    parser.add_argument("--events", type=int, default=300_000, metavar="N", help="for each log")
     parser.add_argument("--publish", help=argparse.SUPPRESS)
     parser.add_argument("--read", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -143,10 +141,7 @@ def main() -> None:
         print(f"  kill -9 on the path: {longest_pause(signal.SIGKILL):.2f} s (target: 1 s)")
         print(f"  SIGSTOP on the path: {longest_pause(signal.SIGSTOP):.2f} s (target: 10 s)")
         print(f"{options.burst:,} events of 10 attributes, with another subscriber frozen:")
-        print(f"  {burst(options.burst, with_frozen=True)}")
-        print(f"{options.events:,} such events, by where the log is:")
-        print(f"  in memory: {burst(options.events)}")
-        print(f"  data_dir:  {burst(options.events, on_disk=True)}")
+        print(f"  {burst(options.burst)}")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from benchmarks.compare.servers import ACTIVEMQ_HOME, Server
 from benchmarks.compare.workload import PACED_PER_SECOND, Plan, Workload
 
 ROOT = Path(__file__).parents[2]
+SILENT_LOGGER_JAR = "/usr/share/java/slf4j-nop.jar"
 ANSWER_SECONDS = 1800
 FIRST_COUNT = 10
 MOST_EVENTS = 500_000
@@ -126,10 +127,13 @@ class Stream(ExitStack):
             return
         most = min(MOST_EVENTS, MOST_PAYLOAD_BYTES // (self.workload.payload_bytes or 1))
         self.trial()
+        best_rate = 0.0
         while True:
             rate = self.trial().events_per_second
             warm_seconds -= self.count / rate
-            fitting = max(FIRST_COUNT, min(most, int(rate * trial_seconds)))
+            # One slow trial must not shorten the real ones.
+            best_rate = max(best_rate, rate)
+            fitting = max(FIRST_COUNT, min(most, int(best_rate * trial_seconds)))
             is_settled = fitting <= 5 * self.count
             self.count = min(fitting, 8 * self.count)
             if is_settled and warm_seconds <= 0:
@@ -150,8 +154,8 @@ class JmsStream(Stream):
             "java",
             "-XX:+UseParallelGC",
             "-Dactivemq.idgenerator.hostname=localhost",
-            "-Dslf4j.internal.verbosity=ERROR",
-            *("-cp", f"{jars}:{folder}", "Jms"),
+            "-Dactivemq.idgenerator.localport=1",  # Or it binds a port, just to have a number.
+            *("-cp", f"{jars}:{SILENT_LOGGER_JAR}:{folder}", "Jms"),
         ]
         selectors = self.workload.filter_texts() or [None]
         return command, {"plan": self._file.name, "topic": folder.name, "selectors": selectors}

@@ -35,7 +35,11 @@ def _subscribing_line(large: Side, small: Side) -> Line:
 
 
 def shapes(bench: Bench):
-    yield _event_line("Events of {}", *_race(bench, "shapes", 10_000, "shapes"), FLAT)
+    many, fewer = (bench.contrada(Workload(shapes=n), f"{n:,} shapes") for n in (10_000, 1000))
+    one = bench.contrada(name="one shape")
+    bench.race(many, fewer, one, seconds=TRIAL_SECONDS)
+    yield _event_line("Events of {}", many, fewer, FLAT)
+    yield _event_line("Events of {}", many, one, None)
 
 
 def payloads(bench: Bench):

@@ -104,8 +104,8 @@ def uncover(bench: Bench):
         ):
             pinger.ask(start=True)
             stream.subscribers[0].ask(uncover=True)
-            pauses_ms.append(max(pinger.ask()["seconds"]) * 1e3)
             stream.trial(CHECKED_EVENTS)
+            pauses_ms.append(max(pinger.ask()["seconds"]) * 1e3)
             if lost := [line for log in server.logs for line in log if "is down" in line]:
                 sys.exit(f"FAILED: removing the covering filter cost a link: {lost[0]}")
     work = f"Longest pause while a filter that covers {count:,} is removed"
