@@ -16,7 +16,7 @@ from contrada.covering.tokens import check_length, check_limits
 from contrada.errors import FilterError
 
 # What a new filter keeps of its parsing, until first used.
-_Source: TypeAlias = syntax.Node | tuple[Template, Constants] | None
+_Source: TypeAlias = syntax.Node | tuple[Template, Constants]
 
 
 class Filter:
@@ -47,7 +47,7 @@ class Filter:
             canonical = text  # One copy serves both us and `parse_shared`.
         self._start(canonical, is_disjunction, source)
 
-    def _start(self, text: str, is_disjunction: bool, source: _Source) -> None:
+    def _start(self, text: str, is_disjunction: bool, source: _Source | None) -> None:
         self._text = text
         self._is_disjunction = is_disjunction
         self._source = source
@@ -104,24 +104,27 @@ class Filter:
         check_limits(term := f"({self._text})")
         return term
 
-    def _take_tree(self) -> syntax.Node:
-        """Most filters need their tree once, and it is larger than what is made from it."""
+    def _take_source(self) -> _Source:
+        """Most filters need it once, and it is larger than what is made from it."""
         source, self._source = self._source, None
-        if isinstance(source, tuple):
-            template, constants = source
-            return template.tree(constants)
-        return source or parse(self._text)
+        if source is None:
+            recognized = recognize(self._text, None)
+            return recognized[1:] if recognized else parse(self._text)
+        return source
+
+    def _take_tree(self) -> syntax.Node:
+        source = self._take_source()
+        return source[0].tree(source[1]) if isinstance(source, tuple) else source
 
     def _normal_form(self) -> NormalForm:
         form = self._form
         if form is None:
-            source = self._source
+            source = self._take_source()
             if isinstance(source, tuple):
-                self._source = None
                 template, constants = source
                 parts = template.normalize(constants, len(self._text))
             else:
-                parts = normalize(self._take_tree(), len(self._text))
+                parts = normalize(source, len(self._text))
             form = self._form = NormalForm(parts)
         return form
 

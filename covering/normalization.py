@@ -76,6 +76,8 @@ def conjoin(parts: list[Conjunction]) -> Conjunction | None:
     """What all the parts match, or None if that is nothing."""
     if len(parts) == 1:
         return parts[0]
+    if len(parts) == 2:
+        return _conjoin_pair(*parts)
     sets: dict[Dimension, ValueSet] = {}
     repeated: dict[Dimension, list[ValueSet]] = {}
     leftovers: dict[str, Leftover] = {}
@@ -88,11 +90,23 @@ def conjoin(parts: list[Conjunction]) -> Conjunction | None:
             else:
                 sets[dimension] = values
     for dimension, group in repeated.items():
-        sets[dimension] = value_set.intersection(group)
-    for values in sets.values():
-        if not (values.numbers or values.strings or values.flags):
+        sets[dimension] = values = value_set.intersection(group)
+        if not values:
             return None
     return Conjunction(sets, leftovers or NO_LEFTOVERS)
+
+
+def _conjoin_pair(left: Conjunction, right: Conjunction) -> Conjunction | None:
+    sets = left.sets | right.sets
+    if len(sets) < len(left.sets) + len(right.sets):
+        for dimension in left.sets.keys() & right.sets.keys():
+            values = value_set.intersection((left.sets[dimension], right.sets[dimension]))
+            if not values:
+                return None
+            sets[dimension] = values
+    if left.leftovers or right.leftovers:
+        return Conjunction(sets, {**left.leftovers, **right.leftovers})
+    return Conjunction(sets)
 
 
 def enclose(parts: list[Conjunction]) -> dict[Dimension, ValueSet]:
@@ -166,7 +180,7 @@ class _Expansion:
         base = conjoin(common)
         product = [] if base is None else [base]
         for factor in chosen:
-            pairs = (conjoin([left, right]) for left in product for right in factor)
+            pairs = (_conjoin_pair(left, right) for left in product for right in factor)
             product = [pair for pair in pairs if pair is not None]
         return product
 
@@ -182,7 +196,8 @@ def _weight(parts: list[Conjunction]) -> int:
 
 def _add(parts: Iterable[Conjunction]) -> list[Conjunction]:
     """Alternatives that test the same lone attribute become one value set."""
-    lone: dict[Dimension, list[ValueSet]] = {}
+    lone: dict[Dimension, Conjunction] = {}
+    repeated: dict[Dimension, list[ValueSet]] = {}
     others = []
     for part in parts:
         if part.leftovers or len(part.sets) > 1:
@@ -190,15 +205,19 @@ def _add(parts: Iterable[Conjunction]) -> list[Conjunction]:
         elif not part.sets:
             return [part]
         else:
-            [(dimension, values)] = part.sets.items()
-            lone.setdefault(dimension, []).append(values)
-    united = []
-    for dimension, group in lone.items():
-        values = value_set.union(group)
-        if values.covers(ANY_VALUE):
+            [dimension] = part.sets
+            if dimension in repeated:
+                repeated[dimension].append(part.sets[dimension])
+            elif dimension in lone:
+                repeated[dimension] = [lone[dimension].sets[dimension], part.sets[dimension]]
+            else:
+                lone[dimension] = part
+    for dimension, group in repeated.items():
+        lone[dimension] = Conjunction({dimension: value_set.union(group)})
+    for dimension, part in lone.items():
+        if part.sets[dimension].is_everything():
             return [Conjunction({})]
-        united.append(Conjunction({dimension: values}))
-    return united + others
+    return [*lone.values(), *others]
 
 
 def _predicate(node: Node, wanted: bool) -> list[Conjunction]:

@@ -86,6 +86,9 @@ class ValueSet:
         numbers, strings = _flip(self.numbers, -math.inf), _flip(self.strings, "")
         return _derived(numbers, strings, within_flags & ~self.flags)
 
+    def is_everything(self) -> bool:
+        return self.flags == _ALL_FLAGS and self.covers(ANY_VALUE)
+
     def covers(self, other: ValueSet) -> bool:
         if self is other:
             return True
@@ -157,6 +160,8 @@ def intersection(sets: Sequence[ValueSet]) -> ValueSet:
         return sets[0]
     if len(sets) == 2:
         one, other = sets
+        if one is other:
+            return one
         numbers, strings = _clip(one.numbers, other.numbers), _clip(one.strings, other.strings)
         return _derived(numbers, strings, one.flags & other.flags)
     flags = _ALL_FLAGS
@@ -180,12 +185,12 @@ def one_of(values: Iterable[Scalar]) -> ValueSet:
 
 def compared(operator: str, value: Scalar) -> ValueSet:
     """The values x for which `x operator value` is true. Filters that ask alike share one set."""
-    if type(value) is str and len(value) >= _MAX_SHARED_CHARACTERS:
-        return _compared.__wrapped__(operator, value)
-    return _compared(operator, value)
+    if type(value) is not str:
+        return _shared_by_number(operator, value)
+    make = _shared_by_string if len(value) < _MAX_SHARED_CHARACTERS else _compared
+    return make(operator, value)
 
 
-@lru_cache(maxsize=16384, typed=True)
 def _compared(operator: str, value: Scalar) -> ValueSet:
     if isinstance(value, bool):
         return ValueSet(flags=TRUE if value == (operator == "=") else FALSE)
@@ -197,6 +202,11 @@ def _compared(operator: str, value: Scalar) -> ValueSet:
     if operator[0] == "<":
         cuts = _flip(cuts, "" if isinstance(value, str) else -math.inf)
     return on_line(cuts)
+
+
+# Apart, so that a run of numbers that never recur does not push out the strings, which do.
+_shared_by_string = lru_cache(maxsize=16384)(_compared)
+_shared_by_number = lru_cache(maxsize=4096, typed=True)(_compared)
 
 
 def between(low: Any, high: Any) -> ValueSet:
