@@ -1,6 +1,7 @@
 """Checking what the application passes, so that a mistake is named where it is made."""
 
 import os
+import ssl
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -9,15 +10,17 @@ from typing import Literal, TypeVar, get_args
 from contrada.client.outbox import WhenFull
 from contrada.client.subscribing import Terms
 from contrada.covering.filter import Filter
-from contrada.errors import InputError
+from contrada.errors import FileError, InputError
 from contrada.protocol import values
 from contrada.protocol.address import DEFAULT_URL, Address
 from contrada.protocol.instant import microseconds
-from contrada.protocol.limits import MAX_ATTRIBUTES_TEXT, MAX_NAME_LENGTH
+from contrada.protocol.limits import MAX_ATTRIBUTES_TEXT, MAX_NAME_LENGTH, MAX_TOKEN_LENGTH
+from contrada.protocol.reasons import os_reason
 
 T = TypeVar("T")
 
 Urls = str | Iterable[str] | None
+Trust = str | os.PathLike[str] | bool | ssl.SSLContext | None
 FilterLike = Filter | str | None
 Since = timedelta | datetime | None
 Ack = Literal["auto", "manual"]
@@ -37,6 +40,33 @@ def addresses(urls: Urls) -> list[Address]:
     if not listed or not all(isinstance(url, str) for url in listed):
         raise InputError(f"name a broker as 'HOST:PORT', or give a list of those, not {urls!r}")
     return [Address.parse(url) for url in listed]
+
+
+def tls_context(trust: Trust) -> ssl.SSLContext | None:
+    if trust is None:
+        trust = os.environ.get("CONTRADA_CA") or False
+    if isinstance(trust, ssl.SSLContext):
+        return trust
+    if isinstance(trust, bool):
+        return ssl.create_default_context() if trust else None
+    authority = path("tls", trust)
+    try:
+        return ssl.create_default_context(cafile=authority)
+    except ssl.SSLError:
+        raise FileError(f"{authority} holds no certificate: give the cluster's ca.pem") from None
+    except OSError as error:
+        raise FileError(f"{authority} cannot be read: {os_reason(error)}") from None
+
+
+def token(value: object) -> str:
+    if value is None:
+        value = os.environ.get("CONTRADA_TOKEN", "")
+    # One read from a file ends in a line break, and no user's token does.
+    if not (isinstance(value, str) and (text := value.strip()).isprintable()):
+        raise InputError("a token is one line of printable text")
+    if len(text) > MAX_TOKEN_LENGTH:
+        raise InputError(f"a token is at most {MAX_TOKEN_LENGTH:,} characters")
+    return text
 
 
 def name(what: str, text: object) -> str:

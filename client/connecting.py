@@ -5,15 +5,17 @@ import logging
 import os
 import secrets
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import TypedDict, Unpack
 
 import anyio
 
 from contrada.client import arguments
-from contrada.client.arguments import Urls
-from contrada.client.connection import Connection
+from contrada.client.arguments import Trust, Urls
+from contrada.client.connection import Connection, Dial
 from contrada.client.driver import Driver
 from contrada.client.outbox import MAX_BUFFERED, WhenFull
+from contrada.client.plug import Plug
 from contrada.client.session import Session
 from contrada.errors import Error, TimedOutError
 
@@ -25,6 +27,9 @@ _CLOSE_TIMEOUT_SECONDS = 10.0
 class Options(TypedDict, total=False):
     name: str | None
     """What the broker's log calls this client."""
+    tls: Trust
+    """The path of the cluster's ca.pem, True for the system's authorities, or a context."""
+    token: str | None
     wait: bool
     """With False, start offline if need be, and connect in the background."""
     max_buffered: int
@@ -37,7 +42,9 @@ class Options(TypedDict, total=False):
 
 
 @contextlib.asynccontextmanager
-async def open_driver(urls: Urls, **options: Unpack[Options]) -> AsyncIterator[Driver]:
+async def open_driver(
+    urls: Urls, dial: Dial | None = None, /, **options: Unpack[Options]
+) -> AsyncIterator[Driver]:
     arguments.check_options("connect", options, Options)
     addresses = arguments.addresses(urls)
     name = arguments.name("a client's name", options.get("name") or f"process-{os.getpid()}")
@@ -47,6 +54,8 @@ async def open_driver(urls: Urls, **options: Unpack[Options]) -> AsyncIterator[D
     room = arguments.count("max_buffered", options.get("max_buffered", MAX_BUFFERED), least=1)
     when_full = arguments.when_full(options.get("when_full", "wait"))
     wait = arguments.flag("wait", options.get("wait", True))
+    token = arguments.token(options.get("token"))
+    dial = dial or partial(Plug.connect, context=arguments.tls_context(options.get("tls")))
     state = failure = None
     with contextlib.ExitStack() as stack:
         if (path := options.get("state_file")) is not None:
@@ -54,8 +63,8 @@ async def open_driver(urls: Urls, **options: Unpack[Options]) -> AsyncIterator[D
 
             state = StateFile(arguments.path("state_file", path))
             stack.callback(state.close)
-        driver = Driver(Session(name, secrets.randbits(62), state, room, when_full))
-        connection = Connection(driver, addresses)
+        driver = Driver(Session(name, secrets.randbits(62), state, room, when_full, token))
+        connection = Connection(driver, addresses, dial)
         if wait:
             await connection.open()
         async with anyio.create_task_group() as tasks:

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import anyio
 
@@ -19,14 +19,19 @@ from contrada.protocol.reasons import os_reason
 
 logger = logging.getLogger("contrada.client")
 
+Dial = Callable[[Address], Awaitable[Plug]]
+
 _CONNECT_TIMEOUT_SECONDS = 8.0
 
 
 class Connection:
-    def __init__(self, driver: Driver, addresses: list[Address]) -> None:
+    def __init__(self, driver: Driver, addresses: list[Address], dial: Dial) -> None:
         self._driver = driver
         self._session = driver.session
         self._addresses = addresses
+        self._open_plug = dial
+        self._refusals: dict[Address, str] = {}
+        self._denials = 0
         self._redial = Redial(len(addresses))
         self._reader = wire.FrameReader()
         self._scope = anyio.CancelScope()
@@ -64,9 +69,12 @@ class Connection:
     async def _serve_once(self) -> None:
         address, lasted = self._addresses[self._redial.broker], 0.0
         if self._driver.plug is None and (failure := await self._dial()):
-            logger.debug("cannot connect to %s: %s", address, failure)
+            self._note_failure(address, failure)
+            if self._session.end:
+                return
         else:
-            began = time.monotonic()
+            began, self._denials = time.monotonic(), 0
+            self._refusals.clear()
             await self._converse()
             lasted = time.monotonic() - began
             if self._session.end:
@@ -75,13 +83,26 @@ class Connection:
             self._hang_up("")
         await anyio.sleep(self._redial.after_failure(lasted, random.random()))
 
+    def _note_failure(self, address: Address, failure: str) -> None:
+        # One broker's word is not enough, as a new token reaches them one by one.
+        self._denials = self._denials + 1 if self._session.denied else 0
+        if self._denials == len(self._addresses):
+            error = ConnectError(f"the broker at {address} turns this client away: {failure}")
+            self._driver.call(self._session.finish, error)
+        elif self._refusals.get(address) != failure:
+            self._refusals[address] = failure
+            level = logging.WARNING if self._session.denied or "TLS" in failure else logging.DEBUG
+            logger.log(level, "cannot connect to %s: %s", address, failure)
+
     async def _dial(self) -> str | None:
         """Connect and shake hands, or else say why not."""
         address, session = self._addresses[self._redial.broker], self._session
+        session.denied = False
         reason = f"no answer in {_CONNECT_TIMEOUT_SECONDS:g} s"
         try:
             with anyio.move_on_after(_CONNECT_TIMEOUT_SECONDS):
-                plug = self._driver.plug = await Plug.connect(address)
+                plug = self._driver.plug = await self._open_plug(address)
+                await plug.secure()
                 self._reader = wire.FrameReader()
                 self._driver.call(session.connected)
                 self._driver.transmit()
@@ -126,7 +147,7 @@ class Connection:
     async def _receive(self, plug: Plug, until: Callable[[], object]) -> None:
         driver, session = self._driver, self._session
 
-        def take(data: memoryview) -> bool:
+        def take(data: bytes | memoryview) -> bool:
             driver.tell(session.receive, self._reader.feed(data), now())
             return not (session.lost or session.end or until())
 

@@ -201,7 +201,7 @@ class Driver:
                 self._writer_asleep = False
                 await plug.writable()
                 with self._lock:
-                    plug.send(plug.unsent)
+                    plug.send_unsent()
             await self.until(self, lambda: not self._writer_asleep)
 
     def unplug(self) -> Plug | None:

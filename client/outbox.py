@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from contrada.client.permission import Permission
 from contrada.client.rows import RowEncoder
 from contrada.client.run import BATCH_SIZE, Run, event_size, overhead
 from contrada.client.state import Outgoing, State
@@ -37,6 +38,7 @@ class Outbox:
         self._state = state
         self._encoder = RowEncoder()
         self._max_event_size = Limits().max_event_size
+        self._permission = Permission()
         self._durable = False
         self._attempt = nonce
         self._suspended = False
@@ -73,6 +75,8 @@ class Outbox:
         values, row = encoder.encode(event)
         if offers and not offers.admit(encoder.names, (values,)):
             raise EventError(_unadvertised(offers))
+        if self._permission.restricts and not self._permission.admits(encoder.names, (values,)):
+            raise RefusedError(self._permission.refusal)
         if payload is not None:
             payload = _payload(payload)
         names, size = encoder.encoded_names, event_size(row, payload)
@@ -100,7 +104,8 @@ class Outbox:
         unmarked = 0
         while self._unsent and self._sent_bytes < WINDOW_SIZE and not self._suspended:
             run = self._unsent.popleft()
-            if (whole := run.size + overhead(run.names)) <= self._max_event_size:
+            whole = run.size + overhead(run.names)
+            if (fault := self._fault(run, whole)) is None:
                 self._sent.append(run)
                 self._sent_bytes += whole
                 frames.append(Publish(run.publisher, self._attempt, run.first, run.batch()))
@@ -110,8 +115,7 @@ class Outbox:
             elif len(run.rows) > 1:
                 self._unsent.extendleft([run, run.split(len(run.rows) // 2)])
             else:
-                # It was published offline, or to a broker with a higher limit.
-                self.refusal = RefusedError(f"an event was dropped: {self._too_large(whole)}")
+                self.refusal = RefusedError(f"an event was dropped: {fault}")
                 self.dropped += 1
                 self._forget(run)
         if unmarked:
@@ -119,6 +123,8 @@ class Outbox:
         return frames
 
     def on_welcome(self, welcome: Welcome) -> None:
+        if welcome.may_publish != self._permission.text:
+            self._permission = Permission(welcome.may_publish, self.published)
         self._max_event_size, self._durable = welcome.max_event_size, welcome.durable
         self._suspended = False
 
@@ -167,6 +173,16 @@ class Outbox:
         self.held += 1
         self._held_bytes += size
         self.published += 1
+
+    def _fault(self, run: Run, size: int) -> str | None:
+        """It may have been published offline, or to a broker with other terms."""
+        if size > self._max_event_size:
+            return self._too_large(size)
+        permission = self._permission
+        if permission.restricts and run.first < permission.known_from:
+            names, rows, _ = run.batch().contents
+            return None if permission.admits(names, rows) else permission.refusal
+        return None
 
     def _drop_oldest(self) -> None:
         runs = self._sent or self._unsent

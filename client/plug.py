@@ -6,6 +6,7 @@ most of a lone event's time in the client.
 
 import asyncio
 import socket
+import ssl
 import threading
 from collections.abc import Callable
 from typing import Self
@@ -13,7 +14,9 @@ from typing import Self
 import anyio
 from anyio.abc import SocketAttribute
 
+from contrada.errors import TlsError
 from contrada.protocol.address import Address
+from contrada.protocol.tls import Tls
 
 _READ_SIZE = 256 * 1024
 
@@ -27,18 +30,21 @@ _per_thread = _PerThread()
 
 
 class Plug:
-    def __init__(self, connected: socket.socket) -> None:
+    def __init__(self, connected: socket.socket, tls: Tls | None = None) -> None:
         connected.setblocking(False)
         self._socket = connected
+        self._tls = tls
+        self._tls_lock = threading.Lock()
         self.unsent: bytes | memoryview = b""
         """What the kernel had no room for."""
 
     @classmethod
-    async def connect(cls, address: Address) -> Self:
+    async def connect(cls, address: Address, context: ssl.SSLContext | None) -> Self:
+        tls = Tls(context, dials=address.host) if context else None
         stream = await anyio.connect_tcp(*address)
         try:
             raw = stream.extra(SocketAttribute.raw_socket)
-            return cls(socket.fromfd(raw.fileno(), raw.family, raw.type))
+            return cls(socket.fromfd(raw.fileno(), raw.family, raw.type), tls)
         finally:
             with anyio.CancelScope(shield=True):
                 await stream.aclose()
@@ -46,8 +52,30 @@ class Plug:
     def close(self) -> None:
         self._socket.close()
 
-    def send(self, data: bytes | memoryview) -> None:
+    async def secure(self) -> None:
+        """Shake hands, if it has TLS. Raises OSError."""
+        while self._tls and not self._tls.established:
+            try:
+                self.send(b"")
+                while self.unsent:
+                    await self.writable()
+                    self.send_unsent()
+                await self.read(lambda _: False)
+            except TlsError:
+                self.send(b"")  # The alert, so that the broker can log why.
+                raise
+
+    def send(self, data: bytes) -> None:
         """Only while nothing else is `unsent`. A failure is the reader's to report."""
+        if self._tls:
+            with self._tls_lock:
+                data = self._tls.encrypt(data)
+        self._write(data)
+
+    def send_unsent(self) -> None:
+        self._write(self.unsent)
+
+    def _write(self, data: bytes | memoryview) -> None:
         try:
             sent = self._socket.send(data)
         except BlockingIOError:
@@ -59,7 +87,7 @@ class Plug:
     async def writable(self) -> None:
         await anyio.wait_writable(self._socket)
 
-    async def read(self, take: Callable[[memoryview], bool]) -> None:
+    async def read(self, take: Callable[[bytes | memoryview], bool]) -> None:
         """Pass what arrives to `take` until it says False. Raises OSError if the socket ends."""
         loop = _selector_loop()
         if loop is None:
@@ -83,7 +111,7 @@ class Plug:
         finally:
             loop.remove_reader(self._socket)
 
-    def _read_some(self, take: Callable[[memoryview], bool]) -> bool:
+    def _read_some(self, take: Callable[[bytes | memoryview], bool]) -> bool:
         buffer = _per_thread.read_buffer
         try:
             size = self._socket.recv_into(buffer)
@@ -91,7 +119,11 @@ class Plug:
             return True
         if not size:
             raise ConnectionError("the connection was closed")
-        return take(buffer[:size])
+        if self._tls is None:
+            return take(buffer[:size])
+        with self._tls_lock:
+            data = self._tls.decrypt(buffer[:size])
+        return take(data)
 
 
 def _selector_loop() -> asyncio.SelectorEventLoop | None:

@@ -29,15 +29,18 @@ class Session:
         state: State | None = None,
         max_buffered: int = MAX_BUFFERED,
         when_full: WhenFull = "wait",
+        token: str = "",
     ) -> None:
         """`nonce` is a random number below 2**62."""
         self.welcome: frames.Welcome | None = None
         """Present while connected."""
         self.lost: str | None = "it has not connected yet"
         """Why the connection ended. None while there is one, if only in its handshake."""
+        self.denied = False
+        """Whether that was for its token."""
         self.end: Error | None = None
         self.outbox = Outbox(nonce, max_buffered, when_full, state)
-        self._name = name
+        self._hello = frames.Hello(OLDEST_VERSION, NEWEST_VERSION, [], name, None, token)
         self._requests = Requests(DisconnectedError("the client has not connected yet"))
         self.publishing = Publishing(self.outbox, self._requests, self.finish)
         self.subscribing = Subscribing(self._requests, state)
@@ -81,7 +84,7 @@ class Session:
 
     def connected(self) -> None:
         self.lost, self._silent_beats = None, 0
-        self._urgent = [frames.Hello(OLDEST_VERSION, NEWEST_VERSION, [], self._name)]
+        self._urgent = [self._hello]
 
     def take_frames(self) -> list[Frame]:
         """All that should be sent now."""
@@ -151,6 +154,7 @@ class Session:
                 self.outbox.on_unlogged(frame)
                 return [self.outbox]
             case frames.Goodbye():
+                self.denied = frame.code == frames.DENIED
                 return self.lose(frame.reason or "it closed the connection")
             case _:
                 raise ProtocolError(f"the broker sent an unexpected {type(frame).__name__}")
@@ -163,8 +167,8 @@ class Session:
             raise ProtocolError(f"the broker chose protocol version {welcome.version}")
         if not welcome.heartbeat_seconds > 0:
             raise ProtocolError(f"the broker chose a heartbeat of {welcome.heartbeat_seconds} s")
-        self.welcome, self._requests.offline = welcome, None
         self.outbox.on_welcome(welcome)
+        self.welcome, self._requests.offline = welcome, None
         self.publishing.restore()
         self.subscribing.restore(welcome.cluster, now)
 

@@ -157,9 +157,11 @@ class Subscribing:
 
     def beat(self) -> None:
         self.save()
-        if self._unpaused_bytes() > MAX_UNREAD * 3 // 4 and len(self._inboxes) > 1:
+        unpaused_bytes = self._unpaused_bytes()
+        if unpaused_bytes > MAX_UNREAD * 3 // 4 and len(self._inboxes) > 1:
             for inbox in sorted(self._inboxes.values(), key=lambda each: -each.unread_bytes):
-                if not inbox.paused and self._unpaused_bytes() > MAX_UNREAD // 4:
+                if not inbox.paused and unpaused_bytes > MAX_UNREAD // 4:
+                    unpaused_bytes -= inbox.unread_bytes
                     self._pause(inbox, True)
 
     @property

@@ -57,5 +57,9 @@ class ProtocolError(Error):
     """The other end broke the wire protocol."""
 
 
+class TlsError(Error, ConnectionError):
+    """A connection could not be secured, or did not stay so."""
+
+
 class StartupError(Error):
     """A broker could not start, or could not go on."""

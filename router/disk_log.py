@@ -47,7 +47,7 @@ class DiskLog:
     def __init__(self, database: sqlite3.Connection, path: Path, retention: Retention) -> None:
         self._database = database
         self._path = path
-        self._retention = retention
+        self.retention = retention
         self._broker = ""
         self._marker: Path | None = None
 
@@ -105,10 +105,10 @@ class DiskLog:
                     (stamp.publisher, stamp.number + entry.rows, entry.end),
                 )
                 head, size = entry.end, size + entry.size
-            too_old = microseconds - self._retention.max_age * 1e6
+            too_old = microseconds - self.retention.max_age * 1e6
             oldest = database.execute("SELECT end, time, length(body) FROM batches ORDER BY end")
             for end, time, length in oldest:
-                if size <= self._retention.max_size and time >= too_old:
+                if size <= self.retention.max_size and time >= too_old:
                     break
                 floor, floor_time, size = end, time, size - length - ENTRY_OVERHEAD
             oldest.close()

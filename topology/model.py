@@ -1,5 +1,6 @@
 """A cluster, as plain frozen values."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -77,3 +78,15 @@ class Cluster:
     insecure: bool = False
     digest: str = ""
     """Of the file's settings, so that operators can see who runs which."""
+
+    @property
+    def insider_token(self) -> str:
+        """Stands in for a broker's certificate where there are users and no TLS. Otherwise empty.
+
+        It takes every admin's token to make it, or with no admin every user's.
+        """
+        if self.tls or not self.users:
+            return ""
+        users = [user for user in self.users.values() if user.admin] or self.users.values()
+        secrets = "\n".join(["insider", *sorted(user.token for user in users)])
+        return hashlib.sha256(secrets.encode()).hexdigest()

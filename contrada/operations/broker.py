@@ -30,8 +30,7 @@ def run_broker(
 
     async def work() -> None:
         async with trio.open_nursery() as nursery:
-            address = await nursery.start(serve, cluster, name)
-            assert isinstance(address, Address)
+            address = (await nursery.start(serve, cluster, name)).address
             _relax_garbage_collector()
             if not is_loopback(address.host):
                 say(f"warning: whoever can reach {address} can publish and subscribe, unencrypted")
@@ -95,6 +94,10 @@ def _raise_open_file_limit() -> None:
 
 
 def _relax_garbage_collector() -> None:
-    """A full collection walks every filter, and a broker may hold millions."""
+    """Every collection is a pause, and a full one walks every filter.
+
+    So the young ones are kept small, and a full one waits for some 20 million new objects. The
+    tables free their entries without its help.
+    """
     gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
+    gc.set_threshold(20_000, 3, 200)

@@ -6,7 +6,7 @@ once each, and only when asked, so a broker forwards a whole one untouched.
 """
 
 from collections.abc import Collection, Sequence
-from itertools import chain
+from itertools import chain, compress
 from typing import Any, NamedTuple
 
 import cbor2
@@ -52,6 +52,15 @@ class Batch:
         kept_payloads = payloads and [payloads[position] for position in positions]
         kept_rows = [rows[position] for position in positions]
         return Batch(contents=Contents(names, kept_rows, kept_payloads))
+
+    def without_unused_names(self) -> "Batch":
+        """The names of a batch include those of the publisher's other events."""
+        names, rows, payloads = self.contents
+        used = [column.count(None) < len(rows) for column in zip(*rows, strict=True)]
+        if all(used):
+            return self
+        kept_rows = [list(compress(row, used)) for row in rows]
+        return Batch(contents=Contents(tuple(compress(names, used)), kept_rows, payloads))
 
 
 def _checked(value: object) -> Contents:

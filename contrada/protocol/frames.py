@@ -14,6 +14,7 @@ NEWEST_VERSION = 1
 COMPRESSION = "zlib"
 """The capability to read `Compressed`."""
 NAME_TAKEN = "name-taken"
+DENIED = "denied"
 
 # Opening, keeping and closing a connection
 
@@ -28,6 +29,7 @@ class Hello:
     name: str
     peering: "Peering | None" = None
     """Present if a broker dials."""
+    token: str = field(default="", repr=False)
 
 
 class Peering(NamedTuple):
@@ -51,6 +53,8 @@ class Welcome:
     epoch: int
     durable: bool
     """Whether what it acknowledges is on disk."""
+    may_publish: str = "TRUE"
+    """A filter. It holds for the whole connection."""
 
 
 @dataclass(slots=True)

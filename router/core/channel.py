@@ -11,7 +11,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from contrada.errors import ProtocolError
 from contrada.protocol.frames import Checkpoint, Frame, Taken
@@ -35,7 +35,6 @@ class Channel:
         """Must stop the live events that are added to this queue."""
         self._context = context
         self._effects = context.effects
-        self._max_queue_size = context.limits.max_queue_size
         self._queue: deque[tuple[Frame, int]] = deque()
         self._sent_bytes = 0
         self._taken_bytes = 0
@@ -48,6 +47,10 @@ class Channel:
         self._holders = 0
         self._owed: int | None = None
         self._received_while_held = 0
+
+    @property
+    def _max_queue_size(self) -> int:
+        return self._context.limits.max_queue_size
 
     @property
     def queued_event_bytes(self) -> int:
@@ -104,6 +107,15 @@ class Channel:
         position = self._last_checkpoint = self._sent_bytes = self._sent_bytes + 1
         self.send(Checkpoint(position))
         return lambda: self._taken_bytes >= position
+
+    def hand_over(self) -> Iterator[None]:
+        """Yields until the other side has taken all that is now queued, or has gone."""
+        end = self._sent_bytes + self.queued_bytes
+        while self._queue and self._sent_bytes < end:
+            yield
+        is_answered = self.challenge()
+        while not (is_answered() or self.closed):
+            yield
 
     def clear(self) -> None:
         self._queue.clear()

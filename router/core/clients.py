@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
 from contrada.covering.advertisement import Offer
-from contrada.covering.filter import Filter, parse_shared
+from contrada.covering.filter import EVERYTHING, Filter, parse_shared
 from contrada.covering.match_index import MatchIndex
 from contrada.errors import FilterError, ProtocolError
 from contrada.protocol.frames import (
@@ -30,13 +30,17 @@ from contrada.protocol.limits import (
 from contrada.protocol.offers import Offers
 from contrada.router.core.channel import Channel
 from contrada.router.core.context import Context
+from contrada.router.core.link import drain
 from contrada.router.core.propagation import Propagation, parse_offer
 from contrada.router.core.table import Table, Work, cost_of
+from contrada.topology.model import User
 
 
 class Client:
-    def __init__(self, name: str, channel: Channel, now: float) -> None:
+    def __init__(self, name: str, user: User, channel: Channel, now: float) -> None:
         self.name = name
+        self.user = user
+        self.is_restricted = user.subscribe != EVERYTHING
         self.channel = channel
         self.subscriptions: dict[int, Subscription] = {}
         self.offers = Offers()
@@ -108,8 +112,7 @@ class Clients:
     def __init__(self, context: Context, table: Table, propagation: Propagation) -> None:
         self.connected: dict[Client, None] = {}
         self.index: MatchIndex[Subscription] = MatchIndex()
-        self._limits = context.limits
-        self._counters = context.counters
+        self._context = context
         self._table = table
         self._propagation = propagation
 
@@ -159,13 +162,15 @@ class Clients:
             raise ProtocolError(f"advertisement {request.advertisement} already stands")
         try:
             offer = parse_offer(request.filter, request.attributes)
+            # Every event is checked against the advertisements, and so against this too.
+            offer = Offer(_narrowed(offer.filter, client.user.publish), offer.attributes)
         except FilterError as error:
-            self._refuse(client, request.request, str(error))
+            self.refuse(client, request.request, str(error))
             return
         text = client.filter_text + _offer_size(offer)
         held = len(client.offers.by_number) + 1
         if reason := self._over_limit("max_advertisements", held, text):
-            self._refuse(client, request.request, reason)
+            self.refuse(client, request.request, reason)
             return
         self.before_advertising()
         # Here and not in the job, so that it keeps its place among the client's events.
@@ -190,7 +195,7 @@ class Clients:
         held = client.filter_count - len(subscription.filters) + len(texts)
         text = client.filter_text - _text_size(subscription.filters) + sum(map(len, texts))
         if reason := self._over_limit("max_subscriptions", held, text):
-            self._refuse(client, request.request, reason)
+            self.refuse(client, request.request, reason)
             return
         filters: dict[Filter, None] = {}
         for source in texts:
@@ -198,8 +203,10 @@ class Clients:
                 return
             try:
                 filter = parse_shared(source)
+                if client.is_restricted:
+                    filter = _narrowed(filter, client.user.subscribe)
             except FilterError as error:
-                self._refuse(client, request.request, str(error))
+                self.refuse(client, request.request, str(error))
                 return
             filters[filter] = None
             yield cost_of(filter)
@@ -239,28 +246,31 @@ class Clients:
 
     def _replace(self, subscription: Subscription, filters: dict[Filter, None]) -> Work:
         """The new go in before the old come out, so an event that matches both is never missed."""
-        old = dict.fromkeys(subscription.filters)
+        old = list(subscription.filters)
         subscription.client.filter_count += len(filters) - len(old)
         subscription.client.filter_text += _text_size(filters) - _text_size(old)
         subscription.filters = tuple(filters)
+        held = set(old) if filters else set()
         for filter in filters:
-            if filter not in old:
+            if filter not in held:
                 self.index.add(filter, subscription)
                 self._table.add_filter(filter, None)
-                yield cost_of(filter)
-        for filter in old:
+            yield cost_of(filter)
+        held.clear()
+        for filter in drain(old):
             if filter not in filters:
                 self.index.remove(filter, subscription)
                 self._table.remove_filter(filter, None)
-                yield cost_of(filter)
+            yield cost_of(filter)
 
     def _forget(self, client: Client) -> Work:
         for offer in client.offers.by_number.values():
             yield from self._table.remove_offer(offer, None)
             yield 1
-        for subscription in client.subscriptions.values():
-            yield from self._replace(subscription, {})
+        subscriptions = list(client.subscriptions.values())
         client.subscriptions.clear()
+        for subscription in drain(subscriptions):
+            yield from self._replace(subscription, {})
 
     def _then_answer(
         self, job: Iterable[int], client: Client, request: int, local: bool = False
@@ -270,7 +280,7 @@ class Clients:
         when(lambda: client.answer(Done(request)))
 
     def _over_limit(self, key: str, held: int, text: int) -> str | None:
-        if held > (limit := getattr(self._limits, key)):
+        if held > (limit := getattr(self._context.limits, key)):
             return (
                 f"this client would hold {held:,} {key.removeprefix('max_')}, over the limit of "
                 f"{limit:,}: close some, or raise limits.{key} in the cluster file"
@@ -279,9 +289,14 @@ class Clients:
             return f"this client's filters would be over {MAX_FILTER_TEXT:,} characters in all"
         return None
 
-    def _refuse(self, client: Client, request: int, reason: str) -> None:
-        self._counters["requests_refused"] += 1
+    def refuse(self, client: Client, request: int, reason: str) -> None:
+        self._context.counters["requests_refused"] += 1
         client.answer(Refused(request, reason))
+
+
+def _narrowed(filter: Filter, permission: Filter) -> Filter:
+    """Parsed anew, so that one past a limit is refused here and not by the next broker."""
+    return filter if permission == EVERYTHING else parse_shared(str(filter & permission))
 
 
 def _text_size(filters: Iterable[Filter]) -> int:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from contrada.errors import ProtocolError
 from contrada.protocol.frames import (
     COMPRESSION,
+    DENIED,
     NAME_TAKEN,
     NEWEST_VERSION,
     OLDEST_VERSION,
@@ -28,11 +29,15 @@ from contrada.protocol.limits import (
     SILENT_BEATS,
     SILENT_BEATS_OF_CLIENT,
 )
+from contrada.router.core.access import Access, DeniedError
 from contrada.router.core.channel import Channel
 from contrada.router.core.clients import Client, Clients
 from contrada.router.core.context import Context
 from contrada.router.core.effects import Close, Compress
 from contrada.router.core.peers import Peer, Peers
+from contrada.topology.model import Cluster
+
+STOPPING = "the broker is stopping"
 
 
 @dataclass(eq=False, slots=True)
@@ -43,6 +48,8 @@ class Connection:
     party: Client | Peer | None = None
     """None until the handshake is over."""
     silent_beats: int = 0
+    certified: str | None = None
+    """The name in its certificate."""
 
 
 class Connections:
@@ -52,6 +59,8 @@ class Connections:
         self._clients = clients
         self._peers = peers
         self._durable = durable
+        self._access = Access(context.cluster)
+        self._strangers: dict[Connection, None] = {}
         context.every(HEARTBEAT_SECONDS, self._beat_for_clients)
 
     def open(self, number: int, address: str, dialled: Peer | None) -> None:
@@ -60,8 +69,32 @@ class Connections:
         if dialled:
             capabilities = [COMPRESSION] if dialled.settings.compression else []
             name, peering = self._context.name, self._peers.peering(dialled)
-            channel.send(Hello(OLDEST_VERSION, NEWEST_VERSION, capabilities, name, peering))
+            token = self._access.own_token
+            channel.send(Hello(OLDEST_VERSION, NEWEST_VERSION, capabilities, name, peering, token))
             self._keep_beating(connection, peering.heartbeat_seconds)
+            return
+        self._strangers[connection] = None
+        if len(self._strangers) > (limit := self._context.limits.max_handshakes):
+            # Refusing the newest would let anyone lock the door by holding sockets open.
+            reason = f"over {limit:,} connections are in their handshake (limits.max_handshakes)"
+            self.cut_off(next(iter(self._strangers)), "handshakes_failed", reason)
+
+    def follow_file(self, before: Cluster) -> None:
+        """End each connection that was made on terms that the file no longer has."""
+        context = self._context
+        self._access = Access(context.cluster)
+        size = before.brokers[context.name].limits.max_event_size
+        stale = self._peers.follow_file()
+        for connection in list(self.by_number.values()):
+            party = connection.party or connection.dialled
+            if party in stale:
+                self.send_away(connection, "the cluster file has changed this link")
+            elif not isinstance(party, Client):
+                continue
+            elif not self._access.still_admits(party.user):
+                self.cut_off(connection, "clients_refused", "its user was changed or removed")
+            elif size != context.limits.max_event_size:
+                self.send_away(connection, "limits.max_event_size has changed")
 
     def max_frame_size(self, connection: Connection) -> int:
         if connection.dialled or isinstance(connection.party, Peer):
@@ -72,7 +105,17 @@ class Connections:
 
     def greet(self, connection: Connection, frame: Frame) -> None:
         """Handle the first frame."""
-        if connection.dialled and isinstance(frame, Welcome):
+        self._strangers.pop(connection, None)
+        try:
+            self._greet(connection, frame)
+        except DeniedError as error:
+            self.cut_off(connection, "denied", str(error), DENIED)
+
+    def _greet(self, connection: Connection, frame: Frame) -> None:
+        if self._context.draining:
+            self.send_away(connection, STOPPING)
+        elif connection.dialled and isinstance(frame, Welcome):
+            self._access.check_certificate(connection.dialled.name, connection.certified)
             _common_version(frame.version, frame.version)
             self._link(connection, connection.dialled, frame.epoch, frame.capabilities)
         elif not connection.dialled and isinstance(frame, Hello):
@@ -82,23 +125,25 @@ class Connections:
             if frame.peering:
                 self._greet_broker(connection, version, frame, frame.peering)
             else:
-                self._greet_client(connection, version, frame.name)
+                self._greet_client(connection, version, frame)
         else:
             expected = "Welcome" if connection.dialled else "Hello"
             raise ProtocolError(f"the first frame must be {expected}, not {type(frame).__name__}")
 
-    def _greet_client(self, connection: Connection, version: int, name: str) -> None:
+    def _greet_client(self, connection: Connection, version: int, hello: Hello) -> None:
+        user = self._access.user_for(hello.token, connection.certified)
         if len(self._clients.connected) >= (limit := self._context.limits.max_connections):
             reason = f"the broker is full: it has {limit:,} clients (limits.max_connections)"
             self.cut_off(connection, "clients_refused", reason)
             return
-        connection.party = Client(name, connection.channel, self._context.now.steady)
+        connection.party = Client(hello.name, user, connection.channel, self._context.now.steady)
         self._clients.add(connection.party)
         self._welcome(connection, version, [], HEARTBEAT_SECONDS)
 
     def _greet_broker(
         self, connection: Connection, version: int, hello: Hello, peering: Peering
     ) -> None:
+        self._access.check_dialler(hello.name, hello.token, connection.certified)
         peer = self._peers.identify(hello.name, peering)
         if peer.channel and peer.epoch != peering.epoch:
             code = NAME_TAKEN if self._peers.outlives_rival(peer, peering.epoch) else ""
@@ -119,11 +164,12 @@ class Connections:
     ) -> None:
         context = self._context
         cluster, name, size = context.cluster.name, context.name, context.limits.max_event_size
-        connection.channel.send(
-            Welcome(
-                version, capabilities, cluster, name, heartbeat, size, context.epoch, self._durable
-            )
+        welcome = Welcome(
+            version, capabilities, cluster, name, heartbeat, size, context.epoch, self._durable
         )
+        if isinstance(connection.party, Client):
+            welcome.may_publish = str(connection.party.user.publish)
+        connection.channel.send(welcome)
 
     def _link(
         self, connection: Connection, peer: Peer, epoch: int, capabilities: list[str]
@@ -160,15 +206,20 @@ class Connections:
     def cut_off(self, connection: Connection, counter: str, reason: str, code: str = "") -> None:
         """End a connection for a fault of the other side, and tell it why."""
         self._context.counters[counter] += 1
-        connection.channel.send(Goodbye(reason, code))
         if not (connection.dialled or isinstance(connection.party, Peer)):
             name = f"{connection.party.name!r} at " if connection.party else ""
-            self._context.log("warning", f"cut off {name}{connection.address}: {reason}")
+            incident = (name, connection.address.rpartition(":")[0], reason)
+            self._context.warn_once(incident, f"cut off {name}{connection.address}: {reason}")
+        self.send_away(connection, reason, code)
+
+    def send_away(self, connection: Connection, reason: str, code: str = "") -> None:
+        connection.channel.send(Goodbye(reason, code))
         self.close(connection, reason)
 
     def close(self, connection: Connection, reason: str, code: str = "") -> None:
         channel = connection.channel
         del self.by_number[channel.connection]
+        self._strangers.pop(connection, None)
         channel.close()
         self._context.effects.append(Close(channel.connection))
         party = connection.party or connection.dialled

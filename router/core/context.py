@@ -11,13 +11,15 @@ from contrada.protocol.instant import Instant
 from contrada.router.core.effects import Effect, Log
 from contrada.topology.model import Cluster
 
+_INCIDENT_SECONDS = 60.0
+_MAX_INCIDENTS = 1000
+
 
 class Context:
     def __init__(self, cluster: Cluster, name: str, epoch: int, now: Instant) -> None:
-        self.cluster = cluster
         self.name = name
-        self.broker = cluster.brokers[name]
-        self.limits = self.broker.limits
+        self.configure(cluster)
+        self.draining = False
         self.epoch = epoch
         self.now = now
         self.effects: list[Effect] = []
@@ -25,9 +27,24 @@ class Context:
         self.next_timer = math.inf
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._order = count()
+        self._incidents: dict[object, float] = {}
+
+    def configure(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.broker = cluster.brokers[self.name]
+        self.limits = self.broker.limits
 
     def log(self, level: Literal["info", "warning", "error"], message: str) -> None:
         self.effects.append(Log(level, message))
+
+    def warn_once(self, incident: object, message: str) -> None:
+        """One who is refused tries again and again, which is still one incident."""
+        now, incidents = self.now.steady, self._incidents
+        while incidents and now - incidents[oldest := next(iter(incidents))] > _INCIDENT_SECONDS:
+            del incidents[oldest]
+        if incident not in incidents and len(incidents) < _MAX_INCIDENTS:
+            incidents[incident] = now
+            self.log("warning", message)
 
     def after(self, seconds: float, action: Callable[[], None]) -> None:
         """A timer cannot be cancelled: its action checks whether it is still wanted."""

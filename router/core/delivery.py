@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 
 from contrada.errors import ProtocolError
@@ -9,7 +10,7 @@ from contrada.protocol.batch import Batch
 from contrada.protocol.frames import Deliver, Events, Loss, Missed, Pending, Position, Progress
 from contrada.protocol.limits import HEARTBEAT_SECONDS
 from contrada.router.core.channel import Channel
-from contrada.router.core.clients import Clients, Subscription
+from contrada.router.core.clients import Client, Clients, Subscription
 from contrada.router.core.context import Context
 from contrada.router.core.streams import Feed
 
@@ -37,15 +38,15 @@ class Delivery:
         names, rows, _ = events.batch.contents
         if not (found := self._clients.index.match(names, rows)):
             return
-        by_channel: dict[Channel, _Matches] = {}
+        by_client: dict[Client, _Matches] = {}
         for subscription, matched in found.items():
             if accepts(subscription):
-                matches = by_channel.setdefault(subscription.client.channel, [])
+                matches = by_client.setdefault(subscription.client, [])
                 matches.append((subscription.number, matched))
         # Clients that want the same rows share a part of the batch, and mostly a frame too.
         parts: _Parts = {}
         frames: dict[tuple[int, int], Deliver] = {}
-        for channel, matches in by_channel.items():
+        for client, matches in by_client.items():
             for some, count in _split(matches):
                 if len(some) > 1:
                     frame = _delivery(events, some, parts)
@@ -53,8 +54,11 @@ class Delivery:
                     frame = frames[key]
                 else:
                     frame = frames[key] = _delivery(events, some, parts)
+                if client.is_restricted:
+                    frame = replace(frame, batch=frame.batch.without_unused_names())
                 self.events_delivered += count
-                channel.enqueue(frame, len(frame.batch.body) + count * _BYTES_PER_MATCH, source)
+                size = len(frame.batch.body) + count * _BYTES_PER_MATCH
+                client.channel.enqueue(frame, size, source)
 
     def progress(
         self, feed: Feed, position: Position | None, subscriptions: Iterable[Subscription]

@@ -67,4 +67,9 @@ class Stop:
     reason: str
 
 
-Effect = Send | Close | Dial | Log | Compress | Store | Load | Stop
+@dataclass(slots=True)
+class Drained:
+    """It has handed over what it could, and closed every connection."""
+
+
+Effect = Send | Close | Dial | Log | Compress | Store | Load | Stop | Drained

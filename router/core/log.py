@@ -70,7 +70,7 @@ class Log:
         self.held_floor = Floor(self.head, self.last_microseconds)
         """Where the entries in memory start."""
         self.held_bytes = 0
-        self._retention = in_memory
+        self.retention = in_memory
         self._entries: list[Entry] = []
         self._first = 0
 
@@ -78,14 +78,14 @@ class Log:
         self._entries.append(entry)
         self.held_bytes += entry.size
         self.head = entry.end
-        if self.held_bytes > self._retention.max_size:
+        if self.held_bytes > self.retention.max_size:
             self.expire(entry.stamp.microseconds)
 
     def expire(self, microseconds: int) -> None:
-        entries, too_old = self._entries, microseconds - self._retention.max_age * 1e6
+        entries, too_old = self._entries, microseconds - self.retention.max_age * 1e6
         while self._first < len(entries):
             entry = entries[self._first]
-            if self.held_bytes <= self._retention.max_size and entry.stamp.microseconds >= too_old:
+            if self.held_bytes <= self.retention.max_size and entry.stamp.microseconds >= too_old:
                 break
             self.held_bytes -= entry.size
             self.held_floor = Floor(entry.end, entry.stamp.microseconds)

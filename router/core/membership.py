@@ -102,7 +102,14 @@ class Membership:
         del self._neighbours[channel]
 
     def set_links(self, links: list[tuple[str, float]]) -> None:
-        self._accept(self.own._replace(version=self.own.version + 1, links=links), None)
+        broker = self._context.broker
+        changed = self.own._replace(
+            version=self.own.version + 1,
+            transit=broker.transit,
+            retention_seconds=float(broker.retention.max_age),
+            links=links,
+        )
+        self._accept(changed, None)
 
     def announce_stream(self) -> None:
         if not self.own.has_stream:

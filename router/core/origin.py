@@ -9,6 +9,7 @@
 
 from dataclasses import dataclass, field
 
+from contrada.covering.filter import EVERYTHING
 from contrada.errors import ProtocolError
 from contrada.protocol.batch import Batch
 from contrada.protocol.frames import Events, Publish, Stamp, Unlogged
@@ -41,11 +42,18 @@ class Origin:
         self._next_sequence = log.head
         self._gathering = _Commit()
         self._committing: _Commit | None = None
-        self._failure: str | None = None
+        self.failure: str | None = None
         context.every(HEARTBEAT_SECONDS, self._expire)
+
+    @property
+    def is_committing(self) -> bool:
+        return self._committing is not None
 
     def publish(self, client: Client, frame: Publish) -> None:
         self._check(client, frame)
+        if self._context.draining:
+            # It stays unacknowledged, and so goes to the publisher's next broker.
+            client.attempt = client.refused_attempt = frame.attempt
         if frame.attempt == client.refused_attempt:
             return
         client.attempt = frame.attempt
@@ -90,16 +98,16 @@ class Origin:
             client.uncommitted_bytes = 0
             if position is not None:
                 client.channel.on_checkpoint(position)
-        if self._failure and commit.batches:
-            self._failure = None
+        if self.failure and commit.batches:
+            self.failure = None
             self._context.log("info", "the log can be written again")
 
     def store_failed(self, reason: str) -> None:
         assert self._committing is not None
         reason = f"broker {self._context.name} cannot write its log: {reason}"
-        if reason != self._failure:
+        if reason != self.failure:
             self._context.log("error", reason)
-        self._failure = reason
+        self.failure = reason
         self._context.counters["commits_failed"] += 1
         for client in self._committing.checkpoints | self._gathering.checkpoints:
             assert client.attempt is not None
@@ -119,7 +127,10 @@ class Origin:
         client.channel.on_events(size)
         names, rows, _ = frame.batch.contents
         if not client.offers.admit(names, rows):
-            raise ProtocolError("an event was published that no advertisement admits")
+            rule = "no advertisement admits"
+            if client.user.publish != EVERYTHING:
+                rule += f", or that user {client.user.name!r} may not publish"
+            raise ProtocolError(f"an event was published that {rule}")
 
     def _expected(self, publisher: str) -> int:
         for commit in (self._gathering, self._committing):

@@ -26,6 +26,7 @@ from contrada.router.core.propagation import Propagation
 from contrada.router.core.streams import Streams
 from contrada.router.core.survey import Surveys
 from contrada.router.core.table import Table
+from contrada.topology.model import Cluster
 
 # A log on disk keeps this much in memory too. A fence can only be read from there while events
 # keep coming, as the disk is always a moment behind.
@@ -36,11 +37,8 @@ class Parts:
     def __init__(
         self, context: Context, history: History, on_fault: Callable[[Channel, str], None]
     ) -> None:
-        retention = context.broker.retention
-        if history.durable:
-            retention = Retention(retention.max_age, min(retention.max_size, TAIL_SIZE))
         self.context = context
-        self.log = log = Log(history, retention)
+        self.log = log = Log(history, _in_memory(context.broker.retention, history))
         self.table = table = Table()
         self.surveys = Surveys(context.name)
         self.membership = membership = Membership(context, has_stream=log.head > 0)
@@ -64,3 +62,15 @@ class Parts:
         clients.follower = streams.readers = self.catch_up
         if log.head:
             streams.feed(context.name)
+
+    def reconfigure(self, cluster: Cluster) -> None:
+        before = self.context.cluster
+        self.context.configure(cluster)
+        self.log.retention = _in_memory(self.context.broker.retention, self.log.history)
+        self.connections.follow_file(before)
+
+
+def _in_memory(retention: Retention, history: History) -> Retention:
+    if history.durable:
+        return Retention(retention.max_age, min(retention.max_size, TAIL_SIZE))
+    return retention

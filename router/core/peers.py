@@ -11,6 +11,7 @@
 import math
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import count
 from typing import Literal
 
@@ -39,6 +40,8 @@ class Peer:
         self.settings = settings
         self.totals = LinkTotals()
         self.last_error: str | None = None
+        self.dialling = False
+        """From our `Dial` until that attempt, or its connection, has ended."""
         # The present connection
         self.channel: Channel | None = None
         self.epoch = 0
@@ -71,15 +74,29 @@ class Peers:
         self._membership = membership
         self._propagation = propagation
         self._numbers = count(1)
-        for link in context.cluster.links:
-            if context.name in (link.dialler, link.listener):
-                other = link.listener if link.dialler == context.name else link.dialler
-                peer = self.by_name[other] = Peer(other, link)
+        # Those that a reload has removed stay here, as a dial may still be under way.
+        self._ever: dict[str, Peer] = {}
+        self.follow_file()
+
+    def follow_file(self) -> set[Peer]:
+        """Returns those whose connections must end."""
+        name, before = self._context.name, self.by_name
+        self.by_name, stale = {}, set()
+        for link in self._context.cluster.links:
+            if name in (link.dialler, link.listener):
+                other = link.listener if link.dialler == name else link.dialler
+                peer = self.by_name[other] = self._ever.setdefault(other, Peer(other, link))
+                if replace(peer.settings, cost=link.cost) != link:
+                    stale.add(peer)
+                peer.settings = link
                 self._dial_after(peer, 0)
+        if before:
+            self._announce()
+        return stale | {peer for other, peer in before.items() if other not in self.by_name}
 
     def way_to(self, broker: str) -> TreeLink | None:
-        neighbour = self._membership.ways.get(broker)
-        return None if neighbour is None else self.by_name[neighbour].link
+        peer = self.by_name.get(self._membership.ways.get(broker, ""))
+        return peer.link if peer else None
 
     def state(self, peer: Peer) -> Literal["active", "standby", "down"]:
         """A link whose place is not yet agreed counts as down."""
@@ -91,6 +108,14 @@ class Peers:
         return "standby" if peer.channel and listed and undisputed else "down"
 
     # Connections
+
+    def dialled(self, name: str) -> Peer | None:
+        """The peer whose dial has ended, unless the file has since called that off."""
+        peer = self._ever[name]
+        if self._should_dial(peer):
+            return peer
+        peer.dialling = False
+        return None
 
     def peering(self, peer: Peer) -> Peering:
         context = self._context
@@ -149,7 +174,7 @@ class Peers:
             self.on_ways()
         elif reason != peer.last_error:
             self._context.log("info", f"no link to {peer.name} yet: {reason}")
-        peer.last_error = reason
+        peer.last_error, peer.dialling = reason, False
         if code == NAME_TAKEN:
             self._context.effects.append(Stop(f"{peer.name} refuses this broker: {reason}"))
         # A link that drops as soon as it is made keeps backing off.
@@ -160,8 +185,16 @@ class Peers:
         peer.redial_seconds = min(2 * peer.redial_seconds, _LONGEST_REDIAL_SECONDS)
 
     def _dial_after(self, peer: Peer, seconds: float) -> None:
+        def dial() -> None:
+            if self._should_dial(peer) and not peer.dialling:
+                peer.dialling = True
+                self._context.effects.append(Dial(peer.name))
+
         if peer.we_dial:
-            self._context.after(seconds, lambda: self._context.effects.append(Dial(peer.name)))
+            self._context.after(seconds, dial)
+
+    def _should_dial(self, peer: Peer) -> bool:
+        return peer.we_dial and peer.name in self.by_name and not self._context.draining
 
     def _announce(self) -> None:
         self._membership.set_links(

@@ -17,7 +17,8 @@ from contrada.router.core.channel import Channel
 from contrada.router.core.clients import Client
 from contrada.router.core.connections import Connection
 from contrada.router.core.context import Context
-from contrada.router.core.effects import Effect
+from contrada.router.core.drain import Drain
+from contrada.router.core.effects import Close, Effect
 from contrada.router.core.link import TreeLink
 from contrada.router.core.log import Entry, Floor, History
 from contrada.router.core.parts import Parts
@@ -51,13 +52,40 @@ class Router:
     ) -> list[Effect]:
         """A connection was accepted, or made in answer to `Dial(dialled)`."""
         self._context.now = now
-        peer = None if dialled is None else self.parts.peers.by_name[dialled]
+        peer = None if dialled is None else self.parts.peers.dialled(dialled)
+        if dialled and not peer:
+            return [Close(connection)]
         self._connections.open(connection, address, peer)
+        return self._finish()
+
+    def certified(self, connection: int, name: str | None) -> None:
+        """Its TLS handshake is over, and showed a verified certificate with this name, or none."""
+        if known := self._connections.by_number.get(connection):
+            known.certified = name
+
+    def not_secured(self, connection: int, reason: str, now: Instant) -> list[Effect]:
+        self._context.now = now
+        if known := self._connections.by_number.get(connection):
+            self._connections.cut_off(known, "handshakes_failed", reason)
+        return self._finish()
+
+    def reconfigure(self, cluster: Cluster, now: Instant) -> list[Effect]:
+        """The cluster's name and strategy must be as they were."""
+        self._context.now = now
+        self.parts.reconfigure(cluster)
+        return self._finish()
+
+    def drain(self, now: Instant) -> list[Effect]:
+        """Begin to stop. It ends with `Drained`."""
+        self._context.now = now
+        if not self._context.draining:
+            Drain(self.parts).begin()
         return self._finish()
 
     def dial_failed(self, peer: str, reason: str, now: Instant) -> list[Effect]:
         self._context.now = now
-        self.parts.peers.lose(self.parts.peers.by_name[peer], reason)
+        if known := self.parts.peers.dialled(peer):
+            self.parts.peers.lose(known, reason)
         return self._finish()
 
     def disconnected(self, connection: int, reason: str, now: Instant) -> list[Effect]:
@@ -167,7 +195,11 @@ class Router:
                 parts.clients.unadvertise(client, frame)
             case frames.Survey():
                 client.begin_request()
-                self._survey(client.channel, frame, client.end_request)
+                if client.user.admin:
+                    self._survey(client.channel, frame, client.end_request)
+                else:
+                    reason = f"only admins may look at the cluster, and {client.user.name} is none"
+                    parts.clients.refuse(client, frame.request, reason)
             case _:
                 raise ProtocolError(f"a client may not send {type(frame).__name__}")
 

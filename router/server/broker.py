@@ -5,7 +5,7 @@ import math
 import socket
 import time
 from contextlib import AsyncExitStack, closing
-from itertools import count
+from typing import Any
 
 import trio
 
@@ -13,21 +13,22 @@ from contrada.errors import FileError, StartupError
 from contrada.protocol import wire
 from contrada.protocol.address import Address
 from contrada.protocol.instant import Instant, microseconds
-from contrada.protocol.limits import MAX_FRAME_SIZE
 from contrada.protocol.reasons import os_reason
-from contrada.router.core.effects import Close, Compress, Dial, Effect, Load, Log, Send, Stop, Store
+from contrada.protocol.tls import Tls
+from contrada.router.core import effects
+from contrada.router.core.connections import STOPPING
+from contrada.router.core.effects import Effect, Load, Store
 from contrada.router.core.log import History
 from contrada.router.core.router import Router
 from contrada.router.disk_log import DiskLog
-from contrada.router.server.outlet import MAX_UNSENT_TO_CLIENT, Outlet
+from contrada.router.server.sockets import Sockets
+from contrada.topology.changes import check_reloadable
+from contrada.topology.credentials import Credentials, load_credentials
 from contrada.topology.model import Cluster
 
 logger = logging.getLogger("contrada.broker")
 
 _DIAL_TIMEOUT_SECONDS = 5.0
-_READ_SIZE = 256 * 1024
-# So few writes cost less than a turn of the scheduler, which might gather more for each.
-_FLUSHED_AT_ONCE = 3
 _LONGEST_LOG_LINE = 500
 
 
@@ -36,7 +37,7 @@ async def serve(
     name: str,
     listeners: list[trio.SocketListener] | None = None,
     *,
-    task_status: trio.TaskStatus[Address] = trio.TASK_STATUS_IGNORED,
+    task_status: "trio.TaskStatus[Server]" = trio.TASK_STATUS_IGNORED,
 ) -> None:
     """Run one broker of the cluster until cancelled. It has started once it listens.
 
@@ -50,18 +51,18 @@ async def serve(
         listeners = listeners or await listen(name, address)
         for listener in listeners:
             stack.callback(listener.socket.close)
-        disk, history = None, History.empty(microseconds(time.time()))
-        if broker.data_dir:
-            disk = stack.enter_context(closing(DiskLog.open(broker.data_dir, broker.retention)))
-            history = disk.begin_epoch(cluster.name, name, microseconds(time.time()))
-        nursery = await stack.enter_async_context(trio.open_nursery())
-        server = _Server(cluster, name, history, nursery)
-        nursery.start_soon(server.keep_time)
-        nursery.start_soon(server.keep_flushing)
+        credentials = load_credentials(cluster.tls, name) if cluster.tls else None
+        disk = DiskLog.open(broker.data_dir, broker.retention) if broker.data_dir else None
+        started = microseconds(time.time())
+        history = History.empty(started)
         if disk:
-            nursery.start_soon(server.work_disk, disk)
-        task_status.started(Address(address.host, listeners[0].socket.getsockname()[1]))
-        await trio.serve_listeners(server.converse, listeners, handler_nursery=nursery)
+            history = stack.enter_context(closing(disk)).begin_epoch(cluster.name, name, started)
+        nursery = await stack.enter_async_context(trio.open_nursery())
+        address = Address(address.host, listeners[0].socket.getsockname()[1])
+        router = Router(cluster, name, history, _now())
+        server = Server(router, address, credentials, disk, nursery)
+        task_status.started(server)
+        await trio.serve_listeners(server._accept, listeners, handler_nursery=nursery)
 
 
 async def listen(name: str, address: Address) -> list[trio.SocketListener]:
@@ -75,42 +76,72 @@ def _now() -> Instant:
     return Instant(trio.current_time(), time.time())
 
 
-class _Server:
+class Server:
+    """A running broker, for the rest of its process. Use it only from trio's thread."""
+
     def __init__(
-        self, cluster: Cluster, name: str, history: History, nursery: trio.Nursery
+        self,
+        router: Router,
+        address: Address,
+        credentials: Credentials | None,
+        disk: DiskLog | None,
+        nursery: trio.Nursery,
     ) -> None:
-        self._cluster = cluster
-        self._name = name
+        self.cluster = router.parts.context.cluster
+        self.name = router.parts.context.name
+        self.address = address
+        self.credentials = credentials
+        self._disk = disk
         self._nursery = nursery
-        self._router = Router(cluster, name, history, _now())
-        self._outlets: dict[int, Outlet] = {}
-        self._unflushed: dict[Outlet, None] = {}
-        self._flusher = trio.lowlevel.ParkingLot()
-        # One serves every socket, as what is read is dealt with before the next read.
-        self._read_buffer = memoryview(bytearray(_READ_SIZE))
-        self._numbers = count()
+        self._router = router
+        self._sockets = Sockets(self._router, _now, self._carry_out)
         self._alarm = trio.CancelScope()
+        self._drained = trio.Event()
         # One commit is under way at a time, and each reader has only a few loads.
         self._disk_jobs, self._next_disk_job = trio.open_memory_channel[Store | Load](math.inf)
+        nursery.start_soon(self._keep_time)
+        nursery.start_soon(self._sockets.keep_flushing)
+        if disk:
+            nursery.start_soon(self._work_disk, disk)
 
-    async def keep_time(self) -> None:
+    @property
+    def trouble(self) -> str | None:
+        """Why clients should go elsewhere. Other brokers have no part in this."""
+        parts = self._router.parts
+        return STOPPING if parts.context.draining else parts.origin.failure
+
+    def status(self) -> dict[str, Any]:
+        """This broker's own part of the cluster's status."""
+        return self._router.status()
+
+    def attach(self) -> socket.socket:
+        """A connection from within the process. It needs no TLS, but a token as any other does."""
+        ours, theirs = socket.socketpair()
+        self._nursery.start_soon(self._sockets.converse, ours, "a gateway", None)
+        return theirs
+
+    def reload(self, cluster: Cluster) -> None:
+        """Take up these settings and read the certificates again, or raise and change nothing."""
+        check_reloadable(self.cluster, cluster, self.name)
+        self.credentials = load_credentials(cluster.tls, self.name) if cluster.tls else None
+        self.cluster = cluster
+        if self._disk:
+            self._disk.retention = cluster.brokers[self.name].retention
+        self._carry_out(self._router.reconfigure(cluster, _now()))
+
+    async def drain(self) -> None:
+        """Hand over what is on its way, and send everyone away. It can then be cancelled."""
+        self._carry_out(self._router.drain(_now()))
+        await self._drained.wait()
+        await self._sockets.until_closed()
+
+    async def _keep_time(self) -> None:
         while True:
             with trio.CancelScope(deadline=self._router.deadline) as self._alarm:
                 await trio.sleep_forever()
             self._carry_out(self._router.tick(_now()))
 
-    async def keep_flushing(self) -> None:
-        """Runs after every socket that was ready has been read, so each gets one write for all."""
-        while True:
-            self._flush()
-            await self._flusher.park()
-
-    def _flush(self) -> None:
-        outlets, self._unflushed = self._unflushed, {}
-        for outlet in outlets:
-            outlet.flush()
-
-    async def work_disk(self, disk: DiskLog) -> None:
+    async def _work_disk(self, disk: DiskLog) -> None:
         """A failure to write refuses the publishers. A failure to read ends the broker."""
         async for job in self._next_disk_job:
             if isinstance(job, Load):
@@ -126,46 +157,12 @@ class _Server:
             else:
                 self._carry_out(self._router.stored(floor, _now()))
 
-    async def converse(self, stream: trio.SocketStream, dialled: str | None = None) -> None:
-        number, address = next(self._numbers), _far_end(stream)
-        # trio's own calls would each cost a trip through its scheduler, and a buffer.
-        with socket.socket(fileno=stream.socket.detach()) as plug:
-            plug.setblocking(False)
-            try:
-                async with trio.open_nursery() as nursery:
-                    outlet = self._outlets[number] = Outlet(plug, nursery)
-                    self._carry_out(self._router.connected(number, address, _now(), dialled))
-                    reason = await self._read(number, plug)
-                    self._carry_out(self._router.disconnected(number, reason, _now()))
-                    outlet.flush()
-                    nursery.cancel_scope.cancel()
-            finally:
-                trio.lowlevel.notify_closing(plug)
+    async def _accept(self, stream: trio.SocketStream) -> None:
+        address = _far_end(stream)
+        tls = Tls(self.credentials.accepting) if self.credentials else None
+        await self._sockets.converse(_unwrap(stream), address, tls)
 
-    async def _read(self, number: int, plug: socket.socket) -> str:
-        """Feed the router until the socket ends, and return why it did."""
-        reader, buffer = wire.FrameReader(), self._read_buffer
-        while True:
-            await trio.lowlevel.wait_readable(plug)
-            try:
-                size = plug.recv_into(buffer)
-            except BlockingIOError:
-                continue
-            except OSError as error:
-                return os_reason(error)
-            if not size:
-                return "the connection was closed"
-            if outlet := self._outlets.get(number):
-                reader.max_size = self._router.max_frame_size(number)
-                if outlet.unsent_bytes > MAX_UNSENT_TO_CLIENT and reader.max_size < MAX_FRAME_SIZE:
-                    logger.warning("%s: cut off a client that reads no answers", self._name)
-                    return "it reads no answers"
-                self._carry_out(self._router.received(number, reader.feed(buffer[:size]), _now()))
-
-    async def _dial(self, peer: str) -> None:
-        via = self._router.parts.peers.by_name[peer].settings.via
-        address = via or self._cluster.brokers[peer].address
-        assert address is not None, "the cluster file lets nobody dial a broker with no address"
+    async def _dial(self, peer: str, address: Address) -> None:
         try:
             with trio.fail_after(_DIAL_TIMEOUT_SECONDS):
                 stream = await trio.open_tcp_stream(*address)
@@ -174,38 +171,46 @@ class _Server:
             reason = f"cannot reach {address}: {cause}"
             self._carry_out(self._router.dial_failed(peer, reason, _now()))
         else:
-            await self.converse(stream, peer)
+            tls = Tls(self.credentials.dialling, dials=address.host) if self.credentials else None
+            await self._sockets.converse(_unwrap(stream), str(address), tls, peer)
 
-    def _carry_out(self, effects: list[Effect]) -> None:
-        # A frame that goes to many is encoded once. `effects` keeps each alive, so ids are unique.
+    def _carry_out(self, due: list[Effect]) -> None:
+        # A frame that goes to many is encoded once. The list keeps each alive, so ids are unique.
         encoded: dict[int, bytes] = {}
-        for effect in effects:
+        for effect in due:
             match effect:
-                case Send():
+                case effects.Send():
                     if (data := encoded.get(key := id(effect.frame))) is None:
                         data = encoded[key] = wire.encode(effect.frame)
-                    (outlet := self._outlets[effect.connection]).write(data)
-                    self._unflushed[outlet] = None
-                case Close():
-                    (outlet := self._outlets.pop(effect.connection)).close_soon()
-                    self._unflushed[outlet] = None
-                case Dial():
-                    self._nursery.start_soon(self._dial, effect.peer)
-                case Compress():
-                    self._outlets[effect.connection].compress()
+                    self._sockets.write(effect.connection, data)
+                case effects.Close():
+                    self._sockets.close(effect.connection)
+                case effects.Dial():
+                    self._nursery.start_soon(self._dial, effect.peer, self._way_to(effect.peer))
+                case effects.Compress():
+                    self._sockets.compress(effect.connection)
                 case Store() | Load():
                     self._disk_jobs.send_nowait(effect)
-                case Stop():
+                case effects.Drained():
+                    self._drained.set()
+                case effects.Stop():
                     raise StartupError(_one_line(effect.reason))
-                case Log():
+                case effects.Log():
                     level = logging.getLevelNamesMapping()[effect.level.upper()]
-                    logger.log(level, "%s: %s", self._name, _one_line(effect.message))
-        if len(self._unflushed) > _FLUSHED_AT_ONCE:
-            self._flusher.unpark_all()
-        elif self._unflushed:
-            self._flush()
+                    logger.log(level, "%s: %s", self.name, _one_line(effect.message))
+        self._sockets.flush_soon()
         if (deadline := self._router.deadline) < self._alarm.deadline:
             self._alarm.deadline = deadline
+
+    def _way_to(self, peer: str) -> Address:
+        via = self._router.parts.peers.by_name[peer].settings.via
+        address = via or self.cluster.brokers[peer].address
+        assert address is not None, "the cluster file lets nobody dial a broker with no address"
+        return address
+
+
+def _unwrap(stream: trio.SocketStream) -> socket.socket:
+    return socket.socket(fileno=stream.socket.detach())
 
 
 def _far_end(stream: trio.SocketStream) -> str:

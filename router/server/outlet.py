@@ -10,6 +10,7 @@ import socket
 import trio
 
 from contrada.protocol.limits import MAX_FRAME_SIZE
+from contrada.protocol.tls import Tls
 from contrada.protocol.wire import Compressor
 
 # Events are paced by their window and routes by the size of the table. So only a client that
@@ -20,9 +21,10 @@ _GRACE_SECONDS = 2.0
 
 
 class Outlet:
-    def __init__(self, plug: socket.socket, nursery: trio.Nursery) -> None:
+    def __init__(self, plug: socket.socket, tls: Tls | None, nursery: trio.Nursery) -> None:
         """`nursery` is the connection's own. A failure to write is the reader's to report."""
         self.unsent_bytes = 0
+        self.tls = tls
         self._socket = plug
         self._nursery = nursery
         self._frames: list[bytes] = []
@@ -48,7 +50,8 @@ class Outlet:
     def flush(self) -> None:
         if self._draining or self._nursery.cancel_scope.cancel_called:
             return
-        if rest := self._send(self._take()):
+        data = self.tls.encrypt(self._take()) if self.tls else self._take()
+        if rest := self._send(data):
             self._draining = True
             self._nursery.start_soon(self._drain, rest)
         elif self._closing:

@@ -1,0 +1,23 @@
+"""A client of the broker in whose process it runs."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Unpack
+
+from contrada.client.asynchronous import Client
+from contrada.client.connecting import Options, open_driver
+from contrada.client.plug import Plug
+from contrada.protocol.address import Address
+from contrada.router.server.broker import Server
+
+
+@contextlib.asynccontextmanager
+async def connect_locally(server: Server, **options: Unpack[Options]) -> AsyncIterator[Client]:
+    """As `contrada.connect`. It has the rights of `token`, and never those of CONTRADA_TOKEN."""
+
+    async def dial(_: Address) -> Plug:
+        return Plug(server.attach())
+
+    options["token"] = options.get("token") or ""
+    async with open_driver(server.address.url, dial, **options) as driver:
+        yield Client(driver)

@@ -1,0 +1,63 @@
+"""Who is let in, and as what.
+
+A connection's rights never change. If a reload changes a user, its clients are sent away, and come
+back under the new terms.
+"""
+
+import hashlib
+import hmac
+
+from contrada.topology.model import Cluster, User
+
+ANYBODY = User("", "", admin=True)
+"""Every client of a cluster with no users."""
+INSIDER = User("a broker's operator", "", admin=True)
+
+
+class DeniedError(Exception):
+    pass
+
+
+class Access:
+    def __init__(self, cluster: Cluster) -> None:
+        self.own_token = cluster.insider_token
+        self._cluster = cluster
+        self._digests = [(_digest(u.token), u) for u in cluster.users.values() if u.token]
+
+    def user_for(self, token: str, certified: str | None) -> User:
+        if not self._cluster.users:
+            return ANYBODY
+        # Digests have one length, and all are compared, so the time tells nothing.
+        shown = _digest(token)
+        if found := [user for known, user in self._digests if hmac.compare_digest(known, shown)]:
+            return found[0]
+        if certified in self._cluster.brokers or self._is_own(token):
+            return INSIDER
+        if token:
+            raise DeniedError("the token is not that of any user")
+        raise DeniedError("this cluster needs a token: give token=, --token or CONTRADA_TOKEN")
+
+    def still_admits(self, user: User) -> bool:
+        if user is ANYBODY:
+            return not self._cluster.users
+        return user is INSIDER or self._cluster.users.get(user.name) == user
+
+    def check_dialler(self, name: str, token: str, certified: str | None) -> None:
+        self.check_certificate(name, certified)
+        if self.own_token and not self._is_own(token):
+            raise DeniedError(
+                f"it claims to be broker {name!r}, but does not know this cluster's tokens: "
+                "without TLS, linked brokers need the same users"
+            )
+
+    def check_certificate(self, name: str, certified: str | None) -> None:
+        if self._cluster.tls and certified != name:
+            shown = "no certificate" if certified is None else f"the certificate of {certified!r}"
+            raise DeniedError(f"it should be broker {name!r}, but shows {shown}")
+
+    def _is_own(self, token: str) -> bool:
+        return bool(self.own_token) and hmac.compare_digest(_digest(token), _digest(self.own_token))
+
+
+def _digest(token: str) -> bytes:
+    return hashlib.sha256(token.encode()).digest()
