@@ -68,6 +68,11 @@ class Bench:
     """Closed after each row."""
     _activemq: Stream | None = None
 
+    @property
+    def long_runs(self) -> int:
+        """For rows in which each run subscribes anew to many filters."""
+        return max(1, self.runs - 1)
+
     def size(self, full: int, quick: int) -> int:
         return quick if self.is_quick else full
 

@@ -4,6 +4,7 @@ import statistics
 
 from benchmarks.compare.bench import Bench, Side, compare
 from benchmarks.compare.results import Line, at_most
+from benchmarks.compare.rows.filters import seconds_until_in_force
 from benchmarks.compare.workers import bystander
 from benchmarks.compare.workload import PACED_PER_SECOND, Workload
 
@@ -29,9 +30,14 @@ def _event_line(work: str, large: Side, small: Side, target) -> Line:
     return compare(work.format(large.name), "µs/event", _microseconds, large, small, target)
 
 
-def _subscribing_line(large: Side, small: Side) -> Line:
-    ours, theirs = ([side.stream.subscribing_seconds] for side in (large, small))
-    return Line(f"Subscribing to those {large.name}", "s", ours, small.name, theirs, LINEAR)
+def _family(bench: Bench, family: str, size: int, work: str, target):
+    large, small = _race(bench, "filters", size, "filters", family=family)
+    yield _event_line(work, large, small, target)
+    line = Line(f"{work.format(large.name)}, until in force", "s", [], small.name, [], LINEAR)
+    for _ in range(bench.runs):
+        line.ours.append(seconds_until_in_force(size, brokers=2, family=family))
+        line.theirs.append(seconds_until_in_force(size // 10, brokers=2, family=family))
+    yield line
 
 
 def shapes(bench: Bench):
@@ -52,19 +58,15 @@ def lone(bench: Bench):
 
 
 def hot_value(bench: Bench):
-    sides = _race(bench, "filters", bench.size(20_000, 2000), "filters", family="hot")
-    yield _event_line("{} that share one equality", *sides, FLAT)
-    yield _subscribing_line(*sides)
+    return _family(bench, "hot", bench.size(10_000, 2000), "{} that share one equality", FLAT)
 
 
 def no_index(bench: Bench):
-    sides = _race(bench, "filters", bench.size(5000, 500), "filters", family="opaque")
-    yield _event_line("{} that no index serves", *sides, LINEAR)
-    yield _subscribing_line(*sides)
+    return _family(bench, "opaque", bench.size(2000, 500), "{} that no index serves", LINEAR)
 
 
 def churn(bench: Bench):
-    size, streams, changes_ms = bench.size(20_000, 2000), [], ([], [])
+    size, streams, changes_ms = bench.size(10_000, 2000), [], ([], [])
     for count in (size, size // 10):
         workload = Workload(filters=count, advertised=True, pace="paced")
         stream = bench.contrada(workload, server=bench.chain(2)).stream

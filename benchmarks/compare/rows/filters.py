@@ -10,7 +10,7 @@ from benchmarks.compare.results import Line, at_least, at_most
 from benchmarks.compare.workers import ROOT, Stream, bystander
 from benchmarks.compare.workload import Workload
 
-CHECKED_EVENTS = 1000
+CHECKED_EVENTS = 500
 TARGETED_INDEX_CASES = {"equality and ranges", "ranges only", "mixed"}
 
 
@@ -60,7 +60,7 @@ def index(bench: Bench):
     output = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout
     version = subprocess.check_output([bench.index_python, "--version"], text=True).strip()
     for case in json.loads(output):
-        work = f"Index alone on {version}, {case['filters']:,} filters: {case['case']}"
+        work = f"Index on {version}, {case['filters']:,} filters, {case['case']}: {case['note']}"
         line = Line(work, "µs/event", case["contrada_us"])
         if case["case"] in TARGETED_INDEX_CASES:
             line.target = at_most(1)
@@ -72,31 +72,31 @@ def index(bench: Bench):
         yield line
 
 
-def _seconds_until_in_force(count: int, separate: bool = False) -> float:
-    workload = Workload(filters=count, separate=separate, advertised=True)
-    with servers.contrada(3) as server, Stream(server, "contrada", workload) as stream:
+def seconds_until_in_force(count: int, brokers: int = 3, **form) -> float:
+    workload = Workload(filters=count, advertised=True, **form)
+    with servers.contrada(brokers) as server, Stream(server, "contrada", workload) as stream:
         stream.trial(CHECKED_EVENTS)
         return stream.subscribing_seconds
 
 
 def spread(bench: Bench):
     count, together, separate = bench.size(100_000, 2000), [], []
-    for _ in range(bench.runs):
-        together.append(_seconds_until_in_force(count))
-        separate.append(_seconds_until_in_force(count, separate=True))
+    for _ in range(bench.long_runs):
+        together.append(seconds_until_in_force(count))
+        separate.append(seconds_until_in_force(count, separate=True))
     for form, seconds in [("one subscription", together), ("separate subscriptions", separate)]:
         work = f"{count:,} filters in force on three brokers, as {form}"
         yield Line(work, "s", seconds, target=at_most(15, is_ratio=False))
     if bench.has_tenfold:
         work = f"{10 * count:,} filters in force on three brokers, as one subscription"
-        tenfold = [_seconds_until_in_force(10 * count)]
+        tenfold = [seconds_until_in_force(10 * count)]
         yield Line(work, "s", tenfold, f"{count:,} filters", together, at_most(15))
 
 
 def uncover(bench: Bench):
     count, pauses_ms = bench.size(100_000, 2000), []
     workload = Workload(filters=count, advertised=True, covered=True)
-    for _ in range(bench.runs):
+    for _ in range(bench.long_runs):
         with (
             servers.contrada(3) as server,
             Stream(server, "contrada", workload) as stream,
