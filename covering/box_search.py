@@ -1,64 +1,46 @@
 """Searching a box tree for the conjunctions that may stand in some relation to a given one.
 
-Each search yields the entries of the buckets that it cannot rule out, and may repeat some.
+Each search yields the entries of the buckets that it cannot rule out, and may repeat some. The
+tree may hold boxes with facets, but the given one is always plain.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeAlias
 
-from contrada.covering.box_tree import Bucket, Partition
+from contrada.covering import facets
+from contrada.covering.box_tree import FEW_PARTITIONS, Bucket, Partition
 from contrada.covering.conjunction import Conjunction, Dimension, Part
+from contrada.covering.facets import is_facet
 from contrada.covering.range_tree import Envelope, RangeTree
-from contrada.covering.value_set import (
-    ABSENT,
-    ANY_VALUE,
-    OTHER,
-    TRUE,
-    ValueSet,
-    boolean_points,
-    hull_of,
-)
+from contrada.covering.value_set import ABSENT, ANY_VALUE, OTHER, ValueSet, boolean_points, hull_of
 
 Entries: TypeAlias = Iterator[dict[Conjunction, Any]]
-
-# No filter can hold a lone surrogate, so no attribute's name starts with one.
-_MARK = "\ud800"
-_MARKED = ValueSet(flags=TRUE)
-
-
-def marked(box: Conjunction) -> Conjunction:
-    """With a made-up attribute for each leftover, so that a tree can sort by those too.
-
-    A tree of marked boxes takes marked ones in `around` and `inside`, and plain ones in `touching`.
-    """
-    if not box.leftovers:
-        return box
-    sets = box.sets | {_MARK + text: _MARKED for text in box.leftovers}
-    return Conjunction(sets, box.leftovers, box.attributes)
+# Whether a node of a range tree is worth entering.
+_Worth: TypeAlias = Callable[[Bucket | RangeTree], bool]
 
 
 def around(root: Bucket, box: Conjunction) -> Entries:
-    """Whatever covers the box holds its first range along each dimension."""
+    worth = partial(_may_hold, box, True)
     stack = [root]
     while stack:
         bucket = stack.pop()
         if bucket.entries:
             yield bucket.entries
-        for partition in bucket.partitions.reachable(box.sets) if bucket.partitions else ():
-            values = box.along(partition.dimension)
-            if values.flags & (ABSENT | OTHER):
-                continue
-            cuts = values.numbers or values.strings
-            if child := partition.points.get(cuts[0] if cuts else boolean_points(values.flags)[0]):
-                stack.append(child)
-            tree = partition.numbers if values.numbers else partition.strings
-            if tree and cuts:
-                low, high = hull_of(cuts[:2])
-                tree.search(stack, (None, low), (high, None), partial(_may_be_around, box))
+        if not (partitions := bucket.partitions):
+            continue
+        # A list of attributes says something of every other one.
+        every = len(partitions) <= FEW_PARTITIONS or box.attributes is not None
+        for partition in partitions.values() if every else partitions.reachable(facets.names(box)):
+            dimension = partition.dimension
+            if dimension in box.sets or not is_facet(dimension):
+                _enter_wider(partition, box.along(dimension), stack, worth)
+            else:
+                yield from _enter_facet(partition, box, True, stack, worth)
 
 
 def inside(root: Bucket, box: Conjunction) -> Entries:
+    worth = partial(_may_hold, box, False)
     needed = set(required_paths(box))
     stack = [root]
     while stack:
@@ -66,9 +48,16 @@ def inside(root: Bucket, box: Conjunction) -> Entries:
         if bucket.entries:
             yield bucket.entries
         for partition in bucket.partitions.values() if bucket.partitions else ():
-            if needed <= partition.named:
-                values = box.sets.get(partition.dimension, ANY_VALUE)
-                yield from _enter(partition, values, stack, within=box)
+            if not needed <= partition.named:
+                continue
+            values = box.sets.get(partition.dimension, ANY_VALUE)
+            if values is ANY_VALUE and is_facet(partition.dimension):
+                yield from _enter_facet(partition, box, False, stack, worth)
+                continue
+            if partition.points and not _is_too_loose(partition, box):
+                yield from _enter_points(partition, values, stack)
+            if partition.numbers or partition.strings:
+                _enter_ranges(partition, values, stack, worth)
 
 
 def touching(root: Bucket, box: Conjunction) -> Entries:
@@ -78,63 +67,98 @@ def touching(root: Bucket, box: Conjunction) -> Entries:
         if bucket.entries:
             yield bucket.entries
         for partition in bucket.partitions.values() if bucket.partitions else ():
-            dimension = partition.dimension
-            is_mark = isinstance(dimension, str) and dimension.startswith(_MARK)
-            values = ANY_VALUE if is_mark else box.along(dimension)
-            yield from _enter(partition, values, stack, within=None)
+            values = ANY_VALUE if is_facet(partition.dimension) else box.along(partition.dimension)
+            yield from _enter_points(partition, values, stack)
+            _enter_ranges(partition, values, stack, None)
 
 
 def required_paths(box: Conjunction) -> list[Dimension]:
     """What every conjunction that this one covers must name."""
-    return [
+    names: list[Dimension] = [
         dimension
         for dimension, values in box.sets.items()
         if not values.flags & ABSENT and not isinstance(dimension, Part)
     ]
+    return names + facets.leftover_names(box) if box.leftovers else names
 
 
-def _enter(
-    partition: Partition, values: ValueSet, stack: list[Bucket], within: Conjunction | None
+def _is_too_loose(partition: Partition, box: Conjunction) -> bool:
+    for dimension in partition.loose:  # noqa: SIM110 - a generator would cost more than the test
+        if box.sets.get(dimension, ANY_VALUE).points:
+            return True
+    return False
+
+
+def _enter_facet(
+    partition: Partition, box: Conjunction, wider: bool, stack: list[Bucket], worth: _Worth
 ) -> Entries:
-    """Find the buckets with something in `values`: wholly, if it must lie `within` a box."""
-    too_loose = within and any(within.sets.get(d, ANY_VALUE).points for d in partition.loose)
-    if partition.points and not too_loose:
-        every = values is ANY_VALUE
-        for bucket in partition.points.values() if every else partition.buckets_at(values):
-            # Yielding at once spares a caller who wants one hit from listing a million buckets.
-            if bucket.partitions:
-                stack.append(bucket)
-            else:
-                yield bucket.entries
+    values, inverted = facets.view(box, partition.dimension, wider)
+    if wider != inverted and values:
+        _enter_wider(partition, values, stack, worth)
+        return
+    if wider != inverted:
+        values = ANY_VALUE  # Every set covers an empty one.
+    yield from _enter_points(partition, values, stack)
+    _enter_ranges(partition, values, stack, worth)
+
+
+def _enter_wider(
+    partition: Partition, values: ValueSet, stack: list[Bucket], worth: _Worth
+) -> None:
+    """Find the buckets with something that holds the first range of `values`."""
+    if values.flags & (ABSENT | OTHER):
+        return
+    cuts = values.numbers or values.strings
+    if child := partition.points.get(cuts[0] if cuts else boolean_points(values.flags)[0]):
+        stack.append(child)
+    tree = partition.numbers if values.numbers else partition.strings
+    if tree and cuts:
+        low, high = hull_of(cuts[:2])
+        tree.search(stack, (None, low), (high, None), worth)
+
+
+def _enter_points(partition: Partition, values: ValueSet, stack: list[Bucket]) -> Entries:
+    for bucket in (
+        partition.points.values() if values is ANY_VALUE else partition.buckets_at(values)
+    ):
+        # Yielding at once spares a caller who wants one hit from listing a million buckets.
+        if bucket.partitions:
+            stack.append(bucket)
+        else:
+            yield bucket.entries
+
+
+def _enter_ranges(
+    partition: Partition, values: ValueSet, stack: list[Bucket], worth: _Worth | None
+) -> None:
+    """Find the buckets with a range that lies within `values`, or without `worth`, touches it."""
     for tree, cuts in ((partition.numbers, values.numbers), (partition.strings, values.strings)):
         if tree and cuts:
             low, high = hull_of(cuts)
-            if within:
-                tree.search(stack, (low, high), (None, high), partial(_may_be_inside, within))
+            if worth:
+                tree.search(stack, (low, high), (None, high), worth)
             else:
                 tree.search(stack, (None, high), (low, None))
 
 
-def _may_be_around(box: Conjunction, node: Bucket | RangeTree) -> bool:
-    for dimension, (least_low, _, _, greatest_high) in _envelope(node).items():
-        values = box.along(dimension)
+def _may_hold(box: Conjunction, wider: bool, node: Bucket | RangeTree) -> bool:
+    """Whether something below the node may be wider than the box, or else narrower."""
+    for dimension, (least_low, greatest_low, least_high, greatest_high) in _envelope(node).items():
+        values, outward = box.sets.get(dimension), wider
+        if values is None and is_facet(dimension):
+            values, inverted = facets.view(box, dimension, wider)
+            outward = wider != inverted
+            if outward and not values:
+                continue
+        elif values is None:
+            values = box.along(dimension) if wider else ANY_VALUE
         cuts = values.strings if type(least_low) is str else values.numbers
         if not cuts:
             return False
-        low, high = hull_of(cuts[:2])
-        if low < least_low or greatest_high < high:
+        low, high = hull_of(cuts[:2] if outward else cuts)
+        if outward and (low < least_low or greatest_high < high):
             return False
-    return True
-
-
-def _may_be_inside(box: Conjunction, node: Bucket | RangeTree) -> bool:
-    for dimension, (_, greatest_low, least_high, _) in _envelope(node).items():
-        values = box.sets.get(dimension, ANY_VALUE)
-        cuts = values.strings if type(greatest_low) is str else values.numbers
-        if not cuts:
-            return False
-        low, high = hull_of(cuts)
-        if greatest_low < low or high < least_high:
+        if not outward and (greatest_low < low or high < least_high):
             return False
     return True
 

@@ -13,7 +13,6 @@ from __future__ import annotations
 import sys
 from collections import deque
 from collections.abc import Iterable
-from itertools import islice
 from typing import Generic, TypeVar
 
 from contrada.covering.advertisement import Offer
@@ -25,6 +24,8 @@ T = TypeVar("T", Filter, Offer)
 _MAX_SINKING = 24
 # Each search for the roots to displace starts afresh, so it is worth taking a few at once.
 _MIN_DISPLACED = 64
+# A search that the index cannot narrow uses up more of the budget.
+_COMPARISONS_PER_PLACING = 64
 
 
 class _Brood(Generic[T]):
@@ -125,13 +126,15 @@ class CoveringSet(Generic[T]):
     def settle(self, budget: int) -> bool:
         """Place about `budget` members. True if none is left waiting."""
         while budget > 0 and (self._queue or self._newest_root):
+            compared = self._roots.compared
             if self._newest_root:
                 budget -= self._displace(self._newest_root, max(budget, _MIN_DISPLACED))
-                continue
-            budget -= 1
-            member = self._queue.popleft()
-            if member.waits() and not self._play_next(member):
-                self._place(member)
+            else:
+                budget -= 1
+                member = self._queue.popleft()
+                if member.waits() and not self._play_next(member):
+                    self._place(member)
+            budget -= (self._roots.compared - compared) // _COMPARISONS_PER_PLACING
         return not (self._queue or self._newest_root)
 
     def changes(self) -> tuple[list[T], list[T]]:
@@ -173,8 +176,12 @@ class CoveringSet(Generic[T]):
         self._newest_root = member
 
     def _displace(self, root: _Member[T], limit: int) -> int:
-        others = (value for value in self._roots.covered_by(root.value) if value is not root.value)
-        covered = [self._members[value] for value in islice(others, limit)]
+        covered = []
+        for value in self._roots.covered_by(root.value):
+            if value is not root.value:
+                covered.append(self._members[value])
+                if len(covered) == limit:
+                    break
         for member in covered:
             self._demote(member)
             _hang(member, root)

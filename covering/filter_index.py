@@ -1,17 +1,28 @@
-"""A set of filters or offers that finds which of them cover, are covered by, or overlap another."""
+"""A set of filters or offers that finds which of them cover, are covered by, or overlap another.
 
+A member with alternatives, such as `to IN ('all', 'ann')`, may share one of them with every other
+member. But it is covered only if all of them are. So it is filed twice: whole, and by a *witness*,
+its rarest alternative, for the search for what is covered.
+"""
+
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Generic, TypeVar
+from itertools import chain
+from typing import Any, Generic, TypeVar
 
-from contrada.covering import box_search
+from contrada.covering import box_search, value_set
 from contrada.covering.advertisement import Offer
 from contrada.covering.box_tree import BUCKET_SIZE, Bucket, pieces
 from contrada.covering.conjunction import Conjunction, Dimension
+from contrada.covering.facets import with_facets
 from contrada.covering.filter import Filter
+from contrada.covering.value_set import ANY_VALUE
 
 T = TypeVar("T", Filter, Offer)
 
 _RARE = 16
+# From each end of a list of alternatives.
+_SAMPLED = 3
 
 
 class FilterIndex(Generic[T]):
@@ -20,15 +31,19 @@ class FilterIndex(Generic[T]):
     Queries are lazy: finish or drop one before changing the set.
     """
 
-    __slots__ = ("_filed", "_members", "_naming", "_pending", "_tree", "_unsatisfiable")
-
     def __init__(self) -> None:
-        self._members: dict[T, None] = {}
+        self.compared = 0
+        """How many members the searches for covering have looked at."""
+        # Each member's boxes, once it is filed. If there are several, the last is the witness.
+        self._members: dict[T, tuple[Conjunction, ...] | None] = {}
         self._pending: dict[T, None] = {}
-        self._filed: dict[T, tuple[Conjunction, ...]] = {}
         self._unsatisfiable: dict[T, None] = {}
-        self._naming: dict[Dimension, dict[Conjunction, T]] = {}
-        self._tree = Bucket()
+        self._simple, self._compound, self._witnesses = Bucket(), Bucket(), Bucket()
+        # How many witnesses have each set of values.
+        self._witnessed: Counter[int] = Counter()
+        # The simple boxes and the witnesses by what they name. Those that list attributes are
+        # under None too, as they speak of all the others.
+        self._naming: dict[Dimension | None, dict[Conjunction, T]] = {}
 
     def __len__(self) -> int:
         return len(self._members)
@@ -45,97 +60,174 @@ class FilterIndex(Generic[T]):
 
     def remove(self, member: T) -> None:
         """Raises KeyError if it is not a member."""
-        del self._members[member]
-        boxes = self._filed.pop(member, None)
+        boxes = self._members.pop(member)
         if boxes is None:
             del self._pending[member]
         elif not boxes:
             del self._unsatisfiable[member]
-        for box in boxes or ():
-            self._tree.remove(box)
-            for dimension in box.sets:
-                naming = self._naming[dimension]
-                del naming[box]
-                if not naming:
-                    del self._naming[dimension]
+        else:
+            self._unfile(boxes)
 
     def covering(self, query: T) -> Iterator[T]:
         form = query._normal_form()
         candidates: Iterable[T] = self._members
         if form.parts and self._use_tree():
-            first = box_search.marked(form.parts[0])
-            groups = box_search.around(self._tree, first)
-            candidates = _once(member for group in groups for member in group.values())
+            # Whatever covers the query is around each sample, so the shortest search will do.
+            searches = list(map(self._around, _sample_all(form.parts)))
+            candidates = searches[0] if len(searches) == 1 else _until_one_ends(searches)
+        seen = set()
         for member in candidates:
-            if member._normal_form().covers(form):
+            self.compared += 1
+            if member._normal_form().covers(form) and member not in seen:
+                seen.add(member)
                 yield member
 
     def covered_by(self, query: T) -> Iterator[T]:
         form = query._normal_form()
-        candidates: Iterable[T] = self._members
-        if not form.is_everything() and self._use_tree():
-            yield from self._unsatisfiable
-            candidates = _once(
-                member
-                for part in form.parts
-                for group in self._inside(box_search.marked(part))
-                for box, member in group.items()
-                if part.covers(box)
-            )
-        for member in candidates:
-            if form.covers(member._normal_form()):
-                yield member
+        if form.is_everything() or not self._use_tree():
+            yield from (member for member in self._members if form.covers(member._normal_form()))
+            return
+        yield from self._unsatisfiable
+        seen = set()
+        for part in form.parts:
+            for group in self._inside(part):
+                self.compared += len(group)
+                for box in filter(part.covers, group):
+                    member = group[box]
+                    if id(member) not in seen and (
+                        member is query or form.covers(member._normal_form())
+                    ):
+                        seen.add(id(member))
+                        yield member
 
     def overlapping(self, query: Filter | Offer) -> Iterator[T]:
         form = query._normal_form()
-        if form.is_everything():
-            return (member for member in self._members if member._normal_form().parts)
-        if not self._use_tree():
-            return (member for member in self._members if form.overlaps(member._normal_form()))
-        candidates = _once(
+        for member in self.near(query):
+            if form.overlaps(member._normal_form()):
+                yield member
+
+    def near(self, query: Filter | Offer) -> Iterator[T]:
+        """All that overlap the query, among others. Each comes once."""
+        form = query._normal_form()
+        if form.is_everything() or not self._use_tree():
+            return iter(self._members)
+        return _once(
             member
             for part in form.parts
-            for group in box_search.touching(self._tree, part)
+            for tree in (self._simple, self._compound)
+            for group in box_search.touching(tree, part)
             for member in group.values()
         )
-        return (member for member in candidates if form.overlaps(member._normal_form()))
 
     def prepare(self, query: Filter | Offer, budget: int) -> bool:
-        """Index up to `budget` members ahead of `overlapping(query)`. True when none is left."""
+        """Index up to `budget` members ahead of `near(query)`. True when none is left."""
         if len(self._members) <= BUCKET_SIZE or query._normal_form().is_everything():
             return True
-        self._file(min(budget, len(self._pending)))
+        for _ in range(min(budget, len(self._pending))):
+            self._file(self._pending.popitem()[0])
         return not self._pending
 
+    def _around(self, part: Conjunction) -> Iterator[T]:
+        for tree in (self._simple, self._compound):
+            if tree.partitions or tree.entries:
+                for group in box_search.around(tree, part):
+                    yield from group.values()
+
     def _inside(self, part: Conjunction) -> Iterable[dict[Conjunction, T]]:
-        # The tree cannot look for an attribute that it has had no reason to partition on.
-        for dimension in box_search.required_paths(part):
-            naming = self._naming.get(dimension, {})
-            if len(naming) <= _RARE:
+        # A tree cannot look for an attribute that it has had no reason to partition on.
+        names = box_search.required_paths(part)
+        if len(names) < len(part.sets) and None not in self._naming:
+            names += (
+                name
+                for name, values in part.sets.items()
+                if isinstance(name, str) and not values.covers(ANY_VALUE)
+            )
+        for name in names:
+            if len(naming := self._naming.get(name, {})) <= _RARE:
                 return [naming]
-        return box_search.inside(self._tree, part)
+        found = box_search.inside(self._simple, part)
+        return chain(found, box_search.inside(self._witnesses, part)) if self._witnessed else found
 
     def _use_tree(self) -> bool:
-        """Bring the tree up to date, unless there are so few members that a scan is quicker."""
+        """Bring the trees up to date, unless there are so few members that a scan is quicker."""
         if len(self._members) <= BUCKET_SIZE:
             return False
-        if self._pending:
-            self._file(len(self._pending))
+        while self._pending:
+            self._file(self._pending.popitem()[0])
         return True
 
-    def _file(self, count: int) -> None:
-        for _ in range(count):
-            member = self._pending.popitem()[0]
-            parts = member._normal_form().parts
-            if any(part.leftovers for part in parts):
-                parts = tuple(map(box_search.marked, parts))
-            boxes = self._filed[member] = pieces(parts, len(self._members))
-            if not boxes:
-                self._unsatisfiable[member] = None
+    def _file(self, member: T) -> None:
+        parts = pieces(member._normal_form().parts, len(self._members))
+        if not parts:
+            self._members[member] = ()
+            self._unsatisfiable[member] = None
+            return
+        boxes = tuple(map(with_facets, parts))
+        samples = _sample_all(parts)
+        if len(samples) == 1:
+            self._simple.add(boxes[0], member)
+        else:
             for box in boxes:
-                self._tree.add(box, member)
-                for dimension in box.sets:
-                    self._naming.setdefault(dimension, {})[box] = member
+                self._compound.add(box, member)
+            witness = min(map(with_facets, samples), key=lambda box: self._witnessed[_key(box)])
+            self._witnesses.add(witness, member)
+            self._witnessed[_key(witness)] += 1
+            boxes += (witness,)
+        self._members[member] = boxes
+        for name in _names(last := boxes[-1]):
+            self._naming.setdefault(name, {})[last] = member
+
+    def _unfile(self, boxes: tuple[Conjunction, ...]) -> None:
+        *whole, last = boxes
+        for box in whole:
+            self._compound.remove(box)
+        (self._witnesses if whole else self._simple).remove(last)
+        if whole:
+            self._witnessed[key := _key(last)] -= 1
+            if not self._witnessed[key]:
+                del self._witnessed[key]
+        for name in _names(last):
+            naming = self._naming[name]
+            del naming[last]
+            if not naming:
+                del self._naming[name]
+
+
+def _sample_all(parts: tuple[Conjunction, ...]) -> list[Conjunction]:
+    """Some alternatives within these, of which one is likely to be rare."""
+    if len(parts) == 1:
+        return _samples(parts[0])
+    return [sample for part in _ends(parts) for sample in _samples(part)]
+
+
+def _ends(items: tuple[Any, ...]) -> tuple[Any, ...]:
+    return items if len(items) <= 2 * _SAMPLED else items[:_SAMPLED] + items[-_SAMPLED:]
+
+
+def _samples(box: Conjunction) -> list[Conjunction]:
+    """The box, or if it has a list, a few that each have just one value of the longest."""
+    longest: tuple[Any, ...] = ()
+    for dimension, values in box.sets.items():
+        if values.points and len(values.points) > len(longest):
+            longest, listed = values.points, dimension
+    if len(longest) < 2:
+        return [box]
+    sets = (value_set.one_of(each if type(each) is tuple else [each]) for each in _ends(longest))
+    return [Conjunction(box.sets | {listed: each}, box.leftovers, box.attributes) for each in sets]
+
+
+def _key(box: Conjunction) -> int:
+    """Boxes that are alike share it. If others do too, a witness is merely less well chosen."""
+    return hash(tuple((d, v.numbers, v.strings, v.flags) for d, v in box.sets.items()))
+
+
+def _names(box: Conjunction) -> Iterable[Dimension | None]:
+    return box.sets if box.attributes is None else [*box.sets, None]
+
+
+def _until_one_ends(searches: list[Iterator[T]]) -> Iterator[T]:
+    """A step of each in turn, so the one that ends first has yielded all that it had."""
+    return chain.from_iterable(zip(*searches, strict=False))
 
 
 def _once(members: Iterable[T]) -> Iterator[T]:

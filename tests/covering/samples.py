@@ -174,6 +174,22 @@ def _levels(rng, alphabet):
 
 
 # Families of like filters, which make the index grow deep where varied ones make it wide.
+def _negation(rng, name):
+    low = rng.randrange(60)
+    high = low + rng.randrange(1, 9)
+    return rng.choice(
+        [
+            f"{name} <> {low}",
+            f"NOT ({name} = {low})",
+            f"NOT ({name} > {low})",
+            f"{name} NOT IN ({low}, {high})",
+            f"{name} NOT BETWEEN {low} AND {high}",
+            f"({name} = {low} OR {name} IS NULL)",
+            f"{name} BETWEEN {low} AND {high}",
+        ]
+    )
+
+
 SHAPES = {
     "varied": lambda rng: condition(rng)[0],
     "conjunctions": lambda rng: " AND ".join(predicate(rng, name)[0] for name in "xyz"),
@@ -192,6 +208,18 @@ SHAPES = {
         f"{name} IN {(*rng.sample(range(40), rng.randint(1, 24)), True)}" for name in "xy"
     ),
     "leftovers": lambda rng: f"x + y > {rng.randrange(30)} AND x < {rng.randrange(200)}",
+    "negations": lambda rng: _negation(rng, rng.choice(["x", "x", "m.x"])),
+    "pairs of negations": lambda rng: f"{_negation(rng, 'x')} AND {_negation(rng, 'y')}",
+    "negated text": lambda rng: rng.choice(
+        ["s <> '{}'", "NOT (s = '{}')", "s NOT LIKE '{}%'", "s NOT LIKE '%{}'", "s = '{}'"]
+    ).format(_word(rng)[:3]),
+    "null tests": lambda rng: " AND ".join(
+        f"a{rng.randrange(40)} {rng.choice(['IS NULL', 'IS NOT NULL', '<> 1', '= 2'])}"
+        for _ in range(rng.randint(1, 2))
+    ),
+    "a shared alternative": lambda rng: rng.choice(
+        ["x IN (0, {})", "y = 0 OR x = {}", "x = {}", "x <= {}", "x = 0 OR x > {}"]
+    ).format(rng.randrange(200)),
     "many attributes": lambda rng: f"a{rng.randrange(60)} > {rng.randrange(200)}",
 }
 _PURE_SHAPES = list(SHAPES.values())

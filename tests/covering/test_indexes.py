@@ -3,14 +3,14 @@ from collections import Counter
 
 import pytest
 
-from contrada.covering import box_tree, range_tree
+from contrada.covering import box_tree, match_index, range_tree, slabs
 from contrada.covering.advertisement import ANYTHING, Offer
 from contrada.covering.conjunction import Conjunction
 from contrada.covering.covering_set import CoveringSet
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.covering.filter_index import FilterIndex
 from contrada.covering.match_index import MatchIndex
-from tests.covering.samples import SHAPES, shaped_event
+from tests.covering.samples import OPERATORS, SHAPES, VALUES, literal, shaped_event
 
 
 @pytest.fixture(params=SHAPES)
@@ -18,6 +18,7 @@ def shape(request, monkeypatch):
     # Small nodes give a few hundred filters the depth that a million would have.
     monkeypatch.setattr(box_tree, "BUCKET_SIZE", 3)
     monkeypatch.setattr(range_tree, "_FANOUT", 4)
+    monkeypatch.setattr(box_tree, "_MAX_MOVED", 16)
     return SHAPES[request.param]
 
 
@@ -39,29 +40,126 @@ def churn(rng, index_add, index_remove, make, members, added, removed):
 ROUNDS = [(6, 0), (200, 20), (60, 120), (60, 30), (0, 1000), (20, 0)]
 
 
-def test_the_match_index_agrees_with_evaluation_under_churn(shape):
-    rng = random.Random(9)
+# Each forces some of the match index's shortcuts on, or off, with few filters.
+TUNINGS = {
+    "deep": {"_BUCKET_SIZE": 4, "_SLAB_SIZE": 8, "_SCANS_PER_PACKING": 0},
+    "many slabs": {"_BUCKET_SIZE": 10_000, "_SLAB_SIZE": 7, "_MAX_CUTS": 4},
+    "as shipped": {},
+    "never packed": {"_BUCKET_SIZE": 20, "_SCANS_PER_PACKING": 10**9},
+}
+
+
+def tune(monkeypatch, tuning):
+    monkeypatch.setattr(slabs.SlabBucket, "breadth", 1)
+    for name, value in TUNINGS[tuning].items():
+        monkeypatch.setattr(slabs, name, value)
+    if tuning == "deep":
+        monkeypatch.setattr(match_index, "_FEW_ENTRIES", 0)
+
+
+def expected_rows(pairs, events):
+    expected = {}
+    for number, event in enumerate(events):
+        for target in {target for parsed, target in pairs if parsed.matches(event)}:
+            expected.setdefault(target, []).append(number)
+    return expected
+
+
+def assert_agrees(index, pairs, events):
+    names = tuple(dict.fromkeys(name for event in events for name in event))
+    rows = [[event.get(name) for name in names] for event in events]
+    expected = expected_rows(pairs, events)
+    assert len(index) == len(pairs)
+    assert index.select(names, rows) == sorted({n for ns in expected.values() for n in ns})
+    assert index.match(names, rows) == expected
+
+
+def assert_agrees_under_churn(rng, make_text, make_event):
     index, pairs = MatchIndex(), []
+
+    def make_pair():
+        parsed = rng.choice(pairs)[0] if pairs and rng.random() < 0.1 else Filter(make_text(rng))
+        return parsed, rng.randrange(150)
+
     for added, removed in ROUNDS:
-        churn(
-            rng,
-            lambda pair: index.add(*pair),
-            lambda pair: index.remove(*pair),
-            lambda: (Filter(shape(rng)), rng.randrange(150)),
-            pairs,
-            added,
-            removed,
-        )
-        events = [shaped_event(rng) for _ in range(40)]
-        names = tuple(dict.fromkeys(name for event in events for name in event))
-        rows = [[event.get(name) for name in names] for event in events]
-        expected = {}
-        for number, event in enumerate(events):
-            for target in {target for parsed, target in pairs if parsed.matches(event)}:
-                expected.setdefault(target, []).append(number)
-        assert len(index) == len(pairs)
-        assert index.match(names, rows) == expected
-        assert index.select(names, rows) == sorted({n for ns in expected.values() for n in ns})
+        add, remove = (lambda pair: index.add(*pair)), (lambda pair: index.remove(*pair))
+        churn(rng, add, remove, make_pair, pairs, added, removed)
+        assert_agrees(index, pairs, [make_event(rng) for _ in range(30)])
+
+
+@pytest.mark.parametrize("tuning", TUNINGS)
+def test_the_match_index_agrees_with_evaluation_under_churn(shape, tuning, monkeypatch):
+    tune(monkeypatch, tuning)
+    assert_agrees_under_churn(random.Random(tuning), shape, shaped_event)
+
+
+def arithmetic(rng):
+    formula = rng.choice(["x + y", "x / y", "x * y - 1", "-x", "x % 2", "p.q + 1"])
+    symbol, one, other = rng.choice(list(OPERATORS)), *map(literal, rng.sample(VALUES[:15], 2))
+    test = rng.choice(
+        [
+            f"{formula} {symbol} {one}",
+            f"{one} {symbol} {formula}",
+            f"{formula} {symbol} z",
+            f"{formula} BETWEEN {one} AND {other}",
+            f"{formula} IN ({one}, {other})",
+            f"{formula} IS NULL",
+        ]
+    )
+    return rng.choice([test, f"NOT ({test})", f"{test} AND x > z"])
+
+
+def substrings(rng):
+    pattern = "".join(rng.choices("aabbcc_%", k=rng.choice([1, 2, 3, 4, 5, 16])))
+    return f"{rng.choice('sstx')} {rng.choice(['', '', 'NOT'])} LIKE '%{pattern}%' ESCAPE 'c'"
+
+
+@pytest.mark.parametrize("tuning", TUNINGS)
+@pytest.mark.parametrize("make_text", [arithmetic, substrings])
+def test_the_match_index_agrees_on_what_no_value_set_expresses(make_text, tuning, monkeypatch):
+    def make_event(rng):
+        return shaped_event(rng) | {"t": "".join(rng.choices("ab%", k=rng.choice([3, 300])))}
+
+    tune(monkeypatch, tuning)
+    assert_agrees_under_churn(random.Random(tuning), make_text, make_event)
+
+
+def test_the_match_index_tells_apart_integers_that_floats_cannot():
+    numbers = [sign * 2**53 + step for sign in (1, -1) for step in range(-3, 4)]
+    index = MatchIndex()
+    pairs = [(Filter(f"x >= {number}"), number) for number in numbers]
+    for pair in pairs:
+        index.add(*pair)
+    assert_agrees(index, pairs, [{"x": kind(n)} for n in numbers for kind in (int, float)])
+
+
+def test_a_removed_filter_selects_nothing_and_hides_no_other():
+    index = MatchIndex()
+    pairs = [(Filter(f"x = {n // 2} AND y <> z + {n}"), n) for n in range(40)]
+    for pair in pairs:
+        index.add(*pair)
+    while pairs:
+        assert_agrees(index, pairs, [{"x": n, "y": -1, "z": 0} for n in range(20)])
+        index.remove(*pairs.pop())
+
+
+def test_the_targets_of_one_filter_share_one_list():
+    index = MatchIndex()
+    for target in range(5):
+        index.add(Filter("x > 1"), target)
+    index.add(Filter("x = 0"), 4)
+    found = index.match(("x",), [[2], [0], [3]])
+    assert found == {0: [0, 2], 1: [0, 2], 2: [0, 2], 3: [0, 2], 4: [0, 1, 2]}
+    assert found[0] is found[3]
+
+
+def test_slabs_do_not_pile_up_under_churn():
+    index, filters = MatchIndex(), [Filter(f"NOT x = {number}") for number in range(600)]
+    for step in range(6000):
+        index.add(filters[step % 600], 0)
+        if step >= 500:
+            index.remove(filters[(step - 500) % 600], 0)
+    assert sum(len(slab.owners) for slab in index._tree.slabs) <= 1000
 
 
 def test_a_target_that_wants_everything_gets_each_row_once():
@@ -157,6 +255,15 @@ def comparisons(monkeypatch):
         "t MATCHES 'a/+/{n}'",
         "a{n} = 1",
         "a + b > {n}",
+        "x <> {n}",
+        "NOT (a.b = 'k{n}')",
+        "hot = 1 AND x NOT BETWEEN {n} AND {n} + 5",
+        "s NOT LIKE '{n}-%'",
+        "x = {n} OR x IS NULL",
+        "a{n} IS NULL",
+        "a{n} IS NOT NULL",
+        "hot = 1 OR id = {n}",
+        "id IN (-1, {n}, 9999)",
         "t MATCHES 'a/{n}/+' OR t MATCHES 'b/+/{n}'",
     ],
 )
