@@ -247,6 +247,13 @@ class Network:
         else:
             self._input(each.receiver, Router.received, each.number, arrived)
 
+    def deliver_together(self, each):
+        """All that is on its way to a broker, in one read."""
+        self._collect()
+        arrived = each.reader.feed(b"".join(map(wire.encode, each.frames)))
+        each.frames.clear()
+        self._input(each.receiver, Router.received, each.number, arrived)
+
     def _wait(self, end):
         self.seconds = min(end, self._next_beat, *(r.deadline for r in self.routers.values()))
         if self.seconds == self._next_beat:

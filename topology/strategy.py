@@ -1,7 +1,7 @@
 """What brokers forward. The router is the mechanism, and a strategy is its policy."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, TypeVar
@@ -31,7 +31,7 @@ class Summary(Protocol[T]):
     def settle(self, budget: int, /) -> bool:
         """Do some of any work put off, about `budget` filters' worth. True if none is left."""
 
-    def changes(self) -> tuple[Sequence[T], Sequence[T]]:
+    def changes(self) -> tuple[list[T], list[T]]:
         """What to send, and what to take back, since this was last called."""
 
 

@@ -60,7 +60,7 @@ class CatchUp:
         clients: Clients,
         delivery: Delivery,
     ) -> None:
-        self.due: dict[Feed, None] = {}
+        self._due: dict[Feed, None] = {}
         """Feeds that may have a request to make."""
         self._context = context
         self._membership = membership
@@ -68,6 +68,8 @@ class CatchUp:
         self._clients = clients
         self._delivery = delivery
         self._recoveries: dict[Feed, _Recovery] = {}
+        # Those that started live during this input. One frame tells a client of all its own.
+        self._started: dict[tuple[Feed, Position | None], list[Subscription]] = {}
         # An answer meant for an earlier run of this broker must not fit a request of this one.
         self._requests = count(context.epoch)
 
@@ -93,17 +95,17 @@ class CatchUp:
         pending = []
         for origin, feed in self._streams.feeds.items():
             if feed.fenced and live and not resume:
-                self._delivery.progress(feed, feed.position, [subscription])
+                self._started.setdefault((feed, feed.position), []).append(subscription)
             else:
                 feed.behind[subscription] = cursor.get(origin)
-                self.due[feed] = None
+                self._due[feed] = None
                 pending.append(origin)
         return pending
 
     def refilter(self, subscription: Subscription) -> None:
         for feed, recovery in self._recoveries.items():
             if recovery.fetching.pop(subscription, None) is not None:
-                self.due[feed] = None
+                self._due[feed] = None
 
     def stop(self, subscription: Subscription) -> None:
         subscription.active = False
@@ -124,7 +126,7 @@ class CatchUp:
 
     def on_room(self) -> None:
         """A client may be able to take pages again."""
-        self.due.update((feed, None) for feed in self._streams.feeds.values() if feed.behind)
+        self._due.update((feed, None) for feed in self._streams.feeds.values() if feed.behind)
 
     # What streams do
 
@@ -133,7 +135,7 @@ class CatchUp:
 
     def on_interrupted(self, feed: Feed) -> None:
         self._recoveries.pop(feed, None)
-        self.due[feed] = None
+        self._due[feed] = None
         if feed.fenced:
             feed.fenced = False
             self._fall_behind(feed, self._clients.active(), feed.position)
@@ -157,7 +159,7 @@ class CatchUp:
         recovery = self._recoveries.get(feed)
         if recovery is None:
             return
-        self.due[feed] = None
+        self._due[feed] = None
         if isinstance(answer, Reading):
             if answer.request == recovery.probe:
                 recovery.clock_offset = answer.microseconds / 1e6 - self._context.now.steady
@@ -170,16 +172,24 @@ class CatchUp:
             recovery.fetching.pop(each, None)
 
     def on_forgotten(self, feed: Feed) -> None:
-        self.due.pop(feed, None)
+        self._due.pop(feed, None)
         for each, place in feed.behind.items():
             self._delivery.missed(feed, Loss(place.sequence if place else 0, None, "gone"), [each])
         self._delivery.pending(feed, False, feed.behind)
 
     # Asking
 
+    @property
+    def due(self) -> bool:
+        """Whether `ask` may have anything to do."""
+        return bool(self._due or self._started)
+
     def ask(self) -> None:
         """Call this after each input, so that one probe names all the origins that need one."""
-        due, self.due = self.due, {}
+        for (feed, position), started in self._started.items():
+            self._delivery.progress(feed, position, started)
+        self._started.clear()
+        due, self._due = self._due, {}
         probe = Probe(next(self._requests), [], [])
         for feed in due:
             if not (feed.behind and self._streams.can_reach(feed)):
@@ -202,6 +212,8 @@ class CatchUp:
                 key = place or (each.started_at, each.since_microseconds)
                 if key in groups or len(groups) < room:
                     groups.setdefault(key, []).append(each)
+                elif not any(isinstance(taken, Position) for taken in groups):
+                    break  # Those that started together stand together, so no more will join.
         for group in groups.values():
             request, first = next(self._requests), group[0]
             recovery.fetches[request] = group
@@ -253,7 +265,7 @@ class CatchUp:
                 recovery.fetching.pop(each, None)
         for each in live:
             del feed.behind[each]
-        self.due[feed] = None
+        self._due[feed] = None
 
     def _fall_behind(
         self, feed: Feed, subscriptions: Iterable[Subscription], place: Position | None
@@ -262,7 +274,7 @@ class CatchUp:
             feed.behind.update(dict.fromkeys(live, place))
             self._delivery.progress(feed, place, live)
             self._delivery.pending(feed, True, live)
-            self.due[feed] = None
+            self._due[feed] = None
 
 
 def _texts(group: list[Subscription]) -> list[str] | None:

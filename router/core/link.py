@@ -16,6 +16,14 @@ from contrada.router.core.channel import Channel
 from contrada.topology.strategy import Strategy, Summary
 
 T = TypeVar("T", Filter, Offer)
+Item = TypeVar("Item")
+
+
+def drain(items: list[Item]) -> Iterator[Item]:
+    """Empty the list, in order. Freeing very many filters at the end would be one long pause."""
+    items.reverse()
+    while items:
+        yield items.pop()
 
 
 class Tally(dict[T, int]):
@@ -61,24 +69,29 @@ class Sent(Generic[T]):
         self.candidates = 0
         self.standing: dict[int, T] = {}
         self._numbers_of: dict[T, list[int]] = {}
-        self.changed = False
+        self.additions = self.removals = 0
+        """Since the changes were last taken."""
         self._numbers = count()
+
+    @property
+    def changed(self) -> bool:
+        return bool(self.additions or self.removals)
 
     def add(self, item: T) -> None:
         self.summary.add(item)
         self.candidates += 1
-        self.changed = True
+        self.additions += 1
 
     def remove(self, item: T) -> None:
         self.summary.remove(item)
         self.candidates -= 1
-        self.changed = True
+        self.removals += 1
 
     def take_changes(self) -> tuple[Iterator[tuple[int, T]], Iterator[int]]:
         """The entries to add, numbered, and the numbers to take back. Exhaust both."""
-        self.changed = False
+        self.additions = self.removals = 0
         added, retracted = self.summary.changes()
-        return map(self._number, added), map(self._unnumber, retracted)
+        return map(self._number, added), map(self._unnumber, drain(retracted))
 
     def _number(self, item: T) -> tuple[int, T]:
         number = next(self._numbers)

@@ -1,7 +1,9 @@
 """Spreading changes of the table along the tree, and learning when they are in force.
 
 Changes are jobs, done strictly in the order they came, a slice at a time. After the jobs in hand,
-each link is sent their net effect, so that one round serves them all.
+each link is sent their net effect, so that one round serves them all. Only a long run of additions
+is sent as it goes, so that the brokers along the way work side by side. A removal ends that: what
+it uncovers may be about to go too.
 
 1. On a link, additions go before retractions, so nothing wanted throughout is ever uncovered.
 2. An advertisement's withdrawal queues behind the link's events. Ahead of them, it would release
@@ -13,7 +15,7 @@ each link is sent their net effect, so that one round serves them all.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -30,6 +32,8 @@ T = TypeVar("T", Filter, Offer)
 
 # About 20 ms of work.
 _SLICE = 400
+_SENT_EARLY = 2000
+_JOBS_PER_ROUND = 64
 
 
 @dataclass(slots=True)
@@ -136,43 +140,31 @@ class Propagation:
 
     def _run(self) -> Work:
         while self._jobs:
-            for _ in range(len(self._jobs)):
-                yield from self._jobs.popleft()
+            cut_short = yield from self._do_jobs()
             for link in self._table.links:
                 if link.offers_sent.changed or link.filters_sent.changed or link.needs_round:
-                    yield from self._send_changes(link)
+                    yield from _send_changes(link)
             self._send_answers()
             while self._follow_ups:
                 action, cost = self._follow_ups.popleft()
                 action()
                 yield cost
+            if cut_short:
+                yield _SLICE  # Effects leave when a slice ends.
 
-    def _send_changes(self, link: TreeLink) -> Work:
-        yield from _settle(link.offers_sent)
-        yield from _settle(link.filters_sent)
-        offers, withdrawals = link.offers_sent.take_changes()
-        filters, retractions = link.filters_sent.take_changes()
-
-        def send(routes: Routes) -> None:
-            link.round_sent = routes.round = link.round_sent + 1
-            link.needs_round = False
-            link.send(routes)
-
-        for advertisements in chunks(map(_offer_entry, offers), _offer_entry_size):
-            send(Routes(0, advertisements=advertisements))
-            yield len(advertisements) // 16
-        texts = ((number, str(filter)) for number, filter in filters)
-        for subscriptions in chunks(texts, lambda entry: len(entry[1])):
-            send(Routes(0, subscriptions=subscriptions))
-            yield len(subscriptions) // 16
-        for numbers in _number_chunks(retractions):
-            send(Routes(0, retractions=numbers))
-            yield len(numbers) // 16
-        for numbers in _number_chunks(withdrawals):
-            link.enqueue(Withdraw(numbers))
-        if link.needs_round:
-            send(Routes(0))
-        link.last_opening_round = link.last_opening_round or link.round_sent
+    def _do_jobs(self) -> Generator[int, None, bool]:
+        """Do the jobs in hand. True if it left some, so that the first can be on their way."""
+        links = self._table.links
+        for done in range(len(self._jobs)):
+            if done == _JOBS_PER_ROUND and _only_added(links):
+                return True
+            for cost in self._jobs.popleft():
+                yield cost
+                for link in links:
+                    sent = link.filters_sent
+                    if sent.additions >= _SENT_EARLY and not sent.removals:
+                        yield from _send_filters(link)
+        return False
 
     def _send_answers(self) -> None:
         ready = []
@@ -198,6 +190,45 @@ class Propagation:
 
 def parse_offer(text: str, attributes: list[str] | None) -> Offer:
     return Offer(parse_shared(text), None if attributes is None else frozenset(attributes))
+
+
+def _only_added(links: list[TreeLink]) -> bool:
+    sent = [link.filters_sent for link in links]
+    return any(each.additions for each in sent) and not any(each.removals for each in sent)
+
+
+def _send_changes(link: TreeLink) -> Work:
+    before = link.round_sent
+    yield from _settle(link.offers_sent)
+    offers, withdrawals = link.offers_sent.take_changes()
+    for advertisements in chunks(map(_offer_entry, offers), _offer_entry_size):
+        _send_round(link, Routes(0, advertisements=advertisements))
+        yield len(advertisements) // 16
+    yield from _send_filters(link)
+    for numbers in _number_chunks(withdrawals):
+        link.enqueue(Withdraw(numbers))
+        yield len(numbers) // 16
+    if link.needs_round and link.round_sent == before:
+        _send_round(link, Routes(0))
+    link.needs_round = False
+    link.last_opening_round = link.last_opening_round or link.round_sent
+
+
+def _send_filters(link: TreeLink) -> Work:
+    yield from _settle(link.filters_sent)
+    filters, retractions = link.filters_sent.take_changes()
+    texts = ((number, str(filter)) for number, filter in filters)
+    for subscriptions in chunks(texts, lambda entry: len(entry[1])):
+        _send_round(link, Routes(0, subscriptions=subscriptions))
+        yield len(subscriptions) // 16
+    for numbers in _number_chunks(retractions):
+        _send_round(link, Routes(0, retractions=numbers))
+        yield len(numbers) // 16
+
+
+def _send_round(link: TreeLink, routes: Routes) -> None:
+    link.round_sent = routes.round = link.round_sent + 1
+    link.send(routes)
 
 
 def _settle(sent: Sent[T]) -> Work:

@@ -45,12 +45,20 @@ class Table:
                     yield 1
 
     def remove_link(self, link: TreeLink) -> Work:
+        """Its tables are emptied piece by piece, as freeing them whole would be a long pause."""
         self.links.remove(link)
+        link.pulls.clear()
+        while link.pulled_by:
+            filter = link.pulled_by.popitem()[0]
+            for _ in range(self._wanted_here(filter, link)):
+                link.filters_sent.remove(filter)
+            yield 1
         for offer in link.offers_received.by_number.values():
             self._uncount_offer(offer, link)
             yield 1
-        for filter in link.filters_received.by_number.values():
-            self._uncount_filter(filter, link)
+        while link.filters_received.by_number:
+            filter = link.filters_received.by_number.popitem()[1]
+            self.remove_filter(filter, link)
             yield cost_of(filter)
 
     def add_filter(self, filter: Filter, source: TreeLink | None) -> None:
@@ -100,8 +108,9 @@ class Table:
         pulled = link.pulls[offer] = {}
         while not self._filter_index.prepare(offer, _INDEXED_AT_ONCE):
             yield _INDEXED_AT_ONCE
-        for filter in self._filter_index.overlapping(offer):
-            if filter not in link.pulled_by and (times := self._wanted_here(filter, link)):
+        for filter in self._filter_index.near(offer):
+            times = 0 if filter in link.pulled_by else self._wanted_here(filter, link)
+            if times and offer.overlaps(filter):
                 link.pulled_by[filter] = offer
                 pulled[filter] = None
                 for _ in range(times):

@@ -1,8 +1,8 @@
 """When a request is answered: the orderings that exact delivery rests on."""
 
 from contrada.covering.advertisement import ANYTHING
-from contrada.protocol.frames import Events, Routes, Withdraw
-from tests.network import chain
+from contrada.protocol.frames import Events, Progress, Routes, Withdraw
+from tests.network import Publisher, chain
 
 
 def advertised(network, broker):
@@ -76,6 +76,59 @@ def test_many_filters_share_few_rounds():
     network.settle()
     assert network.link("a", "b")["filters_sent"] == 3000
     assert sum(isinstance(frame, Routes) for _, _, frame in network.sent) == 3
+
+
+def test_a_long_run_of_additions_goes_on_ahead_but_is_answered_only_at_its_end():
+    network = chain("a", "b", "c")
+    advertised(network, "c")
+    _, request = network.subscribe(network.client("a"), *[f"x = {i}" for i in range(4500)])
+    network.run_until(lambda: network.crossed("a", "b", Routes))
+    assert len(network.routers["a"].parts.table.filters) < 4500
+    network.run_until(lambda: request.answered)
+    assert network.link("c", "b")["filters_received"] == 4500
+
+
+def test_what_a_removal_uncovers_is_not_sent_ahead_of_its_own_removal():
+    network = chain("a", "b")
+    advertised(network, "b")
+    session = network.client("a")
+    inbox, _ = network.subscribe(session, "x >= 0", *[f"x = {i}" for i in range(4500)])
+    network.settle()
+    session.subscribing.unsubscribe(inbox, cleanly=True)
+    network.subscribe(session, *[f"y = {i}" for i in range(2500)])
+    network.settle()
+    sent = [text for each in network.crossed("a", "b", Routes) for _, text in each.subscriptions]
+    assert [text for text in sent if text.startswith("x")] == ["x >= 0"]
+    assert network.link("b", "a")["filters_received"] == 2500
+
+
+def test_a_link_is_not_ready_until_all_that_was_due_is_in_force():
+    network = chain("a", "b")
+    advertised(network, "b")
+    network.subscribe(network.client("a"), *[f"x = {i}" for i in range(4500)])
+    network.settle()
+    table = network.routers["a"].parts.table
+    [old] = table.links
+    network.sever("a", "b")
+    assert not (old.pulled_by or old.filters_sent.candidates)
+    network.mend("a", "b")
+    network.run_until(lambda: network.link("b", "a")["state"] == "active")
+    assert network.link("b", "a")["filters_received"] == 4500
+
+
+def test_requests_that_arrive_together_share_rounds_and_progress_frames():
+    network = chain("a", "b")
+    publisher = Publisher(network, "b")
+    publisher.publish(0)
+    session = network.client("a")
+    opened = [network.subscribe(session, f"n = {i}") for i in range(200)]
+    network.sent.clear()
+    network.deliver_together(network.wire(network.name_of(session), "a"))
+    network.settle()
+    assert all(request.answered and inbox.cursor.positions for inbox, request in opened)
+    sizes = [len(each.subscriptions) for each in network.crossed("a", "b", Routes)]
+    assert sizes == [64, 64, 64, 8]
+    assert len(network.crossed("a", network.name_of(session), Progress)) <= len(sizes)
 
 
 def test_events_flow_while_a_long_change_is_half_done():
