@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,18 +12,19 @@ from contrada.files.yaml_document import Place, Value, YamlDocument, describe
 from contrada.protocol.address import Address
 from contrada.protocol.limits import DISK_RETENTION, MEMORY_RETENTION, Limits
 from contrada.topology.cluster_schema import (
+    VARIABLE,
     BrokerSection,
     ClusterSection,
     LimitsSection,
     LinkSection,
     RetentionSection,
     parse_name,
+    resolve_directory,
 )
-from contrada.topology.hosts import is_loopback, is_wildcard
+from contrada.topology.cluster_security import SecurityReader, digest_of
+from contrada.topology.hosts import canonical, is_loopback, is_wildcard
 from contrada.topology.model import Broker, Cluster, Link
 from contrada.topology.shape import islands, leaves_of, partitions
-
-_VARIABLE = re.compile(r"\$\{([^}]*)(\}?)")
 
 
 def load_cluster(path: str | os.PathLike[str], *, broker: str | None = None) -> Cluster:
@@ -39,9 +39,18 @@ def load_cluster(path: str | os.PathLike[str], *, broker: str | None = None) -> 
     return cluster
 
 
-def load_outline(path: str | os.PathLike[str]) -> Cluster:
-    """The same, for one who does not yet know which brokers will run: none needs its variables."""
-    return _Loader(path, lambda name: False).load()
+def load_outline(
+    path: str | os.PathLike[str], *, on_unknown_host: Callable[[str], None] = lambda message: None
+) -> Cluster:
+    """The same, for one who does not yet know which brokers will run: none needs its variables.
+
+    A token whose variable is unset is "". `on_unknown_host` hears of each address left out.
+    """
+    loader = _Loader(path, lambda name: False)
+    cluster = loader.load()
+    for message in loader.unknown_hosts():
+        on_unknown_host(message)
+    return cluster
 
 
 class _Loader:
@@ -66,15 +75,37 @@ class _Loader:
         }
         links = self._links(section.links or [], brokers) if brokers else {}
         self._check_addresses(brokers)
-        self._check_data_dirs(brokers, list(links.values()))
+        machines = self._machines(brokers, list(links.values()))
+        self._check_http(brokers, machines)
+        self._check_data_dirs(brokers, machines)
         self._check_dialling(links, brokers)
         self._check_reach(brokers, list(links.values()))
-        self._check_variables(links)
+        self._check_variables(brokers, links)
         self._check_root(section, brokers)
+        security = SecurityReader(self._document, self._unset)
+        tls = security.certificates(section.tls, self._directory)
+        users = security.users(section.users)
+        security.check_file_names(brokers)
+        security.check_exposure(brokers, insecure=section.insecure)
         self._document.raise_mistakes()
         return Cluster(
-            section.cluster, brokers, tuple(links.values()), section.strategy, section.root
+            section.cluster,
+            brokers,
+            tuple(links.values()),
+            section.strategy,
+            section.root,
+            tls=tls,
+            users=users,
+            insecure=section.insecure,
+            digest=digest_of(self._document.data),
         )
+
+    def unknown_hosts(self) -> list[str]:
+        return [
+            f"{self._document.name}:{self._document.line(place)}: {place[-1]}: {message}"
+            for place, message in self._unset.items()
+            if place[-1] in ("address", "listen", "http", "via")
+        ]
 
     def _expand(self, value: Value, place: Place) -> Value:
         """Fill in `${NAME}`. A key whose variable is unset is dropped, and judged later."""
@@ -85,14 +116,20 @@ class _Loader:
             return {key: item for key, item in expanded.items() if (*place, key) not in self._unset}
         if value is None:
             return None
-        for name, closing in _VARIABLE.findall(value):
+        is_of_user = place[:1] == ("users",)
+        for name, closing in VARIABLE.findall(value):
             if not (closing and name.isidentifier()):
-                self._unset[place] = f"{describe(value)} has a bad variable: write ${{NAME}}"
+                shown = "it" if is_of_user else describe(value)
+                self._unset[place] = f"{shown} has a bad variable: write ${{NAME}}"
+                self._complain(place, self._unset[place])
             elif name not in os.environ:
                 self._unset[place] = f"the environment variable {name} is not set: export it"
+            elif is_of_user and not os.environ[name].strip():
+                # It would shorten a token, or widen a filter such as team <> '${TEAM}'.
+                self._unset[place] = f"the environment variable {name} is empty: give it a value"
         if place in self._unset:
             return value
-        return _VARIABLE.sub(lambda found: os.environ[found[1]], value)
+        return VARIABLE.sub(lambda found: os.environ[found[1]], value)
 
     def _is_doubtful(self, place: Place) -> bool:
         return place in self._unset or self._document.has_mistake(place)
@@ -123,7 +160,7 @@ class _Loader:
         own_retention = self._settings(RetentionSection, section.retention, (*place, "retention"))
         data_dir, usual_retention = None, MEMORY_RETENTION
         if section.data_dir is not None:
-            data_dir = Path(os.path.abspath(self._directory / os.path.expanduser(section.data_dir)))
+            data_dir = resolve_directory(self._directory, section.data_dir)
             usual_retention = DISK_RETENTION
         return Broker(
             name,
@@ -133,6 +170,7 @@ class _Loader:
             section.transit,
             data_dir,
             dataclasses.replace(usual_retention, **retention | own_retention),
+            section.http,
         )
 
     def _links(self, values: list[Value], brokers: dict[str, Broker]) -> dict[Place, Link]:
@@ -187,26 +225,57 @@ class _Loader:
         for name, broker in brokers.items():
             if broker.address is None or broker.address.port == 0:
                 continue
-            host = broker.address.host.lower()
-            address = Address("127.0.0.1" if host == "localhost" else host, broker.address.port)
+            address = Address(canonical(broker.address.host), broker.address.port)
             if (owner := owners.setdefault(address, name)) != name:
                 self._complain(
                     ("brokers", name, "address"),
                     f"{broker.address} is also the address of {owner}: give each its own port",
                 )
 
-    def _check_data_dirs(self, brokers: dict[str, Broker], links: list[Link]) -> None:
-        """Where the file does not show who shares a host, the log's own lock must do."""
-        is_one_host = not any(link.via for link in links) and all(
-            is_loopback(broker.address.host) for broker in brokers.values() if broker.address
+    def _machines(self, brokers: dict[str, Broker], links: list[Link]) -> dict[str, str]:
+        """A label for each broker, shared only where the file shows that they share a host."""
+        hosts = {name: each.address.host for name, each in brokers.items() if each.address}
+        is_one_host = (
+            all(map(is_loopback, hosts.values()))
+            and not any(link.via for link in links)
+            and not any(place[-1:] in (("address",), ("via",)) for place in self._unset)
         )
+        if is_one_host:
+            return dict.fromkeys(brokers, "localhost")
+        return {name: f"host of {name}" for name in brokers} | {
+            name: "localhost" if is_loopback(host) else canonical(host)
+            for name, host in hosts.items()
+        }
+
+    def _check_http(self, brokers: dict[str, Broker], machines: dict[str, str]) -> None:
+        taken: dict[int, list[tuple[str, str, str]]] = {}
+        for name, broker in brokers.items():
+            key = "listen" if broker.listen else "address"
+            bound = broker.listen or broker.address
+            if bound and (broker.listen or not self._is_doubtful(("brokers", name, "listen"))):
+                taken.setdefault(bound.port, []).append((name, key, canonical(bound.host)))
+        for name, broker in brokers.items():
+            if broker.http is None or broker.http.port == 0:
+                continue
+            host, rivals = canonical(broker.http.host), taken.setdefault(broker.http.port, [])
+            for owner, key, other in rivals:
+                if machines[owner] == machines[name] and (
+                    host == other or is_wildcard(host) or is_wildcard(other)
+                ):
+                    self._complain(
+                        ("brokers", name, "http"),
+                        f"{broker.http} is also the {key} of {owner}: give each its own port",
+                    )
+                    break
+            rivals.append((name, "http", host))
+
+    def _check_data_dirs(self, brokers: dict[str, Broker], machines: dict[str, str]) -> None:
+        """Where the file does not show who shares a host, the log's own lock must do."""
         owners: dict[tuple[str, Path], str] = {}
         for name, broker in brokers.items():
-            where = broker.address or (broker.listen if is_one_host else None)
-            if broker.data_dir is None or where is None:
+            if broker.data_dir is None:
                 continue
-            host = "localhost" if is_one_host or is_loopback(where.host) else where.host.lower()
-            if (owner := owners.setdefault((host, broker.data_dir), name)) != name:
+            if (owner := owners.setdefault((machines[name], broker.data_dir), name)) != name:
                 self._complain(
                     ("brokers", name, "data_dir"),
                     f"{owner} is on the same host and has the same one: give each its own",
@@ -274,7 +343,8 @@ class _Loader:
         written = data.get("links") if isinstance(data, dict) else None
         return len(written) - accepted if isinstance(written, list) else 0
 
-    def _check_variables(self, links: dict[Place, Link]) -> None:
+    def _check_variables(self, brokers: dict[str, Broker], links: dict[Place, Link]) -> None:
+        needs_tokens = any(map(self._will_run, brokers))
         ours = {place: link for place, link in links.items() if self._will_run(link.dialler)}
         dialled = {link.listener for link in ours.values() if not link.via}
         for place, message in self._unset.items():
@@ -284,6 +354,8 @@ class _Loader:
                 case ("brokers", str(name), _, *_) if not self._will_run(name):
                     pass
                 case ("links", _, "via") if place[:2] not in ours:
+                    pass
+                case ("users", _, "token") if not needs_tokens:
                     pass
                 case _:
                     self._complain(place, message)

@@ -1,11 +1,15 @@
 """The keys of the cluster file, and what each may hold. One model describes one level."""
 
+import os
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
 
+from contrada.covering.filter import EVERYTHING, Filter
+from contrada.errors import FilterError
 from contrada.files.units import format_size, parse_duration, parse_size
 from contrada.files.yaml_document import describe
 from contrada.protocol.address import Address
@@ -13,6 +17,9 @@ from contrada.protocol.limits import EVENT_SIZE_CEILING, HEARTBEAT_SECONDS
 from contrada.topology.strategy import DEFAULT_STRATEGY, Strategy, parse_strategy
 
 Parsed = TypeVar("Parsed")
+
+VARIABLE = re.compile(r"\$\{([^}]*)(\}?)")
+MAX_TOKEN_LENGTH = 1024
 
 _NAME = re.compile(r"\w[\w.-]{0,62}")
 _SMALLEST_SIZE = 1024
@@ -27,6 +34,10 @@ def parse_name(text: str) -> str:
             "and start with a letter or digit"
         )
     return text
+
+
+def resolve_directory(base: Path, text: str) -> Path:
+    return Path(os.path.abspath(base / os.path.expanduser(text)))
 
 
 def _from_text(parse: Callable[[str], Parsed], example: str) -> PlainValidator:
@@ -74,6 +85,39 @@ def _directory(text: str) -> str:
     return text
 
 
+def _http_address(text: str) -> Address:
+    address = Address.parse(text)
+    if not re.search(r":[0-9]+/?$", text.strip()):
+        raise ValueError(f"{describe(text)} has no port: write HOST:PORT, such as 127.0.0.1:8470")
+    return address
+
+
+def _token(value: object) -> str:
+    if not (isinstance(value, str) and value):
+        raise ValueError('write the token in quotes, or "${VARIABLE}"')
+    if len(value) > MAX_TOKEN_LENGTH:
+        raise ValueError(f"longer than the most, {MAX_TOKEN_LENGTH:,} characters")
+    if value != value.strip():
+        raise ValueError("remove the space or line break at its start or end")
+    if not value.isprintable():
+        raise ValueError("use only printable characters, on one line")
+    return value
+
+
+def _permission(value: object) -> Filter:
+    if not (isinstance(value, str) and value.strip()):
+        raise ValueError("write a filter, or TRUE to allow everything, or FALSE to allow nothing")
+    try:
+        return Filter(value)
+    except FilterError as error:
+        if re.search(r"\btoken\s*:", value):
+            raise ValueError("the token has run into this filter: check the indentation") from None
+        # The excerpt and caret go, so that a mistake takes one line.
+        problem = str(error).partition("\n")[0]
+        has_hint = error.hint is None or error.hint in problem
+        raise ValueError(problem if has_hint else f"{problem}; {error.hint}") from None
+
+
 def _two_names(value: object) -> object:
     if not (isinstance(value, list) and len(value) == 2 and all(isinstance(v, str) for v in value)):
         raise ValueError("a link joins two brokers: write [a, b], with a link for each pair")
@@ -83,6 +127,7 @@ def _two_names(value: object) -> object:
 _Address = Annotated[Address | None, _from_text(Address.parse, "127.0.0.1:7470")]
 _Count = Annotated[int, Field(ge=1)]
 _Duration = Annotated[float | None, _from_text(_duration, "30s")]
+_Permission = Annotated[Filter, PlainValidator(_permission)]
 _Size = Annotated[int | None, _from_text(_size, "8MiB")]
 _Switch = Annotated[bool, _from_text(_switch, "false")]
 
@@ -99,11 +144,15 @@ class ClusterSection(_Section):
     retention: Any = None
     strategy: Annotated[Strategy, _from_text(parse_strategy, "covering")] = DEFAULT_STRATEGY
     root: str | None = None
+    tls: Any = None
+    users: Any = Field(default=None, repr=False)
+    insecure: _Switch = False
 
 
 class BrokerSection(_Section):
     address: _Address = None
     listen: _Address = None
+    http: Annotated[Address | None, _from_text(_http_address, "127.0.0.1:8470")] = None
     limits: Any = None
     transit: _Switch = True
     data_dir: Annotated[str | None, _from_text(_directory, "data/east")] = None
@@ -118,13 +167,26 @@ class LinkSection(_Section):
     compression: _Switch = False
 
 
+class TlsSection(_Section):
+    dir: Annotated[str, _from_text(_directory, "certs"), Field(description="dir: certs")]
+
+
+class UserSection(_Section):
+    token: Annotated[str, PlainValidator(_token), Field(repr=False)] = ""
+    publish: _Permission = EVERYTHING
+    subscribe: _Permission = EVERYTHING
+    admin: _Switch = False
+
+
 class LimitsSection(_Section):
     max_event_size: Annotated[int | None, _from_text(_event_size, "8MiB")] = None
     max_subscriptions: _Count | None = None
     max_advertisements: _Count | None = None
     max_connections: _Count | None = None
+    max_handshakes: _Count | None = None
     max_queue_size: _Size = None
     stall_timeout: _Duration = None
+    drain_timeout: _Duration = None
     forget_after: _Duration = None
 
 

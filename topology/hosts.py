@@ -16,3 +16,11 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def canonical(host: str) -> str:
+    """One spelling for each host, as far as that is known without looking it up."""
+    try:
+        return str(ipaddress.ip_address(host))
+    except ValueError:
+        return "127.0.0.1" if host.lower() == "localhost" else host.lower()

@@ -45,6 +45,12 @@ _SYNTAX_HINTS = (
     (r":\s+\[[0-9a-fA-F]*:[0-9a-fA-F:]*\]:", 'quote an IPv6 address: "[::1]:7470"'),
     ("[\u2018\u2019\u201c\u201d]", "use straight quotes, not curly ones"),
     (r"^\s*[\w-]+:[^\s]", "put a space after the colon"),
+    (r":\s+[*&!%@`|>]\S", "quote a value that starts with punctuation"),
+)
+# The parser's messages quote the text that they stumbled on, which may be part of a secret.
+_MAY_HOLD_SECRETS = re.compile(r"\b(users|token)\b")
+_EXCERPT = re.compile(
+    r"""(, but found|(?<=alias)|(?<=anchor)|(?<=handle)|(?<=character)) (['"]).+\2"""
 )
 
 
@@ -199,6 +205,8 @@ def _explain_syntax(error: yaml.MarkedYAMLError, text: str) -> str:
     message = f"{marks[0].line + 1 if marks else 1}: not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         message += f" ({error.context} that starts on line {error.context_mark.line + 1})"
+    if _MAY_HOLD_SECRETS.search(text):
+        message = _EXCERPT.sub("", message)
     lines = text.split("\n")
     suspects = [lines[mark.line] for mark in marks if mark.line < len(lines)]
     for pattern, hint in _SYNTAX_HINTS:

@@ -86,6 +86,7 @@ def test_up_leaves_other_hosts_brokers_and_their_variables_alone(tmp_path):
         f"  near: {{address: 127.0.0.1:{free_ports(1)[0]}}}\n"
         "  far: {address: 192.0.2.1:7470, limits: {stall_timeout: '${ONLY_SET_FAR_AWAY}'}}\n"
         "links: [[far, near]]\n"
+        "insecure: true\n"
     )
     with Running("up", tmp_path / "two.yaml") as up:
         up.wait_for("ready")

@@ -30,6 +30,7 @@ def load(tmp_path, monkeypatch):
 def test_every_key(load, encoding):
     text = """\
 cluster: café
+insecure: true
 limits: {max_event_size: 1MiB, stall_timeout: 2m}
 brokers:
   hub: {address: "hub.example:7000", listen: "0.0.0.0:7001"}
@@ -41,13 +42,16 @@ links:
 """
     shared = Limits(max_event_size=1 << 20, stall_timeout=120)
     own = dataclasses.replace(shared, stall_timeout=5, max_connections=10)
-    assert load(text.replace("\n", "\r\n"), encoding) == Cluster(
+    cluster = load(text.replace("\n", "\r\n"), encoding)
+    assert cluster == Cluster(
         "café",
         {
             "hub": Broker("hub", Address("hub.example", 7000), Address("0.0.0.0", 7001), shared),
             "east": Broker("east", None, Address("127.0.0.1", 7002), own),
         },
         (Link("east", "hub", 2.5),),
+        insecure=True,
+        digest=load(text).digest,
     )
 
 
@@ -87,6 +91,7 @@ brokers:
   east: {listen: "127.0.0.1:1", data_dir: data}
   west: {listen: "127.0.0.1:1", data_dir: data}
 links: [[far, hub], [east, hub], [west, hub]]
+insecure: true
 """)
     brokers = load_cluster(tmp_path / "c.yaml").brokers.values()
     assert {broker.data_dir for broker in brokers} == {tmp_path / "data"}
@@ -98,7 +103,8 @@ def test_the_file_can_set_every_limit():
 
 def test_names_that_yaml_would_convert_stay_text(load):
     cluster = load(
-        "cluster: 1.10\nbrokers: {NO: {address: 'a:1'}, 010: {address: 'a:2'}}\nlinks: [[NO, 010]]"
+        "cluster: 1.10\nbrokers: {NO: {address: 'a:1'}, 010: {address: 'a:2'}}\n"
+        "links: [[NO, 010]]\ninsecure: true"
     )
     assert (cluster.name, cluster.links) == ("1.10", (Link("NO", "010"),))
 
@@ -159,7 +165,7 @@ def test_names_that_yaml_would_convert_stay_text(load):
         ("brokers:\n  hub:\n", "2: brokers.hub: add address"),
         ("brokers:\n  hub: a:1\n", "2: brokers.hub: write hub: {address: a:1}"),
         ("brokers:\n  hub: {adress: a:1}\n", "2: brokers.hub.adress: unknown key: did you mean"),
-        ("brokers:\n  my hub: {address: a:1}\n", "2: brokers.my hub: 'my hub' is not a name"),
+        ("brokers:\n  my hub: {address: localhost}\n", "2: brokers.my hub: 'my hub' is not a name"),
         (
             "brokers:\n  hub:\n    address: ${A\n",
             "3: brokers.hub.address: '${A' has a bad variable",
@@ -201,6 +207,7 @@ brokers:
   east: {listen: "127.0.0.1:${TEST_EAST}"}
   west: {listen: "127.0.0.1:${TEST_WEST}"}
 links: [[east, hub], [west, hub]]
+insecure: true
 """
     monkeypatch.setenv("TEST_EAST", "7001")
     with pytest.raises(

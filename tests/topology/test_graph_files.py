@@ -56,6 +56,7 @@ graph [
     "g.tsv": "a\tb\t2\nb\tc\t3ms\n",
     "g.yaml": """brokers: {a: {address: "h:1"}, b: {address: "h:2"}, c: {address: "${UNSET_HERE}"}}
 links: [{between: [a, b], cost: 2}, {between: [b, c], cost: 3}]
+insecure: true
 """,
 }
 BOMB = '<?xml version="1.0"?>\n<!DOCTYPE g [\n<!ENTITY a "a">\n<!ENTITY b "&a;&a;">]>\n<graphml/>'

@@ -1,0 +1,152 @@
+"""The cluster file's `tls`, `users` and `insecure`.
+
+Two rules hold throughout. No slip of the pen gives anybody more rights. And no message quotes text
+from `users` that a missing space or a stray comma could have cut from a token.
+"""
+
+import hashlib
+import json
+import unicodedata
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from contrada.files.yaml_document import Place, Value, YamlDocument
+from contrada.topology.cluster_schema import (
+    VARIABLE,
+    TlsSection,
+    UserSection,
+    parse_name,
+    resolve_directory,
+)
+from contrada.topology.hosts import is_loopback
+from contrada.topology.model import Broker, Certificates, User
+
+_DIGEST_DIGITS = 12
+_MAX_COMMON_NAME_SIZE = 64
+_EXAMPLE_USER = 'NAME: {token: "${VARIABLE}"}'
+
+
+class SecurityReader:
+    """Notes its mistakes in `document`. `unset` are the places whose variables have no value."""
+
+    def __init__(self, document: YamlDocument, unset: Collection[Place]) -> None:
+        self._document = document
+        self._complain = document.complain
+        self._unset = unset
+
+    def certificates(self, value: Value, directory: Path) -> Certificates | None:
+        if not self._is_given("tls") or ("tls", "dir") in self._unset:
+            return None
+        if not isinstance(value, dict):
+            self._complain(("tls",), "write tls: {dir: certs}, or remove it")
+            return None
+        section = self._document.validate(TlsSection, value, ("tls",))
+        return section and Certificates(resolve_directory(directory, section.dir))
+
+    def users(self, value: Value) -> dict[str, User]:
+        if not self._is_given("users"):
+            return {}
+        if not (value and isinstance(value, dict)):
+            if not any(place[0] == "users" for place in self._unset):
+                self._complain(
+                    ("users",),
+                    f"name at least one, as in {_EXAMPLE_USER}; without the key, anybody may "
+                    "do anything",
+                )
+            return {}
+        users = {name: user for name in value if (user := self._user(name, value[name]))}
+        owners: dict[str, str] = {}
+        for name, user in users.items():
+            if user.token and (owner := owners.setdefault(user.token, name)) != name:
+                self._complain(
+                    ("users", name, "token"), f"{owner} has the same one: give each its own"
+                )
+        return users
+
+    def check_file_names(self, brokers: Collection[str]) -> None:
+        """Each name becomes two files, perhaps on a disk that ignores case."""
+        if not self._is_given("tls"):
+            return
+        owners = {"ca": "the certificate authority"}
+        for name in brokers:
+            folded = unicodedata.normalize("NFD", name).casefold()
+            if (owner := owners.setdefault(folded, name)) != name:
+                message = f"its files in tls.dir would collide with those of {owner}: rename it"
+                self._complain(("brokers", name), message)
+            elif len(name.encode(errors="replace")) > _MAX_COMMON_NAME_SIZE:
+                message = f"a certificate's name holds {_MAX_COMMON_NAME_SIZE} bytes: shorten it"
+                self._complain(("brokers", name), message)
+
+    def check_exposure(self, brokers: Mapping[str, Broker], *, insecure: bool) -> None:
+        wanted = {"tls": "tls: {dir: certs}", "users": f"users: {{{_EXAMPLE_USER}}}"}
+        missing = [text for key, text in wanted.items() if not self._is_written(key)]
+        if insecure or not missing or self._is_doubtful(("insecure",)):
+            return
+        exposed = []
+        for name, broker in brokers.items():
+            has_listen = broker.listen or self._is_doubtful(("brokers", name, "listen"))
+            for key in ("listen" if has_listen else "address", "http"):
+                place, bound = ("brokers", name, key), getattr(broker, key)
+                if bound and not (is_loopback(bound.host) or self._is_doubtful(place)):
+                    exposed.append((place, bound))
+        if exposed:
+            # One fix serves them all.
+            (place, bound), *others = exposed
+            more = f", like {len(others)} more in this file" if others else ""
+            self._complain(
+                place,
+                f"{bound} is beyond loopback{more}: add {' and '.join(missing)}, or, on a network "
+                "that you trust, insecure: true",
+            )
+
+    def _user(self, name: str, value: Value) -> User | None:
+        place = ("users", name)
+        if not isinstance(value, dict):
+            self._complain_without_key(place, f"write each user as {_EXAMPLE_USER}")
+            return None
+        try:
+            parse_name(name)
+        except ValueError as error:
+            self._complain(place, str(error))
+        keys = {}
+        for key, setting in value.items():
+            if key in UserSection.model_fields or (key.isidentifier() and setting is not None):
+                keys[key] = setting
+            else:
+                self._complain_without_key(
+                    (*place, key),
+                    "unknown key: put a space after each colon, and quote a value that has a comma",
+                )
+        section = self._document.validate(UserSection, keys, place)
+        if section is None:
+            return None
+        if "token" not in keys and not self._is_doubtful((*place, "token")):
+            self._complain(place, 'add token: "${VARIABLE}", or the token itself')
+        return User(name, section.token, section.publish, section.subscribe, section.admin)
+
+    def _complain_without_key(self, place: Place, message: str) -> None:
+        self._complain(place[:-1], message, self._document.line(place))
+
+    def _is_written(self, key: str) -> bool:
+        return isinstance(self._document.data, dict) and key in self._document.data
+
+    def _is_given(self, key: str) -> bool:
+        return self._is_written(key) and (key,) not in self._unset
+
+    def _is_doubtful(self, place: Place) -> bool:
+        return place in self._unset or self._document.has_mistake(place)
+
+
+def digest_of(settings: Value) -> str:
+    """Of a valid file before its variables are expanded. It says nothing about any token."""
+
+    def without_tokens(value: Value, place: Place) -> Value:
+        match value, place:
+            case dict(keys), _:
+                return {key: without_tokens(item, (*place, key)) for key, item in keys.items()}
+            case str(token), ("users", _, "token"):
+                return [name for name, _ in VARIABLE.findall(token)]
+        return value
+
+    text = json.dumps(without_tokens(settings, ()), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:_DIGEST_DIGITS]
