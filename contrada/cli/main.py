@@ -8,7 +8,13 @@ import sys
 
 import click
 
-from contrada.cli import client_commands, cluster_commands, simulation_commands
+from contrada.cli import (
+    certificate_commands,
+    client_commands,
+    cluster_commands,
+    deployment_commands,
+    simulation_commands,
+)
 from contrada.cli.output import OutputClosedError, say
 from contrada.errors import Error, InputError
 
@@ -33,6 +39,8 @@ class _Commands(click.Group):
         cluster_commands.broker,
         cluster_commands.up,
         cluster_commands.check,
+        certificate_commands.certs,
+        deployment_commands.render,
         client_commands.pub,
         client_commands.sub,
         client_commands.status,

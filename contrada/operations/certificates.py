@@ -1,0 +1,293 @@
+"""Issuing a cluster's certificates: one authority, and a pair of files for each broker.
+
+Brokers check each other's common name, which is the broker's name. Clients check the alternative
+names, which are hosts: the file's, then loopback's, then those that were asked for besides. That
+order is how a later run tells the last kind apart, and carries them over.
+"""
+
+import contextlib
+import fcntl
+import ipaddress
+import os
+import secrets
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+
+from contrada.errors import FileError, InputError
+from contrada.files.spelling import suggest
+from contrada.operations.certificate_checks import (
+    LOOPBACK_HOSTS,
+    expiry_of,
+    fault_of_dates,
+    find_fault,
+    hosts_in,
+    hosts_of,
+    is_about_to_expire,
+    parse_host,
+    read_certificates,
+    read_key,
+)
+from contrada.topology.hosts import is_wildcard
+from contrada.topology.model import Certificates, Cluster
+
+_AUTHORITY_DAYS = 3650
+_BACKDATING = timedelta(hours=1)
+"""For hosts whose clocks are behind."""
+_START_AFRESH = "or move the folder away to start afresh, and give every host and client new files"
+
+
+@dataclass(frozen=True, slots=True)
+class _Authority:
+    certificate: x509.Certificate
+    key: ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
+
+
+def issue_certificates(
+    cluster: Cluster,
+    *,
+    renew: bool = False,
+    names: Sequence[str] = (),
+    days: int = 365,
+    hosts: Sequence[str] = (),
+    now: datetime | None = None,
+    say: Callable[[str], None] = lambda line: None,
+) -> list[Path]:
+    """Write what is missing or unfit into `cluster.tls`, and return the files written.
+
+    `renew` reissues every broker's pair. `names` reissues those brokers' and touches no others.
+    `hosts` are further names for clients to dial.
+    """
+    files = cluster.tls
+    if files is None:
+        raise InputError("the cluster file has no folder for certificates: add tls: {dir: certs}")
+    _check_request(cluster, names, days)
+    extra_hosts = [_parse_extra_host(host) for host in hosts]
+    wanted = {name: hosts_of(cluster, name) for name in names or cluster.brokers}
+    written: list[Path] = []
+    with _locked(files.folder):
+        now = now or datetime.now(UTC)
+        if not any(map(os.path.lexists, (files.authority, _authority_key(files)))):
+            written += _create_authority(files, cluster.name, now)
+        authority = _read_authority(files, now)
+        say(_describe_authority(authority.certificate, now, is_new=bool(written)))
+        for name, own_hosts in wanted.items():
+            fault = find_fault(files, name, own_hosts + extra_hosts, [authority.certificate], now)
+            if not (fault or renew or names):
+                until = expiry_of(read_certificates(files.certificate(name))[0])
+                say(f"kept {name}.pem and {name}.key, valid until {until}")
+                continue
+            all_hosts = list(dict.fromkeys(own_hosts + _added_earlier(files, name) + extra_hosts))
+            reason = f" ({fault})" if fault and files.certificate(name).exists() else ""
+            key = ec.generate_private_key(ec.SECP256R1())
+            certificate = _sign_broker(authority, name, all_hosts, key, now, days)
+            written += _write_pair(files.certificate(name), certificate, files.key(name), key)
+            say(
+                f"wrote {name}.pem and {name}.key{reason}, valid until {expiry_of(certificate)} "
+                f"for {', '.join(all_hosts)}"
+            )
+    return written
+
+
+def describe_distribution(files: Certificates) -> str:
+    return (
+        f"The files are in {files.folder}\n"
+        "  The host of each broker NAME needs ca.pem, NAME.pem and NAME.key.\n"
+        "  Clients need ca.pem.\n"
+        "  Keep ca.key off the brokers' hosts: whoever has it can pose as any broker."
+    )
+
+
+def _check_request(cluster: Cluster, names: Sequence[str], days: int) -> None:
+    for name in names:
+        if name not in cluster.brokers:
+            raise InputError(f"there is no broker {name!r}: {suggest(name, cluster.brokers)}")
+    if not 1 <= days <= _AUTHORITY_DAYS:
+        raise InputError(f"a certificate lasts from 1 to {_AUTHORITY_DAYS} days, not {days}")
+
+
+def _parse_extra_host(text: str) -> str:
+    if is_wildcard(host := parse_host(text)):
+        raise InputError(f"nobody can dial {text}: give the host that clients use")
+    return host
+
+
+def _added_earlier(files: Certificates, name: str) -> list[str]:
+    try:
+        certificate = read_certificates(files.certificate(name))[0]
+        hosts = hosts_in(certificate)
+        added = [parse_host(host) for host in hosts[hosts.index(LOOPBACK_HOSTS[-1]) + 1 :]]
+    except ValueError:
+        return []
+    return added if certificate.subject == _named(name) else []
+
+
+def _authority_key(files: Certificates) -> Path:
+    return files.authority.with_suffix(".key")
+
+
+def _create_authority(files: Certificates, cluster: str, now: datetime) -> list[Path]:
+    key = ec.generate_private_key(ec.SECP256R1())
+    # No broker's name has a space, and the random part tells two clusters' authorities apart.
+    name = _named(f"{cluster.encode()[:40].decode(errors='ignore')} CA {secrets.token_hex(4)}")
+    certificate = (
+        _begin(name, key, now, now + timedelta(days=_AUTHORITY_DAYS), is_authority=True)
+        .issuer_name(name)
+        .sign(key, hashes.SHA256())
+    )
+    return _write_pair(files.authority, certificate, _authority_key(files), key)
+
+
+def _read_authority(files: Certificates, now: datetime) -> _Authority:
+    def refuse(problem: object, fix: str = "restore ca.pem and ca.key as a pair") -> FileError:
+        return FileError(f"{files.folder}: {problem}: {fix}, {_START_AFRESH}")
+
+    if not os.path.lexists(_authority_key(files)):
+        raise refuse("ca.pem has no ca.key to sign with", "run this where ca.key is kept")
+    try:
+        certificates, key = read_certificates(files.authority), read_key(_authority_key(files))
+    except FileError as error:
+        raise refuse(error) from None
+    # While one authority takes over from another, ca.pem holds both.
+    certificate = next((c for c in certificates if c.public_key() == key.public_key()), None)
+    if certificate is None:
+        raise refuse("ca.key is not the key of ca.pem")
+    if not isinstance(key, ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey):
+        raise refuse("browsers do not accept ca.key's kind", "use an ECDSA or RSA authority")
+    if not any(
+        isinstance(each.value, x509.BasicConstraints) and each.value.ca
+        for each in certificate.extensions
+    ):
+        raise refuse("ca.pem is not an authority's certificate")
+    if fault := fault_of_dates(certificate, now):
+        raise refuse(f"ca.pem: {fault}", "check this host's clock")
+    return _Authority(certificate, key)
+
+
+def _describe_authority(certificate: x509.Certificate, now: datetime, *, is_new: bool) -> str:
+    line = (
+        f"{'wrote' if is_new else 'kept'} ca.pem and ca.key, valid until {expiry_of(certificate)}"
+    )
+    if is_about_to_expire(certificate, now):
+        line += "\nwarning: no certificate outlasts ca.pem: move the folder away to start afresh"
+    return line
+
+
+def _sign_broker(
+    authority: _Authority,
+    name: str,
+    hosts: list[str],
+    key: ec.EllipticCurvePrivateKey,
+    now: datetime,
+    days: int,
+) -> x509.Certificate:
+    end = min(now + timedelta(days=days), authority.certificate.not_valid_after_utc)
+    purposes = [x509.ExtendedKeyUsageOID.SERVER_AUTH, x509.ExtendedKeyUsageOID.CLIENT_AUTH]
+    return (
+        _begin(_named(name), key, now, end, is_authority=False)
+        .issuer_name(authority.certificate.subject)
+        .add_extension(_identifier_of(authority), critical=False)
+        .add_extension(x509.ExtendedKeyUsage(purposes), critical=False)
+        .add_extension(x509.SubjectAlternativeName(map(_alternative_name, hosts)), critical=False)
+        .sign(authority.key, hashes.SHA256())
+    )
+
+
+def _begin(
+    subject: x509.Name,
+    key: ec.EllipticCurvePrivateKey,
+    now: datetime,
+    end: datetime,
+    *,
+    is_authority: bool,
+) -> x509.CertificateBuilder:
+    usage = x509.KeyUsage(
+        digital_signature=not is_authority,
+        key_cert_sign=is_authority,
+        crl_sign=is_authority,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
+    constraints = x509.BasicConstraints(ca=is_authority, path_length=0 if is_authority else None)
+    return (
+        x509.CertificateBuilder()
+        .subject_name(subject)
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - _BACKDATING)
+        .not_valid_after(end)
+        .add_extension(constraints, critical=True)
+        .add_extension(usage, critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+    )
+
+
+def _identifier_of(authority: _Authority) -> x509.AuthorityKeyIdentifier:
+    """An authority made by another tool may have derived its identifier in its own way."""
+    for each in authority.certificate.extensions:
+        if isinstance(each.value, x509.SubjectKeyIdentifier):
+            return x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(each.value)
+    return x509.AuthorityKeyIdentifier.from_issuer_public_key(authority.key.public_key())
+
+
+def _named(common_name: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, common_name)])
+
+
+def _alternative_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Two runs at once would otherwise make two authorities."""
+    with contextlib.ExitStack() as stack:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(folder, os.O_RDONLY)
+        except OSError as error:
+            raise FileError(f"cannot use {folder} as tls.dir: {error.strerror}") from None
+        stack.callback(os.close, descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+        os.fsync(descriptor)
+
+
+def _write_pair(
+    path: Path, certificate: x509.Certificate, key_path: Path, key: ec.EllipticCurvePrivateKey
+) -> list[Path]:
+    """Both are on disk before either takes its place, so a full disk leaves the old pair."""
+    pem = serialization.Encoding.PEM
+    secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    contents = ((key_path, secret, 0o600), (path, certificate.public_bytes(pem), 0o644))
+    drafts: dict[Path, Path] = {}
+    try:
+        for target, data, mode in contents:
+            descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=".draft-")
+            drafts[target] = Path(draft)
+            with open(descriptor, "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fchmod(descriptor, mode)
+                os.fsync(descriptor)
+        for target, finished in drafts.items():
+            finished.replace(target)
+    except OSError as error:
+        raise FileError(f"cannot write {target}: {error.strerror}") from None
+    finally:
+        for leftover in drafts.values():
+            leftover.unlink(missing_ok=True)
+    return [path, key_path]
