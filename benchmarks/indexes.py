@@ -29,7 +29,7 @@ Batch = tuple[tuple[str, ...], list[list[Any]]]
 Texts = tuple[str, str | None]
 
 EVENTS = 5000
-PEER_EVENTS = 100
+PEER_EVENTS = 50
 CHECKED_EVENTS = 10
 CHECKED_FILTERS = 500
 WARM_UP_SECONDS = 1.5

@@ -16,7 +16,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from itertools import combinations, islice
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from sortedcontainers import SortedList
 
@@ -29,6 +29,7 @@ BUCKET_SIZE = 8
 _SAMPLE_SIZE = 12
 _MAX_DEPTH = 24
 _MAX_COPIES = 256
+_MAX_MOVED = 1024  # By one division, so that no addition takes long.
 _MAX_PIECE_DIMENSIONS = 32
 _MAX_SCORED_DIMENSIONS = 64
 FEW_PARTITIONS = 16
@@ -37,43 +38,44 @@ _SMALL_INDEX = 256
 
 # The partitions above a bucket: a dimension for each that fixed its value, and None for a range.
 Trail: TypeAlias = tuple[Dimension | None, ...]
-# A dimension, whether it holds strings rather than numbers, and each entry's low and high bound.
-Sieve: TypeAlias = tuple[Dimension | None, bool, list[tuple[Any, Any, Conjunction]]]
 
 
 class Bucket:
     """Maps conjunctions to their owners. The root bucket is the tree."""
 
-    __slots__ = ("entries", "envelope", "limit", "partitions", "sieve")
+    __slots__ = ("entries", "envelope", "limit", "partitions", "trail")
 
-    def __init__(self) -> None:
+    # How many times the usual fanout the range trees above such buckets have.
+    breadth: ClassVar[int] = 1
+    # A bucket of ranges splits if their dimension scores this share of the best one's score.
+    odds: ClassVar[float] = 0.6
+
+    def __init__(self, trail: Trail = ()) -> None:
         self.entries: dict[Conjunction, Any] = {}
         self.partitions: Partitions | None = None
-        self.limit = BUCKET_SIZE
-        # Summaries, made by the searches that use them and dropped when the entries change.
-        self.envelope: Envelope | None = None
-        self.sieve: Sieve | None = None
+        self.limit = self.capacity()
+        self.trail = trail
+        self.envelope: Envelope | None = None  # Made by the searches that use it.
 
-    def add(self, box: Conjunction, owner: object, trail: Trail = ()) -> None:
-        if self.put(box, owner, trail):
-            self.divide(_scores(self.entries, trail), trail)
+    def add(self, box: Conjunction, owner: object) -> None:
+        if self.put(box, owner):
+            self.divide(_scores(self))
 
-    def put(self, box: Conjunction, owner: object, trail: Trail) -> bool:
+    def put(self, box: Conjunction, owner: object) -> bool:
         """Add without dividing. True if this bucket has overflowed."""
         self.envelope = None
         if self.partitions and (partition := self.partitions.home_of(box)):
-            partition.add(box, owner, trail)
+            partition.add(box, owner)
             return False
-        self.entries[box] = owner
-        self.sieve = None
+        self.keep(box, owner)
         return len(self.entries) > self.limit
 
     def remove(self, box: Conjunction) -> bool:
         """True if this bucket is now empty."""
         if box in self.entries:
-            del self.entries[box]
-            self.sieve = None
-            self.limit = max(BUCKET_SIZE, min(self.limit, 2 * len(self.entries)))
+            self.drop(box)
+            if self.limit > 2 * len(self.entries):
+                self.limit = max(self.capacity(), 2 * len(self.entries))
         else:
             assert self.partitions
             partition = self.partitions.home_of(box)
@@ -83,36 +85,36 @@ class Bucket:
                 self.partitions.indirect.pop(partition.dimension, None)
         return not self.entries and not self.partitions
 
-    def divide(self, scores: dict[Dimension, float], trail: Trail) -> None:
-        crowded = len(self.entries) > 2 * BUCKET_SIZE
-        useful = bool(scores) and len(trail) < _MAX_DEPTH
-        if useful:
-            if self.partitions is None:
-                self.partitions = Partitions()
-            self.partitions.open(max(scores, key=scores.__getitem__))
-            entries, self.entries = self.entries, {}
-            for box, owner in entries.items():
-                # A crowd is looked at seldom, so all in it that can leave must do so now.
-                if crowded and not self.partitions.home_of(box):
-                    usable = (d for d in box.sets if d not in trail and _can_file(box, d))
-                    for dimension in islice(usable, 1):
-                        self.partitions.open(dimension)
-                self.put(box, owner, trail)
-        # What cannot be told apart is looked at again only once it has doubled.
-        self.limit = max(BUCKET_SIZE, len(self.entries) * (1 if useful and not crowded else 2))
+    def capacity(self) -> int:
+        return BUCKET_SIZE
 
-    def make_sieve(self) -> Sieve:
-        """The entries' bounds along the dimension that best tells them apart, if all have any."""
-        self.sieve = (None, False, [])
-        scores = _scores(self.entries, ())
-        for dimension in sorted(scores, key=scores.__getitem__, reverse=True)[:3]:
-            hulls = [box.sets.get(dimension, value_set.ANY_VALUE).hull for box in self.entries]
-            lines = {hull and type(hull[0]) is str for hull in hulls}
-            if lines in ({True}, {False}):
-                spans = [(h[0], h[1], box) for h, box in zip(hulls, self.entries, strict=True) if h]
-                self.sieve = (dimension, True in lines, spans)
-                break
-        return self.sieve
+    def keep(self, box: Conjunction, owner: object) -> None:
+        self.entries[box] = owner
+
+    def drop(self, box: Conjunction) -> object:
+        return self.entries.pop(box)
+
+    def divide(self, scores: dict[Dimension, float]) -> None:
+        crowded = len(self.entries) > 2 * BUCKET_SIZE
+        useful = bool(scores) and len(self.trail) < _MAX_DEPTH
+        if useful:
+            partitions = self.partitions = self.partitions or Partitions()
+            best = max(scores, key=scores.__getitem__)
+            for box in reversed(list(islice(reversed(self.entries), _MAX_MOVED))):
+                home = partitions.home_of(box)
+                if home is None and _can_file(box, best):
+                    home = partitions.open(best, self)
+                elif home is None and crowded:
+                    # A crowd is looked at seldom, so all in it that can leave must do so now.
+                    usable = [d for d in box.sets if d not in self.trail and _can_file(box, d)]
+                    if usable:
+                        dimension = max(reversed(usable), key=lambda d: scores.get(d, 0))
+                        home = partitions.open(dimension, self)
+                if home is not None:
+                    home.add(box, self.drop(box))
+        # What cannot be told apart is looked at again only once it has grown by a good part.
+        growth = 0 if useful and not crowded else min(len(self.entries), _MAX_MOVED // 2)
+        self.limit = max(self.capacity(), len(self.entries) + growth)
 
 
 class Partitions(dict[Dimension, "Partition"]):
@@ -124,19 +126,20 @@ class Partitions(dict[Dimension, "Partition"]):
         self.indirect: dict[Dimension, Partition] = {}
         self.opened = 0
 
-    def open(self, dimension: Dimension) -> None:
+    def open(self, dimension: Dimension, parent: Bucket) -> Partition:
         self.opened += 1
-        partition = self[dimension] = Partition(dimension, self.opened)
+        partition = self[dimension] = Partition(dimension, self.opened, parent)
         if not isinstance(dimension, str):
             self.indirect[dimension] = partition
+        return partition
 
     def home_of(self, box: Conjunction) -> Partition | None:
         oldest = None
-        for dimension in box.sets:
+        for dimension, values in box.sets.items():
             partition = self.get(dimension)
             if partition is None or (oldest is not None and oldest.serial < partition.serial):
                 continue
-            if _can_file(box, dimension):
+            if values.hull or _filed_points(box, values):
                 oldest = partition
         return oldest
 
@@ -149,9 +152,22 @@ class Partitions(dict[Dimension, "Partition"]):
 
 
 class Partition:
-    __slots__ = ("dimension", "loose", "named", "numbers", "ordered", "points", "serial", "strings")
+    __slots__ = (
+        "dimension",
+        "kind",
+        "loose",
+        "named",
+        "numbers",
+        "ordered",
+        "points",
+        "serial",
+        "strings",
+        "trail",
+    )
 
-    def __init__(self, dimension: Dimension, serial: int) -> None:
+    def __init__(self, dimension: Dimension, serial: int, parent: Bucket) -> None:
+        self.kind = type(parent)
+        self.trail = (*parent.trail, dimension)  # That of the buckets under `points`.
         self.dimension = dimension
         self.serial = serial
         self.points: dict[Any, Bucket] = {}
@@ -164,25 +180,26 @@ class Partition:
         # The points by type, in order. Matching never needs them, so they wait for a range query.
         self.ordered: dict[type, SortedList[Any]] | None = None
 
-    def add(self, box: Conjunction, owner: object, trail: Trail) -> None:
+    def add(self, box: Conjunction, owner: object) -> None:
         self.named.update(box.sets)
         values = box.sets[self.dimension]
         points = _filed_points(box, values)
         if points is None:
             assert values.hull
-            self._add_range(box, owner, values.hull, (*trail, None))
+            self._add_range(box, owner, values.hull)
             return
-        if self.loose or not self.points:
-            dimensions = self.loose if self.points else box.sets
-            self.loose = [d for d in dimensions if d in box.sets and box.sets[d].points is None]
-        trail = (*trail, self.dimension)
+        if not self.points:
+            self.loose = [d for d, other in box.sets.items() if other.points is None]
+        for dimension in self.loose:
+            if dimension not in box.sets or box.sets[dimension].points is not None:
+                self.loose = [d for d in self.loose if d != dimension]
         for point in points:
             bucket = self.points.get(point)
             if bucket is None:
-                bucket = self.points[point] = Bucket()
+                bucket = self.points[point] = self.kind(self.trail)
                 if self.ordered is not None:
                     self.ordered[_line(point)].add(point)
-            bucket.add(box, owner, trail)
+            bucket.add(box, owner)
 
     def remove(self, box: Conjunction) -> bool:
         """True if this partition is now empty."""
@@ -221,25 +238,25 @@ class Partition:
             for low, *high in value_set.ranges(cuts):
                 yield from self.ordered[line].irange(low, high[0] if high else None, (True, False))
 
-    def _add_range(self, box: Conjunction, owner: object, key: Cuts, trail: Trail) -> None:
+    def _add_range(self, box: Conjunction, owner: object, key: Cuts) -> None:
         tree = self.strings if type(key[0]) is str else self.numbers
         if tree is None:
             tree = RangeTree()
-            tree.insert(0, Bucket(), key, [key[1]])
+            tree.insert(0, self.kind((*self.trail[:-1], None)), key, [key[1]])
             self._set_tree(key, tree)
         way = tree.admit(key)
         tree, index = way[-1]
         bucket: Bucket = tree.children[index]
-        if not bucket.put(box, owner, trail):
+        if not bucket.put(box, owner):
             return
-        scores = _scores(bucket.entries, trail)
+        scores = _scores(bucket)
         # One more bucket in this tree is cheaper to search than one more level, so it gets odds.
-        own_score = scores.get(self.dimension, 0)
-        sideways = not bucket.partitions and own_score > 0.6 * max(scores.values(), default=0)
-        if sideways and self._split(bucket, tree, index):
-            repair(way)
+        own_score, best_score = scores.get(self.dimension, 0), max(scores.values(), default=0)
+        sideways = not bucket.partitions and own_score > bucket.odds * best_score
+        if sideways and len(bucket.entries) <= 2 * _MAX_MOVED and self._split(bucket, tree, index):
+            repair(way, bucket.breadth)
         else:
-            bucket.divide(scores, trail)
+            bucket.divide(scores)
 
     def _split(self, bucket: Bucket, tree: RangeTree, index: int) -> bool:
         keys = self._keys(bucket)
@@ -247,11 +264,12 @@ class Partition:
         middle = len(distinct) // 2
         if not middle:
             return False
-        entries, bucket.entries, upper = bucket.entries, {}, Bucket()
-        for key, (box, owner) in zip(keys, entries.items(), strict=True):
-            (bucket if key < distinct[middle] else upper).entries[box] = owner
+        upper = self.kind(bucket.trail)
+        for key, box in zip(keys, list(bucket.entries), strict=True):
+            if key >= distinct[middle]:
+                upper.keep(box, bucket.drop(box))
         for half in (bucket, upper):
-            half.limit = max(BUCKET_SIZE, len(half.entries) * 3 // 2)
+            half.limit = max(half.capacity(), len(half.entries) * 3 // 2)
         tree.tighten(index, [high for _, high in distinct[:middle]])
         tree.insert(index + 1, upper, distinct[middle], [high for _, high in distinct[middle:]])
         return True
@@ -270,7 +288,7 @@ class Partition:
             tree.tighten(index, [high for _, high in self._keys(bucket)])
         else:
             return
-        repair(way)
+        repair(way, bucket.breadth)
         if not root.children:
             self._set_tree(key, None)
 
@@ -289,6 +307,8 @@ def pieces(boxes: tuple[Conjunction, ...], index_size: int) -> tuple[Conjunction
     result: list[Conjunction] = []
     for box in boxes:
         for dimension, values in box.sets.items():
+            if len(values.numbers) + len(values.strings) <= 2:
+                continue
             if _is_scattered(values) and _is_worth_cutting(box, values, index_size):
                 result += [
                     Conjunction(
@@ -316,7 +336,7 @@ def _is_worth_cutting(box: Conjunction, values: ValueSet, index_size: int) -> bo
 
 def _is_scattered(values: ValueSet) -> bool:
     numbers, strings = values.numbers, values.strings
-    if len(numbers) + len(strings) <= 2 or values.flags or values.points is not None:
+    if values.flags or values.points is not None:
         return False
     if len(strings) == 4 and not numbers and strings[2].startswith(strings[0]):
         return False  # A topic and what is below it lie close together.
@@ -344,14 +364,14 @@ def _filed_points(box: Conjunction, values: ValueSet) -> tuple[Any, ...] | None:
     return points if points is max(lists, key=len) else None
 
 
-def _scores(entries: dict[Conjunction, Any], trail: Trail) -> dict[Dimension, float]:
+def _scores(bucket: Bucket) -> dict[Dimension, float]:
     """For each dimension that is of any use, about how many pairs of a sample it tells apart."""
-    sample = list(islice(reversed(entries), _SAMPLE_SIZE))
+    sample = list(islice(reversed(bucket.entries), _SAMPLE_SIZE))
     # For each dimension: the sets that would be filed by value, and the hulls of those by range.
     columns: dict[Dimension, tuple[list[ValueSet], list[Cuts], list[Cuts]]] = {}
     for box in sample:
         for dimension, values in islice(box.sets.items(), _MAX_SCORED_DIMENSIONS):
-            if dimension in trail:
+            if dimension in bucket.trail:
                 continue
             if _filed_points(box, values):
                 columns.setdefault(dimension, ([], [], []))[0].append(values)

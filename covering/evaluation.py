@@ -7,7 +7,6 @@
 - Arithmetic is unknown if an operand is no number or the result is undefined.
 """
 
-import math
 import operator
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
@@ -28,6 +27,7 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
+_NUMBERS = frozenset({int, float})
 _LARGEST_EXACT_RESULT = 2**64
 
 
@@ -201,11 +201,11 @@ def _arithmetic(node: syntax.Arithmetic) -> Evaluator:
 
     def evaluate(event: Mapping[str, Any]) -> Any:
         result = read_first(event)
-        if type(result) not in (int, float):
+        if type(result) not in _NUMBERS:
             return None
         for operation, read in steps:
             operand = read(event)
-            if type(operand) not in (int, float):
+            if type(operand) not in _NUMBERS:
                 return None
             try:
                 result = operation(result, operand)
@@ -214,6 +214,6 @@ def _arithmetic(node: syntax.Arithmetic) -> Evaluator:
                     result = float(result)
             except ArithmeticError:
                 return None
-        return None if math.isnan(result) else result
+        return result if result == result else None
 
     return evaluate

@@ -1,30 +1,48 @@
 """Which targets want which rows of a batch. This is the broker's inner loop.
 
-The walk of the box tree and the test of a value set are written out in one function, because a
-Python call costs as much as either of them.
+Filters are filed in a box tree, whose buckets keep their entries in slabs of bitmaps. The walk of
+the tree and the tests of a row are written out in one function, because a Python call costs as
+much as any of them.
 """
 
 from bisect import bisect_right
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Any, Generic, TypeVar
 
-from contrada.covering.box_tree import FEW_PARTITIONS, Bucket, pieces
-from contrada.covering.conjunction import Conjunction, Dimension, Part
-from contrada.covering.evaluation import descend
+from contrada.covering.box_tree import FEW_PARTITIONS, pieces
+from contrada.covering.conjunction import Conjunction
+from contrada.covering.derived import Columns, Memo, derive, holds, with_formulas
 from contrada.covering.filter import Filter
-from contrada.covering.range_tree import RangeTree
+from contrada.covering.slabs import SlabBucket, flag_position
 
 K = TypeVar("K", bound=Hashable)
 
 _MAX_CACHED_NAMES = 128
+_FEW_ENTRIES = 2  # No slab is quicker than testing these one by one.
+_PACKING_PER_CALL = 16_000  # In cuts: some 10 ms. What is left over waits for the next batch.
 
 
-class _Targets(dict[K, None]):
-    """The targets of one filter, and the conjunctions under which it is filed."""
+class _Targets(Generic[K]):
+    """The targets of one filter, and the conjunctions under which it is filed.
 
-    __slots__ = ("boxes",)
-    boxes: tuple[Conjunction, ...]
+    Most filters have `only` one. Otherwise they are in `many`, which is empty once the filter has
+    been removed: a slab may go on finding it for a while.
+    """
+
+    __slots__ = ("boxes", "many", "only")
+
+    def __init__(self, only: K, boxes: tuple[Conjunction, ...]) -> None:
+        self.only = only
+        self.many: dict[K, None] | None = None
+        self.boxes = boxes
+
+    def spread(self) -> dict[K, None]:
+        if self.many is None:
+            self.many = {self.only: None}
+            del self.only
+        return self.many
 
 
 class MatchIndex(Generic[K]):
@@ -37,7 +55,7 @@ class MatchIndex(Generic[K]):
 
     def __init__(self) -> None:
         self._filters: dict[Filter, _Targets[K]] = {}
-        self._tree = Bucket()
+        self._tree = SlabBucket()
         # For each target, how many of its filters match everything.
         self._unconditional: dict[K, int] = {}
         self._count = 0
@@ -49,13 +67,14 @@ class MatchIndex(Generic[K]):
         form = filter._normal_form()
         targets = self._filters.get(filter)
         if targets is None:
-            targets = self._filters[filter] = _Targets()
-            targets.boxes = () if form.is_everything() else pieces(form.parts, len(self._filters))
+            boxes = () if form.is_everything() else with_formulas(form.parts)
+            targets = self._filters[filter] = _Targets(target, pieces(boxes, len(self._filters)))
             for box in targets.boxes:
                 self._tree.add(box, targets)
-        elif target in targets:
+        elif target in (many := targets.spread()):
             return
-        targets[target] = None
+        else:
+            many[target] = None
         self._count += 1
         if not targets.boxes and form.parts:
             self._unconditional[target] = self._unconditional.get(target, 0) + 1
@@ -63,25 +82,31 @@ class MatchIndex(Generic[K]):
     def remove(self, filter: Filter, target: K) -> None:
         """Raises KeyError if the pair is not there."""
         targets = self._filters[filter]
-        del targets[target]
+        many = targets.spread()
+        del many[target]
         self._count -= 1
         if not targets.boxes and filter._normal_form().parts:
             self._unconditional[target] -= 1
             if not self._unconditional[target]:
                 del self._unconditional[target]
-        if not targets:
+        if not many:
             del self._filters[filter]
             for box in targets.boxes:
                 self._tree.remove(box)
+            targets.boxes = ()
 
     def match(self, names: tuple[str, ...], rows: Sequence[Sequence[object]]) -> dict[K, list[int]]:
-        """For each target that wants any, the numbers of its rows, ascending and each once."""
+        """For each target that wants any, the numbers of its rows, ascending and each once.
+
+        Targets may share a list, so the lists must not be changed.
+        """
         found: dict[K, list[int]] = {}
-        if rows:
+        if self._tree.entries or self._tree.partitions:
+            self._search(names, rows, found)
+        if self._unconditional and rows:
+            all_rows = list(range(len(rows)))
             for target in self._unconditional:
-                found[target] = list(range(len(rows)))
-            if self._tree.entries or self._tree.partitions:
-                self._search(names, rows, found)
+                found[target] = all_rows
         return found
 
     def select(self, names: tuple[str, ...], rows: Sequence[Sequence[object]]) -> list[int]:
@@ -100,67 +125,69 @@ class MatchIndex(Generic[K]):
         columns = _cached_columns(names) if len(names) <= _MAX_CACHED_NAMES else _columns(names)
         column_of = columns.get
         selected: list[int] = []
-        root = self._tree
+        shared: dict[_Targets[K], list[int]] = {}
+        hits: list[_Targets[K]] = []
+        memo: Memo = {}
+        allowance = _PACKING_PER_CALL
+        stack: list[Any] = []
         value: Any
         for number, row in enumerate(rows):
-            stack = [root]
-            event = None
-            while stack:
-                bucket = stack.pop()
-                candidates: Collection[Conjunction] = bucket.entries
-                if len(candidates) > 2:
-                    sifted, holds_text, spans = bucket.sieve or bucket.make_sieve()
-                    if sifted is not None:
-                        column = column_of(sifted)
-                        value = _indirect(sifted, columns, row) if column is None else row[column]
+            bucket = self._tree
+            while True:
+                if bucket.loose and len(bucket.entries) > _FEW_ENTRIES and allowance > 0:
+                    allowance -= bucket.pack_if_due()
+                for slab in bucket.slabs:
+                    mask = slab.everyone
+                    for dimension, numbers, by_number, strings, by_string, by_flag in slab.lines:
+                        at = column_of(dimension)
+                        value = derive(dimension, columns, row, memo) if at is None else row[at]
                         kind = type(value)
-                        passed: list[Conjunction] = []
-                        candidates = passed
-                        if kind is str if holds_text else (kind is float or kind is int):
-                            for low, high, box in spans:
-                                if low <= value <= high:
-                                    passed.append(box)
-                for box in candidates:
-                    for dimension, values in box.sets.items():
-                        column = column_of(dimension)
-                        value = (
-                            _indirect(dimension, columns, row) if column is None else row[column]
-                        )
-                        kind = type(value)
-                        if kind is str:
-                            if not bisect_right(values.strings, value) & 1:
-                                break
-                        elif kind is int or (kind is float and value == value):
-                            if not bisect_right(values.numbers, value) & 1:
-                                break
-                        elif value not in values:
+                        if kind is int or (kind is float and value == value):
+                            mask &= by_number[bisect_right(numbers, value)]
+                        elif kind is str:
+                            mask &= by_string[bisect_right(strings, value)]
+                        else:
+                            mask &= by_flag[flag_position(value)]
+                        if not mask:
                             break
                     else:
-                        if box.leftovers:
-                            event = event or dict(zip(names, row, strict=False))
-                            if not _leftovers_hold(box, event):
-                                continue
-                        if found is None:
-                            selected.append(number)
-                            stack.clear()
+                        if slab.unsure and mask & slab.unsure:
+                            mask = slab.confirm(mask, columns, row, memo, found is None)
+                        while mask:
+                            position = mask.bit_length() - 1
+                            mask ^= 1 << position
+                            hits.append(slab.owners[position])
+                        if found is None and _any_wanted(hits):
                             break
-                        for target in bucket.entries[box]:
-                            numbers = found.get(target)
-                            if numbers is None:
-                                found[target] = [number]
-                            elif numbers[-1] < number:
-                                numbers.append(number)
-                else:
-                    partitions = bucket.partitions
-                    if not partitions:
-                        continue
+                if bucket.loose:
+                    for box, owner in bucket.loose.items():
+                        for dimension, values in box.sets.items():
+                            at = column_of(dimension)
+                            value = derive(dimension, columns, row, memo) if at is None else row[at]
+                            kind = type(value)
+                            if kind is str:
+                                if not bisect_right(values.strings, value) & 1:
+                                    break
+                            elif kind is int or (kind is float and value == value):
+                                if not bisect_right(values.numbers, value) & 1:
+                                    break
+                            elif value not in values:
+                                break
+                        else:
+                            if not box.leftovers or holds(box, columns, row, memo):
+                                hits.append(owner)
+                                if found is None:
+                                    break
+                if hits and found is None:
+                    selected.append(number)
+                    stack.clear()
+                    break
+                if partitions := bucket.partitions:
                     few = len(partitions) <= FEW_PARTITIONS
                     for partition in partitions.values() if few else partitions.reachable(names):
                         dimension = partition.dimension
-                        column = column_of(dimension)
-                        value = (
-                            _indirect(dimension, columns, row) if column is None else row[column]
-                        )
+                        at = column_of(dimension)
+                        value = derive(dimension, columns, row, memo) if at is None else row[at]
                         kind = type(value)
                         if kind is str:
                             tree = partition.strings
@@ -171,43 +198,56 @@ class MatchIndex(Generic[K]):
                         else:
                             continue
                         if tree is not None:
-                            _stab(tree, value, stack)
+                            tree.stab(value, stack)
                         child = partition.points.get(value)
                         if child is not None:
                             stack.append(child)
+                if not stack:
+                    break
+                bucket = stack.pop()
+            if memo:
+                memo.clear()
+            if hits:
+                if found is not None:
+                    for targets in hits:
+                        if targets.many is None:
+                            wanted = found.get(targets.only)
+                            if wanted is None:
+                                found[targets.only] = [number]
+                                continue
+                        elif (wanted := shared.get(targets)) is None:
+                            shared[targets] = [number]
+                            continue
+                        if wanted[-1] < number:
+                            wanted.append(number)
+                hits.clear()
+        if shared and found is not None:
+            _share(shared, found)
         return selected
 
 
-def _stab(tree: RangeTree, value: Any, buckets: list[Bucket]) -> None:
-    """Add the buckets that may hold a range around the value."""
-    farthest = tree.farthest
-    for index in range(bisect_right(tree.lows, value)):
-        if value <= farthest[index]:
-            child = tree.children[index]
-            if type(child) is RangeTree:
-                _stab(child, value, buckets)
-            else:
-                buckets.append(child)
+def _any_wanted(hits: list[_Targets[K]]) -> bool:
+    """Forgets the hits if all are of filters that have been removed."""
+    for targets in hits:
+        if targets.boxes:
+            return True
+    hits.clear()
+    return False
 
 
-def _leftovers_hold(box: Conjunction, event: dict[str, Any]) -> bool:
-    return all(leftover.holds(event) for leftover in box.leftovers.values())
+def _share(shared: dict[_Targets[K], list[int]], found: dict[K, list[int]]) -> None:
+    """Give all the targets of a filter the same list, unless they have other rows too."""
+    further: dict[K, list[Iterable[int]]] = {}
+    for targets, numbers in shared.items():
+        for target in targets.many or ():
+            if found.setdefault(target, numbers) is not numbers:
+                further.setdefault(target, []).append(numbers)
+    for target, lists in further.items():
+        found[target] = sorted(set(chain(found[target], *lists)))
 
 
-def _indirect(dimension: Dimension, columns: dict[Dimension, int], row: Sequence[Any]) -> Any:
-    """The value along a dimension that is not a column."""
-    if isinstance(dimension, str):
-        return None
-    if isinstance(dimension, Part):
-        column = columns.get(dimension.path)
-        whole = _indirect(dimension.path, columns, row) if column is None else row[column]
-        return dimension.of(whole)
-    column = columns.get(dimension[0])
-    return None if column is None else descend(row[column], dimension[1:])
-
-
-def _columns(names: tuple[str, ...]) -> dict[Dimension, int]:
-    return {name: column for column, name in enumerate(names)}
+def _columns(names: tuple[str, ...]) -> Columns:
+    return dict(zip(names, range(len(names)), strict=True))
 
 
 _cached_columns = lru_cache(maxsize=256)(_columns)

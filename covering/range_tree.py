@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any, TypeAlias
 
 from contrada.covering.conjunction import Dimension
@@ -27,7 +28,7 @@ class RangeTree:
     The high ends of those ranges lie between `nearest[i]` and `farthest[i]`.
     """
 
-    __slots__ = ("children", "envelope", "farthest", "keys", "lows", "nearest")
+    __slots__ = ("children", "envelope", "farthest", "keys", "lows", "nearest", "reach")
 
     def __init__(self) -> None:
         self.children: list[Any] = []
@@ -36,6 +37,7 @@ class RangeTree:
         self.nearest: list[Any] = []
         self.farthest: list[Any] = []
         self.envelope: Envelope | None = None  # Made by the searches that use it.
+        self.reach: list[Any] | None = None  # Likewise: the running maximum of `farthest`.
 
     def admit(self, key: Cuts) -> list[tuple[RangeTree, int]]:
         """The way down to a range's bucket, with the bounds along it widened to hold the range."""
@@ -46,7 +48,7 @@ class RangeTree:
             if index == 0 and key < tree.keys[0]:
                 tree.keys[0], tree.lows[0] = key, low
             if high > tree.farthest[index]:
-                tree.farthest[index] = high
+                tree.farthest[index], tree.reach = high, None
             elif high < tree.nearest[index]:
                 tree.nearest[index] = high
         return way
@@ -61,6 +63,7 @@ class RangeTree:
         return way
 
     def insert(self, index: int, child: object, key: Cuts, highs: list[Any]) -> None:
+        self.reach = None
         self.children.insert(index, child)
         self.keys.insert(index, key)
         self.lows.insert(index, key[0])
@@ -68,11 +71,28 @@ class RangeTree:
         self.farthest.insert(index, max(highs))
 
     def tighten(self, index: int, highs: list[Any]) -> None:
+        self.reach = None
         self.nearest[index], self.farthest[index] = min(highs), max(highs)
 
     def delete(self, where: int | slice) -> None:
+        self.reach = None
         for column in (self.children, self.keys, self.lows, self.nearest, self.farthest):
             del column[where]
+
+    def stab(self, value: Any, found: list[Any]) -> None:
+        """Add the buckets that may hold a range around the value."""
+        farthest, reach = self.farthest, self.reach
+        if reach is None:
+            reach = self.reach = list(accumulate(farthest, max))
+        index = bisect_right(self.lows, value) - 1
+        while index >= 0 and value <= reach[index]:
+            if value <= farthest[index]:
+                child = self.children[index]
+                if type(child) is RangeTree:
+                    child.stab(value, found)
+                else:
+                    found.append(child)
+            index -= 1
 
     def search(
         self, found: list[Any], lows: Cuts, highs: Cuts, worth: Callable[[Any], bool] | None = None
@@ -107,20 +127,21 @@ class RangeTree:
         return other
 
 
-def repair(way: list[tuple[RangeTree, int]]) -> None:
+def repair(way: list[tuple[RangeTree, int]], breadth: int) -> None:
     """After a change at the end of a way: split full nodes, drop empty ones, and tighten bounds."""
+    fanout = _FANOUT * breadth
     for depth in range(len(way) - 1, 0, -1):
         tree = way[depth][0]
         parent, index = way[depth - 1]
         if not tree.children:
             parent.delete(index)
             continue
-        if len(tree.children) > _FANOUT:
-            upper = tree._cut_off(_FANOUT // 2)
+        if len(tree.children) > fanout:
+            upper = tree._cut_off(fanout // 2)
             parent.insert(index + 1, upper, upper.keys[0], upper._highs())
         parent.tighten(index, tree._highs())
     root = way[0][0]
-    if len(root.children) > _FANOUT:
-        upper = root._cut_off(_FANOUT // 2)
+    if len(root.children) > fanout:
+        upper = root._cut_off(fanout // 2)
         for half in (upper, root._cut_off(0)):
             root.insert(0, half, half.keys[0], half._highs())

@@ -1,0 +1,111 @@
+"""What the match index needs to know of a row beyond its cells, worked out once for each row."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
+
+from contrada.covering import syntax
+from contrada.covering.conjunction import NO_LEFTOVERS, Conjunction, Part
+from contrada.covering.evaluation import compile_value, descend
+from contrada.covering.normalization import conjoin, drafts
+from contrada.covering.syntax import Node
+
+# The position of each name in a row.
+Columns: TypeAlias = dict[Any, int]
+# What has been worked out for the current row. Under None is the row as an event.
+Memo: TypeAlias = dict[Any, Any]
+
+
+class Formula:
+    """Arithmetic that serves as a dimension, so that `a + b > 5` is filed like `x > 5`."""
+
+    __slots__ = ("__weakref__", "evaluate")
+
+    def __init__(self, node: Node) -> None:
+        self.evaluate = compile_value(node)
+
+
+_formulas: WeakValueDictionary[str, Formula] = WeakValueDictionary()
+_STAND_IN = syntax.Attribute("formula")
+
+
+def derive(dimension: Any, columns: Columns, row: Sequence[Any], memo: Memo) -> Any:
+    """The value along a dimension that is not a column."""
+    kind = type(dimension)
+    if kind is str:
+        return None
+    if dimension in memo:
+        return memo[dimension]
+    if kind is Formula:
+        value = dimension.evaluate(event_of(columns, row, memo))
+    elif kind is Part:
+        value = dimension.of(read(dimension.path, columns, row, memo))
+    else:
+        value = descend(read(dimension[0], columns, row, memo), dimension[1:])
+    memo[dimension] = value
+    return value
+
+
+def read(dimension: Any, columns: Columns, row: Sequence[Any], memo: Memo) -> Any:
+    column = columns.get(dimension)
+    return derive(dimension, columns, row, memo) if column is None else row[column]
+
+
+def event_of(columns: Columns, row: Sequence[Any], memo: Memo) -> dict[str, Any]:
+    event: dict[str, Any] | None = memo.get(None)
+    if event is None:
+        event = memo[None] = {name: row[column] for name, column in columns.items()}
+    return event
+
+
+def holds(box: Conjunction, columns: Columns, row: Sequence[Any], memo: Memo) -> bool:
+    """Whether all of the box's leftovers hold. Filters that share one share its evaluation."""
+    for text, leftover in box.leftovers.items():
+        truth = memo.get(text)
+        if truth is None:
+            truth = memo[text] = leftover.holds(memo.get(None) or event_of(columns, row, memo))
+        if not truth:
+            return False
+    return True
+
+
+def with_formulas(boxes: tuple[Conjunction, ...]) -> tuple[Conjunction, ...]:
+    """The same union, with a value set for each leftover that compares arithmetic to constants."""
+    for box in boxes:
+        if box.leftovers:
+            return tuple(map(_with_formulas, boxes))
+    return boxes
+
+
+def _with_formulas(box: Conjunction) -> Conjunction:
+    tests = {text: _as_box(text, leftover.node) for text, leftover in box.leftovers.items()}
+    if not any(tests.values()):
+        return box
+    others = {text: box.leftovers[text] for text, test in tests.items() if test is None}
+    rest = Conjunction(box.sets, others or NO_LEFTOVERS)
+    return conjoin([*filter(None, tests.values()), rest]) or box
+
+
+def _as_box(text: str, node: Node) -> Conjunction | None:
+    test = node.operand if isinstance(node, syntax.Not) else node
+    if isinstance(test, syntax.Comparison):
+        field = "right" if isinstance(test.left, syntax.Literal) else "left"
+    elif isinstance(test, syntax.In | syntax.IsNull):
+        field = "operand"
+    else:
+        return None
+    arithmetic = getattr(test, field)
+    if not isinstance(arithmetic, syntax.Arithmetic | syntax.Signed):
+        return None
+    change: dict[str, Any] = {field: _STAND_IN}
+    simple: Node = dataclasses.replace(test, **change)
+    parts = drafts(simple if test is node else syntax.Not(simple), len(text))
+    if len(parts) != 1 or parts[0].leftovers or _STAND_IN.path not in parts[0].sets:
+        return None
+    formula: Any = _formulas.get(key := syntax.render(arithmetic))
+    if formula is None:
+        formula = _formulas[key] = Formula(arithmetic)
+    return Conjunction({formula: parts[0].sets[_STAND_IN.path]})
