@@ -41,7 +41,7 @@ class SecurityReader:
             self._complain(("tls",), "write tls: {dir: certs}, or remove it")
             return None
         section = self._document.validate(TlsSection, value, ("tls",))
-        return section and Certificates(resolve_directory(directory, section.dir))
+        return Certificates(resolve_directory(directory, section.dir)) if section else None
 
     def users(self, value: Value) -> dict[str, User]:
         if not self._is_given("users"):

@@ -19,6 +19,7 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from contrada.errors import FileError, InputError
 from contrada.files.spelling import suggest
@@ -188,7 +189,7 @@ def _sign_broker(
     days: int,
 ) -> x509.Certificate:
     end = min(now + timedelta(days=days), authority.certificate.not_valid_after_utc)
-    purposes = [x509.ExtendedKeyUsageOID.SERVER_AUTH, x509.ExtendedKeyUsageOID.CLIENT_AUTH]
+    purposes = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
     return (
         _begin(_named(name), key, now, end, is_authority=False)
         .issuer_name(authority.certificate.subject)

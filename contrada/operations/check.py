@@ -1,12 +1,10 @@
 """What `check` says about a valid cluster."""
 
-from contrada.operations.tables import count_of, format_table
-from contrada.topology.hosts import is_loopback
+from contrada.operations.check_security import describe_security
+from contrada.operations.tables import count_of, format_table, list_some
 from contrada.topology.model import Broker, Cluster, Link
 from contrada.topology.shape import descend, leaves_of, partitions
 from contrada.topology.tree import neighbours, spanning_tree
-
-_MAX_NAMED = 6
 
 
 def describe_cluster(cluster: Cluster) -> str:
@@ -23,15 +21,7 @@ def describe_cluster(cluster: Cluster) -> str:
         title = "Standby links (connected, and ready to take over):"
         sections.append("\n".join([title, *lines]))
     sections.append("\n".join(["Single points of failure:", *_weak_points(cluster, tree)]))
-    exposed = [
-        name
-        for name, broker in cluster.brokers.items()
-        if (bound := broker.listen or broker.address) and not is_loopback(bound.host)
-    ]
-    if exposed:
-        sections.append(
-            f"Listening beyond loopback, with no encryption or authentication: {_list(exposed)}"
-        )
+    sections += describe_security(cluster)
     return "\n\n".join(sections)
 
 
@@ -55,6 +45,7 @@ def _whereabouts(broker: Broker) -> str:
     facts = (
         broker.address and str(broker.address),
         broker.listen and f"listens on {broker.listen}",
+        broker.http and f"HTTP on {broker.http}",
         "log on disk" if broker.data_dir else None,
         None if broker.transit else "no transit",
     )
@@ -78,13 +69,8 @@ def _weak_points(cluster: Cluster, tree: list[Link]) -> list[str]:
         for lost in tree
     ]
     lines = [
-        f"  {what}: losing it cuts off {_list([name for group in cut_off for name in group])}"
+        f"  {what}: losing it cuts off {list_some([name for group in cut_off for name in group])}"
         for what, (_, *cut_off) in losses
         if cut_off
     ]
     return lines or ["  none"]
-
-
-def _list(names: list[str]) -> str:
-    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
-    return ", ".join(names[:_MAX_NAMED]) + more

@@ -2,9 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 
+_MAX_NAMED = 6
+
 
 def count_of(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def list_some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+    return ", ".join(names[:_MAX_NAMED]) + more
 
 
 def format_table(headings: Sequence[str], rows: Iterable[Sequence[str | int]]) -> str:

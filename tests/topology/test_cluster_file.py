@@ -6,7 +6,7 @@ import pytest
 from contrada.errors import FileError
 from contrada.protocol.address import Address
 from contrada.protocol.limits import DISK_RETENTION, MEMORY_RETENTION, Limits, Retention
-from contrada.topology.cluster_file import load_cluster
+from contrada.topology.cluster_file import load_cluster, load_outline
 from contrada.topology.cluster_schema import LimitsSection
 from contrada.topology.model import Broker, Cluster, Link
 
@@ -227,7 +227,7 @@ def test_an_unknown_broker_gets_a_suggestion(load):
 
 
 def test_the_shipped_clusters_can_run_side_by_side_on_loopback():
-    clusters = [load_cluster(CONFIGS / f"{name}.yaml") for name in ("chain", "star", "multi-site")]
+    clusters = [load_outline(path) for path in sorted(CONFIGS.glob("*.yaml"))]
     bound = [each.listen or each.address for c in clusters for each in c.brokers.values()]
     assert bound[0] == ("127.0.0.1", 7470)
     assert {address.host for address in bound} == {"127.0.0.1"}

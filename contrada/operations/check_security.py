@@ -1,0 +1,101 @@
+"""What `check` says about TLS, users and certificates. It never shows a token."""
+
+import os
+from datetime import UTC, datetime
+
+from contrada.covering.filter import EVERYTHING, Filter
+from contrada.errors import FileError
+from contrada.operations.certificate_checks import (
+    expiry_of,
+    fault_of_dates,
+    find_fault,
+    hosts_of,
+    is_about_to_expire,
+    read_certificates,
+)
+from contrada.operations.tables import format_table, list_some
+from contrada.topology.hosts import is_loopback
+from contrada.topology.model import Certificates, Cluster
+
+_SHORTEST_GOOD_TOKEN = 16
+
+
+def describe_security(cluster: Cluster) -> list[str]:
+    """Paragraphs."""
+    tls = _describe_certificates(cluster, cluster.tls) if cluster.tls else "TLS: off"
+    warnings = "\n".join(f"warning: {warning}" for warning in _warnings(cluster))
+    return list(filter(None, (tls, _describe_users(cluster), warnings)))
+
+
+def _describe_certificates(cluster: Cluster, files: Certificates) -> str:
+    title = f"TLS: on, with certificates in {files.folder}"
+    if not os.path.exists(files.folder):
+        return f"{title}\n  That folder does not exist: contrada certs creates it."
+    now = datetime.now(UTC)
+    try:
+        authorities = read_certificates(files.authority)
+    except FileError as error:
+        authorities, state = [], str(error)
+    else:
+        last = max(authorities, key=lambda each: each.not_valid_after_utc)
+        good = "about to expire, on" if is_about_to_expire(last, now) else "valid until"
+        state = fault_of_dates(last, now) or f"{good} {expiry_of(last)}"
+    lines = [title, f"  authority: {state}"]
+    faults = {
+        name: find_fault(files, name, hosts_of(cluster, name), authorities, now)
+        for name in cluster.brokers
+    }
+    for name, fault in faults.items():
+        state = fault or f"valid until {expiry_of(read_certificates(files.certificate(name))[0])}"
+        lines.append(f"  broker {name}: {state}")
+    if any(faults.values()):
+        lines.append("  contrada certs issues what is lacking. A host needs only its own brokers'.")
+    return "\n".join(lines)
+
+
+def _describe_users(cluster: Cluster) -> str:
+    if not cluster.users:
+        return "Users: none, so whoever connects may do anything"
+    rows = [
+        (name, _right(user.publish), _right(user.subscribe), "yes" if user.admin else "no")
+        for name, user in cluster.users.items()
+    ]
+    return format_table(("user", "may publish", "may receive", "admin"), rows)
+
+
+def _right(permission: Filter) -> str:
+    if permission == EVERYTHING:
+        return "everything"
+    return str(permission) if permission.overlaps(EVERYTHING) else "nothing"
+
+
+def _warnings(cluster: Cluster) -> list[str]:
+    warnings = []
+    if short := [
+        name for name, user in cluster.users.items() if len(user.token) < _SHORTEST_GOOD_TOKEN
+    ]:
+        warnings.append(
+            f"a token of under {_SHORTEST_GOOD_TOKEN} characters can be guessed "
+            f"({list_some(short)}): make one with openssl rand -hex 16"
+        )
+    if cluster.users and not cluster.tls:
+        warnings.append(
+            "without TLS, tokens travel in the clear and brokers cannot prove who they are: "
+            "add tls: {dir: certs}"
+        )
+    exposed = [
+        name
+        for name, broker in cluster.brokers.items()
+        if any(
+            bound and not is_loopback(bound.host)
+            for bound in (broker.listen or broker.address, broker.http)
+        )
+    ]
+    protections = {"TLS": cluster.tls, "users": cluster.users}
+    lacking = [what for what, setting in protections.items() if not setting]
+    if exposed and lacking:
+        warnings.append(
+            f"insecure: true lets {list_some(exposed)} listen beyond loopback without "
+            f"{' or '.join(lacking)}"
+        )
+    return warnings
