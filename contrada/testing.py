@@ -166,7 +166,7 @@ class LocalCluster:
         with trio.move_on_after(_LINKING_TIMEOUT_SECONDS):
             for name in list(self._running):
                 try:
-                    async with connect(self.url(name)) as client:
+                    async with connect(self.url(name), tls=False, token="") as client:
                         while not self._agree((await client.status())["brokers"]):
                             self._raise_failure()
                             await trio.sleep(0.01)

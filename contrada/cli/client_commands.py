@@ -1,6 +1,7 @@
 """The commands that publish, subscribe and ask."""
 
 import contextlib
+import dataclasses
 import json
 import signal
 from collections.abc import Sequence
@@ -8,15 +9,12 @@ from collections.abc import Sequence
 import click
 
 import contrada
-from contrada.cli.options import json_option, url_option
+from contrada.cli.options import access_options, json_option, resolve_urls
 from contrada.cli.output import check_output_is_open, say, write
-from contrada.client.arguments import Ack, addresses
+from contrada.client.arguments import Ack
 from contrada.errors import DisconnectedError, InputError
 from contrada.files.units import parse_duration, parse_size
-
-
-def _resolve(urls: Sequence[str]) -> list[str]:
-    return [address.url for address in addresses(urls or None)]
+from contrada.operations.access import Access
 
 
 def _treat_termination_as_interrupt() -> None:
@@ -27,7 +25,7 @@ def _treat_termination_as_interrupt() -> None:
 @click.argument("attributes", nargs=-1, metavar="[NAME=VALUE ...]")
 @click.option("--file", metavar="FILE", help="JSON Lines, JSON or CSV; - is standard input.")
 @click.option("--advertise", metavar="FILTER", help="A filter that all these events match.")
-@url_option
+@access_options
 @click.option(
     "--format", "file_format", metavar="FORMAT", help="json or csv, if the file's name misleads."
 )
@@ -57,7 +55,7 @@ def pub(
     attributes: Sequence[str],
     file: str | None,
     advertise: str | None,
-    url: Sequence[str],
+    access: Access,
     file_format: str | None,
     encoding: str | None,
     delimiter: str | None,
@@ -79,7 +77,7 @@ def pub(
     _treat_termination_as_interrupt()
     given = parse_attributes(attributes)
     promise = None if advertise is None else contrada.Filter(advertise)
-    to = Destination(_resolve(url), promise, state_file, parse_duration(give_up_after))
+    to = Destination(access, promise, state_file, parse_duration(give_up_after))
     if file is None:
         if not given and state_file is None:
             raise InputError("nothing to publish: give NAME=VALUE pairs, or --file")
@@ -97,7 +95,7 @@ def pub(
 
 @click.command
 @click.argument("filter_text", default="", metavar="[FILTER]")
-@url_option
+@access_options
 @click.option("--envelope", is_flag=True, help="Add each event's id, origin, time and payload.")
 @click.option("--count", type=click.IntRange(0), metavar="N", help="End after this many events.")
 @click.option("--timeout", metavar="SECONDS", help="End after this much silence: 5, or 2m.")
@@ -107,7 +105,7 @@ def pub(
 @click.option("--delete", is_flag=True, help="Forget the durable subscription, and end.")
 def sub(
     filter_text: str,
-    url: Sequence[str],
+    access: Access,
     envelope: bool,
     count: int | None,
     timeout: str | None,
@@ -136,7 +134,7 @@ def sub(
     start = None if since is None else parse_since(since)
     with (
         contextlib.suppress(KeyboardInterrupt),
-        contrada.connect_sync(_resolve(url), state_file=state_file) as client,
+        contrada.connect_sync(access.urls, **access.options | {"state_file": state_file}) as client,
         client_log_shown(say),
     ):
         ack: Ack = "auto" if durable is None else "manual"
@@ -153,19 +151,19 @@ def sub(
 
 
 @click.command
-@url_option
+@access_options
 @json_option
-def status(url: Sequence[str], as_json: bool) -> None:
+def status(access: Access, as_json: bool) -> None:
     """Show every broker and link of a running cluster."""
     from contrada.operations.reports import describe_status
 
-    with contrada.connect_sync(_resolve(url)) as client:
+    with contrada.connect_sync(access.urls, **access.options) as client:
         report = client.status()
     write(json.dumps(report, indent=2) if as_json else describe_status(report))
 
 
 @click.command
-@url_option
+@access_options
 @json_option
 @click.option(
     "--limit",
@@ -174,17 +172,17 @@ def status(url: Sequence[str], as_json: bool) -> None:
     metavar="N",
     help="The most filters to list for each link.",
 )
-def routes(url: Sequence[str], as_json: bool, limit: int) -> None:
+def routes(access: Access, as_json: bool, limit: int) -> None:
     """Show the filters that stand on each link."""
     from contrada.operations.reports import describe_routes
 
-    with contrada.connect_sync(_resolve(url)) as client:
+    with contrada.connect_sync(access.urls, **access.options) as client:
         report = client.routes(limit=limit)
     write(json.dumps(report, indent=2) if as_json else describe_routes(report))
 
 
 @click.command
-@url_option
+@access_options
 @click.option(
     "--subscriber-url",
     multiple=True,
@@ -218,7 +216,7 @@ def routes(url: Sequence[str], as_json: bool, limit: int) -> None:
 )
 @json_option
 def bench(
-    url: Sequence[str],
+    access: Access,
     subscriber_url: Sequence[str],
     events: int | None,
     duration: str | None,
@@ -233,16 +231,16 @@ def bench(
     Catch-all subscribers will see its events, and they take room in the origin's log: about 50 MB
     at most, unless --events or --duration asks for more.
     """
-    from contrada.operations.bench.plan import Access, Plan
+    from contrada.operations.bench.plan import Plan
     from contrada.operations.bench.report import describe_report
     from contrada.operations.bench.run import run_bench
 
     _treat_termination_as_interrupt()
     seconds = None if duration is None else parse_duration(duration)
     plan = Plan(events, seconds, parse_size(payload), filters, subscribers, rate)
-    publish_at, subscribe_at = Access(_resolve(url)), Access(_resolve(subscriber_url or url))
+    subscribe_at = dataclasses.replace(access, urls=resolve_urls(subscriber_url or access.urls))
     try:
-        report = run_bench(plan, publish_at, subscribe_at, say)
+        report = run_bench(plan, access, subscribe_at, say)
     except KeyboardInterrupt:
         say("interrupted: nothing was measured")
         raise

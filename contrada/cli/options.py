@@ -1,13 +1,45 @@
 """Options that several commands take."""
 
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import click
 
+from contrada.client.arguments import addresses
+from contrada.operations.access import Access
 from contrada.protocol.address import DEFAULT_URL
 
-url_option = click.option(
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def resolve_urls(urls: Sequence[str]) -> list[str]:
+    return [address.url for address in addresses(urls or None)]
+
+
+def access_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add --url, --ca and --token. The command gets them as one argument, `access`."""
+
+    @functools.wraps(command)
+    def run(url: Sequence[str], ca: str | None, token: str | None, **others: Any) -> None:
+        command(access=Access(resolve_urls(url), ca, token), **others)
+
+    for option in (_token_option, _ca_option, _url_option):
+        option(run)
+    return run
+
+
+_url_option = click.option(
     "--url",
     multiple=True,
     metavar="HOST:PORT",
     help=f"A broker; repeat it to try several. Default: CONTRADA_URL, else {DEFAULT_URL}",
 )
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_ca_option = click.option(
+    "--ca", metavar="FILE", help="Use TLS, and trust this ca.pem. Default: CONTRADA_CA"
+)
+_token_option = click.option(
+    "--token",
+    metavar="TOKEN",
+    help="A user's token. Default: CONTRADA_TOKEN, which others on this host cannot see.",
+)

@@ -106,7 +106,9 @@ async def _demonstrate(
     quotes, subscribers = _quotes(), _subscribers()
     async with AsyncExitStack() as stack:
         clients = {
-            name: await stack.enter_async_context(contrada.connect(address.url))
+            name: await stack.enter_async_context(
+                contrada.connect(address.url, tls=False, token="")
+            )
             for name, address in addresses.items()
         }
         publisher = clients[_PUBLISHER]

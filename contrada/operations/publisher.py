@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import contrada
 from contrada.errors import Error
+from contrada.operations.access import Access
 from contrada.operations.client_log import client_log_shown
 from contrada.operations.tables import count_of
 
@@ -16,7 +17,7 @@ _CHECK_SECONDS = 0.1
 
 @dataclass(frozen=True, slots=True)
 class Destination:
-    urls: list[str]
+    access: Access
     promise: contrada.Filter | None
     state_file: str | None
     patience_seconds: float
@@ -25,9 +26,9 @@ class Destination:
 @contextlib.contextmanager
 def publisher(to: Destination, say: Callable[[str], None]) -> Iterator[contrada.SyncClient]:
     """The caller flushes. An error gets a note of what was left unacknowledged."""
-    with contrada.connect_sync(
-        to.urls, state_file=to.state_file, wait=to.state_file is None, close_timeout=0
-    ) as client:
+    options = to.access.options
+    options.update({"state_file": to.state_file, "wait": to.state_file is None, "close_timeout": 0})
+    with contrada.connect_sync(to.access.urls, **options) as client:
         try:
             with client_log_shown(say), _giving_up(client, to):
                 if to.promise is not None:
@@ -63,7 +64,7 @@ def _giving_up(client: contrada.SyncClient, to: Destination) -> Iterator[None]:
             signal.setitimer(signal.ITIMER_REAL, 0)
             raise Error(
                 f"gave up after {to.patience_seconds:g} s without a connection to "
-                f"{' or '.join(to.urls)} (--give-up-after)"
+                f"{' or '.join(to.access.urls)} (--give-up-after)"
             )
 
     previous = signal.signal(signal.SIGALRM, check)

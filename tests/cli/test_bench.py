@@ -9,8 +9,9 @@ import psutil
 import pytest
 
 import contrada
+from contrada.operations.access import Access
 from contrada.operations.bench.arrivals import Arrivals
-from contrada.operations.bench.plan import Access, Plan
+from contrada.operations.bench.plan import Plan
 from contrada.operations.bench.run import run_bench
 from contrada.operations.ports import free_ports
 from tests.processes import PATIENCE_SECONDS, Brokers, Running, run, wait_until

@@ -4,7 +4,6 @@ import math
 import secrets
 from dataclasses import dataclass, field
 
-from contrada.client.connecting import Options
 from contrada.errors import InputError
 from contrada.files.units import format_size
 from contrada.protocol.limits import EVENT_SIZE_CEILING, MIB
@@ -21,14 +20,6 @@ _LATENCY_SECONDS = 3
 _THROUGHPUT_BYTES = 32 * MIB
 _LATENCY_BYTES = 16 * MIB
 _ATTRIBUTES_BYTES = 64
-
-
-@dataclass(frozen=True, slots=True)
-class Access:
-    """All that it takes to connect."""
-
-    urls: list[str]
-    options: Options = field(default_factory=Options)
 
 
 @dataclass(frozen=True, slots=True)

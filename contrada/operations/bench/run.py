@@ -8,8 +8,9 @@ from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, cast
 
 from contrada.errors import Error, InputError
+from contrada.operations.access import Access
 from contrada.operations.bench import roles, worker
-from contrada.operations.bench.plan import Access, Plan
+from contrada.operations.bench.plan import Plan
 from contrada.operations.bench.report import Phase, build_report
 
 

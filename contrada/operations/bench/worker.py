@@ -11,7 +11,8 @@ from typing import Any
 import anyio
 
 import contrada
-from contrada.operations.bench.plan import Access, Plan
+from contrada.operations.access import Access
+from contrada.operations.bench.plan import Plan
 
 Role = Callable[[contrada.Client, Plan, Connection], Coroutine[Any, Any, None]]
 
@@ -24,7 +25,7 @@ def _end_with_parent() -> None:
 
 
 async def _play(pipe: Connection, role: Role, access: Access, plan: Plan) -> None:
-    options = access.options.copy()
+    options = access.options
     options.update({"name": f"bench-{plan.run}", "close_timeout": 0})
     async with (
         contrada.connect(access.urls, **options) as client,
