@@ -1,0 +1,1 @@
+"""`contrada render`: from a cluster file to the files that deploy it."""

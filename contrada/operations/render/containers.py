@@ -1,0 +1,59 @@
+"""What Compose and Kubernetes share: the image's layout, and a cluster file that fits it."""
+
+import re
+from collections.abc import Collection
+from importlib.metadata import version
+
+from contrada.errors import InputError
+from contrada.operations.render.draft import FILE_NAME, Draft
+from contrada.protocol.address import DEFAULT_PORT
+
+# The Dockerfile makes this user, and gives it the volume's directory.
+USER_ID = 10001
+VOLUME_DIRECTORY = "/var/lib/contrada"
+CONFIG_DIRECTORY = "/etc/contrada/config"
+CERTIFICATE_DIRECTORY = "/etc/contrada/certs"
+HTTP_PORT = 8470
+
+
+def choose_image(image: str | None) -> str:
+    if image is None:
+        return f"contrada:{version('contrada')}"
+    if not re.fullmatch(r"[a-zA-Z0-9][a-zA-Z0-9_.:/@-]*", image):
+        raise InputError(f"--image {image!r} is not an image: write NAME:TAG, as in contrada:1.0")
+    return image
+
+
+def arguments(broker: str) -> list[str]:
+    """What follows the image's entry point, `contrada`."""
+    return ["broker", f"{CONFIG_DIRECTORY}/{FILE_NAME}", "--name", broker]
+
+
+def may_be_exposed(draft: Draft) -> bool:
+    """Whether the file, as it stands, lets a broker bind beyond loopback."""
+    is_secured = draft.tree.get("tls") and draft.tree.get("users")
+    waiver = draft.tree.get("insecure") or ""
+    return bool(is_secured or (draft.cluster.insecure and "${" not in waiver))
+
+
+def move_into_containers(draft: Draft, local: Collection[str]) -> None:
+    """Give every broker the image's paths and port. Those in `local` are dialled by service name.
+
+    This may add `insecure: true`, so the caller must fence the brokers in, and say so.
+    """
+    if not may_be_exposed(draft):
+        draft.tree["insecure"] = True
+    if draft.certificates:
+        draft.tree["tls"]["dir"] = CERTIFICATE_DIRECTORY
+    for name, service in draft.labels.items():
+        entry = draft.entry(name)
+        entry["listen"] = f"0.0.0.0:{DEFAULT_PORT}"
+        if name in local:
+            entry["address"] = f"{service}:{DEFAULT_PORT}"
+        if entry.get("data_dir"):
+            entry["data_dir"] = f"{VOLUME_DIRECTORY}/{service}"
+        if service != name:
+            advice = (
+                f" For clients to dial it so: contrada certs FILE --name {name} --host {service}"
+            )
+            draft.note(f"The service of {name} is {service}.{advice if draft.certificates else ''}")

@@ -1,0 +1,235 @@
+"""Kubernetes manifests: a StatefulSet of one pod, and a Service, for each broker."""
+
+import math
+import shlex
+from pathlib import Path
+from typing import Any
+
+from contrada.errors import InputError
+from contrada.operations.render import containers
+from contrada.operations.render.containers import HTTP_PORT, USER_ID
+from contrada.operations.render.draft import (
+    FILE_NAME,
+    Deployment,
+    Draft,
+    Step,
+    to_yaml,
+    variables_in,
+)
+from contrada.protocol.address import DEFAULT_PORT
+from contrada.protocol.limits import MIB
+from contrada.topology.model import Certificates
+
+_Manifest = dict[str, Any]
+
+_MANIFESTS = "contrada.yaml"
+_CLIENT_LABEL = "contrada-client"
+_PORTS = {"contrada": DEFAULT_PORT, "http": HTTP_PORT}
+
+
+def render_kubernetes(draft: Draft, out: Path, image: str) -> Deployment:
+    may_be_exposed = containers.may_be_exposed(draft)
+    for dialler, listener, keys in draft.links():
+        if via := keys.pop("via", None):
+            draft.note(f"{dialler} dials the Service of {listener}, not {via}.")
+    if not all(draft.entry(name).get("http") for name in draft.labels):
+        draft.note(f"Every broker serves HTTP on port {HTTP_PORT}, which the probes need.")
+    containers.move_into_containers(draft, draft.labels)
+    for name in draft.labels:
+        draft.entry(name)["http"] = f"0.0.0.0:{HTTP_PORT}"
+    manifests = [_config_map(draft)]
+    if not may_be_exposed:
+        manifests.append(_network_policy(draft))
+        draft.note(
+            "A pod must listen beyond its own loopback, so the derived file says insecure: true. "
+            "Nothing is exposed outside Kubernetes, and a NetworkPolicy admits only the brokers "
+            f"and pods labelled {_CLIENT_LABEL}={draft.name}. If your network plugin ignores "
+            "policies, every pod is let in. Add tls and users before you go further."
+        )
+    for name in draft.labels:
+        manifests += [_service(draft, name), _stateful_set(draft, name, image)]
+    return Deployment({_MANIFESTS: to_yaml(*manifests)}, _steps(draft, out, image))
+
+
+def _labels(draft: Draft, broker: str | None = None) -> dict[str, str]:
+    labels = {"app.kubernetes.io/name": "contrada", "app.kubernetes.io/instance": draft.name}
+    return labels | ({"app.kubernetes.io/component": draft.labels[broker]} if broker else {})
+
+
+def _shared_name(draft: Draft) -> str:
+    """Of the ConfigMap, the NetworkPolicy and the Secret that holds the variables."""
+    return f"contrada-{draft.name}"
+
+
+def _key_secret(draft: Draft, broker: str) -> str:
+    return f"{_shared_name(draft)}-{draft.labels[broker]}-tls"
+
+
+def _key_files(certificates: Certificates, broker: str) -> dict[str, Path]:
+    """By the keys that cert-manager uses too."""
+    return {
+        "ca.crt": certificates.authority,
+        "tls.crt": certificates.certificate(broker),
+        "tls.key": certificates.key(broker),
+    }
+
+
+def _head(version: str, kind: str, draft: Draft, broker: str | None = None) -> _Manifest:
+    name = draft.labels[broker] if broker else _shared_name(draft)
+    metadata = {"name": name, "labels": _labels(draft, broker)}
+    return {"apiVersion": version, "kind": kind, "metadata": metadata}
+
+
+def _config_map(draft: Draft) -> _Manifest:
+    text = to_yaml(draft.tree)
+    if (size := len(text.encode())) > MIB:
+        raise InputError(
+            f"the derived cluster file has {size:,} bytes, and a ConfigMap holds 1 MiB: "
+            "shorten the file, or deploy with systemd or Compose"
+        )
+    return _head("v1", "ConfigMap", draft) | {"data": {FILE_NAME: text}}
+
+
+def _network_policy(draft: Draft) -> _Manifest:
+    brokers = {"podSelector": {"matchLabels": _labels(draft)}}
+    clients = {"podSelector": {"matchLabels": {_CLIENT_LABEL: draft.name}}}
+    spec = brokers | {"policyTypes": ["Ingress"], "ingress": [{"from": [brokers, clients]}]}
+    return _head("networking.k8s.io/v1", "NetworkPolicy", draft) | {"spec": spec}
+
+
+def _service(draft: Draft, broker: str) -> _Manifest:
+    spec = {
+        "clusterIP": "None",
+        # A broker may need its neighbours to dial it before it can become ready.
+        "publishNotReadyAddresses": True,
+        "selector": _labels(draft, broker),
+        "ports": [{"name": name, "port": port} for name, port in _PORTS.items()],
+    }
+    return _head("v1", "Service", draft, broker) | {"spec": spec}
+
+
+def _stateful_set(draft: Draft, broker: str, image: str) -> _Manifest:
+    spec = {
+        "serviceName": draft.labels[broker],
+        "replicas": 1,
+        # Under the default, a pod that never became ready is not replaced by a corrected one.
+        "podManagementPolicy": "Parallel",
+        "selector": {"matchLabels": _labels(draft, broker)},
+        "template": {
+            "metadata": {"labels": _labels(draft, broker)},
+            "spec": _pod(draft, broker, image),
+        },
+    }
+    if draft.entry(broker).get("data_dir"):
+        retention = draft.sizing(broker, "retention", "max_size").retention
+        # Room for SQLite's indexes, free pages and write-ahead log.
+        storage = f"{math.ceil(2 * retention.max_size / (1024 * MIB))}Gi"
+        claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": storage}}}
+        spec["volumeClaimTemplates"] = [{"metadata": {"name": "data"}, "spec": claim}]
+    return _head("apps/v1", "StatefulSet", draft, broker) | {"spec": spec}
+
+
+def _pod(draft: Draft, broker: str, image: str) -> _Manifest:
+    volumes: list[_Manifest] = [
+        {"name": "config", "configMap": {"name": _shared_name(draft)}},
+        {"name": "tmp", "emptyDir": {}},
+    ]
+    if draft.certificates:
+        files = _key_files(draft.certificates, broker)
+        secret = {
+            "secretName": _key_secret(draft, broker),
+            "defaultMode": 0o440,
+            "items": [{"key": key, "path": path.name} for key, path in files.items()],
+        }
+        volumes.append({"name": "certs", "secret": secret})
+    return {
+        "terminationGracePeriodSeconds": draft.stop_seconds(broker),
+        "automountServiceAccountToken": False,
+        # They would set HUB_PORT and the like, which the file may use as its own variables.
+        "enableServiceLinks": False,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": USER_ID,
+            "runAsGroup": USER_ID,
+            "fsGroup": USER_ID,
+            # The default changes every file at every start, and the log then looks restored.
+            "fsGroupChangePolicy": "OnRootMismatch",
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "containers": [_container(draft, broker, image)],
+        "volumes": volumes,
+    }
+
+
+def _container(draft: Draft, broker: str, image: str) -> _Manifest:
+    def probe(path: str, period_seconds: int, failures: int) -> _Manifest:
+        scheme = "HTTPS" if draft.certificates else "HTTP"
+        return {
+            "httpGet": {"path": path, "port": "http", "scheme": scheme},
+            "periodSeconds": period_seconds,
+            "timeoutSeconds": 5,
+            "failureThreshold": failures,
+        }
+
+    # Whole volumes, as Kubernetes never updates a file that is mounted by subPath.
+    mounts: list[_Manifest] = [
+        {"name": "config", "mountPath": containers.CONFIG_DIRECTORY, "readOnly": True},
+        {"name": "tmp", "mountPath": "/tmp"},
+    ]
+    if draft.certificates:
+        mounts.append(
+            {"name": "certs", "mountPath": containers.CERTIFICATE_DIRECTORY, "readOnly": True}
+        )
+    if draft.entry(broker).get("data_dir"):
+        mounts.append({"name": "data", "mountPath": containers.VOLUME_DIRECTORY})
+    container = {
+        "name": "broker",
+        "image": image,
+        "args": [*containers.arguments(broker), "--log-format", "json"],
+        "env": [
+            {"name": key, "valueFrom": {"secretKeyRef": {"name": _shared_name(draft), "key": key}}}
+            for key in draft.variables(broker)
+        ],
+        "ports": [{"name": name, "containerPort": port} for name, port in _PORTS.items()],
+        "startupProbe": probe("/healthz", 2, 150),
+        "readinessProbe": probe("/readyz", 5, 3),
+        "livenessProbe": probe("/healthz", 10, 6),
+        "resources": {"requests": {"cpu": "100m", "memory": "512Mi"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+        "volumeMounts": mounts,
+    }
+    return {key: value for key, value in container.items() if value}
+
+
+def _steps(draft: Draft, out: Path, image: str) -> list[Step]:
+    kubectl = f"kubectl -n {_shared_name(draft)}"
+    steps = [
+        Step(
+            "Build the image, in a clone of Contrada, and push it to where the nodes can pull it",
+            [f"docker build -t {image} ."],
+        ),
+        Step("Give the cluster a namespace", [f"kubectl create namespace {_shared_name(draft)}"]),
+    ]
+    if draft.certificates:
+        commands = [
+            f"{kubectl} create secret generic {_key_secret(draft, name)} "
+            + shlex.join(
+                f"--from-file={key}={path}"
+                for key, path in _key_files(draft.certificates, name).items()
+            )
+            for name in draft.labels
+        ]
+        steps.append(Step("Give each broker its own key, from `contrada certs`", commands))
+    if variables := variables_in(draft.tree):
+        create = f"{kubectl} create secret generic {_shared_name(draft)} --from-env-file=FILE"
+        steps.append(Step(f"Set {', '.join(variables)} in a FILE of NAME=VALUE lines", [create]))
+    first = next(iter(draft.labels.values()))
+    return [
+        *steps,
+        Step("Start the cluster", [f"{kubectl} apply -f {shlex.quote(str(out / _MANIFESTS))}"]),
+        Step("Reach it from here", [f"{kubectl} port-forward service/{first} {DEFAULT_PORT}"]),
+    ]
