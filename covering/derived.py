@@ -92,6 +92,8 @@ def _with_formulas(box: Conjunction) -> Conjunction:
 def _as_box(text: str, node: Node) -> Conjunction | None:
     test = node.operand if isinstance(node, syntax.Not) else node
     if isinstance(test, syntax.Comparison):
+        if syntax.Literal not in (type(test.left), type(test.right)):
+            return None
         field = "right" if isinstance(test.left, syntax.Literal) else "left"
     elif isinstance(test, syntax.In | syntax.IsNull):
         field = "operand"

@@ -19,7 +19,7 @@ from contrada.covering.syntax import Node, Path
 Evaluator: TypeAlias = Callable[[Mapping[str, Any]], Any]
 
 _FAMILIES: dict[type, type] = {int: float, float: float, str: str, bool: bool}
-_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "=": operator.eq,
     "<>": operator.ne,
     "<": operator.lt,
@@ -27,8 +27,8 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
-_NUMBERS = frozenset({int, float})
-_LARGEST_EXACT_RESULT = 2**64
+NUMBERS = frozenset({int, float})
+LARGEST_EXACT_RESULT = 2**64
 
 
 def plain(value: object) -> Any:
@@ -73,8 +73,7 @@ def compile_value(node: Node) -> Evaluator:
         case syntax.Attribute():
             return _attribute(node.path)
         case syntax.Signed():
-            factor = syntax.Literal(-1 if node.sign == "-" else 1)
-            return _arithmetic(syntax.Arithmetic(node.operand, [("*", factor)]))
+            return _arithmetic(as_product(node))
         case syntax.Arithmetic():
             return _arithmetic(node)
         case syntax.Comparison():
@@ -96,6 +95,10 @@ def compile_value(node: Node) -> Evaluator:
         case syntax.And() | syntax.Or():
             terms = list(map(compile_condition, node.terms))
             return _junction(terms, decisive=isinstance(node, syntax.Or))
+
+
+def as_product(node: syntax.Signed) -> syntax.Arithmetic:
+    return syntax.Arithmetic(node.operand, [("*", syntax.Literal(-1 if node.sign == "-" else 1))])
 
 
 def _attribute(path: Path) -> Evaluator:
@@ -127,7 +130,7 @@ def _junction(terms: list[Evaluator], decisive: bool) -> Evaluator:
 
 
 def _comparison(node: syntax.Comparison) -> Evaluator:
-    compare = _COMPARISONS[node.operator]
+    compare = COMPARISONS[node.operator]
     read_left = compile_value(node.left)
     if isinstance(node.right, syntax.Literal):
         constant = node.right.value
@@ -186,7 +189,7 @@ def _remainder(dividend: float, divisor: float) -> float:
     return -size if dividend < 0 else size
 
 
-_OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
+OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
@@ -197,20 +200,20 @@ _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
 
 def _arithmetic(node: syntax.Arithmetic) -> Evaluator:
     read_first = compile_value(node.first)
-    steps = [(_OPERATIONS[symbol], compile_value(operand)) for symbol, operand in node.steps]
+    steps = [(OPERATIONS[symbol], compile_value(operand)) for symbol, operand in node.steps]
 
     def evaluate(event: Mapping[str, Any]) -> Any:
         result = read_first(event)
-        if type(result) not in _NUMBERS:
+        if type(result) not in NUMBERS:
             return None
         for operation, read in steps:
             operand = read(event)
-            if type(operand) not in _NUMBERS:
+            if type(operand) not in NUMBERS:
                 return None
             try:
                 result = operation(result, operand)
                 # Python's integers would grow without bound along a chain of products.
-                if abs(result) > _LARGEST_EXACT_RESULT:
+                if abs(result) > LARGEST_EXACT_RESULT:
                     result = float(result)
             except ArithmeticError:
                 return None

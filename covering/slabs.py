@@ -10,16 +10,15 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 from operator import xor
 from typing import Any, TypeAlias
 
-from contrada.covering import syntax
 from contrada.covering.box_tree import Bucket, Trail
 from contrada.covering.conjunction import Conjunction, Dimension
 from contrada.covering.derived import Columns, Memo, holds, read
-from contrada.covering.patterns import like_runs
+from contrada.covering.screens import screens_for
 from contrada.covering.value_set import ABSENT, FALSE, OTHER, TRUE, ValueSet
 
 _BUCKET_SIZE = 128
@@ -27,7 +26,6 @@ _SLAB_SIZE = 256
 _SCANS_PER_PACKING = 2
 # Larger conjunctions are left to be tested one by one, which bounds the work of packing.
 _MAX_CUTS = 32
-_MAX_NEEDLE_CHARACTERS = 12
 _FLAGS = (TRUE, FALSE, OTHER, ABSENT)
 
 Masks: TypeAlias = Sequence[int]
@@ -45,7 +43,7 @@ def flag_position(value: object) -> int:
 class Slab:
     """Entry i is bit i. `lines` decide all but the `unsure`, which then need `confirm`."""
 
-    __slots__ = ("boxes", "everyone", "lines", "needles", "oversized", "owners", "unsure")
+    __slots__ = ("boxes", "everyone", "lines", "oversized", "owners", "screens", "unsure")
 
     def __init__(self, entries: dict[Conjunction, Any], trail: Trail) -> None:
         self.boxes = tuple(entries)
@@ -53,7 +51,6 @@ class Slab:
         self.everyone = (1 << len(entries)) - 1
         self.unsure = self.oversized = 0
         tests: dict[Dimension, list[tuple[int, ValueSet]]] = {}
-        needles: dict[Dimension, _Needles] = {}
         for position, box in enumerate(entries):
             bit, cuts = 1 << position, 0
             for dimension, values in box.sets.items():
@@ -67,19 +64,18 @@ class Slab:
                     tests.setdefault(dimension, []).append((bit, values))
             if box.leftovers:
                 self.unsure |= bit
-                if found := _needle(box):
-                    needles.setdefault(found[0], _Needles()).add(found[1], bit)
         self.unsure |= self.oversized
         self.lines = tuple(_line(*test, self.everyone) for test in tests.items())
-        self.needles = tuple(needles.items())
+        self.screens = screens_for(entries) if self.unsure else ()
 
     def confirm(
         self, mask: int, columns: Columns, row: Sequence[Any], memo: Memo, any_will_do: bool
     ) -> int:
         """Clear the bits of the unsure entries that do not match."""
-        for path, needles in self.needles:
-            if mask & needles.everyone:
-                mask &= ~needles.everyone | needles.found_in(read(path, columns, row, memo), memo)
+        for screen in self.screens:
+            # A screen costs about as much as evaluating one in sixteen of its entries.
+            if 16 * (mask & screen.everyone).bit_count() >= screen.everyone.bit_count():
+                mask &= ~screen.everyone | screen.passing(columns, row, memo)
         unsure = mask & self.unsure
         mask ^= unsure
         while unsure:
@@ -144,7 +140,8 @@ class SlabBucket(Bucket):
             self._unpack(len(self.slabs) - 1)
         self._pack()
         slab = self.slabs[-1]
-        return 2 * len(slab.boxes) + sum(8 + len(line[1]) + len(line[3]) for line in slab.lines)
+        cuts = sum(8 + len(line[1]) + len(line[3]) for line in slab.lines)
+        return cuts + 2 * len(slab.boxes) + 16 * slab.unsure.bit_count()
 
     def _pack(self) -> None:
         self.slabs += (Slab(self.loose, self.trail),)
@@ -196,50 +193,3 @@ def _stretches(
     cuts = sorted(toggles)
     masks = list(accumulate(map(toggles.__getitem__, cuts), xor, initial=indifferent))
     return cuts, array("Q", masks) if everyone < 2**64 else masks
-
-
-class _Needles:
-    """For each piece of text that some entries' LIKE patterns demand, the bitmap of those."""
-
-    __slots__ = ("everyone", "lengths", "masks")
-
-    def __init__(self) -> None:
-        self.masks: dict[str, int] = {}
-        self.lengths: set[int] = set()
-        self.everyone = 0
-
-    def add(self, needle: str, bit: int) -> None:
-        self.masks[needle] = self.masks.get(needle, 0) | bit
-        self.lengths.add(len(needle))
-        self.everyone |= bit
-
-    def found_in(self, text: object, memo: Memo) -> int:
-        if type(text) is not str:
-            return 0
-        found: Iterable[str]
-        if len(text) >= len(self.masks):
-            found = filter(text.__contains__, self.masks)
-        else:
-            found = []
-            for length in self.lengths:
-                pieces = memo.get(key := (length, text))
-                if pieces is None:
-                    starts = range(len(text) - length + 1)
-                    pieces = memo[key] = {text[start : start + length] for start in starts}
-                found += self.masks.keys() & pieces
-        return sum(map(self.masks.__getitem__, found))
-
-
-def _needle(box: Conjunction) -> tuple[Dimension, str] | None:
-    """An attribute, and some text that it must contain if the box is to match."""
-    for leftover in box.leftovers.values():
-        match leftover.node:
-            case syntax.Like(syntax.Attribute(path), pattern, escape):
-                runs = like_runs(pattern, escape)
-                # The ends of a pattern are in the box already. A lone surrogate marks each gap.
-                joined = "\ud800".join(
-                    "".join(c or "\ud800" for c in run) for run in runs[1:-1] or runs
-                )
-                if needle := max(joined.split("\ud800"), key=len):
-                    return path, needle[-_MAX_NEEDLE_CHARACTERS:]
-    return None

@@ -3,14 +3,14 @@ from collections import Counter
 
 import pytest
 
-from contrada.covering import box_tree, match_index, range_tree, slabs
+from contrada.covering import box_tree, match_index, range_tree, screens, slabs
 from contrada.covering.advertisement import ANYTHING, Offer
 from contrada.covering.conjunction import Conjunction
 from contrada.covering.covering_set import CoveringSet
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.covering.filter_index import FilterIndex
 from contrada.covering.match_index import MatchIndex
-from tests.covering.samples import OPERATORS, SHAPES, VALUES, literal, shaped_event
+from tests.covering.samples import NUMBERS, OPERATORS, SHAPES, VALUES, literal, shaped_event
 
 
 @pytest.fixture(params=SHAPES)
@@ -55,6 +55,7 @@ def tune(monkeypatch, tuning):
         monkeypatch.setattr(slabs, name, value)
     if tuning == "deep":
         monkeypatch.setattr(match_index, "_FEW_ENTRIES", 0)
+        monkeypatch.setattr(screens, "_MIN_ENTRIES", 1)
 
 
 def expected_rows(pairs, events):
@@ -109,16 +110,23 @@ def arithmetic(rng):
     return rng.choice([test, f"NOT ({test})", f"{test} AND x > z"])
 
 
+def two_attributes(rng):
+    one, other = map(literal, rng.choices([*NUMBERS, 3, 2**62 + 1], k=2))
+    left = rng.choice([f"x * {one} * x", f"-x % {one}", f"x / {one}", "x"])
+    return f"{rng.choice(['', 'NOT'])} {left} {rng.choice(['<', '=', '>='])} y - {other}"
+
+
 def substrings(rng):
     pattern = "".join(rng.choices("aabbcc_%", k=rng.choice([1, 2, 3, 4, 5, 16])))
     return f"{rng.choice('sstx')} {rng.choice(['', '', 'NOT'])} LIKE '%{pattern}%' ESCAPE 'c'"
 
 
 @pytest.mark.parametrize("tuning", TUNINGS)
-@pytest.mark.parametrize("make_text", [arithmetic, substrings])
+@pytest.mark.parametrize("make_text", [arithmetic, two_attributes, substrings])
 def test_the_match_index_agrees_on_what_no_value_set_expresses(make_text, tuning, monkeypatch):
     def make_event(rng):
-        return shaped_event(rng) | {"t": "".join(rng.choices("ab%", k=rng.choice([3, 300])))}
+        odd = {name: rng.choice(NUMBERS) for name in "xy" if rng.random() < 0.4}
+        return shaped_event(rng) | odd | {"t": "".join(rng.choices("ab%", k=rng.choice([3, 300])))}
 
     tune(monkeypatch, tuning)
     assert_agrees_under_churn(random.Random(tuning), make_text, make_event)
