@@ -104,13 +104,20 @@ def _token(value: object) -> str:
     return value
 
 
+def _admin(text: str) -> bool:
+    if text.lower() not in _SWITCHES:
+        # It is not quoted, as a misindented token may have run into it.
+        raise ValueError("write true or false, and check the next line's indentation")
+    return _switch(text)
+
+
 def _permission(value: object) -> Filter:
     if not (isinstance(value, str) and value.strip()):
         raise ValueError("write a filter, or TRUE to allow everything, or FALSE to allow nothing")
     try:
         return Filter(value)
     except FilterError as error:
-        if re.search(r"\btoken\s*:", value):
+        if re.search(r"\btoken(\s*:|\s+\S+$)", value):
             raise ValueError("the token has run into this filter: check the indentation") from None
         # The excerpt and caret go, so that a mistake takes one line.
         problem = str(error).partition("\n")[0]
@@ -175,7 +182,7 @@ class UserSection(_Section):
     token: Annotated[str, PlainValidator(_token), Field(repr=False)] = ""
     publish: _Permission = EVERYTHING
     subscribe: _Permission = EVERYTHING
-    admin: _Switch = False
+    admin: Annotated[bool, _from_text(_admin, "false")] = False
 
 
 class LimitsSection(_Section):

@@ -81,6 +81,8 @@ users:
         (ANN + "    publish:", "5: users.ann.publish: write a filter, or TRUE"),
         (ANN + "    subscribe: ' '", "5: users.ann.subscribe: write a filter, or TRUE"),
         (ANN + "    subscibe: FALSE", "5: users.ann.subscibe: unknown key: did you mean"),
+        (ANN + "    admin: true\n      token:QZXJ", "5: users.ann.admin: write true or false"),
+        (ANN + "    publish: x = 1\n      token 'QZXJ'", "5: users.ann.publish: the token has run"),
         (ANN + "    admin:", "5: users.ann.admin: expected a value"),
         (HUB.replace("hub", "CA") + TLS, "1: brokers.CA: its files in tls.dir would collide"),
         (HUB.replace("hub", "é" * 33) + TLS, f"1: brokers.{'é' * 33}: a certificate's name"),
