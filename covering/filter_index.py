@@ -61,6 +61,8 @@ class FilterIndex(Generic[T]):
     def remove(self, member: T) -> None:
         """Raises KeyError if it is not a member."""
         boxes = self._members.pop(member)
+        if len(self._members) == BUCKET_SIZE:
+            self._members = _compacted(self._members)
         if boxes is None:
             del self._pending[member]
         elif not boxes:
@@ -191,6 +193,8 @@ class FilterIndex(Generic[T]):
             del naming[last]
             if not naming:
                 del self._naming[name]
+            elif len(naming) == _RARE:
+                self._naming[name] = _compacted(naming)
 
 
 def _sample_all(parts: tuple[Conjunction, ...]) -> list[Conjunction]:
@@ -214,6 +218,11 @@ def _samples(box: Conjunction) -> list[Conjunction]:
         return [box]
     sets = (value_set.one_of(each if type(each) is tuple else [each]) for each in _ends(longest))
     return [Conjunction(box.sets | {listed: each}, box.leftovers, box.attributes) for each in sets]
+
+
+def _compacted(entries: dict[Any, Any]) -> dict[Any, Any]:
+    """Scanning a dict takes as long as when it was at its largest."""
+    return dict(entries.items())
 
 
 def _key(box: Conjunction) -> int:
