@@ -7,7 +7,7 @@ from inspect import iscoroutinefunction
 from types import TracebackType
 from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack
 
-from contrada.client import arguments
+from contrada.client import arguments, surveys
 from contrada.client.arguments import Ack, FilterLike, Since, Urls, Wait, as_filter
 from contrada.client.connecting import Options, open_driver
 from contrada.client.cursor import Gap
@@ -264,22 +264,31 @@ class Client:
 
     async def status(self) -> dict[str, Any]:
         """The counters and links of every reachable broker."""
-        return await self._survey("status", 0)
+        return (await self._survey("status", 0))[1]
 
     async def routes(self, limit: int = 100) -> dict[str, Any]:
         """The filters and advertisements that stand on each link, up to `limit` of each."""
-        return await self._survey("routes", min(arguments.count("limit", limit, least=0), 2**32))
+        return (await self._survey("routes", limit))[1]
 
-    async def _survey(self, topic: str, limit: int) -> dict[str, Any]:
-        session = self._driver.session
+    async def explain(
+        self, event: Mapping[str, Any], *, client: str | None = None, limit: int = 20
+    ) -> dict[str, Any]:
+        """Where this event would go from here, and why other subscriptions would miss it.
+
+        Each broker lists up to `limit` of either kind, and with `client` only that client's.
+        """
+        name = "" if client is None else arguments.name("a client's name", client)
+        subject = surveys.encode_subject(event)
+        return surveys.trace(*await self._survey("explain", limit, subject, name))
+
+    async def _survey(self, topic: str, limit: int, *subject: object) -> tuple[str, dict[str, Any]]:
+        """The broker that was asked, and the answer."""
+        session, limit = self._driver.session, min(arguments.count("limit", limit, least=0), 2**32)
         welcome = session.welcome
-        request = self._driver.call(session.survey, topic, limit)
+        request = self._driver.call(session.survey, topic, limit, *subject)
         await self._driver.answer(request)
         assert welcome
-        brokers = dict(sorted(request.reports.items()))
-        named = {peer for facts in brokers.values() for peer in facts.get("links", ())}
-        unreachable = sorted(named - brokers.keys())
-        return {"cluster": welcome.cluster, "unreachable": unreachable, "brokers": brokers}
+        return welcome.broker, surveys.gather(welcome.cluster, request.reports)
 
 
 @contextlib.asynccontextmanager

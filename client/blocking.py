@@ -166,6 +166,11 @@ class SyncClient:
     def routes(self, limit: int = 100) -> dict[str, Any]:
         return self._bridge.run(self._client.routes, limit)
 
+    def explain(
+        self, event: Mapping[str, Any], *, client: str | None = None, limit: int = 20
+    ) -> dict[str, Any]:
+        return self._bridge.run(lambda: self._client.explain(event, client=client, limit=limit))
+
 
 @contextlib.contextmanager
 def connect_sync(urls: Urls = None, **options: Unpack[Options]) -> Iterator[SyncClient]:

@@ -70,8 +70,10 @@ class Session:
             raise self.end.with_traceback(None)
         return self.publishing.publish(event, payload)
 
-    def survey(self, topic: str, limit: int) -> Request:
-        return self._requests.make(lambda n: [frames.Survey(n, topic, limit)], needs_broker=True)
+    def survey(self, topic: str, limit: int, event: bytes = b"", client: str = "") -> Request:
+        return self._requests.make(
+            lambda n: [frames.Survey(n, topic, limit, event, client)], needs_broker=True
+        )
 
     def finish(self, reason: Error) -> None:
         """From now on everything raises `reason`, though unread events can still be read."""

@@ -33,7 +33,7 @@ from contrada.protocol.limits import (
 )
 from contrada.router.server.broker import listen, serve
 from contrada.topology.cluster_schema import parse_name
-from contrada.topology.model import Broker, Cluster, Link
+from contrada.topology.model import Broker, Cluster, Link, User
 from contrada.topology.shape import islands
 
 __all__ = ["LocalCluster", "cluster"]
@@ -51,6 +51,7 @@ def cluster(
     limits: Mapping[str, Any] | None = None,
     data_dir: _Path | Mapping[str, _Path] | None = None,
     retention: Mapping[str, Any] | None = None,
+    users: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> Iterator["LocalCluster"]:
     """Start the named brokers, or else one, and wait until they are linked.
 
@@ -61,6 +62,7 @@ def cluster(
     names = _names(brokers)
     joined = _links(links, names)
     folders = _folders(data_dir, names)
+    known = _users(users)
     chosen = _settings("limits", limits, Limits())
     if chosen.max_event_size > EVENT_SIZE_CEILING:
         raise InputError(f"limits.max_event_size is at most {format_size(EVENT_SIZE_CEILING)}")
@@ -77,7 +79,7 @@ def cluster(
     ]
     with contextlib.closing(_Loop()) as loop:
         running = LocalCluster(loop)
-        loop.run(lambda: running._start_all(members, joined))
+        loop.run(lambda: running._start_all(members, joined, known))
         yield running
     running._raise_failure()
 
@@ -112,7 +114,9 @@ class LocalCluster:
             raise InputError(f"there is no broker {name!r} among {list(self._cluster.brokers)}")
         return broker.address
 
-    async def _start_all(self, brokers: list[Broker], links: tuple[Link, ...]) -> None:
+    async def _start_all(
+        self, brokers: list[Broker], links: tuple[Link, ...], users: dict[str, User]
+    ) -> None:
         # Every port is bound before any broker starts, as each must know where the others are.
         unused: dict[str, list[trio.SocketListener]] = {}
         try:
@@ -121,7 +125,7 @@ class LocalCluster:
                 bound = unused[broker.name] = await listen(broker.name, Address("127.0.0.1", 0))
                 address = Address(*bound[0].socket.getsockname())
                 members[broker.name] = dataclasses.replace(broker, address=address)
-            self._cluster = Cluster("test", members, links)
+            self._cluster = Cluster("test", members, links, users=users)
             for name in members:
                 await self._loop.nursery.start(self._serve, name, unused.pop(name))
         finally:
@@ -163,10 +167,11 @@ class LocalCluster:
             await self._linked()
 
     async def _linked(self) -> None:
+        token = self._cluster.insider_token
         with trio.move_on_after(_LINKING_TIMEOUT_SECONDS):
             for name in list(self._running):
                 try:
-                    async with connect(self.url(name), tls=False, token="") as client:
+                    async with connect(self.url(name), tls=False, token=token) as client:
                         while not self._agree((await client.status())["brokers"]):
                             self._raise_failure()
                             await trio.sleep(0.01)
@@ -239,6 +244,24 @@ def _folders(data_dir: _Path | Mapping[str, _Path] | None, names: list[str]) -> 
         if name not in names:
             raise InputError(f"data_dir names {name!r}, which is not among the brokers {names}")
     return data_dir
+
+
+def _users(given: Mapping[str, Mapping[str, Any]] | None) -> dict[str, User]:
+    keys = {"token", "publish", "subscribe", "admin"}
+    if not isinstance(given, Mapping | None):
+        raise InputError("users maps each name to its keys, as in {'ops': {'token': 'secret'}}")
+    users = {}
+    for name, each in (given or {}).items():
+        if not (isinstance(each, Mapping) and each.get("token") and keys.issuperset(each)):
+            raise InputError(f"users.{name} takes a token, and perhaps publish, subscribe or admin")
+        users[name] = User(
+            name,
+            arguments.token(each["token"]),
+            arguments.as_filter(each.get("publish")),
+            arguments.as_filter(each.get("subscribe")),
+            arguments.flag("admin", each.get("admin", False)),
+        )
+    return users
 
 
 def _settings(what: str, given: Mapping[str, Any] | None, defaults: _Settings) -> _Settings:

@@ -69,7 +69,7 @@ class DiskLog:
             if row is None:
                 row = (owner, microseconds, 0, 0, 0, 0)
                 database.execute("INSERT INTO log VALUES (?, ?, ?, ?, ?, ?)", row)
-            written_by, born, head, floor, floor_time, _ = row
+            written_by, born, head, _, floor_time, _ = row
             if written_by != owner:
                 raise FileError(
                     f"{self._path} is the log of {written_by}, not of {owner}: "
@@ -87,7 +87,7 @@ class DiskLog:
                 (MAX_PUBLISHERS,),
             )
             publishers = dict(reversed(recent.fetchall()))
-        return History(epochs, born, True, Floor(floor, floor_time), last or floor_time, publishers)
+            return History(epochs, born, True, _floor(database), last or floor_time, publishers)
 
     def store(self, entries: list[Entry], microseconds: int) -> Floor:
         """Append, and drop what is past the retention, all or nothing."""
@@ -117,13 +117,13 @@ class DiskLog:
                 database.execute("DELETE FROM publishers WHERE end <= ?", (floor,))
             if (after := (head, floor, floor_time, size)) != before:
                 database.execute("UPDATE log SET head=?, floor=?, floor_time=?, size=?", after)
-        return Floor(floor, floor_time)
+            return _floor(database)
 
     def load(self, sequence: int, microseconds: int) -> tuple[Floor, list[Entry]]:
         """A page's worth of entries that end after `sequence` and are no older than the time."""
         entries, size = [], 0
         with self._transaction() as database:
-            floor = Floor(*database.execute("SELECT floor, floor_time FROM log").fetchone())
+            floor = _floor(database)
             query = "SELECT sequence FROM batches WHERE time >= ? ORDER BY time, end LIMIT 1"
             first = database.execute(query, (microseconds,)).fetchone()
             if first is None:
@@ -151,6 +151,11 @@ class DiskLog:
                 yield self._database
         except sqlite3.Error as error:
             raise explain(error, self._path, FORMAT) from None
+
+
+def _floor(database: sqlite3.Connection) -> Floor:
+    query = "SELECT floor, floor_time, ifnull((SELECT min(time) FROM batches), 0) FROM log"
+    return Floor(*database.execute(query).fetchone())
 
 
 def _renew_marker(database: sqlite3.Connection, marker: Path) -> bool:

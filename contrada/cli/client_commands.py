@@ -182,6 +182,31 @@ def routes(access: Access, as_json: bool, limit: int) -> None:
 
 
 @click.command
+@click.argument("attributes", nargs=-1, metavar="[NAME=VALUE ...]")
+@access_options
+@click.option("--client", "name", metavar="NAME", help="List only this client's subscriptions.")
+@click.option(
+    "--limit",
+    type=click.IntRange(0),
+    default=20,
+    metavar="N",
+    help="The most matches, and misses, to list for each broker.",
+)
+@json_option
+def explain(
+    attributes: Sequence[str], access: Access, name: str | None, limit: int, as_json: bool
+) -> None:
+    """Show where an event would go, and why others would miss it."""
+    from contrada.operations.explanation import describe_explanation
+    from contrada.operations.publish import parse_attributes
+
+    event = parse_attributes(attributes)
+    with contrada.connect_sync(access.urls, **access.options) as client:
+        report = client.explain(event, client=name, limit=limit)
+    write(json.dumps(report, indent=2) if as_json else describe_explanation(report))
+
+
+@click.command
 @access_options
 @click.option(
     "--subscriber-url",

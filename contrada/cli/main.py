@@ -45,6 +45,7 @@ class _Commands(click.Group):
         client_commands.sub,
         client_commands.status,
         client_commands.routes,
+        client_commands.explain,
         client_commands.covers,
         client_commands.bench,
         simulation_commands.sim,

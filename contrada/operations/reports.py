@@ -1,6 +1,6 @@
 """What `status`, `routes` and `covers` print."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from contrada import Filter
@@ -8,6 +8,7 @@ from contrada.covering.relation import compare
 from contrada.operations.json_lines import to_json
 from contrada.operations.tables import count_of, format_table
 
+_SET_UP_COLUMNS = ("broker", "version", "config", "certificate until", "log", "oldest event")
 _BROKER_COLUMNS = {
     "clients": "clients",
     "subscriptions": "subscriptions",
@@ -15,6 +16,7 @@ _BROKER_COLUMNS = {
     "published": "events_published",
     "delivered": "events_delivered",
     "catching up": "catching_up",
+    "queued bytes": "queued_bytes",
 }
 _LINK_COLUMNS = {
     "state": "state",
@@ -42,16 +44,14 @@ def describe_status(report: Mapping[str, Any]) -> str:
         for name, broker in brokers
         for peer, link in sorted(broker["links"].items())
     ]
-    broker_rows = [
-        [name, *map(broker.get, _BROKER_COLUMNS.values()), _log(broker["log"])]
-        for name, broker in brokers
-    ]
+    broker_rows = [[name, *map(broker.get, _BROKER_COLUMNS.values())] for name, broker in brokers]
     link_rows = [[name, *map(link.get, _LINK_COLUMNS.values())] for name, link in links]
     faults = [
-        f"{name} is down: {link['last_error']}"
+        f"{name} {'is down' if link['state'] == 'down' else 'last dropped'}: {link['last_error']}"
         for name, link in links
-        if link["state"] == "down" and link["last_error"]
+        if link["last_error"]
     ]
+    faults += [f"{name}: {line}" for name, broker in brokers for line in _worries(broker)]
     faults += [
         f"{name} keeps dropping, so the tree avoids it for now"
         for name, link in links
@@ -64,8 +64,9 @@ def describe_status(report: Mapping[str, Any]) -> str:
         if count
     ]
     sections = [
-        _heading(report),
-        format_table(["broker", *_BROKER_COLUMNS, "log"], broker_rows),
+        heading(report),
+        format_table(_SET_UP_COLUMNS, [_set_up(name, broker) for name, broker in brokers]),
+        format_table(["broker", *_BROKER_COLUMNS], broker_rows),
         format_table(["link", *_LINK_COLUMNS], link_rows) if links else "",
         "\n".join(faults),
         "\n".join(counters),
@@ -74,7 +75,7 @@ def describe_status(report: Mapping[str, Any]) -> str:
 
 
 def describe_routes(report: Mapping[str, Any]) -> str:
-    sections = [_heading(report)]
+    sections = [heading(report)]
     for name, broker in sorted(report["brokers"].items()):
         for peer, link in sorted(broker["links"].items()):
             lines = [
@@ -101,15 +102,40 @@ def describe_relation(first: Filter, second: Filter) -> str:
     return "\n".join([_VERDICTS[relation.kind], *lines])
 
 
-def _heading(report: Mapping[str, Any]) -> str:
-    heading = f"cluster {report['cluster']}: {count_of(len(report['brokers']), 'broker')} answered"
+def heading(report: Mapping[str, Any]) -> str:
+    line = f"cluster {report['cluster']}: {count_of(len(report['brokers']), 'broker')} answered"
     if report["unreachable"]:
-        heading += f"; unreachable: {', '.join(sorted(report['unreachable']))}"
-    return heading
+        line += f"; unreachable: {', '.join(sorted(report['unreachable']))}"
+    return line
 
 
-def _log(log: Mapping[str, Any]) -> str:
-    return f"{log['events']:,} {'on disk' if log['on_disk'] else 'in memory'}"
+def _set_up(name: str, broker: Mapping[str, Any]) -> list[str]:
+    log = broker["log"]
+    return [
+        name,
+        broker.get("version") or "-",
+        broker["config"] or "-",
+        (broker.get("certificate_expires_at") or "-")[:10],
+        f"{log['events']:,} {'on disk' if log['on_disk'] else 'in memory'}",
+        log["oldest_at"] or "-",
+    ]
+
+
+def _worries(broker: Mapping[str, Any]) -> Iterator[str]:
+    if broker["trouble"]:
+        yield broker["trouble"]
+    for each in broker["lagging"]:
+        origins = ", ".join(each["catching_up_with"])
+        yield (
+            f"{describe_client(each)} lags: {each['queued_bytes']:,} bytes are queued"
+            + (f", and it is catching up with {origins}" if origins else "")
+        )
+    for gap in broker["recent_gaps"]:
+        yield f"client {gap['client']!r} had a gap at {gap['at']}: {gap['origin']} {gap['reason']}"
+
+
+def describe_client(facts: Mapping[str, Any]) -> str:
+    return f"client {facts['client']!r}" + (f" (user {facts['user']})" if facts["user"] else "")
 
 
 def _advertisement(offer: Mapping[str, Any]) -> str:

@@ -218,6 +218,10 @@ class Survey:
     request: int
     topic: str
     limit: int
+    event: bytes = b""
+    """To explain: a batch of one."""
+    client: str = ""
+    """To explain: list only the subscriptions of clients with this name."""
 
 
 @dataclass(slots=True)

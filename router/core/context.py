@@ -20,6 +20,8 @@ class Context:
         self.name = name
         self.configure(cluster)
         self.draining = False
+        self.facts: dict[str, object] = {}
+        """What only the driver knows, for the status."""
         self.epoch = epoch
         self.now = now
         self.effects: list[Effect] = []

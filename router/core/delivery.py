@@ -1,6 +1,6 @@
 """All that goes to a client's subscriptions, in order: events, progress and gaps."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
@@ -20,12 +20,15 @@ _Parts = dict[tuple[int, ...], tuple[list[int] | None, Batch]]
 # Keeps a delivery within a frame, however many of one client's subscriptions match.
 _MAX_MATCHES_PER_FRAME = 250_000
 _BYTES_PER_MATCH = 8
+_RECENT_GAPS = 10
 _CURSORS_MOVED_PER_SECOND = 20_000
 
 
 class Delivery:
     def __init__(self, context: Context, clients: Clients, feeds: dict[str, Feed]) -> None:
         self.events_delivered = 0
+        self.recent_gaps: deque[tuple[float, str, str, str]] = deque(maxlen=_RECENT_GAPS)
+        """The time, client, origin and reason of each."""
         self._context = context
         self._clients = clients
         self._feeds = feeds
@@ -72,6 +75,11 @@ class Delivery:
             channel.enqueue(Pending(feed.origin, pending, numbers), len(numbers))
 
     def missed(self, feed: Feed, loss: Loss, subscriptions: Iterable[Subscription]) -> None:
+        subscriptions = list(subscriptions)
+        for name in dict.fromkeys(each.client.name for each in subscriptions):
+            self.recent_gaps.append((self._context.now.wall, name, feed.origin, loss.reason))
+            message = f"client {name!r} may have missed events of {feed.origin} ({loss.reason})"
+            self._context.warn_once((feed.origin, loss.reason), message)
         for channel, numbers in _by_channel(subscriptions):
             self._context.counters["gaps"] += len(numbers)
             channel.enqueue(Missed(feed.origin, loss, numbers), len(numbers))

@@ -40,6 +40,8 @@ class Floor(NamedTuple):
 
     sequence: int = 0
     microseconds: int = 0
+    oldest_microseconds: int = 0
+    """For a log on disk, the time of the first event that it has kept, if any."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +75,14 @@ class Log:
         self.retention = in_memory
         self._entries: list[Entry] = []
         self._first = 0
+
+    @property
+    def oldest_microseconds(self) -> int | None:
+        if self.floor.sequence >= self.head:
+            return None
+        if self.history.durable:
+            return self.floor.oldest_microseconds
+        return self._entries[self._first].stamp.microseconds
 
     def append(self, entry: Entry) -> None:
         self._entries.append(entry)

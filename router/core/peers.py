@@ -40,6 +40,8 @@ class Peer:
         self.settings = settings
         self.totals = LinkTotals()
         self.last_error: str | None = None
+        self.last_drop: str | None = None
+        """Why the last connection ended. It outlasts the failures to dial that follow."""
         self.dialling = False
         """From our `Dial` until that attempt, or its connection, has ended."""
         # The present connection
@@ -152,7 +154,7 @@ class Peers:
     def connect(self, peer: Peer, channel: Channel, epoch: int) -> None:
         now = self._context.now.steady
         peer.channel, peer.epoch, peer.connected_at = channel, epoch, now
-        peer.last_error = peer.rival = None
+        peer.last_error, peer.rival = peer.last_drop, None
         peer.damped = len(peer.drops) == _FLAPS and now - peer.drops[0] < _FLAP_WINDOW_SECONDS
         channel.on_stall = lambda: self._stalled(peer)
         self._context.log("info", f"connected to {peer.name}")
@@ -168,6 +170,7 @@ class Peers:
             self._context.log("warning", f"the link to {peer.name} is down: {reason}")
             peer.channel, peer.ours, peer.theirs = None, _NOT_ADMITTED, _NOT_ADMITTED
             peer.drops.append(now)
+            peer.last_drop = reason
             self._membership.part(channel)
             self._expel(peer)
             self._announce()

@@ -1,9 +1,13 @@
 """What one broker says of itself in a survey."""
 
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from heapq import nlargest
 from itertools import islice
 from typing import Any, TypeVar
 
+from contrada.router.core.clients import Client
+from contrada.router.core.connections import STOPPING
 from contrada.router.core.parts import Parts
 from contrada.router.core.peers import Peer, Peers
 
@@ -25,13 +29,20 @@ COUNTERS = (
     "timeouts",
 )
 
+_MAX_LAGGING = 20
 # Lists of routes are cut short, to keep a report within a frame.
 _MAX_ROUTES_TEXT = 8_000_000
 
 
 def status(parts: Parts) -> dict[str, Any]:
-    clients, log = parts.clients.connected, parts.log
+    clients, log, context = parts.clients.connected, parts.log, parts.context
+    ways, oldest = parts.membership.ways, log.oldest_microseconds
     return {
+        **context.facts,
+        "config": context.cluster.digest or None,
+        "started_at": timestamp(log.epoch / 1e6),
+        "trouble": trouble(parts),
+        "unreachable": [n for n in context.cluster.brokers if n not in ways and n != context.name],
         "clients": len(clients),
         "subscriptions": sum(client.filter_count for client in clients),
         "advertisements": sum(len(client.offers.by_number) for client in clients),
@@ -39,11 +50,50 @@ def status(parts: Parts) -> dict[str, Any]:
         "events_delivered": parts.delivery.events_delivered,
         "events_routed": parts.forwarding.events_routed,
         "catching_up": len({each for feed in parts.streams.feeds.values() for each in feed.behind}),
-        "log": {"events": log.head - log.floor.sequence, "on_disk": log.history.durable},
+        "queued_bytes": sum(client.channel.queued_bytes for client in clients),
+        "lagging": _lagging(parts),
+        "recent_gaps": [
+            {"at": timestamp(at), "client": client, "origin": origin, "reason": reason}
+            for at, client, origin, reason in parts.delivery.recent_gaps
+        ],
+        "log": {
+            "events": log.head - log.floor.sequence,
+            "on_disk": log.history.durable,
+            "oldest_at": None if oldest is None else timestamp(oldest / 1e6),
+        },
         "tree": f"{parts.membership.fingerprint:08x}" if parts.membership.settled else None,
         "counters": {name: parts.context.counters[name] for name in COUNTERS},
         "links": {name: _link_status(parts.peers, p) for name, p in parts.peers.by_name.items()},
     }
+
+
+def trouble(parts: Parts) -> str | None:
+    """Why clients should go elsewhere. Other brokers have no part in this."""
+    return STOPPING if parts.context.draining else parts.origin.failure
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _lagging(parts: Parts) -> list[dict[str, Any]]:
+    """The clients with most waiting for them. To wait for an unreachable origin is not to lag."""
+    origins: dict[Client, list[str]] = {
+        client: [] for client in parts.clients.connected if client.channel.queued_bytes
+    }
+    for origin, feed in parts.streams.feeds.items():
+        if parts.streams.can_reach(feed):
+            for client in dict.fromkeys(each.client for each in feed.behind):
+                origins.setdefault(client, []).append(origin)
+    return [
+        {
+            "client": client.name,
+            "user": client.user.name or None,
+            "queued_bytes": client.channel.queued_bytes,
+            "catching_up_with": origins[client][:_MAX_LAGGING],
+        }
+        for client in nlargest(_MAX_LAGGING, origins, key=lambda each: each.channel.queued_bytes)
+    ]
 
 
 def _link_status(peers: Peers, peer: Peer) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from contrada.router.core.connections import Connection
 from contrada.router.core.context import Context
 from contrada.router.core.drain import Drain
 from contrada.router.core.effects import Close, Effect
+from contrada.router.core.explain import explain
 from contrada.router.core.link import TreeLink
 from contrada.router.core.log import Entry, Floor, History
 from contrada.router.core.parts import Parts
@@ -198,7 +199,7 @@ class Router:
                 if client.user.admin:
                     self._survey(client.channel, frame, client.end_request)
                 else:
-                    reason = f"only admins may look at the cluster, and {client.user.name} is none"
+                    reason = f"this is for admins, and user {client.user.name} is not one"
                     parts.clients.refuse(client, frame.request, reason)
             case _:
                 raise ProtocolError(f"a client may not send {type(frame).__name__}")
@@ -257,6 +258,11 @@ class Router:
             facts = reports.routes(self.parts.peers, survey.limit)
         elif survey.topic == "status":
             facts = self.status()
+        elif survey.topic == "explain":
+            facts = explain(self.parts, survey, asker)
+        if on_done:
+            # A client asks, and should learn who has not answered.
+            facts["members"] = list(self._context.cluster.brokers)
         links = [peer.link.channel for peer in self.parts.peers.by_name.values() if peer.link]
         self.parts.surveys.start(asker, survey, facts, links, on_done)
 

@@ -1,7 +1,7 @@
 """Asking the whole cluster at once: a question spreads along the tree, and reports echo back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
 
@@ -36,7 +36,7 @@ class Surveys:
         onward = [link for link in links if link is not asker]
         self._open[number] = _Inquiry(asker, survey.request, set(onward), on_done)
         for link in onward:
-            link.send(Survey(number, survey.topic, survey.limit))
+            link.send(replace(survey, request=number))
         self.finish(asker, number)
 
     def pass_back(self, report: Report) -> None:

@@ -5,6 +5,7 @@ import math
 import socket
 import time
 from contextlib import AsyncExitStack, closing
+from importlib.metadata import version
 from typing import Any
 
 import trio
@@ -15,8 +16,7 @@ from contrada.protocol.address import Address
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.reasons import os_reason
 from contrada.protocol.tls import Tls
-from contrada.router.core import effects
-from contrada.router.core.connections import STOPPING
+from contrada.router.core import effects, reports
 from contrada.router.core.effects import Effect, Load, Store
 from contrada.router.core.log import History
 from contrada.router.core.router import Router
@@ -90,10 +90,11 @@ class Server:
         self.cluster = router.parts.context.cluster
         self.name = router.parts.context.name
         self.address = address
-        self.credentials = credentials
         self._disk = disk
         self._nursery = nursery
         self._router = router
+        self._router.parts.context.facts["version"] = version("contrada")
+        self._use(credentials)
         self._sockets = Sockets(self._router, _now, self._carry_out)
         self._alarm = trio.CancelScope()
         self._drained = trio.Event()
@@ -106,9 +107,7 @@ class Server:
 
     @property
     def trouble(self) -> str | None:
-        """Why clients should go elsewhere. Other brokers have no part in this."""
-        parts = self._router.parts
-        return STOPPING if parts.context.draining else parts.origin.failure
+        return reports.trouble(self._router.parts)
 
     def status(self) -> dict[str, Any]:
         """This broker's own part of the cluster's status."""
@@ -120,10 +119,10 @@ class Server:
         self._nursery.start_soon(self._sockets.converse, ours, "a gateway", None)
         return theirs
 
-    def reload(self, cluster: Cluster) -> None:
-        """Take up these settings and read the certificates again, or raise and change nothing."""
+    def reload(self, cluster: Cluster, credentials: Credentials | None = None) -> None:
+        """Take these up, or raise and change nothing. Without `credentials`, it reads them anew."""
         check_reloadable(self.cluster, cluster, self.name)
-        self.credentials = load_credentials(cluster.tls, self.name) if cluster.tls else None
+        self._use(credentials or load_credentials(cluster.tls, self.name) if cluster.tls else None)
         self.cluster = cluster
         if self._disk:
             self._disk.retention = cluster.brokers[self.name].retention
@@ -134,6 +133,11 @@ class Server:
         self._carry_out(self._router.drain(_now()))
         await self._drained.wait()
         await self._sockets.until_closed()
+
+    def _use(self, credentials: Credentials | None) -> None:
+        self.credentials = credentials
+        expiry = reports.timestamp(credentials.expires_at) if credentials else None
+        self._router.parts.context.facts["certificate_expires_at"] = expiry
 
     async def _keep_time(self) -> None:
         while True:

@@ -32,7 +32,7 @@ def test_a_restart_numbers_on_in_a_later_epoch_even_if_the_clock_went_back(tmp_p
         assert history.epochs == [(500, 0), (501, 30)]
         assert (history.born_microseconds, history.last_microseconds) == (500, 3 * SECOND)
         assert history.publishers == {"p": 30}
-        assert log.load(0, 0) == ((0, 0), batches(3))
+        assert log.load(0, 0) == ((0, 0, SECOND), batches(3))
 
 
 def test_a_restored_backup_is_complete_only_from_then_on(tmp_path):
@@ -61,12 +61,12 @@ def test_a_page_starts_at_a_number_or_a_time_and_is_bounded(tmp_path):
 def test_retention_by_age_needs_no_new_events(tmp_path):
     entries = batches(5)
     with started(tmp_path, Retention(max_age=10, max_size=2**30)) as (log, _):
-        assert log.store(entries, 5 * SECOND) == (0, 0)
-        assert log.store([], 13 * SECOND) == (20, 2 * SECOND)
+        assert log.store(entries, 5 * SECOND) == (0, 0, SECOND)
+        assert log.store([], 13 * SECOND) == (20, 2 * SECOND, 3 * SECOND)
         assert log.load(0, 0)[1] == entries[2:]
-        assert log.store([], 99 * SECOND) == (50, 5 * SECOND)
+        assert log.store([], 99 * SECOND) == (50, 5 * SECOND, 0)
     with started(tmp_path) as (log, history):
-        assert (history.floor, history.epochs[-1].sequence) == ((50, 5 * SECOND), 50)
+        assert (history.floor, history.epochs[-1].sequence) == ((50, 5 * SECOND, 0), 50)
         assert history.publishers == {}
 
 
@@ -75,7 +75,7 @@ def test_retention_by_size_bounds_the_file(tmp_path):
     with started(tmp_path, Retention(max_age=1e6, max_size=3 * entries[0].size)) as (log, _):
         for entry in entries:
             log.store([entry], entry.stamp.microseconds)
-        assert log.load(0, 0) == ((970, 97 * SECOND), entries[97:])
+        assert log.load(0, 0) == ((970, 97 * SECOND, 98 * SECOND), entries[97:])
     assert (tmp_path / FILE_NAME).stat().st_size < 500_000
 
 

@@ -1,0 +1,73 @@
+"""What `explain` prints."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from contrada.covering.syntax import render_scalar
+from contrada.operations.reports import describe_client
+from contrada.operations.tables import count_of
+
+
+def describe_explanation(report: Mapping[str, Any]) -> str:
+    origin, brokers = report["origin"], report["brokers"]
+    total = sum(facts["matching"] for facts in brokers.values())
+    lines = [f"Published at {origin}, it would reach {count_of(total, 'subscription')}.", ""]
+    lines += [origin, *(f"  {line}" for line in _subscriptions(brokers[origin]))]
+    depths = {origin: 0}
+    for hop in report["hops"]:
+        depth = depths[hop["to"]] = depths[hop["from"]] + 1
+        indent = "  " * depth
+        lines.append(f"{indent}{hop['from']} -> {hop['to']}: {_verdict(hop)}")
+        lines += [f"{indent}  {line}" for line in _subscriptions(brokers[hop["to"]])]
+    notes = []
+    if not brokers[origin]["advertised"]:
+        notes.append(
+            f"No client of {origin} has advertised such an event. A publisher that advertises "
+            "nothing may send it; one that advertises something else gets an error."
+        )
+    if report["unreachable"]:
+        notes.append(
+            f"Unreachable: {', '.join(report['unreachable'])}. Subscribers there catch up once "
+            "they can be reached: see contrada status."
+        )
+    return "\n".join(lines + ["", *notes] * bool(notes))
+
+
+def _verdict(hop: Mapping[str, Any]) -> str:
+    if hop["matching"]:
+        return f"crosses, for {count_of(hop['matching'], 'subscription')}"
+    if hop["crosses"]:
+        return "crosses, though nobody there wants it: the strategy sends more than is asked for"
+    return "does not cross, as nobody there wants it"
+
+
+def _subscriptions(facts: Mapping[str, Any]) -> Iterator[str]:
+    for each in facts["matches"]:
+        late = " once it has caught up" if each["catching_up"] else ""
+        yield f"reaches {describe_client(each)}{late}: {_filter(each)}"
+    for each in facts["misses"]:
+        yield f"misses {describe_client(each)}: {_filter(each)}"
+        if each["forbidden"]:
+            yield f"  user {each['user']} may not see this event"
+        for fail in each["fails"]:
+            found = ", ".join(_found(name, value) for name, value in fail["found"].items())
+            yield f"  fails {fail['condition']}" + (f": {found}" if found else "")
+    reached = facts["matching"] - len(facts["matches"])
+    missed = facts["missing"] - len(facts["misses"])
+    if reached or missed:
+        yield f"not listed: {reached:,} reached and {missed:,} missed (see --client and --limit)"
+
+
+def _filter(subscription: Mapping[str, Any]) -> str:
+    text: str | None = subscription["filter"]
+    if text is None:
+        return f"one of {subscription['filters']:,} filters"
+    others = subscription["filters"] - 1
+    return f"{text} (the nearest found among {others + 1:,})" if others else text
+
+
+def _found(name: str, value: Any) -> str:
+    if value is None:
+        return f"{name} is absent"
+    # Text that looks like a number is the commonest surprise.
+    return f"{name} is {'the text ' * isinstance(value, str)}{render_scalar(value)}"
