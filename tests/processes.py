@@ -1,6 +1,7 @@
 """Running the `contrada` command for real, on free loopback ports."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from contrada.operations.readiness import what_is_awaited
 
 COMMAND = (sys.executable, "-m", "contrada")
 PATIENCE_SECONDS = 60
+LOG_PREFIX = re.compile(r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z (INFO|WARNING|ERROR) ")
 
 
 def run(*arguments, timeout=PATIENCE_SECONDS, **options):
@@ -45,13 +47,14 @@ def wait_until(condition):
 class Running:
     """A command in the background. Leaving the block ends it."""
 
-    def __init__(self, *arguments, stdout=subprocess.PIPE, command=COMMAND):
+    def __init__(self, *arguments, stdout=subprocess.PIPE, command=COMMAND, env=None):
         self.process = subprocess.Popen(
             [*command, *map(str, arguments)],
             stdin=subprocess.PIPE,
             stdout=stdout,
             stderr=subprocess.PIPE,
             encoding="utf-8",
+            env=env,
         )
         self.messages = []
         """The lines of standard error so far."""
@@ -62,12 +65,16 @@ class Running:
         for line in self.process.stderr:
             self.messages.append(line.rstrip("\n"))
 
-    def wait_for(self, start):
-        """Wait for a line of standard error that starts so, and return it."""
+    def wait_for(self, start, skip=0):
+        """Wait for a line of standard error that starts so, and return it.
+
+        A log's time and level do not count, nor do the first `skip` lines.
+        """
 
         def find():
             is_over = not self._listener.is_alive()
-            found = next((line for line in self.messages if line.startswith(start)), None)
+            lines = self.messages[skip:]
+            found = next((x for x in lines if LOG_PREFIX.sub("", x).startswith(start)), None)
             assert found or not is_over, f"it ended without saying {start!r}: {self.messages}"
             return found
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from contrada.errors import FileError
 from contrada.files.spelling import suggest
-from contrada.files.yaml_document import Place, Value, YamlDocument, describe
+from contrada.files.text import read_text
+from contrada.files.yaml_document import MAX_LENGTH, Place, Value, YamlDocument, describe
 from contrada.protocol.address import Address
 from contrada.protocol.limits import DISK_RETENTION, MEMORY_RETENTION, Limits
 from contrada.topology.cluster_schema import (
@@ -27,26 +28,36 @@ from contrada.topology.model import Broker, Cluster, Link
 from contrada.topology.shape import islands, leaves_of, partitions
 
 
-def load_cluster(path: str | os.PathLike[str], *, broker: str | None = None) -> Cluster:
+def read_cluster_text(path: str | os.PathLike[str]) -> str:
+    """To pass as `text`, where several loads must see one version of the file."""
+    return read_text(path, MAX_LENGTH)
+
+
+def load_cluster(
+    path: str | os.PathLike[str], *, broker: str | None = None, text: str | None = None
+) -> Cluster:
     """Read and check a cluster file. Raises FileError with every mistake, a line each.
 
     With `broker`, only the variables that it needs must be set. Other brokers' values that name
     an unset variable are left out.
     """
-    cluster = _Loader(path, lambda name: broker in (None, name)).load()
+    cluster = _Loader(path, lambda name: broker in (None, name), text).load()
     if broker is not None and broker not in cluster.brokers:
         raise FileError(f"{path} has no broker {broker!r}: {suggest(broker, cluster.brokers)}")
     return cluster
 
 
 def load_outline(
-    path: str | os.PathLike[str], *, on_unknown_host: Callable[[str], None] = lambda message: None
+    path: str | os.PathLike[str],
+    *,
+    on_unknown_host: Callable[[str], None] = lambda message: None,
+    text: str | None = None,
 ) -> Cluster:
     """The same, for one who does not yet know which brokers will run: none needs its variables.
 
     A token whose variable is unset is "". `on_unknown_host` hears of each address left out.
     """
-    loader = _Loader(path, lambda name: False)
+    loader = _Loader(path, lambda name: False, text)
     cluster = loader.load()
     for message in loader.unknown_hosts():
         on_unknown_host(message)
@@ -54,8 +65,10 @@ def load_outline(
 
 
 class _Loader:
-    def __init__(self, path: str | os.PathLike[str], will_run: Callable[[str], bool]) -> None:
-        self._document = YamlDocument(path)
+    def __init__(
+        self, path: str | os.PathLike[str], will_run: Callable[[str], bool], text: str | None = None
+    ) -> None:
+        self._document = YamlDocument(path, text)
         self._complain = self._document.complain
         self._directory = Path(path).parent
         self._will_run = will_run

@@ -1,8 +1,39 @@
 """The commands that run brokers or read their file."""
 
+import contextlib
+import signal
+from collections.abc import Iterator
+
 import click
 
 from contrada.cli.output import say, write
+from contrada.errors import Error, InputError
+
+_log_format_option = click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    help="Of the log, on standard error.",
+)
+
+
+@contextlib.contextmanager
+def _as_service(log_format: str) -> Iterator[None]:
+    """Enter this before the slow imports. In JSON, a fatal error is a line of the log too."""
+    # Its default is to kill. It stays pending until the service can reload.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+    from contrada.operations.logs import log_to, logger
+
+    log_to(say, log_format)
+    try:
+        yield
+    except Exception as error:
+        if log_format != "json":
+            raise
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        logger.error("%s", error, exc_info=None if isinstance(error, Error | OSError) else error)
+        raise SystemExit(2 if isinstance(error, InputError) else 1) from None
 
 
 @click.command
@@ -16,24 +47,31 @@ def demo() -> None:
 @click.command
 @click.argument("file", required=False)
 @click.option("--name", metavar="NAME", help="Which of the file's brokers to be.")
+@_log_format_option
 @click.option("--supervised", is_flag=True, hidden=True)
-def broker(file: str | None, name: str | None, supervised: bool) -> None:
+def broker(file: str | None, name: str | None, log_format: str, supervised: bool) -> None:
     """Run one broker. Prints `ready` once it listens.
 
-    FILE is the cluster file. Without it, a lone broker.
+    FILE is the cluster file. Without it, a lone broker. SIGHUP reloads it, and SIGTERM drains.
     """
-    from contrada.operations.broker import run_broker
+    with _as_service(log_format):
+        from contrada.operations.broker import run_broker
 
-    run_broker(file, name, say, until_input_ends=supervised)
+        run_broker(file, name, say, supervised=supervised)
 
 
 @click.command
 @click.argument("file")
-def up(file: str) -> None:
-    """Run and supervise this host's brokers. Prints `ready` once they are linked."""
-    from contrada.operations.up import run_cluster
+@_log_format_option
+def up(file: str, log_format: str) -> None:
+    """Run and supervise this host's brokers. Prints `ready` once they are linked.
 
-    run_cluster(file, say)
+    SIGHUP reloads FILE, and SIGTERM drains them all.
+    """
+    with _as_service(log_format):
+        from contrada.operations.up import run_cluster
+
+        run_cluster(file, say)
 
 
 @click.command

@@ -55,14 +55,15 @@ _EXCERPT = re.compile(
 
 
 class YamlDocument:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], text: str | None = None) -> None:
         """Read the file. Raises FileError at once only if it is not YAML or is past a limit."""
         self.name = os.fspath(path)
         self._lines: dict[Place, int] = {}
         self._mistakes: dict[tuple[int, str], Place] = {}
         self._values_left = MAX_VALUES
+        text = read_text(path, MAX_LENGTH) if text is None else text
         # Text copied from a web page is often indented with no-break spaces.
-        root = self._compose(read_text(path, MAX_LENGTH).replace("\xa0", " "))
+        root = self._compose(text.replace("\xa0", " "))
         self.data: Value = None if root is None else self._convert(root, (), root, 0)
 
     def line(self, place: Place) -> int:

@@ -2,82 +2,175 @@
 
 import contextlib
 import gc
-import logging
+import json
 import os
 import resource
+import sys
+import time
 from collections.abc import Callable
 
 import trio
 
-from contrada.errors import InputError
-from contrada.operations.signals import until_signalled
+from contrada.errors import Error, InputError
+from contrada.operations.logs import log_refused, log_reloaded, logger, speak_as
+from contrada.operations.signals import Orders, run_service
+from contrada.operations.systemd import notify
 from contrada.protocol.address import DEFAULT_URL, Address
-from contrada.router.server.broker import serve
-from contrada.topology.cluster_file import load_cluster, load_outline
+from contrada.router.core.reports import timestamp
+from contrada.router.server.broker import Server, serve
+from contrada.topology.cluster_file import load_cluster, load_outline, read_cluster_text
+from contrada.topology.credentials import Credentials, load_credentials
 from contrada.topology.hosts import is_loopback
 from contrada.topology.model import Broker, Cluster
 
 _WANTED_OPEN_FILES = (1_048_576, 65_536, 10_240)
+_DAY_SECONDS = 86_400
+_NOTICE_DAYS = 30
 
 
 def run_broker(
-    path: str | None, name: str | None, say: Callable[[str], None], *, until_input_ends: bool
+    path: str | None, name: str | None, say: Callable[[str], None], *, supervised: bool
 ) -> None:
-    """Serve until a signal comes or, with `until_input_ends`, until standard input closes."""
-    cluster, name = _choose(path, name)
-    _log_to(say)
+    """Serve until told to stop, and then drain."""
+    supervisor = _Supervisor() if supervised else None
+
+    def read(path: str) -> str:
+        return supervisor.text if supervisor else read_cluster_text(path)
+
+    cluster, name = _choose(path, name, read)
+    speak_as(name)
     _raise_open_file_limit()
 
-    async def work() -> None:
+    async def work(orders: Orders) -> None:
         async with trio.open_nursery() as nursery:
-            address = (await nursery.start(serve, cluster, name)).address
+            server: Server = await nursery.start(serve, cluster, name)
             _relax_garbage_collector()
-            if not is_loopback(address.host):
-                say(f"warning: whoever can reach {address} can publish and subscribe, unencrypted")
-            # The supervisor reads these two lines.
-            say(f"broker {name} listens on {address.url}")
+            _announce(server)
             say("ready")
-            if until_input_ends:
-                await _input_ends()
-                nursery.cancel_scope.cancel()
+            notify("READY=1")
+            nursery.start_soon(_warn_daily, server)
+            if supervisor:
+                nursery.start_soon(supervisor.follow, orders)
+            with orders.until_stop:
+                while True:
+                    await orders.wait_for_reload()
+                    await _reload(server, path, read)
+            notify("STOPPING=1")
+            logger.info("draining")
+            await server.drain()
+            logger.info("stopped")
+            nursery.cancel_scope.cancel()
 
-    trio.run(until_signalled, work)
+    run_service(work)
 
 
-def _choose(path: str | None, name: str | None) -> tuple[Cluster, str]:
+class _Supervisor:
+    """`up` sends each version of the file that it accepts, as a line of JSON on standard input.
+
+    The end of that input is the order to stop.
+    """
+
+    def __init__(self) -> None:
+        self._unread = b""
+        while b"\n" not in self._unread:
+            if not self._read():
+                sys.exit()
+        self._take_newest()
+
+    async def follow(self, orders: Orders) -> None:
+        while True:
+            await trio.lowlevel.wait_readable(0)
+            if not self._read():
+                orders.until_stop.cancel()
+                return
+            if b"\n" in self._unread:
+                self._take_newest()
+                orders.reload()
+
+    def _read(self) -> bool:
+        self._unread += (data := os.read(0, 65_536))
+        return bool(data)
+
+    def _take_newest(self) -> None:
+        *_, line, self._unread = self._unread.split(b"\n")
+        self.text: str = json.loads(line)
+
+
+def _choose(path: str | None, name: str | None, read: Callable[[str], str]) -> tuple[Cluster, str]:
     if path is None:
         if name is not None:
             raise InputError(
                 f"--name picks a broker from a file: contrada broker FILE --name {name}"
             )
         return Cluster("contrada", {"local": Broker("local", Address.parse(DEFAULT_URL))}), "local"
+    text = read(path)
     if name is None:
-        name, *others = load_outline(path).brokers
+        name, *others = load_outline(path, text=text).brokers
         if others:
             raise InputError(
                 f"{path} has several brokers: pick one with --name ({', '.join([name, *others])}), "
                 f"or run them all with: contrada up {path}"
             )
-    return load_cluster(path, broker=name), name
+    return load_cluster(path, broker=name, text=text), name
 
 
-async def _input_ends() -> None:
+def _announce(server: Server) -> None:
+    _warn_if_exposed(server)
+    _warn_if_expiring(server)
+    url = server.address.url
+    # The supervisor reads `url`.
+    fields = {"url": url, "config": server.cluster.digest or None}
+    logger.info("broker %s listens on %s", server.name, url, extra={"fields": fields})
+
+
+async def _reload(server: Server, path: str | None, read: Callable[[str], str]) -> None:
+    if path is None:
+        logger.warning("nothing to reload: this broker was started without a file")
+        return
+
+    def load() -> tuple[Cluster, Credentials | None]:
+        cluster = load_cluster(path, broker=server.name, text=read(path))
+        return cluster, load_credentials(cluster.tls, server.name) if cluster.tls else None
+
+    try:
+        # A disk that hangs must hold up neither the events nor a stop.
+        server.reload(*await trio.to_thread.run_sync(load, abandon_on_cancel=True))
+    except (Error, OSError) as error:
+        log_refused(server.cluster, error)
+    else:
+        _warn_if_exposed(server)
+        _warn_if_expiring(server)
+        log_reloaded(server.cluster)
+
+
+def _warn_if_exposed(server: Server) -> None:
+    cluster, address = server.cluster, server.address
+    if not cluster.insecure or is_loopback(address.host) or (cluster.tls and cluster.users):
+        return
+    if cluster.users:
+        risk = "and see its traffic can read the events and tokens"
+    else:
+        risk = "can publish and subscribe" + ("" if cluster.tls else ", unencrypted")
+    logger.warning("whoever can reach %s %s (insecure: true)", address, risk)
+
+
+async def _warn_daily(server: Server) -> None:
     while True:
-        await trio.lowlevel.wait_readable(0)
-        if not os.read(0, 4096):
-            return
+        await trio.sleep(_DAY_SECONDS)
+        _warn_if_expiring(server)
 
 
-def _log_to(say: Callable[[str], None]) -> None:
-    class Handler(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            say(self.format(record))
-
-    handler = Handler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%S"))
-    logger = logging.getLogger("contrada")
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
+def _warn_if_expiring(server: Server) -> None:
+    if server.credentials is None:
+        return
+    expires_at = server.credentials.expires_at
+    if (days := (expires_at - time.time()) / _DAY_SECONDS) < _NOTICE_DAYS:
+        logger.warning(
+            "the certificate %s at %s: run contrada certs FILE --name %s, and reload",
+            "expires" if days > 0 else "expired",
+            timestamp(expires_at),
+            server.name,
+        )
 
 
 def _raise_open_file_limit() -> None:

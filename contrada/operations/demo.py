@@ -1,17 +1,16 @@
 """A real cluster, a stream of generated quotes, and an account of where they went."""
 
 import random
-import tempfile
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import trio
 
 import contrada
 from contrada.errors import Error
+from contrada.operations.assignment import Assignment
 from contrada.operations.ports import free_ports
 from contrada.operations.signals import until_signalled
 from contrada.operations.supervisor import supervise
@@ -85,16 +84,14 @@ def _quotes() -> list[Quote]:
 
 def run_demo(say: Callable[[str], None], show: Callable[[str], None]) -> None:
     async def work() -> None:
-        with tempfile.TemporaryDirectory(prefix="contrada-demo-") as directory:
-            path = Path(directory, "demo.yaml")
-            path.write_text(_CLUSTER_FILE.format(*free_ports(4)))
-            cluster = load_cluster(path)
-            say("Starting four brokers, a process each...")
-            with trio.move_on_after(_PATIENCE_SECONDS):
-                async with supervise(str(path), cluster, cluster.brokers, say) as addresses:
-                    await _demonstrate(cluster, addresses, show)
-                return
-            raise Error(f"the demo did not finish within {_PATIENCE_SECONDS}s")
+        path, text = "demo.yaml", _CLUSTER_FILE.format(*free_ports(4))
+        cluster = load_cluster(path, text=text)
+        say("Starting four brokers, a process each...")
+        with trio.move_on_after(_PATIENCE_SECONDS):
+            async with supervise(Assignment.check(path, text, cluster.brokers)) as supervisor:
+                await _demonstrate(cluster, await supervisor.start(), show)
+            return
+        raise Error(f"the demo did not finish within {_PATIENCE_SECONDS}s")
 
     if trio.run(until_signalled, work):
         raise KeyboardInterrupt

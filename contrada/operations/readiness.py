@@ -1,13 +1,16 @@
 """Knowing when the brokers of this host have agreed on their tree."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import trio
 
 import contrada
+from contrada.client.connecting import Options
 from contrada.errors import Error
+from contrada.operations.logs import logger
 from contrada.protocol.address import Address
+from contrada.topology.credentials import load_credentials
 from contrada.topology.model import Cluster
 from contrada.topology.shape import partitions
 
@@ -15,23 +18,28 @@ _POLL_SECONDS = 0.05
 _COMPLAIN_SECONDS = 10.0
 
 
-async def wait_until_linked(
-    cluster: Cluster, addresses: Mapping[str, Address], say: Callable[[str], None]
-) -> None:
+async def wait_until_linked(cluster: Cluster, addresses: Mapping[str, Address]) -> None:
     """Only links among these brokers count: other hosts may come up much later."""
     complain_at = trio.current_time() + _COMPLAIN_SECONDS
     for group in partitions([cluster.brokers[name] for name in addresses], cluster.links):
-        while awaited := await _ask(addresses, group):
+        while awaited := await _ask(cluster, addresses, group):
             if trio.current_time() >= complain_at:
                 complain_at = trio.current_time() + _COMPLAIN_SECONDS
-                say(f"waiting for {awaited}")
+                logger.warning("waiting for %s", awaited)
             await trio.sleep(_POLL_SECONDS)
 
 
-async def _ask(addresses: Mapping[str, Address], group: list[str]) -> str | None:
+def as_insider(cluster: Cluster, broker: str) -> Options:
+    """How one who holds a broker's own secrets connects. The environment has no say in it."""
+    tls = load_credentials(cluster.tls, broker).dialling if cluster.tls else False
+    return {"tls": tls, "token": cluster.insider_token}
+
+
+async def _ask(cluster: Cluster, addresses: Mapping[str, Address], group: list[str]) -> str | None:
     try:
+        options = as_insider(cluster, group[0])
         with trio.move_on_after(_COMPLAIN_SECONDS):
-            async with contrada.connect(addresses[group[0]].url) as client:
+            async with contrada.connect(addresses[group[0]].url, **options) as client:
                 return what_is_awaited((await client.status())["brokers"], group, addresses)
     except Error as error:
         return f"broker {group[0]}: {error}"

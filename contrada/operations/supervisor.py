@@ -1,113 +1,206 @@
 """Brokers as child processes: started together, restarted when they die, and never orphaned.
 
-Each child ends when its standard input closes, which the kernel sees to however we die. Each has a
-session of its own, so that Ctrl-C reaches only us, and a stop is never mistaken for a crash.
+- A child is sent the file's text on its standard input. So one that restarts runs what is in force,
+  whatever has since become of the file on disk.
+- It drains and ends when that input closes, which the kernel sees to however we die. Unlike a
+  signal, that is never taken for a second order by one that systemd has already told to stop.
+- It has a session of its own, so Ctrl-C reaches only us, and a stop is never taken for a crash.
 """
 
+import contextlib
+import json
 import os
 import signal
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator
 
 import trio
 
 from contrada.errors import StartupError
+from contrada.operations.assignment import Assignment
+from contrada.operations.logs import logger, read_entry, repeat
 from contrada.operations.readiness import wait_until_linked
+from contrada.operations.systemd import NOTIFY_VARIABLE
 from contrada.protocol.address import Address
 from contrada.topology.hosts import is_wildcard
-from contrada.topology.model import Cluster
 
 _FIRST_BACKOFF_SECONDS = 0.25
 _LONGEST_BACKOFF_SECONDS = 10.0
 _STEADY_SECONDS = 30.0
-_STOP_SECONDS = 5.0
+# Beyond a broker's drain_timeout, for its last words and for closing its log.
+_STOP_MARGIN_SECONDS = 10.0
 
 
-@asynccontextmanager
-async def supervise(
-    path: str, cluster: Cluster, names: Iterable[str], say: Callable[[str], None]
-) -> AsyncIterator[dict[str, Address]]:
-    """Run these brokers of the file. Enters, with their addresses, once they are linked."""
-    children = [_Child(path, name, say) for name in names]
+@contextlib.asynccontextmanager
+async def supervise(assignment: Assignment) -> AsyncIterator["Supervisor"]:
+    """Leaving kills the brokers that have not been drained."""
     async with trio.open_nursery() as nursery:
-        for child in children:
-            nursery.start_soon(child.keep_running)
-        for child in children:
-            await child.has_started.wait()
-        addresses = {child.name: child.address for child in children if child.address}
-        await wait_until_linked(cluster, addresses, say)
-        for child in children:
-            child.is_quiet = False
-        yield addresses
+        yield Supervisor(assignment, nursery)
         nursery.cancel_scope.cancel()
 
 
+class Supervisor:
+    def __init__(self, assignment: Assignment, nursery: trio.Nursery) -> None:
+        self.assignment = assignment
+        self._nursery = nursery
+        self._children: dict[str, _Child] = {}
+
+    async def start(self) -> dict[str, Address]:
+        """Returns the brokers' addresses, once they are linked."""
+        self._start_missing(as_founders=True)
+        children = list(self._children.values())
+        for child in children:
+            await child.has_tried.wait()
+            if child.failure:
+                await self.drain()
+                raise StartupError(child.failure)
+        addresses = {child.name: child.address for child in children if child.address}
+        await wait_until_linked(self.assignment.cluster, addresses)
+        for child in children:
+            child.is_quiet = False
+        return addresses
+
+    async def change_to(self, assignment: Assignment) -> None:
+        # These need their links to hand over, so the rest keep the old file until then.
+        await self._drain([name for name in self._children if name not in assignment.clusters])
+        self.assignment = assignment
+        for child in self._children.values():
+            child.reload(assignment)
+        self._start_missing(as_founders=False)
+
+    async def drain(self) -> None:
+        await self._drain(list(self._children))
+
+    def _start_missing(self, *, as_founders: bool) -> None:
+        for name in self.assignment.clusters:
+            if name not in self._children:
+                child = self._children[name] = _Child(name, self.assignment, as_founders)
+                self._nursery.start_soon(child.keep_running)
+
+    async def _drain(self, names: list[str]) -> None:
+        for name in names:
+            self._children[name].stop()
+        for name in names:
+            await self._children[name].has_ended.wait()
+            del self._children[name]
+
+
 class _Child:
-    def __init__(self, path: str, name: str, say: Callable[[str], None]) -> None:
+    def __init__(self, name: str, assignment: Assignment, is_founder: bool) -> None:
         self.name = name
         self.address: Address | None = None
-        self.has_started = trio.Event()
-        self.is_quiet = True
+        self.has_tried = trio.Event()
+        self.has_ended = trio.Event()
+        self.failure: str | None = None
+        """Why a founder did not start. One that joins later is tried again and again instead."""
+        self.is_quiet = is_founder
         """While the cluster starts, failed dials are expected and not worth showing."""
-        self._say = say
-        self._last_line = ""
-        # -P keeps a user's own yaml.py or trio.py, in the working directory, from being imported.
-        self._command = [sys.executable, "-P", "-m", "contrada", "broker", os.path.abspath(path)]
-        self._command += ["--name", name, "--supervised"]
+        self._is_on_trial = is_founder
+        self._assignment = assignment
+        self._changed = trio.Event()
+        self._stopping = trio.Event()
+        self._last_error = ""
+
+    def reload(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+        self._changed.set()
+
+    def stop(self) -> None:
+        self._stopping.set()
 
     async def keep_running(self) -> None:
         backoff = _FIRST_BACKOFF_SECONDS
-        while True:
+        while not self._stopping.is_set():
             started_at = trio.current_time()
-            ending = _describe_ending(await self._run_once())
-            if not self.has_started.is_set():
-                reason = self._last_line.removeprefix("error: ") or f"it {ending}"
+            ending = await self._run_once()
+            if self._stopping.is_set():
+                break
+            if self._is_on_trial:
+                reason = self._last_error or f"it {ending}"
                 if not reason.startswith(f"{self.name} "):
                     reason = f"{self.name} cannot start: {reason}"
-                raise StartupError(f"broker {reason}")
+                self.failure = f"broker {reason}"
+                break
             if trio.current_time() - started_at > _STEADY_SECONDS:
                 backoff = _FIRST_BACKOFF_SECONDS
-            self._say(f"broker {self.name} {ending}; restarting it in {backoff:g}s")
-            await trio.sleep(backoff)
+            logger.warning("broker %s %s; restarting it in %gs", self.name, ending, backoff)
+            with trio.move_on_after(backoff):
+                await self._stopping.wait()
             backoff = min(backoff * 2, _LONGEST_BACKOFF_SECONDS)
+        self.has_tried.set()
+        self.has_ended.set()
 
-    async def _run_once(self) -> int:
-        process = await trio.lowlevel.open_process(
-            self._command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True
-        )
+    async def _run_once(self) -> str:
+        """Returns how it ended."""
+        try:
+            process = await self._spawn()
+        except OSError as error:
+            return f"could not be run ({error.strerror})"
         assert process.stdin is not None
         assert process.stderr is not None
         try:
-            rest = b""
-            async for data in process.stderr:
-                *lines, rest = (rest + data).split(b"\n")
-                for line in lines:
-                    self._hear(line.decode(errors="replace"))
-            return await process.wait()
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._send_versions, process.stdin)
+                nursery.start_soon(self._stop_when_told, process)
+                rest = b""
+                async for data in process.stderr:
+                    *lines, rest = (rest + data).split(b"\n")
+                    for line in lines:
+                        self._hear(line.decode(errors="replace"))
+                code = await process.wait()
+                nursery.cancel_scope.cancel()
         finally:
             with trio.CancelScope(shield=True):
-                process.terminate()
-                with trio.move_on_after(_STOP_SECONDS):
-                    await process.wait()
                 process.kill()
                 await process.wait()
                 await process.stdin.aclose()
                 await process.stderr.aclose()
+        return _describe_ending(code)
+
+    async def _spawn(self) -> trio.Process:
+        path = os.path.abspath(self._assignment.path)
+        # -P keeps a user's own yaml.py or trio.py, in the working directory, from being imported.
+        command = [sys.executable, "-P", "-m", "contrada", "broker", path, "--name", self.name]
+        return await trio.lowlevel.open_process(
+            [*command, "--supervised", "--log-format", "json"],
+            stdin=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+            env={key: value for key, value in os.environ.items() if key != NOTIFY_VARIABLE},
+        )
+
+    async def _send_versions(self, pipe: trio.abc.SendStream) -> None:
+        with contextlib.suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+            while True:
+                self._changed = trio.Event()
+                await pipe.send_all(json.dumps(self._assignment.text).encode() + b"\n")
+                await self._changed.wait()
+
+    async def _stop_when_told(self, process: trio.Process) -> None:
+        assert process.stdin is not None
+        await self._stopping.wait()
+        await process.stdin.aclose()
+        limits = self._assignment.clusters[self.name].brokers[self.name].limits
+        await trio.sleep(patience := limits.drain_timeout + _STOP_MARGIN_SECONDS)
+        logger.error("broker %s has not stopped after %g s, and is killed", self.name, patience)
+        process.kill()
 
     def _hear(self, line: str) -> None:
         if line == "ready":
-            self.has_started.set()
+            self._is_on_trial = False
+            self.has_tried.set()
             return
-        self._last_line = line
-        if line.startswith(f"broker {self.name} listens on "):
-            host, port = Address.parse(line.rpartition(" ")[2])
+        entry = read_entry(line, self.name)
+        if "url" in entry:
+            host, port = Address.parse(entry["url"])
             if is_wildcard(host):
                 host = "::1" if ":" in host else "127.0.0.1"
             self.address = Address(host, port)
-        if not self.is_quiet or line.startswith("warning:"):
-            self._say(f"[{self.name}] {line}")
+        if self._is_on_trial and entry["level"] == "error":
+            self._last_error = entry["message"]
+        elif not (self.is_quiet and entry["level"] == "info"):
+            repeat(entry)
 
 
 def _describe_ending(code: int) -> str:

@@ -1,6 +1,7 @@
 """broker, up and demo: processes that start, die and stop."""
 
 import contextlib
+import os
 import signal
 import socket
 
@@ -23,7 +24,9 @@ def test_a_lone_broker_needs_no_name_and_stops_on_a_signal(tmp_path):
     (tmp_path / "one.yaml").write_text("brokers: {solo: {listen: '127.0.0.1:0'}}")
     with Running("broker", tmp_path / "one.yaml") as broker:
         broker.wait_for("ready")
-        with contrada.connect_sync(broker.wait_for("broker solo listens").split()[-1]) as client:
+        with contrada.connect_sync(
+            broker.wait_for("[solo] broker solo listens").split()[-1]
+        ) as client:
             assert list(client.status()["brokers"]) == ["solo"]
         broker.process.terminate()
         assert broker.finish() == 0
@@ -67,7 +70,11 @@ def test_a_crashed_broker_is_restarted_and_gets_its_routes_back(tmp_path):
 
 
 def test_the_demo_runs_anywhere_and_checks_itself(tmp_path):
-    result = run("demo", cwd=tmp_path)
+    result = run(
+        "demo",
+        cwd=tmp_path,
+        env=os.environ | {"CONTRADA_CA": "absent.pem", "CONTRADA_TOKEN": "a\nb"},
+    )
     assert result.returncode == 0, result.stderr
     for expected in (
         "held at milan: covered by symbol = 'ACME'",
@@ -91,4 +98,4 @@ def test_up_leaves_other_hosts_brokers_and_their_variables_alone(tmp_path):
     with Running("up", tmp_path / "two.yaml") as up:
         up.wait_for("ready")
         assert len(psutil.Process(up.process.pid).children()) == 1
-    assert up.messages[0].startswith("broker far is not on this host")
+    assert " INFO broker far is not on this host" in up.messages[0]
