@@ -31,11 +31,10 @@ public class Jms {
         factory.setAlwaysSessionAsync(false);
         factory.setWatchTopicAdvisories(false);
         var connection = factory.createConnection();
-        connection.start();
         var session = connection.createSession(false, Session.DUPS_OK_ACKNOWLEDGE);
         var topic = session.createTopic((String) setup.get("topic"));
         if (setup.get("role").equals("publisher")) publish(session, topic);
-        else subscribe(session, topic, (List<String>) setup.get("selectors"));
+        else subscribe(connection, session, topic, (List<String>) setup.get("selectors"));
     }
 
     static void publish(Session session, Topic topic) throws Exception {
@@ -59,7 +58,8 @@ public class Jms {
         }
     }
 
-    static void subscribe(Session session, Topic topic, List<String> selectors) throws Exception {
+    static void subscribe(Connection connection, Session session, Topic topic,
+            List<String> selectors) throws Exception {
         var due = new ArrayList<ConcurrentLinkedQueue<Map<String, Object>>>();
         var remaining = new AtomicInteger();
         var outcomes = new LinkedBlockingQueue<Map<String, Object>>();
@@ -75,6 +75,8 @@ public class Jms {
                     outcomes.add(Map.of("finished", now(), "arrivals", List.of()));
             });
         }
+        // Started last, since adding a listener to a running session restarts all its consumers.
+        connection.start();
         say(Map.of("seconds", now() - began));
         while (true) {
             for (var planned : nextTrial()) {

@@ -7,7 +7,7 @@ subscriber hands a dict to `take`. Libraries are imported on use, as any may be 
 import asyncio
 import json
 import threading
-from contextlib import AsyncExitStack
+from contextlib import ExitStack
 
 from benchmarks.compare.workload import EVERY_QUOTE
 
@@ -34,8 +34,18 @@ class Contrada:
     async def connect(self, port):
         import contrada
 
-        self._stack = AsyncExitStack()
-        self._client = await self._stack.enter_async_context(contrada.connect(f"127.0.0.1:{port}"))
+        async def hold():
+            try:
+                async with contrada.connect(f"127.0.0.1:{port}") as client:
+                    connected.set_result(client)
+                    await asyncio.Future()
+            except contrada.ConnectError as error:
+                connected.set_exception(error)
+
+        # The client lives in the task that enters its block, so that task must stay.
+        connected = asyncio.Future()
+        self._holder = asyncio.create_task(hold())
+        self._client = await connected
 
     async def advertise(self):
         await self._client.advertise(EVERY_QUOTE)
@@ -73,7 +83,7 @@ class BlockingContrada:
     async def connect(self, port):
         import contrada
 
-        self._stack = AsyncExitStack()
+        self._stack = ExitStack()
         self._client = self._stack.enter_context(contrada.connect_sync(f"127.0.0.1:{port}"))
 
     async def send(self, events, payload):

@@ -1,6 +1,7 @@
 """The publisher and the subscriber for every Python library, so that all are timed alike."""
 
 import asyncio
+import itertools
 import os
 import time
 import traceback
@@ -9,6 +10,14 @@ from benchmarks.compare.checker import Checker
 from benchmarks.compare.clients import hear, say
 from benchmarks.compare.clients.libraries import LIBRARIES
 from benchmarks.compare.workload import PACED_PER_SECOND, Plan, Workload
+
+GROUP_SIZE = 50
+
+
+async def in_groups(steps) -> None:
+    """One at a time is slow for thousands, and all at once would overflow a listener's backlog."""
+    while group := list(itertools.islice(steps, GROUP_SIZE)):
+        await asyncio.gather(*group)
 
 
 async def publish(clients, workload: Workload) -> None:
@@ -53,8 +62,10 @@ async def subscribe(clients, workload: Workload) -> None:
     if workload.covered:
         await clients[0].cover()
     began = time.monotonic()
-    for connection, client in enumerate(clients):
-        await client.listen(workload, texts, take_for(connection))
+    await in_groups(
+        client.listen(workload, texts, take_for(connection))
+        for connection, client in enumerate(clients)
+    )
     say(seconds=time.monotonic() - began)
     while order := await asyncio.to_thread(hear):
         if "uncover" in order:
@@ -77,8 +88,7 @@ async def main() -> None:
     count = 1 if is_publisher else workload.connections
     clients = [LIBRARIES[setup["client"]]() for _ in range(count)]
     try:
-        for client in clients:
-            await client.connect(setup["port"])
+        await in_groups(client.connect(setup["port"]) for client in clients)
         await (publish if is_publisher else subscribe)(clients, workload)
     except Exception:
         say(fault=traceback.format_exc())
