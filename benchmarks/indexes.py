@@ -25,11 +25,15 @@ from contrada.covering.match_index import MatchIndex
 
 Event = dict[str, Any]
 Batch = tuple[tuple[str, ...], list[list[Any]]]
-# A filter in our language, and in py-a-tree's if it is compared.
+# A filter in our language, and in py-a-tree's if it is compared. The order of terms there is
+# the one that it searches fastest, and has OR for a list, as its `in` misses some strings.
 Texts = tuple[str, str | None]
 
 EVENTS = 5000
-PEER_EVENTS = 50
+PEER_EVENTS = 30
+# Loading py-a-tree is quadratic: one tree of 100,000 takes most of a minute.
+PEER_TREE_FILTERS = 20_000
+PEER_NOTE = f"; py-a-tree in trees of {PEER_TREE_FILTERS:,}, as one is slow to load"
 CHECKED_EVENTS = 10
 CHECKED_FILTERS = 500
 WARM_UP_SECONDS = 1.5
@@ -63,7 +67,7 @@ def span(name: str, low: int, width: int) -> tuple[str, str]:
 
 def equality_and_ranges(rng: random.Random, count: int) -> Texts:
     wanted, (ours, theirs) = symbol(rng, count), span("price", rng.randrange(950), 50)
-    return f"symbol = '{wanted}' AND {ours}", f'symbol = "{wanted}" and {theirs}'
+    return f"symbol = '{wanted}' AND {ours}", f'{theirs} and symbol = "{wanted}"'
 
 
 def ranges_only(rng: random.Random, count: int) -> Texts:
@@ -94,7 +98,7 @@ def mixed(rng: random.Random, count: int) -> Texts:
             # py-a-tree has no prefixes. In these events, the user says the same.
             (
                 f"path LIKE '/home/{user}/%' AND NOT symbol = '{one}'",
-                f'user = {user} and symbol <> "{one}"',
+                f'symbol <> "{one}" and user = {user}',
             ),
         ]
     )
@@ -128,8 +132,8 @@ CASES = {
     "ranges only": Case(ranges_only, "boxes in 1 to 3 dimensions", is_bad=False),
     "mixed": Case(mixed, "OR, NOT and prefixes; py-a-tree gets equality for a prefix", False),
     "hot equality": Case(template("symbol = 'S0' AND user = {n}"), "one symbol", is_hot=True),
-    "arithmetic": Case(template("user + price / 1000 > {top}"), "one sum, many bounds", events=500),
-    "two attributes": Case(template("user * {top} < price - 990"), "none alike", events=10),
+    "arithmetic": Case(template("user + price / 1000 BETWEEN {n} AND {n}.999"), "one sum"),
+    "two attributes": Case(template("user * {top} < price - 990"), "no two are alike", events=20),
     "substrings": Case(template("path LIKE '%/{n}/%'"), "LIKE '%x%'", events=200),
     "negations": Case(template("NOT user BETWEEN {low} AND {top}"), "NOT BETWEEN", events=500),
     "many shapes": Case(
@@ -161,17 +165,22 @@ def peer_search(texts: list[Texts], sample: Event) -> Callable[[Event], list[int
     strings = [name for name in sample if name in words and type(sample[name]) is str]
     integers = [name for name in sample if name in words and type(sample[name]) is int]
     define = a_tree.AttributeDefinition
-    tree = a_tree.ATree([*map(define.string, strings), *map(define.integer, integers)])
+    trees = []
     for number, (_, text) in enumerate(texts):
-        tree.insert(number, text)
+        if number % PEER_TREE_FILTERS == 0:
+            attributes = [*map(define.string, strings), *map(define.integer, integers)]
+            trees.append(a_tree.ATree(attributes))
+        trees[-1].insert(number, text)
 
     def search(event: Event) -> list[int]:
-        builder = tree.make_event()
-        for name in strings:
-            builder.with_string(name, event[name])
-        for name in integers:
-            builder.with_integer(name, event[name])
-        found: list[int] = tree.search(builder.build()).matches
+        found: list[int] = []
+        for tree in trees:
+            builder = tree.make_event()
+            for name in strings:
+                builder.with_string(name, event[name])
+            for name in integers:
+                builder.with_integer(name, event[name])
+            found += tree.search(builder.build()).matches
         return found
 
     return search
@@ -256,7 +265,7 @@ def measure(name: str, filters: int, runs: int) -> dict[str, Any]:
         "contrada_us": ours,
         "peer_us": theirs or None,
         "matches_per_event": round(trial.matches_per_event(), 2),
-        "note": case.note,
+        "note": case.note + (PEER_NOTE if theirs and filters > PEER_TREE_FILTERS else ""),
     }
 
 

@@ -94,6 +94,9 @@ class Bucket:
     def drop(self, box: Conjunction) -> object:
         return self.entries.pop(box)
 
+    def after_split(self) -> None:
+        self.limit = max(self.capacity(), len(self.entries) * 3 // 2)
+
     def divide(self, scores: dict[Dimension, float]) -> None:
         crowded = len(self.entries) > 2 * BUCKET_SIZE
         useful = bool(scores) and len(self.trail) < _MAX_DEPTH
@@ -268,8 +271,8 @@ class Partition:
         for key, box in zip(keys, list(bucket.entries), strict=True):
             if key >= distinct[middle]:
                 upper.keep(box, bucket.drop(box))
-        for half in (bucket, upper):
-            half.limit = max(half.capacity(), len(half.entries) * 3 // 2)
+        bucket.after_split()
+        upper.after_split()
         tree.tighten(index, [high for _, high in distinct[:middle]])
         tree.insert(index + 1, upper, distinct[middle], [high for _, high in distinct[middle:]])
         return True

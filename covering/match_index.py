@@ -21,7 +21,9 @@ K = TypeVar("K", bound=Hashable)
 
 _MAX_CACHED_NAMES = 128
 _FEW_ENTRIES = 2  # No slab is quicker than testing these one by one.
-_PACKING_PER_CALL = 16_000  # In cuts: some 10 ms. What is left over waits for the next batch.
+# How many cuts a search may pack into slabs. What is left over waits for the next batch.
+_PACKING_PER_CALL = 2000
+_PACKING_PER_ROW = 100
 
 
 class _Targets(Generic[K]):
@@ -128,7 +130,7 @@ class MatchIndex(Generic[K]):
         shared: dict[_Targets[K], list[int]] = {}
         hits: list[_Targets[K]] = []
         memo: Memo = {}
-        allowance = _PACKING_PER_CALL
+        allowance = _PACKING_PER_CALL + _PACKING_PER_ROW * len(rows)
         stack: list[Any] = []
         value: Any
         for number, row in enumerate(rows):
@@ -209,17 +211,7 @@ class MatchIndex(Generic[K]):
                 memo.clear()
             if hits:
                 if found is not None:
-                    for targets in hits:
-                        if targets.many is None:
-                            wanted = found.get(targets.only)
-                            if wanted is None:
-                                found[targets.only] = [number]
-                                continue
-                        elif (wanted := shared.get(targets)) is None:
-                            shared[targets] = [number]
-                            continue
-                        if wanted[-1] < number:
-                            wanted.append(number)
+                    _record(number, hits, found, shared)
                 hits.clear()
         if shared and found is not None:
             _share(shared, found)
@@ -233,6 +225,26 @@ def _any_wanted(hits: list[_Targets[K]]) -> bool:
             return True
     hits.clear()
     return False
+
+
+def _record(
+    number: int,
+    hits: list[_Targets[K]],
+    found: dict[K, list[int]],
+    shared: dict[_Targets[K], list[int]],
+) -> None:
+    """Note a row under each filter's only target, or else once for all its targets."""
+    for targets in hits:
+        if targets.many is None:
+            numbers = found.get(targets.only)
+            if numbers is None:
+                found[targets.only] = [number]
+                continue
+        elif (numbers := shared.get(targets)) is None:
+            shared[targets] = [number]
+            continue
+        if numbers[-1] < number:
+            numbers.append(number)
 
 
 def _share(shared: dict[_Targets[K], list[int]], found: dict[K, list[int]]) -> None:

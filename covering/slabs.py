@@ -3,7 +3,7 @@
 - Along each dimension, the entries' cuts divide the line into stretches, and a slab has the bitmap
   of the entries that accept each stretch. So one bisection and one AND test them all.
 - A slab never changes. New entries wait `loose` beside it and are tested one by one, until that
-  has cost about as much as packing them would.
+  has cost a good part of what packing them would.
 - A removed entry stays in its slab until enough have gone. Its owner must tell that it is gone.
 """
 
@@ -23,7 +23,7 @@ from contrada.covering.value_set import ABSENT, FALSE, OTHER, TRUE, ValueSet
 
 _BUCKET_SIZE = 128
 _SLAB_SIZE = 256
-_SCANS_PER_PACKING = 2
+_PATIENCE = 60  # What a slab of any size costs to make, in tests of a loose entry.
 # Larger conjunctions are left to be tested one by one, which bounds the work of packing.
 _MAX_CUTS = 32
 _FLAGS = (TRUE, FALSE, OTHER, ABSENT)
@@ -129,12 +129,18 @@ class SlabBucket(Bucket):
                     self._unpack(0)
         return owner
 
+    def after_split(self) -> None:
+        """A row visits several buckets of ranges, too many to scan while they wait their turn."""
+        Bucket.after_split(self)
+        if len(self.loose) > _BUCKET_SIZE // 4:
+            self._pack()
+
     def pack_if_due(self) -> int:
         """Note a scan of the loose entries, or spare it. Returns the work done, in cuts."""
         self.scanned += len(self.loose)
         last = len(self.slabs[-1].boxes) if self.slabs else 0
         merging = 0 < last <= _SLAB_SIZE - len(self.loose)
-        if self.scanned < _SCANS_PER_PACKING * (len(self.loose) + (last if merging else 0)):
+        if self.scanned < _PATIENCE + len(self.loose) + (3 * last if merging else 0):
             return 0
         if merging:
             self._unpack(len(self.slabs) - 1)

@@ -42,10 +42,10 @@ ROUNDS = [(6, 0), (200, 20), (60, 120), (60, 30), (0, 1000), (20, 0)]
 
 # Each forces some of the match index's shortcuts on, or off, with few filters.
 TUNINGS = {
-    "deep": {"_BUCKET_SIZE": 4, "_SLAB_SIZE": 8, "_SCANS_PER_PACKING": 0},
+    "deep": {"_BUCKET_SIZE": 4, "_SLAB_SIZE": 8, "_PATIENCE": -(10**9)},
     "many slabs": {"_BUCKET_SIZE": 10_000, "_SLAB_SIZE": 7, "_MAX_CUTS": 4},
     "as shipped": {},
-    "never packed": {"_BUCKET_SIZE": 20, "_SCANS_PER_PACKING": 10**9},
+    "never packed": {"_BUCKET_SIZE": 20, "_PATIENCE": 10**9},
 }
 
 
