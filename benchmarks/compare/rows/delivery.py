@@ -19,6 +19,7 @@ from benchmarks.compare.workload import Workload
 from tests.processes import PATIENCE_SECONDS
 
 FAN_OUT_PROCESSES = 2
+IDLE_PROCESSES = 5  # On a busy machine, one cannot keep up with the heartbeats of them all.
 
 
 def one_to_one(bench: Bench):
@@ -81,11 +82,12 @@ def fan_out(bench: Bench):
 
 def idle(bench: Bench):
     connections = bench.size(5000, 500)
+    workload = Workload(connections=connections // IDLE_PROCESSES)
 
     def kilobytes_each(starting, client: str) -> list[float]:
         with starting as server:
             before = server.memory_bytes()
-            with Stream(server, client, Workload(connections=connections)) as stream:
+            with Stream(server, client, workload, IDLE_PROCESSES) as stream:
                 grown = server.memory_bytes() - before
                 stream.trial(1)
         return [grown / connections / 1e3]
