@@ -30,8 +30,8 @@ from contrada.router.core.table import Table, Work, cost_of
 
 T = TypeVar("T", Filter, Offer)
 
-# About 20 ms of work.
-_SLICE = 400
+# About 10 ms of work. An event may wait for a slice or two at every broker on its way.
+_SLICE = 200
 _SENT_EARLY = 2000
 _JOBS_PER_ROUND = 64
 
