@@ -36,7 +36,7 @@ PEER_TREE_FILTERS = 20_000
 PEER_NOTE = f"; py-a-tree in trees of {PEER_TREE_FILTERS:,}, as one is slow to load"
 CHECKED_EVENTS = 10
 CHECKED_FILTERS = 500
-WARM_UP_SECONDS = 1.5
+WARM_UP_SECONDS = 3
 WIDTH = 10
 AXES = ("t", "xy", "uvw")
 
@@ -250,7 +250,7 @@ def measure(name: str, filters: int, runs: int) -> dict[str, Any]:
     gc.freeze()
     gc.enable()
     deadline = time.process_time() + WARM_UP_SECONDS
-    for _ in range(10):
+    for _ in range(20):
         if time.process_time() < deadline:
             trial.time_ours()
     ours, theirs = [], []

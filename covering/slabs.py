@@ -140,7 +140,7 @@ class SlabBucket(Bucket):
         self.scanned += len(self.loose)
         last = len(self.slabs[-1].boxes) if self.slabs else 0
         merging = 0 < last <= _SLAB_SIZE - len(self.loose)
-        if self.scanned < _PATIENCE + len(self.loose) + (3 * last if merging else 0):
+        if self.scanned < _PATIENCE + len(self.loose) + (last if merging else 0):
             return 0
         if merging:
             self._unpack(len(self.slabs) - 1)
