@@ -17,6 +17,8 @@ class Credentials:
     accepting: ssl.SSLContext
     dialling: ssl.SSLContext
     """It checks no host name: the router checks the broker's name instead."""
+    serving_http: ssl.SSLContext
+    """It asks for no certificate, which a browser would put to its user."""
     expires_at: float
     """In seconds since 1970."""
 
@@ -37,7 +39,9 @@ def load_credentials(files: Certificates, broker: str) -> Credentials:
         raise FileError(f"{path} will not do, as {reason}: {fix}") from None
     if seen.certified_name != broker:
         raise FileError(f"{path} is for {seen.certified_name!r}, not for {broker!r}: {fix}")
-    return Credentials(accepting, dialling, ssl.cert_time_to_seconds(seen.certificate["notAfter"]))
+    serving_http = _context(ssl.PROTOCOL_TLS_SERVER, files, broker)
+    expires_at = ssl.cert_time_to_seconds(seen.certificate["notAfter"])
+    return Credentials(accepting, dialling, serving_http, expires_at)
 
 
 def _context(protocol: int, files: Certificates, broker: str) -> ssl.SSLContext:

@@ -44,6 +44,11 @@ def run_broker(
     async def work(orders: Orders) -> None:
         async with trio.open_nursery() as nursery:
             server: Server = await nursery.start(serve, cluster, name)
+            if cluster.brokers[name].http:
+                from contrada.gateways.http.serving import serve_http
+
+                http = await nursery.start(serve_http, server)
+                logger.info("dashboard at %s://%s/", "https" if cluster.tls else "http", http)
             _relax_garbage_collector()
             _announce(server)
             say("ready")

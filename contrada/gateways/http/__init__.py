@@ -1,0 +1,1 @@
+"""A broker's `http:` address: health checks, metrics and the dashboard."""

@@ -1,0 +1,73 @@
+"""Whose request it is, and how many each user may have under way."""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import NamedTuple
+
+from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
+
+from contrada.client.asynchronous import Client
+from contrada.gateways.http.listening import Connection
+from contrada.gateways.local import connect_locally
+from contrada.router.core.access import Access, DeniedError
+from contrada.router.server.broker import Server
+from contrada.topology.model import User
+
+
+class Quota(NamedTuple):
+    """How many of one kind each user may have at once."""
+
+    kind: str
+    most: int
+
+
+REQUESTS = Quota("requests", 64)
+
+
+class Admission:
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self.denied = 0
+        self._under_way = Counter[tuple[str, Quota]]()
+
+    @contextmanager
+    def user(self, request: HTTPConnection, quota: Quota = REQUESTS) -> Iterator[User]:
+        """The bearer of the request's token. Raises HTTPException if there is no such user."""
+        user = self._identify(_token(request))
+        key = (user.name, quota)
+        if self._under_way[key] >= quota.most:
+            raise HTTPException(
+                429, f"a user may have {quota.most} {quota.kind} at once: end one, and try again"
+            )
+        self._under_way[key] += 1
+        try:
+            with Connection.of(request.scope).admitted():
+                yield user
+        finally:
+            self._under_way -= Counter([key])
+
+    @asynccontextmanager
+    async def client(
+        self, request: HTTPConnection, name: str, quota: Quota = REQUESTS
+    ) -> AsyncIterator[Client]:
+        """A client with the request's token, so that the broker alone decides what it sees."""
+        with self.user(request, quota):
+            async with connect_locally(self.server, token=_token(request), name=name) as client:
+                yield client
+
+    def _identify(self, token: str) -> User:
+        try:
+            return Access(self.server.cluster).user_for(token, None)
+        except DeniedError as error:
+            self.denied += bool(token)
+            reason = str(error) if token else "send a token, as Authorization: Bearer TOKEN"
+            raise HTTPException(401, reason, {"www-authenticate": "Bearer"}) from None
+
+
+def _token(request: HTTPConnection) -> str:
+    # Starlette reads headers as Latin-1, and a token may hold any character.
+    header = request.headers.get("authorization", "").encode("latin-1").decode(errors="replace")
+    scheme, _, token = header.partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""

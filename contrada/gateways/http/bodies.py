@@ -1,0 +1,80 @@
+"""Reading a request's JSON, and answering with JSON, whole or as a stream."""
+
+import json
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import trio
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+MAX_BODY_SIZE = 64 * 1024
+
+Write = Callable[[bytes], Awaitable[None]]
+
+
+async def read_object(request: Request, max_size: int = MAX_BODY_SIZE) -> dict[str, Any]:
+    # A form cannot send this type, and another site's script would need leave that is never given.
+    if request.headers.get("content-type", "").partition(";")[0].strip() != "application/json":
+        raise HTTPException(415, "send JSON, with Content-Type: application/json")
+    body = bytearray()
+    async for piece in request.stream():
+        body += piece
+        if len(body) > max_size:
+            raise HTTPException(413, f"a request holds at most {max_size:,} bytes")
+    try:
+        value = json.loads(body)
+    except RecursionError:
+        raise HTTPException(400, "this JSON is nested too deeply") from None
+    except ValueError as error:
+        raise HTTPException(400, f"not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise HTTPException(400, 'send a JSON object, such as {"price": 5}')
+    return value
+
+
+def json_line(value: object) -> bytes:
+    return json.dumps(value, allow_nan=False, separators=(",", ":")).encode() + b"\n"
+
+
+def json_response(value: object, status: int = 200) -> Response:
+    return Response(json_line(value), status, media_type="application/json")
+
+
+class Stream(Response):
+    """Runs `produce` until it returns or the reader leaves.
+
+    Until its first write it may read the request's body, and what it raises is the answer. After
+    that it must write within every `PATIENCE_SECONDS`.
+    """
+
+    def __init__(self, media_type: str, produce: Callable[[Write], Awaitable[None]]) -> None:
+        self.media_type = media_type
+        self._produce = produce
+        self.status_code = 200
+        # Without this, nginx would hold the pieces back.
+        self.init_headers({"x-accel-buffering": "no"})
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = False
+
+        async def cancel_on_leaving() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            nursery.cancel_scope.cancel()
+
+        async def write(data: bytes) -> None:
+            nonlocal started
+            if not started:
+                started = True
+                nursery.start_soon(cancel_on_leaving)
+                start = {"status": self.status_code, "headers": self.raw_headers}
+                await send({"type": "http.response.start", **start})
+            await send({"type": "http.response.body", "body": data, "more_body": True})
+
+        async with trio.open_nursery() as nursery:
+            await self._produce(write)
+            nursery.cancel_scope.cancel()
+        await send({"type": "http.response.body"})

@@ -1,0 +1,123 @@
+"""What every request passes through: which sites may ask, and how failures are answered.
+
+There are no cookies, and no CORS headers. So another site's page has no credential to ride on, and
+reads no answer. That leaves a cluster with no users, which the Host and Origin checks protect.
+"""
+
+import ipaddress
+import logging
+from collections.abc import Sequence
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.routing import BaseRoute, Route, Router
+from starlette.types import Message, Receive, Scope, Send
+
+from contrada.errors import Error, InputError, RefusedError
+from contrada.gateways.http.bodies import json_response
+from contrada.gateways.http.listening import Connection
+from contrada.protocol.address import Address
+from contrada.router.server.broker import Server
+
+logger = logging.getLogger("contrada.http")
+
+_HEADERS = {
+    "cache-control": "no-store",
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'; trusted-types 'none'"
+    ),
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+    "x-frame-options": "DENY",
+}
+
+
+class Guard:
+    """The ASGI application. `probes` reveal nothing, so they answer under any host name."""
+
+    def __init__(
+        self, server: Server, *, probes: Sequence[Route], routes: Sequence[BaseRoute]
+    ) -> None:
+        self._server = server
+        self._probes = {route.path for route in probes}
+        self._router = Router([*probes, *routes], redirect_slashes=False)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        connection, answered = Connection.of(scope), False
+
+        async def send_guarded(message: Message) -> None:
+            nonlocal answered
+            answered = True
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+            connection.note_progress()
+
+        connection.note_progress()
+        try:
+            if scope["path"] not in self._probes:
+                headers = Headers(scope=scope)
+                self._check_host(headers.get("host", ""))
+                _check_origin(scope["path"], headers)
+            await self._router(scope, receive, send_guarded)
+        except Exception as error:
+            refusal = self._refusal(error)
+            if not answered:
+                response = json_response({"error": refusal.detail}, refusal.status_code)
+                # Its body may be unread.
+                response.headers.update({**(refusal.headers or {}), "connection": "close"})
+                await response(scope, receive, send_guarded)
+
+    def _check_host(self, header: str) -> None:
+        """Any site can point its own name at this address, and so pass for the same origin."""
+        cluster = self._server.cluster
+        if cluster.users or cluster.tls:
+            return  # That site has no token, and this certificate is not for its name.
+        broker = cluster.brokers[self._server.name]
+        own = (broker.http, broker.address, broker.listen)
+        names = {"localhost", *(address.host.lower() for address in own if address)}
+        host = Address.parse(header).host.lower()
+        if host not in names and not _is_ip_address(host):
+            raise HTTPException(
+                421,
+                f"with neither users nor tls, this broker does not answer to the name {host}: "
+                "use its IP address, localhost, or its name in the cluster file",
+            )
+
+    def _refusal(self, error: BaseException) -> HTTPException:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        match error:
+            case HTTPException():
+                return error
+            case InputError() | ClientDisconnect():
+                return HTTPException(400, str(error))
+            case RefusedError():
+                return HTTPException(403, str(error))
+            case Error():
+                return HTTPException(503, str(error))
+        logger.error("%s: an HTTP request failed: %.300r", self._server.name, error)
+        return HTTPException(500, "the broker could not answer: see its log")
+
+
+def _check_origin(path: str, headers: Headers) -> None:
+    origin = headers.get("origin")
+    # The scheme is left out, as a proxy may have taken TLS off.
+    is_foreign = origin is not None and origin.partition("://")[2] != headers.get("host")
+    if headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+        is_link_to_page = path == "/" and headers.get("sec-fetch-dest") == "document"
+        is_foreign |= not is_link_to_page
+    if is_foreign:
+        raise HTTPException(403, "only this broker's own page may ask this, and no other site's")
+
+
+def _is_ip_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,108 @@
+"""One broker's status, as Prometheus reads it. Nothing is counted for this alone."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from prometheus_client import ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_LINK_STATES = ("active", "standby", "down")
+# By their keys in the status. A counter's name gains `_total`.
+_COUNTERS = {
+    "events_published": "Events that this broker's clients published.",
+    "events_delivered": "Events handed to this broker's subscribers.",
+    "events_routed": "Events that this broker matched, from clients and from links.",
+}
+_GAUGES = {
+    "clients": "Clients connected.",
+    "subscriptions": "Filters that this broker's clients subscribe to.",
+    "advertisements": "Advertisements that this broker's clients hold.",
+    "queued_bytes": "Bytes that wait for this broker's clients.",
+}
+_LINK_COUNTERS = {
+    "events_sent": "Live events sent to the peer.",
+    "events_replayed": "Logged events sent to the peer, for subscribers that catch up.",
+    "events_spared": "Events not sent to the peer, as nobody behind it wanted them.",
+}
+_LINK_GAUGES = {
+    "filters_sent": "Filters that stand at the peer on this broker's behalf.",
+    "filters_received": "Filters that stand here on the peer's behalf.",
+    "filters_covered": "Filters not sent to the peer, as others cover them.",
+    "queued_bytes": "Bytes that wait for the peer.",
+    "damped": "1 if the link keeps dropping, so that the tree avoids it.",
+}
+_process = ProcessCollector(registry=None)
+
+
+@dataclass(frozen=True, slots=True)
+class _Scrape:
+    metrics: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.metrics
+
+
+def exposition(cluster: str, broker: str, status: Mapping[str, Any], denied: int) -> bytes:
+    info = GaugeMetricFamily(
+        "contrada_broker_info",
+        "Which broker this is, and what it runs.",
+        labels=["cluster", "broker", "version", "config"],
+    )
+    info.add_metric([cluster, broker, status["version"], status["config"] or ""], 1)
+    faults = CounterMetricFamily(
+        "contrada_incidents", "Refusals, stalls, gaps and failures, by kind.", labels=["kind"]
+    )
+    for kind, count in {**status["counters"], "http_denied": denied}.items():
+        faults.add_metric([kind], count)
+    metrics = [info, *_of_broker(status), faults, *_of_links(status["links"]), *_process.collect()]
+    return generate_latest(_Scrape(metrics))
+
+
+def _of_broker(status: Mapping[str, Any]) -> Iterator[Metric]:
+    for key, meaning in _COUNTERS.items():
+        yield CounterMetricFamily(f"contrada_{key}", meaning, status[key])
+    log = status["log"]
+    gauges = [
+        *((key, meaning, status[key]) for key, meaning in _GAUGES.items()),
+        ("ready", "1 if /readyz says so.", status["trouble"] is None),
+        ("unreachable_brokers", "Brokers with no way to them.", len(status["unreachable"])),
+        ("subscriptions_catching_up", "Subscriptions behind an origin.", status["catching_up"]),
+        ("log_events", "Events that this broker's log retains.", log["events"]),
+        (
+            "log_oldest_event_timestamp_seconds",
+            "When the oldest retained event was published.",
+            _seconds(log["oldest_at"]),
+        ),
+        (
+            "certificate_expiry_timestamp_seconds",
+            "When this broker's certificate expires.",
+            _seconds(status["certificate_expires_at"]),
+        ),
+    ]
+    for name, meaning, value in gauges:
+        if value is not None:
+            yield GaugeMetricFamily(f"contrada_{name}", meaning, value)
+
+
+def _of_links(links: Mapping[str, Mapping[str, Any]]) -> Iterator[Metric]:
+    states = GaugeMetricFamily(
+        "contrada_link_state", "1 for the state that the link is in.", labels=["peer", "state"]
+    )
+    for peer, link in links.items():
+        for state in _LINK_STATES:
+            states.add_metric([peer, state], link["state"] == state)
+    yield states
+    for family, keys in ((CounterMetricFamily, _LINK_COUNTERS), (GaugeMetricFamily, _LINK_GAUGES)):
+        for key, meaning in keys.items():
+            metric = family(f"contrada_link_{key}", meaning, labels=["peer"])
+            for peer, link in links.items():
+                metric.add_metric([peer], link[key])
+            yield metric
+
+
+def _seconds(timestamp: str | None) -> float | None:
+    return None if timestamp is None else datetime.fromisoformat(timestamp).timestamp()

@@ -1,0 +1,37 @@
+"""Starting a broker's HTTP side. This module alone loads without the `http` extra."""
+
+from importlib.util import find_spec
+
+import trio
+
+from contrada.errors import StartupError
+from contrada.protocol.address import Address
+from contrada.router.server.broker import Server, listen
+
+_EXTRA = ("hypercorn", "prometheus_client", "starlette")
+
+
+async def serve_http(
+    server: Server, *, task_status: "trio.TaskStatus[Address]" = trio.TASK_STATUS_IGNORED
+) -> None:
+    """Serve the broker's `http` address until cancelled. It has started once it listens."""
+    if missing := [name for name in _EXTRA if find_spec(name) is None]:
+        raise StartupError(
+            f'brokers.{server.name}.http needs {", ".join(missing)}: pip install ".[http]"'
+        )
+    from contrada.gateways.http import dashboard, monitoring
+    from contrada.gateways.http.admission import Admission
+    from contrada.gateways.http.guard import Guard
+    from contrada.gateways.http.listening import serve_connections
+
+    admission = Admission(server)
+    app = Guard(
+        server,
+        probes=monitoring.probes(server),
+        routes=[monitoring.metrics(admission), *dashboard.routes(admission)],
+    )
+    address = server.cluster.brokers[server.name].http
+    assert address is not None, "only a broker with an http address serves one"
+    listeners = await listen(f"{server.name}'s HTTP server", address)
+    task_status.started(Address(address.host, listeners[0].socket.getsockname()[1]))
+    await serve_connections(server, app, listeners)

@@ -1,0 +1,195 @@
+// The figures above the map, and the panel beside it: the cluster, one broker, or one link.
+
+import { byId, html, show } from "./dom.js";
+import { clientName, clock, countOf, dated, perSecond, size, whole } from "./words.js";
+
+const EXPIRY_WARNING_MILLISECONDS = 30 * 86_400_000;
+const TONES = { active: "good", ready: "good", standby: "note", unknown: "note" };
+
+const sum = (values) =>
+  values.every((value) => value === null) ? null : values.reduce((total, value) => total + value, 0);
+
+export function drawTotals(overlay) {
+  const reached = [...overlay.brokers.values()].filter((broker) => broker.facts);
+  const ways = [...overlay.links.values()].flatMap((link) => link.ways);
+  const [sent, spared] = ["sent", "spared"].map((key) => sum(ways.map((way) => way[key])));
+  const total = (key) => whole(sum(reached.map((broker) => broker.facts[key])) ?? 0);
+  const figures = {
+    "Brokers reached": `${reached.length} of ${overlay.brokers.size}`,
+    Clients: total("clients"),
+    Subscriptions: total("subscriptions"),
+    Published: perSecond(sum(reached.map((broker) => broker.published))),
+    Delivered: perSecond(sum(reached.map((broker) => broker.delivered))),
+    "Spared on links": sent + spared ? `${Math.round((100 * spared) / (sent + spared))}%` : "–",
+  };
+  show(byId("totals"), Object.entries(figures).map((pair) => html("div", {}, term(pair))));
+}
+
+/** `routes` is what stands on the selected link, once that is known. */
+export function drawDetails(overlay, selected, routes) {
+  const [broker, link] = [overlay.brokers.get(selected), overlay.links.get(selected)];
+  if (broker) show(byId("details"), describeBroker(broker, overlay));
+  else show(byId("details"), link ? describeLink(link, routes) : describeCluster(overlay));
+}
+
+const term = ([name, value]) => [html("dt", {}, name), html("dd", {}, value)];
+
+const facts = (pairs) =>
+  html("dl", { class: "facts" }, Object.entries(pairs).filter(([, value]) => value).map(term));
+
+const opener = (key, text) => html("button", { class: "plain", type: "button", "data-select": key }, text);
+
+const tone = (state) => TONES[state] ?? "bad";
+
+const title = (text, state) =>
+  html(
+    "div",
+    { class: "title" },
+    html("h2", {}, text),
+    html("span", { class: `tag ${tone(state)}` }, state),
+    html("button", { type: "button", "data-select": "" }, "Close"),
+  );
+
+const table = (headings, rows) =>
+  html(
+    "table",
+    {},
+    html("thead", {}, html("tr", {}, headings.map((text) => html("th", { scope: "col" }, text)))),
+    html("tbody", {}, rows.map((row) => html("tr", {}, row.map((cell) => html("td", {}, cell))))),
+  );
+
+const remark = (isSevere, ...parts) => html("li", { class: isSevere ? "severe" : "" }, parts);
+
+const remarks = (items) => html("ul", { class: "remarks" }, items);
+
+function describeCluster(overlay) {
+  const brokers = [...overlay.brokers.values()];
+  const configs = new Set(brokers.map((broker) => broker.facts?.config).filter(Boolean));
+  const row = ({ name, facts, published, delivered }) => [
+    opener(name, name),
+    facts ? whole(facts.clients) : "–",
+    perSecond(published),
+    perSecond(delivered),
+  ];
+  return [
+    html("div", { class: "title" }, html("h2", {}, "Cluster")),
+    html("p", { class: "note" }, "Choose a broker or a link on the map to look into it."),
+    remarks([
+      brokers.map((broker) => brokerRemarks(broker, opener(broker.name, broker.name))),
+      [...overlay.links.values()].map((link) => linkRemarks(link, opener(link.key, link.ends.join(" – ")))),
+      configs.size > 1 && remark(false, `The brokers run ${configs.size} different cluster files.`),
+    ]),
+    table(["broker", "clients", "published", "delivered"], brokers.map(row)),
+  ];
+}
+
+function brokerRemarks({ facts }, subject) {
+  const say = (isSevere, text) => remark(isSevere, subject.cloneNode(true), text);
+  if (!facts) return say(true, " is unreachable.");
+  const expiry = facts.certificate_expires_at;
+  const behind = facts.lagging.filter((each) => each.catching_up_with.length);
+  return [
+    facts.trouble && say(true, ` is not ready: ${facts.trouble}`),
+    expiry &&
+      new Date(expiry) - Date.now() < EXPIRY_WARNING_MILLISECONDS &&
+      say(false, ` has a certificate that is valid only until ${dated(expiry)}.`),
+    behind.length > 0 && say(false, ` has ${countOf(behind.length, "client")} catching up.`),
+  ];
+}
+
+function linkRemarks({ state, ways }, subject) {
+  const error = ways.map((way) => way.facts?.last_error).find(Boolean);
+  if (state === "down") return remark(true, subject, error ? ` is down: ${error}` : " is down.");
+  const isDamped = ways.some((way) => way.facts?.damped);
+  return isDamped && remark(false, subject, " keeps dropping, so the tree avoids it.");
+}
+
+function describeBroker(broker, overlay) {
+  const { name, facts: known } = broker;
+  const links = [...overlay.links.values()].filter((link) => link.ends.includes(name));
+  const row = (link) => {
+    const [out, back] = link.ends[0] === name ? link.ways : link.ways.toReversed();
+    const state = html("span", { class: tone(link.state) }, link.state);
+    return [opener(link.key, out.to), state, perSecond(out.sent), perSecond(back.sent)];
+  };
+  return [
+    title(name, !known ? "unreachable" : known.trouble ? "not ready" : "ready"),
+    remarks(brokerRemarks(broker, html("span", {}, "It"))),
+    known && brokerFacts(broker),
+    links.length > 0 && [html("h3", {}, "Links"), table(["peer", "state", "out", "in"], links.map(row))],
+    known && brokerIncidents(known),
+  ];
+}
+
+function brokerFacts({ facts: known, published, delivered }) {
+  const { log, certificate_expires_at: expiry } = known;
+  return facts({
+    Clients: whole(known.clients),
+    Subscriptions: whole(known.subscriptions),
+    Advertisements: whole(known.advertisements),
+    Published: `${whole(known.events_published)} · ${perSecond(published)}`,
+    Delivered: `${whole(known.events_delivered)} · ${perSecond(delivered)}`,
+    "Queued for clients": size(known.queued_bytes),
+    Log: `${countOf(log.events, "event")} ${log.on_disk ? "on disk" : "in memory"}`,
+    "Oldest event": log.oldest_at && dated(log.oldest_at),
+    Started: dated(known.started_at),
+    "Certificate expires": expiry && dated(expiry),
+    Version: known.version,
+    "Cluster file": known.config,
+  });
+}
+
+function brokerIncidents({ lagging, recent_gaps: gaps, counters }) {
+  const counts = Object.entries(counters).filter(([, count]) => count);
+  const lag = (each) => {
+    const behind = each.catching_up_with.length ? `, behind ${each.catching_up_with.join(", ")}` : "";
+    return remark(false, `${clientName(each)}: ${size(each.queued_bytes)} queued${behind}`);
+  };
+  const gap = (each) => remark(true, `${clock(each.at)} ${each.client}, from ${each.origin}: ${each.reason}`);
+  return [
+    lagging.length > 0 && [html("h3", {}, "Lagging subscribers"), remarks(lagging.map(lag))],
+    gaps.length > 0 && [html("h3", {}, "Recent gaps"), remarks(gaps.map(gap))],
+    counts.length > 0 && [
+      html("h3", {}, "Incidents"),
+      facts(Object.fromEntries(counts.map(([kind, count]) => [kind.replaceAll("_", " "), whole(count)]))),
+    ],
+  ];
+}
+
+function describeLink(link, routes) {
+  // Events go one way because filters came the other, so each part draws on both ends.
+  const parts = link.ways.map((way, end) => describeWay(way, link.ways[1 - end], routes?.[1 - end], routes?.[end]));
+  return [
+    title(link.ends.join(" – "), link.state),
+    remarks(linkRemarks(link, html("span", {}, "It"))),
+    link.state === "standby" && html("p", { class: "note" }, "It takes over if an active link fails."),
+    link.state === "active" && parts,
+  ];
+}
+
+function describeWay({ from, to, facts: known, sent }, back, asked, offered) {
+  if (!known || !back.facts) return null;
+  const { filters_sent: standing, filters_covered: covered } = back.facts;
+  const filters = asked?.subscriptions.map((text) => text || "(everything)");
+  const offers = offered?.advertisements.map((offer) => offer.filter || "(anything)");
+  return [
+    html("h3", {}, `${from} → ${to}`),
+    facts({
+      "Events sent": `${whole(known.events_sent)} · ${perSecond(sent)}`,
+      "Events spared": whole(known.events_spared),
+      Replayed: known.events_replayed && whole(known.events_replayed),
+      Queued: known.queued_bytes && size(known.queued_bytes),
+      Filters: `${whole(standing)} standing, ${whole(covered)} spared by covering`,
+    }),
+    asked && listing(`${to} asks for`, filters, asked.subscriptions_total),
+    offered && listing(`${from} advertises`, offers, offered.advertisements_total),
+  ];
+}
+
+function listing(heading, texts, total) {
+  if (!total) return null;
+  const item = (text) => html("li", { class: "standing" }, html("code", {}, text));
+  const more = total - texts.length;
+  const rest = more > 0 && html("li", { class: "note" }, `and ${whole(more)} more: see contrada routes`);
+  return html("ul", { class: "filters" }, html("li", { class: "note" }, heading), texts.map(item), rest);
+}

@@ -1,0 +1,63 @@
+// Where an event would go, broker by broker, in words.
+
+import { byId, html, show } from "./dom.js";
+import { clientName, countOf, whole } from "./words.js";
+
+const note = (...parts) => html("p", { class: "note" }, parts);
+const code = (text) => html("code", {}, text);
+
+export function drawExplanation(report) {
+  byId("clear").hidden = !report;
+  show(byId("explanation"), report ? describe(report) : note("See where it would go. Nothing is published."));
+}
+
+function describe({ origin, hops, brokers, unreachable }) {
+  const total = Object.values(brokers).reduce((sum, each) => sum + each.matching, 0);
+  const stops = [[origin, "its origin"], ...hops.map((hop) => [hop.to, route(hop)])];
+  return [
+    html("p", {}, `Published at ${origin}, it would reach `, html("b", {}, countOf(total, "subscription")), "."),
+    !brokers[origin].advertised && note(`No client of ${origin} has advertised such an event.`),
+    unreachable.length > 0 && note(`Could not ask ${unreachable.join(", ")}.`),
+    stops.map(([name, how]) => describeBroker(name, how, brokers[name])),
+  ];
+}
+
+function route({ from, crosses, matching }) {
+  if (!crosses) return `not sent from ${from}`;
+  return matching ? `sent from ${from}` : `sent from ${from}, though nobody there wants it`;
+}
+
+function describeBroker(name, how, { matching, missing, matches, misses }) {
+  if (!matching && !missing) return null;
+  const [reached, missed] = [matching - matches.length, missing - misses.length];
+  return [
+    html("h3", {}, name, " ", html("span", { class: "note" }, how)),
+    html("ul", { class: "verdicts" }, matches.map(describeMatch), misses.map(describeMiss)),
+    reached + missed > 0 && note(`Not listed: ${whole(reached)} reached and ${whole(missed)} missed.`),
+  ];
+}
+
+function describeFilter({ filter, filters }) {
+  if (filter === null) return note(`one of ${whole(filters)} filters`);
+  return note(code(filter || "(everything)"), filters > 1 && ` (the nearest found among ${whole(filters)})`);
+}
+
+function describeMatch(match) {
+  const when = match.catching_up && ", once it has caught up";
+  return html("li", {}, `✓ reaches ${clientName(match)}`, when, describeFilter(match));
+}
+
+function describeMiss(miss) {
+  const fail = ({ condition, found }) => {
+    const values = found.map(([name, text]) => `${name} is ${text ?? "absent"}`).join(", ");
+    return html("p", { class: "warn" }, "fails ", code(condition), values && `: ${values}`);
+  };
+  return html(
+    "li",
+    { class: "missed" },
+    `✗ misses ${clientName(miss)}`,
+    describeFilter(miss),
+    miss.forbidden && html("p", { class: "warn" }, `user ${miss.user} may not see this event`),
+    miss.fails.map(fail),
+  );
+}

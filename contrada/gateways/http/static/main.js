@@ -1,0 +1,157 @@
+// Signing in, keeping the page current, and what each control does.
+
+import { Refusal, ask, reason, token } from "./api.js";
+import { drawDetails, drawTotals } from "./details.js";
+import { byId, show } from "./dom.js";
+import { drawExplanation } from "./explanation.js";
+import { drawMap } from "./map.js";
+import { Overlay } from "./overlay.js";
+import { clearWatch, stopWatching, watch } from "./watch.js";
+import { clock } from "./words.js";
+
+const POLL_MILLISECONDS = 1000;
+const LATE_MILLISECONDS = 5000;
+
+const overlay = new Overlay();
+const view = { here: null, selected: "", routes: null, explanation: null };
+let answeredAt = null;
+
+function draw() {
+  if (byId("main").classList.contains("limited") || !overlay.brokers.size) return;
+  drawTotals(overlay);
+  drawMap(overlay, view);
+  drawDetails(overlay, view.selected, view.routes);
+}
+
+/** Poll until the broker asks for a token. */
+async function keepCurrent() {
+  for (;;) {
+    const late = setTimeout(() => showOutage("the broker is slow to answer"), LATE_MILLISECONDS);
+    try {
+      if (!document.hidden || !answeredAt) await refresh();
+    } catch (error) {
+      if (error instanceof Refusal && error.status === 401) return askForToken(error.message);
+      showOutage(reason(error));
+    } finally {
+      clearTimeout(late);
+    }
+    await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
+  }
+}
+
+async function refresh() {
+  // A reload of the broker's file may change a user's rights at any time.
+  const session = await ask("session");
+  if (session.admin) overlay.take(await ask("status"));
+  answeredAt = Date.now();
+  showSession(session);
+  showOutage(null);
+  await fetchRoutes();
+}
+
+function showSession({ cluster, broker, user, admin }) {
+  view.here = broker;
+  document.title = `${cluster} · Contrada`;
+  show(byId("where"), `${cluster}, seen from ${broker}`);
+  show(byId("user"), user);
+  byId("sign-out").hidden = !user;
+  byId("sign-in").hidden = true;
+  byId("main").hidden = false;
+  byId("main").classList.toggle("limited", !admin);
+}
+
+function showOutage(why) {
+  const since = answeredAt ? `. The page shows how things stood at ${clock(answeredAt)}` : "";
+  show(byId("outage"), why && `Not live: ${why}${since}. Trying again…`);
+  byId("outage").hidden = !why;
+  byId("main").classList.toggle("stale", Boolean(why));
+  byId("health").className = why ? "bad" : "good";
+  show(byId("health"), why ? "not live" : "live");
+  if (why) overlay.freeze();
+  draw();
+}
+
+function askForToken(refusal) {
+  show(byId("sign-in-error"), token.get() && refusal);
+  token.forget();
+  clearWatch();
+  answeredAt = null;
+  for (const id of ["where", "health", "user"]) show(byId(id));
+  for (const id of ["main", "outage", "sign-out"]) byId(id).hidden = true;
+  byId("sign-in").hidden = false;
+  byId("token").focus();
+}
+
+async function fetchRoutes() {
+  const link = overlay.links.get(view.selected);
+  if (!link) return;
+  const [one, other] = link.ends;
+  // The next poll says what is wrong.
+  const routes = await ask("link", JSON.stringify({ one, other })).catch(() => null);
+  if (view.selected !== link.key) return;
+  view.routes = routes;
+  draw();
+}
+
+function select(key) {
+  Object.assign(view, { selected: key === view.selected ? "" : key, routes: null });
+  draw();
+  byId("details").scrollTop = 0;
+  // The button that was pressed may have gone with the panel that held it.
+  if (document.activeElement === document.body) byId("details").focus();
+  fetchRoutes();
+}
+
+async function explain(text) {
+  let failure = null;
+  try {
+    view.explanation = text === null ? null : await ask("explain", text);
+  } catch (error) {
+    [view.explanation, failure] = [null, reason(error)];
+  }
+  show(byId("explain-error"), failure);
+  drawExplanation(view.explanation);
+  draw();
+}
+
+function onSubmit(id, action) {
+  byId(id).addEventListener("submit", (event) => {
+    event.preventDefault();
+    action();
+  });
+}
+
+onSubmit("sign-in", () => {
+  token.set(byId("token").value.trim());
+  // A fresh page keeps nothing of what another user saw.
+  location.reload();
+});
+onSubmit("watch-form", () => watch(byId("filter").value));
+onSubmit("explain-form", () => explain(byId("event").value));
+byId("stop").addEventListener("click", stopWatching);
+byId("clear").addEventListener("click", () => explain(null));
+byId("sign-out").addEventListener("click", () => {
+  token.forget();
+  location.reload();
+});
+byId("event").addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || event.shiftKey) return;
+  event.preventDefault();
+  byId("explain-form").requestSubmit();
+});
+byId("map").addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" && event.key !== " ") return;
+  event.preventDefault();
+  select(event.target.dataset.select ?? "");
+});
+document.addEventListener("keydown", (event) => event.key === "Escape" && select(""));
+document.addEventListener("click", ({ target }) => {
+  const chosen = target.closest("[data-select], [data-explain]")?.dataset;
+  if (chosen?.explain) explain((byId("event").value = chosen.explain));
+  else if (chosen) select(chosen.select);
+});
+new ResizeObserver(draw).observe(byId("map-frame"), { box: "border-box" });
+
+clearWatch();
+drawExplanation(null);
+keepCurrent();

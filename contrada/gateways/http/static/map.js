@@ -1,0 +1,193 @@
+// The overlay as a picture, with an explanation drawn over it if there is one.
+
+import { byId, classes, show, svg } from "./dom.js";
+import { arrange, fit, overlap } from "./layout.js";
+import { linkKey, own } from "./overlay.js";
+import { countOf, cut, perSecond } from "./words.js";
+
+const MOST_ROOMY_BROKERS = 14;
+const LONGEST_NAME = 18;
+const LONGEST_CALLOUT = 34;
+const ROW_HEIGHT = 16;
+
+let shape = { graph: "", points: new Map(), frame: "", boxes: new Map() };
+
+export function drawMap(overlay, { here, selected, explanation }) {
+  if (!overlay.brokers.size) return;
+  const crowded = overlay.brokers.size > MOST_ROOMY_BROKERS;
+  const { boxes, frame } = place(overlay, crowded);
+  const hops = new Map(explanation?.hops.map((hop) => [linkKey(hop.from, hop.to), hop]));
+  const view = { boxes, frame, crowded, here, selected, explanation, hops, taken: [...boxes.values()] };
+  const [brokers, links] = [[...overlay.brokers.values()], [...overlay.links.values()]];
+  // Labels take the free places in turn, so the most telling go first.
+  const callouts = brokers.map((broker) => callout(broker, view));
+  const labels = links.map((link) => linkLabel(link, view));
+  const map = byId("map");
+  map.classList.toggle("crowded", crowded);
+  map.setAttribute("width", frame.width);
+  map.setAttribute("height", frame.height);
+  const layers = [links.map((link) => wire(link, view)), labels, brokers.map((b) => box(b, view)), callouts];
+  show(map, layers.map((layer) => svg("g", {}, layer)));
+}
+
+function place(overlay, crowded) {
+  const names = [...overlay.brokers.keys()];
+  const graph = JSON.stringify([names, ...overlay.links.keys()]);
+  if (graph !== shape.graph) {
+    const pairs = [...overlay.links.values()].map((link) => link.ends);
+    shape = { graph, points: arrange(names, pairs, shape.points) };
+  }
+  const { offsetWidth, offsetHeight } = byId("map-frame");
+  if (shape.room !== `${offsetWidth} ${offsetHeight}`) {
+    const sizes = new Map(names.map((name) => [name, boxSize(name, crowded)]));
+    const gap = crowded ? 10 : 22;
+    // Where the boxes would fill over half the frame, the map grows and scrolls.
+    const area = [...sizes.values()].reduce((sum, s) => sum + (s.width + gap) * (s.height + gap), 0);
+    const growth = Math.max(1, Math.sqrt((2 * area) / (offsetWidth * offsetHeight || Infinity)));
+    shape.room = `${offsetWidth} ${offsetHeight}`;
+    shape.frame = { width: Math.floor(offsetWidth * growth) - 1, height: Math.floor(offsetHeight * growth) - 1 };
+    shape.boxes = fit(shape.points, sizes, shape.frame, gap);
+  }
+  return shape;
+}
+
+function boxSize(name, crowded) {
+  const letters = Math.min(name.length, LONGEST_NAME);
+  if (crowded) return { width: letters * 7.2 + 14, height: 22 };
+  return { width: Math.max(letters * 8.6 + 24, 124), height: 46 };
+}
+
+const rectangle = (name, { width, height }, rx) =>
+  svg("rect", { class: name, x: -width / 2, y: -height / 2, width, height, rx });
+
+const at = ({ x, y }) => `translate(${x} ${y})`;
+
+const control = (key, label, selected) => ({
+  "data-select": key,
+  "aria-label": label,
+  "aria-pressed": key === selected,
+  role: "button",
+  tabindex: 0,
+});
+
+function box(broker, { boxes, crowded, here, selected, explanation }) {
+  const { name, facts } = broker;
+  const place = boxes.get(name);
+  const verdict = own(explanation?.brokers, name);
+  const summary = summarise(broker, verdict, name === explanation?.origin);
+  const kind = classes(
+    "broker",
+    name === here && "here",
+    name === selected && "selected",
+    !facts && "unreachable",
+    (facts?.trouble || facts?.lagging.some((each) => each.catching_up_with.length)) && "troubled",
+    verdict?.matching && "reached",
+  );
+  return svg(
+    "g",
+    { class: kind, transform: at(place), ...control(name, `broker ${name}: ${summary}`, selected) },
+    svg("title", {}, `${name}: ${summary}`),
+    rectangle("ring", { width: place.width + 6, height: place.height + 6 }, crowded ? 9 : 12),
+    rectangle("box", place, crowded ? 6 : 9),
+    svg("text", { class: "name", y: crowded ? 0 : -8 }, cut(name, LONGEST_NAME)),
+    !crowded && svg("text", { class: "summary", y: 10 }, summary),
+  );
+}
+
+function summarise({ facts, published }, verdict, isOrigin) {
+  if (!facts) return "unreachable";
+  if (facts.trouble) return "not ready";
+  if (!verdict) return countOf(facts.clients, "client") + (published ? ` · ${perSecond(published)}` : "");
+  const total = verdict.matching + verdict.missing;
+  if (!total) return isOrigin ? "published here" : "no subscriptions";
+  return `${isOrigin ? "from here, " : "reaches "}${verdict.matching} of ${total}`;
+}
+
+function wire(link, { boxes, selected, hops }) {
+  const hop = hops.get(link.key);
+  const busiest = link.ways.reduce((a, b) => ((b.sent ?? 0) > (a.sent ?? 0) ? b : a));
+  const { from, to } = hop?.crosses ? hop : busiest;
+  const [a, b] = [boxes.get(from), boxes.get(to)];
+  const line = (name, more) => svg("line", { class: name, x1: a.x, y1: a.y, x2: b.x, y2: b.y, ...more });
+  const isFlowing = link.state === "active" && (hop ? hop.crosses : busiest.sent > 0);
+  const width = isFlowing ? Math.min(3 + Math.log10(1 + (hop ? 99 : busiest.sent)), 8) : 1.75;
+  const label = `link ${link.ends.join(" to ")}: ${link.state}`;
+  const kind = classes("link", link.state, hopClass(hop), link.key === selected && "selected");
+  return svg(
+    "g",
+    { class: kind, ...control(link.key, label, selected) },
+    svg("title", {}, label),
+    line("halo"),
+    line("wire", { "stroke-width": width.toFixed(1) }),
+    isFlowing && line("flow"),
+  );
+}
+
+const hopClass = (hop) => hop && (hop.crosses ? "crossed" : "passed-over");
+
+function labelRows(link, hop, crowded) {
+  if (link.state === "down") return [{ text: "down" }];
+  if (hop) return crowded ? [] : [hop.crosses ? { text: "sent", way: hop } : { text: "not sent" }];
+  return link.ways.filter((way) => way.sent).map((way) => ({ text: perSecond(way.sent), way }));
+}
+
+function linkLabel(link, view) {
+  const hop = view.hops.get(link.key);
+  const rows = labelRows(link, hop, view.crowded);
+  if (!rows.length) return null;
+  const [a, b] = link.ends.map((name) => view.boxes.get(name));
+  // The width ignores the digits, so that a label stays put as its rate changes.
+  const size = { width: link.state === "down" ? 44 : 66, height: rows.length * ROW_HEIGHT + 4 };
+  const [dx, dy] = [b.x - a.x, b.y - a.y];
+  const length = Math.hypot(dx, dy) || 1;
+  // On the wire if there is room, and else just beside it.
+  const spots = (view.crowded ? [0] : [0, 12, -12, 24, -24]).flatMap((aside) =>
+    [0.5, 0.4, 0.6, 0.3, 0.7].map((along) => ({
+      x: a.x + dx * along - (dy / length) * aside,
+      y: a.y + dy * along + (dx / length) * aside,
+    })),
+  );
+  const spot = claim(spots, size, view);
+  const row = ({ text, way }, position) => {
+    const y = (position - (rows.length - 1) / 2) * ROW_HEIGHT;
+    return [way && arrow(way, { x: 10 - size.width / 2, y }, view), svg("text", { x: way ? 7 : 0, y }, text)];
+  };
+  const attributes = { class: classes("label", link.state, hopClass(hop)), "data-select": link.key };
+  return spot && svg("g", { ...attributes, transform: at(spot) }, rectangle("", size, 6), rows.map(row));
+}
+
+function arrow({ from, to }, spot, { boxes }) {
+  const [a, b] = [boxes.get(from), boxes.get(to)];
+  const degrees = Math.round((Math.atan2(b.y - a.y, b.x - a.x) * 180) / Math.PI);
+  return svg("path", { d: "M5.5 0L-4.5 4L-2 0L-4.5 -4Z", transform: `${at(spot)} rotate(${degrees})` });
+}
+
+/** The first failing condition of the nearest misses at a broker. */
+function callout({ name }, view) {
+  const misses = own(view.explanation?.brokers, name)?.misses ?? [];
+  const reasons = misses.map((miss) => (miss.forbidden ? "not permitted" : miss.fails[0]?.condition));
+  const rows = [...new Set(reasons.filter(Boolean))]
+    .slice(0, view.crowded ? 1 : 2)
+    .map((text) => `✗ ${cut(text, LONGEST_CALLOUT)}`);
+  if (!rows.length) return null;
+  const width = Math.max(...rows.map((text) => text.length)) * 6.7 + 14;
+  const size = { width, height: rows.length * ROW_HEIGHT + 4 };
+  const { x, y, ...box } = view.boxes.get(name);
+  const outward = (y < view.frame.height / 2 ? -1 : 1) * ((box.height + size.height) / 2 + 5);
+  const aside = (box.width + width) / 2 + 5;
+  const within = Math.min(Math.max(x, width / 2 + 2), view.frame.width - width / 2 - 2);
+  const spots = [{ x: within, y: y + outward }, { x: within, y: y - outward }, { x: x + aside, y }, { x: x - aside, y }];
+  const spot = claim(spots, size, view);
+  const texts = rows.map((text, row) => svg("text", { y: (row - (rows.length - 1) / 2) * ROW_HEIGHT }, text));
+  return spot && svg("g", { class: "callout", transform: at(spot) }, rectangle("", size, 5), texts);
+}
+
+/** The first spot at which this size covers nothing. What finds none is left to the side panels. */
+function claim(spots, size, { taken, frame }) {
+  const isInside = ({ x, y }) =>
+    Math.min(x, frame.width - x) >= size.width / 2 && Math.min(y, frame.height - y) >= size.height / 2;
+  const isClear = (spot) => taken.every((other) => Math.min(...Object.values(overlap(spot, other, 2))) <= 0);
+  const found = spots.map((spot) => ({ ...spot, ...size })).find((spot) => isInside(spot) && isClear(spot));
+  if (found) taken.push(found);
+  return found;
+}

@@ -1,0 +1,79 @@
+// Brokers, links and rates, from successive answers to "status".
+
+const RATE_WINDOW_SECONDS = 4;
+
+/** Names are the users', so one such as "constructor" must not find what objects inherit. */
+export const own = (object, name) => (object && Object.hasOwn(object, name) ? object[name] : null);
+
+export const linkKey = (one, other) => JSON.stringify([one, other].sort());
+
+export class Overlay {
+  brokers = new Map();
+  links = new Map();
+  #reports = [];
+
+  take(report) {
+    const age = (each) => report.seconds - each.seconds;
+    this.#reports = [...this.#reports.filter((each) => age(each) > 0), report];
+    while (this.#reports.length > 2 && age(this.#reports[0]) > RATE_WINDOW_SECONDS) {
+      this.#reports.shift();
+    }
+    const names = [...Object.keys(report.brokers), ...report.unreachable].sort();
+    this.brokers = new Map(names.map((name) => [name, this.#broker(name)]));
+    this.links = new Map(this.#linkKeys(report).map((key) => [key, this.#link(key)]));
+  }
+
+  /** Keep the last facts, but claim no rates. */
+  freeze() {
+    const last = this.#reports.at(-1);
+    this.#reports = [];
+    if (last) this.take(last);
+  }
+
+  #broker(name) {
+    return {
+      name,
+      facts: own(this.#reports.at(-1).brokers, name),
+      published: this.#rate(name, (facts) => facts.events_published),
+      delivered: this.#rate(name, (facts) => facts.events_delivered),
+    };
+  }
+
+  /** A link that nobody can report stays on the map, so that a failure moves nothing. */
+  #linkKeys(report) {
+    const isSilent = (name) => report.unreachable.includes(name);
+    const known = [...this.links.values()].map((link) => link.ends);
+    const pairs = [...report.planned_links, ...known].filter((ends) => ends.some(isSilent));
+    for (const [name, facts] of Object.entries(report.brokers)) {
+      pairs.push(...Object.keys(facts.links).map((peer) => [name, peer]));
+    }
+    const drawable = pairs.filter((ends) => ends.every((name) => this.brokers.has(name)));
+    return [...new Set(drawable.map((ends) => linkKey(...ends)))].sort();
+  }
+
+  #link(key) {
+    const ends = JSON.parse(key);
+    const ways = [ends, ends.toReversed()].map(([from, to]) => ({
+      from,
+      to,
+      facts: own(this.brokers.get(from).facts?.links, to),
+      sent: this.#rate(from, (facts) => {
+        const link = own(facts.links, to);
+        return link ? link.events_sent + link.events_replayed : 0;
+      }),
+      spared: this.#rate(from, (facts) => own(facts.links, to)?.events_spared ?? 0),
+    }));
+    const states = ways.map((way) => way.facts?.state);
+    const state = ["down", "standby", "active"].find((each) => states.includes(each)) ?? "unknown";
+    return { key, ends, ways, state };
+  }
+
+  #rate(name, count) {
+    const last = this.#reports.at(-1);
+    const now = own(last.brokers, name);
+    // Counters start again with the broker.
+    const first = now && this.#reports.find((r) => own(r.brokers, name)?.started_at === now.started_at);
+    if (!first || first === last) return null;
+    return Math.max(0, count(now) - count(first.brokers[name])) / (last.seconds - first.seconds);
+  }
+}

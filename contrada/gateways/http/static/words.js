@@ -1,0 +1,26 @@
+// Numbers and times, as people read them.
+
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+
+export const whole = (number) => number.toLocaleString("en");
+
+export const countOf = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+export const clock = (moment) => new Date(moment).toLocaleTimeString("en-GB");
+
+export const dated = (moment) => `${new Date(moment).toLocaleDateString("sv")} ${clock(moment)}`;
+
+export const cut = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+
+export const clientName = ({ client, user }) => (user ? `${client} (${user})` : client);
+
+/** A rate is null until two answers have come. */
+export function perSecond(rate) {
+  if (rate === null) return "–";
+  return `${compact.format(rate < 10 ? rate.toFixed(1) : Math.round(rate))}/s`;
+}
+
+export function size(bytes) {
+  if (bytes < 1024) return countOf(bytes, "byte");
+  return bytes < 2 ** 20 ? `${Math.round(bytes / 1024)} KiB` : `${(bytes / 2 ** 20).toFixed(1)} MiB`;
+}

@@ -1,0 +1,128 @@
+"""A sample of the events that match a filter, for a person to look at.
+
+Every event is read at once and counted, whatever the page's pace, since a subscriber that lagged
+would hold publishers back. Only the latest few are sent, and abridged.
+"""
+
+import json
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+import trio
+
+from contrada.client.asynchronous import Client, Subscription
+from contrada.errors import Error
+from contrada.gateways.http.bodies import Write, json_line
+from contrada.protocol.event import Event
+
+MAX_RATE = 20_000
+"""Events a second. A watch that falls `_BURST_SECONDS` behind this ends, to spare the broker."""
+EVENTS_PER_UPDATE = 10
+
+_BURST_SECONDS = 5.0
+_UPDATE_SECONDS = 0.25
+_HEARTBEAT_SECONDS = 2.0
+_MAX_SHOWN_TEXT = 1000
+
+
+class _Sample:
+    def __init__(self) -> None:
+        self.latest = deque[Event](maxlen=EVENTS_PER_UPDATE)
+        self.count = 0
+        self.end: str | None = None
+
+    async def fill(self, subscription: Subscription) -> None:
+        paid_until = trio.current_time()
+        try:
+            while paid_until < trio.current_time() + _BURST_SECONDS:
+                events = await subscription.get_many()
+                self.latest.extend(events)
+                self.count += len(events)
+                paid_until = max(paid_until, trio.current_time()) + len(events) / MAX_RATE
+            self.end = f"over {MAX_RATE:,} events a second match: narrow the filter"
+        except Error as error:
+            self.end = str(error)
+        await subscription.close()
+
+    def take(self) -> dict[str, Any]:
+        events, skipped = list(map(_abridged, self.latest)), self.count - len(self.latest)
+        self.latest.clear()
+        self.count = 0
+        return {"events": events, "skipped": skipped, "end": self.end}
+
+
+async def watch(client: Client, filter: str, write: Write) -> None:
+    """Write a line of JSON for each update. The last one's `end` says why there are no more."""
+    subscription, sample = await client.subscribe(filter, wait="local"), _Sample()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(sample.fill, subscription)
+        heartbeat_due = trio.current_time()
+        while True:
+            if sample.count or sample.end or trio.current_time() >= heartbeat_due:
+                update = sample.take()
+                await write(json_line({**update, "gaps": len(subscription.gaps)}))
+                if update["end"]:
+                    return
+                heartbeat_due = trio.current_time() + _HEARTBEAT_SECONDS
+            await trio.sleep(_UPDATE_SECONDS)
+
+
+def _abridged(event: Event) -> dict[str, Any]:
+    writer = _Abridger()
+    attributes = writer.pairs(event)
+    return {
+        "origin": event.origin,
+        "at": event.published_at.isoformat(),
+        "attributes": attributes,
+        "whole": writer.whole,
+        "payload_size": None if event.payload is None else len(event.payload),
+    }
+
+
+class _Abridger:
+    """Writes values as JSON text. The work is bounded too, as an event may take megabytes."""
+
+    def __init__(self) -> None:
+        self.whole = True
+        """Whether the text gives the values back exactly."""
+        self._room = _MAX_SHOWN_TEXT
+
+    def pairs(self, values: Mapping[str, Any]) -> list[tuple[str, str]]:
+        pairs = []
+        for name, value in values.items():
+            if self._room <= 0:
+                pairs.append((self._omit(), ""))
+                break
+            pairs.append((self._cut(name), self._text(value)))
+        return pairs
+
+    def _text(self, value: object) -> str:
+        self._room -= 4
+        match value:
+            case str():
+                return json.dumps(self._cut(value), ensure_ascii=False)
+            case bytes():
+                self.whole = False
+                return f"({len(value):,} bytes)"
+            case Mapping():
+                pairs = self.pairs(value)
+                inside = (f"{json.dumps(name, ensure_ascii=False)}: {text}" for name, text in pairs)
+                return f"{{{', '.join(inside)}}}"
+            case list():
+                items = []
+                for item in value:
+                    if self._room <= 0:
+                        items.append(self._omit())
+                        break
+                    items.append(self._text(item))
+                return f"[{', '.join(items)}]"
+        return json.dumps(value, default=lambda _: self._omit())
+
+    def _cut(self, text: str) -> str:
+        room, self._room = max(self._room, 0), self._room - len(text)
+        return text if len(text) <= room else text[:room] + self._omit()
+
+    def _omit(self) -> str:
+        self.whole = False
+        return "…"
