@@ -1,5 +1,6 @@
 import re
 import shlex
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -237,3 +238,12 @@ def test_the_command(tmp_path):
     for wrong in ([tmp_path / "a/b/compose.yaml/c"], [tmp_path, "--image", "a b"]):
         result = run(*arguments, *wrong)
         assert (result.returncode, result.stderr[:6]) == (2, "error:")
+
+
+def test_the_image_is_built_from_the_whole_wheel_for_the_rendered_user(tmp_path):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    needed = {"pyproject.toml", project["project"]["readme"]}
+    needed |= set(project["tool"]["hatch"]["build"]["only-include"])
+    assert set(re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)) == needed
+    user = Rendered(tmp_path, CHAIN, "compose").services()["west"]["user"]
+    assert f"USER {user}\n" in (ROOT / "Dockerfile").read_text()
