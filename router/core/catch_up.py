@@ -88,7 +88,8 @@ class CatchUp:
             subscription.running = resume.running or []
             is_older = self._epoch_at_start(self._context.name, subscription) != self._context.epoch
             if resume.returning and is_older:
-                self._streams.suspect_lost_streams()
+                epochs = frozenset((origin, place.epoch) for origin, place in cursor.items())
+                self._streams.suspect_lost_streams(epochs)
         for origin in cursor:
             self._streams.feed(origin)
         subscription.active = True

@@ -112,7 +112,8 @@ class Connections:
             self.cut_off(connection, "denied", str(error), DENIED)
 
     def _greet(self, connection: Connection, frame: Frame) -> None:
-        if self._context.draining:
+        is_broker = connection.dialled or (isinstance(frame, Hello) and frame.peering)
+        if self._context.draining and not (is_broker and self._context.takes_links):
             self.send_away(connection, STOPPING)
         elif connection.dialled and isinstance(frame, Welcome):
             self._access.check_certificate(connection.dialled.name, connection.certified)

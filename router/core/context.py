@@ -20,6 +20,8 @@ class Context:
         self.name = name
         self.configure(cluster)
         self.draining = False
+        self.takes_links = True
+        """It does at the start of a drain too, for a while."""
         self.facts: dict[str, object] = {}
         """What only the driver knows, for the status."""
         self.epoch = epoch

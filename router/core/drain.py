@@ -1,20 +1,53 @@
 """Stopping in good order, since this broker's log is about to go out of reach.
 
-1. It takes no more events or connections, and finishes the commit under way.
-2. Each client is sent away once it has taken all that this broker's log has for it.
-3. Each link must take what was queued for it, and readers of the log must have fallen silent.
+1. It takes no more events or clients, and finishes the commit under way. If it has no disk, and
+   took events while a link was down, that link gets time to be redialled.
+2. It surveys the cluster until no subscription anywhere is behind on a broker that is stopping,
+   be that this one or one whose events may have to pass through it. The survey keeps its place
+   among the events, so one round brings in all that was on its way here, and the next follows it
+   out. Hence two rounds in a row must find nobody behind.
+3. Meanwhile each client is sent away once it has taken all that those brokers have for it.
+4. Each link must take what was queued for it.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
+from contrada.protocol.frames import Done, Frame, Report, Survey
 from contrada.router.core.clients import Client
 from contrada.router.core.connections import STOPPING, Connection
 from contrada.router.core.effects import Drained
 from contrada.router.core.parts import Parts
+from contrada.router.core.peers import LONGEST_REDIAL_SECONDS
+from contrada.router.core.survey import DRAIN
 
 _STEP_SECONDS = 0.02
-# Longer than a far reader takes between two fetches.
-_QUIET_SECONDS = 0.5
+_STEPS_BETWEEN_ROUNDS = 5
+_RELINK_SECONDS = LONGEST_REDIAL_SECONDS + 1
+
+
+def drain_facts(parts: Parts) -> dict[str, Any]:
+    behind = [origin for origin, feed in parts.streams.feeds.items() if feed.behind]
+    return {"draining": parts.context.draining, "behind": behind}
+
+
+class _Round:
+    """The answers to one survey."""
+
+    def __init__(self) -> None:
+        self.is_over = False
+        self.stopping: set[str] = set()
+        self.awaited: set[str] = set()
+        """The origins that some subscription is behind on."""
+
+    def send(self, frame: Frame) -> None:
+        self.is_over |= isinstance(frame, Done)
+        match frame:
+            case Report(broker=broker, facts={"draining": draining, "behind": list(behind)}):
+                self.stopping.update([broker] if draining else [])
+                self.awaited.update(map(str, behind))
+
+    enqueue = send
 
 
 class Drain:
@@ -24,6 +57,8 @@ class Drain:
         self._parts = parts
         self._context = context = parts.context
         self._deadline = context.now.steady + context.limits.drain_timeout
+        self._stopping: set[str] = set()
+        """As of the last round, so this broker at least. Empty until the first is over."""
         self._steps = self._run()
 
     def begin(self) -> None:
@@ -41,32 +76,74 @@ class Drain:
                 f"stopping after {context.limits.drain_timeout:g} s, though some readers are "
                 "still behind (limits.drain_timeout)",
             )
+        context.takes_links = False
         for connection in list(self._parts.connections.by_number.values()):
             self._parts.connections.send_away(connection, STOPPING)
         context.effects.append(Drained())
 
     def _run(self) -> Iterator[None]:
-        parts, context = self._parts, self._context
+        parts = self._parts
         while parts.origin.is_committing:
             yield
-        waits = [self._release(each) for each in parts.connections.by_number.values() if each.party]
+        connections = parts.connections.by_number.values()
+        waits = [self._survey_until_clear(), *map(self._release, connections)]
         while waits := list(filter(_is_waiting, waits)):
             yield
-        while context.now.steady - parts.streams.pages.last_fetched_at < _QUIET_SECONDS:
+        waits = [each.channel.hand_over() for each in connections if each.party]
+        while waits := list(filter(_is_waiting, waits)):
             yield
-        # The last pages may still be queued.
-        for connection in list(parts.connections.by_number.values()):
-            yield from connection.channel.hand_over() if connection.party else ()
+
+    def _await_links(self) -> Iterator[None]:
+        log, peers, context = self._parts.log, self._parts.peers, self._context
+        began = context.now.steady
+        last_event_at = began - (context.now.wall - log.last_microseconds / 1e6)
+        missed_some = [
+            peer
+            for peer in (peers.by_name.values() if log.head and not log.history.durable else ())
+            if not peer.drops or peer.drops[-1] <= last_event_at + 1e-6
+        ]
+        while apart := [
+            peer.name
+            for peer in missed_some
+            if not ((way := peers.way_to(peer.name)) and way.ready)
+        ]:
+            if context.now.steady > began + _RELINK_SECONDS:
+                fate = "events published since it went down may be lost"
+                context.log("warning", f"stopping with no link to {', '.join(apart)}: {fate}")
+                break
+            yield
+        context.takes_links = False
+
+    def _survey_until_clear(self) -> Iterator[None]:
+        yield from self._await_links()
+        parts, clear_rounds = self._parts, 0
+        while clear_rounds < 2:
+            answers, links = _Round(), parts.peers.tree_channels()
+            parts.surveys.start(answers, Survey(0, DRAIN, 0), drain_facts(parts), links)
+            while not answers.is_over:
+                yield
+            self._stopping = answers.stopping
+            if answers.stopping.isdisjoint(answers.awaited):
+                clear_rounds += 1
+            else:
+                clear_rounds = 0
+                yield from [None] * _STEPS_BETWEEN_ROUNDS
 
     def _release(self, connection: Connection) -> Iterator[None]:
-        party, channel = connection.party, connection.channel
-        feed = self._parts.streams.feeds.get(self._context.name)
-        if feed and isinstance(party, Client):
-            while not feed.behind.keys().isdisjoint(party.subscriptions.values()):
-                yield
+        client, channel = connection.party, connection.channel
+        if not isinstance(client, Client):
+            return
+        while self._is_owed_events(client):
+            yield
         yield from channel.hand_over()
-        if isinstance(party, Client) and not channel.closed:
+        if not channel.closed:
             self._parts.connections.send_away(connection, STOPPING)
+
+    def _is_owed_events(self, client: Client) -> bool:
+        if not self._stopping:
+            return bool(client.subscriptions)
+        feeds = filter(None, map(self._parts.streams.feeds.get, self._stopping))
+        return any(each in feed.behind for feed in feeds for each in client.subscriptions.values())
 
 
 def _is_waiting(steps: Iterator[None]) -> bool:

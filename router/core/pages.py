@@ -1,6 +1,5 @@
 """An origin's answers to probes and fetches."""
 
-import math
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from itertools import count
@@ -25,7 +24,6 @@ class Pages:
     def __init__(
         self, context: Context, log: Log, answer: Callable[[Reading | Page], None]
     ) -> None:
-        self.last_fetched_at = -math.inf
         self._context = context
         self._log = log
         self._answer = answer
@@ -37,7 +35,7 @@ class Pages:
         self._answer(Reading(probe.request, probe.path, self._context.name, clock))
 
     def fetch(self, fetch: Fetch) -> None:
-        log, self.last_fetched_at = self._log, self._context.now.steady
+        log = self._log
         sequence, since, _ = self._locate(fetch)
         if log.holds(sequence, since):
             self._send_page(fetch, log.entries_from(sequence, since), log.head)

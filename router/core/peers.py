@@ -26,7 +26,7 @@ from contrada.router.core.propagation import Propagation
 from contrada.topology.model import Link
 
 _FIRST_REDIAL_SECONDS = 0.05
-_LONGEST_REDIAL_SECONDS = 2.0
+LONGEST_REDIAL_SECONDS = 2.0
 _FLAPS = 3
 _FLAP_WINDOW_SECONDS = 60.0
 _DAMPED_SECONDS = 30.0
@@ -99,6 +99,9 @@ class Peers:
     def way_to(self, broker: str) -> TreeLink | None:
         peer = self.by_name.get(self._membership.ways.get(broker, ""))
         return peer.link if peer else None
+
+    def tree_channels(self) -> list[Channel]:
+        return [peer.link.channel for peer in self.by_name.values() if peer.link]
 
     def state(self, peer: Peer) -> Literal["active", "standby", "down"]:
         """A link whose place is not yet agreed counts as down."""
@@ -185,7 +188,7 @@ class Peers:
             peer.redial_seconds = _FIRST_REDIAL_SECONDS
         peer.connected_at = math.inf
         self._dial_after(peer, peer.redial_seconds)
-        peer.redial_seconds = min(2 * peer.redial_seconds, _LONGEST_REDIAL_SECONDS)
+        peer.redial_seconds = min(2 * peer.redial_seconds, LONGEST_REDIAL_SECONDS)
 
     def _dial_after(self, peer: Peer, seconds: float) -> None:
         def dial() -> None:
@@ -197,7 +200,7 @@ class Peers:
             self._context.after(seconds, dial)
 
     def _should_dial(self, peer: Peer) -> bool:
-        return peer.we_dial and peer.name in self.by_name and not self._context.draining
+        return peer.we_dial and peer.name in self.by_name and self._context.takes_links
 
     def _announce(self) -> None:
         self._membership.set_links(

@@ -17,13 +17,14 @@ from contrada.router.core.channel import Channel
 from contrada.router.core.clients import Client
 from contrada.router.core.connections import Connection
 from contrada.router.core.context import Context
-from contrada.router.core.drain import Drain
+from contrada.router.core.drain import Drain, drain_facts
 from contrada.router.core.effects import Close, Effect
 from contrada.router.core.explain import explain
 from contrada.router.core.link import TreeLink
 from contrada.router.core.log import Entry, Floor, History
 from contrada.router.core.parts import Parts
 from contrada.router.core.peers import Peer
+from contrada.router.core.survey import DRAIN
 from contrada.topology.model import Cluster
 
 
@@ -258,13 +259,14 @@ class Router:
             facts = reports.routes(self.parts.peers, survey.limit)
         elif survey.topic == "status":
             facts = self.status()
+        elif survey.topic == DRAIN:
+            facts = drain_facts(self.parts)
         elif survey.topic == "explain":
             facts = explain(self.parts, survey, asker)
         if on_done:
             # A client asks, and should learn who has not answered.
             facts["members"] = list(self._context.cluster.brokers)
-        links = [peer.link.channel for peer in self.parts.peers.by_name.values() if peer.link]
-        self.parts.surveys.start(asker, survey, facts, links, on_done)
+        self.parts.surveys.start(asker, survey, facts, self.parts.peers.tree_channels(), on_done)
 
     def _fault(self, channel: Channel, reason: str) -> None:
         if connection := self._connections.by_number.get(channel.connection):

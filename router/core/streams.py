@@ -82,7 +82,7 @@ class Streams:
         self._peers = peers
         self._propagation = propagation
         self._begun = log.head > 0
-        self._suspecting = False
+        self._suspicions: set[frozenset[tuple[str, int]]] = set()
         context.every(HEARTBEAT_SECONDS, self._send_marks)
         context.every(15 * HEARTBEAT_SECONDS, self._forget_the_gone)
 
@@ -97,23 +97,32 @@ class Streams:
     def can_reach(self, feed: Feed) -> bool:
         return feed.way is not None or feed.origin == self._context.name
 
-    def suspect_lost_streams(self) -> None:
-        """A subscription from before this broker's start has come back.
+    def suspect_lost_streams(self, epochs: frozenset[tuple[str, int]]) -> None:
+        """A subscription from before this broker's start has come back, and knows of these epochs.
 
         If the others restarted too, nobody is left who knew which of them had a stream. So every
-        broker's is read, and one whose log is younger than the subscription reports a gap.
+        broker's is read, and one whose log is younger than the subscription reports a gap. A broker
+        that has just been added is remembered by nobody either, but finds an epoch still running.
         """
+        records = self._membership.records
+        if any(
+            name != self._context.name and name in records and records[name].epoch == epoch
+            for name, epoch in epochs
+        ):
+            return
         remembered = self._membership.is_remembered(self._peers.by_name)
         if remembered is False:
             for name in self._context.cluster.brokers:
                 self.feed(name)
-        elif remembered is None and not self._suspecting:
-            self._suspecting = True
-            self._context.after(0.1, self._suspect_again)
+        elif remembered is None:
+            if not self._suspicions:
+                self._context.after(0.1, self._suspect_again)
+            self._suspicions.add(epochs)
 
     def _suspect_again(self) -> None:
-        self._suspecting = False
-        self.suspect_lost_streams()
+        suspicions, self._suspicions = self._suspicions, set()
+        for epochs in suspicions:
+            self.suspect_lost_streams(epochs)
 
     # Beginning and interrupting
 

@@ -3,17 +3,25 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any
+from typing import Any, Protocol
 
-from contrada.protocol.frames import Done, Report, Survey
+from contrada.protocol.frames import Done, Frame, Report, Survey
 from contrada.router.core.channel import Channel
+
+DRAIN = "drain"
+"""The frames of this topic wait behind the events in each queue. Those of others go ahead."""
+
+
+class Asker(Protocol):
+    def send(self, frame: Frame) -> None: ...
+    def enqueue(self, frame: Frame) -> None: ...
 
 
 @dataclass(slots=True)
 class _Inquiry:
-    asker: Channel
+    answer: Callable[[Frame], None]
     request: int
-    awaited: set[Channel]
+    awaited: set[Asker]
     on_done: Callable[[], None] | None
 
 
@@ -25,34 +33,39 @@ class Surveys:
 
     def start(
         self,
-        asker: Channel,
+        asker: Asker,
         survey: Survey,
         facts: dict[str, Any],
         links: list[Channel],
         on_done: Callable[[], None] | None = None,
     ) -> None:
-        asker.send(Report(survey.request, self._broker, facts))
+        answer = _way_to(asker, survey)
+        answer(Report(survey.request, self._broker, facts))
         number = next(self._numbers)
         onward = [link for link in links if link is not asker]
-        self._open[number] = _Inquiry(asker, survey.request, set(onward), on_done)
+        self._open[number] = _Inquiry(answer, survey.request, set(onward), on_done)
         for link in onward:
-            link.send(replace(survey, request=number))
+            _way_to(link, survey)(replace(survey, request=number))
         self.finish(asker, number)
 
     def pass_back(self, report: Report) -> None:
         if inquiry := self._open.get(report.request):
-            inquiry.asker.send(Report(inquiry.request, report.broker, report.facts))
+            inquiry.answer(Report(inquiry.request, report.broker, report.facts))
 
-    def finish(self, link: Channel, number: int) -> None:
+    def finish(self, link: Asker, number: int) -> None:
         """No more reports will come over `link` for this inquiry."""
         if inquiry := self._open.get(number):
             inquiry.awaited.discard(link)
             if not inquiry.awaited:
                 del self._open[number]
-                inquiry.asker.send(Done(inquiry.request))
+                inquiry.answer(Done(inquiry.request))
                 if inquiry.on_done:
                     inquiry.on_done()
 
     def forget(self, link: Channel) -> None:
         for number in list(self._open):
             self.finish(link, number)
+
+
+def _way_to(other: Asker, survey: Survey) -> Callable[[Frame], None]:
+    return other.enqueue if survey.topic == DRAIN else other.send
