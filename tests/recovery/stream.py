@@ -44,11 +44,11 @@ class Stream:
 
 
 @contextmanager
-def streaming(source, destination):
+def streaming(source, destination, **options):
     """Events already flow on entering. Leaving checks all the rest."""
     with (
-        contrada.connect_sync(source) as publisher,
-        contrada.connect_sync(destination) as reader,
+        contrada.connect_sync(source, **options) as publisher,
+        contrada.connect_sync(destination, **options) as reader,
         ThreadPoolExecutor() as threads,
     ):
         stream = Stream(publisher, reader.subscribe("wanted = TRUE"))
