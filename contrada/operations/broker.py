@@ -48,7 +48,8 @@ def run_broker(
                 from contrada.gateways.http.serving import serve_http
 
                 http = await nursery.start(serve_http, server)
-                logger.info("dashboard at %s://%s/", "https" if cluster.tls else "http", http)
+                url = f"{'https' if cluster.tls else 'http'}://{http}/"
+                logger.info("dashboard at %s", url, extra={"fields": {"dashboard": url}})
             _relax_garbage_collector()
             _announce(server)
             say("ready")

@@ -199,7 +199,7 @@ class _Child:
             self.address = Address(host, port)
         if self._is_on_trial and entry["level"] == "error":
             self._last_error = entry["message"]
-        elif not (self.is_quiet and entry["level"] == "info"):
+        elif not self.is_quiet or entry["level"] != "info" or "dashboard" in entry:
             repeat(entry)
 
 

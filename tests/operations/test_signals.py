@@ -47,7 +47,7 @@ def test_up_logs_json_and_is_the_only_one_to_tell_systemd(tmp_path, monkeypatch)
         Site(tmp_path, **SECURE) as site,
     ):
         systemd.bind("notify")
-        site.add("a")
+        site.add("a", http="127.0.0.1:0")
         site.add("b", "a")
         digest = site.save(days=29)
         misleading = {"CONTRADA_CA": "absent.pem", "CONTRADA_TOKEN": "wrong", "TZ": "Asia/Tokyo"}
@@ -68,6 +68,7 @@ def test_up_logs_json_and_is_the_only_one_to_tell_systemd(tmp_path, monkeypatch)
         assert abs(datetime.fromisoformat(entry["time"]) - datetime.now(UTC)) < timedelta(hours=1)
     reloads = {e.get("broker"): e["config"] for e in entries if e["message"].startswith("reloaded")}
     assert reloads == dict.fromkeys([None, "a", "b"], digest)
+    assert [entry["broker"] for entry in entries if "dashboard" in entry] == ["a"]
     expiring = {(e["broker"], e["level"]) for e in entries if "certificate expires" in e["message"]}
     assert expiring == {("a", "warning"), ("b", "warning")}
 
