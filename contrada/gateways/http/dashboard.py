@@ -92,7 +92,7 @@ async def _link(client: Client, body: dict[str, Any]) -> object:
 
 async def _explain(client: Client, event: dict[str, Any]) -> object:
     report = await client.explain(event)
-    # As text, since JavaScript would round large integers, and JSON has no infinity.
+    # As text, since JavaScript would round large integers.
     for facts in report["brokers"].values():
         for fail in (fail for miss in facts["misses"] for fail in miss["fails"]):
             found = fail["found"].items()

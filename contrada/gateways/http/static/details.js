@@ -7,7 +7,9 @@ const EXPIRY_WARNING_MILLISECONDS = 30 * 86_400_000;
 const TONES = { active: "good", ready: "good", standby: "note", unknown: "note" };
 
 const sum = (values) =>
-  values.every((value) => value === null) ? null : values.reduce((total, value) => total + value, 0);
+  values.every((value) => value === null)
+    ? null
+    : values.reduce((total, value) => total + value, 0);
 
 export function drawTotals(overlay) {
   const reached = [...overlay.brokers.values()].filter((broker) => broker.facts);
@@ -22,7 +24,10 @@ export function drawTotals(overlay) {
     Delivered: perSecond(sum(reached.map((broker) => broker.delivered))),
     "Spared on links": sent + spared ? `${Math.round((100 * spared) / (sent + spared))}%` : "–",
   };
-  show(byId("totals"), Object.entries(figures).map((pair) => html("div", {}, term(pair))));
+  show(
+    byId("totals"),
+    Object.entries(figures).map((pair) => html("div", {}, term(pair))),
+  );
 }
 
 /** `routes` is what stands on the selected link, once that is known. */
@@ -35,9 +40,16 @@ export function drawDetails(overlay, selected, routes) {
 const term = ([name, value]) => [html("dt", {}, name), html("dd", {}, value)];
 
 const facts = (pairs) =>
-  html("dl", { class: "facts" }, Object.entries(pairs).filter(([, value]) => value).map(term));
+  html(
+    "dl",
+    { class: "facts" },
+    Object.entries(pairs)
+      .filter(([, value]) => value)
+      .map(term),
+  );
 
-const opener = (key, text) => html("button", { class: "plain", type: "button", "data-select": key }, text);
+const opener = (key, text) =>
+  html("button", { class: "plain", type: "button", "data-select": key }, text);
 
 const tone = (state) => TONES[state] ?? "bad";
 
@@ -54,8 +66,26 @@ const table = (headings, rows) =>
   html(
     "table",
     {},
-    html("thead", {}, html("tr", {}, headings.map((text) => html("th", { scope: "col" }, text)))),
-    html("tbody", {}, rows.map((row) => html("tr", {}, row.map((cell) => html("td", {}, cell))))),
+    html(
+      "thead",
+      {},
+      html(
+        "tr",
+        {},
+        headings.map((text) => html("th", { scope: "col" }, text)),
+      ),
+    ),
+    html(
+      "tbody",
+      {},
+      rows.map((row) =>
+        html(
+          "tr",
+          {},
+          row.map((cell) => html("td", {}, cell)),
+        ),
+      ),
+    ),
   );
 
 const remark = (isSevere, ...parts) => html("li", { class: isSevere ? "severe" : "" }, parts);
@@ -76,7 +106,9 @@ function describeCluster(overlay) {
     html("p", { class: "note" }, "Choose a broker or a link on the map to look into it."),
     remarks([
       brokers.map((broker) => brokerRemarks(broker, opener(broker.name, broker.name))),
-      [...overlay.links.values()].map((link) => linkRemarks(link, opener(link.key, link.ends.join(" – ")))),
+      [...overlay.links.values()].map((link) =>
+        linkRemarks(link, opener(link.key, link.ends.join(" – "))),
+      ),
       configs.size > 1 && remark(false, `The brokers run ${configs.size} different cluster files.`),
     ]),
     table(["broker", "clients", "published", "delivered"], brokers.map(row)),
@@ -116,7 +148,10 @@ function describeBroker(broker, overlay) {
     title(name, !known ? "unreachable" : known.trouble ? "not ready" : "ready"),
     remarks(brokerRemarks(broker, html("span", {}, "It"))),
     known && brokerFacts(broker),
-    links.length > 0 && [html("h3", {}, "Links"), table(["peer", "state", "out", "in"], links.map(row))],
+    links.length > 0 && [
+      html("h3", {}, "Links"),
+      table(["peer", "state", "out", "in"], links.map(row)),
+    ],
     known && brokerIncidents(known),
   ];
 }
@@ -142,27 +177,37 @@ function brokerFacts({ facts: known, published, delivered }) {
 function brokerIncidents({ lagging, recent_gaps: gaps, counters }) {
   const counts = Object.entries(counters).filter(([, count]) => count);
   const lag = (each) => {
-    const behind = each.catching_up_with.length ? `, behind ${each.catching_up_with.join(", ")}` : "";
+    const behind = each.catching_up_with.length
+      ? `, behind ${each.catching_up_with.join(", ")}`
+      : "";
     return remark(false, `${clientName(each)}: ${size(each.queued_bytes)} queued${behind}`);
   };
-  const gap = (each) => remark(true, `${clock(each.at)} ${each.client}, from ${each.origin}: ${each.reason}`);
+  const gap = (each) =>
+    remark(true, `${clock(each.at)} ${each.client}, from ${each.origin}: ${each.reason}`);
   return [
     lagging.length > 0 && [html("h3", {}, "Lagging subscribers"), remarks(lagging.map(lag))],
     gaps.length > 0 && [html("h3", {}, "Recent gaps"), remarks(gaps.map(gap))],
     counts.length > 0 && [
       html("h3", {}, "Incidents"),
-      facts(Object.fromEntries(counts.map(([kind, count]) => [kind.replaceAll("_", " "), whole(count)]))),
+      facts(
+        Object.fromEntries(
+          counts.map(([kind, count]) => [kind.replaceAll("_", " "), whole(count)]),
+        ),
+      ),
     ],
   ];
 }
 
 function describeLink(link, routes) {
   // Events go one way because filters came the other, so each part draws on both ends.
-  const parts = link.ways.map((way, end) => describeWay(way, link.ways[1 - end], routes?.[1 - end], routes?.[end]));
+  const parts = link.ways.map((way, end) =>
+    describeWay(way, link.ways[1 - end], routes?.[1 - end], routes?.[end]),
+  );
   return [
     title(link.ends.join(" – "), link.state),
     remarks(linkRemarks(link, html("span", {}, "It"))),
-    link.state === "standby" && html("p", { class: "note" }, "It takes over if an active link fails."),
+    link.state === "standby" &&
+      html("p", { class: "note" }, "It takes over if an active link fails."),
     link.state === "active" && parts,
   ];
 }
@@ -190,6 +235,13 @@ function listing(heading, texts, total) {
   if (!total) return null;
   const item = (text) => html("li", { class: "standing" }, html("code", {}, text));
   const more = total - texts.length;
-  const rest = more > 0 && html("li", { class: "note" }, `and ${whole(more)} more: see contrada routes`);
-  return html("ul", { class: "filters" }, html("li", { class: "note" }, heading), texts.map(item), rest);
+  const rest =
+    more > 0 && html("li", { class: "note" }, `and ${whole(more)} more: see contrada routes`);
+  return html(
+    "ul",
+    { class: "filters" },
+    html("li", { class: "note" }, heading),
+    texts.map(item),
+    rest,
+  );
 }

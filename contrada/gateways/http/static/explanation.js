@@ -8,14 +8,23 @@ const code = (text) => html("code", {}, text);
 
 export function drawExplanation(report) {
   byId("clear").hidden = !report;
-  show(byId("explanation"), report ? describe(report) : note("See where it would go. Nothing is published."));
+  show(
+    byId("explanation"),
+    report ? describe(report) : note("See where it would go. Nothing is published."),
+  );
 }
 
 function describe({ origin, hops, brokers, unreachable }) {
   const total = Object.values(brokers).reduce((sum, each) => sum + each.matching, 0);
   const stops = [[origin, "its origin"], ...hops.map((hop) => [hop.to, route(hop)])];
   return [
-    html("p", {}, `Published at ${origin}, it would reach `, html("b", {}, countOf(total, "subscription")), "."),
+    html(
+      "p",
+      {},
+      `Published at ${origin}, it would reach `,
+      html("b", {}, countOf(total, "subscription")),
+      ".",
+    ),
     !brokers[origin].advertised && note(`No client of ${origin} has advertised such an event.`),
     unreachable.length > 0 && note(`Could not ask ${unreachable.join(", ")}.`),
     stops.map(([name, how]) => describeBroker(name, how, brokers[name])),
@@ -33,13 +42,17 @@ function describeBroker(name, how, { matching, missing, matches, misses }) {
   return [
     html("h3", {}, name, " ", html("span", { class: "note" }, how)),
     html("ul", { class: "verdicts" }, matches.map(describeMatch), misses.map(describeMiss)),
-    reached + missed > 0 && note(`Not listed: ${whole(reached)} reached and ${whole(missed)} missed.`),
+    reached + missed > 0 &&
+      note(`Not listed: ${whole(reached)} reached and ${whole(missed)} missed.`),
   ];
 }
 
 function describeFilter({ filter, filters }) {
   if (filter === null) return note(`one of ${whole(filters)} filters`);
-  return note(code(filter || "(everything)"), filters > 1 && ` (the nearest found among ${whole(filters)})`);
+  return note(
+    code(filter || "(everything)"),
+    filters > 1 && ` (the nearest found among ${whole(filters)})`,
+  );
 }
 
 function describeMatch(match) {

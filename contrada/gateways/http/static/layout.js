@@ -28,7 +28,10 @@ export function arrange(names, pairs, earlier) {
 /** Pixels within `frame`, at which boxes of the given sizes keep `gap` apart. */
 export function fit(points, sizes, frame, gap) {
   const boxes = [...points].map(([name, point]) => ({ name, ...point, ...sizes.get(name) }));
-  const axes = [["x", "width"], ["y", "height"]].map(([axis, extent]) => {
+  const axes = [
+    ["x", "width"],
+    ["y", "height"],
+  ].map(([axis, extent]) => {
     const values = boxes.map((box) => box[axis]);
     const [low, high] = [Math.min(...values), Math.max(...values)];
     const margin = Math.max(...boxes.map((box) => box[extent])) / 2 + 1.5 * gap;
@@ -37,7 +40,8 @@ export function fit(points, sizes, frame, gap) {
   });
   const most = Math.min(...axes.map((each) => each.scale)) * MOST_STRETCH;
   for (const { axis, extent, middle, scale } of axes) {
-    for (const box of boxes) box[axis] = frame[extent] / 2 + (box[axis] - middle) * Math.min(scale, most);
+    for (const box of boxes)
+      box[axis] = frame[extent] / 2 + (box[axis] - middle) * Math.min(scale, most);
   }
   for (let round = 0; round < ROUNDS && separate(boxes, gap); round++) {
     for (const box of boxes) {
@@ -47,7 +51,9 @@ export function fit(points, sizes, frame, gap) {
       }
     }
   }
-  return new Map(boxes.map((box) => [box.name, { ...box, x: Math.round(box.x), y: Math.round(box.y) }]));
+  return new Map(
+    boxes.map((box) => [box.name, { ...box, x: Math.round(box.x), y: Math.round(box.y) }]),
+  );
 }
 
 /** By how much two boxes would have to part, along each axis, to be `gap` apart. */
@@ -87,7 +93,10 @@ function measure(names, pairs) {
     return reached;
   });
   const apart = Math.max(...found.map((reached) => Math.max(...reached.values()))) / 2 + 1;
-  return { neighbours, hops: found.map((reached) => names.map((_, at) => reached.get(at) ?? apart)) };
+  return {
+    neighbours,
+    hops: found.map((reached) => names.map((_, at) => reached.get(at) ?? apart)),
+  };
 }
 
 /** Ever smaller corrections to random pairs, which get past the folds that `relax` would keep. */
@@ -99,8 +108,14 @@ function untangle(points, hops, random) {
       if (i === j) continue;
       const [a, b] = [points[i], points[j]];
       const [dx, dy] = [a.x - b.x, a.y - b.y];
-      const share = (Math.min(step / hops[i][j] ** 2, 1) * (1 - hops[i][j] / (Math.hypot(dx, dy) || 1))) / 2;
-      [a.x, a.y, b.x, b.y] = [a.x - share * dx, a.y - share * dy, b.x + share * dx, b.y + share * dy];
+      const share =
+        (Math.min(step / hops[i][j] ** 2, 1) * (1 - hops[i][j] / (Math.hypot(dx, dy) || 1))) / 2;
+      [a.x, a.y, b.x, b.y] = [
+        a.x - share * dx,
+        a.y - share * dy,
+        b.x + share * dx,
+        b.y + share * dy,
+      ];
     }
   }
 }

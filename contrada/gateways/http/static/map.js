@@ -17,7 +17,16 @@ export function drawMap(overlay, { here, selected, explanation }) {
   const crowded = overlay.brokers.size > MOST_ROOMY_BROKERS;
   const { boxes, frame } = place(overlay, crowded);
   const hops = new Map(explanation?.hops.map((hop) => [linkKey(hop.from, hop.to), hop]));
-  const view = { boxes, frame, crowded, here, selected, explanation, hops, taken: [...boxes.values()] };
+  const view = {
+    boxes,
+    frame,
+    crowded,
+    here,
+    selected,
+    explanation,
+    hops,
+    taken: [...boxes.values()],
+  };
   const [brokers, links] = [[...overlay.brokers.values()], [...overlay.links.values()]];
   // Labels take the free places in turn, so the most telling go first.
   const callouts = brokers.map((broker) => callout(broker, view));
@@ -26,8 +35,16 @@ export function drawMap(overlay, { here, selected, explanation }) {
   map.classList.toggle("crowded", crowded);
   map.setAttribute("width", frame.width);
   map.setAttribute("height", frame.height);
-  const layers = [links.map((link) => wire(link, view)), labels, brokers.map((b) => box(b, view)), callouts];
-  show(map, layers.map((layer) => svg("g", {}, layer)));
+  const layers = [
+    links.map((link) => wire(link, view)),
+    labels,
+    brokers.map((b) => box(b, view)),
+    callouts,
+  ];
+  show(
+    map,
+    layers.map((layer) => svg("g", {}, layer)),
+  );
 }
 
 function place(overlay, crowded) {
@@ -42,10 +59,16 @@ function place(overlay, crowded) {
     const sizes = new Map(names.map((name) => [name, boxSize(name, crowded)]));
     const gap = crowded ? 10 : 22;
     // Where the boxes would fill over half the frame, the map grows and scrolls.
-    const area = [...sizes.values()].reduce((sum, s) => sum + (s.width + gap) * (s.height + gap), 0);
+    const area = [...sizes.values()].reduce(
+      (sum, s) => sum + (s.width + gap) * (s.height + gap),
+      0,
+    );
     const growth = Math.max(1, Math.sqrt((2 * area) / (offsetWidth * offsetHeight || Infinity)));
     shape.room = `${offsetWidth} ${offsetHeight}`;
-    shape.frame = { width: Math.floor(offsetWidth * growth) - 1, height: Math.floor(offsetHeight * growth) - 1 };
+    shape.frame = {
+      width: Math.floor(offsetWidth * growth) - 1,
+      height: Math.floor(offsetHeight * growth) - 1,
+    };
     shape.boxes = fit(shape.points, sizes, shape.frame, gap);
   }
   return shape;
@@ -53,7 +76,7 @@ function place(overlay, crowded) {
 
 function boxSize(name, crowded) {
   const letters = Math.min(name.length, LONGEST_NAME);
-  if (crowded) return { width: letters * 7.2 + 14, height: 22 };
+  if (crowded) return { width: Math.max(letters * 7.2 + 14, 40), height: 22 };
   return { width: Math.max(letters * 8.6 + 24, 124), height: 46 };
 }
 
@@ -97,18 +120,20 @@ function box(broker, { boxes, crowded, here, selected, explanation }) {
 function summarise({ facts, published }, verdict, isOrigin) {
   if (!facts) return "unreachable";
   if (facts.trouble) return "not ready";
-  if (!verdict) return countOf(facts.clients, "client") + (published ? ` · ${perSecond(published)}` : "");
+  if (!verdict)
+    return countOf(facts.clients, "client") + (published ? ` · ${perSecond(published)}` : "");
   const total = verdict.matching + verdict.missing;
   if (!total) return isOrigin ? "published here" : "no subscriptions";
-  return `${isOrigin ? "from here, " : "reaches "}${verdict.matching} of ${total}`;
+  return `${isOrigin ? "origin · " : "reaches "}${verdict.matching} of ${total}`;
 }
 
-function wire(link, { boxes, selected, hops }) {
+function wire(link, { boxes, crowded, selected, hops }) {
   const hop = hops.get(link.key);
   const busiest = link.ways.reduce((a, b) => ((b.sent ?? 0) > (a.sent ?? 0) ? b : a));
   const { from, to } = hop?.crosses ? hop : busiest;
   const [a, b] = [boxes.get(from), boxes.get(to)];
-  const line = (name, more) => svg("line", { class: name, x1: a.x, y1: a.y, x2: b.x, y2: b.y, ...more });
+  const line = (name, more) =>
+    svg("line", { class: name, x1: a.x, y1: a.y, x2: b.x, y2: b.y, ...more });
   const isFlowing = link.state === "active" && (hop ? hop.crosses : busiest.sent > 0);
   const width = isFlowing ? Math.min(3 + Math.log10(1 + (hop ? 99 : busiest.sent)), 8) : 1.75;
   const label = `link ${link.ends.join(" to ")}: ${link.state}`;
@@ -118,7 +143,7 @@ function wire(link, { boxes, selected, hops }) {
     { class: kind, ...control(link.key, label, selected) },
     svg("title", {}, label),
     line("halo"),
-    line("wire", { "stroke-width": width.toFixed(1) }),
+    line("wire", { "stroke-width": (width * (crowded ? 0.75 : 1)).toFixed(1) }),
     isFlowing && line("flow"),
   );
 }
@@ -150,22 +175,35 @@ function linkLabel(link, view) {
   const spot = claim(spots, size, view);
   const row = ({ text, way }, position) => {
     const y = (position - (rows.length - 1) / 2) * ROW_HEIGHT;
-    return [way && arrow(way, { x: 10 - size.width / 2, y }, view), svg("text", { x: way ? 7 : 0, y }, text)];
+    return [
+      way && arrow(way, { x: 10 - size.width / 2, y }, view),
+      svg("text", { x: way ? 7 : 0, y }, text),
+    ];
   };
-  const attributes = { class: classes("label", link.state, hopClass(hop)), "data-select": link.key };
-  return spot && svg("g", { ...attributes, transform: at(spot) }, rectangle("", size, 6), rows.map(row));
+  const attributes = {
+    class: classes("label", link.state, hopClass(hop)),
+    "data-select": link.key,
+  };
+  return (
+    spot && svg("g", { ...attributes, transform: at(spot) }, rectangle("", size, 6), rows.map(row))
+  );
 }
 
 function arrow({ from, to }, spot, { boxes }) {
   const [a, b] = [boxes.get(from), boxes.get(to)];
   const degrees = Math.round((Math.atan2(b.y - a.y, b.x - a.x) * 180) / Math.PI);
-  return svg("path", { d: "M5.5 0L-4.5 4L-2 0L-4.5 -4Z", transform: `${at(spot)} rotate(${degrees})` });
+  return svg("path", {
+    d: "M5.5 0L-4.5 4L-2 0L-4.5 -4Z",
+    transform: `${at(spot)} rotate(${degrees})`,
+  });
 }
 
 /** The first failing condition of the nearest misses at a broker. */
 function callout({ name }, view) {
   const misses = own(view.explanation?.brokers, name)?.misses ?? [];
-  const reasons = misses.map((miss) => (miss.forbidden ? "not permitted" : miss.fails[0]?.condition));
+  const reasons = misses.map((miss) =>
+    miss.forbidden ? "not permitted" : miss.fails[0]?.condition,
+  );
   const rows = [...new Set(reasons.filter(Boolean))]
     .slice(0, view.crowded ? 1 : 2)
     .map((text) => `✗ ${cut(text, LONGEST_CALLOUT)}`);
@@ -176,18 +214,29 @@ function callout({ name }, view) {
   const outward = (y < view.frame.height / 2 ? -1 : 1) * ((box.height + size.height) / 2 + 5);
   const aside = (box.width + width) / 2 + 5;
   const within = Math.min(Math.max(x, width / 2 + 2), view.frame.width - width / 2 - 2);
-  const spots = [{ x: within, y: y + outward }, { x: within, y: y - outward }, { x: x + aside, y }, { x: x - aside, y }];
+  const spots = [
+    { x: within, y: y + outward },
+    { x: within, y: y - outward },
+    { x: x + aside, y },
+    { x: x - aside, y },
+  ];
   const spot = claim(spots, size, view);
-  const texts = rows.map((text, row) => svg("text", { y: (row - (rows.length - 1) / 2) * ROW_HEIGHT }, text));
+  const texts = rows.map((text, row) =>
+    svg("text", { y: (row - (rows.length - 1) / 2) * ROW_HEIGHT }, text),
+  );
   return spot && svg("g", { class: "callout", transform: at(spot) }, rectangle("", size, 5), texts);
 }
 
 /** The first spot at which this size covers nothing. What finds none is left to the side panels. */
 function claim(spots, size, { taken, frame }) {
   const isInside = ({ x, y }) =>
-    Math.min(x, frame.width - x) >= size.width / 2 && Math.min(y, frame.height - y) >= size.height / 2;
-  const isClear = (spot) => taken.every((other) => Math.min(...Object.values(overlap(spot, other, 2))) <= 0);
-  const found = spots.map((spot) => ({ ...spot, ...size })).find((spot) => isInside(spot) && isClear(spot));
+    Math.min(x, frame.width - x) >= size.width / 2 &&
+    Math.min(y, frame.height - y) >= size.height / 2;
+  const isClear = (spot) =>
+    taken.every((other) => Math.min(...Object.values(overlap(spot, other, 2))) <= 0);
+  const found = spots
+    .map((spot) => ({ ...spot, ...size }))
+    .find((spot) => isInside(spot) && isClear(spot));
   if (found) taken.push(found);
   return found;
 }

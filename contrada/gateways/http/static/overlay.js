@@ -7,6 +7,8 @@ export const own = (object, name) => (object && Object.hasOwn(object, name) ? ob
 
 export const linkKey = (one, other) => JSON.stringify([one, other].sort());
 
+const byName = new Intl.Collator("en", { numeric: true }).compare;
+
 export class Overlay {
   brokers = new Map();
   links = new Map();
@@ -18,7 +20,7 @@ export class Overlay {
     while (this.#reports.length > 2 && age(this.#reports[0]) > RATE_WINDOW_SECONDS) {
       this.#reports.shift();
     }
-    const names = [...Object.keys(report.brokers), ...report.unreachable].sort();
+    const names = [...Object.keys(report.brokers), ...report.unreachable].sort(byName);
     this.brokers = new Map(names.map((name) => [name, this.#broker(name)]));
     this.links = new Map(this.#linkKeys(report).map((key) => [key, this.#link(key)]));
   }
@@ -72,7 +74,8 @@ export class Overlay {
     const last = this.#reports.at(-1);
     const now = own(last.brokers, name);
     // Counters start again with the broker.
-    const first = now && this.#reports.find((r) => own(r.brokers, name)?.started_at === now.started_at);
+    const first =
+      now && this.#reports.find((r) => own(r.brokers, name)?.started_at === now.started_at);
     if (!first || first === last) return null;
     return Math.max(0, count(now) - count(first.brokers[name])) / (last.seconds - first.seconds);
   }

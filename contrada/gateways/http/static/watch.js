@@ -74,7 +74,17 @@ function row({ at, origin, attributes, whole: isWhole, payload_size: payload }) 
     {},
     html("time", { datetime: at }, clock(at)),
     html("span", { class: "origin", title: origin }, origin.slice(origin.indexOf("/") + 1)),
-    html("code", {}, attributes.map(pair), payload !== null && html("span", { class: "name" }, `+ ${size(payload)}`)),
-    isWhole && html("button", { class: "plain for-admins", type: "button", "data-explain": json }, "explain"),
+    html(
+      "code",
+      {},
+      attributes.map(pair),
+      payload !== null && html("span", { class: "name" }, `+ ${size(payload)}`),
+    ),
+    isWhole &&
+      html(
+        "button",
+        { class: "plain for-admins", type: "button", "data-explain": json },
+        "explain",
+      ),
   );
 }

@@ -22,5 +22,7 @@ export function perSecond(rate) {
 
 export function size(bytes) {
   if (bytes < 1024) return countOf(bytes, "byte");
-  return bytes < 2 ** 20 ? `${Math.round(bytes / 1024)} KiB` : `${(bytes / 2 ** 20).toFixed(1)} MiB`;
+  return bytes < 2 ** 20
+    ? `${Math.round(bytes / 1024)} KiB`
+    : `${(bytes / 2 ** 20).toFixed(1)} MiB`;
 }

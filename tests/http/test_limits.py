@@ -1,0 +1,188 @@
+"""Bad, slow, large and numerous requests, and more events than a page can show."""
+
+import contextlib
+import json
+import socket
+
+import pytest
+import trio
+from starlette.routing import Route
+
+from contrada.gateways.http import listening, watching
+from contrada.gateways.http.bodies import MAX_BODY_SIZE, Stream
+from contrada.gateways.http.guard import Guard
+from contrada.gateways.http.serving import serve_http
+from contrada.gateways.local import connect_locally
+from contrada.protocol.address import Address
+from contrada.router.server.broker import listen, serve
+from contrada.topology.model import Broker, Cluster
+from tests.processes import wait_until
+
+LOOPBACK = Address("127.0.0.1", 0)
+POST = b"POST /dashboard/status HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+UPGRADE = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade\r\nUpgrade: "
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"\x16\x03\x01\x02\x00" + bytes(range(256)),
+        b"GET /\xff\xfe HTTP/1.1\r\nHost: localhost\r\n\r\n",
+        b"GET /%ff%00 HTTP/1.1\r\nHost: \xff\r\nAuthorization: Bearer \xff\r\n\r\n",
+        b"GET /metrics HTTP/1.0\r\n\r\n",
+        b"GET /dashboard/../serving.py HTTP/1.1\r\nHost: localhost\r\n\r\n",
+        b"GET / HTTP/1.1\r\nHost: localhost\r\nLong: " + b"x" * 200_000,
+        b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes(range(256)),
+        POST + b"Content-Length: -1\r\n\r\n",
+        POST + b"Content-Length: 100\r\n\r\n{",
+        POST + b"Transfer-Encoding: chunked\r\n\r\nzz\r\n",
+        UPGRADE + b"h2c\r\nHTTP2-Settings: \xff!\r\n\r\n",
+        UPGRADE + b"websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: a\r\n\r\n",
+    ],
+    ids=lambda data: repr(data[:24] + data[-16:]),
+)
+def test_malformed_requests_leave_the_broker_well(open_site, data):
+    # The broker may hang up before all is sent.
+    with open_site.dial() as connection, contextlib.suppress(OSError):
+        connection.sendall(data)
+        connection.shutdown(socket.SHUT_WR)
+        assert not connection.recv(100).startswith(b"HTTP/1.1 200")
+    assert open_site.ask("/readyz") == (200, "ok\n")
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "status", "words"),
+    [
+        ("explain", b"{price: 5}", 400, "not valid JSON"),
+        ("explain", b"\xff\xff", 400, "not valid JSON"),
+        ("explain", b"[]", 400, "a JSON object"),
+        ("explain", b"[" * 50_000, 400, "nested too deeply"),
+        ("explain", b'{"n": 100000000000000000000000}', 400, "more than 64 bits"),
+        ("explain", b'{"s": "\\ud800"}', 400, "lone surrogate"),
+        ("explain", b" " * (MAX_BODY_SIZE + 1), 413, "at most 65,536 bytes"),
+        ("link", b'{"one": []}', 400, "'one', as a string"),
+        ("watch", b"{}", 400, "'filter', as a string"),
+        ("watch", b'{"filter": "a = = 1"}', 400, "  a = = 1\n      ^"),
+        ("watch", b'{"filter": "a = \'\\ud800\'"}', 400, ""),
+    ],
+    ids=lambda value: repr(value)[:24],
+)
+def test_a_bad_body_is_told_why(open_site, route, body, status, words):
+    answer = open_site.ask(f"/dashboard/{route}", body)
+    assert answer[0] == status
+    assert words in json.loads(answer[1])["error"]
+
+
+def test_explain_keeps_values_that_javascript_would_not(open_site):
+    with open_site.client(name="picky") as client, client.subscribe("n < 5 AND x < 5"):
+        _, text = open_site.ask("/dashboard/explain", b'{"n": 9007199254740993, "x": 1e999}')
+    [miss] = [m for m in json.loads(text)["brokers"]["a"]["misses"] if m["client"] == "picky"]
+    found = [pair for fail in miss["fails"] for pair in fail["found"]]
+    assert ["n", "9007199254740993"] in found
+
+
+def test_strangers_push_out_each_other_but_not_a_watch(open_site):
+    with open_site.watch("crowd = TRUE") as updates, contextlib.ExitStack() as stack:
+        count = listening.MAX_ANONYMOUS_CONNECTIONS + 20
+        strangers = [stack.enter_context(open_site.dial()) for _ in range(count)]
+        for stranger in strangers:
+            with contextlib.suppress(ConnectionError):
+                stranger.sendall(b"GET /healthz HTTP/1.1\r\n")
+        assert open_site.ask("/healthz")[0] == 200
+        strangers[0].setblocking(False)
+        with contextlib.suppress(ConnectionError):
+            assert strangers[0].recv(1) == b""
+        with open_site.client() as client:
+            client.publish({"crowd": True})
+        assert any(update["events"] for update in updates)
+
+
+def test_a_burst_is_thinned_and_counted_exactly(open_site):
+    total, seen = 20_000, 0
+    with open_site.watch("burst >= 0") as updates:
+        with open_site.client() as client:
+            for n in range(total):
+                client.publish({"burst": n})
+        while seen < total:
+            update = next(updates)
+            assert len(update["events"]) <= watching.EVENTS_PER_UPDATE
+            seen += len(update["events"]) + update["skipped"]
+    assert seen == total
+    assert update["events"][-1]["attributes"] == [["burst", str(total - 1)]]
+    with open_site.client() as client:
+        wait_until(lambda: not client.status()["brokers"]["a"]["subscriptions"])
+
+
+def test_a_small_event_is_shown_exactly_and_a_large_one_abridged(open_site):
+    small = {"size": 2**63, "tags": ["é", 1.5, None], "map": {'"': True}}
+    large = [{"text": "x" * 10**6}, {"list": [[0] * 999] * 99}, {str(n): n for n in range(999)}]
+    shown = []
+    with open_site.watch("size > 0") as updates:
+        with open_site.client() as client:
+            for event in [small, *({"size": 1, **each} for each in large)]:
+                client.publish(event, b"12345")
+        while len(shown) < 4:
+            shown += next(updates)["events"]
+    assert {name: json.loads(text) for name, text in shown[0]["attributes"]} == small
+    assert [(each["whole"], each["payload_size"]) for each in shown] == [(True, 5)] + [
+        (False, 5)
+    ] * 3
+    assert max(len(json.dumps(each)) for each in shown) < 5000
+
+
+# These shorten a limit, so their broker is in this process.
+
+
+@pytest.fixture
+async def server(nursery):
+    cluster = Cluster("test", {"a": Broker("a", LOOPBACK, http=LOOPBACK)})
+    return await nursery.start(serve, cluster, "a")
+
+
+async def test_a_firehose_ends_its_watch(server, nursery, monkeypatch):
+    monkeypatch.setattr(watching, "MAX_RATE", 1)
+    address = await nursery.start(serve_http, server)
+    body = b'{"filter": ""}'
+    head = POST.replace(b"status", b"watch") + b"Connection: close\r\nContent-Length: 14\r\n\r\n"
+    async with await trio.open_tcp_stream(*address) as stream:
+        await stream.send_all(head + body)
+        assert b" 200 " in await stream.receive_some()
+        async with connect_locally(server) as client:
+            for n in range(1000):
+                await client.publish({"n": n})
+        assert b"narrow the filter" in b"".join([piece async for piece in stream])
+    assert server.status()["subscriptions"] == 0
+
+
+async def test_a_request_that_trickles_is_cut_off(server, nursery, monkeypatch):
+    monkeypatch.setattr(listening, "PATIENCE_SECONDS", 0.2)
+    address = await nursery.start(serve_http, server)
+    async with await trio.open_tcp_stream(*address) as stream:
+
+        async def trickle():
+            await stream.send_all(POST + b"Content-Length: 1000\r\n\r\n")
+            for _ in range(900):
+                await stream.send_all(b" ")
+                await trio.sleep(0.02)
+
+        with pytest.raises(trio.BrokenResourceError):
+            await trickle()
+
+
+async def test_a_reader_that_stops_is_cut_off(server, nursery, monkeypatch):
+    ended = trio.Event()
+
+    async def flood(write):
+        monkeypatch.setattr(listening, "PATIENCE_SECONDS", 0.2)
+        try:
+            for _ in range(1000):
+                await write(bytes(1_000_000))
+        finally:
+            ended.set()
+
+    app = Guard(server, probes=[], routes=[Route("/", Stream("text/plain", flood))])
+    listeners = await listen("a", LOOPBACK)
+    nursery.start_soon(listening.serve_connections, server, app, listeners)
+    async with await trio.open_tcp_stream(*listeners[0].socket.getsockname()) as stream:
+        await stream.send_all(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        await ended.wait()
