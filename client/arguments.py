@@ -2,19 +2,33 @@
 
 import os
 import ssl
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Literal, TypeVar, get_args
+from typing import Literal, TypedDict, TypeVar, get_args
 
+from contrada.client.cursor import Gap
 from contrada.client.outbox import WhenFull
-from contrada.client.subscribing import Terms
+from contrada.client.rows import Marks
+from contrada.client.terms import Terms
+from contrada.client.transaction import Group
 from contrada.covering.filter import Filter
+from contrada.covering.marks import EXPIRES, KEY
 from contrada.errors import FileError, InputError
 from contrada.protocol import values
 from contrada.protocol.address import DEFAULT_URL, Address
+from contrada.protocol.frames import Thinning
 from contrada.protocol.instant import microseconds
-from contrada.protocol.limits import MAX_ATTRIBUTES_TEXT, MAX_NAME_LENGTH, MAX_TOKEN_LENGTH
+from contrada.protocol.limits import (
+    MAX_ATTRIBUTES_TEXT,
+    MAX_KEY_LENGTH,
+    MAX_NAME_LENGTH,
+    MAX_THINNING_ATTRIBUTES,
+    MAX_TOKEN_LENGTH,
+)
+from contrada.protocol.priorities import NAMES, Priority
 from contrada.protocol.reasons import os_reason
 
 T = TypeVar("T")
@@ -25,6 +39,27 @@ FilterLike = Filter | str | None
 Since = timedelta | datetime | None
 Ack = Literal["auto", "manual"]
 Wait = Literal["cluster", "local"]
+Seconds = float | timedelta
+
+_LONGEST_SECONDS = 100 * 365 * 86400
+
+
+class SubscribeOptions(TypedDict, total=False):
+    durable: str | None
+    """A name under which its cursor is kept in the client's state file."""
+    ack: Ack
+    """With "manual", an event of a durable subscription is done only at `event.ack()`."""
+    since: Since
+    """Replay first: from this long ago, or from this moment by the origins' clocks."""
+    wait: Wait
+    """With "local", do not wait for far brokers. They are caught up with when they answer."""
+    on_gap: Callable[[Gap], object] | None
+    current: bool
+    """First the newest value of each retained key, and then what changes."""
+    latest_by: str | Iterable[str] | None
+    """Of the unread events that agree on these attributes, keep only the newest."""
+    min_interval: Seconds | None
+    """The broker sends each of those no more often than this."""
 
 
 def check_options(function: str, given: Mapping[str, object], allowed: type) -> None:
@@ -134,19 +169,78 @@ def attribute_names(attributes: Iterable[str]) -> frozenset[str]:
     return frozenset(names)
 
 
-def terms(durable: str | None, ack: Ack, since: Since, wait: Wait) -> Terms:
-    manual = choice("ack", ack, Ack) == "manual"
+def priority(value: Priority) -> int:
+    return NAMES.index(choice("priority", value, Priority))
+
+
+def key(value: object) -> str:
+    if not isinstance(value, str) or not 0 < len(value) <= MAX_KEY_LENGTH:
+        found = f"{len(value):,}" if isinstance(value, str) else f"a {type(value).__name__}"
+        raise InputError(f"a retain_key is text of 1 to {MAX_KEY_LENGTH:,} characters, not {found}")
+    return str(values.plain(value, "retain_key"))
+
+
+def period(what: str, value: object) -> float:
+    if not 0 < (length := seconds(what, value)) <= _LONGEST_SECONDS:
+        raise InputError(f"{what} must be over 0 s and at most 100 years, not {value!r}")
+    return float(length)
+
+
+def marks(ttl: Seconds | None, retain_key: str | None) -> Marks:
+    found: Marks = {} if retain_key is None else {KEY: key(retain_key)}
+    if ttl is not None:
+        found[EXPIRES] = microseconds(time.time() + period("ttl", ttl))
+    return found
+
+
+@contextmanager
+def group(urgency: Priority, ttl: Seconds | None) -> Iterator[Group]:
+    """A transaction's events. Its time to live counts from its end."""
+    gathered, lifetime = Group(priority(urgency)), None if ttl is None else period("ttl", ttl)
+    try:
+        yield gathered
+    finally:
+        gathered.is_open = False
+    gathered.marks |= marks(lifetime, None)
+
+
+def terms(options: SubscribeOptions) -> Terms:
+    durable, since = options.get("durable"), options.get("since")
+    manual = choice("ack", options.get("ack", "auto"), Ack) == "manual"
     if manual and durable is None:
         raise InputError("ack='manual' is for a durable subscription: add durable=NAME")
-    replay, moment = None, None
+    current = flag("current", options.get("current", False))
+    if current and since is not None:
+        raise InputError("current=True starts from the state as it is now: leave since= out")
+    return Terms(
+        None if durable is None else name("a durable name", durable),
+        manual,
+        *_since(since),
+        local=choice("wait", options.get("wait", "cluster"), Wait) == "local",
+        current=current,
+        thinning=_thinning(options.get("latest_by"), options.get("min_interval")),
+    )
+
+
+def _since(since: Since) -> tuple[float | None, int | None]:
     if isinstance(since, timedelta) and since >= timedelta(0):
-        replay = since.total_seconds()
-    elif isinstance(since, datetime) and since.utcoffset() is not None:
-        moment = microseconds(since.timestamp())
-    elif since is not None:
-        raise InputError(
-            f"since is how long ago, as timedelta(minutes=10), or a datetime with a time zone, "
-            f"not {since!r}"
-        )
-    label = None if durable is None else name("a durable name", durable)
-    return Terms(label, manual, replay, moment, choice("wait", wait, Wait) == "local")
+        return since.total_seconds(), None
+    if isinstance(since, datetime) and since.utcoffset() is not None:
+        return None, microseconds(since.timestamp())
+    if since is None:
+        return None, None
+    raise InputError(
+        f"since is how long ago, as timedelta(minutes=10), or a datetime with a time zone, "
+        f"not {since!r}"
+    )
+
+
+def _thinning(latest_by: str | Iterable[str] | None, interval: Seconds | None) -> Thinning | None:
+    if latest_by is None and interval is None:
+        return None
+    if not isinstance(latest_by, str | list | tuple | None):
+        raise InputError(f"latest_by is an attribute's name, or a list of them, not {latest_by!r}")
+    names = sorted(attribute_names([latest_by] if isinstance(latest_by, str) else latest_by or ()))
+    if len(names) > MAX_THINNING_ATTRIBUTES:
+        raise InputError(f"latest_by takes at most {MAX_THINNING_ATTRIBUTES} attributes")
+    return Thinning(names, 0.0 if interval in (None, 0) else period("min_interval", interval))

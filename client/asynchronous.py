@@ -1,166 +1,41 @@
 """The client for trio and asyncio."""
 
 import contextlib
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable, Mapping
+import dataclasses
+from collections.abc import AsyncIterator, Iterable, Mapping
 from inspect import iscoroutinefunction
-from types import TracebackType
-from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack
+from typing import Any, Unpack
 
 from contrada.client import arguments, surveys
-from contrada.client.arguments import Ack, FilterLike, Since, Urls, Wait, as_filter
+from contrada.client.advertisement import Advertisement
+from contrada.client.arguments import FilterLike, Seconds, SubscribeOptions, Urls, as_filter
 from contrada.client.connecting import Options, open_driver
-from contrada.client.cursor import Gap
 from contrada.client.driver import Driver, now
+from contrada.client.handles import Opening
 from contrada.client.inbox import Inbox
 from contrada.client.requests import Request
+from contrada.client.subscription import Subscription
+from contrada.client.terms import Terms
+from contrada.client.transaction import Group
 from contrada.covering.advertisement import Offer
-from contrada.errors import ClosedError, FilterError, InputError
-from contrada.protocol.event import Event
+from contrada.errors import DisconnectedError, FilterError, InputError
+from contrada.protocol.priorities import NORMAL, Priority
 
 
-class SubscribeOptions(TypedDict, total=False):
-    durable: str | None
-    """A name under which its cursor is kept in the client's state file."""
-    ack: Ack
-    """With "manual", an event of a durable subscription is done only at `event.ack()`."""
-    since: Since
-    """Replay first: from this long ago, or from this moment by the origins' clocks."""
-    wait: Wait
-    """With "local", do not wait for far brokers. They are caught up with when they answer."""
-    on_gap: Callable[[Gap], object] | None
+class Transaction:
+    """Events that are published together when its block ends, unless an exception ends it."""
 
+    def __init__(self, group: Group) -> None:
+        self._group = group
 
-def deadline_after(timeout: float | None) -> float | None:
-    return None if timeout is None else time.monotonic() + arguments.seconds("timeout", timeout)
-
-
-class _Handle:
-    """Something that stands at the broker until it is closed."""
-
-    _driver: Driver
-
-    def _undo(self, cleanly: bool) -> Request | None:
-        raise NotImplementedError
-
-    async def _confirm(self, request: Request) -> Self:
-        try:
-            await self._driver.answer(request)
-        except BaseException:
-            # The caller never gets the handle, so nobody else could close it.
-            self._undo(cleanly=False)
-            raise
-        return self
-
-    async def close(self) -> None:
-        """Closing twice, or after the client, does nothing."""
-        if request := self._undo(cleanly=True):
-            with contextlib.suppress(ClosedError):
-                await self._driver.answer(request)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(
+    async def publish(
         self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
+        event: Mapping[str, Any],
+        payload: bytes | None = None,
+        *,
+        retain_key: str | None = None,
     ) -> None:
-        if error is None:
-            await self.close()
-        else:
-            self._undo(cleanly=False)
-
-
-class Subscription(_Handle):
-    """Matching events, in order. Read them with `async for` or `get`."""
-
-    def __init__(self, driver: Driver, inbox: Inbox) -> None:
-        self._driver = driver
-        self._inbox = inbox
-
-    @property
-    def gaps(self) -> list[Gap]:
-        """What it may have missed, oldest first."""
-        return list(self._inbox.gaps)
-
-    @property
-    def pending_origins(self) -> frozenset[str]:
-        """The origins that it has yet to catch up with, as `cluster/broker`."""
-        return self._driver.call(lambda: frozenset(self._inbox.pending_origins))
-
-    async def get(self, timeout: float | None = None) -> Event:
-        """The next event. Raises TimeoutError if none comes within `timeout` seconds."""
-        return (await self._read(timeout, many=False))[0]
-
-    async def get_many(self, timeout: float | None = None) -> list[Event]:
-        """The next events that arrived together: at least one. Cheaper than a `get` for each."""
-        return await self._read(timeout, many=True)
-
-    async def update(self, filter: FilterLike) -> None:
-        """Change the filter. No event that matches both is lost or repeated."""
-        driver = self._driver
-        await driver.answer(
-            driver.call(driver.session.update, self._inbox, [str(as_filter(filter))])
-        )
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Event:
-        try:
-            return (await self._read(None, many=False))[0]
-        except ClosedError:
-            raise StopAsyncIteration from None
-
-    async def _read(self, timeout: float | None, many: bool) -> list[Event]:
-        driver = self._driver
-        deadline = deadline_after(timeout)
-        # Nothing is awaited once an event is taken, so cancelling cannot lose one.
-        if driver.turn_is_over:
-            await driver.pass_turn()
-        while not (events := driver.read(self._inbox, many)):
-            await driver.readable(self._inbox, deadline)
-        return events
-
-    def _undo(self, cleanly: bool) -> Request | None:
-        request = self._driver.call(
-            self._driver.session.subscribing.unsubscribe, self._inbox, cleanly
-        )
-        self._driver.wake(self._inbox)
-        return request
-
-
-class Advertisement(_Handle):
-    """A promise of what a client publishes. Closing it flushes first."""
-
-    def __init__(self, driver: Driver, number: int) -> None:
-        self._driver = driver
-        self._number = number
-
-    def _undo(self, cleanly: bool) -> Request | None:
-        return self._driver.call(self._driver.session.publishing.unadvertise, self._number)
-
-
-H = TypeVar("H", bound=_Handle)
-
-
-class _Opening(Generic[H]):
-    """Await it, or enter it with `async with` to have the result closed on leaving."""
-
-    def __init__(self, open: Callable[[], Awaitable[H]]) -> None:
-        self._open = open
-
-    def __await__(self) -> Generator[Any, None, H]:
-        return self._open().__await__()
-
-    async def __aenter__(self) -> H:
-        self._handle = await self._open()
-        return self._handle
-
-    async def __aexit__(self, *outcome: Any) -> None:
-        await self._handle.__aexit__(*outcome)
+        self._group.add(event, payload, arguments.marks(None, retain_key))
 
 
 class Client:
@@ -188,28 +63,28 @@ class Client:
         """How many of its events this client has given up on, as `when_full` allows."""
         return self._driver.session.outbox.dropped
 
+    @property
+    def events_expired(self) -> int:
+        """How many of its events outlived their `ttl` before they could be sent."""
+        return self._driver.session.outbox.expired
+
     def subscribe(
         self, filter: FilterLike = None, **options: Unpack[SubscribeOptions]
-    ) -> _Opening[Subscription]:
+    ) -> Opening[Subscription]:
         """Subscribe, and wait until that is in force on every reachable broker."""
         return self.subscribe_many([as_filter(filter)], **options)
 
     def subscribe_many(
         self, filters: Iterable[FilterLike], **options: Unpack[SubscribeOptions]
-    ) -> _Opening[Subscription]:
+    ) -> Opening[Subscription]:
         """One subscription to all that match any of the filters, each event once."""
         arguments.check_options("subscribe", options, SubscribeOptions)
         filters, driver = arguments.several_filters(filters), self._driver
-        terms = arguments.terms(
-            options.get("durable"),
-            options.get("ack", "auto"),
-            options.get("since"),
-            options.get("wait", "cluster"),
-        )
+        terms = arguments.terms(options)
         if not callable(on_gap := options.get("on_gap") or bool) or iscoroutinefunction(on_gap):
             raise InputError("on_gap must be a plain function that takes a Gap")
 
-        def subscribe(texts: list[str]) -> tuple[Inbox, Request]:
+        def subscribe(texts: list[str], terms: Terms) -> tuple[Inbox, Request]:
             inbox, request = driver.session.subscribe(texts, terms, now())
             inbox.on_gap, inbox.guard = options.get("on_gap"), driver.call
             return inbox, request
@@ -225,10 +100,18 @@ class Client:
                     raise
                 if driver.turn_is_over:
                     await driver.pass_turn()
-            inbox, request = driver.call(subscribe, texts)
+            inbox, request = driver.call(subscribe, texts, await self._with_clocks(terms))
             return await Subscription(driver, inbox)._confirm(request)
 
-        return _Opening(open)
+        return Opening(open)
+
+    async def _with_clocks(self, terms: Terms) -> Terms:
+        if terms.current and not terms.local:
+            with contextlib.suppress(DisconnectedError):
+                brokers = (await self._survey("clock", 0))[1]["brokers"]
+                clocks = [(name, facts["clock"]) for name, facts in brokers.items()]
+                return dataclasses.replace(terms, clocks=clocks)
+        return terms
 
     async def delete_durable(self, name: str) -> bool:
         """Forget a durable subscription that is not open. False if there was none."""
@@ -237,7 +120,7 @@ class Client:
 
     def advertise(
         self, filter: FilterLike = None, *, attributes: Iterable[str] | None = None
-    ) -> _Opening[Advertisement]:
+    ) -> Opening[Advertisement]:
         """Promise that events will match `filter`, and carry no attributes beyond those listed."""
         offer = Offer(
             as_filter(filter), None if attributes is None else arguments.attribute_names(attributes)
@@ -248,15 +131,45 @@ class Client:
             number, request = driver.call(driver.session.advertise, offer)
             return await Advertisement(driver, number)._confirm(request)
 
-        return _Opening(open)
+        return Opening(open)
 
-    async def publish(self, event: Mapping[str, Any], payload: bytes | None = None) -> None:
+    async def publish(
+        self,
+        event: Mapping[str, Any],
+        payload: bytes | None = None,
+        *,
+        priority: Priority = "normal",
+        ttl: Seconds | None = None,
+        retain_key: str | None = None,
+    ) -> None:
         """Queue an event, waiting only for room. If this is cancelled, it was not queued."""
         driver = self._driver
+        lane = NORMAL if priority == "normal" else arguments.priority(priority)
+        marks = None if ttl is None and retain_key is None else arguments.marks(ttl, retain_key)
         if driver.turn_is_over:
             await driver.pass_turn()
-        while not driver.publish(event, payload):
-            await driver.room()
+        while not driver.publish(event, payload, lane, marks):
+            await driver.room(lane)
+
+    async def forget(self, retain_key: str, *, priority: Priority = "normal") -> None:
+        """Leave this key with no value. It takes its turn among the events of that priority."""
+        driver, key, lane = self._driver, arguments.key(retain_key), arguments.priority(priority)
+        while not driver.call(driver.session.forget, key, lane):
+            await driver.room(lane)
+
+    @contextlib.asynccontextmanager
+    async def transaction(
+        self, *, priority: Priority = "normal", ttl: Seconds | None = None
+    ) -> AsyncIterator[Transaction]:
+        """Its events are logged, and their matching part delivered, together or not at all."""
+        with arguments.group(priority, ttl) as group:
+            yield Transaction(group)
+        await self._commit(group)
+
+    async def _commit(self, group: Group) -> None:
+        driver = self._driver
+        while group.payloads and not driver.call(driver.session.commit, group):
+            await driver.room(group.priority)
 
     async def flush(self, *, durable: bool = False) -> None:
         """Wait until all so far is acknowledged. With `durable`, fail unless it is on disk."""

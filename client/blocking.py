@@ -11,19 +11,18 @@ from typing import Any, Self, TypeVar, Unpack
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from contrada.client.arguments import FilterLike, Urls
-from contrada.client.asynchronous import (
-    Advertisement,
-    Client,
-    SubscribeOptions,
-    Subscription,
-    deadline_after,
-)
+from contrada.client import arguments
+from contrada.client.advertisement import Advertisement
+from contrada.client.arguments import FilterLike, Seconds, SubscribeOptions, Urls
+from contrada.client.asynchronous import Client
 from contrada.client.connecting import Options, open_driver
 from contrada.client.cursor import Gap
 from contrada.client.driver import Driver
+from contrada.client.subscription import Subscription, deadline_after
+from contrada.client.transaction import Group
 from contrada.errors import ClosedError
 from contrada.protocol.event import Event
+from contrada.protocol.priorities import NORMAL, Priority
 
 T = TypeVar("T")
 
@@ -82,6 +81,10 @@ class SyncSubscription(_SyncHandle):
     def pending_origins(self) -> frozenset[str]:
         return self._handle.pending_origins
 
+    @property
+    def events_expired(self) -> int:
+        return self._handle.events_expired
+
     def get(self, timeout: float | None = None) -> Event:
         return self._read(timeout, many=False)[0]
 
@@ -108,6 +111,22 @@ class SyncSubscription(_SyncHandle):
         return events
 
 
+class SyncTransaction:
+    """As `Transaction`."""
+
+    def __init__(self, group: Group) -> None:
+        self._group = group
+
+    def publish(
+        self,
+        event: Mapping[str, Any],
+        payload: bytes | None = None,
+        *,
+        retain_key: str | None = None,
+    ) -> None:
+        self._group.add(event, payload, arguments.marks(None, retain_key))
+
+
 class SyncClient:
     """As `Client`, but blocking, and safe to share among threads. `connect_sync` makes one."""
 
@@ -131,6 +150,10 @@ class SyncClient:
     def events_dropped(self) -> int:
         return self._client.events_dropped
 
+    @property
+    def events_expired(self) -> int:
+        return self._client.events_expired
+
     def subscribe(
         self, filter: FilterLike = None, **options: Unpack[SubscribeOptions]
     ) -> SyncSubscription:
@@ -152,10 +175,31 @@ class SyncClient:
         opening = self._client.advertise(filter, attributes=attributes)
         return SyncAdvertisement(self._bridge, self._bridge.run(lambda: opening))
 
-    def publish(self, event: Mapping[str, Any], payload: bytes | None = None) -> None:
+    def publish(
+        self,
+        event: Mapping[str, Any],
+        payload: bytes | None = None,
+        *,
+        priority: Priority = "normal",
+        ttl: Seconds | None = None,
+        retain_key: str | None = None,
+    ) -> None:
         driver = self._bridge.driver
-        while not driver.publish(event, payload):
-            self._bridge.run(driver.room)
+        lane = NORMAL if priority == "normal" else arguments.priority(priority)
+        marks = None if ttl is None and retain_key is None else arguments.marks(ttl, retain_key)
+        while not driver.publish(event, payload, lane, marks):
+            self._bridge.run(driver.room, lane)
+
+    def forget(self, retain_key: str, *, priority: Priority = "normal") -> None:
+        self._bridge.run(lambda: self._client.forget(retain_key, priority=priority))
+
+    @contextlib.contextmanager
+    def transaction(
+        self, *, priority: Priority = "normal", ttl: Seconds | None = None
+    ) -> Iterator[SyncTransaction]:
+        with arguments.group(priority, ttl) as group:
+            yield SyncTransaction(group)
+        self._bridge.run(self._client._commit, group)
 
     def flush(self, *, durable: bool = False) -> None:
         self._bridge.run(self._bridge.driver.flush, durable)

@@ -10,6 +10,7 @@ earlier ones, and a set of numbers would grow with every event that the filter s
 from dataclasses import dataclass
 
 from contrada.protocol.frames import Position, Stamp
+from contrada.protocol.priorities import Priority
 
 MAX_SPANS = 2048
 _CLOSED = -1
@@ -26,7 +27,10 @@ class Gap:
     end: int | None
     """One past the last. None if nobody can know."""
     reason: str
-    """`expired` from the log; the origin `restarted` without its log; or it is `gone` for good."""
+    """`expired` from the log; the origin `restarted` without its log; it is `gone` for good; or
+    retained values were `evicted`."""
+    priority: Priority = "normal"
+    """Each has its own count."""
 
 
 class Spans:

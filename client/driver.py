@@ -16,12 +16,14 @@ import anyio.lowlevel
 from contrada.client.inbox import Inbox
 from contrada.client.plug import Plug
 from contrada.client.requests import Request
+from contrada.client.rows import Marks
 from contrada.client.session import Session
 from contrada.client.subscribing import NewGap
 from contrada.errors import RefusedError, TimedOutError
 from contrada.protocol import wire
 from contrada.protocol.event import Event
 from contrada.protocol.instant import Instant
+from contrada.protocol.priorities import NORMAL, PRIORITIES
 
 logger = logging.getLogger("contrada.client")
 
@@ -46,8 +48,8 @@ class Driver:
         self._waiters: dict[object, anyio.Event] = {}
         self._writer_asleep = False
         self._turn_ends = 0.0
-        self._checked_for_disk = range(0)
-        """The events that the latest durable flush answered for."""
+        self._checked_for_disk = ((0,) * len(PRIORITIES),) * 2
+        """The events that the latest durable flush answered for lie between these."""
         self._warn_at_dropped = 1
 
     # For any thread
@@ -59,19 +61,26 @@ class Driver:
         self._wake_writer()
         return result
 
-    def publish(self, event: Mapping[str, Any], payload: bytes | None) -> bool:
+    def publish(
+        self,
+        event: Mapping[str, Any],
+        payload: bytes | None,
+        priority: int = NORMAL,
+        marks: Marks | None = None,
+    ) -> bool:
         """False if it must wait for room, and nothing was done."""
         session = self.session
         with self._lock:
-            if not session.publish(event, payload):
+            if not session.publish(event, payload, priority, marks):
                 return False
+        lane = session.outbox.lanes[priority]
         if self._writer_asleep:
             # A lone event goes at once. Those that follow it gather until the writer's turn.
-            if session.outbox.held == 1:
+            if lane.held == 1:
                 self.transmit()
             else:
                 self._wake_writer()
-        if (dropped := session.outbox.dropped) >= self._warn_at_dropped:
+        if lane.dropped and (dropped := session.outbox.dropped) >= self._warn_at_dropped:
             self._warn_at_dropped = dropped * 10
             logger.warning("unacknowledged events were dropped: %d so far", dropped)
         return True
@@ -79,7 +88,7 @@ class Driver:
     def read(self, inbox: Inbox, many: bool) -> list[Event]:
         subscribing = self.session.subscribing
         with self._lock:
-            events = subscribing.read(inbox, many)
+            events = subscribing.read(inbox, many, time.monotonic())
             has_frames = subscribing.has_frames
         if has_frames:
             self._wake_writer()
@@ -89,16 +98,17 @@ class Driver:
         """Send all that the session has ready, unless the socket is still busy."""
         outbox = self.session.outbox
         with self._lock:
-            plug, refusal = self.plug, outbox.refusal
+            plug, refusal, expired = self.plug, outbox.refusal, outbox.expired
             if plug is None or plug.unsent:
                 return
-            if frames := self.session.take_frames():
+            if frames := self.session.take_frames(now()):
                 plug.send(b"".join(map(wire.encode, frames)))
             refused = outbox.refusal is not refusal
         if plug.unsent:
             self._wake_writer()
         if refused:
             logger.error("%s", outbox.refusal)
+        if refused or outbox.expired != expired:
             self.call_in_loop(lambda: self.wake(outbox))
 
     def _wake_writer(self) -> None:
@@ -144,19 +154,20 @@ class Driver:
         if not inbox.ready:
             raise TimedOutError("no event came in time")
 
-    async def room(self) -> None:
-        await self._outbox_reaches(lambda: not self.session.outbox.is_full)
+    async def room(self, priority: int) -> None:
+        await self._outbox_reaches(lambda: not self.session.outbox.is_full(priority))
 
     async def flush(self, durable: bool = False) -> None:
         outbox = self.session.outbox
         goal = outbox.published
         self.call(outbox.retry)
-        await self._outbox_reaches(lambda: outbox.acknowledged >= goal)
+        await self._outbox_reaches(lambda: outbox.has_acknowledged(goal))
         if durable:
             # Asking again, with nothing new published, gets the same answer.
-            if goal > self._checked_for_disk.stop:
-                self._checked_for_disk = range(self._checked_for_disk.stop, goal)
-            if outbox.last_volatile >= self._checked_for_disk.start:
+            if goal > self._checked_for_disk[1]:
+                self._checked_for_disk = self._checked_for_disk[1], goal
+            firsts = self._checked_for_disk[0]
+            if any(lane.last_volatile >= firsts[lane.priority] for lane in outbox.lanes):
                 raise RefusedError(
                     "the events were published, but are only in memory: give the broker a data_dir"
                 )
@@ -213,7 +224,9 @@ class Driver:
 
 def _report(news: NewGap) -> None:
     inbox, gap = news
-    if gap.end == gap.start + 1:
+    if gap.reason == "evicted":
+        logger.warning("%s has dropped retained values for want of room", gap.origin)
+    elif gap.end == gap.start + 1:
         logger.warning(
             "event %d of %s may have been missed (%s)", gap.start, gap.origin, gap.reason
         )

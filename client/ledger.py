@@ -27,6 +27,10 @@ class Step:
     """None forgets the origin, or with `splits` leaves it as it is."""
     done: bool = True
     stamp: Stamp | None = None
+    numbers: tuple[int, int] = (0, 0)
+    """With a stamp: the first and last of its publisher's events that this stands for."""
+    moves: bool = True
+    """False for all but the last of the events that must come again together, or not at all."""
     splits: bool = False
 
 
@@ -65,13 +69,14 @@ class Ledger:
             self._unsaved = True
             if step.splits:
                 cursor.spans.split()
+            elif not step.moves:
+                continue
             elif step.position is None:
                 cursor.positions.pop(step.origin, None)
             else:
                 cursor.positions[step.origin] = step.position
-                if stamp := step.stamp:
-                    number = stamp.number + step.position.sequence - 1 - stamp.sequence
-                    cursor.spans.extend(stamp, number, number)
+                if step.stamp:
+                    cursor.spans.extend(step.stamp, *step.numbers)
 
     def save(self) -> None:
         self.advance()

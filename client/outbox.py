@@ -1,218 +1,231 @@
-"""Events on their way out. Each is numbered, and kept until a broker acknowledges it.
+"""What a client publishes: checking it, making room for it, and sending the most urgent first."""
 
-An *attempt* sends them in order from the first that is unacknowledged. A new one starts with each
-connection, and after a broker has failed to log some.
-"""
-
-from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+import cbor2
+
+from contrada.client.lane import Lane
 from contrada.client.permission import Permission
-from contrada.client.rows import RowEncoder
-from contrada.client.run import BATCH_SIZE, Run, event_size, overhead
+from contrada.client.rows import Marks
+from contrada.client.run import Run, event_size, overhead
 from contrada.client.state import Outgoing, State
+from contrada.client.transaction import Group
+from contrada.covering.marks import EXPIRES, FORGET
 from contrada.errors import BufferFullError, Error, EventError, RefusedError
-from contrada.protocol.frames import Checkpoint, Frame, Publish, Unlogged, Welcome
-from contrada.protocol.limits import MIB, WINDOW_SIZE, Limits
+from contrada.protocol import values
+from contrada.protocol.expiry import unexpired
+from contrada.protocol.frames import Frame, Taken, Unlogged, Welcome
+from contrada.protocol.instant import microseconds
+from contrada.protocol.limits import MIB, Limits
 from contrada.protocol.offers import Offers
+from contrada.protocol.priorities import NORMAL, PRIORITIES
 
 WhenFull = Literal["wait", "drop_oldest", "raise"]
+Counts = tuple[int, ...]
+"""A number of events for each priority."""
 
 MAX_BUFFERED = 100_000
 MAX_BUFFERED_BYTES = 64 * MIB
 
+_FORGETTING = cbor2.dumps([FORGET])
+
 
 class Outbox:
+    """Each `add` takes all that it is given, or raises, or returns False to wait for room."""
+
     def __init__(
         self, nonce: int, max_buffered: int, when_full: WhenFull, state: State | None
     ) -> None:
-        self.publisher = f"{nonce:x}"
-        self.dropped = 0
+        self.lanes = [Lane(nonce, priority, state) for priority in PRIORITIES]
+        self.expired = 0
         self.refusal: Error | None = None
         """The last failure to publish. Each is a new object, so that waiters can tell."""
-        self.last_volatile = -1
-        """The last event acknowledged by a broker with no disk."""
         self._max_buffered = max_buffered
         self._when_full = when_full
         self._state = state
-        self._encoder = RowEncoder()
         self._max_event_size = Limits().max_event_size
-        self._permission = Permission()
         self._durable = False
-        self._attempt = nonce
-        self._suspended = False
-        self._unsent: deque[Run] = deque()
-        self._sent: deque[Run] = deque()
-        self._sent_bytes = 0
-        self._abandoned: deque[Run] = deque()
-        """Events dropped after sending. They still take up the window."""
-        self.held = self._held_bytes = self.published = 0
-        # An earlier process's events keep its id, so that what it did send is seen to be the same.
-        for stored in state.events() if state else ():
-            self.published = stored.number
-            self._hold(*stored[1:], event_size(stored.row, stored.payload))
+        self._permission = Permission()
+        self._permitted_from = self.published
+        """Earlier events were taken before the permission was known."""
 
     @property
-    def acknowledged(self) -> int:
-        """No event before this number is still held."""
-        runs = self._sent or self._unsent
-        return runs[0].first if runs else self.published
+    def held(self) -> int:
+        low, normal, high = self.lanes
+        return low.held + normal.held + high.held
 
     @property
-    def is_full(self) -> bool:
-        return self.held >= self._max_buffered or self._held_bytes >= MAX_BUFFERED_BYTES
+    def dropped(self) -> int:
+        low, normal, high = self.lanes
+        return low.dropped + normal.dropped + high.dropped
 
-    def add(self, event: Mapping[str, Any], payload: bytes | None, offers: Offers | None) -> bool:
-        """Take the event, or raise and take nothing. False if it must wait for room.
+    @property
+    def published(self) -> Counts:
+        return tuple([lane.published for lane in self.lanes])
 
-        `offers` must admit it.
-        """
-        full = self.is_full
-        if full and self._when_full == "wait":
+    def has_acknowledged(self, counts: Counts) -> bool:
+        return all(lane.acknowledged >= n for lane, n in zip(self.lanes, counts, strict=False))
+
+    def is_full(self, priority: int) -> bool:
+        """Each priority has its own room, so that a backlog never keeps urgent events out."""
+        lane = self.lanes[priority]
+        return lane.held >= self._max_buffered or lane.held_bytes >= MAX_BUFFERED_BYTES
+
+    # Taking events
+
+    def add(
+        self,
+        event: Mapping[str, Any],
+        payload: bytes | None,
+        offers: Offers | None,
+        priority: int = NORMAL,
+        marks: Marks | None = None,
+    ) -> bool:
+        """`offers` must admit it."""
+        if (full := self.is_full(priority)) and self._when_full == "wait":
             return False
-        encoder = self._encoder
-        values, row = encoder.encode(event)
-        if offers and not offers.admit(encoder.names, (values,)):
-            raise EventError(_unadvertised(offers))
-        if self._permission.restricts and not self._permission.admits(encoder.names, (values,)):
-            raise RefusedError(self._permission.refusal)
+        lane = self.lanes[priority]
+        encoder = lane.encoder
+        row, encoded = encoder.encode(event, marks)
+        if offers or self._permission.restricts:
+            self._check_rights(encoder.names, (row,), offers)
         if payload is not None:
-            payload = _payload(payload)
-        names, size = encoder.encoded_names, event_size(row, payload)
-        if (whole := size + overhead(names)) > self._max_event_size:
-            if len(event) < len(encoder.names):
+            payload = values.payload(payload)
+        names = encoder.encoded_names
+        if (size := event_size(encoded, payload) + overhead(names)) > self._max_event_size:
+            if len(own_names := (*event, *(marks or ()))) < len(encoder.names):
                 # Other events' names may be all that takes it over the limit.
-                encoder.use_names(tuple(event))
-                return self.add(event, payload, offers)
-            raise EventError(self._too_large(whole))
-        if full and self._when_full == "raise":
+                encoder.use_names(own_names)
+                return self.add(event, payload, offers, priority, marks)
+            raise EventError(self._too_large("an event", size))
+        if full or self._state:
+            self._make_way(lane, names, [(encoded, payload)])
+        lane.hold(lane.publisher, names, encoded, payload, None)
+        return True
+
+    def add_group(self, group: Group, offers: Offers | None) -> bool:
+        if self.is_full(group.priority) and self._when_full == "wait":
+            return False
+        names, rows = group.table()
+        self._check_rights(names, rows, offers)
+        lane, encoded_names = self.lanes[group.priority], cbor2.dumps(names)
+        events = list(zip(map(cbor2.dumps, rows), group.payloads, strict=True))
+        size = sum(event_size(*event) for event in events) + overhead(encoded_names)
+        if size > self._max_event_size:
+            raise EventError(self._too_large("a transaction", size))
+        self._make_way(lane, encoded_names, events)
+        for position, (row, payload) in enumerate(events):
+            lane.hold(lane.publisher, encoded_names, row, payload, position > 0)
+        return True
+
+    def add_forgetting(self, key: str, priority: int) -> bool:
+        if self.is_full(priority) and self._when_full == "wait":
+            return False
+        lane, row = self.lanes[priority], cbor2.dumps([key])
+        self._make_way(lane, _FORGETTING, [(row, None)])
+        lane.hold(lane.publisher, _FORGETTING, row, None, None)
+        return True
+
+    def _check_rights(
+        self, names: tuple[str, ...], rows: Sequence[list[Any]], offers: Offers | None
+    ) -> None:
+        if offers and not offers.admit(names, rows):
+            raise EventError(_unadvertised(offers))
+        if not self._permission.admits(names, rows):
+            raise RefusedError(self._permission.refusal)
+
+    def _make_way(self, lane: Lane, names: bytes, events: list[tuple[bytes, bytes | None]]) -> None:
+        if self._when_full == "raise" and self.is_full(lane.priority):
             raise BufferFullError(
-                f"{self.held:,} events ({self._held_bytes:,} bytes) are not yet acknowledged: "
+                f"{lane.held:,} events ({lane.held_bytes:,} bytes) are not yet acknowledged: "
                 "publish later, or raise max_buffered"
             )
         if self._state:
-            self._state.add_event(Outgoing(self.published, self.publisher, names, row, payload))
-        while full and self.is_full:
-            self._drop_oldest()
-        self._hold(self.publisher, names, row, payload, size)
-        return True
+            stored = [
+                Outgoing(lane.published + position, lane.publisher, names, *event, position > 0)
+                for position, event in enumerate(events)
+            ]
+            self._state.add_events(lane.priority, stored)
+        while self.is_full(lane.priority):
+            lane.drop_oldest()
 
-    def take_frames(self) -> list[Frame]:
-        """All that the window allows."""
+    # Sending them
+
+    def take_frames(self, wall: float) -> list[Frame]:
+        """All that the windows allow."""
         frames: list[Frame] = []
-        unmarked = 0
-        while self._unsent and self._sent_bytes < WINDOW_SIZE and not self._suspended:
-            run = self._unsent.popleft()
-            whole = run.size + overhead(run.names)
-            if (fault := self._fault(run, whole)) is None:
-                self._sent.append(run)
-                self._sent_bytes += whole
-                frames.append(Publish(run.publisher, self._attempt, run.first, run.batch()))
-                if (unmarked := unmarked + whole) >= BATCH_SIZE:
-                    frames.append(Checkpoint(run.end))
-                    unmarked = 0
-            elif len(run.rows) > 1:
-                self._unsent.extendleft([run, run.split(len(run.rows) // 2)])
-            else:
-                self.refusal = RefusedError(f"an event was dropped: {fault}")
-                self.dropped += 1
-                self._forget(run)
-        if unmarked:
-            frames.append(Checkpoint(self._sent[-1].end))
+        for lane in reversed(self.lanes):
+            if not lane.unsent:
+                continue
+            while lane.unsent and lane.may_send:
+                run = lane.unsent.popleft()
+                clock = microseconds(wall) if run.has_mark(EXPIRES) else 0
+                if self._is_fit(lane, run, clock):
+                    frames += lane.send(run, clock)
+            frames += lane.end_sending()
+            if lane.unsent:
+                break
         return frames
+
+    def _is_fit(self, lane: Lane, run: Run, clock: int) -> bool:
+        """If it is not, it has been dropped, or put back in pieces."""
+        if clock and (good := unexpired(run.batch(), clock))[:1] != [0]:
+            self.expired += (count := good[0] if good else len(run.rows))
+            lane.forget(run.split(count))
+            if not good:
+                return False
+        if (fault := self._fault(lane, run)) is None:
+            return True
+        if len(run.rows) > 1 and not run.is_group:
+            lane.unsent.extendleft([run, run.split(len(run.rows) // 2)])
+        else:
+            what = "a transaction" if run.is_group else "an event"
+            self.refusal = RefusedError(f"{what} was dropped: {fault}")
+            lane.dropped += len(run.rows)
+            lane.forget(run)
+        return False
+
+    def _fault(self, lane: Lane, run: Run) -> str | None:
+        """It may have been published offline, or to a broker with other terms."""
+        if (size := run.size + overhead(run.names)) > self._max_event_size:
+            return self._too_large("an event", size)
+        if run.first < self._permitted_from[lane.priority] and self._permission.restricts:
+            names, rows, _ = (batch := run.batch()).contents
+            if not (batch.forgets or self._permission.admits(names, rows)):
+                return self._permission.refusal
+        return None
 
     def on_welcome(self, welcome: Welcome) -> None:
         if welcome.may_publish != self._permission.text:
-            self._permission = Permission(welcome.may_publish, self.published)
+            self._permission, self._permitted_from = Permission(welcome.may_publish), self.published
         self._max_event_size, self._durable = welcome.max_event_size, welcome.durable
-        self._suspended = False
+        self.retry()
 
-    def on_taken(self, position: int) -> None:
-        while self._abandoned and self._abandoned[0].end <= position:
-            self._sent_bytes -= self._abandoned.popleft().size
-            self.dropped -= 1
-        while self._sent and self._sent[0].end <= position:
-            run = self._sent.popleft()
-            self._sent_bytes -= run.size + overhead(run.names)
-            self._forget(run)
-            if not self._durable:
-                self.last_volatile = run.end - 1
+    def on_taken(self, taken: Taken) -> None:
+        self.lanes[taken.priority].on_taken(taken.position, self._durable)
 
     def on_unlogged(self, unlogged: Unlogged) -> None:
-        if unlogged.attempt == self._attempt:
+        if unlogged.attempt == (lane := self.lanes[unlogged.priority]).attempt:
             self.refusal = RefusedError(
                 f"{unlogged.reason}; {self.held:,} events wait to be retried"
             )
-            self.start_over()
-            self._suspended = True
+            lane.start_over()
+            lane.suspended = True
 
     def retry(self) -> None:
-        self._suspended = False
+        for lane in self.lanes:
+            lane.suspended = False
 
     def start_over(self) -> None:
-        self._attempt += 1
-        runs: deque[Run] = deque()
-        for run in [*self._sent, *self._unsent]:
-            if not (runs and runs[-1].absorb(run)):
-                runs.append(run)
-        self._unsent = runs
-        self._sent.clear()
-        self._sent_bytes = 0
-        self._abandoned.clear()
+        for lane in self.lanes:
+            lane.start_over()
 
-    def _hold(
-        self, publisher: str, names: bytes, row: bytes, payload: bytes | None, size: int
-    ) -> None:
-        run = self._unsent[-1] if self._unsent else None
-        if not (run and run.has_room_for(publisher, self.published, names, 1, size)):
-            self._unsent.append(run := Run(publisher, self.published, names))
-        run.rows.append(row)
-        run.payloads.append(payload)
-        run.size += size
-        self.held += 1
-        self._held_bytes += size
-        self.published += 1
-
-    def _fault(self, run: Run, size: int) -> str | None:
-        """It may have been published offline, or to a broker with other terms."""
-        if size > self._max_event_size:
-            return self._too_large(size)
-        permission = self._permission
-        if permission.restricts and run.first < permission.known_from:
-            names, rows, _ = run.batch().contents
-            return None if permission.admits(names, rows) else permission.refusal
-        return None
-
-    def _drop_oldest(self) -> None:
-        runs = self._sent or self._unsent
-        oldest = runs[0].split(1)
-        if runs is self._sent:
-            self._abandoned.append(oldest)
-        if not runs[0].rows:
-            runs.popleft()
-            if runs is self._sent:
-                self._sent_bytes -= overhead(oldest.names)
-        self.dropped += 1
-        self._forget(oldest)
-
-    def _forget(self, run: Run) -> None:
-        self.held -= len(run.rows)
-        self._held_bytes -= run.size
-        if self._state:
-            self._state.remove_events(run.first, run.end - 1)
-
-    def _too_large(self, size: int) -> str:
+    def _too_large(self, what: str, size: int) -> str:
         return (
-            f"an event of {size:,} bytes is over the broker's limit of {self._max_event_size:,} "
+            f"{what} of {size:,} bytes is over the broker's limit of {self._max_event_size:,} "
             "(limits.max_event_size)"
         )
-
-
-def _payload(payload: object) -> bytes:
-    if not isinstance(payload, bytes | bytearray | memoryview):
-        raise EventError(f"a payload is bytes, not a {type(payload).__name__}: encode it first")
-    return bytes(payload)
 
 
 def _unadvertised(offers: Offers) -> str:

@@ -8,18 +8,16 @@ from contrada.errors import FilterError, ProtocolError
 
 
 class Permission:
-    def __init__(self, text: str = str(EVERYTHING), known_from: int = 0) -> None:
+    def __init__(self, text: str = str(EVERYTHING)) -> None:
         try:
             filter = Filter(text)
         except FilterError as error:
             raise ProtocolError(f"the broker's may_publish is no filter: {error}") from None
         self.text = text
         self.restricts = filter != EVERYTHING
-        self.known_from = known_from
-        """Events with lower numbers were taken before this was known."""
         self.refusal = f"this user may publish only events that match {text[:200]}"
         self._index: MatchIndex[None] = MatchIndex()
         self._index.add(filter, None)
 
     def admits(self, names: tuple[str, ...], rows: Sequence[Sequence[object]]) -> bool:
-        return len(self._index.select(names, rows)) == len(rows)
+        return not self.restricts or len(self._index.select(names, rows)) == len(rows)

@@ -8,8 +8,10 @@ from collections.abc import Callable, Mapping
 from itertools import count
 from typing import Any
 
-from contrada.client.outbox import Outbox
+from contrada.client.outbox import Counts, Outbox
 from contrada.client.requests import Request, Requests
+from contrada.client.rows import Marks
+from contrada.client.transaction import Group
 from contrada.covering.advertisement import ANYTHING, Offer
 from contrada.errors import Error
 from contrada.protocol.frames import Advertise, Frame, Unadvertise
@@ -27,7 +29,7 @@ class Publishing:
         self._coming: set[int] = set()
         self._implicit: int | None = None
         """Advertises anything, for a client that publishes with no advertisement."""
-        self._retiring: dict[int, tuple[Offer, int]] = {}
+        self._retiring: dict[int, tuple[Offer, Counts]] = {}
         self._gate: list[Request] = []
         if outbox.held:
             # Whatever an earlier process advertised, it checked its events against that.
@@ -54,19 +56,31 @@ class Publishing:
             return self._requests.make(lambda request: [Unadvertise(request, number)])
         return None
 
-    def publish(self, event: Mapping[str, Any], payload: bytes | None) -> bool:
+    def publish(
+        self, event: Mapping[str, Any], payload: bytes | None, priority: int, marks: Marks | None
+    ) -> bool:
         if self._offers.by_number:
-            return self._outbox.add(event, payload, self._offers)
-        taken = self._outbox.add(event, payload, None)
+            return self._outbox.add(event, payload, self._offers, priority, marks)
+        taken = self._outbox.add(event, payload, None, priority, marks)
         if taken and self._implicit is None:
-            self._implicit = next(self._numbers)
-            self._send_before_events(self._implicit, ANYTHING)
+            self._advertise_anything()
         return taken
+
+    def commit(self, group: Group) -> bool:
+        offers = self._offers if self._offers.by_number else None
+        taken = self._outbox.add_group(group, offers)
+        if taken and offers is None and self._implicit is None:
+            self._advertise_anything()
+        return taken
+
+    def _advertise_anything(self) -> None:
+        self._implicit = next(self._numbers)
+        self._send_before_events(self._implicit, ANYTHING)
 
     def restore(self) -> None:
         """Tell a new connection's broker all that stands."""
-        acknowledged = self._outbox.acknowledged
-        self._retiring = {n: each for n, each in self._retiring.items() if each[1] > acknowledged}
+        is_done = self._outbox.has_acknowledged
+        self._retiring = {n: each for n, each in self._retiring.items() if not is_done(each[1])}
         for number, offer in self._offers.by_number.items():
             self._send_before_events(number, offer)
         if self._implicit is not None:
@@ -75,10 +89,10 @@ class Publishing:
             self._send_before_events(number, offer)
             self._withdraw(number)
 
-    def take_frames(self) -> list[Frame]:
+    def take_frames(self, wall: float) -> list[Frame]:
         while self._gate and self._gate[-1].answered:
             self._gate.pop()
-        return [] if self._gate else self._outbox.take_frames()
+        return [] if self._gate else self._outbox.take_frames(wall)
 
     def _send(self, number: int, offer: Offer, on_answer: Callable[[Request], None]) -> Request:
         text, listed = str(offer.filter), offer.attributes
@@ -100,7 +114,7 @@ class Publishing:
         events = self._retiring[number][1]
 
         def forget(_: Request) -> None:
-            if self._outbox.acknowledged >= events:
+            if self._outbox.has_acknowledged(events):
                 self._retiring.pop(number, None)
 
         return self._requests.make(lambda n: [Unadvertise(n, number)], forget, after_events=events)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
+from contrada.client.outbox import Counts
 from contrada.errors import Error, ProtocolError, RefusedError
 from contrada.protocol.frames import Done, Frame, Refused, Report
 from contrada.protocol.limits import MAX_PENDING_REQUESTS
@@ -33,7 +34,7 @@ class Requests:
         self._numbers = count()
         self._open: dict[int, Request] = {}
         self._unsent: deque[list[Frame]] = deque()
-        self._deferred: deque[tuple[int, list[Frame]]] = deque()
+        self._deferred: deque[tuple[Counts, list[Frame]]] = deque()
         self._in_flight = 0
 
     def make(
@@ -41,7 +42,7 @@ class Requests:
         build: Callable[[int], list[Frame]],
         on_answer: Callable[[Request], None] | None = None,
         *,
-        after_events: int = 0,
+        after_events: Counts = (),
         needs_broker: bool = False,
     ) -> Request:
         """`build` is given its number. It is sent once `after_events` are acknowledged."""
@@ -50,14 +51,14 @@ class Requests:
             _settle(request, self.offline if needs_broker else None)
             return request
         self._open[number := next(self._numbers)] = request
-        if after_events:
+        if any(after_events):
             self._deferred.append((after_events, build(number)))
         else:
             self._unsent.append(build(number))
         return request
 
-    def take_frames(self, acknowledged: int) -> list[Frame]:
-        while self._deferred and self._deferred[0][0] <= acknowledged:
+    def take_frames(self, has_acknowledged: Callable[[Counts], bool]) -> list[Frame]:
+        while self._deferred and has_acknowledged(self._deferred[0][0]):
             self._unsent.append(self._deferred.popleft()[1])
         frames = []
         while self._unsent and self._in_flight < MAX_PENDING_REQUESTS:

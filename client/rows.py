@@ -10,6 +10,7 @@ from typing import Any
 
 import cbor2
 
+from contrada.covering.marks import MARKS
 from contrada.errors import EventError
 from contrada.protocol import values
 from contrada.protocol.batch import SCALARS
@@ -21,20 +22,27 @@ _SPARE_NAMES = 64
 _SUSPECT = re.compile(rb"[\xc2\xc3\xf9](?:(?<!\xf9)[\x49-\x5b]|(?<=\xf9)\x7e\x00)").search
 
 
+Marks = dict[str, object]
+
+
 class RowEncoder:
     def __init__(self) -> None:
-        self.names: tuple[str, ...] = ()
-        self.encoded_names = cbor2.dumps(())
-        self._name_set: frozenset[str] = frozenset()
+        self.use_names(())
 
-    def encode(self, event: Mapping[str, Any]) -> tuple[list[Any], bytes]:
+    def encode(
+        self, event: Mapping[str, Any], marks: Marks | None = None
+    ) -> tuple[list[Any], bytes]:
         """The event's plain values under `names`, which change if they must, and those encoded."""
         if type(event) is not dict and not isinstance(event, Mapping):
             raise EventError(f"an event is a mapping of names, not a {type(event).__name__}")
         names = tuple(event)
-        if names == self.names:
+        if names == self._unmarked_names and not marks:
             row = list(event.values())
         else:
+            for name in MARKS.intersection(names):
+                values.check_name(name)
+            if marks:
+                event, names = {**event, **marks}, (*names, *marks)
             new = [name for name in names if name not in self._name_set]
             if len(self.names) + len(new) > len(names) + _SPARE_NAMES:
                 self.use_names(names)
@@ -54,9 +62,11 @@ class RowEncoder:
         encoded = _encode_usual_names(names)
         if encoded is None:
             for name in names:
-                values.check_name(name)
+                if name not in MARKS:
+                    values.check_name(name)
             encoded = cbor2.dumps([values.plain(name, name) for name in names])
         self.names, self._name_set, self.encoded_names = names, frozenset(names), encoded
+        self._unmarked_names = names if MARKS.isdisjoint(names) else None
 
 
 def _encode_usual_names(names: tuple[str, ...]) -> bytes | None:

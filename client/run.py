@@ -2,6 +2,7 @@
 
 import cbor2
 
+from contrada.covering.marks import GROUP
 from contrada.protocol.batch import Batch
 from contrada.protocol.cbor import array_head
 from contrada.protocol.limits import MAX_BATCH_EVENTS
@@ -39,6 +40,14 @@ class Run:
     def end(self) -> int:
         return self.first + len(self.rows)
 
+    @property
+    def is_group(self) -> bool:
+        """A transaction is never split, and shares its batch with nothing."""
+        return self.has_mark(GROUP)
+
+    def has_mark(self, mark: str) -> bool:
+        return mark.encode() in self.names and mark in cbor2.loads(self.names)
+
     def has_room_for(self, publisher: str, first: int, names: bytes, count: int, size: int) -> bool:
         return (
             self.names == names
@@ -50,7 +59,7 @@ class Run:
 
     def absorb(self, later: "Run") -> bool:
         """False if the two cannot be one."""
-        fits = self.has_room_for(
+        fits = not self.is_group and self.has_room_for(
             later.publisher, later.first, later.names, len(later.rows), later.size
         )
         if fits:

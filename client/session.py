@@ -11,14 +11,18 @@ from contrada.client.inbox import Inbox
 from contrada.client.outbox import MAX_BUFFERED, Outbox, WhenFull
 from contrada.client.publishing import Publishing
 from contrada.client.requests import Request, Requests
+from contrada.client.rows import Marks
 from contrada.client.state import State
-from contrada.client.subscribing import Subscribing, Terms
+from contrada.client.subscribing import Subscribing
+from contrada.client.terms import Terms
+from contrada.client.transaction import Group
 from contrada.covering.advertisement import Offer
 from contrada.errors import DisconnectedError, Error, ProtocolError
 from contrada.protocol import frames
 from contrada.protocol.frames import NEWEST_VERSION, OLDEST_VERSION, Frame
 from contrada.protocol.instant import Instant
 from contrada.protocol.limits import SILENT_BEATS
+from contrada.protocol.priorities import NORMAL
 
 
 class Session:
@@ -64,11 +68,25 @@ class Session:
         self._check_open()
         return self.publishing.advertise(offer)
 
-    def publish(self, event: Mapping[str, Any], payload: bytes | None) -> bool:
-        """False if it must wait for room, and nothing was done."""
+    def publish(
+        self,
+        event: Mapping[str, Any],
+        payload: bytes | None,
+        priority: int = NORMAL,
+        marks: Marks | None = None,
+    ) -> bool:
+        """False if it must wait for room, and nothing was done. So too for the next two."""
         if self.end:
             raise self.end.with_traceback(None)
-        return self.publishing.publish(event, payload)
+        return self.publishing.publish(event, payload, priority, marks)
+
+    def commit(self, group: Group) -> bool:
+        self._check_open()
+        return self.publishing.commit(group)
+
+    def forget(self, key: str, priority: int = NORMAL) -> bool:
+        self._check_open()
+        return self.outbox.add_forgetting(key, priority)
 
     def survey(self, topic: str, limit: int, event: bytes = b"", client: str = "") -> Request:
         return self._requests.make(
@@ -88,13 +106,13 @@ class Session:
         self.lost, self._silent_beats = None, 0
         self._urgent = [self._hello]
 
-    def take_frames(self) -> list[Frame]:
+    def take_frames(self, now: Instant) -> list[Frame]:
         """All that should be sent now."""
         ready, self._urgent = self._urgent, []
         if self.welcome and not self.end:
-            ready += self._requests.take_frames(self.outbox.acknowledged)
+            ready += self._requests.take_frames(self.outbox.has_acknowledged)
             ready += self.subscribing.take_frames()
-            ready += self.publishing.take_frames()
+            ready += self.publishing.take_frames(now.wall)
         return ready
 
     def receive(self, arrived: Iterable[Frame], now: Instant) -> list[object]:
@@ -140,11 +158,11 @@ class Session:
             return ()
         match frame:
             case frames.Deliver():
-                return self.subscribing.on_delivery(frame)
+                return self.subscribing.on_delivery(frame, now)
             case frames.Checkpoint():
-                self.subscribing.on_checkpoint(frame.position)
+                self.subscribing.on_checkpoint(frame)
             case frames.Taken():
-                self.outbox.on_taken(frame.position)
+                self.outbox.on_taken(frame)
                 return [self.outbox]
             case frames.Heartbeat():
                 pass

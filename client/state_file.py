@@ -20,8 +20,9 @@ FORMAT = Format(
     application_id=int.from_bytes(b"CtrS"),
     version=1,
     schema=(
-        "CREATE TABLE events (number INTEGER PRIMARY KEY, publisher TEXT NOT NULL,"
-        " names BLOB NOT NULL, row BLOB NOT NULL, payload BLOB)",
+        "CREATE TABLE events (priority INTEGER NOT NULL, number INTEGER NOT NULL,"
+        " publisher TEXT NOT NULL, names BLOB NOT NULL, row BLOB NOT NULL, payload BLOB,"
+        " joined INTEGER NOT NULL, PRIMARY KEY (priority, number))",
         "CREATE TABLE cursors (name TEXT PRIMARY KEY, cursor BLOB NOT NULL)",
     ),
 )
@@ -36,15 +37,24 @@ class StateFile:
     def close(self) -> None:
         self._database.close()
 
-    def events(self) -> Iterable[Outgoing]:
-        return map(Outgoing._make, self._run("SELECT * FROM events ORDER BY number").fetchall())
+    def events(self, priority: int) -> Iterable[Outgoing]:
+        rows = self._run("SELECT * FROM events WHERE priority = ? ORDER BY number", priority)
+        return [Outgoing._make(row[1:]) for row in rows.fetchall()]
 
-    def add_event(self, event: Outgoing) -> None:
-        # A row that could not be removed may still have this number.
-        self._run("REPLACE INTO events VALUES (?, ?, ?, ?, ?)", *event)
+    def add_events(self, priority: int, events: list[Outgoing]) -> None:
+        """All or none."""
+        # A row that could not be removed may still have such a number.
+        statement = "REPLACE INTO events VALUES (?, ?, ?, ?, ?, ?, ?)"
+        try:
+            self._database.execute("BEGIN")
+            with self._database:
+                self._database.executemany(statement, [(priority, *event) for event in events])
+        except sqlite3.Error as error:
+            raise explain(error, self._path, FORMAT) from None
 
-    def remove_events(self, first: int, last: int) -> None:
-        self._try("DELETE FROM events WHERE number BETWEEN ? AND ?", first, last)
+    def remove_events(self, priority: int, first: int, last: int) -> None:
+        statement = "DELETE FROM events WHERE priority = ? AND number BETWEEN ? AND ?"
+        self._try(statement, priority, first, last)
 
     def load_cursor(self, name: str) -> bytes | None:
         found = self._run("SELECT cursor FROM cursors WHERE name = ?", name).fetchone()

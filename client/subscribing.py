@@ -5,39 +5,34 @@ subscriptions alike, so one that hoards the room is paused: its events wait in t
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
 
 from contrada.client.cursor import Gap, Start
-from contrada.client.inbox import Inbox
+from contrada.client.inbox import Arrival, Inbox
 from contrada.client.ledger import Ledger
+from contrada.client.outbox import Counts
 from contrada.client.requests import Request, Requests
 from contrada.client.state import State
+from contrada.client.terms import Terms
 from contrada.errors import ClosedError, Error, InputError, RefusedError
 from contrada.protocol import frames
 from contrada.protocol.event import Event
 from contrada.protocol.frames import Frame, Position
 from contrada.protocol.instant import Instant
 from contrada.protocol.limits import MIB
+from contrada.protocol.priorities import HIGHEST_FIRST
 from contrada.protocol.wire import chunks
 
 MAX_UNREAD = 32 * MIB
 # Paused subscriptions keep what they hold, up to this many times as much in all.
 _PAUSED_ALLOWANCE = 4
+# By priority, so that more urgent events still come when the others must wait.
+_SHARES_OF_ROOM = (0.75, 1, 1.25)
 
 # What a waiting delivery occupies besides its events.
 _DELIVERY_OVERHEAD = 256
 _BYTES_PER_POSITION = 8
-
-
-@dataclass(frozen=True, slots=True)
-class Terms:
-    durable: str | None = None
-    manual_ack: bool = False
-    replay_seconds: float | None = None
-    since_microseconds: int | None = None
-    local: bool = False
 
 
 class NewGap(NamedTuple):
@@ -59,7 +54,8 @@ class Subscribing:
         self._prefix = ""
         self._welcomed_at = 0.0
         self._running: list[tuple[str, int]] = []
-        self._owed_checkpoint: int | None = None
+        self._owed: dict[int, int] = {}
+        """By priority, the checkpoint that waits for room."""
         self._unsent: list[Frame] = []
 
     # For the application
@@ -69,15 +65,13 @@ class Subscribing:
         ledger = None
         if terms.durable is not None:
             ledger = Ledger(terms.durable, self._state_for(terms.durable), start, now)
-        inbox = Inbox(next(self._numbers), filters, start, ledger, terms.manual_ack)
-        inbox.local = terms.local
+        inbox = Inbox(next(self._numbers), filters, start, ledger, terms)
         self._inboxes[inbox.number] = inbox
         if ledger:
             self._durables[ledger.name] = inbox
-        replays = terms.replay_seconds is not None or terms.since_microseconds is not None
-        return inbox, self._open(inbox, replays or inbox.was_served, terms.local)
+        return inbox, self._open(inbox, terms.looks_back or inbox.was_served, terms.local)
 
-    def update(self, inbox: Inbox, filters: list[str], published: int) -> Request:
+    def update(self, inbox: Inbox, filters: list[str], published: Counts) -> Request:
         """It waits for the client's own earlier events, which were meant for the old filters."""
         if inbox.end:
             raise inbox.end.with_traceback(None)
@@ -88,7 +82,7 @@ class Subscribing:
                 inbox.filters = old
 
         return self._requests.make(
-            lambda number: _subscribe(number, inbox, inbox.local, None),
+            lambda number: _subscribe(number, inbox, inbox.terms.local, None),
             undo_if_refused,
             after_events=published,
         )
@@ -102,7 +96,7 @@ class Subscribing:
             del self._durables[inbox.ledger.name]
         self._unread_bytes -= inbox.unread_bytes
         request = self._requests.make(
-            lambda number: [frames.Unsubscribe(number, inbox.number, inbox.local)],
+            lambda number: [frames.Unsubscribe(number, inbox.number, inbox.terms.local)],
             after_events=inbox.updated_after,
         )
         inbox.close(ClosedError("the subscription is closed"), cleanly)
@@ -111,10 +105,10 @@ class Subscribing:
     def delete_durable(self, name: str) -> bool:
         return self._state_for(name).delete_cursor(name)
 
-    def read(self, inbox: Inbox, many: bool) -> list[Event]:
+    def read(self, inbox: Inbox, many: bool, steady: float) -> list[Event]:
         self._unread_bytes -= inbox.unread_bytes
         try:
-            return inbox.read(many)
+            return inbox.read(many, steady)
         finally:
             self._unread_bytes += inbox.unread_bytes
             if inbox.paused and not inbox.unread_bytes:
@@ -136,10 +130,10 @@ class Subscribing:
 
     def lose(self) -> None:
         self._running = []
-        self._owed_checkpoint = None
+        self._owed.clear()
         self._unsent.clear()
         for inbox in self._inboxes.values():
-            inbox.pending_origins.update(inbox.cursor.positions)
+            inbox.pending_streams.update(inbox.cursor.positions)
 
     def finish(self, reason: Error) -> None:
         for inbox in self._inboxes.values():
@@ -158,7 +152,7 @@ class Subscribing:
     def beat(self) -> None:
         self.save()
         unpaused_bytes = self._unpaused_bytes()
-        if unpaused_bytes > MAX_UNREAD * 3 // 4 and len(self._inboxes) > 1:
+        if unpaused_bytes > MAX_UNREAD * 2 // 3 and len(self._inboxes) > 1:
             for inbox in sorted(self._inboxes.values(), key=lambda each: -each.unread_bytes):
                 if not inbox.paused and unpaused_bytes > MAX_UNREAD // 4:
                     unpaused_bytes -= inbox.unread_bytes
@@ -166,26 +160,26 @@ class Subscribing:
 
     @property
     def has_frames(self) -> bool:
-        return bool(self._unsent) or (self._owed_checkpoint is not None and self._has_room())
+        return bool(self._unsent) or (bool(self._owed) and any(map(self._has_room, self._owed)))
 
     def take_frames(self) -> list[Frame]:
         ready, self._unsent = self._unsent, []
-        if self._owed_checkpoint is not None and self._has_room():
-            ready.append(frames.Taken(self._owed_checkpoint))
-            self._owed_checkpoint = None
+        for priority in HIGHEST_FIRST if self._owed else ():
+            if priority in self._owed and self._has_room(priority):
+                ready.append(frames.Taken(self._owed.pop(priority), priority))
         return ready
 
-    def on_checkpoint(self, position: int) -> None:
-        self._owed_checkpoint = position
+    def on_checkpoint(self, checkpoint: frames.Checkpoint) -> None:
+        self._owed[checkpoint.priority] = checkpoint.position
 
-    def on_delivery(self, delivery: frames.Deliver) -> Iterator[Inbox]:
+    def on_delivery(self, delivery: frames.Deliver, now: Instant) -> Iterator[Inbox]:
         stamp = frames.Stamp(self._prefix + delivery.stamp.origin, *delivery.stamp[1:])
         share = len(delivery.batch.body) // max(1, len(delivery.targets)) + _DELIVERY_OVERHEAD
         for number, positions in delivery.targets:
             # One that we have just closed may still be sent events.
             if inbox := self._inboxes.get(number):
                 size = share + _BYTES_PER_POSITION * len(positions or ())
-                inbox.put(stamp, delivery, positions, size)
+                inbox.put(Arrival(stamp, delivery, positions, size, now.steady))
                 self._unread_bytes += size
                 yield inbox
 
@@ -195,12 +189,12 @@ class Subscribing:
             if isinstance(news, frames.Progress):
                 inbox.move(origin, Position(news.epoch, news.sequence))
             elif isinstance(news, frames.Missed):
-                if inbox.miss(gap := Gap(origin, *news.loss)):
+                if gap := inbox.miss(origin, news.loss):
                     yield NewGap(inbox, gap)
             elif news.pending:
-                inbox.pending_origins.add(origin)
+                inbox.pending_streams.add(origin)
             else:
-                inbox.pending_origins.discard(origin)
+                inbox.pending_streams.discard(origin)
             if inbox.ledger:
                 yield inbox
 
@@ -217,7 +211,7 @@ class Subscribing:
                     inbox.running = self._running
                     if inbox.ledger:
                         inbox.ledger.note_running(self._running)
-                inbox.pending_origins = {self._prefix + o for o in request.done.pending_origins}
+                inbox.pending_streams = {self._prefix + o for o in request.done.pending_origins}
             elif request.error and not inbox.end:
                 inbox.end = request.error
                 self._ended.append(inbox)
@@ -231,8 +225,11 @@ class Subscribing:
             if origin.startswith(self._prefix)
         ]
         age = float(self._welcomed_at - inbox.start.steady)
+        since, terms = inbox.start.since_microseconds, inbox.terms
+        # A durable name that returns keeps its first start.
+        clocks = terms.clocks if not inbox.ledger or inbox.ledger.is_new else None
         return frames.Resume(
-            cursor, age, inbox.start.since_microseconds, inbox.was_served, inbox.running
+            cursor, age, since, inbox.was_served, inbox.running, terms.current, clocks
         )
 
     def _pause(self, inbox: Inbox, paused: bool) -> None:
@@ -247,11 +244,11 @@ class Subscribing:
     def _unpaused_bytes(self) -> int:
         return self._unread_bytes - sum(inbox.unread_bytes for inbox in self._paused)
 
-    def _has_room(self) -> bool:
-        if self._unread_bytes < MAX_UNREAD:
+    def _has_room(self, priority: int) -> bool:
+        if self._unread_bytes < (room := MAX_UNREAD * _SHARES_OF_ROOM[priority]):
             return True
-        within_allowance = self._unread_bytes < _PAUSED_ALLOWANCE * MAX_UNREAD
-        return within_allowance and self._unpaused_bytes() < MAX_UNREAD
+        within_allowance = self._unread_bytes < _PAUSED_ALLOWANCE * room
+        return within_allowance and self._unpaused_bytes() < room
 
     def _state_for(self, name: str) -> State:
         if self._state is None:
@@ -266,5 +263,6 @@ def _subscribe(
 ) -> list[Frame]:
     pieces: Iterable[list[str]] = list(chunks(inbox.filters, len)) or [[]]
     *more, last = pieces
-    subscribe = frames.Subscribe(request, inbox.number, last, local, resume)
+    mailbox, thinning = inbox.terms.mailbox, inbox.terms.thinning
+    subscribe = frames.Subscribe(request, inbox.number, last, local, resume, mailbox, thinning)
     return [*map(frames.MoreFilters, more), subscribe]

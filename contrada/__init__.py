@@ -3,9 +3,17 @@
 The names here, and those in `contrada.testing`, are the public ones.
 """
 
-from contrada.client.asynchronous import Advertisement, Client, Subscription, connect
-from contrada.client.blocking import SyncAdvertisement, SyncClient, SyncSubscription, connect_sync
+from contrada.client.advertisement import Advertisement
+from contrada.client.asynchronous import Client, Transaction, connect
+from contrada.client.blocking import (
+    SyncAdvertisement,
+    SyncClient,
+    SyncSubscription,
+    SyncTransaction,
+    connect_sync,
+)
 from contrada.client.cursor import Gap
+from contrada.client.subscription import Subscription
 from contrada.covering.filter import Filter
 from contrada.errors import (
     BufferFullError,
@@ -44,7 +52,9 @@ __all__ = [
     "SyncAdvertisement",
     "SyncClient",
     "SyncSubscription",
+    "SyncTransaction",
     "TimedOutError",
+    "Transaction",
     "connect",
     "connect_sync",
 ]

@@ -7,6 +7,7 @@ from typing import Any
 
 from contrada.covering.evaluation import plain
 from contrada.covering.filter import EVERYTHING, Filter
+from contrada.covering.marks import MARKS
 from contrada.covering.normal_form import NormalForm
 from contrada.covering.normalization import finish
 
@@ -34,7 +35,7 @@ class Offer:
         listed = self._attributes
         if listed is not None and not listed.issuperset(event):
             for name, value in event.items():
-                if name not in listed and plain(value) is not None:
+                if name not in listed and name not in MARKS and plain(value) is not None:
                     return False
         return self._filter.matches(event)
 
@@ -63,7 +64,8 @@ class Offer:
 
     def _normal_form(self) -> NormalForm:
         if self._form is None:
-            parts = (finish(part, self._attributes) for part in self._filter._normal_form().parts)
+            listed = None if self._attributes is None else self._attributes | MARKS
+            parts = (finish(part, listed) for part in self._filter._normal_form().parts)
             self._form = NormalForm(part for part in parts if part is not None)
         return self._form
 

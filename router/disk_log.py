@@ -10,33 +10,44 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from contrada.errors import FileError
 from contrada.files.database import Format, explain, open_database
 from contrada.protocol.frames import Position, Stamp
 from contrada.protocol.limits import Retention
-from contrada.router.core.log import ENTRY_OVERHEAD, MAX_PUBLISHERS, Entry, Floor, History
+from contrada.protocol.priorities import PRIORITIES, stream_name
+from contrada.router.core.effects import Load, Store
+from contrada.router.core.log import ENTRY_OVERHEAD, MAX_PUBLISHERS, Entry, Floor, History, Value
 from contrada.router.core.pages import SCAN_SIZE
 
 FILE_NAME = "log.sqlite"
 MARKER_NAME = "log.marker"
+_STAMP = (
+    "epoch INTEGER NOT NULL, sequence INTEGER NOT NULL, publisher TEXT NOT NULL,"
+    " attempt INTEGER NOT NULL, number INTEGER NOT NULL, time INTEGER NOT NULL,"
+    " sent INTEGER NOT NULL"
+)
 FORMAT = Format(
     "broker's log",
     application_id=int.from_bytes(b"CtrL"),
     version=1,
     schema=(
-        "CREATE TABLE log (broker TEXT NOT NULL, born INTEGER NOT NULL, head INTEGER NOT NULL,"
-        " floor INTEGER NOT NULL, floor_time INTEGER NOT NULL, size INTEGER NOT NULL)",
+        "CREATE TABLE log (broker TEXT NOT NULL, born INTEGER NOT NULL)",
         "CREATE TABLE marker (changed INTEGER NOT NULL)",
-        "CREATE TABLE epochs (epoch INTEGER PRIMARY KEY, sequence INTEGER NOT NULL)",
-        "CREATE TABLE batches (end INTEGER PRIMARY KEY, epoch INTEGER NOT NULL,"
-        " sequence INTEGER NOT NULL, publisher TEXT NOT NULL, attempt INTEGER NOT NULL,"
-        " number INTEGER NOT NULL, time INTEGER NOT NULL, checksum INTEGER NOT NULL,"
-        " body BLOB NOT NULL)",
-        "CREATE INDEX batches_by_time ON batches (time)",
-        "CREATE TABLE publishers (publisher TEXT PRIMARY KEY, next INTEGER NOT NULL,"
-        " end INTEGER NOT NULL)",
-        "CREATE INDEX publishers_by_end ON publishers (end)",
+        "CREATE TABLE streams (priority INTEGER PRIMARY KEY, head INTEGER NOT NULL,"
+        " floor INTEGER NOT NULL, floor_time INTEGER NOT NULL, size INTEGER NOT NULL)",
+        "CREATE TABLE epochs (priority INTEGER NOT NULL, epoch INTEGER NOT NULL,"
+        " sequence INTEGER NOT NULL, PRIMARY KEY (priority, epoch))",
+        f"CREATE TABLE batches (priority INTEGER NOT NULL, end INTEGER NOT NULL, {_STAMP},"
+        " checksum INTEGER NOT NULL, body BLOB NOT NULL, PRIMARY KEY (priority, end))",
+        "CREATE INDEX batches_by_time ON batches (priority, time)",
+        "CREATE TABLE publishers (priority INTEGER NOT NULL, publisher TEXT NOT NULL,"
+        " next INTEGER NOT NULL, end INTEGER NOT NULL, PRIMARY KEY (priority, publisher))",
+        "CREATE INDEX publishers_by_end ON publishers (priority, end)",
+        "CREATE TABLE retained (key TEXT NOT NULL, user TEXT NOT NULL, priority INTEGER NOT NULL,"
+        f" offset INTEGER NOT NULL, {_STAMP}, checksum INTEGER NOT NULL, body BLOB NOT NULL,"
+        " PRIMARY KEY (key, user))",
     ),
 )
 
@@ -61,87 +72,128 @@ class DiskLog:
     def close(self) -> None:
         self._database.close()
 
-    def begin_epoch(self, cluster: str, broker: str, microseconds: int) -> History:
-        """Call this once at each start of the broker."""
+    def begin_epoch(self, cluster: str, broker: str, microseconds: int) -> list[History]:
+        """Call this once at each start of the broker. There is a history for each priority."""
         self._broker, owner = broker, f"{cluster}/{broker}"
         with self._transaction() as database:
             row = database.execute("SELECT * FROM log").fetchone()
             if row is None:
-                row = (owner, microseconds, 0, 0, 0, 0)
-                database.execute("INSERT INTO log VALUES (?, ?, ?, ?, ?, ?)", row)
-            written_by, born, head, _, floor_time, _ = row
+                database.execute("INSERT INTO log VALUES (?, ?)", row := (owner, microseconds))
+                for priority in PRIORITIES:
+                    database.execute("INSERT INTO streams VALUES (?, 0, 0, 0, 0)", (priority,))
+            written_by, born = row
             if written_by != owner:
                 raise FileError(
                     f"{self._path} is the log of {written_by}, not of {owner}: "
                     "give each broker its own data_dir"
                 )
-            epochs = [Position(*row) for row in database.execute("SELECT * FROM epochs ORDER BY 1")]
-            epochs.append(Position(max(microseconds, epochs[-1].epoch + 1 if epochs else 1), head))
-            database.execute("INSERT INTO epochs VALUES (?, ?)", epochs[-1])
+            [last] = database.execute("SELECT ifnull(max(epoch), 0) FROM epochs").fetchone()
+            epoch = max(microseconds, last + 1)
+            database.execute("INSERT INTO epochs SELECT priority, ?, head FROM streams", (epoch,))
             if self._marker and not _renew_marker(database, self._marker):
-                born = epochs[-1].epoch
-                database.execute("UPDATE log SET born = ?", (born,))
-            [last] = database.execute("SELECT max(time) FROM batches").fetchone()
-            recent = database.execute(
-                "SELECT publisher, next FROM publishers ORDER BY end DESC LIMIT ?",
-                (MAX_PUBLISHERS,),
-            )
-            publishers = dict(reversed(recent.fetchall()))
-            return History(epochs, born, True, _floor(database), last or floor_time, publishers)
+                database.execute("UPDATE log SET born = ?", (born := epoch,))
+            return [self._history(priority, born) for priority in PRIORITIES]
 
-    def store(self, entries: list[Entry], microseconds: int) -> Floor:
+    def store(self, job: Store) -> Floor:
         """Append, and drop what is past the retention, all or nothing."""
+        priority = job.priority
         with self._transaction() as database:
-            query = "SELECT head, floor, floor_time, size FROM log"
-            before = head, floor, floor_time, size = database.execute(query).fetchone()
-            for entry in entries:
+            for entry in job.entries:
                 stamp, checksum = entry.stamp, zlib.crc32(entry.body)
                 database.execute(
-                    "INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                    (entry.end, *stamp[1:], checksum, entry.body),
+                    "INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    (priority, entry.end, *stamp[1:], checksum, entry.body),
                 )
                 database.execute(
-                    "REPLACE INTO publishers VALUES (?, ?, ?)",
-                    (stamp.publisher, stamp.number + entry.rows, entry.end),
+                    "REPLACE INTO publishers VALUES (?, ?, ?, ?)",
+                    (priority, stamp.publisher, stamp.number + entry.rows, entry.end),
                 )
-                head, size = entry.end, size + entry.size
-            too_old = microseconds - self.retention.max_age * 1e6
-            oldest = database.execute("SELECT end, time, length(body) FROM batches ORDER BY end")
-            for end, time, length in oldest:
-                if size <= self.retention.max_size and time >= too_old:
-                    break
-                floor, floor_time, size = end, time, size - length - ENTRY_OVERHEAD
-            oldest.close()
-            if floor != before[1]:
-                database.execute("DELETE FROM batches WHERE end <= ?", (floor,))
-                database.execute("DELETE FROM publishers WHERE end <= ?", (floor,))
-            if (after := (head, floor, floor_time, size)) != before:
-                database.execute("UPDATE log SET head=?, floor=?, floor_time=?, size=?", after)
-            return _floor(database)
+                database.execute(
+                    "UPDATE streams SET head = ?, size = size + ? WHERE priority = ?",
+                    (entry.end, entry.size, priority),
+                )
+            self._store_values(job)
+            self._expire(priority, job.microseconds)
+            return _floor(database, priority)
 
-    def load(self, sequence: int, microseconds: int) -> tuple[Floor, list[Entry]]:
-        """A page's worth of entries that end after `sequence` and are no older than the time."""
-        entries, size = [], 0
+    def load(self, job: Load) -> tuple[Floor, list[Entry]]:
+        """A page's worth of entries that end after the number, and are no older than the time."""
+        entries, size, priority = [], 0, job.priority
         with self._transaction() as database:
-            floor = _floor(database)
-            query = "SELECT sequence FROM batches WHERE time >= ? ORDER BY time, end LIMIT 1"
-            first = database.execute(query, (microseconds,)).fetchone()
+            floor = _floor(database, priority)
+            query = "SELECT sequence FROM batches WHERE priority = ? AND time >= ? ORDER BY time"
+            first = database.execute(f"{query} LIMIT 1", (priority, job.microseconds)).fetchone()
             if first is None:
                 return floor, []
-            query = "SELECT * FROM batches WHERE end > ? ORDER BY end"
-            rows = database.execute(query, (max(sequence, first[0]),))
-            for end, *fields, checksum, body in rows:
-                stamp = Stamp(self._broker, *fields)
-                if zlib.crc32(body) != checksum:
-                    raise FileError(
-                        f"{self._path} is damaged at event {stamp.sequence}: restore it from a "
-                        "backup, or move it away to start afresh"
-                    )
+            query = "SELECT * FROM batches WHERE priority = ? AND end > ? ORDER BY end"
+            rows = database.execute(query, (priority, max(job.sequence, first[0])))
+            for _, end, *stored in rows:
+                stamp, body = self._checked(priority, stored)
                 entries.append(Entry(stamp, end - stamp.sequence, body))
                 if (size := size + entries[-1].size) >= SCAN_SIZE:
                     break
             rows.close()
         return floor, entries
+
+    def _history(self, priority: int, born: int) -> History:
+        def select(query: str) -> list[Any]:
+            return self._database.execute(query, (priority,)).fetchall()
+
+        floor = _floor(self._database, priority)
+        epochs = select("SELECT epoch, sequence FROM epochs WHERE priority = ? ORDER BY epoch")
+        [[last]] = select("SELECT max(time) FROM batches WHERE priority = ?")
+        recent = select(
+            "SELECT publisher, next FROM publishers WHERE priority = ?"
+            f" ORDER BY end DESC LIMIT {MAX_PUBLISHERS}"
+        )
+        values = []
+        for key, user, _, offset, *stored in select("SELECT * FROM retained WHERE priority = ?"):
+            stamp, body = self._checked(priority, stored)
+            values.append(Value(key, user, stamp, offset, body))
+        began, publishers = list(map(Position._make, epochs)), dict(reversed(recent))
+        return History(began, born, True, floor, last or floor.microseconds, publishers, values)
+
+    def _store_values(self, job: Store) -> None:
+        for key, user, stamp, _, _ in job.dropped:
+            self._database.execute(
+                "DELETE FROM retained WHERE key = ? AND user = ? AND time = ?",
+                (key, user, stamp.microseconds),
+            )
+        for key, user, stamp, offset, body in job.kept:
+            row = (key, user, job.priority, offset, *stamp[1:], zlib.crc32(body), body)
+            # Another priority's commit may have stored a newer one first.
+            self._database.execute(
+                f"REPLACE INTO retained SELECT {', '.join('?' * len(row))} WHERE NOT EXISTS"
+                " (SELECT 1 FROM retained WHERE key = ? AND user = ? AND time > ?)",
+                (*row, key, user, stamp.microseconds),
+            )
+
+    def _expire(self, priority: int, microseconds: int) -> None:
+        database, too_old = self._database, microseconds - self.retention.max_age * 1e6
+        query = "SELECT size FROM streams WHERE priority = ?"
+        [size], floor = database.execute(query, (priority,)).fetchone(), None
+        query = "SELECT end, time, length(body) FROM batches WHERE priority = ? ORDER BY end"
+        for end, time, length in (oldest := database.execute(query, (priority,))):
+            if size <= self.retention.max_size and time >= too_old:
+                break
+            floor, size = (end, time), size - length - ENTRY_OVERHEAD
+        oldest.close()
+        if floor:
+            for table in ("batches", "publishers"):
+                query = f"DELETE FROM {table} WHERE priority = ? AND end <= ?"
+                database.execute(query, (priority, floor[0]))
+            query = "UPDATE streams SET floor = ?, floor_time = ?, size = ? WHERE priority = ?"
+            database.execute(query, (*floor, size, priority))
+
+    def _checked(self, priority: int, stored: list[Any]) -> tuple[Stamp, bytes]:
+        *fields, checksum, body = stored
+        stamp = Stamp(stream_name(self._broker, priority), *fields)
+        if zlib.crc32(body) != checksum:
+            raise FileError(
+                f"{self._path} is damaged at event {stamp.sequence}: restore it from a backup, or "
+                "move it away to start afresh"
+            )
+        return stamp, body
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -153,9 +205,10 @@ class DiskLog:
             raise explain(error, self._path, FORMAT) from None
 
 
-def _floor(database: sqlite3.Connection) -> Floor:
-    query = "SELECT floor, floor_time, ifnull((SELECT min(time) FROM batches), 0) FROM log"
-    return Floor(*database.execute(query).fetchone())
+def _floor(database: sqlite3.Connection, priority: int) -> Floor:
+    oldest = "SELECT min(time) FROM batches WHERE priority = :it"
+    query = f"SELECT floor, floor_time, ifnull(({oldest}), 0) FROM streams WHERE priority = :it"
+    return Floor(*database.execute(query, {"it": priority}).fetchone())
 
 
 def _renew_marker(database: sqlite3.Connection, marker: Path) -> bool:

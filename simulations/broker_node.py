@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from contrada.protocol.frames import Frame
 from contrada.protocol.instant import Instant, microseconds
 from contrada.router.core.effects import Close, Dial, Effect, Load, Log, Send, Stop, Store
-from contrada.router.core.log import History
+from contrada.router.core.log import no_history
 from contrada.router.core.router import Router
 from contrada.router.disk_log import FORMAT, DiskLog
 from contrada.simulations.wires import Wire
@@ -50,7 +50,7 @@ class BrokerNode:
     def start(self) -> None:
         if self.router is None:
             now = self._now()
-            history = History.empty(microseconds(now.wall))
+            history = no_history(microseconds(now.wall))
             if self._disk:
                 history = self._disk.begin_epoch(
                     self._cluster.name, self.name, microseconds(now.wall)
@@ -150,13 +150,11 @@ class BrokerNode:
         assert self._disk
         answer: Callable[..., list[Effect]]
         if isinstance(job, Load):
-            answer = partial(
-                router.loaded, job.request, *self._disk.load(job.sequence, job.microseconds)
-            )
+            answer = partial(router.loaded, job.request, *self._disk.load(job))
         elif self.disk_is_full:
             answer = partial(router.store_failed, "the disk is full")
         else:
-            answer = partial(router.stored, self._disk.store(job.entries, job.microseconds))
+            answer = partial(router.stored, self._disk.store(job))
         self._later(router, _DISK_SECONDS, lambda: self._feed(lambda _, now: answer(now)))
 
     def _new_disk(self) -> DiskLog:

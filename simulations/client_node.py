@@ -7,6 +7,7 @@ from contrada.client.redial import Redial
 from contrada.client.session import Session
 from contrada.protocol.frames import Frame, Publish
 from contrada.protocol.instant import Instant
+from contrada.protocol.priorities import NORMAL
 from contrada.simulations.broker_node import WALL_AT_START
 from contrada.simulations.network import Network
 from contrada.simulations.wires import Wire
@@ -30,7 +31,7 @@ class ClientNode:
         self._network = network
         self._clock = network.clock
         self._on_change = on_change
-        self._rng = random.Random(session.outbox.publisher)
+        self._rng = random.Random(session.outbox.lanes[NORMAL].publisher)
         self._paths, self._redial = paths, Redial(len(paths))
         self._connected_at = 0.0
         self._writer_awake = False
@@ -106,7 +107,7 @@ class ClientNode:
 
     def _write(self) -> None:
         self._writer_awake = False
-        for frame in self.session.take_frames():
+        for frame in self.session.take_frames(self.now):
             assert self.wire
             if type(frame) is Publish and self.session.welcome:
                 for number in range(frame.number, frame.number + len(frame.batch.contents.rows)):

@@ -6,10 +6,11 @@ from functools import partial
 from contrada.client.inbox import Inbox
 from contrada.client.requests import Request
 from contrada.client.session import Session
-from contrada.client.subscribing import Terms
+from contrada.client.terms import Terms
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import parse_shared
 from contrada.errors import Error, InputError
+from contrada.protocol.priorities import NORMAL
 from contrada.protocol.values import plain
 from contrada.simulations.client_node import ClientNode
 from contrada.simulations.faults import Crash, Cut, Fault, Freeze, Roam, ends_at
@@ -161,14 +162,14 @@ class Player:
 
     def _publish(self, publication: Publication) -> None:
         node = self._publishers[publication.publisher]
-        number = node.session.outbox.published
+        number = (lane := node.session.outbox.lanes[NORMAL]).published
         if not node.session.publish(publication.event, None):
             raise InputError(
                 f"a publisher has {node.session.outbox.held:,} events waiting for its broker: "
                 "lower the workload's rate, or shorten the outage"
             )
         node.wake_writer()
-        self._numbers[f"{node.session.outbox.publisher}-{number}"] = len(self.published)
+        self._numbers[f"{lane.publisher}-{number}"] = len(self.published)
         event = {name: plain(value, name) for name, value in publication.event.items()}
         origins = node.sent_to.setdefault(number, set())
         self.published.append(Published(event, publication.publisher, self._clock.now, origins))
@@ -182,7 +183,7 @@ class Player:
             record.in_force_at, record.owed_from = self._clock.now, len(self.published)
         elif record and isinstance(key, Inbox):
             session = self._readers[record.broker].session
-            while events := session.subscribing.read(key, many=True):
+            while events := session.subscribing.read(key, True, self._clock.now):
                 for event in events:
                     number = self._numbers[event.id]
                     record.received.append(number)

@@ -21,11 +21,12 @@ import networkx
 from contrada.client import subscribing
 from contrada.client.inbox import Inbox
 from contrada.client.session import Session
-from contrada.client.subscribing import Terms
+from contrada.client.terms import Terms
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import parse_shared
 from contrada.protocol.limits import Limits, Retention
-from contrada.router.core import channel, connections, pages, parts, propagation
+from contrada.protocol.priorities import NORMAL
+from contrada.router.core import connections, lane, pages, parts, propagation
 from contrada.router.core.log import Log
 from contrada.simulations.client_node import ClientNode
 from contrada.simulations.network import Network
@@ -47,7 +48,7 @@ class Cursors(dict):
 
     load_cursor, save_cursor = dict.get, dict.__setitem__
 
-    def events(self):
+    def events(self, priority):
         return ()
 
     def __bool__(self):
@@ -253,7 +254,7 @@ class Trial:
 
     def publish(self, writer=None):
         writer = writer or self.rng.choice(self.writers)
-        outbox = writer.node.session.outbox
+        outbox = writer.node.session.outbox.lanes[NORMAL]
         for _ in range(self.rng.choice([1, 1, 2, 6])):
             x, number = self.rng.choice(writer.values), len(self.events)
             self.by_id[outbox.publisher, outbox.published] = number
@@ -272,7 +273,7 @@ class Trial:
                 self.read(reader)
 
     def read(self, reader):
-        while events := reader.node.session.subscribing.read(reader.inbox, many=True):
+        while events := reader.node.session.subscribing.read(reader.inbox, True, self.clock.now):
             reader.received += [(event["n"], event.origin) for event in events]
             reader.node.wake_writer()
 
@@ -333,7 +334,7 @@ class Trial:
             gaps = reader.gaps + reader.inbox.gaps
             for gap in gaps:
                 name = gap.origin.removeprefix("chaos/")
-                expired = self.network.brokers[name].router.parts.log.floor.sequence
+                expired = self.network.brokers[name].router.parts.logs[NORMAL].floor.sequence
                 assert self.lost_logs[name] or (gap.reason == "expired" and gap.end <= expired), gap
             for number in reader.owed - set(numbers):
                 assert self.logged[number], f"event {number} was acknowledged and never logged"
@@ -346,7 +347,7 @@ class Trial:
     def is_excused(self, place, gaps):
         origin, life, sequence = place
         log_is_lost = life < self.lost_logs[origin]
-        if log_is_lost and not self.network.brokers[origin].router.parts.membership.own.has_stream:
+        if log_is_lost and not self.network.brokers[origin].router.parts.membership.own.streams:
             # The documented limit: nobody who is left ever heard that this broker had a stream.
             self.notes["unreportable"] += 1
             return True
@@ -406,8 +407,8 @@ def run_trial(seed):
     rng = random.Random(f"sizes {seed}")
     window = rng.choice([600, 3000, 10**6])
     sizes = [
-        (channel, "WINDOW_SIZE", window),
-        (channel, "_CHECKPOINT_SPACING", window // 4),
+        (lane, "WINDOW_SIZE", window),
+        (lane, "_CHECKPOINT_SPACING", window // 4),
         (pages, "PAGE_SIZE", rng.choice([1, 1000, 10**5])),
         (parts, "TAIL_SIZE", rng.choice([800, 10**6])),
         (propagation, "_SLICE", rng.choice([1, 400])),

@@ -9,12 +9,13 @@ from itertools import count, pairwise
 from operator import itemgetter
 
 from contrada.client.session import Session
-from contrada.client.subscribing import Terms
+from contrada.client.terms import Terms
 from contrada.protocol import frames, wire
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.limits import HEARTBEAT_SECONDS, MEMORY_RETENTION, Limits
+from contrada.protocol.priorities import NORMAL
 from contrada.router.core.effects import Close, Dial, Load, Log, Send, Stop, Store
-from contrada.router.core.log import History
+from contrada.router.core.log import no_history
 from contrada.router.core.router import Router
 from contrada.router.disk_log import DiskLog
 from contrada.topology.model import Broker, Cluster, Link
@@ -93,7 +94,7 @@ class Network:
 
     def start(self, name):
         broker, now = self.cluster.brokers[name], self.now_at(name)
-        history = History.empty(microseconds(now.wall))
+        history = no_history(microseconds(now.wall))
         if broker.data_dir:
             disk = self.disks[name] = Disk(broker)
             history = disk.log.begin_epoch("test", name, microseconds(now.wall))
@@ -187,7 +188,7 @@ class Network:
 
     def read(self, session, inbox):
         events = []
-        while inbox.ready and (unpacked := session.subscribing.read(inbox, many=True)):
+        while inbox.ready and (unpacked := session.subscribing.read(inbox, True, self.seconds)):
             events += unpacked
         return events
 
@@ -276,19 +277,19 @@ class Network:
 
     def _collect(self):
         for name, each in list(self._client_wires.items()):
-            each.frames += self.sessions[name].take_frames()
+            each.frames += self.sessions[name].take_frames(self.now)
             if self.sessions[name].lost:
                 self._hang_up(name)
 
     def _work(self, disk):
         job = disk.jobs.popleft()
         if isinstance(job, Load):
-            loaded = disk.log.load(job.sequence, job.microseconds)
+            loaded = disk.log.load(job)
             self._input(disk.broker, Router.loaded, job.request, *loaded)
         elif disk.failure:
             self._input(disk.broker, Router.store_failed, disk.failure)
         else:
-            self._input(disk.broker, Router.stored, disk.log.store(job.entries, job.microseconds))
+            self._input(disk.broker, Router.stored, disk.log.store(job))
 
     def _dial(self, broker, peer):
         if peer not in self.routers or self.refusing & {peer, (broker, peer)}:
@@ -334,6 +335,7 @@ class Publisher:
         self.network = network
         self.session = network.client(broker)
         self.name = network.name_of(self.session)
+        self.lane = self.session.outbox.lanes[NORMAL]
 
     def publish(self, *numbers, size=0, **attributes):
         """Each goes in a batch of its own, if the broker is taking them."""
@@ -352,7 +354,7 @@ class Publisher:
             brings_events = isinstance(choice, Wire) and isinstance(choice.frames[0], _FLOW)
             network.step(choice)
             if not brings_events:
-                numbers.append(self.session.outbox.published)
+                numbers.append(self.lane.published)
                 self.session.publish({"n": numbers[-1], **attributes}, None)
                 while ready := [c for c in network.ready() if c in own]:
                     network.step(ready[0])

@@ -192,6 +192,7 @@ class LimitsSection(_Section):
     max_connections: _Count | None = None
     max_handshakes: _Count | None = None
     max_queue_size: _Size = None
+    max_retained_size: _Size = None
     stall_timeout: _Duration = None
     drain_timeout: _Duration = None
     forget_after: _Duration = None

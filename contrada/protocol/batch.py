@@ -7,10 +7,12 @@ once each, and only when asked, so a broker forwards a whole one untouched.
 
 from collections.abc import Collection, Sequence
 from itertools import chain, compress
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import cbor2
 
+from contrada.covering.marks import FORGET
 from contrada.errors import ProtocolError
 from contrada.protocol import cbor
 from contrada.protocol.limits import MAX_BATCH_EVENTS
@@ -31,6 +33,14 @@ class Batch:
         self._body = body
         self._contents = contents
 
+    @classmethod
+    def joined(cls, parts: Sequence["Batch"]) -> "Batch":
+        """Parts of one batch, together again."""
+        each = [part.contents for part in parts]
+        payloads = [p for part in each for p in part.payloads or [None] * len(part.rows)]
+        rows = [row for part in each for row in part.rows]
+        return cls(contents=Contents(each[0].names, rows, payloads if each[0].payloads else None))
+
     @property
     def body(self) -> bytes:
         if not self._body:
@@ -43,6 +53,17 @@ class Batch:
         if self._contents is None:
             self._contents = _checked(cbor.decode(self._body))
         return self._contents
+
+    @property
+    def forgets(self) -> bool:
+        """Whether it lists retained keys to forget, and so holds no events."""
+        return self.contents.names == (FORGET,)
+
+    def column(self, name: str) -> list[Any]:
+        names, rows, _ = self.contents
+        if name not in names:
+            return [None] * len(rows)
+        return list(map(itemgetter(names.index(name)), rows))
 
     def part(self, positions: Sequence[int]) -> "Batch":
         """The events at these ascending positions."""

@@ -1,39 +1,57 @@
 """An event, as a subscriber sees it."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from itertools import repeat
 from typing import Any
 
+from contrada.covering.marks import GROUP, KEY
 from contrada.protocol.batch import SCALARS, Batch
 from contrada.protocol.frames import Stamp
+from contrada.protocol.priorities import NAMES, Priority, origin_of, priority_of
+from contrada.protocol.values import RESERVED_PREFIX
 
 _UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MAX_CACHED_NAMES = 128
 
 
+class Source:
+    """What the events of one delivery share."""
+
+    __slots__ = ("clock_offset", "marks", "retained", "stamp")
+
+    def __init__(self, stamp: Stamp, marks: dict[str, int], retained: bool) -> None:
+        self.stamp = stamp
+        self.marks = marks
+        self.retained = retained
+        self.clock_offset = -math.inf
+        """The publisher's clock less our steady one, in microseconds, if the events may expire."""
+
+
 class Event(Mapping[str, Any]):
     """A read-only map of attributes, with a payload and a record of where it came from."""
 
-    __slots__ = ("_acknowledge", "_columns", "_offset", "_payload", "_row", "_stamp")
+    __slots__ = ("_acknowledge", "_columns", "_offset", "_payload", "_row", "_source")
 
     def __init__(
         self,
         columns: dict[str, int],
         row: list[Any],
         payload: bytes | None,
-        stamp: Stamp,
+        source: Source,
         offset: int,
     ) -> None:
         # Building a dict for each event would cost more than decoding it.
         self._columns = columns
         self._row = row
         self._payload = payload
-        self._stamp = stamp
+        self._source = source
         self._offset = offset
-        self._acknowledge: Callable[[], None] | None = None
+        self._acknowledge: Callable[[bool], None] | None = None
+        """Its argument says whether the application asks, and so holds none of our locks."""
 
     @property
     def payload(self) -> bytes | None:
@@ -42,22 +60,46 @@ class Event(Mapping[str, Any]):
     @property
     def id(self) -> str:
         """Opaque text that is the same for every subscriber, and for no other event."""
-        return f"{self._stamp.publisher}-{self._stamp.number + self._offset}"
+        stamp = self._source.stamp
+        return f"{stamp.publisher}-{stamp.number + self._offset}"
 
     @property
     def origin(self) -> str:
         """Where it was published, as `cluster/broker`."""
-        return self._stamp.origin
+        return origin_of(self._source.stamp.origin)
 
     @property
     def published_at(self) -> datetime:
         """When its origin took it in, by that broker's clock."""
-        return _UNIX_EPOCH + timedelta(microseconds=self._stamp.microseconds)
+        return _UNIX_EPOCH + timedelta(microseconds=self._source.stamp.microseconds)
+
+    @property
+    def priority(self) -> Priority:
+        return NAMES[priority_of(self._source.stamp.origin)]
+
+    @property
+    def retain_key(self) -> str | None:
+        return key if type(key := self._mark(KEY)) is str else None
+
+    @property
+    def retained(self) -> bool:
+        """Whether it is part of the state at the subscription's start, and not a change."""
+        return self._source.retained
+
+    @property
+    def transaction(self) -> str | None:
+        """Opaque text that the events of one transaction share."""
+        stamp = self._source.stamp
+        return f"{stamp.publisher}-{stamp.number}" if self._mark(GROUP) else None
+
+    def _mark(self, name: str) -> Any:
+        column = self._source.marks.get(name)
+        return None if column is None else self._row[column]
 
     def ack(self) -> None:
         """Say that a durable subscription need not deliver it again. Others ignore this."""
         if self._acknowledge:
-            self._acknowledge()
+            self._acknowledge(True)
 
     def to_dict(self) -> dict[str, Any]:
         """A copy of the attributes, for the caller to keep or change."""
@@ -79,7 +121,7 @@ class Event(Mapping[str, Any]):
         return iter([name for name, at in self._columns.items() if row[at] is not None])
 
     def __len__(self) -> int:
-        return len(self._row) - self._row.count(None)
+        return sum(self._row[at] is not None for at in self._columns.values())
 
     def __repr__(self) -> str:
         payload = "" if self._payload is None else f", payload=<{len(self._payload)} bytes>"
@@ -87,7 +129,11 @@ class Event(Mapping[str, Any]):
 
 
 def unpack(
-    stamp: Stamp, offsets: Sequence[int] | None, batch: Batch, positions: Sequence[int] | None
+    stamp: Stamp,
+    offsets: Sequence[int] | None,
+    batch: Batch,
+    positions: Sequence[int] | None,
+    retained: bool = False,
 ) -> list[Event]:
     """The events at `positions` of a batch, or all of them. IndexError if one is not there."""
     names, rows, payloads = batch.contents
@@ -99,12 +145,15 @@ def unpack(
         rows = [rows[position] for position in positions]
         offsets = [offsets[position] for position in positions]
         payloads = payloads and [payloads[position] for position in positions]
-    columns = _cached_columns(names) if len(names) <= _MAX_CACHED_NAMES else _columns(names)
-    return list(map(Event, repeat(columns), rows, payloads or repeat(None), repeat(stamp), offsets))
+    columns, marks = (_cached_columns if len(names) <= _MAX_CACHED_NAMES else _columns)(names)
+    sources = repeat(Source(stamp, marks, retained))
+    return list(map(Event, repeat(columns), rows, payloads or repeat(None), sources, offsets))
 
 
-def _columns(names: tuple[str, ...]) -> dict[str, int]:
-    return {name: column for column, name in enumerate(names)}
+def _columns(names: tuple[str, ...]) -> tuple[dict[str, int], dict[str, int]]:
+    """Where the user's attributes are, and where ours."""
+    columns = {name: column for column, name in enumerate(names)}
+    return columns, {n: columns.pop(n) for n in names if n.startswith(RESERVED_PREFIX)}
 
 
 _cached_columns = lru_cache(maxsize=256)(_columns)

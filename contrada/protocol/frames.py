@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from contrada.protocol.batch import Batch
+from contrada.protocol.priorities import NORMAL, Rank
 
 OLDEST_VERSION = 1
 NEWEST_VERSION = 1
@@ -15,6 +16,7 @@ COMPRESSION = "zlib"
 """The capability to read `Compressed`."""
 NAME_TAKEN = "name-taken"
 DENIED = "denied"
+IN_STATE = 0
 
 # Opening, keeping and closing a connection
 
@@ -84,13 +86,16 @@ class Stamp(NamedTuple):
     """Where a batch came from. Its events are numbered on from `sequence` and from `number`."""
 
     origin: str
+    """The name of a stream, here and in every frame: the broker's, with any priority after it."""
     epoch: int
     sequence: int
     publisher: str
     attempt: int
     number: int
     microseconds: int
-    """Since 1970, by the origin's clock."""
+    """Since 1970, by the origin's clock. No two batches of one origin have the same."""
+    sent_microseconds: int = 0
+    """By the publisher's clock. 0 unless some of the events may expire."""
 
 
 @dataclass(slots=True)
@@ -100,6 +105,8 @@ class Publish:
     """New whenever the publisher starts over from its first unacknowledged event."""
     number: int
     batch: Batch
+    priority: Rank = NORMAL
+    sent_microseconds: int = 0
 
 
 @dataclass(slots=True)
@@ -108,6 +115,7 @@ class Unlogged:
 
     attempt: int
     reason: str
+    priority: Rank = NORMAL
 
 
 @dataclass(slots=True)
@@ -118,6 +126,8 @@ class Events:
     offsets: list[int] | None
     """Where each row stood in the published batch. None if it is whole."""
     batch: Batch
+    age_microseconds: int = 0
+    """How long it has waited in logs and queues. Only kept for events that may expire."""
 
 
 @dataclass(slots=True)
@@ -131,6 +141,9 @@ class Deliver:
     """Each subscription, with the rows that it matches. None stands for all."""
     end: int
     """They have now had all their events before this sequence number."""
+    age_microseconds: int = 0
+    retained: bool = False
+    """They are current state, and have now had all of that up to the stamp's time."""
 
 
 @dataclass(slots=True)
@@ -138,11 +151,13 @@ class Checkpoint:
     """Travels among events. The receiver answers `Taken` once it has room for more."""
 
     position: int
+    priority: Rank = NORMAL
 
 
 @dataclass(slots=True)
 class Taken:
     position: int
+    priority: Rank = NORMAL
 
 
 # A client's requests. Each gets one Done or Refused.
@@ -165,6 +180,16 @@ class Subscribe:
     local: bool = False
     """Answer without waiting for other brokers."""
     resume: "Resume | None" = None
+    mailbox: str | None = None
+    """It gets only the events addressed to this. Without it, only those addressed to nobody."""
+    thinning: "Thinning | None" = None
+
+
+class Thinning(NamedTuple):
+    """While events must wait, keep only the newest for each value of these attributes."""
+
+    attributes: list[str]
+    interval_seconds: float
 
 
 class Resume(NamedTuple):
@@ -180,6 +205,10 @@ class Resume(NamedTuple):
     """Whether a broker has served it before."""
     running: list[tuple[str, int]] | None = None
     """As `Done` gave it when the subscription began."""
+    current: bool = False
+    """Streams that the cursor does not name begin with their retained values."""
+    clocks: list[tuple[str, int]] | None = None
+    """What some origins' clocks read at its start. That is exact, where its age errs early."""
 
 
 @dataclass(slots=True)
@@ -222,6 +251,17 @@ class Survey:
     """To explain: a batch of one."""
     client: str = ""
     """To explain: list only the subscriptions of clients with this name."""
+    claims: "list[Claim]" = field(default_factory=list)
+
+
+class Claim(NamedTuple):
+    """A broker has had a value for this key, or was told to forget it."""
+
+    key: str
+    microseconds: int
+    broker: str
+    user: str
+    """Empty for one who may publish anything."""
 
 
 @dataclass(slots=True)
@@ -229,6 +269,8 @@ class Report:
     request: int
     broker: str
     facts: dict[str, Any]
+    claims: list[Claim] = field(default_factory=list)
+    """Those that are newer than the survey's."""
 
 
 @dataclass(slots=True)
@@ -295,7 +337,8 @@ class Record(NamedTuple):
     outnumbers: int
     """The epoch of a record under the same name that this one was raised above, or 0."""
     transit: bool
-    has_stream: bool
+    streams: list[Rank]
+    """The priorities at which it has, or has had, events."""
     retention_seconds: float
     links: list[tuple[str, float]]
 
@@ -386,7 +429,10 @@ class Reading:
 
 
 class Position(NamedTuple):
-    """A place in a stream: just before the event with this sequence number."""
+    """A place in a stream: just before the event with this sequence number.
+
+    With the epoch `IN_STATE`, it is among the retained values, and `sequence` is a time.
+    """
 
     epoch: int
     sequence: int
@@ -424,6 +470,8 @@ class Page:
     """None if a broker on the way had no room for the page, which must be fetched again."""
     fence: bool
     """It reaches the log's head, so the live feed goes on from here."""
+    microseconds: int = 0
+    """The origin's clock when it was read, and on by as long as it has waited since."""
 
 
 Request = Subscribe | Unsubscribe | Advertise | Unadvertise | Survey

@@ -25,6 +25,9 @@ class Limits:
     max_queue_size: int = 8 * MIB
     """Bytes that may wait for one connection before those who feed it are held back."""
 
+    max_retained_size: int = 256 * MIB
+    """Bytes of retained values and forgotten keys that a broker keeps. The oldest go first."""
+
     stall_timeout: float = 1.0
     """Seconds for which a full queue may hold others back, unless it moves a window meanwhile."""
 
@@ -54,6 +57,8 @@ MAX_NAME_LENGTH = 256
 MAX_TOKEN_LENGTH = 1024
 MAX_ATTRIBUTES_TEXT = 250_000
 MAX_EXPLAINED_SIZE = 1 * MIB
+MAX_KEY_LENGTH = 1024
+MAX_THINNING_ATTRIBUTES = 16
 MAX_ORIGINS = 10_000
 MAX_NESTING = 32
 MAX_BATCH_EVENTS = 4096

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from contrada.covering.advertisement import ANYTHING, Offer
+from contrada.covering.marks import MARKS
 from contrada.covering.match_index import MatchIndex
 
 
@@ -33,7 +34,7 @@ class Offers:
         for number, positions in self._index.match(names, rows).items():
             listed = self.by_number[number].attributes
             if listed is not None and not listed.issuperset(names):
-                unlisted = [column for column, name in enumerate(names) if name not in listed]
+                unlisted = [c for c, n in enumerate(names) if n not in listed and n not in MARKS]
                 positions = [p for p in positions if all(rows[p][c] is None for c in unlisted)]
             admitted.update(positions)
         return len(admitted) == len(rows)

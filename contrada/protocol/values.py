@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from datetime import UTC, datetime
 
 from contrada.errors import EventError
@@ -48,6 +48,17 @@ def plain(value: object, path: str, depth: int = 0) -> object:
         if not isinstance(key, str):
             raise EventError(f"{path} has the key {key!r}: the keys of a map must be strings")
     return {_text(k, path): plain(item, f"{path}.{k}", depth + 1) for k, item in value.items()}
+
+
+def identity(values: Iterable[object]) -> Hashable:
+    """A key for these values. To Python, True is 1 and a list has no hash."""
+    return tuple([(repr(v),) if type(v) in (bool, list, dict) else v for v in values])
+
+
+def payload(value: object) -> bytes:
+    if not isinstance(value, bytes | bytearray | memoryview):
+        raise EventError(f"a payload is bytes, not a {type(value).__name__}: encode it first")
+    return bytes(value)
 
 
 def _text(value: str, path: str) -> str:

@@ -17,6 +17,7 @@ from contrada.protocol import cbor
 from contrada.protocol.batch import Batch
 from contrada.protocol.frames import Compressed, Frame
 from contrada.protocol.limits import MAX_FRAME_SIZE
+from contrada.protocol.priorities import PRIORITIES, Rank
 
 T = TypeVar("T")
 _Reader = Callable[[Any], Any]
@@ -126,7 +127,7 @@ class _Layout:
     def __init__(self, kind: Any) -> None:
         self._kind = kind
         self.name: str = kind.__name__
-        hints = get_type_hints(kind)
+        hints = get_type_hints(kind, include_extras=True)
         self._fields = [(name, hint, _reader(hint)) for name, hint in hints.items()]
         paths = [f"{name}.body" if hint is Batch else name for name, hint in hints.items()]
         self.values_of: Callable[[Any], Iterable[Any]] = (
@@ -165,6 +166,12 @@ def _count(value: Any) -> int:
     raise ProtocolError(f"{_exactly(int, value)} is not between 0 and 2**63")
 
 
+def _rank(value: Any) -> int:
+    if type(value) is int and value in PRIORITIES:
+        return value
+    raise ProtocolError(f"there is no priority {_exactly(int, value)}")
+
+
 def _finite(value: Any) -> float:
     if not math.isfinite(number := _exactly(float, value)):
         raise ProtocolError(f"{number} is not a finite number")
@@ -189,6 +196,8 @@ def _reader(hint: Any) -> _Reader:
     origin = get_origin(hint)
     if hint is int:
         return _count
+    if hint == Rank:
+        return _rank
     if hint is float:
         return _finite
     if hint == list[int]:

@@ -10,19 +10,22 @@ broker probes the origin, and then fetches pages for it until one is a fence.
 - Subscriptions at the same place share a fetch, and one that has no room for a page asks for none.
 - A subscription with no position in a stream reads it from its own start. The probe's answer gives
   that time on the origin's clock. As the answer took time to come, this errs early.
+- One that wants current state takes no changes while a reachable origin still has state for it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from itertools import count
 
 from contrada.protocol.batch import Batch
 from contrada.protocol.frames import (
+    IN_STATE,
     Begin,
     Events,
     Fetch,
     Loss,
     Page,
+    Part,
     Position,
     Probe,
     Reading,
@@ -84,8 +87,7 @@ class CatchUp:
                 origin: Position(epoch, sequence) for origin, epoch, sequence in resume.cursor
             }
             subscription.started_at = subscription.client.welcomed_at - resume.age_seconds
-            subscription.since_microseconds = resume.since_microseconds
-            subscription.running = resume.running or []
+            subscription.resume = resume._replace(cursor=[])
             is_older = self._epoch_at_start(self._context.name, subscription) != self._context.epoch
             if resume.returning and is_older:
                 epochs = frozenset((origin, place.epoch) for origin, place in cursor.items())
@@ -110,20 +112,24 @@ class CatchUp:
 
     def stop(self, subscription: Subscription) -> None:
         subscription.active = False
+        self._delivery.stop(subscription)
         for feed in self._streams.feeds.values():
             feed.behind.pop(subscription, None)
         self.refilter(subscription)
 
-    def leave_behind(self, subscriptions: Iterable[Subscription]) -> None:
-        """Take these off every live feed."""
+    def leave_behind(
+        self, subscriptions: Iterable[Subscription], priority: int | None = None
+    ) -> None:
+        """Take these off every live feed, or off those of one priority."""
         subscriptions = [each for each in subscriptions if each.active]
         for feed in self._streams.feeds.values():
-            self._fall_behind(feed, subscriptions, feed.position)
+            if priority in (None, feed.priority):
+                self._fall_behind(feed, subscriptions, feed.position)
 
-    def on_stall(self, client: Client) -> None:
+    def on_stall(self, client: Client, priority: int) -> None:
         self._context.counters["clients_stalled"] += 1
         self._context.log("warning", f"client {client.name!r} is too slow, and will catch up")
-        self.leave_behind(client.subscriptions.values())
+        self.leave_behind(client.subscriptions.values(), priority)
 
     def on_room(self) -> None:
         """A client may be able to take pages again."""
@@ -136,6 +142,8 @@ class CatchUp:
 
     def on_interrupted(self, feed: Feed) -> None:
         self._recoveries.pop(feed, None)
+        # Subscriptions may have been waiting for its state before they take others' changes.
+        self.on_room()
         self._due[feed] = None
         if feed.fenced:
             feed.fenced = False
@@ -145,7 +153,7 @@ class CatchUp:
         born = self._context.now.steady - begin.age_seconds
         joining, older = [], []
         for each, place in feed.behind.items():
-            if place == feed.position or (place is None and each.since_microseconds is None):
+            if place == feed.position or (place is None and each.resume.since_microseconds is None):
                 joining.append(each)
                 if (
                     place is None
@@ -175,7 +183,8 @@ class CatchUp:
     def on_forgotten(self, feed: Feed) -> None:
         self._due.pop(feed, None)
         for each, place in feed.behind.items():
-            self._delivery.missed(feed, Loss(place.sequence if place else 0, None, "gone"), [each])
+            start = place.sequence if place and place.epoch != IN_STATE else 0
+            self._delivery.missed(feed, Loss(start, None, "gone"), [each])
         self._delivery.pending(feed, False, feed.behind)
 
     # Asking
@@ -199,44 +208,65 @@ class CatchUp:
             recovery = self._recoveries.setdefault(feed, _Recovery())
             if recovery.probe is None:
                 recovery.probe = probe.request
-                probe.origins.append(feed.origin)
+                probe.origins.append(feed.stream)
             elif recovery.clock_offset is not None:
                 self._fetch(feed, recovery, recovery.clock_offset)
         if probe.origins:
             self._streams.ask(probe)
 
     def _fetch(self, feed: Feed, recovery: _Recovery, clock_offset: float) -> None:
-        groups: dict[Position | tuple[float, int | None], list[Subscription]] = {}
+        groups: dict[Hashable, list[Subscription]] = {}
         room = _FETCHES_PER_FEED - len(recovery.fetches)
         for each, place in feed.behind.items() if room else ():
-            if not (each.paused or each in recovery.fetching) and each.client.channel.has_room:
-                key = place or (each.started_at, each.since_microseconds)
-                if key in groups or len(groups) < room:
-                    groups.setdefault(key, []).append(each)
-                elif not any(isinstance(taken, Position) for taken in groups):
-                    break  # Those that started together stand together, so no more will join.
+            if each in recovery.fetching or not self._may_fetch(feed, each):
+                continue
+            key: Hashable = place or (each.started_at, each.resume.since_microseconds)
+            key = each if _wants_state(each, place) else key
+            if key in groups or len(groups) < room:
+                groups.setdefault(key, []).append(each)
+            elif not any(isinstance(taken, Position) for taken in groups):
+                break  # Those that started together stand together, so no more will join.
         for group in groups.values():
-            request, first = next(self._requests), group[0]
-            recovery.fetches[request] = group
+            recovery.fetches[request := next(self._requests)] = group
             recovery.fetching.update(dict.fromkeys(group, request))
-            since, running = first.since_microseconds, 0
-            if since is None:
-                # Less a microsecond, which rounding may have added.
-                since = microseconds(first.started_at + clock_offset - 1e-6)
-                running = self._epoch_at_start(feed.origin, first)
-            filters = None if feed.origin == self._context.name else _texts(group)
-            place = feed.behind[first]
-            self._streams.ask(Fetch(request, [], feed.origin, place, since, running, filters))
+            self._streams.ask(self._fetch_for(request, feed, group, clock_offset))
+
+    def _may_fetch(self, feed: Feed, subscription: Subscription) -> bool:
+        if subscription.paused or not subscription.client.channel.lane(feed.priority).has_room:
+            return False
+        if not subscription.resume.current or _wants_state(subscription, feed.behind[subscription]):
+            return True
+        return not any(
+            _wants_state(subscription, other.behind[subscription])
+            for other in self._streams.feeds.values()
+            if subscription in other.behind and self._streams.can_reach(other)
+        )
+
+    def _fetch_for(
+        self, request: int, feed: Feed, group: list[Subscription], clock_offset: float
+    ) -> Fetch:
+        first, place = group[0], feed.behind[group[0]]
+        since, running = first.resume.since_microseconds, 0
+        if since is None:
+            # Less a microsecond, which rounding may have added.
+            estimate = microseconds(first.started_at + clock_offset - 1e-6)
+            since = dict(first.resume.clocks or ()).get(feed.origin, estimate)
+            running = self._epoch_at_start(feed.origin, first)
+        if in_state := _wants_state(first, place):
+            place = place or Position(IN_STATE, 0)
+        # Our own log's pages are filtered as they are delivered.
+        filters = None if feed.origin == self._context.name and not in_state else _texts(group)
+        return Fetch(request, [], feed.stream, place, since, running, filters)
 
     def _epoch_at_start(self, origin: str, subscription: Subscription) -> int:
         """An epoch that the origin is known to have reached by then, or 0."""
-        told = next((epoch for name, epoch in subscription.running if name == origin), 0)
+        told = dict(subscription.resume.running or ()).get(origin)
         return told or self._membership.epoch_running_at(origin, subscription.started_at)
 
     def _take_page(self, feed: Feed, page: Page, group: list[Subscription]) -> None:
         if page.end is None:
             return
-        parts = [Events(part.stamp, part.offsets, Batch(part.body)) for part in page.parts]
+        parts = [_events_of(part, page) for part in page.parts]
         # A bad page must fail before any of it is delivered, or that much would come again.
         for events in parts:
             check_offsets(events)
@@ -244,7 +274,9 @@ class CatchUp:
             self._delivery.missed(feed, loss, group)
         members = set(group)
         for events in parts:
-            self._delivery.deliver(events, members.__contains__, None)
+            self._delivery.deliver(events, members.__contains__, None, page.end.epoch == IN_STATE)
+        if any(_wants_state(each, feed.behind[each]) for each in group):
+            self.on_room()
         if page.fence:
             self._go_live(feed, group)
             return
@@ -276,6 +308,16 @@ class CatchUp:
             self._delivery.progress(feed, place, live)
             self._delivery.pending(feed, True, live)
             self._due[feed] = None
+
+
+def _wants_state(subscription: Subscription, place: Position | None) -> bool:
+    return place.epoch == IN_STATE if place else subscription.resume.current
+
+
+def _events_of(part: Part, page: Page) -> Events:
+    stamp = part.stamp
+    age = max(0, page.microseconds - stamp.microseconds) if stamp.sent_microseconds else 0
+    return Events(stamp, part.offsets, Batch(part.body), age)
 
 
 def _texts(group: list[Subscription]) -> list[str] | None:

@@ -4,7 +4,9 @@ A request is checked against the limits as it arrives, and carried out as a job.
 refused changes nothing.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Protocol
 
 from contrada.covering.advertisement import Offer
@@ -22,10 +24,12 @@ from contrada.protocol.frames import (
     Unsubscribe,
 )
 from contrada.protocol.limits import (
+    MAX_ATTRIBUTES_TEXT,
     MAX_FILTER_TEXT,
     MAX_NAME_LENGTH,
     MAX_ORIGINS,
     MAX_PENDING_REQUESTS,
+    MAX_THINNING_ATTRIBUTES,
 )
 from contrada.protocol.offers import Offers
 from contrada.router.core.channel import Channel
@@ -34,6 +38,15 @@ from contrada.router.core.link import drain
 from contrada.router.core.propagation import Propagation, parse_offer
 from contrada.router.core.table import Table, Work, cost_of
 from contrada.topology.model import User
+
+
+@dataclass(slots=True)
+class Intake:
+    """How a client's events of one priority are faring."""
+
+    attempt: int | None = None
+    refused_attempt: int | None = None
+    uncommitted_bytes: int = 0
 
 
 class Client:
@@ -52,9 +65,9 @@ class Client:
         """Characters of filters that have arrived, and whose job has not begun."""
         self.welcomed_at = now
         self.told_running: list[tuple[str, int]] = []
-        self.attempt: int | None = None
-        self.refused_attempt: int | None = None
-        self.uncommitted_bytes = 0
+        self.intakes: defaultdict[int, Intake] = defaultdict(Intake)
+        self.author = "" if user.publish == EVERYTHING else user.name
+        """As a retained value names it."""
 
     def begin_request(self) -> None:
         if self.pending_requests == MAX_PENDING_REQUESTS:
@@ -69,28 +82,34 @@ class Client:
         self.channel.send(frame)
 
 
+_FROM_NOW = Resume([], 0.0, None)
+
+
 class Subscription:
     __slots__ = (
         "active",
         "client",
         "filters",
+        "mailbox",
         "number",
         "paused",
-        "running",
-        "since_microseconds",
+        "resume",
         "started_at",
+        "thinning",
     )
 
-    def __init__(self, client: Client, number: int) -> None:
+    def __init__(self, client: Client, request: Subscribe) -> None:
         self.client = client
-        self.number = number
+        self.number = request.subscription
+        self.mailbox = request.mailbox
+        self.thinning = request.thinning
         self.filters: tuple[Filter, ...] = ()
         self.active = False
         """It takes events from the moment that `subscribe` is answered."""
         self.paused = False
         self.started_at = 0.0
-        self.running: list[tuple[str, int]] = []
-        self.since_microseconds: int | None = None
+        self.resume = _FROM_NOW
+        """Without its cursor."""
 
 
 class Follower(Protocol):
@@ -100,7 +119,7 @@ class Follower(Protocol):
     def refilter(self, subscription: Subscription) -> None: ...
     def stop(self, subscription: Subscription) -> None: ...
     def leave_behind(self, subscriptions: Iterable[Subscription]) -> None: ...
-    def on_stall(self, client: Client) -> None: ...
+    def on_stall(self, client: Client, priority: int) -> None: ...
     def on_room(self) -> None: ...
 
 
@@ -121,7 +140,7 @@ class Clients:
 
     def add(self, client: Client) -> None:
         self.connected[client] = None
-        client.channel.on_stall = lambda: self.follower.on_stall(client)
+        client.channel.on_stall = lambda priority: self.follower.on_stall(client, priority)
 
     def remove(self, client: Client) -> None:
         del self.connected[client]
@@ -145,9 +164,7 @@ class Clients:
 
     def subscribe(self, client: Client, request: Subscribe) -> None:
         client.begin_request()
-        origins = [origin for origin, _, _ in request.resume.cursor] if request.resume else []
-        if len(origins) > MAX_ORIGINS or any(len(name) > MAX_NAME_LENGTH for name in origins):
-            raise ProtocolError(f"a cursor names at most {MAX_ORIGINS:,} brokers")
+        _check_sizes(request)
         self.stage(client, request.filters)
         texts, client.staged_filters = client.staged_filters, []
         self._propagation.submit(self._subscribe(client, request, texts))
@@ -191,7 +208,7 @@ class Clients:
     def _subscribe(self, client: Client, request: Subscribe, texts: list[str]) -> Work:
         client.queued_text -= _queued_size(texts)
         number = request.subscription
-        subscription = client.subscriptions.get(number) or Subscription(client, number)
+        subscription = client.subscriptions.get(number) or Subscription(client, request)
         held = client.filter_count - len(subscription.filters) + len(texts)
         text = client.filter_text - _text_size(subscription.filters) + sum(map(len, texts))
         if reason := self._over_limit("max_subscriptions", held, text):
@@ -292,6 +309,18 @@ class Clients:
     def refuse(self, client: Client, request: int, reason: str) -> None:
         self._context.counters["requests_refused"] += 1
         client.answer(Refused(request, reason))
+
+
+def _check_sizes(request: Subscribe) -> None:
+    resume = request.resume or _FROM_NOW
+    for entries in (resume.cursor, resume.running or (), resume.clocks or ()):
+        if len(entries) > MAX_ORIGINS or any(len(each[0]) > MAX_NAME_LENGTH for each in entries):
+            raise ProtocolError(f"a cursor names at most {MAX_ORIGINS:,} brokers")
+    if len(request.mailbox or "") > MAX_NAME_LENGTH:
+        raise ProtocolError(f"a mailbox's name is at most {MAX_NAME_LENGTH} characters")
+    names = request.thinning.attributes if request.thinning else []
+    if len(names) > MAX_THINNING_ATTRIBUTES or sum(map(len, names)) > MAX_ATTRIBUTES_TEXT:
+        raise ProtocolError(f"events are thinned by at most {MAX_THINNING_ATTRIBUTES} attributes")
 
 
 def _narrowed(filter: Filter, permission: Filter) -> Filter:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from itertools import count
 from typing import Literal
 
-from contrada.protocol.instant import Instant
+from contrada.protocol.instant import Instant, microseconds
 from contrada.router.core.effects import Effect, Log
 from contrada.topology.model import Cluster
 
@@ -31,12 +31,26 @@ class Context:
         self.next_timer = math.inf
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._order = count()
+        self._clock = self._stamped = 0
         self._incidents: dict[object, float] = {}
 
     def configure(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.broker = cluster.brokers[self.name]
         self.limits = self.broker.limits
+
+    def resume_clock(self, last_microseconds: int) -> None:
+        self._clock = self._stamped = last_microseconds
+
+    def read_clock(self) -> int:
+        """Logs are searched by time, so this never runs backward, even if the wall clock does."""
+        self._clock = max(self._clock, microseconds(self.now.wall))
+        return self._clock
+
+    def stamp_time(self) -> int:
+        """The clock's reading, raised if need be so that no two are the same."""
+        self._stamped = max(self._stamped + 1, self.read_clock())
+        return self._stamped
 
     def log(self, level: Literal["info", "warning", "error"], message: str) -> None:
         self.effects.append(Log(level, message))

@@ -5,14 +5,26 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
 
+from contrada.covering.marks import TO
 from contrada.errors import ProtocolError
 from contrada.protocol.batch import Batch
-from contrada.protocol.frames import Deliver, Events, Loss, Missed, Pending, Position, Progress
+from contrada.protocol.frames import (
+    Deliver,
+    Events,
+    Loss,
+    Missed,
+    Pending,
+    Position,
+    Progress,
+    Thinning,
+)
 from contrada.protocol.limits import HEARTBEAT_SECONDS
-from contrada.router.core.channel import Channel
+from contrada.protocol.priorities import priority_of
 from contrada.router.core.clients import Client, Clients, Subscription
 from contrada.router.core.context import Context
+from contrada.router.core.lane import Lane
 from contrada.router.core.streams import Feed
+from contrada.router.core.thinner import Thinner
 
 _Matches = list[tuple[int, list[int]]]
 _Parts = dict[tuple[int, ...], tuple[list[int] | None, Batch]]
@@ -32,47 +44,90 @@ class Delivery:
         self._context = context
         self._clients = clients
         self._feeds = feeds
+        self._thinners: dict[Subscription, Thinner] = {}
         self._reported: dict[str, Position | None] = {}
         context.after(HEARTBEAT_SECONDS, self._report_progress)
 
     def deliver(
-        self, events: Events, accepts: Callable[[Subscription], bool], source: Channel | None
+        self,
+        events: Events,
+        accepts: Callable[[Subscription], bool],
+        source: Lane | None,
+        retained: bool = False,
     ) -> None:
         names, rows, _ = events.batch.contents
-        if not (found := self._clients.index.match(names, rows)):
+        if events.batch.forgets or not (found := self._clients.index.match(names, rows)):
             return
+        addressees = events.batch.column(TO) if TO in names else None
         by_client: dict[Client, _Matches] = {}
         for subscription, matched in found.items():
-            if accepts(subscription):
-                matches = by_client.setdefault(subscription.client, [])
-                matches.append((subscription.number, matched))
+            if addressees or subscription.mailbox:
+                mailbox = subscription.mailbox
+                matched = [at for at in matched if addressees and addressees[at] == mailbox]
+            if not (matched and accepts(subscription)):
+                continue
+            if subscription.thinning and not retained:
+                self._thinner(subscription, subscription.thinning).take(events, matched)
+            else:
+                by_client.setdefault(subscription.client, []).append((subscription.number, matched))
+        self._send(events, by_client, source, retained)
+
+    def stop(self, subscription: Subscription) -> None:
+        if thinner := self._thinners.pop(subscription, None):
+            thinner.stop()
+
+    def _send(
+        self, events: Events, by_client: dict[Client, _Matches], source: Lane | None, retained: bool
+    ) -> None:
         # Clients that want the same rows share a part of the batch, and mostly a frame too.
         parts: _Parts = {}
         frames: dict[tuple[int, int], Deliver] = {}
+        priority = priority_of(events.stamp.origin)
         for client, matches in by_client.items():
             for some, count in _split(matches):
                 if len(some) > 1:
-                    frame = _delivery(events, some, parts)
+                    frame = _delivery(events, some, parts, retained)
                 elif (key := (some[0][0], id(some[0][1]))) in frames:
                     frame = frames[key]
                 else:
-                    frame = frames[key] = _delivery(events, some, parts)
+                    frame = frames[key] = _delivery(events, some, parts, retained)
                 if client.is_restricted:
                     frame = replace(frame, batch=frame.batch.without_unused_names())
                 self.events_delivered += count
                 size = len(frame.batch.body) + count * _BYTES_PER_MATCH
-                client.channel.enqueue(frame, size, source)
+                client.channel.lane(priority).enqueue(frame, size, source)
+
+    def _thinner(self, subscription: Subscription, terms: Thinning) -> Thinner:
+        client = subscription.client
+
+        def send(events: Events) -> None:
+            rows = list(range(len(events.batch.contents.rows)))
+            lane = client.channel.lane(priority_of(events.stamp.origin))
+            # With itself as the source, a queue that has grown too long still stalls.
+            self._send(events, {client: [(subscription.number, rows)]}, lane, False)
+
+        if subscription not in self._thinners:
+            self._thinners[subscription] = Thinner(self._context, client.channel, terms, send)
+        return self._thinners[subscription]
 
     def progress(
         self, feed: Feed, position: Position | None, subscriptions: Iterable[Subscription]
     ) -> None:
-        if position:
-            for channel, numbers in _by_channel(subscriptions):
-                channel.enqueue(Progress(feed.origin, *position, numbers), len(numbers))
+        if not position:
+            return
+        if thinners := self._thinners:
+            subscriptions = [
+                each
+                for each in subscriptions
+                if each not in thinners
+                or not thinners[each].defers(Progress(feed.stream, *position, [each.number]))
+            ]
+        for lane, numbers in _by_lane(feed, subscriptions):
+            lane.enqueue(Progress(feed.stream, *position, numbers), len(numbers))
 
     def pending(self, feed: Feed, pending: bool, subscriptions: Iterable[Subscription]) -> None:
-        for channel, numbers in _by_channel(subscriptions):
-            channel.enqueue(Pending(feed.origin, pending, numbers), len(numbers))
+        for lane, numbers in _by_lane(feed, subscriptions):
+            lane.enqueue(Pending(feed.stream, pending, numbers), len(numbers))
 
     def missed(self, feed: Feed, loss: Loss, subscriptions: Iterable[Subscription]) -> None:
         subscriptions = list(subscriptions)
@@ -80,9 +135,9 @@ class Delivery:
             self.recent_gaps.append((self._context.now.wall, name, feed.origin, loss.reason))
             message = f"client {name!r} may have missed events of {feed.origin} ({loss.reason})"
             self._context.warn_once((feed.origin, loss.reason), message)
-        for channel, numbers in _by_channel(subscriptions):
+        for lane, numbers in _by_lane(feed, subscriptions):
             self._context.counters["gaps"] += len(numbers)
-            channel.enqueue(Missed(feed.origin, loss, numbers), len(numbers))
+            lane.enqueue(Missed(feed.stream, loss, numbers), len(numbers))
 
     def _report_progress(self) -> None:
         """Move the cursors of live subscriptions, which stand still if they match nothing."""
@@ -119,7 +174,7 @@ def part_of(events: Events, positions: list[int]) -> tuple[list[int] | None, Bat
     return [events.offsets[position] for position in positions], batch
 
 
-def _delivery(events: Events, matches: _Matches, parts: _Parts) -> Deliver:
+def _delivery(events: Events, matches: _Matches, parts: _Parts, retained: bool) -> Deliver:
     targets: list[tuple[int, list[int] | None]]
     if len(matches) == 1:
         number, positions = matches[0]
@@ -133,7 +188,7 @@ def _delivery(events: Events, matches: _Matches, parts: _Parts) -> Deliver:
         ]
     if (part := parts.get(key := tuple(positions))) is None:
         part = parts[key] = part_of(events, positions)
-    return Deliver(events.stamp, *part, targets, end_of(events))
+    return Deliver(events.stamp, *part, targets, end_of(events), events.age_microseconds, retained)
 
 
 def _split(matches: _Matches) -> Iterator[tuple[_Matches, int]]:
@@ -145,8 +200,8 @@ def _split(matches: _Matches) -> Iterator[tuple[_Matches, int]]:
             start, count = end, 0
 
 
-def _by_channel(subscriptions: Iterable[Subscription]) -> Iterable[tuple[Channel, list[int]]]:
+def _by_lane(feed: Feed, subscriptions: Iterable[Subscription]) -> Iterable[tuple[Lane, list[int]]]:
     numbers = defaultdict(list)
     for each in subscriptions:
         numbers[each.client.channel].append(each.number)
-    return numbers.items()
+    return ((channel.lane(feed.priority), those) for channel, those in numbers.items())

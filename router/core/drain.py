@@ -27,7 +27,7 @@ _RELINK_SECONDS = LONGEST_REDIAL_SECONDS + 1
 
 
 def drain_facts(parts: Parts) -> dict[str, Any]:
-    behind = [origin for origin, feed in parts.streams.feeds.items() if feed.behind]
+    behind = [feed.origin for feed in parts.streams.feeds.values() if feed.behind]
     return {"draining": parts.context.draining, "behind": behind}
 
 
@@ -83,7 +83,7 @@ class Drain:
 
     def _run(self) -> Iterator[None]:
         parts = self._parts
-        while parts.origin.is_committing:
+        while parts.committing:
             yield
         connections = parts.connections.by_number.values()
         waits = [self._survey_until_clear(), *map(self._release, connections)]
@@ -94,7 +94,8 @@ class Drain:
             yield
 
     def _await_links(self) -> Iterator[None]:
-        log, peers, context = self._parts.log, self._parts.peers, self._context
+        peers, context = self._parts.peers, self._context
+        log = max(self._parts.logs, key=lambda each: each.last_microseconds)
         began = context.now.steady
         last_event_at = began - (context.now.wall - log.last_microseconds / 1e6)
         missed_some = [
@@ -142,7 +143,7 @@ class Drain:
     def _is_owed_events(self, client: Client) -> bool:
         if not self._stopping:
             return bool(client.subscriptions)
-        feeds = filter(None, map(self._parts.streams.feeds.get, self._stopping))
+        feeds = [f for f in self._parts.streams.feeds.values() if f.origin in self._stopping]
         return any(each in feed.behind for feed in feeds for each in client.subscriptions.values())
 
 

@@ -1,10 +1,11 @@
 """What the router asks of its driver, which carries effects out in the order given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from contrada.protocol.frames import Frame
-from contrada.router.core.log import Entry
+from contrada.protocol.priorities import NORMAL
+from contrada.router.core.log import Entry, Value
 
 
 @dataclass(slots=True)
@@ -49,6 +50,10 @@ class Store:
 
     entries: list[Entry]
     microseconds: int
+    priority: int = NORMAL
+    kept: list[Value] = field(default_factory=list)
+    """Each replaces the retained value of its key and user."""
+    dropped: list[Value] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -58,6 +63,7 @@ class Load:
     request: int
     sequence: int
     microseconds: int
+    priority: int = NORMAL
 
 
 @dataclass(slots=True)

@@ -1,9 +1,10 @@
 """The live data path: pass each part of a batch to where it is wanted."""
 
 from contrada.protocol.frames import Events, Position
-from contrada.router.core.channel import Channel
+from contrada.protocol.priorities import priority_of
 from contrada.router.core.clients import Clients
 from contrada.router.core.delivery import Delivery, check_offsets, end_of, part_of
+from contrada.router.core.lane import Lane
 from contrada.router.core.link import TreeLink
 from contrada.router.core.streams import Feed, Streams
 from contrada.router.core.table import Table
@@ -19,36 +20,41 @@ class Forwarding:
         self._clients = clients
         self._delivery = delivery
 
-    def originate(self, events: Events, publisher: Channel) -> None:
-        self._route(self._streams.feed(events.stamp.origin), events, publisher)
+    def originate(self, events: Events, publisher: Lane) -> None:
+        feed = self._streams.own_feed(publisher.priority)
+        if events.batch.forgets:
+            feed.position = Position(events.stamp.epoch, end_of(events))
+        else:
+            self._route(feed, events, publisher)
 
     def relay(self, link: TreeLink, events: Events) -> None:
         if events.offsets is not None:
             check_offsets(events)
-        link.channel.on_events(len(events.batch.body))
+        source = link.channel.lane(priority_of(events.stamp.origin))
+        source.on_events(len(events.batch.body))
         feed = self._streams.feeds.get(events.stamp.origin)
         # An earlier epoch's last events may have been overtaken by the next one's beginning.
         if feed and feed.way is link and feed.position and feed.position[0] == events.stamp.epoch:
-            self._route(feed, events, link.channel)
+            self._route(feed, events, source)
 
-    def _route(self, feed: Feed, events: Events, source: Channel) -> None:
+    def _route(self, feed: Feed, events: Events, source: Lane) -> None:
         names, rows, _ = events.batch.contents
-        count, origin = len(rows), feed.origin
+        count, stream = len(rows), feed.stream
         self.events_routed += count
         feed.position = Position(events.stamp.epoch, end_of(events))
         for link in self._table.links:
-            if not link.streams.get(origin):
+            if not link.streams.get(stream):
                 continue
             positions = None if link.takes_all_events else link.wanted.select(names, rows)
             if positions is None or len(positions) == count:
                 link.totals.events_sent += count
-                link.channel.enqueue(events, len(events.batch.body), source)
+                link.channel.lane(feed.priority).enqueue(events, len(events.batch.body), source)
                 continue
             link.totals.events_spared += count - len(positions)
             if positions:
                 link.totals.events_sent += len(positions)
-                part = Events(events.stamp, *part_of(events, positions))
-                link.channel.enqueue(part, len(part.batch.body), source)
+                part = Events(events.stamp, *part_of(events, positions), events.age_microseconds)
+                link.channel.lane(feed.priority).enqueue(part, len(part.batch.body), source)
         if feed.fenced and self._clients.index:
             behind = feed.behind
             self._delivery.deliver(events, lambda each: each.active and each not in behind, source)

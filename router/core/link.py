@@ -156,7 +156,7 @@ class TreeLink:
         """Whether to send a round even if there is nothing to say."""
 
         self.streams: dict[str, bool] = {}
-        """The origins asked for over this link, each with whether it carries their live events."""
+        """The streams asked for over this link, each with whether it carries their live events."""
         self.marked: dict[str, Position] = {}
 
     @property
@@ -168,9 +168,9 @@ class TreeLink:
         if not self.closed:
             self.channel.send(frame)
 
-    def enqueue(self, frame: Frame, size: int = 0) -> None:
+    def enqueue(self, frame: Frame) -> None:
         if not self.closed:
-            self.channel.enqueue(frame, size)
+            self.channel.enqueue(frame)
 
     def close(self) -> None:
         self.closed = True

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from contrada.protocol.frames import Loss, Position, Stamp
 from contrada.protocol.limits import Retention
+from contrada.protocol.priorities import PRIORITIES
 
 # What an entry occupies besides its events.
 ENTRY_OVERHEAD = 300
@@ -35,6 +36,18 @@ class Entry(NamedTuple):
         return len(self.body) + ENTRY_OVERHEAD
 
 
+class Value(NamedTuple):
+    """The last that an origin was told of a retained key: an event, or to forget it."""
+
+    key: str
+    user: str
+    """Empty for one who may publish anything."""
+    stamp: Stamp
+    offset: int
+    body: bytes
+    """A batch of that one event. Empty if the key was forgotten."""
+
+
 class Floor(NamedTuple):
     """Where a log starts, and the time of the last event that it has dropped."""
 
@@ -46,7 +59,7 @@ class Floor(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class History:
-    """What a broker starts from."""
+    """What one of a broker's streams starts from."""
 
     epochs: list[Position]
     """Where each began, oldest first. The last is this run's, and begins at the head."""
@@ -57,14 +70,17 @@ class History:
     last_microseconds: int = 0
     publishers: dict[str, int] = field(default_factory=dict)
     """The next number expected of each, least recent first."""
+    values: list[Value] = field(default_factory=list)
 
-    @classmethod
-    def empty(cls, microseconds: int) -> "History":
-        return cls([Position(max(1, microseconds), 0)], microseconds)
+
+def no_history(microseconds: int) -> list[History]:
+    """For each priority."""
+    return [History([Position(max(1, microseconds), 0)], microseconds) for _ in PRIORITIES]
 
 
 class Log:
-    def __init__(self, history: History, in_memory: Retention) -> None:
+    def __init__(self, stream: str, history: History, in_memory: Retention) -> None:
+        self.stream = stream
         self.history = history
         self.epoch, self.head = history.epochs[-1]
         self.floor = history.floor
@@ -72,6 +88,8 @@ class Log:
         self.held_floor = Floor(self.head, self.last_microseconds)
         """Where the entries in memory start."""
         self.held_bytes = 0
+        self.uncommitted_since: int | None = None
+        """The time of the first entry that is on its way to the disk."""
         self.retention = in_memory
         self._entries: list[Entry] = []
         self._first = 0
@@ -87,7 +105,7 @@ class Log:
     def append(self, entry: Entry) -> None:
         self._entries.append(entry)
         self.held_bytes += entry.size
-        self.head = entry.end
+        self.head, self.last_microseconds = entry.end, entry.stamp.microseconds
         if self.held_bytes > self.retention.max_size:
             self.expire(entry.stamp.microseconds)
 

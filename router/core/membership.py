@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 from contrada.protocol.frames import Record, Records
+from contrada.protocol.priorities import stream_name
 from contrada.protocol.wire import chunks
 from contrada.router.core.channel import Channel
 from contrada.router.core.context import Context
@@ -33,7 +34,7 @@ class Membership:
     on_tree: Callable[[], None]
     on_stream: Callable[[str], object]
 
-    def __init__(self, context: Context, has_stream: bool) -> None:
+    def __init__(self, context: Context, streams: list[int]) -> None:
         broker = context.broker
         own = Record(
             broker.name,
@@ -41,7 +42,7 @@ class Membership:
             context.epoch,
             0,
             broker.transit,
-            has_stream,
+            streams,
             float(broker.retention.max_age),
             [],
         )
@@ -111,9 +112,10 @@ class Membership:
         )
         self._accept(changed, None)
 
-    def announce_stream(self) -> None:
-        if not self.own.has_stream:
-            self._accept(self.own._replace(version=self.own.version + 1, has_stream=True), None)
+    def announce_stream(self, priority: int) -> None:
+        if priority not in (own := self.own).streams:
+            streams = [*own.streams, priority]
+            self._accept(own._replace(version=own.version + 1, streams=streams), None)
 
     def hear(self, records: list[Record], source: Channel) -> None:
         corrections = []
@@ -183,9 +185,9 @@ class Membership:
                 version=max(own.version, record.version) + 1, outnumbers=record.epoch
             )
             self._accept(raised, None)
-        if record.has_stream:
+        for priority in record.streams:
             # Those who missed the end of that stream must learn that it is gone.
-            self.announce_stream()
+            self.announce_stream(priority)
 
     def _accept(self, record: Record, source: Channel | None) -> None:
         known = self.records.get(record.broker)
@@ -197,8 +199,8 @@ class Membership:
         if self.settled and not same_links:
             self.settled = False
             self._context.after(_GATHERING_SECONDS, self.derive_tree)
-        if record.has_stream:
-            self.on_stream(record.broker)
+        for priority in record.streams:
+            self.on_stream(stream_name(record.broker, priority))
 
 
 def _size(record: Record) -> int:

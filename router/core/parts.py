@@ -3,16 +3,21 @@
 connections   handshakes and heartbeats       membership   link records, and the tree
 peers         dialling and admitting links    table        what is due over which link
 clients       subscribing and advertising     propagation  spreading that along the tree
-origin        logging what is published       forwarding   live events
+origins       logging what is published       forwarding   live events
 streams       interruptions and their repair  catch_up     our subscriptions' part in that
-delivery      all that goes to a subscriber   surveys      status and routes
+delivery      all that goes to a subscriber   surveys      asking every broker
+retained      the newest value of each key    claims       who else has a newer one
+pages         reading the logs and those
 """
 
+from collections import deque
 from collections.abc import Callable
 
 from contrada.protocol.limits import MIB, Retention
+from contrada.protocol.priorities import NORMAL, PRIORITIES, stream_name
 from contrada.router.core.catch_up import CatchUp
 from contrada.router.core.channel import Channel
+from contrada.router.core.claims import Claims
 from contrada.router.core.clients import Clients
 from contrada.router.core.connections import Connections
 from contrada.router.core.context import Context
@@ -21,8 +26,10 @@ from contrada.router.core.forwarding import Forwarding
 from contrada.router.core.log import History, Log
 from contrada.router.core.membership import Membership
 from contrada.router.core.origin import Origin
+from contrada.router.core.pages import Pages
 from contrada.router.core.peers import Peers
 from contrada.router.core.propagation import Propagation
+from contrada.router.core.retained import Retained
 from contrada.router.core.streams import Streams
 from contrada.router.core.survey import Surveys
 from contrada.router.core.table import Table
@@ -35,42 +42,59 @@ TAIL_SIZE = 16 * MIB
 
 class Parts:
     def __init__(
-        self, context: Context, history: History, on_fault: Callable[[Channel, str], None]
+        self, context: Context, histories: list[History], on_fault: Callable[[Channel, str], None]
     ) -> None:
         self.context = context
-        self.log = log = Log(history, _in_memory(context.broker.retention, history))
+        self.logs = logs = [
+            Log(stream_name(context.name, priority), each, _in_memory(context, each))
+            for priority, each in enumerate(histories)
+        ]
+        context.resume_clock(max(log.last_microseconds for log in logs))
+        durable, stored = histories[NORMAL].durable, (v for h in histories for v in h.values)
+        self.retained = retained = Retained(context, stored, durable)
         self.table = table = Table()
-        self.surveys = Surveys(context.name)
-        self.membership = membership = Membership(context, has_stream=log.head > 0)
+        self.surveys = surveys = Surveys(context.name)
+        self.membership = membership = Membership(context, [p for p in PRIORITIES if logs[p].head])
         self.propagation = propagation = Propagation(table, on_fault)
         self.peers = peers = Peers(context, membership, propagation)
         self.clients = clients = Clients(context, table, propagation)
-        self.connections = Connections(context, clients, peers, history.durable)
-        self.streams = streams = Streams(context, log, membership, peers, propagation)
+        self.connections = Connections(context, clients, peers, durable)
+        claims = Claims(context, retained, membership, peers, surveys)
+        self.pages = pages = Pages(context, logs, retained, claims)
+        self.streams = streams = Streams(
+            context, logs[NORMAL], pages, membership, peers, propagation
+        )
         self.delivery = delivery = Delivery(context, clients, streams.feeds)
         self.catch_up = CatchUp(context, membership, streams, clients, delivery)
-        self.forwarding = Forwarding(table, streams, clients, delivery)
-        self.origin = Origin(context, log, self.forwarding)
+        self.forwarding = forwarding = Forwarding(table, streams, clients, delivery)
+        self.origins = [Origin(context, log, forwarding, retained, claims) for log in logs]
+        self.committing: deque[Origin] = deque()
+        """In the order in which the disk will answer."""
 
         membership.on_tree = peers.follow_tree
         membership.on_stream = streams.feed
         peers.on_ways = streams.follow_ways
         peers.on_stall = streams.on_stall
-        peers.on_expelled = lambda link: self.surveys.forget(link.channel)
+        peers.on_expelled = lambda link: surveys.forget(link.channel)
         clients.before_advertising = streams.begin_own
         clients.young_epochs = membership.young_epochs
         clients.follower = streams.readers = self.catch_up
-        if log.head:
-            streams.feed(context.name)
+        pages.answer = streams.answer_own
+        for origin, log in zip(self.origins, logs, strict=True):
+            origin.on_commit = self.committing.append
+            if log.head:
+                streams.feed(log.stream)
 
     def reconfigure(self, cluster: Cluster) -> None:
         before = self.context.cluster
         self.context.configure(cluster)
-        self.log.retention = _in_memory(self.context.broker.retention, self.log.history)
+        for log in self.logs:
+            log.retention = _in_memory(self.context, log.history)
         self.connections.follow_file(before)
 
 
-def _in_memory(retention: Retention, history: History) -> Retention:
+def _in_memory(context: Context, history: History) -> Retention:
+    retention = context.broker.retention
     if history.durable:
         return Retention(retention.max_age, min(retention.max_size, TAIL_SIZE))
     return retention

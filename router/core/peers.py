@@ -68,7 +68,7 @@ class Peer:
 class Peers:
     on_ways: Callable[[], None]
     on_expelled: Callable[[TreeLink], None]
-    on_stall: Callable[[TreeLink], None]
+    on_stall: Callable[[TreeLink, int], None]
 
     def __init__(self, context: Context, membership: Membership, propagation: Propagation) -> None:
         self.by_name: dict[str, Peer] = {}
@@ -159,7 +159,7 @@ class Peers:
         peer.channel, peer.epoch, peer.connected_at = channel, epoch, now
         peer.last_error, peer.rival = peer.last_drop, None
         peer.damped = len(peer.drops) == _FLAPS and now - peer.drops[0] < _FLAP_WINDOW_SECONDS
-        channel.on_stall = lambda: self._stalled(peer)
+        channel.on_stall = lambda priority: self._stalled(peer, priority)
         self._context.log("info", f"connected to {peer.name}")
         self._membership.meet(channel)
         self._announce()
@@ -216,9 +216,9 @@ class Peers:
             peer.damped = False
             self._announce()
 
-    def _stalled(self, peer: Peer) -> None:
+    def _stalled(self, peer: Peer, priority: int) -> None:
         if peer.link:
-            self.on_stall(peer.link)
+            self.on_stall(peer.link, priority)
 
     # The tree
 

@@ -19,8 +19,11 @@ COUNTERS = (
     "clients_stalled",
     "commits_failed",
     "denied",
+    "events_expired",
+    "events_thinned",
     "gaps",
     "handshakes_failed",
+    "keys_evicted",
     "links_stalled",
     "pages_dropped",
     "protocol_errors",
@@ -35,18 +38,19 @@ _MAX_ROUTES_TEXT = 8_000_000
 
 
 def status(parts: Parts) -> dict[str, Any]:
-    clients, log, context = parts.clients.connected, parts.log, parts.context
-    ways, oldest = parts.membership.ways, log.oldest_microseconds
+    clients, logs, context = parts.clients.connected, parts.logs, parts.context
+    ways = parts.membership.ways
+    oldest = min(filter(None, (log.oldest_microseconds for log in logs)), default=None)
     return {
         **context.facts,
         "config": context.cluster.digest or None,
-        "started_at": timestamp(log.epoch / 1e6),
+        "started_at": timestamp(context.epoch / 1e6),
         "trouble": trouble(parts),
         "unreachable": [n for n in context.cluster.brokers if n not in ways and n != context.name],
         "clients": len(clients),
         "subscriptions": sum(client.filter_count for client in clients),
         "advertisements": sum(len(client.offers.by_number) for client in clients),
-        "events_published": parts.origin.events_published,
+        "events_published": sum(origin.events_published for origin in parts.origins),
         "events_delivered": parts.delivery.events_delivered,
         "events_routed": parts.forwarding.events_routed,
         "catching_up": len({each for feed in parts.streams.feeds.values() for each in feed.behind}),
@@ -57,10 +61,11 @@ def status(parts: Parts) -> dict[str, Any]:
             for at, client, origin, reason in parts.delivery.recent_gaps
         ],
         "log": {
-            "events": log.head - log.floor.sequence,
-            "on_disk": log.history.durable,
+            "events": sum(log.head - log.floor.sequence for log in logs),
+            "on_disk": logs[0].history.durable,
             "oldest_at": None if oldest is None else timestamp(oldest / 1e6),
         },
+        "retained": {"keys": len(parts.retained), "bytes": parts.retained.size},
         "tree": f"{parts.membership.fingerprint:08x}" if parts.membership.settled else None,
         "counters": {name: parts.context.counters[name] for name in COUNTERS},
         "links": {name: _link_status(parts.peers, p) for name, p in parts.peers.by_name.items()},
@@ -69,7 +74,8 @@ def status(parts: Parts) -> dict[str, Any]:
 
 def trouble(parts: Parts) -> str | None:
     """Why clients should go elsewhere. Other brokers have no part in this."""
-    return STOPPING if parts.context.draining else parts.origin.failure
+    failures = filter(None, (origin.failure for origin in parts.origins))
+    return STOPPING if parts.context.draining else next(failures, None)
 
 
 def timestamp(seconds: float) -> str:
@@ -81,16 +87,16 @@ def _lagging(parts: Parts) -> list[dict[str, Any]]:
     origins: dict[Client, list[str]] = {
         client: [] for client in parts.clients.connected if client.channel.queued_bytes
     }
-    for origin, feed in parts.streams.feeds.items():
+    for feed in parts.streams.feeds.values():
         if parts.streams.can_reach(feed):
             for client in dict.fromkeys(each.client for each in feed.behind):
-                origins.setdefault(client, []).append(origin)
+                origins.setdefault(client, []).append(feed.origin)
     return [
         {
             "client": client.name,
             "user": client.user.name or None,
             "queued_bytes": client.channel.queued_bytes,
-            "catching_up_with": origins[client][:_MAX_LAGGING],
+            "catching_up_with": sorted(set(origins[client]))[:_MAX_LAGGING],
         }
         for client in nlargest(_MAX_LAGGING, origins, key=lambda each: each.channel.queued_bytes)
     ]

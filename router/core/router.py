@@ -29,10 +29,12 @@ from contrada.topology.model import Cluster
 
 
 class Router:
-    def __init__(self, cluster: Cluster, name: str, history: History, now: Instant) -> None:
-        self._context = Context(cluster, name, history.epochs[-1].epoch, now)
-        self.parts = Parts(self._context, history, self._fault)
+    def __init__(self, cluster: Cluster, name: str, histories: list[History], now: Instant) -> None:
+        """There is a history for each priority."""
+        self._context = Context(cluster, name, histories[0].epochs[-1].epoch, now)
+        self.parts = Parts(self._context, histories, self._fault)
         self._connections = self.parts.connections
+        self._durable = histories[0].durable
 
     @property
     def deadline(self) -> float:
@@ -115,19 +117,19 @@ class Router:
 
     def stored(self, floor: Floor, now: Instant) -> list[Effect]:
         self._context.now = now
-        self.parts.origin.stored(floor)
+        self.parts.committing.popleft().stored(floor)
         return self._finish()
 
     def store_failed(self, reason: str, now: Instant) -> list[Effect]:
         self._context.now = now
-        self.parts.origin.store_failed(reason)
+        self.parts.committing.popleft().store_failed(reason)
         return self._finish()
 
     def loaded(
         self, request: int, floor: Floor, entries: list[Entry], now: Instant
     ) -> list[Effect]:
         self._context.now = now
-        self.parts.streams.pages.loaded(request, floor, entries)
+        self.parts.pages.loaded(request, floor, entries)
         return self._finish()
 
     def tick(self, now: Instant) -> list[Effect]:
@@ -147,7 +149,9 @@ class Router:
             parts.catch_up.ask()
         if parts.membership.news:
             parts.membership.flood()
-        parts.origin.commit()
+        if self._durable:
+            for origin in reversed(parts.origins):
+                origin.commit()
         effects = self._context.effects.copy()
         self._context.effects.clear()
         return effects
@@ -173,13 +177,11 @@ class Router:
         parts = self.parts
         match frame:
             case frames.Publish():
-                parts.origin.publish(client, frame)
+                parts.origins[frame.priority].publish(client, frame)
             case frames.Checkpoint():
-                parts.origin.on_checkpoint(client, frame.position)
+                parts.origins[frame.priority].on_checkpoint(client, frame.position)
             case frames.Taken():
-                had_room = client.channel.has_room
-                client.channel.on_taken(frame.position)
-                if client.channel.has_room and not had_room:
+                if client.channel.on_taken(frame):
                     parts.catch_up.on_room()
             case frames.Heartbeat():
                 pass
@@ -197,7 +199,9 @@ class Router:
                 parts.clients.unadvertise(client, frame)
             case frames.Survey():
                 client.begin_request()
-                if client.user.admin:
+                if frame.claims:
+                    raise ProtocolError("a client may not make claims")
+                if client.user.admin or frame.topic == "clock":
                     self._survey(client.channel, frame, client.end_request)
                 else:
                     reason = f"this is for admins, and user {client.user.name} is not one"
@@ -218,9 +222,9 @@ class Router:
             case frames.Heartbeat():
                 pass
             case frames.Checkpoint():
-                channel.on_checkpoint(frame.position)
+                channel.lane(frame.priority).on_checkpoint(frame.position)
             case frames.Taken():
-                channel.on_taken(frame.position)
+                channel.on_taken(frame)
             case frames.Records():
                 parts.membership.hear(frame.records, channel)
             case frames.Admit():
@@ -261,12 +265,15 @@ class Router:
             facts = self.status()
         elif survey.topic == DRAIN:
             facts = drain_facts(self.parts)
+        elif survey.topic == "clock":
+            facts = {"clock": self._context.stamp_time()}
         elif survey.topic == "explain":
             facts = explain(self.parts, survey, asker)
         if on_done:
             # A client asks, and should learn who has not answered.
             facts["members"] = list(self._context.cluster.brokers)
-        self.parts.surveys.start(asker, survey, facts, self.parts.peers.tree_channels(), on_done)
+        links, claims = self.parts.peers.tree_channels(), self.parts.retained.hear(survey.claims)
+        self.parts.surveys.start(asker, survey, facts, links, on_done, claims)
 
     def _fault(self, channel: Channel, reason: str) -> None:
         if connection := self._connections.by_number.get(channel.connection):

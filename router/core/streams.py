@@ -12,8 +12,9 @@
 5. A request that cannot be passed on is dropped. Its sender is interrupted when the way changes,
    which voids it and prompts another.
 
-A new stream needs none of this. `Begin` is a fence at 0 for all, and the publisher's first
-advertisement waits for a round that follows it through the whole tree.
+A new stream of normal priority needs none of this. `Begin` is a fence at 0 for all, and the
+publisher's first advertisement waits for a round that follows it through the whole tree. The others
+are announced with their first event, which is then fetched.
 """
 
 from collections import defaultdict
@@ -23,6 +24,7 @@ from typing import Protocol
 
 from contrada.protocol.frames import Begin, Fetch, Interrupt, Marks, Page, Position, Probe, Reading
 from contrada.protocol.limits import HEARTBEAT_SECONDS
+from contrada.protocol.priorities import NORMAL, origin_of, priority_of, stream_name
 from contrada.router.core.clients import Subscription
 from contrada.router.core.context import Context
 from contrada.router.core.link import TreeLink
@@ -39,10 +41,12 @@ _PAGE_ALLOWANCE = 4
 
 
 class Feed:
-    """One origin's stream, here."""
+    """One stream, here."""
 
-    def __init__(self, origin: str, way: TreeLink | None, now: float) -> None:
-        self.origin = origin
+    def __init__(self, stream: str, way: TreeLink | None, now: float) -> None:
+        self.stream = stream
+        self.origin = origin_of(stream)
+        self.priority = priority_of(stream)
         self.way = way
         self.way_changed_at = now
         self.position: Position | None = None
@@ -70,12 +74,13 @@ class Streams:
         self,
         context: Context,
         log: Log,
+        pages: Pages,
         membership: Membership,
         peers: Peers,
         propagation: Propagation,
     ) -> None:
         self.feeds: dict[str, Feed] = {}
-        self.pages = Pages(context, log, self._answer_own)
+        self._pages = pages
         self._context = context
         self._log = log
         self._membership = membership
@@ -86,13 +91,19 @@ class Streams:
         context.every(HEARTBEAT_SECONDS, self._send_marks)
         context.every(15 * HEARTBEAT_SECONDS, self._forget_the_gone)
 
-    def feed(self, origin: str) -> Feed:
-        feed = self.feeds.get(origin)
+    def feed(self, stream: str) -> Feed:
+        feed = self.feeds.get(stream)
         if feed is None:
-            way = self._peers.way_to(origin)
-            feed = self.feeds[origin] = Feed(origin, way, self._context.now.steady)
+            way = self._peers.way_to(origin_of(stream))
+            feed = self.feeds[stream] = Feed(stream, way, self._context.now.steady)
             self.readers.on_new_feed(feed)
         return feed
+
+    def own_feed(self, priority: int) -> Feed:
+        """Something is being logged in it."""
+        self._membership.announce_stream(priority)
+        self._begun |= priority == NORMAL
+        return self.feed(stream_name(self._context.name, priority))
 
     def can_reach(self, feed: Feed) -> bool:
         return feed.way is not None or feed.origin == self._context.name
@@ -107,7 +118,7 @@ class Streams:
         records = self._membership.records
         if any(
             name != self._context.name and name in records and records[name].epoch == epoch
-            for name, epoch in epochs
+            for name, epoch in ((origin_of(stream), epoch) for stream, epoch in epochs)
         ):
             return
         remembered = self._membership.is_remembered(self._peers.by_name)
@@ -132,7 +143,7 @@ class Streams:
             self._begun = True
             age = self._context.now.wall - self._log.history.born_microseconds / 1e6
             self.on_begin(None, Begin(self._context.name, self._log.epoch, age))
-            self._membership.announce_stream()
+            self._membership.announce_stream(NORMAL)
 
     def on_begin(self, source: TreeLink | None, begin: Begin) -> None:
         feed = self.feed(begin.origin)
@@ -162,14 +173,15 @@ class Streams:
         feeds = (self._from(source, origin) for origin in interrupt.origins)
         self._interrupt([feed for feed in feeds if feed])
 
-    def on_stall(self, link: TreeLink) -> None:
+    def on_stall(self, link: TreeLink, priority: int) -> None:
         self._context.counters["links_stalled"] += 1
         self._context.log("warning", f"the link to {link.peer} is too slow, and will catch up")
-        _interrupt_link(link, [origin for origin, live in link.streams.items() if live])
+        live = [stream for stream, is_live in link.streams.items() if is_live]
+        _interrupt_link(link, [stream for stream in live if priority_of(stream) == priority])
 
     def _interrupt(self, feeds: list[Feed]) -> None:
         for link in self._links() if feeds else ():
-            _interrupt_link(link, [feed.origin for feed in feeds])
+            _interrupt_link(link, [feed.stream for feed in feeds])
         for feed in feeds:
             self.readers.on_interrupted(feed)
 
@@ -188,25 +200,26 @@ class Streams:
             self._propagation.after_sending(lambda: self._pass_probe(request, source))
         else:
             # Reading a page of our own log is a full turn's work.
-            costly = request.origin == self._context.name
+            costly = origin_of(request.origin) == self._context.name
             self._propagation.after_sending(lambda: self._pass_fetch(request, source), costly)
 
     def _pass_probe(self, probe: Probe, source: TreeLink | None) -> None:
         by_way: dict[TreeLink, list[str]] = defaultdict(list)
-        for origin in probe.origins:
-            if origin == self._context.name:
+        for stream in probe.origins:
+            if (origin := origin_of(stream)) == self._context.name:
                 # Someone has a cursor in our stream, so others may have missed some of it.
-                self._membership.announce_stream()
-                self.pages.probe(probe)
+                self._membership.announce_stream(priority_of(stream))
+                clock = self._context.read_clock()
+                self.answer_own(Reading(probe.request, probe.path, stream, clock))
             elif (way := self._peers.way_to(origin)) and way is not source:
-                by_way[way].append(origin)
+                by_way[way].append(stream)
         for way, origins in by_way.items():
             way.send(Probe(probe.request, [*probe.path, self._context.name], origins))
 
     def _pass_fetch(self, fetch: Fetch, source: TreeLink | None) -> None:
-        if fetch.origin == self._context.name:
-            self.pages.fetch(fetch)
-        elif (way := self._peers.way_to(fetch.origin)) and way is not source:
+        if (origin := origin_of(fetch.origin)) == self._context.name:
+            self._pages.fetch(fetch)
+        elif (way := self._peers.way_to(origin)) and way is not source:
             way.send(replace(fetch, path=[*fetch.path, self._context.name]))
 
     # Answers and marks, from the origin
@@ -218,8 +231,8 @@ class Streams:
             else:
                 self._pass_answer(feed, answer)
 
-    def _answer_own(self, answer: Reading | Page) -> None:
-        self._pass_answer(self.feed(self._context.name), answer)
+    def answer_own(self, answer: Reading | Page) -> None:
+        self._pass_answer(self.feed(answer.origin), answer)
 
     def _pass_answer(self, feed: Feed, answer: Reading | Page) -> None:
         if isinstance(answer, Page) and answer.fence and answer.end:
@@ -231,21 +244,22 @@ class Streams:
             return
         peer = self._peers.by_name.get(answer.path[-1])
         # If the link has been interrupted since the request came, the request is void.
-        if not (peer and (link := peer.link) and feed.origin in link.streams):
+        if not (peer and (link := peer.link) and feed.stream in link.streams):
             return
         answer = replace(answer, path=answer.path[:-1])
         allowance = _PAGE_ALLOWANCE * self._context.limits.max_queue_size
+        lane = link.channel.lane(feed.priority)
         if isinstance(answer, Reading):
-            link.enqueue(answer)
-        elif answer.parts and link.channel.queued_event_bytes > allowance:
+            lane.enqueue(answer)
+        elif answer.parts and lane.queued_event_bytes > allowance:
             self._context.counters["pages_dropped"] += 1
-            link.enqueue(replace(answer, losses=[], parts=[], end=None, fence=False))
+            lane.enqueue(replace(answer, losses=[], parts=[], end=None, fence=False))
         else:
-            link.enqueue(answer, sum(len(part.body) + ENTRY_OVERHEAD for part in answer.parts))
+            lane.enqueue(answer, sum(len(part.body) + ENTRY_OVERHEAD for part in answer.parts))
             rows = sum(part.rows for part in answer.parts)
             link.totals.events_sent += rows
             link.totals.events_replayed += rows
-            link.streams[feed.origin] |= answer.fence
+            link.streams[feed.stream] |= answer.fence
 
     def on_marks(self, source: TreeLink, marks: Marks) -> None:
         for origin, epoch, sequence in marks.positions:
@@ -255,19 +269,19 @@ class Streams:
 
     def _send_marks(self) -> None:
         for link in self._links():
-            moved = []
+            moved = defaultdict(list)
             for origin, live in link.streams.items():
                 position = self.feeds[origin].position
                 if live and position and position != link.marked.get(origin):
                     link.marked[origin] = position
-                    moved.append((origin, position.epoch, position.sequence))
-            if moved:
-                link.enqueue(Marks(moved))
+                    moved[priority_of(origin)].append((origin, position.epoch, position.sequence))
+            for priority, positions in moved.items():
+                link.channel.lane(priority).enqueue(Marks(positions))
 
     def _forget_the_gone(self) -> None:
         for origin, feed in list(self.feeds.items()):
             away = self._context.now.steady - feed.way_changed_at
-            if not self.can_reach(feed) and away > self._membership.patience_for(origin):
+            if not self.can_reach(feed) and away > self._membership.patience_for(feed.origin):
                 self._interrupt([feed])
                 del self.feeds[origin]
                 self.readers.on_forgotten(feed)
@@ -281,7 +295,11 @@ class Streams:
         return [peer.link for peer in self._peers.by_name.values() if peer.link]
 
 
-def _interrupt_link(link: TreeLink, origins: Iterable[str]) -> None:
+def _interrupt_link(link: TreeLink, streams: Iterable[str]) -> None:
     """Only a stream that the link carries, or that was asked for over it, concerns those beyond."""
-    if concerned := [origin for origin in origins if link.streams.pop(origin, None) is not None]:
-        link.enqueue(Interrupt(concerned))
+    concerned = defaultdict(list)
+    for stream in streams:
+        if link.streams.pop(stream, None) is not None:
+            concerned[priority_of(stream)].append(stream)
+    for priority, named in concerned.items():
+        link.channel.lane(priority).enqueue(Interrupt(named))

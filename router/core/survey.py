@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, Protocol
 
-from contrada.protocol.frames import Done, Frame, Report, Survey
+from contrada.protocol.frames import Claim, Done, Frame, Report, Survey
 from contrada.router.core.channel import Channel
 
 DRAIN = "drain"
@@ -38,9 +38,10 @@ class Surveys:
         facts: dict[str, Any],
         links: list[Channel],
         on_done: Callable[[], None] | None = None,
+        claims: list[Claim] | None = None,
     ) -> None:
         answer = _way_to(asker, survey)
-        answer(Report(survey.request, self._broker, facts))
+        answer(Report(survey.request, self._broker, facts, claims or []))
         number = next(self._numbers)
         onward = [link for link in links if link is not asker]
         self._open[number] = _Inquiry(answer, survey.request, set(onward), on_done)
@@ -50,7 +51,7 @@ class Surveys:
 
     def pass_back(self, report: Report) -> None:
         if inquiry := self._open.get(report.request):
-            inquiry.answer(Report(inquiry.request, report.broker, report.facts))
+            inquiry.answer(replace(report, request=inquiry.request))
 
     def finish(self, link: Asker, number: int) -> None:
         """No more reports will come over `link` for this inquiry."""

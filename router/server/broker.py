@@ -18,7 +18,7 @@ from contrada.protocol.reasons import os_reason
 from contrada.protocol.tls import Tls
 from contrada.router.core import effects, reports
 from contrada.router.core.effects import Effect, Load, Store
-from contrada.router.core.log import History
+from contrada.router.core.log import no_history
 from contrada.router.core.router import Router
 from contrada.router.disk_log import DiskLog
 from contrada.router.server.sockets import Sockets
@@ -54,7 +54,7 @@ async def serve(
         credentials = load_credentials(cluster.tls, name) if cluster.tls else None
         disk = DiskLog.open(broker.data_dir, broker.retention) if broker.data_dir else None
         started = microseconds(time.time())
-        history = History.empty(started)
+        history = no_history(started)
         if disk:
             history = stack.enter_context(closing(disk)).begin_epoch(cluster.name, name, started)
         nursery = await stack.enter_async_context(trio.open_nursery())
@@ -149,13 +149,11 @@ class Server:
         """A failure to write refuses the publishers. A failure to read ends the broker."""
         async for job in self._next_disk_job:
             if isinstance(job, Load):
-                floor, entries = await trio.to_thread.run_sync(
-                    disk.load, job.sequence, job.microseconds
-                )
+                floor, entries = await trio.to_thread.run_sync(disk.load, job)
                 self._carry_out(self._router.loaded(job.request, floor, entries, _now()))
                 continue
             try:
-                floor = await trio.to_thread.run_sync(disk.store, job.entries, job.microseconds)
+                floor = await trio.to_thread.run_sync(disk.store, job)
             except FileError as error:
                 self._carry_out(self._router.store_failed(str(error), _now()))
             else:

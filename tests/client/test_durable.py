@@ -12,6 +12,7 @@ from contrada.client.cursor import Start
 from contrada.client.inbox import Inbox
 from contrada.client.ledger import Ledger
 from contrada.client.state_file import StateFile
+from contrada.client.terms import Terms
 from contrada.protocol.frames import Position
 from contrada.protocol.instant import Instant
 from tests.client.helpers import Relay, numbers, publish_all
@@ -173,11 +174,11 @@ async def test_a_closed_client_leaves_its_state_file_alone(brokers, tmp_path, ca
 def test_progress_does_not_pile_up_while_nobody_reads(tmp_path):
     state = StateFile(tmp_path / "state")
     ledger = Ledger("d", state, Start(0), Instant(0, 0))
-    inbox = Inbox(0, [], Start(0), ledger, manual=False)
+    inbox = Inbox(0, [], Start(0), ledger, Terms())
     for sequence in range(1000):
         for origin in "ab":
             inbox.move(origin, Position(1, sequence))
-    assert inbox.read(many=False) == []
+    assert inbox.read(many=False, steady=0) == []
     assert len(ledger.steps) == 2
     inbox.save()
     assert ledger.cursor.positions == {"a": (1, 999), "b": (1, 999)}

@@ -50,11 +50,11 @@ def test_events_come_out_as_they_went_in_however_they_are_batched_and_resent(see
     published, arrived = [], {}
 
     def send():
-        for frame in outbox.take_frames():
+        for frame in outbox.take_frames(0):
             if isinstance(frame, frames.Publish):
                 arrived.update(enumerate(unpack(STAMP, None, frame.batch, None), frame.number))
             elif rng.random() < 0.5:
-                outbox.on_taken(frame.position)
+                outbox.on_taken(frames.Taken(frame.position))
 
     for _ in range(400):
         event, payload = random_event(rng), rng.choice([None, b"", bytes(rng.randrange(9000))])

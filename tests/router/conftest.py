@@ -1,6 +1,6 @@
 import pytest
 
-from contrada.router.core import channel, propagation
+from contrada.router.core import lane, propagation
 
 
 @pytest.fixture
@@ -12,5 +12,5 @@ def tiny_slices(monkeypatch):
 @pytest.fixture
 def tiny_windows(monkeypatch):
     """Events queue as soon as two or three are unanswered."""
-    monkeypatch.setattr(channel, "WINDOW_SIZE", 600)
-    monkeypatch.setattr(channel, "_CHECKPOINT_SPACING", 150)
+    monkeypatch.setattr(lane, "WINDOW_SIZE", 600)
+    monkeypatch.setattr(lane, "_CHECKPOINT_SPACING", 150)

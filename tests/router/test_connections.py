@@ -8,6 +8,7 @@ from contrada.covering.filter import Filter
 from contrada.protocol import frames
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.limits import MIB, WINDOW_SIZE
+from contrada.protocol.priorities import NORMAL
 from contrada.router.core.effects import Send
 from tests.network import Network, chain
 
@@ -88,7 +89,7 @@ def test_a_client_notices_a_silent_broker():
 def flood(network, publisher, count):
     sent = 0
     while sent < count and publisher.outbox.held < 20:
-        publisher.publish({"n": publisher.outbox.published}, bytes(100_000))
+        publisher.publish({"n": publisher.outbox.lanes[NORMAL].published}, bytes(100_000))
         sent += 1
         network.settle()
     return sent
@@ -112,8 +113,8 @@ def test_a_slow_reader_holds_the_publisher_back_and_loses_nothing(congested):
     while events := network.read(subscriber, inbox):
         received += [event["n"] for event in events]
         network.settle()
-    assert received == list(range(publisher.outbox.published))
-    assert publisher.outbox.acknowledged == publisher.outbox.published
+    assert received == list(range(publisher.outbox.lanes[NORMAL].published))
+    assert publisher.outbox.lanes[NORMAL].acknowledged == publisher.outbox.lanes[NORMAL].published
 
 
 def test_heartbeats_and_subscriptions_pass_a_full_queue(congested):
@@ -129,13 +130,13 @@ def test_heartbeats_and_subscriptions_pass_a_full_queue(congested):
 def test_a_reader_that_stalls_lets_the_others_go_on_and_catches_up_later(congested):
     network, publisher, subscriber, inbox = congested
     network.advance(14.5)
-    assert publisher.outbox.acknowledged == publisher.outbox.published
+    assert publisher.outbox.lanes[NORMAL].acknowledged == publisher.outbox.lanes[NORMAL].published
     assert network.routers["b"].status()["counters"]["clients_stalled"] == 1
     received = []
     while events := network.read(subscriber, inbox):
         received += [event["n"] for event in events]
         network.settle()
-    assert received == list(range(publisher.outbox.published))
+    assert received == list(range(publisher.outbox.lanes[NORMAL].published))
     assert not inbox.gaps
 
 

@@ -29,7 +29,7 @@ def test_what_stopping_brokers_have_acknowledged_reaches_every_subscriber(seed):
     for wire in slow:
         wire.paused = True
     publisher.publish(*range(1, 20), size=len(PAYLOAD))
-    network.run_until(lambda: publisher.session.outbox.acknowledged == 20)
+    network.run_until(lambda: publisher.lane.acknowledged == 20)
 
     stopping = {origin, *rng.sample(NAMES, rng.randrange(len(NAMES) + 1))}
     for name in sorted(stopping):

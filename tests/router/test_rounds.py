@@ -110,7 +110,8 @@ def test_a_link_is_not_ready_until_all_that_was_due_is_in_force():
     table = network.routers["a"].parts.table
     [old] = table.links
     network.sever("a", "b")
-    assert not (old.pulled_by or old.filters_sent.candidates)
+    assert not old.pulled_by
+    assert not old.filters_sent.candidates
     network.mend("a", "b")
     network.run_until(lambda: network.link("b", "a")["state"] == "active")
     assert network.link("b", "a")["filters_received"] == 4500

@@ -28,10 +28,10 @@ def test_an_event_is_neither_forwarded_nor_acknowledged_before_its_commit(networ
     publisher, subscriber = Publisher(network, "a"), Subscriber(network, "b")
     network.disks["a"].paused = True
     publisher.publish(0, 1)
-    assert (subscriber.received, publisher.session.outbox.acknowledged) == ([], 0)
+    assert (subscriber.received, publisher.lane.acknowledged) == ([], 0)
     network.disks["a"].paused = False
     network.settle()
-    assert (subscriber.received, publisher.session.outbox.acknowledged) == ([0, 1], 2)
+    assert (subscriber.received, publisher.lane.acknowledged) == ([0, 1], 2)
 
 
 def test_a_cursor_stays_good_through_restarts_with_a_disk(network):

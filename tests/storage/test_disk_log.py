@@ -6,6 +6,8 @@ import pytest
 from contrada.errors import FileError
 from contrada.protocol.frames import Stamp
 from contrada.protocol.limits import DISK_RETENTION, Retention
+from contrada.protocol.priorities import NORMAL
+from contrada.router.core.effects import Load, Store
 from contrada.router.core.log import Entry
 from contrada.router.core.pages import SCAN_SIZE
 from contrada.router.disk_log import FILE_NAME, MARKER_NAME, DiskLog
@@ -22,22 +24,22 @@ def batches(count, body=b"some events"):
 @contextmanager
 def started(folder, retention=DISK_RETENTION, microseconds=1):
     with closing(DiskLog.open(folder, retention)) as log:
-        yield log, log.begin_epoch("test", "a", microseconds)
+        yield log, log.begin_epoch("test", "a", microseconds)[NORMAL]
 
 
 def test_a_restart_numbers_on_in_a_later_epoch_even_if_the_clock_went_back(tmp_path):
     with started(tmp_path, microseconds=500) as (log, _):
-        log.store(batches(3), 3 * SECOND)
+        log.store(Store(batches(3), 3 * SECOND))
     with started(tmp_path, microseconds=100) as (log, history):
         assert history.epochs == [(500, 0), (501, 30)]
         assert (history.born_microseconds, history.last_microseconds) == (500, 3 * SECOND)
         assert history.publishers == {"p": 30}
-        assert log.load(0, 0) == ((0, 0, SECOND), batches(3))
+        assert log.load(Load(0, 0, 0)) == ((0, 0, SECOND), batches(3))
 
 
 def test_a_restored_backup_is_complete_only_from_then_on(tmp_path):
     with started(tmp_path / "live", microseconds=100) as (log, _):
-        log.store(batches(1), SECOND)
+        log.store(Store(batches(1), SECOND))
     # A copy made within one tick of the file system's clock could share the marker's time.
     marker, copy = tmp_path / "live" / MARKER_NAME, tmp_path / "restored" / MARKER_NAME
     while not copy.exists() or copy.stat().st_ctime_ns == marker.stat().st_ctime_ns:
@@ -45,26 +47,26 @@ def test_a_restored_backup_is_complete_only_from_then_on(tmp_path):
     for microseconds in (200, 300):
         with started(copy.parent, microseconds=microseconds) as (log, history):
             assert history.born_microseconds == 200
-            assert log.load(0, 0)[1] == batches(1)
+            assert log.load(Load(0, 0, 0))[1] == batches(1)
 
 
 def test_a_page_starts_at_a_number_or_a_time_and_is_bounded(tmp_path):
     entries = batches(5, bytes(SCAN_SIZE // 2))
     with started(tmp_path) as (log, _):
-        log.store(entries, 5 * SECOND)
-        assert log.load(19, 0)[1] == entries[1:3]
-        assert log.load(20, 0)[1] == entries[2:4]
-        assert log.load(0, 5 * SECOND)[1] == entries[4:]
-        assert log.load(50, 0)[1] == log.load(0, 6 * SECOND)[1] == []
+        log.store(Store(entries, 5 * SECOND))
+        assert log.load(Load(0, 19, 0))[1] == entries[1:3]
+        assert log.load(Load(0, 20, 0))[1] == entries[2:4]
+        assert log.load(Load(0, 0, 5 * SECOND))[1] == entries[4:]
+        assert log.load(Load(0, 50, 0))[1] == log.load(Load(0, 0, 6 * SECOND))[1] == []
 
 
 def test_retention_by_age_needs_no_new_events(tmp_path):
     entries = batches(5)
     with started(tmp_path, Retention(max_age=10, max_size=2**30)) as (log, _):
-        assert log.store(entries, 5 * SECOND) == (0, 0, SECOND)
-        assert log.store([], 13 * SECOND) == (20, 2 * SECOND, 3 * SECOND)
-        assert log.load(0, 0)[1] == entries[2:]
-        assert log.store([], 99 * SECOND) == (50, 5 * SECOND, 0)
+        assert log.store(Store(entries, 5 * SECOND)) == (0, 0, SECOND)
+        assert log.store(Store([], 13 * SECOND)) == (20, 2 * SECOND, 3 * SECOND)
+        assert log.load(Load(0, 0, 0))[1] == entries[2:]
+        assert log.store(Store([], 99 * SECOND)) == (50, 5 * SECOND, 0)
     with started(tmp_path) as (log, history):
         assert (history.floor, history.epochs[-1].sequence) == ((50, 5 * SECOND, 0), 50)
         assert history.publishers == {}
@@ -74,28 +76,28 @@ def test_retention_by_size_bounds_the_file(tmp_path):
     entries = batches(100, bytes(50_000))
     with started(tmp_path, Retention(max_age=1e6, max_size=3 * entries[0].size)) as (log, _):
         for entry in entries:
-            log.store([entry], entry.stamp.microseconds)
-        assert log.load(0, 0) == ((970, 97 * SECOND, 98 * SECOND), entries[97:])
+            log.store(Store([entry], entry.stamp.microseconds))
+        assert log.load(Load(0, 0, 0)) == ((970, 97 * SECOND, 98 * SECOND), entries[97:])
     assert (tmp_path / FILE_NAME).stat().st_size < 500_000
 
 
 def test_a_full_disk_stores_none_of_a_commit_and_keeps_the_rest(tmp_path):
     entries = batches(5, bytes(50_000))
     with started(tmp_path) as (log, _):
-        log.store(entries[:1], SECOND)
+        log.store(Store(entries[:1], SECOND))
         log._database.execute("PRAGMA max_page_count = 40")
         with pytest.raises(FileError, match=f"{FILE_NAME}.*disk is full"):
-            log.store(entries[1:], 5 * SECOND)
-        assert log.load(0, 0)[1] == entries[:1]
+            log.store(Store(entries[1:], 5 * SECOND))
+        assert log.load(Load(0, 0, 0))[1] == entries[:1]
         log._database.execute("PRAGMA max_page_count = 1000")
-        log.store(entries[1:], 5 * SECOND)
-        assert log.load(0, 0)[1] == entries
+        log.store(Store(entries[1:], 5 * SECOND))
+        assert log.load(Load(0, 0, 0))[1] == entries
 
 
 @pytest.mark.parametrize("owner", [("test", "b"), ("other", "a")])
 def test_another_brokers_log_is_refused_and_unchanged(tmp_path, owner):
     with started(tmp_path) as (log, _):
-        log.store(batches(1), SECOND)
+        log.store(Store(batches(1), SECOND))
     before = (tmp_path / FILE_NAME).read_bytes()
     with (
         closing(DiskLog.open(tmp_path, DISK_RETENTION)) as log,
@@ -108,11 +110,11 @@ def test_another_brokers_log_is_refused_and_unchanged(tmp_path, owner):
 def test_a_changed_byte_in_an_event_is_noticed(tmp_path):
     entries = batches(2)
     with started(tmp_path) as (log, _):
-        log.store([entries[0], entries[1]._replace(body=b"price 100")], 2 * SECOND)
+        log.store(Store([entries[0], entries[1]._replace(body=b"price 100")], 2 * SECOND))
     path = tmp_path / FILE_NAME
     path.write_bytes(path.read_bytes().replace(b"price 100", b"price 900"))
     with (
         started(tmp_path) as (log, _),
         pytest.raises(FileError, match=f"{FILE_NAME} is damaged at event 10"),
     ):
-        log.load(0, 0)
+        log.load(Load(0, 0, 0))

@@ -11,6 +11,7 @@ from contrada.client.state import Outgoing
 from contrada.client.state_file import StateFile
 from contrada.errors import FileError
 from contrada.protocol.limits import DISK_RETENTION
+from contrada.protocol.priorities import NORMAL
 from contrada.router.disk_log import FILE_NAME, DiskLog
 
 
@@ -101,14 +102,14 @@ def test_a_state_file_keeps_what_was_written_before_a_crash(tmp_path):
     events = [Outgoing(n, "p", b"names", b"row", b"x" if n else None) for n in range(5)]
     with closing(StateFile(tmp_path / "live/state")) as state:
         for event in events:
-            state.add_event(event)
-        state.remove_events(1, 3)
+            state.add_events(NORMAL, [event])
+        state.remove_events(NORMAL, 1, 3)
         for name, data in [("kept", b"1"), ("kept", b"2"), ("deleted", b"3")]:
             state.save_cursor(name, data)
         assert state.delete_cursor("deleted")
         shutil.copytree(tmp_path / "live", tmp_path / "crashed")
     with closing(StateFile(tmp_path / "crashed/state")) as state:
-        assert list(state.events()) == [events[0], events[4]]
+        assert list(state.events(NORMAL)) == [events[0], events[4]]
         assert (state.load_cursor("kept"), state.load_cursor("deleted")) == (b"2", None)
         with pytest.raises(FileError, match="is in use"):
             StateFile(tmp_path / "crashed/state")

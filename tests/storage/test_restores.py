@@ -7,6 +7,8 @@ import pytest
 
 from contrada.protocol.frames import Loss, Position, Stamp
 from contrada.protocol.limits import DISK_RETENTION
+from contrada.protocol.priorities import NORMAL
+from contrada.router.core.effects import Store
 from contrada.router.core.log import Entry, Log
 from contrada.router.disk_log import FILE_NAME, DiskLog
 from tests.processes import wait_until
@@ -14,14 +16,16 @@ from tests.processes import wait_until
 
 def run_broker(folder, started, events):
     with closing(DiskLog.open(folder, DISK_RETENTION)) as disk:
-        history = disk.begin_epoch("test", "a", started)
+        history = disk.begin_epoch("test", "a", started)[NORMAL]
         epoch, head = history.epochs[-1]
-        disk.store([Entry(Stamp("a", epoch, head, "p", 0, head, started), events, b"x")], started)
+        disk.store(
+            Store([Entry(Stamp("a", epoch, head, "p", 0, head, started), events, b"x")], started)
+        )
     # A file's times move in ticks of some milliseconds.
     probe = folder.parent / "probe"
     newest = max(file.stat().st_ctime_ns for file in folder.iterdir())
     wait_until(lambda: probe.touch() or probe.stat().st_ctime_ns > newest)
-    return Log(history, DISK_RETENTION)
+    return Log("a", history, DISK_RETENTION)
 
 
 def test_a_plain_restart_loses_nothing(tmp_path):

@@ -1,0 +1,82 @@
+"""A subscription, for trio and asyncio."""
+
+import time
+from typing import Self
+
+from contrada.client import arguments
+from contrada.client.arguments import FilterLike, as_filter
+from contrada.client.cursor import Gap
+from contrada.client.driver import Driver
+from contrada.client.handles import Handle
+from contrada.client.inbox import Inbox
+from contrada.client.requests import Request
+from contrada.errors import ClosedError
+from contrada.protocol.event import Event
+
+
+def deadline_after(timeout: float | None) -> float | None:
+    return None if timeout is None else time.monotonic() + arguments.seconds("timeout", timeout)
+
+
+class Subscription(Handle):
+    """Matching events, in order. Read them with `async for` or `get`."""
+
+    def __init__(self, driver: Driver, inbox: Inbox) -> None:
+        self._driver = driver
+        self._inbox = inbox
+
+    @property
+    def gaps(self) -> list[Gap]:
+        """What it may have missed, oldest first."""
+        return list(self._inbox.gaps)
+
+    @property
+    def pending_origins(self) -> frozenset[str]:
+        """The origins that it has yet to catch up with, as `cluster/broker`."""
+        return self._driver.call(lambda: self._inbox.pending_origins)
+
+    @property
+    def events_expired(self) -> int:
+        """How many of its events outlived their `ttl` while they waited to be read."""
+        return self._inbox.expired
+
+    async def get(self, timeout: float | None = None) -> Event:
+        """The next event. Raises TimeoutError if none comes within `timeout` seconds."""
+        return (await self._read(timeout, many=False))[0]
+
+    async def get_many(self, timeout: float | None = None) -> list[Event]:
+        """The next events that arrived together: at least one. Cheaper than a `get` for each."""
+        return await self._read(timeout, many=True)
+
+    async def update(self, filter: FilterLike) -> None:
+        """Change the filter. No event that matches both is lost or repeated."""
+        driver = self._driver
+        await driver.answer(
+            driver.call(driver.session.update, self._inbox, [str(as_filter(filter))])
+        )
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        try:
+            return (await self._read(None, many=False))[0]
+        except ClosedError:
+            raise StopAsyncIteration from None
+
+    async def _read(self, timeout: float | None, many: bool) -> list[Event]:
+        driver = self._driver
+        deadline = deadline_after(timeout)
+        # Nothing is awaited once an event is taken, so cancelling cannot lose one.
+        if driver.turn_is_over:
+            await driver.pass_turn()
+        while not (events := driver.read(self._inbox, many)):
+            await driver.readable(self._inbox, deadline)
+        return events
+
+    def _undo(self, cleanly: bool) -> Request | None:
+        request = self._driver.call(
+            self._driver.session.subscribing.unsubscribe, self._inbox, cleanly
+        )
+        self._driver.wake(self._inbox)
+        return request

@@ -1,0 +1,23 @@
+"""How a subscription is to be served, beyond its filters."""
+
+from dataclasses import dataclass
+
+from contrada.protocol.frames import Thinning
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    durable: str | None = None
+    manual_ack: bool = False
+    replay_seconds: float | None = None
+    since_microseconds: int | None = None
+    local: bool = False
+    current: bool = False
+    clocks: list[tuple[str, int]] | None = None
+    """With `current`: where state ends and changes begin, at the origins that could be asked."""
+    thinning: Thinning | None = None
+    mailbox: str | None = None
+
+    @property
+    def looks_back(self) -> bool:
+        return self.current or (self.replay_seconds, self.since_microseconds) != (None, None)
