@@ -1,46 +1,19 @@
-"""The real routers and sessions under random faults. The seed picks everything.
+"""Plain events in a storm: who publishes and subscribes, and what each must have got."""
 
-    python -m tests.chaos --seed 17         replays one trial
-    python -m tests.chaos --seeds 10000     runs many, on all cores
-
-The oracle knows each filter as a set of numbers, and watches what each log takes in.
-"""
-
-import argparse
-import contextlib
-import multiprocessing
-import random
-import sys
-import traceback
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
-from unittest import mock
 
 import networkx
 
-from contrada.client import subscribing
 from contrada.client.inbox import Inbox
-from contrada.client.session import Session
 from contrada.client.terms import Terms
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import parse_shared
-from contrada.protocol.limits import Limits, Retention
 from contrada.protocol.priorities import NORMAL
-from contrada.router.core import connections, lane, pages, parts, propagation
-from contrada.router.core.log import Log
 from contrada.simulations.client_node import ClientNode
-from contrada.simulations.network import Network
-from contrada.topology.model import Broker, Cluster, Link
-from contrada.topology.strategy import parse_strategy
+from tests.chaos.storm import EXACT_STRATEGIES, Storm
 
 VALUES = range(6)
-STORM_SECONDS = 14
-EXACT_STRATEGIES = ["covering+advertisements"] * 6 + [
-    "merging+advertisements",
-    "covering",
-    "simple",
-]
-STRATEGIES = [*EXACT_STRATEGIES, "hierarchical", "flooding"]
 
 
 class Cursors(dict):
@@ -80,125 +53,20 @@ def text_of(values):
     return f"x BETWEEN {min(values)} AND {max(values)}"
 
 
-class Trial:
+class Trial(Storm):
     def __init__(self, seed):
-        self.rng = rng = random.Random(seed)
-        self.names = names = [f"b{n}" for n in range(rng.randint(2, 6))]
-        self.graph = graph = networkx.Graph()
-        for n, name in enumerate(names[1:], 1):
-            graph.add_edge(name, rng.choice(names[:n]))
-        graph.add_edges_from(rng.sample(names, 2) for _ in range(rng.randint(0, 3)))
-        for _, _, link in graph.edges(data=True):
-            link["delay_ms"] = rng.choice([0.1, 2, 30, 150])
-            if rng.random() < 0.2:
-                link["bandwidth_mbps"] = rng.choice([0.05, 0.5])
-        leaves = [name for name in names if name not in networkx.articulation_points(graph)]
-        self.no_transit = rng.choice(leaves) if rng.random() < 0.2 else None
-        brokers = {
-            name: Broker(
-                name,
-                limits=Limits(
-                    max_queue_size=rng.choice([1, 1500, 10**6]), stall_timeout=rng.choice([0.01, 1])
-                ),
-                transit=name != self.no_transit,
-                retention=rng.choice([Retention(600.0, 10**8)] * 5 + [Retention(5.0, 4000)]),
-            )
-            for name in names
-        }
-        links = tuple(Link(*rng.sample(ends, 2), rng.randint(1, 3)) for ends in graph.edges)
-        self.strategy = rng.choice(STRATEGIES)
-        self.cluster = Cluster("chaos", brokers, links, parse_strategy(self.strategy))
-        self.disks = {name for name in names if rng.random() < 0.5}
-        skews = {name: rng.uniform(-3600, 3600) for name in names}
-        self.network = Network(self.cluster, graph, None, self.disks, skews)
-        self.clock = self.network.clock
-        self.nodes, self.readers, self.events = [], [], []
+        super().__init__(seed)
+        self.readers, self.events = [], []
         self.by_id = {}
         self.logged = defaultdict(list)
         """For each event: its origin, that origin's count of lost logs, and its sequence number."""
-        self.lost_logs = Counter()
-        self.notes = Counter()
+        self.changes = [self.subscribe, self.subscribe, self.update, self.reopen, self.advertise]
 
-    # The storm
-
-    def run(self):
-        rng, clock = self.rng, self.clock
-        clock.run_to(2)
+    def begin(self):
+        rng = self.rng
         self.writers = [Writer(self.client(), VALUES) for _ in range(rng.randint(1, 3))]
         self.homes = [self.client(Cursors()) for _ in range(rng.randint(1, 3))]
         self.subscribe()
-        faults = [
-            self.crash,
-            self.crash,
-            self.freeze,
-            self.cut,
-            self.cut,
-            self.roam,
-            self.fill_disk,
-        ]
-        self.changes = changes = [
-            self.subscribe,
-            self.subscribe,
-            self.update,
-            self.reopen,
-            self.advertise,
-        ]
-        # Trouble comes in knots, as the races are where things happen together.
-        knots = [rng.uniform(2.1, 2 + STORM_SECONDS) for _ in range(4)]
-        actions = rng.choices(faults, k=rng.randint(1, 6)) + rng.choices(changes, k=8)
-        for action in actions + [self.publish] * 25:
-            clock.at(rng.choice(knots) + rng.expovariate(rng.choice([0.7, 5, 50])) % 3, action)
-        self.calm_at = 5 + STORM_SECONDS
-        while clock.now < self.calm_at:
-            clock.run_to(self.calm_at)
-        self.heal()
-
-    def client(self, state=None):
-        session = Session("client", self.rng.getrandbits(62), state)
-        self.nodes.append(ClientNode(self.network, session, self.paths(), self.on_change))
-        return self.nodes[-1]
-
-    def paths(self):
-        # Some clients are a link away from their broker, so their frames take time too.
-        brokers = self.rng.sample(self.names, self.rng.randint(1, 2))
-        far = self.rng.random() < 0.5
-        return [[self.rng.choice(sorted(self.graph[b])), b] if far else [b] for b in brokers]
-
-    def later(self, action):
-        time = self.clock.now + self.rng.choice([0.001, 0.05, 0.5, 3, 9])
-        self.calm_at = max(self.calm_at, time)
-        self.clock.at(time, action)
-        # The races are in the moments after a fault begins or ends.
-        for moment in (self.clock.now, time):
-            for change in (self.publish, self.publish, self.rng.choice(self.changes)):
-                delay = self.rng.expovariate(self.rng.choice([2, 20, 500])) % 2
-                self.calm_at = max(self.calm_at, moment + delay)
-                self.clock.at(moment + delay, change)
-
-    def crash(self):
-        node = self.network.brokers[self.rng.choice(self.names)]
-        keeps_disk = node.name in self.disks and self.rng.random() < 0.8
-        self.lost_logs[node.name] += not keeps_disk
-        node.crash(keeps_disk, silently=self.rng.random() < 0.3)
-        self.later(node.start)
-
-    def freeze(self):
-        node = self.network.brokers[self.rng.choice(self.names)]
-        node.freeze()
-        self.later(node.thaw)
-
-    def cut(self):
-        ends = self.rng.choice(list(self.graph.edges))
-        self.network.cut(*ends, silently=self.rng.random() < 0.3)
-        self.later(lambda: self.network.mend(*ends))
-
-    def roam(self):
-        self.rng.choice(self.nodes).roam(self.paths(), silently=self.rng.random() < 0.3)
-
-    def fill_disk(self):
-        node = self.network.brokers[self.rng.choice(self.names)]
-        node.disk_is_full = True
-        self.later(lambda: setattr(node, "disk_is_full", False))
 
     # The clients
 
@@ -318,6 +186,11 @@ class Trial:
             for peer, link in node.router.status()["links"].items()
         }
 
+    def check(self):
+        self.check_tree_and_traffic()
+        self.check_deliveries()
+        self.check_tables_empty()
+
     def check_deliveries(self):
         for index, reader in enumerate(self.readers):
             numbers = [number for number, _ in reader.received]
@@ -400,65 +273,3 @@ class Trial:
             assert not any(feed.behind for feed in node.router.parts.streams.feeds.values())
             assert not node.router.status()["counters"]["protocol_errors"], node.messages
         assert not any(link["filters_sent"] for link in self.links().values())
-
-
-def run_trial(seed):
-    """Raises if anything was wrong. Returns counts of what happened."""
-    rng = random.Random(f"sizes {seed}")
-    window = rng.choice([600, 3000, 10**6])
-    sizes = [
-        (lane, "WINDOW_SIZE", window),
-        (lane, "_CHECKPOINT_SPACING", window // 4),
-        (pages, "PAGE_SIZE", rng.choice([1, 1000, 10**5])),
-        (parts, "TAIL_SIZE", rng.choice([800, 10**6])),
-        (propagation, "_SLICE", rng.choice([1, 400])),
-        (subscribing, "MAX_UNREAD", rng.choice([1000, 10**7])),
-        (connections, "SILENT_BEATS_OF_CLIENT", 4),
-    ]
-    append = Log.append
-
-    def watch(log, entry):
-        trial.on_logged(entry)
-        append(log, entry)
-
-    with contextlib.ExitStack() as stack:
-        for patch in [*sizes, (Log, "append", watch)]:
-            stack.enter_context(mock.patch.object(*patch))
-        try:
-            trial = Trial(seed)
-            trial.run()
-            trial.check_tree_and_traffic()
-            trial.check_deliveries()
-            trial.check_tables_empty()
-        except Exception as error:
-            error.add_note(f"To replay it: python -m tests.chaos --seed {seed}")
-            raise
-    return trial.notes
-
-
-def attempt(seed):
-    try:
-        return run_trial(seed)
-    except Exception as error:
-        print("".join(traceback.format_exception_only(error)), end="", flush=True)
-        return Counter(failed=1)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seed", type=int, help="replay this one")
-    parser.add_argument("--seeds", type=int, default=1000, help="run this many")
-    parser.add_argument("--first", type=int, default=0)
-    options = parser.parse_args()
-    if options.seed is not None:
-        print(dict(run_trial(options.seed)))
-        return
-    seeds = range(options.first, options.first + options.seeds)
-    with multiprocessing.Pool() as pool:
-        total = sum(pool.imap_unordered(attempt, seeds, chunksize=20), Counter())
-    print(f"{len(seeds) - total['failed']} passed, {total['failed']} failed", dict(total))
-    sys.exit(total["failed"] > 0)
-
-
-if __name__ == "__main__":
-    main()

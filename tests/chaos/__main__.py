@@ -1,0 +1,3 @@
+from tests.chaos.running import main
+
+main()

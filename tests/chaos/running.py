@@ -1,0 +1,71 @@
+"""Run the real routers and sessions under random faults."""
+
+import argparse
+import contextlib
+import multiprocessing
+import random
+import sys
+import traceback
+from collections import Counter
+from unittest import mock
+
+from contrada.client import subscribing
+from contrada.router.core import connections, lane, pages, parts, propagation
+from contrada.router.core.log import Log
+from tests.chaos.trial import Trial
+
+
+def run_trial(seed, kind=Trial):
+    """Raises if anything was wrong. Returns counts of what happened."""
+    rng = random.Random(f"sizes {seed}")
+    window = rng.choice([600, 3000, 10**6])
+    sizes = [
+        (lane, "WINDOW_SIZE", window),
+        (lane, "_CHECKPOINT_SPACING", window // 4),
+        (pages, "PAGE_SIZE", rng.choice([1, 1000, 10**5])),
+        (parts, "TAIL_SIZE", rng.choice([800, 10**6])),
+        (propagation, "_SLICE", rng.choice([1, 400])),
+        (subscribing, "MAX_UNREAD", rng.choice([1000, 10**7])),
+        (connections, "SILENT_BEATS_OF_CLIENT", 4),
+    ]
+    append = Log.append
+
+    def watch(log, entry):
+        trial.on_logged(entry)
+        append(log, entry)
+
+    with contextlib.ExitStack() as stack:
+        for patch in [*sizes, (Log, "append", watch)]:
+            stack.enter_context(mock.patch.object(*patch))
+        try:
+            trial = kind(seed)
+            trial.run()
+            trial.check()
+        except Exception as error:
+            error.add_note(f"To replay it: python -m tests.chaos --seed {seed}")
+            raise
+    return trial.notes
+
+
+def attempt(seed):
+    try:
+        return run_trial(seed)
+    except Exception as error:
+        print("".join(traceback.format_exception_only(error)), end="", flush=True)
+        return Counter(failed=1)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, help="replay this one")
+    parser.add_argument("--seeds", type=int, default=1000, help="run this many")
+    parser.add_argument("--first", type=int, default=0)
+    options = parser.parse_args()
+    if options.seed is not None:
+        print(dict(run_trial(options.seed)))
+        return
+    seeds = range(options.first, options.first + options.seeds)
+    with multiprocessing.Pool() as pool:
+        total = sum(pool.imap_unordered(attempt, seeds, chunksize=20), Counter())
+    print(f"{len(seeds) - total['failed']} passed, {total['failed']} failed", dict(total))
+    sys.exit(total["failed"] > 0)
