@@ -16,6 +16,7 @@ COMPRESSION = "zlib"
 """The capability to read `Compressed`."""
 NAME_TAKEN = "name-taken"
 DENIED = "denied"
+PLANNED = "planned"
 IN_STATE = 0
 
 # Opening, keeping and closing a connection

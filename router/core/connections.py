@@ -13,6 +13,7 @@ from contrada.protocol.frames import (
     NAME_TAKEN,
     NEWEST_VERSION,
     OLDEST_VERSION,
+    PLANNED,
     Frame,
     Goodbye,
     Heartbeat,
@@ -211,11 +212,13 @@ class Connections:
             name = f"{connection.party.name!r} at " if connection.party else ""
             incident = (name, connection.address.rpartition(":")[0], reason)
             self._context.warn_once(incident, f"cut off {name}{connection.address}: {reason}")
-        self.send_away(connection, reason, code)
-
-    def send_away(self, connection: Connection, reason: str, code: str = "") -> None:
         connection.channel.send(Goodbye(reason, code))
         self.close(connection, reason)
+
+    def send_away(self, connection: Connection, reason: str) -> None:
+        """End a connection because the operator wants it so."""
+        connection.channel.send(Goodbye(reason, PLANNED))
+        self.close(connection, reason, PLANNED)
 
     def close(self, connection: Connection, reason: str, code: str = "") -> None:
         channel = connection.channel

@@ -16,7 +16,7 @@ from itertools import count
 from typing import Literal
 
 from contrada.errors import ProtocolError
-from contrada.protocol.frames import NAME_TAKEN, Admit, Peering
+from contrada.protocol.frames import NAME_TAKEN, PLANNED, Admit, Peering
 from contrada.router.core.channel import Channel
 from contrada.router.core.context import Context
 from contrada.router.core.effects import Dial, Stop
@@ -170,7 +170,10 @@ class Peers:
         """The connection ended, or never came about."""
         now = self._context.now.steady
         if channel := peer.channel:
-            self._context.log("warning", f"the link to {peer.name} is down: {reason}")
+            self._context.log(
+                "info" if code == PLANNED else "warning",
+                f"the link to {peer.name} is down: {reason}",
+            )
             peer.channel, peer.ours, peer.theirs = None, _NOT_ADMITTED, _NOT_ADMITTED
             peer.drops.append(now)
             peer.last_drop = reason

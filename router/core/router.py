@@ -67,6 +67,10 @@ class Router:
         if known := self._connections.by_number.get(connection):
             known.certified = name
 
+    def has_admitted(self, connection: int) -> bool:
+        known = self._connections.by_number.get(connection)
+        return known is not None and known.party is not None
+
     def not_secured(self, connection: int, reason: str, now: Instant) -> list[Effect]:
         self._context.now = now
         if known := self._connections.by_number.get(connection):

@@ -21,6 +21,7 @@ from contrada.router.core.effects import Effect, Load, Store
 from contrada.router.core.log import no_history
 from contrada.router.core.router import Router
 from contrada.router.disk_log import DiskLog
+from contrada.router.server.accepting import accept_forever, listen
 from contrada.router.server.sockets import Sockets
 from contrada.topology.changes import check_reloadable
 from contrada.topology.credentials import Credentials, load_credentials
@@ -62,14 +63,7 @@ async def serve(
         router = Router(cluster, name, history, _now())
         server = Server(router, address, credentials, disk, nursery)
         task_status.started(server)
-        await trio.serve_listeners(server._accept, listeners, handler_nursery=nursery)
-
-
-async def listen(name: str, address: Address) -> list[trio.SocketListener]:
-    try:
-        return await trio.open_tcp_listeners(address.port, host=address.host)
-    except OSError as error:
-        raise StartupError(f"{name} cannot listen on {address}: {os_reason(error)}") from None
+        await accept_forever(name, listeners, server._accept)
 
 
 def _now() -> Instant:

@@ -1,5 +1,6 @@
 """A broker's open sockets: reading them into the router, and writing what it sends."""
 
+import resource
 import socket
 from collections.abc import Callable
 from itertools import count
@@ -20,6 +21,7 @@ _READ_SIZE = 256 * 1024
 # So few writes cost less than a turn of the scheduler, which might gather more for each.
 _FLUSHED_AT_ONCE = 3
 _NEEDS_TLS = "this broker uses TLS: give its ca.pem as tls=, --ca or CONTRADA_CA"
+_CROWDED = "too many connections are in their handshake, for the limit on open files (ulimit -n)"
 
 
 class Sockets:
@@ -36,6 +38,8 @@ class Sockets:
         self._read_buffer = memoryview(bytearray(_READ_SIZE))
         self._numbers = count()
         self._open: dict[int, trio.Event] = {}
+        # Those that are refused stay here for as long as they keep their sockets.
+        self._strangers: dict[int, trio.CancelScope] = {}
 
     # Writing
 
@@ -80,14 +84,29 @@ class Sockets:
             async with trio.open_nursery() as nursery:
                 outlet = self._outlets[number] = Outlet(plug, tls, nursery)
                 self._carry_out(router.connected(number, address, self._now(), dialled))
+                if dialled is None:
+                    self._strangers[number] = nursery.cancel_scope
+                    self._limit_strangers()
                 reason = await self._read(number, plug, accepted=dialled is None)
                 self._carry_out(router.disconnected(number, reason, self._now()))
                 outlet.flush()
                 nursery.cancel_scope.cancel()
         finally:
+            self._strangers.pop(number, None)
             self._open.pop(number).set()
             trio.lowlevel.notify_closing(plug)
             plug.close()
+
+    def _limit_strangers(self) -> None:
+        """Leave descriptors for the users, the links and the log."""
+        room = 2 * self._router.parts.context.limits.max_handshakes
+        files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if files != resource.RLIM_INFINITY:
+            room = min(room, files // 2)
+        if len(self._strangers) > room:
+            oldest = next(iter(self._strangers))
+            self._carry_out(self._router.not_secured(oldest, _CROWDED, self._now()))
+            self._strangers.pop(oldest).cancel()
 
     async def until_closed(self) -> None:
         """Wait for the end of those that are open now."""
@@ -120,6 +139,8 @@ class Sockets:
             else:
                 self._carry_out(self._router.received(number, reader.feed(data), self._now()))
             is_first = False
+            if number in self._strangers and self._router.has_admitted(number):
+                del self._strangers[number]
 
     def _decrypt(
         self, number: int, outlet: Outlet, data: bytes | memoryview, is_first: bool

@@ -78,3 +78,18 @@ def test_a_second_signal_ends_a_drain_that_is_stuck(tmp_path, command):
         running.process.send_signal(signal.SIGINT)
         assert running.finish() == 0
         assert "cut short" in running.messages[-1]
+
+
+def test_a_planned_stop_is_no_warning_and_a_crash_is(tmp_path):
+    with Site(tmp_path) as site:
+        site.add("hub")
+        site.add("planned", "hub")
+        site.add("crashed", "hub")
+        site.save()
+        site.start("hub", "planned", "crashed")
+        hub, planned = site.running["hub"], site.running["planned"]
+        site.stop("planned")
+        site.running["crashed"].process.kill()
+        assert " INFO " in hub.wait_for("[hub] the link to planned is down")
+        assert " WARNING " in hub.wait_for("[hub] the link to crashed is down")
+        assert not [line for line in planned.messages if " WARNING " in line]

@@ -16,6 +16,7 @@ from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 from starlette.types import ASGIApp, Scope
 
+from contrada.router.server.accepting import accept_forever
 from contrada.router.server.broker import Server
 
 logger = logging.getLogger("contrada.http")
@@ -102,7 +103,7 @@ async def serve_connections(
             # hypercorn raises all sorts on malformed input, which is the sender's affair.
             logger.debug("%s: dropped an HTTP connection: %r", server.name, error)
 
-    await trio.serve_listeners(converse, listeners)
+    await accept_forever(server.name, listeners, converse)
 
 
 def _config() -> Config:

@@ -6,7 +6,8 @@ import trio
 
 from contrada.errors import StartupError
 from contrada.protocol.address import Address
-from contrada.router.server.broker import Server, listen
+from contrada.router.server.accepting import listen
+from contrada.router.server.broker import Server
 
 _EXTRA = ("hypercorn", "prometheus_client", "starlette")
 
