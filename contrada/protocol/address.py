@@ -22,6 +22,12 @@ class Address(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> Self:
         """Read `HOST:PORT` or `contrada://HOST:PORT`. The port defaults to 7470."""
+        if "@" in text or "?" in text:
+            # Other systems put a password there, so it is not quoted.
+            raise InputError(
+                "an address holds no user, token or options: write HOST:PORT, and give a token as "
+                "token=, --token or CONTRADA_TOKEN"
+            )
         found = _ADDRESS.fullmatch(text.strip())
         if found is None or (found["host"] or "").isdigit():
             raise InputError(

@@ -1,6 +1,5 @@
 """What one broker would do with an event. Nothing is published."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -98,8 +97,6 @@ def _describe(miss: Miss) -> dict[str, Any]:
 
 
 def _shown(value: object) -> object:
-    if isinstance(value, float) and math.isinf(value):
-        return str(value)  # JSON has no such number.
     if value is None or isinstance(value, int | float):
         return value
     return _short(value) if isinstance(value, str) else "(not a string, number or boolean)"

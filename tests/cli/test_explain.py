@@ -134,3 +134,11 @@ def test_status_names_who_lags_and_who_had_a_gap(tmp_path, on_disk):
     [gap] = status["recent_gaps"]
     assert (gap["client"], gap["origin"], gap["reason"]) == (slow.name, "a", "expired")
     assert status["lagging"] == []
+
+
+def test_infinity_is_shown_as_a_number(brokers):
+    with contrada.connect_sync(brokers.url("a")) as client, client.subscribe("x < 1"):
+        command = ["explain", "x:=1e999", "--url", brokers.url("a")]
+        assert "fails x < 1: x is 1e999" in run(*command).stdout
+        [miss] = json.loads(run(*command, "--json").stdout)["brokers"]["a"]["misses"]
+        assert miss["fails"][0]["found"] == {"x": float("inf")}

@@ -177,3 +177,13 @@ def test_a_refusal_that_repeats_is_one_line_in_the_log():
         router.connected(number, f"10.0.0.1:{number}", network.now)
         lines += [e for e in router.not_secured(number, "no", network.now) if isinstance(e, Log)]
     assert (len(lines), router.status()["counters"]["handshakes_failed"]) == (1, 10)
+
+
+@pytest.mark.parametrize("url", ["contrada://ops:hush@hub:7470", "hub:7470?token=hush"])
+def test_a_token_in_an_address_is_not_quoted(url):
+    with (
+        pytest.raises(contrada.InputError, match="CONTRADA_TOKEN") as caught,
+        contrada.connect_sync(url),
+    ):
+        pass
+    assert "hush" not in str(caught.value)
