@@ -19,6 +19,7 @@ from contrada.client.requests import Request
 from contrada.client.rows import Marks
 from contrada.client.session import Session
 from contrada.client.subscribing import NewGap
+from contrada.client.waiting import Waiters
 from contrada.errors import RefusedError, TimedOutError
 from contrada.protocol import wire
 from contrada.protocol.event import Event
@@ -45,7 +46,7 @@ class Driver:
         self.call_in_loop: Callable[[Callable[[], None]], object] = lambda function: function()
         """Runs a function in the event loop's thread, and need not wait for it."""
         self._lock = threading.Lock()
-        self._waiters: dict[object, anyio.Event] = {}
+        self._waiters = Waiters()
         self._writer_asleep = False
         self._turn_ends = 0.0
         self._checked_for_disk = ((0,) * len(PRIORITIES),) * 2
@@ -88,6 +89,8 @@ class Driver:
     def read(self, inbox: Inbox, many: bool) -> list[Event]:
         subscribing = self.session.subscribing
         with self._lock:
+            if not many and (event := inbox.take_unpacked()) is not None:
+                return [event]
             events = subscribing.read(inbox, many, time.monotonic())
             has_frames = subscribing.has_frames
         if has_frames:
@@ -132,9 +135,7 @@ class Driver:
             with self._lock:
                 if condition():
                     return
-            if key not in self._waiters:
-                self._waiters[key] = anyio.Event()
-            await self._waiters[key].wait()
+            await self._waiters.wait(key)
             self._turn_ends = time.monotonic() + _TURN_SECONDS
 
     async def answer(self, request: Request) -> None:
@@ -186,12 +187,10 @@ class Driver:
     # For the connection
 
     def wake(self, key: object) -> None:
-        if waiter := self._waiters.pop(key, None):
-            waiter.set()
+        self._waiters.wake(key)
 
     def wake_all(self) -> None:
-        for key in list(self._waiters):
-            self.wake(key)
+        self._waiters.wake_all()
 
     def tell(self, method: Callable[..., Iterable[object]], *arguments: object) -> None:
         """Give the session an input, and pass on what it changed."""

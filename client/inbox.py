@@ -116,6 +116,12 @@ class Inbox:
 
     # For the application
 
+    def take_unpacked(self) -> Event | None:
+        """As `read`, in the usual case that taking the next event changes nothing else."""
+        if self._events and not (self.ledger or self._may_expire):
+            return self._events.pop()
+        return None
+
     def read(self, many: bool, steady: float) -> list[Event]:
         """The next event, or the next that came together. Empty if it has to wait."""
         if self.ledger:

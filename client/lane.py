@@ -11,7 +11,7 @@ from contrada.client.rows import RowEncoder
 from contrada.client.run import BATCH_SIZE, Run, event_size, overhead
 from contrada.client.state import State
 from contrada.protocol.frames import Checkpoint, Frame, Publish
-from contrada.protocol.limits import WINDOW_SIZE
+from contrada.protocol.limits import MAX_BATCH_EVENTS, WINDOW_SIZE
 from contrada.protocol.priorities import NAMES, NORMAL
 
 
@@ -64,6 +64,21 @@ class Lane:
         self.held += 1
         self.held_bytes += size
         self.published += 1
+
+    def extend(self, row: bytes) -> bool:
+        """As `hold`, for a row of our encoder's with no payload, if it fits in the last run."""
+        if not self.unsent or (run := self.unsent[-1]).names is not self.encoder.encoded_names:
+            return False
+        size = len(row) + 1  # As `event_size` has it.
+        if run.size + size > BATCH_SIZE or len(run.rows) == MAX_BATCH_EVENTS:
+            return False
+        run.rows.append(row)
+        run.payloads.append(None)
+        run.size += size
+        self.held += 1
+        self.held_bytes += size
+        self.published += 1
+        return True
 
     def send(self, run: Run, clock_microseconds: int) -> Iterator[Frame]:
         size = run.size + overhead(run.names)

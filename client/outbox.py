@@ -49,6 +49,7 @@ class Outbox:
         self._permission = Permission()
         self._permitted_from = self.published
         """Earlier events were taken before the permission was known."""
+        self._checks_each = True
 
     @property
     def held(self) -> int:
@@ -83,10 +84,19 @@ class Outbox:
         marks: Marks | None = None,
     ) -> bool:
         """`offers` must admit it."""
-        if (full := self.is_full(priority)) and self._when_full == "wait":
+        encoder = (lane := self.lanes[priority]).encoder
+        full = lane.held >= self._max_buffered or lane.held_bytes >= MAX_BUFFERED_BYTES
+        # Most events are like the one before, and need none of the checks below.
+        if (
+            not (full or marks or self._checks_each)
+            and payload is None
+            and (usual := encoder.encode_usual(event))
+            and (offers is None or offers.plainly_admit(event))
+            and lane.extend(usual)
+        ):
+            return True
+        if full and self._when_full == "wait":
             return False
-        lane = self.lanes[priority]
-        encoder = lane.encoder
         row, encoded = encoder.encode(event, marks)
         if offers or self._permission.restricts:
             self._check_rights(encoder.names, (row,), offers)
@@ -200,6 +210,8 @@ class Outbox:
         if welcome.may_publish != self._permission.text:
             self._permission, self._permitted_from = Permission(welcome.may_publish), self.published
         self._max_event_size, self._durable = welcome.max_event_size, welcome.durable
+        is_lenient = self._max_event_size >= MIB and not self._permission.restricts
+        self._checks_each = self._state is not None or not is_lenient
         self.retry()
 
     def on_taken(self, taken: Taken) -> None:

@@ -14,6 +14,7 @@ from typing import Self
 import anyio
 from anyio.abc import SocketAttribute
 
+from contrada.client.waiting import is_asyncio
 from contrada.errors import TlsError
 from contrada.protocol.address import Address
 from contrada.protocol.tls import Tls
@@ -127,7 +128,5 @@ class Plug:
 
 
 def _selector_loop() -> asyncio.SelectorEventLoop | None:
-    if anyio.get_cancelled_exc_class() is not asyncio.CancelledError:
-        return None
-    loop = asyncio.get_running_loop()
+    loop = asyncio.get_running_loop() if is_asyncio() else None
     return loop if isinstance(loop, asyncio.SelectorEventLoop) else None

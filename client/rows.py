@@ -17,8 +17,7 @@ from contrada.protocol.batch import SCALARS
 
 # An absent attribute costs a byte. So events may share a list with this many names that they lack.
 _SPARE_NAMES = 64
-# How a huge integer and a NaN are encoded. Other values may hold these bytes by chance. A pattern
-# that starts with a set is searched for several times faster than one that starts with a choice.
+# How a huge integer and a NaN are encoded. Other values may hold these bytes by chance.
 _SUSPECT = re.compile(rb"[\xc2\xc3\xf9](?:(?<!\xf9)[\x49-\x5b]|(?<=\xf9)\x7e\x00)").search
 
 
@@ -29,14 +28,19 @@ class RowEncoder:
     def __init__(self) -> None:
         self.use_names(())
 
+    def encode_usual(self, event: Mapping[str, Any]) -> bytes | None:
+        """As `encode`, for a flat dict with the same names as the last. None for any other."""
+        if type(event) is not dict or tuple(event) != self._unmarked_names:
+            return None
+        return _encode_scalars([*event.values()])
+
     def encode(
         self, event: Mapping[str, Any], marks: Marks | None = None
     ) -> tuple[list[Any], bytes]:
         """The event's plain values under `names`, which change if they must, and those encoded."""
         if type(event) is not dict and not isinstance(event, Mapping):
             raise EventError(f"an event is a mapping of names, not a {type(event).__name__}")
-        names = tuple(event)
-        if names == self._unmarked_names and not marks:
+        if (names := tuple(event)) == self._unmarked_names and not marks:
             row = list(event.values())
         else:
             for name in MARKS.intersection(names):
@@ -49,12 +53,8 @@ class RowEncoder:
             elif new:
                 self.use_names((*self.names, *new))
             row = list(map(event.get, self.names))
-        if SCALARS.issuperset(map(type, row)):
-            try:
-                if not _SUSPECT(encoded := cbor2.dumps(row)):
-                    return row, encoded
-            except UnicodeEncodeError:
-                pass  # The careful way names the attribute.
+        if encoded := _encode_scalars(row):
+            return row, encoded
         row = list(map(values.plain, row, self.names))
         return row, cbor2.dumps(row)
 
@@ -67,6 +67,19 @@ class RowEncoder:
             encoded = cbor2.dumps([values.plain(name, name) for name in names])
         self.names, self._name_set, self.encoded_names = names, frozenset(names), encoded
         self._unmarked_names = names if MARKS.isdisjoint(names) else None
+
+
+def _encode_scalars(row: list[Any]) -> bytes | None:
+    """None if a value must be converted, or may be wrong."""
+    if not SCALARS.issuperset(map(type, row)):
+        return None
+    try:
+        encoded = cbor2.dumps(row)
+    except UnicodeEncodeError:
+        return None
+    # Looking for single bytes is far quicker than the pattern, and mostly enough.
+    is_suspect = (0xF9 in encoded or 0xC2 in encoded or 0xC3 in encoded) and _SUSPECT(encoded)
+    return None if is_suspect else encoded
 
 
 def _encode_usual_names(names: tuple[str, ...]) -> bytes | None:

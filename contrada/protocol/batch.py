@@ -27,11 +27,13 @@ class Contents(NamedTuple):
 
 
 class Batch:
-    __slots__ = ("_body", "_contents")
+    __slots__ = ("_body", "_contents", "kinds")
 
     def __init__(self, body: bytes = b"", contents: Contents | None = None) -> None:
         self._body = body
         self._contents = contents
+        self.kinds: set[type] | None = None
+        """The types of its values, if it has been decoded."""
 
     @classmethod
     def joined(cls, parts: Sequence["Batch"]) -> "Batch":
@@ -51,7 +53,7 @@ class Batch:
     def contents(self) -> Contents:
         """The events, or ProtocolError if the body is not a batch."""
         if self._contents is None:
-            self._contents = _checked(cbor.decode(self._body))
+            self._contents, self.kinds = _checked(cbor.decode(self._body))
         return self._contents
 
     @property
@@ -84,7 +86,7 @@ class Batch:
         return Batch(contents=Contents(tuple(compress(names, used)), kept_rows, payloads))
 
 
-def _checked(value: object) -> Contents:
+def _checked(value: object) -> tuple[Contents, set[type]]:
     if type(value) is not list or len(value) != 3:
         raise ProtocolError("a batch must be [names, rows, payloads]")
     names, rows, payloads = value
@@ -94,13 +96,13 @@ def _checked(value: object) -> Contents:
         raise ProtocolError(f"a batch must have 1 to {MAX_BATCH_EVENTS} rows, each a list")
     if set(map(len, rows)) != {len(names)}:
         raise ProtocolError(f"each row of this batch must have {len(names)} values, one per name")
-    if not SCALARS.issuperset(map(type, chain.from_iterable(rows))):
+    if not (kinds := set(map(type, chain.from_iterable(rows)))) <= SCALARS:
         _check_values(rows)
     if payloads is not None and not (
         _is_list_of(payloads, {bytes, type(None)}) and len(payloads) == len(rows)
     ):
         raise ProtocolError("a batch's payloads must be null, or bytes or null for each row")
-    return Contents(tuple(names), rows, payloads)
+    return Contents(tuple(names), rows, payloads), kinds
 
 
 def _is_list_of(value: object, kinds: set[type]) -> bool:

@@ -16,17 +16,20 @@ from contrada.protocol.values import RESERVED_PREFIX
 
 _UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MAX_CACHED_NAMES = 128
+_PRESENT_SCALARS = SCALARS - {type(None)}
 
 
 class Source:
     """What the events of one delivery share."""
 
-    __slots__ = ("clock_offset", "marks", "retained", "stamp")
+    __slots__ = ("clock_offset", "flat_names", "marks", "retained", "stamp")
 
     def __init__(self, stamp: Stamp, marks: dict[str, int], retained: bool) -> None:
         self.stamp = stamp
         self.marks = marks
         self.retained = retained
+        self.flat_names: tuple[str, ...] | None = None
+        """The batch's names, if they are all the user's and each has a scalar in every row."""
         self.clock_offset = -math.inf
         """The publisher's clock less our steady one, in microseconds, if the events may expire."""
 
@@ -104,6 +107,8 @@ class Event(Mapping[str, Any]):
     def to_dict(self) -> dict[str, Any]:
         """A copy of the attributes, for the caller to keep or change."""
         row = self._row
+        if names := self._source.flat_names:
+            return dict(zip(names, row))  # noqa: B905 - the keyword costs a fifth more.
         attributes = {name: row[at] for name, at in self._columns.items() if row[at] is not None}
         if SCALARS.issuperset(map(type, row)):
             return attributes
@@ -146,7 +151,9 @@ def unpack(
         offsets = [offsets[position] for position in positions]
         payloads = payloads and [payloads[position] for position in positions]
     columns, marks = (_cached_columns if len(names) <= _MAX_CACHED_NAMES else _columns)(names)
-    sources = repeat(Source(stamp, marks, retained))
+    sources = repeat(source := Source(stamp, marks, retained))
+    if batch.kinds and batch.kinds <= _PRESENT_SCALARS and not marks:
+        source.flat_names = names
     return list(map(Event, repeat(columns), rows, payloads or repeat(None), sources, offsets))
 
 

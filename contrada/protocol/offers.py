@@ -1,10 +1,12 @@
 """Holding a publisher to what it advertised. Its own session does so first, then its broker."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from contrada.covering.advertisement import ANYTHING, Offer
 from contrada.covering.marks import MARKS
 from contrada.covering.match_index import MatchIndex
+
+_FEW_OFFERS = 4
 
 
 class Offers:
@@ -25,6 +27,14 @@ class Offers:
         self._index.remove(offer.filter, number)
         self._unrestricted -= offer == ANYTHING
         return offer
+
+    def plainly_admit(self, event: Mapping[str, object]) -> bool:
+        """A quicker `admit` for one event of plain values. With many offers, it just says no."""
+        if len(self.by_number) <= _FEW_OFFERS:
+            for offer in self.by_number.values():
+                if offer.admits(event):
+                    return True
+        return False
 
     def admit(self, names: tuple[str, ...], rows: Sequence[Sequence[object]]) -> bool:
         """Whether each of these events falls under some advertisement."""

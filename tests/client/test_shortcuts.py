@@ -12,6 +12,7 @@ import contrada
 from contrada.client.outbox import Outbox
 from contrada.client.rows import RowEncoder
 from contrada.protocol import frames, values
+from contrada.protocol.batch import Batch
 from contrada.protocol.event import unpack
 from tests.network import Subscriber, chain
 
@@ -43,11 +44,18 @@ def plainly(event):
     return {name: value for name, value in converted.items() if value is not None}
 
 
+def like(rng, event):
+    """Mostly, events are like the one before."""
+    return {name: random_value(rng) if rng.random() < 0.1 else 1.5 for name in event}
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_events_come_out_as_they_went_in_however_they_are_batched_and_resent(seed):
     rng = random.Random(seed)
     outbox = Outbox(1, max_buffered=10_000, when_full="wait", state=None)
-    published, arrived = [], {}
+    published, arrived, event = [], {}, {}
+    if seed % 2:
+        outbox.on_welcome(frames.Welcome(1, [], "test", "a", 2.0, 2**23, 1, False))
 
     def send():
         for frame in outbox.take_frames(0):
@@ -57,7 +65,8 @@ def test_events_come_out_as_they_went_in_however_they_are_batched_and_resent(see
                 outbox.on_taken(frames.Taken(frame.position))
 
     for _ in range(400):
-        event, payload = random_event(rng), rng.choice([None, b"", bytes(rng.randrange(9000))])
+        event = like(rng, event) if rng.random() < 0.8 else random_event(rng)
+        payload = rng.choice([None] * 6 + [b"", bytes(rng.randrange(30_000))])
         outbox.add(event, payload, None)
         published.append((plainly(event), payload))
         if rng.random() < 0.1:
@@ -78,6 +87,25 @@ def test_events_come_out_as_they_went_in_however_they_are_batched_and_resent(see
 def test_an_integer_that_would_need_a_tag_is_found_at_any_size(number):
     with pytest.raises(contrada.EventError, match="more than 64 bits"):
         RowEncoder().encode({"a": 1.5, "n": number})
+
+
+@pytest.mark.parametrize("offers", [1, 10])
+def test_an_event_like_the_last_is_still_checked(brokers, offers):
+    with contrada.connect_sync(brokers.url(), max_buffered=10**6) as client:
+        for n in range(offers):
+            client.advertise(f"x = {n}")
+        for n in range(2000):
+            client.publish({"x": n % offers})
+            for bad in [-1, 2**64, "\ud800"] if n % 100 == 99 else []:
+                with pytest.raises(contrada.EventError):
+                    client.publish({"x": bad})
+
+
+def test_a_flat_batch_gives_the_same_dicts():
+    rows = [[1, "a", True], [2.5, b"b", False]]
+    batch = Batch(cbor2.dumps([["x", "y", "z"], rows, None]))
+    expected = [dict(zip("xyz", row, strict=True)) for row in rows]
+    assert [event.to_dict() for event in unpack(STAMP, None, batch, None)] == expected
 
 
 @pytest.mark.parametrize("name", ["$contrada.x", 5, "\ud800"])
