@@ -118,8 +118,8 @@ def sub(
 
     FILTER is such as "price < 100". Without it, everything.
     """
+    from contrada.files.json_lines import format_events
     from contrada.operations.client_log import client_log_shown
-    from contrada.operations.json_lines import format_events
     from contrada.operations.subscribe import delete_durable, parse_since, receive
 
     if (durable is None) != (state_file is None) or (delete and durable is None):

@@ -5,7 +5,7 @@ from typing import Any
 
 from contrada import Filter
 from contrada.covering.relation import compare
-from contrada.operations.json_lines import to_json
+from contrada.files.json_lines import to_json
 from contrada.operations.tables import count_of, format_table
 
 _SET_UP_COLUMNS = ("broker", "version", "config", "certificate until", "log", "oldest event")

@@ -11,7 +11,7 @@ import pytest
 
 import contrada
 from contrada.errors import InputError
-from contrada.operations.json_lines import to_json
+from contrada.files.json_lines import to_json
 from contrada.operations.publish import parse_attributes
 from tests.processes import run, write_cluster
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from contrada import Event
+from contrada.protocol.event import Event
 
 
 def _base64(value: bytes) -> str:
@@ -32,10 +32,10 @@ def to_json(value: Any) -> str:
 
 
 def format_events(events: Iterable[Event], *, envelope: bool) -> str:
-    return "\n".join([to_json(_wrap(event) if envelope else event.to_dict()) for event in events])
+    return "\n".join([to_json(wrap(event) if envelope else event.to_dict()) for event in events])
 
 
-def _wrap(event: Event) -> dict[str, Any]:
+def wrap(event: Event) -> dict[str, Any]:
     return {
         "id": event.id,
         "origin": event.origin,
