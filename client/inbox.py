@@ -160,11 +160,13 @@ class Inbox:
             while self._arrivals and not self._events:
                 self._events = self._take_arrival()[::-1]
             return bool(self._events)
-        while self._arrivals:
-            for event in self._take_arrival():
-                latest.add(event)
+        # What stays encoded counts as unread, and so holds the broker back.
+        while self._arrivals and not latest.is_full:
+            unread_bytes = self.unread_bytes
+            for event in (events := self._take_arrival()):
+                latest.add(event, (unread_bytes - self.unread_bytes) // len(events))
         count = len(latest) if many else min(1, len(latest))
-        self._events = [latest.popitem(last=False)[1] for _ in range(count)][::-1]
+        self._events = [latest.take() for _ in range(count)][::-1]
         return bool(count)
 
     def _take_arrival(self) -> list[Event]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from contrada.protocol.batch import Batch
 from contrada.protocol.priorities import NORMAL, Rank
+from contrada.protocol.versions import Version
 
 OLDEST_VERSION = 1
 NEWEST_VERSION = 1
@@ -97,6 +98,9 @@ class Stamp(NamedTuple):
     """Since 1970, by the origin's clock. No two batches of one origin have the same."""
     sent_microseconds: int = 0
     """By the publisher's clock. 0 unless some of the events may expire."""
+
+    def version(self, offset: int) -> Version:
+        return Version(self.microseconds, self.origin, self.publisher, self.number + offset)
 
 
 @dataclass(slots=True)
@@ -259,8 +263,7 @@ class Claim(NamedTuple):
     """A broker has had a value for this key, or was told to forget it."""
 
     key: str
-    microseconds: int
-    broker: str
+    version: Version
     user: str
     """Empty for one who may publish anything."""
 

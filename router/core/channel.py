@@ -1,13 +1,13 @@
 """One connection's outgoing side. Control frames go at once, and events by their priority's lane.
 
 Each lane has a window of its own, so an urgent event gets through a broker that is holding the
-others back. A lane sends nothing while a more urgent one has a queue.
+others back. A lane sends little while a more urgent one has a queue.
 """
 
 from collections.abc import Callable, Iterator
 
 from contrada.protocol.frames import Frame, Taken
-from contrada.protocol.priorities import NORMAL
+from contrada.protocol.priorities import HIGHEST_FIRST, NORMAL
 from contrada.router.core.context import Context
 from contrada.router.core.effects import Send
 from contrada.router.core.lane import Lane
@@ -48,11 +48,17 @@ class Channel:
         lanes = self._lanes
         return len(lanes) > 1 and any(lanes[p].queued_bytes for p in lanes if p > priority)
 
+    def has_waited_longest(self, lane: Lane) -> bool:
+        urgent = (each for each in self._lanes.values() if each.priority > lane.priority)
+        return all(lane.waiting_since < each.waiting_since for each in urgent)
+
     def on_taken(self, taken: Taken) -> bool:
         """Whether that has made room where there was none."""
-        self.lane(taken.priority).on_taken(taken.position)
+        size = self.lane(taken.priority).on_taken(taken.position)
         full = [lane for lane in self._lanes.values() if not lane.has_room]
         for lane in self._lanes.values():
+            if lane.priority < taken.priority:
+                lane.on_overtaken(size)
             lane.move_on()
         return any(lane.has_room for lane in full)
 
@@ -60,8 +66,10 @@ class Channel:
         return self._lanes[NORMAL].challenge()
 
     def hand_over(self) -> Iterator[None]:
-        for lane in self._lanes.values():
-            yield from lane.hand_over()
+        # A lane may be added while this waits.
+        for priority in HIGHEST_FIRST:
+            if lane := self._lanes.get(priority):
+                yield from lane.hand_over()
 
     def clear(self) -> None:
         for lane in self._lanes.values():

@@ -72,6 +72,12 @@ class Delivery:
                 by_client.setdefault(subscription.client, []).append((subscription.number, matched))
         self._send(events, by_client, source, retained)
 
+    def flush(self, subscriptions: Iterable[Subscription]) -> None:
+        """Send what is being held for thinning."""
+        for each in subscriptions if self._thinners else ():
+            if thinner := self._thinners.get(each):
+                thinner.flush()
+
     def stop(self, subscription: Subscription) -> None:
         if thinner := self._thinners.pop(subscription, None):
             thinner.stop()
@@ -131,6 +137,8 @@ class Delivery:
 
     def missed(self, feed: Feed, loss: Loss, subscriptions: Iterable[Subscription]) -> None:
         subscriptions = list(subscriptions)
+        # A gap has its place among the events, as the cursor moves over both.
+        self.flush(subscriptions)
         for name in dict.fromkeys(each.client.name for each in subscriptions):
             self.recent_gaps.append((self._context.now.wall, name, feed.origin, loss.reason))
             message = f"client {name!r} may have missed events of {feed.origin} ({loss.reason})"

@@ -136,6 +136,7 @@ class Drain:
             return
         while self._is_owed_events(client):
             yield
+        self._parts.delivery.flush(client.subscriptions.values())
         yield from channel.hand_over()
         if not channel.closed:
             self._parts.connections.send_away(connection, STOPPING)

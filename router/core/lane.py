@@ -4,6 +4,8 @@
   more urgent event is never behind more than that window.
 - A queue over its limit holds back whoever adds to it, by keeping their `Taken` from them. Each
   then stops within one window, which bounds the queue.
+- A lane that must yield still has a small share, so that what waits behind it is never held up for
+  good. It uses that share only for frames that have waited longer than any more urgent one.
 - Sockets are always read, and events never turn back, so holding cannot deadlock.
 - Holding is for a reader that nearly keeps up. A queue that moves less than a window within the
   stall timeout lets go, and its reader is left to catch up from the logs.
@@ -25,6 +27,7 @@ _CHECKPOINT_SPACING = WINDOW_SIZE // 4
 _FRAME_OVERHEAD = 256
 # For this long after a stall, a full queue is given no second chance to hold others back.
 _PROBATION_SECONDS = 60.0
+_SHARE_WHILE_YIELDING = 1 / 16
 
 
 class Road(Protocol):
@@ -35,6 +38,7 @@ class Road(Protocol):
 
     def send(self, frame: Frame) -> None: ...
     def must_yield(self, priority: int) -> bool: ...
+    def has_waited_longest(self, lane: "Lane") -> bool: ...
 
 
 class Lane:
@@ -47,6 +51,7 @@ class Lane:
         self._sent_bytes = 0
         self._taken_bytes = 0
         self._last_checkpoint = 0
+        self._share_bytes = 0.0
         # Holding others
         self._holding: dict[Lane, None] = {}
         self._watching = False
@@ -59,6 +64,11 @@ class Lane:
     @property
     def queued_event_bytes(self) -> int:
         return self.queued_bytes - len(self._queue) * _FRAME_OVERHEAD
+
+    @property
+    def waiting_since(self) -> float:
+        """When the oldest frame in the queue came."""
+        return self._queue[0][2] if self._queue else math.inf
 
     @property
     def has_room(self) -> bool:
@@ -80,14 +90,20 @@ class Lane:
             source._holders += 1
             self._watch()
 
-    def on_taken(self, position: int) -> None:
+    def on_taken(self, position: int) -> int:
+        """Returns how many bytes that is."""
         if not self._taken_bytes <= position <= self._last_checkpoint:
             raise ProtocolError(f"Taken names position {position}, which was not outstanding")
-        self._taken_bytes = position
+        before, self._taken_bytes = self._taken_bytes, position
+        return position - before
+
+    def on_overtaken(self, size: int) -> None:
+        share = self._share_bytes + size * _SHARE_WHILE_YIELDING if self._queue else 0
+        self._share_bytes = min(share, _CHECKPOINT_SPACING)
 
     def move_on(self) -> None:
         context = self._context
-        while self._queue and self._may_transmit():
+        while self._queue and (self._may_transmit() or self._takes_share()):
             frame, size, since = self._queue.popleft()
             self.queued_bytes -= size
             if fresh := aged(frame, context.now.steady - since, context.counters):
@@ -129,6 +145,12 @@ class Lane:
     def _may_transmit(self) -> bool:
         is_open = self._sent_bytes - self._taken_bytes < WINDOW_SIZE
         return is_open and not self._road.must_yield(self.priority)
+
+    def _takes_share(self) -> bool:
+        is_open = self._sent_bytes - self._taken_bytes < WINDOW_SIZE
+        if takes := is_open and self._share_bytes > 0 and self._road.has_waited_longest(self):
+            self._share_bytes -= self._queue[0][1]
+        return takes
 
     def _transmit(self, frame: Frame, size: int) -> None:
         self._road.send(frame)

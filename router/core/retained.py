@@ -1,9 +1,11 @@
 """The retained values that were published here. They outlive the log.
 
-A key's newest value, by the origins' clocks, wins wherever it is. A user who may publish only some
-events must not undo others', so its word counts only against values that it could have published.
+A key's newest value wins wherever it is. A user who may publish only some events must not undo
+others', so its word counts only against values that it could have published, and room is made at
+the cost of the user who takes up most.
 """
 
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator
 
 from sortedcontainers import SortedDict
@@ -43,6 +45,8 @@ class Retained:
         self._durable = durable
         self._by_key: dict[str, tuple[Value, ...]] = {}
         self._by_time: list[SortedDict[tuple[int, int], Value]] = [SortedDict() for _ in PRIORITIES]
+        self._by_user: defaultdict[str, OrderedDict[Value, None]] = defaultdict(OrderedDict)
+        self._user_sizes: Counter[str] = Counter()
         for value in sorted(stored, key=_place):
             self.put(value)
 
@@ -58,7 +62,7 @@ class Retained:
         return map(values.__getitem__, values.irange((start, 0), (end, -1)))
 
     def claim_of(self, value: Value) -> Claim:
-        return Claim(value.key, value.stamp.microseconds, self._context.name, value.user)
+        return Claim(value.key, value.stamp.version(value.offset), value.user)
 
     def put(self, value: Value) -> None:
         for other in self._by_key.get(value.key, ()):
@@ -68,12 +72,15 @@ class Retained:
                     return
                 # On disk, this one has taken its place.
                 self._remove(other)
-        self.hear([self.claim_of(value)])
+        newer = self.hear([self.claim_of(value)])
         self._by_key[value.key] = (*self._by_key.get(value.key, ()), value)
         self._by_time[priority_of(value.stamp.origin)][_place(value)] = value
+        self._by_user[value.user][value] = None
+        self._user_sizes[value.user] += _size(value)
         self.size += _size(value)
         if not value.body:
             self.forgotten[value] = None
+        self.hear(newer)
         while self.size > self._context.limits.max_retained_size:
             self._evict()
 
@@ -83,9 +90,9 @@ class Retained:
         for claim in claims:
             for value in self._by_key.get(claim.key, ()):
                 ours = self.claim_of(value)
-                if ours[1:3] > claim[1:3]:
+                if ours.version.outdates(claim.version):
                     newer.append(ours)
-                elif ours[1:3] < claim[1:3] and self._may_undo(claim.user, value):
+                elif claim.version.outdates(ours.version) and self._may_undo(claim.user, value):
                     self._drop(value)
         return newer
 
@@ -98,7 +105,8 @@ class Retained:
         return user.publish.matches(dict(zip(names, rows[0], strict=True)))
 
     def _evict(self) -> None:
-        oldest = min((each.peekitem(0)[1] for each in self._by_time if each), key=_place)
+        [(user, _)] = self._user_sizes.most_common(1)
+        oldest = next(iter(self._by_user[user]))
         self._drop(oldest)
         self.has_evicted[priority_of(oldest.stamp.origin)] |= bool(oldest.body)
         self._context.counters["keys_evicted"] += 1
@@ -114,6 +122,8 @@ class Retained:
         if others := tuple(each for each in self._by_key.pop(value.key) if each is not value):
             self._by_key[value.key] = others
         del self._by_time[priority_of(value.stamp.origin)][_place(value)]
+        del self._by_user[value.user][value]
+        self._user_sizes[value.user] -= _size(value)
         self.size -= _size(value)
         if not value.body:
             del self.forgotten[value]

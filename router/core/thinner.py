@@ -4,6 +4,7 @@ What is held goes out in the order it came, and progress waits behind it. So the
 never passes an event that it is still owed, and another broker can take over.
 """
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from itertools import groupby
 
@@ -12,6 +13,7 @@ from contrada.protocol.frames import Events, Progress, Thinning
 from contrada.protocol.instant import microseconds
 from contrada.protocol.priorities import priority_of
 from contrada.protocol.values import identity
+from contrada.protocol.versions import Version
 from contrada.router.core.channel import Channel
 from contrada.router.core.context import Context
 
@@ -32,6 +34,10 @@ class Thinner:
         """Each is one event, with its size and when it came."""
         self._size = 0
         self._progress: dict[str, Progress] = {}
+        self._priorities: set[int] = set()
+        """Of what is held."""
+        self._queued_at: dict[int, float] = {}
+        """When it last added to the lane of each priority."""
         self._next_turn = context.now.steady
         self._timer_is_set = False
 
@@ -40,11 +46,11 @@ class Thinner:
         columns = [batch.column(name) for name in self._terms.attributes]
         last = {identity(column[at] for column in columns): at for at in positions}
         self._context.counters["events_thinned"] += len(positions) - len(last)
-        share = len(batch.body) // len(batch.contents.rows) + _HELD_OVERHEAD
+        self._priorities.add(priority_of(events.stamp.origin))
         for key, position in sorted(last.items(), key=lambda each: each[1]):
             offset = events.offsets[position] if events.offsets else position
             one = Events(events.stamp, [offset], batch.part([position]), events.age_microseconds)
-            self._hold(key, one, share, now)
+            self._hold(key, one, len(one.batch.body) + _HELD_OVERHEAD, now)
         self._move_on()
 
     def defers(self, progress: Progress) -> bool:
@@ -60,9 +66,8 @@ class Thinner:
         self._progress.pop(one.stamp.origin, None)
         if held := self._held.get(key):
             self._context.counters["events_thinned"] += 1
-            stamp = held[0].stamp
             # Another origin's older events may be catching up.
-            if stamp.origin != one.stamp.origin and stamp.microseconds > one.stamp.microseconds:
+            if _version(held[0]).outdates(_version(one)):
                 return
             self._size -= self._held.pop(key)[1]
         self._held[key] = one, size, now
@@ -72,22 +77,30 @@ class Thinner:
         context = self._context
         wait = self._next_turn - context.now.steady
         # With too many keys to hold, it is sent them all, and may fall behind as others do.
-        if self._size > context.limits.max_queue_size or (
-            wait <= 0 and not self._channel.queued_bytes
+        is_full = self._size > context.limits.max_queue_size
+        if (
+            is_full
+            or context.draining
+            or (wait <= 0 and any(map(self._is_clear, self._priorities)))
         ):
-            self._send_all()
+            self.flush()
         elif not self._timer_is_set:
             self._timer_is_set = True
             context.after(wait if wait > 0 else _RETRY_SECONDS, self._on_timer)
+
+    def _is_clear(self, priority: int) -> bool:
+        """Whether its last events have left. Others' may keep the lane busy for ever."""
+        return self._channel.lane(priority).waiting_since > self._queued_at.get(priority, -math.inf)
 
     def _on_timer(self) -> None:
         self._timer_is_set = False
         if self._held:
             self._move_on()
 
-    def _send_all(self) -> None:
+    def flush(self) -> None:
         now, held = self._context.now.steady, self._held
-        self._held, self._size = {}, 0
+        self._queued_at.update(dict.fromkeys(self._priorities, now))
+        self._held, self._size, self._priorities = {}, 0, set()
         self._next_turn = now + self._terms.interval_seconds
         for _, together in groupby(held.values(), lambda each: (each[0].stamp, each[2])):
             singles, _, times = zip(*together, strict=True)
@@ -95,6 +108,10 @@ class Thinner:
         for progress in self._progress.values():
             self._channel.lane(priority_of(progress.origin)).enqueue(progress)
         self._progress.clear()
+
+
+def _version(one: Events) -> Version:
+    return one.stamp.version(one.offsets[0] if one.offsets else 0)
 
 
 def _joined(singles: Sequence[Events], waited_microseconds: int) -> Events:
