@@ -10,6 +10,7 @@ from contrada.client.terms import Terms
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import parse_shared
 from contrada.errors import Error, InputError
+from contrada.protocol.aliases import publisher_alias
 from contrada.protocol.priorities import NORMAL
 from contrada.protocol.values import plain
 from contrada.simulations.client_node import ClientNode
@@ -169,7 +170,7 @@ class Player:
                 "lower the workload's rate, or shorten the outage"
             )
         node.wake_writer()
-        self._numbers[f"{lane.publisher}-{number}"] = len(self.published)
+        self._numbers[f"{publisher_alias(lane.publisher)}-{number}"] = len(self.published)
         event = {name: plain(value, name) for name, value in publication.event.items()}
         origins = node.sent_to.setdefault(number, set())
         self.published.append(Published(event, publication.publisher, self._clock.now, origins))

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from contrada.covering.filter import EVERYTHING
 from contrada.errors import ProtocolError
+from contrada.protocol.aliases import attempt_alias, publisher_alias
 from contrada.protocol.batch import Batch
 from contrada.protocol.frames import Events, Publish, Stamp, Unlogged
 from contrada.protocol.instant import microseconds
@@ -69,7 +70,8 @@ class Origin:
             return
         intake.attempt = frame.attempt
         rows, batch = len(frame.batch.contents.rows), frame.batch
-        known = min(rows, max(0, self._expected(frame.publisher) - frame.number))
+        publisher = publisher_alias(frame.publisher)
+        known = min(rows, max(0, self._expected(publisher) - frame.number))
         self._context.counters["resends_dropped"] += known
         commit = self._gathering
         if self._durable:
@@ -86,7 +88,7 @@ class Origin:
                 )
                 commit.batches.append((entry, batch, client))
                 commit.values += values
-                commit.publishers[frame.publisher] = frame.number + rows
+                commit.publishers[publisher] = frame.number + rows
             else:
                 self._release(entry, batch, client)
                 self._retain(values)
@@ -167,8 +169,8 @@ class Origin:
             self._log.stream,
             self._log.epoch,
             self._next_sequence,
-            frame.publisher,
-            frame.attempt,
+            publisher_alias(frame.publisher),
+            attempt_alias(frame.attempt),
             frame.number + skipped,
             self._context.stamp_time(),
             frame.sent_microseconds,

@@ -165,3 +165,27 @@ async def test_large_events_cross_tls_whole(secure):
         for payload in payloads:
             await publisher.publish({}, payload)
         assert [(await subscription.get(timeout=30)).payload for _ in payloads] == payloads
+
+
+async def test_a_user_cannot_silence_a_publisher_by_taking_its_id(secure):
+    async with (
+        secure.running("a") as [a],
+        contrada.connect(secure.url("a"), **secure.options("ops")) as ops,
+    ):
+        seen = await ops.subscribe("n >= 0")
+        reader = await Raw.connect(secure, frames.Subscribe(0, 0, [""]))
+        await reader.next(frames.Done)
+        await ops.publish({"n": 0, "region": "eu"})
+        stamp = (await reader.next(frames.Deliver)).stamp
+        batch = Batch(contents=Contents(("region",), [["eu"]], None))
+        forged = [
+            frames.Publish(id, 0, 1000, batch) for id in (stamp.publisher, f"{stamp.attempt:x}")
+        ]
+        forger = await Raw.connect(secure, frames.Advertise(0, 0, "TRUE", None), *forged)
+        await reader.next(frames.Deliver)
+        await ops.publish({"n": 1})
+        await ops.flush()
+        assert a.status()["counters"]["resends_dropped"] == 0
+        assert await read_to(seen, 1) == [0, 1]
+        await reader.stream.aclose()
+        await forger.stream.aclose()
