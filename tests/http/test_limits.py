@@ -14,7 +14,8 @@ from contrada.gateways.http.guard import Guard
 from contrada.gateways.http.serving import serve_http
 from contrada.gateways.local import connect_locally
 from contrada.protocol.address import Address
-from contrada.router.server.broker import listen, serve
+from contrada.router.server.accepting import listen
+from contrada.router.server.broker import serve
 from contrada.topology.model import Broker, Cluster
 from tests.processes import wait_until
 

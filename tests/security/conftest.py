@@ -9,7 +9,8 @@ import trio
 from contrada.covering.filter import Filter
 from contrada.operations.certificates import issue_certificates
 from contrada.protocol.address import Address
-from contrada.router.server.broker import listen, serve
+from contrada.router.server.accepting import listen
+from contrada.router.server.broker import serve
 from contrada.topology.model import Broker, Certificates, Cluster, Link, User
 
 USERS = {
