@@ -6,19 +6,22 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime, timedelta
+from inspect import iscoroutinefunction
 from pathlib import Path
-from typing import Literal, TypedDict, TypeVar, get_args
+from typing import Any, Literal, TypedDict, TypeVar, get_args
 
 from contrada.client.cursor import Gap
 from contrada.client.outbox import WhenFull
 from contrada.client.rows import Marks
+from contrada.client.selecting import FilterLike as FilterLike
+from contrada.client.selecting import as_filter as as_filter
 from contrada.client.terms import Terms
 from contrada.client.transaction import Group
-from contrada.covering.filter import Filter
 from contrada.covering.marks import EXPIRES, KEY
 from contrada.errors import FileError, InputError
 from contrada.protocol import values
 from contrada.protocol.address import DEFAULT_URL, Address
+from contrada.protocol.event import Event
 from contrada.protocol.frames import Thinning
 from contrada.protocol.instant import microseconds
 from contrada.protocol.limits import (
@@ -29,13 +32,13 @@ from contrada.protocol.limits import (
     MAX_TOKEN_LENGTH,
 )
 from contrada.protocol.priorities import NAMES, Priority
+from contrada.protocol.queues import set_aside_mailbox
 from contrada.protocol.reasons import os_reason
 
 T = TypeVar("T")
 
 Urls = str | Iterable[str] | None
 Trust = str | os.PathLike[str] | bool | ssl.SSLContext | None
-FilterLike = Filter | str | None
 Since = timedelta | datetime | None
 Ack = Literal["auto", "manual"]
 Wait = Literal["cluster", "local"]
@@ -60,6 +63,12 @@ class SubscribeOptions(TypedDict, total=False):
     """Of the unread events that agree on these attributes, keep only the newest."""
     min_interval: Seconds | None
     """The broker sends each of those no more often than this."""
+    set_aside: str | None
+    """Only the events that this work queue has given up on: first those that it still has."""
+    accept: Callable[[Any], object] | None
+    """Of what the filter lets through, keep only what this is true of."""
+    on_unfit: Callable[[Event, Exception], object] | None
+    """Told of each event that cannot be built into its class, or that `accept` raises for."""
 
 
 def check_options(function: str, given: Mapping[str, object], allowed: type) -> None:
@@ -148,8 +157,9 @@ def when_full(value: WhenFull) -> WhenFull:
     return choice("when_full", value, WhenFull)
 
 
-def as_filter(filter: FilterLike) -> Filter:
-    return filter if isinstance(filter, Filter) else Filter(filter)
+def callback(what: str, value: object, argument: str) -> None:
+    if value is not None and (not callable(value) or iscoroutinefunction(value)):
+        raise InputError(f"{what} must be a plain function that takes {argument}")
 
 
 def several_filters(filters: Iterable[FilterLike]) -> Iterable[FilterLike]:
@@ -205,11 +215,17 @@ def group(urgency: Priority, ttl: Seconds | None) -> Iterator[Group]:
 
 
 def terms(options: SubscribeOptions) -> Terms:
+    callback("on_gap", options.get("on_gap"), "a Gap")
+    callback("accept", options.get("accept"), "an event")
+    callback("on_unfit", options.get("on_unfit"), "an Event and an exception")
     durable, since = options.get("durable"), options.get("since")
     manual = choice("ack", options.get("ack", "auto"), Ack) == "manual"
     if manual and durable is None:
         raise InputError("ack='manual' is for a durable subscription: add durable=NAME")
     current = flag("current", options.get("current", False))
+    mailbox = None
+    if (queue := options.get("set_aside")) is not None:
+        mailbox, current = set_aside_mailbox(name("set_aside", queue)), since is None
     if current and since is not None:
         raise InputError("current=True starts from the state as it is now: leave since= out")
     return Terms(
@@ -218,6 +234,7 @@ def terms(options: SubscribeOptions) -> Terms:
         *_since(since),
         local=choice("wait", options.get("wait", "cluster"), Wait) == "local",
         current=current,
+        mailbox=mailbox,
         thinning=_thinning(options.get("latest_by"), options.get("min_interval")),
     )
 

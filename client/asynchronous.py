@@ -2,24 +2,32 @@
 
 import contextlib
 import dataclasses
-from collections.abc import AsyncIterator, Iterable, Mapping
-from inspect import iscoroutinefunction
-from typing import Any, Unpack
+from collections.abc import AsyncIterator, Iterable
+from typing import Any, TypeVar, Unpack, overload
 
-from contrada.client import arguments, surveys
+from contrada.client import arguments, calling, surveys
 from contrada.client.advertisement import Advertisement
 from contrada.client.arguments import FilterLike, Seconds, SubscribeOptions, Urls, as_filter
 from contrada.client.connecting import Options, open_driver
+from contrada.client.consumer import PREFETCH, Consumer, open_consumer
 from contrada.client.driver import Driver, now
 from contrada.client.handles import Opening
 from contrada.client.inbox import Inbox
+from contrada.client.offered import Advertisements
+from contrada.client.patterns import Pattern
+from contrada.client.refined import CompositeSubscription, opener
 from contrada.client.requests import Request
+from contrada.client.selecting import Condition, Instances, class_of, narrowed
 from contrada.client.subscription import Subscription
 from contrada.client.terms import Terms
 from contrada.client.transaction import Group
+from contrada.client.typed import Publishable, unwrap
 from contrada.covering.advertisement import Offer
-from contrada.errors import DisconnectedError, FilterError, InputError
+from contrada.errors import DisconnectedError, FilterError
+from contrada.protocol.event import Event
 from contrada.protocol.priorities import NORMAL, Priority
+
+T = TypeVar("T")
 
 
 class Transaction:
@@ -30,7 +38,7 @@ class Transaction:
 
     async def publish(
         self,
-        event: Mapping[str, Any],
+        event: Publishable,
         payload: bytes | None = None,
         *,
         retain_key: str | None = None,
@@ -68,40 +76,81 @@ class Client:
         """How many of its events outlived their `ttl` before they could be sent."""
         return self._driver.session.outbox.expired
 
-    def subscribe(
-        self, filter: FilterLike = None, **options: Unpack[SubscribeOptions]
-    ) -> Opening[Subscription]:
-        """Subscribe, and wait until that is in force on every reachable broker."""
-        return self.subscribe_many([as_filter(filter)], **options)
+    @property
+    def events_quenched(self) -> int:
+        """How many of its events it has kept back, as nobody wanted them."""
+        return self._driver.session.publishing.quenched
 
+    @overload
+    def subscribe(
+        self, filter: Pattern, **options: Unpack[SubscribeOptions]
+    ) -> Opening[CompositeSubscription]: ...
+    @overload
+    def subscribe(
+        self,
+        filter: type[T] | Instances[T],
+        *,
+        where: Condition = None,
+        **options: Unpack[SubscribeOptions],
+    ) -> Opening[Subscription[T]]: ...
+    @overload
+    def subscribe(
+        self, filter: Condition = None, **options: Unpack[SubscribeOptions]
+    ) -> Opening[Subscription[Event]]: ...
+    def subscribe(
+        self,
+        filter: FilterLike | Pattern = None,
+        *,
+        where: Condition = None,
+        **options: Unpack[SubscribeOptions],
+    ) -> Opening[Any]:
+        """Subscribe, and wait until that is in force on every reachable broker."""
+        filter = narrowed(filter, where)
+        if isinstance(filter, Pattern):
+            return self._subscribe(filter.filters, filter, options)
+        return self._subscribe([filter if class_of(filter) else as_filter(filter)], None, options)
+
+    @overload
+    def subscribe_many(
+        self, filters: Iterable[Condition], **options: Unpack[SubscribeOptions]
+    ) -> Opening[Subscription[Event]]: ...
+    @overload
+    def subscribe_many(
+        self, filters: Iterable[type[T] | Instances[T]], **options: Unpack[SubscribeOptions]
+    ) -> Opening[Subscription[T]]: ...
     def subscribe_many(
         self, filters: Iterable[FilterLike], **options: Unpack[SubscribeOptions]
-    ) -> Opening[Subscription]:
+    ) -> Opening[Subscription[Any]]:
         """One subscription to all that match any of the filters, each event once."""
+        return self._subscribe(arguments.several_filters(filters), None, options)
+
+    def _subscribe(
+        self, filters: Iterable[FilterLike], pattern: Pattern | None, options: SubscribeOptions
+    ) -> Opening[Subscription[Any]]:
         arguments.check_options("subscribe", options, SubscribeOptions)
-        filters, driver = arguments.several_filters(filters), self._driver
-        terms = arguments.terms(options)
-        if not callable(on_gap := options.get("on_gap") or bool) or iscoroutinefunction(on_gap):
-            raise InputError("on_gap must be a plain function that takes a Gap")
+        driver, terms = self._driver, arguments.terms(options)
 
         def subscribe(texts: list[str], terms: Terms) -> tuple[Inbox, Request]:
             inbox, request = driver.session.subscribe(texts, terms, now())
             inbox.on_gap, inbox.guard = options.get("on_gap"), driver.call
             return inbox, request
 
-        async def open() -> Subscription:
+        async def open() -> Subscription[Any]:
             # Only the text is kept, as a million parsed filters would fill the memory.
             texts: list[str] = []
+            classes: set[type | None] = set()
             for filter in filters:
                 try:
                     texts.append(str(as_filter(filter)))
                 except FilterError as error:
                     error.add_note(f"This is filter {len(texts)} of the list, counting from 0.")
                     raise
+                classes.add(class_of(filter))
                 if driver.turn_is_over:
                     await driver.pass_turn()
+            make = opener(pattern, classes, options)
             inbox, request = driver.call(subscribe, texts, await self._with_clocks(terms))
-            return await Subscription(driver, inbox)._confirm(request)
+            return await make(driver, inbox)._confirm(request)
 
         return Opening(open)
 
@@ -113,29 +162,62 @@ class Client:
                 return dataclasses.replace(terms, clocks=clocks)
         return terms
 
+    def consume(self, queue: str, *, prefetch: int = PREFETCH) -> Opening[Consumer]:
+        """Take a share of a work queue, with up to `prefetch` events fetched ahead."""
+        return open_consumer(self._driver, queue, prefetch)
+
     async def delete_durable(self, name: str) -> bool:
         """Forget a durable subscription that is not open. False if there was none."""
         delete = self._driver.session.delete_durable
         return self._driver.call(delete, arguments.name("a durable name", name))
 
     def advertise(
-        self, filter: FilterLike = None, *, attributes: Iterable[str] | None = None
+        self,
+        filter: FilterLike = None,
+        *,
+        where: Condition = None,
+        attributes: Iterable[str] | None = None,
+        quench: bool = False,
     ) -> Opening[Advertisement]:
-        """Promise that events will match `filter`, and carry no attributes beyond those listed."""
+        """Promise that events will match `filter`, and carry no attributes beyond those listed.
+
+        With `quench`, those that nobody wants are not sent.
+        """
+        filter = narrowed(filter, where)
         offer = Offer(
             as_filter(filter), None if attributes is None else arguments.attribute_names(attributes)
         )
         driver = self._driver
 
         async def open() -> Advertisement:
-            number, request = driver.call(driver.session.advertise, offer)
-            return await Advertisement(driver, number)._confirm(request)
+            number, request = driver.call(
+                driver.session.advertise, offer, arguments.flag("quench", quench)
+            )
+            watching = driver.call(driver.session.interest.try_out, number)
+            advertisement = await Advertisement(driver, number)._confirm(request)
+            return await advertisement._confirm(watching or request)
 
         return Opening(open)
 
+    def advertisements(self) -> Advertisements:
+        """What is on offer in the cluster, as it changes."""
+        return Advertisements(self._driver)
+
+    async def request(
+        self,
+        event: Publishable,
+        payload: bytes | None = None,
+        *,
+        timeout: Seconds = calling.TIMEOUT_SECONDS,
+        priority: Priority = "normal",
+    ) -> Event:
+        """Publish an event, and return the first reply. Raises NoListenersError or TimeoutError."""
+        lane = arguments.priority(priority)
+        return await calling.request(self._driver, event, payload, timeout, lane)
+
     async def publish(
         self,
-        event: Mapping[str, Any],
+        event: Publishable,
         payload: bytes | None = None,
         *,
         priority: Priority = "normal",
@@ -148,6 +230,8 @@ class Client:
         marks = None if ttl is None and retain_key is None else arguments.marks(ttl, retain_key)
         if driver.turn_is_over:
             await driver.pass_turn()
+        if type(event) is not dict:
+            event, marks = unwrap(event, marks)
         while not driver.publish(event, payload, lane, marks):
             await driver.room(lane)
 
@@ -184,7 +268,7 @@ class Client:
         return (await self._survey("routes", limit))[1]
 
     async def explain(
-        self, event: Mapping[str, Any], *, client: str | None = None, limit: int = 20
+        self, event: Publishable, *, client: str | None = None, limit: int = 20
     ) -> dict[str, Any]:
         """Where this event would go from here, and why other subscriptions would miss it.
 

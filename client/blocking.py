@@ -6,20 +6,28 @@ the driver, and make the trip only to wait.
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from typing import Any, Self, TypeVar, Unpack
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from typing import Any, Generic, Self, TypeVar, Unpack, overload
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from contrada.client import arguments
+from contrada.client import arguments, calling
 from contrada.client.advertisement import Advertisement
 from contrada.client.arguments import FilterLike, Seconds, SubscribeOptions, Urls
 from contrada.client.asynchronous import Client
 from contrada.client.connecting import Options, open_driver
+from contrada.client.consumer import PREFETCH, Consumer
+from contrada.client.consuming import QueuedEvent
 from contrada.client.cursor import Gap
 from contrada.client.driver import Driver
-from contrada.client.subscription import Subscription, deadline_after
+from contrada.client.handles import Handle
+from contrada.client.offered import Advertisements, Offered
+from contrada.client.patterns import Match, Pattern
+from contrada.client.refined import CompositeSubscription, RefinedSubscription
+from contrada.client.selecting import Condition, Instances, narrowed
+from contrada.client.subscription import Item, Subscription, deadline_after
 from contrada.client.transaction import Group
+from contrada.client.typed import Publishable, unwrap
 from contrada.errors import ClosedError
 from contrada.protocol.event import Event
 from contrada.protocol.priorities import NORMAL, Priority
@@ -48,7 +56,7 @@ class _Bridge:
 
 
 class _SyncHandle:
-    def __init__(self, bridge: _Bridge, handle: Subscription | Advertisement) -> None:
+    def __init__(self, bridge: _Bridge, handle: Handle) -> None:
         self._bridge = bridge
         self._handle = handle
 
@@ -67,11 +75,39 @@ class _SyncHandle:
 class SyncAdvertisement(_SyncHandle):
     """As `Advertisement`."""
 
+    _handle: Advertisement
 
-class SyncSubscription(_SyncHandle):
+    def wanted(self, event: Publishable) -> bool:
+        driver, number = self._bridge.driver, self._handle._number
+        request = driver.call(driver.session.publishing.watch, number)
+        if request and not request.answered:
+            self._bridge.run(driver.answer, request)
+        return self._handle.wanted(event)
+
+    def wait_until_wanted(self, timeout: float | None = None) -> None:
+        self._bridge.run(self._handle.wait_until_wanted, timeout)
+
+
+class SyncAdvertisements:
+    """As `Advertisements`."""
+
+    def __init__(self, bridge: _Bridge, lists: Advertisements) -> None:
+        self._bridge = bridge
+        self._lists = lists
+
+    def get(self, timeout: float | None = None) -> list[Offered]:
+        return self._bridge.run(self._lists.get, timeout)
+
+    def __iter__(self) -> Iterator[list[Offered]]:
+        with contextlib.suppress(ClosedError):
+            while True:
+                yield self.get()
+
+
+class SyncSubscription(_SyncHandle, Generic[Item]):
     """As `Subscription`. If several threads read it, each event goes to one of them."""
 
-    _handle: Subscription
+    _handle: Subscription[Item]
 
     @property
     def gaps(self) -> list[Gap]:
@@ -85,10 +121,14 @@ class SyncSubscription(_SyncHandle):
     def events_expired(self) -> int:
         return self._handle.events_expired
 
-    def get(self, timeout: float | None = None) -> Event:
+    @property
+    def events_unfit(self) -> int:
+        return self._handle.events_unfit
+
+    def get(self, timeout: float | None = None) -> Item:
         return self._read(timeout, many=False)[0]
 
-    def get_many(self, timeout: float | None = None) -> list[Event]:
+    def get_many(self, timeout: float | None = None) -> list[Item]:
         return self._read(timeout, many=True)
 
     def update(self, filter: FilterLike) -> None:
@@ -97,18 +137,84 @@ class SyncSubscription(_SyncHandle):
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Event:
+    def __next__(self) -> Item:
         try:
             return self._read(None, many=False)[0]
         except ClosedError:
             raise StopIteration from None
 
-    def _read(self, timeout: float | None, many: bool) -> list[Event]:
+    def _read(self, timeout: float | None, many: bool) -> list[Item]:
         driver, inbox = self._bridge.driver, self._handle._inbox
         deadline = deadline_after(timeout)
         while not (events := driver.read(inbox, many)):
             self._bridge.run(driver.readable, inbox, deadline)
-        return events
+        return events  # type: ignore[return-value]
+
+
+class _SyncRefinedSubscription(SyncSubscription[Item]):
+    _handle: RefinedSubscription[Item]
+
+    def get(self, timeout: float | None = None) -> Item:
+        return self._search(timeout, many=False)[0]
+
+    def get_many(self, timeout: float | None = None) -> list[Item]:
+        return self._search(timeout, many=True)
+
+    def __next__(self) -> Item:
+        try:
+            return self.get()
+        except ClosedError:
+            raise StopIteration from None
+
+    def _search(self, timeout: float | None, many: bool) -> list[Item]:
+        steps = self._handle._steps(deadline := deadline_after(timeout), many)
+        while not (results := next(steps)):
+            if results is None:
+                self._bridge.run(self._handle._wait, deadline)
+        return results
+
+
+class SyncCompositeSubscription(_SyncRefinedSubscription[Match]):
+    """As `CompositeSubscription`."""
+
+    _handle: CompositeSubscription
+
+    @property
+    def events_late(self) -> int:
+        return self._handle.events_late
+
+    @property
+    def events_evicted(self) -> int:
+        return self._handle.events_evicted
+
+
+def _blocking(bridge: _Bridge, handle: Subscription[Any]) -> SyncSubscription[Any]:
+    if isinstance(handle, CompositeSubscription):
+        return SyncCompositeSubscription(bridge, handle)
+    if isinstance(handle, RefinedSubscription):
+        return _SyncRefinedSubscription(bridge, handle)
+    return SyncSubscription(bridge, handle)
+
+
+class SyncConsumer(_SyncHandle):
+    """As `Consumer`. If several threads read it, each event goes to one of them."""
+
+    _handle: Consumer
+
+    def get(self, timeout: float | None = None) -> QueuedEvent:
+        deadline = deadline_after(timeout)
+        while (event := self._handle._take()) is None:
+            self._bridge.run(self._bridge.driver.readable, self._handle._share, deadline)
+        return event
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> QueuedEvent:
+        try:
+            return self.get()
+        except ClosedError:
+            raise StopIteration from None
 
 
 class SyncTransaction:
@@ -119,7 +225,7 @@ class SyncTransaction:
 
     def publish(
         self,
-        event: Mapping[str, Any],
+        event: Publishable,
         payload: bytes | None = None,
         *,
         retain_key: str | None = None,
@@ -154,30 +260,87 @@ class SyncClient:
     def events_expired(self) -> int:
         return self._client.events_expired
 
-    def subscribe(
-        self, filter: FilterLike = None, **options: Unpack[SubscribeOptions]
-    ) -> SyncSubscription:
-        opening = self._client.subscribe(filter, **options)
-        return SyncSubscription(self._bridge, self._bridge.run(lambda: opening))
+    @property
+    def events_quenched(self) -> int:
+        return self._client.events_quenched
 
+    @overload
+    def subscribe(
+        self, filter: Pattern, **options: Unpack[SubscribeOptions]
+    ) -> SyncCompositeSubscription: ...
+    @overload
+    def subscribe(
+        self,
+        filter: type[T] | Instances[T],
+        *,
+        where: Condition = None,
+        **options: Unpack[SubscribeOptions],
+    ) -> SyncSubscription[T]: ...
+    @overload
+    def subscribe(
+        self, filter: Condition = None, **options: Unpack[SubscribeOptions]
+    ) -> SyncSubscription[Event]: ...
+    def subscribe(
+        self,
+        filter: FilterLike | Pattern = None,
+        *,
+        where: Condition = None,
+        **options: Unpack[SubscribeOptions],
+    ) -> SyncSubscription[Any]:
+        target: Any = narrowed(filter, where)
+        opening = self._client.subscribe(target, **options)
+        return _blocking(self._bridge, self._bridge.run(lambda: opening))
+
+    @overload
+    def subscribe_many(
+        self, filters: Iterable[Condition], **options: Unpack[SubscribeOptions]
+    ) -> SyncSubscription[Event]: ...
+    @overload
+    def subscribe_many(
+        self, filters: Iterable[type[T] | Instances[T]], **options: Unpack[SubscribeOptions]
+    ) -> SyncSubscription[T]: ...
     def subscribe_many(
         self, filters: Iterable[FilterLike], **options: Unpack[SubscribeOptions]
-    ) -> SyncSubscription:
-        opening = self._client.subscribe_many(filters, **options)
-        return SyncSubscription(self._bridge, self._bridge.run(lambda: opening))
+    ) -> SyncSubscription[Any]:
+        opening = self._client._subscribe(arguments.several_filters(filters), None, options)
+        return _blocking(self._bridge, self._bridge.run(lambda: opening))
+
+    def consume(self, queue: str, *, prefetch: int = PREFETCH) -> SyncConsumer:
+        opening = self._client.consume(queue, prefetch=prefetch)
+        return SyncConsumer(self._bridge, self._bridge.run(lambda: opening))
 
     def delete_durable(self, name: str) -> bool:
         return self._bridge.run(self._client.delete_durable, name)
 
     def advertise(
-        self, filter: FilterLike = None, *, attributes: Iterable[str] | None = None
+        self,
+        filter: FilterLike = None,
+        *,
+        where: Condition = None,
+        attributes: Iterable[str] | None = None,
+        quench: bool = False,
     ) -> SyncAdvertisement:
-        opening = self._client.advertise(filter, attributes=attributes)
+        opening = self._client.advertise(filter, where=where, attributes=attributes, quench=quench)
         return SyncAdvertisement(self._bridge, self._bridge.run(lambda: opening))
+
+    def advertisements(self) -> SyncAdvertisements:
+        return SyncAdvertisements(self._bridge, self._client.advertisements())
+
+    def request(
+        self,
+        event: Publishable,
+        payload: bytes | None = None,
+        *,
+        timeout: Seconds = calling.TIMEOUT_SECONDS,
+        priority: Priority = "normal",
+    ) -> Event:
+        return self._bridge.run(
+            lambda: self._client.request(event, payload, timeout=timeout, priority=priority)
+        )
 
     def publish(
         self,
-        event: Mapping[str, Any],
+        event: Publishable,
         payload: bytes | None = None,
         *,
         priority: Priority = "normal",
@@ -187,6 +350,8 @@ class SyncClient:
         driver = self._bridge.driver
         lane = NORMAL if priority == "normal" else arguments.priority(priority)
         marks = None if ttl is None and retain_key is None else arguments.marks(ttl, retain_key)
+        if type(event) is not dict:
+            event, marks = unwrap(event, marks)
         while not driver.publish(event, payload, lane, marks):
             self._bridge.run(driver.room, lane)
 
@@ -211,7 +376,7 @@ class SyncClient:
         return self._bridge.run(self._client.routes, limit)
 
     def explain(
-        self, event: Mapping[str, Any], *, client: str | None = None, limit: int = 20
+        self, event: Publishable, *, client: str | None = None, limit: int = 20
     ) -> dict[str, Any]:
         return self._bridge.run(lambda: self._client.explain(event, client=client, limit=limit))
 

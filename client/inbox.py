@@ -13,7 +13,7 @@ from contrada.client.sifting import Latest, Versions, skip
 from contrada.client.terms import Terms
 from contrada.covering.marks import EXPIRES
 from contrada.errors import Error, InputError, ProtocolError
-from contrada.protocol.event import Event, unpack
+from contrada.protocol.event import Event, Replier, unpack
 from contrada.protocol.frames import IN_STATE, Deliver, Loss, Position, Stamp
 from contrada.protocol.priorities import NAMES, origin_of, priority_of
 
@@ -51,6 +51,7 @@ class Inbox:
         self.on_gap: Callable[[Gap], object] | None = None
         self.guard: Callable[[Callable[[], None]], object] = lambda action: action()
         """Runs what `Event.ack` does, which any thread may call."""
+        self.reply: Replier | None = None
         self.running = ledger.running if ledger else []
         self.was_served = bool(ledger and not ledger.is_new)
         self.paused = False
@@ -72,8 +73,20 @@ class Inbox:
         return bool(self._events or self._arrivals or self._latest or self.end)
 
     @property
+    def next_priority(self) -> int | None:
+        """The highest at which events wait to be unpacked."""
+        queues = self._arrivals.items()
+        return max((p for p, q in queues if any(type(x) is Arrival for x in q)), default=None)
+
+    @property
     def pending_origins(self) -> frozenset[str]:
         return frozenset(map(origin_of, self.pending_streams))
+
+    @property
+    def unread_streams(self) -> set[str]:
+        """Those with deliveries that have yet to be unpacked."""
+        queues = self._arrivals.values()
+        return {item.stamp.origin for queue in queues for item in queue if type(item) is Arrival}
 
     # From the broker
 
@@ -190,7 +203,7 @@ class Inbox:
             # A transaction that has begun to be read is read to its end.
             if type(deadline) is not int or deadline > source.clock_offset + steady * 1e6:
                 kept.append(event)
-                if event.transaction:
+                if event.transaction and not self.terms.one_by_one:
                     source.clock_offset = -math.inf
             else:
                 self.expired += 1
@@ -221,6 +234,7 @@ class Inbox:
         if stamp.sent_microseconds and events:
             clock = stamp.sent_microseconds + delivery.age_microseconds
             events[0]._source.clock_offset, self._may_expire = clock - steady * 1e6, True
+            events[0]._source.reply = self.reply  # Every request may expire.
         # Retained values are picked from all over a stream, and say nothing of what lies between.
         if not delivery.retained:
             events = self._unseen(stamp, events)

@@ -1,9 +1,9 @@
 """Putting the brokers' reports together into one answer."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from contrada.client.rows import RowEncoder
+from contrada.client.typed import Publishable, unwrap
 from contrada.errors import EventError
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.limits import MAX_EXPLAINED_SIZE
@@ -18,9 +18,9 @@ def gather(cluster: str, reports: dict[str, Report]) -> Report:
     return {"cluster": cluster, "unreachable": sorted(named - brokers.keys()), "brokers": brokers}
 
 
-def encode_subject(event: Mapping[str, Any]) -> bytes:
+def encode_subject(event: Publishable) -> bytes:
     encoder = RowEncoder()
-    row, _ = encoder.encode(event)
+    row, _ = encoder.encode(*unwrap(event, None))
     body = Batch(contents=Contents(encoder.names, [row], None)).body
     if len(body) > MAX_EXPLAINED_SIZE:
         raise EventError(f"explain takes an event of at most {MAX_EXPLAINED_SIZE:,} bytes")

@@ -4,10 +4,10 @@ They become one batch. That is the unit of the log, of resending and of delivery
 on has to know of transactions to keep them whole.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 from contrada.client.rows import Marks, RowEncoder
+from contrada.client.typed import Publishable, unwrap
 from contrada.covering.marks import GROUP
 from contrada.errors import ClosedError, EventError
 from contrada.protocol import values
@@ -26,10 +26,10 @@ class Group:
         self._size = 0
         self._encoder = RowEncoder()
 
-    def add(self, event: Mapping[str, Any], payload: bytes | None, marks: Marks | None) -> None:
+    def add(self, event: Publishable, payload: bytes | None, marks: Marks | None) -> None:
         if not self.is_open:
             raise ClosedError("the transaction is over: publish inside its block")
-        row, encoded = self._encoder.encode(event, marks)
+        row, encoded = self._encoder.encode(*unwrap(event, marks))
         payload = None if payload is None else values.payload(payload)
         plain = {n: v for n, v in zip(self._encoder.names, row, strict=True) if v is not None}
         names = self._names | dict.fromkeys(plain)

@@ -7,13 +7,23 @@ from contrada.client.advertisement import Advertisement
 from contrada.client.asynchronous import Client, Transaction, connect
 from contrada.client.blocking import (
     SyncAdvertisement,
+    SyncAdvertisements,
     SyncClient,
+    SyncCompositeSubscription,
+    SyncConsumer,
     SyncSubscription,
     SyncTransaction,
     connect_sync,
 )
+from contrada.client.consumer import Consumer
+from contrada.client.consuming import QueuedEvent
 from contrada.client.cursor import Gap
+from contrada.client.offered import Advertisements, Offered
+from contrada.client.patterns import Match, Pattern, absence, all_of, sequence
+from contrada.client.refined import CompositeSubscription
+from contrada.client.selecting import instances
 from contrada.client.subscription import Subscription
+from contrada.client.typed import event_of
 from contrada.covering.filter import Filter
 from contrada.errors import (
     BufferFullError,
@@ -25,6 +35,7 @@ from contrada.errors import (
     FileError,
     FilterError,
     InputError,
+    NoListenersError,
     RefusedError,
     StartupError,
     TimedOutError,
@@ -33,10 +44,13 @@ from contrada.protocol.event import Event
 
 __all__ = [
     "Advertisement",
+    "Advertisements",
     "BufferFullError",
     "Client",
     "ClosedError",
+    "CompositeSubscription",
     "ConnectError",
+    "Consumer",
     "DisconnectedError",
     "Error",
     "Event",
@@ -46,15 +60,28 @@ __all__ = [
     "FilterError",
     "Gap",
     "InputError",
+    "Match",
+    "NoListenersError",
+    "Offered",
+    "Pattern",
+    "QueuedEvent",
     "RefusedError",
     "StartupError",
     "Subscription",
     "SyncAdvertisement",
+    "SyncAdvertisements",
     "SyncClient",
+    "SyncCompositeSubscription",
+    "SyncConsumer",
     "SyncSubscription",
     "SyncTransaction",
     "TimedOutError",
     "Transaction",
+    "absence",
+    "all_of",
     "connect",
     "connect_sync",
+    "event_of",
+    "instances",
+    "sequence",
 ]

@@ -10,5 +10,11 @@ GROUP = "$contrada_group"
 """The batch is one transaction."""
 TO = "$contrada_to"
 """Only subscriptions to this mailbox get the event."""
+TYPE = "$contrada_type"
+"""The names of the event's class and of those above it, the root first, each ending in a slash."""
+REPLY_TO = "$contrada_reply_to"
+"""The event is a request, whose replies go to this mailbox."""
+REQUEST = "$contrada_request"
+"""The requester's number for a request, which its replies repeat."""
 
-MARKS = frozenset({KEY, FORGET, EXPIRES, GROUP, TO})
+MARKS = frozenset({TYPE, KEY, FORGET, EXPIRES, GROUP, TO, REPLY_TO, REQUEST})

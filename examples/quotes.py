@@ -1,4 +1,6 @@
-"""Publish quotes at one broker, and read the cheap ones two hops away. It needs no set-up."""
+"""Typed quotes at one broker, and an alert on a sharp fall two hops away. It needs no set-up."""
+
+from dataclasses import dataclass
 
 import trio
 
@@ -6,16 +8,41 @@ import contrada
 import contrada.testing
 
 
+@dataclass
+class Quote:
+    symbol: str
+    price: float
+
+
+@dataclass
+class Trade(Quote):
+    shares: int
+
+
+SHARP_FALL = contrada.sequence(
+    contrada.instances(Quote, where="price > 100"),
+    contrada.instances(Quote, where="price BETWEEN 50 AND 95"),
+    within=60,
+    same="symbol",
+)
+
+
 async def main(market_url: str, desk_url: str) -> None:
     async with (
         contrada.connect(market_url) as market,
         contrada.connect(desk_url) as desk,
-        market.advertise("kind = 'quote'", attributes=["kind", "symbol", "price"]),
-        desk.subscribe("symbol = 'IBM' AND price < 100") as bargains,
+        market.advertise(Quote),
+        desk.subscribe(Trade, where={"symbol": "IBM"}) as trades,
+        desk.subscribe(SHARP_FALL) as falls,
     ):
-        for symbol, price in [("IBM", 101.0), ("ACME", 7.5), ("IBM", 99.5)]:
-            await market.publish({"kind": "quote", "symbol": symbol, "price": price})
-        print((await bargains.get(timeout=5)).to_dict())
+        await market.publish(Quote("IBM", 101.0))
+        await market.publish(Quote("ACME", 7.5))
+        await market.publish(Quote("IBM", 98.0))
+        await market.publish(Trade("IBM", 94.0, shares=500))
+
+        print(await trades.get(timeout=30))
+        high, low = await falls.get(timeout=30)
+        print(f"alert: {high.symbol} fell from {high.price} to {low.price}")
         link = (await market.status())["brokers"]["market"]["links"]["hub"]
         print(f"{link['events_sent']} crossed the link, and {link['events_spared']} did not")
 

@@ -27,6 +27,7 @@ def test_snippet_runs(brokers, tmp_path, code):
 def test_the_quotes_example():
     output = subprocess.check_output([sys.executable, ROOT / "examples/quotes.py"], text=True)
     assert output.splitlines() == [
-        "{'kind': 'quote', 'symbol': 'IBM', 'price': 99.5}",
-        "1 crossed the link, and 2 did not",
+        "Trade(symbol='IBM', price=94.0, shares=500)",
+        "alert: IBM fell from 101.0 to 94.0",
+        "2 crossed the link, and 2 did not",
     ]

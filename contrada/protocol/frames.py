@@ -18,7 +18,11 @@ COMPRESSION = "zlib"
 NAME_TAKEN = "name-taken"
 DENIED = "denied"
 PLANNED = "planned"
+HORIZON = "horizon"
+"""A survey of the time up to which each broker has sent its events. Any user may ask it."""
 IN_STATE = 0
+LISTENERS = "listeners"
+OFFERS = "offers"
 
 # Opening, keeping and closing a connection
 
@@ -257,6 +261,8 @@ class Survey:
     client: str = ""
     """To explain: list only the subscriptions of clients with this name."""
     claims: "list[Claim]" = field(default_factory=list)
+    within: str = "TRUE"
+    """List only the offers that overlap this filter. The asker's broker sets it."""
 
 
 class Claim(NamedTuple):
@@ -292,6 +298,51 @@ class Done:
 class Refused:
     request: int
     reason: str
+
+
+# What is wanted of a client's advertisements
+
+
+@dataclass(slots=True)
+class Watch:
+    """Asks for `Wanted`. `Done` follows the first, unless everything is wanted."""
+
+    request: int
+    advertisement: int
+    serial: int
+    if_cheap: bool
+    """A broker with many filters may leave it at everything."""
+
+
+@dataclass(slots=True)
+class Unwatch:
+    advertisement: int
+
+
+@dataclass(slots=True)
+class Wanted:
+    """Changes to the filters of a watch, which begins with TRUE alone."""
+
+    advertisement: int
+    serial: int
+    added: list[str]
+    removed: list[str]
+    round: int
+
+
+@dataclass(slots=True)
+class Heard:
+    """The latest round of `Wanted`, and the client's steady clock. It asks for a `Lease`."""
+
+    round: int
+    microseconds: int
+
+
+@dataclass(slots=True)
+class Lease:
+    """All that came before holds for `LEASE_SECONDS` from this time, as `Heard` gave it."""
+
+    microseconds: int
 
 
 # How far a client's subscriptions have got. These travel among the deliveries.
@@ -478,13 +529,95 @@ class Page:
     """The origin's clock when it was read, and on by as long as it has waited since."""
 
 
+# Work queues. Brokers pass these along the tree, and may drop any.
+
+
+@dataclass(slots=True)
+class Join:
+    """A request that only checks that there is such a queue."""
+
+    request: int
+    queue: str
+
+
+class Seat(NamedTuple):
+    """Where a consumer is, as its broker says."""
+
+    broker: str
+    connection: int
+    user: str
+    """Empty for a broker's own, and in a cluster with no users."""
+
+
+@dataclass(slots=True)
+class Ask:
+    """From a consumer to the queue's keeper."""
+
+    queue: str
+    consumer: str
+    serial: int
+    seen: int
+    """The serial of the last `Grant` that it took."""
+    room: int
+    """How many unread events it wants to have."""
+    holdings: list[tuple[str, int, int]]
+    """Each event's id, ticket and state."""
+    whole: bool
+    """Whether those are all that it has, or only what has changed."""
+    leaving: bool
+    seat: Seat | None = None
+    hops: int = 0
+
+
+class Job(NamedTuple):
+    stamp: Stamp
+    offset: int
+    body: bytes
+    tries: int
+    good_seconds: float
+
+
+@dataclass(slots=True)
+class Grant:
+    """From the keeper to a consumer. Its serial is the ticket of each job."""
+
+    queue: str
+    consumer: str
+    seat: Seat
+    serial: int
+    previous: int
+    lease_seconds: float
+    confirmed: list[tuple[str, int, int]]
+    jobs: list[Job]
+    hops: int = 0
+
+
+@dataclass(slots=True)
+class Left:
+    """From a consumer's broker to the keeper: this connection has ended."""
+
+    queue: str
+    seat: Seat
+    hops: int = 0
+
+
+@dataclass(slots=True)
+class Keep:
+    """From a keeper to its own broker: it keeps this queue, whose status this is."""
+
+    queue: str
+    facts: dict[str, Any]
+
+
 Request = Subscribe | Unsubscribe | Advertise | Unadvertise | Survey
 
 Frame = (
     (Hello | Welcome | Heartbeat | Goodbye | Compressed)
     | (Publish | Unlogged | Events | Deliver | Checkpoint | Taken)
     | (MoreFilters | Request | Pause | Report | Done | Refused)
+    | (Watch | Unwatch | Wanted | Heard | Lease)
     | (Progress | Pending | Missed)
+    | (Join | Ask | Grant | Left | Keep)
     | (Records | Admit | Routes | InForce | Withdraw)
     | (Begin | Interrupt | Marks | Probe | Reading | Fetch | Page)
 )

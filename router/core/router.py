@@ -12,7 +12,7 @@ from contrada.errors import ProtocolError
 from contrada.protocol import frames
 from contrada.protocol.frames import Frame
 from contrada.protocol.instant import Instant
-from contrada.router.core import reports
+from contrada.router.core import inquiries, reports
 from contrada.router.core.channel import Channel
 from contrada.router.core.clients import Client
 from contrada.router.core.connections import Connection
@@ -200,16 +200,23 @@ class Router:
             case frames.Advertise():
                 parts.clients.advertise(client, frame)
             case frames.Unadvertise():
+                parts.quenching.receive(client, frames.Unwatch(frame.advertisement))
                 parts.clients.unadvertise(client, frame)
+            case frames.Watch() | frames.Unwatch() | frames.Heard():
+                parts.quenching.receive(client, frame)
             case frames.Survey():
                 client.begin_request()
                 if frame.claims:
                     raise ProtocolError("a client may not make claims")
-                if client.user.admin or frame.topic == "clock":
+                if frame.topic in inquiries.CLIENTS_TOPICS:
+                    parts.inquiries.from_client(client, frame)
+                elif client.user.admin or frame.topic in ("clock", frames.HORIZON):
                     self._survey(client.channel, frame, client.end_request)
                 else:
                     reason = f"this is for admins, and user {client.user.name} is not one"
                     parts.clients.refuse(client, frame.request, reason)
+            case frames.Join() | frames.Ask() | frames.Keep() | frames.Grant():
+                parts.relay.from_client(client, frame)
             case _:
                 raise ProtocolError(f"a client may not send {type(frame).__name__}")
 
@@ -237,6 +244,8 @@ class Router:
                 parts.surveys.pass_back(frame)
             case frames.Done():
                 parts.surveys.finish(channel, frame.request)
+            case frames.Ask() | frames.Left() | frames.Grant():
+                parts.relay.pass_on(frame)
             case _:
                 raise ProtocolError(f"a broker may not send {type(frame).__name__}")
 
@@ -255,6 +264,8 @@ class Router:
                 parts.streams.on_request(link, frame)
             case frames.Reading() | frames.Page():
                 parts.streams.on_answer(link, frame)
+            case frames.Survey() if frame.topic in inquiries.TOPICS:
+                parts.inquiries.from_link(link.channel, frame)
             case frames.Survey():
                 self._survey(link.channel, frame)
 
@@ -271,6 +282,9 @@ class Router:
             facts = drain_facts(self.parts)
         elif survey.topic == "clock":
             facts = {"clock": self._context.stamp_time()}
+        elif survey.topic == frames.HORIZON:
+            unsent = filter(None, (log.uncommitted_since for log in self.parts.logs))
+            facts = {"clock": min(unsent, default=self._context.stamp_time())}
         elif survey.topic == "explain":
             facts = explain(self.parts, survey, asker)
         if on_done:

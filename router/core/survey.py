@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, Protocol
 
-from contrada.protocol.frames import Claim, Done, Frame, Report, Survey
+from contrada.protocol.frames import HORIZON, Claim, Done, Frame, Report, Survey
 from contrada.router.core.channel import Channel
 
 DRAIN = "drain"
-"""The frames of this topic wait behind the events in each queue. Those of others go ahead."""
+"""Its frames, and those of `HORIZON`, wait behind the events in each queue. Others go ahead."""
 
 
 class Asker(Protocol):
@@ -69,4 +69,4 @@ class Surveys:
 
 
 def _way_to(other: Asker, survey: Survey) -> Callable[[Frame], None]:
-    return other.enqueue if survey.topic == DRAIN else other.send
+    return other.enqueue if survey.topic in (DRAIN, HORIZON) else other.send
