@@ -12,10 +12,15 @@ from unittest import mock
 from contrada.client import subscribing
 from contrada.router.core import connections, lane, pages, parts, propagation
 from contrada.router.core.log import Log
+from contrada.router.disk_log import DiskLog
+from tests.chaos.features import FeatureTrial
 from tests.chaos.trial import Trial
 
+KINDS = [Trial, FeatureTrial]
+"""Seeds take turns among these."""
 
-def run_trial(seed, kind=Trial):
+
+def run_trial(seed, kind=None):
     """Raises if anything was wrong. Returns counts of what happened."""
     rng = random.Random(f"sizes {seed}")
     window = rng.choice([600, 3000, 10**6])
@@ -28,14 +33,20 @@ def run_trial(seed, kind=Trial):
         (subscribing, "MAX_UNREAD", rng.choice([1000, 10**7])),
         (connections, "SILENT_BEATS_OF_CLIENT", 4),
     ]
-    append = Log.append
+    kind = kind or KINDS[seed % len(KINDS)]
+    append, store = Log.append, DiskLog.store
 
     def watch(log, entry):
         trial.on_logged(entry)
         append(log, entry)
 
+    def watch_disk(disk, job):
+        for entry in job.entries:
+            trial.on_stored(entry)
+        return store(disk, job)
+
     with contextlib.ExitStack() as stack:
-        for patch in [*sizes, (Log, "append", watch)]:
+        for patch in [*sizes, (Log, "append", watch), (DiskLog, "store", watch_disk)]:
             stack.enter_context(mock.patch.object(*patch))
         try:
             trial = kind(seed)

@@ -9,6 +9,7 @@ from contrada.client.inbox import Inbox
 from contrada.client.terms import Terms
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import parse_shared
+from contrada.protocol.aliases import publisher_alias
 from contrada.protocol.priorities import NORMAL
 from contrada.simulations.client_node import ClientNode
 from tests.chaos.storm import EXACT_STRATEGIES, Storm
@@ -125,15 +126,18 @@ class Trial(Storm):
         outbox = writer.node.session.outbox.lanes[NORMAL]
         for _ in range(self.rng.choice([1, 1, 2, 6])):
             x, number = self.rng.choice(writer.values), len(self.events)
-            self.by_id[outbox.publisher, outbox.published] = number
-            self.events.append((writer, x, self.clock.now))
+            self.by_id[publisher_alias(outbox.publisher), outbox.published] = number
+            self.note_event(writer, x)
             writer.node.session.publish({"x": x, "n": number}, None)
-            for reader in self.readers:
-                in_force = reader.filters[-1:] if reader.request.answered else reader.filters[-2:]
-                is_open = reader.request.answered or len(reader.filters) > 1
-                if is_open and all(x in values for values in in_force):
-                    reader.owed.add(number)
         writer.node.wake_writer()
+
+    def note_event(self, writer, x):
+        for reader in self.readers:
+            in_force = reader.filters[-1:] if reader.request.answered else reader.filters[-2:]
+            is_open = reader.request.answered or len(reader.filters) > 1
+            if is_open and all(x in values for values in in_force):
+                reader.owed.add(len(self.events))
+        self.events.append((writer, x, self.clock.now))
 
     def on_change(self, key):
         for reader in self.readers:
@@ -144,6 +148,9 @@ class Trial(Storm):
         while events := reader.node.session.subscribing.read(reader.inbox, True, self.clock.now):
             reader.received += [(event["n"], event.origin) for event in events]
             reader.node.wake_writer()
+
+    def on_stored(self, entry):
+        """It is on disk, though a crash may keep the broker from ever passing it on live."""
 
     def on_logged(self, entry):
         stamp = entry.stamp

@@ -13,6 +13,7 @@ from contrada.protocol import frames
 from contrada.protocol.instant import microseconds
 from contrada.protocol.limits import WINDOW_SIZE
 from contrada.protocol.priorities import HIGH, LOW, NORMAL
+from contrada.router.core.router import Router
 from tests.network import Network, Publisher, Subscriber, chain
 from tests.processes import wait_until
 
@@ -89,6 +90,35 @@ def test_a_withdrawal_waits_behind_every_priority():
     network.release("a", "b")
     kinds = [type(f) for f in network.crossed("a", "b", (frames.Events, frames.Withdraw))]
     assert (kinds[-1], subscriber.received) == (frames.Withdraw, list(range(30)))
+
+
+def test_a_link_that_stays_saturated_still_moves_a_lower_lane():
+    network, publisher, subscriber = warmed()
+    answers = network.wire("b", "a")
+    answers.paused = True
+    for n in range(30):
+        send(publisher, n, HIGH, SIZE)
+    send(publisher, 1000, LOW)
+    for n in range(30, 120):
+        send(publisher, n, HIGH, SIZE)
+        network.advance(0.001)
+        if n % 3 == 0:
+            network.deliver(answers)
+        assert network.link("a", "b")["queued_bytes"] > SIZE
+    assert 1000 in subscriber.received
+
+
+def test_a_drain_survives_the_first_event_of_a_priority():
+    network = chain("a", "b")
+    subscriber, publisher = Subscriber(network, "b"), Publisher(network, "a")
+    send(publisher, 0)
+    network.wire(subscriber.name, "b").paused = True
+    network._input("b", Router.drain)
+    network.advance(0.2)
+    send(publisher, 1, HIGH)
+    network.release(subscriber.name, "b")
+    network.run_until(lambda: subscriber.session.lost)
+    assert subscriber.received == [1, 0]
 
 
 @pytest.mark.parametrize("skew", [-3600, 0, 3600])

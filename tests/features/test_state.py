@@ -3,16 +3,20 @@
 import threading
 from itertools import pairwise
 
+import cbor2
 import pytest
 
 import contrada
 import contrada.testing
-from contrada.covering.marks import KEY
+from contrada.client import sifting
+from contrada.covering.marks import EXPIRES, FORGET, GROUP, KEY
 from contrada.protocol import frames
+from contrada.protocol.batch import Batch
 from contrada.protocol.frames import Thinning
 from contrada.protocol.limits import Retention
 from contrada.protocol.priorities import HIGH, NORMAL
 from contrada.router.core import pages
+from contrada.router.core.router import Router
 from tests.network import Network, Publisher, Subscriber, chain
 
 BRIEF = Retention(5.0, 10**9)
@@ -232,3 +236,107 @@ async def test_latest_by_with_state_and_a_durable_cursor(brokers, tmp_path):
             ):
                 while (n := (await values.get(timeout=30))["n"]) != last:
                     assert last - 50 < n < last
+
+
+def with_a_late_copy(network, publisher, then):
+    """Its first event reaches a only after it has moved to c, and done more there."""
+    network.wire(publisher.name, "a").paused = True
+    retain(publisher, "door", 1, k=0)
+    old = network.wire(publisher.name, "a")
+    on_its_way = list(old.frames)
+    network.roam(publisher.session, "c")
+    then()
+    network.advance(0.1)
+    old.frames.extendleft(reversed(on_its_way))
+    old.paused = False
+    network.advance(0.1)
+    assert network.status("a")["events_published"] == 2
+
+
+@pytest.mark.parametrize("forgets", [False, True])
+def test_a_copy_logged_late_by_the_broker_that_was_left_undoes_nothing(forgets):
+    network = chain("a", "b", "c")
+    retain(publisher := Publisher(network, "a"), "door", 0)
+    then = (lambda: forget(publisher, "door")) if forgets else lambda: retain(publisher, "door", 2)
+    with_a_late_copy(network, publisher, then)
+    assert state(network, "b") == ([] if forgets else [2])
+
+
+def test_nor_does_it_take_the_place_of_the_newest_in_conflation():
+    network = chain("a", "b", "c")
+    subscriber = Subscriber(network, "b", thinning=Thinning(["k"], 2.0))
+    (publisher := Publisher(network, "a")).publish(0, k=0)
+    with_a_late_copy(network, publisher, lambda: publisher.publish(2, k=0))
+    network.advance(3)
+    assert subscriber.received == [2]
+
+
+def test_conflated_events_do_not_wait_for_another_subscriptions_backlog():
+    network = chain("a", stall_timeout=30)
+    subscriber = Subscriber(network, "a", "k = 0", thinning=Thinning(["k"], 0.0))
+    network.subscribe(subscriber.session, "k = 1")
+    publisher = Publisher(network, "a")
+    publisher.session.publish({"n": 0, "k": 0}, None, HIGH)
+    network.advance(0.1)
+    network.wire(subscriber.name, "a").paused = True
+    publisher.publish(*range(20), k=1, size=100_000)
+    publisher.session.publish({"n": 1, "k": 0}, None, HIGH)
+    network.advance(0.1)
+    assert network.status("a")["queued_bytes"] > 0
+    assert subscriber.received == [1]
+
+
+def test_a_drain_sends_what_is_held_for_conflation():
+    network = chain("a")
+    subscriber = Subscriber(network, "a", thinning=Thinning([], 60.0))
+    Publisher(network, "a").publish(0, 1, 2)
+    network._input("a", Router.drain)
+    network.run_until(lambda: subscriber.session.lost)
+    assert subscriber.received == [2]
+
+
+def test_a_conflated_reader_with_ever_new_keys_leaves_them_counted_as_unread(monkeypatch):
+    monkeypatch.setattr(sifting, "MAX_LATEST_SIZE", 5000)
+    network = chain("a")
+    subscriber = Subscriber(network, "a", thinning=Thinning(["n"], 0.0))
+    Publisher(network, "a").publish(*range(100), size=1000)
+    [first] = subscriber.session.subscribing.read(subscriber.inbox, False, network.seconds)
+    assert subscriber.inbox.unread_bytes > 90_000
+    assert [first["n"], *subscriber.received] == list(range(100))
+
+
+async def test_one_users_keys_do_not_push_out_those_of_another():
+    users = {"all": {"token": "1"}, "eu": {"token": "2", "publish": "region = 'eu'"}}
+    with contrada.testing.cluster(
+        "a", users=users, limits={"max_retained_size": 20_000}
+    ) as brokers:
+        async with (
+            contrada.connect(brokers.url("a"), token="1") as anyone,
+            contrada.connect(brokers.url("a"), token="2") as european,
+        ):
+            await anyone.publish({"n": 1}, retain_key="first")
+            await anyone.flush()
+            for n in range(100):
+                await european.forget(str(n))
+            await european.flush()
+            async with anyone.subscribe(current=True) as values:
+                await anyone.publish({"n": 2})
+                assert ((await values.get(timeout=30))["n"], values.gaps) == (1, [])
+
+
+@pytest.mark.parametrize("mark", [KEY, FORGET, EXPIRES, GROUP])
+def test_odd_marks_from_a_foreign_client_harm_nobody(tmp_path, mark):
+    network = chain("a", "b", disks={"a": tmp_path})
+    terms = [{}, {"current": True}, {"thinning": Thinning(["n"], 0.0)}]
+    subscribers = [Subscriber(network, "b", "n >= 0", **each) for each in terms]
+    (publisher := Publisher(network, "a")).publish(-1)
+    odd = [True, 1.5, float("nan"), 2**63 - 1, "", "\0", "x" * 5000, b"x", [1], {"a": 1}]
+    for n, value in enumerate(odd):
+        for number, contents in enumerate([[["n", mark], [[n, value]]], [[FORGET], [[[value]]]]]):
+            batch = Batch(cbor2.dumps([*contents, None]))
+            frame = frames.Publish("foreign", 1, 2 * n + number, batch, NORMAL, 2**62)
+            network.wire(publisher.name, "a").frames.append(frame)
+    network.advance(0.1)
+    assert [sorted(each.received) for each in subscribers] == [list(range(len(odd)))] * 3
+    network.restart("a")
+    assert state(network, "b") == ([4, 5] if mark == KEY else [])

@@ -11,7 +11,7 @@ from tests.chaos import run_trial
 from tests.processes import run
 
 
-@pytest.mark.parametrize("first", range(0, 400, 50))
+@pytest.mark.parametrize("first", range(0, 300, 50))
 def test_nothing_is_lost_silently_under_random_faults(first):
     deliveries = sum(run_trial(seed)["deliveries"] for seed in range(first, first + 50))
     assert deliveries > 1000

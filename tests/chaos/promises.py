@@ -1,0 +1,157 @@
+"""What docs/priorities.md and docs/state.md promise one subscription."""
+
+from collections import defaultdict
+from itertools import pairwise
+
+from contrada.protocol.priorities import NAMES
+from tests.chaos.record import newest
+
+_DISK_SECONDS = 0.02
+
+
+class Promises:
+    def __init__(self, trial, reader):
+        self.trial, self.reader, self.terms = trial, reader, reader.terms
+        self.got = reader.got
+        self.seen = {each.copy.write for each in self.got}
+        self.gaps = reader.gaps + reader.inbox.gaps
+        self.has_one_filter = len(set(reader.filters)) == 1
+        self.by_key = defaultdict(list)
+        for write in trial.writes:
+            self.by_key[write.key].append(write)
+
+    def check_what_came(self):
+        for each in self.got:
+            assert self.reader.wants(each.copy.write), f"{each} does not match"
+            assert not each.retained or (self.terms.current and each.copy.write.retains), each
+        self.check_once()
+        self.check_order()
+        self.check_transactions()
+        self.check_expiry()
+        self.check_versions()
+        self.check_gaps()
+
+    def check_once(self):
+        first = {}
+        for each in self.got:
+            earlier = first.setdefault(each.copy.write, each)
+            # State says nothing of what else was seen, so it may meet another origin's copy.
+            is_excused = (earlier.retained or each.retained) and earlier.copy != each.copy
+            assert earlier is each or is_excused, f"{each} came twice"
+
+    def check_order(self):
+        last = {}
+        for each in self.got if not self.terms.thinning else ():
+            write, origin = each.copy[:2]
+            if not self.trial.lost_logs[origin]:
+                assert write.n > last.get((write.publisher, origin), -1), f"{each} is out of order"
+                last[write.publisher, origin] = write.n
+
+    def check_transactions(self):
+        for read in self.reader.reads if not self.terms.thinning else ():
+            writes = [each.copy.write for each in read]
+            group = next((write.group for write in writes if write.group), None)
+            if not group or read[0].retained:
+                continue
+            assert set(writes) <= set(group), f"{read} is more than a transaction"
+            if len(group[0].copies) > 1 and not self.has_one_filter:
+                continue
+            optional = {w for w in group if self.terms.current and w.retains}
+            parts = [{w for w in group if w.x in values} for values in self.reader.filters]
+            # On its way, it may have met the filters from before an update and after.
+            common = [set.intersection(*parts[max(0, at - 2) : at + 1]) for at in range(len(parts))]
+            assert any(part - optional <= set(writes) for part in common), f"{read} is torn"
+            self.trial.notes["transactions checked"] += 1
+
+    def check_expiry(self):
+        """Time on the wire does not count, nor in the socket of a broker that is frozen."""
+        links = [link for _, _, link in self.trial.graph.edges(data=True)]
+        if any("bandwidth_mbps" in link for link in links):
+            return
+        delays = [link["delay_ms"] / 1000 for link in links]
+        on_wires = sum(delays) + 2 * max(delays) + _DISK_SECONDS
+        for each in self.got:
+            if (write := each.copy.write).is_brief:
+                spans = self.trial.freezes
+                frozen = sum(max(0, min(b, each.at) - max(a, write.at)) for a, b in spans)
+                assert each.at <= write.at + write.ttl + on_wires + frozen, f"{each} had expired"
+                self.trial.notes["lifetimes checked"] += 1
+
+    def check_versions(self):
+        by_key = defaultdict(list)
+        for each in self.got:
+            by_key[each.copy.write.key, each.opening].append(each.copy)
+        for copies in by_key.values():
+            is_state = self.terms.current and copies[0].write.retains
+            has_one_publisher = len({w.publisher for w in self.by_key[copies[0].write.key]}) == 1
+            if is_state or (self.terms.thinning and has_one_publisher):
+                for first, second in pairwise(copies):
+                    # One that expired unread may have stood between the two.
+                    unseen = [
+                        c for w in self.by_key[first.write.key] if w.is_brief for c in w.copies
+                    ]
+                    is_bridged = any(each.beats(first) and second.beats(each) for each in unseen)
+                    assert is_bridged or not first.beats(second), f"{second} came after {first}"
+                    assert first.write is not second.write, f"{second} came twice"
+
+    def check_gaps(self):
+        for gap in self.gaps:
+            name = gap.origin.removeprefix("chaos/")
+            log = self.trial.network.brokers[name].router.parts.logs[NAMES.index(gap.priority)]
+            has_expired = gap.reason == "expired" and gap.end <= log.floor.sequence
+            assert self.trial.lost_logs[name] or has_expired, gap
+
+    def check_what_did_not(self):
+        owed = {self.trial.writes[n] for n in self.reader.owed}
+        if self.terms.current and self.has_one_filter:
+            values = filter(None, map(self.value_of, self.by_key))
+            owed.update(filter(self.reader.wants, values))
+        for write in owed - self.seen:
+            if not (write.is_brief or self.was_glimpsed(write) or self.is_outdated(write)):
+                for each in write.copies:
+                    assert self.is_in_gap(each), f"{self.terms} missed {each}"
+
+    def check_final_state(self):
+        """For one that subscribes once all has healed."""
+        assert all(each.retained for each in self.got)
+        assert not self.gaps
+        for key in self.by_key:
+            got = [each.copy.write for each in self.got if each.copy.write.key == key]
+            if (value := self.value_of(key)) and not value.is_brief:
+                assert got == ([value] if self.reader.wants(value) else []), f"{got}, not {value}"
+                self.trial.notes["forgotten keys" if value.x is None else "values checked"] += 1
+            elif value:
+                assert got in ([], [value]), f"{got} has outlived {value}"
+
+    def value_of(self, key):
+        """The last word on a retained key, unless that is in doubt, or a log with it was lost."""
+        write = newest(each for each in self.by_key[key] if each.retains)
+        return write if write and not any(map(self.is_lost, write.copies)) else None
+
+    def is_lost(self, copy):
+        return copy.life < self.trial.lost_logs[copy.origin]
+
+    def was_glimpsed(self, write):
+        is_one_by_one = self.terms.thinning or self.terms.current or not self.has_one_filter
+        together = [] if is_one_by_one else filter(self.reader.wants, write.group)
+        return self.reader.glimpsed >= {write, *together}
+
+    def is_outdated(self, write):
+        rivals = [each for each in self.by_key[write.key] if self.reader.wants(each)]
+        if not self.terms.thinning:
+            if not (self.terms.current and write.retains):
+                return False
+            had = self.seen | self.reader.glimpsed
+            rivals = [each for each in rivals if each in had or each.is_brief]
+        return any(rival is not write and not write.beats(rival) for rival in rivals)
+
+    def is_in_gap(self, copy):
+        priority = copy.write.priority
+        own = self.trial.network.brokers[copy.origin].router.parts.membership.own
+        if self.is_lost(copy) and not own.streams:
+            return True  # As in `Trial.is_excused`.
+        return any(
+            self.is_lost(copy) if gap.end is None else gap.start <= copy.sequence < gap.end
+            for gap in self.gaps
+            if (gap.origin, gap.priority) == (f"chaos/{copy.origin}", NAMES[priority])
+        )
