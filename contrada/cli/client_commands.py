@@ -11,10 +11,11 @@ import click
 import contrada
 from contrada.cli.options import access_options, json_option, resolve_urls
 from contrada.cli.output import check_output_is_open, say, write
-from contrada.client.arguments import Ack
+from contrada.client.arguments import Ack, key
 from contrada.errors import DisconnectedError, InputError
 from contrada.files.units import parse_duration, parse_size
 from contrada.operations.access import Access
+from contrada.protocol.priorities import NAMES, Priority
 
 
 def _treat_termination_as_interrupt() -> None:
@@ -25,6 +26,15 @@ def _treat_termination_as_interrupt() -> None:
 @click.argument("attributes", nargs=-1, metavar="[NAME=VALUE ...]")
 @click.option("--file", metavar="FILE", help="JSON Lines, JSON or CSV; - is standard input.")
 @click.option("--advertise", metavar="FILTER", help="A filter that all these events match.")
+@click.option(
+    "--priority", type=click.Choice(NAMES), default="normal", help="A higher overtakes a lower."
+)
+@click.option("--ttl", metavar="SECONDS", help="Drop events undelivered after this: 30, or 2m.")
+@click.option("--retain-key", metavar="KEY", help="Keep the event as this key's current value.")
+@click.option("--retain-by", metavar="NAME", help="Keep each, with this attribute as its key.")
+@click.option("--forget", multiple=True, metavar="KEY", help="Remove this key's value, and end.")
+@click.option("--transaction", is_flag=True, help="Publish the whole file, or none of it.")
+@click.option("--request", is_flag=True, help="Print the first reply, waiting up to --ttl or 10 s.")
 @access_options
 @click.option(
     "--format", "file_format", metavar="FORMAT", help="json or csv, if the file's name misleads."
@@ -55,6 +65,13 @@ def pub(
     attributes: Sequence[str],
     file: str | None,
     advertise: str | None,
+    priority: Priority,
+    ttl: str | None,
+    retain_key: str | None,
+    retain_by: str | None,
+    forget: Sequence[str],
+    transaction: bool,
+    request: bool,
     access: Access,
     file_format: str | None,
     encoding: str | None,
@@ -71,17 +88,35 @@ def pub(
     A VALUE is a number or boolean if JSON reads it so, and otherwise text. NAME:=JSON is explicit.
     With --file, these are added to every event.
     """
-    from contrada.operations.publish import parse_attributes, publish_file, publish_one
+    from contrada.operations.handling import Handling
+    from contrada.operations.publish import forget_keys, parse_attributes, publish_file, publish_one
     from contrada.operations.publisher import Destination
 
     _treat_termination_as_interrupt()
     given = parse_attributes(attributes)
     promise = None if advertise is None else contrada.Filter(advertise)
     to = Destination(access, promise, state_file, parse_duration(give_up_after))
+    lifetime = None if ttl is None else parse_duration(ttl)
+    handling = Handling(priority, lifetime, retain_key, retain_by, transaction)
+    if request:
+        from contrada.operations.request import request_one
+
+        if not given or file or forget or state_file or handling != Handling(priority, lifetime):
+            raise InputError(
+                "--request sends one event: give NAME=VALUE pairs, and no --file, --forget, "
+                "--state-file, --transaction or key to retain"
+            )
+        write(request_one(to, given, priority, lifetime, say))
+        return
+    if forget:
+        if given or file is not None or handling != Handling(priority):
+            raise InputError("--forget publishes no event: give it alone, or with --priority")
+        forget_keys(to, list(map(key, forget)), priority, say)
+        return
     if file is None:
         if not given and state_file is None:
             raise InputError("nothing to publish: give NAME=VALUE pairs, or --file")
-        publish_one(to, given, say)
+        publish_one(to, given, handling, say)
         return
     from contrada.files.events import read_events
     from contrada.files.table_events import TableOptions
@@ -90,7 +125,7 @@ def pub(
     table = TableOptions(delimiter, decimal, header_line, text, missing)
     events = read_events(file, file_format=file_format, encoding=encoding, table=table, notify=say)
     name = "standard input" if file == "-" else file
-    publish_file(to, name, events, given, say)
+    publish_file(to, name, events, given, handling, say)
 
 
 @click.command
@@ -100,9 +135,20 @@ def pub(
 @click.option("--count", type=click.IntRange(0), metavar="N", help="End after this many events.")
 @click.option("--timeout", metavar="SECONDS", help="End after this much silence: 5, or 2m.")
 @click.option("--since", metavar="WHEN", help="Replay first: from 10m ago, or from an ISO time.")
+@click.option("--current", is_flag=True, help="First print the value of each retained key.")
+@click.option(
+    "--latest-by",
+    multiple=True,
+    metavar="NAME",
+    help="Of waiting events, keep the newest for each value of this attribute.",
+)
+@click.option(
+    "--min-interval", metavar="SECONDS", help="Get each of those no more often than this."
+)
 @click.option("--durable", metavar="NAME", help="Resume where this name last stopped.")
 @click.option("--state-file", metavar="FILE", help="Where --durable keeps its place.")
 @click.option("--delete", is_flag=True, help="Forget the durable subscription, and end.")
+@click.option("--queue", metavar="NAME", help="Take a share of this work queue instead.")
 def sub(
     filter_text: str,
     access: Access,
@@ -110,9 +156,13 @@ def sub(
     count: int | None,
     timeout: str | None,
     since: str | None,
+    current: bool,
+    latest_by: Sequence[str],
+    min_interval: str | None,
     durable: str | None,
     state_file: str | None,
     delete: bool,
+    queue: str | None,
 ) -> None:
     """Print the events that match a filter, as JSON Lines.
 
@@ -120,10 +170,12 @@ def sub(
     """
     from contrada.files.json_lines import format_events
     from contrada.operations.client_log import client_log_shown
-    from contrada.operations.subscribe import delete_durable, parse_since, receive
+    from contrada.operations.subscribe import QueueReader, delete_durable, parse_since, receive
 
     if (durable is None) != (state_file is None) or (delete and durable is None):
         raise InputError("a durable subscription takes both: --durable NAME --state-file FILE")
+    if queue is not None and (filter_text or since or durable):
+        raise InputError("a queue has its own filter and place: give --queue by itself")
     if delete and durable is not None and state_file is not None:
         delete_durable(durable, state_file)
         say(f"deleted {durable}")
@@ -132,13 +184,28 @@ def sub(
     wanted = contrada.Filter(filter_text)
     silence = None if timeout is None else parse_duration(timeout)
     start = None if since is None else parse_since(since)
+    interval = None if min_interval is None else parse_duration(min_interval)
+    if current and since is not None:
+        raise InputError("--current starts from the state as it is now: leave --since out")
     with (
         contextlib.suppress(KeyboardInterrupt),
         contrada.connect_sync(access.urls, **access.options | {"state_file": state_file}) as client,
         client_log_shown(say),
     ):
         ack: Ack = "auto" if durable is None else "manual"
-        subscription = client.subscribe(wanted, since=start, durable=durable, ack=ack)
+        subscription = (
+            client.subscribe(
+                wanted,
+                since=start,
+                durable=durable,
+                ack=ack,
+                current=current,
+                latest_by=latest_by or None,
+                min_interval=interval,
+            )
+            if queue is None
+            else QueueReader(client.consume(queue))
+        )
         say("subscribed")
         written = 0
         for events in receive(subscription.get_many, count, silence, check_output_is_open):

@@ -36,10 +36,17 @@ def format_events(events: Iterable[Event], *, envelope: bool) -> str:
 
 
 def wrap(event: Event) -> dict[str, Any]:
-    return {
+    envelope: dict[str, Any] = {
         "id": event.id,
         "origin": event.origin,
         "published_at": event.published_at.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
         "attributes": event.to_dict(),
         "payload": event.payload,
     }
+    if event.priority != "normal":
+        envelope["priority"] = event.priority
+    if event.retain_key is not None:
+        envelope |= {"retain_key": event.retain_key, "retained": event.retained}
+    if event.transaction:
+        envelope["transaction"] = event.transaction
+    return envelope

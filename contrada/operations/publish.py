@@ -10,8 +10,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from contrada.errors import Error, FileError, InputError
+from contrada.operations.handling import Handling
 from contrada.operations.publisher import Destination, publisher
 from contrada.operations.tables import count_of
+from contrada.protocol.priorities import Priority
 
 _JSON_SCALAR = re.compile(r"true|false|-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
 _PROGRESS_SECONDS = 5
@@ -66,13 +68,25 @@ def _dotted_name_note(event: dict[str, Any]) -> str | None:
     return None
 
 
-def publish_one(to: Destination, event: dict[str, Any], say: Callable[[str], None]) -> None:
+def forget_keys(
+    to: Destination, keys: Iterable[str], priority: Priority, say: Callable[[str], None]
+) -> None:
+    with publisher(to, say) as client:
+        for key in keys:
+            client.forget(key, priority=priority)
+        client.flush()
+
+
+def publish_one(
+    to: Destination, event: dict[str, Any], handling: Handling, say: Callable[[str], None]
+) -> None:
     """With no attributes, it only sends what the state file holds."""
     if note := _dotted_name_note(event):
         say(note)
     with publisher(to, say) as client:
         if event:
-            client.publish(event)
+            with handling.sender(client) as send:
+                send(event)
         client.flush()
 
 
@@ -81,10 +95,11 @@ def publish_file(
     name: str,
     events: Iterator[tuple[int, dict[str, Any]]],
     additions: dict[str, Any],
+    handling: Handling,
     say: Callable[[str], None],
 ) -> None:
     """Publish in order, and stop at the first bad row. The error's note says what got through."""
-    progress = _Progress(say)
+    progress = _Progress(say, handling.as_transaction)
     note = None
     # A file that cannot be read at all is the user's first problem, before any broker.
     try:
@@ -94,15 +109,17 @@ def publish_file(
         raise
     with publisher(to, say) as client:
         try:
-            for line, attributes in events:
-                event = attributes | additions if additions else attributes
-                if note is None and (note := _dotted_name_note(event)):
-                    say(note)
-                try:
-                    client.publish(event)
-                except InputError as error:
-                    raise FileError(f"{name}:{line}: {error}") from None
-                progress.advance(line)
+            with handling.sender(client) as send:
+                for line, attributes in events:
+                    event = attributes | additions if additions else attributes
+                    if note is None and (note := _dotted_name_note(event)):
+                        say(note)
+                    try:
+                        send(event)
+                    except InputError as error:
+                        raise FileError(f"{name}:{line}: {error}") from None
+                    progress.advance(line)
+            progress.is_uncommitted = False
             client.flush()
         except InputError as error:
             client.flush()
@@ -122,7 +139,8 @@ def publish_file(
 
 
 class _Progress:
-    def __init__(self, say: Callable[[str], None]) -> None:
+    def __init__(self, say: Callable[[str], None], is_uncommitted: bool) -> None:
+        self.is_uncommitted = is_uncommitted
         self.count = 0
         self.line = 0
         self._say = say
@@ -136,7 +154,7 @@ class _Progress:
             self._say(f"{self.count:,} events so far, up to line {line}")
 
     def account(self) -> str:
-        if not self.count:
+        if self.is_uncommitted or not self.count:
             return "Nothing was published."
         return (
             f"Published {count_of(self.count, 'event')}, the last from line {self.line}, and "
