@@ -56,15 +56,16 @@ class Horizon:
                 if (clock := self._clocks.get(_broker(stream))) is not None:
                     self.note(Moment(clock, stream, -1))
             self._read_to = {s: self._read_to[s] for s in (streams | unread) & self._read_to.keys()}
-        silent = self._silent_since.items()
-        given_up = {
-            stream for stream, since in silent if self._answered_at - since > self._patience
-        }
-        latest = Moment(max(self._clocks.values(), default=BEGINNING.microseconds))
-        if given_up:
-            self.doubt_microseconds = max(self.doubt_microseconds, latest.microseconds)
+        # One that has caught up is waited for again, whatever the last answer said.
+        silent = {s: since for s, since in self._silent_since.items() if s in inbox.pending_streams}
+        self._silent_since = silent
+        given_up = {s for s, since in silent.items() if self._answered_at - since > self._patience}
         awaited = (streams | self._read_to.keys()) - given_up
-        return min((self._read_to.get(stream, BEGINNING) for stream in awaited), default=latest)
+        latest = Moment(max(self._clocks.values(), default=BEGINNING.microseconds))
+        reached = min((self._read_to.get(stream, BEGINNING) for stream in awaited), default=latest)
+        if given_up:
+            self.doubt_microseconds = max(self.doubt_microseconds, reached.microseconds)
+        return reached
 
     def plan(self, due_microseconds: int | None, steady: float) -> None:
         """Ask the brokers if it is time to: once their clocks should have passed what is due."""
