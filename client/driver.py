@@ -8,11 +8,13 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 import anyio
 import anyio.lowlevel
 
+from contrada.client.consuming import Share
 from contrada.client.inbox import Inbox
 from contrada.client.plug import Plug
 from contrada.client.requests import Request
@@ -42,6 +44,8 @@ def now() -> Instant:
 class Driver:
     def __init__(self, session: Session) -> None:
         self.session = session
+        session.interest.clock = now
+        session.subscribing.reply = partial(self.call, session.reply)
         self.plug: Plug | None = None
         self.call_in_loop: Callable[[Callable[[], None]], object] = lambda function: function()
         """Runs a function in the event loop's thread, and need not wait for it."""
@@ -143,7 +147,7 @@ class Driver:
         if request.error:
             raise request.error.with_traceback(None)
 
-    async def readable(self, inbox: Inbox, deadline: float | None) -> None:
+    async def readable(self, inbox: Inbox | Share, deadline: float | None) -> None:
         """`deadline` is by `time.monotonic`."""
         if deadline is None:
             await self.until(inbox, lambda: inbox.ready)

@@ -99,7 +99,7 @@ class Outbox:
             return False
         row, encoded = encoder.encode(event, marks)
         if offers or self._permission.restricts:
-            self._check_rights(encoder.names, (row,), offers)
+            self.check_rights(encoder.names, (row,), offers)
         if payload is not None:
             payload = values.payload(payload)
         names = encoder.encoded_names
@@ -118,7 +118,7 @@ class Outbox:
         if self.is_full(group.priority) and self._when_full == "wait":
             return False
         names, rows = group.table()
-        self._check_rights(names, rows, offers)
+        self.check_rights(names, rows, offers)
         lane, encoded_names = self.lanes[group.priority], cbor2.dumps(names)
         events = list(zip(map(cbor2.dumps, rows), group.payloads, strict=True))
         size = sum(event_size(*event) for event in events) + overhead(encoded_names)
@@ -137,7 +137,7 @@ class Outbox:
         lane.hold(lane.publisher, _FORGETTING, row, None, None)
         return True
 
-    def _check_rights(
+    def check_rights(
         self, names: tuple[str, ...], rows: Sequence[list[Any]], offers: Offers | None
     ) -> None:
         if offers and not offers.admit(names, rows):

@@ -8,14 +8,18 @@ from collections.abc import Callable, Mapping
 from itertools import count
 from typing import Any
 
+from contrada.client.interest import Interest
 from contrada.client.outbox import Counts, Outbox
 from contrada.client.requests import Request, Requests
-from contrada.client.rows import Marks
+from contrada.client.rows import Marks, RowEncoder
 from contrada.client.transaction import Group
 from contrada.covering.advertisement import ANYTHING, Offer
-from contrada.errors import Error
+from contrada.covering.marks import KEY, REPLY_TO
+from contrada.errors import ClosedError, Error
+from contrada.protocol import values
+from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.frames import Advertise, Frame, Unadvertise
-from contrada.protocol.offers import Offers
+from contrada.protocol.offers import REPLIES, Offers
 
 
 class Publishing:
@@ -31,24 +35,45 @@ class Publishing:
         """Advertises anything, for a client that publishes with no advertisement."""
         self._retiring: dict[int, tuple[Offer, Counts]] = {}
         self._gate: list[Request] = []
+        self._replies: int | None = None
+        """Advertises replies, from the first on."""
+        self.interest = Interest(requests)
+        self.quenched = 0
+        self._quenching = Offers()
+        self._encoder = RowEncoder()
+        self.publish = self._publish
+        """Replaced while there is something to quench, so that others pay nothing for that."""
         if outbox.held:
             # Whatever an earlier process advertised, it checked its events against that.
             self._retiring[next(self._numbers)] = (ANYTHING, outbox.published)
 
-    def advertise(self, offer: Offer) -> tuple[int, Request]:
+    def advertise(self, offer: Offer, quench: bool = False) -> tuple[int, Request]:
+        if quench:
+            self.interest.check_room()
         self._coming.add(number := next(self._numbers))
 
         def take_effect(request: Request) -> None:
             if number in self._coming and not request.error:
                 self._offers.add(number, offer)
+                if quench:
+                    self._quenching.add(number, offer)
+                    self.publish = self._publish_if_wanted
                 if (implicit := self._implicit) is not None:
                     self._implicit = None
                     self._retire(implicit, ANYTHING)
             self._coming.discard(number)
 
-        return number, self._send(number, offer, take_effect)
+        request = self._send(number, offer, take_effect)
+        if quench:
+            self.interest.ask(number)
+        return number, request
 
     def unadvertise(self, number: int) -> Request | None:
+        self.interest.close(number)
+        if number in self._quenching.by_number:
+            self._quenching.remove(number)
+            if not self._quenching.by_number:
+                self.publish = self._publish
         if number in self._offers.by_number:
             return self._retire(number, self._offers.remove(number))
         if number in self._coming:
@@ -56,7 +81,7 @@ class Publishing:
             return self._requests.make(lambda request: [Unadvertise(request, number)])
         return None
 
-    def publish(
+    def _publish(
         self, event: Mapping[str, Any], payload: bytes | None, priority: int, marks: Marks | None
     ) -> bool:
         if self._offers.by_number:
@@ -65,6 +90,60 @@ class Publishing:
         if taken and self._implicit is None:
             self._advertise_anything()
         return taken
+
+    def _publish_if_wanted(
+        self, event: Mapping[str, Any], payload: bytes | None, priority: int, marks: Marks | None
+    ) -> bool:
+        # Retained values are for later subscribers too, and requests make their own inquiry.
+        if not (marks and (KEY in marks or REPLY_TO in marks)):
+            names, row = self._checked(event, marks)
+            numbers = self._quenching.admitting(names, row)
+            # The filters told for any one advertisement are all that could match its events.
+            if not all(self.interest.wants(number, names, row) for number in numbers):
+                if payload is not None:
+                    values.payload(payload)
+                self.quenched += 1
+                return True
+        return self._publish(event, payload, priority, marks)
+
+    def wanted(self, number: int, event: Mapping[str, Any], marks: Marks | None = None) -> bool:
+        self.watch(number)
+        names, row = self._checked(event, marks)
+        admitting = self._offers.admitting(names, row)
+        return number not in admitting or self.interest.wants(number, names, row)
+
+    def is_any_wanted(self, number: int) -> bool:
+        self.watch(number)
+        return self.interest.wants_any(number)
+
+    def watch(self, number: int) -> Request | None:
+        if number not in self._offers.by_number:
+            raise ClosedError("the advertisement is closed")
+        return self.interest.ask(number)
+
+    def prepare_request(self, event: Mapping[str, Any], marks: Marks | None) -> bytes:
+        """Check and advertise it, and give it as the subject of a survey."""
+        names, row = self._checked(event, marks)
+        if not self._offers.by_number and self._implicit is None:
+            self._advertise_anything()
+        return Batch(contents=Contents(names, [row], None)).body
+
+    def reply(
+        self, event: Mapping[str, Any], payload: bytes | None, priority: int, marks: Marks | None
+    ) -> bool:
+        taken = self._outbox.add(event, payload, None, priority, marks)
+        if taken and self._replies is None:
+            self._replies = next(self._numbers)
+            self._send_before_events(self._replies, REPLIES)
+        return taken
+
+    def _checked(
+        self, event: Mapping[str, Any], marks: Marks | None
+    ) -> tuple[tuple[str, ...], list[Any]]:
+        row, _ = self._encoder.encode(event, marks)
+        offers = self._offers if self._offers.by_number else None
+        self._outbox.check_rights(self._encoder.names, (row,), offers)
+        return self._encoder.names, row
 
     def commit(self, group: Group) -> bool:
         offers = self._offers if self._offers.by_number else None
@@ -85,9 +164,12 @@ class Publishing:
             self._send_before_events(number, offer)
         if self._implicit is not None:
             self._send_before_events(self._implicit, ANYTHING)
+        if self._replies is not None:
+            self._send_before_events(self._replies, REPLIES)
         for number, (offer, _) in self._retiring.items():
             self._send_before_events(number, offer)
             self._withdraw(number)
+        self.interest.restore()
 
     def take_frames(self, wall: float) -> list[Frame]:
         while self._gate and self._gate[-1].answered:

@@ -7,7 +7,9 @@ to send. Inputs return the things whose state has changed, for the driver to wak
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from contrada.client.consuming import Consuming, Share
 from contrada.client.inbox import Inbox
+from contrada.client.mailbox import Mailbox
 from contrada.client.outbox import MAX_BUFFERED, Outbox, WhenFull
 from contrada.client.publishing import Publishing
 from contrada.client.requests import Request, Requests
@@ -16,8 +18,9 @@ from contrada.client.state import State
 from contrada.client.subscribing import Subscribing
 from contrada.client.terms import Terms
 from contrada.client.transaction import Group
+from contrada.client.typed import Publishable, unwrap
 from contrada.covering.advertisement import Offer
-from contrada.errors import DisconnectedError, Error, ProtocolError
+from contrada.errors import BufferFullError, DisconnectedError, Error, ProtocolError
 from contrada.protocol import frames
 from contrada.protocol.frames import NEWEST_VERSION, OLDEST_VERSION, Frame
 from contrada.protocol.instant import Instant
@@ -48,6 +51,9 @@ class Session:
         self._requests = Requests(DisconnectedError("the client has not connected yet"))
         self.publishing = Publishing(self.outbox, self._requests, self.finish)
         self.subscribing = Subscribing(self._requests, state)
+        self.consuming = Consuming(self._requests, nonce)
+        self.interest = self.publishing.interest
+        self._mailbox: Mailbox | None = None
         self._urgent: list[Frame] = []
         self._silent_beats = 0
 
@@ -60,13 +66,17 @@ class Session:
     def update(self, inbox: Inbox, filters: list[str]) -> Request:
         return self.subscribing.update(inbox, filters, self.outbox.published)
 
+    def consume(self, queue: str, prefetch: int) -> tuple[Share, Request]:
+        self._check_open()
+        return self.consuming.consume(queue, prefetch)
+
     def delete_durable(self, name: str) -> bool:
         self._check_open()
         return self.subscribing.delete_durable(name)
 
-    def advertise(self, offer: Offer) -> tuple[int, Request]:
+    def advertise(self, offer: Offer, quench: bool = False) -> tuple[int, Request]:
         self._check_open()
-        return self.publishing.advertise(offer)
+        return self.publishing.advertise(offer, quench)
 
     def publish(
         self,
@@ -88,6 +98,26 @@ class Session:
         self._check_open()
         return self.outbox.add_forgetting(key, priority)
 
+    def prepare_request(self, event: Mapping[str, Any], marks: Marks | None) -> bytes:
+        self._check_open()
+        return self.publishing.prepare_request(event, marks)
+
+    def open_mailbox(self, name: str, now: Instant) -> Mailbox:
+        """The one that is open, if there is one."""
+        if self._mailbox and self._mailbox.inbox.end:
+            self.subscribing.unsubscribe(self._mailbox.inbox, cleanly=False)
+            self._mailbox = None
+        self._mailbox = self._mailbox or Mailbox(name, self.subscribing, now)
+        return self._mailbox
+
+    def reply(self, event: Publishable, payload: bytes | None, priority: int, marks: Marks) -> None:
+        self._check_open()
+        attributes, all_marks = unwrap(event, marks)
+        if not self.publishing.reply(attributes, payload, priority, all_marks):
+            raise BufferFullError(
+                "there is no room for a reply: flush() first, or raise max_buffered"
+            )
+
     def survey(self, topic: str, limit: int, event: bytes = b"", client: str = "") -> Request:
         return self._requests.make(
             lambda n: [frames.Survey(n, topic, limit, event, client)], needs_broker=True
@@ -98,6 +128,7 @@ class Session:
         if not self.end:
             self.end = reason
             self.subscribing.finish(reason)
+            self.consuming.leave_all(reason)
             self._requests.drop(reason, for_good=True)
 
     # For the connection
@@ -110,9 +141,13 @@ class Session:
         """All that should be sent now."""
         ready, self._urgent = self._urgent, []
         if self.welcome and not self.end:
+            if self.interest.has_frames:
+                ready += self.interest.take_frames(now)
             ready += self._requests.take_frames(self.outbox.has_acknowledged)
             ready += self.subscribing.take_frames()
             ready += self.publishing.take_frames(now.wall)
+            if self.consuming.shares:
+                ready += self.consuming.take_frames(now.steady)
         return ready
 
     def receive(self, arrived: Iterable[Frame], now: Instant) -> list[object]:
@@ -124,6 +159,8 @@ class Session:
                 if self.end or self.lost:
                     break
                 changed += self._handle(frame, now)
+            if self._mailbox:
+                changed += self._mailbox.collect(now.steady)
         except ProtocolError as error:
             changed += self.lose(str(error))
         return changed
@@ -138,7 +175,8 @@ class Session:
         self._urgent.append(frames.Heartbeat())
         self.outbox.retry()
         self.subscribing.beat()
-        return []
+        self.interest.beat()
+        return self.consuming.beat()
 
     def lose(self, reason: str) -> list[object]:
         """The connection has ended. If the session itself says so, the driver must close it."""
@@ -147,10 +185,11 @@ class Session:
         self.lost, self.welcome, self._urgent = reason, None, []
         self.outbox.start_over()
         self.subscribing.lose()
+        self.interest.lose()
         if self.end:
             return []
         error = DisconnectedError(f"the client is not connected to a broker: {reason}")
-        return [*self._requests.drop(error, for_good=False)]
+        return [self.interest, *self._requests.drop(error, for_good=False)]
 
     def _handle(self, frame: Frame, now: Instant) -> Iterable[object]:
         if self.welcome is None and not isinstance(frame, frames.Goodbye):
@@ -170,6 +209,11 @@ class Session:
                 return self.subscribing.on_news(frame)
             case frames.Report() | frames.Done() | frames.Refused():
                 return [self._requests.receive(frame), *self.subscribing.take_ended()]
+            case frames.Grant():
+                return self.consuming.on_grant(frame, now.steady)
+            case frames.Wanted() | frames.Lease():
+                self.interest.receive(frame, now)
+                return [self.interest]
             case frames.Unlogged():
                 self.outbox.on_unlogged(frame)
                 return [self.outbox]
@@ -190,6 +234,7 @@ class Session:
         self.outbox.on_welcome(welcome)
         self.welcome, self._requests.offline = welcome, None
         self.publishing.restore()
+        self.consuming.restore()
         self.subscribing.restore(welcome.cluster, now)
 
     def _check_open(self) -> None:

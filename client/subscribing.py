@@ -17,7 +17,7 @@ from contrada.client.state import State
 from contrada.client.terms import Terms
 from contrada.errors import ClosedError, Error, InputError, RefusedError
 from contrada.protocol import frames
-from contrada.protocol.event import Event
+from contrada.protocol.event import Event, Replier
 from contrada.protocol.frames import Frame, Position
 from contrada.protocol.instant import Instant
 from contrada.protocol.limits import MIB
@@ -41,6 +41,8 @@ class NewGap(NamedTuple):
 
 
 class Subscribing:
+    reply: Replier | None = None
+
     def __init__(self, requests: Requests, state: State | None) -> None:
         self._requests = requests
         self._state = state
@@ -66,6 +68,7 @@ class Subscribing:
         if terms.durable is not None:
             ledger = Ledger(terms.durable, self._state_for(terms.durable), start, now)
         inbox = Inbox(next(self._numbers), filters, start, ledger, terms)
+        inbox.reply = self.reply
         self._inboxes[inbox.number] = inbox
         if ledger:
             self._durables[ledger.name] = inbox

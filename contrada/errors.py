@@ -41,6 +41,10 @@ class RefusedError(Error):
     """The broker refused a request, or could not log events. The connection is still good."""
 
 
+class NoListenersError(Error):
+    """A request was not sent, as no subscription matches it."""
+
+
 class BufferFullError(Error):
     """Too many events are unacknowledged, and the client was told not to wait for room."""
 

@@ -2,27 +2,42 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Generator, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from itertools import repeat
 from typing import Any
 
-from contrada.covering.marks import GROUP, KEY
+from contrada.covering.marks import GROUP, KEY, REPLY_TO, REQUEST, TO
+from contrada.errors import InputError
 from contrada.protocol.batch import SCALARS, Batch
 from contrada.protocol.frames import Stamp
 from contrada.protocol.priorities import NAMES, Priority, origin_of, priority_of
-from contrada.protocol.values import RESERVED_PREFIX
+from contrada.protocol.values import RESERVED_PREFIX, Publishable
 
 _UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MAX_CACHED_NAMES = 128
 _PRESENT_SCALARS = SCALARS - {type(None)}
 
 
+Replier = Callable[[Publishable, bytes | None, int, dict[str, object]], None]
+"""Publishes attributes and a payload, at a priority and with marks."""
+
+
+class _Queued:
+    """For what is done already. Unlike a coroutine, it does not mind going unawaited."""
+
+    def __await__(self) -> Generator[None, None, None]:
+        yield from ()
+
+
 class Source:
     """What the events of one delivery share."""
 
-    __slots__ = ("clock_offset", "flat_names", "marks", "retained", "stamp")
+    __slots__ = ("clock_offset", "flat_names", "marks", "reply", "retained", "stamp")
+
+    reply: Replier | None
+    """Set only if the events may expire."""
 
     def __init__(self, stamp: Stamp, marks: dict[str, int], retained: bool) -> None:
         self.stamp = stamp
@@ -103,6 +118,23 @@ class Event(Mapping[str, Any]):
         """Say that a durable subscription need not deliver it again. Others ignore this."""
         if self._acknowledge:
             self._acknowledge(True)
+
+    @property
+    def is_request(self) -> bool:
+        """Whether its publisher waits for a `reply`."""
+        is_marked = type(self._mark(REPLY_TO)) is str and type(self._mark(REQUEST)) is int
+        return is_marked and getattr(self._source, "reply", None) is not None
+
+    def reply(self, attributes: Publishable, payload: bytes | None = None) -> Awaitable[None]:
+        """Answer a request. The reply is queued at once, whether or not this is awaited."""
+        if not (self.is_request and (send := self._source.reply)):
+            raise InputError(
+                "this event came from publish(), not request(), so nobody waits for a reply: "
+                "check event.is_request first"
+            )
+        marks = {TO: self._mark(REPLY_TO), REQUEST: self._mark(REQUEST)}
+        send(attributes, payload, priority_of(self._source.stamp.origin), marks)
+        return _Queued()
 
     def to_dict(self) -> dict[str, Any]:
         """A copy of the attributes, for the caller to keep or change."""

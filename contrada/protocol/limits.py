@@ -63,6 +63,7 @@ MAX_ORIGINS = 10_000
 MAX_NESTING = 32
 MAX_BATCH_EVENTS = 4096
 MAX_PENDING_REQUESTS = 1024
+MAX_WATCHES = 256
 MAX_FILTER_TEXT = 512 * MIB
 """Characters in all of one client's filters together."""
 EVENT_SIZE_CEILING = 16 * MIB
@@ -71,6 +72,8 @@ WINDOW_SIZE = 1 * MIB
 """A sender starts no new batch while this many bytes of events are unanswered."""
 
 HEARTBEAT_SECONDS = 2.0
+LEASE_SECONDS = 3.0
+"""How long a publisher may go by what it was told is wanted. It asks anew at each heartbeat."""
 SILENT_BEATS = 3
 """A broker that is silent for more heartbeats than this is taken for dead."""
 SILENT_BEATS_OF_CLIENT = 30

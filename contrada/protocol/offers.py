@@ -1,11 +1,13 @@
 """Holding a publisher to what it advertised. Its own session does so first, then its broker."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from contrada.covering.advertisement import ANYTHING, Offer
-from contrada.covering.marks import MARKS
+from contrada.covering.filter import Filter
+from contrada.covering.marks import MARKS, TO
 from contrada.covering.match_index import MatchIndex
 
+REPLIES = Offer(Filter(f'"{TO}" IS NOT NULL'))
 _FEW_OFFERS = 4
 
 
@@ -41,10 +43,20 @@ class Offers:
         if self._unrestricted:
             return True
         admitted: set[int] = set()
+        for _, positions in self._matches(names, rows):
+            admitted.update(positions)
+        return len(admitted) == len(rows)
+
+    def admitting(self, names: tuple[str, ...], row: Sequence[object]) -> list[int]:
+        """The numbers of the advertisements that this event falls under."""
+        return [number for number, positions in self._matches(names, [row]) if positions]
+
+    def _matches(
+        self, names: tuple[str, ...], rows: Sequence[Sequence[object]]
+    ) -> Iterator[tuple[int, list[int]]]:
         for number, positions in self._index.match(names, rows).items():
             listed = self.by_number[number].attributes
             if listed is not None and not listed.issuperset(names):
                 unlisted = [c for c, n in enumerate(names) if n not in listed and n not in MARKS]
                 positions = [p for p in positions if all(rows[p][c] is None for c in unlisted)]
-            admitted.update(positions)
-        return len(admitted) == len(rows)
+            yield number, positions

@@ -126,6 +126,7 @@ class Follower(Protocol):
 class Clients:
     follower: Follower
     before_advertising: Callable[[], None]
+    on_removed: Callable[[Client], None]
     young_epochs: Callable[[], list[tuple[str, int]]]
 
     def __init__(self, context: Context, table: Table, propagation: Propagation) -> None:
@@ -144,6 +145,7 @@ class Clients:
 
     def remove(self, client: Client) -> None:
         del self.connected[client]
+        self.on_removed(client)
         for subscription in client.subscriptions.values():
             self.follower.stop(subscription)
         self._propagation.submit(self._forget(client))

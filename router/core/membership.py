@@ -32,6 +32,8 @@ _link = lru_cache(maxsize=8192)(Link)
 
 class Membership:
     on_tree: Callable[[], None]
+    on_links: Callable[[], None]
+    """Some link may have come or gone, if only for a moment."""
     on_stream: Callable[[str], object]
 
     def __init__(self, context: Context, streams: list[int]) -> None:
@@ -68,6 +70,11 @@ class Membership:
     def epoch_running_at(self, broker: str, time: float) -> int:
         """The broker's present epoch, if we had heard of it by then. Otherwise 0."""
         return self.records[broker].epoch if self._first_heard.get(broker, math.inf) <= time else 0
+
+    def has_restarted(self, broker: str, since: float) -> bool:
+        """Whether an earlier run of it is remembered, and this one is not much older than that."""
+        is_recent = self._first_heard.get(broker, math.inf) > since - _RECALL_SECONDS
+        return is_recent and broker in self.records and bool(self.records[broker].outnumbers)
 
     def young_epochs(self) -> list[tuple[str, int]]:
         since = self._context.now.steady - _YOUNG_SECONDS
@@ -134,6 +141,8 @@ class Membership:
             source.send(Records(corrections))
 
     def flood(self) -> None:
+        if not self.news:
+            return
         news, self.news = self.news, {}
         for channel in self._neighbours:
             records = (self.records[name] for name, source in news.items() if source is not channel)
@@ -196,11 +205,18 @@ class Membership:
         if known is None or known.epoch != record.epoch:
             self._first_heard[record.broker] = self._context.now.steady
         same_links = known and (known.links, known.transit) == (record.links, record.transit)
+        if not (same_links and known and _only_announces(known, record)):
+            self.on_links()
         if self.settled and not same_links:
             self.settled = False
             self._context.after(_GATHERING_SECONDS, self.derive_tree)
         for priority in record.streams:
             self.on_stream(stream_name(record.broker, priority))
+
+
+def _only_announces(old: Record, new: Record) -> bool:
+    added = len(new.streams) - len(old.streams)
+    return old.epoch == new.epoch and new.version - old.version == added
 
 
 def _size(record: Record) -> int:

@@ -7,7 +7,9 @@ origins       logging what is published       forwarding   live events
 streams       interruptions and their repair  catch_up     our subscriptions' part in that
 delivery      all that goes to a subscriber   surveys      asking every broker
 retained      the newest value of each key    claims       who else has a newer one
-pages         reading the logs and those
+pages         reading the logs and those      relay        work queues' frames
+quenching     who wants a publisher's events  certainty    whether the table is complete
+inquiries     who listens, and what is on offer
 """
 
 from collections import deque
@@ -16,19 +18,23 @@ from collections.abc import Callable
 from contrada.protocol.limits import MIB, Retention
 from contrada.protocol.priorities import NORMAL, PRIORITIES, stream_name
 from contrada.router.core.catch_up import CatchUp
+from contrada.router.core.certainty import Certainty
 from contrada.router.core.channel import Channel
 from contrada.router.core.claims import Claims
-from contrada.router.core.clients import Clients
+from contrada.router.core.clients import Client, Clients
 from contrada.router.core.connections import Connections
 from contrada.router.core.context import Context
 from contrada.router.core.delivery import Delivery
 from contrada.router.core.forwarding import Forwarding
+from contrada.router.core.inquiries import Inquiries
 from contrada.router.core.log import History, Log
 from contrada.router.core.membership import Membership
 from contrada.router.core.origin import Origin
 from contrada.router.core.pages import Pages
 from contrada.router.core.peers import Peers
 from contrada.router.core.propagation import Propagation
+from contrada.router.core.quenching import Quenching
+from contrada.router.core.relay import Relay
 from contrada.router.core.retained import Retained
 from contrada.router.core.streams import Streams
 from contrada.router.core.survey import Surveys
@@ -58,6 +64,9 @@ class Parts:
         self.propagation = propagation = Propagation(table, on_fault)
         self.peers = peers = Peers(context, membership, propagation)
         self.clients = clients = Clients(context, table, propagation)
+        certainty = Certainty(context, membership, peers, propagation, surveys)
+        self.quenching = Quenching(context, table, propagation, certainty)
+        self.inquiries = Inquiries(table, propagation, clients, peers, surveys, certainty)
         self.connections = Connections(context, clients, peers, durable)
         claims = Claims(context, retained, membership, peers, surveys)
         self.pages = pages = Pages(context, logs, retained, claims)
@@ -68,15 +77,19 @@ class Parts:
         self.catch_up = CatchUp(context, membership, streams, clients, delivery)
         self.forwarding = forwarding = Forwarding(table, streams, clients, delivery)
         self.origins = [Origin(context, log, forwarding, retained, claims) for log in logs]
+        self.relay = Relay(context, clients, peers)
         self.committing: deque[Origin] = deque()
         """In the order in which the disk will answer."""
 
+        membership.on_links = certainty.doubt
+        propagation.before_sending = membership.flood
         membership.on_tree = peers.follow_tree
         membership.on_stream = streams.feed
         peers.on_ways = streams.follow_ways
         peers.on_stall = streams.on_stall
         peers.on_expelled = lambda link: surveys.forget(link.channel)
         clients.before_advertising = streams.begin_own
+        clients.on_removed = self._forget
         clients.young_epochs = membership.young_epochs
         clients.follower = streams.readers = self.catch_up
         pages.answer = streams.answer_own
@@ -90,7 +103,12 @@ class Parts:
         self.context.configure(cluster)
         for log in self.logs:
             log.retention = _in_memory(self.context, log.history)
+        self.membership.on_links()
         self.connections.follow_file(before)
+
+    def _forget(self, client: Client) -> None:
+        self.relay.forget(client)
+        self.quenching.forget(client)
 
 
 def _in_memory(context: Context, history: History) -> Retention:

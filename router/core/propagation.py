@@ -12,12 +12,15 @@ it uncovers may be about to go too.
    outstanding on the other links is in force. That includes rounds of earlier changes: a filter
    that sends nothing may be covered by one still on its way.
 4. A link that leaves the tree owes nothing.
+5. Publishers that watch what is wanted count as one more link.
+6. News of a lost link goes ahead of the retractions that it causes, so that nobody takes those to
+   mean that the subscribers have left.
 """
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import Filter, parse_shared
@@ -45,15 +48,28 @@ class _Answer:
     links_awaited: int = 0
 
 
+class Publishers(Protocol):
+    round_sent: int
+
+    @property
+    def round_in_force(self) -> int: ...
+    @property
+    def is_idle(self) -> bool: ...
+    def send_changes(self) -> Work: ...
+
+
 class Propagation:
+    before_sending: Callable[[], None]
+
     def __init__(self, table: Table, on_fault: Callable[[Channel, str], None]) -> None:
         self._table = table
         self._on_fault = on_fault
+        self.publishers: Publishers | None = None
         self._jobs: deque[Work] = deque()
         self._running: Work | None = None
         self._fresh_answers: list[_Answer] = []
         self._follow_ups: deque[tuple[Callable[[], None], int]] = deque()
-        self._awaiting: dict[TreeLink, deque[tuple[int, _Answer]]] = {}
+        self._awaiting: dict[TreeLink | Publishers, deque[tuple[int, _Answer]]] = {}
 
     @property
     def busy(self) -> bool:
@@ -81,6 +97,15 @@ class Propagation:
     def when_in_force(self, action: Callable[[], None]) -> None:
         """From within a job: act once all done so far holds on every reachable broker."""
         self._fresh_answers.append(_Answer(None, action))
+
+    def once_in_force(self, action: Callable[[], None]) -> None:
+        """The same from outside a job, for all the jobs now in hand."""
+
+        def job() -> Work:
+            self.when_in_force(action)
+            yield 0
+
+        self.submit(job())
 
     def after_sending(self, action: Callable[[], None], costly: bool = False) -> None:
         """Act once the jobs now in hand are done, and their changes sent."""
@@ -141,9 +166,12 @@ class Propagation:
     def _run(self) -> Work:
         while self._jobs:
             cut_short = yield from self._do_jobs()
+            self.before_sending()
             for link in self._table.links:
                 if link.offers_sent.changed or link.filters_sent.changed or link.needs_round:
                     yield from _send_changes(link)
+            if self.publishers:
+                yield from self.publishers.send_changes()
             self._send_answers()
             while self._follow_ups:
                 action, cost = self._follow_ups.popleft()
@@ -174,9 +202,18 @@ class Propagation:
                 answer.links_awaited -= 1
                 if not answer.links_awaited:
                     ready.append(answer)
-            if link.closed and link not in self._table.links:
+            if isinstance(link, TreeLink) and link.closed and link not in self._table.links:
                 del self._awaiting[link]
-        outstanding = [link for link in self._table.links if link.round_in_force < link.round_sent]
+        outstanding: list[TreeLink | Publishers] = [
+            link for link in self._table.links if link.round_in_force < link.round_sent
+        ]
+        if publishers := self.publishers:
+            self._awaiting.setdefault(publishers, deque())
+            if publishers.round_in_force < publishers.round_sent:
+                outstanding.append(publishers)
+            elif publishers.is_idle:
+                del self._awaiting[publishers]
+                self.publishers = None
         for answer in self._fresh_answers:
             for link in outstanding:
                 if link is not answer.source:

@@ -9,6 +9,7 @@ of filters is a `Work`, so that events and heartbeats flow between its steps.
 """
 
 from collections.abc import Iterator
+from typing import Protocol
 
 from contrada.covering.advertisement import ANYTHING, Offer
 from contrada.covering.filter import Filter
@@ -25,6 +26,13 @@ def cost_of(filter: Filter) -> int:
     return 1 + len(str(filter)) // 128
 
 
+class Observer(Protocol):
+    """Hears of each distinct filter that comes or goes."""
+
+    def add(self, filter: Filter) -> None: ...
+    def remove(self, filter: Filter) -> None: ...
+
+
 class Table:
     """Throughout, a `source` of None means this broker's own clients."""
 
@@ -32,7 +40,8 @@ class Table:
         self.links: list[TreeLink] = []
         self.filters: Tally[Filter] = Tally()
         self.offers: Tally[Offer] = Tally()
-        self._filter_index: FilterIndex[Filter] = FilterIndex()
+        self.filter_index: FilterIndex[Filter] = FilterIndex()
+        self.observer: Observer | None = None
 
     def add_link(self, link: TreeLink) -> Work:
         self.links.append(link)
@@ -63,7 +72,9 @@ class Table:
 
     def add_filter(self, filter: Filter, source: TreeLink | None) -> None:
         if self.filters.add(filter):
-            self._filter_index.add(filter)
+            self.filter_index.add(filter)
+            if self.observer:
+                self.observer.add(filter)
         if source and source.filters_received.tally.add(filter):
             source.wanted.add(filter, None)
         for link in self.links:
@@ -96,7 +107,9 @@ class Table:
 
     def _uncount_filter(self, filter: Filter, source: TreeLink | None) -> None:
         if self.filters.discard(filter):
-            self._filter_index.remove(filter)
+            self.filter_index.remove(filter)
+            if self.observer:
+                self.observer.remove(filter)
         for link in self.links:
             if link is not source and filter in link.pulled_by:
                 link.filters_sent.remove(filter)
@@ -106,9 +119,9 @@ class Table:
     def _pull(self, link: TreeLink, offer: Offer) -> Work:
         link.offered.add(offer)
         pulled = link.pulls[offer] = {}
-        while not self._filter_index.prepare(offer, _INDEXED_AT_ONCE):
+        while not self.filter_index.prepare(offer, _INDEXED_AT_ONCE):
             yield _INDEXED_AT_ONCE
-        for filter in self._filter_index.near(offer):
+        for filter in self.filter_index.near(offer):
             times = 0 if filter in link.pulled_by else self._wanted_here(filter, link)
             if times and offer.overlaps(filter):
                 link.pulled_by[filter] = offer

@@ -1,0 +1,35 @@
+"""Cutting a filter down to what it says of one advertisement's events."""
+
+from contrada.covering import value_set
+from contrada.covering.advertisement import Offer
+from contrada.covering.conjunction import Conjunction, Part
+from contrada.covering.filter import Filter
+from contrada.covering.printing import is_printable, print_term
+from contrada.errors import FilterError
+
+_MAX_PAIRS = 256
+
+
+def clip(filter: Filter, offer: Offer) -> list[str]:
+    """Filters that take all that this one does of the offer, and hold none of its other constants.
+
+    Conditions that are no set of values are left out, so they may take more.
+    """
+    ours, theirs = filter._normal_form().parts, offer._normal_form().parts
+    if len(ours) * len(theirs) > _MAX_PAIRS:
+        return [str(offer.filter)]
+    texts = [_print(part, within) for part in ours for within in theirs if part.overlaps(within)]
+    try:
+        return [str(Filter(text)) for text in texts]
+    except FilterError:
+        return [str(offer.filter)]
+
+
+def _print(part: Conjunction, within: Conjunction) -> str:
+    terms = []
+    for path, values in part.sets.items():
+        if not isinstance(path, Part):
+            shared = value_set.intersection([values, within.along(path)])
+            if shared and not shared.is_everything() and is_printable(path, shared):
+                terms.append(print_term(path, shared))
+    return " AND ".join(terms)
