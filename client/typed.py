@@ -10,7 +10,7 @@ import re
 import weakref
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Any, ClassVar, Protocol, TypeGuard
+from typing import Any, TypeGuard
 
 from contrada.client import fields
 from contrada.client.rows import Marks
@@ -19,20 +19,12 @@ from contrada.covering.marks import TYPE
 from contrada.errors import InputError
 from contrada.protocol.event import Event
 from contrada.protocol.limits import MAX_NAME_LENGTH
+from contrada.protocol.values import Publishable as Publishable
 
 _SEPARATOR = "/"
 
 # By id, since instances may be unhashable, or equal to each other.
 _events: dict[int, tuple[weakref.ref[Any], Event]] = {}
-
-
-class Instance(Protocol):
-    """Of any dataclass."""
-
-    __dataclass_fields__: ClassVar[dict[str, Any]]
-
-
-Publishable = Mapping[str, Any] | Instance
 
 
 def is_class(value: object) -> TypeGuard[type]:

@@ -4,11 +4,21 @@ import math
 import numbers
 from collections.abc import Hashable, Iterable, Mapping
 from datetime import UTC, datetime
+from typing import Any, ClassVar, Protocol
 
 from contrada.errors import EventError
 from contrada.protocol.limits import MAX_NESTING
 
 RESERVED_PREFIX = "$contrada"
+
+
+class Instance(Protocol):
+    """Of any dataclass."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+
+Publishable = Mapping[str, Any] | Instance
 
 
 def check_name(name: object) -> None:

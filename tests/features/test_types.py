@@ -174,6 +174,22 @@ def test_update_keeps_the_class_and_classes_serve_in_lists_and_patterns(ends):
     assert list(pairs.get(timeout=30)) == sent[1:3]
 
 
+async def test_an_instance_may_be_a_request_and_a_reply(brokers):
+    async with (
+        contrada.connect(brokers.url("a")) as asker,
+        contrada.connect(brokers.url("c")) as desk,
+        desk.subscribe(Venue) as venues,
+        trio.open_nursery() as nursery,
+    ):
+
+        async def answer():
+            venue = await venues.get(timeout=30)
+            await contrada.event_of(venue).reply(Quote(venue.city, 1.5))
+
+        nursery.start_soon(answer)
+        assert await asker.request(Venue("Rome"), timeout=30) == {"symbol": "Rome", "price": 1.5}
+
+
 def test_permissions_and_a_failover_with_a_durable_cursor(tmp_path):
     users = {"ops": {"token": "o"}, "ibm": {"token": "i", "subscribe": {"symbol": "IBM"}}}
     options = {"durable": "d", "ack": "manual", "accept": lambda quote: quote.price % 2}
