@@ -13,6 +13,7 @@ import anyio
 from contrada.client import arguments
 from contrada.client.arguments import Trust, Urls
 from contrada.client.connection import Connection, Dial
+from contrada.client.consumer import leave_queues
 from contrada.client.driver import Driver
 from contrada.client.outbox import MAX_BUFFERED, WhenFull
 from contrada.client.plug import Plug
@@ -76,6 +77,7 @@ async def open_driver(
                 failure = error
             try:
                 driver.call(driver.session.subscribing.save, failure is None)
+                await leave_queues(driver, timeout)
                 left_behind = await _last_flush(driver, timeout, kept=state is not None)
             finally:
                 connection.stop()

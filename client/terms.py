@@ -17,6 +17,8 @@ class Terms:
     """With `current`: where state ends and changes begin, at the origins that could be asked."""
     thinning: Thinning | None = None
     mailbox: str | None = None
+    one_by_one: bool = False
+    """Its reader splits transactions up, so each of their events may still expire."""
 
     @property
     def looks_back(self) -> bool:

@@ -23,6 +23,7 @@ from contrada.client import arguments
 from contrada.client.asynchronous import connect
 from contrada.errors import Error, InputError, StartupError
 from contrada.files.units import format_size, parse_duration, parse_size
+from contrada.gateways.queues.serving import serve_queues
 from contrada.protocol.address import Address
 from contrada.protocol.limits import (
     DISK_RETENTION,
@@ -31,10 +32,11 @@ from contrada.protocol.limits import (
     Limits,
     Retention,
 )
+from contrada.protocol.queues import ACK_TIMEOUT_SECONDS, MAX_TRIES
 from contrada.router.server.accepting import listen
 from contrada.router.server.broker import serve
 from contrada.topology.cluster_schema import parse_name
-from contrada.topology.model import Broker, Cluster, Link, User
+from contrada.topology.model import Broker, Cluster, Link, Queue, User
 from contrada.topology.shape import islands
 
 __all__ = ["LocalCluster", "cluster"]
@@ -53,6 +55,7 @@ def cluster(
     data_dir: _Path | Mapping[str, _Path] | None = None,
     retention: Mapping[str, Any] | None = None,
     users: Mapping[str, Mapping[str, Any]] | None = None,
+    queues: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> Iterator["LocalCluster"]:
     """Start the named brokers, or else one, and wait until they are linked.
 
@@ -64,6 +67,7 @@ def cluster(
     joined = _links(links, names)
     folders = _folders(data_dir, names)
     known = _users(users)
+    kept = _queues(queues, names)
     chosen = _settings("limits", limits, Limits())
     if chosen.max_event_size > EVENT_SIZE_CEILING:
         raise InputError(f"limits.max_event_size is at most {format_size(EVENT_SIZE_CEILING)}")
@@ -80,7 +84,7 @@ def cluster(
     ]
     with contextlib.closing(_Loop()) as loop:
         running = LocalCluster(loop)
-        loop.run(lambda: running._start_all(members, joined, known))
+        loop.run(lambda: running._start_all(members, joined, known, kept))
         yield running
     running._raise_failure()
 
@@ -116,7 +120,11 @@ class LocalCluster:
         return broker.address
 
     async def _start_all(
-        self, brokers: list[Broker], links: tuple[Link, ...], users: dict[str, User]
+        self,
+        brokers: list[Broker],
+        links: tuple[Link, ...],
+        users: dict[str, User],
+        queues: dict[str, Queue],
     ) -> None:
         # Every port is bound before any broker starts, as each must know where the others are.
         unused: dict[str, list[trio.SocketListener]] = {}
@@ -126,7 +134,7 @@ class LocalCluster:
                 bound = unused[broker.name] = await listen(broker.name, Address("127.0.0.1", 0))
                 address = Address(*bound[0].socket.getsockname())
                 members[broker.name] = dataclasses.replace(broker, address=address)
-            self._cluster = Cluster("test", members, links, users=users)
+            self._cluster = Cluster("test", members, links, users=users, queues=queues)
             for name in members:
                 await self._loop.nursery.start(self._serve, name, unused.pop(name))
         finally:
@@ -144,7 +152,8 @@ class LocalCluster:
         try:
             with scope:
                 async with trio.open_nursery() as nursery:
-                    await nursery.start(serve, self._cluster, name, listeners)
+                    server = await nursery.start(serve, self._cluster, name, listeners)
+                    await nursery.start(serve_queues, server)
                     self._running[name], started = (scope, ended), True
                     task_status.started()
         except Exception as error:
@@ -263,6 +272,31 @@ def _users(given: Mapping[str, Mapping[str, Any]] | None) -> dict[str, User]:
             arguments.flag("admin", each.get("admin", False)),
         )
     return users
+
+
+def _queues(given: Mapping[str, Mapping[str, Any]] | None, names: list[str]) -> dict[str, Queue]:
+    keys = {"broker", "filter", "ack_timeout", "max_tries"}
+    if not isinstance(given, Mapping | None):
+        raise InputError("queues maps each name to its keys, as in {'jobs': {'filter': 'n > 0'}}")
+    queues = {}
+    for name, each in (given or {}).items():
+        _names((name,))
+        if not (isinstance(each, Mapping) and "filter" in each and keys.issuperset(each)):
+            raise InputError(
+                f"queues.{name} takes a filter, and perhaps broker, ack_timeout or max_tries"
+            )
+        if (home := each.get("broker", names[0])) not in names:
+            raise InputError(f"queues.{name} names {home!r}, which is not among {names}")
+        timeout = each.get("ack_timeout", ACK_TIMEOUT_SECONDS)
+        seconds = parse_duration(timeout) if isinstance(timeout, str) else timeout
+        queues[name] = Queue(
+            name,
+            home,
+            arguments.as_filter(each["filter"]),
+            arguments.period("ack_timeout", seconds),
+            arguments.count("max_tries", each.get("max_tries", MAX_TRIES), least=1),
+        )
+    return queues
 
 
 def _settings(what: str, given: Mapping[str, Any] | None, defaults: _Settings) -> _Settings:

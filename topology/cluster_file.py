@@ -12,6 +12,7 @@ from contrada.files.text import read_text
 from contrada.files.yaml_document import MAX_LENGTH, Place, Value, YamlDocument, describe
 from contrada.protocol.address import Address
 from contrada.protocol.limits import DISK_RETENTION, MEMORY_RETENTION, Limits
+from contrada.topology.cluster_queues import read_queues
 from contrada.topology.cluster_schema import (
     VARIABLE,
     BrokerSection,
@@ -95,6 +96,7 @@ class _Loader:
         self._check_reach(brokers, list(links.values()))
         self._check_variables(brokers, links)
         self._check_root(section, brokers)
+        queues = read_queues(self._document, section.queues or {}, brokers)
         security = SecurityReader(self._document, self._unset)
         tls = security.certificates(section.tls, self._directory)
         users = security.users(section.users)
@@ -111,6 +113,7 @@ class _Loader:
             users=users,
             insecure=section.insecure,
             digest=digest_of(self._document.data),
+            queues=queues,
         )
 
     def unknown_hosts(self) -> list[str]:

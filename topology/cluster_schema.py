@@ -14,6 +14,7 @@ from contrada.files.units import format_size, parse_duration, parse_size
 from contrada.files.yaml_document import describe
 from contrada.protocol.address import Address
 from contrada.protocol.limits import EVENT_SIZE_CEILING, HEARTBEAT_SECONDS
+from contrada.protocol.queues import ACK_TIMEOUT_SECONDS, MAX_TRIES
 from contrada.topology.strategy import DEFAULT_STRATEGY, Strategy, parse_strategy
 
 Parsed = TypeVar("Parsed")
@@ -154,6 +155,7 @@ class ClusterSection(_Section):
     tls: Any = None
     users: Any = Field(default=None, repr=False)
     insecure: _Switch = False
+    queues: dict[str, Any] | None = None
 
 
 class BrokerSection(_Section):
@@ -183,6 +185,13 @@ class UserSection(_Section):
     publish: _Permission = EVERYTHING
     subscribe: _Permission = EVERYTHING
     admin: Annotated[bool, _from_text(_admin, "false")] = False
+
+
+class QueueSection(_Section):
+    broker: Annotated[str, _from_text(parse_name, "hub"), Field(description="broker: hub")]
+    filter: Annotated[_Permission, Field(description="filter: kind = 'job'")]
+    ack_timeout: Annotated[float, _from_text(_duration, "30s")] = ACK_TIMEOUT_SECONDS
+    max_tries: _Count = MAX_TRIES
 
 
 class LimitsSection(_Section):

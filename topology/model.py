@@ -8,6 +8,7 @@ from pathlib import Path
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.protocol.address import Address
 from contrada.protocol.limits import HEARTBEAT_SECONDS, MEMORY_RETENTION, Limits, Retention
+from contrada.protocol.queues import ACK_TIMEOUT_SECONDS, MAX_TRIES
 from contrada.topology.strategy import DEFAULT_STRATEGY, Strategy
 
 
@@ -48,6 +49,15 @@ class User:
 
 
 @dataclass(frozen=True, slots=True)
+class Queue:
+    name: str
+    broker: str
+    filter: Filter
+    ack_timeout: float = ACK_TIMEOUT_SECONDS
+    max_tries: int = MAX_TRIES
+
+
+@dataclass(frozen=True, slots=True)
 class Certificates:
     """The folder that `contrada certs` writes."""
 
@@ -78,6 +88,7 @@ class Cluster:
     insecure: bool = False
     digest: str = ""
     """Of the file's settings, so that operators can see who runs which."""
+    queues: Mapping[str, Queue] = field(default_factory=dict)
 
     @property
     def insider_token(self) -> str:

@@ -21,6 +21,8 @@ def describe_cluster(cluster: Cluster) -> str:
         title = "Standby links (connected, and ready to take over):"
         sections.append("\n".join([title, *lines]))
     sections.append("\n".join(["Single points of failure:", *_weak_points(cluster, tree)]))
+    if cluster.queues:
+        sections.append(_describe_queues(cluster))
     sections += describe_security(cluster)
     return "\n\n".join(sections)
 
@@ -39,6 +41,20 @@ def _draw_tree(cluster: Cluster, tree: list[Link]) -> str:
         for depth, parent, name in descend(tree, root)
     ]
     return format_table(("tree", "address", "link cost"), rows)
+
+
+def _describe_queues(cluster: Cluster) -> str:
+    queues = cluster.queues.values()
+    rows: list[tuple[str | int, ...]] = [
+        (q.name, q.broker, f"{q.ack_timeout:g}s", q.max_tries, str(q.filter)) for q in queues
+    ]
+    warnings = [
+        f"warning: {q.broker} has no data_dir, so its restart repeats queue {q.name}'s events"
+        for q in queues
+        if not cluster.brokers[q.broker].data_dir
+    ]
+    headings = ("queue", "broker", "ack timeout", "max tries", "filter")
+    return "\n".join([format_table(headings, rows), *warnings])
 
 
 def _whereabouts(broker: Broker) -> str:

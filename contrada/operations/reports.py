@@ -27,6 +27,15 @@ _LINK_COLUMNS = {
     "covered": "filters_covered",
     "queued bytes": "queued_bytes",
 }
+_QUEUE_COLUMNS = {
+    "waiting": "waiting",
+    "leased": "leased",
+    "consumers": "consumers",
+    "acknowledged": "acknowledged",
+    "expired": "expired",
+    "set aside": "set_aside",
+    "gaps": "gaps",
+}
 _VERDICTS = {
     "equal": "equal: both match the same events",
     "covers": "covers: the first matches every event that the second does",
@@ -46,6 +55,11 @@ def describe_status(report: Mapping[str, Any]) -> str:
     ]
     broker_rows = [[name, *map(broker.get, _BROKER_COLUMNS.values())] for name, broker in brokers]
     link_rows = [[name, *map(link.get, _LINK_COLUMNS.values())] for name, link in links]
+    queue_rows = [
+        [queue, name, *map(facts.get, _QUEUE_COLUMNS.values())]
+        for name, broker in brokers
+        for queue, facts in sorted(broker["queues"].items())
+    ]
     faults = [
         f"{name} {'is down' if link['state'] == 'down' else 'last dropped'}: {link['last_error']}"
         for name, link in links
@@ -68,6 +82,7 @@ def describe_status(report: Mapping[str, Any]) -> str:
         format_table(_SET_UP_COLUMNS, [_set_up(name, broker) for name, broker in brokers]),
         format_table(["broker", *_BROKER_COLUMNS], broker_rows),
         format_table(["link", *_LINK_COLUMNS], link_rows) if links else "",
+        format_table(["queue", "broker", *_QUEUE_COLUMNS], queue_rows) if queue_rows else "",
         "\n".join(faults),
         "\n".join(counters),
     ]
@@ -124,6 +139,11 @@ def _set_up(name: str, broker: Mapping[str, Any]) -> list[str]:
 def _worries(broker: Mapping[str, Any]) -> Iterator[str]:
     if broker["trouble"]:
         yield broker["trouble"]
+    for queue, facts in broker["queues"].items():
+        if facts["trouble"]:
+            yield f"queue {queue} has stopped: {facts['trouble']}"
+        elif facts["more_in_logs"]:
+            yield f"queue {queue} may have more waiting in the origins' logs"
     for each in broker["lagging"]:
         origins = ", ".join(each["catching_up_with"])
         yield (

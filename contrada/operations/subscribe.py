@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from datetime import datetime, timedelta
 
-from contrada import Event
+from contrada import Event, SyncConsumer
 from contrada.errors import InputError
 from contrada.files.units import parse_duration
 
@@ -37,6 +37,18 @@ def delete_durable(name: str, state_file: str) -> None:
     with closing(StateFile(state_file)) as state:
         if not state.delete_cursor(name):
             raise InputError(f"{state_file} has no durable subscription {name!r}")
+
+
+class QueueReader:
+    """A consumer, read as a subscription is. It takes one at a time, as each taken is a try."""
+
+    pending_origins: frozenset[str] = frozenset()
+
+    def __init__(self, consumer: SyncConsumer) -> None:
+        self._consumer = consumer
+
+    def get_many(self, timeout: float) -> list[Event]:
+        return [self._consumer.get(timeout)]
 
 
 def receive(

@@ -100,6 +100,8 @@ class Connections:
     def max_frame_size(self, connection: Connection) -> int:
         if connection.dialled or isinstance(connection.party, Peer):
             return MAX_FRAME_SIZE
+        if connection.party and connection.certified == self._context.name:
+            return MAX_FRAME_SIZE  # A queue's keeper passes on what other origins took.
         if connection.party:
             return max(MAX_REQUEST_SIZE, self._context.limits.max_event_size + MAX_HANDSHAKE_SIZE)
         return MAX_HANDSHAKE_SIZE

@@ -84,6 +84,8 @@ class Server:
         self.cluster = router.parts.context.cluster
         self.name = router.parts.context.name
         self.address = address
+        self.reloaded = trio.Event()
+        """Each reload sets it, and puts a new one here."""
         self._disk = disk
         self._nursery = nursery
         self._router = router
@@ -107,10 +109,15 @@ class Server:
         """This broker's own part of the cluster's status."""
         return self._router.status()
 
-    def attach(self) -> socket.socket:
-        """A connection from within the process. It needs no TLS, but a token as any other does."""
+    def has_restarted(self, broker: str, since: float) -> bool:
+        """As far as the cluster remembers. `since` is by trio's clock."""
+        return self._router.parts.membership.has_restarted(broker, since)
+
+    def attach(self, insider: bool = False) -> socket.socket:
+        """A connection from within the process. It needs no TLS, but a token unless `insider`."""
         ours, theirs = socket.socketpair()
-        self._nursery.start_soon(self._sockets.converse, ours, "a gateway", None)
+        certified = self.name if insider else None
+        self._nursery.start_soon(self._sockets.converse, ours, "a gateway", None, None, certified)
         return theirs
 
     def reload(self, cluster: Cluster, credentials: Credentials | None = None) -> None:
@@ -121,6 +128,8 @@ class Server:
         if self._disk:
             self._disk.retention = cluster.brokers[self.name].retention
         self._carry_out(self._router.reconfigure(cluster, _now()))
+        self.reloaded.set()
+        self.reloaded = trio.Event()
 
     async def drain(self) -> None:
         """Hand over what is on its way, and send everyone away. It can then be cancelled."""

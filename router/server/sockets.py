@@ -74,7 +74,12 @@ class Sockets:
     # Reading
 
     async def converse(
-        self, plug: socket.socket, address: str, tls: Tls | None, dialled: str | None = None
+        self,
+        plug: socket.socket,
+        address: str,
+        tls: Tls | None,
+        dialled: str | None = None,
+        certified: str | None = None,
     ) -> None:
         """Serve a socket until it ends, and close it."""
         number, router = next(self._numbers), self._router
@@ -84,6 +89,7 @@ class Sockets:
             async with trio.open_nursery() as nursery:
                 outlet = self._outlets[number] = Outlet(plug, tls, nursery)
                 self._carry_out(router.connected(number, address, self._now(), dialled))
+                router.certified(number, certified)
                 if dialled is None:
                     self._strangers[number] = nursery.cancel_scope
                     self._limit_strangers()

@@ -1,0 +1,223 @@
+"""A queue's keeper: a client session that reads the queue's events, and leases them out.
+
+Its durable subscription moves only over events that are done, so the backlog stays in the origins'
+logs. Like any session it is pure. Its driver also calls `take_frames` every `TICK_SECONDS`.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import cbor2
+
+from contrada.client.cursor import Gap
+from contrada.client.ledger import MAX_UNACKNOWLEDGED
+from contrada.client.outbox import Counts
+from contrada.client.session import Session
+from contrada.client.state import Outgoing, State
+from contrada.client.subscribing import NewGap
+from contrada.client.terms import Terms
+from contrada.covering.marks import KEY, TO
+from contrada.errors import EventError, FileError, ProtocolError
+from contrada.gateways.queues.backlog import Item
+from contrada.gateways.queues.leases import Leases
+from contrada.protocol import cbor
+from contrada.protocol.frames import Ask, Frame, Keep, Left, Loss, Missed, Welcome
+from contrada.protocol.instant import Instant, microseconds
+from contrada.protocol.limits import MAX_BATCH_EVENTS
+from contrada.protocol.priorities import origin_of
+from contrada.protocol.queues import set_aside_mailbox
+from contrada.topology.model import Queue, User
+
+TICK_SECONDS = 0.1
+RECALL_SECONDS = 5.0
+"""After a restart, consumers have this long to say what they are working on."""
+
+_MAX_STEPS = MAX_UNACKNOWLEDGED - 2 * MAX_BATCH_EVENTS
+_IDS_SAVED_PER_SECOND = 20_000
+# From the oldest event in the logs, as a keeper that has lost its place cannot know what is done.
+_TERMS = Terms("cursor", manual_ack=True, since_microseconds=0, local=True, one_by_one=True)
+_PROGRESS = "progress"
+
+
+class Memory:
+    """The state of a keeper with no disk."""
+
+    def __init__(self) -> None:
+        self._cursors: dict[str, bytes] = {}
+
+    def events(self, priority: int) -> Iterable[Outgoing]:
+        return ()
+
+    def add_events(self, priority: int, events: list[Outgoing]) -> None:
+        pass
+
+    def remove_events(self, priority: int, first: int, last: int) -> None:
+        pass
+
+    def load_cursor(self, name: str) -> bytes | None:
+        return self._cursors.get(name)
+
+    def save_cursor(self, name: str, data: bytes) -> None:
+        self._cursors[name] = data
+
+    def delete_cursor(self, name: str) -> bool:
+        return self._cursors.pop(name, None) is not None
+
+
+class Keeper(Session):
+    def __init__(
+        self,
+        queue: Queue,
+        users: Mapping[str, User],
+        state: State,
+        nonce: int,
+        now: Instant,
+        warn: Callable[[str], None],
+        has_restarted: Callable[[str, float], bool],
+    ) -> None:
+        super().__init__(f"queue {queue.name}", nonce, state)
+        self._state, self._warn, self._started = state, warn, now
+        self._has_restarted = has_restarted
+        self._set_aside, self._gaps, tries = _load(state, queue)
+        self._leases = Leases(queue, users, tries)
+        self._inbox, _ = self.subscribe([str(queue.filter)], _TERMS, now)
+        assert self._inbox.ledger
+        self._ledger = self._inbox.ledger
+        self._leaving: deque[tuple[Counts, Item]] = deque()
+        """Set aside, but not yet logged as that."""
+        self._quiet_until = self._sweep_at = self._save_at = -math.inf
+        self._saved_changes = self._dropped = 0
+        self._reported: tuple[Welcome, dict[str, Any]] | None = None
+        # From here on, a failure to save only makes something happen twice.
+        state.save_cursor(_PROGRESS, cbor2.dumps([self._set_aside, self._gaps, tries]))
+
+    @property
+    def is_collecting(self) -> bool:
+        return self._reported is not None and self._inbox.was_served
+
+    def configure(self, queue: Queue, users: Mapping[str, User]) -> None:
+        if queue.filter != self._leases.queue.filter and not self._inbox.end:
+            self.update(self._inbox, [str(queue.filter)])
+        self._leases.queue, self._leases.users = queue, users
+
+    def save(self) -> int:
+        """Returns how many events it had to list."""
+        self._ledger.save()
+        if self._saved_changes == self._leases.changes:
+            return 0
+        self._saved_changes, tries = self._leases.changes, self._leases.progress()
+        self._state.save_cursor(_PROGRESS, cbor2.dumps([self._set_aside, self._gaps, tries]))
+        return len(tries)
+
+    def take_frames(self, now: Instant) -> list[Frame]:
+        if not self.welcome or self.end:
+            return super().take_frames(now)
+        leases, is_tick = self._leases, now.steady >= self._sweep_at
+        if is_tick:
+            self._sweep_at = now.steady + TICK_SECONDS / 2
+            leases.sweep(now.steady)
+        self._put_aside()
+        self._read(now.steady)
+        if now.steady >= self._quiet_until:
+            leases.hand_out(now.steady)
+        if is_tick and now.steady >= self._save_at:
+            self._save_at = now.steady + self.save() / _IDS_SAVED_PER_SECOND
+        report = self._report(self.welcome, now.steady) if is_tick else []
+        return [*super().take_frames(now), *report, *leases.take_grants()]
+
+    def _handle(self, frame: Frame, now: Instant) -> Iterable[object]:
+        if isinstance(frame, Ask):
+            self._leases.on_ask(frame, now.steady)
+        elif isinstance(frame, Left):
+            self._leases.on_left(frame, now.steady)
+        elif not isinstance(frame, Missed):
+            return super()._handle(frame, now)
+        elif not self._is_only_the_beginning(frame):
+            for news in super()._handle(frame, now):
+                if isinstance(news, NewGap):
+                    self._note(news.gap)
+        return ()
+
+    def _is_only_the_beginning(self, missed: Missed) -> bool:
+        """Every log is younger than the time that we read from, which by itself is no gap."""
+        assert self.welcome
+        since = self._started.steady if self._ledger.is_new else -math.inf
+        return (
+            missed.loss == Loss(0, None, "restarted")
+            and f"{self.welcome.cluster}/{missed.origin}" not in self._inbox.cursor.positions
+            and not self._has_restarted(origin_of(missed.origin), since)
+        )
+
+    def _note(self, gap: Gap) -> None:
+        self._gaps += 1
+        self._leases.changes += 1
+        span = f"from {gap.start} on" if gap.end is None else f"{gap.start} to {gap.end - 1}"
+        self._warn(f"events {span} of {gap.origin} may have been missed ({gap.reason})")
+
+    def _read(self, steady: float) -> None:
+        inbox, leases = self._inbox, self._leases
+        self._ledger.advance()
+        while inbox.ready and not inbox.end and len(self._ledger.steps) < _MAX_STEPS:
+            priority = inbox.next_priority
+            if priority is not None and not leases.backlog.has_room(priority):
+                return
+            for event in self.subscribing.read(inbox, True, steady):
+                is_old = event._source.stamp.microseconds < microseconds(self._started.wall)
+                if is_old:
+                    self._quiet_until = self._started.steady + RECALL_SECONDS
+                leases.add(event, steady)
+
+    def _put_aside(self) -> None:
+        leases = self._leases
+        if self._dropped != self.outbox.dropped:
+            # The limit on size has fallen. To set one aside twice does no harm.
+            self._dropped = self.outbox.dropped
+            still_there = (item for _, item in self._leaving if item.id in leases.backlog.items)
+            leases.spent.update(dict.fromkeys(still_there))
+            self._leaving.clear()
+        while self._leaving and self.outbox.has_acknowledged(self._leaving[0][0]):
+            _, item = self._leaving.popleft()
+            self._set_aside += 1
+            if item.id in leases.backlog.items:
+                leases.finish(item)
+        mailbox = set_aside_mailbox(leases.queue.name)
+        for item in list(leases.spent):
+            marks: dict[str, object] = {TO: mailbox, KEY: f"{mailbox}/{item.id}"}
+            try:
+                if not self.publish(item.event, item.event.payload, marks=marks):
+                    return
+                self._leaving.append((self.outbox.published, item))
+            except (EventError, FileError) as error:
+                self._warn(f"event {item.id} cannot be set aside, and so stays in: {error}")
+                item.tries = 0
+                leases.backlog.put(item)
+            del leases.spent[item]
+
+    def _report(self, welcome: Welcome, steady: float) -> list[Frame]:
+        inbox, leases = self._inbox, self._leases
+        facts = {
+            **leases.facts(steady),
+            "more_in_logs": bool(inbox.next_priority is not None or inbox.pending_streams),
+            "expired": leases.expired + inbox.expired,
+            "set_aside": self._set_aside,
+            "gaps": self._gaps,
+            "trouble": str(inbox.end) if inbox.end else None,
+        }
+        if self._reported and self._reported[0] is welcome and self._reported[1] == facts:
+            return []
+        self._reported = welcome, facts
+        return [Keep(leases.queue.name, facts)]
+
+
+def _load(state: State, queue: Queue) -> tuple[int, int, dict[str, int | None]]:
+    if (stored := state.load_cursor(_PROGRESS)) is None:
+        return 0, 0, {}
+    try:
+        set_aside, gaps, tries = cbor.decode(stored)
+        return int(set_aside), int(gaps), dict(tries)
+    except (ProtocolError, ValueError, TypeError):
+        raise FileError(
+            f"the file of queue {queue.name} in data_dir is damaged: move it away to start afresh"
+        ) from None

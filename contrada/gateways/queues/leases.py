@@ -1,0 +1,265 @@
+"""Who has which event of a queue, and until when.
+
+- An event waits, or is leased to one consumer, or has had its tries.
+- A lease lasts `ack_timeout` from the grant, and again from when the work is heard to have begun.
+  Only then does it count as a try. It ends sooner if the consumer has gone and is not soon back.
+- An acknowledgement counts however late it is.
+- A grant's serial is also the ticket of its leases. It starts from the last `Ask`'s serial, and so
+  keeps rising through a restart of the keeper.
+"""
+
+import math
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from contrada.client.sifting import skip
+from contrada.covering.filter import EVERYTHING, Filter
+from contrada.gateways.queues.backlog import Backlog, Item
+from contrada.protocol.event import Event
+from contrada.protocol.frames import Ask, Grant, Job, Left, Seat
+from contrada.protocol.limits import HEARTBEAT_SECONDS, MIB, SILENT_BEATS
+from contrada.protocol.queues import DONE, FAILED, MAX_PREFETCH, WORKING
+from contrada.topology.model import Queue, User
+
+GRACE_SECONDS = 3.0
+"""For a consumer that has lost its connection to come back with what it holds."""
+
+_SILENCE_SECONDS = SILENT_BEATS * HEARTBEAT_SECONDS
+_FORGET_SECONDS = 60.0
+_MAX_CONSUMERS = 20_000
+_MAX_RUMOURS = 100_000
+_MAX_UNREAD_SIZE = 4 * MIB
+_GRANTS_PER_ASK = 2**24
+_LONG_SECONDS = 1e9
+_NOTHING = Filter("FALSE")
+
+
+@dataclass(eq=False, slots=True)
+class _Taker:
+    """A consumer, as the keeper knows it."""
+
+    name: str
+    seat: Seat
+    asked: int = 0
+    serial: int = 0
+    room: int = 0
+    heard_at: float = 0.0
+    left_at: float = math.inf
+    is_known: bool = False
+    """Whether it has told all that it holds."""
+    leases: "dict[str, _Lease]" = field(default_factory=dict)
+    unread: int = 0
+    unread_bytes: int = 0
+    # For its next grant
+    confirmed: list[tuple[str, int, int]] = field(default_factory=list)
+    jobs: list[Job] = field(default_factory=list)
+
+    @property
+    def next_serial(self) -> int:
+        return max(self.serial + 1, self.asked * _GRANTS_PER_ASK)
+
+    def is_present(self, now: float) -> bool:
+        return self.left_at == math.inf and now - self.heard_at < _SILENCE_SECONDS
+
+
+@dataclass(eq=False, slots=True)
+class _Lease:
+    item: Item
+    taker: _Taker
+    ticket: int
+    ends_at: float
+    begun: bool = False
+
+
+class Leases:
+    def __init__(self, queue: Queue, users: Mapping[str, User], tries: dict[str, int | None]):
+        """`tries` is what an earlier keeper's `progress` was."""
+        self.queue, self.users = queue, users
+        self.backlog = Backlog()
+        self.spent: dict[Item, None] = {}
+        """They have had their tries, and are the keeper's to set aside."""
+        self.acknowledged = self.expired = self.changes = 0
+        self._earlier = tries
+        self._takers: dict[tuple[str, str], _Taker] = {}
+        self._hungry: OrderedDict[_Taker, None] = OrderedDict()
+        self._owed: dict[_Taker, None] = {}
+        self._leases: dict[str, _Lease] = {}
+        # What consumers say of events that have yet to be read again after a restart.
+        self._rumours: OrderedDict[str, tuple[_Taker, int, int]] = OrderedDict()
+
+    def facts(self, now: float) -> dict[str, int]:
+        return {
+            "waiting": self.backlog.waiting,
+            "leased": len(self._leases),
+            "consumers": sum(taker.is_present(now) for taker in self._takers.values()),
+            "acknowledged": self.acknowledged,
+        }
+
+    def progress(self) -> dict[str, int | None]:
+        """The tries so far of the events beyond the cursor, or None for those that are done."""
+        beyond = self.backlog.beyond_cursor()
+        return {id: item.tries if item else None for id, item in beyond if not item or item.tries}
+
+    def add(self, event: Event, now: float) -> None:
+        if event.id in self.backlog.items:
+            # Its publisher sent it twice, around a gap.
+            skip(event)
+            return
+        item = self.backlog.add(event)
+        if (tries := self._earlier.pop(item.id, 0)) is None:
+            self.finish(item)
+            return
+        item.tries = min(tries, self.queue.max_tries - 1)
+        self.backlog.put(item)
+        if rumour := self._rumours.pop(item.id, None):
+            taker, ticket, state = rumour
+            if state == DONE or taker.is_present(now):
+                self._hear(taker, item.id, ticket, state, now)
+
+    def finish(self, item: Item) -> None:
+        if lease := self._leases.get(item.id):
+            self._drop(lease)
+        self.spent.pop(item, None)
+        self.backlog.finish(item)
+        self.changes += 1
+        skip(item.event)
+
+    def on_ask(self, ask: Ask, now: float) -> None:
+        if (seat := ask.seat) is None or ask.serial >= 2**62 // _GRANTS_PER_ASK:
+            return
+        if (taker := self._takers.get(key := (seat.user, ask.consumer))) is None:
+            if len(self._takers) >= _MAX_CONSUMERS:
+                return
+            taker = self._takers[key] = _Taker(ask.consumer, seat)
+        if ask.serial <= taker.asked:
+            return
+        taker.seat, taker.asked, taker.heard_at = seat, ask.serial, now
+        taker.left_at = now if ask.leaving else math.inf
+        for id, ticket, state in ask.holdings:
+            self._hear(taker, id, ticket, state, now)
+            if state >= DONE:
+                taker.confirmed.append((id, ticket, state))
+        if ask.whole:
+            taker.is_known = True
+            listed = {(id, ticket) for id, ticket, _ in ask.holdings}
+            for id, lease in list(taker.leases.items()):
+                if (ask.leaving or lease.ticket <= ask.seen) and (id, lease.ticket) not in listed:
+                    self._end(lease)
+        if ask.whole or taker.confirmed or not taker.is_known:
+            self._owed[taker] = None
+        taker.room = min(ask.room, MAX_PREFETCH) if taker.is_known else 0
+        self._hungry[taker] = None
+
+    def on_left(self, left: Left, now: float) -> None:
+        for taker in self._takers.values():
+            if taker.seat == left.seat:
+                taker.left_at = min(taker.left_at, now)
+
+    def sweep(self, now: float) -> None:
+        for lease in list(self._leases.values()):
+            if now >= min(lease.ends_at, lease.taker.left_at + GRACE_SECONDS):
+                if not lease.begun:
+                    lease.taker.room = 0  # It is not reading, so others get their turn.
+                self._end(lease)
+        for item in self.backlog.expired(now):
+            self._expire(item)
+        for key, taker in list(self._takers.items()):
+            if not taker.leases and now - taker.heard_at > _FORGET_SECONDS:
+                del self._takers[key]
+                self._hungry.pop(taker, None)
+        self.backlog.keep_lines(set(map(self._permission, self._takers.values())))
+
+    def hand_out(self, now: float) -> None:
+        """One at a time to each in turn, so that work spreads."""
+        unserved = []
+        while self._hungry and self.backlog.waiting:
+            taker, _ = self._hungry.popitem(last=False)
+            is_full = taker.unread >= taker.room or taker.unread_bytes >= _MAX_UNREAD_SIZE
+            if is_full or not taker.is_present(now):
+                continue
+            if (item := self.backlog.first(self._permission(taker))) is None:
+                unserved.append(taker)
+                continue
+            self._hungry[taker] = None
+            if item.expires_at <= now:
+                self._expire(item)
+                continue
+            self._lease(item, taker, taker.next_serial, now)
+            event, good = item.event, min(item.expires_at - now, _LONG_SECONDS)
+            job = Job(event._source.stamp, event._offset, item.body, item.tries + 1, good)
+            taker.jobs.append(job)
+            self._owed[taker] = None
+        self._hungry.update(dict.fromkeys(unserved))
+
+    def take_grants(self) -> Iterator[Grant]:
+        owed, self._owed = self._owed, {}
+        name, seconds = self.queue.name, float(self.queue.ack_timeout)
+        for taker in owed:
+            previous, taker.serial = taker.serial, taker.next_serial
+            jobs, confirmed, taker.jobs, taker.confirmed = taker.jobs, taker.confirmed, [], []
+            yield Grant(
+                name, taker.name, taker.seat, taker.serial, previous, seconds, confirmed, jobs
+            )
+
+    def _hear(self, taker: _Taker, id: str, ticket: int, state: int, now: float) -> None:
+        if (item := self.backlog.items.get(id)) is None:
+            if state in (WORKING, DONE):
+                self._rumours[id] = taker, ticket, state
+                if len(self._rumours) > _MAX_RUMOURS:
+                    self._rumours.popitem(last=False)
+            return
+        lease = taker.leases.get(id)
+        if not (lease or self._permission(taker).matches(item.event)):
+            return
+        if state == DONE:
+            self.acknowledged += 1
+            self.finish(item)
+            return
+        if state == WORKING and not item.was_leased:
+            # An earlier keeper granted it, and may have counted this try.
+            item.tries = max(0, item.tries - 1)
+            lease = self._lease(item, taker, ticket, now)
+        if lease and lease.ticket == ticket:
+            if state in (WORKING, FAILED) and not lease.begun:
+                self._count_unread(lease, -1)
+                lease.begun, lease.ends_at = True, now + self.queue.ack_timeout
+                item.tries += 1
+                self.changes += 1
+            if state > DONE:
+                self._end(lease)
+
+    def _lease(self, item: Item, taker: _Taker, ticket: int, now: float) -> _Lease:
+        self.backlog.take(item)
+        item.was_leased = True
+        lease = _Lease(item, taker, ticket, now + self.queue.ack_timeout)
+        self._leases[item.id] = taker.leases[item.id] = lease
+        self._count_unread(lease, 1)
+        return lease
+
+    def _end(self, lease: _Lease) -> None:
+        self._drop(lease)
+        if lease.item.tries >= self.queue.max_tries:
+            self.spent[lease.item] = None
+        else:
+            self.backlog.put(lease.item)
+
+    def _drop(self, lease: _Lease) -> None:
+        del self._leases[lease.item.id], lease.taker.leases[lease.item.id]
+        if not lease.begun:
+            self._count_unread(lease, -1)
+            self._hungry[lease.taker] = None
+
+    def _count_unread(self, lease: _Lease, change: int) -> None:
+        lease.taker.unread += change
+        lease.taker.unread_bytes += change * len(lease.item.body)
+
+    def _expire(self, item: Item) -> None:
+        self.expired += 1
+        self.finish(item)
+
+    def _permission(self, taker: _Taker) -> Filter:
+        if not taker.seat.user:
+            return EVERYTHING
+        user = self.users.get(taker.seat.user)
+        return user.subscribe if user else _NOTHING

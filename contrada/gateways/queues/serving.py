@@ -1,0 +1,102 @@
+"""Running the keepers of one broker's queues, as its cluster file changes."""
+
+import contextlib
+import logging
+import secrets
+
+import trio
+
+from contrada.client.connection import Connection
+from contrada.client.driver import Driver, now
+from contrada.client.plug import Plug
+from contrada.client.state import State
+from contrada.client.state_file import StateFile
+from contrada.errors import FileError
+from contrada.gateways.queues.keeper import TICK_SECONDS, Keeper, Memory
+from contrada.protocol.address import Address
+from contrada.router.server.broker import Server
+from contrada.topology.model import Queue
+
+logger = logging.getLogger("contrada.broker")
+
+# A broker that is full turns its keepers away too. They keep trying, and lose nothing meanwhile.
+_START_SECONDS = 10.0
+
+
+async def serve_queues(
+    server: Server, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
+) -> None:
+    """Run until cancelled. It has started once every queue is collecting."""
+    running: set[str] = set()
+    async with trio.open_nursery() as nursery:
+        reloaded = server.reloaded
+        for name in _ours(server):
+            await nursery.start(_keep, server, name, running)
+        task_status.started()
+        while True:
+            await reloaded.wait()
+            reloaded = server.reloaded
+            for name in _ours(server).keys() - running:
+                try:
+                    await nursery.start(_keep, server, name, running)
+                except FileError as error:
+                    logger.error("%s: queue %s cannot start: %s", server.name, name, error)
+
+
+def _ours(server: Server) -> dict[str, Queue]:
+    return {name: q for name, q in server.cluster.queues.items() if q.broker == server.name}
+
+
+async def _keep(
+    server: Server, name: str, running: set[str], task_status: trio.TaskStatus[None]
+) -> None:
+    def warn(message: str) -> None:
+        logger.warning("%s: queue %s: %s", server.name, name, message)
+
+    async def dial(_: Address) -> Plug:
+        return Plug(server.attach(insider=True))
+
+    cluster = server.cluster
+    if name not in _ours(server):
+        task_status.started()
+        return
+    with contextlib.ExitStack() as stack:
+        state: State = Memory()
+        if folder := cluster.brokers[server.name].data_dir:
+            file = StateFile(folder / f"queue-{name}.sqlite")
+            state = stack.enter_context(contextlib.closing(file))
+        keeper = Keeper(
+            cluster.queues[name],
+            cluster.users,
+            state,
+            secrets.randbits(62),
+            now(),
+            warn,
+            server.has_restarted,
+        )
+        driver = Driver(keeper)
+        connection = Connection(driver, [server.address], dial)
+        running.add(name)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(connection.run)
+            try:
+                with trio.move_on_after(_START_SECONDS):
+                    while not keeper.is_collecting:
+                        await trio.sleep(TICK_SECONDS / 20)
+                task_status.started()
+                await _tick(server, name, keeper, driver)
+            finally:
+                keeper.save()
+                connection.stop()
+    running.remove(name)
+
+
+async def _tick(server: Server, name: str, keeper: Keeper, driver: Driver) -> None:
+    """Until the queue is no longer this broker's."""
+    while queue := _ours(server).get(name):
+        keeper.configure(queue, server.cluster.users)
+        reloaded = server.reloaded
+        while not reloaded.is_set():
+            driver.transmit()
+            with trio.move_on_after(TICK_SECONDS):
+                await reloaded.wait()

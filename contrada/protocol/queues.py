@@ -1,0 +1,15 @@
+"""What a work queue's keeper and its consumers agree on, besides their frames."""
+
+# How an event stands with a consumer. From DONE on, it is settled.
+UNREAD, WORKING, DONE, FAILED, UNTRIED = range(5)
+
+ACK_TIMEOUT_SECONDS = 30.0
+MAX_TRIES = 5
+MAX_PREFETCH = 1000
+MAX_HOLDINGS = 20_000
+"""The most that one `Ask` lists."""
+MAX_ID_LENGTH = 100
+
+
+def set_aside_mailbox(queue: str) -> str:
+    return f"set-aside/{queue}"
