@@ -7,6 +7,7 @@ import random
 import sys
 import traceback
 from collections import Counter
+from functools import partial
 from unittest import mock
 
 from contrada.client import subscribing
@@ -53,30 +54,31 @@ def run_trial(seed, kind=None):
             trial.run()
             trial.check()
         except Exception as error:
-            error.add_note(f"To replay it: python -m tests.chaos --seed {seed}")
+            error.add_note(f"To replay it: python -m {kind.command} --seed {seed}")
             raise
     return trial.notes
 
 
-def attempt(seed):
+def attempt(seed, kind):
     try:
-        return run_trial(seed)
+        return run_trial(seed, kind)
     except Exception as error:
         print("".join(traceback.format_exception_only(error)), end="", flush=True)
         return Counter(failed=1)
 
 
-def main():
+def main(kind=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, help="replay this one")
     parser.add_argument("--seeds", type=int, default=1000, help="run this many")
     parser.add_argument("--first", type=int, default=0)
     options = parser.parse_args()
     if options.seed is not None:
-        print(dict(run_trial(options.seed)))
+        print(dict(run_trial(options.seed, kind)))
         return
     seeds = range(options.first, options.first + options.seeds)
     with multiprocessing.Pool() as pool:
-        total = sum(pool.imap_unordered(attempt, seeds, chunksize=20), Counter())
+        outcomes = pool.imap_unordered(partial(attempt, kind=kind), seeds, chunksize=20)
+        total = sum(outcomes, Counter())
     print(f"{len(seeds) - total['failed']} passed, {total['failed']} failed", dict(total))
     sys.exit(total["failed"] > 0)

@@ -22,6 +22,8 @@ STRATEGIES = [*EXACT_STRATEGIES, "hierarchical", "flooding"]
 
 
 class Storm:
+    command = "tests.chaos"
+
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
         self.names = names = [f"b{n}" for n in range(rng.randint(2, 6))]
