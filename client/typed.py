@@ -98,10 +98,11 @@ def _name(kind: type) -> Any:
 
 
 def _subclass(parent: type, name: str) -> type | None:
+    subclasses: list[type] = type.__subclasses__(parent)
     # A class that was defined again, as `slots=True` does, gives way to its successor.
     found = {
         (each.__module__, each.__name__): each
-        for each in type.__subclasses__(parent)
+        for each in subclasses
         if _name(each) == name and sum(map(dataclasses.is_dataclass, each.__bases__)) == 1
     }
     return found.popitem()[1] if len(found) == 1 else None
