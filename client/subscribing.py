@@ -64,7 +64,7 @@ class Subscribing:
 
     def subscribe(self, filters: list[str], terms: Terms, now: Instant) -> tuple[Inbox, Request]:
         start = Start(now.steady - (terms.replay_seconds or 0), terms.since_microseconds)
-        ledger = None
+        ledger = terms.ledger
         if terms.durable is not None:
             ledger = Ledger(terms.durable, self._state_for(terms.durable), start, now)
         inbox = Inbox(next(self._numbers), filters, start, ledger, terms)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from contrada.client.ledger import Ledger
 from contrada.protocol.frames import Thinning
 
 
@@ -19,6 +20,8 @@ class Terms:
     mailbox: str | None = None
     one_by_one: bool = False
     """Its reader splits transactions up, so each of their events may still expire."""
+    ledger: Ledger | None = None
+    """In place of `durable`, for a reader who keeps the cursor elsewhere."""
 
     @property
     def looks_back(self) -> bool:

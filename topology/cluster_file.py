@@ -187,6 +187,7 @@ class _Loader:
             data_dir,
             dataclasses.replace(usual_retention, **retention | own_retention),
             section.http,
+            section.http_origins,
         )
 
     def _links(self, values: list[Value], brokers: dict[str, Broker]) -> dict[Place, Link]:

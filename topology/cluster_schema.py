@@ -23,6 +23,7 @@ VARIABLE = re.compile(r"\$\{([^}]*)(\}?)")
 MAX_TOKEN_LENGTH = 1024
 
 _NAME = re.compile(r"\w[\w.-]{0,62}")
+_WEB_ORIGIN = re.compile(r"(http(s?)://(?:[a-z0-9_.-]+|\[[0-9a-f:]+\])(?::[0-9]{1,5})?)/?")
 _SMALLEST_SIZE = 1024
 _SHORTEST_HEARTBEAT_SECONDS = 0.01
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -91,6 +92,21 @@ def _http_address(text: str) -> Address:
     if not re.search(r":[0-9]+/?$", text.strip()):
         raise ValueError(f"{describe(text)} has no port: write HOST:PORT, such as 127.0.0.1:8470")
     return address
+
+
+def _web_origins(value: object) -> frozenset[str]:
+    """As a browser writes them: in lower case, and with no default port."""
+    if not isinstance(value, list):
+        raise ValueError(f"expected a list such as [https://example.com], not {describe(value)}")
+    origins = set()
+    for each in value:
+        if not (found := isinstance(each, str) and _WEB_ORIGIN.fullmatch(each.lower())):
+            raise ValueError(
+                f"{describe(each)} is not an origin: write a scheme, a host and any port, with no "
+                "path or *, such as https://example.com"
+            )
+        origins.add(found[1].removesuffix(":443" if found[2] else ":80"))
+    return frozenset(origins)
 
 
 def _token(value: object) -> str:
@@ -162,6 +178,7 @@ class BrokerSection(_Section):
     address: _Address = None
     listen: _Address = None
     http: Annotated[Address | None, _from_text(_http_address, "127.0.0.1:8470")] = None
+    http_origins: Annotated[frozenset[str], PlainValidator(_web_origins)] = frozenset()
     limits: Any = None
     transit: _Switch = True
     data_dir: Annotated[str | None, _from_text(_directory, "data/east")] = None

@@ -25,7 +25,9 @@ class Broker:
     data_dir: Path | None = None
     retention: Retention = MEMORY_RETENTION
     http: Address | None = None
-    """What it binds for health checks, metrics and the dashboard."""
+    """What it binds for events, health checks, metrics and the dashboard."""
+    http_origins: frozenset[str] = frozenset()
+    """The other sites whose pages may publish and subscribe there."""
 
 
 @dataclass(frozen=True, slots=True)

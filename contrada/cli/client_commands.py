@@ -13,7 +13,7 @@ from contrada.cli.options import access_options, json_option, resolve_urls
 from contrada.cli.output import check_output_is_open, say, write
 from contrada.client.arguments import Ack, key
 from contrada.errors import DisconnectedError, InputError
-from contrada.files.units import parse_duration, parse_size
+from contrada.files.units import parse_duration, parse_since, parse_size
 from contrada.operations.access import Access
 from contrada.protocol.priorities import NAMES, Priority
 
@@ -170,7 +170,7 @@ def sub(
     """
     from contrada.files.json_lines import format_events
     from contrada.operations.client_log import client_log_shown
-    from contrada.operations.subscribe import QueueReader, delete_durable, parse_since, receive
+    from contrada.operations.subscribe import QueueReader, delete_durable, receive
 
     if (durable is None) != (state_file is None) or (delete and durable is None):
         raise InputError("a durable subscription takes both: --durable NAME --state-file FILE")
@@ -183,7 +183,7 @@ def sub(
     _treat_termination_as_interrupt()
     wanted = contrada.Filter(filter_text)
     silence = None if timeout is None else parse_duration(timeout)
-    start = None if since is None else parse_since(since)
+    start = None if since is None else parse_since(since, "--since")
     interval = None if min_interval is None else parse_duration(min_interval)
     if current and since is not None:
         raise InputError("--current starts from the state as it is now: leave --since out")

@@ -1,6 +1,7 @@
 """Sizes and durations as people write them."""
 
 import re
+from datetime import datetime, timedelta
 from decimal import Decimal
 
 from contrada.errors import InputError
@@ -47,3 +48,17 @@ def format_size(size: int) -> str:
         if size >= 1024**power:
             return f"{size / 1024**power:.4g}{unit}"
     return f"{size}B"
+
+
+def parse_since(text: str, what: str) -> timedelta | datetime:
+    """Read `10m`, or an ISO time, which is local unless it says otherwise."""
+    try:
+        try:
+            return timedelta(seconds=parse_duration(text))
+        except InputError:
+            return datetime.fromisoformat(text.strip()).astimezone()
+    except (ValueError, OverflowError):
+        raise InputError(
+            f"{what} takes how long ago, such as 10m, or a time, such as 2026-01-31T09:00:00Z, "
+            f"not {text!r}"
+        ) from None

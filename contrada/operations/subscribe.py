@@ -5,27 +5,11 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from datetime import datetime, timedelta
 
 from contrada import Event, SyncConsumer
 from contrada.errors import InputError
-from contrada.files.units import parse_duration
 
 _IDLE_SECONDS = 0.5
-
-
-def parse_since(text: str) -> timedelta | datetime:
-    """Read `10m`, or an ISO time, which is local unless it says otherwise."""
-    try:
-        try:
-            return timedelta(seconds=parse_duration(text))
-        except InputError:
-            return datetime.fromisoformat(text.strip()).astimezone()
-    except (ValueError, OverflowError):
-        raise InputError(
-            f"--since takes how long ago, such as 10m, or a time, such as 2026-01-31T09:00:00Z, "
-            f"not {text!r}"
-        ) from None
 
 
 def delete_durable(name: str, state_file: str) -> None:

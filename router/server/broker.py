@@ -113,6 +113,10 @@ class Server:
         """As far as the cluster remembers. `since` is by trio's clock."""
         return self._router.parts.membership.has_restarted(broker, since)
 
+    def knows(self, broker: str) -> bool:
+        """Whether it is in this broker's file, or has been heard of from others."""
+        return broker in self.cluster.brokers or broker in self._router.parts.membership.records
+
     def attach(self, insider: bool = False) -> socket.socket:
         """A connection from within the process. It needs no TLS, but a token unless `insider`."""
         ours, theirs = socket.socketpair()
