@@ -1,9 +1,9 @@
 """Telling publishers what is wanted of their advertisements.
 
 A client may act on what it was told only while it holds a *lease*. It counts that from when it
-asked, and we from when its request came, so its own ends first. A change that makes more events
-wanted is in force once each client concerned has heard of it, or its lease has run out. So a frozen
-client holds others up once, briefly, and on waking knows that it must quench nothing.
+asked, and we from when its request came, so its own ends first. A change is in force once each
+client concerned has heard of it, or its lease has run out. So a frozen client holds others up once,
+briefly, and on waking knows that it must quench nothing.
 """
 
 import math
@@ -123,10 +123,9 @@ class Quenching:
     def _watch(self, watcher: _Watcher, request: Watch) -> None:
         client, number = watcher.client, request.advertisement
         client.begin_request()
-        if number not in watcher.watches and len(watcher.watches) == MAX_WATCHES:
-            raise ProtocolError(f"a client watches at most {MAX_WATCHES:,} advertisements")
+        is_full = number not in watcher.watches and len(watcher.watches) == MAX_WATCHES
         offer = client.offers.by_number.get(number)
-        if offer is None or (request.if_cheap and len(self._table.filters) > MAX_TOLD):
+        if offer is None or is_full or (request.if_cheap and len(self._table.filters) > MAX_TOLD):
             client.answer(Done(request.request))
             return
         watch = watcher.watches.setdefault(number, _Watch(watcher, number, request.serial))
@@ -166,15 +165,16 @@ class Quenching:
             return
         texts = watch.demand.texts(client.user.publish != EVERYTHING) if self._was_known else ALL
         added, removed = sorted(texts - watch.told), sorted(watch.told - texts)
+        if not (added or removed):
+            return
         now = self._context.now.steady
-        if added and watch.told != ALL and (left := watcher.lease_ends - now) > 0:
+        if (left := watcher.lease_ends - now) > 0:
             self.round_sent += 1
             self._unheard.append((self.round_sent, watcher, now + left))
             self._context.after(left, self._stir)
-        if added or removed:
-            watch.told = texts
-            wanted = Wanted(watch.advertisement, watch.serial, added, removed, self.round_sent)
-            client.channel.send(wanted)
+        watch.told = texts
+        wanted = Wanted(watch.advertisement, watch.serial, added, removed, self.round_sent)
+        client.channel.send(wanted)
 
     def _recheck(self) -> None:
         def again() -> None:
