@@ -122,6 +122,19 @@ def test_nothing_wanted_is_quenched_while_links_fail_and_return(seed, strategy):
     assert subscriber.received == [1]
 
 
+def test_everything_is_wanted_until_the_filters_have_come_over_a_standby_link():
+    network = Network(TRIANGLE)
+    publisher = Quencher(network, "a")
+    Subscriber(network, "d", "n = 1")
+    network.wire("d", "b").stops_at = frames.Routes
+    network.sever("c", "d")
+    network.advance(2)
+    assert publisher.wanted(1)
+    network.release("d", "b")
+    network.advance(1)
+    assert (publisher.wanted(1), publisher.wanted(2)) == (True, False)
+
+
 def test_one_who_subscribes_beyond_a_partition_gets_what_was_published_meanwhile():
     network = chain("a", "b", "c")
     publisher = Quencher(network, "a")
