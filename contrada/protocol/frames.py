@@ -21,6 +21,8 @@ PLANNED = "planned"
 HORIZON = "horizon"
 """A survey of the time up to which each broker has sent its events. Any user may ask it."""
 IN_STATE = 0
+FROM_THE_OLDEST = 1
+"""As a time to read from: wherever each log begins, which is then no gap."""
 LISTENERS = "listeners"
 OFFERS = "offers"
 

@@ -10,11 +10,21 @@ from functools import lru_cache
 from itertools import count, groupby
 
 from contrada.covering.filter import parse_shared
+from contrada.covering.marks import GROUP
 from contrada.covering.match_index import MatchIndex
 from contrada.errors import FilterError
 from contrada.protocol.batch import Batch
 from contrada.protocol.expiry import unexpired
-from contrada.protocol.frames import IN_STATE, Fetch, Loss, Page, Part, Position, Stamp
+from contrada.protocol.frames import (
+    FROM_THE_OLDEST,
+    IN_STATE,
+    Fetch,
+    Loss,
+    Page,
+    Part,
+    Position,
+    Stamp,
+)
 from contrada.protocol.limits import MIB
 from contrada.protocol.priorities import priority_of
 from contrada.router.core.claims import Claims
@@ -74,7 +84,8 @@ class Pages:
             expired = sequence < floor.sequence
         else:
             sequence, since, losses = 0, fetch.since_microseconds, []
-            if since < log.history.born_microseconds and not log.spans(fetch.running_epoch):
+            is_younger = since != FROM_THE_OLDEST and since < log.history.born_microseconds
+            if is_younger and not log.spans(fetch.running_epoch):
                 losses.append(Loss(0, None, "restarted"))
             expired = floor.sequence > 0 and since <= floor.microseconds
         if expired:
@@ -103,6 +114,9 @@ class Pages:
         if fetch.filters is None and skipped <= 0 and not entry.stamp.sent_microseconds:
             return Part(entry.stamp, None, entry.rows, entry.body)
         batch = Batch(entry.body)
+        # A cursor stops inside a transaction only after all of it that was wanted at the time.
+        if skipped > 0 and all(batch.column(GROUP)):
+            return None
         positions = [each for each in self._select(fetch, entry.stamp, batch) if each >= skipped]
         if not positions:
             return None

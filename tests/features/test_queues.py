@@ -9,7 +9,7 @@ import trio
 
 import contrada
 import contrada.testing
-from contrada.gateways.queues.backlog import WINDOW_EVENTS
+from contrada.gateways.queues import backlog
 from tests.processes import Brokers, Running, run, wait_until
 
 PATIENCE = 60
@@ -121,13 +121,15 @@ def test_closing_gives_back_the_rest_and_what_was_only_prefetched_was_not_tried(
     assert sorted(rest) == [(1, 2), (2, 1), (3, 1), (4, 1), (5, 1)]
 
 
-def test_urgent_events_overtake_a_backlog_and_expired_ones_are_not_handed_out(brokers):
+def test_urgent_events_overtake_a_backlog_and_expired_ones_are_not_handed_out(brokers, monkeypatch):
+    monkeypatch.setattr(backlog, "WINDOW_EVENTS", 100)
     with contrada.connect_sync(brokers.url("a")) as client:
         publish(client, "urgent", [-1], ttl=0.2)
         with client.transaction(ttl=0.2) as transaction:
             transaction.publish({"queue": "urgent", "n": -2})
-        publish(client, "urgent", range(WINDOW_EVENTS + 5000), priority="low")
-        wait_until(lambda: facts(client, "urgent")["waiting"] >= WINDOW_EVENTS)
+        for first in range(0, 500, 50):
+            publish(client, "urgent", range(first, first + 50), priority="low")
+        wait_until(lambda: facts(client, "urgent")["waiting"] >= 100)
         publish(client, "urgent", [-3], ttl=0.2, priority="high")
 
         def expired():
@@ -137,12 +139,12 @@ def test_urgent_events_overtake_a_backlog_and_expired_ones_are_not_handed_out(br
 
         wait_until(lambda: expired() >= 3)
         waiting = facts(client, "urgent")["waiting"]
-        assert waiting < WINDOW_EVENTS + 5000
+        assert waiting < 500
         publish(client, "urgent", [-4], priority="high")
         wait_for_facts(client, "urgent", waiting=waiting + 1)
         with client.consume("urgent", prefetch=500) as jobs:
-            order = numbers(finish(jobs, WINDOW_EVENTS + 5001))
-    assert (order[0], sorted(order[1:])) == (-4, list(range(WINDOW_EVENTS + 5000)))
+            order = numbers(finish(jobs, 501))
+    assert (order[0], sorted(order[1:])) == (-4, list(range(500)))
 
 
 def test_large_events_cross_the_tree(brokers):
@@ -247,7 +249,7 @@ def test_the_commands_and_a_reload(tmp_path):
             for name, running in brokers.running.items():
                 skip = len(running.messages)
                 brokers.signal(name, signal.SIGHUP)
-                running.wait_for("reloaded", skip)
+                running.wait_for(f"[{name}] reloaded", skip)
 
         reload(queue("q", max_tries=7))
         assert (

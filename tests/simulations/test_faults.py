@@ -8,6 +8,7 @@ from contrada.simulations import Crash, Cut, Freeze, Roam, simulate
 from contrada.simulations.scenario_file import load_scenario
 from contrada.simulations.script import Publication, Publisher, Script, Subscriber
 from tests.chaos import run_trial
+from tests.chaos.queues import QueueTrial
 from tests.processes import run
 
 
@@ -26,6 +27,11 @@ def test_nothing_is_lost_silently_under_random_faults(first):
 )
 def test_a_rare_race(seed):
     assert run_trial(seed)["deliveries"] > 0
+
+
+@pytest.mark.parametrize("first", [0, 50])
+def test_a_work_queue_loses_nothing_silently_under_random_faults(first):
+    assert sum(run_trial(seed, QueueTrial)["done"] for seed in range(first, first + 50)) > 1000
 
 
 class Stream:

@@ -23,10 +23,10 @@ from contrada.errors import EventError, FileError, ProtocolError
 from contrada.gateways.queues.backlog import Item
 from contrada.gateways.queues.leases import Leases
 from contrada.protocol import cbor
-from contrada.protocol.frames import Ask, Frame, Keep, Left, Loss, Missed, Welcome
+from contrada.protocol.frames import FROM_THE_OLDEST, Ask, Frame, Keep, Left, Welcome
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.limits import MAX_BATCH_EVENTS
-from contrada.protocol.priorities import origin_of
+from contrada.protocol.priorities import NAMES, origin_of, priority_of
 from contrada.protocol.queues import set_aside_mailbox
 from contrada.topology.model import Queue, User
 
@@ -37,7 +37,9 @@ RECALL_SECONDS = 5.0
 _MAX_STEPS = MAX_UNACKNOWLEDGED - 2 * MAX_BATCH_EVENTS
 _IDS_SAVED_PER_SECOND = 20_000
 # From the oldest event in the logs, as a keeper that has lost its place cannot know what is done.
-_TERMS = Terms("cursor", manual_ack=True, since_microseconds=0, local=True, one_by_one=True)
+_TERMS = Terms(
+    "cursor", manual_ack=True, since_microseconds=FROM_THE_OLDEST, local=True, one_by_one=True
+)
 _PROGRESS = "progress"
 
 
@@ -80,11 +82,14 @@ class Keeper(Session):
         super().__init__(f"queue {queue.name}", nonce, state)
         self._state, self._warn, self._started = state, warn, now
         self._has_restarted = has_restarted
+        self._doubts: dict[str, float] = {}
+        """Streams that have a gap if we hear, by then, that their origin has restarted."""
         self._set_aside, self._gaps, tries = _load(state, queue)
         self._leases = Leases(queue, users, tries)
         self._inbox, _ = self.subscribe([str(queue.filter)], _TERMS, now)
         assert self._inbox.ledger
         self._ledger = self._inbox.ledger
+        self._streams = set(self._ledger.cursor.positions)
         self._leaving: deque[tuple[Counts, Item]] = deque()
         """Set aside, but not yet logged as that."""
         self._quiet_until = self._sweep_at = self._save_at = -math.inf
@@ -118,6 +123,7 @@ class Keeper(Session):
         if is_tick:
             self._sweep_at = now.steady + TICK_SECONDS / 2
             leases.sweep(now.steady)
+            self._look_for_lost_logs(self.welcome.broker, now.steady)
         self._put_aside()
         self._read(now.steady)
         if now.steady >= self._quiet_until:
@@ -132,23 +138,26 @@ class Keeper(Session):
             self._leases.on_ask(frame, now.steady)
         elif isinstance(frame, Left):
             self._leases.on_left(frame, now.steady)
-        elif not isinstance(frame, Missed):
-            return super()._handle(frame, now)
-        elif not self._is_only_the_beginning(frame):
+        else:
             for news in super()._handle(frame, now):
                 if isinstance(news, NewGap):
                     self._note(news.gap)
         return ()
 
-    def _is_only_the_beginning(self, missed: Missed) -> bool:
-        """Every log is younger than the time that we read from, which by itself is no gap."""
-        assert self.welcome
+    def _look_for_lost_logs(self, broker: str, steady: float) -> None:
+        """A stream that is new to us may have had an earlier log, if its origin has restarted."""
+        for stream in sorted(self._inbox.cursor.positions.keys() - self._streams):
+            self._streams.add(stream)
+            # Our own broker learns of its earlier run only from others, whenever it reaches them.
+            is_ours = origin_of(stream).partition("/")[2] == broker
+            self._doubts[stream] = math.inf if is_ours else steady + RECALL_SECONDS
         since = self._started.steady if self._ledger.is_new else -math.inf
-        return (
-            missed.loss == Loss(0, None, "restarted")
-            and f"{self.welcome.cluster}/{missed.origin}" not in self._inbox.cursor.positions
-            and not self._has_restarted(origin_of(missed.origin), since)
-        )
+        for stream, until in list(self._doubts.items()):
+            origin = origin_of(stream)
+            if is_lost := self._has_restarted(origin.partition("/")[2], since):
+                self._note(Gap(origin, 0, None, "restarted", NAMES[priority_of(stream)]))
+            if is_lost or steady > until:
+                del self._doubts[stream]
 
     def _note(self, gap: Gap) -> None:
         self._gaps += 1
