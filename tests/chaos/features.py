@@ -74,6 +74,9 @@ class FeatureTrial(Trial):
         for _ in range(self.rng.choice([0, 1, 2, 5])):
             events = reader.node.session.subscribing.read(reader.inbox, False, self.clock.now)
             reader.glimpsed.update(self.writes[event["n"]] for event in events)
+        if self.rng.random() < 0.7:
+            # As it does at each heartbeat.
+            reader.node.session.subscribing.save()
 
     def revive(self, reader, node):
         reader.gaps += reader.inbox.gaps

@@ -4,6 +4,9 @@ import pytest
 
 import contrada
 import contrada.testing
+from contrada.client.transaction import Group
+from contrada.protocol.priorities import NORMAL
+from tests.network import Publisher, Subscriber, chain
 
 
 def commit(client, numbers, **options):
@@ -84,3 +87,19 @@ def test_a_durable_reader_that_stops_half_way_gets_it_all_again(brokers, tmp_pat
         for first in (0, 3, 6):
             commit(client, range(first, first + 3))
     assert (read(5), read(3), read(3)) == ([0, 1, 2, 3, 4], [3, 4, 5], [6, 7, 8])
+
+
+def test_a_wider_filter_does_not_bring_the_tail_of_one_that_is_past():
+    network = chain("a", "b")
+    subscriber, publisher = Subscriber(network, "b", "n = 1"), Publisher(network, "a")
+    publisher.publish(-1)
+    group = Group(NORMAL)
+    for n in range(3):
+        group.add({"n": n}, None, None)
+    publisher.session.commit(group)
+    network.settle()
+    subscriber.session.update(subscriber.inbox, ["n >= 0"])
+    network.settle()
+    network.roam(subscriber.session, "b")
+    publisher.publish(3)
+    assert subscriber.received == [1, 3]
