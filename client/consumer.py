@@ -69,7 +69,7 @@ def open_consumer(driver: Driver, queue: str, prefetch: int) -> Opening[Consumer
 
     async def open() -> Consumer:
         share, request = driver.call(driver.session.consume, name, int(prefetch))
-        share.guard = driver.call
+        share.guard, share.reply = driver.call, driver.session.subscribing.reply
         return await Consumer(driver, share)._confirm(request)
 
     return Opening(open)

@@ -13,7 +13,7 @@ from itertools import count, islice
 from contrada.client.requests import Request, Requests
 from contrada.errors import ClosedError, Error
 from contrada.protocol.batch import Batch
-from contrada.protocol.event import Event, unpack
+from contrada.protocol.event import Event, Replier, unpack
 from contrada.protocol.frames import Ask, Frame, Grant, Job, Join
 from contrada.protocol.limits import SILENT_BEATS
 from contrada.protocol.queues import DONE, FAILED, MAX_HOLDINGS, UNREAD, UNTRIED, WORKING
@@ -31,6 +31,7 @@ class QueuedEvent(Event):
         event = unpack(job.stamp, [job.offset], Batch(job.body), None)[0]
         super().__init__(event._columns, event._row, event._payload, event._source, job.offset)
         self._share, self._ticket, self._tries = share, ticket, job.tries
+        self._source.reply = share.reply
 
     @property
     def tries(self) -> int:
@@ -63,6 +64,7 @@ class Share:
         self.end: Error | None = None
         self.guard: Callable[..., object] = lambda action, *arguments: action(*arguments)
         """Runs what an event's methods do, which any thread may call."""
+        self.reply: Replier | None = None
         self.must_tell_all = True
         self.silent_beats = 0
         self._prefetch = prefetch

@@ -174,7 +174,7 @@ def sub(
 
     if (durable is None) != (state_file is None) or (delete and durable is None):
         raise InputError("a durable subscription takes both: --durable NAME --state-file FILE")
-    if queue is not None and (filter_text or since or durable):
+    if queue is not None and any((filter_text, since, durable, current, latest_by, min_interval)):
         raise InputError("a queue has its own filter and place: give --queue by itself")
     if delete and durable is not None and state_file is not None:
         delete_durable(durable, state_file)

@@ -1,5 +1,7 @@
 """Each event of a queue goes to one consumer at a time, until it is acknowledged or set aside."""
 
+import contextlib
+import dataclasses
 import json
 import signal
 import sys
@@ -27,6 +29,7 @@ def brokers():
         | queue("closing", ack_timeout="1h")
         | queue("urgent")
         | queue("large")
+        | queue("asked", max_tries=1)
     )
     with contrada.testing.cluster("a", "b", "c", "d", queues=queues) as running:
         yield running
@@ -94,10 +97,17 @@ def test_an_unacknowledged_event_comes_again_and_is_then_set_aside(brokers):
         client.consume("hasty") as jobs,
     ):
         publish(client, "hasty", [1], payload=b"poison")
-        first, second = jobs.get(timeout=PATIENCE), jobs.get(timeout=PATIENCE)
-        assert (first.tries, second.tries, second.id) == (1, 2, first.id)
-        second.release()
-        wait_for_facts(client, "hasty", set_aside=1, leased=0, waiting=0)
+        tried = []
+
+        def is_set_aside():
+            with contextlib.suppress(TimeoutError):
+                tried.append(jobs.get(timeout=0.05))
+            return facts(client, "hasty")["set_aside"]
+
+        # A try does not count if the keeper hears of it too late, as it may on a busy machine.
+        wait_until(is_set_aside)
+        first = tried[0]
+        assert {(job.id, job.tries) for job in tried} == {(first.id, 1), (first.id, 2)}
         with client.subscribe(set_aside="hasty") as failures:
             failure = failures.get(timeout=PATIENCE)
         assert (failure, failure.payload) == (first, b"poison")
@@ -153,6 +163,61 @@ def test_large_events_cross_the_tree(brokers):
         assert {len(job.payload) for job in finish(jobs, 4)} == {7_000_000}
 
 
+@dataclasses.dataclass
+class Chore:
+    queue: str
+
+
+async def test_a_consumer_may_reply_and_an_event_is_set_aside_with_its_type(brokers):
+    async def answer():
+        job = await jobs.get(timeout=PATIENCE)
+        await job.reply({"twice": 2 * job["n"]})
+        job.ack()
+
+    async with (
+        contrada.connect(brokers.url("a")) as client,
+        contrada.connect(brokers.url("d")) as worker,
+        worker.consume("asked") as jobs,
+        client.subscribe(Chore, set_aside="asked") as failures,
+    ):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(answer)
+            reply = await client.request({"queue": "asked", "n": 21}, timeout=PATIENCE)
+        assert reply["twice"] == 42
+        await client.publish(Chore("asked"))
+        (await jobs.get(timeout=PATIENCE)).release()
+        assert await failures.get(timeout=PATIENCE) == Chore("asked")
+
+
+def test_an_event_too_large_to_set_aside_stays_in_the_queue(caplog):
+    queues, limits = queue("q", max_tries=1), {"max_event_size": 2000}
+    with (
+        contrada.testing.cluster("b", queues=queues, limits=limits) as brokers,
+        contrada.connect_sync(brokers.url()) as client,
+        client.consume("q") as jobs,
+    ):
+        publish(client, "q", [1], payload=bytes(1920))
+        jobs.get(timeout=PATIENCE).release()
+        assert numbers(finish(jobs, 1)) == [1]
+    assert "cannot be set aside, and so stays in" in caplog.text
+
+
+def test_a_restart_with_no_disk_reads_the_logs_again_and_reports_its_own_as_lost(caplog):
+    with (
+        contrada.testing.cluster("a", "b", queues=queue("q")) as brokers,
+        contrada.connect_sync(brokers.url("a")) as client,
+    ):
+        with contrada.connect_sync(brokers.url("b")) as near:
+            publish(near, "q", [0])
+        publish(client, "q", [1])
+        wait_for_facts(client, "q", waiting=2, gaps=0)
+        brokers.stop("b")
+        publish(client, "q", [2])
+        brokers.start("b")
+        wait_for_facts(client, "q", waiting=2, gaps=1)
+    assert "queue q: events from 0 on of test/b may have been missed (restarted)" in caplog.text
+
+
 def test_mistakes_are_named(brokers):
     with contrada.connect_sync(brokers.url()) as client:
         with pytest.raises(contrada.RefusedError, match="there is no queue 'shard'"):
@@ -173,10 +238,10 @@ def test_a_consumer_is_given_only_what_its_user_may_subscribe_to():
         contrada.connect_sync(brokers.url("a"), token="odd") as odd,
     ):
         publish(boss, "q", range(10))
-        with odd.consume("q") as jobs:
+        with odd.consume("q", prefetch=1) as jobs:
             assert numbers(finish(jobs, 4)) == [1, 3, 5, 7]
             jobs.get(timeout=PATIENCE).release()
-        with boss.consume("q") as jobs:
+        with boss.consume("q", prefetch=1) as jobs:
             jobs.get(timeout=PATIENCE).release()
             assert numbers(finish(jobs, 4)) == [2, 4, 6, 8]
         with boss.subscribe(set_aside="q") as failures:

@@ -39,6 +39,7 @@ class Backlog:
         self.items: dict[str, Item] = {}
         self._orders = count()
         self._size = 0
+        self._first_expiry = math.inf
         self._unpassed: deque[str] = deque()
         """From the oldest that is not done, which is where the cursor stands."""
         self._waiting_events: Counter[int] = Counter()
@@ -80,6 +81,7 @@ class Backlog:
 
     def put(self, item: Item) -> None:
         """Let it wait, in its old place if it had one."""
+        self._first_expiry = min(self._first_expiry, item.expires_at)
         self._waiting_events[item.priority] += 1
         self._waiting_bytes[item.priority] += len(item.body)
         for permission, line in self._lines.items():
@@ -107,7 +109,13 @@ class Backlog:
             del self._lines[unused]
 
     def expired(self, steady: float) -> list[Item]:
-        return [item for item in self._lines[EVERYTHING].values() if item.expires_at <= steady]
+        """Those that wait, for the caller to finish."""
+        if steady < self._first_expiry:
+            return []
+        waiting = self._lines[EVERYTHING].values()
+        later = (item.expires_at for item in waiting if item.expires_at > steady)
+        self._first_expiry = min(later, default=math.inf)
+        return [item for item in waiting if item.expires_at <= steady]
 
 
 def _place(item: Item) -> tuple[int, int]:

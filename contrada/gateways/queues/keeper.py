@@ -18,7 +18,7 @@ from contrada.client.session import Session
 from contrada.client.state import Outgoing, State
 from contrada.client.subscribing import NewGap
 from contrada.client.terms import Terms
-from contrada.covering.marks import KEY, TO
+from contrada.covering.marks import KEY, TO, TYPE
 from contrada.errors import EventError, FileError, ProtocolError
 from contrada.gateways.queues.backlog import Item
 from contrada.gateways.queues.leases import Leases
@@ -194,6 +194,8 @@ class Keeper(Session):
         mailbox = set_aside_mailbox(leases.queue.name)
         for item in list(leases.spent):
             marks: dict[str, object] = {TO: mailbox, KEY: f"{mailbox}/{item.id}"}
+            if kind := item.event._mark(TYPE):
+                marks[TYPE] = kind
             try:
                 if not self.publish(item.event, item.event.payload, marks=marks):
                     return
