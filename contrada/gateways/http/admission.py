@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 
 from contrada.client.asynchronous import Client
+from contrada.client.connecting import Options
 from contrada.gateways.http.listening import Connection
 from contrada.gateways.local import connect_locally
 from contrada.router.core.access import Access, DeniedError
@@ -33,9 +34,14 @@ class Admission:
         self._under_way = Counter[tuple[str, Quota]]()
 
     @contextmanager
-    def user(self, request: HTTPConnection, quota: Quota = REQUESTS) -> Iterator[User]:
-        """The bearer of the request's token. Raises HTTPException if there is no such user."""
-        user = self._identify(_token(request))
+    def user(
+        self, request: HTTPConnection, quota: Quota = REQUESTS, shown: str | None = None
+    ) -> Iterator[User]:
+        """The bearer of the request's token. Raises HTTPException if there is no such user.
+
+        `shown` is a token that came otherwise than in the header.
+        """
+        user = self.identify(request, shown)
         key = (user.name, quota)
         if self._under_way[key] >= quota.most:
             raise HTTPException(
@@ -50,14 +56,22 @@ class Admission:
 
     @asynccontextmanager
     async def client(
-        self, request: HTTPConnection, name: str, quota: Quota = REQUESTS
+        self,
+        request: HTTPConnection,
+        name: str,
+        quota: Quota = REQUESTS,
+        shown: str | None = None,
+        /,
+        **options: Unpack[Options],
     ) -> AsyncIterator[Client]:
         """A client with the request's token, so that the broker alone decides what it sees."""
-        with self.user(request, quota):
-            async with connect_locally(self.server, token=_token(request), name=name) as client:
+        with self.user(request, quota, shown):
+            options |= {"token": shown or token_of(request), "name": name}
+            async with connect_locally(self.server, **options) as client:
                 yield client
 
-    def _identify(self, token: str) -> User:
+    def identify(self, request: HTTPConnection, shown: str | None = None) -> User:
+        token = shown or token_of(request)
         try:
             return Access(self.server.cluster).user_for(token, None)
         except DeniedError as error:
@@ -66,7 +80,7 @@ class Admission:
             raise HTTPException(401, reason, {"www-authenticate": "Bearer"}) from None
 
 
-def _token(request: HTTPConnection) -> str:
+def token_of(request: HTTPConnection) -> str:
     # Starlette reads headers as Latin-1, and a token may hold any character.
     header = request.headers.get("authorization", "").encode("latin-1").decode(errors="replace")
     scheme, _, token = header.partition(" ")

@@ -10,28 +10,38 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from contrada.errors import InputError
+
 MAX_BODY_SIZE = 64 * 1024
 
 Write = Callable[[bytes], Awaitable[None]]
 
 
 async def read_object(request: Request, max_size: int = MAX_BODY_SIZE) -> dict[str, Any]:
-    # A form cannot send this type, and another site's script would need leave that is never given.
+    # A form cannot send this type, and another site's script would need leave first.
     if request.headers.get("content-type", "").partition(";")[0].strip() != "application/json":
         raise HTTPException(415, "send JSON, with Content-Type: application/json")
+    return parse_object(await read_body(request, max_size))
+
+
+async def read_body(request: Request, max_size: int) -> bytes:
     body = bytearray()
     async for piece in request.stream():
         body += piece
         if len(body) > max_size:
             raise HTTPException(413, f"a request holds at most {max_size:,} bytes")
+    return bytes(body)
+
+
+def parse_object(text: str | bytes) -> dict[str, Any]:
     try:
-        value = json.loads(body)
+        value = json.loads(text)
     except RecursionError:
-        raise HTTPException(400, "this JSON is nested too deeply") from None
+        raise InputError("this JSON is nested too deeply") from None
     except ValueError as error:
-        raise HTTPException(400, f"not valid JSON: {error}") from None
+        raise InputError(f"not valid JSON: {error}") from None
     if not isinstance(value, dict):
-        raise HTTPException(400, 'send a JSON object, such as {"price": 5}')
+        raise InputError('send a JSON object, such as {"price": 5}')
     return value
 
 

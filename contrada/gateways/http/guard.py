@@ -1,7 +1,8 @@
 """What every request passes through: which sites may ask, and how failures are answered.
 
-There are no cookies, and no CORS headers. So another site's page has no credential to ride on, and
-reads no answer. That leaves a cluster with no users, which the Host and Origin checks protect.
+There are no cookies, and CORS headers only for the sites in `http_origins`. So any other site's
+page has no credential to ride on, and reads no answer. That leaves a cluster with no users, which
+the Host and Origin checks protect.
 """
 
 import ipaddress
@@ -11,10 +12,12 @@ from collections.abc import Sequence
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.responses import Response
 from starlette.routing import BaseRoute, Route, Router
 from starlette.types import Message, Receive, Scope, Send
 
 from contrada.errors import Error, InputError, RefusedError
+from contrada.gateways.http import websocket_limits
 from contrada.gateways.http.bodies import json_response
 from contrada.gateways.http.listening import Connection
 from contrada.protocol.address import Address
@@ -34,6 +37,12 @@ _HEADERS = {
     "x-content-type-options": "nosniff",
     "x-frame-options": "DENY",
 }
+_SHARED_PATHS = ("/events", "/tickets")
+_PREFLIGHT_HEADERS = {
+    "access-control-allow-headers": "authorization, content-type, last-event-id",
+    "access-control-allow-methods": "GET, POST",
+    "access-control-max-age": "600",
+}
 
 
 class Guard:
@@ -48,29 +57,42 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         connection, answered = Connection.of(scope), False
+        headers = Headers(scope=scope)
+        cors = self._cors_headers(scope["path"], headers.get("origin", ""))
+        if scope["type"] == "websocket":
+            websocket_limits.limit(send, connection.end_soon)
 
         async def send_guarded(message: Message) -> None:
             nonlocal answered
             answered = True
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
+                MutableHeaders(scope=message).update(_HEADERS | cors)
             await send(message)
             connection.note_progress()
 
         connection.note_progress()
         try:
             if scope["path"] not in self._probes:
-                headers = Headers(scope=scope)
                 self._check_host(headers.get("host", ""))
-                _check_origin(scope["path"], headers)
-            await self._router(scope, receive, send_guarded)
+                if not cors:
+                    _check_origin(scope["path"], headers)
+            if cors and scope.get("method") == "OPTIONS":
+                await Response(None, 204, _PREFLIGHT_HEADERS)(scope, receive, send_guarded)
+            else:
+                await self._router(scope, receive, send_guarded)
         except Exception as error:
-            refusal = self._refusal(error)
+            failure = refusal(self._server, error)
             if not answered:
-                response = json_response({"error": refusal.detail}, refusal.status_code)
+                response = json_response({"error": failure.detail}, failure.status_code)
                 # Its body may be unread.
-                response.headers.update({**(refusal.headers or {}), "connection": "close"})
+                response.headers.update({**(failure.headers or {}), "connection": "close"})
                 await response(scope, receive, send_guarded)
+
+    def _cors_headers(self, path: str, origin: str) -> dict[str, str]:
+        listed = self._server.cluster.brokers[self._server.name].http_origins
+        if path in _SHARED_PATHS and origin in listed:
+            return {"access-control-allow-origin": origin, "vary": "origin"}
+        return {}
 
     def _check_host(self, header: str) -> None:
         """Any site can point its own name at this address, and so pass for the same origin."""
@@ -88,20 +110,21 @@ class Guard:
                 "use its IP address, localhost, or its name in the cluster file",
             )
 
-    def _refusal(self, error: BaseException) -> HTTPException:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        match error:
-            case HTTPException():
-                return error
-            case InputError() | ClientDisconnect():
-                return HTTPException(400, str(error))
-            case RefusedError():
-                return HTTPException(403, str(error))
-            case Error():
-                return HTTPException(503, str(error))
-        logger.error("%s: an HTTP request failed: %.300r", self._server.name, error)
-        return HTTPException(500, "the broker could not answer: see its log")
+
+def refusal(server: Server, error: BaseException) -> HTTPException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    match error:
+        case HTTPException():
+            return error
+        case InputError() | ClientDisconnect():
+            return HTTPException(400, str(error))
+        case RefusedError():
+            return HTTPException(403, str(error))
+        case Error():
+            return HTTPException(503, str(error))
+    logger.error("%s: an HTTP request failed: %.300r", server.name, error)
+    return HTTPException(500, "the broker could not answer: see its log")
 
 
 def _check_origin(path: str, headers: Headers) -> None:
@@ -112,7 +135,8 @@ def _check_origin(path: str, headers: Headers) -> None:
         is_link_to_page = path == "/" and headers.get("sec-fetch-dest") == "document"
         is_foreign |= not is_link_to_page
     if is_foreign:
-        raise HTTPException(403, "only this broker's own page may ask this, and no other site's")
+        hint = ", unless its http_origins lists the site" if path in _SHARED_PATHS else ""
+        raise HTTPException(403, f"no other site's page may ask this of a broker{hint}")
 
 
 def _is_ip_address(host: str) -> bool:

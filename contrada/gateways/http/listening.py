@@ -25,7 +25,10 @@ MAX_ANONYMOUS_CONNECTIONS = 256
 """Those with no user's request under way. One more pushes the oldest out."""
 PATIENCE_SECONDS = 15.0
 """For a request to arrive and be answered, and for each further piece of a stream."""
+ANSWER_SECONDS = 10.0
+"""For the cluster to answer, which leaves time to say that it has not."""
 
+_PARTING_SECONDS = 2.0
 _IDLE_SECONDS = 5.0
 _MAX_HEAD_SIZE = 16 * 1024
 _MAX_HTTP2_STREAMS = 4
@@ -46,7 +49,13 @@ class Connection:
         return cast(Connection, scope["state"]["connection"])
 
     def note_progress(self) -> None:
-        self._alarm.deadline = trio.current_time() + PATIENCE_SECONDS
+        if not self._is_over:
+            self._alarm.deadline = trio.current_time() + PATIENCE_SECONDS
+
+    def end_soon(self) -> None:
+        """Its peer has a moment to read the last words."""
+        self._is_over = True
+        self._alarm.deadline = trio.current_time() + _PARTING_SECONDS
 
     @contextmanager
     def admitted(self) -> Iterator[None]:

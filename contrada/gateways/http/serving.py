@@ -20,19 +20,21 @@ async def serve_http(
         raise StartupError(
             f'brokers.{server.name}.http needs {", ".join(missing)}: pip install ".[http]"'
         )
-    from contrada.gateways.http import dashboard, monitoring
+    from contrada.gateways.http import dashboard, events, monitoring
     from contrada.gateways.http.admission import Admission
     from contrada.gateways.http.guard import Guard
     from contrada.gateways.http.listening import serve_connections
 
     admission = Admission(server)
-    app = Guard(
-        server,
-        probes=monitoring.probes(server),
-        routes=[monitoring.metrics(admission), *dashboard.routes(admission)],
-    )
     address = server.cluster.brokers[server.name].http
     assert address is not None, "only a broker with an http address serves one"
     listeners = await listen(f"{server.name}'s HTTP server", address)
     task_status.started(Address(address.host, listeners[0].socket.getsockname()[1]))
-    await serve_connections(server, app, listeners)
+    async with trio.open_nursery() as nursery:
+        routes = [
+            *events.routes(admission, nursery),
+            monitoring.metrics(admission),
+            *dashboard.routes(admission),
+        ]
+        app = Guard(server, probes=monitoring.probes(server), routes=routes)
+        await serve_connections(server, app, listeners)

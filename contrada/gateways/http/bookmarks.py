@@ -1,0 +1,169 @@
+"""A subscription's cursor as text, so that its reader keeps it and any broker can take it up.
+
+The text is `1.RECORD.STEP`. The record is the cursor just after the first event of a delivery, with
+that event's stream and span last. The step moves those two on to a later event of the delivery. So
+the record is encoded once for each delivery, and not for each event.
+
+It is not signed. It says only where to read, and the reader's permission says what.
+"""
+
+import base64
+import re
+import secrets
+import zlib
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import cbor2
+
+from contrada.client.cursor import Cursor, Gap, Spans, Start
+from contrada.client.ledger import Ledger
+from contrada.errors import InputError, ProtocolError
+from contrada.protocol import cbor
+from contrada.protocol.event import Event
+from contrada.protocol.frames import Position
+from contrada.protocol.instant import Instant, microseconds
+from contrada.protocol.limits import MAX_BATCH_EVENTS, MAX_NAME_LENGTH
+from contrada.protocol.priorities import NAMES, origin_of, priority_of
+
+MAX_LENGTH = 6000
+"""It comes back in a header, of which proxies commonly take 8 KiB."""
+MAX_PUBLISHERS = 32
+
+_MAX_SPANS_EACH = 4
+_MAX_RECORD_SIZE = (MAX_LENGTH - 16) * 3 // 4
+_CHECKSUM_SIZE = 4
+_FORM = re.compile(r"1\.([A-Za-z0-9_-]+)\.([0-9]{1,4})")
+_NONCE = re.compile(r"[1-9a-f][0-9a-f]{0,15}")
+
+
+class Bookmark(Ledger):
+    """A ledger that is stored nowhere."""
+
+    def __init__(self, cluster: str, start: Start, now: Instant) -> None:
+        self.name = secrets.token_hex(8)
+        self.steps = deque()
+        self.running = []
+        self.is_new = True
+        self.cursor, self.start = Cursor({}, Spans()), start
+        self._started_wall = max(0, now.wall - (now.steady - start.steady))
+        self._prefix = f"{cluster}/"
+
+    def save(self) -> None:
+        self.advance()
+
+    def here(self) -> str:
+        """The place after all that is done."""
+        self.advance()
+        return f"{self._record()}.0"
+
+    def after_each(self, events: list[Event]) -> list[str]:
+        """The place after each of the events just read, which are of one delivery from a log."""
+        self.advance()
+        stamp, first = events[0]._source.stamp, events[0]._offset
+        positions, spans = self.cursor.positions, self.cursor.spans
+        positions.pop(stamp.origin, None)
+        positions[stamp.origin] = Position(stamp.epoch, stamp.sequence + first + 1)
+        spans.extend(stamp, stamp.number + first, stamp.number + first)
+        spans.by_publisher[stamp.publisher].sort(key=lambda span: span[0] == stamp.attempt)
+        record = self._record()
+        return [f"{record}.{event._offset - first}" for event in events]
+
+    def _record(self) -> str:
+        self._trim_spans()
+        skipped = len(self._prefix)
+        positions = [(name[skipped:], *place) for name, place in self.cursor.positions.items()]
+        spans = [_pack(*each) for each in self.cursor.spans.by_publisher.items()]
+        start = [microseconds(self._started_wall), self.start.since_microseconds, self.is_new]
+        lists: list[list[Any]] = [self.running, positions, spans]
+        while len(data := cbor2.dumps([*start, *lists])) > _MAX_RECORD_SIZE:
+            # What is left out may come again, or seem a gap. It is never lost.
+            longest = max(range(len(lists)), key=lambda at: len(cbor2.dumps(lists[at])))
+            lists[longest] = lists[longest][len(lists[longest]) // 8 + 1 :]
+        text = base64.urlsafe_b64encode(self._checksum(data) + data).rstrip(b"=").decode()
+        return f"1.{text}"
+
+    def _trim_spans(self) -> None:
+        """Of the older half, those publishers go first that have never had to send again."""
+        kept = self.cursor.spans.by_publisher
+        if (excess := len(kept) - MAX_PUBLISHERS) > 0:
+            older = list(kept)[: -MAX_PUBLISHERS // 2]
+            older.sort(key=lambda name: not name.startswith(f"{kept[name][-1][0]:x}"))
+            for name in older[:excess]:
+                del kept[name]
+        self.cursor.spans = Spans({name: each[-_MAX_SPANS_EACH:] for name, each in kept.items()})
+
+    def _checksum(self, data: bytes) -> bytes:
+        return zlib.crc32(self._prefix.encode() + data).to_bytes(_CHECKSUM_SIZE)
+
+    def restore(self, text: str, now: Instant, knows: Callable[[str], bool]) -> list[Gap]:
+        """Go to this place. Returns a gap for each origin that the broker does not know.
+
+        Those are kept from the broker, which would wait for them on every subscriber's behalf.
+        """
+        try:
+            started, since, is_new, running, positions, spans = self._read(text)
+        except (ProtocolError, ValueError, TypeError, LookupError):
+            raise InputError(
+                "this is no event id of this cluster: send one unchanged, or none to start afresh"
+            ) from None
+        self._started_wall, self.is_new = min(started / 1e6, now.wall), is_new
+        self.start = Start(now.steady - (now.wall - self._started_wall), since)
+        self.running = [each for each in running if knows(each[0])]
+        self.cursor, gaps = Cursor({}, Spans(spans)), []
+        for stream, place in positions.items():
+            if knows(origin := origin_of(stream)):
+                self.cursor.positions[self._prefix + stream] = place
+            else:
+                priority = NAMES[priority_of(stream)]
+                gaps.append(Gap(self._prefix + origin, place.sequence, None, "gone", priority))
+        return gaps
+
+    def _read(self, text: str) -> tuple[Any, ...]:
+        if len(text) > MAX_LENGTH or not (form := _FORM.fullmatch(text)):
+            raise ValueError
+        whole, step = base64.urlsafe_b64decode(form[1] + "=="), int(form[2])
+        checksum, data = whole[:_CHECKSUM_SIZE], whole[_CHECKSUM_SIZE:]
+        if checksum != self._checksum(data) or step >= MAX_BATCH_EVENTS:
+            raise ValueError
+        started, since, is_new, running, positions, spans = cbor.decode(data)
+        if len(spans) > MAX_PUBLISHERS:
+            raise ValueError
+        if step:
+            positions[-1][2] = _count(positions[-1][2]) + step
+            spans[-1][-1][2] = _count(spans[-1][-1][2]) + step
+        return (
+            _count(started),
+            None if since is None else _count(since),
+            is_new is True,
+            [(_name(name), _count(epoch)) for name, epoch in running],
+            {_name(name): Position(_count(epoch), _count(at)) for name, epoch, at in positions},
+            dict(_unpack(*each) for each in spans),
+        )
+
+
+def _pack(publisher: str, spans: list[list[int]]) -> list[Any]:
+    """A publisher's name is mostly a number, from which its attempts count."""
+    nonce = int(publisher, 16) if _NONCE.fullmatch(publisher) else 0
+    return [nonce or publisher, *([attempt - nonce, first, last] for attempt, first, last in spans)]
+
+
+def _unpack(publisher: object, *spans: Any) -> tuple[str, list[list[int]]]:
+    nonce = publisher if type(publisher) is int else 0
+    if not 0 < len(spans) <= _MAX_SPANS_EACH or any(type(span[0]) is not int for span in spans):
+        raise ValueError
+    name = _name(f"{nonce:x}" if nonce else publisher)
+    return name, [[attempt + nonce, _count(first), _count(last)] for attempt, first, last in spans]
+
+
+def _count(value: object) -> int:
+    if type(value) is not int or not 0 <= value < 2**63:
+        raise ValueError
+    return value
+
+
+def _name(value: object) -> str:
+    if type(value) is not str or len(value) > MAX_NAME_LENGTH:
+        raise ValueError
+    return value

@@ -1,0 +1,135 @@
+"""A subscription whose reader is far away, and keeps the bookmark."""
+
+import dataclasses
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+import trio
+
+from contrada.client import arguments
+from contrada.client.asynchronous import Client
+from contrada.client.cursor import Gap, Start
+from contrada.client.driver import now
+from contrada.client.subscription import Subscription
+from contrada.errors import TimedOutError
+from contrada.files.json_lines import to_json, wrap
+from contrada.gateways.http.bookmarks import Bookmark
+from contrada.gateways.http.listening import ANSWER_SECONDS
+from contrada.gateways.http.options import Options
+from contrada.protocol.event import Event
+from contrada.protocol.limits import MIB
+from contrada.router.server.broker import Server
+
+HEARTBEAT_SECONDS = 5.0
+MAX_UNREAD = 2 * MIB
+"""Past this, further events wait in the origins' logs, and hold up no publisher."""
+
+_PIECE_LENGTH = 64 * 1024
+
+
+class Entry(NamedTuple):
+    json: str
+    bookmark: str
+
+
+class News(NamedTuple):
+    """Send the gaps first: the bookmarks may lie past them."""
+
+    gaps: list[Gap]
+    pieces: Iterator[list[Entry]]
+    """The events, in pieces of a size to send."""
+    progress: str | None
+    """With no events: the bookmark, if it has moved."""
+
+
+class Follower:
+    _subscription: Subscription
+
+    def __init__(self, server: Server, options: Options, last_event_id: str | None) -> None:
+        self.filter = options.filter()
+        self._envelope = options.flag("envelope")
+        terms, moment = arguments.terms(options.for_subscribe()), now()
+        start = Start(moment.steady - (terms.replay_seconds or 0), terms.since_microseconds)
+        self._bookmark = bookmark = Bookmark(server.cluster.name, start, moment)
+        self._gaps: list[Gap] = []
+        if last_event_id:
+            self._gaps = bookmark.restore(last_event_id, moment, server.knows)
+            # It looks back to the bookmark's start, even if no broker has served it yet.
+            terms = dataclasses.replace(terms, replay_seconds=0.0, local=True)
+        self._terms = dataclasses.replace(terms, ledger=bookmark)
+        self._resumes = bool(last_event_id)
+        self.first_bookmark = self._told = last_event_id or bookmark.here()
+
+    @asynccontextmanager
+    async def subscribed(self, client: Client) -> AsyncIterator[None]:
+        driver = client._driver
+        with trio.move_on_after(ANSWER_SECONDS) as patience:
+            terms = await client._with_clocks(self._terms)
+            inbox, request = driver.call(driver.session.subscribe, [str(self.filter)], terms, now())
+            inbox.on_gap = self._note_gap
+            self._subscription = await Subscription(driver, inbox)._confirm(request)
+        if patience.cancelled_caught:
+            raise TimedOutError("the cluster did not take the subscription in time: try again")
+        self._bookmark.is_new = False
+        if not self._resumes:
+            self.first_bookmark = self._told = self._bookmark.here()
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._pause_when_behind)
+                yield
+                nursery.cancel_scope.cancel()
+        finally:
+            self._subscription._undo(cleanly=False)
+
+    async def news(self) -> News:
+        """What comes next, or nothing after `HEARTBEAT_SECONDS`. The last must have been sent."""
+        driver, inbox = self._subscription._driver, self._subscription._inbox
+        if not (self._gaps or inbox.ready):
+            with trio.move_on_after(HEARTBEAT_SECONDS):
+                await driver.readable(inbox, None)
+        elif driver.turn_is_over:
+            await driver.pass_turn()
+        # A user who has been removed does not get what was waiting.
+        if inbox.end:
+            raise inbox.end.with_traceback(None)
+        events = driver.read(inbox, many=True)
+        gaps, self._gaps = self._gaps, []
+        if events:
+            return News(gaps, self._pieces(events, self._bookmarks(events)), None)
+        told, self._told = self._told, self._bookmark.here()
+        return News(gaps, iter(()), None if self._told == told else self._told)
+
+    def _bookmarks(self, events: list[Event]) -> list[str]:
+        if not (events[0].retained or self._terms.thinning):
+            bookmarks = self._bookmark.after_each(events)
+            self._told = bookmarks[-1]
+            return bookmarks
+        # These are picked from all over the streams, so there is no place between them.
+        before = self._bookmark.here()
+        for event in events:
+            event.ack()
+        self._told = self._bookmark.here()
+        return [*[before] * (len(events) - 1), self._told]
+
+    def _pieces(self, events: list[Event], bookmarks: list[str]) -> Iterator[list[Entry]]:
+        piece: list[Entry] = []
+        length = 0
+        for event, bookmark in zip(events, bookmarks, strict=True):
+            text = to_json(wrap(event) if self._envelope else event.to_dict())
+            piece.append(Entry(text, bookmark))
+            if (length := length + len(text) + len(bookmark)) >= _PIECE_LENGTH:
+                yield piece
+                piece, length = [], 0
+        if piece:
+            yield piece
+
+    def _note_gap(self, gap: Gap) -> None:
+        self._gaps.append(gap)
+
+    async def _pause_when_behind(self) -> None:
+        """The client takes it up again once all has been read."""
+        driver, inbox = self._subscription._driver, self._subscription._inbox
+        while True:
+            await driver.until(inbox, lambda: inbox.unread_bytes > MAX_UNREAD and not inbox.paused)
+            driver.call(driver.session.subscribing._pause, inbox, True)

@@ -1,0 +1,72 @@
+"""The options of publishing and subscribing, from a URL's query or from a JSON object."""
+
+import json
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from starlette.requests import Request
+
+from contrada.client import arguments
+from contrada.covering.filter import Filter
+from contrada.errors import InputError
+from contrada.files.units import parse_duration, parse_since
+
+PUBLISHING = ("priority", "ttl", "retain_key")
+SUBSCRIBING = ("filter", "params", "since", "current", "latest_by", "envelope", "last_event_id")
+
+_JSON_IN_QUERY = ("params", "current", "envelope")
+
+
+class Options:
+    def __init__(self, given: Mapping[str, Any], allowed: Collection[str]) -> None:
+        # A misspelt filter would otherwise subscribe to everything.
+        if unknown := given.keys() - set(allowed):
+            raise InputError(f"there is no option {min(unknown)[:40]!r}: use {', '.join(allowed)}")
+        self._given = given
+
+    @classmethod
+    def of_query(cls, request: Request, allowed: Collection[str]) -> "Options":
+        given: dict[str, Any] = {}
+        for key, text in request.query_params.multi_items():
+            if key in given:
+                raise InputError(f"the option {key[:40]!r} is given twice")
+            try:
+                given[key] = json.loads(text) if key in _JSON_IN_QUERY else text
+            except (ValueError, RecursionError):
+                example = '{"limit": 5}' if key == "params" else "true"
+                raise InputError(f"{key} is JSON, such as {example}") from None
+        return cls(given, allowed)
+
+    def text(self, key: str) -> str | None:
+        if not isinstance(value := self._given.get(key), str | None):
+            raise InputError(f"{key} is a string")
+        return value
+
+    def flag(self, key: str) -> bool:
+        if not isinstance(value := self._given.get(key, False), bool):
+            raise InputError(f"{key} is true or false")
+        return value
+
+    def seconds(self, key: str) -> float | None:
+        if (value := self._given.get(key)) is None:
+            return None
+        return arguments.period(key, parse_duration(value) if isinstance(value, str) else value)
+
+    def filter(self) -> Filter:
+        if not isinstance(params := self._given.get("params"), dict | None):
+            raise InputError('params is an object, such as {"limit": 5}')
+        return Filter(self.text("filter"), params=params)
+
+    def for_publish(self) -> dict[str, Any]:
+        priority, key = self._given.get("priority", "normal"), self.text("retain_key")
+        arguments.priority(priority)
+        arguments.marks(None, key)
+        return {"priority": priority, "ttl": self.seconds("ttl"), "retain_key": key}
+
+    def for_subscribe(self) -> arguments.SubscribeOptions:
+        since, latest_by = self.text("since"), self.text("latest_by")
+        return {
+            "since": None if since is None else parse_since(since, "since"),
+            "current": self.flag("current"),
+            "latest_by": None if latest_by is None else latest_by.split(","),
+        }

@@ -1,0 +1,65 @@
+"""Clients that are kept from one POST to the next.
+
+A new one has to advertise to the whole cluster first, and takes a place in every bookmark.
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from math import inf
+
+import trio
+
+from contrada.client.asynchronous import Client
+from contrada.errors import Error
+from contrada.gateways.local import connect_locally
+from contrada.router.server.broker import Server
+
+_IDLE_SECONDS = 30.0
+
+_Kept = tuple[Client, trio.CancelScope]
+
+
+class Publishers:
+    def __init__(self, server: Server, nursery: trio.Nursery) -> None:
+        self._server = server
+        self._nursery = nursery
+        self._idle: dict[str, dict[Client, trio.CancelScope]] = {}
+
+    @asynccontextmanager
+    async def lend(self, token: str) -> AsyncIterator[Client]:
+        """A client for the caller alone. What it leaves unacknowledged is not sent again."""
+        client, life = self._take(token) or await self._nursery.start(self._keep, token)
+        life.deadline = inf
+        try:
+            yield client
+        finally:
+            if client.events_unacknowledged:
+                life.cancel()
+            else:
+                life.deadline = trio.current_time() + _IDLE_SECONDS
+                self._idle.setdefault(token, {})[client] = life
+
+    def _take(self, token: str) -> _Kept | None:
+        while self._idle.get(token):
+            client, life = self._idle[token].popitem()
+            if client.connected and not life.cancel_called:
+                return client, life
+            life.cancel()
+        return None
+
+    async def _keep(self, token: str, task_status: "trio.TaskStatus[_Kept]") -> None:
+        is_lent = False
+        try:
+            connecting = connect_locally(self._server, token=token, name="http", close_timeout=0)
+            async with connecting as client:
+                with trio.move_on_after(_IDLE_SECONDS) as life:
+                    is_lent = True
+                    task_status.started((client, life))
+                    await trio.sleep_forever()
+                self._idle.get(token, {}).pop(client, None)
+                if not self._idle.get(token):
+                    self._idle.pop(token, None)
+        except Error:
+            # The borrower has told of whatever was left unacknowledged.
+            if not is_lent:
+                raise

@@ -1,0 +1,111 @@
+"""POST /events. Every event is checked before any is published, so a bad one costs nothing."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import trio
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from contrada.client import arguments
+from contrada.client.asynchronous import Client
+from contrada.client.outbox import Outbox
+from contrada.errors import DisconnectedError, Error, FileError, InputError, RefusedError
+from contrada.files.json_events import read_json
+from contrada.files.text import TextSource
+from contrada.gateways.http.admission import Admission, token_of
+from contrada.gateways.http.bodies import json_response, read_body
+from contrada.gateways.http.guard import refusal
+from contrada.gateways.http.listening import ANSWER_SECONDS, Connection
+from contrada.gateways.http.options import PUBLISHING, Options
+from contrada.gateways.http.publishers import Publishers
+from contrada.protocol.limits import MIB
+
+MAX_BODY_SIZE = 16 * MIB
+MAX_EVENTS = 100_000
+
+_EVENTS_PER_TURN = 256
+
+Attributes = dict[str, Any]
+
+
+class _Body(TextSource):
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self.is_text = True
+        self.line: int | None = None
+        """The one that was read last, or is at fault."""
+
+    def error(self, line: int, message: str) -> FileError:
+        self.line = line
+        return FileError(message)
+
+    def events(self) -> Iterator[Attributes]:
+        try:
+            text = self._data.decode().removeprefix("\ufeff")
+        except UnicodeDecodeError as error:
+            self.is_text = False
+            line = self._data.count(b"\n", 0, error.start) + 1
+            raise self.error(line, "this is not UTF-8 text") from None
+        pieces = (text[start : start + MIB] for start in range(0, len(text), MIB))
+        for line, event in read_json(self, pieces):
+            self.line = line
+            yield event
+
+
+async def publish(admission: Admission, publishers: Publishers, request: Request) -> Response:
+    events: list[Attributes] = []
+    with admission.user(request):
+        options = Options.of_query(request, PUBLISHING).for_publish()
+        body = _Body(await read_body(request, MAX_BODY_SIZE))
+        Connection.of(request.scope).note_progress()
+        async with publishers.lend(token_of(request)) as client:
+            try:
+                await check(client, body.events(), options, events)
+            except (InputError, RefusedError) as error:
+                failure = refusal(admission.server, error)
+                where = {"line": body.line, "event": len(events) + 1 if body.is_text else None}
+                answer = {"error": failure.detail, **where, "published": 0}
+                return json_response(answer, failure.status_code)
+            if not events:
+                raise InputError('the body holds no event: send one, such as {"price": 5}')
+            Connection.of(request.scope).note_progress()
+            return await _send(client, events, options)
+
+
+async def check(
+    client: Client, events: Iterable[Attributes], options: dict[str, Any], good: list[Attributes]
+) -> None:
+    """Add them to `good`, or raise what `client.publish` would for the first bad one."""
+    if (welcome := client._driver.session.welcome) is None:
+        raise DisconnectedError("the broker is stopping or reloading: try again")
+    marks = arguments.marks(options["ttl"], options["retain_key"])
+    for count, event in enumerate(events):
+        if count == MAX_EVENTS:
+            raise HTTPException(413, f"a request holds at most {MAX_EVENTS:,} events: split it")
+        if count % _EVENTS_PER_TURN == 0:
+            if count:
+                await trio.lowlevel.checkpoint()
+            rehearsal = Outbox(0, MAX_EVENTS, "wait", None)
+            rehearsal.on_welcome(welcome)
+        rehearsal.add(event, None, None, marks=marks)
+        good.append(event)
+
+
+async def _send(client: Client, events: list[Attributes], options: dict[str, Any]) -> Response:
+    queued, dropped = 0, client.events_dropped
+    reason = f"the events were not acknowledged within {ANSWER_SECONDS:g} s"
+    with trio.move_on_after(ANSWER_SECONDS):
+        try:
+            for event in events:
+                await client.publish(event, **options)
+                queued += 1
+            await client.flush()
+            return json_response({"published": queued})
+        except Error as error:
+            reason = str(error)
+    # A reload may have had some dropped from the middle.
+    published = queued - client.events_unacknowledged if client.events_dropped == dropped else 0
+    answer = {"error": reason, "published": published, "unconfirmed": queued - published}
+    return json_response(answer, 503)

@@ -1,0 +1,87 @@
+import pytest
+import websocket
+
+from contrada.gateways.http.websocket import MAX_SUBSCRIPTIONS
+from contrada.gateways.http.websocket_limits import MAX_MESSAGE_LENGTH
+from tests.http.site import OPERATOR
+from tests.http.streams import post, stream, web_socket
+
+
+def test_it_publishes_subscribes_and_resumes(open_site):
+    with web_socket(open_site) as reader, web_socket(open_site) as writer:
+        for id, filter in (("low", "level < 5"), (7, "level > 5")):
+            assert reader.ask("subscribe", id=id, filter=filter)["type"] == "subscribed"
+        for level in (1, 9):
+            writer.send("publish", id=level, events=[{"level": level}])
+        assert [writer.receive(), writer.receive()] == [
+            {"type": "published", "id": level, "published": 1} for level in (1, 9)
+        ]
+        got = {each["id"]: each for each in (reader.receive(), reader.receive())}
+        assert (got["low"]["events"], got[7]["events"]) == ([{"level": 1}], [{"level": 9}])
+        assert reader.ask("unsubscribe", id="low") == {"type": "unsubscribed", "id": "low"}
+        post(open_site, [{"level": 2}, {"level": 8}])
+        assert reader.receive()["events"] == [{"level": 8}]
+        place = got["low"]["last_event_id"]
+        writer.ask("subscribe", id="low", filter="level < 5", last_event_id=place)
+        assert writer.receive()["events"] == [{"level": 2}]
+    with stream(open_site, place, filter="level < 5") as events:
+        assert events.events(1) == [{"level": 2}]
+
+
+def test_a_bad_request_costs_only_itself(open_site):
+    bad = [
+        ("dance", {}),
+        ("publish", {"events": {"n": 1}}),
+        ("publish", {"events": [{"n": 10**30}]}),
+        ("publish", {"events": [{}], "ttl": []}),
+        ("publish", {"events": [{}], "priority": {}}),
+        ("subscribe", {"filter": "n <"}),
+        ("subscribe", {"filter": "n = '\ud800'"}),
+        ("subscribe", {"filter": "n = :n", "params": {"n": {}}}),
+        ("subscribe", {"latest_by": "\ud800"}),
+        ("subscribe", {"filter": 5}),
+        ("subscribe", {"last_event_id": "1.AAAA.0"}),
+    ]
+    with web_socket(open_site) as socket:
+        for kind, fields in bad:
+            answer = socket.ask(kind, id="\ud800", **fields)
+            assert (answer["type"], answer["id"], answer["status"]) == ("error", "\ud800", 400)
+        for id in range(MAX_SUBSCRIPTIONS):
+            assert socket.ask("subscribe", id=id, filter="never = 1")["type"] == "subscribed"
+        assert socket.ask("subscribe", id=0)["status"] == 400
+        assert socket.ask("subscribe", id="more")["status"] == 403
+        assert socket.ask("publish", id=1, events=[{}])["type"] == "published"
+
+
+@pytest.mark.parametrize(
+    ("opcode", "data", "code"),
+    [
+        (9, b"x" * 200, 1002),
+        (2, b"{}", 1003),
+        (1, b"{", 1007),
+        (1, b"[" * 100_000, 1007),
+        (1, b"\xff", 1007),
+        (1, b'{"type": "publish"}', 1008),
+        (1, b" " * (MAX_MESSAGE_LENGTH + 1), 1009),
+    ],
+    ids=["long ping", "binary", "not JSON", "deep", "not UTF-8", "no id", "long"],
+)
+def test_a_malformed_message_closes_its_own_connection(open_site, opcode, data, code):
+    with web_socket(open_site) as bystander, web_socket(open_site) as socket:
+        socket.raw.send(data, opcode)
+        assert socket.receive() == code
+        assert bystander.ask("publish", id=1, events=[{}])["type"] == "published"
+
+
+def test_it_needs_a_token_and_an_origin_that_may_ask(closed_site):
+    for kind, fields in (("hello", {}), ("hello", {"token": "wrong"}), ("subscribe", {"id": 1})):
+        with web_socket(closed_site, greet=False) as socket:
+            assert socket.ask(kind, **fields) == 1008
+    offer = "Sec-WebSocket-Extensions: permessage-deflate"
+    with web_socket(closed_site, header=[f"Authorization: Bearer {OPERATOR}", offer]) as socket:
+        assert "sec-websocket-extensions" not in socket.raw.headers
+    with (
+        pytest.raises(websocket.WebSocketBadStatusException, match="403"),
+        web_socket(closed_site, OPERATOR, origin="http://elsewhere.example"),
+    ):
+        pass
