@@ -1,5 +1,6 @@
 """The live data path: pass each part of a batch to where it is wanted."""
 
+from contrada.covering.marks import GROUP
 from contrada.protocol.frames import Events, Position
 from contrada.protocol.priorities import priority_of
 from contrada.router.core.clients import Clients
@@ -46,7 +47,8 @@ class Forwarding:
             if not link.streams.get(stream):
                 continue
             positions = None if link.takes_all_events else link.wanted.select(names, rows)
-            if positions is None or len(positions) == count:
+            # A transaction goes whole: a subscription may begin or change while it is on its way.
+            if positions is None or len(positions) == count or (positions and GROUP in names):
                 link.totals.events_sent += count
                 link.channel.lane(feed.priority).enqueue(events, len(events.batch.body), source)
                 continue

@@ -150,7 +150,8 @@ class FeatureTrial(Trial):
         if self.is_calm:
             priority, ttl = NORMAL, None
         deadline = {EXPIRES: microseconds(writer.node.now.wall + ttl)} if ttl else {}
-        group, members = Group(priority) if rng.random() < 0.3 else None, []
+        is_group = rng.random() < 0.3 and not self.is_calm
+        group, members = Group(priority) if is_group else None, []
         for _ in range(count):
             retains = rng.random() < 0.5
             forgets = retains and not (group or self.is_calm) and rng.random() < 0.2

@@ -58,9 +58,7 @@ class Promises:
                 continue
             optional = {w for w in group if self.terms.current and w.retains}
             parts = [{w for w in group if w.x in values} for values in self.reader.filters]
-            # On its way, it may have met the filters from before an update and after.
-            common = [set.intersection(*parts[max(0, at - 2) : at + 1]) for at in range(len(parts))]
-            assert any(part - optional <= set(writes) for part in common), f"{read} is torn"
+            assert any(part - optional <= set(writes) <= part for part in parts), f"{read} is torn"
             self.trial.notes["transactions checked"] += 1
 
     def check_expiry(self):
@@ -146,12 +144,14 @@ class Promises:
         return any(rival is not write and not write.beats(rival) for rival in rivals)
 
     def is_in_gap(self, copy):
-        priority = copy.write.priority
+        priority = NAMES[copy.write.priority]
         own = self.trial.network.brokers[copy.origin].router.parts.membership.own
         if self.is_lost(copy) and not own.streams:
             return True  # As in `Trial.is_excused`.
         return any(
-            self.is_lost(copy) if gap.end is None else gap.start <= copy.sequence < gap.end
+            self.is_lost(copy)
+            if gap.end is None
+            else gap.priority == priority and gap.start <= copy.sequence < gap.end
             for gap in self.gaps
-            if (gap.origin, gap.priority) == (f"chaos/{copy.origin}", NAMES[priority])
+            if gap.origin == f"chaos/{copy.origin}"
         )

@@ -89,17 +89,36 @@ def test_a_durable_reader_that_stops_half_way_gets_it_all_again(brokers, tmp_pat
     assert (read(5), read(3), read(3)) == ([0, 1, 2, 3, 4], [3, 4, 5], [6, 7, 8])
 
 
-def test_a_wider_filter_does_not_bring_the_tail_of_one_that_is_past():
-    network = chain("a", "b")
-    subscriber, publisher = Subscriber(network, "b", "n = 1"), Publisher(network, "a")
-    publisher.publish(-1)
+def commit_three(publisher):
     group = Group(NORMAL)
     for n in range(3):
         group.add({"n": n}, None, None)
     publisher.session.commit(group)
-    network.settle()
+    publisher.network.settle()
+
+
+def test_a_filter_that_changes_while_one_is_on_its_way_does_not_tear_it():
+    network = chain("a", "b")
+    subscriber, publisher = Subscriber(network, "b", "n = 1"), Publisher(network, "a")
+    publisher.publish(-1)
+    network.wire("a", "b").paused = True
+    commit_three(publisher)
     subscriber.session.update(subscriber.inbox, ["n >= 0"])
     network.settle()
+    network.release("a", "b")
+    assert subscriber.received == [0, 1, 2]
+
+
+def test_a_wider_filter_does_not_bring_the_tail_of_one_that_is_past():
+    network = chain("a", "b")
+    subscriber, publisher = Subscriber(network, "b", "n = 1"), Publisher(network, "a")
+    publisher.publish(-1)
+    network.disconnect(subscriber.session)
+    commit_three(publisher)
+    network.roam(subscriber.session, "b")
+    network.run_until(lambda: subscriber.received)
+    network.disconnect(subscriber.session)
+    subscriber.session.update(subscriber.inbox, ["n >= 0"])
     network.roam(subscriber.session, "b")
     publisher.publish(3)
     assert subscriber.received == [1, 3]
