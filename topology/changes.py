@@ -21,5 +21,6 @@ def _fixed(cluster: Cluster, name: str) -> dict[str, object]:
         "whether there is TLS": cluster.tls is None,
         f"where {name} listens": broker.listen or broker.address,
         f"brokers.{name}.http": broker.http,
+        f"brokers.{name}.mqtt": broker.mqtt,
         f"brokers.{name}.data_dir": broker.data_dir,
     }

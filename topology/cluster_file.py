@@ -1,6 +1,7 @@
 """From a cluster file to a Cluster, or to a list of all its mistakes."""
 
 import dataclasses
+import itertools
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +13,7 @@ from contrada.files.text import read_text
 from contrada.files.yaml_document import MAX_LENGTH, Place, Value, YamlDocument, describe
 from contrada.protocol.address import Address
 from contrada.protocol.limits import DISK_RETENTION, MEMORY_RETENTION, Limits
+from contrada.topology.cluster_peers import read_peers
 from contrada.topology.cluster_queues import read_queues
 from contrada.topology.cluster_schema import (
     VARIABLE,
@@ -90,13 +92,14 @@ class _Loader:
         links = self._links(section.links or [], brokers) if brokers else {}
         self._check_addresses(brokers)
         machines = self._machines(brokers, list(links.values()))
-        self._check_http(brokers, machines)
+        self._check_gateways(brokers, machines)
         self._check_data_dirs(brokers, machines)
         self._check_dialling(links, brokers)
         self._check_reach(brokers, list(links.values()))
         self._check_variables(brokers, links)
         self._check_root(section, brokers)
         queues = read_queues(self._document, section.queues or {}, brokers)
+        peers = read_peers(self._document, section, brokers, self._directory)
         security = SecurityReader(self._document, self._unset)
         tls = security.certificates(section.tls, self._directory)
         users = security.users(section.users)
@@ -114,13 +117,14 @@ class _Loader:
             insecure=section.insecure,
             digest=digest_of(self._document.data),
             queues=queues,
+            peers=peers,
         )
 
     def unknown_hosts(self) -> list[str]:
         return [
             f"{self._document.name}:{self._document.line(place)}: {place[-1]}: {message}"
             for place, message in self._unset.items()
-            if place[-1] in ("address", "listen", "http", "via")
+            if place[-1] in ("address", "listen", "http", "mqtt", "via")
         ]
 
     def _expand(self, value: Value, place: Place) -> Value:
@@ -188,6 +192,7 @@ class _Loader:
             dataclasses.replace(usual_retention, **retention | own_retention),
             section.http,
             section.http_origins,
+            mqtt=section.mqtt,
         )
 
     def _links(self, values: list[Value], brokers: dict[str, Broker]) -> dict[Place, Link]:
@@ -264,27 +269,27 @@ class _Loader:
             for name, host in hosts.items()
         }
 
-    def _check_http(self, brokers: dict[str, Broker], machines: dict[str, str]) -> None:
+    def _check_gateways(self, brokers: dict[str, Broker], machines: dict[str, str]) -> None:
         taken: dict[int, list[tuple[str, str, str]]] = {}
         for name, broker in brokers.items():
             key = "listen" if broker.listen else "address"
             bound = broker.listen or broker.address
             if bound and (broker.listen or not self._is_doubtful(("brokers", name, "listen"))):
                 taken.setdefault(bound.port, []).append((name, key, canonical(bound.host)))
-        for name, broker in brokers.items():
-            if broker.http is None or broker.http.port == 0:
+        for name, gateway in itertools.product(brokers, ("http", "mqtt")):
+            if (bound := getattr(brokers[name], gateway)) is None or bound.port == 0:
                 continue
-            host, rivals = canonical(broker.http.host), taken.setdefault(broker.http.port, [])
+            host, rivals = canonical(bound.host), taken.setdefault(bound.port, [])
             for owner, key, other in rivals:
                 if machines[owner] == machines[name] and (
                     host == other or is_wildcard(host) or is_wildcard(other)
                 ):
                     self._complain(
-                        ("brokers", name, "http"),
-                        f"{broker.http} is also the {key} of {owner}: give each its own port",
+                        ("brokers", name, gateway),
+                        f"{bound} is also the {key} of {owner}: give each its own port",
                     )
                     break
-            rivals.append((name, "http", host))
+            rivals.append((name, gateway, host))
 
     def _check_data_dirs(self, brokers: dict[str, Broker], machines: dict[str, str]) -> None:
         """Where the file does not show who shares a host, the log's own lock must do."""

@@ -13,6 +13,7 @@ from contrada.errors import FilterError
 from contrada.files.units import format_size, parse_duration, parse_size
 from contrada.files.yaml_document import describe
 from contrada.protocol.address import Address
+from contrada.protocol.federation import NOTHING
 from contrada.protocol.limits import EVENT_SIZE_CEILING, HEARTBEAT_SECONDS
 from contrada.protocol.queues import ACK_TIMEOUT_SECONDS, MAX_TRIES
 from contrada.topology.strategy import DEFAULT_STRATEGY, Strategy, parse_strategy
@@ -81,17 +82,27 @@ def _switch(text: str) -> bool:
     return _SWITCHES[text.lower()]
 
 
+def _file(text: str) -> str:
+    if not (text.strip() and text.isprintable()):
+        raise ValueError(f"{describe(text)} is not a file: write a path, such as peers/depot.pem")
+    return text
+
+
 def _directory(text: str) -> str:
     if not (text.strip() and text.isprintable()):
         raise ValueError(f"{describe(text)} is not a directory: write a path, such as data/east")
     return text
 
 
-def _http_address(text: str) -> Address:
+def _with_port(text: str, example: str) -> Address:
     address = Address.parse(text)
     if not re.search(r":[0-9]+/?$", text.strip()):
-        raise ValueError(f"{describe(text)} has no port: write HOST:PORT, such as 127.0.0.1:8470")
+        raise ValueError(f"{describe(text)} has no port: write HOST:PORT, such as {example}")
     return address
+
+
+def _gateway_address(example: str) -> PlainValidator:
+    return _from_text(lambda text: _with_port(text, example), example)
 
 
 def _web_origins(value: object) -> frozenset[str]:
@@ -172,12 +183,14 @@ class ClusterSection(_Section):
     users: Any = Field(default=None, repr=False)
     insecure: _Switch = False
     queues: dict[str, Any] | None = None
+    peers: dict[str, Any] | None = None
 
 
 class BrokerSection(_Section):
     address: _Address = None
     listen: _Address = None
-    http: Annotated[Address | None, _from_text(_http_address, "127.0.0.1:8470")] = None
+    http: Annotated[Address | None, _gateway_address("127.0.0.1:8470")] = None
+    mqtt: Annotated[Address | None, _gateway_address("127.0.0.1:1883")] = None
     http_origins: Annotated[frozenset[str], PlainValidator(_web_origins)] = frozenset()
     limits: Any = None
     transit: _Switch = True
@@ -209,6 +222,15 @@ class QueueSection(_Section):
     filter: Annotated[_Permission, Field(description="filter: kind = 'job'")]
     ack_timeout: Annotated[float, _from_text(_duration, "30s")] = ACK_TIMEOUT_SECONDS
     max_tries: _Count = MAX_TRIES
+
+
+class PeerSection(_Section):
+    broker: Annotated[str, _from_text(parse_name, "hub"), Field(description="broker: hub")]
+    address: _Address = None
+    ca: Annotated[str | None, _from_text(_file, "peers/depot.pem")] = None
+    export: _Permission = NOTHING
+    imports: Annotated[_Permission, Field(alias="import")] = NOTHING
+    transit: _Switch = False
 
 
 class LimitsSection(_Section):

@@ -85,7 +85,7 @@ class SecurityReader:
         exposed = []
         for name, broker in brokers.items():
             has_listen = broker.listen or self._is_doubtful(("brokers", name, "listen"))
-            for key in ("listen" if has_listen else "address", "http"):
+            for key in ("listen" if has_listen else "address", "http", "mqtt"):
                 place, bound = ("brokers", name, key), getattr(broker, key)
                 if bound and not (is_loopback(bound.host) or self._is_doubtful(place)):
                     exposed.append((place, bound))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.protocol.address import Address
+from contrada.protocol.federation import NATIVE, NO_REQUEST, NOTHING, PEER, not_via
 from contrada.protocol.limits import HEARTBEAT_SECONDS, MEMORY_RETENTION, Limits, Retention
 from contrada.protocol.queues import ACK_TIMEOUT_SECONDS, MAX_TRIES
 from contrada.topology.strategy import DEFAULT_STRATEGY, Strategy
@@ -28,6 +29,8 @@ class Broker:
     """What it binds for events, health checks, metrics and the dashboard."""
     http_origins: frozenset[str] = frozenset()
     """The other sites whose pages may publish and subscribe there."""
+    mqtt: Address | None = None
+    """What it binds for MQTT devices."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +51,31 @@ class User:
     publish: Filter = EVERYTHING
     subscribe: Filter = EVERYTHING
     admin: bool = False
+    peer: str = ""
+    """The name of the peer that this stands for."""
+
+
+@dataclass(frozen=True, slots=True)
+class PeerCluster:
+    name: str
+    broker: str
+    """Ours, which dials it and which it dials."""
+    address: Address | None = None
+    authority: Path | None = None
+    export: Filter = NOTHING
+    imports: Filter = NOTHING
+    transit: bool = False
+    """Whether it may have what we import from others."""
+
+    def as_user(self) -> User:
+        scope = not_via([self.name]) if self.transit else NATIVE
+        exported = Filter(str(self.export & scope & NO_REQUEST))
+        return User(PEER + self.name, "", NOTHING, exported, peer=self.name)
+
+    @property
+    def authority_file(self) -> str:
+        """What its `ca` is called once deployed. No broker's name has a "+"."""
+        return f"peer+{self.name}.pem"
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +119,10 @@ class Cluster:
     digest: str = ""
     """Of the file's settings, so that operators can see who runs which."""
     queues: Mapping[str, Queue] = field(default_factory=dict)
+    peers: Mapping[str, PeerCluster] = field(default_factory=dict)
+
+    def peers_of(self, broker: str) -> dict[str, PeerCluster]:
+        return {name: peer for name, peer in self.peers.items() if peer.broker == broker}
 
     @property
     def insider_token(self) -> str:

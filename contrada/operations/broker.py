@@ -20,7 +20,7 @@ from contrada.protocol.address import DEFAULT_URL, Address
 from contrada.router.core.reports import timestamp
 from contrada.router.server.broker import Server, serve
 from contrada.topology.cluster_file import load_cluster, load_outline, read_cluster_text
-from contrada.topology.credentials import Credentials, load_credentials
+from contrada.topology.credentials import Credentials, credentials_of
 from contrada.topology.hosts import is_loopback
 from contrada.topology.model import Broker, Cluster
 
@@ -52,6 +52,12 @@ def run_broker(
                 http = await nursery.start(serve_http, server)
                 url = f"{'https' if cluster.tls else 'http'}://{http}/"
                 logger.info("dashboard at %s", url, extra={"fields": {"dashboard": url}})
+            mqtt = None
+            if cluster.brokers[name].mqtt:
+                from contrada.gateways.mqtt.serving import serve_mqtt
+
+                mqtt = await nursery.start(serve_mqtt, server)
+                logger.info("MQTT at %s://%s", "mqtts" if cluster.tls else "mqtt", mqtt.address)
             _relax_garbage_collector()
             _announce(server)
             say("ready")
@@ -65,6 +71,8 @@ def run_broker(
                     await _reload(server, path, read)
             notify("STOPPING=1")
             logger.info("draining")
+            if mqtt:
+                await mqtt.drain()
             await server.drain()
             logger.info("stopped")
             nursery.cancel_scope.cancel()
@@ -138,7 +146,7 @@ async def _reload(server: Server, path: str | None, read: Callable[[str], str]) 
 
     def load() -> tuple[Cluster, Credentials | None]:
         cluster = load_cluster(path, broker=server.name, text=read(path))
-        return cluster, load_credentials(cluster.tls, server.name) if cluster.tls else None
+        return cluster, credentials_of(cluster, server.name)
 
     try:
         # A disk that hangs must hold up neither the events nor a stop.

@@ -62,6 +62,7 @@ def _whereabouts(broker: Broker) -> str:
         broker.address and str(broker.address),
         broker.listen and f"listens on {broker.listen}",
         broker.http and f"HTTP on {broker.http}",
+        broker.mqtt and f"MQTT on {broker.mqtt}",
         "log on disk" if broker.data_dir else None,
         None if broker.transit else "no transit",
     )

@@ -88,7 +88,7 @@ def _warnings(cluster: Cluster) -> list[str]:
         for name, broker in cluster.brokers.items()
         if any(
             bound and not is_loopback(bound.host)
-            for bound in (broker.listen or broker.address, broker.http)
+            for bound in (broker.listen or broker.address, broker.http, broker.mqtt)
         )
     ]
     protections = {"TLS": cluster.tls, "users": cluster.users}

@@ -3,6 +3,7 @@
 import errno
 import logging
 import math
+import socket
 from collections.abc import Awaitable, Callable
 
 import trio
@@ -58,3 +59,14 @@ async def accept_forever(
     async with trio.open_nursery() as nursery:
         for listener in listeners:
             nursery.start_soon(accept, listener)
+
+
+def unwrap(stream: trio.SocketStream) -> socket.socket:
+    return socket.socket(fileno=stream.socket.detach())
+
+
+def far_end(stream: trio.SocketStream) -> str:
+    try:
+        return str(Address(*stream.socket.getpeername()[:2]))
+    except OSError:
+        return "an unknown address"

@@ -4,6 +4,7 @@ import logging
 import math
 import socket
 import time
+from collections.abc import Callable
 from contextlib import AsyncExitStack, closing
 from importlib.metadata import version
 from typing import Any
@@ -21,10 +22,11 @@ from contrada.router.core.effects import Effect, Load, Store
 from contrada.router.core.log import no_history
 from contrada.router.core.router import Router
 from contrada.router.disk_log import DiskLog
-from contrada.router.server.accepting import accept_forever, listen
+from contrada.router.server.accepting import accept_forever, far_end, listen, unwrap
+from contrada.router.server.lines import Lines
 from contrada.router.server.sockets import Sockets
 from contrada.topology.changes import check_reloadable
-from contrada.topology.credentials import Credentials, load_credentials
+from contrada.topology.credentials import Credentials, credentials_of
 from contrada.topology.model import Cluster
 
 logger = logging.getLogger("contrada.broker")
@@ -52,7 +54,7 @@ async def serve(
         listeners = listeners or await listen(name, address)
         for listener in listeners:
             stack.callback(listener.socket.close)
-        credentials = load_credentials(cluster.tls, name) if cluster.tls else None
+        credentials = credentials_of(cluster, name)
         disk = DiskLog.open(broker.data_dir, broker.retention) if broker.data_dir else None
         started = microseconds(time.time())
         history = no_history(started)
@@ -86,12 +88,16 @@ class Server:
         self.address = address
         self.reloaded = trio.Event()
         """Each reload sets it, and puts a new one here."""
+        self.on_note: Callable[[effects.Note], None] = lambda note: None
+        self.imports = router.parts.border.imports
+        """Where each peer's gateway keeps its part of the status."""
         self._disk = disk
         self._nursery = nursery
         self._router = router
         self._router.parts.context.facts["version"] = version("contrada")
         self._use(credentials)
         self._sockets = Sockets(self._router, _now, self._carry_out)
+        self.lines = Lines(self._router, _now, self._carry_out)
         self._alarm = trio.CancelScope()
         self._drained = trio.Event()
         # One commit is under way at a time, and each reader has only a few loads.
@@ -108,6 +114,14 @@ class Server:
     def status(self) -> dict[str, Any]:
         """This broker's own part of the cluster's status."""
         return self._router.status()
+
+    @property
+    def knows_demand(self) -> bool:
+        """False while its publishers are told that everything is wanted, for want of knowing."""
+        return self._router.parts.certainty.is_sure
+
+    def next_number(self, publisher: str, priority: int) -> int:
+        return self._router.parts.origins[priority].next_number(publisher)
 
     def has_restarted(self, broker: str, since: float) -> bool:
         """As far as the cluster remembers. `since` is by trio's clock."""
@@ -127,7 +141,7 @@ class Server:
     def reload(self, cluster: Cluster, credentials: Credentials | None = None) -> None:
         """Take these up, or raise and change nothing. Without `credentials`, it reads them anew."""
         check_reloadable(self.cluster, cluster, self.name)
-        self._use(credentials or load_credentials(cluster.tls, self.name) if cluster.tls else None)
+        self._use(credentials or credentials_of(cluster, self.name))
         self.cluster = cluster
         if self._disk:
             self._disk.retention = cluster.brokers[self.name].retention
@@ -167,9 +181,9 @@ class Server:
                 self._carry_out(self._router.stored(floor, _now()))
 
     async def _accept(self, stream: trio.SocketStream) -> None:
-        address = _far_end(stream)
+        address = far_end(stream)
         tls = Tls(self.credentials.accepting) if self.credentials else None
-        await self._sockets.converse(_unwrap(stream), address, tls)
+        await self._sockets.converse(unwrap(stream), address, tls)
 
     async def _dial(self, peer: str, address: Address) -> None:
         try:
@@ -181,7 +195,7 @@ class Server:
             self._carry_out(self._router.dial_failed(peer, reason, _now()))
         else:
             tls = Tls(self.credentials.dialling, dials=address.host) if self.credentials else None
-            await self._sockets.converse(_unwrap(stream), str(address), tls, peer)
+            await self._sockets.converse(unwrap(stream), str(address), tls, peer)
 
     def _carry_out(self, due: list[Effect]) -> None:
         # A frame that goes to many is encoded once. The list keeps each alive, so ids are unique.
@@ -189,9 +203,14 @@ class Server:
         for effect in due:
             match effect:
                 case effects.Send():
+                    if effect.connection < 0:
+                        self.lines.takers[effect.connection](effect.frame)
+                        continue
                     if (data := encoded.get(key := id(effect.frame))) is None:
                         data = encoded[key] = wire.encode(effect.frame)
                     self._sockets.write(effect.connection, data)
+                case effects.Close() if effect.connection < 0:
+                    del self.lines.takers[effect.connection]
                 case effects.Close():
                     self._sockets.close(effect.connection)
                 case effects.Dial():
@@ -200,6 +219,8 @@ class Server:
                     self._sockets.compress(effect.connection)
                 case Store() | Load():
                     self._disk_jobs.send_nowait(effect)
+                case effects.Note():
+                    self.on_note(effect)
                 case effects.Drained():
                     self._drained.set()
                 case effects.Stop():
@@ -216,17 +237,6 @@ class Server:
         address = via or self.cluster.brokers[peer].address
         assert address is not None, "the cluster file lets nobody dial a broker with no address"
         return address
-
-
-def _unwrap(stream: trio.SocketStream) -> socket.socket:
-    return socket.socket(fileno=stream.socket.detach())
-
-
-def _far_end(stream: trio.SocketStream) -> str:
-    try:
-        return str(Address(*stream.socket.getpeername()[:2]))
-    except OSError:
-        return "an unknown address"
 
 
 def _one_line(message: str) -> str:

@@ -107,6 +107,7 @@ def _choose_http_ports(draft: Draft, local: set[str]) -> dict[str, int]:
 def _publish(draft: Draft, name: str, http_port: int, may_be_exposed: bool) -> list[str]:
     entry = draft.entry(name)
     bound = {DEFAULT_PORT: entry.get("listen") or entry["address"], http_port: entry.get("http")}
+    bound[containers.mqtt_port(draft, name)] = entry.get("mqtt")
     ports = []
     for inner, address in bound.items():
         if not address:

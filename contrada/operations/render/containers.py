@@ -14,6 +14,7 @@ VOLUME_DIRECTORY = "/var/lib/contrada"
 CONFIG_DIRECTORY = "/etc/contrada/config"
 CERTIFICATE_DIRECTORY = "/etc/contrada/certs"
 HTTP_PORT = 8470
+MQTT_PORT = 1883
 
 
 def choose_image(image: str | None) -> str:
@@ -36,6 +37,12 @@ def may_be_exposed(draft: Draft) -> bool:
     return bool(is_secured or (draft.cluster.insecure and "${" not in waiver))
 
 
+def mqtt_port(draft: Draft, broker: str) -> int:
+    """Each has its own, as the loader takes brokers whose addresses share a host for neighbours."""
+    serving = [name for name in draft.labels if name == broker or draft.entry(name).get("mqtt")]
+    return MQTT_PORT + serving.index(broker)
+
+
 def move_into_containers(draft: Draft, local: Collection[str]) -> None:
     """Give every broker the image's paths and port. Those in `local` are dialled by service name.
 
@@ -48,6 +55,8 @@ def move_into_containers(draft: Draft, local: Collection[str]) -> None:
     for name, service in draft.labels.items():
         entry = draft.entry(name)
         entry["listen"] = f"0.0.0.0:{DEFAULT_PORT}"
+        if entry.get("mqtt"):
+            entry["mqtt"] = f"0.0.0.0:{mqtt_port(draft, name)}"
         if name in local:
             entry["address"] = f"{service}:{DEFAULT_PORT}"
         if entry.get("data_dir"):

@@ -97,13 +97,18 @@ def _network_policy(draft: Draft) -> _Manifest:
     return _head("networking.k8s.io/v1", "NetworkPolicy", draft) | {"spec": spec}
 
 
+def _ports(draft: Draft, broker: str) -> dict[str, int]:
+    serves_mqtt = draft.entry(broker).get("mqtt")
+    return _PORTS | ({"mqtt": containers.mqtt_port(draft, broker)} if serves_mqtt else {})
+
+
 def _service(draft: Draft, broker: str) -> _Manifest:
     spec = {
         "clusterIP": "None",
         # A broker may need its neighbours to dial it before it can become ready.
         "publishNotReadyAddresses": True,
         "selector": _labels(draft, broker),
-        "ports": [{"name": name, "port": port} for name, port in _PORTS.items()],
+        "ports": [{"name": name, "port": port} for name, port in _ports(draft, broker).items()],
     }
     return _head("v1", "Service", draft, broker) | {"spec": spec}
 
@@ -190,7 +195,9 @@ def _container(draft: Draft, broker: str, image: str) -> _Manifest:
             {"name": key, "valueFrom": {"secretKeyRef": {"name": _shared_name(draft), "key": key}}}
             for key in draft.variables(broker)
         ],
-        "ports": [{"name": name, "containerPort": port} for name, port in _PORTS.items()],
+        "ports": [
+            {"name": name, "containerPort": port} for name, port in _ports(draft, broker).items()
+        ],
         "startupProbe": probe("/healthz", 2, 150),
         "readinessProbe": probe("/readyz", 5, 3),
         "livenessProbe": probe("/healthz", 10, 6),

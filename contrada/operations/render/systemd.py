@@ -152,7 +152,10 @@ def _quote(word: str) -> str:
 
 def _needs_low_port(draft: Draft, broker: str) -> bool:
     entry = draft.entry(broker)
-    bound = (entry.get("listen") or entry["address"], entry.get("http") or "")
+    bound = (
+        entry.get("listen") or entry["address"],
+        *(entry.get(k) or "" for k in ("http", "mqtt")),
+    )
     ports = (address.strip().rstrip("/").rpartition(":")[2] for address in bound)
     return any(port.isdecimal() and 0 < int(port) < 1024 for port in ports)
 

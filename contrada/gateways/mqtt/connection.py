@@ -1,0 +1,206 @@
+"""The life of a device's connection: its CONNECT, its admission, its conversation and its end."""
+
+import contextlib
+import hmac
+import secrets
+import socket
+from collections.abc import Callable
+
+import trio
+
+from contrada.gateways.mqtt import messages, packets
+from contrada.gateways.mqtt.conversation import Admission, Conversation, may_last
+from contrada.gateways.mqtt.device_socket import DeviceSocket
+from contrada.gateways.mqtt.link import Link, Links, logger
+from contrada.gateways.mqtt.memory import CursorState
+from contrada.gateways.mqtt.reasons import MqttError, Reason, violation
+from contrada.gateways.mqtt.replies import Replies
+from contrada.gateways.mqtt.sessions import Sessions
+from contrada.protocol.instant import Instant
+from contrada.protocol.limits import MAX_NAME_LENGTH, MAX_TOKEN_LENGTH, MIB
+from contrada.protocol.tls import FIRST_BYTE, Tls
+from contrada.router.core.access import ANYBODY
+from contrada.topology.model import User
+
+HANDSHAKE_SECONDS = 10.0
+
+_MAX_UNREAD_ANSWERS = 4 * MIB
+_ROUTINE = (Reason.SHUTTING_DOWN, Reason.TAKEN_OVER, Reason.ADMINISTRATIVE_ACTION)
+
+
+class Connection:
+    def __init__(self, plug: socket.socket, address: str, links: Links, sessions: Sessions) -> None:
+        credentials = links.server.credentials
+        tls = Tls(credentials.serving_http) if credentials else None
+        self._socket = DeviceSocket(plug, tls, self._on_bytes, self._wake)
+        self._address = address
+        self._links = links
+        self._sessions = sessions
+        self._splitter = packets.Splitter()
+        self._replies = Replies()
+        self._news = trio.Event()
+        self._name = "an MQTT device"
+        self._link: Link | None = None
+        self._conversation: Conversation | None = None
+        self._dismissal: MqttError | None = None
+        self._waits_to_settle = False
+        self._unread_answers = 0
+
+    def dismiss(self, error: MqttError, *, when_settled: bool = False) -> None:
+        self._dismissal, self._waits_to_settle = error, when_settled
+        self._wake()
+
+    def abort(self) -> None:
+        self._socket.abort()
+
+    async def run(self, on_open: Callable[[], None], on_admitted: Callable[[], None]) -> None:
+        async with trio.open_nursery() as nursery:
+            await nursery.start(self._socket.run)
+            on_open()
+            try:
+                if connect := await self._read_connect():
+                    await self._serve(connect, on_admitted)
+            except MqttError as error:
+                self._socket.send(self._replies.refuse(error))
+                self._report(error)
+            if self._socket.failure:
+                self._report(self._socket.failure)
+            self._socket.close_soon()
+
+    async def _read_connect(self) -> packets.Connect | None:
+        with trio.move_on_after(HANDSHAKE_SECONDS):
+            while not (self._socket.has_ended or self._dismissal):
+                if (first := self._splitter.first_byte) == FIRST_BYTE:
+                    raise violation("it uses TLS, and this cluster does not")
+                if first not in (None, packets.CONNECT):
+                    raise violation("the first packet must be CONNECT")
+                if taken := self._splitter.take():
+                    self._replies = Replies(packets.is_version_5(taken[1]))
+                    connect = packets.connect(taken[1])
+                    self._replies = Replies.to(connect)
+                    return connect
+                self._socket.want_bytes(True)
+                self._news = trio.Event()
+                await self._news.wait()
+        return None
+
+    async def _serve(self, connect: packets.Connect, on_admitted: Callable[[], None]) -> None:
+        client_id, sessions, state = _client_id(connect), self._sessions, CursorState()
+        self._name = f"the MQTT device {client_id!r}"
+        token = connect.password[: 4 * MAX_TOKEN_LENGTH + 1].decode(errors="replace")
+        kept = state if may_last(connect) else None
+        with contextlib.closing(Link(self._links, client_id, token, self._address, kept)) as link:
+            user = await self._admit(link, connect, token)
+            on_admitted()
+            key, longest = (user.name, client_id), sessions.longest_expiry_seconds
+            taken_over = MqttError(Reason.TAKEN_OVER, "another connection has its identifier")
+            async with sessions.hold(key, connect, lambda: self.dismiss(taken_over)) as held:
+                if link.session.lost:
+                    raise MqttError(Reason.UNAVAILABLE, link.session.lost)
+                state.memory, is_resumed = held
+                signature = sessions.signature(key)
+                admission = Admission(
+                    connect, client_id, signature, user.subscribe, longest, is_resumed
+                )
+                conversation = Conversation(admission, self._splitter, link.session, state.memory)
+                self._link, self._conversation, link.work = link, conversation, self._work
+                await self._converse(link, conversation)
+                await link.flush(sessions.limits.drain_timeout)
+                conversation.leave()
+                link.close()
+
+    async def _admit(self, link: Link, connect: packets.Connect, token: str) -> User:
+        """The broker judges the token. That it is the named user's is checked here."""
+        session = link.session
+        await link.until(lambda: session.welcome or session.lost)
+        if session.lost and not session.denied:
+            raise MqttError(Reason.UNAVAILABLE, session.lost)
+        users = self._links.server.cluster.users
+        user = users.get(connect.user or "") if users else ANYBODY
+        if (
+            session.denied
+            or user is None
+            or (users and not hmac.compare_digest(user.token.encode(), token.encode()))
+        ):
+            reason = Reason.BAD_USER_OR_PASSWORD if token else Reason.NOT_AUTHORIZED
+            raise MqttError(reason, "give a user's name, and its token as the password")
+        if connect.will and not user.publish.matches(messages.fit_attributes(connect.will)):
+            text = f"the will is refused: this user may publish only what matches {user.publish}"
+            raise MqttError(Reason.NOT_AUTHORIZED, text)
+        return user
+
+    async def _converse(self, link: Link, conversation: Conversation) -> None:
+        patience, heard_at = conversation.patience_seconds, trio.current_time()
+        while not conversation.is_over:
+            with trio.move_on_at(heard_at + patience):
+                await link.until(lambda: conversation.is_over)
+            now = trio.current_time()
+            # While it is we who do not listen, its silence says nothing.
+            heard_at = now if self._socket.is_paused else self._socket.heard_at
+            if now >= heard_at + patience:
+                text = f"nothing was heard for {patience:g} s"
+                conversation.end(MqttError(Reason.KEEP_ALIVE_TIMEOUT, text))
+        if conversation.fault:
+            self._report(conversation.fault)
+
+    def _on_bytes(self, data: bytes) -> None:
+        self._splitter.feed(data)
+        self._socket.want_bytes(False)
+        if self._link:
+            self._links.run(self._link)
+        else:
+            self._news.set()
+
+    def _wake(self) -> None:
+        if self._link:
+            self._link.wake()
+        else:
+            self._news.set()
+
+    def _work(self, now: Instant) -> None:
+        link, conversation, device = self._link, self._conversation, self._socket
+        assert link
+        assert conversation
+        if lost := link.session.lost:
+            # A reload has changed its user, or the terms that it was told.
+            reason = Reason.ADMINISTRATIVE_ACTION if "limits." in lost else Reason.NOT_AUTHORIZED
+            conversation.end(MqttError(reason, lost))
+        elif self._dismissal and not self._waits_to_settle:
+            conversation.end(self._dismissal)
+        try:
+            data = conversation.turn(room := device.room, now)
+        except Exception:
+            # A fault of ours with one device must not take the broker from all the others.
+            logger.exception("%s: failed to serve %s", self._links.server.name, self._name)
+            conversation.end(MqttError(Reason.UNSPECIFIED, "the broker failed: see its log"))
+            data = conversation.turn(room := 0, now)
+        self._unread_answers = self._unread_answers + len(data) if room <= 0 else 0
+        if self._unread_answers > _MAX_UNREAD_ANSWERS:
+            conversation.end(MqttError(Reason.QUOTA_EXCEEDED, "it reads no answers"))
+        elif device.has_ended:
+            conversation.end()
+        elif self._dismissal and conversation.is_settled:
+            conversation.end(self._dismissal)
+        if conversation.is_over:
+            device.send(data + conversation.turn(0, now))
+            device.close_soon()
+            return
+        if data:
+            device.send(data)
+        device.want_bytes(conversation.wants_bytes)
+        if conversation.has_more:
+            link.wake()
+
+    def _report(self, error: Exception) -> None:
+        if not (isinstance(error, MqttError) and error.reason in _ROUTINE):
+            host = self._address.rpartition(":")[0]
+            self._links.warn(f"cut off {self._name} at {host}: {error}")
+
+
+def _client_id(connect: packets.Connect) -> str:
+    if len(connect.client_id) > MAX_NAME_LENGTH:
+        text = f"a client identifier is at most {MAX_NAME_LENGTH} characters"
+        raise MqttError(Reason.BAD_CLIENT_ID, text)
+    if not (connect.client_id or connect.clean_start or connect.is_v5):
+        raise MqttError(Reason.BAD_CLIENT_ID, "a persistent session needs a client identifier")
+    return connect.client_id or secrets.token_hex(11)

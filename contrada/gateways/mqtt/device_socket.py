@@ -1,0 +1,120 @@
+"""A device's socket, with or without TLS, which is read only while its bytes are wanted."""
+
+import contextlib
+import socket
+from collections.abc import Callable
+
+import trio
+
+from contrada.errors import TlsError
+from contrada.protocol.tls import Tls
+from contrada.router.server.outlet import Outlet
+
+_READ_SIZE = 64 * 1024
+_ROOM = 128 * 1024
+
+
+class _Outlet(Outlet):
+    on_room: Callable[[], None] | None = None
+
+    def flush(self) -> None:
+        super().flush()
+        if self.on_room and not self.unsent_bytes:
+            on_room, self.on_room = self.on_room, None
+            on_room()
+
+
+class DeviceSocket:
+    def __init__(
+        self,
+        plug: socket.socket,
+        tls: Tls | None,
+        on_bytes: Callable[[bytes], None],
+        on_change: Callable[[], None],
+    ) -> None:
+        """`on_change` is called when there is room to send again, and at the end."""
+        self.has_ended = False
+        self.failure: TlsError | None = None
+        self.heard_at = trio.current_time()
+        self._plug = plug
+        self._tls = tls
+        self._on_bytes = on_bytes
+        self._on_change = on_change
+        self._is_wanted = True
+        self._is_closing = False
+        self._paused = trio.lowlevel.ParkingLot()
+
+    @property
+    def room(self) -> int:
+        """How many more bytes should be sent for now."""
+        return _ROOM - self._outlet.unsent_bytes
+
+    @property
+    def is_paused(self) -> bool:
+        return not self._is_wanted
+
+    def want_bytes(self, is_wanted: bool) -> None:
+        if is_wanted and self._paused:
+            self._paused.unpark_all()
+            self.heard_at = trio.current_time()
+        self._is_wanted = is_wanted
+
+    def send(self, data: bytes) -> None:
+        if self.has_ended or self._is_closing:
+            return
+        self._outlet.write(data)
+        self._outlet.flush()
+        if self._outlet.unsent_bytes:
+            self._outlet.on_room = self._on_change
+
+    def close_soon(self) -> None:
+        if not (self.has_ended or self._is_closing):
+            self._is_closing = True
+            self._outlet.close_soon()
+            self._outlet.flush()
+            self.want_bytes(True)
+
+    def abort(self) -> None:
+        self._scope.cancel()
+
+    async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
+        """Until it ends. It is closed then."""
+        try:
+            async with trio.open_nursery() as nursery:
+                self._outlet = _Outlet(self._plug, self._tls, nursery)
+                self._scope = nursery.cancel_scope
+                task_status.started()
+                with contextlib.suppress(OSError):
+                    await self._read()
+                nursery.cancel_scope.cancel()
+        finally:
+            self.has_ended = True
+            trio.lowlevel.notify_closing(self._plug)
+            self._plug.close()
+            self._on_change()
+
+    async def _read(self) -> None:
+        while True:
+            await trio.lowlevel.wait_readable(self._plug)
+            while not (self._is_wanted or self._is_closing):
+                await self._paused.park()
+            try:
+                if not (data := self._plug.recv(_READ_SIZE)):
+                    return
+            except BlockingIOError:
+                continue
+            self.heard_at = trio.current_time()
+            if not self._is_closing and (data := self._decrypt(data)):
+                self._on_bytes(data)
+
+    def _decrypt(self, data: bytes) -> bytes:
+        if not self._tls:
+            return data
+        try:
+            return self._tls.decrypt(data)
+        except TlsError as error:
+            self.failure = error
+            raise
+        finally:
+            if self._tls.has_output:
+                self._outlet.flush()

@@ -1,0 +1,205 @@
+"""A session's subscriptions at the broker, and reading what comes for them.
+
+A change is made in steps, which are generators that yield for as long as they must wait. Once it is
+in force, every origin's clock is read. What was logged before that moment can come only as a
+retained message, and what was logged after it only as a live one. So none comes twice, and none is
+missed. Retained messages are read through a passing subscription of their own, and go first.
+"""
+
+from collections import deque
+from collections.abc import Generator, Iterator
+from typing import NamedTuple
+
+from contrada.client.inbox import Inbox
+from contrada.client.requests import Request
+from contrada.client.session import Session
+from contrada.client.terms import Terms
+from contrada.covering.filter import EVERYTHING, Filter
+from contrada.covering.patterns import topic_levels
+from contrada.errors import Error, FilterError
+from contrada.gateways.mqtt.fields import Properties, Property
+from contrada.gateways.mqtt.memory import Memory
+from contrada.gateways.mqtt.packets import Options, Subscribe
+from contrada.gateways.mqtt.reasons import MqttError, Reason
+from contrada.gateways.mqtt.replies import Replies
+from contrada.gateways.mqtt.subscriptions import (
+    MAX_SUBSCRIPTIONS,
+    Moment,
+    Subscription,
+    Subscriptions,
+)
+from contrada.protocol.instant import Instant
+
+_DURABLE_NAME = "mqtt"
+
+
+class _Retained(NamedTuple):
+    inbox: Inbox
+    request: Request
+    subscriptions: Subscriptions
+
+
+class Following:
+    now: Instant
+    """The time of the latest input, for steps that began at an earlier one."""
+
+    def __init__(
+        self,
+        session: Session,
+        memory: Memory,
+        replies: Replies,
+        receiver: bytes,
+        permission: Filter,
+        is_durable: bool,
+    ) -> None:
+        assert session.welcome
+        self._own_origin = f"{session.welcome.cluster}/{session.welcome.broker}"
+        self._session = session
+        self._memory = memory
+        self._replies = replies
+        self._receiver = receiver
+        self._permission = permission
+        self._terms = Terms(durable=_DURABLE_NAME if is_durable else None)
+        self._inbox: Inbox | None = None
+        self._retained: deque[_Retained] = deque()
+        self._resumed = Moment()
+
+    # Changes
+
+    def resume(self) -> Iterator[None]:
+        if self._memory.subscriptions.by_pattern:
+            if error := (yield from self._put_in_force(self._memory.subscriptions)):
+                raise MqttError(Reason.QUOTA_EXCEEDED, str(error))
+            self._resumed = yield from self._read_clocks()
+        else:
+            self._memory.cursor = None
+
+    def subscribe(self, request: Subscribe) -> Generator[None, None, bytes]:
+        """Returns the SUBACK."""
+        old = self._memory.subscriptions.by_pattern
+        table, codes, explanation = dict(old), list[int](), ""
+        for pattern, options in request.filters:
+            try:
+                if len(table) - (pattern in table) + len(self._retained) >= MAX_SUBSCRIPTIONS:
+                    text = f"a session may have {MAX_SUBSCRIPTIONS:,} subscriptions"
+                    raise MqttError(Reason.QUOTA_EXCEEDED, text)
+                table[pattern] = self._subscription(pattern, options, request.properties)
+                codes.append(options.qos)
+            except MqttError as refusal:
+                if refusal.reason == self._fatal_reason:
+                    raise
+                codes.append(refusal.reason)
+                explanation = explanation or str(refusal)
+        if new := [each for pattern, each in table.items() if each is not old.get(pattern)]:
+            if error := (yield from self._put_in_force(Subscriptions(table.values()))):
+                codes = [code if code > 2 else Reason.QUOTA_EXCEEDED for code in codes]
+                explanation = str(error)
+            else:
+                self._begin(new, old, (yield from self._read_clocks()))
+        return self._replies.suback(request.packet_id, codes, explanation)
+
+    def unsubscribe(self, packet_id: int, patterns: list[str]) -> Generator[None, None, bytes]:
+        """Returns the UNSUBACK."""
+        table = dict(self._memory.subscriptions.by_pattern)
+        codes = [0 if table.pop(p, None) else Reason.NO_SUBSCRIPTION_EXISTED for p in patterns]
+        if 0 in codes and (error := (yield from self._put_in_force(Subscriptions(table.values())))):
+            raise MqttError(Reason.QUOTA_EXCEEDED, str(error))
+        for position, reading in enumerate(list(self._retained)):
+            kept = (s for p, s in reading.subscriptions.by_pattern.items() if p in table)
+            self._retained[position] = reading._replace(subscriptions=Subscriptions(kept))
+        return self._replies.unsuback(packet_id, codes)
+
+    @property
+    def _fatal_reason(self) -> Reason:
+        """Each version has one fault in a subscription for which it closes the connection."""
+        return Reason.NO_SHARED_SUBSCRIPTIONS if self._replies.is_v5 else Reason.BAD_TOPIC_FILTER
+
+    def _subscription(self, pattern: str, options: Options, given: Properties) -> Subscription:
+        try:
+            topic_levels(pattern)
+        except ValueError as error:
+            raise MqttError(Reason.BAD_TOPIC_FILTER, str(error)) from None
+        if pattern.startswith("$share/"):
+            raise MqttError(Reason.NO_SHARED_SUBSCRIPTIONS, "there are no shared subscriptions")
+        try:
+            content = EVERYTHING
+            for text in (value for name, value in given.user if name == "filter"):
+                content &= Filter(text)
+            text = "" if content == EVERYTHING else str(content)
+            identifier = given.values.get(Property.SUBSCRIPTION_ID, 0)
+            subscription = Subscription(pattern, options, text, identifier)
+        except FilterError as error:
+            raise MqttError(Reason.IMPLEMENTATION_SPECIFIC, str(error)) from None
+        if self._permission != EVERYTHING and not self._permission.overlaps(subscription.routed):
+            text = f"this user receives only events that match {self._permission}"
+            raise MqttError(Reason.NOT_AUTHORIZED, text)
+        return subscription
+
+    def _put_in_force(self, table: Subscriptions) -> Generator[None, None, Error | None]:
+        session = self._session
+        # The device's own earlier messages were published before the change.
+        while session.outbox.held:
+            yield
+        if inbox := self._inbox:
+            request = session.update(inbox, table.filters)
+        else:
+            inbox, request = session.subscribe(table.filters, self._terms, self.now)
+        while not request.answered:
+            yield
+        if not request.error:
+            self._inbox = inbox
+            self._memory.subscriptions, self._memory.is_unsaved = table, True
+        elif inbox is not self._inbox:
+            session.subscribing.unsubscribe(inbox, cleanly=False)
+        return request.error
+
+    def _read_clocks(self) -> Generator[None, None, Moment]:
+        request = self._session.survey("clock", 0)
+        while not request.answered:
+            yield
+        clocks = {broker: facts["clock"] for broker, facts in request.reports.items()}
+        return Moment(clocks, max(clocks.values(), default=0))
+
+    def _begin(self, new: list[Subscription], old: dict[str, Subscription], moment: Moment) -> None:
+        for each in new:
+            each.began = old[each.pattern].began if each.pattern in old else moment
+        wanting = Subscriptions(
+            each for each in new if each.options.retain_handling in (0, each.pattern not in old)
+        )
+        if wanting.by_pattern:
+            terms = Terms(local=True, current=True, clocks=list(moment.clocks.items()))
+            inbox, request = self._session.subscribe(wanting.filters, terms, self.now)
+            self._retained.append(_Retained(inbox, request, wanting))
+
+    # Reading
+
+    def read(self) -> bool:
+        """Add the next events that came together to those that wait. False if there are none."""
+        while self._retained:
+            if self._read_retained(reading := self._retained[0]):
+                return True
+            # The broker goes on to its own changes only when every origin within reach is done.
+            if not reading.request.answered or self._own_origin in reading.inbox.pending_origins:
+                return False
+            self._session.subscribing.unsubscribe(self._retained.popleft().inbox, cleanly=True)
+        if not (self._inbox and self._inbox.ready):
+            return False
+        now, memory = self.now, self._memory
+        events = self._session.subscribing.read(self._inbox, True, now.steady)
+        message_for, is_backlog = memory.subscriptions.message_for, self._resumed.is_after
+        for event in events:
+            message = message_for(event, self._receiver, now)
+            if message and (message.qos or not is_backlog(event)):
+                memory.waiting.append(message)
+        self._inbox.save(last_read_is_done=True)
+        return bool(events)
+
+    def _read_retained(self, reading: _Retained) -> bool:
+        if reading.request.error:
+            raise MqttError(Reason.QUOTA_EXCEEDED, str(reading.request.error))
+        events = self._session.subscribing.read(reading.inbox, True, self.now.steady)
+        state = (event for event in events if event.retained)
+        found = (reading.subscriptions.message_for(e, self._receiver, self.now) for e in state)
+        self._memory.waiting.extend(filter(None, found))
+        self._memory.is_unsaved = True
+        return bool(events)

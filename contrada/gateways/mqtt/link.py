@@ -1,0 +1,137 @@
+"""The gateway's clients of the broker, and giving each its turn.
+
+They use lines, and not sockets. So a device costs one descriptor, and a message can go from one
+device to another within a single turn of the event loop.
+"""
+
+import logging
+import secrets
+import time
+from collections.abc import Callable
+
+import trio
+
+from contrada.client.driver import now
+from contrada.client.session import Session
+from contrada.client.state import State
+from contrada.client.subscribing import NewGap
+from contrada.protocol.frames import Frame, Heartbeat
+from contrada.protocol.instant import Instant
+from contrada.protocol.limits import MAX_NAME_LENGTH
+from contrada.router.server.broker import Server
+
+logger = logging.getLogger("contrada.mqtt")
+
+_SLICE_SECONDS = 0.01
+# A line cannot fail unnoticed, so idle devices are woken as seldom as the broker allows.
+_HEARTBEATS_PER_BEAT = 5
+_WARNINGS_PER_MINUTE = 20
+
+
+class Links:
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self._due: dict[Link, None] = {}
+        self._idle = trio.lowlevel.ParkingLot()
+        self._is_running = False
+        self._minute = 0
+        self._warned: set[str] = set()
+
+    def wake(self, link: "Link") -> None:
+        self._due[link] = None
+        if not self._is_running:
+            self._idle.unpark_all()
+
+    def run(self, first: "Link | None" = None) -> None:
+        """Give turns for a slice of time. What is left then goes on in `keep_running`."""
+        due, deadline = self._due, time.monotonic() + _SLICE_SECONDS
+        if first:
+            due[first] = None
+        self._is_running = True
+        try:
+            while due and (instant := now()).steady < deadline:
+                del due[link := next(iter(due))]
+                link.turn(instant)
+        finally:
+            self._is_running = False
+        if due:
+            self._idle.unpark_all()
+
+    async def keep_running(self) -> None:
+        while True:
+            self.run()
+            await (trio.lowlevel.checkpoint() if self._due else self._idle.park())
+
+    def warn(self, text: str) -> None:
+        """Devices retry without end, and must not fill the log."""
+        if (minute := int(time.monotonic() // 60)) != self._minute:
+            self._minute, self._warned = minute, set()
+        if text not in self._warned and len(self._warned) < _WARNINGS_PER_MINUTE:
+            self._warned.add(text)
+            line = "".join(c if c.isprintable() else " " for c in text[:500])
+            logger.warning("%s: %s", self.server.name, line)
+
+
+class Link:
+    def __init__(
+        self, links: Links, client_id: str, token: str, address: str, state: State | None = None
+    ) -> None:
+        self._name = f"mqtt:{client_id}"[:MAX_NAME_LENGTH]
+        self.session = Session(self._name, secrets.randbits(62), state, token=token)
+        self.work: Callable[[Instant], None] = lambda _: None
+        """Runs in each turn, between hearing from the broker and speaking to it."""
+        self._links = links
+        self._arrived: list[Frame] = []
+        self._heartbeats = 0
+        self._awaited: tuple[Callable[[], object], trio.Event] | None = None
+        self._line = links.server.lines.open(address, self._take)
+        self.session.connected()
+
+    def wake(self) -> None:
+        self._links.wake(self)
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Wait for something that only a turn can change."""
+        self._awaited = condition, (met := trio.Event())
+        try:
+            self._links.run(self)
+            await met.wait()
+        finally:
+            self._awaited = None
+
+    async def flush(self, seconds: float) -> None:
+        with trio.move_on_after(seconds):
+            await self.until(lambda: self.session.lost or not self.session.outbox.held)
+
+    def close(self) -> None:
+        self.work, self._arrived = lambda _: None, []
+        self.session.lose("it was closed")
+        self._links.server.lines.close(self._line)
+
+    def turn(self, instant: Instant) -> None:
+        session = self.session
+        if self._arrived:
+            arrived, self._arrived = self._arrived, []
+            for news in session.receive(arrived, instant):
+                if isinstance(news, NewGap):
+                    what = f"messages from {news.gap.origin} ({news.gap.reason})"
+                    self._links.warn(f"{self._name!r} may have missed {what}")
+        if self._heartbeats >= _HEARTBEATS_PER_BEAT and session.welcome:
+            self._heartbeats = 0
+            session.beat()
+        self.work(instant)
+        held = session.outbox.held
+        if frames := session.take_frames(instant):
+            self._links.server.lines.send(self._line, frames)
+        if session.outbox.held < held:  # They expired unsent, so no answer will come for them.
+            self.wake()
+        if self._awaited and self._awaited[0]():
+            self._awaited[1].set()
+
+    def _take(self, frame: Frame) -> None:
+        if type(frame) is Heartbeat:
+            self._heartbeats += 1
+            if self._heartbeats < _HEARTBEATS_PER_BEAT:
+                return
+        self._arrived.append(frame)
+        self._links.wake(self)

@@ -1,0 +1,141 @@
+"""An MQTT message as an event, and an event as an MQTT message.
+
+The event's payload is the message's. What only MQTT subscribers need travels in one hidden mark:
+a byte for QoS and RETAIN, the sender's signature, and the properties as they were encoded.
+"""
+
+import contextlib
+import hashlib
+import json
+from typing import Any, NamedTuple
+
+from contrada.client.session import Session
+from contrada.covering.marks import EXPIRES, KEY, MQTT
+from contrada.errors import EventError
+from contrada.files.json_lines import to_json
+from contrada.gateways.mqtt.fields import FORWARDED, Property, read_properties, string
+from contrada.gateways.mqtt.packets import FOREVER, Message
+from contrada.gateways.mqtt.reasons import MqttError
+from contrada.protocol import values
+from contrada.protocol.event import Event
+from contrada.protocol.instant import Instant, microseconds
+from contrada.protocol.limits import MAX_KEY_LENGTH, MAX_NAME_LENGTH
+from contrada.protocol.priorities import NORMAL
+
+MAX_JSON_SIZE = 256 * 1024
+"""A larger payload is not looked into, since the broker does nothing else meanwhile."""
+
+_SIGNATURE_SIZE = 8
+_HEAD_SIZE = 1 + _SIGNATURE_SIZE
+_RETAIN = 4
+_AS_JSON = Property.PAYLOAD_FORMAT.encode(b"\1") + Property.CONTENT_TYPE.encode(
+    string("application/json")
+)
+_SMALL_JSON_SIZE = 4096
+_scan = json.JSONDecoder().raw_decode
+# Checking a value takes time by the length of its path, so long names above many values are slow.
+_scan_warily = json.JSONDecoder(
+    object_pairs_hook=lambda pairs: {k: v for k, v in pairs if len(k) <= MAX_NAME_LENGTH},
+    parse_int=lambda digits: int(digits[:30]),  # What is cut short is still too large to keep.
+).raw_decode
+
+
+class Outgoing(NamedTuple):
+    """A message for one device, whichever version it speaks by the time that it is sent."""
+
+    topic: bytes
+    """With its length in front."""
+    payload: bytes
+    qos: int
+    retain: bool
+    properties: bytes
+    expires_at: float | None
+
+
+def signature(*names: str) -> bytes:
+    return hashlib.blake2b(repr(names).encode(), digest_size=_SIGNATURE_SIZE).digest()
+
+
+def publish(session: Session, message: Message, sender: bytes, wall: float) -> None:
+    """Raises RefusedError if the user may not, and EventError if it is too large even bare."""
+    topic, payload, properties = message.topic, message.payload, message.properties
+    flags = message.qos | _RETAIN if message.retain else message.qos
+    marks: dict[str, object] = {MQTT: b"%c%b%b" % (flags, sender, properties.forwarded)}
+    if message.retain and payload:
+        marks[KEY] = _key(topic)
+    if properties.values and Property.MESSAGE_EXPIRY in properties.values:
+        # With no time at all, it could not even reach those who are waiting for it.
+        marks[EXPIRES] = microseconds(wall + max(1, properties.values[Property.MESSAGE_EXPIRY]))
+    try:
+        session.publish(_attributes(message), payload, NORMAL, marks)
+    except EventError:
+        try:
+            session.publish(fit_attributes(message), payload, NORMAL, marks)
+        except EventError:
+            session.publish({"topic": topic}, payload, NORMAL, marks)
+    if message.retain and not payload:
+        session.forget(_key(topic))
+
+
+def fit_attributes(message: Message) -> dict[str, Any]:
+    """Those that an event can hold."""
+    kept = {}
+    for name, value in _attributes(message).items():
+        with contextlib.suppress(EventError):
+            values.check_name(name)
+            kept[name] = values.plain(value, "")
+    return kept
+
+
+def _attributes(message: Message) -> dict[str, Any]:
+    found = _fields(message.payload)
+    if message.properties.user:
+        found = dict(message.properties.user) | found
+    found["topic"] = message.topic
+    return found
+
+
+def _fields(payload: bytes) -> dict[str, Any]:
+    if len(payload) > MAX_JSON_SIZE or (bare := payload.strip())[:1] != b"{":
+        return {}
+    try:
+        text = bare.decode()
+        # Python's own parser gives up at an integer of 4,300 digits.
+        fields, end = (_scan if len(text) <= _SMALL_JSON_SIZE else _scan_warily)(text)
+    except (ValueError, RecursionError):
+        return {}
+    return fields if end == len(text) else {}
+
+
+def _key(topic: str) -> str:
+    if len(topic) <= MAX_KEY_LENGTH:
+        return topic
+    # No topic holds a #, so this is no other's key.
+    return f"#{hashlib.sha256(topic.encode()).hexdigest()}"
+
+
+def contents(event: Event) -> tuple[bytes, int, bool, bytes, bytes]:
+    """Its payload, QoS, RETAIN flag, sender's signature and properties."""
+    mark = event._mark(MQTT)
+    if type(mark) is bytes and (len(mark) == _HEAD_SIZE or _has_sound_properties(mark)):
+        flags, sender, properties = mark[0], mark[1:_HEAD_SIZE], mark[_HEAD_SIZE:]
+        return event.payload or b"", flags & 3, flags & _RETAIN != 0, sender, properties
+    # A native event is as sure as any subscription can ask for.
+    return to_json(event.to_dict()).encode(), 2, event.retain_key is not None, b"", _AS_JSON
+
+
+def _has_sound_properties(mark: bytes) -> bool:
+    """Any client can write a mark, and must not be able to break a device's connection with it."""
+    try:
+        read_properties(mark[_HEAD_SIZE:], FORWARDED)
+    except MqttError:
+        return False
+    return len(mark) > _HEAD_SIZE
+
+
+def expires_at(event: Event, now: Instant) -> float | None:
+    """By our wall clock."""
+    if type(deadline := event._mark(EXPIRES)) is not int:
+        return None
+    left = (deadline - event._source.clock_offset) / 1e6 - now.steady
+    return now.wall + left if left < FOREVER else None

@@ -1,0 +1,94 @@
+"""A device's messages on their way in. Each is answered in order, once the broker has it."""
+
+from collections import deque
+
+from contrada.client.session import Session
+from contrada.errors import EventError, RefusedError
+from contrada.gateways.mqtt import messages, packets
+from contrada.gateways.mqtt.fields import Property
+from contrada.gateways.mqtt.memory import Memory
+from contrada.gateways.mqtt.reasons import MqttError, Reason, violation
+from contrada.gateways.mqtt.replies import Replies
+from contrada.protocol.limits import MIB
+from contrada.protocol.priorities import NORMAL
+
+MAX_TOPIC_ALIASES = 256
+
+# Both are far below the session's own limits, so it never declines a message for want of room.
+_MAX_HELD = 10_000
+_MAX_HELD_BYTES = 2 * MIB
+
+
+class Receiving:
+    def __init__(self, session: Session, memory: Memory, replies: Replies, sender: bytes) -> None:
+        self._session = session
+        self._lane = session.outbox.lanes[NORMAL]
+        self._memory = memory
+        self._replies = replies
+        self._sender = sender
+        self._aliases: dict[int, str] = {}
+        self._answers: deque[tuple[int, bytes, int]] = deque()
+        """How many events must be acknowledged first, the packet, and a new QoS 2 identifier."""
+
+    @property
+    def has_room(self) -> bool:
+        lane = self._lane
+        return lane.held + len(self._answers) < _MAX_HELD and lane.held_bytes < _MAX_HELD_BYTES
+
+    def on_publish(self, first: int, body: bytes, wall: float) -> None:
+        packet_id, message = packets.publish(first, body, self._replies.is_v5)
+        if message.properties.values:
+            self._apply_alias(message)
+        packets.check_topic(message.topic)
+        qos, unreleased = message.qos, self._memory.unreleased
+        answer = packets.PUBACK if qos == 1 else packets.PUBREC
+        if qos == 2 and packet_id in unreleased:
+            self._answer(self._replies.acknowledge(answer, packet_id))
+            return
+        try:
+            messages.publish(self._session, message, self._sender, wall)
+        except EventError as error:
+            raise MqttError(Reason.TOO_LARGE, str(error)) from None
+        except RefusedError as error:
+            # Where no answer can say so, closing is the only way not to lose it in silence.
+            if not (qos and self._replies.is_v5):
+                raise MqttError(Reason.NOT_AUTHORIZED, str(error)) from None
+            refusal = Reason.NOT_AUTHORIZED, str(error)
+            self._answer(self._replies.acknowledge(answer, packet_id, *refusal))
+            return
+        if qos == 2:
+            unreleased.add(packet_id)
+        if qos:
+            self._answer(self._replies.acknowledge(answer, packet_id), packet_id * (qos == 2))
+
+    def on_release(self, packet_id: int) -> None:
+        unreleased = self._memory.unreleased
+        reason = Reason.SUCCESS if packet_id in unreleased else Reason.PACKET_ID_NOT_FOUND
+        unreleased.discard(packet_id)
+        self._answer(self._replies.acknowledge(packets.PUBCOMP, packet_id, reason))
+
+    def take_answers(self) -> list[bytes]:
+        answers, acknowledged, due = self._answers, self._lane.acknowledged, []
+        while answers and answers[0][0] <= acknowledged:
+            due.append(answers.popleft()[1])
+        return due
+
+    def abandon(self) -> None:
+        """What the broker never took must not count as a duplicate when it comes again."""
+        self.take_answers()
+        self._memory.unreleased.difference_update(answer[2] for answer in self._answers)
+
+    def _answer(self, packet: bytes, packet_id: int = 0) -> None:
+        self._answers.append((self._lane.published, packet, packet_id))
+
+    def _apply_alias(self, message: packets.Message) -> None:
+        if (alias := message.properties.values.get(Property.TOPIC_ALIAS)) is None:
+            return
+        if not 0 < alias <= MAX_TOPIC_ALIASES:
+            raise MqttError(Reason.BAD_TOPIC_ALIAS, f"an alias is from 1 to {MAX_TOPIC_ALIASES}")
+        if message.topic:
+            self._aliases[alias] = message.topic
+        elif alias in self._aliases:
+            message.topic = self._aliases[alias]
+        else:
+            raise violation(f"alias {alias} stands for no topic yet")

@@ -1,0 +1,111 @@
+"""Messages on their way to a device, within its Receive Maximum and Maximum Packet Size."""
+
+import math
+from collections import deque
+
+from contrada.gateways.mqtt import packets
+from contrada.gateways.mqtt.fields import Property
+from contrada.gateways.mqtt.memory import Memory
+from contrada.gateways.mqtt.messages import Outgoing
+from contrada.gateways.mqtt.reasons import Reason, violation
+from contrada.gateways.mqtt.replies import Replies, packet, sized
+from contrada.protocol.limits import MIB
+
+MAX_IN_FLIGHT = 1024
+_MAX_IN_FLIGHT_BYTES = 1 * MIB
+_DUPLICATE = 0x08
+
+
+class Sending:
+    def __init__(self, memory: Memory, replies: Replies, window: int, output: list[bytes]) -> None:
+        self._memory = memory
+        self._replies = replies
+        self._window = min(window, MAX_IN_FLIGHT)
+        self._output = output
+        self._in_flight_bytes = sum(map(_size, memory.in_flight.values()))
+        self._to_resend = deque(memory.in_flight)
+        """What an earlier connection left unanswered. This one's window may be smaller."""
+
+    def send(self, room: int, wall: float) -> int:
+        """Send what waits, until `room` bytes are used or the window is full. Returns the rest."""
+        if self._to_resend and not self._resend(wall):
+            return 0
+        memory = self._memory
+        waiting, in_flight = memory.waiting, memory.in_flight
+        while waiting and room > 0:
+            message, packet_id = waiting[0], 0
+            if message.qos:
+                if len(in_flight) >= self._window or self._in_flight_bytes > _MAX_IN_FLIGHT_BYTES:
+                    break
+                packet_id = self._next_packet_id()
+            waiting.popleft()
+            if message.expires_at is not None and message.expires_at <= wall:
+                continue
+            if len(data := self._encode(message, packet_id, wall)) > self._replies.max_size:
+                continue
+            self._output.append(data)
+            room -= len(data)
+            if packet_id:
+                in_flight[packet_id] = message
+                self._in_flight_bytes += _size(message)
+        return room
+
+    def on_answer(self, first: int, packet_id: int, reason: int) -> None:
+        """To a PUBACK, PUBREC or PUBCOMP."""
+        in_flight = self._memory.in_flight
+        if packet_id not in in_flight:
+            if first == packets.PUBREC and reason < Reason.UNSPECIFIED:
+                self._release(packet_id, Reason.PACKET_ID_NOT_FOUND)
+            return
+        sent = in_flight[packet_id]
+        is_qos_1 = sent is not None and sent.qos == 1
+        if (first == packets.PUBACK) != is_qos_1 or (first == packets.PUBCOMP and sent):
+            raise violation(f"that is not the answer which message {packet_id} awaits")
+        del in_flight[packet_id]
+        self._in_flight_bytes -= _size(sent)
+        self._memory.is_unsaved = True
+        if self._to_resend and packet_id in self._to_resend:
+            self._to_resend.remove(packet_id)
+        if first == packets.PUBREC and reason < Reason.UNSPECIFIED:
+            in_flight[packet_id] = None
+            self._release(packet_id)
+
+    def _resend(self, wall: float) -> bool:
+        in_flight, due = self._memory.in_flight, self._to_resend
+        while due:
+            if (message := in_flight[due[0]]) is None:
+                self._release(due.popleft())
+                continue
+            if len(in_flight) - len(due) >= self._window:
+                return False
+            data = self._encode(message, packet_id := due.popleft(), wall, _DUPLICATE)
+            if len(data) <= self._replies.max_size:
+                self._output.append(data)
+            else:
+                self._in_flight_bytes -= _size(in_flight.pop(packet_id))
+        return True
+
+    def _release(self, packet_id: int, reason: int = 0) -> None:
+        self._output.append(self._replies.acknowledge(packets.PUBREL, packet_id, reason))
+
+    def _next_packet_id(self) -> int:
+        memory = self._memory
+        while True:
+            memory.last_packet_id = number = memory.last_packet_id % 0xFFFF + 1
+            if number not in memory.in_flight:
+                return number
+
+    def _encode(self, message: Outgoing, packet_id: int, wall: float, flags: int = 0) -> bytes:
+        head, payload, qos, retain, properties, expires_at = message
+        if qos:
+            head += packet_id.to_bytes(2)
+        if self._replies.is_v5:
+            if expires_at is not None:
+                left = min(max(0, math.ceil(expires_at - wall)), packets.FOREVER)
+                properties += Property.MESSAGE_EXPIRY.encode(left.to_bytes(4))
+            head += sized(properties)
+        return packet(packets.PUBLISH | flags | qos << 1 | retain, head + payload)
+
+
+def _size(message: Outgoing | None) -> int:
+    return len(message.topic) + len(message.payload) + len(message.properties) if message else 0

@@ -1,0 +1,99 @@
+"""A broker's MQTT side: listening, keeping strangers few, and stopping in good order."""
+
+import contextlib
+import resource
+
+import trio
+
+from contrada.gateways.mqtt.connection import Connection
+from contrada.gateways.mqtt.link import Links
+from contrada.gateways.mqtt.reasons import MqttError, Reason
+from contrada.gateways.mqtt.sessions import Sessions
+from contrada.gateways.mqtt.store import Store
+from contrada.protocol.address import Address
+from contrada.router.core.connections import STOPPING
+from contrada.router.server.accepting import accept_forever, far_end, listen, unwrap
+from contrada.router.server.broker import Server
+
+_SETTLING_SECONDS = 2.0
+
+
+class Gateway:
+    def __init__(self, address: Address, links: Links, sessions: Sessions) -> None:
+        self.address = address
+        self.sweeping = trio.CancelScope()
+        self._links = links
+        self._sessions = sessions
+        self._open: dict[Connection, trio.Event] = {}
+        self._strangers: dict[Connection, None] = {}
+        self._is_stopping = False
+
+    async def drain(self) -> None:
+        """Call this before the broker drains, while it still takes messages and wills."""
+        self._is_stopping = True
+        farewell = MqttError(Reason.SHUTTING_DOWN, STOPPING)
+        limit = self._sessions.limits.drain_timeout
+        with trio.move_on_after(limit):
+            with trio.move_on_after(min(_SETTLING_SECONDS, limit / 2)):
+                await self._dismiss_all(farewell, when_settled=True)
+            await self._dismiss_all(farewell, when_settled=False)
+            await self._sessions.close()
+        self.sweeping.cancel()
+        await self._sessions.save(is_final=True)
+
+    async def converse(self, stream: trio.SocketStream) -> None:
+        if self._is_stopping:
+            return
+        address = far_end(stream)
+        connection = Connection(unwrap(stream), address, self._links, self._sessions)
+
+        def forget_stranger() -> None:
+            self._strangers.pop(connection, None)
+
+        self._open[connection] = trio.Event()
+        try:
+            await connection.run(lambda: self._note_stranger(connection), forget_stranger)
+        finally:
+            forget_stranger()
+            self._open.pop(connection).set()
+
+    def _note_stranger(self, connection: Connection) -> None:
+        """The oldest makes way. Refusing the newest would let anyone lock the door."""
+        self._strangers[connection] = None
+        room = self._sessions.limits.max_handshakes
+        files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if files != resource.RLIM_INFINITY:
+            room = min(room, files // 4)
+        if len(self._strangers) > room:
+            del self._strangers[oldest := next(iter(self._strangers))]
+            oldest.abort()
+            self._links.warn(f"over {room:,} MQTT connections are in their handshake")
+
+    async def _dismiss_all(self, farewell: MqttError, *, when_settled: bool) -> None:
+        for connection in self._open:
+            connection.dismiss(farewell, when_settled=when_settled)
+        for closed in list(self._open.values()):
+            await closed.wait()
+
+
+async def serve_mqtt(
+    server: Server, *, task_status: "trio.TaskStatus[Gateway]" = trio.TASK_STATUS_IGNORED
+) -> None:
+    """Serve the broker's `mqtt` address until cancelled. It has started once it listens."""
+    broker = server.cluster.brokers[server.name]
+    assert broker.mqtt is not None, "only a broker with an mqtt address serves one"
+    with contextlib.ExitStack() as stack:
+        store = Store(broker.data_dir) if broker.data_dir else None
+        if store:
+            stack.callback(store.close)
+        sessions = Sessions(links := Links(server), store)
+        await sessions.save()
+        listeners = await listen(f"{server.name}'s MQTT server", broker.mqtt)
+        address = Address(broker.mqtt.host, listeners[0].socket.getsockname()[1])
+        gateway = Gateway(address, links, sessions)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(links.keep_running)
+            nursery.start_soon(accept_forever, server.name, listeners, gateway.converse)
+            task_status.started(gateway)
+            with gateway.sweeping:
+                await sessions.keep_sweeping()

@@ -1,0 +1,175 @@
+"""All of a broker's MQTT sessions: who holds each, when it ends, and its will.
+
+A session has one holder at a time. The next waits until the last has had its messages and its will
+logged, so a device's "offline" never follows its next "online".
+"""
+
+import contextlib
+import time
+from collections.abc import AsyncIterator, Callable
+from typing import NamedTuple
+
+import cbor2
+import trio
+
+from contrada.errors import Error, FileError
+from contrada.gateways.mqtt import messages
+from contrada.gateways.mqtt.link import Link, Links
+from contrada.gateways.mqtt.memory import Key, Memory
+from contrada.gateways.mqtt.packets import FOREVER, Connect
+from contrada.gateways.mqtt.reasons import MqttError, Reason
+from contrada.gateways.mqtt.store import Store
+from contrada.protocol.limits import Limits
+
+_SWEEP_SECONDS = 0.5
+
+
+class _Holder(NamedTuple):
+    evict: Callable[[], None]
+    gone: trio.Event
+
+
+class Sessions:
+    def __init__(self, links: Links, store: Store | None) -> None:
+        self._links = links
+        self._server = links.server
+        self._store = store
+        self._holders: dict[Key, _Holder] = {}
+        self._lasting: dict[Key, Memory] = {}
+        self._ended: set[Key] = set()
+        """Those that may still be in the store."""
+        self._saving = trio.Lock()
+        for key, record in store.load().items() if store else ():
+            try:
+                self._lasting[key] = Memory.decode(record, time.time())
+            except (cbor2.CBORDecodeError, ValueError, TypeError):
+                links.warn(f"the stored MQTT session of {key[1]!r} is damaged, and was dropped")
+                self._ended.add(key)
+
+    @property
+    def limits(self) -> Limits:
+        return self._server.cluster.brokers[self._server.name].limits
+
+    @property
+    def longest_expiry_seconds(self) -> int:
+        return max(1, int(min(self.limits.forget_after, FOREVER)))
+
+    def signature(self, key: Key) -> bytes:
+        return messages.signature(self._server.cluster.name, self._server.name, *key)
+
+    @contextlib.asynccontextmanager
+    async def hold(
+        self, key: Key, connect: Connect, evict: Callable[[], None]
+    ) -> AsyncIterator[tuple[Memory, bool]]:
+        """The session, and whether it is an earlier one. `evict` is called if another wants it."""
+        while holder := self._holders.get(key):
+            holder.evict()
+            await holder.gone.wait()
+        self._holders[key] = _Holder(evict, trio.Event())
+        try:
+            await self._tidy(key, must_end=connect.clean_start)
+            earlier = self._lasting.get(key)
+            memory = earlier or Memory()
+            if connect.expiry_seconds and not earlier:
+                self._check_room()
+                self._lasting[key] = memory
+            memory.expiry_seconds = min(connect.expiry_seconds, self.longest_expiry_seconds)
+            memory.left_at = memory.will = None
+            try:
+                yield memory, earlier is not None
+            finally:
+                memory.left_at, memory.is_unsaved = time.time(), True
+            await self._tidy(key, memory)
+        finally:
+            self._holders.pop(key).gone.set()
+
+    async def keep_sweeping(self) -> None:
+        async with trio.open_nursery() as nursery:
+            while True:
+                wall = time.time()
+                for key, memory in self._lasting.items():
+                    if self._is_over(key, memory, wall) or memory.is_will_due(wall):
+                        self._tidy_soon(key, nursery)
+                await self.save()
+                await trio.sleep(_SWEEP_SECONDS)
+
+    async def close(self) -> None:
+        """With nowhere to keep them, the sessions end here, and so their wills are due."""
+        async with trio.open_nursery() as nursery:
+            for key, memory in self._lasting.items():
+                if memory.will and not self._store:
+                    self._tidy_soon(key, nursery, must_end=True)
+        for holder in list(self._holders.values()):
+            await holder.gone.wait()
+
+    async def save(self, *, is_final: bool = False) -> None:
+        if not self._store:
+            self._ended.clear()
+            return
+        async with self._saving:
+            records: dict[Key, bytes | None] = dict.fromkeys(self._ended)
+            self._ended = set()
+            for key, memory in self._lasting.items():
+                if memory.is_unsaved or key in records or (is_final and memory.unreleased):
+                    records[key], memory.is_unsaved = memory.encode(is_final=is_final), False
+            try:
+                if records:
+                    with trio.CancelScope(shield=True):
+                        await trio.to_thread.run_sync(self._store.save, records)
+            except FileError as error:
+                self._links.warn(f"MQTT sessions cannot be saved: {error}")
+                self._ended.update(records)
+
+    def _check_room(self) -> None:
+        if len(self._lasting) >= (limit := self.limits.max_connections):
+            text = f"the broker keeps {limit:,} persistent sessions (limits.max_connections)"
+            raise MqttError(Reason.QUOTA_EXCEEDED, text)
+
+    def _is_over(self, key: Key, memory: Memory, wall: float) -> bool:
+        return memory.has_expired(wall) or self._token_of(key[0]) is None
+
+    def _token_of(self, name: str) -> str | None:
+        """None if there is no such user any more."""
+        users = self._server.cluster.users
+        return users[name].token if name in users else None if users or name else ""
+
+    def _tidy_soon(self, key: Key, nursery: trio.Nursery, *, must_end: bool = False) -> None:
+        async def tidy() -> None:
+            try:
+                await self._tidy(key, must_end=must_end)
+            finally:
+                self._holders.pop(key).gone.set()
+
+        if key not in self._holders:
+            self._holders[key] = _Holder(lambda: None, trio.Event())
+            nursery.start_soon(tidy)
+
+    async def _tidy(self, key: Key, memory: Memory | None = None, must_end: bool = False) -> None:
+        """End the session if it is over, and publish its will if that is due."""
+        if (memory := memory or self._lasting.get(key)) is None:
+            return
+        wall = time.time()
+        is_over = must_end or self._is_over(key, memory, wall)
+        if memory.will and (is_over or memory.is_will_due(wall)):
+            await self._publish_will(key, memory)
+            memory.will, memory.is_unsaved = None, True
+        if is_over and key in self._lasting:
+            del self._lasting[key]
+            self._ended.add(key)
+
+    async def _publish_will(self, key: Key, memory: Memory) -> None:
+        """With the rights that its user has by now."""
+        if memory.will is None or (token := self._token_of(key[0])) is None:
+            return
+        with contextlib.closing(Link(self._links, key[1], token, "a will")) as link:
+            session = link.session
+            await link.until(lambda: session.welcome or session.lost)
+            try:
+                messages.publish(session, memory.will, self.signature(key), time.time())
+            except Error as error:
+                self._links.warn(f"the will of {key[1]!r} was not published: {error}")
+                return
+            await link.flush(self.limits.drain_timeout)
+            if session.outbox.held:
+                cause = session.lost or "the broker did not acknowledge it"
+                self._links.warn(f"the will of {key[1]!r} may be lost: {cause}")

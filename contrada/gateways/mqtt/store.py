@@ -1,0 +1,47 @@
+"""Persistent sessions in the broker's data_dir."""
+
+import sqlite3
+from pathlib import Path
+
+from contrada.files.database import Format, explain, open_database
+from contrada.gateways.mqtt.memory import Key
+
+FORMAT = Format(
+    "file of MQTT sessions",
+    application_id=int.from_bytes(b"CtrM"),
+    version=1,
+    schema=(
+        "CREATE TABLE sessions (user TEXT NOT NULL, client TEXT NOT NULL, record BLOB NOT NULL,"
+        " PRIMARY KEY (user, client))",
+    ),
+)
+
+
+class Store:
+    """Each method may raise FileError."""
+
+    def __init__(self, data_dir: Path) -> None:
+        self.path = data_dir / "mqtt.sqlite"
+        self._database = open_database(self.path, FORMAT, synchronous="FULL")
+
+    def close(self) -> None:
+        self._database.close()
+
+    def load(self) -> dict[Key, bytes]:
+        try:
+            rows = self._database.execute("SELECT user, client, record FROM sessions")
+            return {(user, client): record for user, client, record in rows}
+        except sqlite3.Error as error:
+            raise explain(error, self.path, FORMAT) from None
+
+    def save(self, records: dict[Key, bytes | None]) -> None:
+        """All or none. None removes a session."""
+        kept = [(*key, record) for key, record in records.items() if record]
+        gone = [key for key, record in records.items() if not record]
+        try:
+            self._database.execute("BEGIN")
+            with self._database as database:
+                database.executemany("REPLACE INTO sessions VALUES (?, ?, ?)", kept)
+                database.executemany("DELETE FROM sessions WHERE user = ? AND client = ?", gone)
+        except sqlite3.Error as error:
+            raise explain(error, self.path, FORMAT) from None

@@ -1,0 +1,109 @@
+"""A session's subscriptions, and which of them an event is for.
+
+The broker sees them as one subscription with many filters, so a message that several match comes
+once. It is matched again here, to find its QoS and its subscription identifiers.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from contrada.covering.filter import Filter
+from contrada.covering.patterns import topic_test
+from contrada.gateways.mqtt import messages
+from contrada.gateways.mqtt.fields import MAX_STRING_SIZE, Property, is_topic, string, varint
+from contrada.gateways.mqtt.messages import Outgoing
+from contrada.gateways.mqtt.packets import Options
+from contrada.protocol.event import Event
+from contrada.protocol.instant import Instant
+
+MAX_SUBSCRIPTIONS = 1000
+
+_CACHED_TOPICS = 512
+_LONGEST_CACHED_TOPIC = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Moment:
+    """One moment by each origin's own clock, so that no two clocks are compared."""
+
+    clocks: dict[str, int] = field(default_factory=dict)
+    latest: float = -math.inf
+
+    def is_after(self, event: Event) -> bool:
+        logged = event._source.stamp.microseconds
+        if logged >= self.latest:
+            return False
+        return logged < self.clocks.get(event.origin.partition("/")[2], 0)
+
+
+class Subscription:
+    def __init__(self, pattern: str, options: Options, content: str, identifier: int) -> None:
+        """Raises FilterError for a bad `pattern` or `content`."""
+        self.pattern, self.options, self.identifier = pattern, options, identifier
+        self.content = Filter(content) if content else None
+        self.routed = Filter("topic MATCHES :pattern", params={"pattern": pattern})
+        if self.content:
+            self.routed &= self.content
+        self.covers_topic = topic_test(pattern)
+        self.label = Property.SUBSCRIPTION_ID.encode(varint(identifier)) if identifier else b""
+        self.began = Moment()
+        """Earlier events are not for it, though they may come for the session's others."""
+
+
+class _Route(NamedTuple):
+    topic: bytes
+    subscriptions: list[Subscription]
+
+
+class Subscriptions:
+    """It never changes, so that a change which the broker refuses is simply not taken up."""
+
+    def __init__(self, subscriptions: Iterable[Subscription] = ()) -> None:
+        self.by_pattern = {each.pattern: each for each in subscriptions}
+        self._wild = [each for each in self.by_pattern.values() if not is_topic(each.pattern)]
+        self._routes: dict[str, _Route] = {}
+
+    @property
+    def filters(self) -> list[str]:
+        return [str(each.routed) for each in self.by_pattern.values()]
+
+    def message_for(self, event: Event, receiver: bytes, now: Instant) -> Outgoing | None:
+        """`receiver` is the session's signature."""
+        if type(topic := event.get("topic")) is not str:
+            return None
+        encoded_topic, candidates = self._routes.get(topic) or self._route(topic)
+        if not candidates:
+            return None
+        payload, qos, was_retained, sender, properties = messages.contents(event)
+        granted, retain = -1, (is_state := event.retained)
+        for each in candidates:
+            options = each.options
+            if (
+                (options.no_local and sender == receiver)
+                or (not is_state and each.began.is_after(event))
+                or (each.content and not each.content.matches(event))
+            ):
+                continue
+            granted = max(granted, options.qos)
+            retain |= was_retained and options.retain_as_published
+            properties += each.label
+        if granted < 0:
+            return None
+        expires_at = messages.expires_at(event, now)
+        return Outgoing(encoded_topic, payload, min(qos, granted), retain, properties, expires_at)
+
+    def _route(self, topic: str) -> _Route:
+        # A native event's topic may be one that MQTT cannot carry.
+        if not is_topic(topic) or len(topic.encode()) > MAX_STRING_SIZE:
+            return _Route(b"", [])
+        found = [each for each in self._wild if each.covers_topic(topic)]
+        if exact := self.by_pattern.get(topic):
+            found.append(exact)
+        route = _Route(string(topic), found)
+        if len(topic) <= _LONGEST_CACHED_TOPIC:
+            if len(self._routes) == _CACHED_TOPICS:
+                self._routes.clear()
+            self._routes[topic] = route
+        return route
