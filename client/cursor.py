@@ -13,7 +13,8 @@ from contrada.protocol.frames import Position, Stamp
 from contrada.protocol.priorities import Priority
 
 MAX_SPANS = 2048
-_CLOSED = -1
+CLOSED = -1
+"""The attempt of a span that grows no more, and that holds against every attempt."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,8 +28,8 @@ class Gap:
     end: int | None
     """One past the last. None if nobody can know."""
     reason: str
-    """`expired` from the log; the origin `restarted` without its log; it is `gone` for good; or
-    retained values were `evicted`."""
+    """`expired` from the log; the origin `restarted` without its log; it is `gone` for good;
+    retained values were `evicted`; or a peer's event was `oversized` for this cluster."""
     priority: Priority = "normal"
     """Each has its own count."""
 
@@ -66,7 +67,7 @@ class Spans:
         """After a gap, the events between the last seen and the next were not all seen."""
         for spans in self.by_publisher.values():
             for span in spans:
-                span[0] = _CLOSED
+                span[0] = CLOSED
 
 
 class Cursor:

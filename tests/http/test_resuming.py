@@ -129,7 +129,7 @@ def test_a_forged_id_is_refused_or_served(sites):
             return chance.choice(odd)
         return list(map(spoil, value)) if isinstance(value, list) else value
 
-    record = [1, None, False, [["a", 1]], [["b", 1, 5]], [[77, [0, 1, 2]]]]
+    record = [1, None, False, [["a", 1]], [["b", 1, 5]], [[b"w", [0, 1, 2]]]]
     statuses = set()
     for _ in range(150):
         headers = {"Last-Event-ID": forge(spoil(record), chance.choice([0, 3]))}
@@ -143,10 +143,10 @@ def test_an_id_is_bounded_and_is_only_for_its_cluster():
     bookmark = fresh()
     for number in range(2000):
         bookmark.cursor.positions[f"test/broker-{number}"] = Position(2**50, number)
-        nonce = 2**61 + number
-        has_reconnected = number == 5
-        stamp = Stamp("test/a", 1, 0, f"{nonce:x}", nonce + has_reconnected, 0, 0)
-        bookmark.cursor.spans.extend(stamp, 0, 9)
+        for attempt in (7, 8) if number == 5 else (2**61,):
+            bookmark.cursor.spans.extend(
+                Stamp("test/a", 1, 0, f"{number:016x}", attempt, 0, 0), 0, 9
+            )
     text, restored = bookmark.here(), fresh()
     assert len(text) <= MAX_LENGTH
     restored.restore(text, NOW, bool)
@@ -154,7 +154,7 @@ def test_an_id_is_bounded_and_is_only_for_its_cluster():
     assert len(restored.cursor.positions) > 130
     spans = restored.cursor.spans.by_publisher
     assert len(spans) == MAX_PUBLISHERS
-    assert spans[f"{2**61 + 5:x}"] == [[2**61 + 6, 0, 9]]
+    assert spans[f"{5:016x}"] == [[7, 0, 9], [8, 0, 9]]
     for cluster, other in (("other", text), ("test", f"2{text[1:]}"), ("test", text[:-9] + ".0")):
         with pytest.raises(InputError):
             fresh(cluster).restore(other, NOW, bool)

@@ -4,6 +4,9 @@ The text is `1.RECORD.STEP`. The record is the cursor just after the first event
 that event's stream and span last. The step moves those two on to a later event of the delivery. So
 the record is encoded once for each delivery, and not for each event.
 
+A log is not read from inside a transaction. So there the position stays at its start, and only a
+closed span moves, which makes duplicates of the events that have been sent.
+
 It is not signed. It says only where to read, and the reader's permission says what.
 """
 
@@ -17,7 +20,7 @@ from typing import Any
 
 import cbor2
 
-from contrada.client.cursor import Cursor, Gap, Spans, Start
+from contrada.client.cursor import CLOSED, Cursor, Gap, Spans, Start
 from contrada.client.ledger import Ledger
 from contrada.errors import InputError, ProtocolError
 from contrada.protocol import cbor
@@ -35,7 +38,7 @@ _MAX_SPANS_EACH = 4
 _MAX_RECORD_SIZE = (MAX_LENGTH - 16) * 3 // 4
 _CHECKSUM_SIZE = 4
 _FORM = re.compile(r"1\.([A-Za-z0-9_-]+)\.([0-9]{1,4})")
-_NONCE = re.compile(r"[1-9a-f][0-9a-f]{0,15}")
+_HEXADECIMAL = re.compile(r"(?:[0-9a-f]{2})+")
 
 
 class Bookmark(Ledger):
@@ -64,10 +67,18 @@ class Bookmark(Ledger):
         stamp, first = events[0]._source.stamp, events[0]._offset
         positions, spans = self.cursor.positions, self.cursor.spans
         positions.pop(stamp.origin, None)
-        positions[stamp.origin] = Position(stamp.epoch, stamp.sequence + first + 1)
-        spans.extend(stamp, stamp.number + first, stamp.number + first)
-        spans.by_publisher[stamp.publisher].sort(key=lambda span: span[0] == stamp.attempt)
-        record = self._record()
+        if events[0].transaction:
+            positions[stamp.origin] = Position(stamp.epoch, stamp.sequence)
+            sent = [CLOSED, stamp.number, stamp.number + first]
+            others = [x for x in spans.by_publisher.pop(stamp.publisher, ()) if x[:2] != sent[:2]]
+            spans.by_publisher[stamp.publisher] = [*others, sent]
+            record = self._record()
+            self.cursor.spans.by_publisher[stamp.publisher].pop()
+        else:
+            positions[stamp.origin] = Position(stamp.epoch, stamp.sequence + first + 1)
+            spans.extend(stamp, stamp.number + first, stamp.number + first)
+            spans.by_publisher[stamp.publisher].sort(key=lambda span: span[0] == stamp.attempt)
+            record = self._record()
         return [f"{record}.{event._offset - first}" for event in events]
 
     def _record(self) -> str:
@@ -85,14 +96,14 @@ class Bookmark(Ledger):
         return f"1.{text}"
 
     def _trim_spans(self) -> None:
-        """Of the older half, those publishers go first that have never had to send again."""
+        """Of the older half, those publishers go first that were seen in only one attempt."""
         kept = self.cursor.spans.by_publisher
         if (excess := len(kept) - MAX_PUBLISHERS) > 0:
             older = list(kept)[: -MAX_PUBLISHERS // 2]
-            older.sort(key=lambda name: not name.startswith(f"{kept[name][-1][0]:x}"))
+            older.sort(key=lambda name: len(kept[name]) > 1)
             for name in older[:excess]:
                 del kept[name]
-        self.cursor.spans = Spans({name: each[-_MAX_SPANS_EACH:] for name, each in kept.items()})
+        self.cursor.spans = Spans({name: x[-_MAX_SPANS_EACH:] for name, x in kept.items() if x})
 
     def _checksum(self, data: bytes) -> bytes:
         return zlib.crc32(self._prefix.encode() + data).to_bytes(_CHECKSUM_SIZE)
@@ -131,7 +142,7 @@ class Bookmark(Ledger):
         if len(spans) > MAX_PUBLISHERS:
             raise ValueError
         if step:
-            positions[-1][2] = _count(positions[-1][2]) + step
+            positions[-1][2] = _count(positions[-1][2]) + step * (spans[-1][-1][0] != CLOSED)
             spans[-1][-1][2] = _count(spans[-1][-1][2]) + step
         return (
             _count(started),
@@ -144,17 +155,16 @@ class Bookmark(Ledger):
 
 
 def _pack(publisher: str, spans: list[list[int]]) -> list[Any]:
-    """A publisher's name is mostly a number, from which its attempts count."""
-    nonce = int(publisher, 16) if _NONCE.fullmatch(publisher) else 0
-    return [nonce or publisher, *([attempt - nonce, first, last] for attempt, first, last in spans)]
+    return [bytes.fromhex(publisher) if _HEXADECIMAL.fullmatch(publisher) else publisher, *spans]
 
 
 def _unpack(publisher: object, *spans: Any) -> tuple[str, list[list[int]]]:
-    nonce = publisher if type(publisher) is int else 0
-    if not 0 < len(spans) <= _MAX_SPANS_EACH or any(type(span[0]) is not int for span in spans):
+    if not 0 < len(spans) <= _MAX_SPANS_EACH:
         raise ValueError
-    name = _name(f"{nonce:x}" if nonce else publisher)
-    return name, [[attempt + nonce, _count(first), _count(last)] for attempt, first, last in spans]
+    return _name(publisher.hex() if isinstance(publisher, bytes) else publisher), [
+        [CLOSED if attempt == CLOSED else _count(attempt), _count(first), _count(last)]
+        for attempt, first, last in spans
+    ]
 
 
 def _count(value: object) -> int:
