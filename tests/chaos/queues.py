@@ -22,7 +22,7 @@ from contrada.gateways.queues.leases import GRACE_SECONDS
 from contrada.protocol.batch import Batch
 from contrada.protocol.frames import Grant
 from contrada.protocol.instant import Instant
-from contrada.protocol.priorities import PRIORITIES, origin_of, priority_of
+from contrada.protocol.priorities import NAMES, PRIORITIES, origin_of, priority_of
 from contrada.protocol.queues import set_aside_mailbox
 from contrada.simulations.broker_node import WALL_AT_START
 from contrada.simulations.client_node import ClientNode
@@ -298,16 +298,16 @@ class QueueTrial(Storm):
     def is_excused(self, stream, life, sequence):
         origin = origin_of(stream)
         log_is_lost = life < self.lost_logs[origin]
-        record = self.network.brokers[origin].router.parts.membership.own
-        if log_is_lost and not (record.outnumbers and priority_of(stream) in record.streams):
-            # The documented limit: nobody who is left ever heard that this broker had the stream.
-            self.notes["unreportable"] += 1
-            return True
-        return any(
+        if any(
             log_is_lost if gap.end is None else gap.start <= sequence < gap.end
             for gap in self.gaps
-            if gap.origin == f"chaos/{origin}"
-        )
+            if (gap.origin, gap.priority) == (f"chaos/{origin}", NAMES[priority_of(stream)])
+        ):
+            return True
+        # The documented limit: nobody who is left ever heard that this broker had the stream.
+        self.notes["unreportable"] += 1
+        record = self.network.brokers[origin].router.parts.membership.own
+        return log_is_lost and not (record.outnumbers and priority_of(stream) in record.streams)
 
     def read_set_aside(self):
         node, found = self.client(), set()
