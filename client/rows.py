@@ -42,8 +42,10 @@ class RowEncoder:
             raise EventError(f"an event is a mapping of names, not a {type(event).__name__}")
         if (names := tuple(event)) == self._unmarked_names and not marks:
             row = list(event.values())
+        elif marks and (names, *marks) == self._marked_names:
+            row = [*event.values(), *marks.values()]
         else:
-            for name in MARKS.intersection(names):
+            for name in MARKS.intersection(own_names := names):
                 values.check_name(name)
             if marks:
                 event, names = {**event, **marks}, (*names, *marks)
@@ -53,6 +55,8 @@ class RowEncoder:
             elif new:
                 self.use_names((*self.names, *new))
             row = list(map(event.get, self.names))
+            if marks and names == self.names:
+                self._marked_names = (own_names, *marks)
         if encoded := _encode_scalars(row):
             return row, encoded
         row = list(map(values.plain, row, self.names))
@@ -67,6 +71,7 @@ class RowEncoder:
             encoded = cbor2.dumps([values.plain(name, name) for name in names])
         self.names, self._name_set, self.encoded_names = names, frozenset(names), encoded
         self._unmarked_names = names if MARKS.isdisjoint(names) else None
+        self._marked_names: tuple[object, ...] | None = None
 
 
 def _encode_scalars(row: list[Any]) -> bytes | None:

@@ -3,11 +3,13 @@
 import re
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from contrada.protocol.address import DEFAULT_URL
+from tests.mqtt.site import MqttSite
 
 ROOT = Path(__file__).parent.parent
 SNIPPETS = [
@@ -19,8 +21,13 @@ SNIPPETS = [
 
 @pytest.mark.parametrize("code", SNIPPETS)
 def test_snippet_runs(brokers, tmp_path, code):
-    command = [sys.executable, "-c", code.replace(DEFAULT_URL, brokers.url())]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    with ExitStack() as stack:
+        if "port=1883" in code:
+            stack.enter_context((site := MqttSite(tmp_path)).broker())
+            code = code.replace("port=1883", f"port={site.mqtt_port}")
+            code = code.replace(DEFAULT_URL, site.urls["a"])
+        command = [sys.executable, "-c", code.replace(DEFAULT_URL, brokers.url())]
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert (result.returncode, result.stderr) == (0, "")
 
 

@@ -18,6 +18,7 @@ SECTIONS = {
     "Delivery": {
         "one-to-one": delivery.one_to_one,
         "flights": delivery.real_flights,
+        "mqtt": delivery.mqtt,
         "latency": delivery.latency,
         "fan-out": delivery.fan_out,
         "idle": delivery.idle,

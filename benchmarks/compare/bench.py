@@ -18,6 +18,7 @@ PEERS = {
     "nats": ("NATS, nats-py", servers.nats),
     "raw": ("NATS, raw sockets", servers.nats),
     "paho": ("Mosquitto, paho", servers.mosquitto),
+    "paho-qos1": ("Mosquitto, paho", servers.mosquitto),
 }
 
 Figure = Callable[[Trial], float]

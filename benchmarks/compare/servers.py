@@ -107,6 +107,19 @@ def contrada(length: int = 1, data_dir: Path | None = None) -> Iterator[Server]:
             brokers.kill(name)
 
 
+@contextmanager
+def contrada_for_mqtt() -> Iterator[Server]:
+    require_module("paho")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Brokers(folder, [], {"b0": {"mqtt": "127.0.0.1:0"}}) as brokers,
+    ):
+        brokers.start()
+        broker = brokers.running["b0"]
+        port = int(broker.wait_for("[b0] MQTT at").rpartition(":")[2])
+        yield Server([port], [psutil.Process(broker.process.pid)], [broker.messages])
+
+
 def nats():
     require_module("nats")
     return _peer([find_program("nats-server", "nats-server"), "-c", "{config}"], NATS_CONFIG)

@@ -7,6 +7,7 @@ subscriber hands a dict to `take`. Libraries are imported on use, as any may be 
 import asyncio
 import json
 import threading
+from collections import deque
 from contextlib import ExitStack
 
 from benchmarks.compare.workload import EVERY_QUOTE
@@ -125,7 +126,9 @@ class NatsPy:
 
 
 class Paho:
-    """QoS 0. The publisher writes from its own thread, which is faster than `loop_start`."""
+    """The publisher writes from its own thread, which is faster than `loop_start`."""
+
+    qos = 0
 
     async def connect(self, port):
         from paho.mqtt import client
@@ -145,9 +148,34 @@ class Paho:
         decode, subscribed = decoder(workload, take), threading.Event()
         self._client.on_message = lambda client, data, message: decode(message.payload)
         self._client.on_subscribe = lambda *details: subscribed.set()
-        self._client.subscribe(SUBJECT)
+        self._client.subscribe(SUBJECT, self.qos)
         self._client.loop_start()
         subscribed.wait()
 
 
-LIBRARIES = {"contrada": Contrada, "blocking": BlockingContrada, "nats": NatsPy, "paho": Paho}
+class PahoAtLeastOnce(Paho):
+    qos = 1
+
+    async def send(self, events, payload):
+        """paho slows down with a long queue, so it is given no more than it puts in flight."""
+        sent = deque()
+        for event in events:
+            sent.append(self._client.publish(SUBJECT, encode(event, payload), self.qos))
+            self._await_acknowledgements(sent, self._client.max_inflight_messages - 1)
+        self._await_acknowledgements(sent, 0)
+
+    def _await_acknowledgements(self, sent, but):
+        while len(sent) > but:
+            if sent[0].is_published():
+                sent.popleft()
+            else:
+                self._client.loop()
+
+
+LIBRARIES = {
+    "contrada": Contrada,
+    "blocking": BlockingContrada,
+    "nats": NatsPy,
+    "paho": Paho,
+    "paho-qos1": PahoAtLeastOnce,
+}

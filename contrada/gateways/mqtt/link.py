@@ -45,10 +45,15 @@ class Links:
     def run(self, first: "Link | None" = None) -> None:
         """Give turns for a slice of time. What is left then goes on in `keep_running`."""
         due, deadline = self._due, time.monotonic() + _SLICE_SECONDS
-        if first:
-            due[first] = None
         self._is_running = True
         try:
+            # Its answers go out before its messages do, so that it can send more meanwhile.
+            if first:
+                due.pop(first, None)
+                first.turn(now())
+                if first in due:
+                    del due[first]
+                    first.turn(now())
             while due and (instant := now()).steady < deadline:
                 del due[link := next(iter(due))]
                 link.turn(instant)

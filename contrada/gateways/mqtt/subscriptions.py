@@ -86,13 +86,15 @@ class Subscriptions:
                 or (each.content and not each.content.matches(event))
             ):
                 continue
-            granted = max(granted, options.qos)
+            if options.qos > granted:
+                granted = options.qos
             retain |= was_retained and options.retain_as_published
             properties += each.label
         if granted < 0:
             return None
         expires_at = messages.expires_at(event, now)
-        return Outgoing(encoded_topic, payload, min(qos, granted), retain, properties, expires_at)
+        qos = qos if qos < granted else granted
+        return Outgoing(encoded_topic, payload, qos, retain, properties, expires_at)
 
     def _route(self, topic: str) -> _Route:
         # A native event's topic may be one that MQTT cannot carry.

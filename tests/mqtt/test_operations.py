@@ -1,0 +1,144 @@
+"""Users, TLS, reloads, restarts and the cluster file."""
+
+import json
+import signal
+import ssl
+
+import pytest
+import yaml
+
+from contrada.errors import FileError
+from contrada.topology.changes import check_reloadable
+from contrada.topology.cluster_file import load_cluster
+from tests.mqtt.site import MqttSite
+from tests.processes import run
+
+LASTING = {"clean": False, "SessionExpiryInterval": 300}
+OWN = "topic MATCHES 'own/#'"
+USERS = {
+    "owner": {"token": "owner-0123456789ab"},
+    "meter": {"token": "meter-0123456789ab", "publish": OWN, "subscribe": OWN},
+}
+OWNER, METER = ((name, user["token"]) for name, user in USERS.items())
+
+
+def test_users_over_tls(tmp_path, dial_at):
+    site = MqttSite(tmp_path, users=USERS, tls={"dir": "certs"})
+    assert run("certs", site.path).returncode == 0
+    context = ssl.create_default_context(cafile=site.authority)
+
+    def connect(login, version=5, **options):
+        return dial_at(site.mqtt_port, version, context).connect(login=login, **options)
+
+    with site.broker() as broker:
+        for login in [("owner", "wrong"), ("owner", METER[1]), ("nobody", METER[1])]:
+            assert (connect(login).code, connect(login, 4).code) == (0x86, 4)
+        assert (connect(None).code, connect(None, 4).code) == (0x87, 5)
+        assert connect(METER, will=("other", "", 0, {})).code == 0x87
+        (plain := dial_at(site.mqtt_port)).socket.sendall(plain.hello("plain", login=OWNER))
+        assert plain.socket.recv(1) != b"\x20"
+
+        (owner := connect(OWNER, name="same", **LASTING)).subscribe({"#": 0})
+        meter = connect(METER, name="same", **LASTING)
+        assert (meter.is_resumed, meter.subscribe({"other": 0, "#": 0})) == (0, [0x87, 0])
+        for qos, first in [(1, 0x40), (2, 0x50)]:
+            meter.post("other", b'{"topic": "own/a"}', qos)
+            assert (answer := meter.read())[0] == first
+            assert answer[1][:3] == b"\0\1\x87"
+        for version, qos, reason in [(5, 0, 0x87), (4, 0, None), (4, 1, None)]:
+            (refused := connect(METER, version)).post("other", b"", qos)
+            assert refused.farewell() == reason
+        for topic in ["other", "own/a"]:
+            owner.post(topic, b"x" * 100_000)
+        assert [owner.get().topic, owner.get().topic] == ["other", "own/a"]
+        assert meter.get()[:2] == ("own/a", b"x" * 100_000)
+
+        assert run("certs", site.path, "--renew", "--name", "a").returncode == 0
+        site.reload(broker, users={"owner": USERS["owner"]})
+        assert meter.farewell() == 0x87
+        owner.ping()
+        serials = {each.socket.getpeercert()["serialNumber"] for each in [owner, connect(OWNER)]}
+        assert len(serials) == 2
+    assert not [line for line in broker.messages if "0123456789" in line]
+
+
+def test_a_session_survives_a_stop_exactly_and_a_crash_with_nothing_lost(tmp_path, dial_at):
+    site = MqttSite(tmp_path, own={"data_dir": "data"}, limits={"drain_timeout": "1s"})
+
+    def connect(name, **options):
+        return dial_at(site.mqtt_port).connect(name, **options)
+
+    with site.broker() as broker:
+        (reader := connect("reader", ReceiveMaximum=1, **LASTING)).subscribe({"t": 1})
+        writer = connect("writer", **LASTING)
+        connect("mortal", will=("t", "will", 8, {}))
+        writer.publish("state", b"kept", flags=1)
+        writer.publish("t", b"in flight")
+        writer.post("t", b"unreleased", 2)
+        assert (writer.read()[0], reader.get().payload) == (0x50, b"in flight")
+        broker.process.terminate()
+        assert (reader.farewell(), writer.farewell(), broker.finish()) == (0x8B, 0x8B, 0)
+    expected = [b"in flight", b"unreleased", b"will", b"after"]
+    with site.broker() as broker:
+        (writer := connect("writer", **LASTING)).publish("t", b"unreleased", 2, flags=8)
+        writer.publish("t", b"after")
+        reader = connect("reader", **LASTING)
+        assert [reader.get().payload for _ in expected] == expected
+        broker.process.send_signal(signal.SIGKILL)
+    with site.broker():
+        reader = connect("reader", **LASTING)
+        assert [reader.get().payload for _ in expected] == expected
+        reader.subscribe({"state": 0})
+        assert reader.get().payload == b"kept"
+
+
+def test_sessions_and_strangers_are_bounded(tmp_path, dial_at):
+    site = MqttSite(tmp_path, limits={"max_connections": 4, "max_handshakes": 2})
+    with site.broker():
+        for number in range(4):
+            dial_at(site.mqtt_port, 4).connect(f"d{number}", clean=False).leave()
+        assert dial_at(site.mqtt_port).connect("one more", **LASTING).code == 0x97
+        oldest, _, _ = (dial_at(site.mqtt_port) for _ in range(3))
+        assert oldest.read() is None
+        device = dial_at(site.mqtt_port).connect()
+        assert device.subscribe({f"t/{n}": 0 for n in range(1001)}) == [0] * 1000 + [0x97]
+
+
+def write(tmp_path, **keys):
+    path = tmp_path / "cluster.yaml"
+    path.write_text(json.dumps({"brokers": {"a": {"address": "127.0.0.1:7470", **keys}}}))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("keys", "complaint"),
+    [
+        ({"mqtt": "127.0.0.1"}, "such as 127.0.0.1:1883"),
+        ({"mqtt": "0.0.0.0:1883"}, "beyond loopback"),
+        ({"mqtt": "localhost:7470"}, "also the address of a"),
+        ({"mqtt": "127.0.0.1:1883", "http": "127.0.0.1:1883"}, "also the http of a"),
+    ],
+)
+def test_a_bad_address_is_refused(tmp_path, keys, complaint):
+    with pytest.raises(FileError, match=complaint):
+        load_cluster(write(tmp_path, **keys))
+
+
+def test_only_a_restart_changes_the_address(tmp_path):
+    old, new = load_cluster(write(tmp_path)), load_cluster(write(tmp_path, mqtt="127.0.0.1:1883"))
+    with pytest.raises(FileError, match=r"brokers\.a\.mqtt"):
+        check_reloadable(old, new, "a")
+
+
+def test_check_and_render_know_the_address(tmp_path):
+    path = write(tmp_path, mqtt="127.0.0.1:1999")
+    assert "MQTT on 127.0.0.1:1999" in run("check", path).stdout
+    for target in ["compose", "kubernetes"]:
+        assert run("render", path, "--for", target, "--out", tmp_path / target).returncode == 0
+    (service,) = yaml.safe_load((tmp_path / "compose/compose.yaml").read_text())[
+        "services"
+    ].values()
+    assert "127.0.0.1:1999:1883" in service["ports"]
+    manifests = yaml.safe_load_all((tmp_path / "kubernetes/contrada.yaml").read_text())
+    (service,) = (each for each in manifests if each["kind"] == "Service")
+    assert {"name": "mqtt", "port": 1883} in service["spec"]["ports"]
