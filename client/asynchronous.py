@@ -169,7 +169,9 @@ class Client:
     async def delete_durable(self, name: str) -> bool:
         """Forget a durable subscription that is not open. False if there was none."""
         delete = self._driver.session.delete_durable
-        return self._driver.call(delete, arguments.name("a durable name", name))
+        existed = self._driver.call(delete, arguments.name("a durable name", name))
+        self._driver.transmit()
+        return existed
 
     def advertise(
         self,

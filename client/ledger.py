@@ -5,6 +5,7 @@ Events may be acknowledged in any order, but the cursor moves only over an unbro
 
 from collections import deque
 from dataclasses import dataclass
+from hashlib import blake2b
 
 import cbor2
 
@@ -57,6 +58,11 @@ class Ledger:
             raise FileError(
                 f"the state file's cursor for {name!r} is damaged: call delete_durable({name!r})"
             ) from None
+
+    @property
+    def identity(self) -> str:
+        """Tells it from others' subscriptions of the same name."""
+        return blake2b(repr((self.name, self._started_wall)).encode(), digest_size=16).hexdigest()
 
     def note_running(self, running: list[tuple[str, int]]) -> None:
         self.running, self._unsaved = running, True

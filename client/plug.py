@@ -40,8 +40,10 @@ class Plug:
         """What the kernel had no room for."""
 
     @classmethod
-    async def connect(cls, address: Address, context: ssl.SSLContext | None) -> Self:
-        tls = Tls(context, dials=address.host) if context else None
+    async def connect(
+        cls, address: Address, context: ssl.SSLContext | None, server_name: str = ""
+    ) -> Self:
+        tls = Tls(context, dials=server_name or address.host) if context else None
         stream = await anyio.connect_tcp(*address)
         try:
             raw = stream.extra(SocketAttribute.raw_socket)

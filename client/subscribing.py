@@ -4,6 +4,7 @@ Unread events are bounded by not answering the broker's checkpoints. That stops 
 subscriptions alike, so one that hoards the room is paused: its events wait in the origins' logs.
 """
 
+import contextlib
 from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from contrada.client.outbox import Counts
 from contrada.client.requests import Request, Requests
 from contrada.client.state import State
 from contrada.client.terms import Terms
-from contrada.errors import ClosedError, Error, InputError, RefusedError
+from contrada.errors import ClosedError, Error, FileError, InputError, RefusedError
 from contrada.protocol import frames
 from contrada.protocol.event import Event, Replier
 from contrada.protocol.frames import Frame, Position
@@ -106,7 +107,15 @@ class Subscribing:
         return request
 
     def delete_durable(self, name: str) -> bool:
-        return self._state_for(name).delete_cursor(name)
+        if (state := self._state_for(name)).load_cursor(name) is not None:
+            with contextlib.suppress(FileError):  # A damaged one can still be deleted.
+                self.release(Ledger(name, state, Start(0), Instant(0, 0)).identity)
+        return state.delete_cursor(name)
+
+    def release(self, identity: str, local: bool = True) -> Request:
+        """Let peers stop sending for a durable subscription. Without `local`, it takes a round."""
+        unused = next(self._numbers)
+        return self._requests.make(lambda n: [frames.Unsubscribe(n, unused, local, identity)])
 
     def read(self, inbox: Inbox, many: bool, steady: float) -> list[Event]:
         self._unread_bytes -= inbox.unread_bytes
@@ -187,7 +196,8 @@ class Subscribing:
                 yield inbox
 
     def on_news(self, news: frames.Progress | frames.Pending | frames.Missed) -> Iterator[object]:
-        origin = self._prefix + news.origin
+        # A gap at a peer comes with the name of its cluster.
+        origin = news.origin if "/" in news.origin else self._prefix + news.origin
         for inbox in filter(None, map(self._inboxes.get, news.subscriptions)):
             if isinstance(news, frames.Progress):
                 inbox.move(origin, Position(news.epoch, news.sequence))
@@ -268,4 +278,6 @@ def _subscribe(
     *more, last = pieces
     mailbox, thinning = inbox.terms.mailbox, inbox.terms.thinning
     subscribe = frames.Subscribe(request, inbox.number, last, local, resume, mailbox, thinning)
+    if inbox.ledger and inbox.terms.durable is not None:
+        subscribe.durable = inbox.ledger.identity
     return [*map(frames.MoreFilters, more), subscribe]

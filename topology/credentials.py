@@ -1,15 +1,18 @@
 """A broker's certificate, loaded and checked."""
 
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from contrada.errors import FileError, TlsError
+from contrada.protocol.federation import PEER
 from contrada.protocol.reasons import os_reason
-from contrada.protocol.tls import Tls
-from contrada.topology.model import Certificates
+from contrada.protocol.tls import GuestContext, Tls, calling_card
+from contrada.topology.model import Certificates, Cluster, PeerCluster
+
+_RUN_CERTS = "run contrada certs FILE"
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,9 +24,17 @@ class Credentials:
     """It asks for no certificate, which a browser would put to its user."""
     expires_at: float
     """In seconds since 1970."""
+    dialling_peers: Mapping[str, ssl.SSLContext] = field(default_factory=dict)
 
 
-def load_credentials(files: Certificates, broker: str) -> Credentials:
+def credentials_of(cluster: Cluster, broker: str) -> Credentials | None:
+    peers = cluster.peers_of(broker).values()
+    return load_credentials(cluster.tls, broker, peers) if cluster.tls else None
+
+
+def load_credentials(
+    files: Certificates, broker: str, peers: Iterable[PeerCluster] = ()
+) -> Credentials:
     """Raises FileError for files that no other broker would accept."""
     accepting = _context(ssl.PROTOCOL_TLS_SERVER, files, broker)
     # Clients show no certificate. A broker that shows none is refused once it says what it is.
@@ -41,14 +52,50 @@ def load_credentials(files: Certificates, broker: str) -> Credentials:
         raise FileError(f"{path} is for {seen.certified_name!r}, not for {broker!r}: {fix}")
     serving_http = _context(ssl.PROTOCOL_TLS_SERVER, files, broker)
     expires_at = ssl.cert_time_to_seconds(seen.certificate["notAfter"])
-    return Credentials(accepting, dialling, serving_http, expires_at)
+    dialling_peers = _trust_peers(accepting, files, broker, peers)
+    return Credentials(accepting, dialling, serving_http, expires_at, dialling_peers)
 
 
-def _context(protocol: int, files: Certificates, broker: str) -> ssl.SSLContext:
-    context = ssl.SSLContext(protocol)
+def _trust_peers(
+    accepting: ssl.SSLContext, files: Certificates, broker: str, peers: Iterable[PeerCluster]
+) -> dict[str, ssl.SSLContext]:
+    """Whoever says that it is a peer is judged by that peer's authority alone."""
+    owners = dict.fromkeys(accepting.get_ca_certs(binary_form=True), "this cluster's own")
+    guests, dialling = {}, {}
+    for peer in peers:
+        guest = _context(ssl.PROTOCOL_TLS_SERVER, files, broker, peer)
+        guest.verify_mode, guest.num_tickets = ssl.CERT_OPTIONAL, 0
+        for authority in guest.get_ca_certs(binary_form=True):
+            if (owner := owners.setdefault(authority, peer.name)) != peer.name:
+                raise FileError(
+                    f"the ca of peer {peer.name} is also {owner}"
+                    + ("" if owner.endswith(" own") else "'s")
+                    + ": each cluster needs an authority of its own"
+                )
+        guests[calling_card(peer.name)] = guest
+        dialling[peer.name] = _context(ssl.PROTOCOL_TLS_CLIENT, files, broker, peer)
+        dialling[peer.name].check_hostname = False
+
+    def choose(connection: ssl.SSLObject | ssl.SSLSocket, asked_for: str | None, _: object) -> None:
+        if asked_for in guests:
+            connection.context = guests[asked_for]
+
+    if guests:
+        accepting.sni_callback = choose
+    return dialling
+
+
+def _context(
+    protocol: int, files: Certificates, broker: str, peer: PeerCluster | None = None
+) -> ssl.SSLContext:
+    context, authority = ssl.SSLContext(protocol), files.authority
+    if peer:
+        assert peer.authority
+        context, authority = GuestContext(protocol), peer.authority
+        context.guest = PEER + peer.name
     context.minimum_version = ssl.TLSVersion.TLSv1_2
-    with _reading(files.authority):
-        context.load_verify_locations(files.authority)
+    with _reading(authority, fix=f"copy the ca.pem of {peer.name} there" if peer else _RUN_CERTS):
+        context.load_verify_locations(authority)
     certificate, key = files.certificate(broker), files.key(broker)
     with _reading(certificate, key):
         # With no password given, OpenSSL would ask the terminal for one.
@@ -57,13 +104,13 @@ def _context(protocol: int, files: Certificates, broker: str) -> ssl.SSLContext:
 
 
 @contextmanager
-def _reading(*paths: Path) -> Iterator[None]:
+def _reading(*paths: Path, fix: str = _RUN_CERTS) -> Iterator[None]:
     for path in paths:
         try:
             path.open("rb").close()
         except OSError as error:
-            fix = ": run contrada certs FILE" if isinstance(error, FileNotFoundError) else ""
-            raise FileError(f"{path} cannot be read ({os_reason(error)}){fix}") from None
+            advice = f": {fix}" if isinstance(error, FileNotFoundError) else ""
+            raise FileError(f"{path} cannot be read ({os_reason(error)}){advice}") from None
     try:
         yield
     except ssl.SSLError as error:

@@ -74,8 +74,8 @@ class PeerCluster:
 
     @property
     def authority_file(self) -> str:
-        """What its `ca` is called once deployed. No broker's name has a "+"."""
-        return f"peer+{self.name}.pem"
+        """What its `ca` is called once deployed, in letters that a Secret's key may have."""
+        return f"peer-{self.name.encode('punycode').decode().rstrip('-')}.crt"
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from contrada.topology.cluster_file import load_cluster
-from contrada.topology.credentials import load_credentials
+from contrada.topology.credentials import credentials_of
 from contrada.topology.model import Cluster
 
 
@@ -20,8 +20,7 @@ class Assignment:
         """Raises FileError for a variable or a certificate that one of them lacks."""
         clusters = {name: load_cluster(path, broker=name, text=text) for name in names}
         for name, cluster in clusters.items():
-            if cluster.tls:
-                load_credentials(cluster.tls, name)
+            credentials_of(cluster, name)
         return cls(path, text, clusters)
 
     @property

@@ -12,6 +12,7 @@ from collections.abc import Callable
 import trio
 
 from contrada.errors import Error, InputError
+from contrada.gateways.federation.serving import serve_federation
 from contrada.gateways.queues.serving import serve_queues
 from contrada.operations.logs import log_refused, log_reloaded, logger, speak_as
 from contrada.operations.signals import Orders, run_service
@@ -45,6 +46,7 @@ def run_broker(
     async def work(orders: Orders) -> None:
         async with trio.open_nursery() as nursery:
             server: Server = await nursery.start(serve, cluster, name)
+            await nursery.start(serve_federation, server)
             await nursery.start(serve_queues, server)
             if cluster.brokers[name].http:
                 from contrada.gateways.http.serving import serve_http

@@ -1,5 +1,6 @@
 """What `check` says about a valid cluster."""
 
+from contrada.operations.check_peers import describe_peers
 from contrada.operations.check_security import describe_security
 from contrada.operations.tables import count_of, format_table, list_some
 from contrada.topology.model import Broker, Cluster, Link
@@ -23,6 +24,8 @@ def describe_cluster(cluster: Cluster) -> str:
     sections.append("\n".join(["Single points of failure:", *_weak_points(cluster, tree)]))
     if cluster.queues:
         sections.append(_describe_queues(cluster))
+    if cluster.peers:
+        sections.append(describe_peers(cluster))
     sections += describe_security(cluster)
     return "\n\n".join(sections)
 

@@ -57,13 +57,18 @@ def _describe_users(cluster: Cluster) -> str:
     if not cluster.users:
         return "Users: none, so whoever connects may do anything"
     rows = [
-        (name, _right(user.publish), _right(user.subscribe), "yes" if user.admin else "no")
+        (
+            name,
+            describe_right(user.publish),
+            describe_right(user.subscribe),
+            "yes" if user.admin else "no",
+        )
         for name, user in cluster.users.items()
     ]
     return format_table(("user", "may publish", "may receive", "admin"), rows)
 
 
-def _right(permission: Filter) -> str:
+def describe_right(permission: Filter) -> str:
     if permission == EVERYTHING:
         return "everything"
     return str(permission) if permission.overlaps(EVERYTHING) else "nothing"

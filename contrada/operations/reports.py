@@ -36,6 +36,15 @@ _QUEUE_COLUMNS = {
     "set aside": "set_aside",
     "gaps": "gaps",
 }
+_PEER_COLUMNS = {
+    "state": "state",
+    "events in": "events_imported",
+    "events out": "events_exported",
+    "filters sent": "filters_sent",
+    "filters received": "filters_received",
+    "dropped": "events_dropped",
+    "gaps": "gaps",
+}
 _VERDICTS = {
     "equal": "equal: both match the same events",
     "covers": "covers: the first matches every event that the second does",
@@ -60,6 +69,11 @@ def describe_status(report: Mapping[str, Any]) -> str:
         for name, broker in brokers
         for queue, facts in sorted(broker["queues"].items())
     ]
+    peer_rows = [
+        [peer, name, *map(facts.get, _PEER_COLUMNS.values())]
+        for name, broker in brokers
+        for peer, facts in sorted(broker["peers"].items())
+    ]
     faults = [
         f"{name} {'is down' if link['state'] == 'down' else 'last dropped'}: {link['last_error']}"
         for name, link in links
@@ -83,6 +97,7 @@ def describe_status(report: Mapping[str, Any]) -> str:
         format_table(["broker", *_BROKER_COLUMNS], broker_rows),
         format_table(["link", *_LINK_COLUMNS], link_rows) if links else "",
         format_table(["queue", "broker", *_QUEUE_COLUMNS], queue_rows) if queue_rows else "",
+        format_table(["peer", "broker", *_PEER_COLUMNS], peer_rows) if peer_rows else "",
         "\n".join(faults),
         "\n".join(counters),
     ]
@@ -144,6 +159,10 @@ def _worries(broker: Mapping[str, Any]) -> Iterator[str]:
             yield f"queue {queue} has stopped: {facts['trouble']}"
         elif facts["more_in_logs"]:
             yield f"queue {queue} may have more waiting in the origins' logs"
+    for peer, facts in broker["peers"].items():
+        if facts["last_error"]:
+            tense = "last failed" if facts["state"] == "connected" else "is down"
+            yield f"peer {peer} {tense}: {facts['last_error']}"
     for each in broker["lagging"]:
         origins = ", ".join(each["catching_up_with"])
         yield (

@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import repeat
 from typing import Any
 
-from contrada.covering.marks import GROUP, KEY, REPLY_TO, REQUEST, TO
+from contrada.covering.marks import FROM, GROUP, ID, KEY, REPLY_TO, REQUEST, TO
 from contrada.errors import InputError
 from contrada.protocol.batch import SCALARS, Batch
 from contrada.protocol.frames import Stamp
@@ -78,12 +78,16 @@ class Event(Mapping[str, Any]):
     @property
     def id(self) -> str:
         """Opaque text that is the same for every subscriber, and for no other event."""
+        if self._source.marks and type(imported := self._mark(ID)) is str:
+            return imported
         stamp = self._source.stamp
         return f"{stamp.publisher}-{stamp.number + self._offset}"
 
     @property
     def origin(self) -> str:
         """Where it was published, as `cluster/broker`."""
+        if self._source.marks and type(imported := self._mark(FROM)) is str:
+            return imported
         return origin_of(self._source.stamp.origin)
 
     @property
@@ -107,8 +111,10 @@ class Event(Mapping[str, Any]):
     @property
     def transaction(self) -> str | None:
         """Opaque text that the events of one transaction share."""
-        stamp = self._source.stamp
-        return f"{stamp.publisher}-{stamp.number}" if self._mark(GROUP) else None
+        stamp, group = self._source.stamp, self._mark(GROUP)
+        if type(group) is str:
+            return group
+        return f"{stamp.publisher}-{stamp.number}" if group else None
 
     def _mark(self, name: str) -> Any:
         column = self._source.marks.get(name)

@@ -1,5 +1,6 @@
 """TLS as a transformation of bytes, so that a socket is written to in the same way with it."""
 
+import hashlib
 import ssl
 from typing import Any
 
@@ -31,6 +32,17 @@ _REASONS = {
 }
 
 
+class GuestContext(ssl.SSLContext):
+    """Trusts somebody else's authority, which has no say in what its holders are called here."""
+
+    guest: str
+
+
+def calling_card(cluster: str) -> str:
+    """The server name that a cluster asks its peers for, so that they know whom to trust."""
+    return f"{hashlib.sha256(cluster.encode()).hexdigest()[:32]}.peer.contrada.invalid"
+
+
 class Tls:
     """One end of a connection. After any call, `encrypt` may have something to send."""
 
@@ -54,6 +66,11 @@ class Tls:
 
     @property
     def certified_name(self) -> str | None:
+        # A resumed session's certificate may have been verified by another authority.
+        if self._ssl.session_reused or not self.certificate:
+            return None
+        if isinstance(context := self._ssl.context, GuestContext):
+            return context.guest
         fields = (field for group in self.certificate.get("subject", ()) for field in group)
         names = [value for key, value in fields if key == "commonName"]
         return names[0] if len(names) == 1 else None

@@ -7,6 +7,7 @@ back under the new terms.
 import hashlib
 import hmac
 
+from contrada.protocol.federation import PEER
 from contrada.topology.model import Cluster, User
 
 ANYBODY = User("", "", admin=True)
@@ -19,12 +20,19 @@ class DeniedError(Exception):
 
 
 class Access:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, broker: str = "") -> None:
+        """Peers are let in only by their own `broker`."""
+        self._peers = {PEER + name: p.as_user() for name, p in cluster.peers_of(broker).items()}
         self.own_token = cluster.insider_token
         self._cluster = cluster
         self._digests = [(_digest(u.token), u) for u in cluster.users.values() if u.token]
 
     def user_for(self, token: str, certified: str | None) -> User:
+        if certified and certified.startswith(PEER):
+            return self._peer(certified)
+        if token.startswith(PEER) and not (self._cluster.users or self._cluster.tls):
+            # Without TLS it is taken at its word, which gets it less than saying nothing would.
+            return self._peer(token)
         if not self._cluster.users:
             return ANYBODY
         # Digests have one length, and all are compared, so the time tells nothing.
@@ -37,7 +45,14 @@ class Access:
             raise DeniedError("the token is not that of any user")
         raise DeniedError("this cluster needs a token: give token=, --token or CONTRADA_TOKEN")
 
+    def _peer(self, name: str) -> User:
+        if name not in self._peers:
+            raise DeniedError("its file does not have that cluster under peers, with this broker")
+        return self._peers[name]
+
     def still_admits(self, user: User) -> bool:
+        if user.peer:
+            return self._peers.get(user.name) == user
         if user is ANYBODY:
             return not self._cluster.users
         return user is INSIDER or self._cluster.users.get(user.name) == user

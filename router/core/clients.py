@@ -13,6 +13,7 @@ from contrada.covering.advertisement import Offer
 from contrada.covering.filter import EVERYTHING, Filter, parse_shared
 from contrada.covering.match_index import MatchIndex
 from contrada.errors import FilterError, ProtocolError
+from contrada.protocol.federation import NOTES, TO_GAPS
 from contrada.protocol.frames import (
     Advertise,
     Done,
@@ -55,6 +56,8 @@ class Client:
         self.user = user
         self.is_restricted = user.subscribe != EVERYTHING
         self.channel = channel
+        self.has_left = False
+        """It said goodbye, and so will not be back."""
         self.subscriptions: dict[int, Subscription] = {}
         self.offers = Offers()
         self.filter_count = 0
@@ -89,6 +92,7 @@ class Subscription:
     __slots__ = (
         "active",
         "client",
+        "durable",
         "filters",
         "mailbox",
         "number",
@@ -101,6 +105,7 @@ class Subscription:
     def __init__(self, client: Client, request: Subscribe) -> None:
         self.client = client
         self.number = request.subscription
+        self.durable = request.durable
         self.mailbox = request.mailbox
         self.thinning = request.thinning
         self.filters: tuple[Filter, ...] = ()
@@ -126,6 +131,7 @@ class Follower(Protocol):
 class Clients:
     follower: Follower
     before_advertising: Callable[[], None]
+    on_durable: Callable[[Client, str, Iterable[Filter]], None]
     on_removed: Callable[[Client], None]
     young_epochs: Callable[[], list[tuple[str, int]]]
 
@@ -138,6 +144,11 @@ class Clients:
 
     def active(self) -> Iterator[Subscription]:
         return (s for client in self.connected for s in client.subscriptions.values() if s.active)
+
+    def hears_from_peers(self, client: Client) -> bool:
+        peers = self._context.cluster.peers
+        peer = peers.get(client.user.peer)
+        return peer.transit if peer else bool(peers)
 
     def add(self, client: Client) -> None:
         self.connected[client] = None
@@ -216,6 +227,9 @@ class Clients:
         if reason := self._over_limit("max_subscriptions", held, text):
             self.refuse(client, request.request, reason)
             return
+        if request.mailbox == NOTES and not client.user.admin:
+            self.refuse(client, request.request, "that mailbox is the brokers' own")
+            return
         filters: dict[Filter, None] = {}
         for source in texts:
             if client.channel.closed:
@@ -229,6 +243,10 @@ class Clients:
                 return
             filters[filter] = None
             yield cost_of(filter)
+        if subscription.durable:
+            self.on_durable(client, subscription.durable, filters)
+        if self.hears_from_peers(client) and not subscription.mailbox:
+            filters[TO_GAPS] = None
         is_new = number not in client.subscriptions
         client.subscriptions[number] = subscription
         yield from self._replace(subscription, filters)
@@ -257,6 +275,8 @@ class Clients:
             self._propagation.when_in_force(answer)
 
     def _unsubscribe(self, client: Client, request: Unsubscribe) -> Work:
+        if request.durable:
+            self.on_durable(client, request.durable, ())
         subscription = client.subscriptions.pop(request.subscription, None)
         if subscription:
             self.follower.stop(subscription)
@@ -267,6 +287,8 @@ class Clients:
         """The new go in before the old come out, so an event that matches both is never missed."""
         old = list(subscription.filters)
         subscription.client.filter_count += len(filters) - len(old)
+        # That one is not the client's own.
+        subscription.client.filter_count += (TO_GAPS in old) - (TO_GAPS in filters)
         subscription.client.filter_text += _text_size(filters) - _text_size(old)
         subscription.filters = tuple(filters)
         held = set(old) if filters else set()
@@ -318,8 +340,8 @@ def _check_sizes(request: Subscribe) -> None:
     for entries in (resume.cursor, resume.running or (), resume.clocks or ()):
         if len(entries) > MAX_ORIGINS or any(len(each[0]) > MAX_NAME_LENGTH for each in entries):
             raise ProtocolError(f"a cursor names at most {MAX_ORIGINS:,} brokers")
-    if len(request.mailbox or "") > MAX_NAME_LENGTH:
-        raise ProtocolError(f"a mailbox's name is at most {MAX_NAME_LENGTH} characters")
+    if max(len(request.mailbox or ""), len(request.durable)) > MAX_NAME_LENGTH:
+        raise ProtocolError(f"a mailbox's or durable name is at most {MAX_NAME_LENGTH} characters")
     names = request.thinning.attributes if request.thinning else []
     if len(names) > MAX_THINNING_ATTRIBUTES or sum(map(len, names)) > MAX_ATTRIBUTES_TEXT:
         raise ProtocolError(f"events are thinned by at most {MAX_THINNING_ATTRIBUTES} attributes")

@@ -60,7 +60,7 @@ class Connections:
         self._clients = clients
         self._peers = peers
         self._durable = durable
-        self._access = Access(context.cluster)
+        self._access = Access(context.cluster, context.name)
         self._strangers: dict[Connection, None] = {}
         context.every(HEARTBEAT_SECONDS, self._beat_for_clients)
 
@@ -83,7 +83,7 @@ class Connections:
     def follow_file(self, before: Cluster) -> None:
         """End each connection that was made on terms that the file no longer has."""
         context = self._context
-        self._access = Access(context.cluster)
+        self._access = Access(context.cluster, context.name)
         size = before.brokers[context.name].limits.max_event_size
         stale = self._peers.follow_file()
         for connection in list(self.by_number.values()):
@@ -96,6 +96,14 @@ class Connections:
                 self.cut_off(connection, "clients_refused", "its user was changed or removed")
             elif size != context.limits.max_event_size:
                 self.send_away(connection, "limits.max_event_size has changed")
+            elif party.user.peer and (
+                before.peers[party.user.peer].authority
+                != context.cluster.peers[party.user.peer].authority
+            ):
+                self.send_away(connection, "its ca has changed")
+            elif party.subscriptions and context.cluster.peers and not before.peers:
+                # As they resume, they are set up to hear from peers.
+                self.send_away(connection, "the cluster has its first peer")
 
     def max_frame_size(self, connection: Connection) -> int:
         if connection.dialled or isinstance(connection.party, Peer):

@@ -28,6 +28,8 @@ class Context:
         self.now = now
         self.effects: list[Effect] = []
         self.counters: Counter[str] = Counter()
+        self.exported: Counter[str] = Counter()
+        """Events, by peer."""
         self.next_timer = math.inf
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._order = count()

@@ -8,6 +8,7 @@ from itertools import chain
 from contrada.covering.marks import TO
 from contrada.errors import ProtocolError
 from contrada.protocol.batch import Batch
+from contrada.protocol.federation import GAP, GAPS, read_gap
 from contrada.protocol.frames import (
     Deliver,
     Events,
@@ -19,7 +20,7 @@ from contrada.protocol.frames import (
     Thinning,
 )
 from contrada.protocol.limits import HEARTBEAT_SECONDS
-from contrada.protocol.priorities import priority_of
+from contrada.protocol.priorities import origin_of, priority_of
 from contrada.router.core.clients import Client, Clients, Subscription
 from contrada.router.core.context import Context
 from contrada.router.core.lane import Lane
@@ -59,6 +60,8 @@ class Delivery:
         if events.batch.forgets or not (found := self._clients.index.match(names, rows)):
             return
         addressees = events.batch.column(TO) if TO in names else None
+        if addressees and addressees[0] == GAPS:
+            self._pass_on_gap(events, [s for s in found if accepts(s) and not s.mailbox])
         by_client: dict[Client, _Matches] = {}
         for subscription, matched in found.items():
             if addressees or subscription.mailbox:
@@ -71,6 +74,13 @@ class Delivery:
             else:
                 by_client.setdefault(subscription.client, []).append((subscription.number, matched))
         self._send(events, by_client, source, retained)
+
+    def _pass_on_gap(self, notice: Events, subscriptions: list[Subscription]) -> None:
+        """A gap at a peer was logged as an event, so that it reaches those who come back later."""
+        feed = self._feeds.get(notice.stamp.origin)
+        if feed and (gap := read_gap(notice.batch.column(GAP)[0])):
+            hearers = (s for s in subscriptions if self._clients.hears_from_peers(s.client))
+            self.missed(feed, gap[1], hearers, far_stream=gap[0])
 
     def flush(self, subscriptions: Iterable[Subscription]) -> None:
         """Send what is being held for thinning."""
@@ -99,6 +109,8 @@ class Delivery:
                     frame = frames[key] = _delivery(events, some, parts, retained)
                 if client.is_restricted:
                     frame = replace(frame, batch=frame.batch.without_unused_names())
+                    if client.user.peer:
+                        self._context.exported[client.user.peer] += count
                 self.events_delivered += count
                 size = len(frame.batch.body) + count * _BYTES_PER_MATCH
                 client.channel.lane(priority).enqueue(frame, size, source)
@@ -135,17 +147,20 @@ class Delivery:
         for lane, numbers in _by_lane(feed, subscriptions):
             lane.enqueue(Pending(feed.stream, pending, numbers), len(numbers))
 
-    def missed(self, feed: Feed, loss: Loss, subscriptions: Iterable[Subscription]) -> None:
-        subscriptions = list(subscriptions)
+    def missed(
+        self, feed: Feed, loss: Loss, subscriptions: Iterable[Subscription], far_stream: str = ""
+    ) -> None:
+        subscriptions, stream = list(subscriptions), far_stream or feed.stream
+        origin = origin_of(stream)
         # A gap has its place among the events, as the cursor moves over both.
         self.flush(subscriptions)
         for name in dict.fromkeys(each.client.name for each in subscriptions):
-            self.recent_gaps.append((self._context.now.wall, name, feed.origin, loss.reason))
-            message = f"client {name!r} may have missed events of {feed.origin} ({loss.reason})"
-            self._context.warn_once((feed.origin, loss.reason), message)
+            self.recent_gaps.append((self._context.now.wall, name, origin, loss.reason))
+            message = f"client {name!r} may have missed events of {origin} ({loss.reason})"
+            self._context.warn_once((origin, loss.reason), message)
         for lane, numbers in _by_lane(feed, subscriptions):
             self._context.counters["gaps"] += len(numbers)
-            lane.enqueue(Missed(feed.stream, loss, numbers), len(numbers))
+            lane.enqueue(Missed(stream, loss, numbers), len(numbers))
 
     def _report_progress(self) -> None:
         """Move the cursors of live subscriptions, which stand still if they match nothing."""

@@ -67,6 +67,14 @@ class Load:
 
 
 @dataclass(slots=True)
+class Note:
+    """Tell the federation gateways a durable subscription's filters. With none, it is deleted."""
+
+    key: str
+    filters: list[str]
+
+
+@dataclass(slots=True)
 class Stop:
     """This broker must not go on."""
 
@@ -78,4 +86,4 @@ class Drained:
     """It has handed over what it could, and closed every connection."""
 
 
-Effect = Send | Close | Dial | Log | Compress | Store | Load | Stop | Drained
+Effect = Send | Close | Dial | Log | Compress | Store | Load | Note | Stop | Drained

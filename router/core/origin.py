@@ -158,6 +158,10 @@ class Origin:
                 rule += f", or that user {client.user.name!r} may not publish"
             raise ProtocolError(f"an event was published that {rule}")
 
+    def next_number(self, publisher: str) -> int:
+        """One past the highest number that is logged for it."""
+        return self._publishers.get(publisher_alias(publisher), 0)
+
     def _expected(self, publisher: str) -> int:
         for commit in (self._gathering, self._committing):
             if commit and publisher in commit.publishers:

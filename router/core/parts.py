@@ -17,6 +17,7 @@ from collections.abc import Callable
 
 from contrada.protocol.limits import MIB, Retention
 from contrada.protocol.priorities import NORMAL, PRIORITIES, stream_name
+from contrada.router.core.border import Border
 from contrada.router.core.catch_up import CatchUp
 from contrada.router.core.certainty import Certainty
 from contrada.router.core.channel import Channel
@@ -64,7 +65,8 @@ class Parts:
         self.propagation = propagation = Propagation(table, on_fault)
         self.peers = peers = Peers(context, membership, propagation)
         self.clients = clients = Clients(context, table, propagation)
-        certainty = Certainty(context, membership, peers, propagation, surveys)
+        self.border = Border(context, table, propagation, clients)
+        self.certainty = certainty = Certainty(context, membership, peers, propagation, surveys)
         self.quenching = Quenching(context, table, propagation, certainty)
         self.inquiries = Inquiries(table, propagation, clients, peers, surveys, certainty)
         self.connections = Connections(context, clients, peers, durable)
@@ -89,6 +91,7 @@ class Parts:
         peers.on_stall = streams.on_stall
         peers.on_expelled = lambda link: surveys.forget(link.channel)
         clients.before_advertising = streams.begin_own
+        clients.on_durable = self.border.note
         clients.on_removed = self._forget
         clients.young_epochs = membership.young_epochs
         clients.follower = streams.readers = self.catch_up
@@ -107,6 +110,7 @@ class Parts:
         self.connections.follow_file(before)
 
     def _forget(self, client: Client) -> None:
+        self.border.miss(client)
         self.relay.forget(client)
         self.quenching.forget(client)
 

@@ -67,6 +67,7 @@ def status(parts: Parts) -> dict[str, Any]:
         },
         "retained": {"keys": len(parts.retained), "bytes": parts.retained.size},
         "queues": parts.relay.status(),
+        "peers": parts.border.status(),
         "tree": f"{parts.membership.fingerprint:08x}" if parts.membership.settled else None,
         "counters": {name: parts.context.counters[name] for name in COUNTERS},
         "links": {name: _link_status(parts.peers, p) for name, p in parts.peers.by_name.items()},

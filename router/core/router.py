@@ -169,11 +169,14 @@ class Router:
                 self.parts.forwarding.relay(party.current, frame)
         elif type(frame) is frames.Goodbye:
             reason = f"it said: {frame.reason}" if frame.reason else "it closed the connection"
+            if isinstance(party, Client):
+                party.has_left = True
             self._connections.close(connection, reason, frame.code)
         elif party is None:
             self._connections.greet(connection, frame)
         elif isinstance(party, Client):
-            self._from_client(party, frame)
+            if not party.user.peer or self.parts.border.lets_through(party, frame):
+                self._from_client(party, frame)
         else:
             self._from_peer(party, connection.channel, frame)
 

@@ -204,6 +204,12 @@ def _steps(draft: Draft, out: Path, image: str, is_spread: bool) -> list[Step]:
             )
             for name, service in draft.labels.items()
         ]
+        commands += [
+            f"sudo install -m 400 -o {USER_ID} "
+            + shlex.join([str(path), str(out / "keys" / service / file)])
+            for name, service in draft.labels.items()
+            for file, path in draft.peer_authorities(name).items()
+        ]
         steps.append(Step("Give each broker its own key, from `contrada certs`", commands))
     if variables := variables_in(draft.tree):
         purpose = f"Export these, or put them in {out / '.env'} with mode 600"

@@ -51,7 +51,9 @@ def move_into_containers(draft: Draft, local: Collection[str]) -> None:
     if not may_be_exposed(draft):
         draft.tree["insecure"] = True
     if draft.certificates:
-        draft.tree["tls"]["dir"] = CERTIFICATE_DIRECTORY
+        draft.move_certificates(CERTIFICATE_DIRECTORY)
+    for name, peer in draft.cluster.peers.items():
+        draft.note(f"Peer {name} must be able to reach {peer.broker}: open its port to it.")
     for name, service in draft.labels.items():
         entry = draft.entry(name)
         entry["listen"] = f"0.0.0.0:{DEFAULT_PORT}"

@@ -6,6 +6,7 @@ own tree, where `${NAME}` is still a reference, and the loader only vouches for 
 
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import yaml
@@ -87,6 +88,16 @@ class Draft:
         """How long to wait between SIGTERM and SIGKILL."""
         limits = self.sizing(broker, "limits", "drain_timeout").limits
         return round(limits.drain_timeout) + _STOP_MARGIN_SECONDS
+
+    def peer_authorities(self, broker: str) -> dict[str, Path]:
+        """The `ca` of each of its peers, by the name that it is given beside the broker's key."""
+        peers = self.cluster.peers_of(broker).values()
+        return {peer.authority_file: peer.authority for peer in peers if peer.authority}
+
+    def move_certificates(self, directory: str) -> None:
+        self.tree["tls"]["dir"] = directory
+        for name, peer in self.cluster.peers.items():
+            self.tree["peers"][name]["ca"] = f"{directory}/{peer.authority_file}"
 
     def note(self, text: str) -> None:
         if text not in self.notes:

@@ -144,7 +144,8 @@ def _pod(draft: Draft, broker: str, image: str) -> _Manifest:
         secret = {
             "secretName": _key_secret(draft, broker),
             "defaultMode": 0o440,
-            "items": [{"key": key, "path": path.name} for key, path in files.items()],
+            "items": [{"key": key, "path": path.name} for key, path in files.items()]
+            + [{"key": file, "path": file} for file in draft.peer_authorities(broker)],
         }
         volumes.append({"name": "certs", "secret": secret})
     return {
@@ -226,7 +227,9 @@ def _steps(draft: Draft, out: Path, image: str) -> list[Step]:
             f"{kubectl} create secret generic {_key_secret(draft, name)} "
             + shlex.join(
                 f"--from-file={key}={path}"
-                for key, path in _key_files(draft.certificates, name).items()
+                for key, path in (
+                    _key_files(draft.certificates, name) | draft.peer_authorities(name)
+                ).items()
             )
             for name in draft.labels
         ]

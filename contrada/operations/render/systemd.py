@@ -79,7 +79,7 @@ WantedBy=multi-user.target
 
 def render_systemd(draft: Draft, out: Path) -> Deployment:
     if draft.certificates:
-        draft.tree["tls"]["dir"] = f"{_directory(draft)}/certs"
+        draft.move_certificates(f"{_directory(draft)}/certs")
     files = {"backoff.conf": _BACKOFF}
     install = ["sudo python3 -m venv /opt/contrada", 'sudo /opt/contrada/bin/pip install ".[http]"']
     share = [
@@ -191,6 +191,10 @@ def _commands(draft: Draft, broker: str, own_data_dir: str | None, out: Path) ->
     if source := draft.certificates:
         directory = draft.tree["tls"]["dir"]
         commands.append(_install(directory, source.authority, source.certificate(broker)))
+        commands += [
+            "sudo install -m 644 " + shlex.join([str(path), f"{directory}/{file}"])
+            for file, path in draft.peer_authorities(broker).items()
+        ]
         commands.append(_install(directory, source.key(broker), access=f"-m 400 -o {account}"))
     if own_data_dir:
         commands.append(f"sudo install -d -m 700 -o {account} {shlex.quote(own_data_dir)}")

@@ -1,0 +1,10 @@
+# The peer of shop.yaml.
+cluster: depot
+brokers:
+  gate: {address: 127.0.0.1:7520, data_dir: data/depot}
+peers:
+  shop:
+    broker: gate
+    address: 127.0.0.1:7510
+    export: kind = 'stock'
+    import: kind = 'order'

@@ -1,0 +1,152 @@
+"""What may come in from one peer, and what its events become here.
+
+An event never enters a cluster twice, nor comes by way of one peer after passing through another
+that we import from. Filters carry the same condition outward, so they cannot go round a cycle.
+
+An event's number here is its sequence number at the peer, or a little below the next one's. So the
+log's highest number for a far stream says exactly which of its events are already in.
+"""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+from contrada.covering.advertisement import Offer
+from contrada.covering.filter import Filter
+from contrada.covering.marks import EXPIRES, FROM, GROUP, ID, MQTT, TYPE
+from contrada.errors import FilterError
+from contrada.protocol.batch import Batch, Contents
+from contrada.protocol.event import Event
+from contrada.protocol.federation import NOTHING, VIA, not_via, via
+from contrada.protocol.offers import Offers
+from contrada.protocol.priorities import priority_of
+from contrada.topology.model import Cluster, PeerCluster
+
+_KEPT_MARKS = (TYPE, EXPIRES, MQTT)
+_ORIGIN = re.compile(r"(\w[\w.-]{0,62})/\w[\w.-]{0,62}")
+_MAX_ID_LENGTH = 128
+
+
+class Crossing:
+    """Two are equal if the same events cross."""
+
+    def __init__(self, cluster: Cluster, peer: PeerCluster) -> None:
+        self.peer = peer
+        others = (p.name for p in cluster.peers.values() if p is not peer and p.imports != NOTHING)
+        self.shunned = frozenset({cluster.name, *others})
+        self._guard = not_via(self.shunned)
+        self.everything = peer.imports & self._guard
+        """As the peer is asked for it."""
+        self.offer = Offer(self.everything & via(peer.name))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Crossing) and (self.peer, self.offer) == (other.peer, other.offer)
+
+    def __hash__(self) -> int:
+        return hash(self.offer)
+
+    def narrow(self, text: str) -> Filter | None:
+        """What to ask the peer for, on behalf of this filter."""
+        try:
+            if not self.offer.overlaps(wanted := Filter(text)):
+                return None
+            within = self._guard if self.peer.imports.covers(wanted) else self.everything
+            return Filter(str(wanted & within))
+        except FilterError:
+            return self.everything
+
+    def admits_origin(self, origin: str) -> bool:
+        found = _ORIGIN.fullmatch(origin)
+        return bool(found and found[1] not in self.shunned)
+
+
+class Piece(NamedTuple):
+    publisher: str
+    number: int
+    batch: Batch
+    priority: int
+    sent_microseconds: int
+
+
+class Oversized(NamedTuple):
+    stream: str
+    start: int
+    end: int
+
+
+class Translator:
+    def __init__(
+        self, crossing: Crossing, secret: bytes, next_number: Callable[[str, int], int]
+    ) -> None:
+        """With `secret`, nobody else can publish under our ids, and so have our events dropped."""
+        self.dropped = 0
+        self._crossing = crossing
+        self._secret = secret
+        self._next_number = next_number
+        self._offers = Offers()
+        self._offers.add(0, crossing.offer)
+
+    def translate(self, events: list[Event], max_size: int) -> Iterator[Piece | Oversized]:
+        """For events that were delivered together."""
+        source = events[0]._source
+        stamp, priority = source.stamp, priority_of(source.stamp.origin)
+        stream = f"{stamp.origin} {stamp.epoch}".encode()
+        publisher = blake2b(stream, digest_size=16, key=self._secret).hexdigest()
+        first_new = self._next_number(publisher, priority) - stamp.sequence
+        if not (events := [event for event in events if event._offset >= first_new]):
+            return
+        names, rows = self._table(events)
+        allowed = self._allowed(names, rows)
+        self.dropped += len(rows) - len(allowed)
+        payloads = [event.payload for event in events]
+        has_payloads = any(each is not None for each in payloads)
+        whole = Batch(contents=Contents(names, rows, payloads if has_payloads else None))
+        # Deadlines stay by the publisher's clock, so the batch says what that reads now.
+        clock = source.clock_offset + time.monotonic() * 1e6 if stamp.sent_microseconds else 0
+        waiting = [allowed] if allowed else []
+        while waiting:
+            positions = waiting.pop()
+            batch = whole.part(positions).without_unused_names()
+            end = stamp.sequence + events[positions[-1]]._offset + 1
+            if len(batch.body) <= max_size:
+                sent = int(min(max(clock, 0), 2**62))
+                yield Piece(publisher, end - len(positions), batch, priority, sent)
+            elif len(positions) > 1 and not events[0].transaction:
+                waiting += positions[len(positions) // 2 :], positions[: len(positions) // 2]
+            else:
+                self.dropped += len(positions)
+                yield Oversized(stamp.origin, stamp.sequence + events[positions[0]]._offset, end)
+
+    def _table(self, events: list[Event]) -> tuple[tuple[str, ...], list[list[Any]]]:
+        first, last_hop = events[0], VIA + self._crossing.peer.name
+        kept = first._columns | {
+            name: column
+            for name, column in first._source.marks.items()
+            if name in _KEPT_MARKS or (name.startswith(VIA) and name != last_hop)
+        }
+        columns, transaction = list(kept.values()), first.transaction
+        rows = [
+            [*map(event._row.__getitem__, columns), True, event.origin, event.id, transaction]
+            for event in events
+        ]
+        return (*kept, last_hop, FROM, ID, GROUP), rows
+
+    def _allowed(self, names: tuple[str, ...], rows: list[list[Any]]) -> list[int]:
+        """The peer is not trusted to have kept to what it was asked for."""
+        origins = {row[-3] for row in rows}
+        hops = {
+            origin: names.index(hop)
+            for origin in filter(self._crossing.admits_origin, origins)
+            if (hop := VIA + origin.partition("/")[0]) in names
+        }
+        all_fit = self._offers.admit(names, rows)
+        return [
+            position
+            for position, row in enumerate(rows)
+            if row[-3] in hops
+            and row[hops[row[-3]]] is not None
+            and len(row[-2]) <= _MAX_ID_LENGTH
+            and (all_fit or self._offers.admit(names, [row]))
+        ]

@@ -1,0 +1,274 @@
+"""One peer's events on their way in.
+
+- There is one durable subscription at the peer while anyone here wants something, and else none.
+- Its cursor is stored only once all that it has passed, gaps too, is acknowledged here.
+- Any failure of our own ends the run. The next starts from the stored cursor.
+"""
+
+import secrets
+import time
+from collections import deque
+from collections.abc import Callable
+from itertools import count
+from typing import Any
+
+import trio
+
+from contrada.client.cursor import Gap
+from contrada.client.driver import Driver, now
+from contrada.client.inbox import Inbox
+from contrada.client.plug import Plug
+from contrada.client.requests import Request
+from contrada.client.state import State
+from contrada.client.terms import Terms
+from contrada.covering.advertisement import Offer
+from contrada.covering.marks import EXPIRES, TO
+from contrada.errors import ClosedError, RefusedError
+from contrada.gateways.federation.crossing import Crossing, Oversized, Piece, Translator
+from contrada.gateways.federation.interest import ALL, Interest, Summary
+from contrada.gateways.federation.sessions import Abroad, Home, Persistent, connected_home
+from contrada.gateways.queues.keeper import Memory
+from contrada.protocol.address import Address
+from contrada.protocol.batch import Batch, Contents
+from contrada.protocol.federation import GAP, GAPS, NOTES, PEER, TO_GAPS, TO_NOTES, read_gap
+from contrada.protocol.offers import REPLIES
+from contrada.protocol.priorities import NAMES, priority_of, stream_name
+from contrada.protocol.tls import calling_card
+from contrada.router.core.certainty import RETURN_SECONDS
+from contrada.router.server.broker import Server
+
+CURSOR = "cursor"
+
+_TICK_SECONDS = 0.25
+# Together these stay within the lease, for which a `subscribe()` waits at most.
+_ANSWER_SECONDS = 2.0
+_ONWARD_SECONDS = 0.5
+_START_SECONDS = RETURN_SECONDS + 5
+_ECHO_SECONDS = 60.0
+_MAX_ECHOES = 1000
+
+# If it waited for far brokers, two gateways could each wait for the other's round.
+_TERMS = Terms(durable=CURSOR, local=True, replay_seconds=0, one_by_one=True)
+_GAPS_OFFER = Offer(REPLIES.filter & TO_GAPS, frozenset({GAP}))
+
+
+class Importer:
+    def __init__(
+        self,
+        server: Server,
+        crossing: Crossing,
+        store: State,
+        interest: Interest,
+        facts: dict[str, Any],
+        on_error: Callable[[str], None],
+    ) -> None:
+        self.crossing = crossing
+        self._server = server
+        self._store = store
+        self._interest = interest
+        self._facts = facts
+        self._on_error = on_error
+        if (secret := store.load_cursor("secret")) is None:
+            store.save_cursor("secret", secret := secrets.token_bytes(16))
+        self._translator = Translator(crossing, secret, server.next_number)
+        self._summary = Summary(crossing)
+        self._stirred = trio.Event()
+        self._home = Home(f"gateway from {crossing.peer.name}", self._stir)
+        self._memory = Memory()
+        """Holds the cursor of what has been read."""
+        self._newest = store.load_cursor(CURSOR)
+        if self._newest:
+            self._memory.save_cursor(CURSOR, self._newest)
+        self._unstored: deque[tuple[bytes | None, list[int]]] = deque()
+        cluster = server.cluster
+        token = "" if cluster.tls else PEER + cluster.name
+        self._abroad = Abroad(
+            f"{cluster.name}/{server.name}", crossing.peer.name, self._memory, token
+        )
+        self._far = Driver(self._abroad)
+        self._inbox: Inbox | None = None
+        self._gap_publisher, self._gap_numbers = secrets.token_hex(16), count()
+        self._echoes: dict[Gap, float] = {}
+
+    async def run(self, on_ready: Callable[[], None]) -> None:
+        """Until it is cancelled, or raises."""
+        home, address = self._home, self.crossing.peer.address
+        assert address
+        connection = Persistent(self._far, [address], self._dial)
+        connection.on_failure = self._on_error
+        async with connected_home(self._server, home) as near, trio.open_nursery() as nursery:
+            self._near, self._nursery = near, nursery
+            try:
+                nursery.start_soon(self._tick)
+                nursery.start_soon(self._read_notes)
+                await near.answer(near.call(home.advertise, _GAPS_OFFER)[1])
+                number, advertising = near.call(home.advertise, self.crossing.offer)
+                await near.answer(advertising)
+                await near.answer(near.call(home.watch, number))
+                await self._steer(connection, on_ready)
+            finally:
+                self._store_cursor()
+                connection.stop()
+
+    async def _dial(self, address: Address) -> Plug:
+        credentials, name = self._server.credentials, self.crossing.peer.name
+        if credentials is None:
+            return await Plug.connect(address, None)
+        if name not in credentials.dialling_peers:
+            raise ConnectionError("it has been removed from the file")
+        card = calling_card(self._server.cluster.name)
+        return await Plug.connect(address, credentials.dialling_peers[name], card)
+
+    async def _tick(self) -> None:
+        """Keeps the lease, however long the peer takes to answer."""
+        home, was_connected = self._home, False
+        while not home.end:
+            self._near.call(home.confirm, 0, now())
+            self._store_cursor()
+            self._stir()
+            if was_connected and self._abroad.lost:
+                self._on_error(f"lost the connection: {self._abroad.lost}")
+            was_connected = bool(self._abroad.welcome)
+            await trio.sleep(_TICK_SECONDS)
+        raise home.end
+
+    # What is asked for
+
+    def _stir(self) -> None:
+        self._stirred.set()
+
+    async def _steer(self, connection: Persistent, on_ready: Callable[[], None]) -> None:
+        home, server = self._home, self._server
+        # At a start the broker does not yet know who wants what, and the cursor can wait for that.
+        dial_at: float | None = time.monotonic() + _START_SECONDS
+        known_since: float | None = None
+        welcome = None
+        while True:
+            self._stirred = trio.Event()
+            round, moment = home.round_told, now()
+            known_since = (known_since or moment.steady) if server.knows_demand else None
+            # The broker's word lags its knowledge by a moment.
+            is_settled = known_since is not None and moment.steady - known_since >= _TICK_SECONDS
+            is_known = home.wanted != ALL or is_settled
+            await self._ask(self._summary.of(self._interest.texts(home.wanted, is_known, moment)))
+            self._near.call(home.confirm, round, now())
+            if dial_at and (is_known or moment.steady > dial_at):
+                dial_at = None
+                self._nursery.start_soon(connection.run)
+            if welcome is not (welcome := self._abroad.welcome) and not self._inbox:
+                self._far.call(self._abroad.subscribing.release, CURSOR)
+            self._facts["state"] = "connected" if welcome else "starting" if dial_at else "down"
+            on_ready()
+            await self._stirred.wait()
+
+    async def _ask(self, filters: list[str]) -> None:
+        far, abroad, inbox = self._far, self._abroad, self._inbox
+        if filters and self._facts.get("imports_all"):
+            filters = [str(self.crossing.everything)]
+        self._facts["filters_sent"] = len(filters)
+        if not filters:
+            if inbox:
+                far.call(abroad.subscribing.unsubscribe, inbox, True)
+                far.wake(inbox)
+                self._inbox = None
+            far.call(abroad.delete_durable, CURSOR)
+        elif inbox is None:
+            self._inbox, request = far.call(abroad.subscribe, filters, _TERMS, now())
+            self._inbox.on_gap = self._on_gap
+            self._nursery.start_soon(self._pump, self._inbox)
+            self._store_cursor()
+            await self._until_in_force(request)
+        elif filters != inbox.filters:
+            is_wider = not set(filters).issubset(inbox.filters)
+            request = far.call(abroad.update, inbox, filters)
+            if is_wider:
+                await self._until_in_force(request)
+
+    async def _until_in_force(self, request: Request) -> None:
+        far = self._far
+        with trio.move_on_after(_ANSWER_SECONDS):
+            try:
+                await far.answer(request)
+            except RefusedError:
+                self._facts["imports_all"] = True
+                raise
+            # The peer's logs keep the rest, but its quenching publishers and gateways must hear.
+            with trio.move_on_after(_ONWARD_SECONDS):
+                await far.answer(far.call(self._abroad.subscribing.release, "", False))
+
+    async def _read_notes(self) -> None:
+        near, terms = self._near, Terms(current=True, local=True, mailbox=NOTES)
+        inbox, _ = near.call(self._home.subscribe, [str(TO_NOTES)], terms, now())
+        while True:
+            await near.readable(inbox, None)
+            for note in near.read(inbox, many=True):
+                if note.retain_key and note.payload and type(end := note._mark(EXPIRES)) is int:
+                    left = (end - note._source.clock_offset) / 1e6 - time.monotonic()
+                    self._interest.note(note.retain_key, note.payload, time.time() + left)
+            self._stir()
+            await near.pass_turn()
+
+    # What comes
+
+    async def _pump(self, inbox: Inbox) -> None:
+        near, far, home, translator = self._near, self._far, self._home, self._translator
+        while True:
+            await far.readable(inbox, None)
+            await near.until(home.outbox, lambda: home.has_room)
+            try:
+                events = far.read(inbox, many=True)
+            except ClosedError:
+                return
+            except RefusedError:
+                self._facts["imports_all"] = True
+                raise
+            limit = self._server.cluster.brokers[self._server.name].limits.max_event_size
+            # Nothing is awaited until all are handed over, as the next save counts them as done.
+            for piece in translator.translate(events, limit) if events else ():
+                if isinstance(piece, Oversized):
+                    self._tell_of_gap(*piece, "oversized")
+                else:
+                    near.call(home.send, piece)
+                    self._facts["events_imported"] += len(piece.batch.contents.rows)
+            self._facts["events_dropped"] += translator.dropped
+            translator.dropped = 0
+            if events:
+                far.call(inbox.save, True)
+            if far.turn_is_over:
+                await far.pass_turn()
+
+    def _on_gap(self, gap: Gap) -> None:
+        if not self.crossing.admits_origin(gap.origin):
+            return
+        if not gap.origin.startswith(f"{self.crossing.peer.name}/"):
+            # It has no record of its way, and could go round a cycle.
+            moment = time.monotonic()
+            recent = [each for each in self._echoes.items() if each[1] > moment]
+            self._echoes = dict(recent[-_MAX_ECHOES:])
+            if gap in self._echoes:
+                return
+            self._echoes[gap] = moment + _ECHO_SECONDS
+        stream = stream_name(gap.origin, NAMES.index(gap.priority))
+        self._tell_of_gap(stream, gap.start, gap.end, gap.reason)
+
+    def _tell_of_gap(self, stream: str, start: int, end: int | None, reason: str) -> None:
+        notice = [stream, start, end, reason]
+        if not read_gap(notice):
+            notice = [stream, 0, None, "gone"]
+        batch = Batch(contents=Contents((TO, GAP), [[GAPS, notice]], None))
+        number, priority = next(self._gap_numbers), priority_of(stream)
+        self._near.call(self._home.send, Piece(self._gap_publisher, number, batch, priority, 0))
+        self._facts["gaps"] += 1
+
+    def _store_cursor(self) -> None:
+        unstored, cursor = self._unstored, self._memory.load_cursor(CURSOR)
+        if cursor != self._newest:
+            if len(unstored) > 1:
+                unstored.pop()
+            unstored.append((cursor, list(self._home.sent_bytes)))
+            self._newest = cursor
+        while unstored and self._home.has_taken(unstored[0][1]):
+            if cursor := unstored.popleft()[0]:
+                self._store.save_cursor(CURSOR, cursor)
+            else:
+                self._store.delete_cursor(CURSOR)

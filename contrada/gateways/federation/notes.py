@@ -1,0 +1,68 @@
+"""Publishing the filters of this broker's durable subscriptions, for the gateways to read."""
+
+from itertools import islice
+
+import cbor2
+import trio
+
+from contrada.client import arguments
+from contrada.client.session import Session
+from contrada.covering.advertisement import Offer
+from contrada.covering.marks import TO
+from contrada.errors import Error
+from contrada.gateways.federation.interest import MAX_NOTES
+from contrada.gateways.federation.sessions import connected_home
+from contrada.protocol.federation import NOTES, TO_NOTES
+from contrada.protocol.offers import REPLIES
+from contrada.protocol.priorities import NORMAL
+from contrada.router.core.effects import Note
+from contrada.router.server.broker import Server
+
+_RETRY_SECONDS = 1.0
+_OFFER = Offer(REPLIES.filter & TO_NOTES, frozenset())
+
+
+class Notary:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._unsent: dict[str, list[str]] = {}
+        self._has_work = trio.Event()
+        server.on_note = self._take
+
+    def _take(self, note: Note) -> None:
+        # With more than this, the gateways ask for everything anyway.
+        if len(self._unsent) <= 2 * MAX_NOTES or note.key in self._unsent:
+            self._unsent[note.key] = note.filters
+            self._has_work.set()
+
+    async def run(self, nonce: int) -> None:
+        """It connects only once there is a note, since a broker with a publisher has a stream."""
+        await self._has_work.wait()
+        while True:
+            try:
+                await self._serve(Session("durable subscriptions' notes", nonce))
+            except* Error:
+                nonce += 1
+            await trio.sleep(_RETRY_SECONDS)
+
+    async def _serve(self, session: Session) -> None:
+        server = self._server
+        async with connected_home(server, session) as driver:
+            await driver.answer(driver.call(session.advertise, _OFFER)[1])
+            while True:
+                self._has_work = trio.Event()
+                notes = dict(islice(self._unsent.items(), MAX_NOTES))
+                limits = server.cluster.brokers[server.name].limits
+                for key, filters in notes.items():
+                    marks = {**(arguments.marks(limits.forget_after, NOTES + key) or {}), TO: NOTES}
+                    payload = cbor2.dumps(filters)
+                    if len(payload) > limits.max_event_size // 2:
+                        payload = cbor2.dumps(["TRUE"])
+                    while not driver.publish({}, payload, NORMAL, marks):
+                        await driver.room(NORMAL)
+                await driver.flush()
+                for key, filters in notes.items():
+                    if self._unsent[key] is filters:
+                        del self._unsent[key]
+                if not self._unsent:
+                    await self._has_work.wait()

@@ -1,0 +1,121 @@
+"""Running one broker's gateways from its peers, as its cluster file changes."""
+
+import contextlib
+import logging
+import secrets
+from typing import Any
+
+import trio
+
+from contrada.client.driver import now
+from contrada.client.state import State
+from contrada.client.state_file import StateFile
+from contrada.errors import Error
+from contrada.gateways.federation.crossing import Crossing
+from contrada.gateways.federation.importer import CURSOR, Importer
+from contrada.gateways.federation.interest import Interest
+from contrada.gateways.federation.notes import Notary
+from contrada.gateways.queues.keeper import Memory
+from contrada.protocol.federation import NOTHING
+from contrada.router.server.broker import Server
+
+logger = logging.getLogger("contrada.broker")
+
+_START_SECONDS = 10.0
+_RETRY_SECONDS = 1.0
+_LONGEST_ERROR = 400
+
+
+async def serve_federation(
+    server: Server, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
+) -> None:
+    """Run until cancelled. It has started once every gateway hears of new subscriptions."""
+    gateways: dict[str, _Gateway] = {}
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(Notary(server).run, secrets.randbits(61))
+
+        def start_new() -> None:
+            for name in server.cluster.peers:
+                if name not in gateways and _crossing(server, name):
+                    gateways[name] = _Gateway(server, name)
+                    nursery.start_soon(keep, name)
+
+        async def keep(name: str) -> None:
+            await gateways[name].run()
+            del gateways[name]
+
+        reloaded = server.reloaded
+        start_new()
+        with trio.move_on_after(_START_SECONDS):
+            for gateway in list(gateways.values()):
+                await gateway.ready.wait()
+        task_status.started()
+        while True:
+            await reloaded.wait()
+            reloaded = server.reloaded
+            start_new()
+
+
+def _crossing(server: Server, name: str) -> Crossing | None:
+    """None unless this broker imports from that peer."""
+    peer = server.cluster.peers_of(server.name).get(name)
+    return Crossing(server.cluster, peer) if peer and peer.imports != NOTHING else None
+
+
+class _Gateway:
+    def __init__(self, server: Server, name: str) -> None:
+        self.ready = trio.Event()
+        self._server = server
+        self._name = name
+        self._facts: dict[str, Any] = {
+            "state": "starting",
+            "last_error": None,
+            **dict.fromkeys(("events_imported", "events_dropped", "filters_sent", "gaps"), 0),
+        }
+
+    async def run(self) -> None:
+        """Until this broker no longer imports from the peer."""
+        server, name = self._server, self._name
+        server.imports[name] = self._facts
+        with contextlib.ExitStack() as stack:
+            store: State = Memory()
+            interest = None
+            while crossing := _crossing(server, name):
+                try:
+                    if interest is None:
+                        if folder := server.cluster.brokers[server.name].data_dir:
+                            file = StateFile(folder / f"peer-{name}.sqlite")
+                            store = stack.enter_context(contextlib.closing(file))
+                        interest = Interest(store, now())
+                    importer = Importer(server, crossing, store, interest, self._facts, self._warn)
+                    await self._until_changed(importer)
+                except* Error as errors:
+                    self._facts["state"] = "down"
+                    self._warn(_first(errors))
+                    self.ready.set()
+                    await trio.sleep(_RETRY_SECONDS)
+            if interest:
+                # If it is added again, it starts from then.
+                interest.forget()
+                store.delete_cursor(CURSOR)
+        del server.imports[name]
+
+    async def _until_changed(self, importer: Importer) -> None:
+        server = self._server
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(importer.run, self.ready.set)
+            while _crossing(server, self._name) == importer.crossing:
+                await server.reloaded.wait()
+            nursery.cancel_scope.cancel()
+        self._facts["state"] = "starting"
+
+    def _warn(self, error: str) -> None:
+        """It may quote the peer, who must not forge log lines or drive a terminal."""
+        error = "".join(c if c.isprintable() else " " for c in error[:_LONGEST_ERROR])
+        if error != self._facts["last_error"] and not self._server.trouble:
+            logger.warning("%s: peer %s: %s", self._server.name, self._name, error)
+        self._facts["last_error"] = error
+
+
+def _first(error: BaseException) -> str:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else str(error)

@@ -1,0 +1,133 @@
+"""The gateway's two clients: one of its own broker, and one of the peer's."""
+
+import contextlib
+import secrets
+from collections.abc import AsyncIterator, Callable
+
+import trio
+
+from contrada.client.connection import Connection
+from contrada.client.driver import Driver
+from contrada.client.plug import Plug
+from contrada.client.requests import Request
+from contrada.client.session import Session
+from contrada.client.state import State
+from contrada.covering.filter import EVERYTHING
+from contrada.errors import DisconnectedError, ProtocolError, RefusedError
+from contrada.gateways.federation.crossing import Piece
+from contrada.protocol import frames
+from contrada.protocol.address import Address
+from contrada.protocol.frames import Frame
+from contrada.protocol.instant import Instant, microseconds
+from contrada.protocol.limits import WINDOW_SIZE
+from contrada.protocol.priorities import PRIORITIES
+from contrada.router.server.broker import Server
+
+
+class Home(Session):
+    """It numbers events as it is told, and says when it has heard what is wanted.
+
+    It lasts for one connection, and keeps no events: the peer's logs have them.
+    """
+
+    def __init__(self, name: str, on_wanted: Callable[[], None]) -> None:
+        super().__init__(name, secrets.randbits(62))
+        self.wanted = {str(EVERYTHING)}
+        self.round_told = self._round_heard = 0
+        self.sent_bytes = [0 for _ in PRIORITIES]
+        self._taken_bytes = [0 for _ in PRIORITIES]
+        self._attempt = secrets.randbits(62)
+        self._on_wanted = on_wanted
+        self._unsent: list[Frame] = []
+
+    @property
+    def has_room(self) -> bool:
+        return self.has_taken([sent - WINDOW_SIZE // 2 for sent in self.sent_bytes])
+
+    def has_taken(self, sent_bytes: list[int]) -> bool:
+        return all(taken >= sent for taken, sent in zip(self._taken_bytes, sent_bytes, strict=True))
+
+    def send(self, piece: Piece) -> None:
+        publisher, number, batch, priority, clock = piece
+        self.sent_bytes[priority] += len(batch.body)
+        self._unsent += (
+            frames.Publish(publisher, self._attempt, number, batch, priority, clock),
+            frames.Checkpoint(self.sent_bytes[priority], priority),
+        )
+
+    def watch(self, advertisement: int) -> Request:
+        return self._requests.make(lambda n: [frames.Watch(n, advertisement, 0, False)])
+
+    def confirm(self, round: int, now: Instant) -> None:
+        """Lets the `subscribe()` calls behind this round return, and renews the lease."""
+        self._round_heard = max(self._round_heard, round)
+        self._unsent.append(frames.Heard(self._round_heard, microseconds(now.steady)))
+
+    def take_frames(self, now: Instant) -> list[Frame]:
+        ready = super().take_frames(now)
+        if self.welcome and not self.end:
+            ready += self._unsent
+            self._unsent = []
+        return ready
+
+    def lose(self, reason: str) -> list[object]:
+        was_connected, changed = self.welcome, super().lose(reason)
+        if was_connected:
+            self.finish(DisconnectedError(f"its own broker sent the gateway away: {reason}"))
+        return changed
+
+    def _handle(self, frame: Frame, now: Instant) -> list[object]:
+        match frame:
+            case frames.Taken():
+                self._taken_bytes[frame.priority] = frame.position
+                return [self.outbox]
+            case frames.Wanted():
+                self.wanted = self.wanted.difference(frame.removed).union(frame.added)
+                self.round_told = frame.round
+                self._on_wanted()
+            case frames.Unlogged():
+                self.finish(RefusedError(frame.reason))
+            case frames.Lease():
+                pass
+            case _:
+                return list(super()._handle(frame, now))
+        return []
+
+
+class Abroad(Session):
+    def __init__(self, name: str, peer: str, state: State, token: str) -> None:
+        super().__init__(name, secrets.randbits(62), state, token=token)
+        self._peer = peer
+
+    def _on_welcome(self, welcome: Frame, now: Instant) -> None:
+        if isinstance(welcome, frames.Welcome) and welcome.cluster != self._peer:
+            raise ProtocolError(
+                f"it is cluster {welcome.cluster[:80]!r}: call it so under peers, "
+                "or correct the address"
+            )
+        super()._on_welcome(welcome, now)
+
+
+class Persistent(Connection):
+    """It dials again even after a refusal, since the other side's file may change."""
+
+    on_failure: Callable[[str], None] = staticmethod(lambda failure: None)
+
+    def _note_failure(self, address: Address, failure: str) -> None:
+        self.on_failure(f"cannot connect to {address}: {failure}")
+
+
+@contextlib.asynccontextmanager
+async def connected_home(server: Server, session: Session) -> AsyncIterator[Driver]:
+    async def dial(_: Address) -> Plug:
+        return Plug(server.attach(insider=True))
+
+    driver = Driver(session)
+    connection = Persistent(driver, [server.address], dial)
+    await connection.open()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(connection.run)
+        try:
+            yield driver
+        finally:
+            connection.stop()

@@ -1,0 +1,48 @@
+"""What brokers and the federation gateway agree on: who has had an event, and word of gaps.
+
+An imported event has an attribute for each cluster that it has left. So "never from there" is an
+ordinary condition, which means the same in every cluster and needs no rewriting on its way.
+"""
+
+from collections.abc import Iterable
+
+from contrada.covering.filter import Filter
+from contrada.covering.marks import FROM, REPLY_TO, TO
+from contrada.protocol.frames import Loss
+
+VIA = "$contrada_via/"
+"""With a cluster's name after it: the event has left that cluster."""
+GAP = "$contrada_gap"
+"""As `[stream, start, end, reason]`, in an event that is addressed to `GAPS`."""
+GAPS = "$gaps"
+"""The mailbox that every subscription shares in a cluster with peers."""
+NOTES = "$durables"
+"""The mailbox for the filters of durable subscriptions."""
+PEER = "peer/"
+"""With its name after it, what a peer is known as. No broker's or user's name has a slash."""
+
+NOTHING = Filter("FALSE")
+TO_GAPS = Filter(f""""{TO}" = '{GAPS}'""")
+TO_NOTES = Filter(f""""{TO}" = '{NOTES}'""")
+NATIVE = Filter(f'"{FROM}" IS NULL')
+NO_REQUEST = Filter(f'"{REPLY_TO}" IS NULL')
+
+GAP_REASONS = ("expired", "restarted", "gone", "evicted", "oversized")
+
+
+def via(cluster: str) -> Filter:
+    return Filter(f'"{VIA}{cluster}" IS NOT NULL AND "{FROM}" IS NOT NULL')
+
+
+def not_via(clusters: Iterable[str]) -> Filter:
+    return Filter(" AND ".join(f'"{VIA}{name}" IS NULL' for name in sorted(clusters)))
+
+
+def read_gap(value: object) -> tuple[str, Loss] | None:
+    """The far stream and its loss, or None if this is no `GAP`."""
+    match value:
+        case [str(stream), int(start), int() | None as end, str(reason)]:
+            is_counted = all(type(n) is int and 0 <= n < 2**63 for n in (start, end or 0))
+            if "/" in stream and is_counted and end is not False and reason in GAP_REASONS:
+                return stream, Loss(start, end, reason)
+    return None
