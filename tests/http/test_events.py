@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import resource
 import shutil
 import subprocess
 from contextlib import suppress
@@ -112,7 +113,7 @@ def test_options_reach_the_event_and_the_subscription(open_site):
 
 
 def test_a_reader_who_does_not_read_holds_nobody_up_and_loses_nothing(tmp_path):
-    site, count, numbers = Site(tmp_path, limits={"stall_timeout": "8s"}), 600, []
+    site, count, numbers = Site(tmp_path, limits={"stall_timeout": "4s"}), 600, []
     with site.broker() as broker, site.client() as client:
         with stream(site) as reader:
             for number in range(count):
@@ -126,6 +127,18 @@ def test_a_reader_who_does_not_read_holds_nobody_up_and_loses_nothing(tmp_path):
             numbers += [event["n"] for event in reader.events(count - len(numbers))]
     assert not [line for line in broker.messages if "too slow" in line]
     assert numbers == list(range(count))
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")
+def test_events_that_cannot_be_logged_are_not_called_published(tmp_path):
+    site = Site(tmp_path, own={"data_dir": "data"})
+    with site.broker() as broker:
+        usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.prlimit(broker.process.pid, resource.RLIMIT_FSIZE, (1, usual[1]))
+        status, answer = post(site, [{"n": 1}, {"n": 2}])
+        assert (status, answer["published"], answer["unconfirmed"]) == (503, 0, 2)
+        with web_socket(site) as socket:
+            assert socket.ask("publish", id=1, events=[{"n": 3}]) == 1013
 
 
 def ticket_for(site, token, **options):

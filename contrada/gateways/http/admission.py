@@ -73,7 +73,7 @@ class Admission:
     def identify(self, request: HTTPConnection, shown: str | None = None) -> User:
         token = shown or token_of(request)
         try:
-            return Access(self.server.cluster).user_for(token, None)
+            return Access(self.server.cluster, self.server.name).user_for(token, None)
         except DeniedError as error:
             self.denied += bool(token)
             reason = str(error) if token else "send a token, as Authorization: Bearer TOKEN"

@@ -3,6 +3,8 @@
 from functools import partial
 
 import trio
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.routing import BaseRoute, Route, WebSocketRoute
 
 from contrada.gateways.http import event_stream, publishing, websocket
@@ -12,9 +14,14 @@ from contrada.gateways.http.publishers import Publishers
 
 def routes(admission: Admission, nursery: trio.Nursery) -> list[BaseRoute]:
     publishers = Publishers(admission.server, nursery)
+
+    async def events(request: Request) -> Response:
+        if request.method == "POST":
+            return await publishing.publish(admission, publishers, request)
+        return await event_stream.subscribe(admission, request)
+
     return [
-        Route("/events", partial(publishing.publish, admission, publishers), methods=["POST"]),
-        Route("/events", partial(event_stream.subscribe, admission), methods=["GET"]),
+        Route("/events", events, methods=["GET", "POST"]),
         WebSocketRoute("/events", partial(websocket.converse, admission)),
         Route("/tickets", partial(event_stream.issue_ticket, admission), methods=["POST"]),
     ]

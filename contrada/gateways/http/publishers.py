@@ -15,6 +15,7 @@ from contrada.gateways.local import connect_locally
 from contrada.router.server.broker import Server
 
 _IDLE_SECONDS = 30.0
+_MAX_IDLE = 64
 
 _Kept = tuple[Client, trio.CancelScope]
 
@@ -23,25 +24,26 @@ class Publishers:
     def __init__(self, server: Server, nursery: trio.Nursery) -> None:
         self._server = server
         self._nursery = nursery
-        self._idle: dict[str, dict[Client, trio.CancelScope]] = {}
+        self._idle: dict[_Kept, str] = {}
+        """Each with its token."""
 
     @asynccontextmanager
     async def lend(self, token: str) -> AsyncIterator[Client]:
         """A client for the caller alone. What it leaves unacknowledged is not sent again."""
-        client, life = self._take(token) or await self._nursery.start(self._keep, token)
+        client, life = kept = self._take(token) or await self._nursery.start(self._keep, token)
         life.deadline = inf
         try:
             yield client
         finally:
-            if client.events_unacknowledged:
+            if client.events_unacknowledged or len(self._idle) >= _MAX_IDLE:
                 life.cancel()
             else:
                 life.deadline = trio.current_time() + _IDLE_SECONDS
-                self._idle.setdefault(token, {})[client] = life
+                self._idle[kept] = token
 
     def _take(self, token: str) -> _Kept | None:
-        while self._idle.get(token):
-            client, life = self._idle[token].popitem()
+        for client, life in [kept for kept, own in reversed(self._idle.items()) if own == token]:
+            del self._idle[client, life]
             if client.connected and not life.cancel_called:
                 return client, life
             life.cancel()
@@ -56,9 +58,7 @@ class Publishers:
                     is_lent = True
                     task_status.started((client, life))
                     await trio.sleep_forever()
-                self._idle.get(token, {}).pop(client, None)
-                if not self._idle.get(token):
-                    self._idle.pop(token, None)
+                self._idle.pop((client, life), None)
         except Error:
             # The borrower has told of whatever was left unacknowledged.
             if not is_lent:
