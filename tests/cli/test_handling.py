@@ -28,8 +28,8 @@ def sub(urls, *arguments):
 def test_state_is_set_from_a_file_changed_forgotten_and_read(urls, tmp_path):
     (file := tmp_path / "rooms.csv").write_text("room,celsius\nhall,1\nloft,2\nshed,3\nloft,4\n")
     pub(urls, "--file", file, "--retain-by", "room")
-    pub(urls, "--forget", "hall")
-    pub(urls, "celsius=5", "--retain-key", "shed", "--ttl", "1ms")
+    pub(urls, "--forget", "hall", "--forget", "shed")
+    pub(urls, "celsius=5", "--retain-key", "porch", "--ttl", "1ms")
     pub(urls, "celsius=6", "--retain-key", "den", "--ttl", "1h")
     lines = sub(urls, "celsius > 0", "--current", "--envelope", "--count", 2)
     values = [(e["retain_key"], e["retained"], e["attributes"]["celsius"]) for e in lines]
