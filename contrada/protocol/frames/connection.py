@@ -1,0 +1,70 @@
+"""Opening, keeping and closing a connection."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+OLDEST_VERSION = 1
+NEWEST_VERSION = 1
+COMPRESSION = "zlib"
+"""The capability to read `Compressed`."""
+NAME_TAKEN = "name-taken"
+DENIED = "denied"
+PLANNED = "planned"
+
+
+@dataclass(slots=True)
+class Hello:
+    """The first frame from whoever dialled."""
+
+    oldest_version: int
+    newest_version: int
+    capabilities: list[str]
+    name: str
+    peering: "Peering | None" = None
+    """Present if a broker dials."""
+    token: str = field(default="", repr=False)
+
+
+class Peering(NamedTuple):
+    """Who dials whom, and on what terms."""
+
+    cluster: str
+    listener: str
+    strategy: str
+    epoch: int
+    heartbeat_seconds: float
+
+
+@dataclass(slots=True)
+class Welcome:
+    version: int
+    capabilities: list[str]
+    cluster: str
+    broker: str
+    heartbeat_seconds: float
+    max_event_size: int
+    epoch: int
+    durable: bool
+    """Whether what it acknowledges is on disk."""
+    may_publish: str = "TRUE"
+    """A filter. It holds for the whole connection."""
+
+
+@dataclass(slots=True)
+class Heartbeat:
+    pass
+
+
+@dataclass(slots=True)
+class Goodbye:
+    """The last frame. An empty reason means that nothing went wrong."""
+
+    reason: str
+    code: str = ""
+
+
+@dataclass(slots=True)
+class Compressed:
+    """The next piece of one zlib stream, which holds frames."""
+
+    data: bytes

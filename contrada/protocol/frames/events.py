@@ -1,0 +1,124 @@
+"""Events, the pace at which they flow, and how far a client's subscriptions have got."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from contrada.protocol.batch import Batch
+from contrada.protocol.priorities import NORMAL, Rank
+from contrada.protocol.versions import Version
+
+
+class Stamp(NamedTuple):
+    """Where a batch came from. Its events are numbered on from `sequence` and from `number`."""
+
+    origin: str
+    """The name of a stream, here and in every frame: the broker's, with any priority after it."""
+    epoch: int
+    sequence: int
+    publisher: str
+    attempt: int
+    number: int
+    microseconds: int
+    """Since 1970, by the origin's clock. No two batches of one origin have the same."""
+    sent_microseconds: int = 0
+    """By the publisher's clock. 0 unless some of the events may expire."""
+
+    def version(self, offset: int) -> Version:
+        return Version(self.microseconds, self.origin, self.publisher, self.number + offset)
+
+
+@dataclass(slots=True)
+class Publish:
+    publisher: str
+    attempt: int
+    """New whenever the publisher starts over from its first unacknowledged event."""
+    number: int
+    batch: Batch
+    priority: Rank = NORMAL
+    sent_microseconds: int = 0
+
+
+@dataclass(slots=True)
+class Unlogged:
+    """The log could not be written. All else of this attempt is ignored."""
+
+    attempt: int
+    reason: str
+    priority: Rank = NORMAL
+
+
+@dataclass(slots=True)
+class Events:
+    """A published batch, or the part of it that is wanted, from one broker to the next."""
+
+    stamp: Stamp
+    offsets: list[int] | None
+    """Where each row stood in the published batch. None if it is whole."""
+    batch: Batch
+    age_microseconds: int = 0
+    """How long it has waited in logs and queues. Only kept for events that may expire."""
+
+
+@dataclass(slots=True)
+class Deliver:
+    """Events for a client."""
+
+    stamp: Stamp
+    offsets: list[int] | None
+    batch: Batch
+    targets: list[tuple[int, list[int] | None]]
+    """Each subscription, with the rows that it matches. None stands for all."""
+    end: int
+    """They have now had all their events before this sequence number."""
+    age_microseconds: int = 0
+    retained: bool = False
+    """They are current state, and have now had all of that up to the stamp's time."""
+
+
+@dataclass(slots=True)
+class Checkpoint:
+    """Travels among events. The receiver answers `Taken` once it has room for more."""
+
+    position: int
+    priority: Rank = NORMAL
+
+
+@dataclass(slots=True)
+class Taken:
+    position: int
+    priority: Rank = NORMAL
+
+
+# These travel among the deliveries.
+
+
+@dataclass(slots=True)
+class Progress:
+    origin: str
+    epoch: int
+    sequence: int
+    subscriptions: list[int]
+
+
+@dataclass(slots=True)
+class Pending:
+    """These have begun, or ceased, to catch up with an origin."""
+
+    origin: str
+    pending: bool
+    subscriptions: list[int]
+
+
+class Loss(NamedTuple):
+    """Sequence numbers that a log no longer has."""
+
+    start: int
+    end: int | None
+    reason: str
+
+
+@dataclass(slots=True)
+class Missed:
+    origin: str
+    loss: Loss
+    subscriptions: list[int]

@@ -1,0 +1,83 @@
+"""Work queues. Brokers pass these along the tree, and may drop any."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from contrada.protocol.frames.events import Stamp
+
+
+@dataclass(slots=True)
+class Join:
+    """A request that only checks that there is such a queue."""
+
+    request: int
+    queue: str
+
+
+class Seat(NamedTuple):
+    """Where a consumer is, as its broker says."""
+
+    broker: str
+    connection: int
+    user: str
+    """Empty for a broker's own, and in a cluster with no users."""
+
+
+@dataclass(slots=True)
+class Ask:
+    """From a consumer to the queue's keeper."""
+
+    queue: str
+    consumer: str
+    serial: int
+    seen: int
+    """The serial of the last `Grant` that it took."""
+    room: int
+    """How many unread events it wants to have."""
+    holdings: list[tuple[str, int, int]]
+    """Each event's id, ticket and state."""
+    whole: bool
+    """Whether those are all that it has, or only what has changed."""
+    leaving: bool
+    seat: Seat | None = None
+    hops: int = 0
+
+
+class Job(NamedTuple):
+    stamp: Stamp
+    offset: int
+    body: bytes
+    tries: int
+    good_seconds: float
+
+
+@dataclass(slots=True)
+class Grant:
+    """From the keeper to a consumer. Its serial is the ticket of each job."""
+
+    queue: str
+    consumer: str
+    seat: Seat
+    serial: int
+    previous: int
+    lease_seconds: float
+    confirmed: list[tuple[str, int, int]]
+    jobs: list[Job]
+    hops: int = 0
+
+
+@dataclass(slots=True)
+class Left:
+    """From a consumer's broker to the keeper: this connection has ended."""
+
+    queue: str
+    seat: Seat
+    hops: int = 0
+
+
+@dataclass(slots=True)
+class Keep:
+    """From a keeper to its own broker: it keeps this queue, whose status this is."""
+
+    queue: str
+    facts: dict[str, Any]

@@ -1,0 +1,92 @@
+"""Recovery. A request's `path` lists the brokers it has left, and its answer retraces them."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from contrada.protocol.frames.events import Loss, Stamp
+
+IN_STATE = 0
+
+
+@dataclass(slots=True)
+class Begin:
+    """A stream starts here, at 0. `age_seconds` is the age of the origin's log."""
+
+    origin: str
+    epoch: int
+    age_seconds: float
+
+
+@dataclass(slots=True)
+class Interrupt:
+    origins: list[str]
+
+
+@dataclass(slots=True)
+class Marks:
+    """For each origin, the epoch and sequence number that its live feed has reached."""
+
+    positions: list[tuple[str, int, int]]
+
+
+@dataclass(slots=True)
+class Probe:
+    request: int
+    path: list[str]
+    origins: list[str]
+
+
+@dataclass(slots=True)
+class Reading:
+    """An origin's answer to a probe: the time on its clock."""
+
+    request: int
+    path: list[str]
+    origin: str
+    microseconds: int
+
+
+class Position(NamedTuple):
+    """A place in a stream: just before the event with this sequence number.
+
+    With the epoch `IN_STATE`, it is among the retained values, and `sequence` is a time.
+    """
+
+    epoch: int
+    sequence: int
+
+
+@dataclass(slots=True)
+class Fetch:
+    request: int
+    path: list[str]
+    origin: str
+    position: Position | None
+    since_microseconds: int
+    """Where to start if there is no position."""
+    running_epoch: int
+    """An epoch of the origin that is known to have been running by then, or 0."""
+    filters: list[str] | None
+    """None asks for every event."""
+
+
+class Part(NamedTuple):
+    stamp: Stamp
+    offsets: list[int] | None
+    rows: int
+    body: bytes
+
+
+@dataclass(slots=True)
+class Page:
+    request: int
+    path: list[str]
+    origin: str
+    losses: list[Loss]
+    parts: list[Part]
+    end: Position | None
+    """None if a broker on the way had no room for the page, which must be fetched again."""
+    fence: bool
+    """It reaches the log's head, so the live feed goes on from here."""
+    microseconds: int = 0
+    """The origin's clock when it was read, and on by as long as it has waited since."""

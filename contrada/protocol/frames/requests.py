@@ -1,0 +1,105 @@
+"""A client's requests. Each gets one `Done` or `Refused`."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+FROM_THE_OLDEST = 1
+"""As a time to read from: wherever each log begins, which is then no gap."""
+
+
+@dataclass(slots=True)
+class MoreFilters:
+    """Filters that belong to the next `Subscribe`, and would not fit in it."""
+
+    filters: list[str]
+
+
+@dataclass(slots=True)
+class Subscribe:
+    """Open a subscription, or replace all the filters of an open one."""
+
+    request: int
+    subscription: int
+    filters: list[str]
+    local: bool = False
+    """Answer without waiting for other brokers."""
+    resume: "Resume | None" = None
+    mailbox: str | None = None
+    """It gets only the events addressed to this. Without it, only those addressed to nobody."""
+    thinning: "Thinning | None" = None
+    durable: str = ""
+    """Names a durable subscription, whose filters stand at peers while it is closed."""
+
+
+class Thinning(NamedTuple):
+    """While events must wait, keep only the newest for each value of these attributes."""
+
+    attributes: list[str]
+    interval_seconds: float
+
+
+class Resume(NamedTuple):
+    """Where a subscription that does not start now is to be read from."""
+
+    cursor: list[tuple[str, int, int]]
+    """For each origin that it knows, an epoch and the next sequence number."""
+    age_seconds: float
+    """For other origins: how long before `Welcome` it started. It may be negative."""
+    since_microseconds: int | None
+    """Or else when it started, by each origin's own clock."""
+    returning: bool = False
+    """Whether a broker has served it before."""
+    running: list[tuple[str, int]] | None = None
+    """As `Done` gave it when the subscription began."""
+    current: bool = False
+    """Streams that the cursor does not name begin with their retained values."""
+    clocks: list[tuple[str, int]] | None = None
+    """What some origins' clocks read at its start. That is exact, where its age errs early."""
+
+
+@dataclass(slots=True)
+class Pause:
+    """Leave a subscription's events in the logs for now. This has no answer."""
+
+    subscription: int
+    paused: bool
+
+
+@dataclass(slots=True)
+class Unsubscribe:
+    request: int
+    subscription: int
+    local: bool = False
+    durable: str = ""
+    """A durable subscription that has been deleted."""
+
+
+@dataclass(slots=True)
+class Advertise:
+    request: int
+    advertisement: int
+    filter: str
+    attributes: list[str] | None
+
+
+@dataclass(slots=True)
+class Unadvertise:
+    request: int
+    advertisement: int
+
+
+@dataclass(slots=True)
+class Done:
+    request: int
+    pending_origins: list[str] = field(default_factory=list)
+    running: list[tuple[str, int]] | None = None
+    """For a new subscription, the epochs of brokers that have only just started. None if unchanged.
+
+    Its start is later estimated a little early, and must not then seem to precede theirs.
+    """
+
+
+@dataclass(slots=True)
+class Refused:
+    request: int
+    reason: str

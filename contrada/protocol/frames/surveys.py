@@ -1,0 +1,45 @@
+"""Asking every broker at once."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from contrada.protocol.versions import Version
+
+HORIZON = "horizon"
+"""A survey of the time up to which each broker has sent its events. Any user may ask it."""
+LISTENERS = "listeners"
+OFFERS = "offers"
+
+
+@dataclass(slots=True)
+class Survey:
+    """Ask every broker beyond this connection for a `Report`. Brokers pass it on."""
+
+    request: int
+    topic: str
+    limit: int
+    event: bytes = b""
+    """To explain: a batch of one."""
+    client: str = ""
+    """To explain: list only the subscriptions of clients with this name."""
+    claims: "list[Claim]" = field(default_factory=list)
+    within: str = "TRUE"
+    """List only the offers that overlap this filter. The asker's broker sets it."""
+
+
+class Claim(NamedTuple):
+    """A broker has had a value for this key, or was told to forget it."""
+
+    key: str
+    version: Version
+    user: str
+    """Empty for one who may publish anything."""
+
+
+@dataclass(slots=True)
+class Report:
+    request: int
+    broker: str
+    facts: dict[str, Any]
+    claims: list[Claim] = field(default_factory=list)
+    """Those that are newer than the survey's."""
