@@ -93,13 +93,13 @@ class CatchUp:
                 epochs = frozenset((origin, place.epoch) for origin, place in cursor.items())
                 self._streams.suspect_lost_streams(epochs)
         for origin in cursor:
-            self._streams.feed(origin)
+            self._streams.feed(origin, for_cursor=True)
         subscription.active = True
         pending = []
         for origin, feed in self._streams.feeds.items():
             if feed.fenced and live and not resume:
                 self._started.setdefault((feed, feed.position), []).append(subscription)
-            else:
+            elif origin in cursor or not feed.is_hearsay:
                 feed.behind[subscription] = cursor.get(origin)
                 self._due[feed] = None
                 pending.append(origin)
@@ -123,7 +123,7 @@ class CatchUp:
         """Take these off every live feed, or off those of one priority."""
         subscriptions = [each for each in subscriptions if each.active]
         for feed in self._streams.feeds.values():
-            if priority in (None, feed.priority):
+            if priority in (None, feed.priority) and not feed.is_hearsay:
                 self._fall_behind(feed, subscriptions, feed.position)
 
     def on_stall(self, client: Client, priority: int) -> None:

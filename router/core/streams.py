@@ -51,6 +51,8 @@ class Feed:
         self.way_changed_at = now
         self.position: Position | None = None
         """How far the live feed has come."""
+        self.is_hearsay = True
+        """Only a client's cursor says that there is such a broker. It concerns nobody else."""
         self.fenced = False
         """Whether this broker's own subscriptions can rely on the live feed."""
         self.behind: dict[Subscription, Position | None] = {}
@@ -91,11 +93,17 @@ class Streams:
         context.every(HEARTBEAT_SECONDS, self._send_marks)
         context.every(15 * HEARTBEAT_SECONDS, self._forget_the_gone)
 
-    def feed(self, stream: str) -> Feed:
+    def feed(self, stream: str, *, for_cursor: bool = False) -> Feed:
         feed = self.feeds.get(stream)
         if feed is None:
             way = self._peers.way_to(origin_of(stream))
             feed = self.feeds[stream] = Feed(stream, way, self._context.now.steady)
+        if feed.is_hearsay and (
+            not for_cursor
+            or feed.origin in self._membership.records
+            or feed.origin in self._context.cluster.brokers
+        ):
+            feed.is_hearsay = False
             self.readers.on_new_feed(feed)
         return feed
 
@@ -281,7 +289,8 @@ class Streams:
     def _forget_the_gone(self) -> None:
         for origin, feed in list(self.feeds.items()):
             away = self._context.now.steady - feed.way_changed_at
-            if not self.can_reach(feed) and away > self._membership.patience_for(feed.origin):
+            is_given_up = away > self._membership.patience_for(feed.origin)
+            if not self.can_reach(feed) and (is_given_up or (feed.is_hearsay and not feed.behind)):
                 self._interrupt([feed])
                 del self.feeds[origin]
                 self.readers.on_forgotten(feed)

@@ -391,3 +391,17 @@ def test_an_update_voids_a_fetch_made_with_the_old_filters():
     publisher.publish(1, x=2)
     network.release("b", "a")
     assert subscriber.received == [1]
+
+
+def test_an_origin_that_only_one_cursor_names_concerns_nobody_else():
+    network = chain("a", "b")
+    earlier, odd = Subscriber(network, "b"), Subscriber(network, "b")
+    odd.inbox.cursor.positions["test/invented"] = frames.Position(1, 1)
+    network.roam(odd.session, "b")
+    network.settle()
+    later = Subscriber(network, "b")
+    assert [each.inbox.pending_origins for each in (earlier, later)] == [set(), set()]
+    assert odd.inbox.pending_origins == {"test/invented"}
+    network.disconnect(odd.session)
+    network.advance(31)
+    assert (network.routers["b"].parts.streams.feeds, earlier.gaps, later.gaps) == ({}, [], [])
