@@ -1,4 +1,4 @@
-"""A device made of a bare socket, for what a library would not send. It shares no code with ours."""
+"""A device of one bare socket, for what a library would not send. It shares no code with ours."""
 
 import itertools
 import socket

@@ -116,7 +116,7 @@ def test_a_content_filter_is_routed_and_a_bad_one_explained(chain, dial, far):
 def test_a_topic_filter_stays_text_and_topics_that_mqtt_cannot_carry_are_left_out(dial, far):
     topic, device = f"{unique()}' OR TRUE OR topic = '", dial().connect()
     device.subscribe({f"{topic}/#": 0})
-    for other in ["x", 5, f"{topic}/+", f"{topic}/\0", f"{topic}/{'x' * 70_000}", f"{topic}/é"]:
+    for other in ["x", 5, f"{topic}/+", f"{topic}/\n", f"{topic}/{'x' * 70_000}", f"{topic}/é"]:
         far.publish({"topic": other})
     assert device.get().topic == f"{topic}/é"
 

@@ -102,6 +102,13 @@ def test_sessions_and_strangers_are_bounded(tmp_path, dial_at):
         assert oldest.read() is None
         device = dial_at(site.mqtt_port).connect()
         assert device.subscribe({f"t/{n}": 0 for n in range(1001)}) == [0] * 1000 + [0x97]
+        long = ("filter", f"a = '{'x' * 3000}'")
+        codes = (
+            dial_at(site.mqtt_port)
+            .connect()
+            .subscribe({str(n): 0 for n in range(100)}, UserProperty=long)
+        )
+        assert codes == [0] * 87 + [0x97] * 13
 
 
 def write(tmp_path, **keys):

@@ -56,6 +56,7 @@ def test_a_bad_beginning_is_refused(dial, sent, answer):
     [
         pytest.param(packet(0x30, text(b"\xed\xa0\x80") + b"\0"), 0x81, id="1_5_4_1 UTF-8"),
         pytest.param(packet(0x30, text("a\0") + b"\0"), 0x81, id="1_5_4_2 null"),
+        pytest.param(packet(0x30, text("a\n") + b"\0"), 0x81, id="control character"),
         pytest.param(b"\x30\xff\xff\xff\xff\1", 0x81, id="length"),
         pytest.param(packet(0x60, b"\0\1"), 0x81, id="2_1_3_1 flags"),
         pytest.param(packet(0x32, text("a") + b"\0\0\0"), 0x82, id="2_2_1_3 identifier"),
@@ -183,7 +184,8 @@ def test_4_7_2_1_a_wildcard_at_the_start_skips_dollar_topics(dial, sender, topic
 
 def test_4_7_1_1_a_bad_topic_filter_is_refused(dial):
     assert dial().connect().subscribe({"a/#/b": 0, "fine": 1, "": 0}) == [0x8F, 1, 0x8F]
-    assert (old := dial(4).connect()).subscribe({"$share/g/a": 0}) == [0x80]
+    old = dial(4).connect()
+    assert old.subscribe({"$share/g/a": 0}) == [0x80]
     old.socket.sendall(old.subscribing({"a+": 0}))
     assert old.read() is None
 
@@ -316,13 +318,15 @@ def test_4_4_0_1_a_session_resumes_with_its_backlog_and_3_1_2_4_starts_clean(
     device.leave()
     sender.publish(topic, b"at most once", 0)
     sender.publish(topic, b"missed")
-    assert (device := dial(version).connect(topic, **LASTING)).is_resumed
+    device = dial(version).connect(topic, **LASTING)
+    assert device.is_resumed
     assert device.get()[:6] == unanswered._replace(duplicate=True)[:6]
     assert device.read() == pubrel == (0x62, released.packet_id.to_bytes(2))
     assert device.get().payload == b"missed"
     sender.publish(topic, b"live", 0)
     assert device.get().payload == b"live"
-    assert not (device := dial(version).connect(topic)).is_resumed
+    device = dial(version).connect(topic)
+    assert not device.is_resumed
     device.leave()
     assert not dial(version).connect(topic, **LASTING).is_resumed
 

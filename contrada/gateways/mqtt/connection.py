@@ -168,6 +168,8 @@ class Connection:
             # A reload has changed its user, or the terms that it was told.
             reason = Reason.ADMINISTRATIVE_ACTION if "limits." in lost else Reason.NOT_AUTHORIZED
             conversation.end(MqttError(reason, lost))
+        elif link.session.end:
+            conversation.end(MqttError(Reason.QUOTA_EXCEEDED, str(link.session.end)))
         elif self._dismissal and not self._waits_to_settle:
             conversation.end(self._dismissal)
         try:

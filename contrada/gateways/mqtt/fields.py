@@ -1,5 +1,6 @@
 """What packets are made of: numbers, strings and properties."""
 
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -9,6 +10,10 @@ from contrada.gateways.mqtt.reasons import malformed, violation
 
 MAX_STRING_SIZE = 65_535
 MAX_USER_PROPERTIES = 1024
+
+# Many clients close their connection at these, so one message could shut its subscribers out.
+_NONCHARACTERS = "".join(chr(plane << 16 | end) for plane in range(17) for end in (0xFFFE, 0xFFFF))
+_DISALLOWED = re.compile(f"[\0-\x1f\x7f-\x9f\ufdd0-\ufdef{_NONCHARACTERS}]").search
 
 
 class Property(IntEnum):
@@ -79,13 +84,14 @@ def decode_text(data: bytes) -> str:
         text = data.decode()
     except UnicodeDecodeError:
         raise malformed("a string is not valid UTF-8") from None
-    if "\0" in text:
-        raise malformed("a string holds the character U+0000")
+    if not text.isprintable() and _DISALLOWED(text):
+        raise malformed("a string holds a control character, or a noncharacter")
     return text
 
 
 def is_topic(text: str) -> bool:
-    return bool(text) and not ("+" in text or "#" in text or "\0" in text)
+    is_odd = "+" in text or "#" in text or (not text.isprintable() and _DISALLOWED(text))
+    return bool(text) and not is_odd
 
 
 class Reader:

@@ -17,13 +17,14 @@ from contrada.client.terms import Terms
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.covering.patterns import topic_levels
 from contrada.errors import Error, FilterError
-from contrada.gateways.mqtt.fields import Properties, Property
+from contrada.gateways.mqtt.fields import Property
 from contrada.gateways.mqtt.memory import Memory
 from contrada.gateways.mqtt.packets import Options, Subscribe
 from contrada.gateways.mqtt.reasons import MqttError, Reason
 from contrada.gateways.mqtt.replies import Replies
 from contrada.gateways.mqtt.subscriptions import (
     MAX_SUBSCRIPTIONS,
+    MAX_TEXT,
     Moment,
     Subscription,
     Subscriptions,
@@ -31,6 +32,7 @@ from contrada.gateways.mqtt.subscriptions import (
 from contrada.protocol.instant import Instant
 
 _DURABLE_NAME = "mqtt"
+_TOO_MANY = f"a session may have {MAX_SUBSCRIPTIONS:,} subscriptions, of {MAX_TEXT:,} characters"
 
 
 class _Retained(NamedTuple):
@@ -77,19 +79,7 @@ class Following:
     def subscribe(self, request: Subscribe) -> Generator[None, None, bytes]:
         """Returns the SUBACK."""
         old = self._memory.subscriptions.by_pattern
-        table, codes, explanation = dict(old), list[int](), ""
-        for pattern, options in request.filters:
-            try:
-                if len(table) - (pattern in table) + len(self._retained) >= MAX_SUBSCRIPTIONS:
-                    text = f"a session may have {MAX_SUBSCRIPTIONS:,} subscriptions"
-                    raise MqttError(Reason.QUOTA_EXCEEDED, text)
-                table[pattern] = self._subscription(pattern, options, request.properties)
-                codes.append(options.qos)
-            except MqttError as refusal:
-                if refusal.reason == self._fatal_reason:
-                    raise
-                codes.append(refusal.reason)
-                explanation = explanation or str(refusal)
+        table, codes, explanation = self._judge(request)
         if new := [each for pattern, each in table.items() if each is not old.get(pattern)]:
             if error := (yield from self._put_in_force(Subscriptions(table.values()))):
                 codes = [code if code > 2 else Reason.QUOTA_EXCEEDED for code in codes]
@@ -109,12 +99,39 @@ class Following:
             self._retained[position] = reading._replace(subscriptions=Subscriptions(kept))
         return self._replies.unsuback(packet_id, codes)
 
+    def _judge(self, request: Subscribe) -> tuple[dict[str, Subscription], list[int], str]:
+        """The subscriptions as they would be, a code for each asked for, and the first refusal."""
+        table, codes, explanation = dict(self._memory.subscriptions.by_pattern), list[int](), ""
+        contents = [value for name, value in request.properties.user if name == "filter"]
+        content_size, asked = sum(map(len, contents)), 0
+        held = sum(each.size for each in table.values())
+        for pattern, options in request.filters:
+            # What is refused counts too, since the broker does nothing else while we parse.
+            asked += (size := len(pattern) + content_size)
+            others = held - (table[pattern].size if pattern in table else 0)
+            count = max(len(table) - (pattern in table), len(codes), len(self._retained))
+            try:
+                if count >= MAX_SUBSCRIPTIONS or max(asked, others + size) > MAX_TEXT:
+                    raise MqttError(Reason.QUOTA_EXCEEDED, _TOO_MANY)
+                identifier = request.properties.values.get(Property.SUBSCRIPTION_ID, 0)
+                table[pattern] = self._subscription(pattern, options, contents, identifier)
+                held = others + table[pattern].size
+                codes.append(options.qos)
+            except MqttError as refusal:
+                if refusal.reason == self._fatal_reason:
+                    raise
+                codes.append(refusal.reason)
+                explanation = explanation or str(refusal)
+        return table, codes, explanation
+
     @property
     def _fatal_reason(self) -> Reason:
         """Each version has one fault in a subscription for which it closes the connection."""
         return Reason.NO_SHARED_SUBSCRIPTIONS if self._replies.is_v5 else Reason.BAD_TOPIC_FILTER
 
-    def _subscription(self, pattern: str, options: Options, given: Properties) -> Subscription:
+    def _subscription(
+        self, pattern: str, options: Options, contents: list[str], identifier: int
+    ) -> Subscription:
         try:
             topic_levels(pattern)
         except ValueError as error:
@@ -123,10 +140,9 @@ class Following:
             raise MqttError(Reason.NO_SHARED_SUBSCRIPTIONS, "there are no shared subscriptions")
         try:
             content = EVERYTHING
-            for text in (value for name, value in given.user if name == "filter"):
+            for text in contents:
                 content &= Filter(text)
             text = "" if content == EVERYTHING else str(content)
-            identifier = given.values.get(Property.SUBSCRIPTION_ID, 0)
             subscription = Subscription(pattern, options, text, identifier)
         except FilterError as error:
             raise MqttError(Reason.IMPLEMENTATION_SPECIFIC, str(error)) from None

@@ -106,7 +106,8 @@ class Link:
 
     async def flush(self, seconds: float) -> None:
         with trio.move_on_after(seconds):
-            await self.until(lambda: self.session.lost or not self.session.outbox.held)
+            session = self.session
+            await self.until(lambda: session.lost or session.end or not session.outbox.held)
 
     def close(self) -> None:
         self.work, self._arrived = lambda _: None, []

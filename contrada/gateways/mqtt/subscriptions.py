@@ -7,10 +7,11 @@ once. It is matched again here, to find its QoS and its subscription identifiers
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple
 
 from contrada.covering.filter import Filter
-from contrada.covering.patterns import topic_test
+from contrada.covering.patterns import topic_levels, topic_test
 from contrada.gateways.mqtt import messages
 from contrada.gateways.mqtt.fields import MAX_STRING_SIZE, Property, is_topic, string, varint
 from contrada.gateways.mqtt.messages import Outgoing
@@ -19,6 +20,8 @@ from contrada.protocol.event import Event
 from contrada.protocol.instant import Instant
 
 MAX_SUBSCRIPTIONS = 1000
+MAX_TEXT = 256 * 1024
+"""Characters in all of a session's topic filters and content filters."""
 
 _CACHED_TOPICS = 512
 _LONGEST_CACHED_TOPIC = 256
@@ -42,6 +45,7 @@ class Subscription:
     def __init__(self, pattern: str, options: Options, content: str, identifier: int) -> None:
         """Raises FilterError for a bad `pattern` or `content`."""
         self.pattern, self.options, self.identifier = pattern, options, identifier
+        self.size = len(pattern) + len(content)
         self.content = Filter(content) if content else None
         self.routed = Filter("topic MATCHES :pattern", params={"pattern": pattern})
         if self.content:
@@ -62,7 +66,12 @@ class Subscriptions:
 
     def __init__(self, subscriptions: Iterable[Subscription] = ()) -> None:
         self.by_pattern = {each.pattern: each for each in subscriptions}
-        self._wild = [each for each in self.by_pattern.values() if not is_topic(each.pattern)]
+        self._by_start: dict[tuple[str, ...], list[Subscription]] = {}
+        """By the levels before the first wildcard."""
+        for each in self.by_pattern.values():
+            start = tuple(takewhile("+".__ne__, topic_levels(each.pattern)[0]))
+            self._by_start.setdefault(start, []).append(each)
+        self._depths = sorted({len(start) for start in self._by_start})
         self._routes: dict[str, _Route] = {}
 
     @property
@@ -100,9 +109,14 @@ class Subscriptions:
         # A native event's topic may be one that MQTT cannot carry.
         if not is_topic(topic) or len(topic.encode()) > MAX_STRING_SIZE:
             return _Route(b"", [])
-        found = [each for each in self._wild if each.covers_topic(topic)]
-        if exact := self.by_pattern.get(topic):
-            found.append(exact)
+        levels = tuple(topic.split("/"))
+        found = [
+            each
+            for depth in self._depths
+            if depth <= len(levels)
+            for each in self._by_start.get(levels[:depth], ())
+            if each.covers_topic(topic)
+        ]
         route = _Route(string(topic), found)
         if len(topic) <= _LONGEST_CACHED_TOPIC:
             if len(self._routes) == _CACHED_TOPICS:
