@@ -9,9 +9,11 @@ import secrets
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
+import cbor2
 import trio
 
 from contrada.client.cursor import Gap
@@ -38,17 +40,20 @@ from contrada.router.core.certainty import RETURN_SECONDS
 from contrada.router.server.broker import Server
 
 CURSOR = "cursor"
+IDLE_AT = "idle"
+"""When nothing was last known to be wanted. Who subscribed since may be owed events."""
 
 _TICK_SECONDS = 0.25
 # Together these stay within the lease, for which a `subscribe()` waits at most.
 _ANSWER_SECONDS = 2.0
 _ONWARD_SECONDS = 0.5
 _START_SECONDS = RETURN_SECONDS + 5
+_IDLE_MARK_SECONDS = 2.0
 _ECHO_SECONDS = 60.0
 _MAX_ECHOES = 1000
 
 # If it waited for far brokers, two gateways could each wait for the other's round.
-_TERMS = Terms(durable=CURSOR, local=True, replay_seconds=0, one_by_one=True)
+_TERMS = Terms(durable=CURSOR, local=True, one_by_one=True)
 _GAPS_OFFER = Offer(REPLIES.filter & TO_GAPS, frozenset({GAP}))
 
 
@@ -87,6 +92,7 @@ class Importer:
         )
         self._far = Driver(self._abroad)
         self._inbox: Inbox | None = None
+        self._idle_marked_at: float | None = None
         self._gap_publisher, self._gap_numbers = secrets.token_hex(16), count()
         self._echoes: dict[Gap, float] = {}
 
@@ -172,8 +178,10 @@ class Importer:
                 far.wake(inbox)
                 self._inbox = None
             far.call(abroad.delete_durable, CURSOR)
+            self._mark_idle()
         elif inbox is None:
-            self._inbox, request = far.call(abroad.subscribe, filters, _TERMS, now())
+            terms = replace(_TERMS, replay_seconds=self._unwatched_seconds())
+            self._inbox, request = far.call(abroad.subscribe, filters, terms, now())
             self._inbox.on_gap = self._on_gap
             self._nursery.start_soon(self._pump, self._inbox)
             self._store_cursor()
@@ -183,6 +191,17 @@ class Importer:
             request = far.call(abroad.update, inbox, filters)
             if is_wider:
                 await self._until_in_force(request)
+
+    def _mark_idle(self) -> None:
+        if abs((wall := time.time()) - (self._idle_marked_at or 0)) > _IDLE_MARK_SECONDS:
+            self._store.save_cursor(IDLE_AT, cbor2.dumps(wall))
+            self._idle_marked_at = wall
+
+    def _unwatched_seconds(self) -> float:
+        """For how long, before this run, subscribers may have come without our hearing of it."""
+        if self._idle_marked_at is None and (stored := self._store.load_cursor(IDLE_AT)):
+            return max(0.0, time.time() - float(cbor2.loads(stored)))
+        return 0.0
 
     async def _until_in_force(self, request: Request) -> None:
         far = self._far

@@ -12,7 +12,7 @@ from contrada.client.state import State
 from contrada.client.state_file import StateFile
 from contrada.errors import Error
 from contrada.gateways.federation.crossing import Crossing
-from contrada.gateways.federation.importer import CURSOR, Importer
+from contrada.gateways.federation.importer import CURSOR, IDLE_AT, Importer
 from contrada.gateways.federation.interest import Interest
 from contrada.gateways.federation.notes import Notary
 from contrada.gateways.queues.keeper import Memory
@@ -98,6 +98,7 @@ class _Gateway:
                 # If it is added again, it starts from then.
                 interest.forget()
                 store.delete_cursor(CURSOR)
+                store.delete_cursor(IDLE_AT)
         del server.imports[name]
 
     async def _until_changed(self, importer: Importer) -> None:
