@@ -25,6 +25,9 @@ Marks = dict[str, object]
 
 
 class RowEncoder:
+    _marked_names: tuple[object, ...] | None
+    """The names and marks of the last event that had marks, all of which are among `names`."""
+
     def __init__(self) -> None:
         self.use_names(())
 
@@ -43,7 +46,7 @@ class RowEncoder:
         if (names := tuple(event)) == self._unmarked_names and not marks:
             row = list(event.values())
         elif marks and (names, *marks) == self._marked_names:
-            row = [*event.values(), *marks.values()]
+            row = list(map({**event, **marks}.get, self.names))
         else:
             for name in MARKS.intersection(own_names := names):
                 values.check_name(name)
@@ -55,7 +58,7 @@ class RowEncoder:
             elif new:
                 self.use_names((*self.names, *new))
             row = list(map(event.get, self.names))
-            if marks and names == self.names:
+            if marks:
                 self._marked_names = (own_names, *marks)
         if encoded := _encode_scalars(row):
             return row, encoded
@@ -71,7 +74,7 @@ class RowEncoder:
             encoded = cbor2.dumps([values.plain(name, name) for name in names])
         self.names, self._name_set, self.encoded_names = names, frozenset(names), encoded
         self._unmarked_names = names if MARKS.isdisjoint(names) else None
-        self._marked_names: tuple[object, ...] | None = None
+        self._marked_names = None
 
 
 def _encode_scalars(row: list[Any]) -> bytes | None:

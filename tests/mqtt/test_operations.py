@@ -63,7 +63,7 @@ def test_users_over_tls(tmp_path, dial_at):
 
 
 def test_a_session_survives_a_stop_exactly_and_a_crash_with_nothing_lost(tmp_path, dial_at):
-    site = MqttSite(tmp_path, own={"data_dir": "data"}, limits={"drain_timeout": "1s"})
+    site = MqttSite(tmp_path, own={"data_dir": "data"})
 
     def connect(name, **options):
         return dial_at(site.mqtt_port).connect(name, **options)

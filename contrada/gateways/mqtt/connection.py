@@ -148,9 +148,6 @@ class Connection:
         self._socket.want_bytes(False)
         if self._link:
             self._links.run(self._link)
-            self._socket.may_gather = bool(
-                self._conversation and self._conversation.awaits_only_answers
-            )
         else:
             self._news.set()
 

@@ -61,7 +61,7 @@ class Conversation:
         self._following = Following(
             session, memory, replies, signature, admission.may_receive, may_last(connect)
         )
-        self._is_accepted = self._has_answered = False
+        self._is_accepted = False
         self._steps: Iterator[None] | None = self._accept()
         splitter.max_size = session.welcome.max_event_size - _EVENT_OVERHEAD
 
@@ -75,11 +75,6 @@ class Conversation:
         memory = self._memory
         is_busy = memory.waiting or memory.in_flight or memory.unreleased
         return not (is_busy or self.has_more or self._session.outbox.held)
-
-    @property
-    def awaits_only_answers(self) -> bool:
-        """Whether it has just sent a PUBACK, and owes more, which no message waits for."""
-        return self._has_answered and bool(self._memory.in_flight) and not self._memory.waiting
 
     def turn(self, room: int, now: Instant) -> bytes:
         """Do what can be done, and return what to send: with at most about `room` of messages."""
@@ -132,7 +127,7 @@ class Conversation:
 
     def _take_packets(self, wall: float) -> None:
         receiving, take = self._receiving, self._splitter.take
-        self.wants_bytes = self._has_answered = False
+        self.wants_bytes = False
         self._output += receiving.take_answers()
         for _ in range(_PACKETS_PER_TURN):
             if self._steps:
@@ -147,7 +142,6 @@ class Conversation:
                 self.wants_bytes = True
                 return
             first, body = taken
-            self._has_answered = first == packets.PUBACK
             if first & 0xF0 == packets.PUBLISH:
                 receiving.on_publish(first, body, wall)
             else:

@@ -12,7 +12,6 @@ from contrada.router.server.outlet import Outlet
 
 _READ_SIZE = 64 * 1024
 _ROOM = 128 * 1024
-_GATHERING_SECONDS = 0.002
 
 
 class _Outlet(Outlet):
@@ -35,8 +34,6 @@ class DeviceSocket:
     ) -> None:
         """`on_change` is called when there is room to send again, and at the end."""
         self.has_ended = False
-        self.may_gather = False
-        """What comes next is in no hurry, and costs less if it is read together."""
         self.failure: TlsError | None = None
         self.heard_at = trio.current_time()
         self._plug = plug
@@ -109,8 +106,6 @@ class DeviceSocket:
             self.heard_at = trio.current_time()
             if not self._is_closing and (data := self._decrypt(data)):
                 self._on_bytes(data)
-                if self.may_gather:
-                    await trio.sleep(_GATHERING_SECONDS)
 
     def _decrypt(self, data: bytes) -> bytes:
         if not self._tls:

@@ -1,6 +1,7 @@
 """The packets that a device sends: cutting them from its bytes, and decoding them."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from contrada.gateways.mqtt.fields import (
@@ -23,6 +24,7 @@ PINGREQ, PINGRESP, DISCONNECT, AUTH = 0xC0, 0xD0, 0xE0, 0xF0
 MAX_CONNECT_SIZE = 128 * 1024
 FOREVER = 0xFFFF_FFFF
 
+_LONGEST_CACHED_TOPIC = 256
 _OF_CONNECT = {
     Property.SESSION_EXPIRY,
     Property.RECEIVE_MAXIMUM,
@@ -170,8 +172,17 @@ def check_topic(topic: str) -> None:
         raise MqttError(Reason.BAD_TOPIC, "a topic cannot be empty, or hold + or #")
 
 
+def _topic(data: bytes) -> str:
+    if text := decode_text(data):
+        check_topic(text)
+    return text
+
+
+_cached_topic = lru_cache(maxsize=4096)(_topic)
+
+
 def publish(first: int, body: bytes, is_v5: bool) -> tuple[int, Message]:
-    """With its packet identifier, or 0. The topic is unchecked, as an alias may stand for it."""
+    """With its packet identifier, or 0. The topic may be empty, as an alias may stand for it."""
     qos, packet_id, properties = first >> 1 & 3, 0, NO_PROPERTIES
     if qos == 3 or first & 0x0E == 0x08:
         raise malformed(f"PUBLISH cannot have the flags {first & 0x0F:#04x}")
@@ -189,7 +200,8 @@ def publish(first: int, body: bytes, is_v5: bool) -> tuple[int, Message]:
         properties, end = reader.properties(_OF_PUBLISH), reader.position
     else:
         end += is_v5
-    return packet_id, Message(decode_text(topic), body[end:], qos, first & 1 == 1, properties)
+    text = _cached_topic(topic) if len(topic) <= _LONGEST_CACHED_TOPIC else _topic(topic)
+    return packet_id, Message(text, body[end:], qos, first & 1 == 1, properties)
 
 
 def acknowledgement(body: bytes, is_v5: bool) -> tuple[int, int]:

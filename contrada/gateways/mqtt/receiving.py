@@ -39,7 +39,8 @@ class Receiving:
         packet_id, message = packets.publish(first, body, self._replies.is_v5)
         if message.properties.values:
             self._apply_alias(message)
-        packets.check_topic(message.topic)
+        if not message.topic:
+            raise violation("a message needs a topic, or an alias")
         qos, unreleased = message.qos, self._memory.unreleased
         answer = packets.PUBACK if qos == 1 else packets.PUBREC
         if qos == 2 and packet_id in unreleased:

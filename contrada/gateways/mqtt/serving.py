@@ -6,7 +6,7 @@ import resource
 import trio
 
 from contrada.gateways.mqtt.connection import Connection
-from contrada.gateways.mqtt.link import Links
+from contrada.gateways.mqtt.link import Links, logger
 from contrada.gateways.mqtt.reasons import MqttError, Reason
 from contrada.gateways.mqtt.sessions import Sessions
 from contrada.gateways.mqtt.store import Store
@@ -15,7 +15,9 @@ from contrada.router.core.connections import STOPPING
 from contrada.router.server.accepting import accept_forever, far_end, listen, unwrap
 from contrada.router.server.broker import Server
 
-_SETTLING_SECONDS = 2.0
+_SETTLING_SECONDS = 1.0
+# The broker's own drain follows, and supervisors wait only a little longer than that may take.
+_LONGEST_DRAIN_SECONDS = 4.0
 
 
 class Gateway:
@@ -32,12 +34,15 @@ class Gateway:
         """Call this before the broker drains, while it still takes messages and wills."""
         self._is_stopping = True
         farewell = MqttError(Reason.SHUTTING_DOWN, STOPPING)
-        limit = self._sessions.limits.drain_timeout
-        with trio.move_on_after(limit):
+        limit = min(self._sessions.limits.drain_timeout, _LONGEST_DRAIN_SECONDS)
+        with trio.move_on_after(limit) as patience:
             with trio.move_on_after(min(_SETTLING_SECONDS, limit / 2)):
                 await self._dismiss_all(farewell, when_settled=True)
             await self._dismiss_all(farewell, when_settled=False)
             await self._sessions.close()
+        if patience.cancelled_caught:
+            text = f"stopping after {limit:g} s, though some MQTT wills may not be published"
+            logger.warning("%s: %s", self._links.server.name, text)
         self.sweeping.cancel()
         await self._sessions.save(is_final=True)
 
