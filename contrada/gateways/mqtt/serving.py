@@ -17,7 +17,7 @@ from contrada.router.server.broker import Server
 
 _SETTLING_SECONDS = 1.0
 # The broker's own drain follows, and supervisors wait only a little longer than that may take.
-_LONGEST_DRAIN_SECONDS = 4.0
+_LONGEST_DRAIN_SECONDS = 8.0
 
 
 class Gateway:
