@@ -8,6 +8,7 @@ from contrada.covering.advertisement import Offer
 from contrada.covering.filter import Filter
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.frames import (
+from contrada.protocol.frames import Position
     Events,
     Fetch,
     Interrupt,
@@ -396,7 +397,7 @@ def test_an_update_voids_a_fetch_made_with_the_old_filters():
 def test_an_origin_that_only_one_cursor_names_concerns_nobody_else():
     network = chain("a", "b")
     earlier, odd = Subscriber(network, "b"), Subscriber(network, "b")
-    odd.inbox.cursor.positions["test/invented"] = frames.Position(1, 1)
+    odd.inbox.cursor.positions["test/invented"] = Position(1, 1)
     network.roam(odd.session, "b")
     network.settle()
     later = Subscriber(network, "b")
