@@ -10,7 +10,8 @@ from contrada.client.advertisement import Advertisement
 from contrada.client.arguments import FilterLike, Seconds, SubscribeOptions, Urls, as_filter
 from contrada.client.connecting import Options, open_driver
 from contrada.client.consumer import PREFETCH, Consumer, open_consumer
-from contrada.client.driver import Driver, now
+from contrada.client.driver import now
+from contrada.client.gauges import Gauges
 from contrada.client.handles import Opening
 from contrada.client.inbox import Inbox
 from contrada.client.offered import Advertisements
@@ -25,6 +26,7 @@ from contrada.client.typed import Publishable, unwrap
 from contrada.covering.advertisement import Offer
 from contrada.errors import DisconnectedError, FilterError
 from contrada.protocol.event import Event
+from contrada.protocol.frames import CLOCK
 from contrada.protocol.priorities import NORMAL, Priority
 
 T = TypeVar("T")
@@ -46,40 +48,8 @@ class Transaction:
         self._group.add(event, payload, arguments.marks(None, retain_key))
 
 
-class Client:
+class Client(Gauges):
     """A way into the cluster, through one of its brokers at a time. `connect` makes one."""
-
-    def __init__(self, driver: Driver) -> None:
-        self._driver = driver
-
-    @property
-    def connected(self) -> bool:
-        return self._driver.session.welcome is not None and not self._driver.session.end
-
-    @property
-    def broker(self) -> str | None:
-        """The one it is connected to, as `cluster/broker`."""
-        welcome = self._driver.session.welcome
-        return f"{welcome.cluster}/{welcome.broker}" if welcome and self.connected else None
-
-    @property
-    def events_unacknowledged(self) -> int:
-        return self._driver.session.outbox.held
-
-    @property
-    def events_dropped(self) -> int:
-        """How many of its events this client has given up on, as `when_full` allows."""
-        return self._driver.session.outbox.dropped
-
-    @property
-    def events_expired(self) -> int:
-        """How many of its events outlived their `ttl` before they could be sent."""
-        return self._driver.session.outbox.expired
-
-    @property
-    def events_quenched(self) -> int:
-        """How many of its events it has kept back, as nobody wanted them."""
-        return self._driver.session.publishing.quenched
 
     @overload
     def subscribe(
@@ -157,7 +127,7 @@ class Client:
     async def _with_clocks(self, terms: Terms) -> Terms:
         if terms.current and not terms.local:
             with contextlib.suppress(DisconnectedError):
-                brokers = (await self._survey("clock", 0))[1]["brokers"]
+                brokers = (await self._survey(CLOCK, 0))[1]["brokers"]
                 clocks = [(name, facts["clock"]) for name, facts in brokers.items()]
                 return dataclasses.replace(terms, clocks=clocks)
         return terms

@@ -20,6 +20,7 @@ from contrada.client.consumer import PREFETCH, Consumer
 from contrada.client.consuming import QueuedEvent
 from contrada.client.cursor import Gap
 from contrada.client.driver import Driver
+from contrada.client.gauges import Gauges
 from contrada.client.handles import Handle
 from contrada.client.offered import Advertisements, Offered
 from contrada.client.patterns import Match, Pattern
@@ -154,19 +155,7 @@ class SyncSubscription(_SyncHandle, Generic[Item]):
 class _SyncRefinedSubscription(SyncSubscription[Item]):
     _handle: RefinedSubscription[Item]
 
-    def get(self, timeout: float | None = None) -> Item:
-        return self._search(timeout, many=False)[0]
-
-    def get_many(self, timeout: float | None = None) -> list[Item]:
-        return self._search(timeout, many=True)
-
-    def __next__(self) -> Item:
-        try:
-            return self.get()
-        except ClosedError:
-            raise StopIteration from None
-
-    def _search(self, timeout: float | None, many: bool) -> list[Item]:
+    def _read(self, timeout: float | None, many: bool) -> list[Item]:
         steps = self._handle._steps(deadline := deadline_after(timeout), many)
         while not (results := next(steps)):
             if results is None:
@@ -233,36 +222,13 @@ class SyncTransaction:
         self._group.add(event, payload, arguments.marks(None, retain_key))
 
 
-class SyncClient:
+class SyncClient(Gauges):
     """As `Client`, but blocking, and safe to share among threads. `connect_sync` makes one."""
 
     def __init__(self, bridge: _Bridge) -> None:
+        super().__init__(bridge.driver)
         self._bridge = bridge
         self._client = Client(bridge.driver)
-
-    @property
-    def connected(self) -> bool:
-        return self._client.connected
-
-    @property
-    def broker(self) -> str | None:
-        return self._client.broker
-
-    @property
-    def events_unacknowledged(self) -> int:
-        return self._client.events_unacknowledged
-
-    @property
-    def events_dropped(self) -> int:
-        return self._client.events_dropped
-
-    @property
-    def events_expired(self) -> int:
-        return self._client.events_expired
-
-    @property
-    def events_quenched(self) -> int:
-        return self._client.events_quenched
 
     @overload
     def subscribe(

@@ -6,14 +6,14 @@
 - It gives back what stays unread for long, and then asks for no more until it is read again.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from itertools import count, islice
 
 from contrada.client.requests import Request, Requests
 from contrada.errors import ClosedError, Error
 from contrada.protocol.batch import Batch
-from contrada.protocol.event import Event, Replier, unpack
+from contrada.protocol.event import QUEUED, Event, Replier, unpack
 from contrada.protocol.frames import Ask, Frame, Grant, Job, Join
 from contrada.protocol.limits import SILENT_BEATS
 from contrada.protocol.queues import DONE, FAILED, MAX_HOLDINGS, UNREAD, UNTRIED, WORKING
@@ -38,13 +38,15 @@ class QueuedEvent(Event):
         """Which try this is, counting from 1."""
         return self._tries
 
-    def ack(self) -> None:
+    def ack(self) -> Awaitable[None]:
         """Say that it is done."""
         self._share.guard(self._share.settle, self.id, self._ticket, DONE)
+        return QUEUED
 
-    def release(self) -> None:
+    def release(self) -> Awaitable[None]:
         """Give it back at once, as a try that failed."""
         self._share.guard(self._share.settle, self.id, self._ticket, FAILED)
+        return QUEUED
 
 
 @dataclass(slots=True)

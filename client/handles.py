@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Awaitable, Callable, Generator
 from types import TracebackType
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from contrada.client.driver import Driver
 from contrada.client.requests import Request
@@ -64,3 +64,13 @@ class Opening(Generic[H]):
 
     async def __aexit__(self, *outcome: Any) -> None:
         await self._handle.__aexit__(*outcome)
+
+    if not TYPE_CHECKING:
+
+        def __enter__(self):
+            raise TypeError("write `async with` here, or use connect_sync")
+
+        __exit__ = None
+
+        def __aiter__(self):
+            raise TypeError("open it first: `async with ... as events`, and then `async for`")

@@ -8,8 +8,7 @@ from contrada.client.requests import Request
 from contrada.client.rows import Marks
 from contrada.client.subscribing import Subscribing
 from contrada.client.terms import Terms
-from contrada.covering.filter import Filter
-from contrada.covering.marks import REPLY_TO, REQUEST, TO
+from contrada.covering.marks import REPLY_TO, REQUEST
 from contrada.protocol.event import Event
 from contrada.protocol.instant import Instant
 
@@ -32,8 +31,7 @@ class Mailbox:
         self._subscribing = subscribing
         self._numbers = count()
         self._calls: dict[int, Call] = {}
-        filter = Filter(f'"{TO}" = :name', params={"name": name})
-        self.inbox, self.opening = subscribing.subscribe([str(filter)], Terms(mailbox=name), now)
+        self.inbox, self.opening = subscribing.subscribe([""], Terms(mailbox=name), now)
 
     def begin(self) -> Call:
         number = next(self._numbers)

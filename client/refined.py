@@ -244,7 +244,7 @@ def opener(pattern: Pattern | None, kinds: set[type | None], options: SubscribeO
     for kind in filter(None, pattern.classes if pattern else classes):
         fields.check(kind)
     if pattern:
-        for name in ("durable", "current", "latest_by", "min_interval"):
+        for name in ("durable", "current", "latest_by", "min_interval", "set_aside"):
             if options.get(name):
                 why = (
                     "its partial matches live only in memory: resume with since="

@@ -10,16 +10,18 @@ import re
 import weakref
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Any, TypeGuard
+from typing import Any, TypeGuard, TypeVar, cast
 
 from contrada.client import fields
 from contrada.client.rows import Marks
 from contrada.covering.filter import Filter
 from contrada.covering.marks import TYPE
-from contrada.errors import InputError
+from contrada.errors import EventError, InputError
 from contrada.protocol.event import Event
 from contrada.protocol.limits import MAX_NAME_LENGTH
 from contrada.protocol.values import Publishable as Publishable
+
+T = TypeVar("T")
 
 _SEPARATOR = "/"
 
@@ -79,6 +81,18 @@ def rebuild(event: Event, wanted: Iterable[type]) -> Any:
         except Exception:
             if not known:
                 raise
+
+
+def instance_of(kind: type[T], event: Event) -> T:
+    """Build a queue's event, or a reply, as a subscription to the class would. Or EventError."""
+    if not (is_class(kind) and isinstance(event, Event)):
+        raise InputError("instance_of takes a dataclass, and then an event that was received")
+    fields.check(kind)
+    chain = event._mark(TYPE)
+    if not (isinstance(chain, str) and chain.startswith(lineage(cast(type, kind)))):
+        found = f"{chain!r:.80}" if chain else "a plain event"
+        raise EventError(f"this is no {kind.__name__}: it was published as {found}")
+    return cast(T, rebuild(event, [kind]))
 
 
 def event_of(instance: object) -> Event:

@@ -18,12 +18,13 @@ from contrada.client.blocking import (
 from contrada.client.consumer import Consumer
 from contrada.client.consuming import QueuedEvent
 from contrada.client.cursor import Gap
+from contrada.client.handles import Opening
 from contrada.client.offered import Advertisements, Offered
 from contrada.client.patterns import Match, Pattern, absence, all_of, sequence
 from contrada.client.refined import CompositeSubscription
-from contrada.client.selecting import instances
+from contrada.client.selecting import Instances, instances
 from contrada.client.subscription import Subscription
-from contrada.client.typed import event_of
+from contrada.client.typed import event_of, instance_of
 from contrada.covering.filter import Filter
 from contrada.errors import (
     BufferFullError,
@@ -60,9 +61,11 @@ __all__ = [
     "FilterError",
     "Gap",
     "InputError",
+    "Instances",
     "Match",
     "NoListenersError",
     "Offered",
+    "Opening",
     "Pattern",
     "QueuedEvent",
     "RefusedError",
@@ -82,6 +85,7 @@ __all__ = [
     "connect",
     "connect_sync",
     "event_of",
+    "instance_of",
     "instances",
     "sequence",
 ]

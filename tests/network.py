@@ -170,6 +170,12 @@ class Network:
     def disconnect(self, session):
         self._hang_up(self.name_of(session))
 
+    def leave(self, session):
+        """As a client that is closed does, unlike one that has only lost its connection."""
+        each = self._client_wires[self.name_of(session)]
+        self.disconnect(session)
+        each.frames.appendleft(frames.Goodbye(""))
+
     def roam(self, session, broker):
         """Drop any connection, and shake hands with this broker."""
         self._hang_up(name := self.name_of(session))

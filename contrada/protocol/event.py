@@ -31,6 +31,9 @@ class _Queued:
         yield from ()
 
 
+QUEUED = _Queued()
+
+
 class Source:
     """What the events of one delivery share."""
 
@@ -120,10 +123,11 @@ class Event(Mapping[str, Any]):
         column = self._source.marks.get(name)
         return None if column is None else self._row[column]
 
-    def ack(self) -> None:
+    def ack(self) -> Awaitable[None]:
         """Say that a durable subscription need not deliver it again. Others ignore this."""
         if self._acknowledge:
             self._acknowledge(True)
+        return QUEUED
 
     @property
     def is_request(self) -> bool:
@@ -140,7 +144,7 @@ class Event(Mapping[str, Any]):
             )
         marks = {TO: self._mark(REPLY_TO), REQUEST: self._mark(REQUEST)}
         send(attributes, payload, priority_of(self._source.stamp.origin), marks)
-        return _Queued()
+        return QUEUED
 
     def to_dict(self) -> dict[str, Any]:
         """A copy of the attributes, for the caller to keep or change."""

@@ -10,6 +10,16 @@ MAX_HOLDINGS = 20_000
 """The most that one `Ask` lists."""
 MAX_ID_LENGTH = 100
 
+_SET_ASIDE = "set-aside/"
+
 
 def set_aside_mailbox(queue: str) -> str:
-    return f"set-aside/{queue}"
+    return _SET_ASIDE + queue
+
+
+def queue_of_mailbox(mailbox: str) -> str | None:
+    return mailbox.removeprefix(_SET_ASIDE) if mailbox.startswith(_SET_ASIDE) else None
+
+
+def no_such(queue: str) -> str:
+    return f"there is no queue {queue[:70]!r}: add it to the cluster file"

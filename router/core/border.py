@@ -1,12 +1,10 @@
 """What a broker does at its edge because the cluster has peers. Routing knows nothing of them.
 
-A peer is asked only for what someone here subscribes to, so a filter must outlast its connection
-whenever its subscriber will be back: for a while if the client has vanished, and as a note for the
-gateways if the subscription is durable.
+A peer is asked only for what someone here subscribes to. So a durable subscription leaves a note of
+its filters for the gateways, which outlasts its connection.
 """
 
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from hashlib import blake2b
 from typing import Any
 
@@ -18,31 +16,19 @@ from contrada.router.core.clients import Client, Clients
 from contrada.router.core.context import Context
 from contrada.router.core.demand import MAX_TOLD, MAX_TOLD_TEXT
 from contrada.router.core.effects import Note
-from contrada.router.core.propagation import Propagation
-from contrada.router.core.table import Table, Work, cost_of
+from contrada.topology.model import Cluster, User
 
-ABSENCE_SECONDS = 60.0
-"""How long the filters of a client that has vanished stay in force."""
-_MAX_ABSENT_FILTERS = 1_000_000
 _RENEWALS_PER_EXPIRY = 24
 
 _FROM_PEERS = (frames.Heartbeat, frames.Taken, frames.MoreFilters, frames.Pause, frames.Unsubscribe)
 
-_Absence = list[Filter]
-
 
 class Border:
-    def __init__(
-        self, context: Context, table: Table, propagation: Propagation, clients: Clients
-    ) -> None:
+    def __init__(self, context: Context, clients: Clients) -> None:
         self.imports: dict[str, dict[str, Any]] = {}
         """What each peer's gateway says of itself."""
         self._context = context
-        self._table = table
-        self._propagation = propagation
         self._clients = clients
-        self._absences: deque[_Absence] = deque()
-        self._absent_filters = 0
         self._is_renewing = False
 
     def lets_through(self, client: Client, frame: frames.Frame) -> bool:
@@ -75,8 +61,6 @@ class Border:
             if peer.broker == context.name
         }
 
-    # Durable subscriptions
-
     def note(self, client: Client, durable: str, filters: Iterable[Filter]) -> None:
         """With no filters, it has been deleted."""
         if not self._clients.hears_from_peers(client):
@@ -84,14 +68,20 @@ class Border:
         texts = [str(each) for each in filters if each != TO_GAPS]
         if len(texts) > MAX_TOLD or sum(map(len, texts)) > MAX_TOLD_TEXT:
             texts = [str(client.user.subscribe)]
-        # Each user has its own names, and a peer only one.
-        owner = repr((client.user.name, "" if client.user.peer else durable))
-        self._context.effects.append(Note(blake2b(owner.encode()).hexdigest()[:32], texts))
+        self._context.effects.append(Note(_key(client.user, durable), texts))
         if not self._is_renewing:
             self._is_renewing = True
             self._context.after(
                 self._context.limits.forget_after / _RENEWALS_PER_EXPIRY, self._renew
             )
+
+    def follow_file(self, before: Cluster) -> None:
+        """Stop importing on behalf of a peer that has lost its transit."""
+        context = self._context
+        peers = context.cluster.peers_of(context.name)
+        for name, peer in before.peers_of(context.name).items():
+            if peer.transit and not (name in peers and peers[name].transit):
+                context.effects.append(Note(_key(peer.as_user(), ""), []))
 
     def _renew(self) -> None:
         self._is_renewing = False
@@ -99,28 +89,8 @@ class Border:
             if each.durable:
                 self.note(each.client, each.durable, each.filters)
 
-    # Clients that have vanished
 
-    def miss(self, client: Client) -> None:
-        """Call this before its own filters are taken out."""
-        if client.has_left or client.user.peer or not self._context.cluster.peers:
-            return
-        kept = (each for each in client.subscriptions.values() if not each.mailbox)
-        if not (absence := [filter for each in kept for filter in each.filters]):
-            return
-        self._absences.append(absence)
-        self._absent_filters += len(absence)
-        self._propagation.submit(self._apply(self._table.add_filter, absence))
-        self._context.after(ABSENCE_SECONDS, lambda: self._give_up(absence))
-        while self._absent_filters > _MAX_ABSENT_FILTERS and len(self._absences) > 1:
-            self._give_up(self._absences[0])
-
-    def _give_up(self, absence: _Absence) -> None:
-        if self._absences and self._absences[0] is absence:
-            self._absent_filters -= len(self._absences.popleft())
-            self._propagation.submit(self._apply(self._table.remove_filter, absence))
-
-    def _apply(self, change: Callable[[Filter, None], object], filters: list[Filter]) -> Work:
-        for filter in filters:
-            change(filter, None)
-            yield cost_of(filter)
+def _key(user: User, durable: str) -> str:
+    """Each user has its own names, and a peer only one."""
+    owner = repr((user.name, "" if user.peer else durable))
+    return blake2b(owner.encode(), digest_size=16).hexdigest()

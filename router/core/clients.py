@@ -11,6 +11,7 @@ from typing import Protocol
 
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import EVERYTHING, Filter, parse_shared
+from contrada.covering.marks import TO
 from contrada.covering.match_index import MatchIndex
 from contrada.errors import FilterError, ProtocolError
 from contrada.protocol.federation import NOTES, TO_GAPS
@@ -33,6 +34,7 @@ from contrada.protocol.limits import (
     MAX_THINNING_ATTRIBUTES,
 )
 from contrada.protocol.offers import Offers
+from contrada.protocol.queues import no_such, queue_of_mailbox
 from contrada.router.core.channel import Channel
 from contrada.router.core.context import Context
 from contrada.router.core.link import drain
@@ -227,8 +229,8 @@ class Clients:
         if reason := self._over_limit("max_subscriptions", held, text):
             self.refuse(client, request.request, reason)
             return
-        if request.mailbox == NOTES and not client.user.admin:
-            self.refuse(client, request.request, "that mailbox is the brokers' own")
+        if reason := self._bad_mailbox(client, request):
+            self.refuse(client, request.request, reason)
             return
         filters: dict[Filter, None] = {}
         for source in texts:
@@ -238,6 +240,9 @@ class Clients:
                 filter = parse_shared(source)
                 if client.is_restricted:
                     filter = _narrowed(filter, client.user.subscribe)
+                if subscription.mailbox:
+                    # Or it would draw, and seem to want, events that it is never given.
+                    filter = _narrowed(filter, _addressed_to(subscription.mailbox))
             except FilterError as error:
                 self.refuse(client, request.request, str(error))
                 return
@@ -320,6 +325,14 @@ class Clients:
         when = self._propagation.after_sending if local else self._propagation.when_in_force
         when(lambda: client.answer(Done(request)))
 
+    def _bad_mailbox(self, client: Client, request: Subscribe) -> str | None:
+        if request.mailbox == NOTES and not client.user.admin:
+            return "that mailbox is the brokers' own"
+        if request.resume and request.resume.returning:
+            return None
+        queue = queue_of_mailbox(request.mailbox or "")
+        return None if queue is None or queue in self._context.cluster.queues else no_such(queue)
+
     def _over_limit(self, key: str, held: int, text: int) -> str | None:
         if held > (limit := getattr(self._context.limits, key)):
             return (
@@ -345,6 +358,10 @@ def _check_sizes(request: Subscribe) -> None:
     names = request.thinning.attributes if request.thinning else []
     if len(names) > MAX_THINNING_ATTRIBUTES or sum(map(len, names)) > MAX_ATTRIBUTES_TEXT:
         raise ProtocolError(f"events are thinned by at most {MAX_THINNING_ATTRIBUTES} attributes")
+
+
+def _addressed_to(mailbox: str) -> Filter:
+    return Filter(f'"{TO}" = :mailbox', params={"mailbox": mailbox})
 
 
 def _narrowed(filter: Filter, permission: Filter) -> Filter:

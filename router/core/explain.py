@@ -41,7 +41,7 @@ def explain(parts: Parts, survey: Survey, asker: Channel) -> dict[str, Any]:
             if (link := peer.link) and link.channel is not asker
         },
         "matching": len(matching),
-        "missing": sum(len(each.subscriptions) for each in parts.clients.connected) - len(matching),
+        "missing": sum(len(_ordinary(each)) for each in parts.clients.connected) - len(matching),
         "matches": [
             {**_identity(each), "catching_up": any(each in those for those in behind)}
             for each in listed[:limit]
@@ -50,15 +50,20 @@ def explain(parts: Parts, survey: Survey, asker: Channel) -> dict[str, Any]:
     }
 
 
+def _ordinary(client: Client) -> list[Subscription]:
+    """No published event is for a mailbox, and its name is its owner's secret."""
+    return [each for each in client.subscriptions.values() if not each.mailbox]
+
+
 def _near_misses(
     clients: list[Client], matching: dict[Subscription, None], event: dict[str, Any]
 ) -> Iterator[dict[str, Any]]:
     """Each client gets a share of the work, so that one with many filters hides no other."""
-    clients = [client for client in clients if client.subscriptions]
+    clients = [client for client in clients if _ordinary(client)]
     room = _MAX_EXAMINED_TEXT
     for position, client in enumerate(clients):
         share = max(room // (len(clients) - position), min(room, _MAX_SHOWN_TEXT))
-        for subscription in client.subscriptions.values():
+        for subscription in _ordinary(client):
             if subscription in matching:
                 continue
             tried = []

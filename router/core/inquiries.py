@@ -1,17 +1,18 @@
 """The surveys that any user may make: who listens to an event, and what is on offer."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from contrada.covering.advertisement import Offer
-from contrada.covering.filter import EVERYTHING, parse_shared
+from contrada.covering.clipping import clip
+from contrada.covering.filter import EVERYTHING, Filter, parse_shared
 from contrada.errors import FilterError, ProtocolError
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.frames import LISTENERS, OFFERS, Survey
 from contrada.protocol.limits import MAX_EXPLAINED_SIZE, MIB
 from contrada.protocol.offers import REPLIES
+from contrada.router.core.absences import Absences
 from contrada.router.core.certainty import TREE, Certainty
 from contrada.router.core.channel import Channel
 from contrada.router.core.clients import Client, Clients
@@ -31,6 +32,7 @@ class Inquiries:
         table: Table,
         propagation: Propagation,
         clients: Clients,
+        absences: Absences,
         peers: Peers,
         surveys: Surveys,
         certainty: Certainty,
@@ -38,15 +40,17 @@ class Inquiries:
         self._table = table
         self._propagation = propagation
         self._clients = clients
+        self._absences = absences
         self._peers = peers
         self._surveys = surveys
         self._certainty = certainty
 
     def from_client(self, client: Client, survey: Survey) -> None:
         if survey.topic == OFFERS:
-            survey = replace(survey, within=str(client.user.subscribe))
+            survey = Survey(survey.request, OFFERS, 0, within=str(client.user.subscribe))
             self._list_offers(client.channel, survey, client.end_request)
             return
+        survey = Survey(survey.request, LISTENERS, 0, survey.event)
         names, rows, _ = _subject(survey)
         # It learns nothing of events that it may not publish.
         is_offered = client.offers.admit(names, rows)
@@ -71,8 +75,10 @@ class Inquiries:
         """The table answers, but for links that take events whether or not they are wanted."""
         names, rows, _ = _subject(survey)
         links = [link for link in self._table.links if link.channel is not asker]
-        found = self._clients.index.select(names, rows) or any(
-            link.wanted.select(names, rows) for link in links
+        found = (
+            self._clients.index.select(names, rows)
+            or self._absences.index.select(names, rows)
+            or any(link.wanted.select(names, rows) for link in links)
         )
         nobody = is_known and not found and not any(link.closed for link in links)
         onward = [link for link in links if nobody and link.takes_all_events]
@@ -91,18 +97,27 @@ class Inquiries:
             for client in self._clients.connected
             for offer in client.offers.by_number.values()
         )
-        listed, size = [], 0
+        listed: dict[tuple[str, frozenset[str] | None], None] = {}
+        size = 0
         for offer in dict.fromkeys(islice(held, MAX_OFFERS_EXAMINED)):
-            if (
-                size < MIB
-                and not _is_for_replies(offer)
-                and (within == EVERYTHING or offer.overlaps(within))
-            ):
-                attributes = None if offer.attributes is None else sorted(offer.attributes)
-                listed.append((str(offer.filter), attributes))
-                size += len(str(offer.filter)) + sum(map(len, attributes or ()))
-        facts: dict[str, Any] = {"offers": listed, "more": size >= MIB or any(held)}
+            if size < MIB and not _is_for_replies(offer) and (text := _shown(offer, within)):
+                listed[text, offer.attributes] = None
+                size += len(text) + sum(map(len, offer.attributes or ()))
+        offers = [(text, None if names is None else sorted(names)) for text, names in listed]
+        facts: dict[str, Any] = {"offers": offers, "more": size >= MIB or any(held)}
         self._surveys.start(asker, survey, facts, self._peers.tree_channels(), on_done)
+
+
+def _shown(offer: Offer, within: Filter) -> str | None:
+    """What it says of the events that the asker may read, if it has any."""
+    if within == EVERYTHING or within.covers(offer.filter):
+        return str(offer.filter)
+    if not offer.overlaps(within):
+        return None
+    try:
+        return str(Filter(" OR ".join(f"({text})" for text in clip(offer.filter, Offer(within)))))
+    except FilterError:
+        return str(within)
 
 
 def _is_for_replies(offer: Offer) -> bool:

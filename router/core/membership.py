@@ -35,6 +35,8 @@ class Membership:
     on_links: Callable[[], None]
     """Some link may have come or gone, if only for a moment."""
     on_stream: Callable[[str], object]
+    log_spans: Callable[[int], bool]
+    """Whether our log has been kept without a break since this epoch began."""
 
     def __init__(self, context: Context, streams: list[int]) -> None:
         broker = context.broker
@@ -71,10 +73,10 @@ class Membership:
         """The broker's present epoch, if we had heard of it by then. Otherwise 0."""
         return self.records[broker].epoch if self._first_heard.get(broker, math.inf) <= time else 0
 
-    def has_restarted(self, broker: str, since: float) -> bool:
-        """Whether an earlier run of it is remembered, and this one is not much older than that."""
+    def has_lost_log(self, broker: str, since: float) -> bool:
+        """As far as is remembered, and only if its present run is not much older than that time."""
         is_recent = self._first_heard.get(broker, math.inf) > since - _RECALL_SECONDS
-        return is_recent and broker in self.records and bool(self.records[broker].outnumbers)
+        return is_recent and broker in self.records and self.records[broker].lost_log
 
     def young_epochs(self) -> list[tuple[str, int]]:
         since = self._context.now.steady - _YOUNG_SECONDS
@@ -189,10 +191,10 @@ class Membership:
                 self._context.effects.append(Stop(message))
                 return
             self._context.log("error", message)
-        if record[1:3] > own[1:3] or not own.outnumbers:
-            raised = own._replace(
-                version=max(own.version, record.version) + 1, outnumbers=record.epoch
-            )
+        lost_log = own.lost_log or record.lost_log or not self.log_spans(record.epoch)
+        if record[1:3] > own[1:3] or not own.outnumbers or lost_log != own.lost_log:
+            version = max(own.version, record.version) + 1
+            raised = own._replace(version=version, outnumbers=record.epoch, lost_log=lost_log)
             self._accept(raised, None)
         for priority in record.streams:
             # Those who missed the end of that stream must learn that it is gone.

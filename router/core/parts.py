@@ -9,7 +9,7 @@ delivery      all that goes to a subscriber   surveys      asking every broker
 retained      the newest value of each key    claims       who else has a newer one
 pages         reading the logs and those      relay        work queues' frames
 quenching     who wants a publisher's events  certainty    whether the table is complete
-inquiries     who listens, and what is on offer
+inquiries     listeners, and what is offered  absences     the filters of vanished clients
 """
 
 from collections import deque
@@ -17,6 +17,7 @@ from collections.abc import Callable
 
 from contrada.protocol.limits import MIB, Retention
 from contrada.protocol.priorities import NORMAL, PRIORITIES, stream_name
+from contrada.router.core.absences import Absences
 from contrada.router.core.border import Border
 from contrada.router.core.catch_up import CatchUp
 from contrada.router.core.certainty import Certainty
@@ -65,10 +66,11 @@ class Parts:
         self.propagation = propagation = Propagation(table, on_fault)
         self.peers = peers = Peers(context, membership, propagation)
         self.clients = clients = Clients(context, table, propagation)
-        self.border = Border(context, table, propagation, clients)
+        self.border = Border(context, clients)
+        self.absences = absences = Absences(context, table, propagation)
         self.certainty = certainty = Certainty(context, membership, peers, propagation, surveys)
         self.quenching = Quenching(context, table, propagation, certainty)
-        self.inquiries = Inquiries(table, propagation, clients, peers, surveys, certainty)
+        self.inquiries = Inquiries(table, propagation, clients, absences, peers, surveys, certainty)
         self.connections = Connections(context, clients, peers, durable)
         claims = Claims(context, retained, membership, peers, surveys)
         self.pages = pages = Pages(context, logs, retained, claims)
@@ -84,6 +86,7 @@ class Parts:
         """In the order in which the disk will answer."""
 
         membership.on_links = certainty.doubt
+        membership.log_spans = logs[NORMAL].spans
         propagation.before_sending = membership.flood
         membership.on_tree = peers.follow_tree
         membership.on_stream = streams.feed
@@ -108,9 +111,10 @@ class Parts:
             log.retention = _in_memory(self.context, log.history)
         self.membership.on_links()
         self.connections.follow_file(before)
+        self.border.follow_file(before)
 
     def _forget(self, client: Client) -> None:
-        self.border.miss(client)
+        self.absences.miss(client)
         self.relay.forget(client)
         self.quenching.forget(client)
 

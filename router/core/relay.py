@@ -9,7 +9,7 @@ from typing import Any
 from contrada.errors import ProtocolError
 from contrada.protocol.frames import Ask, Done, Grant, Join, Keep, Left, Seat
 from contrada.protocol.priorities import HIGH
-from contrada.protocol.queues import MAX_HOLDINGS, MAX_ID_LENGTH
+from contrada.protocol.queues import MAX_HOLDINGS, MAX_ID_LENGTH, no_such
 from contrada.router.core.access import ANYBODY, INSIDER
 from contrada.router.core.clients import Client, Clients
 from contrada.router.core.context import Context
@@ -35,8 +35,7 @@ class Relay:
             if queue:
                 client.answer(Done(frame.request))
             else:
-                reason = f"there is no queue {frame.queue[:70]!r}: add it to the cluster file"
-                self._clients.refuse(client, frame.request, reason)
+                self._clients.refuse(client, frame.request, no_such(frame.queue))
         elif isinstance(frame, Ask):
             ids = [frame.consumer, *(each[0] for each in frame.holdings)]
             if len(frame.holdings) > MAX_HOLDINGS or max(map(len, ids)) > MAX_ID_LENGTH:

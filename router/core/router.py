@@ -5,26 +5,24 @@ Each input takes something that happened and the time, and returns the effects t
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from contrada.errors import ProtocolError
 from contrada.protocol import frames
 from contrada.protocol.frames import Frame
 from contrada.protocol.instant import Instant
-from contrada.router.core import inquiries, reports
+from contrada.router.core import questions, reports
 from contrada.router.core.channel import Channel
 from contrada.router.core.clients import Client
 from contrada.router.core.connections import Connection
 from contrada.router.core.context import Context
-from contrada.router.core.drain import Drain, drain_facts
+from contrada.router.core.drain import Drain
 from contrada.router.core.effects import Close, Effect
-from contrada.router.core.explain import explain
 from contrada.router.core.link import TreeLink
 from contrada.router.core.log import Entry, Floor, History
 from contrada.router.core.parts import Parts
 from contrada.router.core.peers import Peer
-from contrada.router.core.survey import DRAIN
 from contrada.topology.model import Cluster
 
 
@@ -208,16 +206,7 @@ class Router:
             case frames.Watch() | frames.Unwatch() | frames.Heard():
                 parts.quenching.receive(client, frame)
             case frames.Survey():
-                client.begin_request()
-                if frame.claims:
-                    raise ProtocolError("a client may not make claims")
-                if frame.topic in inquiries.CLIENTS_TOPICS:
-                    parts.inquiries.from_client(client, frame)
-                elif client.user.admin or frame.topic in ("clock", frames.HORIZON):
-                    self._survey(client.channel, frame, client.end_request)
-                else:
-                    reason = f"this is for admins, and user {client.user.name} is not one"
-                    parts.clients.refuse(client, frame.request, reason)
+                questions.from_client(parts, client, frame)
             case frames.Join() | frames.Ask() | frames.Keep() | frames.Grant():
                 parts.relay.from_client(client, frame)
             case _:
@@ -267,34 +256,8 @@ class Router:
                 parts.streams.on_request(link, frame)
             case frames.Reading() | frames.Page():
                 parts.streams.on_answer(link, frame)
-            case frames.Survey() if frame.topic in inquiries.TOPICS:
-                parts.inquiries.from_link(link.channel, frame)
             case frames.Survey():
-                self._survey(link.channel, frame)
-
-    def _survey(
-        self, asker: Channel, survey: frames.Survey, on_done: Callable[[], None] | None = None
-    ) -> None:
-        # A topic from a later version gets no facts from us, and is still passed on.
-        facts = {}
-        if survey.topic == "routes":
-            facts = reports.routes(self.parts.peers, survey.limit)
-        elif survey.topic == "status":
-            facts = self.status()
-        elif survey.topic == DRAIN:
-            facts = drain_facts(self.parts)
-        elif survey.topic == "clock":
-            facts = {"clock": self._context.stamp_time()}
-        elif survey.topic == frames.HORIZON:
-            unsent = filter(None, (log.uncommitted_since for log in self.parts.logs))
-            facts = {"clock": min(unsent, default=self._context.stamp_time())}
-        elif survey.topic == "explain":
-            facts = explain(self.parts, survey, asker)
-        if on_done:
-            # A client asks, and should learn who has not answered.
-            facts["members"] = list(self._context.cluster.brokers)
-        links, claims = self.parts.peers.tree_channels(), self.parts.retained.hear(survey.claims)
-        self.parts.surveys.start(asker, survey, facts, links, on_done, claims)
+                questions.from_link(parts, link.channel, frame)
 
     def _fault(self, channel: Channel, reason: str) -> None:
         if connection := self._connections.by_number.get(channel.connection):

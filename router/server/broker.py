@@ -123,9 +123,9 @@ class Server:
     def next_number(self, publisher: str, priority: int) -> int:
         return self._router.parts.origins[priority].next_number(publisher)
 
-    def has_restarted(self, broker: str, since: float) -> bool:
+    def has_lost_log(self, broker: str, since: float) -> bool:
         """As far as the cluster remembers. `since` is by trio's clock."""
-        return self._router.parts.membership.has_restarted(broker, since)
+        return self._router.parts.membership.has_lost_log(broker, since)
 
     def knows(self, broker: str) -> bool:
         """Whether it is in this broker's file, or has been heard of from others."""

@@ -127,9 +127,9 @@ class QueueTrial(Storm):
         if self.state is None or self.state_life != self.lost_logs[self.home.name]:
             self.state, self.state_life = Memory(), self.lost_logs[self.home.name]
         now = Instant(self.clock.now, WALL_AT_START + self.clock.now)
-        has_restarted = self.home.router.parts.membership.has_restarted
+        has_lost_log = self.home.router.parts.membership.has_lost_log
         nonce = self.rng.getrandbits(62)
-        session = WatchedKeeper(self.queue, {}, self.state, nonce, now, str, has_restarted)
+        session = WatchedKeeper(self.queue, {}, self.state, nonce, now, str, has_lost_log)
         session.on_grant, session._note = self.on_grant, self.gaps.append
         self.keeper = KeeperNode(self.network, session, [[self.home.name]], lambda key: None)
         self.keeper_router = self.home.router

@@ -3,13 +3,18 @@
 import asyncio
 import random
 import time
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from unittest import mock
 
 import pytest
 
 import contrada
 import contrada.testing
 from contrada import absence, all_of, sequence
+from contrada.protocol.instant import microseconds
+from contrada.router.core.context import Context
+from tests.processes import wait_until
 
 PLACED, PAID = {"step": "placed"}, {"step": "paid"}
 SETTLED = sequence(PLACED, PAID, within=600, same="id")
@@ -25,11 +30,12 @@ def overdue(within, **options):
     return absence(PLACED, PAID, within=within, same="id", **options)
 
 
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+@contextmanager
+def clocks_held():
+    """Whatever is published meanwhile falls within one window, however slow the machine."""
+    held = microseconds(time.time())
+    with mock.patch.object(Context, "read_clock", return_value=held):
+        yield
 
 
 def assert_silent(subscription, seconds):
@@ -92,15 +98,14 @@ def test_no_absence_fires_while_the_origin_or_the_own_broker_is_lost(lost):
         contrada.connect_sync(brokers.url("shop")) as shop,
         contrada.connect_sync(brokers.url("desk")) as reader,
         reader.subscribe(PLACED) as orders,
-        reader.subscribe(overdue(1)) as debts,
+        reader.subscribe(overdue(0.2)) as debts,
     ):
-        send(shop, PLACED, 1, 2)
-        placed_at = orders.get(timeout=30).published_at
-        brokers.stop(lost)
-        send(shop, PAID, 1)
-        if datetime.now(UTC) - placed_at > timedelta(seconds=1):
-            pytest.skip("the machine was too slow to pay in time")
-        assert_silent(debts, 1.3)
+        with clocks_held():
+            send(shop, PLACED, 1, 2)
+            orders.get(timeout=30)
+            brokers.stop(lost)
+            send(shop, PAID, 1)
+        assert_silent(debts, 0.5)
         brokers.start(lost)
         assert debts.get(timeout=30)[0]["id"] == 2
 
@@ -110,18 +115,16 @@ def test_a_backlog_does_not_pass_for_silence(brokers, monkeypatch):
     with (
         contrada.connect_sync(brokers.url("a")) as shop,
         contrada.connect_sync(brokers.url("c")) as reader,
-        reader.subscribe(overdue(1)) as debts,
+        reader.subscribe(overdue(0.2)) as debts,
         reader.subscribe("filler") as hoard,
     ):
-        start = time.monotonic()
-        send(shop, PLACED, 1, 2)
-        for _ in range(60):
-            shop.publish({"filler": True}, bytes(100_000))
-        send(shop, PAID, 1)
-        if time.monotonic() - start > 1:
-            pytest.skip("the machine was too slow to pay in time")
+        with clocks_held():
+            send(shop, PLACED, 1, 2)
+            for _ in range(60):
+                shop.publish({"filler": True}, bytes(100_000))
+            send(shop, PAID, 1)
         try:
-            match = debts.get(timeout=1.3)
+            match = debts.get(timeout=0.5)
         except TimeoutError:
             hoard.close()
             match = debts.get(timeout=30)
@@ -138,14 +141,14 @@ def test_patience_runs_out_and_what_comes_after_is_late():
     ):
         send(far, {"step": "idle"}, 0)
         brokers.stop("hub")
-        until(lambda: "test/far" in sales.pending_origins)
+        wait_until(lambda: "test/far" in sales.pending_origins)
         send(far, PLACED, 1)
         send(desk, PLACED, 2, 3)
         send(desk, PAID, 2, 1)
         assert sales.get(timeout=30)[0]["id"] == 2
         assert debts.get(timeout=30).uncertain
         brokers.start("hub")
-        until(lambda: not sales.pending_origins)
+        wait_until(lambda: not sales.pending_origins)
         send(far, PAID, 3)
         assert (sales.get(timeout=30)[0]["id"], sales.events_late) == (3, 1)
         assert not sales._handle._horizon._silent_since
@@ -166,10 +169,10 @@ def test_a_match_spans_a_failover_and_a_gap_puts_absences_in_doubt():
         time.sleep(0.002)
         send(shop, PAID, 1)
         assert [event["step"] for event in sales.get(timeout=30)] == ["placed", "paid"]
-        until(lambda: not debts.pending_origins)
+        wait_until(lambda: not debts.pending_origins)
         brokers.stop("shop")
         brokers.start("shop")
-        until(lambda: debts.gaps)
+        wait_until(lambda: debts.gaps)
         assert debts.get(timeout=30).uncertain
         while debts._handle._horizon.doubt_microseconds == float("inf"):
             assert_silent(debts, 0.05)
@@ -197,6 +200,7 @@ def test_unfinished_matches_are_bounded(brokers, caplog):
         (lambda _: all_of(PLACED, PAID, within=1, same=5), "same is an attribute"),
         (lambda client: client.subscribe(SETTLED, durable="d"), "resume with since="),
         (lambda client: client.subscribe(SETTLED, latest_by="id"), "every event"),
+        (lambda client: client.subscribe(SETTLED, set_aside="q"), "every event"),
         (lambda client: client.subscribe(SETTLED, where="id = 1"), "narrows a dataclass"),
         (lambda client: client.subscribe(SETTLED).update("id = 1"), "cannot be updated"),
     ],

@@ -5,7 +5,6 @@ import itertools
 import random
 import subprocess
 import sys
-import time
 from datetime import timedelta
 from pathlib import Path
 
@@ -16,6 +15,7 @@ import contrada
 import contrada.testing
 from contrada.covering.advertisement import Offer
 from contrada.covering.clipping import clip
+from tests.processes import wait_until
 
 USERS = {
     "ops": {"token": "ops", "admin": True},
@@ -23,15 +23,8 @@ USERS = {
 }
 
 
-def eventually(condition):
-    """A stalled machine lets a lease lapse, and then everything is wanted for a moment."""
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
 def is_quenched(client, event, **options):
+    """Wait for this: a stalled machine lets a lease lapse, and then everything is wanted."""
     before = client.events_quenched
     client.publish(event, **options)
     return client.events_quenched > before
@@ -43,7 +36,7 @@ def test_only_wanted_events_leave_but_state_and_transactions_always_do(brokers):
         contrada.connect_sync(brokers.url("c")) as reader,
         client.advertise("n >= 0", quench=True) as ad,
     ):
-        eventually(lambda: is_quenched(client, {"n": 1}, ttl=60, priority="high"))
+        wait_until(lambda: is_quenched(client, {"n": 1}, ttl=60, priority="high"))
         assert not is_quenched(client, {"n": 1}, retain_key="kept")
         with client.transaction() as transaction:
             transaction.publish({"n": 2})
@@ -54,8 +47,8 @@ def test_only_wanted_events_leave_but_state_and_transactions_always_do(brokers):
             ad.wait_until_wanted(timeout=30)
             client.publish({"n": 6})
             assert events.get(timeout=30)["n"] == 6
-            eventually(lambda: not ad.wanted({"n": 5}))
-        eventually(lambda: not ad.wanted({"n": 6}))
+            wait_until(lambda: not ad.wanted({"n": 5}))
+        wait_until(lambda: not ad.wanted({"n": 6}))
         with reader.subscribe("n = 2", since=timedelta(minutes=5)) as replay:
             assert replay.get(timeout=30).transaction
     with pytest.raises(contrada.ClosedError, match="advertisement is closed"):
@@ -90,15 +83,20 @@ def test_a_restricted_user_learns_only_of_its_own_events():
         client.advertise(quench=True) as ad,
         ops.advertise("region = 'us'"),
         ops.advertise("region = 'eu' AND n > 0"),
+        ops.advertise("region IN ('eu', 'secret') AND n = 1 OR region = 'us' AND code = 'secret'"),
     ):
-        eventually(lambda: not ad.wanted({"region": "eu", "n": 5}))
+        wait_until(lambda: not ad.wanted({"region": "eu", "n": 5}))
         assert ad.wanted({"region": "eu", "n": 6})
         [watch] = client._bridge.driver.session.interest._watches.values()
         assert "secret" not in str(watch.filters)
         with pytest.raises(contrada.Error, match="may publish only"):
             client.publish({"region": "us"})
         listed = [(each.origin, str(each.filter)) for each in client.advertisements().get(30)]
-        assert listed == [("test/a", "region = 'eu'"), ("test/b", "region = 'eu' AND n > 0")]
+        assert listed == [
+            ("test/a", "region = 'eu'"),
+            ("test/b", "region = 'eu' AND n = 1"),
+            ("test/b", "region = 'eu' AND n > 0"),
+        ]
 
 
 def test_clipping_loses_no_event_of_the_advertisement():

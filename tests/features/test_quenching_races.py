@@ -2,6 +2,7 @@
 
 import dataclasses
 import random
+from operator import itemgetter
 
 import pytest
 
@@ -11,6 +12,7 @@ from contrada.covering.filter import Filter
 from contrada.protocol import frames
 from contrada.protocol.limits import HEARTBEAT_SECONDS, LEASE_SECONDS
 from contrada.router.core import demand
+from contrada.router.core.absences import MOVE_SECONDS
 from contrada.router.core.certainty import RETURN_SECONDS
 from contrada.topology.strategy import STRATEGIES
 from tests.network import TREE_SECONDS, Network, Publisher, Subscriber, chain
@@ -44,6 +46,13 @@ def shuffle_through(network, choose, check, seconds=0.0):
         else:
             network._wait(end)
         check()
+
+
+def nobody_listens(network, asker, n, choose=itemgetter(0)):
+    survey = asker.survey(frames.LISTENERS, 0, asker.prepare_request({"n": n}, None))
+    shuffle_through(network, choose, lambda: None)
+    assert survey.answered
+    return all(facts["nobody"] for facts in survey.reports.values())
 
 
 def with_strategy(network, name):
@@ -158,6 +167,24 @@ def test_the_subscribers_of_a_restarted_broker_get_time_to_return():
     assert (subscriber.received, publisher.wanted(2)) == ([1], False)
 
 
+@pytest.mark.parametrize("old", "abc")
+@pytest.mark.parametrize("new", "abc")
+def test_a_subscriber_that_is_moving_still_wants_its_events_and_requests(old, new):
+    network = chain("a", "b", "c")
+    publisher, subscriber = Quencher(network, "a"), Subscriber(network, old, "n = 1")
+    network.disconnect(subscriber.session)
+    network.advance(MOVE_SECONDS - 0.1)
+    publisher.publish(1)
+    assert not nobody_listens(network, publisher.session, 1)
+    network.roam(subscriber.session, new)
+    network.advance(MOVE_SECONDS)
+    assert (subscriber.received, subscriber.gaps, publisher.wanted(1)) == ([1], [], True)
+    network.disconnect(subscriber.session)
+    network.advance(MOVE_SECONDS + 0.1)
+    assert not publisher.wanted(1)
+    assert nobody_listens(network, publisher.session, 1)
+
+
 @pytest.mark.parametrize("frozen_at", [0.1, 1.9, 2.1])
 def test_a_frozen_publisher_holds_one_subscription_up_briefly_and_loses_nothing(frozen_at):
     network = chain("a", "b")
@@ -205,7 +232,7 @@ def test_with_too_many_filters_everything_is_wanted_until_they_leave(tracked, mo
     many = Subscriber(network, "b", *(f"n = {n}" for n in range(400)))
     assert publisher.wanted(1000)
     assert max(len(f.added) for f in network.crossed("a", publisher.name, frames.Wanted)) <= 256
-    network.disconnect(many.session)
+    network.leave(many.session)
     network.settle()
     assert (publisher.wanted(0.5), publisher.wanted(1)) == (True, False)
 
@@ -227,18 +254,20 @@ def test_an_advertisement_that_never_asks_soon_costs_nothing():
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_a_request_finds_whether_anyone_listens(strategy):
-    def nobody_listens(n):
-        subject = asker.prepare_request({"n": n}, None)
-        survey = asker.survey(frames.LISTENERS, 0, subject)
-        shuffle_through(network, chance.choice, lambda: None)
-        assert survey.answered
-        return all(facts["nobody"] for facts in survey.reports.values())
-
     for seed in range(6):
         chance = random.Random(seed)
         network = with_strategy(chain("a", "b", "c"), strategy)
         asker = network.client("abc"[seed % 3])
         Subscriber(network, chance.choice("abc"), "n = 1")
-        assert (nobody_listens(1), nobody_listens(2)) == (False, True)
+        assert [nobody_listens(network, asker, n, chance.choice) for n in (1, 2)] == [False, True]
         network.sever("b", "c")
-        assert not nobody_listens(2)
+        assert not nobody_listens(network, asker, 2, chance.choice)
+
+
+@pytest.mark.parametrize("topic", [frames.CLOCK, frames.HORIZON, frames.OFFERS])
+def test_a_survey_that_anyone_may_make_carries_nothing_of_theirs_to_other_brokers(topic):
+    network = chain("a", "b")
+    survey = network.client("a").survey(topic, 0, bytes(100_000), "x" * 100_000)
+    network.settle()
+    assert sorted(survey.reports) == ["a", "b"]
+    assert [(f.event, f.client) for f in network.crossed("a", "b", frames.Survey)] == [(b"", "")]

@@ -171,8 +171,8 @@ class Chore:
 async def test_a_consumer_may_reply_and_an_event_is_set_aside_with_its_type(brokers):
     async def answer():
         job = await jobs.get(timeout=PATIENCE)
-        await job.reply({"twice": 2 * job["n"]})
-        job.ack()
+        await job.reply(Chore(job["queue"] * 2))
+        await job.ack()
 
     async with (
         contrada.connect(brokers.url("a")) as client,
@@ -182,11 +182,28 @@ async def test_a_consumer_may_reply_and_an_event_is_set_aside_with_its_type(brok
     ):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(answer)
-            reply = await client.request({"queue": "asked", "n": 21}, timeout=PATIENCE)
-        assert reply["twice"] == 42
+            reply = await client.request({"queue": "asked"}, timeout=PATIENCE)
+        assert contrada.instance_of(Chore, reply) == Chore("askedasked")
         await client.publish(Chore("asked"))
-        (await jobs.get(timeout=PATIENCE)).release()
+        job = await jobs.get(timeout=PATIENCE)
+        assert contrada.instance_of(Chore, job) == Chore("asked")
+        await job.release()
         assert await failures.get(timeout=PATIENCE) == Chore("asked")
+
+
+def test_watching_what_is_set_aside_is_no_interest_in_other_events(brokers):
+    with (
+        contrada.connect_sync(brokers.url("a")) as client,
+        contrada.connect_sync(brokers.url("d")) as watcher,
+        watcher.subscribe(set_aside="asked"),
+        client.advertise(quench=True) as ad,
+    ):
+        wait_until(lambda: not ad.wanted({"queue": "none"}))
+        assert ad.wanted({"queue": "asked"})
+        with pytest.raises(contrada.NoListenersError):
+            client.request({"queue": "none"}, timeout=PATIENCE)
+        explained = client.explain({"queue": "none"})["brokers"]
+        assert [explained[name][key] for name in "ad" for key in ("matching", "missing")] == [0] * 4
 
 
 def test_an_event_too_large_to_set_aside_stays_in_the_queue(caplog):
@@ -218,8 +235,27 @@ def test_a_restart_with_no_disk_reads_the_logs_again_and_reports_its_own_as_lost
     assert "queue q: events from 0 on of test/b may have been missed (restarted)" in caplog.text
 
 
+@pytest.mark.parametrize("has_disk", [True, False])
+def test_a_restart_of_an_origin_unknown_to_the_queue_is_a_gap_only_without_a_disk(
+    has_disk, tmp_path
+):
+    folders = {name: tmp_path / name for name in ("ab" if has_disk else "b")}
+    with contrada.testing.cluster("a", "b", queues=queue("q"), data_dir=folders) as brokers:
+        for name in "ba":
+            brokers.stop(name)
+            brokers.start(name)
+        with contrada.connect_sync(brokers.url("a")) as client:
+            publish(client, "q", [1])
+            wait_for_facts(client, "q", waiting=1)
+            publish(client, "q", [2])
+            wait_for_facts(client, "q", waiting=2)
+            wait_until(lambda: bool(facts(client, "q")["gaps"]) != has_disk)
+
+
 def test_mistakes_are_named(brokers):
     with contrada.connect_sync(brokers.url()) as client:
+        with pytest.raises(contrada.RefusedError, match="there is no queue 'shard'"):
+            client.subscribe(set_aside="shard")
         with pytest.raises(contrada.RefusedError, match="there is no queue 'shard'"):
             client.consume("shard")
         for prefetch in (0, 1001, "4"):

@@ -272,3 +272,24 @@ async def test_cancelling_loses_no_accepted_event(brokers):
 def test_mistakes_are_named(ends, attempt, message):
     with pytest.raises(contrada.InputError, match=message):
         attempt(ends[0])
+
+
+def test_instance_of_builds_only_what_was_published_as_that_class(brokers):
+    with contrada.connect_sync(brokers.url()) as client, client.subscribe("symbol = 'X'") as events:
+        client.publish(Quote("X", 1))
+        client.publish({"symbol": "X", "price": 1})
+        quote, plain = events.get(timeout=30), events.get(timeout=30)
+    assert contrada.event_of(contrada.instance_of(Quote, quote)) is quote
+    for kind, event in [(Quote, plain), (Venue, quote)]:
+        with pytest.raises(contrada.EventError, match=f"this is no {kind.__name__}"):
+            contrada.instance_of(kind, event)
+    with pytest.raises(contrada.InputError, match="takes a dataclass, and then an event"):
+        contrada.instance_of(quote, Quote)
+
+
+async def test_what_is_not_yet_open_says_how_to_open_it(brokers):
+    async with contrada.connect(brokers.url()) as client:
+        with pytest.raises(TypeError, match="write `async with`"), client.subscribe(Quote):
+            pass
+        with pytest.raises(TypeError, match="open it first"):
+            aiter(client.subscribe(Quote))

@@ -40,7 +40,7 @@ def test_frames_from_an_earlier_incarnation_of_a_link_are_ignored():
     held = [network.wire(*hop) for hop in ("ab", "ba", "cb")]
     for each in held:
         each.paused = True
-    network.disconnect(leaving.session)
+    network.leave(leaving.session)
     network.sent.clear()
     for _ in range(2):
         network.heal("a", "c")

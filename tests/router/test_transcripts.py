@@ -57,7 +57,7 @@ class Player:
         self._client(broker).publish(event, None)
 
     def leave(self, broker):
-        self.network.cut(f"{broker}'s client", broker)
+        self.network.leave(self._client(broker))
 
     def cut(self, first, second):
         self.network.cut(first, second)

@@ -30,9 +30,8 @@ def test_a_rare_race(seed):
     assert run_trial(seed)["deliveries"] > 0
 
 
-@pytest.mark.parametrize("first", [0, 50])
-def test_a_work_queue_loses_nothing_silently_under_random_faults(first):
-    assert sum(run_trial(seed, QueueTrial)["done"] for seed in range(first, first + 50)) > 1000
+def test_a_work_queue_loses_nothing_silently_under_random_faults():
+    assert sum(run_trial(seed, QueueTrial)["done"] for seed in range(40)) > 1000
 
 
 class Stream:

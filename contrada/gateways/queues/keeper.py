@@ -77,13 +77,13 @@ class Keeper(Session):
         nonce: int,
         now: Instant,
         warn: Callable[[str], None],
-        has_restarted: Callable[[str, float], bool],
+        has_lost_log: Callable[[str, float], bool],
     ) -> None:
         super().__init__(f"queue {queue.name}", nonce, state)
         self._state, self._warn, self._started = state, warn, now
-        self._has_restarted = has_restarted
+        self._has_lost_log = has_lost_log
         self._doubts: dict[str, float] = {}
-        """Streams that have a gap if we hear, by then, that their origin has restarted."""
+        """Streams that have a gap if we hear, by then, that their origin has lost a log."""
         self._set_aside, self._gaps, tries = _load(state, queue)
         self._leases = Leases(queue, users, tries)
         self._inbox, _ = self.subscribe([str(queue.filter)], _TERMS, now)
@@ -154,7 +154,7 @@ class Keeper(Session):
         since = self._started.steady if self._ledger.is_new else -math.inf
         for stream, until in list(self._doubts.items()):
             origin = origin_of(stream)
-            if is_lost := self._has_restarted(origin.partition("/")[2], since):
+            if is_lost := self._has_lost_log(origin.partition("/")[2], since):
                 self._note(Gap(origin, 0, None, "restarted", NAMES[priority_of(stream)]))
             if is_lost or steady > until:
                 del self._doubts[stream]

@@ -72,7 +72,7 @@ async def _keep(
             secrets.randbits(62),
             now(),
             warn,
-            server.has_restarted,
+            server.has_lost_log,
         )
         driver = Driver(keeper)
         connection = Connection(driver, [server.address], dial)

@@ -19,6 +19,8 @@ class Record(NamedTuple):
     """The priorities at which it has, or has had, events."""
     retention_seconds: float
     links: list[tuple[str, float]]
+    lost_log: bool = False
+    """An earlier run is remembered, whose events its log does not have."""
 
 
 @dataclass(slots=True)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from contrada.protocol.versions import Version
 
+CLOCK = "clock"
 HORIZON = "horizon"
 """A survey of the time up to which each broker has sent its events. Any user may ask it."""
 LISTENERS = "listeners"
