@@ -92,6 +92,7 @@ class Importer:
         )
         self._far = Driver(self._abroad)
         self._inbox: Inbox | None = None
+        self._notes: tuple[Inbox, Request] | None = None
         self._idle_marked_at: float | None = None
         self._gap_publisher, self._gap_numbers = secrets.token_hex(16), count()
         self._echoes: dict[Gap, float] = {}
@@ -106,7 +107,6 @@ class Importer:
             self._near, self._nursery = near, nursery
             try:
                 nursery.start_soon(self._tick)
-                nursery.start_soon(self._read_notes)
                 await near.answer(near.call(home.advertise, _GAPS_OFFER)[1])
                 number, advertising = near.call(home.advertise, self.crossing.offer)
                 await near.answer(advertising)
@@ -115,6 +115,11 @@ class Importer:
             finally:
                 self._store_cursor()
                 connection.stop()
+
+    def leave(self) -> None:
+        """Tell the peer, if it is there, that we will not be back."""
+        self._far.call(self._abroad.subscribing.release, CURSOR)
+        self._far.transmit()
 
     async def _dial(self, address: Address) -> Plug:
         credentials, name = self._server.credentials, self.crossing.peer.name
@@ -156,11 +161,13 @@ class Importer:
             # The broker's word lags its knowledge by a moment.
             is_settled = known_since is not None and moment.steady - known_since >= _TICK_SECONDS
             is_known = home.wanted != ALL or is_settled
-            await self._ask(self._summary.of(self._interest.texts(home.wanted, is_known, moment)))
-            self._near.call(home.confirm, round, now())
-            if dial_at and (is_known or moment.steady > dial_at):
+            texts = self._interest.texts(home.wanted, is_known, moment)
+            is_late = dial_at is not None and moment.steady > dial_at
+            if dial_at and (is_known or is_late) and (self._follow_notes() or is_late):
                 dial_at = None
                 self._nursery.start_soon(connection.run)
+            await self._ask(self._summary.of(ALL if dial_at else texts))
+            self._near.call(home.confirm, round, now())
             if welcome is not (welcome := self._abroad.welcome) and not self._inbox:
                 self._far.call(self._abroad.subscribing.release, CURSOR)
             self._facts["state"] = "connected" if welcome else "starting" if dial_at else "down"
@@ -215,9 +222,17 @@ class Importer:
             with trio.move_on_after(_ONWARD_SECONDS):
                 await far.answer(far.call(self._abroad.subscribing.release, "", False))
 
-    async def _read_notes(self) -> None:
-        near, terms = self._near, Terms(current=True, local=True, mailbox=NOTES)
-        inbox, _ = near.call(self._home.subscribe, [str(TO_NOTES)], terms, now())
+    def _follow_notes(self) -> bool:
+        """Start, if need be. Says whether all that are there so far have been read."""
+        if self._notes is None:
+            terms = Terms(current=True, local=True, mailbox=NOTES)
+            self._notes = self._near.call(self._home.subscribe, [str(TO_NOTES)], terms, now())
+            self._nursery.start_soon(self._read_notes, self._notes[0])
+        inbox, request = self._notes
+        return request.answered and not (inbox.pending_streams or inbox.ready)
+
+    async def _read_notes(self, inbox: Inbox) -> None:
+        near = self._near
         while True:
             await near.readable(inbox, None)
             for note in near.read(inbox, many=True):

@@ -105,8 +105,10 @@ class _Gateway:
         server = self._server
         async with trio.open_nursery() as nursery:
             nursery.start_soon(importer.run, self.ready.set)
-            while _crossing(server, self._name) == importer.crossing:
+            while (crossing := _crossing(server, self._name)) == importer.crossing:
                 await server.reloaded.wait()
+            if crossing is None:
+                importer.leave()
             nursery.cancel_scope.cancel()
         self._facts["state"] = "starting"
 
