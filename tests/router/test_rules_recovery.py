@@ -8,7 +8,6 @@ from contrada.covering.advertisement import Offer
 from contrada.covering.filter import Filter
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.frames import (
-from contrada.protocol.frames import Position
     Events,
     Fetch,
     Interrupt,
