@@ -48,13 +48,13 @@ def run_broker(
             server: Server = await nursery.start(serve, cluster, name)
             await nursery.start(serve_federation, server)
             await nursery.start(serve_queues, server)
+            http = mqtt = None
             if cluster.brokers[name].http:
                 from contrada.gateways.http.serving import serve_http
 
                 http = await nursery.start(serve_http, server)
-                url = f"{'https' if cluster.tls else 'http'}://{http}/"
+                url = f"{'https' if cluster.tls else 'http'}://{http.address}/"
                 logger.info("dashboard at %s", url, extra={"fields": {"dashboard": url}})
-            mqtt = None
             if cluster.brokers[name].mqtt:
                 from contrada.gateways.mqtt.serving import serve_mqtt
 
@@ -76,6 +76,8 @@ def run_broker(
             if mqtt:
                 await mqtt.drain()
             await server.drain()
+            if http:
+                await http.farewells.say()
             logger.info("stopped")
             nursery.cancel_scope.cancel()
 

@@ -142,7 +142,7 @@ async def server(nursery):
 
 async def test_a_firehose_ends_its_watch(server, nursery, monkeypatch):
     monkeypatch.setattr(watching, "MAX_RATE", 1)
-    address = await nursery.start(serve_http, server)
+    address, _ = await nursery.start(serve_http, server)
     body = b'{"filter": ""}'
     head = POST.replace(b"status", b"watch") + b"Connection: close\r\nContent-Length: 14\r\n\r\n"
     async with await trio.open_tcp_stream(*address) as stream:
@@ -157,7 +157,7 @@ async def test_a_firehose_ends_its_watch(server, nursery, monkeypatch):
 
 async def test_a_request_that_trickles_is_cut_off(server, nursery, monkeypatch):
     monkeypatch.setattr(listening, "PATIENCE_SECONDS", 0.2)
-    address = await nursery.start(serve_http, server)
+    address, _ = await nursery.start(serve_http, server)
     async with await trio.open_tcp_stream(*address) as stream:
 
         async def trickle():

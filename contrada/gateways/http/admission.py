@@ -10,6 +10,7 @@ from starlette.requests import HTTPConnection
 
 from contrada.client.asynchronous import Client
 from contrada.client.connecting import Options
+from contrada.gateways.http.farewells import Farewells
 from contrada.gateways.http.listening import Connection
 from contrada.gateways.local import connect_locally
 from contrada.router.core.access import Access, DeniedError
@@ -31,6 +32,7 @@ class Admission:
     def __init__(self, server: Server) -> None:
         self.server = server
         self.denied = 0
+        self.farewells = Farewells()
         self._under_way = Counter[tuple[str, Quota]]()
 
     @contextmanager

@@ -16,6 +16,7 @@ from contrada.gateways.http.bodies import Stream, Write, json_line, json_respons
 from contrada.gateways.http.following import Follower
 from contrada.gateways.http.guard import refusal
 from contrada.gateways.http.options import SUBSCRIBING, Options
+from contrada.router.core.connections import STOPPING
 
 STREAMS = Quota("streams and WebSockets", 1024)
 
@@ -38,6 +39,10 @@ async def subscribe(admission: Admission, request: Request) -> Response:
     last_event_id = request.headers.get("last-event-id") or options.text("last_event_id")
 
     async def produce(write: Write) -> None:
+        with admission.farewells.awaited() as until_stop:
+            await follow(write, until_stop)
+
+    async def follow(write: Write, until_stop: trio.CancelScope) -> None:
         admission.identify(request, token)
         follower, has_begun = Follower(server, options, last_event_id), False
         try:
@@ -47,9 +52,9 @@ async def subscribe(admission: Admission, request: Request) -> Response:
             ):
                 has_begun = True
                 await write(_opening(follower))
-                with trio.move_on_after(seconds):
+                with until_stop, trio.move_on_after(seconds):
                     await _relay(follower, write)
-            reason = "the ticket has expired"
+            reason = STOPPING if until_stop.cancelled_caught else "the ticket has expired"
         except Exception as error:
             failure = refusal(server, error)
             if not has_begun:

@@ -1,10 +1,12 @@
-"""Starting a broker's HTTP side. This module alone loads without the `http` extra."""
+"""Starting a broker's HTTP side. This module loads without the `http` extra."""
 
 from importlib.util import find_spec
+from typing import NamedTuple
 
 import trio
 
 from contrada.errors import StartupError
+from contrada.gateways.http.farewells import Farewells
 from contrada.protocol.address import Address
 from contrada.router.server.accepting import listen
 from contrada.router.server.broker import Server
@@ -12,8 +14,13 @@ from contrada.router.server.broker import Server
 _EXTRA = ("hypercorn", "prometheus_client", "starlette")
 
 
+class Gateway(NamedTuple):
+    address: Address
+    farewells: Farewells
+
+
 async def serve_http(
-    server: Server, *, task_status: "trio.TaskStatus[Address]" = trio.TASK_STATUS_IGNORED
+    server: Server, *, task_status: "trio.TaskStatus[Gateway]" = trio.TASK_STATUS_IGNORED
 ) -> None:
     """Serve the broker's `http` address until cancelled. It has started once it listens."""
     if missing := [name for name in _EXTRA if find_spec(name) is None]:
@@ -29,7 +36,8 @@ async def serve_http(
     address = server.cluster.brokers[server.name].http
     assert address is not None, "only a broker with an http address serves one"
     listeners = await listen(f"{server.name}'s HTTP server", address)
-    task_status.started(Address(address.host, listeners[0].socket.getsockname()[1]))
+    address = Address(address.host, listeners[0].socket.getsockname()[1])
+    task_status.started(Gateway(address, admission.farewells))
     async with trio.open_nursery() as nursery:
         routes = [
             *events.routes(admission, nursery),

@@ -16,6 +16,7 @@ from contrada.gateways.http.following import HEARTBEAT_SECONDS, Follower
 from contrada.gateways.http.guard import refusal
 from contrada.gateways.http.options import PUBLISHING, SUBSCRIBING, Options
 from contrada.gateways.http.publishing import Attributes, check
+from contrada.router.core.connections import STOPPING
 from contrada.router.server.broker import Server
 
 MAX_SUBSCRIPTIONS = 32
@@ -27,7 +28,7 @@ _MAX_UNANSWERED = 1024
 _MAX_REASON_SIZE = 123
 
 _UNSUPPORTED_DATA, _INVALID_DATA, _POLICY_VIOLATION = 1003, 1007, 1008
-_INTERNAL_ERROR, _TRY_AGAIN_LATER = 1011, 1013
+_INTERNAL_ERROR, _SERVICE_RESTART, _TRY_AGAIN_LATER = 1011, 1012, 1013
 _CODES = {429: _TRY_AGAIN_LATER, 500: _INTERNAL_ERROR, 503: _TRY_AGAIN_LATER}
 
 _Id = str | int
@@ -39,8 +40,16 @@ class _CloseError(Exception):
 
 
 async def converse(admission: Admission, socket: WebSocket) -> None:
-    server = admission.server
     await socket.accept()
+    with admission.farewells.awaited() as until_stop:
+        with until_stop:
+            await _serve(admission, socket)
+        if until_stop.cancelled_caught:
+            await _close(socket, _SERVICE_RESTART, STOPPING)
+
+
+async def _serve(admission: Admission, socket: WebSocket) -> None:
+    server = admission.server
     try:
         token = await _hello(socket)
         async with admission.client(
