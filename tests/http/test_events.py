@@ -239,6 +239,17 @@ def test_only_listed_sites_may_use_events_and_nothing_else(tmp_path):
             assert socket.ask("publish", id=1, events=[{}])["published"] == 1
 
 
+def test_a_stop_hands_over_the_last_events_and_says_why_it_ends(tmp_path):
+    site = Site(tmp_path)
+    with site.broker() as broker, stream(site) as reader, web_socket(site) as socket:
+        socket.ask("subscribe", id=1)
+        post(site, {"n": 1})
+        broker.process.terminate()
+        assert (socket.receive()["events"], socket.receive()) == ([{"n": 1}], 1012)
+        assert reader.events(1) == [{"n": 1}]
+        assert reader.message() == ("end", {"error": "the broker is stopping"})
+
+
 @pytest.mark.parametrize("origins", [["*"], ["https://a.example/page"], "https://a.example"])
 def test_the_file_takes_only_a_list_of_origins(tmp_path, origins):
     result = run("check", Site(tmp_path, own={"http_origins": origins}).path)

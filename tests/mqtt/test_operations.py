@@ -1,6 +1,7 @@
 """Users, TLS, reloads, restarts and the cluster file."""
 
 import json
+import resource
 import signal
 import ssl
 
@@ -84,17 +85,36 @@ def test_a_session_survives_a_stop_exactly_and_a_crash_with_nothing_lost(tmp_pat
         writer.publish("t", b"after")
         reader = connect("reader", **LASTING)
         assert [reader.get().payload for _ in expected] == expected
+        connect("ended", **LASTING).leave()
+        connect("ended").leave()
+        (late := connect("late", **LASTING)).subscribe({"exact": 2})
+        writer.publish("exact", b"held", 2)
+        held = late.get()
+        late.subscribe({"late": 1})
         broker.process.send_signal(signal.SIGKILL)
-    with site.broker():
+    with site.broker() as broker:
+        assert not connect("ended", **LASTING).is_resumed
+        late = connect("late", **LASTING)
+        assert late.get()[:6] == held._replace(duplicate=True)[:6]
+        connect("writer").publish("late", b"promised")
+        assert late.get().payload == b"promised"
         reader = connect("reader", **LASTING)
         assert [reader.get().payload for _ in expected] == expected
         reader.subscribe({"state": 0})
         assert reader.get().payload == b"kept"
+        if hasattr(resource, "prlimit"):
+            _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
+            resource.prlimit(broker.process.pid, resource.RLIMIT_FSIZE, (1, most))
+            late.socket.sendall(late.subscribing({"unsaved": 1}))
+            assert late.farewell() == connect("unsaved", **LASTING).code == 0x97
+            broker.process.kill()
 
 
-def test_sessions_and_strangers_are_bounded(tmp_path, dial_at):
-    site = MqttSite(tmp_path, limits={"max_connections": 4, "max_handshakes": 2})
+def test_sessions_wills_and_strangers_are_bounded(tmp_path, dial_at):
+    limits = {"max_connections": 4, "max_handshakes": 2, "max_event_size": "64KiB"}
+    site = MqttSite(tmp_path, limits=limits)
     with site.broker():
+        assert dial_at(site.mqtt_port).connect(will=("t", bytes(65_500), 0, {})).code == 0x95
         for number in range(4):
             dial_at(site.mqtt_port, 4).connect(f"d{number}", clean=False).leave()
         assert dial_at(site.mqtt_port).connect("one more", **LASTING).code == 0x97

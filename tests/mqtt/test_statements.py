@@ -1,4 +1,4 @@
-"""Named after the normative statements of MQTT 5.0, most of which 3.1.1 makes too."""
+"""Named after the normative statements of MQTT 5.0. Those of 3.1.1 alone are marked v3."""
 
 import random
 
@@ -31,12 +31,12 @@ def topic():
         pytest.param(packet(0xC0), None, id="3_1_0_1 CONNECT comes first"),
         pytest.param(b"GET / HTTP/1.1\r\n", None, id="another protocol"),
         pytest.param(packet(0x10, text("MQXX") + b"\4\2\0\0\0\0"), None, id="3_1_2_1 name"),
-        pytest.param(packet(0x10, text("MQTT") + b"\6\2\0\0\0\0"), 1, id="3_1_2_2 version"),
+        pytest.param(packet(0x10, text("MQTT") + b"\6\2\0\0\0\0"), 1, id="v3 3_1_2_2 version"),
         pytest.param(packet(0x10, text("MQIsdp") + b"\3\2\0\0\0\0"), 1, id="version 3.1"),
         pytest.param(packet(0x10, text("MQTT") + b"\5\3\0\0\0\0\0"), 0x81, id="3_1_2_3 reserved"),
         pytest.param(packet(0x10, text("MQTT") + b"\5\x0a\0\0\0\0\0"), 0x81, id="3_1_2_11 QoS"),
         pytest.param(packet(0x10, text("MQTT") + b"\5\x22\0\0\0\0\0"), 0x81, id="3_1_2_13 retain"),
-        pytest.param(packet(0x10, text("MQTT") + b"\4\0\0\0\0\0"), 2, id="3_1_3_8 no identifier"),
+        pytest.param(packet(0x10, text("MQTT") + b"\4\0\0\0\0\0"), 2, id="v3 3_1_3_8 no name"),
         pytest.param(
             packet(0x10, text("MQTT") + b"\5\2\0\0\4\x15\0\1x\0\0"), 0x8C, id="4_12_0_1 method"
         ),
@@ -69,6 +69,7 @@ def test_a_bad_beginning_is_refused(dial, sent, answer):
         pytest.param(packet(0x30, text("a") + b"\3\x23\2\0"), 0x94, id="3_3_2_9 alias"),
         pytest.param(packet(0x30, text("") + b"\3\x23\0\1"), 0x82, id="unknown alias"),
         pytest.param(packet(0x30, text("a") + b"\4\x08\0\1#"), 0x82, id="3_3_2_14 response"),
+        pytest.param(packet(0x30, text("a") + b"\2\x0b\1"), 0x82, id="3_3_4_6 identifier"),
         pytest.param(packet(0x30, text("a") + b"\4\1\0\1\0"), 0x82, id="property twice"),
         pytest.param(packet(0x30, b"\0\x09a"), 0x81, id="cut short"),
         pytest.param(packet(0x82, b"\0\1\0"), 0x82, id="3_8_3_2 no filter"),
@@ -188,6 +189,9 @@ def test_4_7_1_1_a_bad_topic_filter_is_refused(dial):
     assert old.subscribe({"$share/g/a": 0}) == [0x80]
     old.socket.sendall(old.subscribing({"a+": 0}))
     assert old.read() is None
+    assert dial().connect().unsubscribe("a+", "", "fine") == [0x8F, 0x8F, 0x11]
+    (old := dial(4).connect()).send(0xA2, b"\0\1" + text("a+"))
+    assert old.read() is None
 
 
 def test_3_8_3_3_no_local(dial, sender, topic):
@@ -256,6 +260,29 @@ def test_retained_messages_of_every_broker_come_before_live_ones(chain, dial, to
     assert device.get().topic == topic
 
 
+def test_3_3_1_9_retained_messages_go_on_where_a_connection_left_them(chain, dial, topic):
+    for broker in "abc":
+        with chain.client(broker) as client:
+            for n in range(40):
+                name = f"{topic}/{broker}/{n}"
+                client.publish({"topic": name, "text": "x" * 10_000}, retain_key=name)
+    (device := dial().connect(topic, ReceiveMaximum=1, **LASTING)).subscribe({f"{topic}/#": 1})
+    device.post(topic, b"live", 1)
+    assert {device.read()[0] >> 4, device.read()[0] >> 4} == {3, 4}
+    got = []
+    while topic not in got:
+        device.leave()
+        device = dial().connect(topic, ReceiveMaximum=1, **LASTING)
+        message = device.get()
+        while len(got) % 7 < 6 and message.topic != topic:
+            got.append(message.topic)
+            device.answer(0x40, message.packet_id)
+            message = device.get()
+        got.append(message.topic)
+        device.socket.sendall(packet(0x40, message.packet_id.to_bytes(2)))
+    assert sorted(got[:-1]) == sorted(f"{topic}/{b}/{n}" for b in "abc" for n in range(40))
+
+
 # Limits that a device sets
 
 
@@ -276,6 +303,24 @@ def test_3_1_2_24_and_25_what_is_too_large_is_skipped(dial, sender, topic):
     sender.publish(topic, b"x" * 40)
     sender.publish(topic, b"small")
     assert device.get().payload == b"small"
+
+
+def test_3_1_2_24_an_answer_that_would_be_too_large_ends_the_connection(dial):
+    assert dial().connect(MaximumPacketSize=10).code == 0x97
+    device = dial().connect(MaximumPacketSize=20)
+    device.socket.sendall(device.subscribing({str(n): 0 for n in range(20)}))
+    assert device.farewell() == 0x97
+
+
+def test_3_3_4_10_a_smaller_window_holds_up_no_pubrel(dial, sender, topic):
+    (device := dial().connect(topic, **LASTING)).subscribe({topic: 2})
+    for qos in [1, 1, 2]:
+        sender.publish(topic, b"", qos)
+    device.answer(0x50, [device.get() for _ in range(3)][-1].packet_id)
+    pubrel = device.read()
+    device = dial().connect(topic, ReceiveMaximum=1, **LASTING)
+    assert device.get().duplicate
+    assert device.read() == pubrel
 
 
 def test_3_3_2_12_a_topic_alias_stands_for_its_latest_topic(dial, sender, topic):

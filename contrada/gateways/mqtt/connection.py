@@ -5,11 +5,12 @@ import hmac
 import secrets
 import socket
 from collections.abc import Callable
+from functools import partial
 
 import trio
 
 from contrada.gateways.mqtt import messages, packets
-from contrada.gateways.mqtt.conversation import Admission, Conversation, may_last
+from contrada.gateways.mqtt.conversation import Admission, Conversation, largest_packet, may_last
 from contrada.gateways.mqtt.device_socket import DeviceSocket
 from contrada.gateways.mqtt.link import Link, Links, logger
 from contrada.gateways.mqtt.memory import CursorState
@@ -97,12 +98,13 @@ class Connection:
             async with sessions.hold(key, connect, lambda: self.dismiss(taken_over)) as held:
                 if link.session.lost:
                     raise MqttError(Reason.UNAVAILABLE, link.session.lost)
-                state.memory, is_resumed = held
-                signature = sessions.signature(key)
+                memory, is_resumed = held
+                state.holder, signature = memory, sessions.signature(key)
+                save = partial(sessions.save_soon, key, link.wake)
                 admission = Admission(
-                    connect, client_id, signature, user.subscribe, longest, is_resumed
+                    connect, client_id, signature, user.subscribe, longest, is_resumed, save
                 )
-                conversation = Conversation(admission, self._splitter, link.session, state.memory)
+                conversation = Conversation(admission, self._splitter, link.session, memory)
                 self._link, self._conversation, link.work = link, conversation, self._work
                 await self._converse(link, conversation)
                 await link.flush(sessions.limits.drain_timeout)
@@ -127,6 +129,10 @@ class Connection:
         if connect.will and not user.publish.matches(messages.fit_attributes(connect.will)):
             text = f"the will is refused: this user may publish only what matches {user.publish}"
             raise MqttError(Reason.NOT_AUTHORIZED, text)
+        if will := connect.will:
+            size = len(will.topic.encode()) + len(will.payload) + len(will.properties.forwarded)
+            if size > (limit := largest_packet(session)):
+                raise MqttError(Reason.TOO_LARGE, f"the will is over the limit of {limit:,} bytes")
         return user
 
     async def _converse(self, link: Link, conversation: Conversation) -> None:

@@ -5,7 +5,7 @@ a device which subscribes and publishes in one breath gets its own message.
 """
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
 from contrada.client.session import Session
@@ -18,6 +18,7 @@ from contrada.gateways.mqtt.reasons import MqttError, Reason, malformed, violati
 from contrada.gateways.mqtt.receiving import MAX_TOPIC_ALIASES, Receiving
 from contrada.gateways.mqtt.replies import Replies, packet
 from contrada.gateways.mqtt.sending import MAX_IN_FLIGHT, Sending
+from contrada.gateways.mqtt.store import Saving
 from contrada.protocol.instant import Instant
 
 _ANSWERS = (packets.PUBACK, packets.PUBREC, packets.PUBCOMP)
@@ -36,13 +37,13 @@ class Admission(NamedTuple):
     may_receive: Filter
     longest_expiry_seconds: int
     is_resumed: bool
+    save: Callable[[], Saving | None]
 
 
 class Conversation:
     def __init__(
         self, admission: Admission, splitter: packets.Splitter, session: Session, memory: Memory
     ) -> None:
-        assert session.welcome
         connect, signature = admission.connect, admission.signature
         self.is_over = False
         self.fault: MqttError | None = None
@@ -63,7 +64,7 @@ class Conversation:
         )
         self._is_accepted = False
         self._steps: Iterator[None] | None = self._accept()
-        splitter.max_size = session.welcome.max_event_size - _EVENT_OVERHEAD
+        splitter.max_size = largest_packet(session)
 
     @property
     def patience_seconds(self) -> float:
@@ -73,7 +74,7 @@ class Conversation:
     def is_settled(self) -> bool:
         """Whether no message is under way, in either direction."""
         memory = self._memory
-        is_busy = memory.waiting or memory.in_flight or memory.unreleased
+        is_busy = self._steps or memory.waiting or memory.in_flight or memory.unreleased
         return not (is_busy or self.has_more or self._session.outbox.held)
 
     def turn(self, room: int, now: Instant) -> bytes:
@@ -172,7 +173,14 @@ class Conversation:
 
     def _answer(self, steps: Generator[None, None, bytes]) -> Iterator[None]:
         answer = yield from steps
-        self._output += [*self._receiving.take_answers(), answer]
+        yield from self._send_when_saved(self._admission.save(), [answer])
+
+    def _send_when_saved(self, saving: Saving | None, held: list[bytes]) -> Iterator[None]:
+        if saving:
+            while not saving.is_done:
+                yield
+            saving.check()
+        self._output += [*self._receiving.take_answers(), *held]
 
     def _on_disconnect(self, reason: int, expiry_seconds: int | None) -> None:
         memory = self._memory
@@ -185,16 +193,28 @@ class Conversation:
         self.end()
 
     def _deliver(self, room: int, wall: float) -> None:
-        if room <= 0:
+        if room <= 0 or self._steps:
             return
+        sending, output = self._sending, self._output
+        start, sent_at_qos_2 = len(output), sending.sent_at_qos_2
         for _ in range(_READS_PER_TURN):
-            room = self._sending.send(room, wall)
-            if room <= 0:
-                self.has_more |= bool(self._output)
-                return
-            if self._memory.waiting or self._steps or not self._following.read():
-                return
-        self.has_more = True
+            if (room := sending.send(room, wall)) <= 0:
+                self.has_more |= bool(output)
+                break
+            if self._memory.waiting or not self._following.read():
+                break
+        else:
+            self.has_more = True
+        # If a crash forgot an identifier that the device holds, the next message to be given it
+        # would be dropped there as a duplicate.
+        if sending.sent_at_qos_2 > sent_at_qos_2 and (saving := self._admission.save()):
+            self._steps = self._send_when_saved(saving, output[start:])
+            del output[start:]
+
+
+def largest_packet(session: Session) -> int:
+    assert session.welcome
+    return session.welcome.max_event_size - _EVENT_OVERHEAD
 
 
 def may_last(connect: packets.Connect) -> bool:

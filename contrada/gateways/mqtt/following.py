@@ -8,9 +8,12 @@ missed. Retained messages are read through a passing subscription of their own, 
 
 from collections import deque
 from collections.abc import Generator, Iterator
+from itertools import count
 from typing import NamedTuple
 
+from contrada.client.cursor import Start
 from contrada.client.inbox import Inbox
+from contrada.client.ledger import Ledger
 from contrada.client.requests import Request
 from contrada.client.session import Session
 from contrada.client.terms import Terms
@@ -18,7 +21,7 @@ from contrada.covering.filter import EVERYTHING, Filter
 from contrada.covering.patterns import topic_levels
 from contrada.errors import Error, FilterError
 from contrada.gateways.mqtt.fields import Property
-from contrada.gateways.mqtt.memory import Memory
+from contrada.gateways.mqtt.memory import CursorState, Memory, Owed
 from contrada.gateways.mqtt.packets import Options, Subscribe
 from contrada.gateways.mqtt.reasons import MqttError, Reason
 from contrada.gateways.mqtt.replies import Replies
@@ -39,6 +42,7 @@ class _Retained(NamedTuple):
     inbox: Inbox
     request: Request
     subscriptions: Subscriptions
+    owed: Owed
 
 
 class Following:
@@ -65,6 +69,7 @@ class Following:
         self._inbox: Inbox | None = None
         self._retained: deque[_Retained] = deque()
         self._resumed = Moment()
+        self._numbers = count()
 
     # Changes
 
@@ -73,8 +78,10 @@ class Following:
             if error := (yield from self._put_in_force(self._memory.subscriptions)):
                 raise MqttError(Reason.QUOTA_EXCEEDED, str(error))
             self._resumed = yield from self._read_clocks()
+            for owed in self._memory.owed:
+                self._ask_for_retained(owed, self._resumed)
         else:
-            self._memory.cursor = None
+            self._memory.cursor, self._memory.owed = None, []
 
     def subscribe(self, request: Subscribe) -> Generator[None, None, bytes]:
         """Returns the SUBACK."""
@@ -91,13 +98,23 @@ class Following:
     def unsubscribe(self, packet_id: int, patterns: list[str]) -> Generator[None, None, bytes]:
         """Returns the UNSUBACK."""
         table = dict(self._memory.subscriptions.by_pattern)
-        codes = [0 if table.pop(p, None) else Reason.NO_SUBSCRIPTION_EXISTED for p in patterns]
+        codes = [0 if table.pop(each, None) else self._why_not_held(each) for each in patterns]
         if 0 in codes and (error := (yield from self._put_in_force(Subscriptions(table.values())))):
             raise MqttError(Reason.QUOTA_EXCEEDED, str(error))
         for position, reading in enumerate(list(self._retained)):
             kept = (s for p, s in reading.subscriptions.by_pattern.items() if p in table)
             self._retained[position] = reading._replace(subscriptions=Subscriptions(kept))
+            reading.owed.patterns = [each for each in reading.owed.patterns if each in table]
         return self._replies.unsuback(packet_id, codes)
+
+    def _why_not_held(self, pattern: str) -> Reason:
+        try:
+            _check_pattern(pattern)
+        except MqttError as refusal:
+            if refusal.reason == self._fatal_reason:
+                raise
+            return refusal.reason
+        return Reason.NO_SUBSCRIPTION_EXISTED
 
     def _judge(self, request: Subscribe) -> tuple[dict[str, Subscription], list[int], str]:
         """The subscriptions as they would be, a code for each asked for, and the first refusal."""
@@ -109,9 +126,9 @@ class Following:
             # What is refused counts too, since the broker does nothing else while we parse.
             asked += (size := len(pattern) + content_size)
             others = held - (table[pattern].size if pattern in table else 0)
-            count = max(len(table) - (pattern in table), len(codes), len(self._retained))
+            number = max(len(table) - (pattern in table), len(codes), len(self._retained))
             try:
-                if count >= MAX_SUBSCRIPTIONS or max(asked, others + size) > MAX_TEXT:
+                if number >= MAX_SUBSCRIPTIONS or max(asked, others + size) > MAX_TEXT:
                     raise MqttError(Reason.QUOTA_EXCEEDED, _TOO_MANY)
                 identifier = request.properties.values.get(Property.SUBSCRIPTION_ID, 0)
                 table[pattern] = self._subscription(pattern, options, contents, identifier)
@@ -132,10 +149,7 @@ class Following:
     def _subscription(
         self, pattern: str, options: Options, contents: list[str], identifier: int
     ) -> Subscription:
-        try:
-            topic_levels(pattern)
-        except ValueError as error:
-            raise MqttError(Reason.BAD_TOPIC_FILTER, str(error)) from None
+        _check_pattern(pattern)
         if pattern.startswith("$share/"):
             raise MqttError(Reason.NO_SHARED_SUBSCRIPTIONS, "there are no shared subscriptions")
         try:
@@ -179,13 +193,21 @@ class Following:
     def _begin(self, new: list[Subscription], old: dict[str, Subscription], moment: Moment) -> None:
         for each in new:
             each.began = old[each.pattern].began if each.pattern in old else moment
-        wanting = Subscriptions(
-            each for each in new if each.options.retain_handling in (0, each.pattern not in old)
-        )
-        if wanting.by_pattern:
-            terms = Terms(local=True, current=True, clocks=list(moment.clocks.items()))
-            inbox, request = self._session.subscribe(wanting.filters, terms, self.now)
-            self._retained.append(_Retained(inbox, request, wanting))
+        if patterns := [
+            each.pattern
+            for each in new
+            if each.options.retain_handling in (0, each.pattern not in old)
+        ]:
+            self._memory.owed.append(owed := Owed(patterns))
+            self._ask_for_retained(owed, moment)
+
+    def _ask_for_retained(self, owed: Owed, moment: Moment) -> None:
+        held, state = self._memory.subscriptions.by_pattern, CursorState()
+        wanting, state.holder = Subscriptions(held[p] for p in owed.patterns if p in held), owed
+        ledger = Ledger(f"retained {next(self._numbers)}", state, Start(self.now.steady), self.now)
+        terms = Terms(local=True, current=True, clocks=list(moment.clocks.items()), ledger=ledger)
+        inbox, request = self._session.subscribe(wanting.filters, terms, self.now)
+        self._retained.append(_Retained(inbox, request, wanting, owed))
 
     # Reading
 
@@ -198,6 +220,8 @@ class Following:
             if not reading.request.answered or self._own_origin in reading.inbox.pending_origins:
                 return False
             self._session.subscribing.unsubscribe(self._retained.popleft().inbox, cleanly=True)
+            self._memory.owed.remove(reading.owed)
+            self._memory.is_unsaved = True
         if not (self._inbox and self._inbox.ready):
             return False
         now, memory = self.now, self._memory
@@ -217,5 +241,13 @@ class Following:
         state = (event for event in events if event.retained)
         found = (reading.subscriptions.message_for(e, self._receiver, self.now) for e in state)
         self._memory.waiting.extend(filter(None, found))
+        reading.inbox.save(last_read_is_done=True)
         self._memory.is_unsaved = True
         return bool(events)
+
+
+def _check_pattern(pattern: str) -> None:
+    try:
+        topic_levels(pattern)
+    except ValueError as error:
+        raise MqttError(Reason.BAD_TOPIC_FILTER, str(error)) from None

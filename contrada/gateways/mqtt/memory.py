@@ -15,10 +15,18 @@ from contrada.client import state
 from contrada.gateways.mqtt.fields import Properties, Property
 from contrada.gateways.mqtt.messages import Outgoing
 from contrada.gateways.mqtt.packets import Message, Options
-from contrada.gateways.mqtt.subscriptions import Subscription, Subscriptions
+from contrada.gateways.mqtt.subscriptions import Moment, Subscription, Subscriptions
 
 Key = tuple[str, str]
 """A user's name and a client identifier. So no user can reach another's session."""
+
+
+@dataclass(eq=False, slots=True)
+class Owed:
+    """The retained messages of one SUBSCRIBE, until all are read. Its cursor says how many are."""
+
+    patterns: list[str]
+    cursor: bytes | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -29,6 +37,7 @@ class Memory:
     will: Message | None = None
     subscriptions: Subscriptions = field(default_factory=Subscriptions)
     cursor: bytes | None = None
+    owed: list[Owed] = field(default_factory=list)
     waiting: deque[Outgoing] = field(default_factory=deque)
     in_flight: dict[int, Outgoing | None] = field(default_factory=dict)
     """By packet identifier, in the order sent. None once PUBREL has been sent."""
@@ -48,16 +57,18 @@ class Memory:
 
     def encode(self, *, is_final: bool) -> bytes:
         """A record that may go out of date has no `unreleased`: a stale one would lose messages."""
-        subscriptions = [
-            [each.pattern, each.options, str(each.content or ""), each.identifier]
-            for each in self.subscriptions.by_pattern.values()
-        ]
+        by_moment: dict[Moment, list[object]] = {}
+        for each in self.subscriptions.by_pattern.values():
+            terms = [each.pattern, each.options, str(each.content or ""), each.identifier]
+            by_moment.setdefault(each.began, []).append(terms)
+        subscriptions = [[began.clocks, began.latest, group] for began, group in by_moment.items()]
+        owed = [[each.patterns, each.cursor] for each in self.owed]
         will = None
         if message := self.will:
             given = message.properties
             properties = [given.values, given.user, given.forwarded]
             will = [message.topic, message.payload, message.qos, message.retain, properties]
-        flow = [list(self.waiting), list(self.in_flight.items()), self.last_packet_id]
+        flow = [list(self.waiting), list(self.in_flight.items()), self.last_packet_id, owed]
         unreleased = sorted(self.unreleased) if is_final else []
         return cbor2.dumps(
             [self.expiry_seconds, self.left_at, will, subscriptions, self.cursor, flow, unreleased]
@@ -66,16 +77,22 @@ class Memory:
     @classmethod
     def decode(cls, data: bytes, wall: float) -> Self:
         expiry, left_at, will, subscriptions, cursor, flow, unreleased = cbor2.loads(data)
-        waiting, in_flight, last_packet_id = flow
+        waiting, in_flight, last_packet_id, owed = flow
         if will:
             topic, payload, qos, retain, properties = will
             will = Message(topic, payload, qos, retain, Properties(*properties))
+        made = []
+        for clocks, latest, group in subscriptions:
+            began = Moment(clocks, latest)
+            for pattern, options, content, identifier in group:
+                made.append(Subscription(pattern, Options(*options), content, identifier, began))
         return cls(
             expiry,
             wall if left_at is None else left_at,
             will,
-            Subscriptions(Subscription(p, Options(*o), *rest) for p, o, *rest in subscriptions),
+            Subscriptions(made),
             cursor,
+            [Owed(*each) for each in owed],
             deque(map(Outgoing._make, waiting)),
             {number: sent and Outgoing._make(sent) for number, sent in in_flight},
             last_packet_id,
@@ -85,18 +102,20 @@ class Memory:
 
 
 class CursorState:
-    """Keeps a client's one durable cursor in a `Memory`. The device keeps its own events."""
+    """Keeps one cursor in its `holder`. The device keeps its own events."""
 
-    memory: Memory
+    holder: Memory | Owed
 
     def load_cursor(self, name: str) -> bytes | None:
-        return self.memory.cursor
+        return self.holder.cursor
 
     def save_cursor(self, name: str, data: bytes) -> None:
-        self.memory.cursor, self.memory.is_unsaved = data, True
+        self.holder.cursor = data
+        if isinstance(self.holder, Memory):
+            self.holder.is_unsaved = True
 
     def delete_cursor(self, name: str) -> bool:
-        had_one, self.memory.cursor = self.memory.cursor is not None, None
+        had_one, self.holder.cursor = self.holder.cursor is not None, None
         return had_one
 
     def events(self, priority: int) -> Iterable[state.Outgoing]:

@@ -36,7 +36,7 @@ _OF_CONNECT = {
     Property.AUTHENTICATION_DATA,
 }
 _OF_WILL = {*FORWARDED, Property.MESSAGE_EXPIRY, Property.WILL_DELAY}
-_OF_PUBLISH = {*FORWARDED, Property.MESSAGE_EXPIRY, Property.TOPIC_ALIAS}
+_OF_PUBLISH = {*FORWARDED, Property.MESSAGE_EXPIRY, Property.TOPIC_ALIAS, Property.SUBSCRIPTION_ID}
 _OF_DISCONNECT = {Property.SESSION_EXPIRY, Property.REASON_STRING, Property.SERVER_REFERENCE}
 
 
@@ -198,6 +198,8 @@ def publish(first: int, body: bytes, is_v5: bool) -> tuple[int, Message]:
     if is_v5 and body[end]:
         reader = Reader(body, end)
         properties, end = reader.properties(_OF_PUBLISH), reader.position
+        if Property.SUBSCRIPTION_ID in properties.values:
+            raise violation("a device's message cannot have a subscription identifier")
     else:
         end += is_v5
     text = _cached_topic(topic) if len(topic) <= _LONGEST_CACHED_TOPIC else _topic(topic)

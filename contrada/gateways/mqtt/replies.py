@@ -46,12 +46,13 @@ class Replies:
 
     def accept(self, is_resumed: bool, properties: bytes) -> bytes:
         head = bytes([is_resumed, Reason.SUCCESS])
-        return packet(packets.CONNACK, head + sized(properties) if self.is_v5 else head)
+        return self._fit(packet(packets.CONNACK, head + sized(properties) if self.is_v5 else head))
 
     def refuse(self, error: MqttError) -> bytes:
         """Version 3.1.1 has a code for only some faults, and answers the others with nothing."""
         if self.is_v5:
-            return self._explained(packets.CONNACK, bytes([0, error.reason]), str(error))
+            refusal = self._explained(packets.CONNACK, bytes([0, error.reason]), str(error))
+            return refusal if len(refusal) <= self.max_size else b""
         code = _OLD_CONNACK_CODES.get(error.reason)
         return packet(packets.CONNACK, bytes([0, code])) if code else b""
 
@@ -71,11 +72,17 @@ class Replies:
         if not self.is_v5:
             return packet(packets.SUBACK, head + bytes(min(code, 0x80) for code in codes))
         text = text if self.wants_explanations else ""
-        return self._explained(packets.SUBACK, head, text, bytes(codes))
+        return self._fit(self._explained(packets.SUBACK, head, text, bytes(codes)))
 
     def unsuback(self, packet_id: int, codes: Sequence[int]) -> bytes:
         rest = b"\0" + bytes(codes) if self.is_v5 else b""
-        return packet(packets.UNSUBACK, packet_id.to_bytes(2) + rest)
+        return self._fit(packet(packets.UNSUBACK, packet_id.to_bytes(2) + rest))
+
+    def _fit(self, answer: bytes) -> bytes:
+        if len(answer) > self.max_size:
+            text = f"an answer of {len(answer):,} bytes is over the device's Maximum Packet Size"
+            raise MqttError(Reason.QUOTA_EXCEEDED, text)
+        return answer
 
     def _explained(self, first: int, head: bytes, text: str, tail: bytes = b"") -> bytes:
         # The text may quote the device, and some clients refuse a control character.

@@ -18,6 +18,7 @@ _DUPLICATE = 0x08
 
 class Sending:
     def __init__(self, memory: Memory, replies: Replies, window: int, output: list[bytes]) -> None:
+        self.sent_at_qos_2 = 0
         self._memory = memory
         self._replies = replies
         self._window = min(window, MAX_IN_FLIGHT)
@@ -48,6 +49,7 @@ class Sending:
             if packet_id:
                 in_flight[packet_id] = message
                 self._in_flight_bytes += _size(message)
+                self.sent_at_qos_2 += message.qos == 2
         return room
 
     def on_answer(self, first: int, packet_id: int, reason: int) -> None:
@@ -77,6 +79,10 @@ class Sending:
                 self._release(due.popleft())
                 continue
             if len(in_flight) - len(due) >= self._window:
+                # A full window holds up only PUBLISH.
+                for packet_id in [each for each in due if in_flight[each] is None]:
+                    due.remove(packet_id)
+                    self._release(packet_id)
                 return False
             data = self._encode(message, packet_id := due.popleft(), wall, _DUPLICATE)
             if len(data) <= self._replies.max_size:

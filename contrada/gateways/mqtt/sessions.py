@@ -18,7 +18,7 @@ from contrada.gateways.mqtt.link import Link, Links
 from contrada.gateways.mqtt.memory import Key, Memory
 from contrada.gateways.mqtt.packets import FOREVER, Connect
 from contrada.gateways.mqtt.reasons import MqttError, Reason
-from contrada.gateways.mqtt.store import Store
+from contrada.gateways.mqtt.store import Saving, Store
 from contrada.protocol.limits import Limits
 
 _SWEEP_SECONDS = 0.5
@@ -39,6 +39,8 @@ class Sessions:
         self._ended: set[Key] = set()
         """Those that may still be in the store."""
         self._saving = trio.Lock()
+        self._awaited: list[Saving] = []
+        self._is_awaited = trio.Event()
         for key, record in store.load().items() if store else ():
             try:
                 self._lasting[key] = Memory.decode(record, time.time())
@@ -76,6 +78,10 @@ class Sessions:
             memory.expiry_seconds = min(connect.expiry_seconds, self.longest_expiry_seconds)
             memory.left_at = memory.will = None
             try:
+                saved = trio.Event()
+                if saving := self.save_soon(key, saved.set):
+                    await saved.wait()
+                    saving.check()
                 yield memory, earlier is not None
             finally:
                 memory.left_at, memory.is_unsaved = time.time(), True
@@ -83,15 +89,32 @@ class Sessions:
         finally:
             self._holders.pop(key).gone.set()
 
+    def save_soon(self, key: Key, on_done: Callable[[], None]) -> Saving | None:
+        """Put the session, or its end, on disk. None if it has no place there."""
+        if not (self._store and (key in self._lasting or key in self._ended)):
+            return None
+        if memory := self._lasting.get(key):
+            memory.is_unsaved = True
+        self._awaited.append(saving := Saving(on_done))
+        self._is_awaited.set()
+        return saving
+
     async def keep_sweeping(self) -> None:
         async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._keep_saving)
             while True:
                 wall = time.time()
                 for key, memory in self._lasting.items():
                     if self._is_over(key, memory, wall) or memory.is_will_due(wall):
                         self._tidy_soon(key, nursery)
-                await self.save()
                 await trio.sleep(_SWEEP_SECONDS)
+
+    async def _keep_saving(self) -> None:
+        while True:
+            with trio.move_on_after(_SWEEP_SECONDS):
+                await self._is_awaited.wait()
+            self._is_awaited = trio.Event()
+            await self.save()
 
     async def close(self) -> None:
         """With nowhere to keep them, the sessions end here, and so their wills are due."""
@@ -108,7 +131,8 @@ class Sessions:
             return
         async with self._saving:
             records: dict[Key, bytes | None] = dict.fromkeys(self._ended)
-            self._ended = set()
+            awaited, failure = self._awaited, None
+            self._ended, self._awaited = set(), []
             for key, memory in self._lasting.items():
                 if memory.is_unsaved or key in records or (is_final and memory.unreleased):
                     records[key], memory.is_unsaved = memory.encode(is_final=is_final), False
@@ -119,6 +143,9 @@ class Sessions:
             except FileError as error:
                 self._links.warn(f"MQTT sessions cannot be saved: {error}")
                 self._ended.update(records)
+                failure = error
+            for saving in awaited:
+                saving.finish(failure)
 
     def _check_room(self) -> None:
         if len(self._lasting) >= (limit := self.limits.max_connections):

@@ -27,7 +27,7 @@ _CACHED_TOPICS = 512
 _LONGEST_CACHED_TOPIC = 256
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Moment:
     """One moment by each origin's own clock, so that no two clocks are compared."""
 
@@ -41,8 +41,13 @@ class Moment:
         return logged < self.clocks.get(event.origin.partition("/")[2], 0)
 
 
+_EVER = Moment()
+
+
 class Subscription:
-    def __init__(self, pattern: str, options: Options, content: str, identifier: int) -> None:
+    def __init__(
+        self, pattern: str, options: Options, content: str, identifier: int, began: Moment = _EVER
+    ) -> None:
         """Raises FilterError for a bad `pattern` or `content`."""
         self.pattern, self.options, self.identifier = pattern, options, identifier
         self.size = len(pattern) + len(content)
@@ -52,7 +57,7 @@ class Subscription:
             self.routed &= self.content
         self.covers_topic = topic_test(pattern)
         self.label = Property.SUBSCRIPTION_ID.encode(varint(identifier)) if identifier else b""
-        self.began = Moment()
+        self.began = began
         """Earlier events are not for it, though they may come for the session's others."""
 
 
