@@ -40,12 +40,12 @@ class QueuedEvent(Event):
 
     def ack(self) -> Awaitable[None]:
         """Say that it is done."""
-        self._share.guard(self._share.settle, self.id, self._ticket, DONE)
+        self._share.guard(self._share.settle, self._trusted_id, self._ticket, DONE)
         return QUEUED
 
     def release(self) -> Awaitable[None]:
         """Give it back at once, as a try that failed."""
-        self._share.guard(self._share.settle, self.id, self._ticket, FAILED)
+        self._share.guard(self._share.settle, self._trusted_id, self._ticket, FAILED)
         return QUEUED
 
 
@@ -128,7 +128,7 @@ class Share:
         # The rest of the lease is for the keeper to hear that the work has begun.
         patience = min(grant.lease_seconds / 2, _LONGEST_UNREAD_SECONDS)
         for job in () if self.end else grant.jobs:
-            id = (event := QueuedEvent(job, self, grant.serial)).id
+            id = (event := QueuedEvent(job, self, grant.serial))._trusted_id
             if id not in self._holdings or self._holdings[id].state != DONE:
                 until = steady + min(patience, job.good_seconds)
                 self._holdings[id], self._unread[id] = _Holding(grant.serial, UNREAD, until), event

@@ -204,7 +204,7 @@ class Session:
                 self.outbox.on_taken(frame)
                 return [self.outbox]
             case frames.Heartbeat():
-                pass
+                self.subscribing.on_heartbeat(now)
             case frames.Progress() | frames.Pending() | frames.Missed():
                 return self.subscribing.on_news(frame)
             case frames.Report() | frames.Done() | frames.Refused():

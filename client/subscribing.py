@@ -5,6 +5,7 @@ subscriptions alike, so one that hoards the room is paused: its events wait in t
 """
 
 import contextlib
+from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from contrada.protocol import frames
 from contrada.protocol.event import Event, Replier
 from contrada.protocol.frames import Frame, Position
 from contrada.protocol.instant import Instant
-from contrada.protocol.limits import MIB
+from contrada.protocol.limits import MIB, SILENT_BEATS
 from contrada.protocol.priorities import HIGHEST_FIRST
 from contrada.protocol.wire import chunks
 
@@ -53,6 +54,11 @@ class Subscribing:
         self._paused: dict[Inbox, None] = {}
         self._ended: list[Inbox] = []
         self._unread_bytes = 0
+        self._served_at: deque[float] = deque(maxlen=SILENT_BEATS + 1)
+        """Recent heartbeats, by the wall clock, which runs while the host sleeps. Only the oldest
+        counts: a process that wakes finds stale ones waiting."""
+        self._has_beaten = False
+        self._away_seconds = 0.0
         # The present connection
         self._prefix = ""
         self._welcomed_at = 0.0
@@ -134,6 +140,9 @@ class Subscribing:
 
     def restore(self, cluster: str, now: Instant) -> None:
         self._prefix, self._welcomed_at = f"{cluster}/", now.steady
+        if not self._served_at:
+            self._served_at.append(now.wall)
+        self._away_seconds = now.wall - self._served_at[0]
         for inbox in self._inboxes.values():
             if not inbox.end:
                 self._open(inbox, resumes=True, local=True)
@@ -161,7 +170,13 @@ class Subscribing:
         ended, self._ended = self._ended, []
         return ended
 
+    def on_heartbeat(self, now: Instant) -> None:
+        if self._has_beaten:
+            self._has_beaten = False
+            self._served_at.append(now.wall)
+
     def beat(self) -> None:
+        self._has_beaten = True
         self.save()
         unpaused_bytes = self._unpaused_bytes()
         if unpaused_bytes > MAX_UNREAD * 2 // 3 and len(self._inboxes) > 1:
@@ -241,8 +256,9 @@ class Subscribing:
         since, terms = inbox.start.since_microseconds, inbox.terms
         # A durable name that returns keeps its first start.
         clocks = terms.clocks if not inbox.ledger or inbox.ledger.is_new else None
+        away = max(terms.away_seconds or 0.0, min(age, self._away_seconds))
         return frames.Resume(
-            cursor, age, since, inbox.was_served, inbox.running, terms.current, clocks
+            cursor, age, since, inbox.was_served, inbox.running, terms.current, clocks, away
         )
 
     def _pause(self, inbox: Inbox, paused: bool) -> None:
@@ -278,6 +294,7 @@ def _subscribe(
     *more, last = pieces
     mailbox, thinning = inbox.terms.mailbox, inbox.terms.thinning
     subscribe = frames.Subscribe(request, inbox.number, last, local, resume, mailbox, thinning)
+    subscribe.may_return = inbox.terms.away_seconds is not None
     if inbox.ledger and inbox.terms.durable is not None:
         subscribe.durable = inbox.ledger.identity
     return [*map(frames.MoreFilters, more), subscribe]

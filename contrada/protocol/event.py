@@ -5,6 +5,7 @@ import math
 from collections.abc import Awaitable, Callable, Generator, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from hashlib import blake2b
 from itertools import repeat
 from typing import Any
 
@@ -85,6 +86,13 @@ class Event(Mapping[str, Any]):
             return imported
         stamp = self._source.stamp
         return f"{stamp.publisher}-{stamp.number + self._offset}"
+
+    @property
+    def _trusted_id(self) -> str:
+        """A peer chooses its ids. In this form they are short, and never another cluster's."""
+        if not (self._source.marks and type(origin := self._mark(FROM)) is str):
+            return self.id
+        return blake2b(f"{origin.partition('/')[0]}/{self.id}".encode(), digest_size=16).hexdigest()
 
     @property
     def origin(self) -> str:

@@ -7,7 +7,8 @@ ordinary condition, which means the same in every cluster and needs no rewriting
 from collections.abc import Iterable
 
 from contrada.covering.filter import Filter
-from contrada.covering.marks import FROM, REPLY_TO, TO
+from contrada.covering.marks import FROM, ID, REPLY_TO, TO
+from contrada.protocol.batch import Batch
 from contrada.protocol.frames import Loss
 
 VIA = "$contrada_via/"
@@ -28,6 +29,15 @@ NATIVE = Filter(f'"{FROM}" IS NULL')
 NO_REQUEST = Filter(f'"{REPLY_TO}" IS NULL')
 
 GAP_REASONS = ("expired", "restarted", "gone", "evicted", "oversized")
+TELLING_NAMES = frozenset({FROM, ID, GAP, TO, REPLY_TO})
+"""A batch with none of these cannot be a gateway's."""
+
+
+def is_gateways(batch: Batch) -> bool:
+    """Whether it claims to be imported, or writes to a gateway's mailbox, or has others do so."""
+    if not {FROM, ID, GAP}.isdisjoint(batch.contents.names):
+        return True
+    return any(each in (GAPS, NOTES) for each in batch.column(TO) + batch.column(REPLY_TO))
 
 
 def via(cluster: str) -> Filter:

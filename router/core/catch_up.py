@@ -32,6 +32,7 @@ from contrada.protocol.frames import (
     Resume,
 )
 from contrada.protocol.instant import microseconds
+from contrada.router.core.absences import lapsed_peers
 from contrada.router.core.clients import Client, Clients, Subscription
 from contrada.router.core.context import Context
 from contrada.router.core.delivery import Delivery, check_offsets
@@ -88,6 +89,8 @@ class CatchUp:
             }
             subscription.started_at = subscription.client.welcomed_at - resume.age_seconds
             subscription.resume = resume._replace(cursor=[])
+            for peer in lapsed_peers(self._context.cluster, subscription):
+                self._delivery.missed_in(f"{peer}/*", Loss(0, None, "lapsed"), [subscription])
             is_older = self._epoch_at_start(self._context.name, subscription) != self._context.epoch
             if resume.returning and is_older:
                 epochs = frozenset((origin, place.epoch) for origin, place in cursor.items())

@@ -58,6 +58,8 @@ class Client:
         self.user = user
         self.is_restricted = user.subscribe != EVERYTHING
         self.channel = channel
+        self.is_insider = False
+        """It runs within the broker, or has its certificate."""
         self.has_left = False
         """It said goodbye, and so will not be back."""
         self.subscriptions: dict[int, Subscription] = {}
@@ -97,6 +99,7 @@ class Subscription:
         "durable",
         "filters",
         "mailbox",
+        "may_return",
         "number",
         "paused",
         "resume",
@@ -109,6 +112,7 @@ class Subscription:
         self.number = request.subscription
         self.durable = request.durable
         self.mailbox = request.mailbox
+        self.may_return = request.may_return
         self.thinning = request.thinning
         self.filters: tuple[Filter, ...] = ()
         self.active = False
@@ -134,6 +138,7 @@ class Clients:
     follower: Follower
     before_advertising: Callable[[], None]
     on_durable: Callable[[Client, str, Iterable[Filter]], None]
+    on_closed: Callable[[Subscription], None]
     on_removed: Callable[[Client], None]
     young_epochs: Callable[[], list[tuple[str, int]]]
 
@@ -284,6 +289,7 @@ class Clients:
             self.on_durable(client, request.durable, ())
         subscription = client.subscriptions.pop(request.subscription, None)
         if subscription:
+            self.on_closed(subscription)
             self.follower.stop(subscription)
             yield from self._replace(subscription, {})
         yield from self._then_answer((), client, request.request, request.local)

@@ -149,6 +149,7 @@ class Connections:
             self.cut_off(connection, "clients_refused", reason)
             return
         connection.party = Client(hello.name, user, connection.channel, self._context.now.steady)
+        connection.party.is_insider = connection.certified == self._context.name
         self._clients.add(connection.party)
         self._welcome(connection, version, [], HEARTBEAT_SECONDS)
 

@@ -77,10 +77,9 @@ class Delivery:
 
     def _pass_on_gap(self, notice: Events, subscriptions: list[Subscription]) -> None:
         """A gap at a peer was logged as an event, so that it reaches those who come back later."""
-        feed = self._feeds.get(notice.stamp.origin)
-        if feed and (gap := read_gap(notice.batch.column(GAP)[0])):
+        if gap := read_gap(notice.batch.column(GAP)[0]):
             hearers = (s for s in subscriptions if self._clients.hears_from_peers(s.client))
-            self.missed(feed, gap[1], hearers, far_stream=gap[0])
+            self.missed_in(*gap, hearers)
 
     def flush(self, subscriptions: Iterable[Subscription]) -> None:
         """Send what is being held for thinning."""
@@ -140,25 +139,26 @@ class Delivery:
                 if each not in thinners
                 or not thinners[each].defers(Progress(feed.stream, *position, [each.number]))
             ]
-        for lane, numbers in _by_lane(feed, subscriptions):
+        for lane, numbers in _by_lane(feed.priority, subscriptions):
             lane.enqueue(Progress(feed.stream, *position, numbers), len(numbers))
 
     def pending(self, feed: Feed, pending: bool, subscriptions: Iterable[Subscription]) -> None:
-        for lane, numbers in _by_lane(feed, subscriptions):
+        for lane, numbers in _by_lane(feed.priority, subscriptions):
             lane.enqueue(Pending(feed.stream, pending, numbers), len(numbers))
 
-    def missed(
-        self, feed: Feed, loss: Loss, subscriptions: Iterable[Subscription], far_stream: str = ""
-    ) -> None:
-        subscriptions, stream = list(subscriptions), far_stream or feed.stream
-        origin = origin_of(stream)
+    def missed(self, feed: Feed, loss: Loss, subscriptions: Iterable[Subscription]) -> None:
+        self.missed_in(feed.stream, loss, subscriptions)
+
+    def missed_in(self, stream: str, loss: Loss, subscriptions: Iterable[Subscription]) -> None:
+        """The stream may be a peer's."""
+        subscriptions, origin = list(subscriptions), origin_of(stream)
         # A gap has its place among the events, as the cursor moves over both.
         self.flush(subscriptions)
         for name in dict.fromkeys(each.client.name for each in subscriptions):
             self.recent_gaps.append((self._context.now.wall, name, origin, loss.reason))
             message = f"client {name!r} may have missed events of {origin} ({loss.reason})"
             self._context.warn_once((origin, loss.reason), message)
-        for lane, numbers in _by_lane(feed, subscriptions):
+        for lane, numbers in _by_lane(priority_of(stream), subscriptions):
             self._context.counters["gaps"] += len(numbers)
             lane.enqueue(Missed(stream, loss, numbers), len(numbers))
 
@@ -223,8 +223,10 @@ def _split(matches: _Matches) -> Iterator[tuple[_Matches, int]]:
             start, count = end, 0
 
 
-def _by_lane(feed: Feed, subscriptions: Iterable[Subscription]) -> Iterable[tuple[Lane, list[int]]]:
+def _by_lane(
+    priority: int, subscriptions: Iterable[Subscription]
+) -> Iterable[tuple[Lane, list[int]]]:
     numbers = defaultdict(list)
     for each in subscriptions:
         numbers[each.client.channel].append(each.number)
-    return ((channel.lane(feed.priority), those) for channel, those in numbers.items())
+    return ((channel.lane(priority), those) for channel, those in numbers.items())

@@ -14,6 +14,7 @@ from contrada.covering.filter import EVERYTHING
 from contrada.errors import ProtocolError
 from contrada.protocol.aliases import attempt_alias, publisher_alias
 from contrada.protocol.batch import Batch
+from contrada.protocol.federation import TELLING_NAMES, is_gateways
 from contrada.protocol.frames import Events, Publish, Stamp, Unlogged
 from contrada.protocol.instant import microseconds
 from contrada.protocol.limits import EVENT_SIZE_CEILING, HEARTBEAT_SECONDS, WINDOW_SIZE
@@ -152,6 +153,8 @@ class Origin:
             raise ProtocolError("events kept coming past the window: wait for Taken")
         client.channel.lane(self._priority).on_events(size)
         names, rows, _ = frame.batch.contents
+        if not (TELLING_NAMES.isdisjoint(names) or client.is_insider) and is_gateways(frame.batch):
+            raise ProtocolError("only a broker's gateway may publish imported events, or gaps")
         if not (client.offers.admit(names, rows) or frame.batch.forgets):
             rule = "no advertisement admits"
             if client.user.publish != EVERYTHING:

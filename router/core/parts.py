@@ -95,6 +95,7 @@ class Parts:
         peers.on_expelled = lambda link: surveys.forget(link.channel)
         clients.before_advertising = streams.begin_own
         clients.on_durable = self.border.note
+        clients.on_closed = absences.await_return
         clients.on_removed = self._forget
         clients.young_epochs = membership.young_epochs
         clients.follower = streams.readers = self.catch_up

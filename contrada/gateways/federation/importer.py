@@ -102,7 +102,7 @@ class Importer:
         home, address = self._home, self.crossing.peer.address
         assert address
         connection = Persistent(self._far, [address], self._dial)
-        connection.on_failure = self._on_error
+        connection.on_failure = self._on_failure
         async with connected_home(self._server, home) as near, trio.open_nursery() as nursery:
             self._near, self._nursery = near, nursery
             try:
@@ -129,6 +129,15 @@ class Importer:
             raise ConnectionError("it has been removed from the file")
         card = calling_card(self._server.cluster.name)
         return await Plug.connect(address, credentials.dialling_peers[name], card)
+
+    def _on_failure(self, failure: str) -> None:
+        """TLS knows nothing of the two files, in which the fix lies."""
+        if "does not trust the certificate authority" in failure:
+            ours = self._server.cluster.name
+            failure += f": its file needs {ours} under peers, with that broker and our ca.pem"
+        elif "is not from the certificate authority" in failure:
+            failure += f": the ca of {self.crossing.peer.name} must be a copy of its ca.pem"
+        self._on_error(failure)
 
     async def _tick(self) -> None:
         """Keeps the lease, however long the peer takes to answer."""

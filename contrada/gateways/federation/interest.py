@@ -31,6 +31,7 @@ class Interest:
         self._store = store
         self._stored = frozenset(cbor2.loads(store.load_cursor(_STORED_FILTERS) or b"\x80"))
         self._wanted: Set[str] = frozenset()
+        self._was_known = True
         self._leaving = dict.fromkeys(self._stored, now.steady + ABSENCE_SECONDS)
         self._notes: dict[str, tuple[list[str], float]]
         """Filters, and until when by the wall clock."""
@@ -57,10 +58,12 @@ class Interest:
     def texts(self, wanted: Set[str], is_known: bool, now: Instant) -> frozenset[str]:
         """Without `is_known`, `wanted` is only the broker's caution."""
         if is_known:
+            # A broker that was out of reach may have restarted, and forgotten whom it waited for.
+            until = now.steady + (LINGER_SECONDS if self._was_known else ABSENCE_SECONDS)
             for text in self._wanted - wanted:
-                until = max(now.steady + LINGER_SECONDS, self._leaving.get(text, 0))
-                self._leaving[text] = until
+                self._leaving[text] = max(until, self._leaving.get(text, 0))
             self._wanted = wanted
+        self._was_known = is_known
         self._leaving = {text: end for text, end in self._leaving.items() if end > now.steady}
         if (known := frozenset(self._leaving).union(self._wanted)) != self._stored:
             self._store.save_cursor(_STORED_FILTERS, cbor2.dumps(sorted(known)))

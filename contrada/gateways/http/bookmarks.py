@@ -13,6 +13,7 @@ It is not signed. It says only where to read, and the reader's permission says w
 import base64
 import re
 import secrets
+import time
 import zlib
 from collections import deque
 from collections.abc import Callable
@@ -44,7 +45,10 @@ _HEXADECIMAL = re.compile(r"(?:[0-9a-f]{2})+")
 class Bookmark(Ledger):
     """A ledger that is stored nowhere."""
 
-    def __init__(self, cluster: str, start: Start, now: Instant) -> None:
+    def __init__(self, cluster: str, start: Start, now: Instant, is_dated: bool = False) -> None:
+        """With `is_dated`, each text says when it was made."""
+        self.away_seconds = 0.0
+        self._is_dated = is_dated
         self.name = secrets.token_hex(8)
         self.steps = deque()
         self.running = []
@@ -87,6 +91,7 @@ class Bookmark(Ledger):
         positions = [(name[skipped:], *place) for name, place in self.cursor.positions.items()]
         spans = [_pack(*each) for each in self.cursor.spans.by_publisher.items()]
         start = [microseconds(self._started_wall), self.start.since_microseconds, self.is_new]
+        start.append(int(time.time()) if self._is_dated else 0)
         lists: list[list[Any]] = [self.running, positions, spans]
         while len(data := cbor2.dumps([*start, *lists])) > _MAX_RECORD_SIZE:
             # What is left out may come again, or seem a gap. It is never lost.
@@ -114,11 +119,12 @@ class Bookmark(Ledger):
         Those are kept from the broker, which would wait for them on every subscriber's behalf.
         """
         try:
-            started, since, is_new, running, positions, spans = self._read(text)
+            started, since, is_new, made, running, positions, spans = self._read(text)
         except (ProtocolError, ValueError, TypeError, LookupError):
             raise InputError(
                 "this is no event id of this cluster: send one unchanged, or none to start afresh"
             ) from None
+        self.away_seconds = now.wall - made if made else 0.0
         self._started_wall, self.is_new = min(started / 1e6, now.wall), is_new
         self.start = Start(now.steady - (now.wall - self._started_wall), since)
         self.running = [each for each in running if knows(each[0])]
@@ -138,7 +144,7 @@ class Bookmark(Ledger):
         checksum, data = whole[:_CHECKSUM_SIZE], whole[_CHECKSUM_SIZE:]
         if checksum != self._checksum(data) or step >= MAX_BATCH_EVENTS:
             raise ValueError
-        started, since, is_new, running, positions, spans = cbor.decode(data)
+        started, since, is_new, made, running, positions, spans = cbor.decode(data)
         if len(spans) > MAX_PUBLISHERS:
             raise ValueError
         if step:
@@ -148,6 +154,7 @@ class Bookmark(Ledger):
             _count(started),
             None if since is None else _count(since),
             is_new is True,
+            _count(made),
             [(_name(name), _count(epoch)) for name, epoch in running],
             {_name(name): Position(_count(epoch), _count(at)) for name, epoch, at in positions},
             dict(_unpack(*each) for each in spans),

@@ -51,13 +51,16 @@ class Follower:
         self._envelope = options.flag("envelope")
         terms, moment = arguments.terms(options.for_subscribe()), now()
         start = Start(moment.steady - (terms.replay_seconds or 0), terms.since_microseconds)
-        self._bookmark = bookmark = Bookmark(server.cluster.name, start, moment)
+        cluster = server.cluster
+        self._bookmark = bookmark = Bookmark(cluster.name, start, moment, bool(cluster.peers))
         self._gaps: list[Gap] = []
         if last_event_id:
             self._gaps = bookmark.restore(last_event_id, moment, server.knows)
             # It looks back to the bookmark's start, even if no broker has served it yet.
             terms = dataclasses.replace(terms, replay_seconds=0.0, local=True)
-        self._terms = dataclasses.replace(terms, ledger=bookmark)
+        self._terms = dataclasses.replace(
+            terms, ledger=bookmark, away_seconds=bookmark.away_seconds
+        )
         self._resumes = bool(last_event_id)
         self.first_bookmark = self._told = last_event_id or bookmark.here()
 

@@ -35,6 +35,30 @@ _LINK_GAUGES = {
     "queued_bytes": "Bytes that wait for the peer.",
     "damped": "1 if the link keeps dropping, so that the tree avoids it.",
 }
+_PEER_COUNTERS = {
+    "events_imported": "Events taken in from the peer cluster.",
+    "events_exported": "Events sent to the peer cluster.",
+    "events_dropped": "Events of the peer cluster that were too large, or not allowed in.",
+    "gaps": "Gaps in what came from the peer cluster.",
+}
+_PEER_GAUGES = {
+    "connected": "1 if this broker is connected to the peer cluster, to import.",
+    "admitted": "1 if the peer cluster is connected to this broker, to import.",
+    "filters_sent": "Filters that the peer cluster is asked for.",
+    "filters_received": "Filters that the peer cluster asks for.",
+}
+_QUEUE_COUNTERS = {
+    "acknowledged": "Events that consumers have finished.",
+    "expired": "Events whose time ran out.",
+    "set_aside": "Events that used up their tries.",
+    "gaps": "Gaps in what the queue collected.",
+}
+_QUEUE_GAUGES = {
+    "waiting": "Events read from the logs that wait for a consumer.",
+    "more_in_logs": "1 if further events may wait in the logs.",
+    "leased": "Events that consumers hold.",
+    "consumers": "Consumers connected.",
+}
 _process = ProcessCollector(registry=None)
 
 
@@ -59,6 +83,11 @@ def exposition(cluster: str, broker: str, status: Mapping[str, Any], denied: int
     for kind, count in {**status["counters"], "http_denied": denied}.items():
         faults.add_metric([kind], count)
     metrics = [info, *_of_broker(status), faults, *_of_links(status["links"]), *_process.collect()]
+    peers = {n: {**p, "connected": p["state"] == "connected"} for n, p in status["peers"].items()}
+    if peers:
+        metrics += _of_each("peer", "peer", peers, _PEER_COUNTERS, _PEER_GAUGES)
+    if status["queues"]:
+        metrics += _of_each("queue", "queue", status["queues"], _QUEUE_COUNTERS, _QUEUE_GAUGES)
     return generate_latest(_Scrape(metrics))
 
 
@@ -96,11 +125,21 @@ def _of_links(links: Mapping[str, Mapping[str, Any]]) -> Iterator[Metric]:
         for state in _LINK_STATES:
             states.add_metric([peer, state], link["state"] == state)
     yield states
-    for family, keys in ((CounterMetricFamily, _LINK_COUNTERS), (GaugeMetricFamily, _LINK_GAUGES)):
+    yield from _of_each("link", "peer", links, _LINK_COUNTERS, _LINK_GAUGES)
+
+
+def _of_each(
+    kind: str,
+    label: str,
+    facts_by_name: Mapping[str, Mapping[str, Any]],
+    counters: Mapping[str, str],
+    gauges: Mapping[str, str],
+) -> Iterator[Metric]:
+    for family, keys in ((CounterMetricFamily, counters), (GaugeMetricFamily, gauges)):
         for key, meaning in keys.items():
-            metric = family(f"contrada_link_{key}", meaning, labels=["peer"])
-            for peer, link in links.items():
-                metric.add_metric([peer], link[key])
+            metric = family(f"contrada_{kind}_{key}", meaning, labels=[label])
+            for name, facts in facts_by_name.items():
+                metric.add_metric([name], facts[key])
             yield metric
 
 

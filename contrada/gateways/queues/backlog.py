@@ -62,7 +62,9 @@ class Backlog:
         source, deadline = event._source, event._mark(EXPIRES)
         expires_at = (deadline - source.clock_offset) / 1e6 if type(deadline) is int else math.inf
         priority = priority_of(source.stamp.origin)
-        item = Item(event.id, event, _alone(event), priority, next(self._orders), expires_at)
+        item = Item(
+            event._trusted_id, event, _alone(event), priority, next(self._orders), expires_at
+        )
         self.items[item.id] = item
         self._unpassed.append(item.id)
         self._size += len(item.body)

@@ -102,7 +102,7 @@ class Leases:
         return {id: item.tries if item else None for id, item in beyond if not item or item.tries}
 
     def add(self, event: Event, now: float) -> None:
-        if event.id in self.backlog.items:
+        if event._trusted_id in self.backlog.items:
             # Its publisher sent it twice, around a gap.
             skip(event)
             return

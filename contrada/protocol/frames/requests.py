@@ -29,6 +29,8 @@ class Subscribe:
     thinning: "Thinning | None" = None
     durable: str = ""
     """Names a durable subscription, whose filters stand at peers while it is closed."""
+    may_return: bool = False
+    """Its reader keeps the cursor, so its end counts at peers as a lost connection would."""
 
 
 class Thinning(NamedTuple):
@@ -55,6 +57,8 @@ class Resume(NamedTuple):
     """Streams that the cursor does not name begin with their retained values."""
     clocks: list[tuple[str, int]] | None = None
     """What some origins' clocks read at its start. That is exact, where its age errs early."""
+    away_seconds: float = 0.0
+    """For how long at most no broker has served it."""
 
 
 @dataclass(slots=True)
