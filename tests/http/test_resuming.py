@@ -113,7 +113,7 @@ def forge(record, step=0):
 
 
 def test_an_invented_origin_is_a_gap_for_its_inventor_alone(sites):
-    with stream(sites[0], forge([2**62, None, False, [], [["nowhere", 1, 7]], []])) as reader:
+    with stream(sites[0], forge([2**62, None, False, 0, [], [["nowhere", 1, 7]], []])) as reader:
         gap = {"origin": "test/nowhere", "start": 7, "end": None, "reason": "gone"}
         assert reader.message() == ("gap", gap | {"priority": "normal"})
     with sites[0].client() as client, client.subscribe("never = 1") as subscription:
@@ -129,7 +129,7 @@ def test_a_forged_id_is_refused_or_served(sites):
             return chance.choice(odd)
         return list(map(spoil, value)) if isinstance(value, list) else value
 
-    record = [1, None, False, [["a", 1]], [["b", 1, 5]], [[b"w", [0, 1, 2]]]]
+    record = [1, None, False, 1, [["a", 1]], [["b", 1, 5]], [[b"w", [0, 1, 2]]]]
     statuses = set()
     for _ in range(150):
         headers = {"Last-Event-ID": forge(spoil(record), chance.choice([0, 3]))}
