@@ -4,6 +4,7 @@ A peer is asked only for what someone here subscribes to. So a durable subscript
 its filters for the gateways, which outlasts its connection.
 """
 
+import math
 from collections.abc import Iterable
 from hashlib import blake2b
 from typing import Any
@@ -29,7 +30,7 @@ class Border:
         """What each peer's gateway says of itself."""
         self._context = context
         self._clients = clients
-        self._is_renewing = False
+        self._renewal_at = math.inf
 
     def lets_through(self, client: Client, frame: frames.Frame) -> bool:
         """For a peer's frame. It may only subscribe."""
@@ -69,11 +70,11 @@ class Border:
         if len(texts) > MAX_TOLD or sum(map(len, texts)) > MAX_TOLD_TEXT:
             texts = [str(client.user.subscribe)]
         self._context.effects.append(Note(_key(client.user, durable), texts))
-        if not self._is_renewing:
-            self._is_renewing = True
-            self._context.after(
-                self._context.limits.forget_after / _RENEWALS_PER_EXPIRY, self._renew
-            )
+        # It is sooner than one that is pending only if a reload has lowered the limit.
+        seconds = self._context.limits.forget_after / _RENEWALS_PER_EXPIRY
+        if (due := self._context.now.steady + seconds) < self._renewal_at:
+            self._renewal_at = due
+            self._context.after(seconds, lambda: self._renew(due))
 
     def follow_file(self, before: Cluster) -> None:
         """Stop importing on behalf of a peer that has lost its transit."""
@@ -83,8 +84,10 @@ class Border:
             if peer.transit and not (name in peers and peers[name].transit):
                 context.effects.append(Note(_key(peer.as_user(), ""), []))
 
-    def _renew(self) -> None:
-        self._is_renewing = False
+    def _renew(self, due: float) -> None:
+        if due != self._renewal_at:
+            return
+        self._renewal_at = math.inf
         for each in self._clients.active():
             if each.durable:
                 self.note(each.client, each.durable, each.filters)

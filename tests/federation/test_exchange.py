@@ -10,12 +10,13 @@ from functools import partial
 import pytest
 
 import contrada
+from contrada.covering.marks import FROM, ID, REPLY_TO, TO
 from contrada.protocol import frames, wire
 from contrada.protocol.address import Address
 from contrada.protocol.batch import Batch, Contents
-from contrada.protocol.federation import NOTES
+from contrada.protocol.federation import GAP, GAPS, NOTES
 from contrada.protocol.tls import calling_card
-from tests.federation.world import ADMIN, OPEN, World, read
+from tests.federation.world import ADMIN, World, ask_over, read
 from tests.processes import PATIENCE_SECONDS, run, wait_until
 
 
@@ -193,17 +194,6 @@ def open_to_shop(world, context, calls_itself, broker="hub", session=None):
     return context.wrap_socket(plain, server_hostname=name, session=session)
 
 
-def ask_over(plug, reader, unread, frame, until=frames.Goodbye | frames.Welcome):
-    plug.sendall(wire.encode(frame))
-    while True:
-        while not unread:
-            if not (data := plug.recv(65536)):
-                raise ConnectionError
-            unread.extend(reader.feed(data))
-        if isinstance(answer := unread.pop(0), until):
-            return answer
-
-
 CLIENT = frames.Hello(1, 1, [], "curious", None, "")
 
 
@@ -266,6 +256,37 @@ def test_a_peers_session_cannot_be_resumed_as_an_insiders(world):
             assert ask_over(second, wire.FrameReader(), [], CLIENT).code == frames.DENIED
 
 
+@pytest.mark.parametrize(
+    "marks",
+    [
+        {FROM: "depot/hub"},
+        {ID: "another's"},
+        {TO: GAPS, GAP: ["depot/hub", 0, None, "gone"]},
+        {TO: NOTES},
+        {REPLY_TO: NOTES},
+    ],
+)
+def test_not_even_an_admin_may_write_the_gateways_marks(world, marks):
+    context = ssl.create_default_context(cafile=world.certificate("shop"))
+    with open_to_shop(world, context, None) as plug:
+        ask = partial(ask_over, plug, wire.FrameReader(), [])
+        ask(frames.Hello(1, 1, [], "forger", None, ADMIN))
+        ask(frames.Advertise(1, 1, "TRUE", None), until=frames.Done)
+        batch = Batch(contents=Contents(tuple(marks), [list(marks.values())], None))
+        assert "only a broker's gateway" in ask(frames.Publish("p", 1, 0, batch)).reason
+
+
+def test_a_peer_that_is_not_yet_configured_is_told_what_to_ask_for(world):
+    world.peers["bank"] = {"depot": {"import": "TRUE"}}
+    world.write("bank")
+    world.start(("bank", "hub"))
+    assert "needs bank under peers" in world.running["bank", "hub"].wait_for("[hub] peer depot")
+    world.peers["bank"]["depot"]["ca"] = str(world.certificate("shop"))
+    world.reload("bank")
+    wait_until(lambda: "copy of its ca.pem" in world.status("bank")["depot"]["last_error"])
+    world.kill("bank")
+
+
 def test_saying_that_one_is_a_peer_is_not_enough(world):
     with (
         pytest.raises(contrada.ConnectError, match="token"),
@@ -274,22 +295,3 @@ def test_saying_that_one_is_a_peer_is_not_enough(world):
         ),
     ):
         pass
-
-
-def test_a_reload_adds_changes_and_removes_a_peer_even_without_tls(tmp_path):
-    with World(tmp_path, {"shop": {}, "depot": {"shop": OPEN}}, tls=False) as world:
-        world.start()
-        wait_until(lambda: "under peers" in (world.status("depot")["shop"]["last_error"] or ""))
-        with world.connect("shop") as shop, world.connect("depot") as depot:
-            seen = shop.subscribe()
-            for wanted in ("n = 1", "n = 2"):
-                world.peers["shop"] = {"depot": {"import": wanted}}
-                world.reload("shop")
-                wait_until(lambda text=wanted: text in str(depot.explain({"n": 0})))
-                depot.publish({"n": 1})
-                depot.publish({"n": 2})
-                assert read(seen, 1) == [int(wanted[-1])]
-            world.peers["shop"] = {}
-            world.reload("shop")
-            world.wait_for("depot", "shop", admitted=False, events_exported=2)
-            assert world.status("shop") == {}

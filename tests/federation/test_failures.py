@@ -6,8 +6,12 @@ import threading
 import time
 from contextlib import closing, contextmanager
 
-from contrada.gateways.federation.interest import LINGER_SECONDS
-from tests.federation.world import OPEN, World, read
+import pytest
+
+import contrada
+from contrada.operations.ports import free_ports
+from tests.federation.world import OPEN, World, read, site_at
+from tests.http.streams import stream
 from tests.processes import PATIENCE_SECONDS, wait_until
 from tests.recovery.proxy import Proxy
 
@@ -39,7 +43,7 @@ def test_an_outage_and_a_crash_of_either_border_lose_and_repeat_nothing(tmp_path
     with closing(Proxy()) as proxy:
         peers = {"shop": {"depot": {"export": "TRUE"}}, "depot": {"shop": {"import": "TRUE"}}}
         peers["depot"]["shop"]["address"] = proxy.url
-        with World(tmp_path, peers, brokers={"shop": {"till": {}}}) as world:
+        with World(tmp_path, peers, brokers={"shop": {"till": {}}}, linger=1) as world:
             proxy.target = world.urls["shop", "hub"]
             world.start()
             world.wait_until_connected()
@@ -64,71 +68,119 @@ def test_an_outage_and_a_crash_of_either_border_lose_and_repeat_nothing(tmp_path
                 assert depot.status()["brokers"]["hub"]["log"]["events"] == len(seen) + 1
 
 
-def test_a_gap_at_the_peer_reaches_open_and_closed_subscriptions(tmp_path):
-    peers = {"shop": {"depot": {"export": "TRUE"}}, "depot": {"shop": {"import": "TRUE"}}}
-    with World(tmp_path, peers, tls=False) as world:
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    brokers = {"depot": {"yard": {"http": f"127.0.0.1:{free_ports(1)[0]}"}}}
+    folder, peers = tmp_path_factory.mktemp("pair"), {"shop": {}, "depot": {}}
+    with World(folder, peers, tls=False, brokers=brokers, linger=0.5) as world:
         world.start()
-        world.wait_until_connected()
-        with world.connect("depot", state_file=tmp_path / "state") as depot:
-            depot.subscribe("n > 0", durable="closed").close()
-            numbers = depot.subscribe("n > 0")
-            with world.connect("shop") as shop:
-                shop.publish({"n": 1})
-            assert read(numbers, 1) == [1]
-            world.kill("shop")
-            world.brokers["shop"]["hub"]["data_dir"] = "another-disk"
-            world.write("shop")
-            world.start(("shop", "hub"))
-            with world.connect("shop") as shop:
-                shop.publish({"n": 2})
-            assert read(numbers, 1) == [2]
-            closed = depot.subscribe("n > 0", durable="closed")
-            assert read(closed, 2) == [1, 2]
-            for each in (numbers, closed):
-                assert {(gap.origin, gap.reason) for gap in each.gaps} == {
-                    ("shop/hub", "restarted")
-                }
+        yield world
 
 
-def test_subscribers_who_are_cut_off_within_their_cluster_are_still_served(tmp_path):
-    peers = {"shop": {"depot": OPEN}, "depot": {"shop": OPEN}}
-    with World(tmp_path, peers, tls=False, brokers={"depot": {"yard": {}}}) as world:
-        world.start()
-        world.wait_until_connected()
+@pytest.fixture
+def importing(running):
+    """Filters outlast their tests, so each test imports by an attribute of its own."""
 
-        def publish_after_a_while(n):
-            time.sleep(1.5 * LINGER_SECONDS)
-            with world.connect("shop") as shop:
-                shop.publish({"n": n})
+    def arrange(text):
+        running.arrange({"shop": {"depot": OPEN}, "depot": {"shop": {"import": text}}})
+        running.wait_for("depot", "shop", state="connected")
+        return running
 
-        with closing(Proxy()) as proxy, socket.socket() as dead_end:
-            dead_end.bind(("127.0.0.1", 0))
-            proxy.target, world.urls["depot", "proxy"] = world.urls["depot", "yard"], proxy.url
-            with world.connect("depot", "proxy") as yard, yard.subscribe("n > 0") as numbers:
-                # First its own connection is lost, and then its broker.
-                proxy.target = f"127.0.0.1:{dead_end.getsockname()[1]}"
-                proxy.reset()
-                wait_until(lambda: not yard.connected)
-                publish_after_a_while(1)
-                world.wait_for("depot", "shop", events_imported=1)
-                world.kill("depot", "yard")
-                publish_after_a_while(2)
-                world.start(("depot", "yard"))
-                proxy.target = world.urls["depot", "yard"]
-                assert read(numbers, 2) == [1, 2]
+    return arrange
 
 
-def test_one_who_subscribes_while_the_border_is_down_is_served(tmp_path):
-    peers = {"shop": {"depot": OPEN}, "depot": {"shop": OPEN}}
-    with World(tmp_path, peers, tls=False, brokers={"depot": {"yard": {}}}) as world:
-        world.start()
-        world.wait_until_connected()
-        world.wait_for("depot", "shop", filters_sent=0)
-        world.kill("depot")
-        with world.connect("depot", "yard") as yard, yard.subscribe("n > 0") as numbers:
-            with world.connect("shop") as shop:
-                shop.publish({"n": 0})
-                shop.publish({"n": 1})
-            world.start(("depot", "hub"))
-            assert read(numbers, 1) == [1]
-        assert world.status("shop")["depot"]["events_exported"] == 1
+def publish_after_a_while(world, event):
+    time.sleep(1.5 * world.linger)
+    with world.connect("shop") as shop:
+        shop.publish(event)
+
+
+def exported(world):
+    return world.status("shop")["depot"]["events_exported"]
+
+
+def test_one_who_subscribes_while_the_border_is_down_is_served(importing):
+    world = importing("test = 'down'")
+    world.wait_for("depot", "shop", filters_sent=0)
+    before = exported(world)
+    world.kill("depot")
+    with world.connect("depot", "yard") as yard, yard.subscribe("test = 'down' AND n > 0") as late:
+        with world.connect("shop") as shop:
+            shop.publish({"test": "down", "n": 0})
+            shop.publish({"test": "down", "n": 1})
+        world.start(("depot", "hub"))
+        assert read(late, 1) == [1]
+    assert exported(world) - before == 1
+
+
+def test_an_http_stream_that_is_soon_resumed_misses_nothing(importing):
+    world = importing("test = 'http'")
+    site = site_at(world.brokers["depot"]["yard"]["http"])
+    with stream(site, filter="test = 'http'") as reader:
+        pass
+    publish_after_a_while(world, event := {"test": "http"})
+    with stream(site, reader.last_id, filter="test = 'http'") as reader:
+        assert reader.events(1) == [event]
+
+
+def test_subscribers_who_are_cut_off_within_their_cluster_are_still_served(importing):
+    world = importing("test = 'cut'")
+    with closing(Proxy()) as proxy, socket.socket() as dead_end:
+        dead_end.bind(("127.0.0.1", 0))
+        proxy.target = world.urls["depot", "yard"]
+        with contrada.connect_sync(proxy.url) as yard, yard.subscribe("test = 'cut'") as numbers:
+            # First its own connection is lost, then its broker, and then that has forgotten it.
+            proxy.target = f"127.0.0.1:{dead_end.getsockname()[1]}"
+            proxy.reset()
+            wait_until(lambda: not yard.connected)
+            publish_after_a_while(world, {"test": "cut", "n": 1})
+            world.wait_for("depot", "shop", events_imported=1)
+            world.kill("depot", "yard")
+            publish_after_a_while(world, {"test": "cut", "n": 2})
+            world.start(("depot", "yard"))
+            with world.connect("depot") as depot, depot.advertise("probe = 1") as probe:
+                wait_until(lambda: not probe.wanted({"probe": 1}))
+            publish_after_a_while(world, {"test": "cut", "n": 3})
+            proxy.target = world.urls["depot", "yard"]
+            assert read(numbers, 3) == [1, 2, 3]
+
+
+def test_a_gap_at_the_peer_reaches_open_and_closed_subscriptions(importing, tmp_path):
+    world = importing("test = 'gap'")
+    with world.connect("depot", state_file=tmp_path / "state") as depot:
+        depot.subscribe("test = 'gap'", durable="closed").close()
+        numbers = depot.subscribe("test = 'gap'")
+        with world.connect("shop") as shop:
+            shop.publish({"test": "gap", "n": 1})
+        assert read(numbers, 1) == [1]
+        world.kill("shop")
+        world.brokers["shop"]["hub"]["data_dir"] = "another-disk"
+        world.write("shop")
+        world.start(("shop", "hub"))
+        with world.connect("shop") as shop:
+            shop.publish({"test": "gap", "n": 2})
+        assert read(numbers, 1) == [2]
+        closed = depot.subscribe("test = 'gap'", durable="closed")
+        assert read(closed, 2) == [1, 2]
+        for each in (numbers, closed):
+            assert {(gap.origin, gap.reason) for gap in each.gaps} == {("shop/hub", "restarted")}
+
+
+def test_a_reload_adds_changes_and_removes_a_peer_even_without_tls(running):
+    world = running
+    world.arrange({"shop": {}, "depot": {"shop": OPEN}})
+    wait_until(lambda: "under peers" in (world.status("depot")["shop"]["last_error"] or ""))
+    before = world.status("depot")["shop"]["events_exported"]
+    with world.connect("shop") as shop, world.connect("depot") as depot:
+        seen = shop.subscribe()
+        for wanted in ("n = 1", "n = 2"):
+            world.peers["shop"] = {"depot": {"import": wanted}}
+            world.reload("shop")
+            wait_until(lambda text=wanted: text in str(depot.explain({"n": 0})))
+            depot.publish({"n": 1})
+            depot.publish({"n": 2})
+            assert read(seen, 1) == [int(wanted[-1])]
+        world.peers["shop"] = {}
+        world.reload("shop")
+        world.wait_for("depot", "shop", admitted=False, events_exported=before + 2)
+        assert world.status("shop") == {}

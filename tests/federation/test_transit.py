@@ -4,26 +4,29 @@ import time
 
 import pytest
 
-from contrada.gateways.federation.interest import LINGER_SECONDS
 from tests.federation.world import OPEN, World, read
-from tests.processes import PATIENCE_SECONDS
+from tests.processes import PATIENCE_SECONDS, wait_until
 
 TRANSIT = OPEN | {"transit": True}
 NAMES = ("a", "b", "c")
+SMALL = {"limits": {"max_event_size": "4KiB"}}
+CHAIN = {
+    "a": {"b": {"export": "TRUE"}},
+    "b": {"a": {"import": "TRUE"}, "c": {"export": "TRUE", "transit": True}},
+    "c": {"b": {"import": "TRUE"}},
+}
 
 
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
-    with World(tmp_path_factory.mktemp("three"), {name: {} for name in NAMES}) as world:
+    peers, brokers = {name: {} for name in NAMES}, {"b": {"hub": SMALL}}
+    with World(tmp_path_factory.mktemp("three"), peers, brokers=brokers) as world:
         world.start()
         yield world
 
 
 def arrange(world, peers):
-    for layout in ({name: {} for name in NAMES}, peers):
-        world.peers = layout
-        for name in NAMES:
-            world.reload(name)
+    world.arrange(peers)
     world.wait_until_connected()
     wait_until_nothing_is_wanted(world)
 
@@ -113,14 +116,25 @@ def test_round_a_ring_each_hop_applies_its_filters_and_interest_ends(world):
     assert exports_since(world, before) == {"ab": 1, "bc": 1, "ca": 1}
 
 
+def test_a_gap_is_relayed_in_transit(world):
+    arrange(world, CHAIN)
+    with world.connect("a") as a, world.connect("c") as c, c.subscribe("n > 0") as at_c:
+        world.wait_for("a", "b", filters_received=1)
+        a.publish({"n": 1}, bytes(8000))
+        a.publish({"n": 2})
+        assert read(at_c, 1) == [2]
+        [gap] = wait_until(lambda: at_c.gaps)
+    assert (gap.origin, gap.reason, gap.end - gap.start) == ("a/hub", "oversized", 1)
+    wait_until_nothing_is_wanted(world)
+
+
 def test_interest_is_kept_up_in_transit_while_its_cluster_is_away(world):
-    middle = {"a": {"import": "TRUE"}, "c": {"export": "TRUE", "transit": True}}
-    arrange(world, {"a": {"b": {"export": "TRUE"}}, "b": middle, "c": {"b": {"import": "TRUE"}}})
+    arrange(world, CHAIN)
     with world.connect("a") as a, world.connect("c") as c, c.subscribe("n > 100") as at_c:
         world.wait_for("a", "b", filters_received=1)
         world.kill("c")
         world.wait_for("b", "c", admitted=False)
-        time.sleep(1.5 * LINGER_SECONDS)
+        time.sleep(10 * world.linger)
         a.publish({"n": 101})
         a.flush()
         world.start(("c", "hub"))

@@ -1,14 +1,18 @@
 """Several clusters of real processes, each with its own file and authority."""
 
 import json
+import os
 import signal
 from contextlib import ExitStack
 
 import contrada
 from contrada.operations.certificates import issue_certificates
 from contrada.operations.ports import free_ports
+from contrada.protocol import frames, wire
 from contrada.topology.cluster_file import load_cluster
-from tests.processes import PATIENCE_SECONDS, Running, wait_until
+from tests.federation.hasty import Hasty
+from tests.http.site import Site
+from tests.processes import PATIENCE_SECONDS, wait_until
 
 ADMIN = "the-operators-own-token"
 OPEN = {"export": "TRUE", "import": "TRUE"}
@@ -17,10 +21,12 @@ OPEN = {"export": "TRUE", "import": "TRUE"}
 class World(ExitStack):
     """Each cluster's border broker is `hub`. Its others are linked to that."""
 
-    def __init__(self, folder, peers, *, tls=True, brokers=None):
+    def __init__(self, folder, peers, *, tls=True, brokers=None, linger=0.05, absence=60):
         """`peers` has each cluster's, and `brokers` further keys or brokers for some clusters."""
         super().__init__()
         self.folder, self.tls, self.peers, self.running = folder, tls, peers, {}
+        self.linger, self.absence = linger, absence
+        self.settings = {name: {} for name in peers}
         self.brokers = {name: {"hub": {}} | (brokers or {}).get(name, {}) for name in peers}
         everyone = [(name, broker) for name in peers for broker in self.brokers[name]]
         ports = free_ports(len(everyone))
@@ -52,6 +58,7 @@ class World(ExitStack):
                 for peer, keys in self.peers[name].items()
             },
         }
+        settings |= self.settings[name]
         if self.tls:
             settings |= {"tls": {"dir": "certs"}, "users": {"ops": {"token": ADMIN, "admin": True}}}
         self.path(name).write_text(json.dumps(settings, indent=1))
@@ -59,21 +66,28 @@ class World(ExitStack):
     def start(self, *those):
         those = those or list(self.urls)
         for name, broker in those:
-            command = Running("broker", self.path(name), "--name", broker)
+            timers = {"linger_seconds": self.linger, "absence_seconds": self.absence}
+            command = Hasty("broker", self.path(name), "--name", broker, **timers)
             self.running[name, broker] = self.enter_context(command)
         for each in those:
             self.running[each].wait_for("ready")
 
     def kill(self, name, broker="hub"):
-        process = self.running.pop((name, broker)).process
-        process.kill()
-        process.wait()
+        self.running.pop((name, broker)).kill()
 
     def reload(self, name):
         self.write(name)
-        skip = len((hub := self.running[name, "hub"]).messages)
-        hub.process.send_signal(signal.SIGHUP)
-        hub.wait_for("[hub] reloaded", skip)
+        for broker in self.brokers[name]:
+            skip = len((running := self.running[name, broker]).messages)
+            os.kill(running.process.pid, signal.SIGHUP)
+            running.wait_for(f"[{broker}] reloaded", skip)
+
+    def arrange(self, peers):
+        """By way of no peers at all, so that the gateways start afresh."""
+        for layout in ({name: {} for name in peers}, peers):
+            self.peers = layout
+            for name in peers:
+                self.reload(name)
 
     def connect(self, name, broker="hub", **options):
         if self.tls:
@@ -93,6 +107,24 @@ class World(ExitStack):
             for peer, keys in peers.items():
                 if "import" in keys:
                     self.wait_for(name, peer, state="connected")
+
+
+def site_at(address):
+    """For asking a broker that runs already."""
+    site = Site.__new__(Site)
+    site.port, site.authority = int(address.rpartition(":")[2]), None
+    return site
+
+
+def ask_over(plug, reader, unread, frame, until=frames.Goodbye | frames.Welcome):
+    plug.sendall(wire.encode(frame))
+    while True:
+        while not unread:
+            if not (data := plug.recv(65536)):
+                raise ConnectionError
+            unread.extend(reader.feed(data))
+        if isinstance(answer := unread.pop(0), until):
+            return answer
 
 
 def read(subscription, count, attribute="n"):

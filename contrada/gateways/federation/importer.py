@@ -44,6 +44,7 @@ IDLE_AT = "idle"
 """When nothing was last known to be wanted. Who subscribed since may be owed events."""
 
 _TICK_SECONDS = 0.25
+_SETTLE_SECONDS = 0.25
 # Together these stay within the lease, for which a `subscribe()` waits at most.
 _ANSWER_SECONDS = 2.0
 _ONWARD_SECONDS = 0.5
@@ -168,7 +169,7 @@ class Importer:
             round, moment = home.round_told, now()
             known_since = (known_since or moment.steady) if server.knows_demand else None
             # The broker's word lags its knowledge by a moment.
-            is_settled = known_since is not None and moment.steady - known_since >= _TICK_SECONDS
+            is_settled = known_since is not None and moment.steady - known_since >= _SETTLE_SECONDS
             is_known = home.wanted != ALL or is_settled
             texts = self._interest.texts(home.wanted, is_known, moment)
             is_late = dial_at is not None and moment.steady > dial_at
