@@ -47,8 +47,8 @@ def wait_until(condition):
 class Running:
     """A command in the background. Leaving the block ends it."""
 
-    def __init__(self, *arguments, stdout=subprocess.PIPE, command=COMMAND, env=None):
-        self.process = subprocess.Popen(
+    def __init__(self, *arguments, stdout=subprocess.PIPE, command=COMMAND, env=None, popen=None):
+        self.process = (popen or subprocess.Popen)(
             [*command, *map(str, arguments)],
             stdin=subprocess.PIPE,
             stdout=stdout,

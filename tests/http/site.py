@@ -9,7 +9,8 @@ from http.client import HTTPConnection, HTTPSConnection
 
 import contrada
 from contrada.operations.ports import free_ports
-from tests.processes import PATIENCE_SECONDS, Running, wait_until
+from tests.forking import forked
+from tests.processes import PATIENCE_SECONDS, wait_until
 
 USERS = {
     "operator": {"token": "operator-0123456789", "admin": True},
@@ -38,7 +39,7 @@ class Site:
 
     @contextmanager
     def broker(self, name="a"):
-        with Running("broker", self.path, "--name", name) as running:
+        with forked("broker", self.path, "--name", name) as running:
             running.wait_for("ready")
             yield running
 

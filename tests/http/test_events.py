@@ -15,9 +15,10 @@ from urllib.parse import urlencode
 import pytest
 
 from contrada.gateways.http import publishing
+from tests.forking import run
 from tests.http.site import ANALYST, OPERATOR, USERS, Site
 from tests.http.streams import Reader, post, stream, web_socket
-from tests.processes import PATIENCE_SECONDS, run, wait_until
+from tests.processes import PATIENCE_SECONDS, wait_until
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "http.md").read_text()
 
@@ -78,6 +79,8 @@ def test_a_bad_line_is_named_and_nothing_is_published(open_site, body, line, eve
         ("/events?last_event_id=7", None, 400),
         ("/events?ticket=7", None, 401),
         ("/tickets", {"ttl": "8d"}, 400),
+        ("/tickets", None, 405),
+        ("/event", None, 404),
     ],
     ids=lambda value: str(value)[:30],
 )

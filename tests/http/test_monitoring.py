@@ -10,8 +10,9 @@ from cryptography import x509
 from prometheus_client.parser import text_string_to_metric_families
 
 from contrada.gateways.http.metrics import exposition
+from tests.forking import forked, run
 from tests.http.site import ANALYST, OPERATOR, Site
-from tests.processes import Running, run, wait_until
+from tests.processes import Running, wait_until
 
 
 def samples(text):
@@ -76,7 +77,7 @@ def test_any_name_survives_the_exposition(open_site):
 
 def test_a_draining_broker_is_alive_but_not_ready(tmp_path):
     site = Site(tmp_path, own={"limits": {"drain_timeout": "60s"}})
-    with site.broker() as broker, Running("sub", "--url", site.urls["a"]) as reader:
+    with site.broker() as broker, forked("sub", "--url", site.urls["a"]) as reader:
         wait_until(lambda: scrape(site)["contrada_subscriptions",])
         # What this reader leaves unanswered keeps the broker draining.
         reader.process.send_signal(signal.SIGSTOP)

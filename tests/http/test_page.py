@@ -11,6 +11,10 @@ from tests.http.site import ANALYST, OPERATOR, Site
 from tests.processes import wait_until
 
 MARKUP = "<img src=x onerror=alert(1)><b>x</b>"
+POLL_OFTEN = """{
+  const wait = setTimeout;
+  window.setTimeout = (then, delay) => wait(then, delay === 1000 ? 200 : delay);
+}"""
 
 
 class Page:
@@ -47,6 +51,7 @@ class Page:
 @pytest.fixture(scope="module")
 def browser():
     with open_browser() as running:
+        running.execute_cdp_cmd("Page.addScriptToEvaluateOnNewDocument", {"source": POLL_OFTEN})
         yield running
 
 

@@ -16,14 +16,9 @@ def chain(tmp_path_factory):
 
 
 @pytest.fixture
-def dial_at():
+def dial(chain):
     with ExitStack() as stack:
-        yield lambda *arguments: stack.enter_context(closing(Raw(*arguments)))
-
-
-@pytest.fixture
-def dial(chain, dial_at):
-    return lambda version=5: dial_at(chain.mqtt_port, version)
+        yield lambda version=5: stack.enter_context(closing(Raw(chain.mqtt_port, version)))
 
 
 @pytest.fixture(params=[4, 5], ids=["v3", "v5"])

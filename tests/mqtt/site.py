@@ -1,10 +1,12 @@
 """Real brokers, of which `a` has an MQTT address."""
 
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 from contrada.operations.readiness import what_is_awaited
+from tests.forking import forked
 from tests.http.site import Site
-from tests.processes import Running, wait_until
+from tests.mqtt.raw import Raw
+from tests.processes import wait_until
 
 
 class MqttSite(Site):
@@ -16,12 +18,19 @@ class MqttSite(Site):
         self.write()
 
     @contextmanager
+    def broker(self, name="a"):
+        """Its devices hang up first, or its stop would wait for them."""
+        with super().broker(name) as running, ExitStack() as self._devices:
+            yield running
+
+    def device(self, version=5, context=None):
+        return self._devices.enter_context(closing(Raw(self.mqtt_port, version, context)))
+
+    @contextmanager
     def running(self):
         names = list(self.urls)
         with ExitStack() as stack:
-            brokers = [
-                stack.enter_context(Running("broker", self.path, "--name", n)) for n in names
-            ]
+            brokers = [stack.enter_context(forked("broker", self.path, "--name", n)) for n in names]
             for broker in brokers:
                 broker.wait_for("ready")
             with self.client() as client:

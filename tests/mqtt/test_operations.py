@@ -11,8 +11,8 @@ import yaml
 from contrada.errors import FileError
 from contrada.topology.changes import check_reloadable
 from contrada.topology.cluster_file import load_cluster
+from tests.forking import run
 from tests.mqtt.site import MqttSite
-from tests.processes import run
 
 LASTING = {"clean": False, "SessionExpiryInterval": 300}
 OWN = "topic MATCHES 'own/#'"
@@ -23,20 +23,20 @@ USERS = {
 OWNER, METER = ((name, user["token"]) for name, user in USERS.items())
 
 
-def test_users_over_tls(tmp_path, dial_at):
+def test_users_over_tls(tmp_path):
     site = MqttSite(tmp_path, users=USERS, tls={"dir": "certs"})
     assert run("certs", site.path).returncode == 0
     context = ssl.create_default_context(cafile=site.authority)
 
     def connect(login, version=5, **options):
-        return dial_at(site.mqtt_port, version, context).connect(login=login, **options)
+        return site.device(version, context).connect(login=login, **options)
 
     with site.broker() as broker:
         for login in [("owner", "wrong"), ("owner", METER[1]), ("nobody", METER[1])]:
             assert (connect(login).code, connect(login, 4).code) == (0x86, 4)
         assert (connect(None).code, connect(None, 4).code) == (0x87, 5)
         assert connect(METER, will=("other", "", 0, {})).code == 0x87
-        (plain := dial_at(site.mqtt_port)).socket.sendall(plain.hello("plain", login=OWNER))
+        (plain := site.device()).socket.sendall(plain.hello("plain", login=OWNER))
         assert plain.socket.recv(1) != b"\x20"
 
         (owner := connect(OWNER, name="same", **LASTING)).subscribe({"#": 0})
@@ -63,22 +63,25 @@ def test_users_over_tls(tmp_path, dial_at):
     assert not [line for line in broker.messages if "0123456789" in line]
 
 
-def test_a_session_survives_a_stop_exactly_and_a_crash_with_nothing_lost(tmp_path, dial_at):
+def test_a_session_survives_a_stop_exactly_and_a_crash_with_nothing_lost(tmp_path):
     site = MqttSite(tmp_path, own={"data_dir": "data"})
 
     def connect(name, **options):
-        return dial_at(site.mqtt_port).connect(name, **options)
+        return site.device().connect(name, **options)
 
     with site.broker() as broker:
         (reader := connect("reader", ReceiveMaximum=1, **LASTING)).subscribe({"t": 1})
         writer = connect("writer", **LASTING)
-        connect("mortal", will=("t", "will", 8, {}))
+        mortal = connect("mortal", will=("t", "will", 8, {}))
         writer.publish("state", b"kept", flags=1)
         writer.publish("t", b"in flight")
         writer.post("t", b"unreleased", 2)
         assert (writer.read()[0], reader.get().payload) == (0x50, b"in flight")
         broker.process.terminate()
-        assert (reader.farewell(), writer.farewell(), broker.finish()) == (0x8B, 0x8B, 0)
+        for device in [mortal, reader, writer]:
+            assert device.farewell() == 0x8B
+            device.close()
+        assert broker.finish() == 0
     expected = [b"in flight", b"unreleased", b"will", b"after"]
     with site.broker() as broker:
         (writer := connect("writer", **LASTING)).publish("t", b"unreleased", 2, flags=8)
@@ -110,25 +113,38 @@ def test_a_session_survives_a_stop_exactly_and_a_crash_with_nothing_lost(tmp_pat
             broker.process.kill()
 
 
-def test_sessions_wills_and_strangers_are_bounded(tmp_path, dial_at):
+def test_sessions_wills_and_strangers_are_bounded(tmp_path):
     limits = {"max_connections": 4, "max_handshakes": 2, "max_event_size": "64KiB"}
     site = MqttSite(tmp_path, limits=limits)
     with site.broker():
-        assert dial_at(site.mqtt_port).connect(will=("t", bytes(65_500), 0, {})).code == 0x95
+        assert site.device().connect(will=("t", bytes(65_500), 0, {})).code == 0x95
         for number in range(4):
-            dial_at(site.mqtt_port, 4).connect(f"d{number}", clean=False).leave()
-        assert dial_at(site.mqtt_port).connect("one more", **LASTING).code == 0x97
-        oldest, _, _ = (dial_at(site.mqtt_port) for _ in range(3))
+            site.device(4).connect(f"d{number}", clean=False).leave()
+        assert site.device().connect("one more", **LASTING).code == 0x97
+        oldest, _, _ = (site.device() for _ in range(3))
         assert oldest.read() is None
-        device = dial_at(site.mqtt_port).connect()
+        device = site.device().connect()
         assert device.subscribe({f"t/{n}": 0 for n in range(1001)}) == [0] * 1000 + [0x97]
         long = ("filter", f"a = '{'x' * 3000}'")
         codes = (
-            dial_at(site.mqtt_port)
-            .connect()
-            .subscribe({str(n): 0 for n in range(100)}, UserProperty=long)
+            site.device().connect().subscribe({str(n): 0 for n in range(100)}, UserProperty=long)
         )
         assert codes == [0] * 87 + [0x97] * 13
+
+
+def test_a_loss_is_logged_however_many_devices_are_refused(tmp_path):
+    site = MqttSite(tmp_path, retention={"max_size": "1MiB"})
+    with site.broker() as broker:
+        (device := site.device().connect("away", **LASTING)).subscribe({"t": 1})
+        device.leave()
+        for _ in range(25):
+            (noisy := site.device().connect()).send(0xD0)
+            assert noisy.farewell() == 0x81
+        writer = site.device().connect()
+        for _ in range(20):
+            writer.publish("t", bytes(200_000))
+        site.device().connect("away", **LASTING)
+        broker.wait_for("[a] 'mqtt:away' may have missed")
 
 
 def write(tmp_path, **keys):

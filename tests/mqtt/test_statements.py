@@ -271,7 +271,9 @@ def test_3_3_1_9_retained_messages_go_on_where_a_connection_left_them(chain, dia
     assert {device.read()[0] >> 4, device.read()[0] >> 4} == {3, 4}
     got = []
     while topic not in got:
-        device.leave()
+        device.send(0xE0)
+        while device.read():
+            pass
         device = dial().connect(topic, ReceiveMaximum=1, **LASTING)
         message = device.get()
         while len(got) % 7 < 6 and message.topic != topic:
@@ -279,8 +281,17 @@ def test_3_3_1_9_retained_messages_go_on_where_a_connection_left_them(chain, dia
             device.answer(0x40, message.packet_id)
             message = device.get()
         got.append(message.topic)
-        device.socket.sendall(packet(0x40, message.packet_id.to_bytes(2)))
+        device.answer(0x40, message.packet_id)
     assert sorted(got[:-1]) == sorted(f"{topic}/{b}/{n}" for b in "abc" for n in range(40))
+
+
+def test_requests_for_retained_messages_cannot_pile_up(dial, sender, topic):
+    for name in "ab":
+        sender.publish(f"{topic}/{name}", b"kept", flags=RETAIN)
+    (device := dial().connect(ReceiveMaximum=1)).subscribe({f"{topic}/+": 1})
+    device.get()
+    many = {f"{topic}/{n}": 0 for n in range(600)}
+    assert [set(device.subscribe(many)) for _ in range(3)] == [{0}, {0}, {0x97}]
 
 
 # Limits that a device sets

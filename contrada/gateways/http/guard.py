@@ -71,6 +71,7 @@ class Guard:
             connection.note_progress()
 
         connection.note_progress()
+        scope["app"] = self  # So the router raises its 404 and 405, which are then told as JSON.
         try:
             if scope["path"] not in self._probes:
                 self._check_host(headers.get("host", ""))

@@ -202,7 +202,7 @@ class Connection:
     def _report(self, error: Exception) -> None:
         if not (isinstance(error, MqttError) and error.reason in _ROUTINE):
             host = self._address.rpartition(":")[0]
-            self._links.warn(f"cut off {self._name} at {host}: {error}")
+            self._links.warn("connections", f"cut off {self._name} at {host}: {error}")
 
 
 def _client_id(connect: packets.Connect) -> str:

@@ -35,6 +35,7 @@ from contrada.gateways.mqtt.subscriptions import (
 from contrada.protocol.instant import Instant
 
 _DURABLE_NAME = "mqtt"
+_BEHIND = "take the retained messages of earlier subscriptions first"
 _TOO_MANY = f"a session may have {MAX_SUBSCRIPTIONS:,} subscriptions, of {MAX_TEXT:,} characters"
 
 
@@ -78,6 +79,7 @@ class Following:
             if error := (yield from self._put_in_force(self._memory.subscriptions)):
                 raise MqttError(Reason.QUOTA_EXCEEDED, str(error))
             self._resumed = yield from self._read_clocks()
+            self._memory.owed = [owed for owed in self._memory.owed if owed.patterns]
             for owed in self._memory.owed:
                 self._ask_for_retained(owed, self._resumed)
         else:
@@ -122,12 +124,17 @@ class Following:
         contents = [value for name, value in request.properties.user if name == "filter"]
         content_size, asked = sum(map(len, contents)), 0
         held = sum(each.size for each in table.values())
+        # Each request for retained messages keeps filters of its own, until they are read.
+        passing = [text for reading in self._retained for text in reading.inbox.filters]
+        is_behind = len(passing) > MAX_SUBSCRIPTIONS or sum(map(len, passing)) > 2 * MAX_TEXT
         for pattern, options in request.filters:
             # What is refused counts too, since the broker does nothing else while we parse.
             asked += (size := len(pattern) + content_size)
             others = held - (table[pattern].size if pattern in table else 0)
-            number = max(len(table) - (pattern in table), len(codes), len(self._retained))
+            number = max(len(table) - (pattern in table), len(codes))
             try:
+                if is_behind:
+                    raise MqttError(Reason.QUOTA_EXCEEDED, _BEHIND)
                 if number >= MAX_SUBSCRIPTIONS or max(asked, others + size) > MAX_TEXT:
                     raise MqttError(Reason.QUOTA_EXCEEDED, _TOO_MANY)
                 identifier = request.properties.values.get(Property.SUBSCRIPTION_ID, 0)

@@ -8,6 +8,7 @@ import logging
 import secrets
 import time
 from collections.abc import Callable
+from typing import Literal
 
 import trio
 
@@ -22,6 +23,8 @@ from contrada.router.server.broker import Server
 
 logger = logging.getLogger("contrada.mqtt")
 
+Kind = Literal["connections", "gaps", "sessions", "wills"]
+
 _SLICE_SECONDS = 0.01
 # A line cannot fail unnoticed, so idle devices are woken as seldom as the broker allows.
 _HEARTBEATS_PER_BEAT = 5
@@ -35,7 +38,7 @@ class Links:
         self._idle = trio.lowlevel.ParkingLot()
         self._is_running = False
         self._minute = 0
-        self._warned: set[str] = set()
+        self._warned: dict[str, set[str]] = {}
 
     def wake(self, link: "Link") -> None:
         self._due[link] = None
@@ -67,13 +70,16 @@ class Links:
             self.run()
             await (trio.lowlevel.checkpoint() if self._due else self._idle.park())
 
-    def warn(self, text: str) -> None:
-        """Devices retry without end, and must not fill the log."""
+    def warn(self, kind: Kind, text: str) -> None:
+        """Devices retry without end, and must neither fill the log nor crowd out news of a loss."""
         if (minute := int(time.monotonic() // 60)) != self._minute:
-            self._minute, self._warned = minute, set()
-        if text not in self._warned and len(self._warned) < _WARNINGS_PER_MINUTE:
-            self._warned.add(text)
+            self._minute, self._warned = minute, {}
+        warned = self._warned.setdefault(kind, set())
+        if text not in warned and len(warned) < _WARNINGS_PER_MINUTE:
+            warned.add(text)
             line = "".join(c if c.isprintable() else " " for c in text[:500])
+            if len(warned) == _WARNINGS_PER_MINUTE:
+                line += f" (no more about MQTT {kind} is logged this minute)"
             logger.warning("%s: %s", self.server.name, line)
 
 
@@ -121,7 +127,7 @@ class Link:
             for news in session.receive(arrived, instant):
                 if isinstance(news, NewGap):
                     what = f"messages from {news.gap.origin} ({news.gap.reason})"
-                    self._links.warn(f"{self._name!r} may have missed {what}")
+                    self._links.warn("gaps", f"{self._name!r} may have missed {what}")
         if self._heartbeats >= _HEARTBEATS_PER_BEAT and session.welcome:
             self._heartbeats = 0
             session.beat()

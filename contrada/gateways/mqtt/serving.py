@@ -72,7 +72,9 @@ class Gateway:
         if len(self._strangers) > room:
             del self._strangers[oldest := next(iter(self._strangers))]
             oldest.abort()
-            self._links.warn(f"over {room:,} MQTT connections are in their handshake")
+            self._links.warn(
+                "connections", f"over {room:,} MQTT connections are in their handshake"
+            )
 
     async def _dismiss_all(self, farewell: MqttError, *, when_settled: bool) -> None:
         for connection in self._open:

@@ -45,7 +45,8 @@ class Sessions:
             try:
                 self._lasting[key] = Memory.decode(record, time.time())
             except (cbor2.CBORDecodeError, ValueError, TypeError):
-                links.warn(f"the stored MQTT session of {key[1]!r} is damaged, and was dropped")
+                text = f"the stored MQTT session of {key[1]!r} is damaged, and was dropped"
+                links.warn("sessions", text)
                 self._ended.add(key)
 
     @property
@@ -141,7 +142,7 @@ class Sessions:
                     with trio.CancelScope(shield=True):
                         await trio.to_thread.run_sync(self._store.save, records)
             except FileError as error:
-                self._links.warn(f"MQTT sessions cannot be saved: {error}")
+                self._links.warn("sessions", f"MQTT sessions cannot be saved: {error}")
                 self._ended.update(records)
                 failure = error
             for saving in awaited:
@@ -194,9 +195,9 @@ class Sessions:
             try:
                 messages.publish(session, memory.will, self.signature(key), time.time())
             except Error as error:
-                self._links.warn(f"the will of {key[1]!r} was not published: {error}")
+                self._links.warn("wills", f"the will of {key[1]!r} was not published: {error}")
                 return
             await link.flush(self.limits.drain_timeout)
             if session.outbox.held:
                 cause = session.lost or "the broker did not acknowledge it"
-                self._links.warn(f"the will of {key[1]!r} may be lost: {cause}")
+                self._links.warn("wills", f"the will of {key[1]!r} may be lost: {cause}")
