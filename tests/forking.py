@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
+from functools import partial
 
 from contrada.cli.main import main
 from tests.processes import Running
@@ -27,7 +28,9 @@ _context.set_forkserver_preload(
 )
 
 
-def _become(arguments, *outputs):
+def _become(prepare, arguments, *outputs):
+    if prepare:
+        prepare()
     for number, output in enumerate(outputs, 1):
         os.dup2(output.fileno(), number)
     sys.argv = ["contrada", *arguments]
@@ -37,9 +40,10 @@ def _become(arguments, *outputs):
 class _Process:
     """As much of `subprocess.Popen` as `Running` and its users need. It has no input."""
 
-    def __init__(self, arguments, **_):
+    def __init__(self, prepare, arguments, **_):
         readers, writers = zip(*(_context.Pipe(duplex=False) for _ in range(2)), strict=True)
-        self._child = _context.Process(target=_become, args=(arguments, *writers), daemon=True)
+        given = (prepare, arguments, *writers)
+        self._child = _context.Process(target=_become, args=given, daemon=True)
         self._child.start()
         self.pid = self._child.pid
         self.terminate, self.kill = self._child.terminate, self._child.kill
@@ -69,8 +73,9 @@ class _Process:
         self.stderr.close()
 
 
-def forked(*arguments):
-    return Running(*arguments, command=(), popen=_Process)
+def forked(*arguments, prepare=None):
+    """`prepare` is called in the new process first."""
+    return Running(*arguments, command=(), popen=partial(_Process, prepare))
 
 
 def run(*arguments):

@@ -17,7 +17,8 @@ from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.federation import GAP, GAPS, NOTES
 from contrada.protocol.tls import calling_card
 from tests.federation.world import ADMIN, World, ask_over, read
-from tests.processes import PATIENCE_SECONDS, run, wait_until
+from tests.forking import run
+from tests.processes import PATIENCE_SECONDS, wait_until
 
 
 @dataclass

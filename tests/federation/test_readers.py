@@ -94,7 +94,9 @@ def test_a_persistent_mqtt_session_gets_far_messages_as_they_were_sent(world):
         got = listener.connect(**lasting).get()
         assert (got.topic, got.payload, got.qos) == ("door/1", b"\xff\0", 1)
         assert got.properties.ContentType == "raw"
-        listener.unsubscribe("door/#")
+    with device(world, "depot") as afresh:
+        afresh.connect("same")
+        wait_until_nothing_is_wanted(world)
 
 
 def test_a_durable_subscriptions_note_is_renewed_while_it_is_open_and_then_expires(world, tmp_path):

@@ -1,16 +1,17 @@
 """Several clusters of real processes, each with its own file and authority."""
 
 import json
-import os
 import signal
 from contextlib import ExitStack
+from functools import partial
 
 import contrada
 from contrada.operations.certificates import issue_certificates
 from contrada.operations.ports import free_ports
 from contrada.protocol import frames, wire
 from contrada.topology.cluster_file import load_cluster
-from tests.federation.hasty import Hasty
+from tests.federation.hasty import hasten
+from tests.forking import forked
 from tests.http.site import Site
 from tests.processes import PATIENCE_SECONDS, wait_until
 
@@ -66,20 +67,22 @@ class World(ExitStack):
     def start(self, *those):
         those = those or list(self.urls)
         for name, broker in those:
-            timers = {"linger_seconds": self.linger, "absence_seconds": self.absence}
-            command = Hasty("broker", self.path(name), "--name", broker, **timers)
+            prepare = partial(hasten, self.linger, self.absence)
+            command = forked("broker", self.path(name), "--name", broker, prepare=prepare)
             self.running[name, broker] = self.enter_context(command)
         for each in those:
             self.running[each].wait_for("ready")
 
     def kill(self, name, broker="hub"):
-        self.running.pop((name, broker)).kill()
+        process = self.running.pop((name, broker)).process
+        process.kill()
+        process.wait()
 
     def reload(self, name):
         self.write(name)
         for broker in self.brokers[name]:
             skip = len((running := self.running[name, broker]).messages)
-            os.kill(running.process.pid, signal.SIGHUP)
+            running.process.send_signal(signal.SIGHUP)
             running.wait_for(f"[{broker}] reloaded", skip)
 
     def arrange(self, peers):

@@ -34,7 +34,7 @@ from contrada.gateways.mqtt.subscriptions import (
 )
 from contrada.protocol.instant import Instant
 
-_DURABLE_NAME = "mqtt"
+DURABLE_NAME = "mqtt"
 _BEHIND = "take the retained messages of earlier subscriptions first"
 _TOO_MANY = f"a session may have {MAX_SUBSCRIPTIONS:,} subscriptions, of {MAX_TEXT:,} characters"
 
@@ -66,7 +66,7 @@ class Following:
         self._replies = replies
         self._receiver = receiver
         self._permission = permission
-        self._terms = Terms(durable=_DURABLE_NAME if is_durable else None)
+        self._terms = Terms(durable=DURABLE_NAME if is_durable else None)
         self._inbox: Inbox | None = None
         self._retained: deque[_Retained] = deque()
         self._resumed = Moment()

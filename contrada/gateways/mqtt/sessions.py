@@ -14,8 +14,9 @@ import trio
 
 from contrada.errors import Error, FileError
 from contrada.gateways.mqtt import messages
+from contrada.gateways.mqtt.following import DURABLE_NAME
 from contrada.gateways.mqtt.link import Link, Links
-from contrada.gateways.mqtt.memory import Key, Memory
+from contrada.gateways.mqtt.memory import CursorState, Key, Memory
 from contrada.gateways.mqtt.packets import FOREVER, Connect
 from contrada.gateways.mqtt.reasons import MqttError, Reason
 from contrada.gateways.mqtt.store import Saving, Store
@@ -184,6 +185,22 @@ class Sessions:
         if is_over and key in self._lasting:
             del self._lasting[key]
             self._ended.add(key)
+        if is_over and memory.cursor and self._server.cluster.peers:
+            await self._release(key, memory)
+
+    async def _release(self, key: Key, memory: Memory) -> None:
+        """Let peers stop sending for a session that has ended."""
+        if (token := self._token_of(key[0])) is None:
+            return
+        state = CursorState()
+        state.holder = memory
+        with contextlib.closing(Link(self._links, key[1], token, "a session's end", state)) as link:
+            session = link.session
+            await link.until(lambda: session.welcome or session.lost)
+            with contextlib.suppress(Error), trio.move_on_after(self.limits.drain_timeout):
+                session.delete_durable(DURABLE_NAME)
+                behind_it = session.subscribing.release("")
+                await link.until(lambda: behind_it.answered or session.lost)
 
     async def _publish_will(self, key: Key, memory: Memory) -> None:
         """With the rights that its user has by now."""
