@@ -17,8 +17,8 @@ from contrada.gateways.mqtt.memory import Memory
 from contrada.gateways.mqtt.reasons import MqttError, Reason, malformed, violation
 from contrada.gateways.mqtt.receiving import MAX_TOPIC_ALIASES, Receiving
 from contrada.gateways.mqtt.replies import Replies, packet
+from contrada.gateways.mqtt.saving import Saving
 from contrada.gateways.mqtt.sending import MAX_IN_FLIGHT, Sending
-from contrada.gateways.mqtt.store import Saving
 from contrada.protocol.instant import Instant
 
 _ANSWERS = (packets.PUBACK, packets.PUBREC, packets.PUBCOMP)

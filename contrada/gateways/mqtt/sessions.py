@@ -19,7 +19,8 @@ from contrada.gateways.mqtt.link import Link, Links
 from contrada.gateways.mqtt.memory import CursorState, Key, Memory
 from contrada.gateways.mqtt.packets import FOREVER, Connect
 from contrada.gateways.mqtt.reasons import MqttError, Reason
-from contrada.gateways.mqtt.store import Saving, Store
+from contrada.gateways.mqtt.saving import Saving
+from contrada.gateways.mqtt.store import Store
 from contrada.protocol.limits import Limits
 
 _SWEEP_SECONDS = 0.5

@@ -1,13 +1,10 @@
 """Persistent sessions in the broker's data_dir."""
 
 import sqlite3
-from collections.abc import Callable
 from pathlib import Path
 
-from contrada.errors import FileError
 from contrada.files.database import Format, explain, open_database
 from contrada.gateways.mqtt.memory import Key
-from contrada.gateways.mqtt.reasons import MqttError, Reason
 
 FORMAT = Format(
     "file of MQTT sessions",
@@ -18,24 +15,6 @@ FORMAT = Format(
         " PRIMARY KEY (user, client))",
     ),
 )
-
-
-class Saving:
-    """A write that a device must not be answered before."""
-
-    def __init__(self, on_done: Callable[[], None]) -> None:
-        self.is_done = False
-        self._failure: FileError | None = None
-        self._on_done = on_done
-
-    def finish(self, failure: FileError | None) -> None:
-        self.is_done, self._failure = True, failure
-        self._on_done()
-
-    def check(self) -> None:
-        if self._failure:
-            text = "the session cannot be saved: see the broker's log"
-            raise MqttError(Reason.QUOTA_EXCEEDED, text)
 
 
 class Store:
