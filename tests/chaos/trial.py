@@ -11,6 +11,7 @@ from contrada.covering.advertisement import Offer
 from contrada.covering.filter import parse_shared
 from contrada.protocol.aliases import publisher_alias
 from contrada.protocol.priorities import NORMAL
+from contrada.router.core.absences import MOVE_SECONDS
 from contrada.simulations.client_node import ClientNode
 from tests.chaos.storm import EXACT_STRATEGIES, Storm
 
@@ -274,6 +275,9 @@ class Trial(Storm):
             reader.node.session.subscribing.unsubscribe(reader.inbox, cleanly=True)
             reader.node.wake_writer()
         self.readers = []
+        self.heal()
+        # The filters of a client that has vanished stand for this long.
+        self.clock.run_to(self.clock.now + MOVE_SECONDS)
         self.heal()
         for node in self.network.brokers.values():
             assert not node.router.parts.table.filters
