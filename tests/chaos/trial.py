@@ -238,7 +238,14 @@ class Trial(Storm):
             if gap.origin == f"chaos/{origin}"
         )
 
+    def come_to_rest(self):
+        self.heal()
+        # The filters of a client that has vanished stand for this long.
+        self.clock.run_to(self.clock.now + MOVE_SECONDS)
+        self.heal()
+
     def check_tree_and_traffic(self):
+        self.come_to_rest()
         before = self.links()
         tree = networkx.Graph(ends for ends, link in before.items() if link["state"] == "active")
         assert networkx.is_tree(tree)
@@ -275,10 +282,7 @@ class Trial(Storm):
             reader.node.session.subscribing.unsubscribe(reader.inbox, cleanly=True)
             reader.node.wake_writer()
         self.readers = []
-        self.heal()
-        # The filters of a client that has vanished stand for this long.
-        self.clock.run_to(self.clock.now + MOVE_SECONDS)
-        self.heal()
+        self.come_to_rest()
         for node in self.network.brokers.values():
             assert not node.router.parts.table.filters
             assert not any(feed.behind for feed in node.router.parts.streams.feeds.values())
