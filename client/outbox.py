@@ -85,7 +85,7 @@ class Outbox:
     ) -> bool:
         """`offers` must admit it."""
         encoder = (lane := self.lanes[priority]).encoder
-        full = lane.held >= self._max_buffered or lane.held_bytes >= MAX_BUFFERED_BYTES
+        full = self.is_full(priority)
         # Most events are like the one before, and need none of the checks below.
         if (
             not (full or marks or self._checks_each)

@@ -11,7 +11,7 @@ def is_asyncio() -> bool:
 
 
 class Waiters:
-    """On asyncio a bare future does, at a third of the cost of anyio's event."""
+    """On asyncio a bare future does, which spares making an event for each wait."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop() if is_asyncio() else None
