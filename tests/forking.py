@@ -13,8 +13,8 @@ from functools import partial
 from contrada.cli.main import main
 from tests.processes import Running
 
-_context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(
     [
         "pytest",  # Each child imports its parent's main module.
         "contrada.cli.main",
@@ -41,9 +41,9 @@ class _Process:
     """As much of `subprocess.Popen` as `Running` and its users need. It has no input."""
 
     def __init__(self, prepare, arguments, **_):
-        readers, writers = zip(*(_context.Pipe(duplex=False) for _ in range(2)), strict=True)
+        readers, writers = zip(*(FORKS.Pipe(duplex=False) for _ in range(2)), strict=True)
         given = (prepare, arguments, *writers)
-        self._child = _context.Process(target=_become, args=given, daemon=True)
+        self._child = FORKS.Process(target=_become, args=given, daemon=True)
         self._child.start()
         self.pid = self._child.pid
         self.terminate, self.kill = self._child.terminate, self._child.kill
