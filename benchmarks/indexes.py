@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from contrada.covering.filter import Filter
-from contrada.covering.match_index import MatchIndex
+from contrada.covering.matching.match_index import MatchIndex
 
 Event = dict[str, Any]
 Batch = tuple[tuple[str, ...], list[list[Any]]]

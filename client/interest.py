@@ -12,7 +12,7 @@ from typing import Any
 
 from contrada.client.requests import Request, Requests
 from contrada.covering.filter import EVERYTHING, Filter
-from contrada.covering.match_index import MatchIndex
+from contrada.covering.matching.match_index import MatchIndex
 from contrada.errors import FilterError, InputError, ProtocolError
 from contrada.protocol import frames
 from contrada.protocol.instant import Instant, microseconds

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from contrada.covering.filter import EVERYTHING, Filter
-from contrada.covering.match_index import MatchIndex
+from contrada.covering.matching.match_index import MatchIndex
 from contrada.errors import FilterError, ProtocolError
 
 

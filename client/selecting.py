@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
 
 from contrada.client import fields, typed
-from contrada.covering import syntax
 from contrada.covering.filter import Filter
+from contrada.covering.language import syntax
 from contrada.errors import EventError, FilterError, InputError
 from contrada.protocol import values
 

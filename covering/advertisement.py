@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from contrada.covering.evaluation import plain
+from contrada.covering.algebra.normal_form import NormalForm
+from contrada.covering.algebra.normalization import finish
 from contrada.covering.filter import EVERYTHING, Filter
+from contrada.covering.language.evaluation import plain
 from contrada.covering.marks import MARKS
-from contrada.covering.normal_form import NormalForm
-from contrada.covering.normalization import finish
 
 
 class Offer:

@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
-from contrada.covering import syntax
-from contrada.covering.evaluation import Evaluator, compile_condition
-from contrada.covering.normal_form import NormalForm
-from contrada.covering.normalization import normalize
-from contrada.covering.parser import parse
+from contrada.covering.algebra.normal_form import NormalForm
+from contrada.covering.algebra.normalization import normalize
+from contrada.covering.language import syntax
+from contrada.covering.language.evaluation import Evaluator, compile_condition
+from contrada.covering.language.parser import parse
+from contrada.covering.language.tokens import check_length, check_limits
 from contrada.covering.templates import Constants, Template, recognize
-from contrada.covering.tokens import check_length, check_limits
 from contrada.errors import FilterError
 
 # What a new filter keeps of its parsing, until first used.

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from contrada.covering import syntax
-from contrada.covering.evaluation import compile_condition, compile_value
 from contrada.covering.filter import Filter
-from contrada.covering.parser import parse
+from contrada.covering.language import syntax
+from contrada.covering.language.evaluation import compile_condition, compile_value
+from contrada.covering.language.parser import parse
 
 
 class Miss(NamedTuple):

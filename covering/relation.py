@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from itertools import chain, islice, product
 from typing import Any, Literal, TypeAlias
 
-from contrada.covering import syntax, value_set
-from contrada.covering.conjunction import REVERSED, Conjunction, Part
+from contrada.covering.algebra import value_set
+from contrada.covering.algebra.conjunction import REVERSED, Conjunction, Part
+from contrada.covering.algebra.normalization import conjoin, finish
+from contrada.covering.algebra.value_set import ANY_VALUE, ValueSet
 from contrada.covering.filter import Filter
-from contrada.covering.normalization import conjoin, finish
-from contrada.covering.parser import parse
-from contrada.covering.patterns import like_runs
-from contrada.covering.syntax import Path
-from contrada.covering.value_set import ANY_VALUE, ValueSet
+from contrada.covering.language import syntax
+from contrada.covering.language.parser import parse
+from contrada.covering.language.patterns import like_runs
+from contrada.covering.language.syntax import Path
 
 Event: TypeAlias = dict[str, Any]
 Kind: TypeAlias = Literal["equal", "covers", "covered", "overlap", "disjoint", "unknown"]

@@ -14,13 +14,14 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from contrada.covering import syntax, tokens, value_set
-from contrada.covering.conjunction import Conjunction, Dimension
-from contrada.covering.normalization import MIRRORED, equalities_last, normalize
-from contrada.covering.parser import parse
-from contrada.covering.patterns import plain_prefix, topic_levels
-from contrada.covering.syntax import Attribute, Literal, Node, render_scalar
-from contrada.covering.value_set import ValueSet
+from contrada.covering.algebra import value_set
+from contrada.covering.algebra.conjunction import Conjunction, Dimension
+from contrada.covering.algebra.normalization import MIRRORED, equalities_last, normalize
+from contrada.covering.algebra.value_set import ValueSet
+from contrada.covering.language import syntax, tokens
+from contrada.covering.language.parser import parse
+from contrada.covering.language.patterns import plain_prefix, topic_levels
+from contrada.covering.language.syntax import Attribute, Literal, Node, render_scalar
 from contrada.errors import FilterError
 
 Constants: TypeAlias = list[Any]

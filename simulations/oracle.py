@@ -10,9 +10,9 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from contrada.covering import syntax
 from contrada.covering.filter import Filter
-from contrada.covering.parser import parse
+from contrada.covering.language import syntax
+from contrada.covering.language.parser import parse
 
 
 @dataclass(slots=True)

@@ -7,9 +7,9 @@ from functools import partial
 from typing import Protocol, TypeVar
 
 from contrada.covering.advertisement import Offer
-from contrada.covering.covering_set import CoveringSet
 from contrada.covering.filter import Filter
-from contrada.covering.plain_sets import DistinctSet, VerbatimSet
+from contrada.covering.tables.covering_set import CoveringSet
+from contrada.covering.tables.plain_sets import DistinctSet, VerbatimSet
 from contrada.errors import InputError
 from contrada.files.spelling import suggest
 
@@ -49,7 +49,7 @@ class Strategy:
 
 
 def _merging_set(budget: int | None) -> Summary[Filter]:
-    from contrada.covering.merging_set import MergingSet
+    from contrada.covering.tables.merging_set import MergingSet
 
     return MergingSet(budget)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contrada.covering.advertisement import ANYTHING, Offer
 from contrada.covering.filter import Filter
 from contrada.covering.marks import MARKS, TO
-from contrada.covering.match_index import MatchIndex
+from contrada.covering.matching.match_index import MatchIndex
 
 REPLIES = Offer(Filter(f'"{TO}" IS NOT NULL'))
 _FEW_OFFERS = 4

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from itertools import count
 
 from contrada.covering.filter import Filter
-from contrada.covering.match_index import MatchIndex
+from contrada.covering.matching.match_index import MatchIndex
 from contrada.protocol.federation import TO_GAPS
 from contrada.router.core.clients import Client, Subscription
 from contrada.router.core.context import Context

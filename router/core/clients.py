@@ -12,7 +12,7 @@ from typing import Protocol
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import EVERYTHING, Filter, parse_shared
 from contrada.covering.marks import TO
-from contrada.covering.match_index import MatchIndex
+from contrada.covering.matching.match_index import MatchIndex
 from contrada.errors import FilterError, ProtocolError
 from contrada.protocol.federation import NOTES, TO_GAPS
 from contrada.protocol.frames import (

@@ -1,11 +1,11 @@
 """For each advertisement that a client watches, the covering set of the filters that overlap it."""
 
 from contrada.covering.advertisement import Offer
-from contrada.covering.clipping import clip
-from contrada.covering.covering_set import CoveringSet
 from contrada.covering.filter import EVERYTHING, Filter
-from contrada.covering.filter_index import FilterIndex
 from contrada.covering.marks import TO
+from contrada.covering.tables.clipping import clip
+from contrada.covering.tables.covering_set import CoveringSet
+from contrada.covering.tables.filter_index import FilterIndex
 from contrada.router.core.table import Table, Work, cost_of
 
 ALL = frozenset({str(EVERYTHING)})

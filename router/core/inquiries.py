@@ -5,8 +5,8 @@ from itertools import islice
 from typing import Any
 
 from contrada.covering.advertisement import Offer
-from contrada.covering.clipping import clip
 from contrada.covering.filter import EVERYTHING, Filter, parse_shared
+from contrada.covering.tables.clipping import clip
 from contrada.errors import FilterError, ProtocolError
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.frames import LISTENERS, OFFERS, Survey

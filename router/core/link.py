@@ -6,10 +6,10 @@ from itertools import count
 from typing import Generic, TypeVar
 
 from contrada.covering.advertisement import Offer
-from contrada.covering.covering_set import CoveringSet
 from contrada.covering.filter import Filter
-from contrada.covering.filter_index import FilterIndex
-from contrada.covering.match_index import MatchIndex
+from contrada.covering.matching.match_index import MatchIndex
+from contrada.covering.tables.covering_set import CoveringSet
+from contrada.covering.tables.filter_index import FilterIndex
 from contrada.errors import ProtocolError
 from contrada.protocol.frames import Frame, Position
 from contrada.router.core.channel import Channel

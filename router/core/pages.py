@@ -11,7 +11,7 @@ from itertools import count, groupby
 
 from contrada.covering.filter import parse_shared
 from contrada.covering.marks import GROUP
-from contrada.covering.match_index import MatchIndex
+from contrada.covering.matching.match_index import MatchIndex
 from contrada.errors import FilterError
 from contrada.protocol.batch import Batch
 from contrada.protocol.expiry import unexpired

@@ -13,7 +13,7 @@ from typing import Protocol
 
 from contrada.covering.advertisement import ANYTHING, Offer
 from contrada.covering.filter import Filter
-from contrada.covering.filter_index import FilterIndex
+from contrada.covering.tables.filter_index import FilterIndex
 from contrada.router.core.link import Tally, TreeLink
 
 Work = Iterator[int]

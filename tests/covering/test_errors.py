@@ -7,9 +7,9 @@ from decimal import Decimal
 import pytest
 
 from contrada.covering.filter import Filter
-from contrada.covering.match_index import MatchIndex
+from contrada.covering.language.tokens import MAX_LENGTH, MAX_NESTING
+from contrada.covering.matching.match_index import MatchIndex
 from contrada.covering.relation import compare
-from contrada.covering.tokens import MAX_LENGTH, MAX_NESTING
 from contrada.errors import FilterError
 
 

@@ -3,13 +3,14 @@ from collections import Counter
 
 import pytest
 
-from contrada.covering import box_tree, match_index, range_tree, screens, slabs
 from contrada.covering.advertisement import ANYTHING, Offer
-from contrada.covering.conjunction import Conjunction
-from contrada.covering.covering_set import CoveringSet
+from contrada.covering.algebra import box_tree, range_tree
+from contrada.covering.algebra.conjunction import Conjunction
 from contrada.covering.filter import EVERYTHING, Filter
-from contrada.covering.filter_index import FilterIndex
-from contrada.covering.match_index import MatchIndex
+from contrada.covering.matching import match_index, screens, slabs
+from contrada.covering.matching.match_index import MatchIndex
+from contrada.covering.tables.covering_set import CoveringSet
+from contrada.covering.tables.filter_index import FilterIndex
 from tests.covering.samples import NUMBERS, OPERATORS, SHAPES, VALUES, literal, shaped_event
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import EVERYTHING, Filter, parse_shared
-from contrada.covering.match_index import MatchIndex
+from contrada.covering.matching.match_index import MatchIndex
 from contrada.errors import FilterError
 from tests.covering.samples import condition, random_event
 

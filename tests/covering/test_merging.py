@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from contrada.covering import joining_set, merging, widening_set
-from contrada.covering.covering_set import CoveringSet
 from contrada.covering.filter import Filter
-from contrada.covering.merging import exact_outline, loose_outline, widen
-from contrada.covering.merging_set import MergingSet
+from contrada.covering.tables import joining_set, merging, widening_set
+from contrada.covering.tables.covering_set import CoveringSet
+from contrada.covering.tables.merging import exact_outline, loose_outline, widen
+from contrada.covering.tables.merging_set import MergingSet
 from tests.covering.samples import SHAPES, condition, predicate, random_event, shaped_event
 
 
@@ -195,7 +195,7 @@ def test_the_hash_seed_does_not_matter():
     code = """
 import random
 from contrada.covering.filter import Filter
-from contrada.covering.merging_set import MergingSet
+from contrada.covering.tables.merging_set import MergingSet
 from tests.covering.samples import SHAPES
 rng = random.Random(1)
 for merging in MergingSet(), MergingSet(5):

@@ -8,11 +8,13 @@ from datetime import UTC, datetime
 
 import pytest
 
-from contrada.covering import syntax, templates, value_set
+from contrada.covering import templates
+from contrada.covering.algebra import value_set
+from contrada.covering.algebra.normalization import normalize
 from contrada.covering.filter import Filter
-from contrada.covering.normalization import normalize
-from contrada.covering.parser import parse
-from contrada.covering.tokens import check_limits
+from contrada.covering.language import syntax
+from contrada.covering.language.parser import parse
+from contrada.covering.language.tokens import check_limits
 from contrada.errors import FilterError
 
 

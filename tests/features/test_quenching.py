@@ -14,7 +14,7 @@ import trio
 import contrada
 import contrada.testing
 from contrada.covering.advertisement import Offer
-from contrada.covering.clipping import clip
+from contrada.covering.tables.clipping import clip
 from tests.processes import wait_until
 
 USERS = {

@@ -12,7 +12,7 @@ import networkx
 import pytest
 
 import contrada
-from contrada.covering.plain_sets import DistinctSet
+from contrada.covering.tables.plain_sets import DistinctSet
 from contrada.simulations import (
     Publication,
     Publisher,

@@ -10,7 +10,7 @@ import pytest
 
 from contrada import Filter
 from contrada.covering.advertisement import Offer
-from contrada.covering.match_index import MatchIndex
+from contrada.covering.matching.match_index import MatchIndex
 from contrada.errors import FileError, InputError
 from contrada.simulations.workloads import Sensors, Stocks, Trace
 from contrada.topology.generators import chain

@@ -6,8 +6,8 @@ from collections.abc import Set
 import cbor2
 
 from contrada.client.state import State
-from contrada.covering.covering_set import CoveringSet
 from contrada.covering.filter import EVERYTHING, Filter
+from contrada.covering.tables.covering_set import CoveringSet
 from contrada.errors import ProtocolError
 from contrada.gateways.federation.crossing import Crossing
 from contrada.protocol import cbor

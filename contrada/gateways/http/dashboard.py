@@ -10,7 +10,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from contrada.client.asynchronous import Client
-from contrada.covering.syntax import render_scalar
+from contrada.covering.language.syntax import render_scalar
 from contrada.errors import InputError
 from contrada.gateways.http.admission import Admission, Quota
 from contrada.gateways.http.bodies import Stream, Write, json_response, read_object

@@ -18,7 +18,7 @@ from contrada.client.requests import Request
 from contrada.client.session import Session
 from contrada.client.terms import Terms
 from contrada.covering.filter import EVERYTHING, Filter
-from contrada.covering.patterns import topic_levels
+from contrada.covering.language.patterns import topic_levels
 from contrada.errors import Error, FilterError
 from contrada.gateways.mqtt.fields import Property
 from contrada.gateways.mqtt.memory import CursorState, Memory, Owed

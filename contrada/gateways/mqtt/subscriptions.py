@@ -11,7 +11,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from contrada.covering.filter import Filter
-from contrada.covering.patterns import topic_levels, topic_test
+from contrada.covering.language.patterns import topic_levels, topic_test
 from contrada.gateways.mqtt import messages
 from contrada.gateways.mqtt.fields import MAX_STRING_SIZE, Property, is_topic, string, varint
 from contrada.gateways.mqtt.messages import Outgoing

@@ -15,11 +15,11 @@ from itertools import accumulate
 from operator import xor
 from typing import Any, TypeAlias
 
-from contrada.covering.box_tree import Bucket, Trail
-from contrada.covering.conjunction import Conjunction, Dimension
-from contrada.covering.derived import Columns, Memo, holds, read
-from contrada.covering.screens import screens_for
-from contrada.covering.value_set import ABSENT, FALSE, OTHER, TRUE, ValueSet
+from contrada.covering.algebra.box_tree import Bucket, Trail
+from contrada.covering.algebra.conjunction import Conjunction, Dimension
+from contrada.covering.algebra.value_set import ABSENT, FALSE, OTHER, TRUE, ValueSet
+from contrada.covering.matching.derived import Columns, Memo, holds, read
+from contrada.covering.matching.screens import screens_for
 
 _BUCKET_SIZE = 128
 _SLAB_SIZE = 256

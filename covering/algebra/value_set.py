@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
-from contrada.covering.syntax import Scalar
+from contrada.covering.language.syntax import Scalar
 
 Cuts: TypeAlias = tuple[Any, ...]
 

@@ -3,10 +3,10 @@
 import sys
 from itertools import pairwise
 
-from contrada.covering.covering_set import CoveringSet
 from contrada.covering.filter import Filter
-from contrada.covering.joining_set import JoiningSet
-from contrada.covering.widening_set import WideningSet
+from contrada.covering.tables.covering_set import CoveringSet
+from contrada.covering.tables.joining_set import JoiningSet
+from contrada.covering.tables.widening_set import WideningSet
 
 
 class MergingSet:

@@ -16,10 +16,10 @@ from zlib import crc32
 
 from sortedcontainers import SortedList
 
+from contrada.covering.algebra.value_set import ValueSet
 from contrada.covering.filter import Filter
-from contrada.covering.merging import Outline, distance, loose_outline, names_of, widen
-from contrada.covering.tally import Tally
-from contrada.covering.value_set import ValueSet
+from contrada.covering.tables.merging import Outline, distance, loose_outline, names_of, widen
+from contrada.covering.tables.tally import Tally
 
 _MEMBERS_READ_PER_DEPARTURE = 32
 

@@ -10,16 +10,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from contrada.covering import syntax, value_set
-from contrada.covering.conjunction import Conjunction, Part
+from contrada.covering.algebra import value_set
+from contrada.covering.algebra.conjunction import Conjunction, Part
+from contrada.covering.algebra.normal_form import NormalForm
+from contrada.covering.algebra.normalization import drafts, enclose, finish
+from contrada.covering.algebra.printing import is_printable, print_term
+from contrada.covering.algebra.value_set import ANY_VALUE, OTHER, Cuts, ValueSet
 from contrada.covering.filter import Filter, parse_shared, share_printed
-from contrada.covering.normal_form import NormalForm
-from contrada.covering.normalization import drafts, enclose, finish
-from contrada.covering.parser import parse
-from contrada.covering.printing import is_printable, print_term
-from contrada.covering.syntax import Path
-from contrada.covering.tokens import MAX_NESTING
-from contrada.covering.value_set import ANY_VALUE, OTHER, Cuts, ValueSet
+from contrada.covering.language import syntax
+from contrada.covering.language.parser import parse
+from contrada.covering.language.syntax import Path
+from contrada.covering.language.tokens import MAX_NESTING
 
 # A merger is sent again whenever a member comes or goes, so it must stay small.
 MAX_RANGES = 64

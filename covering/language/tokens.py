@@ -3,7 +3,7 @@
 import re
 from itertools import islice
 
-from contrada.covering.syntax import WORD, Path
+from contrada.covering.language.syntax import WORD, Path
 from contrada.errors import FilterError
 
 MAX_LENGTH = 1_000_000

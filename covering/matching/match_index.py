@@ -11,11 +11,11 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any, Generic, TypeVar
 
-from contrada.covering.box_tree import FEW_PARTITIONS, pieces
-from contrada.covering.conjunction import Conjunction
-from contrada.covering.derived import Columns, Memo, derive, holds, with_formulas
+from contrada.covering.algebra.box_tree import FEW_PARTITIONS, pieces
+from contrada.covering.algebra.conjunction import Conjunction
 from contrada.covering.filter import Filter
-from contrada.covering.slabs import SlabBucket, flag_position
+from contrada.covering.matching.derived import Columns, Memo, derive, holds, with_formulas
+from contrada.covering.matching.slabs import SlabBucket, flag_position
 
 K = TypeVar("K", bound=Hashable)
 

@@ -13,10 +13,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from contrada.covering import value_set
-from contrada.covering.evaluation import Evaluator, compile_condition
-from contrada.covering.syntax import Node, Path
-from contrada.covering.value_set import ABSENT, ANY_VALUE, ONLY_ABSENT, OTHER, ValueSet
+from contrada.covering.algebra import value_set
+from contrada.covering.algebra.value_set import ABSENT, ANY_VALUE, ONLY_ABSENT, OTHER, ValueSet
+from contrada.covering.language.evaluation import Evaluator, compile_condition
+from contrada.covering.language.syntax import Node, Path
 
 REVERSED = -1
 _MAX_STRINGS_TAKEN_APART = 256

@@ -12,9 +12,9 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
-from contrada.covering import syntax
-from contrada.covering.patterns import like_test, topic_test
-from contrada.covering.syntax import Node, Path
+from contrada.covering.language import syntax
+from contrada.covering.language.patterns import like_test, topic_test
+from contrada.covering.language.syntax import Node, Path
 
 Evaluator: TypeAlias = Callable[[Mapping[str, Any]], Any]
 

@@ -4,9 +4,9 @@ import math
 from functools import lru_cache
 from typing import Any
 
-from contrada.covering import value_set
-from contrada.covering.syntax import Attribute, Path, render, render_scalar
-from contrada.covering.value_set import ABSENT, OTHER, Cuts, ValueSet
+from contrada.covering.algebra import value_set
+from contrada.covering.algebra.value_set import ABSENT, OTHER, Cuts, ValueSet
+from contrada.covering.language.syntax import Attribute, Path, render, render_scalar
 
 _MAX_CHARACTERS = 100
 

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from itertools import accumulate
 from typing import Any, TypeAlias
 
-from contrada.covering.conjunction import Dimension
-from contrada.covering.value_set import Cuts
+from contrada.covering.algebra.conjunction import Dimension
+from contrada.covering.algebra.value_set import Cuts
 
 _FANOUT = 16
 _FEW_CHILDREN = 3

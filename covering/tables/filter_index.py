@@ -10,13 +10,13 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any, Generic, TypeVar
 
-from contrada.covering import box_search, value_set
 from contrada.covering.advertisement import Offer
-from contrada.covering.box_tree import BUCKET_SIZE, Bucket, pieces
-from contrada.covering.conjunction import Conjunction, Dimension
-from contrada.covering.facets import with_facets
+from contrada.covering.algebra import box_search, value_set
+from contrada.covering.algebra.box_tree import BUCKET_SIZE, Bucket, pieces
+from contrada.covering.algebra.conjunction import Conjunction, Dimension
+from contrada.covering.algebra.facets import with_facets
+from contrada.covering.algebra.value_set import ANY_VALUE
 from contrada.covering.filter import Filter
-from contrada.covering.value_set import ANY_VALUE
 
 T = TypeVar("T", Filter, Offer)
 

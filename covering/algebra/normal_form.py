@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from contrada.covering import box_search
-from contrada.covering.box_tree import Bucket
-from contrada.covering.conjunction import Conjunction
+from contrada.covering.algebra import box_search
+from contrada.covering.algebra.box_tree import Bucket
+from contrada.covering.algebra.conjunction import Conjunction
 
 _MAX_SCANNED = 32
 

@@ -17,7 +17,7 @@ from typing import Generic, TypeVar
 
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import Filter
-from contrada.covering.filter_index import FilterIndex
+from contrada.covering.tables.filter_index import FilterIndex
 
 T = TypeVar("T", Filter, Offer)
 

@@ -1,10 +1,10 @@
 """Cutting a filter down to what it says of one advertisement's events."""
 
-from contrada.covering import value_set
 from contrada.covering.advertisement import Offer
-from contrada.covering.conjunction import Conjunction, Part
+from contrada.covering.algebra import value_set
+from contrada.covering.algebra.conjunction import Conjunction, Part
+from contrada.covering.algebra.printing import is_printable, print_term
 from contrada.covering.filter import Filter
-from contrada.covering.printing import is_printable, print_term
 from contrada.errors import FilterError
 
 _MAX_PAIRS = 256

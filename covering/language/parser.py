@@ -12,11 +12,11 @@ loop that builds a flat node, so no later walk of the tree can exhaust the stack
 import re
 from collections.abc import Mapping, Set
 
-from contrada.covering import syntax, tokens
-from contrada.covering.evaluation import plain
-from contrada.covering.patterns import like_runs, topic_levels
-from contrada.covering.syntax import Attribute, Literal, Node, Scalar
-from contrada.covering.tokens import describe
+from contrada.covering.language import syntax, tokens
+from contrada.covering.language.evaluation import plain
+from contrada.covering.language.patterns import like_runs, topic_levels
+from contrada.covering.language.syntax import Attribute, Literal, Node, Scalar
+from contrada.covering.language.tokens import describe
 from contrada.errors import FilterError
 
 _COMPARISONS = {"==": "=", "!=": "<>"} | {s: s for s in ("=", "<>", "<", "<=", ">", ">=")}

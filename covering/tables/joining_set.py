@@ -16,9 +16,9 @@ from collections.abc import Hashable
 from itertools import islice
 
 from contrada.covering.filter import Filter
-from contrada.covering.merging import MAX_RANGES, Outline, exact_outline, join, size
-from contrada.covering.syntax import Path
-from contrada.covering.tally import Tally
+from contrada.covering.language.syntax import Path
+from contrada.covering.tables.merging import MAX_RANGES, Outline, exact_outline, join, size
+from contrada.covering.tables.tally import Tally
 
 # One that leaves makes its group unite the others again.
 _MAX_CHILDREN = 256

@@ -9,8 +9,8 @@
 from collections.abc import Iterable
 from itertools import chain
 
-from contrada.covering import syntax, value_set
-from contrada.covering.conjunction import (
+from contrada.covering.algebra import value_set
+from contrada.covering.algebra.conjunction import (
     NO_LEFTOVERS,
     REVERSED,
     Conjunction,
@@ -19,10 +19,11 @@ from contrada.covering.conjunction import (
     Part,
     parents,
 )
-from contrada.covering.evaluation import compile_condition, compile_value
-from contrada.covering.patterns import fixed_start, like_runs, plain_prefix, topic_levels
-from contrada.covering.syntax import Attribute, Literal, Node, Path
-from contrada.covering.value_set import ABSENT, ANY_STRING, ANY_VALUE, PRESENT, ValueSet
+from contrada.covering.algebra.value_set import ABSENT, ANY_STRING, ANY_VALUE, PRESENT, ValueSet
+from contrada.covering.language import syntax
+from contrada.covering.language.evaluation import compile_condition, compile_value
+from contrada.covering.language.patterns import fixed_start, like_runs, plain_prefix, topic_levels
+from contrada.covering.language.syntax import Attribute, Literal, Node, Path
 
 MAX_PRODUCT = 256
 _MAX_TOPIC_LEVELS = 32

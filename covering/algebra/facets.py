@@ -10,8 +10,8 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from contrada.covering.conjunction import Conjunction, Dimension
-from contrada.covering.value_set import ANY_VALUE, TRUE, Cuts, ValueSet, on_line
+from contrada.covering.algebra.conjunction import Conjunction, Dimension
+from contrada.covering.algebra.value_set import ANY_VALUE, TRUE, Cuts, ValueSet, on_line
 
 # No filter can hold a lone surrogate, so no attribute's name starts with one.
 _MARK = "\ud800"

@@ -8,12 +8,19 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeAlias
 
-from contrada.covering import facets
-from contrada.covering.box_tree import FEW_PARTITIONS, Bucket, Partition
-from contrada.covering.conjunction import Conjunction, Dimension, Part
-from contrada.covering.facets import is_facet
-from contrada.covering.range_tree import Envelope, RangeTree
-from contrada.covering.value_set import ABSENT, ANY_VALUE, OTHER, ValueSet, boolean_points, hull_of
+from contrada.covering.algebra import facets
+from contrada.covering.algebra.box_tree import FEW_PARTITIONS, Bucket, Partition
+from contrada.covering.algebra.conjunction import Conjunction, Dimension, Part
+from contrada.covering.algebra.facets import is_facet
+from contrada.covering.algebra.range_tree import Envelope, RangeTree
+from contrada.covering.algebra.value_set import (
+    ABSENT,
+    ANY_VALUE,
+    OTHER,
+    ValueSet,
+    boolean_points,
+    hull_of,
+)
 
 Entries: TypeAlias = Iterator[dict[Conjunction, Any]]
 # Whether a node of a range tree is worth entering.

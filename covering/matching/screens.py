@@ -7,18 +7,18 @@ from dataclasses import dataclass
 from itertools import compress, repeat
 from typing import Any, TypeAlias
 
-from contrada.covering import syntax
-from contrada.covering.conjunction import Conjunction
-from contrada.covering.derived import Columns, Memo, read
-from contrada.covering.evaluation import (
+from contrada.covering.algebra.conjunction import Conjunction
+from contrada.covering.language import syntax
+from contrada.covering.language.evaluation import (
     COMPARISONS,
     LARGEST_EXACT_RESULT,
     NUMBERS,
     OPERATIONS,
     as_product,
 )
-from contrada.covering.patterns import like_runs
-from contrada.covering.syntax import Node, Path
+from contrada.covering.language.patterns import like_runs
+from contrada.covering.language.syntax import Node, Path
+from contrada.covering.matching.derived import Columns, Memo, read
 
 _MIN_ENTRIES = 4
 _MAX_LEFTOVER_CHARACTERS = 200

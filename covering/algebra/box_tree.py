@@ -20,10 +20,10 @@ from typing import Any, ClassVar, TypeAlias
 
 from sortedcontainers import SortedList
 
-from contrada.covering import value_set
-from contrada.covering.conjunction import Conjunction, Dimension
-from contrada.covering.range_tree import Envelope, RangeTree, repair
-from contrada.covering.value_set import Cuts, ValueSet
+from contrada.covering.algebra import value_set
+from contrada.covering.algebra.conjunction import Conjunction, Dimension
+from contrada.covering.algebra.range_tree import Envelope, RangeTree, repair
+from contrada.covering.algebra.value_set import Cuts, ValueSet
 
 BUCKET_SIZE = 8
 _SAMPLE_SIZE = 12

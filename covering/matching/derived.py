@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
-from contrada.covering import syntax
-from contrada.covering.conjunction import NO_LEFTOVERS, Conjunction, Part
-from contrada.covering.evaluation import compile_value, descend
-from contrada.covering.normalization import conjoin, drafts
-from contrada.covering.syntax import Node
+from contrada.covering.algebra.conjunction import NO_LEFTOVERS, Conjunction, Part
+from contrada.covering.algebra.normalization import conjoin, drafts
+from contrada.covering.language import syntax
+from contrada.covering.language.evaluation import compile_value, descend
+from contrada.covering.language.syntax import Node
 
 # The position of each name in a row.
 Columns: TypeAlias = dict[Any, int]

@@ -1,0 +1,1 @@
+"""From text to a tree, and what a tree says of an event."""
