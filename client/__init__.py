@@ -1,1 +1,1 @@
-"""The client: a pure session, and the async and blocking faces that drive it."""
+"""The client: a pure session in `core`, its I/O in `driving`, and what users call in `faces`."""

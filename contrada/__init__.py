@@ -3,9 +3,12 @@
 The names here, and those in `contrada.testing`, are the public ones.
 """
 
-from contrada.client.advertisement import Advertisement
-from contrada.client.asynchronous import Client, Transaction, connect
-from contrada.client.blocking import (
+from contrada.client.core.consuming import QueuedEvent
+from contrada.client.core.receiving.cursor import Gap
+from contrada.client.core.typed import event_of, instance_of
+from contrada.client.faces.advertisement import Advertisement
+from contrada.client.faces.asynchronous import Client, Transaction, connect
+from contrada.client.faces.blocking import (
     SyncAdvertisement,
     SyncAdvertisements,
     SyncClient,
@@ -15,16 +18,13 @@ from contrada.client.blocking import (
     SyncTransaction,
     connect_sync,
 )
-from contrada.client.consumer import Consumer
-from contrada.client.consuming import QueuedEvent
-from contrada.client.cursor import Gap
-from contrada.client.handles import Opening
-from contrada.client.offered import Advertisements, Offered
-from contrada.client.patterns import Match, Pattern, absence, all_of, sequence
-from contrada.client.refined import CompositeSubscription
-from contrada.client.selecting import Instances, instances
-from contrada.client.subscription import Subscription
-from contrada.client.typed import event_of, instance_of
+from contrada.client.faces.consumer import Consumer
+from contrada.client.faces.handles import Opening
+from contrada.client.faces.offered import Advertisements, Offered
+from contrada.client.faces.patterns import Match, Pattern, absence, all_of, sequence
+from contrada.client.faces.refined import CompositeSubscription
+from contrada.client.faces.selecting import Instances, instances
+from contrada.client.faces.subscription import Subscription
 from contrada.covering.filter import Filter
 from contrada.errors import (
     BufferFullError,

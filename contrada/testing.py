@@ -19,8 +19,8 @@ from typing import Any, TypeVar
 
 import trio
 
-from contrada.client import arguments
-from contrada.client.asynchronous import connect
+from contrada.client.faces import arguments
+from contrada.client.faces.asynchronous import connect
 from contrada.errors import Error, InputError, StartupError
 from contrada.files.units import format_size, parse_duration, parse_size
 from contrada.gateways.queues.serving import serve_queues

@@ -3,8 +3,8 @@
 import random
 from collections.abc import Callable, Iterable, Sequence
 
-from contrada.client.redial import Redial
-from contrada.client.session import Session
+from contrada.client.core.redial import Redial
+from contrada.client.core.session import Session
 from contrada.protocol.frames import Frame, Publish
 from contrada.protocol.instant import Instant
 from contrada.protocol.priorities import NORMAL

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from contrada.client.inbox import Inbox
-from contrada.client.requests import Request
-from contrada.client.session import Session
-from contrada.client.terms import Terms
+from contrada.client.core.receiving.inbox import Inbox
+from contrada.client.core.receiving.terms import Terms
+from contrada.client.core.requests import Request
+from contrada.client.core.session import Session
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import parse_shared
 from contrada.errors import Error, InputError

@@ -8,8 +8,8 @@ from collections import deque
 from itertools import count, pairwise
 from operator import itemgetter
 
-from contrada.client.session import Session
-from contrada.client.terms import Terms
+from contrada.client.core.receiving.terms import Terms
+from contrada.client.core.session import Session
 from contrada.protocol import frames, wire
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.limits import HEARTBEAT_SECONDS, MEMORY_RETENTION, Limits

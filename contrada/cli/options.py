@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from contrada.client.arguments import addresses
+from contrada.client.faces.arguments import addresses
 from contrada.operations.access import Access
 from contrada.protocol.address import DEFAULT_URL
 

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import Unpack
 
-from contrada.client.asynchronous import Client
-from contrada.client.connecting import Options, open_driver
-from contrada.client.plug import Plug
+from contrada.client.driving.plug import Plug
+from contrada.client.faces.asynchronous import Client
+from contrada.client.faces.connecting import Options, open_driver
 from contrada.protocol.address import Address
 from contrada.router.server.broker import Server
 

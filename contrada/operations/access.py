@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from contrada.client.connecting import Options
+from contrada.client.faces.connecting import Options
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import contrada
-from contrada.client import arguments
+from contrada.client.faces import arguments
 from contrada.errors import InputError
 from contrada.protocol.priorities import Priority
 

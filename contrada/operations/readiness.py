@@ -6,7 +6,7 @@ from typing import Any
 import trio
 
 import contrada
-from contrada.client.connecting import Options
+from contrada.client.faces.connecting import Options
 from contrada.errors import Error
 from contrada.operations.logs import logger
 from contrada.protocol.address import Address

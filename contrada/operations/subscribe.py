@@ -14,7 +14,7 @@ _IDLE_SECONDS = 0.5
 
 def delete_durable(name: str, state_file: str) -> None:
     """Brokers keep nothing for a durable subscription, so none is needed."""
-    from contrada.client.state_file import StateFile
+    from contrada.client.driving.state_file import StateFile
 
     if not os.path.exists(state_file):
         raise InputError(f"there is no state file {state_file}")

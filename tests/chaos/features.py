@@ -3,8 +3,8 @@
 import copy
 from dataclasses import replace
 
-from contrada.client.terms import Terms
-from contrada.client.transaction import Group
+from contrada.client.core.receiving.terms import Terms
+from contrada.client.core.sending.transaction import Group
 from contrada.covering.marks import EXPIRES, KEY
 from contrada.errors import ClosedError
 from contrada.protocol.aliases import publisher_alias

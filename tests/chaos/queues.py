@@ -11,8 +11,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from unittest import mock
 
-from contrada.client.consuming import Share
-from contrada.client.terms import Terms
+from contrada.client.core.consuming import Share
+from contrada.client.core.receiving.terms import Terms
 from contrada.covering.filter import Filter
 from contrada.covering.marks import TO
 from contrada.errors import ClosedError

@@ -10,7 +10,7 @@ from collections import Counter
 from functools import partial
 from unittest import mock
 
-from contrada.client import subscribing
+from contrada.client.core.receiving import subscribing
 from contrada.router.core import connections, lane, pages, parts, propagation
 from contrada.router.core.log import Log
 from contrada.router.disk_log import DiskLog

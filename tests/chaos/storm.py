@@ -5,7 +5,7 @@ from collections import Counter
 
 import networkx
 
-from contrada.client.session import Session
+from contrada.client.core.session import Session
 from contrada.protocol.limits import Limits, Retention
 from contrada.simulations.client_node import ClientNode
 from contrada.simulations.network import Network

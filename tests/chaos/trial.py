@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import networkx
 
-from contrada.client.inbox import Inbox
-from contrada.client.terms import Terms
+from contrada.client.core.receiving.inbox import Inbox
+from contrada.client.core.receiving.terms import Terms
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import parse_shared
 from contrada.protocol.aliases import publisher_alias

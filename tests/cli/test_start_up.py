@@ -34,5 +34,5 @@ def test_clients_load_only_what_they_use(brokers, command):
         check=True,
     )
     loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "contrada.client.session" in loaded
+    assert "contrada.client.core.session" in loaded
     assert not loaded & SLOW_TO_LOAD

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import contrada
 import contrada.testing
-from contrada.client import subscribing
+from contrada.client.core.receiving import subscribing
 from tests.client.helpers import Relay, numbers, publish_all, wait_until
 
 MIB = 1024 * 1024

@@ -8,11 +8,11 @@ import pytest
 
 import contrada
 import contrada.testing
-from contrada.client.cursor import Start
-from contrada.client.inbox import Inbox
-from contrada.client.ledger import Ledger
-from contrada.client.state_file import StateFile
-from contrada.client.terms import Terms
+from contrada.client.core.receiving.cursor import Start
+from contrada.client.core.receiving.inbox import Inbox
+from contrada.client.core.receiving.ledger import Ledger
+from contrada.client.core.receiving.terms import Terms
+from contrada.client.driving.state_file import StateFile
 from contrada.protocol.frames import Position
 from contrada.protocol.instant import Instant
 from tests.client.helpers import Relay, numbers, publish_all

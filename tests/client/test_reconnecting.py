@@ -6,7 +6,7 @@ import pytest
 
 import contrada
 import contrada.testing
-from contrada.client.redial import Redial
+from contrada.client.core.redial import Redial
 from contrada.protocol import wire
 from contrada.protocol.frames import Welcome
 from tests.client.helpers import Relay, Server, numbers, publish_all, wait_until

@@ -4,7 +4,7 @@ import pytest
 
 import contrada
 import contrada.testing
-from contrada.client.outbox import Outbox
+from contrada.client.core.sending.outbox import Outbox
 from contrada.protocol.frames import Publish, Taken
 from tests.processes import wait_until
 

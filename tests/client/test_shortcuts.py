@@ -9,8 +9,8 @@ import cbor2
 import pytest
 
 import contrada
-from contrada.client.outbox import Outbox
-from contrada.client.rows import RowEncoder
+from contrada.client.core.sending.outbox import Outbox
+from contrada.client.core.sending.rows import RowEncoder
 from contrada.protocol import frames, values
 from contrada.protocol.batch import Batch
 from contrada.protocol.event import unpack

@@ -111,7 +111,7 @@ def test_no_absence_fires_while_the_origin_or_the_own_broker_is_lost(lost):
 
 
 def test_a_backlog_does_not_pass_for_silence(brokers, monkeypatch):
-    monkeypatch.setattr("contrada.client.subscribing.MAX_UNREAD", 100_000)
+    monkeypatch.setattr("contrada.client.core.receiving.subscribing.MAX_UNREAD", 100_000)
     with (
         contrada.connect_sync(brokers.url("a")) as shop,
         contrada.connect_sync(brokers.url("c")) as reader,

@@ -5,7 +5,7 @@ from itertools import permutations
 
 import pytest
 
-from contrada.client.detector import Detector, Moment, Sighting
+from contrada.client.core.receiving.detector import Detector, Moment, Sighting
 
 WINDOW = 8
 END = Moment(10**6)

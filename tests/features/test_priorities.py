@@ -7,7 +7,7 @@ import pytest
 
 import contrada
 import contrada.testing
-from contrada.client.state_file import StateFile
+from contrada.client.driving.state_file import StateFile
 from contrada.covering.marks import EXPIRES
 from contrada.protocol import frames
 from contrada.protocol.instant import microseconds

@@ -6,7 +6,7 @@ from operator import itemgetter
 
 import pytest
 
-from contrada.client.interest import TRIAL_BEATS
+from contrada.client.core.sending.interest import TRIAL_BEATS
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import Filter
 from contrada.protocol import frames

@@ -4,7 +4,7 @@ import pytest
 
 import contrada
 import contrada.testing
-from contrada.client.transaction import Group
+from contrada.client.core.sending.transaction import Group
 from contrada.protocol.priorities import NORMAL
 from tests.network import Publisher, Subscriber, chain
 

@@ -1,6 +1,6 @@
 """Shorter timers, for a broker's process that is about to start."""
 
-from contrada.client import redial
+from contrada.client.core import redial
 from contrada.gateways.federation import importer, interest
 from contrada.router.core import absences, certainty, peers
 

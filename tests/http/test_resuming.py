@@ -10,7 +10,7 @@ import cbor2
 import pytest
 
 import contrada
-from contrada.client.cursor import Start
+from contrada.client.core.receiving.cursor import Start
 from contrada.errors import InputError
 from contrada.gateways.http.bookmarks import MAX_LENGTH, MAX_PUBLISHERS, Bookmark
 from contrada.operations.ports import free_ports

@@ -2,7 +2,7 @@
 
 import pytest
 
-from contrada.client.session import Session
+from contrada.client.core.session import Session
 from contrada.gateways.mqtt.memory import Memory
 from contrada.gateways.mqtt.receiving import Receiving
 from contrada.gateways.mqtt.replies import Replies

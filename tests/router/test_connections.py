@@ -2,7 +2,7 @@
 
 import pytest
 
-from contrada.client import subscribing
+from contrada.client.core.receiving import subscribing
 from contrada.covering.advertisement import ANYTHING, Offer
 from contrada.covering.filter import Filter
 from contrada.protocol import frames

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from contrada.client.cursor import MAX_SPANS, Spans
+from contrada.client.core.receiving.cursor import MAX_SPANS, Spans
 from contrada.protocol.frames import Stamp
 from contrada.protocol.limits import MIB, Retention
 from tests.network import Publisher, Subscriber, chain

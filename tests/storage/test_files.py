@@ -7,8 +7,8 @@ from contextlib import closing
 
 import pytest
 
-from contrada.client.state import Outgoing
-from contrada.client.state_file import StateFile
+from contrada.client.core.state import Outgoing
+from contrada.client.driving.state_file import StateFile
 from contrada.errors import FileError
 from contrada.protocol.limits import DISK_RETENTION
 from contrada.protocol.priorities import NORMAL

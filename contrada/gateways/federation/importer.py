@@ -16,13 +16,13 @@ from typing import Any
 import cbor2
 import trio
 
-from contrada.client.cursor import Gap
-from contrada.client.driver import Driver, now
-from contrada.client.inbox import Inbox
-from contrada.client.plug import Plug
-from contrada.client.requests import Request
-from contrada.client.state import State
-from contrada.client.terms import Terms
+from contrada.client.core.receiving.cursor import Gap
+from contrada.client.core.receiving.inbox import Inbox
+from contrada.client.core.receiving.terms import Terms
+from contrada.client.core.requests import Request
+from contrada.client.core.state import State
+from contrada.client.driving.driver import Driver, now
+from contrada.client.driving.plug import Plug
 from contrada.covering.advertisement import Offer
 from contrada.covering.marks import EXPIRES, TO
 from contrada.errors import ClosedError, RefusedError

@@ -5,7 +5,7 @@ from collections.abc import Set
 
 import cbor2
 
-from contrada.client.state import State
+from contrada.client.core.state import State
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.covering.tables.covering_set import CoveringSet
 from contrada.errors import ProtocolError

@@ -5,8 +5,8 @@ from itertools import islice
 import cbor2
 import trio
 
-from contrada.client import arguments
-from contrada.client.session import Session
+from contrada.client.core.session import Session
+from contrada.client.faces import arguments
 from contrada.covering.advertisement import Offer
 from contrada.covering.marks import TO
 from contrada.errors import Error

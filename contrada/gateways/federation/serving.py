@@ -7,9 +7,9 @@ from typing import Any
 
 import trio
 
-from contrada.client.driver import now
-from contrada.client.state import State
-from contrada.client.state_file import StateFile
+from contrada.client.core.state import State
+from contrada.client.driving.driver import now
+from contrada.client.driving.state_file import StateFile
 from contrada.errors import Error
 from contrada.gateways.federation.crossing import Crossing
 from contrada.gateways.federation.importer import CURSOR, IDLE_AT, Importer

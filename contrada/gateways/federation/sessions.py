@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator, Callable
 
 import trio
 
-from contrada.client.connection import Connection
-from contrada.client.driver import Driver
-from contrada.client.plug import Plug
-from contrada.client.requests import Request
-from contrada.client.session import Session
-from contrada.client.state import State
+from contrada.client.core.requests import Request
+from contrada.client.core.session import Session
+from contrada.client.core.state import State
+from contrada.client.driving.connection import Connection
+from contrada.client.driving.driver import Driver
+from contrada.client.driving.plug import Plug
 from contrada.covering.filter import EVERYTHING
 from contrada.errors import DisconnectedError, ProtocolError, RefusedError
 from contrada.gateways.federation.crossing import Piece

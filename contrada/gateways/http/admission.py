@@ -8,8 +8,8 @@ from typing import NamedTuple, Unpack
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 
-from contrada.client.asynchronous import Client
-from contrada.client.connecting import Options
+from contrada.client.faces.asynchronous import Client
+from contrada.client.faces.connecting import Options
 from contrada.gateways.http.farewells import Farewells
 from contrada.gateways.http.listening import Connection
 from contrada.gateways.local import connect_locally

@@ -21,8 +21,8 @@ from typing import Any
 
 import cbor2
 
-from contrada.client.cursor import CLOSED, Cursor, Gap, Spans, Start
-from contrada.client.ledger import Ledger
+from contrada.client.core.receiving.cursor import CLOSED, Cursor, Gap, Spans, Start
+from contrada.client.core.receiving.ledger import Ledger
 from contrada.errors import InputError, ProtocolError
 from contrada.protocol import cbor
 from contrada.protocol.event import Event

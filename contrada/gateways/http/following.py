@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import trio
 
-from contrada.client import arguments
-from contrada.client.asynchronous import Client
-from contrada.client.cursor import Gap, Start
-from contrada.client.driver import now
-from contrada.client.subscription import Subscription
+from contrada.client.core.receiving.cursor import Gap, Start
+from contrada.client.driving.driver import now
+from contrada.client.faces import arguments
+from contrada.client.faces.asynchronous import Client
+from contrada.client.faces.subscription import Subscription
 from contrada.errors import TimedOutError
 from contrada.files.json_lines import to_json, wrap
 from contrada.gateways.http.bookmarks import Bookmark

@@ -6,7 +6,7 @@ from typing import Any
 
 from starlette.requests import Request
 
-from contrada.client import arguments
+from contrada.client.faces import arguments
 from contrada.covering.filter import Filter
 from contrada.errors import InputError
 from contrada.files.units import parse_duration, parse_since

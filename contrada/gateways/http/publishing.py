@@ -8,9 +8,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from contrada.client import arguments
-from contrada.client.asynchronous import Client
-from contrada.client.outbox import Outbox
+from contrada.client.core.sending.outbox import Outbox
+from contrada.client.faces import arguments
+from contrada.client.faces.asynchronous import Client
 from contrada.errors import DisconnectedError, Error, FileError, InputError, RefusedError
 from contrada.files.json_events import read_json
 from contrada.files.text import TextSource

@@ -7,7 +7,7 @@ from typing import Any
 import trio
 from starlette.websockets import WebSocket
 
-from contrada.client.asynchronous import Client
+from contrada.client.faces.asynchronous import Client
 from contrada.errors import Error, InputError, RefusedError
 from contrada.gateways.http.admission import Admission
 from contrada.gateways.http.bodies import parse_object

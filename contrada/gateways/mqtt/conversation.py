@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
-from contrada.client.session import Session
+from contrada.client.core.session import Session
 from contrada.covering.filter import Filter
 from contrada.gateways.mqtt import packets
 from contrada.gateways.mqtt.fields import Property, string

@@ -11,12 +11,12 @@ from collections.abc import Generator, Iterator
 from itertools import count
 from typing import NamedTuple
 
-from contrada.client.cursor import Start
-from contrada.client.inbox import Inbox
-from contrada.client.ledger import Ledger
-from contrada.client.requests import Request
-from contrada.client.session import Session
-from contrada.client.terms import Terms
+from contrada.client.core.receiving.cursor import Start
+from contrada.client.core.receiving.inbox import Inbox
+from contrada.client.core.receiving.ledger import Ledger
+from contrada.client.core.receiving.terms import Terms
+from contrada.client.core.requests import Request
+from contrada.client.core.session import Session
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.covering.language.patterns import topic_levels
 from contrada.errors import Error, FilterError

@@ -12,10 +12,10 @@ from typing import Literal
 
 import trio
 
-from contrada.client.driver import now
-from contrada.client.session import Session
-from contrada.client.state import State
-from contrada.client.subscribing import NewGap
+from contrada.client.core.receiving.subscribing import NewGap
+from contrada.client.core.session import Session
+from contrada.client.core.state import State
+from contrada.client.driving.driver import now
 from contrada.protocol.frames import Frame, Heartbeat
 from contrada.protocol.instant import Instant
 from contrada.protocol.limits import MAX_NAME_LENGTH

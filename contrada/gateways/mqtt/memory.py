@@ -11,7 +11,7 @@ from typing import Self
 
 import cbor2
 
-from contrada.client import state
+from contrada.client.core import state
 from contrada.gateways.mqtt.fields import Properties, Property
 from contrada.gateways.mqtt.messages import Outgoing
 from contrada.gateways.mqtt.packets import Message, Options

@@ -9,7 +9,7 @@ import hashlib
 import json
 from typing import Any, NamedTuple
 
-from contrada.client.session import Session
+from contrada.client.core.session import Session
 from contrada.covering.marks import EXPIRES, KEY, MQTT
 from contrada.errors import EventError
 from contrada.files.json_lines import to_json

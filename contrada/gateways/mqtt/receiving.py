@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from contrada.client.session import Session
+from contrada.client.core.session import Session
 from contrada.errors import EventError, RefusedError
 from contrada.gateways.mqtt import messages, packets
 from contrada.gateways.mqtt.fields import Property

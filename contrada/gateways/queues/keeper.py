@@ -11,13 +11,13 @@ from typing import Any
 
 import cbor2
 
-from contrada.client.cursor import Gap
-from contrada.client.ledger import MAX_UNACKNOWLEDGED
-from contrada.client.outbox import Counts
-from contrada.client.session import Session
-from contrada.client.state import Outgoing, State
-from contrada.client.subscribing import NewGap
-from contrada.client.terms import Terms
+from contrada.client.core.receiving.cursor import Gap
+from contrada.client.core.receiving.ledger import MAX_UNACKNOWLEDGED
+from contrada.client.core.receiving.subscribing import NewGap
+from contrada.client.core.receiving.terms import Terms
+from contrada.client.core.sending.outbox import Counts
+from contrada.client.core.session import Session
+from contrada.client.core.state import Outgoing, State
 from contrada.covering.marks import KEY, TO, TYPE
 from contrada.errors import EventError, FileError, ProtocolError
 from contrada.gateways.queues.backlog import Item

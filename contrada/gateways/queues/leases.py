@@ -13,7 +13,7 @@ from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from contrada.client.sifting import skip
+from contrada.client.core.receiving.sifting import skip
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.gateways.queues.backlog import Backlog, Item
 from contrada.protocol.event import Event

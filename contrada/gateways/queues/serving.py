@@ -6,11 +6,11 @@ import secrets
 
 import trio
 
-from contrada.client.connection import Connection
-from contrada.client.driver import Driver, now
-from contrada.client.plug import Plug
-from contrada.client.state import State
-from contrada.client.state_file import StateFile
+from contrada.client.core.state import State
+from contrada.client.driving.connection import Connection
+from contrada.client.driving.driver import Driver, now
+from contrada.client.driving.plug import Plug
+from contrada.client.driving.state_file import StateFile
 from contrada.errors import FileError
 from contrada.gateways.queues.keeper import TICK_SECONDS, Keeper, Memory
 from contrada.protocol.address import Address

@@ -1,0 +1,1 @@
+"""The way in: from a subscription's request to the event that the application is handed."""

@@ -1,0 +1,275 @@
+"""What has come for one subscription. Events stay encoded until they are asked for."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from contrada.client.core.receiving.cursor import Cursor, Gap, Spans, Start
+from contrada.client.core.receiving.ledger import MAX_UNACKNOWLEDGED, Ledger, Step
+from contrada.client.core.receiving.sifting import Latest, Versions, skip
+from contrada.client.core.receiving.terms import Terms
+from contrada.client.core.sending.outbox import Counts
+from contrada.covering.marks import EXPIRES
+from contrada.errors import Error, InputError, ProtocolError
+from contrada.protocol.event import Event, Replier, unpack
+from contrada.protocol.frames import IN_STATE, Deliver, Loss, Position, Stamp
+from contrada.protocol.priorities import NAMES, origin_of, priority_of
+
+MAX_GAPS = 1000
+"""A subscription lists this many of its latest gaps."""
+
+
+class Arrival(NamedTuple):
+    stamp: Stamp
+    delivery: Deliver
+    positions: list[int] | None
+    size: int
+    steady: float
+
+    @property
+    def end(self) -> Position:
+        if self.delivery.retained:
+            return Position(IN_STATE, self.stamp.microseconds + 1)
+        return Position(self.stamp.epoch, self.delivery.end)
+
+
+class Inbox:
+    def __init__(
+        self, number: int, filters: list[str], start: Start, ledger: Ledger | None, terms: Terms
+    ) -> None:
+        self.number = number
+        self.filters = filters
+        self.terms = terms
+        self.ledger = ledger
+        self.start = ledger.start if ledger else start
+        self.cursor = ledger.cursor.copy() if ledger else Cursor({}, Spans())
+        """Its positions are those of what has arrived, and its spans of what has been unpacked."""
+        self.pending_streams: set[str] = set()
+        self.gaps: list[Gap] = []
+        self.on_gap: Callable[[Gap], object] | None = None
+        self.guard: Callable[[Callable[[], None]], object] = lambda action: action()
+        """Runs what `Event.ack` does, which any thread may call."""
+        self.reply: Replier | None = None
+        self.running = ledger.running if ledger else []
+        self.was_served = bool(ledger and not ledger.is_new)
+        self.paused = False
+        self.updated_after: Counts = ()
+        self.unread_bytes = self.expired = 0
+        self.end: Error | None = None
+        """Why no more will come. It is raised once all before it has been read."""
+        # By priority, with none empty. Most of a million subscriptions may never need a deque.
+        self._arrivals: dict[int, deque[Arrival | Step]] = {}
+        self._events: list[Event] = []
+        self._last_read: list[Event] = []
+        self._may_expire = False
+        self._versions = Versions() if terms.current else None
+        self._latest = Latest(terms.thinning.attributes) if terms.thinning else None
+
+    @property
+    def ready(self) -> bool:
+        """Whether reading could return events, or raise."""
+        return bool(self._events or self._arrivals or self._latest or self.end)
+
+    @property
+    def next_priority(self) -> int | None:
+        """The highest at which events wait to be unpacked."""
+        queues = self._arrivals.items()
+        return max((p for p, q in queues if any(type(x) is Arrival for x in q)), default=None)
+
+    @property
+    def pending_origins(self) -> frozenset[str]:
+        return frozenset(map(origin_of, self.pending_streams))
+
+    @property
+    def unread_streams(self) -> set[str]:
+        """Those with deliveries that have yet to be unpacked."""
+        queues = self._arrivals.values()
+        return {item.stamp.origin for queue in queues for item in queue if type(item) is Arrival}
+
+    # From the broker
+
+    def put(self, arrival: Arrival) -> None:
+        self._queue(arrival.stamp.origin, arrival)
+        self.cursor.positions[arrival.stamp.origin] = arrival.end
+        self.unread_bytes += arrival.size
+
+    def move(self, stream: str, position: Position | None) -> None:
+        if position is None:
+            self.cursor.positions.pop(stream, None)
+        else:
+            self.cursor.positions[stream] = position
+        if not self.ledger:
+            return
+        # Progress keeps coming whether or not anyone reads, so it must not pile up.
+        for waiting in reversed(self._arrivals.get(priority_of(stream), ())):
+            if isinstance(waiting, Arrival) or waiting.splits:
+                break
+            if waiting.origin == stream:
+                waiting.position = position
+                return
+        self._queue(stream, Step(stream, position))
+
+    def miss(self, stream: str, loss: Loss) -> Gap | None:
+        """None if it is known already: a connection may end between a gap and the move past it."""
+        gap = Gap(origin_of(stream), *loss, NAMES[priority_of(stream)])
+        self._queue(stream, Step(stream, None, splits=True))
+        if gap.reason == "gone":
+            self.move(stream, None)
+        if gap.end is not None and gap in self.gaps[-len(NAMES) :]:
+            return None
+        self.gaps = [*self.gaps[1 - MAX_GAPS :], gap]
+        return gap
+
+    def _queue(self, stream: str, item: Arrival | Step) -> None:
+        if (queue := self._arrivals.get(priority := priority_of(stream))) is None:
+            queue = self._arrivals[priority] = deque()
+        queue.append(item)
+
+    # For the application
+
+    def take_unpacked(self) -> Event | None:
+        """As `read`, in the usual case that taking the next event changes nothing else."""
+        if self._events and not (self.ledger or self._may_expire):
+            return self._events.pop()
+        return None
+
+    def read(self, many: bool, steady: float) -> list[Event]:
+        """The next event, or the next that came together. Empty if it has to wait."""
+        if self.ledger:
+            self._settle(self.ledger)
+        while True:
+            if not self._events and not self._refill(many):
+                if self.end:
+                    raise self.end.with_traceback(None)
+                return []
+            if many:
+                events, self._events = self._events[::-1], []
+            else:
+                events = [self._events.pop()]
+            if not self._may_expire or (events := self._unexpired(events, steady)):
+                break
+        if self.ledger:
+            self._last_read = events.copy()
+        return events
+
+    def close(self, reason: Error, cleanly: bool) -> None:
+        self.end = reason
+        self.unread_bytes = 0
+        self._arrivals, self._events, self._latest = {}, [], None
+        self.save(cleanly)
+        self.ledger = None
+
+    def save(self, last_read_is_done: bool = False) -> None:
+        if self.ledger:
+            if last_read_is_done:
+                self._finish_last_read()
+            self.ledger.save()
+
+    def _refill(self, many: bool) -> bool:
+        latest = self._latest
+        if latest is None:
+            while self._arrivals and not self._events:
+                self._events = self._take_arrival()[::-1]
+            return bool(self._events)
+        # What stays encoded counts as unread, and so holds the broker back.
+        while self._arrivals and not latest.is_full:
+            unread_bytes = self.unread_bytes
+            for event in (events := self._take_arrival()):
+                latest.add(event, (unread_bytes - self.unread_bytes) // len(events))
+        count = len(latest) if many else min(1, len(latest))
+        self._events = [latest.take() for _ in range(count)][::-1]
+        return bool(count)
+
+    def _take_arrival(self) -> list[Event]:
+        queue = self._arrivals[priority := max(self._arrivals)]
+        item = queue.popleft()
+        if not queue:
+            del self._arrivals[priority]
+        if isinstance(item, Arrival):
+            self.unread_bytes -= item.size
+            return self._unpack(item)
+        if item.splits:
+            self.cursor.spans.split()
+        if self.ledger:
+            self.ledger.steps.append(item)
+        return []
+
+    def _unexpired(self, events: list[Event], steady: float) -> list[Event]:
+        kept = []
+        for event in events:
+            deadline, source = event._mark(EXPIRES), event._source
+            # A transaction that has begun to be read is read to its end.
+            if type(deadline) is not int or deadline > source.clock_offset + steady * 1e6:
+                kept.append(event)
+                if event.transaction and not self.terms.one_by_one:
+                    source.clock_offset = -math.inf
+            else:
+                self.expired += 1
+                skip(event)
+        return kept
+
+    def _finish_last_read(self) -> None:
+        for event in () if self.terms.manual_ack else self._last_read:
+            event.ack()
+        self._last_read = []
+
+    def _settle(self, ledger: Ledger) -> None:
+        self._finish_last_read()
+        if not (self._events or self._latest):
+            ledger.save()
+            if len(ledger.steps) > MAX_UNACKNOWLEDGED:
+                raise InputError(
+                    f"over {MAX_UNACKNOWLEDGED:,} events follow one that is not acknowledged: "
+                    "call ack() on every event"
+                )
+
+    def _unpack(self, arrival: Arrival) -> list[Event]:
+        stamp, delivery, positions, _, steady = arrival
+        try:
+            events = unpack(stamp, delivery.offsets, delivery.batch, positions, delivery.retained)
+        except IndexError:
+            raise ProtocolError("a delivery names a row that it does not hold") from None
+        if stamp.sent_microseconds and events:
+            clock = stamp.sent_microseconds + delivery.age_microseconds
+            events[0]._source.clock_offset, self._may_expire = clock - steady * 1e6, True
+            events[0]._source.reply = self.reply  # Every request may expire.
+        # Retained values are picked from all over a stream, and say nothing of what lies between.
+        if not delivery.retained:
+            events = self._unseen(stamp, events)
+        if self._versions:
+            events = [event for event in events if not self._versions.is_stale(event)]
+        if self.ledger:
+            self._record(self.ledger, arrival, events)
+        return events
+
+    def _unseen(self, stamp: Stamp, events: list[Event]) -> list[Event]:
+        spans = self.cursor.spans
+        if seen := spans.of_other_attempts(stamp):
+            numbers = (stamp.number + event._offset for event in events)
+            events = [
+                e for e, n in zip(events, numbers, strict=True) if not any(n in s for s in seen)
+            ]
+        if events:
+            spans.extend(stamp, stamp.number + events[0]._offset, stamp.number + events[-1]._offset)
+        return events
+
+    def _record(self, ledger: Ledger, arrival: Arrival, events: list[Event]) -> None:
+        stamp, retained = arrival.stamp, arrival.delivery.retained
+        is_one = retained or bool(events and events[0].transaction)
+        for event in events:
+            after = Position(stamp.epoch, stamp.sequence + event._offset + 1)
+            numbers = (stamp.number + event._offset,) * 2
+            step = Step(stamp.origin, after, False, stamp, numbers, moves=not is_one)
+            ledger.steps.append(step)
+            event._acknowledge = partial(self._acknowledge, step)
+        ledger.steps.append(last := Step(stamp.origin, arrival.end))
+        if is_one and not retained:
+            last.stamp = stamp
+            last.numbers = stamp.number + events[0]._offset, stamp.number + events[-1]._offset
+
+    def _acknowledge(self, step: Step, by_application: bool) -> None:
+        step.done = True
+        if by_application and self.terms.manual_ack:
+            self.guard(self.save)

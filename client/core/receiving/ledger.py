@@ -1,0 +1,99 @@
+"""The part of a durable subscription that outlives its process: the cursor of what is done.
+
+Events may be acknowledged in any order, but the cursor moves only over an unbroken run of them.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+from hashlib import blake2b
+
+import cbor2
+
+from contrada.client.core.receiving.cursor import Cursor, Spans, Start
+from contrada.client.core.state import State
+from contrada.errors import FileError, ProtocolError
+from contrada.protocol import cbor
+from contrada.protocol.frames import Position, Stamp
+from contrada.protocol.instant import Instant
+
+MAX_UNACKNOWLEDGED = 100_000
+
+
+@dataclass(slots=True)
+class Step:
+    """One move of the cursor: over an event, over events that did not match, or over a gap."""
+
+    origin: str
+    position: Position | None
+    """None forgets the origin, or with `splits` leaves it as it is."""
+    done: bool = True
+    stamp: Stamp | None = None
+    numbers: tuple[int, int] = (0, 0)
+    """With a stamp: the first and last of its publisher's events that this stands for."""
+    moves: bool = True
+    """False for all but the last of the events that must come again together, or not at all."""
+    splits: bool = False
+
+
+class Ledger:
+    def __init__(self, name: str, state: State, start: Start, now: Instant) -> None:
+        """Takes up the stored subscription of this name, or else stores a new one."""
+        self.name = name
+        self.steps: deque[Step] = deque()
+        self.running: list[tuple[str, int]] = []
+        self._state = state
+        stored = state.load_cursor(name)
+        self.is_new = self._unsaved = stored is None
+        if stored is None:
+            self.cursor, self.start = Cursor({}, Spans()), start
+            self._started_wall = now.wall - (now.steady - start.steady)
+            self.save()
+            return
+        try:
+            self._started_wall, since, positions, spans, running = cbor.decode(stored)
+            self.running = [(name, epoch) for name, epoch in running]
+            self.start = Start(now.steady - max(0, now.wall - self._started_wall), since)
+            self.cursor = Cursor({k: Position(*v) for k, v in positions.items()}, Spans(spans))
+        except (ProtocolError, ValueError, TypeError, AttributeError):
+            raise FileError(
+                f"the state file's cursor for {name!r} is damaged: call delete_durable({name!r})"
+            ) from None
+
+    @property
+    def identity(self) -> str:
+        """Tells it from others' subscriptions of the same name."""
+        return blake2b(repr((self.name, self._started_wall)).encode(), digest_size=16).hexdigest()
+
+    def note_running(self, running: list[tuple[str, int]]) -> None:
+        self.running, self._unsaved = running, True
+        self.save()
+
+    def advance(self) -> None:
+        cursor, steps = self.cursor, self.steps
+        while steps and steps[0].done:
+            step = steps.popleft()
+            self._unsaved = True
+            if step.splits:
+                cursor.spans.split()
+            elif not step.moves:
+                continue
+            elif step.position is None:
+                cursor.positions.pop(step.origin, None)
+            else:
+                cursor.positions[step.origin] = step.position
+                if step.stamp:
+                    cursor.spans.extend(step.stamp, *step.numbers)
+
+    def save(self) -> None:
+        self.advance()
+        if self._unsaved:
+            cursor, since = self.cursor, self.start.since_microseconds
+            record = [
+                self._started_wall,
+                since,
+                cursor.positions,
+                cursor.spans.by_publisher,
+                self.running,
+            ]
+            self._state.save_cursor(self.name, cbor2.dumps(record))
+            self._unsaved = False

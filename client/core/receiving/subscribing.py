@@ -1,0 +1,300 @@
+"""A client's subscriptions: opening them, resuming them at any broker, and pacing what comes.
+
+Unread events are bounded by not answering the broker's checkpoints. That stops all of the client's
+subscriptions alike, so one that hoards the room is paused: its events wait in the origins' logs.
+"""
+
+import contextlib
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import count
+from typing import NamedTuple
+
+from contrada.client.core.receiving.cursor import Gap, Start
+from contrada.client.core.receiving.inbox import Arrival, Inbox
+from contrada.client.core.receiving.ledger import Ledger
+from contrada.client.core.receiving.terms import Terms
+from contrada.client.core.requests import Request, Requests
+from contrada.client.core.sending.outbox import Counts
+from contrada.client.core.state import State
+from contrada.errors import ClosedError, Error, FileError, InputError, RefusedError
+from contrada.protocol import frames
+from contrada.protocol.event import Event, Replier
+from contrada.protocol.frames import Frame, Position
+from contrada.protocol.instant import Instant
+from contrada.protocol.limits import MIB, SILENT_BEATS
+from contrada.protocol.priorities import HIGHEST_FIRST
+from contrada.protocol.wire import chunks
+
+MAX_UNREAD = 32 * MIB
+# Paused subscriptions keep what they hold, up to this many times as much in all.
+_PAUSED_ALLOWANCE = 4
+# By priority, so that more urgent events still come when the others must wait.
+_SHARES_OF_ROOM = (0.75, 1, 1.25)
+
+# What a waiting delivery occupies besides its events.
+_DELIVERY_OVERHEAD = 256
+_BYTES_PER_POSITION = 8
+
+
+class NewGap(NamedTuple):
+    inbox: Inbox
+    gap: Gap
+
+
+class Subscribing:
+    reply: Replier | None = None
+
+    def __init__(self, requests: Requests, state: State | None) -> None:
+        self._requests = requests
+        self._state = state
+        self._numbers = count()
+        self._inboxes: dict[int, Inbox] = {}
+        self._durables: dict[str, Inbox] = {}
+        self._paused: dict[Inbox, None] = {}
+        self._ended: list[Inbox] = []
+        self._unread_bytes = 0
+        self._served_at: deque[float] = deque(maxlen=SILENT_BEATS + 1)
+        """Recent heartbeats, by the wall clock, which runs while the host sleeps. Only the oldest
+        counts: a process that wakes finds stale ones waiting."""
+        self._has_beaten = False
+        self._away_seconds = 0.0
+        # The present connection
+        self._prefix = ""
+        self._welcomed_at = 0.0
+        self._running: list[tuple[str, int]] = []
+        self._owed: dict[int, int] = {}
+        """By priority, the checkpoint that waits for room."""
+        self._unsent: list[Frame] = []
+
+    # For the application
+
+    def subscribe(self, filters: list[str], terms: Terms, now: Instant) -> tuple[Inbox, Request]:
+        start = Start(now.steady - (terms.replay_seconds or 0), terms.since_microseconds)
+        ledger = terms.ledger
+        if terms.durable is not None:
+            ledger = Ledger(terms.durable, self._state_for(terms.durable), start, now)
+        inbox = Inbox(next(self._numbers), filters, start, ledger, terms)
+        inbox.reply = self.reply
+        self._inboxes[inbox.number] = inbox
+        if ledger:
+            self._durables[ledger.name] = inbox
+        return inbox, self._open(inbox, terms.looks_back or inbox.was_served, terms.local)
+
+    def update(self, inbox: Inbox, filters: list[str], published: Counts) -> Request:
+        """It waits for the client's own earlier events, which were meant for the old filters."""
+        if inbox.end:
+            raise inbox.end.with_traceback(None)
+        old, inbox.filters, inbox.updated_after = inbox.filters, filters, published
+
+        def undo_if_refused(request: Request) -> None:
+            if isinstance(request.error, RefusedError) and inbox.filters is filters:
+                inbox.filters = old
+
+        return self._requests.make(
+            lambda number: _subscribe(number, inbox, inbox.terms.local, None),
+            undo_if_refused,
+            after_events=published,
+        )
+
+    def unsubscribe(self, inbox: Inbox, cleanly: bool) -> Request | None:
+        """Drop what is unread. There is no request if nothing is left to undo."""
+        if self._inboxes.pop(inbox.number, None) is None:
+            return None
+        self._paused.pop(inbox, None)
+        if inbox.ledger:
+            del self._durables[inbox.ledger.name]
+        self._unread_bytes -= inbox.unread_bytes
+        request = self._requests.make(
+            lambda number: [frames.Unsubscribe(number, inbox.number, inbox.terms.local)],
+            after_events=inbox.updated_after,
+        )
+        inbox.close(ClosedError("the subscription is closed"), cleanly)
+        return request
+
+    def delete_durable(self, name: str) -> bool:
+        if (state := self._state_for(name)).load_cursor(name) is not None:
+            with contextlib.suppress(FileError):  # A damaged one can still be deleted.
+                self.release(Ledger(name, state, Start(0), Instant(0, 0)).identity)
+        return state.delete_cursor(name)
+
+    def release(self, identity: str, local: bool = True) -> Request:
+        """Let peers stop sending for a durable subscription. Without `local`, it takes a round."""
+        unused = next(self._numbers)
+        return self._requests.make(lambda n: [frames.Unsubscribe(n, unused, local, identity)])
+
+    def read(self, inbox: Inbox, many: bool, steady: float) -> list[Event]:
+        self._unread_bytes -= inbox.unread_bytes
+        try:
+            return inbox.read(many, steady)
+        finally:
+            self._unread_bytes += inbox.unread_bytes
+            if inbox.paused and not inbox.unread_bytes:
+                self._pause(inbox, False)
+
+    def save(self, cleanly: bool = False) -> None:
+        for inbox in self._durables.values():
+            inbox.save(cleanly)
+
+    # The connection
+
+    def restore(self, cluster: str, now: Instant) -> None:
+        self._prefix, self._welcomed_at = f"{cluster}/", now.steady
+        if not self._served_at:
+            self._served_at.append(now.wall)
+        self._away_seconds = now.wall - self._served_at[0]
+        for inbox in self._inboxes.values():
+            if not inbox.end:
+                self._open(inbox, resumes=True, local=True)
+                if inbox.paused:
+                    self._pause(inbox, False)
+
+    def lose(self) -> None:
+        self._running = []
+        self._owed.clear()
+        self._unsent.clear()
+        for inbox in self._inboxes.values():
+            inbox.pending_streams.update(inbox.cursor.positions)
+
+    def finish(self, reason: Error) -> None:
+        for inbox in self._inboxes.values():
+            inbox.end = inbox.end or reason
+        # The state file is about to close. What is read from here on comes again next time.
+        self.save()
+        for inbox in self._durables.values():
+            inbox.ledger = None
+        self._durables.clear()
+
+    def take_ended(self) -> list[Inbox]:
+        """Those that a broker has refused to resume."""
+        ended, self._ended = self._ended, []
+        return ended
+
+    def on_heartbeat(self, now: Instant) -> None:
+        if self._has_beaten:
+            self._has_beaten = False
+            self._served_at.append(now.wall)
+
+    def beat(self) -> None:
+        self._has_beaten = True
+        self.save()
+        unpaused_bytes = self._unpaused_bytes()
+        if unpaused_bytes > MAX_UNREAD * 2 // 3 and len(self._inboxes) > 1:
+            for inbox in sorted(self._inboxes.values(), key=lambda each: -each.unread_bytes):
+                if not inbox.paused and unpaused_bytes > MAX_UNREAD // 4:
+                    unpaused_bytes -= inbox.unread_bytes
+                    self._pause(inbox, True)
+
+    @property
+    def has_frames(self) -> bool:
+        return bool(self._unsent) or (bool(self._owed) and any(map(self._has_room, self._owed)))
+
+    def take_frames(self) -> list[Frame]:
+        ready, self._unsent = self._unsent, []
+        for priority in HIGHEST_FIRST if self._owed else ():
+            if priority in self._owed and self._has_room(priority):
+                ready.append(frames.Taken(self._owed.pop(priority), priority))
+        return ready
+
+    def on_checkpoint(self, checkpoint: frames.Checkpoint) -> None:
+        self._owed[checkpoint.priority] = checkpoint.position
+
+    def on_delivery(self, delivery: frames.Deliver, now: Instant) -> Iterator[Inbox]:
+        stamp = frames.Stamp(self._prefix + delivery.stamp.origin, *delivery.stamp[1:])
+        share = len(delivery.batch.body) // max(1, len(delivery.targets)) + _DELIVERY_OVERHEAD
+        for number, positions in delivery.targets:
+            # One that we have just closed may still be sent events.
+            if inbox := self._inboxes.get(number):
+                size = share + _BYTES_PER_POSITION * len(positions or ())
+                inbox.put(Arrival(stamp, delivery, positions, size, now.steady))
+                self._unread_bytes += size
+                yield inbox
+
+    def on_news(self, news: frames.Progress | frames.Pending | frames.Missed) -> Iterator[object]:
+        # A gap at a peer comes with the name of its cluster.
+        origin = news.origin if "/" in news.origin else self._prefix + news.origin
+        for inbox in filter(None, map(self._inboxes.get, news.subscriptions)):
+            if isinstance(news, frames.Progress):
+                inbox.move(origin, Position(news.epoch, news.sequence))
+            elif isinstance(news, frames.Missed):
+                if gap := inbox.miss(origin, news.loss):
+                    yield NewGap(inbox, gap)
+            elif news.pending:
+                inbox.pending_streams.add(origin)
+            else:
+                inbox.pending_streams.discard(origin)
+            if inbox.ledger:
+                yield inbox
+
+    def _open(self, inbox: Inbox, resumes: bool, local: bool) -> Request:
+        def build(number: int) -> list[Frame]:
+            return _subscribe(number, inbox, local, self._resume(inbox) if resumes else None)
+
+        def on_answer(request: Request) -> None:
+            if request.done:
+                inbox.was_served = True
+                if request.done.running is not None:
+                    self._running = request.done.running
+                if not resumes:
+                    inbox.running = self._running
+                    if inbox.ledger:
+                        inbox.ledger.note_running(self._running)
+                inbox.pending_streams = {self._prefix + o for o in request.done.pending_origins}
+            elif request.error and not inbox.end:
+                inbox.end = request.error
+                self._ended.append(inbox)
+
+        return self._requests.make(build, on_answer)
+
+    def _resume(self, inbox: Inbox) -> frames.Resume:
+        cursor = [
+            (origin.removeprefix(self._prefix), epoch, sequence)
+            for origin, (epoch, sequence) in inbox.cursor.positions.items()
+            if origin.startswith(self._prefix)
+        ]
+        age = float(self._welcomed_at - inbox.start.steady)
+        since, terms = inbox.start.since_microseconds, inbox.terms
+        # A durable name that returns keeps its first start.
+        clocks = terms.clocks if not inbox.ledger or inbox.ledger.is_new else None
+        away = max(terms.away_seconds or 0.0, min(age, self._away_seconds))
+        return frames.Resume(
+            cursor, age, since, inbox.was_served, inbox.running, terms.current, clocks, away
+        )
+
+    def _pause(self, inbox: Inbox, paused: bool) -> None:
+        inbox.paused = paused
+        if paused:
+            self._paused[inbox] = None
+        else:
+            del self._paused[inbox]
+        if not self._requests.offline:
+            self._unsent.append(frames.Pause(inbox.number, paused))
+
+    def _unpaused_bytes(self) -> int:
+        return self._unread_bytes - sum(inbox.unread_bytes for inbox in self._paused)
+
+    def _has_room(self, priority: int) -> bool:
+        if self._unread_bytes < (room := MAX_UNREAD * _SHARES_OF_ROOM[priority]):
+            return True
+        within_allowance = self._unread_bytes < _PAUSED_ALLOWANCE * room
+        return within_allowance and self._unpaused_bytes() < room
+
+    def _state_for(self, name: str) -> State:
+        if self._state is None:
+            raise InputError("a durable subscription is kept in a file: connect with state_file=")
+        if name in self._durables:
+            raise InputError(f"the durable subscription {name!r} is open: close it first")
+        return self._state
+
+
+def _subscribe(
+    request: int, inbox: Inbox, local: bool, resume: frames.Resume | None
+) -> list[Frame]:
+    pieces: Iterable[list[str]] = list(chunks(inbox.filters, len)) or [[]]
+    *more, last = pieces
+    mailbox, thinning = inbox.terms.mailbox, inbox.terms.thinning
+    subscribe = frames.Subscribe(request, inbox.number, last, local, resume, mailbox, thinning)
+    subscribe.may_return = inbox.terms.away_seconds is not None
+    if inbox.ledger and inbox.terms.durable is not None:
+        subscribe.durable = inbox.ledger.identity
+    return [*map(frames.MoreFilters, more), subscribe]

@@ -1,0 +1,1 @@
+"""The way out: from `publish` to the broker's acknowledgement."""

@@ -1,0 +1,160 @@
+"""What a client knows of who wants its events. Whenever it is unsure, everything is wanted.
+
+An advertisement is watched from its start, so that the first question already has an exact answer.
+If nobody asks, that *trial* soon ends, and from then on it costs nothing.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+from contrada.client.core.requests import Request, Requests
+from contrada.covering.filter import EVERYTHING, Filter
+from contrada.covering.matching.match_index import MatchIndex
+from contrada.errors import FilterError, InputError, ProtocolError
+from contrada.protocol import frames
+from contrada.protocol.instant import Instant, microseconds
+from contrada.protocol.limits import LEASE_SECONDS, MAX_WATCHES
+
+TRIAL_BEATS = 3
+TRIAL_CHANGES = 32
+_MAX_TRIALS = 16
+# For clocks that run at slightly different rates.
+_MARGIN_SECONDS = 0.05
+
+
+@dataclass(eq=False, slots=True)
+class _Watch:
+    serial: int
+    asked: bool
+    beats: int = 0
+    changes: int = 0
+    request: Request | None = None
+    filters: dict[str, Filter] = field(default_factory=dict)
+    index: MatchIndex[None] = field(default_factory=MatchIndex)
+
+    def start_over(self) -> None:
+        self.filters, self.index = {str(EVERYTHING): EVERYTHING}, MatchIndex()
+        self.index.add(EVERYTHING, None)
+
+
+class Interest:
+    clock: Callable[[], Instant]
+    """Set by the driver. A lease may end at any moment, and not only at an input."""
+
+    def __init__(self, requests: Requests) -> None:
+        self._requests = requests
+        self._watches: dict[int, _Watch] = {}
+        self._unsent: list[frames.Frame] = []
+        self._serials = count()
+        self._heard = 0
+        self._lease_ends = Instant(-math.inf, -math.inf)
+        self.has_frames = False
+
+    def try_out(self, number: int) -> Request | None:
+        if watch := self._watches.get(number):
+            return watch.request
+        if len(self._watches) < _MAX_TRIALS:
+            return self._open(number, asked=False)
+        return None
+
+    def ask(self, number: int) -> Request | None:
+        """Watch it for good. Once the request is answered, so is any question."""
+        watch = self._watches.get(number)
+        if watch is None:
+            self.check_room()
+            return self._open(number, asked=True)
+        if not watch.asked:
+            watch.asked = True
+            self._request(number, watch)
+        return watch.request
+
+    def check_room(self) -> None:
+        if len(self._watches) >= MAX_WATCHES:
+            raise InputError(
+                f"a client can ask who wants at most {MAX_WATCHES:,} of its advertisements: "
+                "close some, or use fewer and wider ones"
+            )
+
+    def close(self, number: int) -> None:
+        if self._watches.pop(number, None) and not self._requests.offline:
+            self._unsent.append(frames.Unwatch(number))
+            self.has_frames = True
+
+    def wants(self, number: int, names: tuple[str, ...], row: Sequence[Any]) -> bool:
+        return not self._is_leased() or bool(self._watches[number].index.select(names, [row]))
+
+    def wants_any(self, number: int) -> bool:
+        watch = self._watches[number]
+        return bool(watch.filters) or not self._is_leased()
+
+    def _is_leased(self) -> bool:
+        # The steady clock stands still while a machine sleeps, and the other may be set back.
+        now, ends = self.clock(), self._lease_ends
+        return now.steady < ends.steady and now.wall < ends.wall
+
+    # The connection
+
+    def restore(self) -> None:
+        """The advertisements have been sent ahead."""
+        for number, watch in list(self._watches.items()):
+            if watch.asked:
+                self._request(number, watch)
+            else:
+                del self._watches[number]
+
+    def lose(self) -> None:
+        self._lease_ends = Instant(-math.inf, -math.inf)
+        self._heard, self._unsent, self.has_frames = 0, [], False
+        for watch in self._watches.values():
+            watch.start_over()
+
+    def beat(self) -> None:
+        for number, watch in list(self._watches.items()):
+            watch.beats += 1
+            if not watch.asked and watch.beats > TRIAL_BEATS:
+                self.close(number)
+        self.has_frames |= bool(self._watches)
+
+    def take_frames(self, now: Instant) -> list[frames.Frame]:
+        ready, self._unsent, self.has_frames = self._unsent, [], False
+        return [*ready, frames.Heard(self._heard, microseconds(now.steady))]
+
+    def receive(self, frame: frames.Wanted | frames.Lease, now: Instant) -> None:
+        if isinstance(frame, frames.Lease):
+            left = frame.microseconds / 1e6 + LEASE_SECONDS - _MARGIN_SECONDS - now.steady
+            self._lease_ends = Instant(now.steady + left, now.wall + left)
+            return
+        self.has_frames |= frame.round > self._heard
+        self._heard = frame.round
+        if (watch := self._watches.get(frame.advertisement)) and watch.serial == frame.serial:
+            _apply(watch, frame)
+            watch.changes += 1
+            if not watch.asked and watch.changes > TRIAL_CHANGES:
+                self.close(frame.advertisement)
+
+    def _open(self, number: int, asked: bool) -> Request | None:
+        watch = self._watches[number] = _Watch(next(self._serials), asked)
+        watch.start_over()
+        self._request(number, watch)
+        return watch.request
+
+    def _request(self, number: int, watch: _Watch) -> None:
+        terms = number, watch.serial, not watch.asked
+        watch.request = self._requests.make(lambda n: [frames.Watch(n, *terms)])
+        self.has_frames = not self._requests.offline
+
+
+def _apply(watch: _Watch, wanted: frames.Wanted) -> None:
+    try:
+        for text in wanted.removed:
+            if known := watch.filters.pop(text, None):
+                watch.index.remove(known, None)
+        for text in wanted.added:
+            if text not in watch.filters:
+                watch.filters[text] = Filter(text)
+                watch.index.add(watch.filters[text], None)
+    except FilterError as error:
+        raise ProtocolError(f"the broker wants what is no filter: {error}") from None

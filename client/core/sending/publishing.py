@@ -1,0 +1,202 @@
+"""A client's advertisements, which must be in force before its events are sent.
+
+One that is withdrawn stays at the broker, across connections too, until the events published under
+it are acknowledged. Otherwise its withdrawal would overtake them.
+"""
+
+from collections.abc import Callable, Mapping
+from itertools import count
+from typing import Any
+
+from contrada.client.core.requests import Request, Requests
+from contrada.client.core.sending.interest import Interest
+from contrada.client.core.sending.outbox import Counts, Outbox
+from contrada.client.core.sending.rows import Marks, RowEncoder
+from contrada.client.core.sending.transaction import Group
+from contrada.covering.advertisement import ANYTHING, Offer
+from contrada.covering.marks import KEY, REPLY_TO
+from contrada.errors import ClosedError, Error
+from contrada.protocol import values
+from contrada.protocol.batch import Batch, Contents
+from contrada.protocol.frames import Advertise, Frame, Unadvertise
+from contrada.protocol.offers import REPLIES, Offers
+
+
+class Publishing:
+    def __init__(self, outbox: Outbox, requests: Requests, fail: Callable[[Error], None]) -> None:
+        self._outbox = outbox
+        self._requests = requests
+        self._fail = fail
+        self._numbers = count()
+        self._offers = Offers()
+        """What the application has advertised, once it is in force."""
+        self._coming: set[int] = set()
+        self._implicit: int | None = None
+        """Advertises anything, for a client that publishes with no advertisement."""
+        self._retiring: dict[int, tuple[Offer, Counts]] = {}
+        self._gate: list[Request] = []
+        self._replies: int | None = None
+        """Advertises replies, from the first on."""
+        self.interest = Interest(requests)
+        self.quenched = 0
+        self._quenching = Offers()
+        self._encoder = RowEncoder()
+        self.publish = self._publish
+        """Replaced while there is something to quench, so that others pay nothing for that."""
+        if outbox.held:
+            # Whatever an earlier process advertised, it checked its events against that.
+            self._retiring[next(self._numbers)] = (ANYTHING, outbox.published)
+
+    def advertise(self, offer: Offer, quench: bool = False) -> tuple[int, Request]:
+        if quench:
+            self.interest.check_room()
+        self._coming.add(number := next(self._numbers))
+
+        def take_effect(request: Request) -> None:
+            if number in self._coming and not request.error:
+                self._offers.add(number, offer)
+                if quench:
+                    self._quenching.add(number, offer)
+                    self.publish = self._publish_if_wanted
+                if (implicit := self._implicit) is not None:
+                    self._implicit = None
+                    self._retire(implicit, ANYTHING)
+            self._coming.discard(number)
+
+        request = self._send(number, offer, take_effect)
+        if quench:
+            self.interest.ask(number)
+        return number, request
+
+    def unadvertise(self, number: int) -> Request | None:
+        self.interest.close(number)
+        if number in self._quenching.by_number:
+            self._quenching.remove(number)
+            if not self._quenching.by_number:
+                self.publish = self._publish
+        if number in self._offers.by_number:
+            return self._retire(number, self._offers.remove(number))
+        if number in self._coming:
+            self._coming.remove(number)
+            return self._requests.make(lambda request: [Unadvertise(request, number)])
+        return None
+
+    def _publish(
+        self, event: Mapping[str, Any], payload: bytes | None, priority: int, marks: Marks | None
+    ) -> bool:
+        if self._offers.by_number:
+            return self._outbox.add(event, payload, self._offers, priority, marks)
+        taken = self._outbox.add(event, payload, None, priority, marks)
+        if taken and self._implicit is None:
+            self._advertise_anything()
+        return taken
+
+    def _publish_if_wanted(
+        self, event: Mapping[str, Any], payload: bytes | None, priority: int, marks: Marks | None
+    ) -> bool:
+        # Retained values are for later subscribers too, and requests make their own inquiry.
+        if not (marks and (KEY in marks or REPLY_TO in marks)):
+            names, row = self._checked(event, marks)
+            numbers = self._quenching.admitting(names, row)
+            # The filters told for any one advertisement are all that could match its events.
+            if not all(self.interest.wants(number, names, row) for number in numbers):
+                if payload is not None:
+                    values.payload(payload)
+                self.quenched += 1
+                return True
+        return self._publish(event, payload, priority, marks)
+
+    def wanted(self, number: int, event: Mapping[str, Any], marks: Marks | None = None) -> bool:
+        self.watch(number)
+        names, row = self._checked(event, marks)
+        admitting = self._offers.admitting(names, row)
+        return number not in admitting or self.interest.wants(number, names, row)
+
+    def is_any_wanted(self, number: int) -> bool:
+        self.watch(number)
+        return self.interest.wants_any(number)
+
+    def watch(self, number: int) -> Request | None:
+        if number not in self._offers.by_number:
+            raise ClosedError("the advertisement is closed")
+        return self.interest.ask(number)
+
+    def prepare_request(self, event: Mapping[str, Any], marks: Marks | None) -> bytes:
+        """Check and advertise it, and give it as the subject of a survey."""
+        names, row = self._checked(event, marks)
+        if not self._offers.by_number and self._implicit is None:
+            self._advertise_anything()
+        return Batch(contents=Contents(names, [row], None)).body
+
+    def reply(
+        self, event: Mapping[str, Any], payload: bytes | None, priority: int, marks: Marks | None
+    ) -> bool:
+        taken = self._outbox.add(event, payload, None, priority, marks)
+        if taken and self._replies is None:
+            self._replies = next(self._numbers)
+            self._send_before_events(self._replies, REPLIES)
+        return taken
+
+    def _checked(
+        self, event: Mapping[str, Any], marks: Marks | None
+    ) -> tuple[tuple[str, ...], list[Any]]:
+        row, _ = self._encoder.encode(event, marks)
+        offers = self._offers if self._offers.by_number else None
+        self._outbox.check_rights(self._encoder.names, (row,), offers)
+        return self._encoder.names, row
+
+    def commit(self, group: Group) -> bool:
+        offers = self._offers if self._offers.by_number else None
+        taken = self._outbox.add_group(group, offers)
+        if taken and offers is None and self._implicit is None:
+            self._advertise_anything()
+        return taken
+
+    def _advertise_anything(self) -> None:
+        self._implicit = next(self._numbers)
+        self._send_before_events(self._implicit, ANYTHING)
+
+    def restore(self) -> None:
+        """Tell a new connection's broker all that stands."""
+        is_done = self._outbox.has_acknowledged
+        self._retiring = {n: each for n, each in self._retiring.items() if not is_done(each[1])}
+        for number, offer in self._offers.by_number.items():
+            self._send_before_events(number, offer)
+        if self._implicit is not None:
+            self._send_before_events(self._implicit, ANYTHING)
+        if self._replies is not None:
+            self._send_before_events(self._replies, REPLIES)
+        for number, (offer, _) in self._retiring.items():
+            self._send_before_events(number, offer)
+            self._withdraw(number)
+        self.interest.restore()
+
+    def take_frames(self, wall: float) -> list[Frame]:
+        while self._gate and self._gate[-1].answered:
+            self._gate.pop()
+        return [] if self._gate else self._outbox.take_frames(wall)
+
+    def _send(self, number: int, offer: Offer, on_answer: Callable[[Request], None]) -> Request:
+        text, listed = str(offer.filter), offer.attributes
+        attributes = None if listed is None else sorted(listed)
+        return self._requests.make(lambda n: [Advertise(n, number, text, attributes)], on_answer)
+
+    def _send_before_events(self, number: int, offer: Offer) -> None:
+        def check(request: Request) -> None:
+            if request.error:
+                self._fail(request.error)
+
+        self._gate.append(self._send(number, offer, check))
+
+    def _retire(self, number: int, offer: Offer) -> Request:
+        self._retiring[number] = (offer, self._outbox.published)
+        return self._withdraw(number)
+
+    def _withdraw(self, number: int) -> Request:
+        events = self._retiring[number][1]
+
+        def forget(_: Request) -> None:
+            if self._outbox.has_acknowledged(events):
+                self._retiring.pop(number, None)
+
+        return self._requests.make(lambda n: [Unadvertise(n, number)], forget, after_events=events)

@@ -1,0 +1,49 @@
+"""The events of a transaction, until it is over.
+
+They become one batch. That is the unit of the log, of resending and of delivery, so nothing further
+on has to know of transactions to keep them whole.
+"""
+
+from typing import Any
+
+from contrada.client.core.sending.rows import Marks, RowEncoder
+from contrada.client.core.typed import Publishable, unwrap
+from contrada.covering.marks import GROUP
+from contrada.errors import ClosedError, EventError
+from contrada.protocol import values
+from contrada.protocol.limits import EVENT_SIZE_CEILING, MAX_BATCH_EVENTS
+
+
+class Group:
+    def __init__(self, priority: int) -> None:
+        self.priority = priority
+        self.payloads: list[bytes | None] = []
+        self.marks: Marks = {GROUP: True}
+        """For all its events."""
+        self.is_open = True
+        self._events: list[dict[str, Any]] = []
+        self._names: dict[str, None] = {}
+        self._size = 0
+        self._encoder = RowEncoder()
+
+    def add(self, event: Publishable, payload: bytes | None, marks: Marks | None) -> None:
+        if not self.is_open:
+            raise ClosedError("the transaction is over: publish inside its block")
+        row, encoded = self._encoder.encode(*unwrap(event, marks))
+        payload = None if payload is None else values.payload(payload)
+        plain = {n: v for n, v in zip(self._encoder.names, row, strict=True) if v is not None}
+        names = self._names | dict.fromkeys(plain)
+        size = self._size + len(encoded) + len(payload or b"")
+        count = len(self._events) + 1
+        if count > MAX_BATCH_EVENTS or max(size, count * len(names)) > EVENT_SIZE_CEILING:
+            raise EventError(
+                f"a transaction holds at most {MAX_BATCH_EVENTS:,} events, and as many bytes as "
+                "one event may: split it"
+            )
+        self._events.append(plain)
+        self.payloads.append(payload)
+        self._names, self._size = names, size
+
+    def table(self) -> tuple[tuple[str, ...], list[list[Any]]]:
+        names = (*map(str.__str__, self._names), *self.marks)
+        return names, [list(map((event | self.marks).get, names)) for event in self._events]

@@ -1,0 +1,242 @@
+"""A client's side of the protocol, as a state machine that outlives any one connection.
+
+The driver calls it for the application and for the socket. After any call, `take_frames` has what
+to send. Inputs return the things whose state has changed, for the driver to wake their waiters.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from contrada.client.core.consuming import Consuming, Share
+from contrada.client.core.mailbox import Mailbox
+from contrada.client.core.receiving.inbox import Inbox
+from contrada.client.core.receiving.subscribing import Subscribing
+from contrada.client.core.receiving.terms import Terms
+from contrada.client.core.requests import Request, Requests
+from contrada.client.core.sending.outbox import MAX_BUFFERED, Outbox, WhenFull
+from contrada.client.core.sending.publishing import Publishing
+from contrada.client.core.sending.rows import Marks
+from contrada.client.core.sending.transaction import Group
+from contrada.client.core.state import State
+from contrada.client.core.typed import Publishable, unwrap
+from contrada.covering.advertisement import Offer
+from contrada.errors import BufferFullError, DisconnectedError, Error, ProtocolError
+from contrada.protocol import frames
+from contrada.protocol.frames import NEWEST_VERSION, OLDEST_VERSION, Frame
+from contrada.protocol.instant import Instant
+from contrada.protocol.limits import SILENT_BEATS
+from contrada.protocol.priorities import NORMAL
+
+
+class Session:
+    def __init__(
+        self,
+        name: str,
+        nonce: int,
+        state: State | None = None,
+        max_buffered: int = MAX_BUFFERED,
+        when_full: WhenFull = "wait",
+        token: str = "",
+    ) -> None:
+        """`nonce` is a random number below 2**62."""
+        self.welcome: frames.Welcome | None = None
+        """Present while connected."""
+        self.lost: str | None = "it has not connected yet"
+        """Why the connection ended. None while there is one, if only in its handshake."""
+        self.denied = False
+        """Whether that was for its token."""
+        self.end: Error | None = None
+        self.outbox = Outbox(nonce, max_buffered, when_full, state)
+        self._hello = frames.Hello(OLDEST_VERSION, NEWEST_VERSION, [], name, None, token)
+        self._requests = Requests(DisconnectedError("the client has not connected yet"))
+        self.publishing = Publishing(self.outbox, self._requests, self.finish)
+        self.subscribing = Subscribing(self._requests, state)
+        self.consuming = Consuming(self._requests, nonce)
+        self.interest = self.publishing.interest
+        self._mailbox: Mailbox | None = None
+        self._urgent: list[Frame] = []
+        self._silent_beats = 0
+
+    # For the application
+
+    def subscribe(self, filters: list[str], terms: Terms, now: Instant) -> tuple[Inbox, Request]:
+        self._check_open()
+        return self.subscribing.subscribe(filters, terms, now)
+
+    def update(self, inbox: Inbox, filters: list[str]) -> Request:
+        return self.subscribing.update(inbox, filters, self.outbox.published)
+
+    def consume(self, queue: str, prefetch: int) -> tuple[Share, Request]:
+        self._check_open()
+        return self.consuming.consume(queue, prefetch)
+
+    def delete_durable(self, name: str) -> bool:
+        self._check_open()
+        return self.subscribing.delete_durable(name)
+
+    def advertise(self, offer: Offer, quench: bool = False) -> tuple[int, Request]:
+        self._check_open()
+        return self.publishing.advertise(offer, quench)
+
+    def publish(
+        self,
+        event: Mapping[str, Any],
+        payload: bytes | None,
+        priority: int = NORMAL,
+        marks: Marks | None = None,
+    ) -> bool:
+        """False if it must wait for room, and nothing was done. So too for the next two."""
+        if self.end:
+            raise self.end.with_traceback(None)
+        return self.publishing.publish(event, payload, priority, marks)
+
+    def commit(self, group: Group) -> bool:
+        self._check_open()
+        return self.publishing.commit(group)
+
+    def forget(self, key: str, priority: int = NORMAL) -> bool:
+        self._check_open()
+        return self.outbox.add_forgetting(key, priority)
+
+    def prepare_request(self, event: Mapping[str, Any], marks: Marks | None) -> bytes:
+        self._check_open()
+        return self.publishing.prepare_request(event, marks)
+
+    def open_mailbox(self, name: str, now: Instant) -> Mailbox:
+        """The one that is open, if there is one."""
+        if self._mailbox and self._mailbox.inbox.end:
+            self.subscribing.unsubscribe(self._mailbox.inbox, cleanly=False)
+            self._mailbox = None
+        self._mailbox = self._mailbox or Mailbox(name, self.subscribing, now)
+        return self._mailbox
+
+    def reply(self, event: Publishable, payload: bytes | None, priority: int, marks: Marks) -> None:
+        self._check_open()
+        attributes, all_marks = unwrap(event, marks)
+        if not self.publishing.reply(attributes, payload, priority, all_marks):
+            raise BufferFullError(
+                "there is no room for a reply: flush() first, or raise max_buffered"
+            )
+
+    def survey(self, topic: str, limit: int, event: bytes = b"", client: str = "") -> Request:
+        return self._requests.make(
+            lambda n: [frames.Survey(n, topic, limit, event, client)], needs_broker=True
+        )
+
+    def finish(self, reason: Error) -> None:
+        """From now on everything raises `reason`, though unread events can still be read."""
+        if not self.end:
+            self.end = reason
+            self.subscribing.finish(reason)
+            self.consuming.leave_all(reason)
+            self._requests.drop(reason, for_good=True)
+
+    # For the connection
+
+    def connected(self) -> None:
+        self.lost, self._silent_beats = None, 0
+        self._urgent = [self._hello]
+
+    def take_frames(self, now: Instant) -> list[Frame]:
+        """All that should be sent now."""
+        ready, self._urgent = self._urgent, []
+        if self.welcome and not self.end:
+            if self.interest.has_frames:
+                ready += self.interest.take_frames(now)
+            ready += self._requests.take_frames(self.outbox.has_acknowledged)
+            ready += self.subscribing.take_frames()
+            ready += self.publishing.take_frames(now.wall)
+            if self.consuming.shares:
+                ready += self.consuming.take_frames(now.steady)
+        return ready
+
+    def receive(self, arrived: Iterable[Frame], now: Instant) -> list[object]:
+        """Bytes came, which completed these frames, if any. `arrived` may raise ProtocolError."""
+        self._silent_beats = 0
+        changed: list[object] = []
+        try:
+            for frame in arrived:
+                if self.end or self.lost:
+                    break
+                changed += self._handle(frame, now)
+            if self._mailbox:
+                changed += self._mailbox.collect(now.steady)
+        except ProtocolError as error:
+            changed += self.lose(str(error))
+        return changed
+
+    def beat(self) -> list[object]:
+        """Call this at the broker's heartbeat interval, while connected."""
+        assert self.welcome
+        self._silent_beats += 1
+        if self._silent_beats > SILENT_BEATS:
+            seconds = SILENT_BEATS * self.welcome.heartbeat_seconds
+            return self.lose(f"nothing was heard for {seconds:g} s")
+        self._urgent.append(frames.Heartbeat())
+        self.outbox.retry()
+        self.subscribing.beat()
+        self.interest.beat()
+        return self.consuming.beat()
+
+    def lose(self, reason: str) -> list[object]:
+        """The connection has ended. If the session itself says so, the driver must close it."""
+        if self.lost:
+            return []
+        self.lost, self.welcome, self._urgent = reason, None, []
+        self.outbox.start_over()
+        self.subscribing.lose()
+        self.interest.lose()
+        if self.end:
+            return []
+        error = DisconnectedError(f"the client is not connected to a broker: {reason}")
+        return [self.interest, *self._requests.drop(error, for_good=False)]
+
+    def _handle(self, frame: Frame, now: Instant) -> Iterable[object]:
+        if self.welcome is None and not isinstance(frame, frames.Goodbye):
+            self._on_welcome(frame, now)
+            return ()
+        match frame:
+            case frames.Deliver():
+                return self.subscribing.on_delivery(frame, now)
+            case frames.Checkpoint():
+                self.subscribing.on_checkpoint(frame)
+            case frames.Taken():
+                self.outbox.on_taken(frame)
+                return [self.outbox]
+            case frames.Heartbeat():
+                self.subscribing.on_heartbeat(now)
+            case frames.Progress() | frames.Pending() | frames.Missed():
+                return self.subscribing.on_news(frame)
+            case frames.Report() | frames.Done() | frames.Refused():
+                return [self._requests.receive(frame), *self.subscribing.take_ended()]
+            case frames.Grant():
+                return self.consuming.on_grant(frame, now.steady)
+            case frames.Wanted() | frames.Lease():
+                self.interest.receive(frame, now)
+                return [self.interest]
+            case frames.Unlogged():
+                self.outbox.on_unlogged(frame)
+                return [self.outbox]
+            case frames.Goodbye():
+                self.denied = frame.code == frames.DENIED
+                return self.lose(frame.reason or "it closed the connection")
+            case _:
+                raise ProtocolError(f"the broker sent an unexpected {type(frame).__name__}")
+        return ()
+
+    def _on_welcome(self, welcome: Frame, now: Instant) -> None:
+        if not isinstance(welcome, frames.Welcome):
+            raise ProtocolError(f"the broker began with {type(welcome).__name__}, not Welcome")
+        if not OLDEST_VERSION <= welcome.version <= NEWEST_VERSION:
+            raise ProtocolError(f"the broker chose protocol version {welcome.version}")
+        if not welcome.heartbeat_seconds > 0:
+            raise ProtocolError(f"the broker chose a heartbeat of {welcome.heartbeat_seconds} s")
+        self.outbox.on_welcome(welcome)
+        self.welcome, self._requests.offline = welcome, None
+        self.publishing.restore()
+        self.consuming.restore()
+        self.subscribing.restore(welcome.cluster, now)
+
+    def _check_open(self) -> None:
+        if self.end:
+            raise self.end.with_traceback(None)

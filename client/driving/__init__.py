@@ -1,0 +1,1 @@
+"""What gives a session its sockets, its clock and its disk."""

@@ -1,0 +1,158 @@
+"""Keeping a session connected to one of its brokers, on anyio's sockets and clock."""
+
+import contextlib
+import logging
+import random
+import time
+from collections.abc import Awaitable, Callable
+
+import anyio
+
+from contrada.client.core.redial import Redial
+from contrada.client.driving.driver import Driver, now
+from contrada.client.driving.plug import Plug
+from contrada.errors import ClosedError, ConnectError
+from contrada.protocol import wire
+from contrada.protocol.address import Address
+from contrada.protocol.frames import Goodbye
+from contrada.protocol.reasons import os_reason
+
+logger = logging.getLogger("contrada.client")
+
+Dial = Callable[[Address], Awaitable[Plug]]
+
+_CONNECT_TIMEOUT_SECONDS = 8.0
+
+
+class Connection:
+    def __init__(self, driver: Driver, addresses: list[Address], dial: Dial) -> None:
+        self._driver = driver
+        self._session = driver.session
+        self._addresses = addresses
+        self._open_plug = dial
+        self._refusals: dict[Address, str] = {}
+        self._denials = 0
+        self._redial = Redial(len(addresses))
+        self._reader = wire.FrameReader()
+        self._scope = anyio.CancelScope()
+
+    async def open(self) -> None:
+        """Try each broker once, in order."""
+        failures = []
+        for position, address in enumerate(self._addresses):
+            self._redial.broker = position
+            if (failure := await self._dial()) is None:
+                return
+            failures.append(f"{address}: {failure}")
+        raise ConnectError(f"cannot connect to a broker at {'; nor at '.join(failures)}")
+
+    async def run(self) -> None:
+        """Serve the session, through any number of connections, until it ends."""
+        while not self._session.end:
+            # asyncio's shutdown cancels every task, shielded or not. This one outlasts that too,
+            # so that a cancelled application can still flush on its way out.
+            with (
+                contextlib.suppress(anyio.get_cancelled_exc_class()),
+                anyio.CancelScope(shield=True) as self._scope,
+            ):
+                await self._serve_once()
+            self._hang_up("the event loop is closing")
+        # A client may be closed before this task has had its first turn.
+        self._hang_up("")
+        self._driver.wake_all()
+
+    def stop(self) -> None:
+        self._driver.call(self._session.finish, ClosedError("the client is closed"))
+        self._scope.cancel()
+        self._driver.wake_all()
+
+    async def _serve_once(self) -> None:
+        address, lasted = self._addresses[self._redial.broker], 0.0
+        if self._driver.plug is None and (failure := await self._dial()):
+            self._note_failure(address, failure)
+            if self._session.end:
+                return
+        else:
+            began, self._denials = time.monotonic(), 0
+            self._refusals.clear()
+            await self._converse()
+            lasted = time.monotonic() - began
+            if self._session.end:
+                return
+            logger.warning("lost the connection to %s: %s", address, self._session.lost)
+            self._hang_up("")
+        await anyio.sleep(self._redial.after_failure(lasted, random.random()))
+
+    def _note_failure(self, address: Address, failure: str) -> None:
+        # One broker's word is not enough, as a new token reaches them one by one.
+        self._denials = self._denials + 1 if self._session.denied else 0
+        if self._denials == len(self._addresses):
+            error = ConnectError(f"the broker at {address} turns this client away: {failure}")
+            self._driver.call(self._session.finish, error)
+        elif self._refusals.get(address) != failure:
+            self._refusals[address] = failure
+            level = logging.WARNING if self._session.denied or "TLS" in failure else logging.DEBUG
+            logger.log(level, "cannot connect to %s: %s", address, failure)
+
+    async def _dial(self) -> str | None:
+        """Connect and shake hands, or else say why not."""
+        address, session = self._addresses[self._redial.broker], self._session
+        session.denied = False
+        reason = f"no answer in {_CONNECT_TIMEOUT_SECONDS:g} s"
+        try:
+            with anyio.move_on_after(_CONNECT_TIMEOUT_SECONDS):
+                plug = self._driver.plug = await self._open_plug(address)
+                await plug.secure()
+                self._reader = wire.FrameReader()
+                self._driver.call(session.connected)
+                self._driver.transmit()
+                await self._receive(plug, until=lambda: session.welcome)
+                reason = session.lost or reason
+        except OSError as error:
+            reason = os_reason(error)
+        finally:
+            if not session.welcome:
+                self._hang_up(reason)
+        if not session.welcome:
+            return reason
+        logger.info("connected to broker %s at %s", session.welcome.broker, address)
+        return None
+
+    async def _converse(self) -> None:
+        plug, welcome = self._driver.plug, self._session.welcome
+        assert plug
+        assert welcome
+
+        async def beat() -> None:
+            while self._session.welcome:
+                await anyio.sleep(welcome.heartbeat_seconds)
+                if self._session.welcome:
+                    self._driver.tell(self._session.beat)
+            tasks.cancel_scope.cancel()
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._driver.keep_writing, plug)
+            tasks.start_soon(beat)
+            await self._receive(plug, until=lambda: False)
+            tasks.cancel_scope.cancel()
+
+    def _hang_up(self, reason: str) -> None:
+        if (plug := self._driver.unplug()) is None:
+            return
+        if self._session.end and self._session.welcome and not plug.unsent:
+            plug.send(wire.encode(Goodbye("")))
+        plug.close()
+        self._driver.tell(self._session.lose, reason or "it was closed")
+
+    async def _receive(self, plug: Plug, until: Callable[[], object]) -> None:
+        driver, session = self._driver, self._session
+
+        def take(data: bytes | memoryview) -> bool:
+            driver.tell(session.receive, self._reader.feed(data), now())
+            return not (session.lost or session.end or until())
+
+        try:
+            if not (session.lost or session.end):
+                await plug.read(take)
+        except OSError as error:
+            driver.tell(session.lose, os_reason(error))

@@ -1,0 +1,86 @@
+"""A client's unacknowledged events and durable cursors, in SQLite.
+
+Each write reaches the operating system before it returns, so it survives the process. It is not
+synced to the disk, which would make each `publish` wait for that: a power cut can lose the last.
+"""
+
+import logging
+import os
+import sqlite3
+from collections.abc import Iterable
+from pathlib import Path
+
+from contrada.client.core.state import Outgoing
+from contrada.files.database import Format, explain, open_database
+
+logger = logging.getLogger("contrada.client")
+
+FORMAT = Format(
+    "state file",
+    application_id=int.from_bytes(b"CtrS"),
+    version=1,
+    schema=(
+        "CREATE TABLE events (priority INTEGER NOT NULL, number INTEGER NOT NULL,"
+        " publisher TEXT NOT NULL, names BLOB NOT NULL, row BLOB NOT NULL, payload BLOB,"
+        " joined INTEGER NOT NULL, PRIMARY KEY (priority, number))",
+        "CREATE TABLE cursors (name TEXT PRIMARY KEY, cursor BLOB NOT NULL)",
+    ),
+)
+
+
+class StateFile:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = Path(path)
+        self._database = open_database(self._path, FORMAT, synchronous="NORMAL")
+        self._saved: set[str] = set()
+
+    def close(self) -> None:
+        self._database.close()
+
+    def events(self, priority: int) -> Iterable[Outgoing]:
+        rows = self._run("SELECT * FROM events WHERE priority = ? ORDER BY number", priority)
+        return [Outgoing._make(row[1:]) for row in rows.fetchall()]
+
+    def add_events(self, priority: int, events: list[Outgoing]) -> None:
+        """All or none."""
+        # A row that could not be removed may still have such a number.
+        statement = "REPLACE INTO events VALUES (?, ?, ?, ?, ?, ?, ?)"
+        try:
+            self._database.execute("BEGIN")
+            with self._database:
+                self._database.executemany(statement, [(priority, *event) for event in events])
+        except sqlite3.Error as error:
+            raise explain(error, self._path, FORMAT) from None
+
+    def remove_events(self, priority: int, first: int, last: int) -> None:
+        statement = "DELETE FROM events WHERE priority = ? AND number BETWEEN ? AND ?"
+        self._try(statement, priority, first, last)
+
+    def load_cursor(self, name: str) -> bytes | None:
+        found = self._run("SELECT cursor FROM cursors WHERE name = ?", name).fetchone()
+        if found is None:
+            return None
+        self._saved.add(name)
+        return bytes(found[0])
+
+    def save_cursor(self, name: str, data: bytes) -> None:
+        run = self._try if name in self._saved else self._run
+        run("REPLACE INTO cursors VALUES (?, ?)", name, data)
+        self._saved.add(name)
+
+    def delete_cursor(self, name: str) -> bool:
+        self._saved.discard(name)
+        return self._run("DELETE FROM cursors WHERE name = ?", name).rowcount > 0
+
+    def _run(self, statement: str, *values: object) -> sqlite3.Cursor:
+        try:
+            return self._database.execute(statement, values)
+        except sqlite3.Error as error:
+            raise explain(error, self._path, FORMAT) from None
+
+    def _try(self, statement: str, *values: object) -> None:
+        """For a write whose failure can only make something happen twice."""
+        try:
+            self._database.execute(statement, values)
+        except sqlite3.Error as error:
+            logger.warning("%s", explain(error, self._path, FORMAT))

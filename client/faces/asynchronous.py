@@ -1,0 +1,272 @@
+"""The client for trio and asyncio."""
+
+import contextlib
+import dataclasses
+from collections.abc import AsyncIterator, Iterable
+from typing import Any, TypeVar, Unpack, overload
+
+from contrada.client.core.receiving.inbox import Inbox
+from contrada.client.core.receiving.terms import Terms
+from contrada.client.core.requests import Request
+from contrada.client.core.sending.transaction import Group
+from contrada.client.core.typed import Publishable, unwrap
+from contrada.client.driving.driver import now
+from contrada.client.faces import arguments, calling, surveys
+from contrada.client.faces.advertisement import Advertisement
+from contrada.client.faces.arguments import FilterLike, Seconds, SubscribeOptions, Urls, as_filter
+from contrada.client.faces.connecting import Options, open_driver
+from contrada.client.faces.consumer import PREFETCH, Consumer, open_consumer
+from contrada.client.faces.gauges import Gauges
+from contrada.client.faces.handles import Opening
+from contrada.client.faces.offered import Advertisements
+from contrada.client.faces.patterns import Pattern
+from contrada.client.faces.refined import CompositeSubscription, opener
+from contrada.client.faces.selecting import Condition, Instances, class_of, narrowed
+from contrada.client.faces.subscription import Subscription
+from contrada.covering.advertisement import Offer
+from contrada.errors import DisconnectedError, FilterError
+from contrada.protocol.event import Event
+from contrada.protocol.frames import CLOCK
+from contrada.protocol.priorities import NORMAL, Priority
+
+T = TypeVar("T")
+
+
+class Transaction:
+    """Events that are published together when its block ends, unless an exception ends it."""
+
+    def __init__(self, group: Group) -> None:
+        self._group = group
+
+    async def publish(
+        self,
+        event: Publishable,
+        payload: bytes | None = None,
+        *,
+        retain_key: str | None = None,
+    ) -> None:
+        self._group.add(event, payload, arguments.marks(None, retain_key))
+
+
+class Client(Gauges):
+    """A way into the cluster, through one of its brokers at a time. `connect` makes one."""
+
+    @overload
+    def subscribe(
+        self, filter: Pattern, **options: Unpack[SubscribeOptions]
+    ) -> Opening[CompositeSubscription]: ...
+    @overload
+    def subscribe(
+        self,
+        filter: type[T] | Instances[T],
+        *,
+        where: Condition = None,
+        **options: Unpack[SubscribeOptions],
+    ) -> Opening[Subscription[T]]: ...
+    @overload
+    def subscribe(
+        self, filter: Condition = None, **options: Unpack[SubscribeOptions]
+    ) -> Opening[Subscription[Event]]: ...
+    def subscribe(
+        self,
+        filter: FilterLike | Pattern = None,
+        *,
+        where: Condition = None,
+        **options: Unpack[SubscribeOptions],
+    ) -> Opening[Any]:
+        """Subscribe, and wait until that is in force on every reachable broker."""
+        filter = narrowed(filter, where)
+        if isinstance(filter, Pattern):
+            return self._subscribe(filter.filters, filter, options)
+        return self._subscribe([filter if class_of(filter) else as_filter(filter)], None, options)
+
+    @overload
+    def subscribe_many(
+        self, filters: Iterable[Condition], **options: Unpack[SubscribeOptions]
+    ) -> Opening[Subscription[Event]]: ...
+    @overload
+    def subscribe_many(
+        self, filters: Iterable[type[T] | Instances[T]], **options: Unpack[SubscribeOptions]
+    ) -> Opening[Subscription[T]]: ...
+    def subscribe_many(
+        self, filters: Iterable[FilterLike], **options: Unpack[SubscribeOptions]
+    ) -> Opening[Subscription[Any]]:
+        """One subscription to all that match any of the filters, each event once."""
+        return self._subscribe(arguments.several_filters(filters), None, options)
+
+    def _subscribe(
+        self, filters: Iterable[FilterLike], pattern: Pattern | None, options: SubscribeOptions
+    ) -> Opening[Subscription[Any]]:
+        arguments.check_options("subscribe", options, SubscribeOptions)
+        driver, terms = self._driver, arguments.terms(options)
+
+        def subscribe(texts: list[str], terms: Terms) -> tuple[Inbox, Request]:
+            inbox, request = driver.session.subscribe(texts, terms, now())
+            inbox.on_gap, inbox.guard = options.get("on_gap"), driver.call
+            return inbox, request
+
+        async def open() -> Subscription[Any]:
+            # Only the text is kept, as a million parsed filters would fill the memory.
+            texts: list[str] = []
+            classes: set[type | None] = set()
+            for filter in filters:
+                try:
+                    texts.append(str(as_filter(filter)))
+                except FilterError as error:
+                    error.add_note(f"This is filter {len(texts)} of the list, counting from 0.")
+                    raise
+                classes.add(class_of(filter))
+                if driver.turn_is_over:
+                    await driver.pass_turn()
+            make = opener(pattern, classes, options)
+            inbox, request = driver.call(subscribe, texts, await self._with_clocks(terms))
+            return await make(driver, inbox)._confirm(request)
+
+        return Opening(open)
+
+    async def _with_clocks(self, terms: Terms) -> Terms:
+        if terms.current and not terms.local:
+            with contextlib.suppress(DisconnectedError):
+                brokers = (await self._survey(CLOCK, 0))[1]["brokers"]
+                clocks = [(name, facts["clock"]) for name, facts in brokers.items()]
+                return dataclasses.replace(terms, clocks=clocks)
+        return terms
+
+    def consume(self, queue: str, *, prefetch: int = PREFETCH) -> Opening[Consumer]:
+        """Take a share of a work queue, with up to `prefetch` events fetched ahead."""
+        return open_consumer(self._driver, queue, prefetch)
+
+    async def delete_durable(self, name: str) -> bool:
+        """Forget a durable subscription that is not open. False if there was none."""
+        delete = self._driver.session.delete_durable
+        existed = self._driver.call(delete, arguments.name("a durable name", name))
+        self._driver.transmit()
+        return existed
+
+    def advertise(
+        self,
+        filter: FilterLike = None,
+        *,
+        where: Condition = None,
+        attributes: Iterable[str] | None = None,
+        quench: bool = False,
+    ) -> Opening[Advertisement]:
+        """Promise that events will match `filter`, and carry no attributes beyond those listed.
+
+        With `quench`, those that nobody wants are not sent.
+        """
+        filter = narrowed(filter, where)
+        offer = Offer(
+            as_filter(filter), None if attributes is None else arguments.attribute_names(attributes)
+        )
+        driver = self._driver
+
+        async def open() -> Advertisement:
+            number, request = driver.call(
+                driver.session.advertise, offer, arguments.flag("quench", quench)
+            )
+            watching = driver.call(driver.session.interest.try_out, number)
+            advertisement = await Advertisement(driver, number)._confirm(request)
+            return await advertisement._confirm(watching or request)
+
+        return Opening(open)
+
+    def advertisements(self) -> Advertisements:
+        """What is on offer in the cluster, as it changes."""
+        return Advertisements(self._driver)
+
+    async def request(
+        self,
+        event: Publishable,
+        payload: bytes | None = None,
+        *,
+        timeout: Seconds = calling.TIMEOUT_SECONDS,
+        priority: Priority = "normal",
+    ) -> Event:
+        """Publish an event, and return the first reply. Raises NoListenersError or TimeoutError."""
+        lane = arguments.priority(priority)
+        return await calling.request(self._driver, event, payload, timeout, lane)
+
+    async def publish(
+        self,
+        event: Publishable,
+        payload: bytes | None = None,
+        *,
+        priority: Priority = "normal",
+        ttl: Seconds | None = None,
+        retain_key: str | None = None,
+    ) -> None:
+        """Queue an event, waiting only for room. If this is cancelled, it was not queued."""
+        driver = self._driver
+        lane = NORMAL if priority == "normal" else arguments.priority(priority)
+        marks = None if ttl is None and retain_key is None else arguments.marks(ttl, retain_key)
+        if driver.turn_is_over:
+            await driver.pass_turn()
+        if type(event) is not dict:
+            event, marks = unwrap(event, marks)
+        while not driver.publish(event, payload, lane, marks):
+            await driver.room(lane)
+
+    async def forget(self, retain_key: str, *, priority: Priority = "normal") -> None:
+        """Leave this key with no value. It takes its turn among the events of that priority."""
+        driver, key, lane = self._driver, arguments.key(retain_key), arguments.priority(priority)
+        while not driver.call(driver.session.forget, key, lane):
+            await driver.room(lane)
+
+    @contextlib.asynccontextmanager
+    async def transaction(
+        self, *, priority: Priority = "normal", ttl: Seconds | None = None
+    ) -> AsyncIterator[Transaction]:
+        """Its events are logged, and their matching part delivered, together or not at all."""
+        with arguments.group(priority, ttl) as group:
+            yield Transaction(group)
+        await self._commit(group)
+
+    async def _commit(self, group: Group) -> None:
+        driver = self._driver
+        while group.payloads and not driver.call(driver.session.commit, group):
+            await driver.room(group.priority)
+
+    async def flush(self, *, durable: bool = False) -> None:
+        """Wait until all so far is acknowledged. With `durable`, fail unless it is on disk."""
+        await self._driver.flush(durable)
+
+    async def status(self) -> dict[str, Any]:
+        """The counters and links of every reachable broker."""
+        return (await self._survey("status", 0))[1]
+
+    async def routes(self, limit: int = 100) -> dict[str, Any]:
+        """The filters and advertisements that stand on each link, up to `limit` of each."""
+        return (await self._survey("routes", limit))[1]
+
+    async def explain(
+        self, event: Publishable, *, client: str | None = None, limit: int = 20
+    ) -> dict[str, Any]:
+        """Where this event would go from here, and why other subscriptions would miss it.
+
+        Each broker lists up to `limit` of either kind, and with `client` only that client's.
+        """
+        name = "" if client is None else arguments.name("a client's name", client)
+        subject = surveys.encode_subject(event)
+        return surveys.trace(*await self._survey("explain", limit, subject, name))
+
+    async def _survey(self, topic: str, limit: int, *subject: object) -> tuple[str, dict[str, Any]]:
+        """The broker that was asked, and the answer."""
+        session, limit = self._driver.session, min(arguments.count("limit", limit, least=0), 2**32)
+        welcome = session.welcome
+        request = self._driver.call(session.survey, topic, limit, *subject)
+        await self._driver.answer(request)
+        assert welcome
+        return welcome.broker, surveys.gather(welcome.cluster, request.reports)
+
+
+@contextlib.asynccontextmanager
+async def connect(urls: Urls = None, **options: Unpack[Options]) -> AsyncIterator[Client]:
+    """Connect to the first of `urls` that answers. Use it with `async with`.
+
+    With no URL, it uses `CONTRADA_URL`, or else 127.0.0.1:7470. If the connection is lost, it moves
+    among the brokers until one answers, and carries on where it was. Leaving flushes, and raises if
+    an event is then neither acknowledged nor in the state file.
+    """
+    async with open_driver(urls, **options) as driver:
+        yield Client(driver)

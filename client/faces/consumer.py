@@ -1,0 +1,95 @@
+"""A consumer of a work queue, for trio and asyncio."""
+
+import logging
+import time
+from typing import Self
+
+import anyio
+
+from contrada.client.core.consuming import QueuedEvent, Share
+from contrada.client.driving.driver import Driver
+from contrada.client.faces import arguments
+from contrada.client.faces.handles import Handle, Opening
+from contrada.client.faces.subscription import deadline_after
+from contrada.errors import ClosedError, InputError
+from contrada.protocol.queues import MAX_PREFETCH
+
+logger = logging.getLogger("contrada.client")
+
+PREFETCH = 4
+_LEAVING_SECONDS = 10.0
+
+
+class Consumer(Handle):
+    """Its share of a queue's events. Read them with `async for` or `get`, and `ack` each."""
+
+    def __init__(self, driver: Driver, share: Share) -> None:
+        self._driver = driver
+        self._share = share
+
+    async def get(self, timeout: float | None = None) -> QueuedEvent:
+        """The next event. Raises TimeoutError if none comes within `timeout` seconds."""
+        deadline = deadline_after(timeout)
+        if self._driver.turn_is_over:
+            await self._driver.pass_turn()
+        while (event := self._take()) is None:
+            await self._driver.readable(self._share, deadline)
+        return event
+
+    async def close(self) -> None:
+        """Give back all that is not acknowledged, and wait until the queue has heard."""
+        self._undo(cleanly=True)
+        await _until_heard(self._driver, [self._share], _LEAVING_SECONDS)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> QueuedEvent:
+        try:
+            return await self.get()
+        except ClosedError:
+            raise StopAsyncIteration from None
+
+    def _take(self) -> QueuedEvent | None:
+        event = self._driver.call(self._share.read, time.monotonic())
+        # At once, or an event that crashes its consumer would never count as tried.
+        self._driver.transmit()
+        return event
+
+    def _undo(self, cleanly: bool) -> None:
+        self._driver.call(self._share.leave, ClosedError("the consumer is closed"))
+        self._driver.transmit()
+        self._driver.wake(self._share)
+
+
+def open_consumer(driver: Driver, queue: str, prefetch: int) -> Opening[Consumer]:
+    name = arguments.name("a queue's name", queue)
+    if arguments.count("prefetch", prefetch, least=1) > MAX_PREFETCH:
+        raise InputError(f"prefetch is at most {MAX_PREFETCH:,}, not {prefetch:,}")
+
+    async def open() -> Consumer:
+        share, request = driver.call(driver.session.consume, name, int(prefetch))
+        share.guard, share.reply = driver.call, driver.session.subscribing.reply
+        return await Consumer(driver, share)._confirm(request)
+
+    return Opening(open)
+
+
+async def leave_queues(driver: Driver, timeout: float) -> None:
+    if shares := driver.call(driver.session.consuming.leave_all):
+        driver.transmit()
+        with anyio.CancelScope(shield=True):
+            await _until_heard(driver, shares, timeout)
+
+
+async def _until_heard(driver: Driver, shares: list[Share], timeout: float) -> None:
+    async def wait(share: Share) -> None:
+        await driver.until(share, lambda: share.is_settled or driver.session.end)
+
+    with anyio.move_on_after(timeout) as scope:
+        for share in shares:
+            await wait(share)
+    for share in shares if scope.cancelled_caught else ():
+        driver.call(driver.session.consuming.shares.pop, share.name, None)
+        if not share.is_settled:
+            logger.warning("queue %s did not answer: its last events may come again", share.queue)

@@ -1,0 +1,76 @@
+"""What stands at the broker until it is closed, and how it is opened."""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Generator
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+
+from contrada.client.core.requests import Request
+from contrada.client.driving.driver import Driver
+from contrada.errors import ClosedError
+
+
+class Handle:
+    _driver: Driver
+
+    def _undo(self, cleanly: bool) -> Request | None:
+        raise NotImplementedError
+
+    async def _confirm(self, request: Request) -> Self:
+        try:
+            await self._driver.answer(request)
+        except BaseException:
+            # The caller never gets the handle, so nobody else could close it.
+            self._undo(cleanly=False)
+            raise
+        return self
+
+    async def close(self) -> None:
+        """Closing twice, or after the client, does nothing."""
+        if request := self._undo(cleanly=True):
+            with contextlib.suppress(ClosedError):
+                await self._driver.answer(request)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error is None:
+            await self.close()
+        else:
+            self._undo(cleanly=False)
+
+
+H = TypeVar("H", bound=Handle)
+
+
+class Opening(Generic[H]):
+    """Await it, or enter it with `async with` to have the result closed on leaving."""
+
+    def __init__(self, open: Callable[[], Awaitable[H]]) -> None:
+        self._open = open
+
+    def __await__(self) -> Generator[Any, None, H]:
+        return self._open().__await__()
+
+    async def __aenter__(self) -> H:
+        self._handle = await self._open()
+        return self._handle
+
+    async def __aexit__(self, *outcome: Any) -> None:
+        await self._handle.__aexit__(*outcome)
+
+    if not TYPE_CHECKING:
+
+        def __enter__(self):
+            raise TypeError("write `async with` here, or use connect_sync")
+
+        __exit__ = None
+
+        def __aiter__(self):
+            raise TypeError("open it first: `async with ... as events`, and then `async for`")
