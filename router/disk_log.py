@@ -18,8 +18,15 @@ from contrada.protocol.frames import Position, Stamp
 from contrada.protocol.limits import Retention
 from contrada.protocol.priorities import PRIORITIES, stream_name
 from contrada.router.core.effects import Load, Store
-from contrada.router.core.log import ENTRY_OVERHEAD, MAX_PUBLISHERS, Entry, Floor, History, Value
-from contrada.router.core.pages import SCAN_SIZE
+from contrada.router.core.logs.log import (
+    ENTRY_OVERHEAD,
+    MAX_PUBLISHERS,
+    Entry,
+    Floor,
+    History,
+    Value,
+)
+from contrada.router.core.recovery.pages import SCAN_SIZE
 
 FILE_NAME = "log.sqlite"
 MARKER_NAME = "log.marker"

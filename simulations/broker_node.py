@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from contrada.protocol.frames import Frame
 from contrada.protocol.instant import Instant, microseconds
 from contrada.router.core.effects import Close, Dial, Effect, Load, Log, Send, Stop, Store
-from contrada.router.core.log import no_history
+from contrada.router.core.logs.log import no_history
 from contrada.router.core.router import Router
 from contrada.router.disk_log import FORMAT, DiskLog
 from contrada.simulations.wires import Wire

@@ -15,7 +15,7 @@ from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.limits import HEARTBEAT_SECONDS, MEMORY_RETENTION, Limits
 from contrada.protocol.priorities import NORMAL
 from contrada.router.core.effects import Close, Dial, Load, Log, Send, Stop, Store
-from contrada.router.core.log import no_history
+from contrada.router.core.logs.log import no_history
 from contrada.router.core.router import Router
 from contrada.router.disk_log import DiskLog
 from contrada.topology.model import Broker, Cluster, Link

@@ -18,7 +18,7 @@ from contrada.operations.logs import log_refused, log_reloaded, logger, speak_as
 from contrada.operations.signals import Orders, run_service
 from contrada.operations.systemd import notify
 from contrada.protocol.address import DEFAULT_URL, Address
-from contrada.router.core.reports import timestamp
+from contrada.router.core.surveys.reports import timestamp
 from contrada.router.server.broker import Server, serve
 from contrada.topology.cluster_file import load_cluster, load_outline, read_cluster_text
 from contrada.topology.credentials import Credentials, credentials_of

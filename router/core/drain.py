@@ -14,12 +14,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from contrada.protocol.frames import Done, Frame, Report, Survey
-from contrada.router.core.clients import Client
-from contrada.router.core.connections import STOPPING, Connection
+from contrada.router.core.edge.clients import Client
 from contrada.router.core.effects import Drained
 from contrada.router.core.parts import Parts
-from contrada.router.core.peers import LONGEST_REDIAL_SECONDS
-from contrada.router.core.survey import DRAIN
+from contrada.router.core.routing.peers import LONGEST_REDIAL_SECONDS
+from contrada.router.core.surveys.survey import DRAIN
+from contrada.router.core.transport.connections import STOPPING, Connection
 
 _STEP_SECONDS = 0.02
 _STEPS_BETWEEN_ROUNDS = 5

@@ -5,7 +5,7 @@ from typing import Literal
 
 from contrada.protocol.frames import Frame
 from contrada.protocol.priorities import NORMAL
-from contrada.router.core.log import Entry, Value
+from contrada.router.core.logs.log import Entry, Value
 
 
 @dataclass(slots=True)

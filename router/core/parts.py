@@ -17,30 +17,30 @@ from collections.abc import Callable
 
 from contrada.protocol.limits import MIB, Retention
 from contrada.protocol.priorities import NORMAL, PRIORITIES, stream_name
-from contrada.router.core.absences import Absences
-from contrada.router.core.border import Border
-from contrada.router.core.catch_up import CatchUp
-from contrada.router.core.certainty import Certainty
-from contrada.router.core.channel import Channel
-from contrada.router.core.claims import Claims
-from contrada.router.core.clients import Client, Clients
-from contrada.router.core.connections import Connections
 from contrada.router.core.context import Context
-from contrada.router.core.delivery import Delivery
-from contrada.router.core.forwarding import Forwarding
-from contrada.router.core.inquiries import Inquiries
-from contrada.router.core.log import History, Log
-from contrada.router.core.membership import Membership
-from contrada.router.core.origin import Origin
-from contrada.router.core.pages import Pages
-from contrada.router.core.peers import Peers
-from contrada.router.core.propagation import Propagation
-from contrada.router.core.quenching import Quenching
-from contrada.router.core.relay import Relay
-from contrada.router.core.retained import Retained
-from contrada.router.core.streams import Streams
-from contrada.router.core.survey import Surveys
-from contrada.router.core.table import Table
+from contrada.router.core.edge.absences import Absences
+from contrada.router.core.edge.border import Border
+from contrada.router.core.edge.certainty import Certainty
+from contrada.router.core.edge.clients import Client, Clients
+from contrada.router.core.edge.delivery import Delivery
+from contrada.router.core.edge.quenching import Quenching
+from contrada.router.core.edge.relay import Relay
+from contrada.router.core.logs.claims import Claims
+from contrada.router.core.logs.log import History, Log
+from contrada.router.core.logs.origin import Origin
+from contrada.router.core.logs.retained import Retained
+from contrada.router.core.recovery.catch_up import CatchUp
+from contrada.router.core.recovery.pages import Pages
+from contrada.router.core.recovery.streams import Streams
+from contrada.router.core.routing.forwarding import Forwarding
+from contrada.router.core.routing.membership import Membership
+from contrada.router.core.routing.peers import Peers
+from contrada.router.core.routing.propagation import Propagation
+from contrada.router.core.routing.table import Table
+from contrada.router.core.surveys.inquiries import Inquiries
+from contrada.router.core.surveys.survey import Surveys
+from contrada.router.core.transport.channel import Channel
+from contrada.router.core.transport.connections import Connections
 from contrada.topology.model import Cluster
 
 # A log on disk keeps this much in memory too. A fence can only be read from there while events

@@ -12,17 +12,17 @@ from contrada.errors import ProtocolError
 from contrada.protocol import frames
 from contrada.protocol.frames import Frame
 from contrada.protocol.instant import Instant
-from contrada.router.core import questions, reports
-from contrada.router.core.channel import Channel
-from contrada.router.core.clients import Client
-from contrada.router.core.connections import Connection
 from contrada.router.core.context import Context
 from contrada.router.core.drain import Drain
+from contrada.router.core.edge.clients import Client
 from contrada.router.core.effects import Close, Effect
-from contrada.router.core.link import TreeLink
-from contrada.router.core.log import Entry, Floor, History
+from contrada.router.core.logs.log import Entry, Floor, History
 from contrada.router.core.parts import Parts
-from contrada.router.core.peers import Peer
+from contrada.router.core.routing.link import TreeLink
+from contrada.router.core.routing.peers import Peer
+from contrada.router.core.surveys import questions, reports
+from contrada.router.core.transport.channel import Channel
+from contrada.router.core.transport.connections import Connection
 from contrada.topology.model import Cluster
 
 

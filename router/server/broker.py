@@ -17,10 +17,11 @@ from contrada.protocol.address import Address
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.reasons import os_reason
 from contrada.protocol.tls import Tls
-from contrada.router.core import effects, reports
+from contrada.router.core import effects
 from contrada.router.core.effects import Effect, Load, Store
-from contrada.router.core.log import no_history
+from contrada.router.core.logs.log import no_history
 from contrada.router.core.router import Router
+from contrada.router.core.surveys import reports
 from contrada.router.disk_log import DiskLog
 from contrada.router.server.accepting import accept_forever, far_end, listen, unwrap
 from contrada.router.server.lines import Lines

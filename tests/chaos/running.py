@@ -11,8 +11,11 @@ from functools import partial
 from unittest import mock
 
 from contrada.client.core.receiving import subscribing
-from contrada.router.core import connections, lane, pages, parts, propagation
-from contrada.router.core.log import Log
+from contrada.router.core import parts
+from contrada.router.core.logs.log import Log
+from contrada.router.core.recovery import pages
+from contrada.router.core.routing import propagation
+from contrada.router.core.transport import connections, lane
 from contrada.router.disk_log import DiskLog
 from tests.chaos.features import FeatureTrial
 from tests.chaos.trial import Trial

@@ -11,7 +11,7 @@ from contrada.covering.advertisement import Offer
 from contrada.covering.filter import parse_shared
 from contrada.protocol.aliases import publisher_alias
 from contrada.protocol.priorities import NORMAL
-from contrada.router.core.absences import MOVE_SECONDS
+from contrada.router.core.edge.absences import MOVE_SECONDS
 from contrada.simulations.client_node import ClientNode
 from tests.chaos.storm import EXACT_STRATEGIES, Storm
 

@@ -11,9 +11,9 @@ from contrada.covering.advertisement import Offer
 from contrada.covering.filter import Filter
 from contrada.protocol import frames
 from contrada.protocol.limits import HEARTBEAT_SECONDS, LEASE_SECONDS
-from contrada.router.core import demand
-from contrada.router.core.absences import MOVE_SECONDS
-from contrada.router.core.certainty import RETURN_SECONDS
+from contrada.router.core.edge import demand
+from contrada.router.core.edge.absences import MOVE_SECONDS
+from contrada.router.core.edge.certainty import RETURN_SECONDS
 from contrada.topology.strategy import STRATEGIES
 from tests.network import TREE_SECONDS, Network, Publisher, Subscriber, chain
 

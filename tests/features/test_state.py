@@ -15,7 +15,7 @@ from contrada.protocol.batch import Batch
 from contrada.protocol.frames import Thinning
 from contrada.protocol.limits import Retention
 from contrada.protocol.priorities import HIGH, NORMAL
-from contrada.router.core import pages
+from contrada.router.core.recovery import pages
 from contrada.router.core.router import Router
 from tests.network import Network, Publisher, Subscriber, chain
 

@@ -2,7 +2,8 @@
 
 from contrada.client.core import redial
 from contrada.gateways.federation import importer, interest
-from contrada.router.core import absences, certainty, peers
+from contrada.router.core.edge import absences, certainty
+from contrada.router.core.routing import peers
 
 
 def hasten(linger_seconds, absence_seconds):

@@ -1,6 +1,7 @@
 import pytest
 
-from contrada.router.core import lane, propagation
+from contrada.router.core.routing import propagation
+from contrada.router.core.transport import lane
 
 
 @pytest.fixture

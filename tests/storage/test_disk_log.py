@@ -8,8 +8,8 @@ from contrada.protocol.frames import Stamp
 from contrada.protocol.limits import DISK_RETENTION, Retention
 from contrada.protocol.priorities import NORMAL
 from contrada.router.core.effects import Load, Store
-from contrada.router.core.log import Entry
-from contrada.router.core.pages import SCAN_SIZE
+from contrada.router.core.logs.log import Entry
+from contrada.router.core.recovery.pages import SCAN_SIZE
 from contrada.router.disk_log import FILE_NAME, MARKER_NAME, DiskLog
 
 SECOND = 1_000_000

@@ -9,7 +9,7 @@ from contrada.protocol.frames import Loss, Position, Stamp
 from contrada.protocol.limits import DISK_RETENTION
 from contrada.protocol.priorities import NORMAL
 from contrada.router.core.effects import Store
-from contrada.router.core.log import Entry, Log
+from contrada.router.core.logs.log import Entry, Log
 from contrada.router.disk_log import FILE_NAME, DiskLog
 from tests.processes import wait_until
 

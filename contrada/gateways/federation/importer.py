@@ -36,7 +36,7 @@ from contrada.protocol.federation import GAP, GAPS, NOTES, PEER, TO_GAPS, TO_NOT
 from contrada.protocol.offers import REPLIES
 from contrada.protocol.priorities import NAMES, priority_of, stream_name
 from contrada.protocol.tls import calling_card
-from contrada.router.core.certainty import RETURN_SECONDS
+from contrada.router.core.edge.certainty import RETURN_SECONDS
 from contrada.router.server.broker import Server
 
 CURSOR = "cursor"

@@ -12,7 +12,7 @@ from contrada.errors import ProtocolError
 from contrada.gateways.federation.crossing import Crossing
 from contrada.protocol import cbor
 from contrada.protocol.instant import Instant
-from contrada.router.core.absences import ABSENCE_SECONDS
+from contrada.router.core.edge.absences import ABSENCE_SECONDS
 
 ALL = frozenset({str(EVERYTHING)})
 MAX_NOTES = 10_000

@@ -13,7 +13,7 @@ from contrada.client.faces.connecting import Options
 from contrada.gateways.http.farewells import Farewells
 from contrada.gateways.http.listening import Connection
 from contrada.gateways.local import connect_locally
-from contrada.router.core.access import Access, DeniedError
+from contrada.router.core.transport.access import Access, DeniedError
 from contrada.router.server.broker import Server
 from contrada.topology.model import User
 

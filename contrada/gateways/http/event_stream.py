@@ -16,7 +16,7 @@ from contrada.gateways.http.bodies import Stream, Write, json_line, json_respons
 from contrada.gateways.http.following import Follower
 from contrada.gateways.http.guard import refusal
 from contrada.gateways.http.options import SUBSCRIBING, Options
-from contrada.router.core.connections import STOPPING
+from contrada.router.core.transport.connections import STOPPING
 
 STREAMS = Quota("streams and WebSockets", 1024)
 

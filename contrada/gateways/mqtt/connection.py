@@ -20,7 +20,7 @@ from contrada.gateways.mqtt.sessions import Sessions
 from contrada.protocol.instant import Instant
 from contrada.protocol.limits import MAX_NAME_LENGTH, MAX_TOKEN_LENGTH, MIB
 from contrada.protocol.tls import FIRST_BYTE, Tls
-from contrada.router.core.access import ANYBODY
+from contrada.router.core.transport.access import ANYBODY
 from contrada.topology.model import User
 
 HANDSHAKE_SECONDS = 10.0

@@ -11,7 +11,7 @@ from contrada.gateways.mqtt.reasons import MqttError, Reason
 from contrada.gateways.mqtt.sessions import Sessions
 from contrada.gateways.mqtt.store import Store
 from contrada.protocol.address import Address
-from contrada.router.core.connections import STOPPING
+from contrada.router.core.transport.connections import STOPPING
 from contrada.router.server.accepting import accept_forever, far_end, listen, unwrap
 from contrada.router.server.broker import Server
 

@@ -1,0 +1,1 @@
+"""What a broker does for its own clients."""

@@ -1,0 +1,99 @@
+"""What a broker does at its edge because the cluster has peers. Routing knows nothing of them.
+
+A peer is asked only for what someone here subscribes to. So a durable subscription leaves a note of
+its filters for the gateways, which outlasts its connection.
+"""
+
+import math
+from collections.abc import Iterable
+from hashlib import blake2b
+from typing import Any
+
+from contrada.covering.filter import Filter
+from contrada.errors import ProtocolError
+from contrada.protocol import frames
+from contrada.protocol.federation import TO_GAPS
+from contrada.router.core.context import Context
+from contrada.router.core.edge.clients import Client, Clients
+from contrada.router.core.edge.demand import MAX_TOLD, MAX_TOLD_TEXT
+from contrada.router.core.effects import Note
+from contrada.topology.model import Cluster, User
+
+_RENEWALS_PER_EXPIRY = 24
+
+_FROM_PEERS = (frames.Heartbeat, frames.Taken, frames.MoreFilters, frames.Pause, frames.Unsubscribe)
+
+
+class Border:
+    def __init__(self, context: Context, clients: Clients) -> None:
+        self.imports: dict[str, dict[str, Any]] = {}
+        """What each peer's gateway says of itself."""
+        self._context = context
+        self._clients = clients
+        self._renewal_at = math.inf
+
+    def lets_through(self, client: Client, frame: frames.Frame) -> bool:
+        """For a peer's frame. It may only subscribe."""
+        if isinstance(frame, frames.Subscribe):
+            if frame.mailbox is None:
+                return True
+        elif isinstance(frame, _FROM_PEERS):
+            return True
+        elif not isinstance(frame, frames.Survey | frames.Advertise | frames.Join):
+            raise ProtocolError(f"a peer may not send {type(frame).__name__}")
+        client.begin_request()
+        self._clients.refuse(client, frame.request, "a peer may only subscribe to what is exported")
+        return False
+
+    def status(self) -> dict[str, Any]:
+        context = self._context
+        guests = [client for client in self._clients.connected if client.user.peer]
+        return {
+            name: {
+                "state": "off",
+                "last_error": None,
+                **dict.fromkeys(("events_imported", "events_dropped", "filters_sent", "gaps"), 0),
+                **self.imports.get(name, {}),
+                "admitted": any(each.user.peer == name for each in guests),
+                "events_exported": context.exported[name],
+                "filters_received": sum(g.filter_count for g in guests if g.user.peer == name),
+            }
+            for name, peer in context.cluster.peers.items()
+            if peer.broker == context.name
+        }
+
+    def note(self, client: Client, durable: str, filters: Iterable[Filter]) -> None:
+        """With no filters, it has been deleted."""
+        if not self._clients.hears_from_peers(client):
+            return
+        texts = [str(each) for each in filters if each != TO_GAPS]
+        if len(texts) > MAX_TOLD or sum(map(len, texts)) > MAX_TOLD_TEXT:
+            texts = [str(client.user.subscribe)]
+        self._context.effects.append(Note(_key(client.user, durable), texts))
+        # It is sooner than one that is pending only if a reload has lowered the limit.
+        seconds = self._context.limits.forget_after / _RENEWALS_PER_EXPIRY
+        if (due := self._context.now.steady + seconds) < self._renewal_at:
+            self._renewal_at = due
+            self._context.after(seconds, lambda: self._renew(due))
+
+    def follow_file(self, before: Cluster) -> None:
+        """Stop importing on behalf of a peer that has lost its transit."""
+        context = self._context
+        peers = context.cluster.peers_of(context.name)
+        for name, peer in before.peers_of(context.name).items():
+            if peer.transit and not (name in peers and peers[name].transit):
+                context.effects.append(Note(_key(peer.as_user(), ""), []))
+
+    def _renew(self, due: float) -> None:
+        if due != self._renewal_at:
+            return
+        self._renewal_at = math.inf
+        for each in self._clients.active():
+            if each.durable:
+                self.note(each.client, each.durable, each.filters)
+
+
+def _key(user: User, durable: str) -> str:
+    """Each user has its own names, and a peer only one."""
+    owner = repr((user.name, "" if user.peer else durable))
+    return blake2b(owner.encode(), digest_size=16).hexdigest()

@@ -1,0 +1,192 @@
+"""Telling publishers what is wanted of their advertisements.
+
+A client may act on what it was told only while it holds a *lease*. It counts that from when it
+asked, and we from when its request came, so its own ends first. A change is in force once each
+client concerned has heard of it, or its lease has run out. So a frozen client holds others up once,
+briefly, and on waking knows that it must quench nothing.
+"""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+from functools import partial
+
+from contrada.covering.advertisement import Offer
+from contrada.covering.filter import EVERYTHING
+from contrada.errors import ProtocolError
+from contrada.protocol.frames import Done, Heard, Lease, Unwatch, Wanted, Watch
+from contrada.protocol.limits import LEASE_SECONDS, MAX_WATCHES
+from contrada.router.core.context import Context
+from contrada.router.core.edge.certainty import Certainty
+from contrada.router.core.edge.clients import Client
+from contrada.router.core.edge.demand import ALL, MAX_TOLD, Demand, Demands
+from contrada.router.core.routing.propagation import Propagation
+from contrada.router.core.routing.table import Table, Work
+
+_RECHECK_SECONDS = 0.25
+
+
+@dataclass(eq=False, slots=True)
+class _Watcher:
+    client: Client
+    watches: dict[int, "_Watch"] = field(default_factory=dict)
+    heard: int = 0
+    lease_ends: float = -math.inf
+
+
+@dataclass(eq=False, slots=True)
+class _Watch:
+    watcher: _Watcher
+    advertisement: int
+    serial: int
+    told: frozenset[str] = ALL
+    demand: Demand | None = None
+
+
+class Quenching:
+    """To `Propagation` it is one more link, with rounds of its own."""
+
+    def __init__(
+        self, context: Context, table: Table, propagation: Propagation, certainty: Certainty
+    ) -> None:
+        self.round_sent = 0
+        self._context = context
+        self._table = table
+        self._propagation = propagation
+        self._certainty = certainty
+        self._demands = Demands(table)
+        self._watchers: dict[Client, _Watcher] = {}
+        self._watches: dict[Demand, dict[_Watch, None]] = {}
+        self._unheard: deque[tuple[int, _Watcher, float]] = deque()
+        """A round, who must hear of it, and until when."""
+        self._was_known = self._rechecking = False
+        certainty.on_change = self._stir
+
+    @property
+    def round_in_force(self) -> int:
+        while self._unheard:
+            round, watcher, deadline = self._unheard[0]
+            if watcher.heard < round and self._context.now.steady < deadline:
+                return round - 1
+            self._unheard.popleft()
+        return self.round_sent
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._watches and self.round_in_force == self.round_sent
+
+    def receive(self, client: Client, frame: Watch | Unwatch | Heard) -> None:
+        watcher = self._watchers.setdefault(client, _Watcher(client))
+        if isinstance(frame, Heard):
+            self._renew(watcher, frame)
+        elif isinstance(frame, Watch):
+            self._watch(watcher, frame)
+        elif watch := watcher.watches.pop(frame.advertisement, None):
+            self._propagation.submit(self._close(watch))
+
+    def forget(self, client: Client) -> None:
+        if watcher := self._watchers.pop(client, None):
+            watcher.heard = self.round_sent
+            while watcher.watches:
+                self._propagation.submit(self._close(watcher.watches.popitem()[1]))
+
+    def send_changes(self) -> Work:
+        changed: list[Demand] = []
+        yield from self._demands.settle(changed)
+        # Some strategies send events over a link without being told what is wanted beyond it.
+        is_known = self._certainty.is_sure and not any(
+            link.takes_all_events for link in self._table.links
+        )
+        if is_known != self._was_known:
+            self._was_known, changed = is_known, list(self._watches)
+        for demand in changed:
+            for watch in self._watches.get(demand, ()):
+                # One whose lease is over is told when it asks for another.
+                if self._context.now.steady < watch.watcher.lease_ends:
+                    self._tell(watch)
+        if not self._certainty.is_sure and not self._rechecking:
+            self._rechecking = True
+            self._context.after(_RECHECK_SECONDS, self._recheck)
+
+    def _renew(self, watcher: _Watcher, heard: Heard) -> None:
+        if heard.round > self.round_sent:
+            raise ProtocolError(f"round {heard.round} was not sent")
+        watcher.heard = heard.round
+        if self._context.now.steady >= watcher.lease_ends:
+            for watch in watcher.watches.values():
+                self._tell(watch)
+        watcher.lease_ends = self._context.now.steady + LEASE_SECONDS
+        watcher.client.channel.send(Lease(heard.microseconds))
+        if self._unheard:
+            self._stir()
+
+    def _watch(self, watcher: _Watcher, request: Watch) -> None:
+        client, number = watcher.client, request.advertisement
+        client.begin_request()
+        is_full = number not in watcher.watches and len(watcher.watches) == MAX_WATCHES
+        offer = client.offers.by_number.get(number)
+        if offer is None or is_full or (request.if_cheap and len(self._table.filters) > MAX_TOLD):
+            client.answer(Done(request.request))
+            return
+        watch = watcher.watches.setdefault(number, _Watch(watcher, number, request.serial))
+        answer = partial(self._answer, watch, request.request)
+
+        def start() -> None:
+            self._propagation.submit(self._open(watch, offer))
+            self._propagation.after_sending(answer)
+
+        # Until its advertisement is in force, far filters may be missing.
+        self._propagation.once_in_force(lambda: self._certainty.check(start))
+
+    def _open(self, watch: _Watch, offer: Offer) -> Work:
+        if watch.watcher.watches.get(watch.advertisement) is watch and not watch.demand:
+            self._propagation.publishers = self
+            yield from self._demands.open(offer)
+            watch.demand = demand = self._demands.by_offer[offer]
+            self._watches.setdefault(demand, {})[watch] = None
+            yield from self.send_changes()
+
+    def _answer(self, watch: _Watch, request: int) -> None:
+        self._tell(watch)
+        watch.watcher.client.answer(Done(request))
+
+    def _close(self, watch: _Watch) -> Work:
+        if demand := watch.demand:
+            watch.demand = None
+            del self._watches[demand][watch]
+            if not self._watches[demand]:
+                del self._watches[demand]
+                self._demands.close(demand)
+        yield 1
+
+    def _tell(self, watch: _Watch) -> None:
+        watcher, client = watch.watcher, watch.watcher.client
+        if watcher.watches.get(watch.advertisement) is not watch or not watch.demand:
+            return
+        texts = watch.demand.texts(client.user.publish != EVERYTHING) if self._was_known else ALL
+        added, removed = sorted(texts - watch.told), sorted(watch.told - texts)
+        if not (added or removed):
+            return
+        now = self._context.now.steady
+        if (left := watcher.lease_ends - now) > 0:
+            self.round_sent += 1
+            self._unheard.append((self.round_sent, watcher, now + left))
+            self._context.after(left, self._stir)
+        watch.told = texts
+        wanted = Wanted(watch.advertisement, watch.serial, added, removed, self.round_sent)
+        client.channel.send(wanted)
+
+    def _recheck(self) -> None:
+        def again() -> None:
+            self._rechecking = False
+            self._stir()
+
+        if self._watches:
+            self._certainty.check(again)
+        else:
+            self._rechecking = False
+
+    def _stir(self) -> None:
+        """Have `Propagation` call `send_changes`, and look again at what waits."""
+        if self._propagation.publishers:
+            self._propagation.submit(iter(()))

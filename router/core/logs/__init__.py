@@ -1,0 +1,1 @@
+"""What is published at this broker: numbering, logging and retaining it."""

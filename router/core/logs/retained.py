@@ -1,0 +1,137 @@
+"""The retained values that were published here. They outlive the log.
+
+A key's newest value wins wherever it is. A user who may publish only some events must not undo
+others', so its word counts only against values that it could have published, and room is made at
+the cost of the user who takes up most.
+"""
+
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Iterable, Iterator
+
+from sortedcontainers import SortedDict
+
+from contrada.covering.marks import FORGET, KEY
+from contrada.protocol.batch import Batch
+from contrada.protocol.frames import Claim, Stamp
+from contrada.protocol.limits import MAX_KEY_LENGTH
+from contrada.protocol.priorities import PRIORITIES, priority_of
+from contrada.router.core.context import Context
+from contrada.router.core.logs.log import Value
+
+# What a value occupies besides its event.
+_VALUE_OVERHEAD = 600
+
+
+def values_in(batch: Batch, stamp: Stamp, user: str) -> list[Value]:
+    """The last for each key."""
+    forgets = batch.forgets
+    if not (forgets or KEY in batch.contents.names):
+        return []
+    keys = enumerate(batch.column(FORGET if forgets else KEY))
+    last = {key: offset for offset, key in keys if type(key) is str and len(key) <= MAX_KEY_LENGTH}
+    return [
+        Value(key, user, stamp, offset, b"" if forgets else batch.part([offset]).body)
+        for key, offset in last.items()
+    ]
+
+
+class Retained:
+    def __init__(self, context: Context, stored: Iterable[Value], durable: bool) -> None:
+        self.size = 0
+        self.has_evicted = [False for _ in PRIORITIES]
+        self.forgotten: dict[Value, None] = {}
+        self.unsaved_drops: list[Value] = []
+        self._context = context
+        self._durable = durable
+        self._by_key: dict[str, tuple[Value, ...]] = {}
+        self._by_time: list[SortedDict[tuple[int, int], Value]] = [SortedDict() for _ in PRIORITIES]
+        self._by_user: defaultdict[str, OrderedDict[Value, None]] = defaultdict(OrderedDict)
+        self._user_sizes: Counter[str] = Counter()
+        for value in sorted(stored, key=_place):
+            self.put(value)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._by_time)) - len(self.forgotten)
+
+    def __contains__(self, value: Value) -> bool:
+        return value in self._by_key.get(value.key, ())
+
+    def between(self, priority: int, start: int, end: int) -> Iterator[Value]:
+        """Those from one time until before another, oldest first."""
+        values = self._by_time[priority]
+        return map(values.__getitem__, values.irange((start, 0), (end, -1)))
+
+    def claim_of(self, value: Value) -> Claim:
+        return Claim(value.key, value.stamp.version(value.offset), value.user)
+
+    def put(self, value: Value) -> None:
+        for other in self._by_key.get(value.key, ()):
+            if other.user == value.user:
+                # The commits of different priorities may end in either order.
+                if _place(other) > _place(value):
+                    return
+                # On disk, this one has taken its place.
+                self._remove(other)
+        newer = self.hear([self.claim_of(value)])
+        self._by_key[value.key] = (*self._by_key.get(value.key, ()), value)
+        self._by_time[priority_of(value.stamp.origin)][_place(value)] = value
+        self._by_user[value.user][value] = None
+        self._user_sizes[value.user] += _size(value)
+        self.size += _size(value)
+        if not value.body:
+            self.forgotten[value] = None
+        self.hear(newer)
+        while self.size > self._context.limits.max_retained_size:
+            self._evict()
+
+    def hear(self, claims: Iterable[Claim]) -> list[Claim]:
+        """Drop what these outdate. Returns our claims that are newer."""
+        newer = []
+        for claim in claims:
+            for value in self._by_key.get(claim.key, ()):
+                ours = self.claim_of(value)
+                if ours.version.outdates(claim.version):
+                    newer.append(ours)
+                elif claim.version.outdates(ours.version) and self._may_undo(claim.user, value):
+                    self._drop(value)
+        return newer
+
+    def _may_undo(self, name: str, value: Value) -> bool:
+        if name in ("", value.user):
+            return True
+        if not (value.body and (user := self._context.cluster.users.get(name))):
+            return False
+        names, rows, _ = Batch(value.body).contents
+        return user.publish.matches(dict(zip(names, rows[0], strict=True)))
+
+    def _evict(self) -> None:
+        [(user, _)] = self._user_sizes.most_common(1)
+        oldest = next(iter(self._by_user[user]))
+        self._drop(oldest)
+        self.has_evicted[priority_of(oldest.stamp.origin)] |= bool(oldest.body)
+        self._context.counters["keys_evicted"] += 1
+        message = "the oldest retained keys are being dropped (limits.max_retained_size)"
+        self._context.warn_once(message, message)
+
+    def _drop(self, value: Value) -> None:
+        self._remove(value)
+        if self._durable:
+            self.unsaved_drops.append(value)
+
+    def _remove(self, value: Value) -> None:
+        if others := tuple(each for each in self._by_key.pop(value.key) if each is not value):
+            self._by_key[value.key] = others
+        del self._by_time[priority_of(value.stamp.origin)][_place(value)]
+        del self._by_user[value.user][value]
+        self._user_sizes[value.user] -= _size(value)
+        self.size -= _size(value)
+        if not value.body:
+            del self.forgotten[value]
+
+
+def _place(value: Value) -> tuple[int, int]:
+    return value.stamp.microseconds, value.offset
+
+
+def _size(value: Value) -> int:
+    return len(value.key) + len(value.body) + _VALUE_OVERHEAD

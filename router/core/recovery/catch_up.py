@@ -1,0 +1,335 @@
+"""Bringing this broker's subscriptions up to date with each origin.
+
+For each origin, a subscription is either live, and shares the feed's position, or behind, with a
+place of its own. One that is behind ignores the live feed, so nothing is buffered for it. The
+broker probes the origin, and then fetches pages for it until one is a fence.
+
+- A new subscription starts live only where the feed is fenced. A resumed one always fetches.
+- An interruption puts all behind, and voids every request made before it. A change of filters voids
+  the subscription's own.
+- Subscriptions at the same place share a fetch, and one that has no room for a page asks for none.
+- A subscription with no position in a stream reads it from its own start. The probe's answer gives
+  that time on the origin's clock. As the answer took time to come, this errs early.
+- One that wants current state takes no changes while a reachable origin still has state for it.
+"""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from itertools import count
+
+from contrada.protocol.batch import Batch
+from contrada.protocol.frames import (
+    IN_STATE,
+    Begin,
+    Events,
+    Fetch,
+    Loss,
+    Page,
+    Part,
+    Position,
+    Probe,
+    Reading,
+    Resume,
+)
+from contrada.protocol.instant import microseconds
+from contrada.router.core.context import Context
+from contrada.router.core.edge.absences import lapsed_peers
+from contrada.router.core.edge.clients import Client, Clients, Subscription
+from contrada.router.core.edge.delivery import Delivery, check_offsets
+from contrada.router.core.recovery.streams import Feed, Streams
+from contrada.router.core.routing.membership import Membership
+
+_FETCHES_PER_FEED = 4
+# With more filter text than this, pages come unfiltered.
+_MAX_FETCH_TEXT = 16 * 1024
+
+
+@dataclass(slots=True)
+class _Recovery:
+    """The requests about one feed since it was last interrupted."""
+
+    probe: int | None = None
+    clock_offset: float | None = None
+    """The origin's clock less our steady one, once the probe is answered."""
+    fetches: dict[int, list[Subscription]] = field(default_factory=dict)
+    fetching: dict[Subscription, int] = field(default_factory=dict)
+
+
+class CatchUp:
+    def __init__(
+        self,
+        context: Context,
+        membership: Membership,
+        streams: Streams,
+        clients: Clients,
+        delivery: Delivery,
+    ) -> None:
+        self._due: dict[Feed, None] = {}
+        """Feeds that may have a request to make."""
+        self._context = context
+        self._membership = membership
+        self._streams = streams
+        self._clients = clients
+        self._delivery = delivery
+        self._recoveries: dict[Feed, _Recovery] = {}
+        # Those that started live during this input. One frame tells a client of all its own.
+        self._started: dict[tuple[Feed, Position | None], list[Subscription]] = {}
+        # An answer meant for an earlier run of this broker must not fit a request of this one.
+        self._requests = count(context.epoch)
+
+    # What subscriptions do
+
+    def start(self, subscription: Subscription, resume: Resume | None, live: bool) -> list[str]:
+        """Returns the origins that it has to catch up with."""
+        cursor = {}
+        subscription.started_at = self._context.now.steady
+        if resume:
+            cursor = {
+                origin: Position(epoch, sequence) for origin, epoch, sequence in resume.cursor
+            }
+            subscription.started_at = subscription.client.welcomed_at - resume.age_seconds
+            subscription.resume = resume._replace(cursor=[])
+            for peer in lapsed_peers(self._context.cluster, subscription):
+                self._delivery.missed_in(f"{peer}/*", Loss(0, None, "lapsed"), [subscription])
+            is_older = self._epoch_at_start(self._context.name, subscription) != self._context.epoch
+            if resume.returning and is_older:
+                epochs = frozenset((origin, place.epoch) for origin, place in cursor.items())
+                self._streams.suspect_lost_streams(epochs)
+        for origin in cursor:
+            self._streams.feed(origin, for_cursor=True)
+        subscription.active = True
+        pending = []
+        for origin, feed in self._streams.feeds.items():
+            if feed.fenced and live and not resume:
+                self._started.setdefault((feed, feed.position), []).append(subscription)
+            elif origin in cursor or not feed.is_hearsay:
+                feed.behind[subscription] = cursor.get(origin)
+                self._due[feed] = None
+                pending.append(origin)
+        return pending
+
+    def refilter(self, subscription: Subscription) -> None:
+        for feed, recovery in self._recoveries.items():
+            if recovery.fetching.pop(subscription, None) is not None:
+                self._due[feed] = None
+
+    def stop(self, subscription: Subscription) -> None:
+        subscription.active = False
+        self._delivery.stop(subscription)
+        for feed in self._streams.feeds.values():
+            feed.behind.pop(subscription, None)
+        self.refilter(subscription)
+
+    def leave_behind(
+        self, subscriptions: Iterable[Subscription], priority: int | None = None
+    ) -> None:
+        """Take these off every live feed, or off those of one priority."""
+        subscriptions = [each for each in subscriptions if each.active]
+        for feed in self._streams.feeds.values():
+            if priority in (None, feed.priority) and not feed.is_hearsay:
+                self._fall_behind(feed, subscriptions, feed.position)
+
+    def on_stall(self, client: Client, priority: int) -> None:
+        self._context.counters["clients_stalled"] += 1
+        self._context.log("warning", f"client {client.name!r} is too slow, and will catch up")
+        self.leave_behind(client.subscriptions.values(), priority)
+
+    def on_room(self) -> None:
+        """A client may be able to take pages again."""
+        self._due.update((feed, None) for feed in self._streams.feeds.values() if feed.behind)
+
+    # What streams do
+
+    def on_new_feed(self, feed: Feed) -> None:
+        self._fall_behind(feed, self._clients.active(), None)
+
+    def on_interrupted(self, feed: Feed) -> None:
+        self._recoveries.pop(feed, None)
+        # Subscriptions may have been waiting for its state before they take others' changes.
+        self.on_room()
+        self._due[feed] = None
+        if feed.fenced:
+            feed.fenced = False
+            self._fall_behind(feed, self._clients.active(), feed.position)
+
+    def on_begin(self, feed: Feed, begin: Begin) -> None:
+        born = self._context.now.steady - begin.age_seconds
+        joining, older = [], []
+        for each, place in feed.behind.items():
+            if place == feed.position or (place is None and each.resume.since_microseconds is None):
+                joining.append(each)
+                if (
+                    place is None
+                    and each.started_at < born
+                    and (self._epoch_at_start(feed.origin, each) != begin.epoch)
+                ):
+                    older.append(each)
+        self._delivery.missed(feed, Loss(0, None, "restarted"), older)
+        self._go_live(feed, joining)
+
+    def on_answer(self, feed: Feed, answer: Reading | Page) -> None:
+        recovery = self._recoveries.get(feed)
+        if recovery is None:
+            return
+        self._due[feed] = None
+        if isinstance(answer, Reading):
+            if answer.request == recovery.probe:
+                recovery.clock_offset = answer.microseconds / 1e6 - self._context.now.steady
+            return
+        asked = recovery.fetches.get(answer.request, ())
+        if group := [each for each in asked if recovery.fetching.get(each) == answer.request]:
+            self._take_page(feed, answer, group)
+        recovery.fetches.pop(answer.request, None)
+        for each in group:
+            recovery.fetching.pop(each, None)
+
+    def on_forgotten(self, feed: Feed) -> None:
+        self._due.pop(feed, None)
+        for each, place in feed.behind.items():
+            start = place.sequence if place and place.epoch != IN_STATE else 0
+            self._delivery.missed(feed, Loss(start, None, "gone"), [each])
+        self._delivery.pending(feed, False, feed.behind)
+
+    # Asking
+
+    @property
+    def due(self) -> bool:
+        """Whether `ask` may have anything to do."""
+        return bool(self._due or self._started)
+
+    def ask(self) -> None:
+        """Call this after each input, so that one probe names all the origins that need one."""
+        for (feed, position), started in self._started.items():
+            self._delivery.progress(feed, position, started)
+        self._started.clear()
+        due, self._due = self._due, {}
+        probe = Probe(next(self._requests), [], [])
+        for feed in due:
+            if not (feed.behind and self._streams.can_reach(feed)):
+                self._recoveries.pop(feed, None)
+                continue
+            recovery = self._recoveries.setdefault(feed, _Recovery())
+            if recovery.probe is None:
+                recovery.probe = probe.request
+                probe.origins.append(feed.stream)
+            elif recovery.clock_offset is not None:
+                self._fetch(feed, recovery, recovery.clock_offset)
+        if probe.origins:
+            self._streams.ask(probe)
+
+    def _fetch(self, feed: Feed, recovery: _Recovery, clock_offset: float) -> None:
+        groups: dict[Hashable, list[Subscription]] = {}
+        room = _FETCHES_PER_FEED - len(recovery.fetches)
+        for each, place in feed.behind.items() if room else ():
+            if each in recovery.fetching or not self._may_fetch(feed, each):
+                continue
+            key: Hashable = place or (each.started_at, each.resume.since_microseconds)
+            key = each if _wants_state(each, place) else key
+            if key in groups or len(groups) < room:
+                groups.setdefault(key, []).append(each)
+            elif not any(isinstance(taken, Position) for taken in groups):
+                break  # Those that started together stand together, so no more will join.
+        for group in groups.values():
+            recovery.fetches[request := next(self._requests)] = group
+            recovery.fetching.update(dict.fromkeys(group, request))
+            self._streams.ask(self._fetch_for(request, feed, group, clock_offset))
+
+    def _may_fetch(self, feed: Feed, subscription: Subscription) -> bool:
+        if subscription.paused or not subscription.client.channel.lane(feed.priority).has_room:
+            return False
+        if not subscription.resume.current or _wants_state(subscription, feed.behind[subscription]):
+            return True
+        return not any(
+            _wants_state(subscription, other.behind[subscription])
+            for other in self._streams.feeds.values()
+            if subscription in other.behind and self._streams.can_reach(other)
+        )
+
+    def _fetch_for(
+        self, request: int, feed: Feed, group: list[Subscription], clock_offset: float
+    ) -> Fetch:
+        first, place = group[0], feed.behind[group[0]]
+        since, running = first.resume.since_microseconds, 0
+        if since is None:
+            # Less a microsecond, which rounding may have added.
+            estimate = microseconds(first.started_at + clock_offset - 1e-6)
+            since = dict(first.resume.clocks or ()).get(feed.origin, estimate)
+            running = self._epoch_at_start(feed.origin, first)
+        if in_state := _wants_state(first, place):
+            place = place or Position(IN_STATE, 0)
+        # Our own log's pages are filtered as they are delivered.
+        filters = None if feed.origin == self._context.name and not in_state else _texts(group)
+        return Fetch(request, [], feed.stream, place, since, running, filters)
+
+    def _epoch_at_start(self, origin: str, subscription: Subscription) -> int:
+        """An epoch that the origin is known to have reached by then, or 0."""
+        told = dict(subscription.resume.running or ()).get(origin)
+        return told or self._membership.epoch_running_at(origin, subscription.started_at)
+
+    def _take_page(self, feed: Feed, page: Page, group: list[Subscription]) -> None:
+        if page.end is None:
+            return
+        parts = [_events_of(part, page) for part in page.parts]
+        # A bad page must fail before any of it is delivered, or that much would come again.
+        for events in parts:
+            check_offsets(events)
+        for loss in page.losses:
+            self._delivery.missed(feed, loss, group)
+        members = set(group)
+        for events in parts:
+            self._delivery.deliver(events, members.__contains__, None, page.end.epoch == IN_STATE)
+        if any(_wants_state(each, feed.behind[each]) for each in group):
+            self.on_room()
+        if page.fence:
+            self._go_live(feed, group)
+            return
+        self._delivery.progress(feed, page.end, group)
+        for each in group:
+            # To the back of the line, so that every place gets its turn.
+            del feed.behind[each]
+            feed.behind[each] = page.end
+
+    def _go_live(self, feed: Feed, subscriptions: list[Subscription]) -> None:
+        feed.fenced = True
+        self._delivery.progress(feed, feed.position, subscriptions)
+        live = [each for each in subscriptions if not each.paused]
+        self._delivery.pending(feed, False, live)
+        recovery = self._recoveries.get(feed)
+        for each in subscriptions:
+            feed.behind[each] = feed.position
+            if recovery:
+                recovery.fetching.pop(each, None)
+        for each in live:
+            del feed.behind[each]
+        self._due[feed] = None
+
+    def _fall_behind(
+        self, feed: Feed, subscriptions: Iterable[Subscription], place: Position | None
+    ) -> None:
+        if live := [each for each in subscriptions if each not in feed.behind]:
+            feed.behind.update(dict.fromkeys(live, place))
+            self._delivery.progress(feed, place, live)
+            self._delivery.pending(feed, True, live)
+            self._due[feed] = None
+
+
+def _wants_state(subscription: Subscription, place: Position | None) -> bool:
+    return place.epoch == IN_STATE if place else subscription.resume.current
+
+
+def _events_of(part: Part, page: Page) -> Events:
+    stamp = part.stamp
+    age = max(0, page.microseconds - stamp.microseconds) if stamp.sent_microseconds else 0
+    return Events(stamp, part.offsets, Batch(part.body), age)
+
+
+def _texts(group: list[Subscription]) -> list[str] | None:
+    texts: dict[str, None] = {}
+    size = 0
+    for each in group:
+        for text in map(str, each.filters):
+            size += 0 if text in texts else len(text)
+            if size > _MAX_FETCH_TEXT or text == "TRUE":
+                return None
+            texts[text] = None
+    return list(texts)

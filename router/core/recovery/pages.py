@@ -1,0 +1,198 @@
+"""An origin's answers to fetches.
+
+A subscription to current state first reads the retained values from before its start, by their
+times. An empty page then gives its place in the log, so the two meet with no hole and no overlap.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import lru_cache
+from itertools import count, groupby
+
+from contrada.covering.filter import parse_shared
+from contrada.covering.marks import GROUP
+from contrada.covering.matching.match_index import MatchIndex
+from contrada.errors import FilterError
+from contrada.protocol.batch import Batch
+from contrada.protocol.expiry import unexpired
+from contrada.protocol.frames import (
+    FROM_THE_OLDEST,
+    IN_STATE,
+    Fetch,
+    Loss,
+    Page,
+    Part,
+    Position,
+    Stamp,
+)
+from contrada.protocol.limits import MIB
+from contrada.protocol.priorities import priority_of
+from contrada.router.core.context import Context
+from contrada.router.core.effects import Load
+from contrada.router.core.logs.claims import Claims
+from contrada.router.core.logs.log import ENTRY_OVERHEAD, Entry, Floor, Log, Value
+from contrada.router.core.logs.retained import Retained
+
+PAGE_SIZE = 256 * 1024
+SCAN_SIZE = 1 * MIB
+"""A page ends once this much of the log has been read, however little of it matched."""
+
+_COMMIT_SECONDS = 0.005
+
+
+class Pages:
+    answer: Callable[[Page], None]
+
+    def __init__(
+        self, context: Context, logs: list[Log], retained: Retained, claims: Claims
+    ) -> None:
+        self._context = context
+        self._logs = logs
+        self._retained = retained
+        self._claims = claims
+        self._loading: dict[int, tuple[Fetch, bool]] = {}
+        self._numbers = count()
+
+    def fetch(self, fetch: Fetch) -> None:
+        if fetch.position and fetch.position.epoch == IN_STATE:
+            self._read_state(fetch, fetch.position.sequence)
+        else:
+            self._read_log(fetch, ends_state=False)
+
+    def loaded(self, request: int, floor: Floor, entries: list[Entry]) -> None:
+        fetch, ends_state = self._loading.pop(request)
+        (log := self._log(fetch)).floor = floor
+        self._send_log(fetch, entries, entries[-1].end if entries else log.head, ends_state)
+
+    # The log
+
+    def _read_log(self, fetch: Fetch, ends_state: bool) -> None:
+        log = self._log(fetch)
+        sequence, since, _ = self._locate(fetch)
+        if log.holds(sequence, since):
+            self._send_log(fetch, log.entries_from(sequence, since), log.head, ends_state)
+        else:
+            self._loading[number := next(self._numbers)] = fetch, ends_state
+            self._context.effects.append(Load(number, sequence, since, priority_of(log.stream)))
+
+    def _locate(self, fetch: Fetch) -> tuple[int, int, list[Loss]]:
+        """The number and the time to read from, and what is missing there."""
+        floor = (log := self._log(fetch)).floor
+        if fetch.position:
+            since = 0
+            sequence, losses = log.follow(fetch.position)
+            expired = sequence < floor.sequence
+        else:
+            sequence, since, losses = 0, fetch.since_microseconds, []
+            is_younger = since != FROM_THE_OLDEST and since < log.history.born_microseconds
+            if is_younger and not log.spans(fetch.running_epoch):
+                losses.append(Loss(0, None, "restarted"))
+            expired = floor.sequence > 0 and since <= floor.microseconds
+        if expired:
+            losses.append(Loss(sequence, floor.sequence, "expired"))
+        return sequence, since, losses
+
+    def _send_log(self, fetch: Fetch, entries: Iterable[Entry], end: int, ends_state: bool) -> None:
+        """`end` is where the page ends if it takes in all of `entries`."""
+        log, (sequence, _, losses) = self._log(fetch), self._locate(fetch)
+        if ends_state and self._retained.has_evicted[priority_of(log.stream)]:
+            losses.append(Loss(0, None, "evicted"))
+        parts = []
+        size = scanned = 0
+        for entry in entries:
+            if size >= PAGE_SIZE or scanned >= SCAN_SIZE or ends_state:
+                end = entry.stamp.sequence
+                break
+            scanned += entry.size
+            if part := self._part(fetch, entry, sequence - entry.stamp.sequence):
+                parts.append(part)
+                size += len(part.body) + ENTRY_OVERHEAD
+        is_fence = end == log.head and not ends_state
+        self._send(fetch, losses, parts, Position(log.epoch, end), is_fence)
+
+    def _part(self, fetch: Fetch, entry: Entry, skipped: int) -> Part | None:
+        if fetch.filters is None and skipped <= 0 and not entry.stamp.sent_microseconds:
+            return Part(entry.stamp, None, entry.rows, entry.body)
+        batch = Batch(entry.body)
+        # A cursor stops inside a transaction only after all of it that was wanted at the time.
+        if skipped > 0 and all(batch.column(GROUP)):
+            return None
+        positions = [each for each in self._select(fetch, entry.stamp, batch) if each >= skipped]
+        if not positions:
+            return None
+        offsets = None if len(positions) == entry.rows else positions
+        return Part(entry.stamp, offsets, len(positions), batch.part(positions).body)
+
+    # Retained values
+
+    def _read_state(self, fetch: Fetch, start: int) -> None:
+        log, until = self._log(fetch), fetch.since_microseconds
+        if log.uncommitted_since and log.uncommitted_since < until:
+            self._context.after(_COMMIT_SECONDS, lambda: self._read_state(fetch, start))
+            return
+        wanted: list[Value] = []
+        size = scanned = 0
+        values = self._retained.between(priority_of(log.stream), start, until)
+        for stamp, together in groupby(values, lambda value: value.stamp):
+            if size >= PAGE_SIZE or scanned >= SCAN_SIZE:
+                until = stamp.microseconds
+                break
+            for value in together:
+                scanned += len(value.body) + 2 * ENTRY_OVERHEAD
+                if value.body and self._select(fetch, stamp, Batch(value.body)):
+                    wanted.append(value)
+                    size += len(value.body) + ENTRY_OVERHEAD
+        if not scanned:
+            changes = replace(fetch, position=None, since_microseconds=max(start, until))
+            self._read_log(changes, ends_state=True)
+            return
+
+        def send() -> None:
+            newest = groupby(filter(self._retained.__contains__, wanted), lambda each: each.stamp)
+            parts = [_joined(list(together)) for _, together in newest]
+            self._send(fetch, [], parts, Position(IN_STATE, until), False)
+
+        self._claims.settle(wanted, send)
+
+    # Both
+
+    def _select(self, fetch: Fetch, stamp: Stamp, batch: Batch) -> Iterable[int]:
+        names, rows, _ = batch.contents
+        index = None if fetch.filters is None else _index(tuple(fetch.filters))
+        matching = range(len(rows)) if index is None else index.select(names, rows)
+        if not stamp.sent_microseconds:
+            return matching
+        age = max(0, self._context.read_clock() - stamp.microseconds)
+        good = sorted(set(unexpired(batch, stamp.sent_microseconds + age)).intersection(matching))
+        self._context.counters["events_expired"] += len(matching) - len(good)
+        return good
+
+    def _send(
+        self, fetch: Fetch, losses: list[Loss], parts: list[Part], end: Position, is_fence: bool
+    ) -> None:
+        clock = self._context.read_clock()
+        self.answer(
+            Page(fetch.request, fetch.path, fetch.origin, losses, parts, end, is_fence, clock)
+        )
+
+    def _log(self, fetch: Fetch) -> Log:
+        return self._logs[priority_of(fetch.origin)]
+
+
+def _joined(values: list[Value]) -> Part:
+    """Those of one published batch, as a part of it."""
+    batch = Batch.joined([Batch(value.body) for value in values])
+    return Part(values[0].stamp, [value.offset for value in values], len(values), batch.body)
+
+
+@lru_cache(maxsize=32)
+def _index(texts: tuple[str, ...]) -> MatchIndex[None] | None:
+    """A reader sends the same filters for page after page."""
+    index: MatchIndex[None] = MatchIndex()
+    try:
+        for filter in dict.fromkeys(map(parse_shared, texts)):
+            index.add(filter, None)
+    except FilterError:
+        # A later version's syntax. The reader's own broker filters the page anyway.
+        return None
+    return index

@@ -1,0 +1,225 @@
+"""Who is in the cluster, and the tree that follows from that.
+
+- Each broker floods a record of its live links. A link counts only if both ends list it, so a dead
+  broker's last record joins nothing.
+- Every broker derives the same minimum-cost tree from the same records, once per burst of changes.
+- A restarted broker numbers its record above any old copy that it hears. If its record is raised
+  above in turn, then two brokers run under one name, and the younger stops.
+"""
+
+import math
+import zlib
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+
+from contrada.protocol.frames import Record, Records
+from contrada.protocol.priorities import stream_name
+from contrada.protocol.wire import chunks
+from contrada.router.core.context import Context
+from contrada.router.core.effects import Stop
+from contrada.router.core.transport.channel import Channel
+from contrada.topology.model import Link
+from contrada.topology.tree import first_hops, spanning_tree
+
+_GATHERING_SECONDS = 0.02
+# Time for every neighbour that is running to have redialled.
+_RECALL_SECONDS = 5.0
+# Well above the error in any estimate of a subscription's start.
+_YOUNG_SECONDS = 60.0
+# Few links change from one tree to the next, and making them is much of the cost of deriving it.
+_link = lru_cache(maxsize=8192)(Link)
+
+
+class Membership:
+    on_tree: Callable[[], None]
+    on_links: Callable[[], None]
+    """Some link may have come or gone, if only for a moment."""
+    on_stream: Callable[[str], object]
+    log_spans: Callable[[int], bool]
+    """Whether our log has been kept without a break since this epoch began."""
+
+    def __init__(self, context: Context, streams: list[int]) -> None:
+        broker = context.broker
+        own = Record(
+            broker.name,
+            1,
+            context.epoch,
+            0,
+            broker.transit,
+            streams,
+            float(broker.retention.max_age),
+            [],
+        )
+        self.records = {broker.name: own}
+        self.ways: dict[str, str] = {}
+        """For each reachable broker, the neighbour that leads to it."""
+        self.fingerprint = 0
+        """Brokers that agree on the tree have the same."""
+        self.settled = True
+        self.news: dict[str, Channel | None] = {}
+        """Records to flood, each with where it came from."""
+        self.started_at = context.now.steady
+        self._context = context
+        self._name = broker.name
+        self._neighbours: dict[Channel, None] = {}
+        self._first_heard = {broker.name: context.now.steady}
+        self._unreachable_since: dict[str, float] = {}
+
+    @property
+    def own(self) -> Record:
+        return self.records[self._name]
+
+    def epoch_running_at(self, broker: str, time: float) -> int:
+        """The broker's present epoch, if we had heard of it by then. Otherwise 0."""
+        return self.records[broker].epoch if self._first_heard.get(broker, math.inf) <= time else 0
+
+    def has_lost_log(self, broker: str, since: float) -> bool:
+        """As far as is remembered, and only if its present run is not much older than that time."""
+        is_recent = self._first_heard.get(broker, math.inf) > since - _RECALL_SECONDS
+        return is_recent and broker in self.records and self.records[broker].lost_log
+
+    def young_epochs(self) -> list[tuple[str, int]]:
+        since = self._context.now.steady - _YOUNG_SECONDS
+        return [
+            (n, self.records[n].epoch) for n, heard in self._first_heard.items() if heard > since
+        ]
+
+    def is_remembered(self, neighbours: Iterable[str]) -> bool | None:
+        """Whether the cluster knew an earlier run of this broker. None while it may yet say so."""
+        if self.own.outnumbers:
+            return True
+        waited = self._context.now.steady - self.started_at > _RECALL_SECONDS
+        return False if waited or all(name in self.records for name in neighbours) else None
+
+    def patience_for(self, broker: str) -> float:
+        """How long it may be unreachable. By then, all that we had from its log has left it."""
+        record = self.records.get(broker)
+        return max(self._context.limits.forget_after, 2 * record.retention_seconds if record else 0)
+
+    def meet(self, channel: Channel) -> None:
+        self._neighbours[channel] = None
+        now = self._context.now.steady
+        # Records near the end of their time are not passed on, or they would never be forgotten.
+        records = (
+            record
+            for name, record in self.records.items()
+            if now - self._unreachable_since.get(name, now) < self.patience_for(name) / 2
+        )
+        for chunk in chunks(records, _size):
+            channel.send(Records(chunk))
+
+    def part(self, channel: Channel) -> None:
+        del self._neighbours[channel]
+
+    def set_links(self, links: list[tuple[str, float]]) -> None:
+        broker = self._context.broker
+        changed = self.own._replace(
+            version=self.own.version + 1,
+            transit=broker.transit,
+            retention_seconds=float(broker.retention.max_age),
+            links=links,
+        )
+        self._accept(changed, None)
+
+    def announce_stream(self, priority: int) -> None:
+        if priority not in (own := self.own).streams:
+            streams = [*own.streams, priority]
+            self._accept(own._replace(version=own.version + 1, streams=streams), None)
+
+    def hear(self, records: list[Record], source: Channel) -> None:
+        corrections = []
+        for record in records:
+            known = self.records.get(record.broker)
+            if record is known:
+                continue
+            if record.broker == self._name:
+                self._hear_of_self(record)
+            elif known is None or record[1:3] > known[1:3]:
+                self._accept(record, source)
+            elif record.epoch != known.epoch:
+                # It may have restarted, and must hear its old number to rise above it.
+                corrections.append(known)
+        if corrections:
+            source.send(Records(corrections))
+
+    def flood(self) -> None:
+        if not self.news:
+            return
+        news, self.news = self.news, {}
+        for channel in self._neighbours:
+            records = (self.records[name] for name, source in news.items() if source is not channel)
+            for chunk in chunks(records, _size):
+                channel.send(Records(chunk))
+
+    def forget_the_gone(self) -> None:
+        now = self._context.now.steady
+        for name, since in list(self._unreachable_since.items()):
+            if now - since > self.patience_for(name) and self.settled:
+                del self.records[name], self._first_heard[name], self._unreachable_since[name]
+
+    def derive_tree(self) -> None:
+        if self.settled:
+            return
+        self.settled = True
+        costs = {(name, peer): c for name, r in self.records.items() for peer, c in r.links}
+        links = [
+            _link(name, peer, max(cost, costs[peer, name]))
+            for (name, peer), cost in costs.items()
+            if name < peer and (peer, name) in costs
+        ]
+        tree = spanning_tree(links, {name for name, r in self.records.items() if not r.transit})
+        self.ways = first_hops(tree, self._name)
+        reached = [(link.dialler, link.listener) for link in tree if self._reaches(link.dialler)]
+        self.fingerprint = zlib.crc32(repr(reached).encode())
+        self._unreachable_since = {
+            name: self._unreachable_since.get(name, self._context.now.steady)
+            for name in self.records
+            if not self._reaches(name)
+        }
+        self.on_tree()
+
+    def _reaches(self, name: str) -> bool:
+        return name in self.ways or name == self._name
+
+    def _hear_of_self(self, record: Record) -> None:
+        own = self.own
+        if record.epoch == own.epoch:
+            return
+        if record.outnumbers == own.epoch:
+            message = f"another broker is running as {self._name}: give each its own name"
+            if record.epoch < own.epoch:
+                self._context.effects.append(Stop(message))
+                return
+            self._context.log("error", message)
+        lost_log = own.lost_log or record.lost_log or not self.log_spans(record.epoch)
+        if record[1:3] > own[1:3] or not own.outnumbers or lost_log != own.lost_log:
+            version = max(own.version, record.version) + 1
+            raised = own._replace(version=version, outnumbers=record.epoch, lost_log=lost_log)
+            self._accept(raised, None)
+        for priority in record.streams:
+            # Those who missed the end of that stream must learn that it is gone.
+            self.announce_stream(priority)
+
+    def _accept(self, record: Record, source: Channel | None) -> None:
+        known = self.records.get(record.broker)
+        self.records[record.broker] = record
+        self.news[record.broker] = source
+        if known is None or known.epoch != record.epoch:
+            self._first_heard[record.broker] = self._context.now.steady
+        same_links = known and (known.links, known.transit) == (record.links, record.transit)
+        if not (same_links and known and _only_announces(known, record)):
+            self.on_links()
+        if self.settled and not same_links:
+            self.settled = False
+            self._context.after(_GATHERING_SECONDS, self.derive_tree)
+        for priority in record.streams:
+            self.on_stream(stream_name(record.broker, priority))
+
+
+def _only_announces(old: Record, new: Record) -> bool:
+    added = len(new.streams) - len(old.streams)
+    return old.epoch == new.epoch and new.version - old.version == added
+
+
+def _size(record: Record) -> int:
+    return 64 * (1 + len(record.links))

@@ -1,0 +1,1 @@
+"""Questions put to the whole cluster, and what each broker answers."""

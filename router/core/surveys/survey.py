@@ -1,0 +1,72 @@
+"""Asking the whole cluster at once: a question spreads along the tree, and reports echo back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any, Protocol
+
+from contrada.protocol.frames import HORIZON, Claim, Done, Frame, Report, Survey
+from contrada.router.core.transport.channel import Channel
+
+DRAIN = "drain"
+"""Its frames, and those of `HORIZON`, wait behind the events in each queue. Others go ahead."""
+
+
+class Asker(Protocol):
+    def send(self, frame: Frame) -> None: ...
+    def enqueue(self, frame: Frame) -> None: ...
+
+
+@dataclass(slots=True)
+class _Inquiry:
+    answer: Callable[[Frame], None]
+    request: int
+    awaited: set[Asker]
+    on_done: Callable[[], None] | None
+
+
+class Surveys:
+    def __init__(self, broker: str) -> None:
+        self._broker = broker
+        self._open: dict[int, _Inquiry] = {}
+        self._numbers = count()
+
+    def start(
+        self,
+        asker: Asker,
+        survey: Survey,
+        facts: dict[str, Any],
+        links: list[Channel],
+        on_done: Callable[[], None] | None = None,
+        claims: list[Claim] | None = None,
+    ) -> None:
+        answer = _way_to(asker, survey)
+        answer(Report(survey.request, self._broker, facts, claims or []))
+        number = next(self._numbers)
+        onward = [link for link in links if link is not asker]
+        self._open[number] = _Inquiry(answer, survey.request, set(onward), on_done)
+        for link in onward:
+            _way_to(link, survey)(replace(survey, request=number))
+        self.finish(asker, number)
+
+    def pass_back(self, report: Report) -> None:
+        if inquiry := self._open.get(report.request):
+            inquiry.answer(replace(report, request=inquiry.request))
+
+    def finish(self, link: Asker, number: int) -> None:
+        """No more reports will come over `link` for this inquiry."""
+        if inquiry := self._open.get(number):
+            inquiry.awaited.discard(link)
+            if not inquiry.awaited:
+                del self._open[number]
+                inquiry.answer(Done(inquiry.request))
+                if inquiry.on_done:
+                    inquiry.on_done()
+
+    def forget(self, link: Channel) -> None:
+        for number in list(self._open):
+            self.finish(link, number)
+
+
+def _way_to(other: Asker, survey: Survey) -> Callable[[Frame], None]:
+    return other.enqueue if survey.topic in (DRAIN, HORIZON) else other.send
