@@ -1,0 +1,56 @@
+"""Every Python snippet in the manual runs against real brokers, and prints what it says."""
+
+import re
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+from contrada.protocol.address import DEFAULT_URL
+from tests.forking import forked
+from tests.manual.pages import PAGES, README, ROOT, Addresses, cases, snippets
+from tests.mqtt.site import MqttSite
+from tests.processes import PATIENCE_SECONDS, Running
+
+PYTHON = (sys.executable, "-u", "-c")
+
+
+def promised_lines(code):
+    return re.findall(r"print\(.*\)  # (.*)", code)
+
+
+@pytest.mark.parametrize("code", cases("python", [page for page in PAGES if page != README]))
+def test_snippet_runs(brokers, tmp_path, code):
+    with ExitStack() as stack:
+        if "port=1883" in code:
+            stack.enter_context((site := MqttSite(tmp_path)).broker())
+            code = code.replace("port=1883", f"port={site.mqtt_port}")
+            code = code.replace(DEFAULT_URL, site.urls["a"])
+        command = [*PYTHON, code.replace(DEFAULT_URL, brokers.url())]
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert set(promised_lines(code)) <= set(result.stdout.splitlines())
+
+
+def test_the_readmes_subscriber_hears_its_publisher(tmp_path):
+    addresses = Addresses()
+    subscriber, publisher = map(addresses.put_into, snippets(README, "python"))
+    cluster = tmp_path / "chain.yaml"
+    cluster.write_text(addresses.put_into((ROOT / "configs/chain.yaml").read_text()))
+    with forked("up", str(cluster)) as up:
+        up.wait_for("ready")
+        with Running(subscriber, command=PYTHON) as listener:
+            assert listener.process.stdout.readline() == "listening\n"
+            subprocess.run([*PYTHON, publisher], check=True, timeout=PATIENCE_SECONDS)
+            assert listener.process.stdout.read().split() == promised_lines(subscriber) == ["99.5"]
+            assert listener.finish() == 0
+
+
+def test_the_quotes_example():
+    output = subprocess.check_output([sys.executable, ROOT / "examples/quotes.py"], text=True)
+    assert output.splitlines() == [
+        "Trade(symbol='IBM', price=94.0, shares=500)",
+        "alert: IBM fell from 101.0 to 94.0",
+        "2 crossed the link, and 2 did not",
+    ]
