@@ -22,13 +22,16 @@ NOTES = "$durables"
 PEER = "peer/"
 """With its name after it, what a peer is known as. No broker's or user's name has a slash."""
 
+RENEWALS_PER_EXPIRY = 24
+"""How often an open durable subscription's note is written in each `limits.forget_after`."""
+
 NOTHING = Filter("FALSE")
 TO_GAPS = Filter(f""""{TO}" = '{GAPS}'""")
 TO_NOTES = Filter(f""""{TO}" = '{NOTES}'""")
 NATIVE = Filter(f'"{FROM}" IS NULL')
 NO_REQUEST = Filter(f'"{REPLY_TO}" IS NULL')
 
-GAP_REASONS = ("expired", "restarted", "gone", "evicted", "oversized")
+GAP_REASONS = ("expired", "restarted", "gone", "evicted", "oversized", "lapsed")
 TELLING_NAMES = frozenset({FROM, ID, GAP, TO, REPLY_TO})
 """A batch with none of these cannot be a gateway's."""
 

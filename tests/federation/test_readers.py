@@ -99,7 +99,7 @@ def test_a_persistent_mqtt_session_gets_far_messages_as_they_were_sent(world):
         wait_until_nothing_is_wanted(world)
 
 
-def test_a_durable_subscriptions_note_is_renewed_while_it_is_open_and_then_expires(world, tmp_path):
+def test_a_durable_subscriptions_note_is_renewed_and_then_expires_with_a_gap(world, tmp_path):
     change_depot(world, limits={"forget_after": "1s"})
     with world.connect("depot", state_file=tmp_path / "state") as depot:
         with depot.subscribe("n > 0", durable="left") as left, world.connect("shop") as shop:
@@ -108,7 +108,12 @@ def test_a_durable_subscriptions_note_is_renewed_while_it_is_open_and_then_expir
             assert read(left, 1) == [1]
             before = count_notes(depot)
             wait_until(lambda: count_notes(depot) > before + 2)
+            assert left.gaps == []
         wait_until_nothing_is_wanted(world)
+    with world.connect("depot", state_file=tmp_path / "state") as depot:
+        with depot.subscribe("n > 0", durable="left") as back:
+            assert wait_until(lambda: back.gaps) == [contrada.Gap("shop/*", 0, None, "lapsed")]
+        depot.delete_durable("left")
     change_depot(world)
 
 

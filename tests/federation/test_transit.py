@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+import contrada
 from tests.federation.world import OPEN, World, read
 from tests.processes import PATIENCE_SECONDS, wait_until
 
@@ -139,3 +140,14 @@ def test_interest_is_kept_up_in_transit_while_its_cluster_is_away(world):
         a.flush()
         world.start(("c", "hub"))
         assert read(at_c, 1) == [101]
+
+
+def test_a_cluster_that_was_away_until_its_interest_lapsed_gets_a_gap(world, monkeypatch):
+    monkeypatch.setitem(world.brokers["b"], "hub", {"limits": {"forget_after": "1s"}})
+    arrange(world, CHAIN)
+    with world.connect("c") as c, c.subscribe("n > 200") as at_c:
+        world.wait_for("a", "b", filters_received=1)
+        world.kill("c")
+        world.wait_for("a", "b", filters_received=0)
+        world.start(("c", "hub"))
+        assert wait_until(lambda: at_c.gaps) == [contrada.Gap("a/*", 0, None, "lapsed")]

@@ -54,7 +54,7 @@ class Inbox:
         self.reply: Replier | None = None
         self.running = ledger.running if ledger else []
         self.was_served = bool(ledger and not ledger.is_new)
-        self.paused = False
+        self.is_served = self.paused = False
         self.updated_after: Counts = ()
         self.unread_bytes = self.expired = 0
         self.end: Error | None = None

@@ -18,6 +18,9 @@ from contrada.protocol.instant import Instant
 
 MAX_UNACKNOWLEDGED = 100_000
 
+# An idle subscription is written no more often than this. Seeming to be away longer is safe.
+_IDLE_SAVE_SECONDS = 60
+
 
 @dataclass(slots=True)
 class Step:
@@ -41,6 +44,8 @@ class Ledger:
         self.name = name
         self.steps: deque[Step] = deque()
         self.running: list[tuple[str, int]] = []
+        self.served_wall = now.wall
+        """When a broker last served it, at the earliest."""
         self._state = state
         stored = state.load_cursor(name)
         self.is_new = self._unsaved = stored is None
@@ -50,7 +55,8 @@ class Ledger:
             self.save()
             return
         try:
-            self._started_wall, since, positions, spans, running = cbor.decode(stored)
+            self._started_wall, since, positions, spans, running, served = cbor.decode(stored)
+            self.served_wall = float(served)
             self.running = [(name, epoch) for name, epoch in running]
             self.start = Start(now.steady - max(0, now.wall - self._started_wall), since)
             self.cursor = Cursor({k: Position(*v) for k, v in positions.items()}, Spans(spans))
@@ -67,6 +73,11 @@ class Ledger:
     def note_running(self, running: list[tuple[str, int]]) -> None:
         self.running, self._unsaved = running, True
         self.save()
+
+    def note_served(self, wall: float) -> None:
+        if wall > self.served_wall:
+            self._unsaved |= wall // _IDLE_SAVE_SECONDS > self.served_wall // _IDLE_SAVE_SECONDS
+            self.served_wall = wall
 
     def advance(self) -> None:
         cursor, steps = self.cursor, self.steps
@@ -94,6 +105,7 @@ class Ledger:
                 cursor.positions,
                 cursor.spans.by_publisher,
                 self.running,
+                self.served_wall,
             ]
             self._state.save_cursor(self.name, cbor2.dumps(record))
             self._unsaved = False

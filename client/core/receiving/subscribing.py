@@ -79,7 +79,7 @@ class Subscribing:
         self._inboxes[inbox.number] = inbox
         if ledger:
             self._durables[ledger.name] = inbox
-        return inbox, self._open(inbox, terms.looks_back or inbox.was_served, terms.local)
+        return inbox, self._open(inbox, terms.looks_back or inbox.was_served, terms.local, now)
 
     def update(self, inbox: Inbox, filters: list[str], published: Counts) -> Request:
         """It waits for the client's own earlier events, which were meant for the old filters."""
@@ -145,7 +145,7 @@ class Subscribing:
         self._away_seconds = now.wall - self._served_at[0]
         for inbox in self._inboxes.values():
             if not inbox.end:
-                self._open(inbox, resumes=True, local=True)
+                self._open(inbox, resumes=True, local=True, now=now)
                 if inbox.paused:
                     self._pause(inbox, False)
 
@@ -174,6 +174,9 @@ class Subscribing:
         if self._has_beaten:
             self._has_beaten = False
             self._served_at.append(now.wall)
+            for inbox in self._durables.values():
+                if inbox.ledger and inbox.is_served:
+                    inbox.ledger.note_served(self._served_at[0])
 
     def beat(self) -> None:
         self._has_beaten = True
@@ -226,13 +229,15 @@ class Subscribing:
             if inbox.ledger:
                 yield inbox
 
-    def _open(self, inbox: Inbox, resumes: bool, local: bool) -> Request:
+    def _open(self, inbox: Inbox, resumes: bool, local: bool, now: Instant) -> Request:
+        inbox.is_served = False
+
         def build(number: int) -> list[Frame]:
-            return _subscribe(number, inbox, local, self._resume(inbox) if resumes else None)
+            return _subscribe(number, inbox, local, self._resume(inbox, now) if resumes else None)
 
         def on_answer(request: Request) -> None:
             if request.done:
-                inbox.was_served = True
+                inbox.was_served = inbox.is_served = True
                 if request.done.running is not None:
                     self._running = request.done.running
                 if not resumes:
@@ -246,7 +251,7 @@ class Subscribing:
 
         return self._requests.make(build, on_answer)
 
-    def _resume(self, inbox: Inbox) -> frames.Resume:
+    def _resume(self, inbox: Inbox, now: Instant) -> frames.Resume:
         cursor = [
             (origin.removeprefix(self._prefix), epoch, sequence)
             for origin, (epoch, sequence) in inbox.cursor.positions.items()
@@ -256,7 +261,9 @@ class Subscribing:
         since, terms = inbox.start.since_microseconds, inbox.terms
         # A durable name that returns keeps its first start.
         clocks = terms.clocks if not inbox.ledger or inbox.ledger.is_new else None
-        away = max(terms.away_seconds or 0.0, min(age, self._away_seconds))
+        away = min(age, self._away_seconds)
+        if inbox.ledger:
+            away = max(0.0, now.wall - inbox.ledger.served_wall)
         return frames.Resume(
             cursor, age, since, inbox.was_served, inbox.running, terms.current, clocks, away
         )
@@ -294,7 +301,7 @@ def _subscribe(
     *more, last = pieces
     mailbox, thinning = inbox.terms.mailbox, inbox.terms.thinning
     subscribe = frames.Subscribe(request, inbox.number, last, local, resume, mailbox, thinning)
-    subscribe.may_return = inbox.terms.away_seconds is not None
+    subscribe.may_return = inbox.terms.may_return
     if inbox.ledger and inbox.terms.durable is not None:
         subscribe.durable = inbox.ledger.identity
     return [*map(frames.MoreFilters, more), subscribe]

@@ -22,8 +22,8 @@ class Terms:
     """Its reader splits transactions up, so each of their events may still expire."""
     ledger: Ledger | None = None
     """In place of `durable`, for a reader who keeps the cursor elsewhere."""
-    away_seconds: float | None = None
-    """If that reader may leave and come back: for how long it has just been away."""
+    may_return: bool = False
+    """That reader may leave and come back."""
 
     @property
     def looks_back(self) -> bool:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
+from contrada.client.core.receiving.cursor import Gap
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import Filter
 from contrada.covering.marks import EXPIRES, FROM, GROUP, ID, MQTT, TYPE
@@ -60,6 +61,10 @@ class Crossing:
     def admits_origin(self, origin: str) -> bool:
         found = _ORIGIN.fullmatch(origin)
         return bool(found and found[1] not in self.shunned)
+
+    def admits_gap(self, gap: Gap) -> bool:
+        """One that has `lapsed` is of a whole cluster, as `NAME/*`."""
+        return self.admits_origin(re.sub(r"/\*\Z", "/any", gap.origin))
 
 
 class Piece(NamedTuple):

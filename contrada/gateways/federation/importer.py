@@ -282,7 +282,7 @@ class Importer:
                 await far.pass_turn()
 
     def _on_gap(self, gap: Gap) -> None:
-        if not self.crossing.admits_origin(gap.origin):
+        if not self.crossing.admits_gap(gap):
             return
         if not gap.origin.startswith(f"{self.crossing.peer.name}/"):
             # It has no record of its way, and could go round a cycle.

@@ -1,18 +1,19 @@
 """Publishing the filters of this broker's durable subscriptions, for the gateways to read."""
 
+import time
 from itertools import islice
 
 import cbor2
 import trio
 
 from contrada.client.core.session import Session
-from contrada.client.faces import arguments
 from contrada.covering.advertisement import Offer
-from contrada.covering.marks import TO
+from contrada.covering.marks import EXPIRES, KEY, TO
 from contrada.errors import Error
 from contrada.gateways.federation.interest import MAX_NOTES
 from contrada.gateways.federation.sessions import connected_home
-from contrada.protocol.federation import NOTES, TO_NOTES
+from contrada.protocol.federation import NOTES, RENEWALS_PER_EXPIRY, TO_NOTES
+from contrada.protocol.instant import microseconds
 from contrada.protocol.offers import REPLIES
 from contrada.protocol.priorities import NORMAL
 from contrada.router.core.effects import Note
@@ -53,8 +54,11 @@ class Notary:
                 self._has_work = trio.Event()
                 notes = dict(islice(self._unsent.items(), MAX_NOTES))
                 limits = server.cluster.brokers[server.name].limits
+                # Its subscription may stay open until just before the next renewal.
+                seconds = limits.forget_after * (1 + 1 / RENEWALS_PER_EXPIRY)
                 for key, filters in notes.items():
-                    marks = {**(arguments.marks(limits.forget_after, NOTES + key) or {}), TO: NOTES}
+                    expiry = microseconds(time.time() + seconds)
+                    marks: dict[str, object] = {KEY: NOTES + key, EXPIRES: expiry, TO: NOTES}
                     payload = cbor2.dumps(filters)
                     if len(payload) > limits.max_event_size // 2:
                         payload = cbor2.dumps(["TRUE"])

@@ -47,12 +47,12 @@ class Bookmark(Ledger):
 
     def __init__(self, cluster: str, start: Start, now: Instant, is_dated: bool = False) -> None:
         """With `is_dated`, each text says when it was made."""
-        self.away_seconds = 0.0
+        self.served_wall = now.wall
         self._is_dated = is_dated
         self.name = secrets.token_hex(8)
         self.steps = deque()
         self.running = []
-        self.is_new = True
+        self.is_new = self._unsaved = True
         self.cursor, self.start = Cursor({}, Spans()), start
         self._started_wall = max(0, now.wall - (now.steady - start.steady))
         self._prefix = f"{cluster}/"
@@ -124,7 +124,7 @@ class Bookmark(Ledger):
             raise InputError(
                 "this is no event id of this cluster: send one unchanged, or none to start afresh"
             ) from None
-        self.away_seconds = now.wall - made if made else 0.0
+        self.served_wall = made or now.wall
         self._started_wall, self.is_new = min(started / 1e6, now.wall), is_new
         self.start = Start(now.steady - (now.wall - self._started_wall), since)
         self.running = [each for each in running if knows(each[0])]

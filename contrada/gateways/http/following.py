@@ -58,9 +58,7 @@ class Follower:
             self._gaps = bookmark.restore(last_event_id, moment, server.knows)
             # It looks back to the bookmark's start, even if no broker has served it yet.
             terms = dataclasses.replace(terms, replay_seconds=0.0, local=True)
-        self._terms = dataclasses.replace(
-            terms, ledger=bookmark, away_seconds=bookmark.away_seconds
-        )
+        self._terms = dataclasses.replace(terms, ledger=bookmark, may_return=True)
         self._resumes = bool(last_event_id)
         self.first_bookmark = self._told = last_event_id or bookmark.here()
 

@@ -80,11 +80,17 @@ class Absences:
 
 def lapsed_peers(cluster: Cluster, returning: Subscription) -> list[str]:
     """Those that may have stopped sending for it while it was away."""
-    if returning.durable or returning.mailbox or returning.client.user.peer:
+    seconds = ABSENCE_SECONDS
+    if returning.durable:
+        # Any broker may have written its note.
+        seconds = min(broker.limits.forget_after for broker in cluster.brokers.values())
+    resume, asker = returning.resume, cluster.peers.get(returning.client.user.peer)
+    if returning.mailbox or (asker and not asker.transit):
         return []
-    if not (returning.resume.returning and returning.resume.away_seconds > ABSENCE_SECONDS):
+    if not (resume.returning and resume.away_seconds > seconds):
         return []
     filters = [each for each in returning.filters if each != TO_GAPS]
     if len(filters) > _MAX_COMPARED:
         filters = [returning.client.user.subscribe]
-    return [name for name, p in cluster.peers.items() if any(map(p.imports.overlaps, filters))]
+    sources = (peer for peer in cluster.peers.values() if peer is not asker)
+    return [peer.name for peer in sources if any(map(peer.imports.overlaps, filters))]

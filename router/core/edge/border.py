@@ -12,14 +12,12 @@ from typing import Any
 from contrada.covering.filter import Filter
 from contrada.errors import ProtocolError
 from contrada.protocol import frames
-from contrada.protocol.federation import TO_GAPS
+from contrada.protocol.federation import RENEWALS_PER_EXPIRY, TO_GAPS
 from contrada.router.core.context import Context
 from contrada.router.core.edge.clients import Client, Clients
 from contrada.router.core.edge.demand import MAX_TOLD, MAX_TOLD_TEXT
 from contrada.router.core.effects import Note
 from contrada.topology.model import Cluster, User
-
-_RENEWALS_PER_EXPIRY = 24
 
 _FROM_PEERS = (frames.Heartbeat, frames.Taken, frames.MoreFilters, frames.Pause, frames.Unsubscribe)
 
@@ -71,7 +69,7 @@ class Border:
             texts = [str(client.user.subscribe)]
         self._context.effects.append(Note(_key(client.user, durable), texts))
         # It is sooner than one that is pending only if a reload has lowered the limit.
-        seconds = self._context.limits.forget_after / _RENEWALS_PER_EXPIRY
+        seconds = self._context.limits.forget_after / RENEWALS_PER_EXPIRY
         if (due := self._context.now.steady + seconds) < self._renewal_at:
             self._renewal_at = due
             self._context.after(seconds, lambda: self._renew(due))
