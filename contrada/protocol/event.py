@@ -40,13 +40,11 @@ class Source:
 
     __slots__ = ("clock_offset", "flat_names", "marks", "reply", "retained", "stamp")
 
-    reply: Replier | None
-    """Set only if the events may expire."""
-
     def __init__(self, stamp: Stamp, marks: dict[str, int], retained: bool) -> None:
         self.stamp = stamp
         self.marks = marks
         self.retained = retained
+        self.reply: Replier | None = None
         self.flat_names: tuple[str, ...] | None = None
         """The batch's names, if they are all the user's and each has a scalar in every row."""
         self.clock_offset = -math.inf
@@ -54,7 +52,11 @@ class Source:
 
 
 class Event(Mapping[str, Any]):
-    """A read-only map of attributes, with a payload and a record of where it came from."""
+    """A read-only map of attributes, with a payload and a record of where it came from.
+
+    Only a client makes one: the constructor is private. Its lists and maps are shared with the
+    client's other subscriptions, so change only those of `to_dict`.
+    """
 
     __slots__ = ("_acknowledge", "_columns", "_offset", "_payload", "_row", "_source")
 
@@ -65,6 +67,7 @@ class Event(Mapping[str, Any]):
         payload: bytes | None,
         source: Source,
         offset: int,
+        /,
     ) -> None:
         # Building a dict for each event would cost more than decoding it.
         self._columns = columns
@@ -141,7 +144,7 @@ class Event(Mapping[str, Any]):
     def is_request(self) -> bool:
         """Whether its publisher waits for a `reply`."""
         is_marked = type(self._mark(REPLY_TO)) is str and type(self._mark(REQUEST)) is int
-        return is_marked and getattr(self._source, "reply", None) is not None
+        return is_marked and self._source.reply is not None
 
     def reply(self, attributes: Publishable, payload: bytes | None = None) -> Awaitable[None]:
         """Answer a request. The reply is queued at once, whether or not this is awaited."""
