@@ -2,16 +2,22 @@
 
 Each write reaches the operating system before it returns, so it survives the process. It is not
 synced to the disk, which would make each `publish` wait for that: a power cut can lose the last.
+
+SQLite does not notice damage inside a value, which would alter an event or move a cursor. So each
+row ends in a checksum of the rest, and all are checked as the file is opened.
 """
 
 import logging
 import os
 import sqlite3
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
+import cbor2
+
 from contrada.client.core.state import Outgoing
-from contrada.files.database import Format, explain, open_database
+from contrada.files.database import Format, damaged, explain, open_database
 
 logger = logging.getLogger("contrada.client")
 
@@ -22,10 +28,13 @@ FORMAT = Format(
     schema=(
         "CREATE TABLE events (priority INTEGER NOT NULL, number INTEGER NOT NULL,"
         " publisher TEXT NOT NULL, names BLOB NOT NULL, row BLOB NOT NULL, payload BLOB,"
-        " joined INTEGER NOT NULL, PRIMARY KEY (priority, number))",
-        "CREATE TABLE cursors (name TEXT PRIMARY KEY, cursor BLOB NOT NULL)",
+        " joined INTEGER NOT NULL, checksum INTEGER NOT NULL, PRIMARY KEY (priority, number))",
+        "CREATE TABLE cursors (name TEXT PRIMARY KEY, cursor BLOB NOT NULL,"
+        " checksum INTEGER NOT NULL)",
     ),
 )
+_EVENT = "number, publisher, names, row, payload, joined"
+_COLUMNS = {"events": f"priority, {_EVENT}, checksum", "cursors": "name, cursor, checksum"}
 
 
 class StateFile:
@@ -33,22 +42,26 @@ class StateFile:
         self._path = Path(path)
         self._database = open_database(self._path, FORMAT, synchronous="NORMAL")
         self._saved: set[str] = set()
+        if fault := self._find_damage():
+            self.close()
+            raise damaged(self._path, FORMAT, fault)
 
     def close(self) -> None:
         self._database.close()
 
     def events(self, priority: int) -> Iterable[Outgoing]:
-        rows = self._run("SELECT * FROM events WHERE priority = ? ORDER BY number", priority)
-        return [Outgoing._make(row[1:]) for row in rows.fetchall()]
+        statement = f"SELECT {_EVENT} FROM events WHERE priority = ? ORDER BY number"
+        return list(map(Outgoing._make, self._run(statement, priority)))
 
     def add_events(self, priority: int, events: list[Outgoing]) -> None:
         """All or none."""
         # A row that could not be removed may still have such a number.
-        statement = "REPLACE INTO events VALUES (?, ?, ?, ?, ?, ?, ?)"
+        statement = "REPLACE INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+        rows = [_sealed(priority, *event[:-1], int(event.joined)) for event in events]
         try:
             self._database.execute("BEGIN")
             with self._database:
-                self._database.executemany(statement, [(priority, *event) for event in events])
+                self._database.executemany(statement, rows)
         except sqlite3.Error as error:
             raise explain(error, self._path, FORMAT) from None
 
@@ -65,12 +78,26 @@ class StateFile:
 
     def save_cursor(self, name: str, data: bytes) -> None:
         run = self._try if name in self._saved else self._run
-        run("REPLACE INTO cursors VALUES (?, ?)", name, data)
+        run("REPLACE INTO cursors VALUES (?, ?, ?)", *_sealed(name, data))
         self._saved.add(name)
 
     def delete_cursor(self, name: str) -> bool:
         self._saved.discard(name)
         return self._run("DELETE FROM cursors WHERE name = ?", name).rowcount > 0
+
+    def _find_damage(self) -> str | None:
+        try:
+            # Unlike the quick check at opening, this compares each index with its table.
+            [verdict] = self._database.execute("PRAGMA integrity_check(1)").fetchone()
+            if verdict != "ok":
+                return str(verdict.splitlines()[-1])
+            for table, columns in _COLUMNS.items():
+                rows = self._database.execute(f"SELECT {columns} FROM {table}")
+                if any(row != _sealed(*row[:-1]) for row in rows):
+                    return f"one of its {table} does not match its checksum"
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            return f"{error!s:.100}"
+        return None
 
     def _run(self, statement: str, *values: object) -> sqlite3.Cursor:
         try:
@@ -84,3 +111,7 @@ class StateFile:
             self._database.execute(statement, values)
         except sqlite3.Error as error:
             logger.warning("%s", explain(error, self._path, FORMAT))
+
+
+def _sealed(*values: object) -> tuple[object, ...]:
+    return (*values, zlib.crc32(cbor2.dumps(values)))

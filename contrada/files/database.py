@@ -51,7 +51,7 @@ def explain(error: sqlite3.Error, path: Path, expected: Format) -> FileError:
     if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
         return FileError(f"{path} is in use by another process: each needs its own {expected.what}")
     if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-        return _damaged(path, expected, str(error))
+        return damaged(path, expected, str(error))
     return FileError(f"{path} cannot be used: {error}")
 
 
@@ -74,11 +74,14 @@ def _check(connection: sqlite3.Connection, path: Path, expected: Format) -> bool
     """True if the file is empty. This only reads."""
     [application_id] = connection.execute("PRAGMA application_id").fetchone()
     [version] = connection.execute("PRAGMA user_version").fetchone()
-    [tables] = connection.execute("SELECT count(*) FROM sqlite_schema").fetchone()
+    try:
+        [tables] = connection.execute("SELECT count(*) FROM sqlite_schema").fetchone()
+    except UnicodeDecodeError:  # SQLite's complaint quotes the bytes at fault.
+        raise damaged(path, expected, "its schema is malformed") from None
     if (application_id, version, tables) == (0, 0, 0):
         # SQLite takes a file of one byte for an empty one.
         if 0 < path.stat().st_size < 512:
-            raise _damaged(path, expected, "it is too short")
+            raise damaged(path, expected, "it is too short")
         return True
     if application_id != expected.application_id:
         raise FileError(f"{path} is not a Contrada {expected.what}: it was left as it is")
@@ -89,11 +92,11 @@ def _check(connection: sqlite3.Connection, path: Path, expected: Format) -> bool
         )
     [verdict] = connection.execute("PRAGMA quick_check(1)").fetchone()
     if verdict != "ok":
-        raise _damaged(path, expected, verdict.splitlines()[-1])
+        raise damaged(path, expected, verdict.splitlines()[-1])
     return False
 
 
-def _damaged(path: Path, expected: Format, detail: str) -> FileError:
+def damaged(path: Path, expected: Format, detail: str) -> FileError:
     return FileError(
         f"{path} is damaged, or is not a Contrada {expected.what} ({detail}): restore it from a "
         "backup, or move it away to start afresh. It was left as it is"
