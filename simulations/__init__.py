@@ -1,10 +1,12 @@
-"""The router and the client session, driven in virtual time. The names here are public."""
+"""The router and the client session, driven in virtual time. Only these names are public."""
 
 from contrada.simulations.faults import Crash, Cut, Freeze, Roam
 from contrada.simulations.results import BrokerLoad, LinkLoad, Run
 from contrada.simulations.run import simulate
 from contrada.simulations.script import Publication, Publisher, Script, Subscriber, Workload
-from contrada.simulations.workloads import Sensors, Stocks, Trace
+from contrada.simulations.sensors import Sensors
+from contrada.simulations.stocks import Stocks
+from contrada.simulations.trace import Trace
 from contrada.topology.graph_files import read_graph
 from contrada.topology.strategy import Strategy, Summary
 

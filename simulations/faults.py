@@ -1,6 +1,6 @@
 """What can be made to go wrong in a run. Times count from its first event."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from contrada.errors import InputError
 from contrada.files.spelling import suggest
@@ -14,6 +14,7 @@ class Crash:
     at_seconds: float
     broker: str
     for_seconds: float | None = None
+    _: KW_ONLY
     disk: bool = False
     """Whether it has a log on disk, and comes back with it."""
 

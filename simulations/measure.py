@@ -29,7 +29,14 @@ def measure(
     # After a fault, there is no telling how long an event may be on its way.
     verdict = Oracle(player.published).judge(player.subscribed, math.inf if healing else slowest)
     links = tuple(
-        LinkLoad(source, target, hop.events, hop.filters, hop.frames, hop.bytes)
+        LinkLoad(
+            source=source,
+            target=target,
+            events=hop.events,
+            filters=hop.filters,
+            frames=hop.frames,
+            bytes=hop.bytes,
+        )
         for (source, target), hop in sorted(network.hops.items())
         if tree.has_edge(source, target) or hop.events
     )
@@ -66,10 +73,14 @@ def measure(
 
 def _broker_load(node: BrokerNode) -> BrokerLoad:
     if node.router is None:
-        return BrokerLoad(node.name, 0, 0)
+        return BrokerLoad(name=node.name, events=0, table_entries=0)
     status = node.router.status()
     from_links = sum(link["filters_received"] for link in status["links"].values())
-    return BrokerLoad(node.name, status["events_routed"], status["subscriptions"] + from_links)
+    return BrokerLoad(
+        name=node.name,
+        events=status["events_routed"],
+        table_entries=status["subscriptions"] + from_links,
+    )
 
 
 def _fewest_hops(tree: Graph, script: Script, player: Player) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class LinkLoad:
     """One direction of one link."""
 
@@ -17,16 +17,20 @@ class LinkLoad:
     bytes: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class BrokerLoad:
+    """One broker, at the end of a run. One that is down then shows zeros."""
+
     name: str
     events: int
     """Events that it had to match."""
     table_entries: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Run:
+    """What `simulate` returns."""
+
     strategy: str
     seed: int
 

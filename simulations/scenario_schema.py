@@ -83,7 +83,7 @@ class FaultSection(Section):
         if (self.to is None) != (self.roam is None) or (self.roam and self.lasts is not None):
             raise InputError("a roam, and only that, is written {at: 5s, roam: b1, to: b2}")
         if self.crash is not None:
-            return Crash(self.at, self.crash, self.lasts, bool(self.disk))
+            return Crash(self.at, self.crash, self.lasts, disk=bool(self.disk))
         if self.freeze is not None:
             return Freeze(self.at, self.freeze, self.lasts)
         if self.roam is not None and self.to is not None:

@@ -10,6 +10,8 @@ from contrada.topology.graph import Graph
 
 @dataclass(frozen=True, slots=True)
 class Publisher:
+    """A client that advertises before the clock starts, and then publishes."""
+
     broker: str
     advertisement: str | None = None
     """A filter that all its events match. None is anything."""
@@ -19,6 +21,8 @@ class Publisher:
 
 @dataclass(frozen=True, slots=True)
 class Subscriber:
+    """One subscription."""
+
     broker: str
     filter: str
     start_seconds: float | None = None
@@ -28,6 +32,8 @@ class Subscriber:
 
 @dataclass(frozen=True, slots=True)
 class Publication:
+    """One event, and when it is published."""
+
     at_seconds: float
     publisher: int
     """A position in the script's publishers."""
@@ -36,11 +42,15 @@ class Publication:
 
 @dataclass(frozen=True, slots=True)
 class Script:
+    """All that the clients do. Times count from when the first subscriptions are in force."""
+
     publishers: Sequence[Publisher]
     subscribers: Sequence[Subscriber]
     publications: Sequence[Publication]
 
 
 class Workload(Protocol):
+    """Anything that can write a script for a network."""
+
     def script(self, graph: Graph, rng: random.Random) -> Script:
         """Place clients on the graph's brokers, drawing only on `rng`."""

@@ -17,8 +17,10 @@ _MAX_REGIONS = 10_000
 _SHAPES = {"all": 5, "kind": 20, "above": 30, "below": 15, "band": 20, "battery": 8, "alarm": 2}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Sensors(Synthetic):
+    """Generated readings. Each publisher owns a range of the regions."""
+
     regions: int = 200
 
     def __post_init__(self) -> None:

@@ -19,8 +19,10 @@ _MAX_SYMBOLS = 26**3
 _SHAPES = {"all": 15, "below": 25, "above": 20, "band": 20, "large": 13, "list": 5, "screen": 2}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Stocks(Synthetic):
+    """Generated quotes. Each publisher owns a range of the symbols."""
+
     symbols: int = 1000
 
     def __post_init__(self) -> None:

@@ -28,7 +28,7 @@ MAX_PUBLISHERS = 100_000
 _INTERESTS = ("uniform", "zipf")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Synthetic(ABC):
     subscriptions: int = 1000
     publishers: int = 10

@@ -5,7 +5,7 @@ import logging
 import os
 import random
 import re
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -29,9 +29,12 @@ _FLAG = re.compile(r"--(delimiter|decimal|header-line|missing|text)\b")
 
 @dataclass(frozen=True)
 class Trace:
+    """A file of events, played to a file of filters."""
+
     events: Path
     """CSV, JSON Lines or JSON."""
     filters: Path
+    _: KW_ONLY
     publishers: int = 1
     rate: float = 1000.0
     """Events per second, unless there is a `time_column`."""

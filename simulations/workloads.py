@@ -5,6 +5,4 @@ from contrada.simulations.sensors import Sensors
 from contrada.simulations.stocks import Stocks
 from contrada.simulations.trace import Trace
 
-__all__ = ["WORKLOADS", "Sensors", "Stocks", "Trace"]
-
 WORKLOADS: dict[str, type[Workload]] = {"stocks": Stocks, "sensors": Sensors, "trace": Trace}

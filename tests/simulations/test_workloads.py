@@ -12,7 +12,7 @@ from contrada import Filter
 from contrada.covering.advertisement import Offer
 from contrada.covering.matching.match_index import MatchIndex
 from contrada.errors import FileError, InputError
-from contrada.simulations.workloads import Sensors, Stocks, Trace
+from contrada.simulations import Sensors, Stocks, Trace
 from contrada.topology.generators import chain
 
 GRAPH = chain(12, random.Random(1))
@@ -20,17 +20,18 @@ generated = pytest.mark.parametrize("kind", [Stocks, Sensors])
 
 FINGERPRINT = """
 import random, networkx
-from contrada.simulations.workloads import Sensors, Stocks
+from contrada.simulations import Sensors, Stocks
 from contrada.topology.generators import GENERATORS
 from contrada.topology.graph import TREES, centre, overlay_tree, prepare
 rng = random.Random(1)
+sizes = {"subscriptions": 20, "publishers": 3, "events": 20}
 edges = {(frozenset(a + "z"), frozenset(b + "z")) for a in "abcde" for b in "abcde"}
 graphs = [prepare(networkx.Graph(list(edges))), *(g(30, rng) for g in GENERATORS.values())]
 for graph in graphs:
     for tree in (overlay_tree(graph, kind, rng) for kind in TREES):
         print(tree.nodes(data=True), tree.edges(data=True), centre(tree))
     for kind in (Stocks, Sensors):
-        script = kind(20, 3, 20, interest="zipf", locality=0.5, churn=200).script(graph, rng)
+        script = kind(**sizes, interest="zipf", locality=0.5, churn=200).script(graph, rng)
         print([p.broker for p in script.publishers], script.subscribers, script.publications)
 """
 
