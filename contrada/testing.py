@@ -37,6 +37,7 @@ from contrada.router.server.accepting import listen
 from contrada.router.server.broker import serve
 from contrada.topology.cluster_schema import parse_name
 from contrada.topology.model import Broker, Cluster, Link, Queue, User
+from contrada.topology.permissions import guarded
 from contrada.topology.shape import islands
 
 __all__ = ["LocalCluster", "cluster"]
@@ -267,8 +268,8 @@ def _users(given: Mapping[str, Mapping[str, Any]] | None) -> dict[str, User]:
         users[name] = User(
             name,
             arguments.token(each["token"]),
-            arguments.as_filter(each.get("publish")),
-            arguments.as_filter(each.get("subscribe")),
+            guarded(arguments.as_filter(each.get("publish"))),
+            guarded(arguments.as_filter(each.get("subscribe"))),
             arguments.flag("admin", each.get("admin", False)),
         )
     return users

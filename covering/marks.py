@@ -22,5 +22,7 @@ REQUEST = "$contrada_request"
 """The requester's number for a request, which its replies repeat."""
 MQTT = "$contrada_mqtt"
 """The event is an MQTT message, and this is what only MQTT subscribers need of it."""
+PARTIAL = "$contrada_partial"
+"""The event is an MQTT message with fields that did not become attributes."""
 
-MARKS = frozenset({MQTT, TYPE, KEY, FORGET, EXPIRES, GROUP, TO, REPLY_TO, REQUEST})
+MARKS = frozenset({MQTT, PARTIAL, TYPE, KEY, FORGET, EXPIRES, GROUP, TO, REPLY_TO, REQUEST})

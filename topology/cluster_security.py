@@ -20,6 +20,7 @@ from contrada.topology.cluster_schema import (
 )
 from contrada.topology.hosts import is_loopback
 from contrada.topology.model import Broker, Certificates, User
+from contrada.topology.permissions import guarded
 
 _DIGEST_DIGITS = 12
 _MAX_COMMON_NAME_SIZE = 64
@@ -122,7 +123,8 @@ class SecurityReader:
             return None
         if "token" not in keys and not self._is_doubtful((*place, "token")):
             self._complain(place, 'add token: "${VARIABLE}", or the token itself')
-        return User(name, section.token, section.publish, section.subscribe, section.admin)
+        publish, subscribe = guarded(section.publish), guarded(section.subscribe)
+        return User(name, section.token, publish, subscribe, section.admin)
 
     def _complain_without_key(self, place: Place, message: str) -> None:
         self._complain(place[:-1], message, self._document.line(place))

@@ -10,6 +10,7 @@ from contrada.protocol.address import Address
 from contrada.protocol.federation import NATIVE, NO_REQUEST, NOTHING, PEER, not_via
 from contrada.protocol.limits import HEARTBEAT_SECONDS, MEMORY_RETENTION, Limits, Retention
 from contrada.protocol.queues import ACK_TIMEOUT_SECONDS, MAX_TRIES
+from contrada.topology.permissions import guarded
 from contrada.topology.strategy import DEFAULT_STRATEGY, Strategy
 
 
@@ -69,7 +70,7 @@ class PeerCluster:
 
     def as_user(self) -> User:
         scope = not_via([self.name]) if self.transit else NATIVE
-        exported = Filter(str(self.export & scope & NO_REQUEST))
+        exported = Filter(str(guarded(self.export) & scope & NO_REQUEST))
         return User(PEER + self.name, "", NOTHING, exported, peer=self.name)
 
     @property

@@ -62,6 +62,7 @@ ODD_PAYLOADS = [
     (b'{"a": 1} and more', {}),
     (b'{"a": "\xff"}', {}),
     (b' {"a": 1.0,\n "b": {"c": [null]}, "d": null}\n', {"a": 1.0, "b": {"c": [None]}}),
+    (b'\xef\xbb\xbf{"a": 1}\r\n', {"a": 1}),
     (b'{"topic": "elsewhere", "a": 1}', {"a": 1}),
     (b'{"$contrada_key": "k", "$contrada_mqtt": 1, "$contradaX": 1, "a": 1}', {"a": 1}),
     (b'{"$contrada_forget": "k"}', {}),

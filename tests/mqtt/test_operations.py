@@ -8,11 +8,15 @@ import ssl
 import pytest
 import yaml
 
+from contrada import Filter
+from contrada.covering.marks import PARTIAL
 from contrada.errors import FileError
 from contrada.topology.changes import check_reloadable
 from contrada.topology.cluster_file import load_cluster
+from contrada.topology.permissions import guarded
 from tests.forking import run
 from tests.mqtt.site import MqttSite
+from tests.processes import PATIENCE_SECONDS
 
 LASTING = {"clean": False, "SessionExpiryInterval": 300}
 OWN = "topic MATCHES 'own/#'"
@@ -61,6 +65,54 @@ def test_users_over_tls(tmp_path):
         serials = {each.socket.getpeercert()["serialNumber"] for each in [owner, connect(OWNER)]}
         assert len(serials) == 2
     assert not [line for line in broker.messages if "0123456789" in line]
+
+
+def test_a_field_that_is_left_out_does_not_pass_for_absent(tmp_path):
+    public = "secret IS NULL"
+    users = USERS | {"meter": {"token": METER[1], "publish": public, "subscribe": public}}
+    queues = {"q": {"broker": "a", "filter": "topic = 't'", "max_tries": 1}}
+    site = MqttSite(tmp_path, users=users, queues=queues)
+    payloads = [
+        b'{"secret": %d}' % 2**70,
+        b'{"secret": "caf\xe9"}',
+        b'{"secret": 1}\0',
+        b'{"secret": 1, "pad": "%b"}' % (b"x" * 300_000),
+    ]
+    with site.broker(), site.client(token=METER[1]) as client, site.client(token=OWNER[1]) as boss:
+        owner, meter = (site.device().connect(login=login) for login in (OWNER, METER))
+        meter.subscribe({"t": 0})
+        for payload in payloads:
+            meter.post("t", payload, 1)
+            assert meter.read()[1][:3] == b"\0\1\x87"
+            owner.publish("t", payload)
+        assert site.device().connect(login=METER, will=("t", payloads[0], 0, {})).code == 0x87
+        owner.publish("t", b"open")
+        assert meter.get().payload == b"open"
+        with client.consume("q") as jobs:
+            job = jobs.get(timeout=PATIENCE_SECONDS)
+            assert job.payload == b"open"
+            with boss.consume("q") as others:
+                for _ in payloads:
+                    others.get(timeout=PATIENCE_SECONDS).release()
+            job.release()
+        with client.subscribe(set_aside="q") as failures:
+            assert failures.get(timeout=PATIENCE_SECONDS).payload == b"open"
+
+
+@pytest.mark.parametrize(
+    ("text", "allows_partial"),
+    [
+        ("a = 1 OR NOT b > 1", True),
+        ("a IS NOT NULL", True),
+        ("a = 1 AND NOT (b IS NULL OR c = 1)", True),
+        ("a = 1 AND (b.c IS NULL OR d = 1)", False),
+        ("NOT (b IS NOT NULL AND c = 1)", False),
+    ],
+)
+def test_only_a_permission_that_asks_for_absence_refuses_what_is_partial(text, allows_partial):
+    event, permission = {"a": 1, "b": 0, "c": 0}, guarded(Filter(text))
+    assert permission.matches(event)
+    assert permission.matches(event | {PARTIAL: True}) == allows_partial
 
 
 def test_a_session_survives_a_stop_exactly_and_a_crash_with_nothing_lost(tmp_path):

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from contrada.client.core.receiving.cursor import Gap
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import Filter
-from contrada.covering.marks import EXPIRES, FROM, GROUP, ID, MQTT, TYPE
+from contrada.covering.marks import EXPIRES, FROM, GROUP, ID, MQTT, PARTIAL, TYPE
 from contrada.errors import FilterError
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.event import Event
@@ -25,7 +25,7 @@ from contrada.protocol.offers import Offers
 from contrada.protocol.priorities import priority_of
 from contrada.topology.model import Cluster, PeerCluster
 
-_KEPT_MARKS = (TYPE, EXPIRES, MQTT)
+_KEPT_MARKS = (TYPE, EXPIRES, MQTT, PARTIAL)
 _ORIGIN = re.compile(r"(\w[\w.-]{0,62})/\w[\w.-]{0,62}")
 _MAX_ID_LENGTH = 128
 

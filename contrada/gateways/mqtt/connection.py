@@ -126,7 +126,7 @@ class Connection:
         ):
             reason = Reason.BAD_USER_OR_PASSWORD if token else Reason.NOT_AUTHORIZED
             raise MqttError(reason, "give a user's name, and its token as the password")
-        if connect.will and not user.publish.matches(messages.fit_attributes(connect.will)):
+        if connect.will and not user.publish.matches(messages.as_judged(connect.will)):
             text = f"the will is refused: this user may publish only what matches {user.publish}"
             raise MqttError(Reason.NOT_AUTHORIZED, text)
         if will := connect.will:

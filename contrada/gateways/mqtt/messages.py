@@ -7,10 +7,11 @@ a byte for QoS and RETAIN, the sender's signature, and the properties as they we
 import contextlib
 import hashlib
 import json
+import re
 from typing import Any, NamedTuple
 
 from contrada.client.core.session import Session
-from contrada.covering.marks import EXPIRES, KEY, MQTT
+from contrada.covering.marks import EXPIRES, KEY, MQTT, PARTIAL
 from contrada.errors import EventError
 from contrada.files.json_lines import to_json
 from contrada.gateways.mqtt.fields import FORWARDED, Property, read_properties, string
@@ -31,11 +32,16 @@ _RETAIN = 4
 _AS_JSON = Property.PAYLOAD_FORMAT.encode(b"\1") + Property.CONTENT_TYPE.encode(
     string("application/json")
 )
+_IS_PARTIAL = {PARTIAL: True}
+_OBJECT_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+\{").match
 _SMALL_JSON_SIZE = 4096
+_UNFIT = object()
 _scan = json.JSONDecoder().raw_decode
 # Checking a value takes time by the length of its path, so long names above many values are slow.
 _scan_warily = json.JSONDecoder(
-    object_pairs_hook=lambda pairs: {k: v for k, v in pairs if len(k) <= MAX_NAME_LENGTH},
+    object_pairs_hook=lambda pairs: {
+        k: v if len(k) <= MAX_NAME_LENGTH else _UNFIT for k, v in pairs
+    },
     parse_int=lambda digits: int(digits[:30]),  # What is cut short is still too large to keep.
 ).raw_decode
 
@@ -66,45 +72,59 @@ def publish(session: Session, message: Message, sender: bytes, wall: float) -> N
     if properties.values and Property.MESSAGE_EXPIRY in properties.values:
         # With no time at all, it could not even reach those who are waiting for it.
         marks[EXPIRES] = microseconds(wall + max(1, properties.values[Property.MESSAGE_EXPIRY]))
+    attributes, is_whole = _attributes(message)
     try:
-        session.publish(_attributes(message), payload, NORMAL, marks)
+        session.publish(attributes, payload, NORMAL, marks if is_whole else marks | _IS_PARTIAL)
     except EventError:
+        marks |= _IS_PARTIAL
         try:
-            session.publish(fit_attributes(message), payload, NORMAL, marks)
+            session.publish(_fit(attributes), payload, NORMAL, marks)
         except EventError:
             session.publish({"topic": topic}, payload, NORMAL, marks)
     if message.retain and not payload:
         session.forget(_key(topic))
 
 
-def fit_attributes(message: Message) -> dict[str, Any]:
+def as_judged(message: Message) -> dict[str, Any]:
+    """What a permission sees of it."""
+    attributes, is_whole = _attributes(message)
+    kept = _fit(attributes)
+    return kept if is_whole and len(kept) == len(attributes) else kept | _IS_PARTIAL
+
+
+def _fit(attributes: dict[str, Any]) -> dict[str, Any]:
     """Those that an event can hold."""
     kept = {}
-    for name, value in _attributes(message).items():
+    for name, value in attributes.items():
         with contextlib.suppress(EventError):
             values.check_name(name)
             kept[name] = values.plain(value, "")
     return kept
 
 
-def _attributes(message: Message) -> dict[str, Any]:
-    found = _fields(message.payload)
+def _attributes(message: Message) -> tuple[dict[str, Any], bool]:
+    """And whether they stand for all of its fields."""
+    fields = _fields(message.payload)
+    found = fields or {}
     if message.properties.user:
         found = dict(message.properties.user) | found
     found["topic"] = message.topic
-    return found
+    return found, fields is not None
 
 
-def _fields(payload: bytes) -> dict[str, Any]:
-    if len(payload) > MAX_JSON_SIZE or (bare := payload.strip())[:1] != b"{":
+def _fields(payload: bytes) -> dict[str, Any] | None:
+    """None if it starts as a JSON object, and cannot be read as one."""
+    if not (start := _OBJECT_START(payload)):
         return {}
+    if len(payload) > MAX_JSON_SIZE:
+        return None
     try:
-        text = bare.decode()
+        text = payload[start.end() - 1 :].rstrip().decode()
         # Python's own parser gives up at an integer of 4,300 digits.
         fields, end = (_scan if len(text) <= _SMALL_JSON_SIZE else _scan_warily)(text)
     except (ValueError, RecursionError):
-        return {}
-    return fields if end == len(text) else {}
+        return None
+    return fields if end == len(text) else None
 
 
 def _key(topic: str) -> str:

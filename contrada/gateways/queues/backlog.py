@@ -9,7 +9,7 @@ from itertools import count
 from sortedcontainers import SortedDict
 
 from contrada.covering.filter import EVERYTHING, Filter
-from contrada.covering.marks import EXPIRES
+from contrada.covering.marks import EXPIRES, PARTIAL
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.event import Event
 from contrada.protocol.limits import MIB
@@ -32,6 +32,10 @@ class Item:
     expires_at: float
     tries: int = 0
     was_leased: bool = False
+
+    def is_allowed_by(self, permission: Filter) -> bool:
+        event = self.event
+        return permission.matches({**event, PARTIAL: True} if event._mark(PARTIAL) else event)
 
 
 class Backlog:
@@ -87,7 +91,7 @@ class Backlog:
         self._waiting_events[item.priority] += 1
         self._waiting_bytes[item.priority] += len(item.body)
         for permission, line in self._lines.items():
-            if permission is EVERYTHING or permission.matches(item.event):
+            if permission is EVERYTHING or item.is_allowed_by(permission):
                 line[_place(item)] = item
 
     def take(self, item: Item) -> None:
@@ -101,7 +105,7 @@ class Backlog:
         if (line := self._lines.get(permission)) is None:
             everything = self._lines[EVERYTHING].items()
             allowed = (
-                (place, item) for place, item in everything if permission.matches(item.event)
+                (place, item) for place, item in everything if item.is_allowed_by(permission)
             )
             line = self._lines[permission] = SortedDict(allowed)
         return line.peekitem(0)[1] if line else None

@@ -18,7 +18,7 @@ from contrada.client.core.receiving.terms import Terms
 from contrada.client.core.sending.outbox import Counts
 from contrada.client.core.session import Session
 from contrada.client.core.state import Outgoing, State
-from contrada.covering.marks import KEY, TO, TYPE
+from contrada.covering.marks import KEY, PARTIAL, TO, TYPE
 from contrada.errors import EventError, FileError, ProtocolError
 from contrada.gateways.queues.backlog import Item
 from contrada.gateways.queues.leases import Leases
@@ -194,8 +194,7 @@ class Keeper(Session):
         mailbox = set_aside_mailbox(leases.queue.name)
         for item in list(leases.spent):
             marks: dict[str, object] = {TO: mailbox, KEY: f"{mailbox}/{item.id}"}
-            if kind := item.event._mark(TYPE):
-                marks[TYPE] = kind
+            marks |= {name: kept for name in (TYPE, PARTIAL) if (kept := item.event._mark(name))}
             try:
                 if not self.publish(item.event, item.event.payload, marks=marks):
                     return

@@ -210,7 +210,7 @@ class Leases:
                     self._rumours.popitem(last=False)
             return
         lease = taker.leases.get(id)
-        if not (lease or self._permission(taker).matches(item.event)):
+        if not (lease or item.is_allowed_by(self._permission(taker))):
             return
         if state == DONE:
             self.acknowledged += 1

@@ -1,0 +1,30 @@
+"""Keeping a permission from taking an unread field for an absent one.
+
+An MQTT payload may hold more than its event's attributes do. Any test but IS NULL is unknown of
+what is left out, and so lets nothing through for it.
+"""
+
+from contrada.covering.filter import Filter
+from contrada.covering.language import syntax
+from contrada.covering.language.parser import parse
+from contrada.covering.marks import PARTIAL
+
+_WHOLE = Filter(f'"{PARTIAL}" IS NULL')
+
+
+def guarded(permission: Filter) -> Filter:
+    """If it can hold because an attribute is absent, it holds of no partial event."""
+    if _asks_for_absence(parse(str(permission))):
+        return permission & _WHOLE
+    return permission
+
+
+def _asks_for_absence(node: syntax.Node, is_negated: bool = False) -> bool:
+    match node:
+        case syntax.And() | syntax.Or():
+            return any(_asks_for_absence(term, is_negated) for term in node.terms)
+        case syntax.Not():
+            return _asks_for_absence(node.operand, not is_negated)
+        case syntax.IsNull(syntax.Attribute()):
+            return not is_negated
+    return any(isinstance(each, syntax.IsNull) for each in syntax.walk(node))
