@@ -1,16 +1,4 @@
-"""The small machines that make a router, and who listens to whom.
-
-connections   handshakes and heartbeats       membership   link records, and the tree
-peers         dialling and admitting links    table        what is due over which link
-clients       subscribing and advertising     propagation  spreading that along the tree
-origins       logging what is published       forwarding   live events
-streams       interruptions and their repair  catch_up     our subscriptions' part in that
-delivery      all that goes to a subscriber   surveys      asking every broker
-retained      the newest value of each key    claims       who else has a newer one
-pages         reading the logs and those      relay        work queues' frames
-quenching     who wants a publisher's events  certainty    whether the table is complete
-inquiries     listeners, and what is offered  absences     the filters of vanished clients
-"""
+"""The small machines that make a router, and who listens to whom."""
 
 from collections import deque
 from collections.abc import Callable
@@ -19,12 +7,14 @@ from contrada.protocol.limits import MIB, Retention
 from contrada.protocol.priorities import NORMAL, PRIORITIES, stream_name
 from contrada.router.core.context import Context
 from contrada.router.core.edge.absences import Absences
+from contrada.router.core.edge.advertising import Advertising
 from contrada.router.core.edge.border import Border
 from contrada.router.core.edge.certainty import Certainty
 from contrada.router.core.edge.clients import Client, Clients
 from contrada.router.core.edge.delivery import Delivery
 from contrada.router.core.edge.quenching import Quenching
 from contrada.router.core.edge.relay import Relay
+from contrada.router.core.edge.subscribing import Subscribing
 from contrada.router.core.logs.claims import Claims
 from contrada.router.core.logs.log import History, Log
 from contrada.router.core.logs.origin import Origin
@@ -65,7 +55,7 @@ class Parts:
         self.membership = membership = Membership(context, [p for p in PRIORITIES if logs[p].head])
         self.propagation = propagation = Propagation(table, on_fault)
         self.peers = peers = Peers(context, membership, propagation)
-        self.clients = clients = Clients(context, table, propagation)
+        self.clients = clients = Clients(context)
         self.border = Border(context, clients)
         self.absences = absences = Absences(context, table, propagation)
         self.certainty = certainty = Certainty(context, membership, peers, propagation, surveys)
@@ -79,28 +69,35 @@ class Parts:
         )
         self.delivery = delivery = Delivery(context, clients, streams.feeds)
         self.catch_up = CatchUp(context, membership, streams, clients, delivery)
+        self.subscribing = Subscribing(clients, table, propagation, membership, self.catch_up)
+        self.advertising = Advertising(clients, table, propagation, streams)
         self.forwarding = forwarding = Forwarding(table, streams, clients, delivery)
         self.origins = [Origin(context, log, forwarding, retained, claims) for log in logs]
         self.relay = Relay(context, clients, peers)
         self.committing: deque[Origin] = deque()
         """In the order in which the disk will answer."""
+        self._introduce()
 
-        membership.on_links = certainty.doubt
-        membership.log_spans = logs[NORMAL].spans
-        propagation.before_sending = membership.flood
+    def _introduce(self) -> None:
+        """Tell each part of those that were made after it."""
+        membership, peers, streams = self.membership, self.peers, self.streams
+        membership.on_links = self.certainty.doubt
+        membership.log_spans = self.logs[NORMAL].spans
         membership.on_tree = peers.follow_tree
         membership.on_stream = streams.feed
+        self.propagation.before_sending = membership.flood
         peers.on_ways = streams.follow_ways
         peers.on_stall = streams.on_stall
-        peers.on_expelled = lambda link: surveys.forget(link.channel)
-        clients.before_advertising = streams.begin_own
-        clients.on_durable = self.border.note
-        clients.on_closed = absences.await_return
-        clients.on_removed = self._forget
-        clients.young_epochs = membership.young_epochs
-        clients.follower = streams.readers = self.catch_up
-        pages.answer = streams.answer_own
-        for origin, log in zip(self.origins, logs, strict=True):
+        peers.on_expelled = lambda link: self.surveys.forget(link.channel)
+        self.clients.on_stall = self.catch_up.on_stall
+        self.clients.on_removed = self._forget
+        self.subscribing.mailbox_guards = [self.border.guard_mailbox, self.relay.guard_mailbox]
+        self.subscribing.implied_by = self.border.implied_by
+        self.subscribing.on_durable = self.border.note
+        self.subscribing.on_closed = self.absences.await_return
+        streams.readers = self.catch_up
+        self.pages.answer = streams.answer_own
+        for origin, log in zip(self.origins, self.logs, strict=True):
             origin.on_commit = self.committing.append
             if log.head:
                 streams.feed(log.stream)
@@ -118,6 +115,8 @@ class Parts:
         self.absences.miss(client)
         self.relay.forget(client)
         self.quenching.forget(client)
+        self.advertising.forget(client)
+        self.subscribing.forget(client)
 
 
 def _in_memory(context: Context, history: History) -> Retention:

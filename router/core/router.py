@@ -191,18 +191,18 @@ class Router:
             case frames.Heartbeat():
                 pass
             case frames.MoreFilters():
-                parts.clients.stage(client, frame.filters)
+                parts.subscribing.stage(client, frame.filters)
             case frames.Subscribe():
-                parts.clients.subscribe(client, frame)
+                parts.subscribing.subscribe(client, frame)
             case frames.Unsubscribe():
-                parts.clients.unsubscribe(client, frame)
+                parts.subscribing.unsubscribe(client, frame)
             case frames.Pause():
-                parts.clients.pause(client, frame)
+                parts.subscribing.pause(client, frame)
             case frames.Advertise():
-                parts.clients.advertise(client, frame)
+                parts.advertising.advertise(client, frame)
             case frames.Unadvertise():
                 parts.quenching.receive(client, frames.Unwatch(frame.advertisement))
-                parts.clients.unadvertise(client, frame)
+                parts.advertising.unadvertise(client, frame)
             case frames.Watch() | frames.Unwatch() | frames.Heard():
                 parts.quenching.receive(client, frame)
             case frames.Survey():

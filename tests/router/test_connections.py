@@ -158,6 +158,14 @@ def test_a_request_past_a_limit_is_refused_and_changes_nothing():
     assert network.read(session, inbox) == [{"x": 1}, {"x": 2}]
 
 
+def test_subscriptions_without_filters_are_limited_too():
+    network = chain("a", max_subscriptions=3)
+    session = network.client("a")
+    requests = [network.subscribe(session)[1] for _ in range(4)]
+    network.settle()
+    assert [bool(each.error) for each in requests] == [False, False, False, True]
+
+
 def test_a_full_broker_says_so():
     network = chain("a", max_connections=1)
     first, second = network.client("a"), network.client("a")

@@ -217,9 +217,10 @@ def test_spans_do_not_grow_with_skipped_events_nor_without_bound():
     assert list(spans.by_publisher) == [str(publisher) for publisher in range(MAX_SPANS)]
 
 
-def test_a_start_that_is_estimated_early_does_not_seem_older_than_a_young_log():
+@pytest.mark.parametrize("terms", [{}, {"current": True}], ids=["plain", "looking back"])
+def test_a_start_that_is_estimated_early_does_not_seem_older_than_a_young_log(terms):
     network = chain("a", "b", "c")
-    subscriber = Subscriber(network, "b")
+    subscriber = Subscriber(network, "b", **terms)
     # As if its next Welcome had been a second on its way.
     subscriber.inbox.start = dataclasses.replace(
         subscriber.inbox.start, steady=subscriber.inbox.start.steady - 1
@@ -229,3 +230,19 @@ def test_a_start_that_is_estimated_early_does_not_seem_older_than_a_young_log():
     Publisher(network, "a").publish(0)
     network.advance(1)
     assert (subscriber.received, subscriber.gaps) == ([0], [])
+
+
+def test_one_made_offline_does_not_seem_older_than_a_log_that_its_client_knew_of():
+    network = chain("a", "b")
+    session = Subscriber(network, "b").session
+    network.crash("b")
+    network.settle()
+    inbox, _ = network.subscribe(session, "")
+    inbox.start = dataclasses.replace(inbox.start, steady=inbox.start.steady - 1)
+    network.advance(0.1)
+    network.start("b")
+    network.advance(0.5)
+    network.roam(session, "b")
+    Publisher(network, "a").publish(0)
+    network.advance(1)
+    assert ([event["n"] for event in network.read(session, inbox)], inbox.gaps) == ([0], [])

@@ -59,6 +59,8 @@ class Subscribing:
         counts: a process that wakes finds stale ones waiting."""
         self._has_beaten = False
         self._away_seconds = 0.0
+        self._known_running: list[tuple[str, int]] = []
+        """Epochs that precede any subscription that starts from now on, even offline."""
         # The present connection
         self._prefix = ""
         self._welcomed_at = 0.0
@@ -76,6 +78,8 @@ class Subscribing:
             ledger = Ledger(terms.durable, self._state_for(terms.durable), start, now)
         inbox = Inbox(next(self._numbers), filters, start, ledger, terms)
         inbox.reply = self.reply
+        if not (inbox.was_served or terms.replay_seconds):
+            inbox.running = self._known_running
         self._inboxes[inbox.number] = inbox
         if ledger:
             self._durables[ledger.name] = inbox
@@ -237,13 +241,13 @@ class Subscribing:
 
         def on_answer(request: Request) -> None:
             if request.done:
-                inbox.was_served = inbox.is_served = True
                 if request.done.running is not None:
-                    self._running = request.done.running
-                if not resumes:
-                    inbox.running = self._running
+                    self._known_running = self._running = request.done.running
+                if not inbox.was_served:
+                    inbox.running = _merged(inbox.running, self._running)
                     if inbox.ledger:
-                        inbox.ledger.note_running(self._running)
+                        inbox.ledger.note_running(inbox.running)
+                inbox.was_served = inbox.is_served = True
                 inbox.pending_streams = {self._prefix + o for o in request.done.pending_origins}
             elif request.error and not inbox.end:
                 inbox.end = request.error
@@ -292,6 +296,11 @@ class Subscribing:
         if name in self._durables:
             raise InputError(f"the durable subscription {name!r} is open: close it first")
         return self._state
+
+
+def _merged(older: list[tuple[str, int]], newer: list[tuple[str, int]]) -> list[tuple[str, int]]:
+    """Most subscriptions can share one list."""
+    return newer if older == newer else list(dict(older + newer).items())
 
 
 def _subscribe(

@@ -9,7 +9,6 @@ from itertools import count
 
 from contrada.covering.filter import Filter
 from contrada.covering.matching.match_index import MatchIndex
-from contrada.protocol.federation import TO_GAPS
 from contrada.router.core.context import Context
 from contrada.router.core.edge.clients import Client, Subscription
 from contrada.router.core.routing.propagation import Propagation
@@ -49,7 +48,7 @@ class Absences:
 
     def _keep(self, subscriptions: Iterable[Subscription]) -> None:
         kept = (each for each in subscriptions if not (each.mailbox or each.client.user.peer))
-        if not (filters := [filter for each in kept for filter in each.filters]):
+        if not (filters := [filter for each in kept for filter in each.standing]):
             return
         context, number = self._context, next(self._numbers)
         self._filters[number] = filters
@@ -89,8 +88,8 @@ def lapsed_peers(cluster: Cluster, returning: Subscription) -> list[str]:
         return []
     if not (resume.returning and resume.away_seconds > seconds):
         return []
-    filters = [each for each in returning.filters if each != TO_GAPS]
+    filters = returning.filters
     if len(filters) > _MAX_COMPARED:
-        filters = [returning.client.user.subscribe]
+        filters = (returning.client.user.subscribe,)
     sources = (peer for peer in cluster.peers.values() if peer is not asker)
     return [peer.name for peer in sources if any(map(peer.imports.overlaps, filters))]

@@ -12,9 +12,9 @@ from typing import Any
 from contrada.covering.filter import Filter
 from contrada.errors import ProtocolError
 from contrada.protocol import frames
-from contrada.protocol.federation import RENEWALS_PER_EXPIRY, TO_GAPS
+from contrada.protocol.federation import NOTES, RENEWALS_PER_EXPIRY, TO_GAPS
 from contrada.router.core.context import Context
-from contrada.router.core.edge.clients import Client, Clients
+from contrada.router.core.edge.clients import Client, Clients, Subscription
 from contrada.router.core.edge.demand import MAX_TOLD, MAX_TOLD_TEXT
 from contrada.router.core.effects import Note
 from contrada.topology.model import Cluster, User
@@ -43,6 +43,15 @@ class Border:
         self._clients.refuse(client, frame.request, "a peer may only subscribe to what is exported")
         return False
 
+    def guard_mailbox(self, client: Client, request: frames.Subscribe) -> str | None:
+        is_barred = request.mailbox == NOTES and not client.user.admin
+        return "that mailbox is the brokers' own" if is_barred else None
+
+    def implied_by(self, subscription: Subscription) -> tuple[Filter, ...]:
+        """Word of a gap at a peer comes as an event."""
+        hears = hears_from_peers(self._context.cluster, subscription.client)
+        return (TO_GAPS,) if hears and not subscription.mailbox else ()
+
     def status(self) -> dict[str, Any]:
         context = self._context
         guests = [client for client in self._clients.connected if client.user.peer]
@@ -62,9 +71,9 @@ class Border:
 
     def note(self, client: Client, durable: str, filters: Iterable[Filter]) -> None:
         """With no filters, it has been deleted."""
-        if not self._clients.hears_from_peers(client):
+        if not hears_from_peers(self._context.cluster, client):
             return
-        texts = [str(each) for each in filters if each != TO_GAPS]
+        texts = list(map(str, filters))
         if len(texts) > MAX_TOLD or sum(map(len, texts)) > MAX_TOLD_TEXT:
             texts = [str(client.user.subscribe)]
         self._context.effects.append(Note(_key(client.user, durable), texts))
@@ -89,6 +98,11 @@ class Border:
         for each in self._clients.active():
             if each.durable:
                 self.note(each.client, each.durable, each.filters)
+
+
+def hears_from_peers(cluster: Cluster, client: Client) -> bool:
+    peer = cluster.peers.get(client.user.peer)
+    return peer.transit if peer else bool(cluster.peers)
 
 
 def _key(user: User, durable: str) -> str:

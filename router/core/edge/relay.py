@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from contrada.errors import ProtocolError
-from contrada.protocol.frames import Ask, Done, Grant, Join, Keep, Left, Seat
+from contrada.protocol.frames import Ask, Done, Grant, Join, Keep, Left, Seat, Subscribe
 from contrada.protocol.priorities import HIGH
-from contrada.protocol.queues import MAX_HOLDINGS, MAX_ID_LENGTH, no_such
+from contrada.protocol.queues import MAX_HOLDINGS, MAX_ID_LENGTH, no_such, queue_of_mailbox
 from contrada.router.core.context import Context
 from contrada.router.core.edge.clients import Client, Clients
 from contrada.router.core.routing.peers import Peers
@@ -27,6 +27,12 @@ class Relay:
 
     def status(self) -> dict[str, dict[str, Any]]:
         return {queue: facts for queue, (_, facts) in self._keepers.items()}
+
+    def guard_mailbox(self, client: Client, request: Subscribe) -> str | None:
+        if request.resume and request.resume.returning:
+            return None
+        queue = queue_of_mailbox(request.mailbox or "")
+        return None if queue is None or queue in self._context.cluster.queues else no_such(queue)
 
     def from_client(self, client: Client, frame: Join | Ask | Keep | Grant) -> None:
         queue = self._context.cluster.queues.get(frame.queue)

@@ -263,8 +263,8 @@ class CatchUp:
 
     def _epoch_at_start(self, origin: str, subscription: Subscription) -> int:
         """An epoch that the origin is known to have reached by then, or 0."""
-        told = dict(subscription.resume.running or ()).get(origin)
-        return told or self._membership.epoch_running_at(origin, subscription.started_at)
+        present = self._membership.epoch_running_at(origin, subscription.started_at)
+        return present or dict(subscription.resume.running or ()).get(origin, 0)
 
     def _take_page(self, feed: Feed, page: Page, group: list[Subscription]) -> None:
         if page.end is None:
@@ -327,7 +327,7 @@ def _texts(group: list[Subscription]) -> list[str] | None:
     texts: dict[str, None] = {}
     size = 0
     for each in group:
-        for text in map(str, each.filters):
+        for text in map(str, each.standing):
             size += 0 if text in texts else len(text)
             if size > _MAX_FETCH_TEXT or text == "TRUE":
                 return None

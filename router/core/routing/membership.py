@@ -78,10 +78,12 @@ class Membership:
         is_recent = self._first_heard.get(broker, math.inf) > since - _RECALL_SECONDS
         return is_recent and broker in self.records and self.records[broker].lost_log
 
-    def young_epochs(self) -> list[tuple[str, int]]:
-        since = self._context.now.steady - _YOUNG_SECONDS
+    def young_epochs(self, time: float) -> list[tuple[str, int]]:
+        """The present epochs that we had heard of by then, but only just."""
         return [
-            (n, self.records[n].epoch) for n, heard in self._first_heard.items() if heard > since
+            (name, self.records[name].epoch)
+            for name, heard in self._first_heard.items()
+            if time - _YOUNG_SECONDS < heard <= time
         ]
 
     def is_remembered(self, neighbours: Iterable[str]) -> bool | None:
