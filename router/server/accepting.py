@@ -3,6 +3,7 @@
 import errno
 import logging
 import math
+import resource
 import socket
 from collections.abc import Awaitable, Callable
 
@@ -59,6 +60,12 @@ async def accept_forever(
     async with trio.open_nursery() as nursery:
         for listener in listeners:
             nursery.start_soon(accept, listener)
+
+
+def within_file_limit(connections: int, share: float) -> int:
+    """So many, or else this share of the descriptors, leaving some for users, links and the log."""
+    files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return connections if files == resource.RLIM_INFINITY else min(connections, int(files * share))
 
 
 def unwrap(stream: trio.SocketStream) -> socket.socket:

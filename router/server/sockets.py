@@ -1,6 +1,5 @@
 """A broker's open sockets: reading them into the router, and writing what it sends."""
 
-import resource
 import socket
 from collections.abc import Callable
 from itertools import count
@@ -15,6 +14,8 @@ from contrada.protocol.reasons import os_reason
 from contrada.protocol.tls import FIRST_BYTE, Tls
 from contrada.router.core.effects import Effect, Log
 from contrada.router.core.router import Router
+from contrada.router.core.transport.strangers import Strangers
+from contrada.router.server.accepting import within_file_limit
 from contrada.router.server.outlet import MAX_UNSENT_TO_CLIENT, Outlet
 
 _READ_SIZE = 256 * 1024
@@ -37,9 +38,9 @@ class Sockets:
         # One serves every socket, as what is read is dealt with before the next read.
         self._read_buffer = memoryview(bytearray(_READ_SIZE))
         self._numbers = count()
-        self._open: dict[int, trio.Event] = {}
+        self._open: dict[int, tuple[trio.CancelScope, trio.Event]] = {}
         # Those that are refused stay here for as long as they keep their sockets.
-        self._strangers: dict[int, trio.CancelScope] = {}
+        self._strangers: Strangers[int] = Strangers()
 
     # Writing
 
@@ -84,39 +85,35 @@ class Sockets:
         """Serve a socket until it ends, and close it."""
         number, router = next(self._numbers), self._router
         plug.setblocking(False)
-        self._open[number] = trio.Event()
+        closed = trio.Event()
         try:
             async with trio.open_nursery() as nursery:
+                self._open[number] = nursery.cancel_scope, closed
                 outlet = self._outlets[number] = Outlet(plug, tls, nursery)
                 self._carry_out(router.connected(number, address, self._now(), dialled))
                 router.certified(number, certified)
                 if dialled is None:
-                    self._strangers[number] = nursery.cancel_scope
-                    self._limit_strangers()
+                    self._note_stranger(number)
                 reason = await self._read(number, plug, accepted=dialled is None)
                 self._carry_out(router.disconnected(number, reason, self._now()))
                 outlet.flush()
                 nursery.cancel_scope.cancel()
         finally:
-            self._strangers.pop(number, None)
-            self._open.pop(number).set()
+            self._strangers.discard(number)
+            self._open.pop(number, None)
+            closed.set()
             trio.lowlevel.notify_closing(plug)
             plug.close()
 
-    def _limit_strangers(self) -> None:
-        """Leave descriptors for the users, the links and the log."""
-        room = 2 * self._router.parts.context.limits.max_handshakes
-        files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if files != resource.RLIM_INFINITY:
-            room = min(room, files // 2)
-        if len(self._strangers) > room:
-            oldest = next(iter(self._strangers))
+    def _note_stranger(self, number: int) -> None:
+        room = within_file_limit(2 * self._router.parts.context.limits.max_handshakes, 1 / 2)
+        if (oldest := self._strangers.add(number, room)) is not None:
             self._carry_out(self._router.not_secured(oldest, _CROWDED, self._now()))
-            self._strangers.pop(oldest).cancel()
+            self._open[oldest][0].cancel()
 
     async def until_closed(self) -> None:
         """Wait for the end of those that are open now."""
-        for closed in list(self._open.values()):
+        for _, closed in list(self._open.values()):
             await closed.wait()
 
     async def _read(self, number: int, plug: socket.socket, accepted: bool) -> str:
@@ -146,7 +143,7 @@ class Sockets:
                 self._carry_out(self._router.received(number, reader.feed(data), self._now()))
             is_first = False
             if number in self._strangers and self._router.has_admitted(number):
-                del self._strangers[number]
+                self._strangers.discard(number)
 
     def _decrypt(
         self, number: int, outlet: Outlet, data: bytes | memoryview, is_first: bool

@@ -1,7 +1,6 @@
 """A broker's MQTT side: listening, keeping strangers few, and stopping in good order."""
 
 import contextlib
-import resource
 
 import trio
 
@@ -12,7 +11,14 @@ from contrada.gateways.mqtt.sessions import Sessions
 from contrada.gateways.mqtt.store import Store
 from contrada.protocol.address import Address
 from contrada.router.core.transport.connections import STOPPING
-from contrada.router.server.accepting import accept_forever, far_end, listen, unwrap
+from contrada.router.core.transport.strangers import Strangers
+from contrada.router.server.accepting import (
+    accept_forever,
+    far_end,
+    listen,
+    unwrap,
+    within_file_limit,
+)
 from contrada.router.server.broker import Server
 
 _SETTLING_SECONDS = 1.0
@@ -27,7 +33,7 @@ class Gateway:
         self._links = links
         self._sessions = sessions
         self._open: dict[Connection, trio.Event] = {}
-        self._strangers: dict[Connection, None] = {}
+        self._strangers: Strangers[Connection] = Strangers()
         self._is_stopping = False
 
     async def drain(self) -> None:
@@ -53,7 +59,7 @@ class Gateway:
         connection = Connection(unwrap(stream), address, self._links, self._sessions)
 
         def forget_stranger() -> None:
-            self._strangers.pop(connection, None)
+            self._strangers.discard(connection)
 
         self._open[connection] = trio.Event()
         try:
@@ -63,14 +69,8 @@ class Gateway:
             self._open.pop(connection).set()
 
     def _note_stranger(self, connection: Connection) -> None:
-        """The oldest makes way. Refusing the newest would let anyone lock the door."""
-        self._strangers[connection] = None
-        room = self._sessions.limits.max_handshakes
-        files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if files != resource.RLIM_INFINITY:
-            room = min(room, files // 4)
-        if len(self._strangers) > room:
-            del self._strangers[oldest := next(iter(self._strangers))]
+        room = within_file_limit(self._sessions.limits.max_handshakes, 1 / 4)
+        if oldest := self._strangers.add(connection, room):
             oldest.abort()
             self._links.warn(
                 "connections", f"over {room:,} MQTT connections are in their handshake"

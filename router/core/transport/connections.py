@@ -36,6 +36,7 @@ from contrada.router.core.effects import Close, Compress
 from contrada.router.core.routing.peers import Peer, Peers
 from contrada.router.core.transport.access import Access, DeniedError
 from contrada.router.core.transport.channel import Channel
+from contrada.router.core.transport.strangers import Strangers
 from contrada.topology.model import Cluster
 
 STOPPING = "the broker is stopping"
@@ -61,7 +62,7 @@ class Connections:
         self._peers = peers
         self._durable = durable
         self._access = Access(context.cluster, context.name)
-        self._strangers: dict[Connection, None] = {}
+        self._strangers: Strangers[Connection] = Strangers()
         context.every(HEARTBEAT_SECONDS, self._beat_for_clients)
 
     def open(self, number: int, address: str, dialled: Peer | None) -> None:
@@ -74,11 +75,10 @@ class Connections:
             channel.send(Hello(OLDEST_VERSION, NEWEST_VERSION, capabilities, name, peering, token))
             self._keep_beating(connection, peering.heartbeat_seconds)
             return
-        self._strangers[connection] = None
-        if len(self._strangers) > (limit := self._context.limits.max_handshakes):
-            # Refusing the newest would let anyone lock the door by holding sockets open.
+        limit = self._context.limits.max_handshakes
+        if oldest := self._strangers.add(connection, limit):
             reason = f"over {limit:,} connections are in their handshake (limits.max_handshakes)"
-            self.cut_off(next(iter(self._strangers)), "handshakes_failed", reason)
+            self.cut_off(oldest, "handshakes_failed", reason)
 
     def follow_file(self, before: Cluster) -> None:
         """End each connection that was made on terms that the file no longer has."""
@@ -116,7 +116,7 @@ class Connections:
 
     def greet(self, connection: Connection, frame: Frame) -> None:
         """Handle the first frame."""
-        self._strangers.pop(connection, None)
+        self._strangers.discard(connection)
         try:
             self._greet(connection, frame)
         except DeniedError as error:
@@ -234,7 +234,7 @@ class Connections:
     def close(self, connection: Connection, reason: str, code: str = "") -> None:
         channel = connection.channel
         del self.by_number[channel.connection]
-        self._strangers.pop(connection, None)
+        self._strangers.discard(connection)
         channel.close()
         self._context.effects.append(Close(channel.connection))
         party = connection.party or connection.dialled
