@@ -34,6 +34,9 @@ class Filter:
         if text is not None and not isinstance(text, str):
             hint = 'write it as text, such as "price < 100"'
             raise FilterError(f"a filter cannot be a {type(text).__name__}: {hint}", hint=hint)
+        if params is not None and type(params) is not dict and not isinstance(params, Mapping):
+            hint = 'give each parameter by its name, as in params={"limit": 100}'
+            raise FilterError(f"params cannot be a {type(params).__name__}: {hint}", hint=hint)
         source: _Source
         if recognized := recognize(text or "", params):
             canonical, source = recognized[0], recognized[1:]

@@ -22,6 +22,15 @@ def _treat_termination_as_interrupt() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
+def _typed_filter(text: str) -> contrada.Filter:
+    from contrada.covering.doubts import first_doubt
+
+    parsed = contrada.Filter(text)
+    if doubt := first_doubt(text):
+        say(f"note: {doubt}")
+    return parsed
+
+
 @click.command
 @click.argument("attributes", nargs=-1, metavar="[NAME=VALUE ...]")
 @click.option("--file", metavar="FILE", help="JSON Lines, JSON or CSV; - is standard input.")
@@ -94,7 +103,7 @@ def pub(
 
     _treat_termination_as_interrupt()
     given = parse_attributes(attributes)
-    promise = None if advertise is None else contrada.Filter(advertise)
+    promise = None if advertise is None else _typed_filter(advertise)
     to = Destination(access, promise, state_file, parse_duration(give_up_after))
     lifetime = None if ttl is None else parse_duration(ttl)
     handling = Handling(priority, lifetime, retain_key, retain_by, transaction)
@@ -181,7 +190,7 @@ def sub(
         say(f"deleted {durable}")
         return
     _treat_termination_as_interrupt()
-    wanted = contrada.Filter(filter_text)
+    wanted = _typed_filter(filter_text)
     silence = None if timeout is None else parse_duration(timeout)
     start = None if since is None else parse_since(since, "--since")
     interval = None if min_interval is None else parse_duration(min_interval)
@@ -346,4 +355,4 @@ def covers(first: str, second: str) -> None:
     """Show how two filters relate, with example events."""
     from contrada.operations.reports import describe_relation
 
-    write(describe_relation(contrada.Filter(first), contrada.Filter(second)))
+    write(describe_relation(_typed_filter(first), _typed_filter(second)))

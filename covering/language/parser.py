@@ -12,7 +12,7 @@ loop that builds a flat node, so no later walk of the tree can exhaust the stack
 import re
 from collections.abc import Mapping, Set
 
-from contrada.covering.language import syntax, tokens
+from contrada.covering.language import hints, syntax, tokens
 from contrada.covering.language.evaluation import plain
 from contrada.covering.language.patterns import like_runs, topic_levels
 from contrada.covering.language.syntax import Attribute, Literal, Node, Scalar
@@ -26,19 +26,8 @@ _DIGITS = frozenset("0123456789")
 _INTEGER = re.compile(r"(0[xX][0-9a-fA-F]+|[0-9]+)[lL]?")
 _DECIMAL = re.compile(r"((?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)[fFdD]?")
 _INTEGERS = range(-(2**63), 2**63)
-_QUOTE_HINT = "strings go in single quotes, and unusual attribute names in double quotes"
-_TOKEN_HINTS = {
-    **dict.fromkeys("\u2018\u2019\u201c\u201d", "replace curly quotes with straight ones: 'text'"),
-    **dict.fromkeys(("&&", "&"), "write AND"),
-    **dict.fromkeys(("||", "|"), "write OR"),
-    **dict.fromkeys("[]{}", "lists go in round brackets: x IN (1, 2); paths use dots: a.b"),
-    **dict.fromkeys("?:", "a parameter has a name, such as :limit"),
-    "!": "write NOT",
-    "`": _QUOTE_HINT,
-    "'": "this string is never closed; a quote inside a string is written twice: 'it''s'",
-    '"': "this quoted name is never closed",
-    "NULL": "write IS NULL or IS NOT NULL, since a comparison with NULL is never true",
-}
+# What no attribute's name is likely to hold, and most filters do.
+_OPERATOR = re.compile(r"[=<>]|\s(?:AND|OR|IS|IN|LIKE|MATCHES|BETWEEN)[\s(]", re.IGNORECASE)
 
 # A million filters use the same few names. They need not each read or hold a copy.
 _short_operands: dict[str, Node] = {}
@@ -73,8 +62,9 @@ class _Parser:
     def whole(self) -> Node:
         node = self.condition()
         if self.tokens[self.at]:
-            hints = {")": "this has no opening parenthesis", "(": "filters have no functions"}
-            hint = hints.get(self.tokens[self.at], "join conditions with AND or OR")
+            hint = hints.after_condition(self.tokens, self.at) or "join conditions with AND or OR"
+            if self.tokens[self.at] == ")":
+                hint = "this has no opening parenthesis"
             raise self.unexpected("an operator or the end of the filter", hint)
         return self.as_condition(node, 0)
 
@@ -85,7 +75,7 @@ class _Parser:
         following = self.words[1]
         if following == "NOT":
             return self.words[2] not in ("BETWEEN", "IN", "LIKE", "MATCHES")
-        return self.at == 1 and following not in _TOKEN_HINTS
+        return self.at == 1 and not hints.for_token(self.tokens, 1)
 
     def condition(self) -> Node:
         words = self.words
@@ -119,18 +109,7 @@ class _Parser:
         start = self.at
         left = self.arithmetic()
         if operator := _COMPARISONS.get(self.words[self.at]):
-            self.at += 1
-            right_start = self.at
-            right = self.arithmetic()
-            if operator not in ("=", "<>"):
-                self.as_ordered(left, start)
-                self.as_ordered(right, right_start)
-            elif not isinstance(left, Attribute):
-                self.check_equatable(left, right, start)
-            if self.words[self.at] in _COMPARISONS:
-                hint = "write a < x AND x < b, or x BETWEEN a AND b"
-                raise self.error(self.at, "comparisons cannot be chained", hint)
-            return syntax.Comparison(operator, left, right)
+            return self.comparison(left, start, operator)
         if self.words[self.at] in _ENDS_OF_PREDICATE:
             return left
         node: Node
@@ -156,17 +135,49 @@ class _Parser:
             return left
         return _negate(node) if negated else node
 
+    def comparison(self, left: Node, left_start: int, operator: str) -> Node:
+        start = self.at = self.at + 1
+        right = self.compared_with(left)
+        if operator not in ("=", "<>"):
+            self.as_ordered(left, left_start)
+            self.as_ordered(right, start)
+        elif not isinstance(left, Attribute):
+            self.check_equatable(left, right, left_start)
+        if (
+            type(right) is Attribute
+            and start == left_start + 2
+            and self.has_needless_quotes(left_start)
+        ):
+            raise self.string_in_double_quotes(left_start, "drop the quotes")
+        if self.words[self.at] in _COMPARISONS:
+            hint = "write a < x AND x < b, or x BETWEEN a AND b"
+            raise self.error(self.at, "comparisons cannot be chained", hint)
+        return syntax.Comparison(operator, left, right)
+
+    def compared_with(self, left: Node) -> Node:
+        """`symbol = "IBM"` would compare two attributes, and so silently match nothing."""
+        start = self.at
+        node = self.arithmetic()
+        if (
+            type(node) is Attribute
+            and type(left) is not Literal
+            and tokens.is_quoted_name(self.tokens[start])
+        ):
+            raise self.string_in_double_quotes(start, "put it in parentheses")
+        return node
+
     def between(self, operand: Node, negated: bool) -> Node:
         start = self.at
-        low = self.as_ordered(self.arithmetic(), start)
+        low = self.as_ordered(self.compared_with(operand), start)
         self.expect("AND", "write x BETWEEN low AND high")
         start = self.at
-        return syntax.Between(operand, low, self.as_ordered(self.arithmetic(), start), negated)
+        high = self.as_ordered(self.compared_with(operand), start)
+        return syntax.Between(operand, low, high, negated)
 
     def value_list(self) -> list[Scalar]:
         if self.at_parameter():
             return self.bound_values()
-        hint = "write x IN ('a', 'b'), with constants only; " + _QUOTE_HINT
+        hint = "write x IN ('a', 'b'), with constants only; strings go in single quotes"
         self.expect("(", hint)
         values: list[Scalar] = []
         while True:
@@ -179,7 +190,7 @@ class _Parser:
             elif isinstance(node := self.operand(), Literal):
                 values.append(node.value)
             else:
-                raise self.error(start, "this is not a constant", hint)
+                raise self.not_constant(start, "this is not a constant", hint)
             if not self.take(","):
                 self.expect(")", hint)
                 return values
@@ -210,7 +221,9 @@ class _Parser:
         start = self.at
         node = self.operand()
         if not isinstance(node, Literal) or not isinstance(node.value, str):
-            raise self.error(start, "this must be a string constant", _QUOTE_HINT)
+            raise self.not_constant(
+                start, "this must be a string constant", "put it in single quotes"
+            )
         if len(node.value) > tokens.MAX_PATTERN_LENGTH:
             problem = f"the pattern has {len(node.value):,} characters"
             raise self.error(start, problem, f"the limit is {tokens.MAX_PATTERN_LENGTH:,}")
@@ -273,7 +286,8 @@ class _Parser:
             self.at += 1
             node = self.condition()
             if self.tokens[self.at] != ")":
-                raise self.unexpected("`)`", "close each parenthesis that you open")
+                hint = hints.after_condition(self.tokens, self.at)
+                raise self.unexpected("`)`", hint or "close each parenthesis that you open")
         elif first == ":" and token != ":":
             node = Literal(self.bound_scalar(self.bound()))
         elif word in syntax.RESERVED_WORDS:
@@ -282,7 +296,7 @@ class _Parser:
         elif tokens.NAME.match(token):
             node = self.attribute(token)
         else:
-            raise self.unexpected("a value", "a condition reads like price < 100; " + _QUOTE_HINT)
+            raise self.unexpected("a value", "a condition reads like price < 100; " + hints.QUOTES)
         self.at += 1
         return syntax.Signed(sign, self.as_number(node, start)) if sign else node
 
@@ -308,7 +322,7 @@ class _Parser:
             return integer
         if found := _DECIMAL.fullmatch(token):
             return -float(found[1]) if negative else float(found[1])
-        raise self.error(self.at, f"{describe(token)} is not a number", _QUOTE_HINT)
+        raise self.error(self.at, f"{describe(token)} is not a number", hints.QUOTES)
 
     def at_parameter(self) -> bool:
         token = self.tokens[self.at]
@@ -335,7 +349,7 @@ class _Parser:
         value = plain(bound)
         name = describe(self.tokens[self.at])
         if value is None:
-            raise self.error(self.at, f"{name} is None or NaN", _TOKEN_HINTS["NULL"])
+            raise self.error(self.at, f"{name} is None or NaN", hints.NULL)
         if not isinstance(value, str | int | float):
             hint = "bind a string, number, boolean or datetime with a time zone; lists go after IN"
             raise self.error(self.at, f"{name} is of type {type(value).__name__}", hint)
@@ -349,12 +363,18 @@ class _Parser:
         return value
 
     def as_condition(self, node: Node, start: int) -> Node:
-        if _known_type(node) in (float, str):
-            hint = "compare it with something, as in price * 2 < 100 or name = 'IBM'"
-            if self.words[self.at] in _TOKEN_HINTS:
-                raise self.unexpected("an operator", hint)
-            raise self.error(start, "this is a value, not a condition", hint)
-        return node
+        kind = _known_type(node)
+        if kind is bool or (kind is None and not _is_quoted_filter(node)):
+            return node
+        hint = "compare it with something, as in price * 2 < 100 or name = 'IBM'"
+        if hints.for_token(self.tokens, self.at):
+            raise self.unexpected("an operator", hint)
+        if kind is None:
+            hint = "drop the quotes around the condition; if it is an attribute's name, add = TRUE"
+            raise self.error(start, "double quotes make this the name of one attribute", hint)
+        if kind is str and len(self.tokens) == 2:
+            hint = "drop the quotes around the filter"
+        raise self.error(start, "this is a value, not a condition", hint)
 
     def as_number(self, node: Node, start: int) -> Node:
         if _known_type(node) in (bool, str):
@@ -378,6 +398,10 @@ class _Parser:
             hint = "TRUE and FALSE are reserved; as attribute names they need double quotes"
             raise self.error(start, "a boolean is compared with a number or string", hint)
 
+    def has_needless_quotes(self, index: int) -> bool:
+        token = self.tokens[index]
+        return tokens.is_quoted_name(token) and not syntax.needs_quotes(tokens.unquote(token))
+
     def take(self, word: str) -> bool:
         if self.words[self.at] != word:
             return False
@@ -394,7 +418,18 @@ class _Parser:
 
     def unexpected(self, wanted: str, hint: str) -> FilterError:
         problem = f"expected {wanted}, but found {describe(self.tokens[self.at])}"
-        return self.error(self.at, problem, _TOKEN_HINTS.get(self.words[self.at], hint))
+        return self.error(self.at, problem, hints.for_token(self.tokens, self.at) or hint)
+
+    def not_constant(self, index: int, problem: str, hint: str) -> FilterError:
+        token = self.tokens[index]
+        if tokens.is_quoted_name(token):
+            return self.error(index, _names_an_attribute(token), hints.as_string(token))
+        return self.error(index, problem, f"{hint}; {hints.SHELL}")
+
+    def string_in_double_quotes(self, index: int, otherwise: str) -> FilterError:
+        token = self.tokens[index]
+        hint = f"{hints.as_string(token)}; if you do mean an attribute, {otherwise}"
+        return self.error(index, _names_an_attribute(token), hint)
 
     def error(self, index: int, problem: str, hint: str) -> FilterError:
         return tokens.error_at_token(self.text, index, problem, hint)
@@ -407,6 +442,14 @@ def _known_type(node: Node) -> type | None:
     if isinstance(node, Literal):
         return float if type(node.value) is int else type(node.value)
     return float if isinstance(node, syntax.Value) else bool
+
+
+def _is_quoted_filter(node: Node) -> bool:
+    return type(node) is Attribute and type(node.path) is str and bool(_OPERATOR.search(node.path))
+
+
+def _names_an_attribute(token: str) -> str:
+    return f"in double quotes, {describe(token)} names an attribute"
 
 
 def _negate(node: Node) -> Node:

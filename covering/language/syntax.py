@@ -145,7 +145,7 @@ def render(node: Node, known: dict[int, str] | None = None) -> str:
     if known and id(node) in known:
         return known[id(node)]
     if type(node) is Comparison:
-        return f"{_operand(node.left)} {node.operator} {_operand(node.right)}"
+        return f"{_operand(node.left)} {node.operator} {_compared_with(node.left, node.right)}"
     match node:
         case And():
             terms = [
@@ -157,7 +157,9 @@ def render(node: Node, known: dict[int, str] | None = None) -> str:
             return " OR ".join([render(term, known) for term in node.terms])
         case Between():
             word = "NOT BETWEEN" if node.negated else "BETWEEN"
-            return f"{render(node.operand)} {word} {render(node.low)} AND {render(node.high)}"
+            low = _compared_with(node.operand, node.low)
+            high = _compared_with(node.operand, node.high)
+            return f"{render(node.operand)} {word} {low} AND {high}"
         case In() | Like() | Matches() | IsNull():
             return _test(node, "")
         case Not(In() | Like() | Matches() | IsNull() as test):
@@ -185,12 +187,21 @@ def render_scalar(value: Scalar) -> str:
     return repr(value)
 
 
+def needs_quotes(name: str) -> bool:
+    is_word = (name.isascii() and name.isidentifier()) or _is_word(name)
+    return not is_word or name.upper() in RESERVED_WORDS
+
+
 def _name(name: str) -> str:
-    if (
-        (name.isascii() and name.isidentifier()) or _is_word(name)
-    ) and name.upper() not in RESERVED_WORDS:
-        return name
-    return '"' + name.replace('"', '""') + '"'
+    return '"' + name.replace('"', '""') + '"' if needs_quotes(name) else name
+
+
+def _compared_with(left: Node, node: Node) -> str:
+    """Without parentheses, the parser would take a quoted name here for a mistyped string."""
+    if type(node) is Literal:
+        return render_scalar(node.value)
+    is_quoted = type(node) is Attribute and type(node.path) is str and needs_quotes(node.path)
+    return f"({render(node)})" if is_quoted and type(left) is not Literal else _operand(node)
 
 
 def _operand(node: Node, known: dict[int, str] | None = None) -> str:

@@ -20,6 +20,7 @@ _NUMBER = r"0[xX]\w*|\.?[0-9](?:[eE][+-][0-9]|[\w.])*"
 _TOKEN = re.compile(
     rf"(?:{NAME.pattern})(?:\.(?:{NAME.pattern}))*|{_STRING}|{_NUMBER}|:\w+|[<>!=]=|<>|&&|\|\||\S"
 )
+is_quoted_name = re.compile(_QUOTED_NAME).fullmatch
 _BRACKET = re.compile(f"[()]|{_STRING}|{_QUOTED_NAME}")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 

@@ -112,7 +112,7 @@ def predicate(rng, name=None):
             (f"{name} = {literal(a)}", lambda v, e: compare("=", v, a)),
             (f"{name} {symbol} {literal(a)}", lambda v, e: compare(symbol, v, a)),
             (f"{literal(a)} {symbol} {name}", lambda v, e: compare(symbol, a, v)),
-            (f"{name} {symbol} {other}", lambda v, e: compare(symbol, v, read(e, other))),
+            (f"{name} {symbol} ({other})", lambda v, e: compare(symbol, v, read(e, other))),
             (f"{name} <> TRUE", lambda v, e: compare("<>", v, True)),
             (name, lambda v, e: compare("=", v, True)),
             (

@@ -22,9 +22,6 @@ def refusal(text, **params):
 @pytest.mark.parametrize(
     ("text", "column", "words"),
     [
-        ("s = \u2018IBM\u2019", 5, "curly"),
-        ("a = 1 && b = 2", 7, "write AND"),
-        ("a = NULL", 5, "IS NULL"),
         ("zip = 01234", 7, "octal"),
         ("a = :missing", 5, "params"),
         ("a = 'open", 5, "never closed"),
@@ -33,7 +30,6 @@ def refusal(text, **params):
         ("1 < a < 3", 7, "BETWEEN"),
         ("a + 1", 1, "not a condition"),
         ("a + 'b' = 1", 5, "not a number"),
-        ('a IN ("b")', 7, "single quotes"),
         ("a IN [1]", 6, "round brackets"),
         ("WHERE a=1", 1, "drop WHERE"),
         (" where (a = 1)", 2, "drop WHERE"),

@@ -114,7 +114,7 @@ def test_sqlite_agrees_on_well_typed_filters():
         ("pos.lat > 43", {"pos.lat": 44}, False),
         ('"pos.lat" > 43', {"pos.lat": 44}, True),
         ('a."b-c"."in" = 1', {"a": {"b-c": {"in": 1}}}, True),
-        ('name = "IBM"', {"name": "a", "IBM": "a"}, True),
+        ('name = ("IBM")', {"name": "a", "IBM": "a"}, True),
         ("matches MATCHES 'a/#'", {"matches": "a"}, True),
         ("t MATCHES '#'", {"t": "$SYS/load"}, False),
         ("t MATCHES 'a/+'", {"t": "a/"}, True),

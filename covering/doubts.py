@@ -1,0 +1,44 @@
+"""Filters that are valid, but seldom what was meant. Most have lost their quotes to a shell."""
+
+import re
+from collections.abc import Iterator
+
+from contrada.covering.language import hints, syntax
+from contrada.covering.language.parser import parse
+
+_DATE = re.compile(r"[0-9]{4} - [0-9]{2} - [0-9]{2}")
+_WORDS = re.compile(r"[\w.]+( [-/] [\w.]+)*")
+_MAX_SHOWN_CHARACTERS = 80
+
+
+def first_doubt(text: str) -> str | None:
+    """For someone who has just typed this valid filter."""
+    return next(_doubts(text), None)
+
+
+def _doubts(text: str) -> Iterator[str]:
+    tree = parse(text)
+    if isinstance(tree, syntax.Attribute):
+        name = syntax.render(tree)
+        yield f"`{name}` alone means {name} = TRUE; {hints.SHELL}, or it takes < and > for itself"
+    for node in syntax.walk(tree):
+        match node:
+            case syntax.Comparison(operator, syntax.Attribute(), value):
+                yield from _unquoted(text, value, is_equality=operator in ("=", "<>"))
+            case syntax.Between(syntax.Attribute(), low, _):
+                yield from _unquoted(text, low, is_equality=False)
+            case syntax.Like(_, pattern) if "*" in pattern and "%" not in pattern:
+                yield "in LIKE, * is only a star: % stands for any run of characters"
+            case syntax.Matches(_, pattern) if "*" in pattern.split("/"):
+                yield "in MATCHES, * is only a star: + stands for one level, and # for the rest"
+
+
+def _unquoted(text: str, value: syntax.Node, is_equality: bool) -> Iterator[str]:
+    if not isinstance(value, syntax.Attribute | syntax.Arithmetic):
+        return
+    printed = syntax.render(value)
+    typed = printed.replace(" ", "")
+    looks_like_text = _DATE.fullmatch(printed) or (is_equality and _WORDS.fullmatch(printed))
+    if looks_like_text and len(typed) <= _MAX_SHOWN_CHARACTERS and typed in text:
+        kind = "an attribute's name" if isinstance(value, syntax.Attribute) else "arithmetic"
+        yield f"`{typed}` is read as {kind}. If it is text, write '{typed}'; {hints.SHELL}"
