@@ -16,8 +16,9 @@ from contrada.client.core.receiving.terms import Terms
 from contrada.covering.filter import Filter
 from contrada.covering.marks import TO
 from contrada.errors import ClosedError
+from contrada.gateways.cursors import CursorsInMemory
 from contrada.gateways.queues import backlog
-from contrada.gateways.queues.keeper import TICK_SECONDS, Keeper, Memory
+from contrada.gateways.queues.keeper import TICK_SECONDS, Keeper
 from contrada.gateways.queues.leases import GRACE_SECONDS
 from contrada.protocol.batch import Batch
 from contrada.protocol.frames import Grant
@@ -125,7 +126,7 @@ class QueueTrial(Storm):
 
     def start_keeper(self):
         if self.state is None or self.state_life != self.lost_logs[self.home.name]:
-            self.state, self.state_life = Memory(), self.lost_logs[self.home.name]
+            self.state, self.state_life = CursorsInMemory(), self.lost_logs[self.home.name]
         now = Instant(self.clock.now, WALL_AT_START + self.clock.now)
         has_lost_log = self.home.router.parts.membership.has_lost_log
         nonce = self.rng.getrandbits(62)

@@ -3,7 +3,9 @@
 import json
 import resource
 import signal
+import sqlite3
 import ssl
+from contextlib import closing
 
 import pytest
 import yaml
@@ -163,6 +165,21 @@ def test_a_session_survives_a_stop_exactly_and_a_crash_with_nothing_lost(tmp_pat
             late.socket.sendall(late.subscribing({"unsaved": 1}))
             assert late.farewell() == connect("unsaved", **LASTING).code == 0x97
             broker.process.kill()
+
+
+def test_a_damaged_session_is_dropped_with_a_warning_and_the_others_go_on(tmp_path):
+    site = MqttSite(tmp_path, own={"data_dir": "data"})
+    with site.broker():
+        for name in ["harmed", "whole"]:
+            site.device().connect(name, **LASTING).leave()
+    with closing(sqlite3.connect(tmp_path / "data/mqtt.sqlite")) as database, database:
+        [(record,)] = database.execute("SELECT record FROM sessions WHERE client = 'harmed'")
+        harmed = record.replace((300).to_bytes(2), (301).to_bytes(2), 1)
+        database.execute("UPDATE sessions SET record = ? WHERE client = 'harmed'", [harmed])
+    with site.broker() as broker:
+        broker.wait_for("[a] the stored MQTT session of 'harmed' is damaged")
+        resumed = [site.device().connect(n, **LASTING).is_resumed for n in ["harmed", "whole"]]
+    assert resumed == [0, 1]
 
 
 def test_sessions_wills_and_strangers_are_bounded(tmp_path):

@@ -26,10 +26,10 @@ from contrada.client.driving.plug import Plug
 from contrada.covering.advertisement import Offer
 from contrada.covering.marks import EXPIRES, TO
 from contrada.errors import ClosedError, RefusedError
+from contrada.gateways.cursors import CursorsInMemory
 from contrada.gateways.federation.crossing import Crossing, Oversized, Piece, Translator
 from contrada.gateways.federation.interest import ALL, Interest, Summary
 from contrada.gateways.federation.sessions import Abroad, Home, Persistent, connected_home
-from contrada.gateways.queues.keeper import Memory
 from contrada.protocol.address import Address
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.federation import GAP, GAPS, NOTES, PEER, TO_GAPS, TO_NOTES, read_gap
@@ -80,7 +80,7 @@ class Importer:
         self._summary = Summary(crossing)
         self._stirred = trio.Event()
         self._home = Home(f"gateway from {crossing.peer.name}", self._stir)
-        self._memory = Memory()
+        self._memory = CursorsInMemory()
         """Holds the cursor of what has been read."""
         self._newest = store.load_cursor(CURSOR)
         if self._newest:

@@ -11,11 +11,12 @@ from contrada.client.core.state import State
 from contrada.client.driving.driver import now
 from contrada.client.driving.state_file import StateFile
 from contrada.errors import Error
+from contrada.gateways.cursors import CursorsInMemory
 from contrada.gateways.federation.crossing import Crossing
 from contrada.gateways.federation.importer import CURSOR, IDLE_AT, Importer
 from contrada.gateways.federation.interest import Interest
 from contrada.gateways.federation.notes import Notary
-from contrada.gateways.queues.keeper import Memory
+from contrada.gateways.wording import first_error, one_line
 from contrada.protocol.federation import NOTHING
 from contrada.router.server.broker import Server
 
@@ -78,7 +79,7 @@ class _Gateway:
         server, name = self._server, self._name
         server.imports[name] = self._facts
         with contextlib.ExitStack() as stack:
-            store: State = Memory()
+            store: State = CursorsInMemory()
             interest = None
             while crossing := _crossing(server, name):
                 try:
@@ -91,7 +92,7 @@ class _Gateway:
                     await self._until_changed(importer)
                 except* Error as errors:
                     self._facts["state"] = "down"
-                    self._warn(_first(errors))
+                    self._warn(str(first_error(errors)))
                     self.ready.set()
                     await trio.sleep(_RETRY_SECONDS)
             if interest:
@@ -113,12 +114,7 @@ class _Gateway:
         self._facts["state"] = "starting"
 
     def _warn(self, error: str) -> None:
-        """It may quote the peer, who must not forge log lines or drive a terminal."""
-        error = "".join(c if c.isprintable() else " " for c in error[:_LONGEST_ERROR])
+        error = one_line(error, _LONGEST_ERROR)
         if error != self._facts["last_error"] and not self._server.trouble:
             logger.warning("%s: peer %s: %s", self._server.name, self._name, error)
         self._facts["last_error"] = error
-
-
-def _first(error: BaseException) -> str:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else str(error)

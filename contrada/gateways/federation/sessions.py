@@ -11,10 +11,10 @@ from contrada.client.core.session import Session
 from contrada.client.core.state import State
 from contrada.client.driving.connection import Connection
 from contrada.client.driving.driver import Driver
-from contrada.client.driving.plug import Plug
 from contrada.covering.filter import EVERYTHING
 from contrada.errors import DisconnectedError, ProtocolError, RefusedError
 from contrada.gateways.federation.crossing import Piece
+from contrada.gateways.local import dialler
 from contrada.protocol import frames
 from contrada.protocol.address import Address
 from contrada.protocol.frames import Frame
@@ -119,11 +119,8 @@ class Persistent(Connection):
 
 @contextlib.asynccontextmanager
 async def connected_home(server: Server, session: Session) -> AsyncIterator[Driver]:
-    async def dial(_: Address) -> Plug:
-        return Plug(server.attach(insider=True))
-
     driver = Driver(session)
-    connection = Persistent(driver, [server.address], dial)
+    connection = Persistent(driver, [server.address], dialler(server, insider=True))
     await connection.open()
     async with trio.open_nursery() as nursery:
         nursery.start_soon(connection.run)

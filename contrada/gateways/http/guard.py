@@ -20,6 +20,7 @@ from contrada.errors import Error, InputError, RefusedError
 from contrada.gateways.http import websocket_limits
 from contrada.gateways.http.bodies import json_response
 from contrada.gateways.http.listening import Connection
+from contrada.gateways.wording import first_error
 from contrada.protocol.address import Address
 from contrada.router.server.broker import Server
 
@@ -113,9 +114,7 @@ class Guard:
 
 
 def refusal(server: Server, error: BaseException) -> HTTPException:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    match error:
+    match error := first_error(error):
         case HTTPException():
             return error
         case InputError() | ClientDisconnect():

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from typing import Any
+from typing import Any, cast
 
 import trio
 from starlette.websockets import WebSocket
@@ -16,6 +16,7 @@ from contrada.gateways.http.following import HEARTBEAT_SECONDS, Follower
 from contrada.gateways.http.guard import refusal
 from contrada.gateways.http.options import PUBLISHING, SUBSCRIBING, Options
 from contrada.gateways.http.publishing import Attributes, check
+from contrada.gateways.wording import first_error
 from contrada.router.core.transport.connections import STOPPING
 from contrada.router.server.broker import Server
 
@@ -57,9 +58,7 @@ async def _serve(admission: Admission, socket: WebSocket) -> None:
         ) as client:
             await _Conversation(server, socket, client).run()
     except* _CloseError as errors:
-        error: Any = errors
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = cast(_CloseError, first_error(errors))
         await _close(socket, error.code, error.reason)
     except* Exception as errors:
         failure = refusal(server, errors)
@@ -113,10 +112,11 @@ class _Conversation:
 
     async def _handle(self, message: dict[str, Any]) -> None:
         kind, id = message.pop("type", None), message.pop("id", None)
-        if not isinstance(id, str | int) or len(str(id)) > _MAX_ID_LENGTH:
-            raise _CloseError(
-                _POLICY_VIOLATION, 'a message needs an "id": a short string or integer'
+        if type(id) not in (str, int) or len(str(id)) > _MAX_ID_LENGTH:
+            text = (
+                f'a message needs an "id": a string or integer of up to {_MAX_ID_LENGTH} characters'
             )
+            raise _CloseError(_POLICY_VIOLATION, text)
         try:
             match kind:
                 case "publish":
@@ -151,7 +151,6 @@ class _Conversation:
         await self._queued.send((id, len(events)))
 
     async def _acknowledge(self) -> None:
-        dropped = 0
         async for first in self._unanswered:
             waiting = self._unanswered.statistics().current_buffer_used
             answered = [first, *(self._unanswered.receive_nowait() for _ in range(waiting))]
@@ -159,7 +158,7 @@ class _Conversation:
                 await self._client.flush()
             except Error as error:
                 raise _CloseError(_TRY_AGAIN_LATER, str(error)) from None
-            if self._client.events_dropped > dropped:
+            if self._client.events_dropped:
                 raise _CloseError(_TRY_AGAIN_LATER, "a reload has changed what may be published")
             for id, count in answered:
                 await self._say("published", id=id, published=count)

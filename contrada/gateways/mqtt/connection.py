@@ -126,13 +126,8 @@ class Connection:
         ):
             reason = Reason.BAD_USER_OR_PASSWORD if token else Reason.NOT_AUTHORIZED
             raise MqttError(reason, "give a user's name, and its token as the password")
-        if connect.will and not user.publish.matches(messages.as_judged(connect.will)):
-            text = f"the will is refused: this user may publish only what matches {user.publish}"
-            raise MqttError(Reason.NOT_AUTHORIZED, text)
-        if will := connect.will:
-            size = len(will.topic.encode()) + len(will.payload) + len(will.properties.forwarded)
-            if size > (limit := largest_packet(session)):
-                raise MqttError(Reason.TOO_LARGE, f"the will is over the limit of {limit:,} bytes")
+        if connect.will:
+            _check_will(connect.will, user, largest_packet(session))
         return user
 
     async def _converse(self, link: Link, conversation: Conversation) -> None:
@@ -205,9 +200,19 @@ class Connection:
             self._links.warn("connections", f"cut off {self._name} at {host}: {error}")
 
 
+def _check_will(will: packets.Message, user: User, max_size: int) -> None:
+    if not user.publish.matches(messages.as_judged(will)):
+        text = f"the will is refused: this user may publish only what matches {user.publish}"
+        raise MqttError(Reason.NOT_AUTHORIZED, text)
+    size = len(will.topic.encode()) + len(will.payload) + len(will.properties.forwarded)
+    if size > max_size:
+        text = f"a will of {size:,} bytes is over the limit of {max_size:,} (limits.max_event_size)"
+        raise MqttError(Reason.TOO_LARGE, text)
+
+
 def _client_id(connect: packets.Connect) -> str:
-    if len(connect.client_id) > MAX_NAME_LENGTH:
-        text = f"a client identifier is at most {MAX_NAME_LENGTH} characters"
+    if (length := len(connect.client_id)) > MAX_NAME_LENGTH:
+        text = f"a client identifier is at most {MAX_NAME_LENGTH} characters, not {length:,}"
         raise MqttError(Reason.BAD_CLIENT_ID, text)
     if not (connect.client_id or connect.clean_start or connect.is_v5):
         raise MqttError(Reason.BAD_CLIENT_ID, "a persistent session needs a client identifier")

@@ -27,7 +27,7 @@ _GRACE = 1.5
 _EVENT_OVERHEAD = 128
 _PACKETS_PER_TURN = 2000
 _READS_PER_TURN = 64
-_MAX_SUBSCRIBE_SIZE = 128 * 1024
+_MAX_OTHER_SIZE = 128 * 1024
 
 
 class Admission(NamedTuple):
@@ -155,8 +155,8 @@ class Conversation:
             self._sending.on_answer(first, *packets.acknowledgement(body, is_v5))
         elif first == packets.PUBREL:
             self._receiving.on_release(packets.acknowledgement(body, is_v5)[0])
-        elif len(body) > _MAX_SUBSCRIBE_SIZE:
-            text = f"only PUBLISH may be over {_MAX_SUBSCRIBE_SIZE:,} bytes"
+        elif len(body) > _MAX_OTHER_SIZE:
+            text = f"it has {len(body):,} bytes, and only PUBLISH may have over {_MAX_OTHER_SIZE:,}"
             raise MqttError(Reason.TOO_LARGE, text)
         elif first == packets.SUBSCRIBE:
             self._steps = self._answer(following.subscribe(packets.subscribe(body, is_v5)))

@@ -190,7 +190,9 @@ def read_properties(data: bytes, allowed: Collection[int]) -> Properties:
         start, key = reader.position, reader.byte()
         if key == Property.USER:
             if len(user) == MAX_USER_PROPERTIES:
-                raise violation(f"a packet may have {MAX_USER_PROPERTIES:,} user properties")
+                raise violation(
+                    f"a packet may have at most {MAX_USER_PROPERTIES:,} user properties"
+                )
             user.append((reader.text(), reader.text()))
         elif key not in allowed:
             raise malformed(f"property {key:#04x} does not belong in this packet")

@@ -36,7 +36,10 @@ from contrada.protocol.instant import Instant
 
 DURABLE_NAME = "mqtt"
 _BEHIND = "take the retained messages of earlier subscriptions first"
-_TOO_MANY = f"a session may have {MAX_SUBSCRIPTIONS:,} subscriptions, of {MAX_TEXT:,} characters"
+_TOO_MANY = (
+    f"a session may have {MAX_SUBSCRIPTIONS:,} subscriptions, of {MAX_TEXT:,} characters in all: "
+    "use wildcards, or unsubscribe from some"
+)
 
 
 class _Retained(NamedTuple):
@@ -203,7 +206,7 @@ class Following:
         if patterns := [
             each.pattern
             for each in new
-            if each.options.retain_handling in (0, each.pattern not in old)
+            if each.options.wants_retained(is_new=each.pattern not in old)
         ]:
             self._memory.owed.append(owed := Owed(patterns))
             self._ask_for_retained(owed, moment)

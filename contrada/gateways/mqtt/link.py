@@ -16,6 +16,7 @@ from contrada.client.core.receiving.subscribing import NewGap
 from contrada.client.core.session import Session
 from contrada.client.core.state import State
 from contrada.client.driving.driver import now
+from contrada.gateways.wording import one_line
 from contrada.protocol.frames import Frame, Heartbeat
 from contrada.protocol.instant import Instant
 from contrada.protocol.limits import MAX_NAME_LENGTH
@@ -29,6 +30,7 @@ _SLICE_SECONDS = 0.01
 # A line cannot fail unnoticed, so idle devices are woken as seldom as the broker allows.
 _HEARTBEATS_PER_BEAT = 5
 _WARNINGS_PER_MINUTE = 20
+_LONGEST_WARNING = 500
 
 
 class Links:
@@ -77,7 +79,7 @@ class Links:
         warned = self._warned.setdefault(kind, set())
         if text not in warned and len(warned) < _WARNINGS_PER_MINUTE:
             warned.add(text)
-            line = "".join(c if c.isprintable() else " " for c in text[:500])
+            line = one_line(text, _LONGEST_WARNING)
             if len(warned) == _WARNINGS_PER_MINUTE:
                 line += f" (no more about MQTT {kind} is logged this minute)"
             logger.warning("%s: %s", self.server.name, line)

@@ -5,13 +5,12 @@ event before the cursor is either done with, or in `waiting` or `in_flight`.
 """
 
 from collections import deque
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
 import cbor2
 
-from contrada.client.core import state
+from contrada.gateways.cursors import NoEvents
 from contrada.gateways.mqtt.fields import Properties, Property
 from contrada.gateways.mqtt.messages import Outgoing
 from contrada.gateways.mqtt.packets import Message, Options
@@ -101,8 +100,8 @@ class Memory:
         )
 
 
-class CursorState:
-    """Keeps one cursor in its `holder`. The device keeps its own events."""
+class CursorState(NoEvents):
+    """Keeps one cursor in its `holder`."""
 
     holder: Memory | Owed
 
@@ -117,12 +116,3 @@ class CursorState:
     def delete_cursor(self, name: str) -> bool:
         had_one, self.holder.cursor = self.holder.cursor is not None, None
         return had_one
-
-    def events(self, priority: int) -> Iterable[state.Outgoing]:
-        return ()
-
-    def add_events(self, priority: int, events: list[state.Outgoing]) -> None:
-        pass
-
-    def remove_events(self, priority: int, first: int, last: int) -> None:
-        pass

@@ -123,6 +123,9 @@ class Options(NamedTuple):
     retain_as_published: bool
     retain_handling: int
 
+    def wants_retained(self, is_new: bool) -> bool:
+        return self.retain_handling == 0 or (self.retain_handling == 1 and is_new)
+
 
 class Subscribe(NamedTuple):
     packet_id: int

@@ -60,7 +60,7 @@ class Receiving:
         if qos == 2:
             unreleased.add(packet_id)
         if qos:
-            self._answer(self._replies.acknowledge(answer, packet_id), packet_id * (qos == 2))
+            self._answer(self._replies.acknowledge(answer, packet_id), packet_id if qos == 2 else 0)
 
     def on_release(self, packet_id: int) -> None:
         unreleased = self._memory.unreleased
@@ -86,7 +86,8 @@ class Receiving:
         if (alias := message.properties.values.get(Property.TOPIC_ALIAS)) is None:
             return
         if not 0 < alias <= MAX_TOPIC_ALIASES:
-            raise MqttError(Reason.BAD_TOPIC_ALIAS, f"an alias is from 1 to {MAX_TOPIC_ALIASES}")
+            text = f"a topic alias is from 1 to {MAX_TOPIC_ALIASES}, not {alias}"
+            raise MqttError(Reason.BAD_TOPIC_ALIAS, text)
         if message.topic:
             self._aliases[alias] = message.topic
         elif alias in self._aliases:

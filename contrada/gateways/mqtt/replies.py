@@ -7,6 +7,7 @@ from typing import Self
 from contrada.gateways.mqtt import packets
 from contrada.gateways.mqtt.fields import Property, string, varint
 from contrada.gateways.mqtt.reasons import MqttError, Reason
+from contrada.gateways.wording import one_line
 
 _LARGEST_PACKET = 2**28 - 1
 _LONGEST_EXPLANATION = 1000
@@ -86,7 +87,7 @@ class Replies:
 
     def _explained(self, first: int, head: bytes, text: str, tail: bytes = b"") -> bytes:
         # The text may quote the device, and some clients refuse a control character.
-        text = "".join(c if c.isprintable() else " " for c in text[:_LONGEST_EXPLANATION])
+        text = one_line(text, _LONGEST_EXPLANATION)
         explanation = Property.REASON_STRING.encode(string(text)) if text else b""
         whole = packet(first, head + sized(explanation) + tail)
         return whole if len(whole) <= self.max_size else packet(first, head + b"\0" + tail)

@@ -9,7 +9,6 @@ import time
 from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
-import cbor2
 import trio
 
 from contrada.errors import Error, FileError
@@ -44,9 +43,9 @@ class Sessions:
         self._awaited: list[Saving] = []
         self._is_awaited = trio.Event()
         for key, record in store.load().items() if store else ():
-            try:
+            if record:
                 self._lasting[key] = Memory.decode(record, time.time())
-            except (cbor2.CBORDecodeError, ValueError, TypeError):
+            else:
                 text = f"the stored MQTT session of {key[1]!r} is damaged, and was dropped"
                 links.warn("sessions", text)
                 self._ended.add(key)
@@ -152,7 +151,7 @@ class Sessions:
 
     def _check_room(self) -> None:
         if len(self._lasting) >= (limit := self.limits.max_connections):
-            text = f"the broker keeps {limit:,} persistent sessions (limits.max_connections)"
+            text = f"the broker keeps {limit:,} persistent sessions: raise limits.max_connections"
             raise MqttError(Reason.QUOTA_EXCEEDED, text)
 
     def _is_over(self, key: Key, memory: Memory, wall: float) -> bool:
@@ -161,7 +160,9 @@ class Sessions:
     def _token_of(self, name: str) -> str | None:
         """None if there is no such user any more."""
         users = self._server.cluster.users
-        return users[name].token if name in users else None if users or name else ""
+        if name in users:
+            return users[name].token
+        return None if users or name else ""
 
     def _tidy_soon(self, key: Key, nursery: trio.Nursery, *, must_end: bool = False) -> None:
         async def tidy() -> None:

@@ -1,7 +1,10 @@
 """Persistent sessions in the broker's data_dir."""
 
 import sqlite3
+import zlib
 from pathlib import Path
+
+import cbor2
 
 from contrada.files.database import Format, explain, open_database
 from contrada.gateways.mqtt.memory import Key
@@ -12,7 +15,7 @@ FORMAT = Format(
     version=1,
     schema=(
         "CREATE TABLE sessions (user TEXT NOT NULL, client TEXT NOT NULL, record BLOB NOT NULL,"
-        " PRIMARY KEY (user, client))",
+        " checksum INTEGER NOT NULL, PRIMARY KEY (user, client))",
     ),
 )
 
@@ -27,21 +30,29 @@ class Store:
     def close(self) -> None:
         self._database.close()
 
-    def load(self) -> dict[Key, bytes]:
+    def load(self) -> dict[Key, bytes | None]:
+        """None for a record that is damaged."""
         try:
-            rows = self._database.execute("SELECT user, client, record FROM sessions")
-            return {(user, client): record for user, client, record in rows}
+            rows = self._database.execute("SELECT user, client, record, checksum FROM sessions")
+            return {
+                (user, client): record if checksum == _checksum((user, client), record) else None
+                for user, client, record, checksum in rows
+            }
         except sqlite3.Error as error:
             raise explain(error, self.path, FORMAT) from None
 
     def save(self, records: dict[Key, bytes | None]) -> None:
         """All or none. None removes a session."""
-        kept = [(*key, record) for key, record in records.items() if record]
+        kept = [(*key, record, _checksum(key, record)) for key, record in records.items() if record]
         gone = [key for key, record in records.items() if not record]
         try:
             self._database.execute("BEGIN")
             with self._database as database:
-                database.executemany("REPLACE INTO sessions VALUES (?, ?, ?)", kept)
+                database.executemany("REPLACE INTO sessions VALUES (?, ?, ?, ?)", kept)
                 database.executemany("DELETE FROM sessions WHERE user = ? AND client = ?", gone)
         except sqlite3.Error as error:
             raise explain(error, self.path, FORMAT) from None
+
+
+def _checksum(key: Key, record: bytes) -> int:
+    return zlib.crc32(cbor2.dumps([*key, record]))

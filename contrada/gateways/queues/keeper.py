@@ -17,11 +17,12 @@ from contrada.client.core.receiving.subscribing import NewGap
 from contrada.client.core.receiving.terms import Terms
 from contrada.client.core.sending.outbox import Counts
 from contrada.client.core.session import Session
-from contrada.client.core.state import Outgoing, State
+from contrada.client.core.state import State
 from contrada.covering.marks import KEY, PARTIAL, TO, TYPE
 from contrada.errors import EventError, FileError, ProtocolError
 from contrada.gateways.queues.backlog import Item
 from contrada.gateways.queues.leases import Leases
+from contrada.gateways.queues.takers import MAX_PER_USER
 from contrada.protocol import cbor
 from contrada.protocol.frames import FROM_THE_OLDEST, Ask, Frame, Keep, Left, Welcome
 from contrada.protocol.instant import Instant, microseconds
@@ -41,31 +42,6 @@ _TERMS = Terms(
     "cursor", manual_ack=True, since_microseconds=FROM_THE_OLDEST, local=True, one_by_one=True
 )
 _PROGRESS = "progress"
-
-
-class Memory:
-    """The state of a keeper with no disk."""
-
-    def __init__(self) -> None:
-        self._cursors: dict[str, bytes] = {}
-
-    def events(self, priority: int) -> Iterable[Outgoing]:
-        return ()
-
-    def add_events(self, priority: int, events: list[Outgoing]) -> None:
-        pass
-
-    def remove_events(self, priority: int, first: int, last: int) -> None:
-        pass
-
-    def load_cursor(self, name: str) -> bytes | None:
-        return self._cursors.get(name)
-
-    def save_cursor(self, name: str, data: bytes) -> None:
-        self._cursors[name] = data
-
-    def delete_cursor(self, name: str) -> bool:
-        return self._cursors.pop(name, None) is not None
 
 
 class Keeper(Session):
@@ -94,6 +70,7 @@ class Keeper(Session):
         """Set aside, but not yet logged as that."""
         self._quiet_until = self._sweep_at = self._save_at = -math.inf
         self._saved_changes = self._dropped = 0
+        self._crowded_users: set[str] = set()
         self._reported: tuple[Welcome, dict[str, Any]] | None = None
         # From here on, a failure to save only makes something happen twice.
         state.save_cursor(_PROGRESS, cbor2.dumps([self._set_aside, self._gaps, tries]))
@@ -123,6 +100,7 @@ class Keeper(Session):
         if is_tick:
             self._sweep_at = now.steady + TICK_SECONDS / 2
             leases.sweep(now.steady)
+            self._warn_of_crowds()
             self._look_for_lost_logs(self.welcome.broker, now.steady)
         self._put_aside()
         self._read(now.steady)
@@ -143,6 +121,13 @@ class Keeper(Session):
                 if isinstance(news, NewGap):
                     self._note(news.gap)
         return ()
+
+    def _warn_of_crowds(self) -> None:
+        crowded = self._leases.takers.crowded_users
+        for user in sorted(crowded - self._crowded_users):
+            whose = f"user {user!r}" if user else "it"
+            self._warn(f"{whose} has over {MAX_PER_USER:,} consumers: the rest wait for one to end")
+        self._crowded_users = set(crowded)
 
     def _look_for_lost_logs(self, broker: str, steady: float) -> None:
         """A stream that is new to us may have had an earlier log, if its origin has restarted."""
@@ -227,7 +212,7 @@ def _load(state: State, queue: Queue) -> tuple[int, int, dict[str, int | None]]:
     try:
         set_aside, gaps, tries = cbor.decode(stored)
         return int(set_aside), int(gaps), dict(tries)
-    except (ProtocolError, ValueError, TypeError):
+    except (ProtocolError, ValueError, TypeError, OverflowError):
         raise FileError(
-            f"the file of queue {queue.name} in data_dir is damaged: move it away to start afresh"
+            f"queue-{queue.name}.sqlite in data_dir is damaged: move it away to start afresh"
         ) from None

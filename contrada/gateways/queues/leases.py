@@ -11,65 +11,24 @@
 import math
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 
 from contrada.client.core.receiving.sifting import skip
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.gateways.queues.backlog import Backlog, Item
+from contrada.gateways.queues.takers import GRANTS_PER_ASK, Lease, Taker, Takers
 from contrada.protocol.event import Event
-from contrada.protocol.frames import Ask, Grant, Job, Left, Seat
-from contrada.protocol.limits import HEARTBEAT_SECONDS, MIB, SILENT_BEATS
+from contrada.protocol.federation import NOTHING
+from contrada.protocol.frames import Ask, Grant, Job, Left
+from contrada.protocol.limits import MIB
 from contrada.protocol.queues import DONE, FAILED, MAX_PREFETCH, WORKING
 from contrada.topology.model import Queue, User
 
 GRACE_SECONDS = 3.0
 """For a consumer that has lost its connection to come back with what it holds."""
 
-_SILENCE_SECONDS = SILENT_BEATS * HEARTBEAT_SECONDS
-_FORGET_SECONDS = 60.0
-_MAX_CONSUMERS = 20_000
 _MAX_RUMOURS = 100_000
 _MAX_UNREAD_SIZE = 4 * MIB
-_GRANTS_PER_ASK = 2**24
 _LONG_SECONDS = 1e9
-_NOTHING = Filter("FALSE")
-
-
-@dataclass(eq=False, slots=True)
-class _Taker:
-    """A consumer, as the keeper knows it."""
-
-    name: str
-    seat: Seat
-    asked: int = 0
-    serial: int = 0
-    room: int = 0
-    heard_at: float = 0.0
-    left_at: float = math.inf
-    is_known: bool = False
-    """Whether it has told all that it holds."""
-    leases: "dict[str, _Lease]" = field(default_factory=dict)
-    unread: int = 0
-    unread_bytes: int = 0
-    # For its next grant
-    confirmed: list[tuple[str, int, int]] = field(default_factory=list)
-    jobs: list[Job] = field(default_factory=list)
-
-    @property
-    def next_serial(self) -> int:
-        return max(self.serial + 1, self.asked * _GRANTS_PER_ASK)
-
-    def is_present(self, now: float) -> bool:
-        return self.left_at == math.inf and now - self.heard_at < _SILENCE_SECONDS
-
-
-@dataclass(eq=False, slots=True)
-class _Lease:
-    item: Item
-    taker: _Taker
-    ticket: int
-    ends_at: float
-    begun: bool = False
 
 
 class Leases:
@@ -81,18 +40,18 @@ class Leases:
         """They have had their tries, and are the keeper's to set aside."""
         self.acknowledged = self.expired = self.changes = 0
         self._earlier = tries
-        self._takers: dict[tuple[str, str], _Taker] = {}
-        self._hungry: OrderedDict[_Taker, None] = OrderedDict()
-        self._owed: dict[_Taker, None] = {}
-        self._leases: dict[str, _Lease] = {}
+        self.takers = Takers()
+        self._hungry: OrderedDict[Taker, None] = OrderedDict()
+        self._owed: dict[Taker, None] = {}
+        self._leases: dict[str, Lease] = {}
         # What consumers say of events that have yet to be read again after a restart.
-        self._rumours: OrderedDict[str, tuple[_Taker, int, int]] = OrderedDict()
+        self._rumours: OrderedDict[str, tuple[Taker, int, int]] = OrderedDict()
 
     def facts(self, now: float) -> dict[str, int]:
         return {
             "waiting": self.backlog.waiting,
             "leased": len(self._leases),
-            "consumers": sum(taker.is_present(now) for taker in self._takers.values()),
+            "consumers": sum(taker.is_present(now) for taker in self.takers),
             "acknowledged": self.acknowledged,
         }
 
@@ -126,15 +85,13 @@ class Leases:
         skip(item.event)
 
     def on_ask(self, ask: Ask, now: float) -> None:
-        if (seat := ask.seat) is None or ask.serial >= 2**62 // _GRANTS_PER_ASK:
+        if (seat := ask.seat) is None or ask.serial >= 2**62 // GRANTS_PER_ASK:
             return
-        if (taker := self._takers.get(key := (seat.user, ask.consumer))) is None:
-            if len(self._takers) >= _MAX_CONSUMERS:
-                return
-            taker = self._takers[key] = _Taker(ask.consumer, seat)
-        if ask.serial <= taker.asked:
+        taker = self.takers.find_or_add(ask.consumer, seat)
+        if taker is None or ask.serial <= taker.asked:
             return
-        taker.seat, taker.asked, taker.heard_at = seat, ask.serial, now
+        self.takers.move(taker, seat)
+        taker.asked, taker.heard_at = ask.serial, now
         taker.left_at = now if ask.leaving else math.inf
         for id, ticket, state in ask.holdings:
             self._hear(taker, id, ticket, state, now)
@@ -152,9 +109,8 @@ class Leases:
         self._hungry[taker] = None
 
     def on_left(self, left: Left, now: float) -> None:
-        for taker in self._takers.values():
-            if taker.seat == left.seat:
-                taker.left_at = min(taker.left_at, now)
+        for taker in self.takers.at(left.seat):
+            taker.left_at = min(taker.left_at, now)
 
     def sweep(self, now: float) -> None:
         for lease in list(self._leases.values()):
@@ -164,11 +120,9 @@ class Leases:
                 self._end(lease)
         for item in self.backlog.expired(now):
             self._expire(item)
-        for key, taker in list(self._takers.items()):
-            if not taker.leases and now - taker.heard_at > _FORGET_SECONDS:
-                del self._takers[key]
-                self._hungry.pop(taker, None)
-        self.backlog.keep_lines(set(map(self._permission, self._takers.values())))
+        for taker in self.takers.forget_gone(now):
+            self._hungry.pop(taker, None)
+        self.backlog.keep_lines(set(map(self._permission, self.takers.by_user)))
 
     def hand_out(self, now: float) -> None:
         """One at a time to each in turn, so that work spreads."""
@@ -178,7 +132,7 @@ class Leases:
             is_full = taker.unread >= taker.room or taker.unread_bytes >= _MAX_UNREAD_SIZE
             if is_full or not taker.is_present(now):
                 continue
-            if (item := self.backlog.first(self._permission(taker))) is None:
+            if (item := self.backlog.first(self._permission(taker.seat.user))) is None:
                 unserved.append(taker)
                 continue
             self._hungry[taker] = None
@@ -202,7 +156,7 @@ class Leases:
                 name, taker.name, taker.seat, taker.serial, previous, seconds, confirmed, jobs
             )
 
-    def _hear(self, taker: _Taker, id: str, ticket: int, state: int, now: float) -> None:
+    def _hear(self, taker: Taker, id: str, ticket: int, state: int, now: float) -> None:
         if (item := self.backlog.items.get(id)) is None:
             if state in (WORKING, DONE):
                 self._rumours[id] = taker, ticket, state
@@ -210,7 +164,7 @@ class Leases:
                     self._rumours.popitem(last=False)
             return
         lease = taker.leases.get(id)
-        if not (lease or item.is_allowed_by(self._permission(taker))):
+        if not (lease or item.is_allowed_by(self._permission(taker.seat.user))):
             return
         if state == DONE:
             self.acknowledged += 1
@@ -229,28 +183,28 @@ class Leases:
             if state > DONE:
                 self._end(lease)
 
-    def _lease(self, item: Item, taker: _Taker, ticket: int, now: float) -> _Lease:
+    def _lease(self, item: Item, taker: Taker, ticket: int, now: float) -> Lease:
         self.backlog.take(item)
         item.was_leased = True
-        lease = _Lease(item, taker, ticket, now + self.queue.ack_timeout)
+        lease = Lease(item, taker, ticket, now + self.queue.ack_timeout)
         self._leases[item.id] = taker.leases[item.id] = lease
         self._count_unread(lease, 1)
         return lease
 
-    def _end(self, lease: _Lease) -> None:
+    def _end(self, lease: Lease) -> None:
         self._drop(lease)
         if lease.item.tries >= self.queue.max_tries:
             self.spent[lease.item] = None
         else:
             self.backlog.put(lease.item)
 
-    def _drop(self, lease: _Lease) -> None:
+    def _drop(self, lease: Lease) -> None:
         del self._leases[lease.item.id], lease.taker.leases[lease.item.id]
         if not lease.begun:
             self._count_unread(lease, -1)
             self._hungry[lease.taker] = None
 
-    def _count_unread(self, lease: _Lease, change: int) -> None:
+    def _count_unread(self, lease: Lease, change: int) -> None:
         lease.taker.unread += change
         lease.taker.unread_bytes += change * len(lease.item.body)
 
@@ -258,8 +212,7 @@ class Leases:
         self.expired += 1
         self.finish(item)
 
-    def _permission(self, taker: _Taker) -> Filter:
-        if not taker.seat.user:
+    def _permission(self, user: str) -> Filter:
+        if not user:
             return EVERYTHING
-        user = self.users.get(taker.seat.user)
-        return user.subscribe if user else _NOTHING
+        return self.users[user].subscribe if user in self.users else NOTHING

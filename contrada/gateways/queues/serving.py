@@ -9,11 +9,11 @@ import trio
 from contrada.client.core.state import State
 from contrada.client.driving.connection import Connection
 from contrada.client.driving.driver import Driver, now
-from contrada.client.driving.plug import Plug
 from contrada.client.driving.state_file import StateFile
 from contrada.errors import FileError
-from contrada.gateways.queues.keeper import TICK_SECONDS, Keeper, Memory
-from contrada.protocol.address import Address
+from contrada.gateways.cursors import CursorsInMemory
+from contrada.gateways.local import dialler
+from contrada.gateways.queues.keeper import TICK_SECONDS, Keeper
 from contrada.router.server.broker import Server
 from contrada.topology.model import Queue
 
@@ -53,15 +53,12 @@ async def _keep(
     def warn(message: str) -> None:
         logger.warning("%s: queue %s: %s", server.name, name, message)
 
-    async def dial(_: Address) -> Plug:
-        return Plug(server.attach(insider=True))
-
     cluster = server.cluster
     if name not in _ours(server):
         task_status.started()
         return
     with contextlib.ExitStack() as stack:
-        state: State = Memory()
+        state: State = CursorsInMemory()
         if folder := cluster.brokers[server.name].data_dir:
             file = StateFile(folder / f"queue-{name}.sqlite")
             state = stack.enter_context(contextlib.closing(file))
@@ -75,7 +72,7 @@ async def _keep(
             server.has_lost_log,
         )
         driver = Driver(keeper)
-        connection = Connection(driver, [server.address], dial)
+        connection = Connection(driver, [server.address], dialler(server, insider=True))
         running.add(name)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(connection.run)
