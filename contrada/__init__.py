@@ -1,6 +1,7 @@
 """Contrada: content-based publish/subscribe over a tree of brokers.
 
-The names here, and those in `contrada.testing`, are the public ones.
+The names here, in `contrada.testing` and in `contrada.simulations` are the public ones. Every other
+module is private. docs/api.md lists all that later versions keep.
 """
 
 from contrada.client.core.consuming import QueuedEvent
@@ -8,22 +9,22 @@ from contrada.client.core.receiving.cursor import Gap
 from contrada.client.core.typed import event_of, instance_of
 from contrada.client.faces.advertisement import Advertisement
 from contrada.client.faces.asynchronous import Client, Transaction, connect
-from contrada.client.faces.blocking import (
+from contrada.client.faces.blocking import SyncClient, SyncTransaction, connect_sync
+from contrada.client.faces.blocking_handles import (
     SyncAdvertisement,
     SyncAdvertisements,
-    SyncClient,
     SyncCompositeSubscription,
     SyncConsumer,
     SyncSubscription,
-    SyncTransaction,
-    connect_sync,
 )
+from contrada.client.faces.composite import CompositeSubscription
+from contrada.client.faces.connect_options import ConnectOptions
 from contrada.client.faces.consumer import Consumer
 from contrada.client.faces.handles import Opening
 from contrada.client.faces.offered import Advertisements, Offered
 from contrada.client.faces.patterns import Match, Pattern, absence, all_of, sequence
-from contrada.client.faces.refined import CompositeSubscription
 from contrada.client.faces.selecting import Instances, instances
+from contrada.client.faces.subscribe_options import SubscribeOptions
 from contrada.client.faces.subscription import Subscription
 from contrada.covering.filter import Filter
 from contrada.errors import (
@@ -37,6 +38,7 @@ from contrada.errors import (
     FilterError,
     InputError,
     NoListenersError,
+    ProtocolError,
     RefusedError,
     StartupError,
     TimedOutError,
@@ -51,6 +53,7 @@ __all__ = [
     "ClosedError",
     "CompositeSubscription",
     "ConnectError",
+    "ConnectOptions",
     "Consumer",
     "DisconnectedError",
     "Error",
@@ -67,9 +70,11 @@ __all__ = [
     "Offered",
     "Opening",
     "Pattern",
+    "ProtocolError",
     "QueuedEvent",
     "RefusedError",
     "StartupError",
+    "SubscribeOptions",
     "Subscription",
     "SyncAdvertisement",
     "SyncAdvertisements",

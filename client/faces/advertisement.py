@@ -7,8 +7,8 @@ import anyio
 from contrada.client.core.requests import Request
 from contrada.client.core.typed import Publishable, unwrap
 from contrada.client.driving.driver import Driver
+from contrada.client.faces.arguments import Seconds, deadline_after
 from contrada.client.faces.handles import Handle
-from contrada.client.faces.subscription import deadline_after
 from contrada.errors import TimedOutError
 
 
@@ -24,7 +24,7 @@ class Advertisement(Handle):
         """False only if it is certain that no subscription matches this event."""
         return self._driver.call(self._publishing.wanted, self._number, *unwrap(event, None))
 
-    async def wait_until_wanted(self, timeout: float | None = None) -> None:
+    async def wait_until_wanted(self, timeout: Seconds | None = None) -> None:
         """Wait until some event of this advertisement may be wanted, or raise TimeoutError."""
         driver, publishing, deadline = self._driver, self._publishing, deadline_after(timeout)
         with anyio.move_on_after(None if deadline is None else deadline - time.monotonic()):

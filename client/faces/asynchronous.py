@@ -1,32 +1,35 @@
 """The client for trio and asyncio."""
 
 import contextlib
-import dataclasses
 from collections.abc import AsyncIterator, Iterable
 from typing import Any, TypeVar, Unpack, overload
 
-from contrada.client.core.receiving.inbox import Inbox
-from contrada.client.core.receiving.terms import Terms
-from contrada.client.core.requests import Request
 from contrada.client.core.sending.transaction import Group
 from contrada.client.core.typed import Publishable, unwrap
-from contrada.client.driving.driver import now
 from contrada.client.faces import arguments, calling, surveys
 from contrada.client.faces.advertisement import Advertisement
-from contrada.client.faces.arguments import FilterLike, Seconds, SubscribeOptions, Urls, as_filter
-from contrada.client.faces.connecting import Options, open_driver
+from contrada.client.faces.arguments import Seconds
+from contrada.client.faces.composite import CompositeSubscription
+from contrada.client.faces.connect_options import ConnectOptions, Urls
+from contrada.client.faces.connecting import open_driver
 from contrada.client.faces.consumer import PREFETCH, Consumer, open_consumer
 from contrada.client.faces.gauges import Gauges
 from contrada.client.faces.handles import Opening
 from contrada.client.faces.offered import Advertisements
+from contrada.client.faces.open_subscription import open_subscription
 from contrada.client.faces.patterns import Pattern
-from contrada.client.faces.refined import CompositeSubscription, opener
-from contrada.client.faces.selecting import Condition, Instances, class_of, narrowed
+from contrada.client.faces.selecting import (
+    Condition,
+    FilterLike,
+    Instances,
+    as_filter,
+    class_of,
+    narrowed,
+)
+from contrada.client.faces.subscribe_options import SubscribeOptions
 from contrada.client.faces.subscription import Subscription
 from contrada.covering.advertisement import Offer
-from contrada.errors import DisconnectedError, FilterError
 from contrada.protocol.event import Event
-from contrada.protocol.frames import CLOCK
 from contrada.protocol.priorities import NORMAL, Priority
 
 T = TypeVar("T")
@@ -45,6 +48,7 @@ class Transaction:
         *,
         retain_key: str | None = None,
     ) -> None:
+        """Add an event. It is checked and copied at once."""
         self._group.add(event, payload, arguments.marks(None, retain_key))
 
 
@@ -77,8 +81,9 @@ class Client(Gauges):
         """Subscribe, and wait until that is in force on every reachable broker."""
         filter = narrowed(filter, where)
         if isinstance(filter, Pattern):
-            return self._subscribe(filter.filters, filter, options)
-        return self._subscribe([filter if class_of(filter) else as_filter(filter)], None, options)
+            return open_subscription(self._driver, filter._plan.filters, filter._plan, options)
+        checked = filter if class_of(filter) else as_filter(filter)
+        return open_subscription(self._driver, [checked], None, options)
 
     @overload
     def subscribe_many(
@@ -92,45 +97,7 @@ class Client(Gauges):
         self, filters: Iterable[FilterLike], **options: Unpack[SubscribeOptions]
     ) -> Opening[Subscription[Any]]:
         """One subscription to all that match any of the filters, each event once."""
-        return self._subscribe(arguments.several_filters(filters), None, options)
-
-    def _subscribe(
-        self, filters: Iterable[FilterLike], pattern: Pattern | None, options: SubscribeOptions
-    ) -> Opening[Subscription[Any]]:
-        arguments.check_options("subscribe", options, SubscribeOptions)
-        driver, terms = self._driver, arguments.terms(options)
-
-        def subscribe(texts: list[str], terms: Terms) -> tuple[Inbox, Request]:
-            inbox, request = driver.session.subscribe(texts, terms, now())
-            inbox.on_gap, inbox.guard = options.get("on_gap"), driver.call
-            return inbox, request
-
-        async def open() -> Subscription[Any]:
-            # Only the text is kept, as a million parsed filters would fill the memory.
-            texts: list[str] = []
-            classes: set[type | None] = set()
-            for filter in filters:
-                try:
-                    texts.append(str(as_filter(filter)))
-                except FilterError as error:
-                    error.add_note(f"This is filter {len(texts)} of the list, counting from 0.")
-                    raise
-                classes.add(class_of(filter))
-                if driver.turn_is_over:
-                    await driver.pass_turn()
-            make = opener(pattern, classes, options)
-            inbox, request = driver.call(subscribe, texts, await self._with_clocks(terms))
-            return await make(driver, inbox)._confirm(request)
-
-        return Opening(open)
-
-    async def _with_clocks(self, terms: Terms) -> Terms:
-        if terms.current and not terms.local:
-            with contextlib.suppress(DisconnectedError):
-                brokers = (await self._survey(CLOCK, 0))[1]["brokers"]
-                clocks = [(name, facts["clock"]) for name, facts in brokers.items()]
-                return dataclasses.replace(terms, clocks=clocks)
-        return terms
+        return open_subscription(self._driver, arguments.several_filters(filters), None, options)
 
     def consume(self, queue: str, *, prefetch: int = PREFETCH) -> Opening[Consumer]:
         """Take a share of a work queue, with up to `prefetch` events fetched ahead."""
@@ -156,15 +123,12 @@ class Client(Gauges):
         With `quench`, those that nobody wants are not sent.
         """
         filter = narrowed(filter, where)
-        offer = Offer(
-            as_filter(filter), None if attributes is None else arguments.attribute_names(attributes)
-        )
-        driver = self._driver
+        names = None if attributes is None else arguments.attribute_names("attributes", attributes)
+        driver, offer = self._driver, Offer(as_filter(filter), names)
+        arguments.flag("quench", quench)
 
         async def open() -> Advertisement:
-            number, request = driver.call(
-                driver.session.advertise, offer, arguments.flag("quench", quench)
-            )
+            number, request = driver.call(driver.session.advertise, offer, quench)
             watching = driver.call(driver.session.interest.try_out, number)
             advertisement = await Advertisement(driver, number)._confirm(request)
             return await advertisement._confirm(watching or request)
@@ -229,15 +193,15 @@ class Client(Gauges):
 
     async def flush(self, *, durable: bool = False) -> None:
         """Wait until all so far is acknowledged. With `durable`, fail unless it is on disk."""
-        await self._driver.flush(durable)
+        await self._driver.flush(arguments.flag("durable", durable))
 
     async def status(self) -> dict[str, Any]:
         """The counters and links of every reachable broker."""
-        return (await self._survey("status", 0))[1]
+        return surveys.gather(*await surveys.ask(self._driver, "status"))
 
-    async def routes(self, limit: int = 100) -> dict[str, Any]:
+    async def routes(self, *, limit: int = 100) -> dict[str, Any]:
         """The filters and advertisements that stand on each link, up to `limit` of each."""
-        return (await self._survey("routes", limit))[1]
+        return surveys.gather(*await surveys.ask(self._driver, "routes", limit))
 
     async def explain(
         self, event: Publishable, *, client: str | None = None, limit: int = 20
@@ -248,20 +212,11 @@ class Client(Gauges):
         """
         name = "" if client is None else arguments.name("a client's name", client)
         subject = surveys.encode_subject(event)
-        return surveys.trace(*await self._survey("explain", limit, subject, name))
-
-    async def _survey(self, topic: str, limit: int, *subject: object) -> tuple[str, dict[str, Any]]:
-        """The broker that was asked, and the answer."""
-        session, limit = self._driver.session, min(arguments.count("limit", limit, least=0), 2**32)
-        welcome = session.welcome
-        request = self._driver.call(session.survey, topic, limit, *subject)
-        await self._driver.answer(request)
-        assert welcome
-        return welcome.broker, surveys.gather(welcome.cluster, request.reports)
+        return surveys.trace(*await surveys.ask(self._driver, "explain", limit, subject, name))
 
 
 @contextlib.asynccontextmanager
-async def connect(urls: Urls = None, **options: Unpack[Options]) -> AsyncIterator[Client]:
+async def connect(urls: Urls = None, **options: Unpack[ConnectOptions]) -> AsyncIterator[Client]:
     """Connect to the first of `urls` that answers. Use it with `async with`.
 
     With no URL, it uses `CONTRADA_URL`, or else 127.0.0.1:7470. If the connection is lost, it moves

@@ -8,7 +8,7 @@ import anyio
 from contrada.client.core.mailbox import Call
 from contrada.client.core.typed import Publishable, unwrap
 from contrada.client.driving.driver import Driver, now
-from contrada.client.faces import arguments
+from contrada.client.faces import arguments, surveys
 from contrada.errors import DisconnectedError, NoListenersError, TimedOutError
 from contrada.protocol import values
 from contrada.protocol.event import Event
@@ -52,9 +52,7 @@ async def _nobody_listens(driver: Driver, subject: bytes) -> bool:
     """True only if that is certain."""
     if len(subject) <= MAX_EXPLAINED_SIZE:
         with contextlib.suppress(DisconnectedError):
-            survey = driver.call(driver.session.survey, LISTENERS, 0, subject)
-            await driver.answer(survey)
-            reports = survey.reports
+            _, reports = await surveys.ask(driver, LISTENERS, 0, subject)
             return all(
                 facts.get("nobody") and reports.keys() >= set(facts["onward"])
                 for facts in reports.values()

@@ -6,64 +6,42 @@ import os
 import secrets
 from collections.abc import AsyncIterator
 from functools import partial
-from typing import TypedDict, Unpack
+from typing import Unpack
 
 import anyio
 
-from contrada.client.core.sending.outbox import MAX_BUFFERED, WhenFull
+from contrada.client.core.sending.outbox import WhenFull
 from contrada.client.core.session import Session
+from contrada.client.core.state import State
 from contrada.client.driving.connection import Connection, Dial
 from contrada.client.driving.driver import Driver
 from contrada.client.driving.plug import Plug
-from contrada.client.faces import arguments
-from contrada.client.faces.arguments import Trust, Urls
+from contrada.client.faces import arguments, connect_options
+from contrada.client.faces.connect_options import ConnectOptions, Urls
 from contrada.client.faces.consumer import leave_queues
 from contrada.errors import Error, TimedOutError
 
 logger = logging.getLogger("contrada.client")
 
-_CLOSE_TIMEOUT_SECONDS = 10.0
-
-
-class Options(TypedDict, total=False):
-    name: str | None
-    """What the broker's log calls this client."""
-    tls: Trust
-    """The path of the cluster's ca.pem, True for the system's authorities, or a context."""
-    token: str | None
-    wait: bool
-    """With False, start offline if need be, and connect in the background."""
-    max_buffered: int
-    """How many events may be unacknowledged."""
-    when_full: WhenFull
-    state_file: str | os.PathLike[str] | None
-    """Where unacknowledged events and durable subscriptions outlive the process."""
-    close_timeout: float
-    """Seconds for which leaving flushes."""
-
 
 @contextlib.asynccontextmanager
 async def open_driver(
-    urls: Urls, dial: Dial | None = None, /, **options: Unpack[Options]
+    urls: Urls, dial: Dial | None = None, /, **given: Unpack[ConnectOptions]
 ) -> AsyncIterator[Driver]:
-    arguments.check_options("connect", options, Options)
-    addresses = arguments.addresses(urls)
-    name = arguments.name("a client's name", options.get("name") or f"process-{os.getpid()}")
-    timeout = arguments.seconds(
-        "close_timeout", options.get("close_timeout", _CLOSE_TIMEOUT_SECONDS)
-    )
-    room = arguments.count("max_buffered", options.get("max_buffered", MAX_BUFFERED), least=1)
-    when_full = arguments.when_full(options.get("when_full", "wait"))
-    wait = arguments.flag("wait", options.get("wait", True))
-    token = arguments.token(options.get("token"))
-    dial = dial or partial(Plug.connect, context=arguments.tls_context(options.get("tls")))
-    state = failure = None
-    with contextlib.ExitStack() as stack:
-        if (path := options.get("state_file")) is not None:
-            from contrada.client.driving.state_file import StateFile  # Only this needs sqlite3.
-
-            state = StateFile(arguments.path("state_file", path))
-            stack.callback(state.close)
+    arguments.check_options("connect", given, ConnectOptions)
+    options = connect_options.DEFAULTS | given
+    addresses, token = connect_options.addresses(urls), connect_options.token(options["token"])
+    name = f"process-{os.getpid()}" if options["name"] is None else options["name"]
+    name = arguments.name("a client's name", name)
+    timeout = max(0.0, arguments.seconds("close_timeout", options["close_timeout"]))
+    room = arguments.count("max_buffered", options["max_buffered"], least=1)
+    when_full = arguments.choice("when_full", options["when_full"], WhenFull)
+    wait = arguments.flag("wait", options["wait"])
+    if dial is None:
+        context = connect_options.tls_context(options["tls"], token, addresses)
+        dial = partial(Plug.connect, context=context)
+    failure = None
+    with _open_state(options["state_file"]) as state:
         driver = Driver(Session(name, secrets.randbits(62), state, room, when_full, token))
         connection = Connection(driver, addresses, dial)
         if wait:
@@ -87,6 +65,14 @@ async def open_driver(
         failure = failure or left_behind
     if failure:
         raise failure
+
+
+def _open_state(path: object) -> contextlib.AbstractContextManager[State | None]:
+    if path is None:
+        return contextlib.nullcontext()
+    from contrada.client.driving.state_file import StateFile  # Only this needs sqlite3.
+
+    return contextlib.closing(StateFile(arguments.path("state_file", path)))
 
 
 async def _last_flush(driver: Driver, timeout: float, kept: bool) -> Error | None:

@@ -9,9 +9,9 @@ import anyio
 from contrada.client.core.consuming import QueuedEvent, Share
 from contrada.client.driving.driver import Driver
 from contrada.client.faces import arguments
+from contrada.client.faces.arguments import Seconds, deadline_after
 from contrada.client.faces.handles import Handle, Opening
-from contrada.client.faces.subscription import deadline_after
-from contrada.errors import ClosedError, InputError
+from contrada.errors import ClosedError
 from contrada.protocol.queues import MAX_PREFETCH
 
 logger = logging.getLogger("contrada.client")
@@ -27,7 +27,7 @@ class Consumer(Handle):
         self._driver = driver
         self._share = share
 
-    async def get(self, timeout: float | None = None) -> QueuedEvent:
+    async def get(self, timeout: Seconds | None = None) -> QueuedEvent:
         """The next event. Raises TimeoutError if none comes within `timeout` seconds."""
         deadline = deadline_after(timeout)
         if self._driver.turn_is_over:
@@ -64,11 +64,10 @@ class Consumer(Handle):
 
 def open_consumer(driver: Driver, queue: str, prefetch: int) -> Opening[Consumer]:
     name = arguments.name("a queue's name", queue)
-    if arguments.count("prefetch", prefetch, least=1) > MAX_PREFETCH:
-        raise InputError(f"prefetch is at most {MAX_PREFETCH:,}, not {prefetch:,}")
+    ahead = arguments.count("prefetch", prefetch, least=1, most=MAX_PREFETCH)
 
     async def open() -> Consumer:
-        share, request = driver.call(driver.session.consume, name, int(prefetch))
+        share, request = driver.call(driver.session.consume, name, ahead)
         share.guard, share.reply = driver.call, driver.session.subscribing.reply
         return await Consumer(driver, share)._confirm(request)
 

@@ -9,6 +9,7 @@ class Gauges:
 
     @property
     def connected(self) -> bool:
+        """Whether it has a connection to a broker at this moment."""
         return self._driver.session.welcome is not None and not self._driver.session.end
 
     @property
@@ -19,6 +20,7 @@ class Gauges:
 
     @property
     def events_unacknowledged(self) -> int:
+        """How many of its events it holds, until a broker acknowledges them."""
         return self._driver.session.outbox.held
 
     @property

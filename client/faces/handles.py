@@ -26,7 +26,7 @@ class Handle:
         return self
 
     async def close(self) -> None:
-        """Closing twice, or after the client, does nothing."""
+        """Withdraw it from the brokers. Closing twice, or after the client, does nothing."""
         if request := self._undo(cleanly=True):
             with contextlib.suppress(ClosedError):
                 await self._driver.answer(request)

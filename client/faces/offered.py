@@ -12,7 +12,8 @@ from typing import Self
 import anyio
 
 from contrada.client.driving.driver import Driver, logger
-from contrada.client.faces.subscription import deadline_after
+from contrada.client.faces import surveys
+from contrada.client.faces.arguments import Seconds, deadline_after
 from contrada.covering.filter import Filter
 from contrada.errors import ClosedError, DisconnectedError, TimedOutError
 from contrada.protocol.frames import OFFERS
@@ -25,7 +26,9 @@ class Offered:
     """What one or more publishers at a broker have advertised."""
 
     filter: Filter
+    """What their events match."""
     attributes: frozenset[str] | None
+    """All that those may have, if they listed them."""
     origin: str
     """As `cluster/broker`."""
 
@@ -39,7 +42,7 @@ class Advertisements:
         self._next_survey = -math.inf
         self._has_warned = False
 
-    async def get(self, timeout: float | None = None) -> list[Offered]:
+    async def get(self, timeout: Seconds | None = None) -> list[Offered]:
         """What is on offer: the first time at once, and then when it has changed."""
         deadline = deadline_after(timeout)
         with anyio.move_on_after(None if deadline is None else deadline - time.monotonic()):
@@ -62,12 +65,9 @@ class Advertisements:
             raise StopAsyncIteration from None
 
     async def _survey(self) -> list[Offered]:
-        driver = self._driver
-        welcome, request = driver.session.welcome, driver.call(driver.session.survey, OFFERS, 0)
-        await driver.answer(request)
-        assert welcome
+        welcome, reports = await surveys.ask(self._driver, OFFERS)
         found = []
-        for broker, facts in sorted(request.reports.items()):
+        for broker, facts in sorted(reports.items()):
             if facts.get("more") and not self._has_warned:
                 self._has_warned = True
                 logger.warning("%s has too many advertisements to list them all", broker)

@@ -1,13 +1,13 @@
 """Composite events, as the application describes and receives them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from contrada.client.core.receiving.detector import Shape
 from contrada.client.faces import arguments
-from contrada.client.faces.arguments import Seconds
+from contrada.client.faces.arguments import Names, Seconds
 from contrada.client.faces.selecting import FilterLike, as_filter, class_of
 from contrada.covering.filter import Filter
 from contrada.errors import InputError
@@ -17,13 +17,9 @@ PATIENCE_SECONDS = 10.0
 # Giving events to the parts of an all_of is a search.
 _MAX_PARTS = {"sequence": 32, "all_of": 6, "absence": 2}
 
-Names = str | Iterable[str] | None
-
 
 @dataclass(frozen=True, slots=True)
-class Pattern:
-    """What `sequence`, `all_of` and `absence` return, to subscribe to."""
-
+class Plan:
     shape: Shape
     filters: tuple[Filter, ...]
     classes: tuple[type | None, ...]
@@ -31,6 +27,13 @@ class Pattern:
     same: tuple[str, ...]
     patience_seconds: float | None
     max_held: int
+
+
+@dataclass(frozen=True, slots=True)
+class Pattern:
+    """What `sequence`, `all_of` and `absence` return, to subscribe to."""
+
+    _plan: Plan
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,14 +104,13 @@ def _pattern(
         raise InputError(f"{shape} takes 2 to {_MAX_PARTS[shape]} parts, not {len(parts)}")
     if any(isinstance(part, Pattern) for part in parts):
         raise InputError("patterns do not nest: publish the inner one's matches as events")
-    if not isinstance(same, Iterable | None):
-        raise InputError(f"same is an attribute's name, or a list of them, not {same!r}")
-    return Pattern(
+    plan = Plan(
         shape,
         tuple(map(as_filter, parts)),
         tuple(map(class_of, parts)),
         arguments.period("within", within),
-        tuple(sorted(arguments.attribute_names([same] if isinstance(same, str) else same or ()))),
+        tuple(arguments.key_names("same", same)),
         None if patience is None else arguments.period("patience", patience),
         arguments.count("max_held", max_held, least=len(parts)),
     )
+    return Pattern(plan)

@@ -20,14 +20,14 @@ Condition = Filter | str | Mapping[str, Any] | None
 class Instances(Generic[T]):
     """Those of a class, and of its subclasses, that meet a condition. `instances` makes one."""
 
-    kind: type[T]
-    filter: Filter
+    _kind: type[T]
+    _filter: Filter
 
 
 FilterLike = Condition | type | Instances[Any]
 
 
-def instances(kind: type[T], where: Condition = None) -> Instances[T]:
+def instances(kind: type[T], *, where: Condition = None) -> Instances[T]:
     """A class with a condition, for where there is no `where=`: in a pattern, or in a list."""
     if not typed.is_class(kind):
         raise InputError(f"where= narrows a dataclass, not {kind!r:.60}: join filters with &")
@@ -35,12 +35,12 @@ def instances(kind: type[T], where: Condition = None) -> Instances[T]:
 
 
 def narrowed(filter: S, where: Condition) -> S | Instances[Any]:
-    return filter if where is None else instances(cast(type, filter), where)
+    return filter if where is None else instances(cast(type, filter), where=where)
 
 
 def class_of(filter: object) -> type | None:
     if isinstance(filter, Instances):
-        return filter.kind
+        return filter._kind
     return filter if typed.is_class(filter) else None
 
 
@@ -50,7 +50,7 @@ def as_filter(filter: FilterLike) -> Filter:
     if isinstance(filter, Filter):
         return filter
     if isinstance(filter, Instances):
-        return filter.filter
+        return filter._filter
     if isinstance(filter, Mapping):
         return _template_filter(filter)
     if isinstance(filter, type):

@@ -1,13 +1,12 @@
 """A subscription, for trio and asyncio."""
 
-import time
 from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
 from contrada.client.core.receiving.cursor import Gap
 from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.core.requests import Request
 from contrada.client.driving.driver import Driver
-from contrada.client.faces import arguments
+from contrada.client.faces.arguments import Seconds, deadline_after
 from contrada.client.faces.handles import Handle
 from contrada.client.faces.selecting import FilterLike, as_filter, class_of
 from contrada.errors import ClosedError, InputError
@@ -19,10 +18,6 @@ if TYPE_CHECKING:
     Item = typing_extensions.TypeVar("Item", default=Event)
 else:
     Item = TypeVar("Item")
-
-
-def deadline_after(timeout: float | None) -> float | None:
-    return None if timeout is None else time.monotonic() + arguments.seconds("timeout", timeout)
 
 
 class Subscription(Handle, Generic[Item]):
@@ -53,11 +48,11 @@ class Subscription(Handle, Generic[Item]):
         """How many could not be built into their class, or made `accept` raise."""
         return self._unfit
 
-    async def get(self, timeout: float | None = None) -> Item:
+    async def get(self, timeout: Seconds | None = None) -> Item:
         """The next event. Raises TimeoutError if none comes within `timeout` seconds."""
         return (await self._read(timeout, many=False))[0]
 
-    async def get_many(self, timeout: float | None = None) -> list[Item]:
+    async def get_many(self, timeout: Seconds | None = None) -> list[Item]:
         """The next events that arrived together: at least one. Cheaper than a `get` for each."""
         return await self._read(timeout, many=True)
 
@@ -82,7 +77,7 @@ class Subscription(Handle, Generic[Item]):
         except ClosedError:
             raise StopAsyncIteration from None
 
-    async def _read(self, timeout: float | None, many: bool) -> list[Item]:
+    async def _read(self, timeout: Seconds | None, many: bool) -> list[Item]:
         driver = self._driver
         deadline = deadline_after(timeout)
         # Nothing is awaited once an event is taken, so cancelling cannot lose one.

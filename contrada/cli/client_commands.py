@@ -11,7 +11,8 @@ import click
 import contrada
 from contrada.cli.options import access_options, json_option, resolve_urls
 from contrada.cli.output import check_output_is_open, say, write
-from contrada.client.faces.arguments import Ack, key
+from contrada.client.faces.arguments import key
+from contrada.client.faces.subscribe_options import Ack
 from contrada.errors import DisconnectedError, InputError
 from contrada.files.units import parse_duration, parse_since, parse_size
 from contrada.operations.access import Access

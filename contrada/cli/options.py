@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from contrada.client.faces.arguments import addresses
+from contrada.client.faces.connect_options import addresses
 from contrada.operations.access import Access
 from contrada.protocol.address import DEFAULT_URL
 
@@ -36,7 +36,9 @@ _url_option = click.option(
     help=f"A broker; repeat it to try several. Default: CONTRADA_URL, else {DEFAULT_URL}",
 )
 _ca_option = click.option(
-    "--ca", metavar="FILE", help="Use TLS, and trust this ca.pem. Default: CONTRADA_CA"
+    "--ca",
+    metavar="FILE",
+    help="Use TLS, and trust this ca.pem; or `none`, to send a token without. Default: CONTRADA_CA",
 )
 _token_option = click.option(
     "--token",

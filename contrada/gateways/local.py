@@ -6,7 +6,8 @@ from typing import Unpack
 
 from contrada.client.driving.plug import Plug
 from contrada.client.faces.asynchronous import Client
-from contrada.client.faces.connecting import Options, open_driver
+from contrada.client.faces.connect_options import ConnectOptions
+from contrada.client.faces.connecting import open_driver
 from contrada.protocol.address import Address
 from contrada.router.server.broker import Server
 
@@ -19,7 +20,9 @@ def dialler(server: Server, *, insider: bool = False) -> Callable[[Address], Awa
 
 
 @contextlib.asynccontextmanager
-async def connect_locally(server: Server, **options: Unpack[Options]) -> AsyncIterator[Client]:
+async def connect_locally(
+    server: Server, **options: Unpack[ConnectOptions]
+) -> AsyncIterator[Client]:
     """As `contrada.connect`. It has the rights of `token`, and never those of CONTRADA_TOKEN."""
     options["token"] = options.get("token") or ""
     async with open_driver(server.address.url, dialler(server), **options) as driver:

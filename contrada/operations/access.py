@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from contrada.client.faces.connecting import Options
+from contrada.client.faces.connect_options import ConnectOptions, authority
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,5 +14,5 @@ class Access:
     token: str | None = field(default=None, repr=False)
 
     @property
-    def options(self) -> Options:
-        return {"tls": self.ca, "token": self.token}
+    def options(self) -> ConnectOptions:
+        return {"tls": authority(self.ca), "token": self.token}

@@ -6,7 +6,7 @@ from typing import Any
 import trio
 
 import contrada
-from contrada.client.faces.connecting import Options
+from contrada.client.faces.connect_options import ConnectOptions
 from contrada.errors import Error
 from contrada.operations.logs import logger
 from contrada.protocol.address import Address
@@ -29,7 +29,7 @@ async def wait_until_linked(cluster: Cluster, addresses: Mapping[str, Address]) 
             await trio.sleep(_POLL_SECONDS)
 
 
-def as_insider(cluster: Cluster, broker: str) -> Options:
+def as_insider(cluster: Cluster, broker: str) -> ConnectOptions:
     """How one who holds a broker's own secrets connects. The environment has no say in it."""
     tls = load_credentials(cluster.tls, broker).dialling if cluster.tls else False
     return {"tls": tls, "token": cluster.insider_token}

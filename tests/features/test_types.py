@@ -164,7 +164,7 @@ def test_update_keeps_the_class_and_classes_serve_in_lists_and_patterns(ends):
     publisher, reader = ends
     trades = reader.subscribe(Trade, where={"side": Side.BUY})
     trades.update({"side": Side.SELL})
-    several = reader.subscribe_many([Venue, contrada.instances(Quote, "price > 1")])
+    several = reader.subscribe_many([Venue, contrada.instances(Quote, where="price > 1")])
     pairs = reader.subscribe(contrada.sequence(Venue, Trade, within=600))
     sent = [{"side": "sell"}, Venue("Rome"), Trade("A", 1), Trade("B", 2, Side.SELL)]
     for event in sent:

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 
 from contrada.client.faces.asynchronous import Client
-from contrada.client.faces.connecting import Options
+from contrada.client.faces.connect_options import ConnectOptions
 from contrada.gateways.http.farewells import Farewells
 from contrada.gateways.http.listening import Connection
 from contrada.gateways.local import connect_locally
@@ -64,7 +64,7 @@ class Admission:
         quota: Quota = REQUESTS,
         shown: str | None = None,
         /,
-        **options: Unpack[Options],
+        **options: Unpack[ConnectOptions],
     ) -> AsyncIterator[Client]:
         """A client with the request's token, so that the broker alone decides what it sees."""
         with self.user(request, quota, shown):

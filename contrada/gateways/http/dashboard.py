@@ -85,7 +85,7 @@ def _file(name: str, content: bytes) -> Route:
 async def _link(client: Client, body: dict[str, Any]) -> object:
     """What each end has sent the other. None for an end that does not answer."""
     one, other = _text(body, "one"), _text(body, "other")
-    brokers = (await client.routes(_FILTERS_LISTED))["brokers"]
+    brokers = (await client.routes(limit=_FILTERS_LISTED))["brokers"]
     ends = ((one, other), (other, one))
     return [brokers.get(name, {}).get("links", {}).get(peer) for name, peer in ends]
 

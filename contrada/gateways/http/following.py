@@ -9,8 +9,9 @@ import trio
 
 from contrada.client.core.receiving.cursor import Gap, Start
 from contrada.client.driving.driver import now
-from contrada.client.faces import arguments
 from contrada.client.faces.asynchronous import Client
+from contrada.client.faces.open_subscription import with_clocks
+from contrada.client.faces.subscribe_options import terms_of
 from contrada.client.faces.subscription import Subscription
 from contrada.errors import TimedOutError
 from contrada.files.json_lines import to_json, wrap
@@ -49,7 +50,7 @@ class Follower:
     def __init__(self, server: Server, options: Options, last_event_id: str | None) -> None:
         self.filter = options.filter()
         self._envelope = options.flag("envelope")
-        terms, moment = arguments.terms(options.for_subscribe()), now()
+        terms, moment = terms_of(options.for_subscribe()), now()
         start = Start(moment.steady - (terms.replay_seconds or 0), terms.since_microseconds)
         cluster = server.cluster
         self._bookmark = bookmark = Bookmark(cluster.name, start, moment, bool(cluster.peers))
@@ -66,7 +67,7 @@ class Follower:
     async def subscribed(self, client: Client) -> AsyncIterator[None]:
         driver = client._driver
         with trio.move_on_after(ANSWER_SECONDS) as patience:
-            terms = await client._with_clocks(self._terms)
+            terms = await with_clocks(driver, self._terms)
             inbox, request = driver.call(driver.session.subscribe, [str(self.filter)], terms, now())
             inbox.on_gap = self._note_gap
             self._subscription = await Subscription(driver, inbox)._confirm(request)

@@ -7,6 +7,7 @@ from typing import Any
 from starlette.requests import Request
 
 from contrada.client.faces import arguments
+from contrada.client.faces.subscribe_options import SubscribeOptions
 from contrada.covering.filter import Filter
 from contrada.errors import InputError
 from contrada.files.units import parse_duration, parse_since
@@ -63,7 +64,7 @@ class Options:
         arguments.marks(None, key)
         return {"priority": priority, "ttl": self.seconds("ttl"), "retain_key": key}
 
-    def for_subscribe(self) -> arguments.SubscribeOptions:
+    def for_subscribe(self) -> SubscribeOptions:
         since, latest_by = self.text("since"), self.text("latest_by")
         return {
             "since": None if since is None else parse_since(since, "since"),

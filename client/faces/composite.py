@@ -1,0 +1,136 @@
+"""A subscription to a pattern: its events go through a detector, as far as the horizon allows."""
+
+import logging
+import math
+import threading
+import time
+from collections import deque
+from datetime import UTC, datetime, timedelta
+
+import anyio
+
+from contrada.client.core import typed
+from contrada.client.core.receiving.detector import Detector, Found, Moment, Sighting
+from contrada.client.core.receiving.horizon import LONGEST_PAUSE_SECONDS, Horizon
+from contrada.client.core.receiving.inbox import Inbox
+from contrada.client.core.requests import Request
+from contrada.client.driving.driver import Driver
+from contrada.client.faces.patterns import Match, Plan
+from contrada.client.faces.refined import RefinedSubscription, is_news
+from contrada.client.faces.selecting import FilterLike
+from contrada.client.faces.subscribe_options import SubscribeOptions
+from contrada.covering.marks import TYPE
+from contrada.errors import InputError
+from contrada.protocol.event import Event
+from contrada.protocol.values import identity
+
+logger = logging.getLogger("contrada.client")
+
+
+class CompositeSubscription(RefinedSubscription[Match]):
+    """The matches of a pattern, in the order in which they were completed."""
+
+    def __init__(
+        self, driver: Driver, inbox: Inbox, pattern: Plan, options: SubscribeOptions
+    ) -> None:
+        super().__init__(driver, inbox, (), options)
+        self._pattern = pattern
+        window = round(pattern.within_seconds * 1e6)
+        self._detector = Detector(pattern.shape, len(pattern.filters), window, pattern.max_held)
+        self._horizon = Horizon(driver.session, inbox, pattern.patience_seconds)
+        self._matches: deque[tuple[Event, Match]] = deque()
+        """Each with its last event, to blame if `accept` fails."""
+        self._detecting = threading.Lock()
+        self._is_closed = False
+
+    @property
+    def events_late(self) -> int:
+        """How many came after the pattern had moved past their time."""
+        return self._detector.late
+
+    @property
+    def events_evicted(self) -> int:
+        """How many were dropped from unfinished matches, for want of room."""
+        return self._detector.evicted
+
+    def _step(self, many: bool) -> list[Match] | None:
+        with self._detecting:
+            if self._is_closed:
+                self._matches.clear()
+            if not self._matches and not self._detect():
+                return None
+            count = len(self._matches) if many else min(1, len(self._matches))
+            matches = [self._matches.popleft() for _ in range(count)]
+        return [match for event, match in matches if self._accepts(event, match)]
+
+    def _accepts(self, event: Event, match: Match) -> bool:
+        try:
+            return self._accept is None or bool(self._accept(match))
+        except Exception as error:
+            self._report_unfit(event, error)
+            return False
+
+    def _detect(self) -> bool:
+        """False if it has to wait."""
+        driver, detector, horizon = self._driver, self._detector, self._horizon
+        late, evicted = detector.late, detector.evicted
+        events = driver.read(self._inbox, True)
+        for event in events:
+            stamp = event._source.stamp
+            horizon.note(moment := Moment(stamp.microseconds, stamp.origin, event._offset))
+            if sighting := self._sight(event, moment):
+                detector.add(sighting)
+        reached = driver.call(horizon.locate, not events, time.monotonic())
+        self._matches.extend(map(self._match, detector.advance(reached)))
+        driver.call(horizon.plan, detector.due_microseconds, time.monotonic())
+        if is_news(late, detector.late):
+            logger.warning("events came too late for a pattern: %d so far", detector.late)
+        if is_news(evicted, detector.evicted):
+            logger.warning("a pattern is past max_held: %d events dropped", detector.evicted)
+        return bool(events or self._matches)
+
+    def _sight(self, event: Event, moment: Moment) -> Sighting | None:
+        pattern, attributes = self._pattern, {**event, TYPE: event._mark(TYPE)}
+        key = list(map(attributes.get, pattern.same))
+        if None in key:
+            return None
+        parts, failure = {}, None
+        for part, (filter, kind) in enumerate(zip(pattern.filters, pattern.classes, strict=True)):
+            if filter.matches(attributes):
+                # What an absence expects is never handed out, so it counts even if it does not fit.
+                kind = None if (pattern.shape, part) == ("absence", 1) else kind
+                try:
+                    parts[part] = event, typed.rebuild(event, [kind]) if kind else event
+                except Exception as error:
+                    failure = error
+        if failure:
+            self._report_unfit(event, failure)
+        return Sighting(moment, identity(key), parts) if parts else None
+
+    def _match(self, found: Found) -> tuple[Event, Match]:
+        events, values = zip(*found.values, strict=True)
+        at = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=found.end_microseconds)
+        is_in_doubt = found.start_microseconds <= self._horizon.doubt_microseconds
+        return events[-1], Match(values, at, is_in_doubt and self._pattern.shape == "absence")
+
+    async def _wait(self, deadline: float | None) -> None:
+        now, request = time.monotonic(), self._horizon.request
+        # Neither a gap nor the end of catching up wakes a reader, so it looks now and then.
+        ends = min(self._horizon.ask_at, now + LONGEST_PAUSE_SECONDS, deadline or math.inf)
+        async with anyio.create_task_group() as tasks:
+
+            async def await_answer() -> None:
+                await self._driver.until(request, lambda: request and request.answered)
+                tasks.cancel_scope.cancel()
+
+            if request:
+                tasks.start_soon(await_answer)
+            await super()._wait(ends)
+            tasks.cancel_scope.cancel()
+
+    def _texts_for(self, filter: FilterLike) -> list[str]:
+        raise InputError("a subscription to a pattern cannot be updated: open another")
+
+    def _undo(self, cleanly: bool) -> Request | None:
+        self._is_closed = True
+        return super()._undo(cleanly)

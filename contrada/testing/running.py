@@ -1,0 +1,173 @@
+"""Starting, stopping and waiting for the brokers of a test."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import trio
+
+from contrada.client.faces.asynchronous import connect
+from contrada.errors import Error, InputError, StartupError
+from contrada.gateways.queues.serving import serve_queues
+from contrada.protocol.address import Address
+from contrada.router.server.accepting import listen
+from contrada.router.server.broker import serve
+from contrada.testing import settings
+from contrada.testing.loop import Loop
+from contrada.testing.settings import Folder
+from contrada.topology.model import Broker, Cluster, Link, Queue, User
+
+_LINKING_TIMEOUT_SECONDS = 30.0
+
+
+@contextlib.contextmanager
+def cluster(
+    *brokers: str,
+    links: Iterable[tuple[str, str]] | None = None,
+    limits: Mapping[str, Any] | None = None,
+    data_dir: Folder | Mapping[str, Folder] | None = None,
+    retention: Mapping[str, Any] | None = None,
+    users: Mapping[str, Mapping[str, Any]] | None = None,
+    queues: Mapping[str, Mapping[str, Any]] | None = None,
+) -> Iterator["LocalCluster"]:
+    """Start the named brokers, or else one, and wait until they are linked.
+
+    Without `links`, they form a chain. `limits` and `retention` take the cluster file's keys, as
+    it spells them or as plain numbers. Each broker logs to a folder of its name under `data_dir`;
+    or else that maps some of the names to their folders. `users` and `queues` are as in the file.
+    """
+    names = settings.names(brokers)
+    joined = settings.links(links, names)
+    members = settings.brokers(names, limits, data_dir, retention)
+    known, kept = settings.users(users), settings.queues(queues, names)
+    with contextlib.closing(Loop()) as loop:
+        running = LocalCluster(loop)
+        loop.run(lambda: running._start_all(members, joined, known, kept))
+        yield running
+    running._raise_failure()
+
+
+class LocalCluster:
+    """The brokers that `cluster` has started. If one fails by itself, leaving the block raises."""
+
+    _cluster: Cluster
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._running: dict[str, tuple[trio.CancelScope, trio.Event]] = {}
+        self._failures: list[BaseException] = []
+
+    def url(self, broker: str | None = None) -> str:
+        """Where to connect to this broker, or to the first."""
+        return self._address(next(iter(self._cluster.brokers)) if broker is None else broker).url
+
+    def stop(self, broker: str) -> None:
+        """End a broker abruptly, as a crash would."""
+        self._address(broker)
+        self._loop.run(lambda: self._stop(broker))
+
+    def start(self, broker: str) -> None:
+        """Start a stopped broker on its old port, and wait until the brokers agree on a tree."""
+        self._address(broker)
+        self._loop.run(lambda: self._restart(broker))
+
+    def _address(self, name: str) -> Address:
+        broker = self._cluster.brokers.get(name) if isinstance(name, str) else None
+        if broker is None or broker.address is None:
+            raise InputError(f"there is no broker {name!r} among {list(self._cluster.brokers)}")
+        return broker.address
+
+    async def _start_all(
+        self,
+        brokers: list[Broker],
+        links: tuple[Link, ...],
+        users: dict[str, User],
+        queues: dict[str, Queue],
+    ) -> None:
+        # Every port is bound before any broker starts, as each must know where the others are.
+        unused: dict[str, list[trio.SocketListener]] = {}
+        try:
+            members = {}
+            for broker in brokers:
+                bound = unused[broker.name] = await listen(broker.name, Address("127.0.0.1", 0))
+                address = Address(*bound[0].socket.getsockname())
+                members[broker.name] = dataclasses.replace(broker, address=address)
+            self._cluster = Cluster("test", members, links, users=users, queues=queues)
+            for name in members:
+                await self._loop.nursery.start(self._serve, name, unused.pop(name))
+        finally:
+            for [listener] in unused.values():
+                listener.socket.close()
+        await self._linked()
+
+    async def _serve(
+        self,
+        name: str,
+        listeners: list[trio.SocketListener] | None,
+        task_status: trio.TaskStatus[None],
+    ) -> None:
+        scope, ended, started = trio.CancelScope(), trio.Event(), False
+        try:
+            with scope:
+                async with trio.open_nursery() as nursery:
+                    server = await nursery.start(serve, self._cluster, name, listeners)
+                    await nursery.start(serve_queues, server)
+                    self._running[name], started = (scope, ended), True
+                    task_status.started()
+        except Exception as error:
+            if not started:
+                raise _first(error) from None
+            # Raised here, it would end the other brokers too, in a thread where no test sees it.
+            self._failures.append(_first(error))
+        finally:
+            self._running.pop(name, None)
+            ended.set()
+
+    async def _stop(self, name: str) -> None:
+        if name in self._running:
+            scope, ended = self._running[name]
+            scope.cancel()
+            await ended.wait()
+
+    async def _restart(self, name: str) -> None:
+        if name not in self._running:
+            await self._loop.nursery.start(self._serve, name, None)
+            await self._linked()
+
+    async def _linked(self) -> None:
+        token = self._cluster.insider_token
+        with trio.move_on_after(_LINKING_TIMEOUT_SECONDS):
+            for name in list(self._running):
+                try:
+                    async with connect(self.url(name), tls=False, token=token) as client:
+                        while not self._agree((await client.status())["brokers"]):
+                            self._raise_failure()
+                            await trio.sleep(0.01)
+                except Error:
+                    self._raise_failure()
+                    raise
+            return
+        raise StartupError(f"the brokers did not link within {_LINKING_TIMEOUT_SECONDS:g} s")
+
+    def _agree(self, reports: dict[str, Any]) -> bool:
+        """Whether these brokers have one tree, and all their links to running ones are up."""
+        trees = {report["tree"] for report in reports.values()}
+        return (
+            len(trees) == 1
+            and None not in trees
+            and all(
+                link["state"] != "down" and peer in reports
+                for report in reports.values()
+                for peer, link in report["links"].items()
+                if peer in self._running
+            )
+        )
+
+    def _raise_failure(self) -> None:
+        if self._failures:
+            raise self._failures.pop(0)
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
