@@ -5,7 +5,7 @@ import logging
 import os
 import random
 import re
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,8 @@ from contrada.covering.filter import Filter
 from contrada.errors import EventError, FileError, FilterError, InputError
 from contrada.files.bounds import check_count, check_positive
 from contrada.files.events import NumberedEvent, read_events
+from contrada.files.read_options import ReadOptions
 from contrada.files.spelling import suggest
-from contrada.files.table_events import TableOptions
 from contrada.protocol.values import check_name, plain
 from contrada.simulations.filter_file import read_filters
 from contrada.simulations.script import Publication, Publisher, Script, Subscriber
@@ -24,7 +24,10 @@ from contrada.topology.graph import Graph
 from contrada.topology.measures import as_number
 
 _log = logging.getLogger("contrada.simulations")
-_FLAG = re.compile(r"--(delimiter|decimal|header-line|missing|text)\b")
+_FLAG = re.compile(
+    r"(?<!\S)--(format|encoding|delimiter|decimal|header-line|missing|text)\b"
+    r"( (?=['\"\d]|json|csv))?"
+)
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,9 @@ class Trace:
     max_events: int | None = None
     subscriptions: int | None = None
     """How many of the filters to use, going round again if there are too few."""
+    format: str | None = None
+    """This and the rest are as `contrada pub` takes them."""
+    encoding: str | None = None
     delimiter: str | None = None
     decimal: str | None = None
     header_line: int | None = None
@@ -68,7 +74,7 @@ class Trace:
         for name, least in (("max_events", 1), ("subscriptions", 0), ("header_line", 1)):
             if (count := getattr(self, name)) is not None:
                 check_count(name, count, least, MAX_COUNT)
-        self._table_options()
+        self._read_options()
 
     def script(self, graph: Graph, rng: random.Random) -> Script:
         placing, subscribing = fork(rng, 2)
@@ -95,11 +101,10 @@ class Trace:
         publications.sort(key=lambda publication: publication.at_seconds)
         return Script(list(map(self._publisher, homes, shares)), subscribers, publications)
 
-    def _table_options(self) -> TableOptions:
-        delimiter = "\t" if self.delimiter == "tab" else self.delimiter
+    def _read_options(self) -> ReadOptions:
         try:
-            return TableOptions(
-                delimiter, self.decimal, self.header_line, self.text_columns, self.missing
+            return ReadOptions(
+                **{each.name: getattr(self, each.name) for each in fields(ReadOptions)}
             )
         except InputError as error:
             raise InputError(_without_flags(str(error))) from None
@@ -107,11 +112,15 @@ class Trace:
     def _read(self) -> list[NumberedEvent]:
         source = read_events(
             self.events,
-            table=self._table_options(),
+            self._read_options(),
             notify=lambda note: _log.warning(_without_flags(note)),
         )
         try:
-            rows = list(map(self._checked, itertools.islice(source, self.max_events)))
+            rows = list(map(self._checked, itertools.islice(source, self.max_events or MAX_COUNT)))
+            if self.max_events is None and (extra := next(source, None)):
+                raise self._error(
+                    extra.line, f"a trace holds at most {MAX_COUNT:,} events: set max_events"
+                )
         except FileError as error:
             raise FileError(_without_flags(str(error))) from None
         if not rows:
@@ -197,7 +206,10 @@ def _advertisement(column: str, events: list[dict[str, Any]]) -> str | None:
 
 
 def _without_flags(message: str) -> str:
-    """The table reader names command-line flags, which here are the workload's keys."""
-    return _FLAG.sub(
-        lambda flag: "text_columns" if flag[1] == "text" else flag[1].replace("-", "_"), message
-    )
+    """The readers name the flags of `pub`, which here are the workload's keys."""
+
+    def key(flag: re.Match[str]) -> str:
+        name = "text_columns" if flag[1] == "text" else flag[1].replace("-", "_")
+        return name + (": " if flag[2] else "")
+
+    return _FLAG.sub(key, message)

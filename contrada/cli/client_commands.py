@@ -99,7 +99,7 @@ def pub(
     With --file, these are added to every event.
     """
     from contrada.operations.handling import Handling
-    from contrada.operations.publish import forget_keys, parse_attributes, publish_file, publish_one
+    from contrada.operations.publish import forget_keys, parse_attributes, publish_one
     from contrada.operations.publisher import Destination
 
     _treat_termination_as_interrupt()
@@ -108,6 +108,13 @@ def pub(
     to = Destination(access, promise, state_file, parse_duration(give_up_after))
     lifetime = None if ttl is None else parse_duration(ttl)
     handling = Handling(priority, lifetime, retain_key, retain_by, transaction)
+    if file is None and any(
+        (file_format, encoding, delimiter, decimal, header_line, text, missing)
+    ):
+        raise InputError(
+            "--format, --encoding and the options for CSV say how to read --file. For text in an "
+            """argument, write 'NAME:="42"'"""
+        )
     if request:
         from contrada.operations.request import request_one
 
@@ -128,14 +135,19 @@ def pub(
             raise InputError("nothing to publish: give NAME=VALUE pairs, or --file")
         publish_one(to, given, handling, say)
         return
-    from contrada.files.events import read_events
-    from contrada.files.table_events import TableOptions
+    from contrada.files.read_options import ReadOptions
+    from contrada.operations.publish_file import publish_file
 
-    delimiter = "\t" if delimiter in ("tab", "\\t") else delimiter
-    table = TableOptions(delimiter, decimal, header_line, text, missing)
-    events = read_events(file, file_format=file_format, encoding=encoding, table=table, notify=say)
-    name = "standard input" if file == "-" else file
-    publish_file(to, name, events, given, handling, say)
+    options = ReadOptions(
+        format=file_format,
+        encoding=encoding,
+        delimiter=delimiter,
+        decimal=decimal,
+        header_line=header_line,
+        text_columns=text,
+        missing=missing,
+    )
+    publish_file(to, file, options, given, handling, say)
 
 
 @click.command

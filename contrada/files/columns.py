@@ -5,7 +5,7 @@ import functools
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TypeAlias
 
 from contrada.files.text import TextSource
@@ -37,8 +37,8 @@ _TO_PLAIN = {
 }
 _SIGN = "[-+\u2212]?"
 _POINT, _COMMA = (
-    rf"{_SIGN}(?:(?:0|[1-9]\d*|[1-9]\d{{0,2}}(?:[{other}{_SPACERS}]\d{{3}})+)(?:[{mark}]\d+)?"
-    rf"|[{mark}]\d+)(?:[eE][-+]?\d{{1,3}})?"
+    rf"{_SIGN}(?:(?:0|[1-9]\d*|[1-9]\d{{0,2}}([{other}{_SPACERS}])\d{{3}}(?:\1\d{{3}})*)"
+    rf"(?:[{mark}]\d+)?|[{mark}]\d+)(?:[eE][-+]?\d{{1,3}})?"
     for mark, other in (".,", ",.")
 )
 _SHAPES = [
@@ -53,9 +53,11 @@ _SHAPES = [
         (_COMMA, Shape.COMMA),
         (r"(?i:true|false)", Shape.BOOLEAN),
         (r"[-(]?[$€£¥]? ?-?\d[\d.,]* ?[$€£¥%)-]|-?[$€£¥] ?-?\d[\d.,]*", Shape.AMOUNT),
+        (r"-?\d\d?(?:,\d\d)+,\d{3}(?:\.\d+)?", Shape.AMOUNT),  # grouped in lakhs
     )
 ]
 _LONGEST_NUMBER = 64
+_LONG_INTEGER_DIGITS = 19
 _MAX_KNOWN = 8192
 # With this share of numbers, the odd cell out is more likely a slip than a sign of a text column.
 _SURELY_NUMBERS = 0.9
@@ -69,13 +71,14 @@ def shape_of(cell: str) -> Shape:
 def _shape_of_short(cell: str) -> Shape:
     if cell.lower() in _BLANKS:
         return Shape.BLANK
-    if len(cell) == 19 and cell.isascii() and cell.isdigit() and int(cell) >= 2**63:
-        return Shape.CODE
     shape = next((shape for pattern, shape in _SHAPES if pattern.fullmatch(cell)), Shape.TEXT)
-    # No float holds 12e456, so it is a hash or a part number rather than infinity.
-    has_exponent = shape in _ANY_NUMBER and "e" in cell.lower()
-    if has_exponent and math.isinf(_number(cell, "," if shape is Shape.COMMA else ".")):
-        return Shape.TEXT
+    if shape in _ANY_NUMBER and (len(cell) >= _LONG_INTEGER_DIGITS or "e" in cell.lower()):
+        number = _number(cell, "," if shape is Shape.COMMA else ".")
+        if isinstance(number, int) and not -(2**63) <= number < 2**63:
+            return Shape.CODE
+        # No float holds 12e456, so it is a hash or a part number rather than infinity.
+        if math.isinf(number):
+            return Shape.TEXT
     return shape
 
 
@@ -128,7 +131,7 @@ class Column:
             return None
         return min((self._first[shape] for shape in shapes if shape in self._first), default=None)
 
-    def settle(self, mark: str | None, notify: Callable[[str], None]) -> None:
+    def settle(self, mark: str | None) -> None:
         """`mark` is None if no cell so far has needed one."""
         self._mark = mark
         numbers = _NUMBERS[mark] if mark else _ANY_NUMBER
@@ -136,9 +139,10 @@ class Column:
         if not shapes:
             if self._first:
                 line, cell = self._first[Shape.BLANK]
-                notify(
-                    f"{self._source.name}:{line}: column {self.name!r} holds only {cell!r}, which "
-                    f"is read as absent. To keep it, pass --text {self.name!r}"
+                self._source.note(
+                    line,
+                    f"column {self.name!r} holds only {cell!r}, which is read as absent. To keep "
+                    f"it, pass --text {self.name!r}",
                 )
         elif shapes <= numbers:
             self._allowed = numbers
@@ -146,22 +150,33 @@ class Column:
             self._allowed = frozenset(shapes)
         else:
             self._is_text = True
-            if Shape.CODE not in shapes:
-                self._question(shapes - numbers, notify)
+            self._question(shapes, numbers)
 
-    def _question(self, strays: set[Shape], notify: Callable[[str], None]) -> None:
-        """Speak up if the column looks meant for numbers, since no numeric filter will match it."""
+    def _question(self, shapes: set[Shape], numbers: frozenset[Shape]) -> None:
+        """Speak up if the column looks meant for numbers or booleans: no such filter will match."""
+        # Whole numbers beside 01234 are codes too, but 1.5 is not.
+        if Shape.CODE in shapes and not shapes & _MARKED:
+            return
         total = self._counts.total() - self._counts[Shape.BLANK]
-        numbers = total - sum(self._counts[shape] for shape in strays)
-        line, cell = min(self._first[shape] for shape in strays)
-        if numbers >= total * _SURELY_NUMBERS:
+        line, cell = min(self._first[shape] for shape in shapes - numbers)
+        if Shape.CODE not in shapes and self._count(numbers) >= total * _SURELY_NUMBERS:
             raise self._source.error(line, self._misfit(cell, "numbers"))
-        if sum(self._counts[shape] for shape in (*_ANY_NUMBER, Shape.AMOUNT)) >= total / 2:
-            notify(
-                f"{self._source.name}:{line}: column {self.name!r} is read as text, because of "
-                f"{cell[:40]!r}. For numbers, write them plainly, or name cells that stand for no "
-                f"value with --missing. For text, --text {self.name!r} silences this"
-            )
+        if self._count(_ANY_NUMBER | {Shape.AMOUNT}) >= total / 2:
+            advice = "For numbers, write them plainly"
+        elif self._counts[Shape.BOOLEAN] >= total / 2:
+            line, cell = min(self._first[shape] for shape in shapes - {Shape.BOOLEAN})
+            advice = "For booleans, write only true and false"
+        else:
+            return
+        self._source.note(
+            line,
+            f"column {self.name!r} is read as text, because of {cell[:40]!r}. {advice}, or name "
+            f"cells that stand for no value with --missing. For text, --text {self.name!r} "
+            "silences this",
+        )
+
+    def _count(self, shapes: Iterable[Shape]) -> int:
+        return sum(self._counts[shape] for shape in shapes)
 
     def convert(self, line: int, cell: str) -> Cell:
         value = None if cell in self._absent or not self.name else self._convert(line, cell)
@@ -193,7 +208,7 @@ class Column:
         if self._allowed is None or Shape.INTEGER in self._allowed:
             self.observe([line], [cell])
             mark = self._mark or decimal_mark(self._source, [self], self._delimiter)
-            self.settle(mark, lambda note: None)
+            self.settle(mark)
 
     def _misfit(self, cell: str, kind: str) -> str:
         other = "--decimal to name the decimal mark"
@@ -216,6 +231,8 @@ def decimal_mark(source: TextSource, columns: Iterable[Column], delimiter: str) 
     if point and (not comma or delimiter == ","):
         return "."
     if comma and (not point or delimiter == ";"):
+        if delimiter == ",":
+            source.note(comma[0], _guessed_mark(comma[1], ",", "."))
         return ","
     unclear = comma or first(Shape.UNCLEAR_COMMA)
     if delimiter == ";":
@@ -226,4 +243,13 @@ def decimal_mark(source: TextSource, columns: Iterable[Column], delimiter: str) 
             f"{unclear[1]!r} is ambiguous, as the file does not show which mark is the decimal "
             "one. Pass --decimal ',' or --decimal '.'",
         )
-    return "." if first(Shape.UNCLEAR_POINT) else None
+    if (guess := first(Shape.UNCLEAR_POINT)) and delimiter != ",":
+        source.note(guess[0], _guessed_mark(guess[1], ".", ","))
+    return "." if guess else None
+
+
+def _guessed_mark(cell: str, mark: str, other: str) -> str:
+    return (
+        f"{cell!r} is read as the number {_number(cell, mark)}. If that is wrong, pass "
+        f"--decimal {other!r}, or --text and its column"
+    )

@@ -10,6 +10,7 @@ from contrada.errors import FileError
 from contrada.files.text import MAX_LINE_LENGTH, TextSource
 from contrada.protocol.limits import MIB
 
+_LONGEST_WORD = len("\\ud83d\\ude00")
 _NOT_SPACE = re.compile(r"\S")
 _WHOLE_FIRST_LINE = re.compile(r"\s*\{[^\n]*\}[ \t]*\n")
 
@@ -66,10 +67,17 @@ def _refusal(source: TextSource, line: int, error: Exception) -> FileError:
     if isinstance(error, RecursionError):
         return source.error(line, "this JSON is nested too deeply")
     if not isinstance(error, json.JSONDecodeError):
-        return source.error(line, str(error).partition(";")[0])
+        return source.error(line, str(error).partition("; use sys")[0])
     near = error.doc[error.pos : error.pos + 20].partition("\n")[0]
     where = f"at {near!r}" if near else "where the text ends"
     return source.error(line, f"not valid JSON: {error.msg.removesuffix(' at').lower()} {where}")
+
+
+def _may_be_cut_short(error: json.JSONDecodeError) -> bool:
+    """Whether more text could mend it. No token spans lines, and only a string is long."""
+    if error.doc.find("\n", error.pos) >= 0:
+        return False
+    return error.msg.startswith("Unterminated") or len(error.doc) - error.pos <= _LONGEST_WORD
 
 
 class _Scanner:
@@ -110,12 +118,12 @@ class _Scanner:
                 value, end = _DECODER.raw_decode(self._text, self._position)
             except json.JSONDecodeError as error:
                 fault_line = line + self._text.count("\n", self._position, error.pos)
-                # No token spans lines, so more text can only mend a fault on the last line.
-                if self._text.find("\n", error.pos) >= 0 or not self._read_more():
+                if not (_may_be_cut_short(error) and self._read_more_of_a_value()):
                     raise _refusal(self._source, fault_line, error) from None
             except (ValueError, RecursionError) as error:
                 raise _refusal(self._source, line, error) from None
             else:
+                self._check_length(end - self._position)
                 self._advance(end)
                 return line, value
 
@@ -123,7 +131,8 @@ class _Scanner:
         """Move to the next character that is not space, and return it. Empty at the end."""
         while (found := _NOT_SPACE.search(self._text, self._position)) is None:
             self._advance(len(self._text))
-            if not self._read_more():
+            self._text, self._position = next(self._chunks, ""), 0
+            if not self._text:
                 return ""
         self._advance(found.start())
         return found[0]
@@ -132,11 +141,23 @@ class _Scanner:
         self._line += self._text.count("\n", self._position, position)
         self._position = position
 
-    def _read_more(self) -> bool:
-        if len(self._text) - self._position > MAX_LINE_LENGTH:
+    def _read_more_of_a_value(self) -> bool:
+        """A long one is parsed anew each time, so read as much again, unless it may have ended."""
+        pieces = [self._text[self._position :]]
+        self._check_length(held := len(pieces[0]))
+        wanted = min(held, MAX_LINE_LENGTH - held) if held > MIB else 0
+        for chunk in self._chunks:
+            pieces.append(chunk)
+            wanted -= len(chunk)
+            if wanted < 0 or chunk.endswith(("}\n", "},\n", "]\n")):
+                break
+        self._text, self._position = "".join(pieces), 0
+        return len(pieces) > 1
+
+    def _check_length(self, length: int) -> None:
+        if length > MAX_LINE_LENGTH:
             raise self._source.error(
-                self._line, f"this value is over {MAX_LINE_LENGTH // MIB} MiB long"
+                self._line,
+                f"this value is over {MAX_LINE_LENGTH:,} characters long, which is the most for "
+                "one event: if the events are a list inside it, save that list by itself",
             )
-        chunk = next(self._chunks, "")
-        self._text, self._position = self._text[self._position :] + chunk, 0
-        return bool(chunk)

@@ -1,6 +1,8 @@
 """A client for a command that must end: unlike the library's, it gives up on an absent broker."""
 
 import contextlib
+import math
+import shlex
 import signal
 import time
 from collections.abc import Callable, Iterator
@@ -13,6 +15,7 @@ from contrada.operations.client_log import client_log_shown
 from contrada.operations.tables import count_of
 
 _CHECK_SECONDS = 0.1
+_CHECKS_WHILE_HELD = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,54 +26,99 @@ class Destination:
     patience_seconds: float
 
 
+class Stopper:
+    """Ends a command on Ctrl-C, or when its broker stays away, by raising from a signal.
+
+    Only a signal ends a wait for the broker and a wait for input alike. But one that fell between
+    sending an event and counting it would falsify the account. So between `hold` and `release` it
+    is put off, unless that lasts, which means that the event still waits for room.
+    """
+
+    def __init__(self, client: contrada.SyncClient, to: Destination) -> None:
+        self._client = client
+        self._to = to
+        self._last_connected = time.monotonic()
+        self._is_held = False
+        self._due: BaseException | None = None
+        self._checks_left = 0
+
+    def hold(self) -> None:
+        self._is_held = True
+
+    def release(self) -> None:
+        self._is_held = False
+        if reason := self._due:
+            self._due = None
+            raise reason
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        previous = {signal.SIGALRM: signal.signal(signal.SIGALRM, self._check)}
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) is signal.default_int_handler:
+                previous[number] = signal.signal(number, lambda *_: self._stop(KeyboardInterrupt()))
+        signal.setitimer(signal.ITIMER_REAL, _CHECK_SECONDS, _CHECK_SECONDS)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def _check(self, *_: object) -> None:
+        if self._due:
+            self._checks_left -= 1
+            if not self._checks_left:
+                self.release()
+        elif self._client.connected:
+            self._last_connected = time.monotonic()
+        elif time.monotonic() - self._last_connected > self._to.patience_seconds:
+            self._last_connected = math.inf
+            self._stop(
+                Error(
+                    f"gave up after {self._to.patience_seconds:g} s without a connection to "
+                    f"{' or '.join(self._to.access.urls)} (--give-up-after)"
+                )
+            )
+
+    def _stop(self, reason: BaseException) -> None:
+        if not self._is_held:
+            raise reason
+        if not self._due:
+            self._due, self._checks_left = reason, _CHECKS_WHILE_HELD
+
+
 @contextlib.contextmanager
-def publisher(to: Destination, say: Callable[[str], None]) -> Iterator[contrada.SyncClient]:
-    """The caller flushes. An error gets a note of what was left unacknowledged."""
+def stoppable_client(
+    to: Destination, say: Callable[[str], None]
+) -> Iterator[tuple[contrada.SyncClient, Stopper]]:
+    """The caller flushes."""
     options = to.access.options
     options.update({"state_file": to.state_file, "wait": to.state_file is None, "close_timeout": 0})
     with contrada.connect_sync(to.access.urls, **options) as client:
-        try:
-            with client_log_shown(say), _giving_up(client, to):
-                if to.promise is not None:
-                    client.advertise(to.promise)
-                yield client
-        except Error as error:
-            if left := client.events_unacknowledged:
-                error.add_note(_fate(left, to.state_file))
-            raise
-
-
-def _fate(left: int, state_file: str | None) -> str:
-    if state_file is None:
-        return (
-            f"Not acknowledged, and so perhaps not published: the last {count_of(left, 'event')}."
-        )
-    return (
-        f"Not acknowledged, but kept: the last {count_of(left, 'event')}. To send what is kept: "
-        f"contrada pub --state-file {state_file}"
-    )
+        stopper = Stopper(client, to)
+        with client_log_shown(say), stopper.watching():
+            if to.promise is not None:
+                client.advertise(to.promise)
+            yield client, stopper
 
 
 @contextlib.contextmanager
-def _giving_up(client: contrada.SyncClient, to: Destination) -> Iterator[None]:
-    """By a signal, as only that ends a wait for the broker and a wait for input alike."""
-    last_connected = time.monotonic()
+def publisher(to: Destination, say: Callable[[str], None]) -> Iterator[contrada.SyncClient]:
+    """The same, but an error gets a note of what was left unacknowledged."""
+    with stoppable_client(to, say) as (client, _):
+        try:
+            yield client
+        except Error as error:
+            if left := client.events_unacknowledged:
+                error.add_note(fate(f"the last {count_of(left, 'event')}", to.state_file))
+            raise
 
-    def check(*_: object) -> None:
-        nonlocal last_connected
-        if client.connected:
-            last_connected = time.monotonic()
-        elif time.monotonic() - last_connected > to.patience_seconds:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            raise Error(
-                f"gave up after {to.patience_seconds:g} s without a connection to "
-                f"{' or '.join(to.access.urls)} (--give-up-after)"
-            )
 
-    previous = signal.signal(signal.SIGALRM, check)
-    signal.setitimer(signal.ITIMER_REAL, _CHECK_SECONDS, _CHECK_SECONDS)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
+def fate(events: str, state_file: str | None) -> str:
+    if state_file is None:
+        return f"Not acknowledged, and so perhaps not published: {events}."
+    return (
+        f"Not acknowledged, but kept: {events}. To send what is kept: "
+        f"contrada pub --state-file {shlex.quote(state_file)}"
+    )

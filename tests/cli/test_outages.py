@@ -25,11 +25,14 @@ def test_pub_gives_up_and_accounts_for_what_it_read(lone):
         lone.kill("a")
         print('{"n": 2}\n{"n": 3}', file=pub.process.stdin, flush=True)
         assert pub.finish() == 1
-    lost, error, read, unacknowledged = pub.messages
+    lost, error, *account = pub.messages
     assert lost.startswith(f"warning: lost the connection to {url}")
     assert error.startswith("error: gave up after 2 s without a connection")
-    assert read.startswith("3 events had been read, up to line 3.")
-    assert unacknowledged.endswith("perhaps not published: the last 2 events.")
+    assert account == [
+        "Published 1 event, the last from line 1.",
+        "Not acknowledged, and so perhaps not published: the next 2 events, from lines 2 to 3.",
+        "Nothing after that was published.",
+    ]
 
 
 def test_pub_keeps_in_its_state_file_what_no_broker_took(lone, tmp_path):

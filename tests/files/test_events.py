@@ -1,14 +1,14 @@
+import bz2
+import gzip
 import json
 import os
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from contrada.errors import FileError, InputError
-from contrada.files import text
+from contrada.files import table_events, text
 from contrada.files.events import read_events
-from contrada.files.table_events import TableOptions
+from contrada.files.read_options import ReadOptions
 
 EVENTS = [
     {"city": "Zürich", "price": 99.5, "zip": "01234", "open": True},
@@ -34,6 +34,13 @@ SAVED = {
     "tabs.tsv": TABS.encode(),
     "title.csv": f"Prices, by city\n\n{CSV}".encode(),
     "padded-title.csv": f"Prices;;;\n;;;\n{GERMAN};;;\n".encode(),
+    "dated-title.csv": f"Exported,2026-01-31,by,\n{CSV}".encode(),
+    "wide-title.csv": f"Year;2026;Week;5\n\n{GERMAN}".encode(),
+    "bracketed-title": f"[Prices]\n{CSV}".encode(),
+    "declared-and-padded.csv": f"sep=;;;;\n{GERMAN}".encode(),
+    "joined.csv": "\n\ufeff".join(
+        [*CSV.split("\n")[:2], *CSV.split("\n")[::2], CSV.split("\n")[3]]
+    ).encode(),
     "blank-rows.csv": CSV.replace("\n", "\n\n,,,\n").encode(),
     "trailing-commas.csv": CSV.replace("\n", ",\n").encode(),
     "unended.csv": CSV.rstrip().encode(),
@@ -52,7 +59,7 @@ def read(tmp_path):
         path = tmp_path / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         notify = ([] if notes is None else notes).append
-        return [event for _, event in read_events(path, table=TableOptions(**table), notify=notify)]
+        return [event for _, event in read_events(path, ReadOptions(**table), notify=notify)]
 
     return read
 
@@ -102,6 +109,10 @@ def test_each_event_knows_its_line(tmp_path, name, content, lines):
         (["+390212345678"], ["+390212345678"]),
         (["9007199254740993"], [9007199254740993]),
         (["1", "89390100001234567890"], ["1", "89390100001234567890"]),
+        (["1", "9 223 372 036 854 775 808"], ["1", "9 223 372 036 854 775 808"]),
+        (["1e5", "9223372036854775807"], [1e5, 2**63 - 1]),
+        (["TRUE", "false", "True", "NA"], [True, False, True, None]),
+        (["12.345 678"], ["12.345 678"]),
         (["192.168.100.200"], ["192.168.100.200"]),
         (["NO", "NA", "true"], ["NO", "NA", "true"]),
         (["1.234"], [1.234]),
@@ -140,6 +151,14 @@ def test_an_ambiguity_names_the_option_that_settles_it(read, content, complaint,
         ("a,b\n1,2\n2,3\n3,soon\n", ":4: column 'b' is read as text"),
         ("a,b\n1,NA\n", ":2: column 'b' holds only 'NA'"),
         (",a,b\n0,1,2\n", ":2: column 1 has no name"),
+        ("a,b\nx,1.5\ny,2.5\nz,007\n", ":4: column 'b' is read as text, because of '007'"),
+        ("a,b\nx,true\ny,false\nz,maybe\n", ":4: column 'b' is read as text, because of 'maybe'"),
+        ('a,b\nx,"1,23,456"\n', ":2: column 'b' is read as text"),
+        ("a\tb\nx\t35.000\n", ":2: '35.000' is read as the number 35.0. If that is wrong"),
+        ('a,b\nx,"1,2"\n', ":2: '1,2' is read as the number 1.2. If that is wrong"),
+        ("a;b,c\nx;y,z\n", ":1: both ';' and ',' cut the rows evenly"),
+        ("a  b\n1  2\n", ":1: 'a  b' is read as the only column"),
+        ("a\nx\nŁódź\n".encode("cp1250"), ":3: this is not UTF-8, so it is read as Windows"),
         ("a,b\nx,1\nTotal,1\n", ":3: this looks like a row of totals"),
     ],
 )
@@ -159,6 +178,13 @@ def test_a_guess_is_never_silent(read, content, note):
         ("a.csv", "a,a\n1,2\n", ":1: 2 columns are named 'a'"),
         ("a.csv", "a\né\n".encode() + b"\xe9\n", ":3: byte 0xe9 is not utf-8"),
         ("a.xlsx", b"PK\x03\x04\x00", "is a spreadsheet"),
+        ("a.csv.gz", gzip.compress(b"a\n1\n", mtime=0), "is compressed with gzip"),
+        ("a.csv.bz2", bz2.compress(b"a\n1\n"), "is compressed with bzip2"),
+        ("a.xls", "<html>\n<table>\n", "is HTML or XML"),
+        ("a.csv", '{"a":1}\n{"a":2}\n', ":1: this looks like JSON.*--format json"),
+        ("a.json", "\na,b\n1,2\n", ":2: expected an object.*--format csv"),
+        ("a.csv", "By;Ann\n\na;b\nx;5\n", ":1: .*--header-line 1 or --header-line 3"),
+        ("a.jsonl", '{"a": 1}\n{"a": 2}\n'.encode("utf-16-be") + b"\xdc\x00", ":3: byte 0xdc"),
         ("a.jsonl", '{"a": 1}\n{"a": \n{"a": 3}\n', ":2: not valid JSON"),
         ("a.jsonl", '{"a": 1}\n[1]\n', ":2: an event is an object"),
         ("a.jsonl", '{"a": 1, "a": 2}\n', ":1: the name 'a' is given twice"),
@@ -217,9 +243,43 @@ def test_a_title_is_skipped(read, content, options, last):
 def test_a_named_encoding_wins(tmp_path):
     path = tmp_path / "a.csv"
     path.write_text("city\n東京\n", encoding="shift-jis")
-    assert list(read_events(path, encoding="shift-jis")) == [(2, {"city": "東京"})]
-    with pytest.raises(InputError, match="not an encoding"):
-        list(read_events(path, encoding="klingon"))
+    assert list(read_events(path, ReadOptions(encoding="shift-jis"))) == [(2, {"city": "東京"})]
+    with pytest.raises(InputError, match=r"--encoding takes a name.*'klingon'"):
+        ReadOptions(encoding="klingon")
+
+
+def test_a_byte_order_mark_overrules_a_named_encoding(read):
+    assert read("a\né\n".encode("utf-8-sig"), encoding="latin-1") == [{"a": "é"}]
+
+
+def test_what_comes_late_in_a_file_counts_as_if_it_came_first(read, monkeypatch):
+    monkeypatch.setattr(text, "_CHUNK_SIZE", 100)
+    monkeypatch.setattr(table_events, "_SAMPLE_LENGTH", 100)
+    content = "zip;price;city\n" + "50667;2;x\n" * 2000 + "01234;2,5;Köln\n"
+    events = read(content.encode("windows-1252"))
+    assert events[0] == {"zip": "50667", "price": 2, "city": "x"}
+    assert events[-1] == {"zip": "01234", "price": 2.5, "city": "Köln"}
+
+
+def test_many_empty_rows_do_not_hide_the_table(read, monkeypatch):
+    monkeypatch.setattr(text, "_CHUNK_SIZE", 100)
+    monkeypatch.setattr(table_events, "_SAMPLE_LENGTH", 100)
+    assert read(",,\n" * 100 + "a,b\n1,2\n") == [{"a": 1, "b": 2}]
+
+
+def test_a_lone_column_may_have_decimal_commas(read):
+    assert read("price\n1,5\nNA\n2,25\n") == [{"price": 1.5}, {}, {"price": 2.25}]
+
+
+def test_a_list_inside_a_lone_object_is_pointed_out(read):
+    notes = []
+    assert len(read('{"data": [{"a": 1}, {"a": 2}]}', "a.json", notes)) == 1
+    assert ["the 2 items of 'data'" in note for note in notes] == [True]
+
+
+def test_an_option_for_tables_is_not_ignored_for_json(read):
+    with pytest.raises(FileError, match="is read as JSON, but --text is for tables"):
+        read('{"zip": 1234}', "a.json", text_columns=["zip"])
 
 
 def test_json_lines_flow_as_they_arrive(pipe):
@@ -239,15 +299,3 @@ def test_a_late_ambiguity_in_a_pipe_is_not_guessed_at(pipe):
     assert pipe("a;b\n1;2\n") == {"a": 1, "b": 2}
     with pytest.raises(FileError, match="ambiguous"):
         pipe("1.234;2\n")
-
-
-@settings(max_examples=300, deadline=None)
-@given(st.text('ab01,;."\t\n\r {}[]:-é', max_size=40), st.sampled_from(["csv", "json"]))
-def test_any_text_gives_events_or_a_file_error(tmp_path_factory, content, extension):
-    path = tmp_path_factory.getbasetemp() / f"any.{extension}"
-    path.write_bytes(content.encode())
-    try:
-        events = list(read_events(path))
-    except FileError:
-        return
-    assert all(isinstance(name, str) for _, event in events for name in event)

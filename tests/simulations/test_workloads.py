@@ -190,7 +190,7 @@ def test_partitions_are_advertised(trace, publishers):
         ({"filters": "# Nothing\n"}, "there are no filters"),
         ({"events": "x\n"}, "there are no events"),
         ({"events": '{"x": 1}\n{"$contrada": 1}\n'}, "events:2: .* reserved"),
-        ({"events": "x\n" + "1\n" * 20 + "?\n"}, "events:22: .* pass text_columns 'x'"),
+        ({"events": "x\n" + "1\n" * 20 + "?\n"}, "events:22: .* pass text_columns: 'x'"),
         ({"events": "at\nnoon\n", "time_column": "at"}, "events:2: at is 'noon'"),
         ({"events": "time\n1\n", "time_column": "tim"}, "did you mean 'time'"),
     ],

@@ -1,0 +1,48 @@
+"""What a user may say about a file of events."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from contrada.errors import InputError
+from contrada.files.text import check_encoding
+
+FORMATS = {"json": "json", "jsonl": "json", "ndjson": "json", "csv": "csv", "tsv": "csv"}
+"""Each name or extension, and the reader that it stands for."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ReadOptions:
+    """Each settles what would otherwise be inferred from the file."""
+
+    format: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    header_line: int | None = None
+    text_columns: Collection[str] = ()
+    missing: Collection[str] = ()
+    """Cells that stand for no value, in any column."""
+
+    def __post_init__(self) -> None:
+        if self.format is not None and str(self.format).lower() not in FORMATS:
+            raise InputError(f"--format takes one of {', '.join(FORMATS)}, not {self.format!r}")
+        if self.encoding is not None:
+            check_encoding(self.encoding)
+        if self.delimiter in ("tab", "\\t"):
+            object.__setattr__(self, "delimiter", "\t")
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise InputError(f"--delimiter takes one character, or tab, not {self.delimiter!r}")
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"--decimal takes '.' or ',', not {self.decimal!r}")
+
+    @property
+    def table_flags(self) -> list[str]:
+        """Those given that make sense only for a table."""
+        values = {
+            "--delimiter": self.delimiter,
+            "--decimal": self.decimal,
+            "--header-line": self.header_line,
+            "--text": self.text_columns,
+            "--missing": self.missing,
+        }
+        return [flag for flag, value in values.items() if value]
