@@ -15,7 +15,7 @@ _NOT_SPACE = re.compile(r"\S")
 _WHOLE_FIRST_LINE = re.compile(r"\s*\{[^\n]*\}[ \t]*\n")
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     result = dict(pairs)
     if len(result) < len(pairs):
         seen = set()
@@ -26,7 +26,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return result
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+_DECODER = json.JSONDecoder(object_pairs_hook=without_repeats)
 
 
 def read_json(source: TextSource, chunks: Iterator[str]) -> Iterator[tuple[int, dict[str, Any]]]:

@@ -61,6 +61,17 @@ def test_a_bad_line_is_named_and_nothing_is_published(open_site, body, line, eve
         assert reader.events(1) == [{"next": True}]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_a_body_is_read_as_a_saved_file_would_be(open_site, encoding):
+    events = [{"city": "Città"}, {"zip": "01234"}]
+    one, two = (json.dumps(event, ensure_ascii=False) for event in events)
+    texts = [f"{one}{end}{end}{two}{end}" for end in ["\n", "\r\n", "\r", "\n\ufeff"]]
+    with stream(open_site) as reader:
+        for text in [*texts, f"[\r\n  {one},\r\n  {two}\r\n]"]:
+            assert post(open_site, text.encode(encoding)) == (200, {"published": 2})
+            assert reader.events(2) == events
+
+
 @pytest.mark.parametrize(
     ("path", "body", "status"),
     [
@@ -73,6 +84,7 @@ def test_a_bad_line_is_named_and_nothing_is_published(open_site, body, line, eve
         ("/events?filtre=x", None, 400),
         ("/events?filter=a&filter=b", None, 400),
         ("/events?filter=price+%3C", None, 400),
+        ("/events?filter=a%3D'caf%E9'", None, 400),
         ("/events?params=5", None, 400),
         ("/events?current=maybe", None, 400),
         ("/events?since=then", None, 400),

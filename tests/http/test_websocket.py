@@ -61,10 +61,22 @@ def test_a_bad_request_costs_only_itself(open_site):
         (1, b"{", 1007),
         (1, b"[" * 100_000, 1007),
         (1, b"\xff", 1007),
+        (1, b'{"type": "publish", "id": 1, "events": [{"n": 1, "n": 2}]}', 1007),
         (1, b'{"type": "publish"}', 1008),
+        (1, b'{"type": "unsubscribe", "id": true}', 1008),
         (1, b" " * (MAX_MESSAGE_LENGTH + 1), 1009),
     ],
-    ids=["long ping", "binary", "not JSON", "deep", "not UTF-8", "no id", "long"],
+    ids=[
+        "long ping",
+        "binary",
+        "not JSON",
+        "deep",
+        "not UTF-8",
+        "twice",
+        "no id",
+        "odd id",
+        "long",
+    ],
 )
 def test_a_malformed_message_closes_its_own_connection(open_site, opcode, data, code):
     with web_socket(open_site) as bystander, web_socket(open_site) as socket:

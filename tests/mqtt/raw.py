@@ -48,9 +48,49 @@ class Got(NamedTuple):
     properties: Properties
 
 
-class Raw:
-    def __init__(self, port, version=5, context=None):
+class Packing:
+    def __init__(self, version):
         self.version = version
+
+    def packed(self, kind, **given):
+        return properties(kind, **given).pack() if self.version == 5 else b""
+
+    def unpacked(self, kind, data):
+        found = Properties(kind)
+        return (found, data[found.unpack(data)[1] :]) if self.version == 5 else (found, data)
+
+    def hello(self, name, clean=True, keep_alive=0, login=None, will=None, **given):
+        """`will` is (topic, payload, further flags, properties)."""
+        flags, rest = 2 * clean, text(name)
+        if will:
+            flags |= 4 | will[2]
+            rest += self.packed(PacketTypes.WILLMESSAGE, **will[3]) + text(will[0]) + text(will[1])
+        if login:
+            flags, rest = flags | 0xC0, rest + text(login[0]) + text(login[1])
+        head = text("MQTT") + struct.pack("!BBH", self.version, flags, keep_alive)
+        return packet(0x10, head + self.packed(PacketTypes.CONNECT, **given) + rest)
+
+    def subscribing(self, filters, **given):
+        listed = b"".join(text(pattern) + bytes([bits]) for pattern, bits in filters.items())
+        return packet(0x82, b"\0\7" + self.packed(PacketTypes.SUBSCRIBE, **given) + listed)
+
+    def publishing(self, topic, payload, qos=0, flags=0, packet_id=1, **given):
+        head = text(topic) + (struct.pack("!H", packet_id) if qos else b"")
+        body = head + self.packed(PacketTypes.PUBLISH, **given) + payload
+        return packet(0x30 | qos << 1 | flags, body)
+
+    def message(self, first, body):
+        assert first >> 4 == 3, (first, body)
+        end, qos = 2 + int.from_bytes(body[:2]), first >> 1 & 3
+        packet_id = int.from_bytes(body[end : end + 2]) if qos else 0
+        found, payload = self.unpacked(PacketTypes.PUBLISH, body[end + 2 * bool(qos) :])
+        flags = bool(first & 1), bool(first & 8)
+        return Got(body[2:end].decode(), payload, qos, *flags, packet_id, found)
+
+
+class Raw(Packing):
+    def __init__(self, port, version=5, context=None):
+        super().__init__(version)
         self.socket = socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if context:
@@ -78,24 +118,6 @@ class Raw:
                 return first[0], self._file.read(size)
         return None
 
-    def packed(self, kind, **given):
-        return properties(kind, **given).pack() if self.version == 5 else b""
-
-    def unpacked(self, kind, data):
-        found = Properties(kind)
-        return (found, data[found.unpack(data)[1] :]) if self.version == 5 else (found, data)
-
-    def hello(self, name, clean=True, keep_alive=0, login=None, will=None, **given):
-        """`will` is (topic, payload, further flags, properties)."""
-        flags, rest = 2 * clean, text(name)
-        if will:
-            flags |= 4 | will[2]
-            rest += self.packed(PacketTypes.WILLMESSAGE, **will[3]) + text(will[0]) + text(will[1])
-        if login:
-            flags, rest = flags | 0xC0, rest + text(login[0]) + text(login[1])
-        head = text("MQTT") + struct.pack("!BBH", self.version, flags, keep_alive)
-        return packet(0x10, head + self.packed(PacketTypes.CONNECT, **given) + rest)
-
     def connect(self, name=None, **options):
         self.socket.sendall(self.hello(unique("device") if name is None else name, **options))
         first, body = self.read()
@@ -103,10 +125,6 @@ class Raw:
         self.is_resumed, self.code = body[:2]
         self.told = self.unpacked(PacketTypes.CONNACK, body[2:])[0]
         return self
-
-    def subscribing(self, filters, **given):
-        listed = b"".join(text(pattern) + bytes([bits]) for pattern, bits in filters.items())
-        return packet(0x82, b"\0\7" + self.packed(PacketTypes.SUBSCRIBE, **given) + listed)
 
     def subscribe(self, filters, **given):
         self.socket.sendall(self.subscribing(filters, **given))
@@ -121,11 +139,6 @@ class Raw:
         first, body = self.read()
         assert (first, body[:2]) == (0xB0, b"\0\x08")
         return list(self.unpacked(PacketTypes.UNSUBACK, body[2:])[1])
-
-    def publishing(self, topic, payload, qos=0, flags=0, packet_id=1, **given):
-        head = text(topic) + (struct.pack("!H", packet_id) if qos else b"")
-        body = head + self.packed(PacketTypes.PUBLISH, **given) + payload
-        return packet(0x30 | qos << 1 | flags, body)
 
     def post(self, *arguments, **options):
         self.socket.sendall(self.publishing(*arguments, **options))
@@ -143,13 +156,7 @@ class Raw:
         self.send(first, struct.pack("!H", packet_id))
 
     def get(self):
-        first, body = self.read()
-        assert first >> 4 == 3, (first, body)
-        end, qos = 2 + int.from_bytes(body[:2]), first >> 1 & 3
-        packet_id = int.from_bytes(body[end : end + 2]) if qos else 0
-        found, payload = self.unpacked(PacketTypes.PUBLISH, body[end + 2 * bool(qos) :])
-        flags = bool(first & 1), bool(first & 8)
-        return Got(body[2:end].decode(), payload, qos, *flags, packet_id, found)
+        return self.message(*self.read())
 
     def ping(self):
         """Nothing else may come first."""

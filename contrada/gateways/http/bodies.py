@@ -11,6 +11,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from contrada.errors import InputError
+from contrada.files.json_events import without_repeats
 
 MAX_BODY_SIZE = 64 * 1024
 
@@ -29,17 +30,17 @@ async def read_body(request: Request, max_size: int) -> bytes:
     async for piece in request.stream():
         body += piece
         if len(body) > max_size:
-            raise HTTPException(413, f"a request holds at most {max_size:,} bytes")
+            raise HTTPException(413, f"a request holds at most {max_size:,} bytes: send less")
     return bytes(body)
 
 
 def parse_object(text: str | bytes) -> dict[str, Any]:
     try:
-        value = json.loads(text)
+        value = json.loads(text, object_pairs_hook=without_repeats)
     except RecursionError:
         raise InputError("this JSON is nested too deeply") from None
     except ValueError as error:
-        raise InputError(f"not valid JSON: {error}") from None
+        raise InputError(f"not valid JSON: {str(error).partition('; use sys')[0]:.200}") from None
     if not isinstance(value, dict):
         raise InputError('send a JSON object, such as {"price": 5}')
     return value

@@ -27,7 +27,7 @@ _PASSING = (429, 503)
 
 async def subscribe(admission: Admission, request: Request) -> Response:
     server = admission.server
-    options = Options.of_query(request, (*SUBSCRIBING, "ticket"))
+    options = Options.of_query(request.scope["query_string"], (*SUBSCRIBING, "ticket"))
     token, seconds = None, math.inf
     if (ticket := options.text("ticket")) is not None:
         try:

@@ -3,8 +3,7 @@
 import json
 from collections.abc import Collection, Mapping
 from typing import Any
-
-from starlette.requests import Request
+from urllib.parse import parse_qsl
 
 from contrada.client.faces import arguments
 from contrada.client.faces.subscribe_options import SubscribeOptions
@@ -26,9 +25,14 @@ class Options:
         self._given = given
 
     @classmethod
-    def of_query(cls, request: Request, allowed: Collection[str]) -> "Options":
+    def of_query(cls, query: bytes, allowed: Collection[str]) -> "Options":
+        try:
+            # Starlette's own would put U+FFFD for a bad byte, and so change a filter in silence.
+            pairs = parse_qsl(query.decode(), keep_blank_values=True, errors="strict")
+        except UnicodeDecodeError:
+            raise InputError("the query is not UTF-8: write é as %C3%A9") from None
         given: dict[str, Any] = {}
-        for key, text in request.query_params.multi_items():
+        for key, text in pairs:
             if key in given:
                 raise InputError(f"the option {key[:40]!r} is given twice")
             try:

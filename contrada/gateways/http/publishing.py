@@ -1,5 +1,6 @@
 """POST /events. Every event is checked before any is published, so a bad one costs nothing."""
 
+import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -42,22 +43,30 @@ class _Body(TextSource):
         return FileError(message)
 
     def events(self) -> Iterator[Attributes]:
-        try:
-            text = self._data.decode().removeprefix("\ufeff")
-        except UnicodeDecodeError as error:
-            self.is_text = False
-            line = self._data.count(b"\n", 0, error.start) + 1
-            raise self.error(line, "this is not UTF-8 text") from None
+        text = self._text()
         pieces = (text[start : start + MIB] for start in range(0, len(text), MIB))
         for line, event in read_json(self, pieces):
             self.line = line
             yield event
 
+    def _text(self) -> str:
+        """As a file is read. Windows-1252 is not guessed, as nobody could be asked to check it."""
+        encoding = json.detect_encoding(self._data)
+        try:
+            text = self._data.decode(encoding)
+        except UnicodeDecodeError as error:
+            self.is_text = False
+            line = self._data[: error.start].decode(encoding, "replace").count("\n") + 1
+            fault = f"byte {error.object[error.start]:#04x} cannot be read"
+            raise self.error(line, f"{fault}: send JSON as UTF-8, and not compressed") from None
+        # Files joined end to end carry a byte-order mark at each seam.
+        return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
+
 
 async def publish(admission: Admission, publishers: Publishers, request: Request) -> Response:
     events: list[Attributes] = []
     with admission.user(request):
-        options = Options.of_query(request, PUBLISHING).for_publish()
+        options = Options.of_query(request.scope["query_string"], PUBLISHING).for_publish()
         body = _Body(await read_body(request, MAX_BODY_SIZE))
         Connection.of(request.scope).note_progress()
         async with publishers.lend(token_of(request)) as client:
