@@ -1,27 +1,26 @@
 """Summaries that know nothing of covering: the baselines that it is measured against."""
 
 from contrada.covering.filter import Filter
+from contrada.covering.tables.tally import Tally
 
 
 class VerbatimSet:
     """Every filter stands for itself, as often as it was added."""
 
     def __init__(self) -> None:
-        self._net: dict[Filter, int] = {}
+        self._tally = Tally()
 
     def add(self, value: Filter) -> None:
-        self._net[value] = self._net.get(value, 0) + 1
+        self._tally.note(value, 1)
 
     def remove(self, value: Filter) -> None:
-        self._net[value] = self._net.get(value, 0) - 1
+        self._tally.note(value, -1)
 
     def settle(self, budget: int) -> bool:
         return True
 
     def changes(self) -> tuple[list[Filter], list[Filter]]:
-        net, self._net = self._net.items(), {}
-        gained = [value for value, change in net for _ in range(change)]
-        return gained, [value for value, change in net for _ in range(-change)]
+        return self._tally.take()
 
 
 class DistinctSet(VerbatimSet):
