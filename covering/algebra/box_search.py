@@ -4,6 +4,7 @@ Each search yields the entries of the buckets that it cannot rule out, and may r
 tree may hold boxes with facets, but the given one is always plain.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeAlias
@@ -20,6 +21,7 @@ from contrada.covering.algebra.value_set import (
     ValueSet,
     boolean_points,
     hull_of,
+    one_of,
 )
 
 Entries: TypeAlias = Iterator[dict[Conjunction, Any]]
@@ -101,12 +103,22 @@ def _enter_facet(
 ) -> Entries:
     values, inverted = facets.view(box, partition.dimension, wider)
     if wider != inverted and values:
+        if values.points and len(values.points) > 1:
+            # What covers them all is filed under each, so the least crowded will do.
+            values = one_of([min(values.points, key=partial(_crowding, partition))])
         _enter_wider(partition, values, stack, worth)
         return
     if wider != inverted:
         values = ANY_VALUE  # Every set covers an empty one.
     yield from _enter_points(partition, values, stack)
     _enter_ranges(partition, values, stack, worth)
+
+
+def _crowding(partition: Partition, point: object) -> float:
+    bucket = partition.points.get(point)
+    if bucket is None:
+        return 0
+    return math.inf if bucket.partitions else len(bucket.entries)
 
 
 def _enter_wider(

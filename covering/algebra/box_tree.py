@@ -98,9 +98,9 @@ class Bucket:
         self.limit = max(self.capacity(), len(self.entries) * 3 // 2)
 
     def divide(self, scores: dict[Dimension, float]) -> None:
-        crowded = len(self.entries) > 2 * BUCKET_SIZE
-        useful = bool(scores) and len(self.trail) < _MAX_DEPTH
-        if useful:
+        count = len(self.entries)
+        crowded = count > 2 * BUCKET_SIZE
+        if scores and len(self.trail) < _MAX_DEPTH:
             partitions = self.partitions = self.partitions or Partitions()
             best = max(scores, key=scores.__getitem__)
             for box in reversed(list(islice(reversed(self.entries), _MAX_MOVED))):
@@ -116,7 +116,8 @@ class Bucket:
                 if home is not None:
                     home.add(box, self.drop(box))
         # What cannot be told apart is looked at again only once it has grown by a good part.
-        growth = 0 if useful and not crowded else min(len(self.entries), _MAX_MOVED // 2)
+        is_futile = count - len(self.entries) <= 1
+        growth = min(len(self.entries), _MAX_MOVED // 2) if crowded or is_futile else 0
         self.limit = max(self.capacity(), len(self.entries) + growth)
 
 
@@ -344,7 +345,7 @@ def _is_scattered(values: ValueSet) -> bool:
     if len(strings) == 4 and not numbers and strings[2].startswith(strings[0]):
         return False  # A topic and what is below it lie close together.
     # What runs from end to end is an inequality, which no index can help with.
-    return not any(len(cuts) & 1 and cuts[0] in ("", -math.inf) for cuts in (numbers, strings))
+    return not (value_set.is_endless(numbers) or value_set.is_endless(strings))
 
 
 def _line(point: object) -> type:

@@ -6,12 +6,11 @@ out. If one set covers another, then so does each facet, except that with what i
 the other way round.
 """
 
-import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from contrada.covering.algebra.conjunction import Conjunction, Dimension
-from contrada.covering.algebra.value_set import ANY_VALUE, TRUE, Cuts, ValueSet, on_line
+from contrada.covering.algebra.value_set import ANY_VALUE, TRUE, ValueSet, is_endless, on_line
 
 # No filter can hold a lone surrogate, so no attribute's name starts with one.
 _MARK = "\ud800"
@@ -68,11 +67,7 @@ def _name(kind: str, dimension: Any) -> Dimension:
 
 
 def _has_holes(values: ValueSet) -> bool:
-    return _is_endless(values.numbers) or _is_endless(values.strings)
-
-
-def _is_endless(cuts: Cuts) -> bool:
-    return len(cuts) & 1 == 1 and cuts[0] in ("", -math.inf)
+    return is_endless(values.numbers) or is_endless(values.strings)
 
 
 def _telling_kinds(values: ValueSet) -> list[str]:
@@ -82,7 +77,7 @@ def _telling_kinds(values: ValueSet) -> list[str]:
         (values.numbers, _NUMBERS, _NUMBERS_OUT),
         (values.strings, _STRINGS, _STRINGS_OUT),
     ):
-        if cuts and not _is_endless(cuts):
+        if cuts and not is_endless(cuts):
             kinds.append(held)
         elif len(cuts) > 1:
             kinds.append(left_out)

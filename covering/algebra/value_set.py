@@ -229,6 +229,11 @@ def ranges(cuts: Cuts) -> Iterator[Cuts]:
     return (cuts[index : index + 2] for index in range(0, len(cuts), 2))
 
 
+def is_endless(cuts: Cuts) -> bool:
+    """Whether it runs from end to end of its line, as what an inequality leaves does."""
+    return len(cuts) & 1 == 1 and cuts[0] in ("", -math.inf)
+
+
 def hull_of(cuts: Cuts) -> Cuts:
     """Bounds such that `low <= member <= high`."""
     if len(cuts) == 2:

@@ -3,6 +3,10 @@
 A member with alternatives, such as `to IN ('all', 'ann')`, may share one of them with every other
 member. But it is covered only if all of them are. So it is filed twice: whole, and by a *witness*,
 its rarest alternative, for the search for what is covered.
+
+A negated list, such as `to NOT IN ('all', 'ann')`, is the mirror image: it covers only what leaves
+out all of its values. So it is its own witness, and for the search for what covers, it is filed
+*relaxed*, as if it left out only the rarest.
 """
 
 from collections import Counter
@@ -15,7 +19,7 @@ from contrada.covering.algebra import box_search, value_set
 from contrada.covering.algebra.box_tree import BUCKET_SIZE, Bucket, pieces
 from contrada.covering.algebra.conjunction import Conjunction, Dimension
 from contrada.covering.algebra.facets import with_facets
-from contrada.covering.algebra.value_set import ANY_VALUE
+from contrada.covering.algebra.value_set import ANY_VALUE, ValueSet
 from contrada.covering.filter import Filter
 
 T = TypeVar("T", Filter, Offer)
@@ -23,6 +27,7 @@ T = TypeVar("T", Filter, Offer)
 _RARE = 16
 # From each end of a list of alternatives.
 _SAMPLED = 3
+_MAX_RELAXED_CUTS = 2048
 
 
 class FilterIndex(Generic[T]):
@@ -41,6 +46,8 @@ class FilterIndex(Generic[T]):
         self._simple, self._compound, self._witnesses = Bucket(), Bucket(), Bucket()
         # How many witnesses have each set of values.
         self._witnessed: Counter[int] = Counter()
+        # How many negated lists leave out each value.
+        self._left_out: Counter[Any] = Counter()
         # The simple boxes and the witnesses by what they name. Those that list attributes are
         # under None too, as they speak of all the others.
         self._naming: dict[Dimension | None, dict[Conjunction, T]] = {}
@@ -68,7 +75,7 @@ class FilterIndex(Generic[T]):
         elif not boxes:
             del self._unsatisfiable[member]
         else:
-            self._unfile(boxes)
+            self._unfile(member, boxes)
 
     def covering(self, query: T) -> Iterator[T]:
         form = query._normal_form()
@@ -164,9 +171,12 @@ class FilterIndex(Generic[T]):
             self._members[member] = ()
             self._unsatisfiable[member] = None
             return
-        boxes = tuple(map(with_facets, parts))
+        left_out = _all_left_out(member)
+        if left_out:
+            self._left_out.update(left_out)
+        boxes = tuple(map(with_facets, map(self._relaxed, parts) if left_out else parts))
         samples = _sample_all(parts)
-        if len(samples) == 1:
+        if len(samples) == 1 and not left_out:
             self._simple.add(boxes[0], member)
         else:
             for box in boxes:
@@ -179,15 +189,23 @@ class FilterIndex(Generic[T]):
         for name in _names(last := boxes[-1]):
             self._naming.setdefault(name, {})[last] = member
 
-    def _unfile(self, boxes: tuple[Conjunction, ...]) -> None:
+    def _relaxed(self, box: Conjunction) -> Conjunction:
+        sets = dict(box.sets)
+        for dimension, values in box.sets.items():
+            if listed := _left_out(values):
+                rarest = min(listed, key=self._left_out.__getitem__)
+                others = value_set.one_of(value for value in listed if value is not rarest)
+                sets[dimension] = value_set.union([values, others])
+        return Conjunction(sets, box.leftovers, box.attributes)
+
+    def _unfile(self, member: T, boxes: tuple[Conjunction, ...]) -> None:
         *whole, last = boxes
         for box in whole:
             self._compound.remove(box)
         (self._witnesses if whole else self._simple).remove(last)
         if whole:
-            self._witnessed[key := _key(last)] -= 1
-            if not self._witnessed[key]:
-                del self._witnessed[key]
+            _discount(self._witnessed, [_key(last)])
+            _discount(self._left_out, _all_left_out(member))
         for name in _names(last):
             naming = self._naming[name]
             del naming[last]
@@ -218,6 +236,31 @@ def _samples(box: Conjunction) -> list[Conjunction]:
         return [box]
     sets = (value_set.one_of(each if type(each) is tuple else [each]) for each in _ends(longest))
     return [Conjunction(box.sets | {listed: each}, box.leftovers, box.attributes) for each in sets]
+
+
+def _all_left_out(member: Filter | Offer) -> list[Any]:
+    return [
+        value
+        for part in member._normal_form().parts
+        for values in part.sets.values()
+        if values.points is None
+        for value in _left_out(values)
+    ]
+
+
+def _left_out(values: ValueSet) -> tuple[Any, ...]:
+    """The values of a negated list, if this is one, with two or more."""
+    for cuts in (values.strings, values.numbers):
+        if 3 < len(cuts) <= _MAX_RELAXED_CUTS and value_set.is_endless(cuts):
+            return value_set.on_line(cuts[1:]).points or ()
+    return ()
+
+
+def _discount(counts: Counter[Any], keys: Iterable[Any]) -> None:
+    for key in keys:
+        counts[key] -= 1
+        if not counts[key]:
+            del counts[key]
 
 
 def _compacted(entries: dict[Any, Any]) -> dict[Any, Any]:

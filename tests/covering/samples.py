@@ -220,6 +220,12 @@ SHAPES = {
     "a shared alternative": lambda rng: rng.choice(
         ["x IN (0, {})", "y = 0 OR x = {}", "x = {}", "x <= {}", "x = 0 OR x > {}"]
     ).format(rng.randrange(200)),
+    "a shared exception": lambda rng: (
+        rng.choice(
+            ["x NOT IN (0, {})", "x <> 0 AND x <> {}", "x <> {}", "x NOT IN (0, 1, {}, 'a', 'b')"]
+        ).format(rng.randrange(60))
+        + rng.choice(["", "", " AND y IN (1, 2)", " AND s NOT IN ('a', 'b')", " OR y = 1"])
+    ),
     "many attributes": lambda rng: f"a{rng.randrange(60)} > {rng.randrange(200)}",
 }
 _PURE_SHAPES = list(SHAPES.values())

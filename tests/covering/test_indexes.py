@@ -273,6 +273,9 @@ def comparisons(monkeypatch):
         "a{n} IS NOT NULL",
         "hot = 1 OR id = {n}",
         "id IN (-1, {n}, 9999)",
+        "id NOT IN (-1, {n}, 9999)",
+        "room = 1 AND sender NOT IN ('system', 'u{n}')",
+        "room IN (1, 2) AND m.sender <> 'z' AND m.sender <> 'u{n}'",
         "t MATCHES 'a/{n}/+' OR t MATCHES 'b/+/{n}'",
     ],
 )
