@@ -10,8 +10,8 @@ from contrada.covering.algebra.normal_form import NormalForm
 from contrada.covering.algebra.normalization import normalize
 from contrada.covering.language import syntax
 from contrada.covering.language.evaluation import Evaluator, compile_condition
+from contrada.covering.language.limits import MAX_TOKENS, check_length, check_limits, count_tokens
 from contrada.covering.language.parser import parse
-from contrada.covering.language.tokens import check_length, check_limits
 from contrada.covering.templates import Constants, Template, recognize
 from contrada.errors import FilterError
 
@@ -26,7 +26,15 @@ class Filter:
     back to an equal one. Raises FilterError if the text or a parameter is bad.
     """
 
-    __slots__ = ("__weakref__", "_evaluate", "_form", "_is_disjunction", "_source", "_text")
+    __slots__ = (
+        "__weakref__",
+        "_evaluate",
+        "_form",
+        "_is_disjunction",
+        "_source",
+        "_text",
+        "_tokens",
+    )
 
     def __init__(
         self, text: str | None = None, *, params: Mapping[str, object] | None = None
@@ -56,6 +64,7 @@ class Filter:
         self._source = source
         self._evaluate: Evaluator | None = None
         self._form: NormalForm | None = None
+        self._tokens: int | None = None
 
     def matches(self, event: Mapping[str, Any]) -> bool:
         """Whether the condition is true of this event, rather than false or unknown."""
@@ -77,14 +86,14 @@ class Filter:
             return NotImplemented
         if EVERYTHING in (self, other):
             return other if self == EVERYTHING else self
-        return _joined(f"{self._as_term()} AND {other._as_term()}", is_disjunction=False)
+        return _joined(self, other, f"{self._as_term()} AND {other._as_term()}", False)
 
     def __or__(self, other: Filter) -> Filter:
         if not isinstance(other, Filter):
             return NotImplemented
         if EVERYTHING in (self, other):
             return EVERYTHING
-        return _joined(f"{self._text} OR {other._text}", is_disjunction=True)
+        return _joined(self, other, f"{self._text} OR {other._text}", True)
 
     def __eq__(self, other: object) -> bool:
         return self._text == other._text if isinstance(other, Filter) else NotImplemented
@@ -106,6 +115,11 @@ class Filter:
             return self._text
         check_limits(term := f"({self._text})")
         return term
+
+    def _count_tokens(self) -> int:
+        if self._tokens is None:
+            self._tokens = count_tokens(self._text)
+        return self._tokens
 
     def _take_source(self) -> _Source:
         """Most filters need it once, and it is larger than what is made from it."""
@@ -132,11 +146,21 @@ class Filter:
         return form
 
 
-def _joined(text: str, is_disjunction: bool) -> Filter:
+def _unparsed(canonical: str, is_disjunction: bool) -> Filter:
+    filter = Filter.__new__(Filter)
+    filter._start(canonical, is_disjunction, None)
+    return filter
+
+
+def _joined(left: Filter, right: Filter, text: str, is_disjunction: bool) -> Filter:
     """Canonical texts join into canonical text, so a long fold of filters parses only once."""
     check_length(text)
-    joined = Filter.__new__(Filter)
-    joined._start(text, is_disjunction, None)
+    joined = _unparsed(text, is_disjunction)
+    if len(text) > MAX_TOKENS:
+        brackets = 0 if is_disjunction else 2 * (left._is_disjunction + right._is_disjunction)
+        count = left._count_tokens() + 1 + right._count_tokens() + brackets
+        # Counting anew finds where the limit is passed, and raises.
+        joined._tokens = count if count <= MAX_TOKENS else count_tokens(text)
     return joined
 
 
@@ -162,6 +186,6 @@ def share_printed(text: str, is_disjunction: bool, form: NormalForm) -> Filter:
     """`parse_shared` for canonical text that was printed from this form, and needs no parsing."""
     found = _shared.get(text)
     if found is None:
-        found = _shared[text] = _joined(text, is_disjunction)
+        found = _shared[text] = _unparsed(text, is_disjunction)
         found._form = form
     return found

@@ -18,9 +18,9 @@ from contrada.covering.algebra import value_set
 from contrada.covering.algebra.conjunction import Conjunction, Dimension
 from contrada.covering.algebra.normalization import MIRRORED, equalities_last, normalize
 from contrada.covering.algebra.value_set import ValueSet
-from contrada.covering.language import syntax, tokens
+from contrada.covering.language import limits, syntax, tokens
 from contrada.covering.language.parser import parse
-from contrada.covering.language.patterns import plain_prefix, topic_levels
+from contrada.covering.language.patterns import check_like, plain_prefix, topic_levels
 from contrada.covering.language.syntax import Attribute, Literal, Node, render_scalar
 from contrada.errors import FilterError
 
@@ -79,8 +79,8 @@ def recognize(
                 return None
             check(constants[hole])
         canonical = template.text % tuple(printed)
-        if not canonical.isascii():
-            tokens.check_limits(canonical)
+        if len(canonical) > limits.MAX_TOKENS or not canonical.isascii():
+            limits.check_limits(canonical)
     except (ValueError, FilterError):
         return None
     return canonical, template, constants
@@ -118,7 +118,7 @@ def _template_of(shape: tuple[str, ...]) -> Template | None:
         return None
     try:
         tree = parse(text)
-        tokens.check_limits(syntax.render(tree))
+        limits.check_limits(syntax.render(tree))
     except FilterError:
         return None
     return Template(tree) if _takes_any_constants(tree) else None
@@ -156,7 +156,7 @@ class Template:
         self.is_disjunction = isinstance(tree, syntax.Or)
         # The holes that must be strings, each with what raises ValueError for a bad one.
         self.checks: list[tuple[int, Callable[[str], object]]] = [
-            (int(node.pattern), topic_levels if isinstance(node, syntax.Matches) else str)
+            (int(node.pattern), topic_levels if isinstance(node, syntax.Matches) else check_like)
             for node in syntax.walk(tree)
             if isinstance(node, syntax.Like | syntax.Matches)
         ]

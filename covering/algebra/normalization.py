@@ -25,7 +25,10 @@ from contrada.covering.language.evaluation import compile_condition, compile_val
 from contrada.covering.language.patterns import fixed_start, like_runs, plain_prefix, topic_levels
 from contrada.covering.language.syntax import Attribute, Literal, Node, Path
 
-MAX_PRODUCT = 256
+_MAX_PRODUCT = 256
+# Of all that multiplying makes, in ranges and leftovers.
+_SPARE_WEIGHT = 8192
+_MAX_WEIGHT = 32_768
 _MAX_TOPIC_LEVELS = 32
 MIRRORED = {"=": "=", "<>": "<>", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _ORDINARY_TOPICS = value_set.intersection([ANY_STRING, value_set.starting_with("$").complement()])
@@ -37,8 +40,8 @@ def normalize(tree: Node, text_length: int) -> list[Conjunction]:
 
 def drafts(tree: Node, text_length: int) -> list[Conjunction]:
     """The alternatives, naming only the paths that the tree does."""
-    # Work in proportion to the text, whatever its shape.
-    return _Expansion(budget=8192 + 2 * text_length).expand(tree, True)
+    # Work in proportion to the text, whatever its shape, and never more than a broker can spare.
+    return _Expansion(budget=min(_SPARE_WEIGHT + 2 * text_length, _MAX_WEIGHT)).expand(tree, True)
 
 
 def finish(draft: Conjunction, attributes: frozenset[str] | None = None) -> Conjunction | None:
@@ -163,14 +166,14 @@ class _Expansion:
                 if len(factor) == 1:
                     continue
                 grown = weight * len(factor) + _weight(factor) * count
-                if (count == 1 or count * len(factor) <= MAX_PRODUCT) and grown <= self.budget:
+                if (count == 1 or count * len(factor) <= _MAX_PRODUCT) and grown <= self.budget:
                     chosen.append(factor)
                     count, weight = count * len(factor), grown
                 else:
                     self.printed[id(term)] = syntax.render(term, self.printed)
                     common.append(_opaque(term, wanted, enclose(factor), self.printed))
                     weight += count * _weight(common[-1:])
-            if weight > 2 * self.budget + 8192:
+            if chosen and weight > 2 * self.budget + _SPARE_WEIGHT:
                 # What was left whole would itself be copied into too many alternatives.
                 whole = syntax.And(terms) if wanted else syntax.Or(terms)
                 common += [Conjunction(enclose(factor)) for factor in chosen]

@@ -12,9 +12,8 @@ loop that builds a flat node, so no later walk of the tree can exhaust the stack
 import re
 from collections.abc import Mapping, Set
 
-from contrada.covering.language import hints, syntax, tokens
+from contrada.covering.language import hints, limits, patterns, syntax, tokens
 from contrada.covering.language.evaluation import plain
-from contrada.covering.language.patterns import like_runs, topic_levels
 from contrada.covering.language.syntax import Attribute, Literal, Node, Scalar
 from contrada.covering.language.tokens import describe
 from contrada.errors import FilterError
@@ -35,7 +34,7 @@ _MAX_REMEMBERED_OPERANDS = 16384
 
 
 def parse(text: str, params: Mapping[str, object] | None = None) -> Node:
-    tokens.check_limits(text)
+    limits.check_limits(text)
     if not text or text.isspace():
         return Literal(True)
     parser = _Parser(text, params or {})
@@ -185,6 +184,10 @@ class _Parser:
             if (value := tokens.plain_constant(self.tokens[start])) is not None:
                 values.append(value)
                 self.at += 1
+            elif self.tokens[start] == "-" and self.tokens[start + 1][:1] in _DIGITS:
+                self.at += 1
+                values.append(self.number(self.tokens[self.at], negative=True))
+                self.at += 1
             elif self.at_parameter():
                 values += self.bound_values()
             elif isinstance(node := self.operand(), Literal):
@@ -199,19 +202,18 @@ class _Parser:
         start = self.at
         pattern = self.pattern()
         escape = self.pattern() if self.take("ESCAPE") else None
-        if escape is not None:
-            if len(escape) != 1:
-                raise self.error(self.at - 1, "ESCAPE takes one character", "write ESCAPE '!'")
-            try:
-                like_runs(pattern, escape)
-            except ValueError as error:
-                raise self.error(start, str(error), "write it twice to match it") from None
+        if escape is not None and len(escape) != 1:
+            raise self.error(self.at - 1, "ESCAPE takes one character", "write ESCAPE '!'")
+        try:
+            patterns.check_like(pattern, escape)
+        except ValueError as error:
+            raise self.error(start, *error.args) from None
         return syntax.Like(operand, pattern, escape)
 
     def topic(self, operand: Node) -> Node:
         pattern = self.pattern()
         try:
-            topic_levels(pattern)
+            patterns.topic_levels(pattern)
         except ValueError as error:
             hint = "+ stands for one level and # for all that remain, as in 'stocks/+/nyse/#'"
             raise self.error(self.at - 1, str(error), hint) from None
@@ -224,9 +226,10 @@ class _Parser:
             raise self.not_constant(
                 start, "this must be a string constant", "put it in single quotes"
             )
-        if len(node.value) > tokens.MAX_PATTERN_LENGTH:
+        if len(node.value) > patterns.MAX_LENGTH:
             problem = f"the pattern has {len(node.value):,} characters"
-            raise self.error(start, problem, f"the limit is {tokens.MAX_PATTERN_LENGTH:,}")
+            hint = f"the limit is {patterns.MAX_LENGTH:,}; shorten it, or compare with ="
+            raise self.error(start, problem, hint)
         return node.value
 
     def arithmetic(self) -> Node:
@@ -302,12 +305,15 @@ class _Parser:
 
     def attribute(self, token: str) -> Attribute:
         node = Attribute(tokens.path_of(token))
-        if not isinstance(node.path, str) and len(node.path) > tokens.MAX_PATH_NAMES:
+        if not isinstance(node.path, str) and len(node.path) > limits.MAX_PATH_NAMES:
             problem = f"the path has {len(node.path):,} names"
-            raise self.error(self.at, problem, f"the limit is {tokens.MAX_PATH_NAMES}")
+            hint = f"the limit is {limits.MAX_PATH_NAMES}; publish the value nearer the top"
+            raise self.error(self.at, problem, hint)
         return node
 
     def number(self, token: str, negative: bool) -> int | float:
+        if isinstance(value := tokens.plain_constant(token), (int, float)):
+            return -value if negative else value
         if found := _INTEGER.fullmatch(token):
             digits = found[1]
             if digits[0] == "0" and digits[1:].isdigit():
@@ -347,19 +353,18 @@ class _Parser:
 
     def bound_scalar(self, bound: object) -> Scalar:
         value = plain(bound)
-        name = describe(self.tokens[self.at])
         if value is None:
-            raise self.error(self.at, f"{name} is None or NaN", hints.NULL)
+            raise self.bad_parameter("is None or NaN", hints.NULL)
         if not isinstance(value, str | int | float):
             hint = "bind a string, number, boolean or datetime with a time zone; lists go after IN"
-            raise self.error(self.at, f"{name} is of type {type(value).__name__}", hint)
+            raise self.bad_parameter(f"is of type {type(value).__name__}", hint)
         if isinstance(value, int) and value not in _INTEGERS:
             raise self.out_of_range()
         # Counted as we go, since one large value may be named many times.
         self.bound_characters += len(value) + 2 if isinstance(value, str) else 2
-        if self.bound_characters > tokens.MAX_LENGTH:
-            problem = f"{name} takes the filter past the limit of {tokens.MAX_LENGTH:,} characters"
-            raise self.error(self.at, problem, "split it into several filters")
+        if self.bound_characters > limits.MAX_LENGTH:
+            problem = f"takes the filter past the limit of {limits.MAX_LENGTH:,} characters"
+            raise self.bad_parameter(problem, "split it into several filters")
         return value
 
     def as_condition(self, node: Node, start: int) -> Node:
@@ -411,6 +416,9 @@ class _Parser:
     def expect(self, word: str, hint: str) -> None:
         if not self.take(word):
             raise self.unexpected(f"`{word}`", hint)
+
+    def bad_parameter(self, problem: str, hint: str) -> FilterError:
+        return self.error(self.at, f"{describe(self.tokens[self.at])} {problem}", hint)
 
     def out_of_range(self) -> FilterError:
         hint = "integers run from -2**63 to 2**63 - 1; use a float or a string"

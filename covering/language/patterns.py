@@ -4,6 +4,10 @@ import re
 from collections.abc import Callable
 from typing import TypeAlias
 
+MAX_LENGTH = 4096
+# A run with a `_` may be tried at every place in a string, for as long as it is.
+MAX_SEARCHED_RUN = 256
+
 # What stands between two `%`: characters, with None for each `_`.
 Run: TypeAlias = list[str | None]
 
@@ -16,13 +20,27 @@ def like_runs(pattern: str, escape: str | None) -> list[Run]:
         if character == escape:
             escaped = next(characters, None)
             if escaped is None:
-                raise ValueError("the pattern ends with its escape character")
+                raise ValueError(
+                    "the pattern ends with its escape character", "write it twice to match it"
+                )
             runs[-1].append(escaped)
         elif character != "%":
             runs[-1].append(None if character == "_" else character)
         elif runs[-1] or len(runs) == 1:
             runs.append([])
     return runs
+
+
+def check_like(pattern: str, escape: str | None = None) -> None:
+    """Raises ValueError, with a problem and a hint, for a pattern that cannot be used."""
+    if escape is None and len(pattern) <= MAX_SEARCHED_RUN:
+        return
+    for run in like_runs(pattern, escape)[1:-1]:
+        if len(run) > MAX_SEARCHED_RUN and None in run:
+            raise ValueError(
+                f"between two % stand {len(run):,} characters that include a _",
+                f"the limit is {MAX_SEARCHED_RUN}; with ESCAPE '!', a plain underscore is !_",
+            )
 
 
 def plain_prefix(pattern: str) -> str | None:
@@ -39,24 +57,33 @@ def fixed_start(run: Run) -> str:
 
 def like_test(pattern: str, escape: str | None) -> Callable[[str], bool]:
     """Each run has one length, so its leftmost place is the best, and nothing backtracks."""
-    runs = like_runs(pattern, escape)
-    first, *others = [
-        re.compile("".join("." if c is None else re.escape(c) for c in run), re.DOTALL)
-        for run in runs
-    ]
+    first, *others = like_runs(pattern, escape)
+    find_first, first_length = _finder(first), len(first)
     if not others:
-        return lambda text: first.fullmatch(text) is not None
-    *middle, last = others
-    last_length = len(runs[-1])
+        return lambda text: len(text) == first_length and find_first(text, 0, first_length) == 0
+    find_last, last_length = _finder(others[-1]), len(others[-1])
+    middle = [(_finder(run), len(run)) for run in others[:-1]]
 
     def test(text: str) -> bool:
-        end = len(text) - last_length
-        found = first.match(text, 0, end) if end >= 0 else None
-        for run in middle:
-            found = found and run.search(text, found.end(), end)
-        return found is not None and last.match(text, end) is not None
+        start, end = first_length, len(text) - last_length
+        if end < start or (start and find_first(text, 0, start) < 0):
+            return False
+        for find, length in middle:
+            if (start := find(text, start, end)) < 0:
+                return False
+            start += length
+        return not last_length or find_last(text, end, len(text)) >= 0
 
     return test
+
+
+def _finder(run: Run) -> Callable[[str, int, int], int]:
+    """Like `str.find`. Compiling a regular expression is slow, so only a `_` gets one."""
+    if None not in run:
+        needle = fixed_start(run)
+        return lambda text, start, end: text.find(needle, start, end)
+    search = re.compile("".join("." if c is None else re.escape(c) for c in run), re.DOTALL).search
+    return lambda text, start, end: found.start() if (found := search(text, start, end)) else -1
 
 
 def topic_levels(pattern: str) -> tuple[list[str], bool]:

@@ -1,4 +1,4 @@
-"""Splitting a filter into tokens, the limits on its text, and errors that point into it."""
+"""Splitting a filter into tokens, and errors that point into it."""
 
 import re
 from itertools import islice
@@ -6,28 +6,22 @@ from itertools import islice
 from contrada.covering.language.syntax import WORD, Path
 from contrada.errors import FilterError
 
-MAX_LENGTH = 1_000_000
-MAX_NESTING = 64
-MAX_PATH_NAMES = 32
-MAX_PATTERN_LENGTH = 4096
-
 _SHOWN_CHARACTERS = 80
-_STRING = r"'[^']*(?:''[^']*)*'"
-_QUOTED_NAME = r'"[^"]*(?:""[^"]*)*"'
-NAME = re.compile(f"{WORD}|{_QUOTED_NAME}")
+STRING = r"'[^']*(?:''[^']*)*'"
+QUOTED_NAME = r'"[^"]*(?:""[^"]*)*"'
+NAME = re.compile(f"{WORD}|{QUOTED_NAME}")
 # A number takes the letters that follow it along, so that `1st` is refused as a whole.
-_NUMBER = r"0[xX]\w*|\.?[0-9](?:[eE][+-][0-9]|[\w.])*"
-_TOKEN = re.compile(
-    rf"(?:{NAME.pattern})(?:\.(?:{NAME.pattern}))*|{_STRING}|{_NUMBER}|:\w+|[<>!=]=|<>|&&|\|\||\S"
+NUMBER = r"0[xX]\w*|\.?[0-9](?:[eE][+-][0-9]|[\w.])*"
+TOKEN = re.compile(
+    rf"(?:{NAME.pattern})(?:\.(?:{NAME.pattern}))*|{STRING}|{NUMBER}|:\w+|[<>!=]=|<>|&&|\|\||\S"
 )
-is_quoted_name = re.compile(_QUOTED_NAME).fullmatch
-_BRACKET = re.compile(f"[()]|{_STRING}|{_QUOTED_NAME}")
-_SURROGATE = re.compile("[\ud800-\udfff]")
+_is_fraction = re.compile(r"[0-9]+\.[0-9]+").fullmatch
+is_quoted_name = re.compile(QUOTED_NAME).fullmatch
 
 
 def split_tokens(text: str) -> list[str]:
     """The tokens, then an empty one. Their positions are worked out only for an error."""
-    tokens = _TOKEN.findall(text)
+    tokens = TOKEN.findall(text)
     tokens.append("")
     return tokens
 
@@ -38,12 +32,14 @@ def unquote(token: str) -> str:
     return token[1:-1].replace(quote * 2, quote)
 
 
-def plain_constant(token: str) -> str | int | None:
-    """The value of a string or of a short decimal integer, which cannot be at fault."""
+def plain_constant(token: str) -> str | int | float | None:
+    """The value of a string or of a short decimal number, which cannot be at fault."""
     if token.isdigit():
         is_plain = len(token) < 19 and token.isascii() and (token[0] != "0" or token == "0")
         return int(token) if is_plain else None
-    return unquote(token) if len(token) > 1 and token[0] == "'" else None
+    if len(token) > 1 and token[0] == "'":
+        return unquote(token)
+    return float(token) if "." in token and _is_fraction(token) else None
 
 
 def path_of(token: str) -> Path:
@@ -54,31 +50,8 @@ def path_of(token: str) -> Path:
     return names[0] if len(names) == 1 else tuple(names)
 
 
-def check_limits(text: str) -> None:
-    """Refuse text that is too long or too deep to parse, or that cannot be sent as UTF-8."""
-    check_length(text)
-    if not text.isascii() and (found := _SURROGATE.search(text)):
-        hint = "a lone surrogate usually means that bytes were decoded with the wrong encoding"
-        raise error_at(text, found.start(), "this is not valid Unicode", hint)
-    if text.count("(") <= MAX_NESTING:
-        return
-    depth = 0
-    for found in _BRACKET.finditer(text):
-        depth += (found[0] == "(") - (found[0] == ")")
-        if depth > MAX_NESTING:
-            problem = f"parentheses nest deeper than the limit of {MAX_NESTING}"
-            hint = "a chain such as a OR b OR c needs no parentheses, however long it is"
-            raise error_at(text, found.start(), problem, hint)
-
-
-def check_length(text: str) -> None:
-    if len(text) > MAX_LENGTH:
-        problem = f"the filter has {len(text):,} characters, and the limit is {MAX_LENGTH:,}"
-        raise error_at(text, MAX_LENGTH, problem, "split it into several filters")
-
-
 def error_at_token(text: str, index: int, problem: str, hint: str) -> FilterError:
-    found = next(islice(_TOKEN.finditer(text), index, None), None)
+    found = next(islice(TOKEN.finditer(text), index, None), None)
     return error_at(text, found.start() if found else len(text.rstrip()), problem, hint)
 
 

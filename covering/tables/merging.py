@@ -18,9 +18,9 @@ from contrada.covering.algebra.printing import is_printable, print_term
 from contrada.covering.algebra.value_set import ANY_VALUE, OTHER, Cuts, ValueSet
 from contrada.covering.filter import Filter, parse_shared, share_printed
 from contrada.covering.language import syntax
+from contrada.covering.language.limits import MAX_NESTING
 from contrada.covering.language.parser import parse
 from contrada.covering.language.syntax import Path
-from contrada.covering.language.tokens import MAX_NESTING
 
 # A merger is sent again whenever a member comes or goes, so it must stay small.
 MAX_RANGES = 64

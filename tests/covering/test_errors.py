@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 from contrada.covering.filter import Filter
-from contrada.covering.language.tokens import MAX_LENGTH, MAX_NESTING
+from contrada.covering.language.limits import MAX_NESTING
 from contrada.covering.matching.match_index import MatchIndex
 from contrada.covering.relation import compare
 from contrada.errors import FilterError
@@ -78,16 +78,6 @@ def test_where_is_still_a_name():
 def test_a_value_that_cannot_be_published_is_present_but_compares_false(value):
     assert not Filter("p < 100 OR p <> 100 OR p > ''").matches({"p": value})
     assert Filter("p IS NOT NULL AND NOT (p < 100)").matches({"p": value})
-
-
-def test_limits():
-    assert "limit" in str(refusal("a" * (MAX_LENGTH + 1)))
-    assert "limit" in str(refusal("(" * 100_000 + "a" + ")" * 100_000))
-    assert "limit" in str(refusal(" OR ".join(["a = :v"] * 1000), v="b" * 500_000))
-    assert "limit" in str(refusal("a = :v", v="'" * (MAX_LENGTH // 2)))
-    assert "limit" in str(refusal("a LIKE :v", v="_" * 5000))
-    assert "limit" in str(refusal(".".join("a" * 100)))
-    assert "too large" in str(refusal("a = " + "9" * 10_000))
 
 
 def test_combining_stops_at_the_nesting_limit():

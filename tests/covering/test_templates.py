@@ -10,12 +10,10 @@ import pytest
 
 from contrada.covering import templates
 from contrada.covering.algebra import value_set
-from contrada.covering.algebra.normalization import normalize
 from contrada.covering.filter import Filter
 from contrada.covering.language import syntax
-from contrada.covering.language.parser import parse
-from contrada.covering.language.tokens import check_limits
 from contrada.errors import FilterError
+from tests.covering.oracles import by_filter, by_parser, outcome
 
 
 class Size(enum.IntEnum):
@@ -45,36 +43,6 @@ TERMS = [
     *("N LIKE ? ESCAPE ?", "N MATCHES ?", "N IS NULL", "N IS NOT NULL", "N", "N = TRUE", "N < y"),
     *("NOT N = ?", "NOT NOT N", "(N = ? OR y > ?)", "N -? > ?", "? = ?", "N BETWEEN 1e1 AND ?"),
 ]
-
-
-def described(parts):
-    return [
-        (
-            [(d, v.numbers, v.strings, v.flags, v.points, v.hull) for d, v in part.sets.items()],
-            list(part.leftovers),
-        )
-        for part in parts
-    ]
-
-
-def by_parser(text, params):
-    tree = parse(text, params)
-    canonical = syntax.render(tree)
-    check_limits(canonical)
-    term = syntax.render(syntax.And([tree]))
-    return canonical, term, repr(tree), described(normalize(tree, len(canonical)))
-
-
-def by_filter(text, params):
-    filter, tree = Filter(text, params=params), Filter(text, params=params)._take_tree()
-    return str(filter), filter._as_term(), repr(tree), described(filter._normal_form().parts)
-
-
-def outcome(read, text, params):
-    try:
-        return read(text, params)
-    except FilterError as error:
-        return str(error)
 
 
 @pytest.mark.parametrize("seed", range(4))
