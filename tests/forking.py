@@ -18,7 +18,7 @@ FORKS.set_forkserver_preload(
     [
         "pytest",  # Each child imports its parent's main module.
         "contrada.cli.main",
-        "contrada.operations.broker",
+        "contrada.operations.service.broker",
         "contrada.topology.cluster_schema",
         "contrada.gateways.http.dashboard",
         "contrada.gateways.http.events",

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import contrada
 from contrada.operations.ports import free_ports
-from contrada.operations.readiness import what_is_awaited
+from contrada.operations.service.readiness import what_is_awaited
 
 COMMAND = (sys.executable, "-m", "contrada")
 PATIENCE_SECONDS = 60

@@ -26,7 +26,7 @@ def certs(
 
     They go into the file's tls.dir. An authority that is already there is reused.
     """
-    from contrada.operations.certificates import describe_distribution, issue_certificates
+    from contrada.operations.certificates.issuing import describe_distribution, issue_certificates
     from contrada.topology.cluster_file import load_outline
 
     def warn(message: str) -> None:

@@ -244,7 +244,7 @@ def sub(
 @json_option
 def status(access: Access, as_json: bool) -> None:
     """Show every broker and link of a running cluster."""
-    from contrada.operations.reports import describe_status
+    from contrada.operations.reports.status import describe_status
 
     with contrada.connect_sync(access.urls, **access.options) as client:
         report = client.status()
@@ -263,7 +263,7 @@ def status(access: Access, as_json: bool) -> None:
 )
 def routes(access: Access, as_json: bool, limit: int) -> None:
     """Show the filters that stand on each link."""
-    from contrada.operations.reports import describe_routes
+    from contrada.operations.reports.routes import describe_routes
 
     with contrada.connect_sync(access.urls, **access.options) as client:
         report = client.routes(limit=limit)
@@ -286,8 +286,8 @@ def explain(
     attributes: Sequence[str], access: Access, name: str | None, limit: int, as_json: bool
 ) -> None:
     """Show where an event would go, and why others would miss it."""
-    from contrada.operations.explanation import describe_explanation
     from contrada.operations.publish import parse_attributes
+    from contrada.operations.reports.explanation import describe_explanation
 
     event = parse_attributes(attributes)
     with contrada.connect_sync(access.urls, **access.options) as client:
@@ -366,6 +366,6 @@ def bench(
 @click.argument("second", metavar="G")
 def covers(first: str, second: str) -> None:
     """Show how two filters relate, with example events."""
-    from contrada.operations.reports import describe_relation
+    from contrada.operations.reports.relation import describe_relation
 
     write(describe_relation(_typed_filter(first), _typed_filter(second)))

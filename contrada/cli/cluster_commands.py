@@ -22,7 +22,7 @@ def _as_service(log_format: str) -> Iterator[None]:
     """Enter this before the slow imports. In JSON, a fatal error is a line of the log too."""
     # Its default is to kill. It stays pending until the service can reload.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
-    from contrada.operations.logs import log_to, logger
+    from contrada.operations.service.logs import log_to, logger
 
     log_to(say, log_format)
     try:
@@ -55,7 +55,7 @@ def broker(file: str | None, name: str | None, log_format: str, supervised: bool
     FILE is the cluster file. Without it, a lone broker. SIGHUP reloads it, and SIGTERM drains.
     """
     with _as_service(log_format):
-        from contrada.operations.broker import run_broker
+        from contrada.operations.service.broker import run_broker
 
         run_broker(file, name, say, supervised=supervised)
 
@@ -69,7 +69,7 @@ def up(file: str, log_format: str) -> None:
     SIGHUP reloads FILE, and SIGTERM drains them all.
     """
     with _as_service(log_format):
-        from contrada.operations.up import run_cluster
+        from contrada.operations.service.up import run_cluster
 
         run_cluster(file, say)
 
@@ -78,7 +78,7 @@ def up(file: str, log_format: str) -> None:
 @click.argument("file")
 def check(file: str) -> None:
     """Validate a cluster file, and show its tree and weak points."""
-    from contrada.operations.check import describe_cluster
+    from contrada.operations.check.cluster import describe_cluster
     from contrada.topology.cluster_file import load_cluster
 
     write(describe_cluster(load_cluster(file)))

@@ -10,10 +10,10 @@ import trio
 
 import contrada
 from contrada.errors import Error
-from contrada.operations.assignment import Assignment
 from contrada.operations.ports import free_ports
-from contrada.operations.signals import until_signalled
-from contrada.operations.supervisor import supervise
+from contrada.operations.service.assignment import Assignment
+from contrada.operations.service.signals import until_signalled
+from contrada.operations.service.supervisor import supervise
 from contrada.operations.tables import format_table
 from contrada.protocol.address import Address
 from contrada.topology.cluster_file import load_cluster

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from contrada.errors import InputError
-from contrada.operations.certificates import issue_certificates
-from contrada.operations.check import describe_cluster
+from contrada.operations.certificates.issuing import issue_certificates
+from contrada.operations.check.cluster import describe_cluster
 from contrada.topology.cluster_file import load_cluster
 from tests.processes import run
 

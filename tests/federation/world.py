@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from functools import partial
 
 import contrada
-from contrada.operations.certificates import issue_certificates
+from contrada.operations.certificates.issuing import issue_certificates
 from contrada.operations.ports import free_ports
 from contrada.protocol import frames, wire
 from contrada.topology.cluster_file import load_cluster

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack, closing, contextmanager
 
-from contrada.operations.readiness import what_is_awaited
+from contrada.operations.service.readiness import what_is_awaited
 from tests.forking import forked
 from tests.http.site import Site
 from tests.mqtt.raw import Raw

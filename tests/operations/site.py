@@ -5,9 +5,9 @@ import signal
 from contextlib import ExitStack
 
 import contrada
-from contrada.operations.certificates import issue_certificates
+from contrada.operations.certificates.issuing import issue_certificates
 from contrada.operations.ports import free_ports
-from contrada.operations.readiness import what_is_awaited
+from contrada.operations.service.readiness import what_is_awaited
 from contrada.topology.cluster_file import load_cluster
 from tests.processes import Running, wait_until
 

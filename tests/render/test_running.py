@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from contrada.operations.certificates import issue_certificates
+from contrada.operations.certificates.issuing import issue_certificates
 from contrada.operations.ports import free_ports
 from contrada.topology.cluster_file import load_outline
 from tests.processes import Running, wait_until

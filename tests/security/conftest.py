@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from contrada.covering.filter import Filter
-from contrada.operations.certificates import issue_certificates
+from contrada.operations.certificates.issuing import issue_certificates
 from contrada.protocol.address import Address
 from contrada.router.server.accepting import listen
 from contrada.router.server.broker import serve

@@ -9,7 +9,7 @@ import pytest
 import trio
 
 import contrada
-from contrada.operations.certificates import issue_certificates
+from contrada.operations.certificates.issuing import issue_certificates
 from contrada.protocol import frames, wire
 from contrada.router.core.effects import Close, Log
 from contrada.topology.credentials import load_credentials

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from contrada.errors import FileError
-from contrada.operations.certificate_checks import read_certificates
-from contrada.operations.check_security import describe_right
+from contrada.operations.certificates.checks import read_certificates
+from contrada.operations.check.security import describe_right
 from contrada.operations.tables import format_table
 from contrada.protocol.federation import NOTHING
 from contrada.topology.model import Cluster

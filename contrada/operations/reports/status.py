@@ -1,12 +1,10 @@
-"""What `status`, `routes` and `covers` print."""
+"""What `status` prints."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from contrada import Filter
-from contrada.covering.relation import compare
-from contrada.files.json_lines import to_json
-from contrada.operations.tables import count_of, format_table
+from contrada.operations.reports.phrases import describe_client, heading
+from contrada.operations.tables import format_table
 
 _SET_UP_COLUMNS = ("broker", "version", "config", "certificate until", "log", "oldest event")
 _BROKER_COLUMNS = {
@@ -44,14 +42,6 @@ _PEER_COLUMNS = {
     "filters received": "filters_received",
     "dropped": "events_dropped",
     "gaps": "gaps",
-}
-_VERDICTS = {
-    "equal": "equal: both match the same events",
-    "covers": "covers: the first matches every event that the second does",
-    "covered": "covered: the second matches every event that the first does",
-    "overlap": "overlap: some events match both, but neither is known to cover the other",
-    "disjoint": "disjoint: no event matches both",
-    "unknown": "unknown: no relation can be proved, so brokers forward both",
 }
 
 
@@ -104,41 +94,6 @@ def describe_status(report: Mapping[str, Any]) -> str:
     return "\n\n".join(filter(None, sections))
 
 
-def describe_routes(report: Mapping[str, Any]) -> str:
-    sections = [heading(report)]
-    for name, broker in sorted(report["brokers"].items()):
-        for peer, link in sorted(broker["links"].items()):
-            lines = [
-                *_listing("subscribes", link["subscriptions"], link["subscriptions_total"]),
-                *_listing(
-                    "advertises",
-                    [_advertisement(offer) for offer in link["advertisements"]],
-                    link["advertisements_total"],
-                ),
-            ]
-            title = f"{name} -> {peer} ({link['state']})"
-            sections.append("\n".join([title, *(lines or ["  nothing"])]))
-    return "\n\n".join(sections)
-
-
-def describe_relation(first: Filter, second: Filter) -> str:
-    relation = compare(first, second)
-    examples = (
-        ("only the first matches: ", relation.only_first),
-        ("only the second matches:", relation.only_second),
-        ("both match:             ", relation.both),
-    )
-    lines = [f"  {label} {to_json(event)}" for label, event in examples if event is not None]
-    return "\n".join([_VERDICTS[relation.kind], *lines])
-
-
-def heading(report: Mapping[str, Any]) -> str:
-    line = f"cluster {report['cluster']}: {count_of(len(report['brokers']), 'broker')} answered"
-    if report["unreachable"]:
-        line += f"; unreachable: {', '.join(sorted(report['unreachable']))}"
-    return line
-
-
 def _set_up(name: str, broker: Mapping[str, Any]) -> list[str]:
     log = broker["log"]
     return [
@@ -171,21 +126,3 @@ def _worries(broker: Mapping[str, Any]) -> Iterator[str]:
         )
     for gap in broker["recent_gaps"]:
         yield f"client {gap['client']!r} had a gap at {gap['at']}: {gap['origin']} {gap['reason']}"
-
-
-def describe_client(facts: Mapping[str, Any]) -> str:
-    return f"client {facts['client']!r}" + (f" (user {facts['user']})" if facts["user"] else "")
-
-
-def _advertisement(offer: Mapping[str, Any]) -> str:
-    text: str = offer["filter"] or "(anything)"
-    if offer["attributes"] is None:
-        return text
-    return f"{text}  (attributes: {', '.join(offer['attributes'])})"
-
-
-def _listing(verb: str, texts: list[str], total: int) -> list[str]:
-    lines = [f"  {verb}  {text or '(everything)'}" for text in texts]
-    if total > len(texts):
-        lines.append(f"  {verb}  ... and {total - len(texts):,} more; --limit shows them")
-    return lines

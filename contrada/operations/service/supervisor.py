@@ -18,10 +18,10 @@ from collections.abc import AsyncIterator
 import trio
 
 from contrada.errors import StartupError
-from contrada.operations.assignment import Assignment
-from contrada.operations.logs import logger, read_entry, repeat
-from contrada.operations.readiness import wait_until_linked
-from contrada.operations.systemd import NOTIFY_VARIABLE
+from contrada.operations.service.assignment import Assignment
+from contrada.operations.service.logs import logger, read_entry, repeat
+from contrada.operations.service.readiness import wait_until_linked
+from contrada.operations.service.systemd import NOTIFY_VARIABLE
 from contrada.protocol.address import Address
 from contrada.topology.hosts import is_wildcard
 

@@ -4,7 +4,7 @@ import os
 import socket
 from typing import Literal
 
-from contrada.operations.logs import logger
+from contrada.operations.service.logs import logger
 from contrada.protocol.reasons import os_reason
 
 NOTIFY_VARIABLE = "NOTIFY_SOCKET"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from contrada.covering.language.syntax import render_scalar
-from contrada.operations.reports import describe_client
+from contrada.operations.reports.phrases import describe_client
 from contrada.operations.tables import count_of
 
 

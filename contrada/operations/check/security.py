@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.errors import FileError
-from contrada.operations.certificate_checks import (
+from contrada.operations.certificates.checks import (
     expiry_of,
     fault_of_dates,
     find_fault,

@@ -1,7 +1,7 @@
 """What `check` says about a valid cluster."""
 
-from contrada.operations.check_peers import describe_peers
-from contrada.operations.check_security import describe_security
+from contrada.operations.check.peers import describe_peers
+from contrada.operations.check.security import describe_security
 from contrada.operations.tables import count_of, format_table, list_some
 from contrada.topology.model import Broker, Cluster, Link
 from contrada.topology.shape import descend, leaves_of, partitions

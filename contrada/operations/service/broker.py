@@ -14,9 +14,9 @@ import trio
 from contrada.errors import Error, InputError
 from contrada.gateways.federation.serving import serve_federation
 from contrada.gateways.queues.serving import serve_queues
-from contrada.operations.logs import log_refused, log_reloaded, logger, speak_as
-from contrada.operations.signals import Orders, run_service
-from contrada.operations.systemd import notify
+from contrada.operations.service.logs import log_refused, log_reloaded, logger, speak_as
+from contrada.operations.service.signals import Orders, run_service
+from contrada.operations.service.systemd import notify
 from contrada.protocol.address import DEFAULT_URL, Address
 from contrada.router.core.surveys.reports import timestamp
 from contrada.router.server.broker import Server, serve

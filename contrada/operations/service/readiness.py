@@ -8,7 +8,7 @@ import trio
 import contrada
 from contrada.client.faces.connect_options import ConnectOptions
 from contrada.errors import Error
-from contrada.operations.logs import logger
+from contrada.operations.service.logs import logger
 from contrada.protocol.address import Address
 from contrada.topology.credentials import load_credentials
 from contrada.topology.model import Cluster

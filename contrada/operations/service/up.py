@@ -6,12 +6,12 @@ from collections.abc import Callable
 import trio
 
 from contrada.errors import Error, InputError, StartupError
-from contrada.operations.assignment import Assignment
-from contrada.operations.logs import log_refused, log_reloaded, logger
 from contrada.operations.ports import is_this_host
-from contrada.operations.signals import Orders, run_service
-from contrada.operations.supervisor import Supervisor, supervise
-from contrada.operations.systemd import notify
+from contrada.operations.service.assignment import Assignment
+from contrada.operations.service.logs import log_refused, log_reloaded, logger
+from contrada.operations.service.signals import Orders, run_service
+from contrada.operations.service.supervisor import Supervisor, supervise
+from contrada.operations.service.systemd import notify
 from contrada.topology.changes import check_reloadable
 from contrada.topology.cluster_file import load_outline, read_cluster_text
 from contrada.topology.hosts import is_wildcard

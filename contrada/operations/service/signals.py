@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 import trio
 
-from contrada.operations.logs import logger
+from contrada.operations.service.logs import logger
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _TERMINAL_CHECK_SECONDS = 0.5

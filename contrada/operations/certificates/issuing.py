@@ -23,7 +23,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from contrada.errors import FileError, InputError
 from contrada.files.spelling import suggest
-from contrada.operations.certificate_checks import (
+from contrada.operations.certificates.checks import (
     LOOPBACK_HOSTS,
     expiry_of,
     fault_of_dates,

@@ -1,0 +1,1 @@
+"""`contrada certs`: issuing certificates, and judging those on disk."""

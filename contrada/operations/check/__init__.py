@@ -1,0 +1,1 @@
+"""`contrada check`: what there is to say about a valid cluster file."""

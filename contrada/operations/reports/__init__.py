@@ -1,0 +1,1 @@
+"""Answers as text for people: of `status`, `routes`, `explain` and `covers`."""

@@ -1,0 +1,17 @@
+"""What several reports say alike."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from contrada.operations.tables import count_of
+
+
+def heading(report: Mapping[str, Any]) -> str:
+    line = f"cluster {report['cluster']}: {count_of(len(report['brokers']), 'broker')} answered"
+    if report["unreachable"]:
+        line += f"; unreachable: {', '.join(sorted(report['unreachable']))}"
+    return line
+
+
+def describe_client(facts: Mapping[str, Any]) -> str:
+    return f"client {facts['client']!r}" + (f" (user {facts['user']})" if facts["user"] else "")

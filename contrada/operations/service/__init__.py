@@ -1,0 +1,1 @@
+"""`contrada broker` and `contrada up`: brokers as processes that log, reload and drain."""
