@@ -10,10 +10,12 @@ class InputError(Error, ValueError):
 
 
 class FilterError(InputError):
-    """A filter does not parse, makes no sense, or is past a limit.
+    """A filter does not parse, makes no sense, or is past a limit."""
 
-    `column` counts from 1 within the line at fault. The message already shows it and `hint`.
-    """
+    column: int | None
+    """From 1, within the line at fault. The message already shows it and `hint`."""
+    hint: str | None
+    """What to write instead."""
 
     def __init__(self, message: str, column: int | None = None, hint: str | None = None) -> None:
         super().__init__(message)

@@ -82,4 +82,5 @@ class Run:
     brokers: tuple[BrokerLoad, ...]
 
     def to_dict(self) -> dict[str, Any]:
+        """Plain data, as `contrada sim --json` prints a run."""
         return dataclasses.asdict(self)

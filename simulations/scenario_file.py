@@ -224,7 +224,7 @@ class _Loader:
 
     def _graph_file(self, name: str) -> FixedTopology | None:
         try:
-            return FixedTopology(read_graph(self._resolve(name), self._notify))
+            return FixedTopology(read_graph(self._resolve(name), notify=self._notify))
         except InputError as error:
             self._complain(("topology", "file"), str(error))
             return None

@@ -72,6 +72,7 @@ class Synthetic(ABC):
     def _filter(self, choose_topic: Callable[[], int], rng: random.Random) -> str: ...
 
     def script(self, graph: Graph, rng: random.Random) -> Script:
+        """As `Workload.script`."""
         placing, ranking, publishing, subscribing, churning = fork(rng, 5)
         brokers = sorted(graph)
         homes = spread(brokers, self.publishers, placing)

@@ -34,9 +34,9 @@ _FLAG = re.compile(
 class Trace:
     """A file of events, played to a file of filters."""
 
-    events: Path
+    events: str | os.PathLike[str]
     """CSV, JSON Lines or JSON."""
-    filters: Path
+    filters: str | os.PathLike[str]
     _: KW_ONLY
     publishers: int = 1
     rate: float = 1000.0
@@ -77,6 +77,7 @@ class Trace:
         self._read_options()
 
     def script(self, graph: Graph, rng: random.Random) -> Script:
+        """As `Workload.script`."""
         placing, subscribing = fork(rng, 2)
         brokers = sorted(graph)
         if self.publish_at is not None and self.publish_at not in graph:

@@ -44,7 +44,9 @@ _SIGNATURES = {
 _JSON_CLUSTER = re.compile(r'"brokers"\s*:\s*\{')
 
 
-def read_graph(path: str | os.PathLike[str], notify: Callable[[str], None] = log_warning) -> Graph:
+def read_graph(
+    path: str | os.PathLike[str], *, notify: Callable[[str], None] = log_warning
+) -> Graph:
     """Read GML, GraphML, node-link JSON, an edge list, BRITE or a cluster file.
 
     The format comes from the extension, else from the content. `notify` hears if part of the graph

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Protocol, TypeVar
 
@@ -37,9 +37,12 @@ class Summary(Protocol[T]):
 
 @dataclass(frozen=True, slots=True)
 class Strategy:
+    """A routing policy: which filters go on which links."""
+
     name: str
     summary: Callable[[], Summary[Filter]] | None
     """Makes the summary of one link. With None, no filter is sent, and events go everywhere."""
+    _: KW_ONLY
     advertisements: bool = False
     """Filters go only toward advertisements that may overlap them."""
     hierarchical: bool = False
@@ -65,7 +68,10 @@ STRATEGIES = {
     for strategy in (
         Strategy("flooding", None),
         *_PEER_TO_PEER,
-        *(Strategy(f"{each.name}+advertisements", each.summary, True) for each in _PEER_TO_PEER),
+        *(
+            Strategy(f"{each.name}+advertisements", each.summary, advertisements=True)
+            for each in _PEER_TO_PEER
+        ),
         Strategy("hierarchical", CoveringSet, hierarchical=True),
         Strategy("centralized", VerbatimSet, hierarchical=True, centralized=True),
     )

@@ -46,7 +46,7 @@ def choose_scenario(file: str | None, topology: str | None, say: Say) -> Scenari
         finally:
             logging.getLogger("contrada").removeHandler(notes)
     if topology is not None and file is None:
-        return default_scenario(Path(topology).name, read_graph(topology, say))
+        return default_scenario(Path(topology).name, read_graph(topology, notify=say))
     raise InputError("give either a scenario file, or --topology and a graph file")
 
 

@@ -80,6 +80,7 @@ class Event(Mapping[str, Any]):
 
     @property
     def payload(self) -> bytes | None:
+        """The opaque bytes that were published with it, if any."""
         return self._payload
 
     @property
@@ -111,10 +112,12 @@ class Event(Mapping[str, Any]):
 
     @property
     def priority(self) -> Priority:
+        """The one at which it was published."""
         return NAMES[priority_of(self._source.stamp.origin)]
 
     @property
     def retain_key(self) -> str | None:
+        """The key whose value it is, if it was published with one."""
         return key if type(key := self._mark(KEY)) is str else None
 
     @property

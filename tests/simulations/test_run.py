@@ -154,7 +154,7 @@ def shared_topologies():
 
 @pytest.mark.parametrize("file", shared_topologies())
 def test_every_strategy_is_exact_on_a_real_network(file):
-    graph = read_graph(file, lambda note: None)
+    graph = read_graph(file, notify=lambda note: None)
     workload = Sensors(subscriptions=12, publishers=2, events=40, interest="zipf")
     runs = [simulate(graph, workload, strategy) for strategy in STRATEGIES]
     for run in runs:

@@ -72,14 +72,16 @@ def read(tmp_path, name, text, encoding="utf-8"):
 def test_published_files(name, tmp_path):
     nodes, components = PUBLISHED[name]
     notes = []
-    graph = read_graph(SHARED / name, notes.append)
+    graph = read_graph(SHARED / name, notify=notes.append)
     assert len(graph) == nodes
     assert networkx.is_connected(graph)
     assert all(list(data) == ["delay_ms"] for _, _, data in graph.edges(data=True))
     assert all(0 < delay < 100 for _, _, delay in graph.edges(data="delay_ms"))
     assert [f"its {components} components" in note for note in notes] == [True] * (components > 1)
     (tmp_path / "nameless").symlink_to(SHARED / name)
-    assert networkx.utils.graphs_equal(read_graph(tmp_path / "nameless", notes.append), graph)
+    assert networkx.utils.graphs_equal(
+        read_graph(tmp_path / "nameless", notify=notes.append), graph
+    )
 
 
 @pytest.mark.parametrize("name", SAMPLES)
