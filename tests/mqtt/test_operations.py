@@ -1,10 +1,13 @@
 """Users, TLS, reloads, restarts and the cluster file."""
 
 import json
+import os
 import resource
+import shutil
 import signal
 import sqlite3
 import ssl
+import subprocess
 from contextlib import closing
 
 import pytest
@@ -17,6 +20,7 @@ from contrada.topology.changes import check_reloadable
 from contrada.topology.cluster_file import load_cluster
 from contrada.topology.permissions import guarded
 from tests.forking import run
+from tests.manual.pages import ROOT, snippets
 from tests.mqtt.site import MqttSite
 from tests.processes import PATIENCE_SECONDS
 
@@ -67,6 +71,32 @@ def test_users_over_tls(tmp_path):
         serials = {each.socket.getpeercert()["serialNumber"] for each in [owner, connect(OWNER)]}
         assert len(serials) == 2
     assert not [line for line in broker.messages if "0123456789" in line]
+
+
+@pytest.mark.skipif(not shutil.which("mosquitto_pub"), reason="apt-get install mosquitto-clients")
+def test_the_manuals_mosquitto_commands(chain, dial, tmp_path):
+    subscribing, publishing = snippets(ROOT / "docs/mqtt.md", "sh")
+
+    def command(printed, site):
+        assert "-h 127.0.0.1 -p 1883" in printed
+        return printed.replace("-p 1883", f"-p {site.mqtt_port}").strip()
+
+    options = {"shell": True, "timeout": PATIENCE_SECONDS, "cwd": tmp_path}
+    options["env"] = {"PATH": os.environ["PATH"], "TOKEN": METER[1]}
+    sender = dial().connect()
+    for room, celsius in [("cellar", 12), ("attic", 31)]:
+        sender.publish(f"rooms/{room}", b'{"celsius": %d}' % celsius, flags=1)
+    first = subprocess.check_output(f"exec {command(subscribing, chain)} -C 1", **options)
+    assert first == b'{"celsius": 31}\n'
+    for room in ["cellar", "attic"]:
+        sender.publish(f"rooms/{room}", b"", flags=1)
+
+    site = MqttSite(tmp_path, users={"meter": {"token": METER[1]}}, tls={"dir": "certs"})
+    assert run("certs", site.path).returncode == 0
+    with site.broker(), site.client(token=METER[1], tls=site.authority) as client:
+        events = client.subscribe("topic = 'a'")
+        subprocess.run(command(publishing, site), check=True, **options)
+        assert events.get(timeout=PATIENCE_SECONDS).payload == b"1"
 
 
 def test_a_field_that_is_left_out_does_not_pass_for_absent(tmp_path):

@@ -19,6 +19,7 @@ from contrada.client.core.requests import Request
 from contrada.client.core.session import Session
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.covering.language.patterns import topic_levels
+from contrada.covering.language.tokens import MAX_PATTERN_LENGTH
 from contrada.errors import Error, FilterError
 from contrada.gateways.mqtt.fields import Property
 from contrada.gateways.mqtt.memory import CursorState, Memory, Owed
@@ -160,6 +161,9 @@ class Following:
         self, pattern: str, options: Options, contents: list[str], identifier: int
     ) -> Subscription:
         _check_pattern(pattern)
+        if (length := len(pattern)) > MAX_PATTERN_LENGTH:
+            text = f"a topic filter is at most {MAX_PATTERN_LENGTH:,} characters, not {length:,}"
+            raise MqttError(Reason.QUOTA_EXCEEDED, text)
         if pattern.startswith("$share/"):
             raise MqttError(Reason.NO_SHARED_SUBSCRIPTIONS, "there are no shared subscriptions")
         try:

@@ -98,7 +98,7 @@ class Device(Packing):
             if frames := self.session.take_frames(now):
                 self.carry_out(self.router.received(self.line, frames, now))
             self.carry_out(self.router.tick(now))
-            if not (arrived or data or frames or self.arrived):
+            if not (arrived or data or frames or self.arrived or self.router.deadline < now.steady):
                 return got
 
 

@@ -92,7 +92,9 @@ def check(data):
         table = Subscriptions([Subscription(pattern, Options(1, False, False, 0), "", 0)])
     except FilterError:
         *levels, last = pattern.split("/")
-        assert not pattern or not all(map(_is_level, [*levels, last if last != "#" else ""]))
+        assert not 0 < len(pattern) <= 4096 or not all(
+            map(_is_level, [*levels, last if last != "#" else ""])
+        )
         return
     index = MatchIndex()
     index.add(routed := Filter(*table.filters), None)
