@@ -19,7 +19,6 @@ from contrada.client.core.requests import Request
 from contrada.client.core.session import Session
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.covering.language.patterns import topic_levels
-from contrada.covering.language.tokens import MAX_PATTERN_LENGTH
 from contrada.errors import Error, FilterError
 from contrada.gateways.mqtt.fields import Property
 from contrada.gateways.mqtt.memory import CursorState, Memory, Owed
@@ -36,6 +35,7 @@ from contrada.gateways.mqtt.subscriptions import (
 from contrada.protocol.instant import Instant
 
 DURABLE_NAME = "mqtt"
+MAX_PATTERN_LENGTH = 4096
 _BEHIND = "take the retained messages of earlier subscriptions first"
 _TOO_MANY = (
     f"a session may have {MAX_SUBSCRIPTIONS:,} subscriptions, of {MAX_TEXT:,} characters in all: "
