@@ -5,8 +5,10 @@ the tree and the tests of a row are written out in one function, because a Pytho
 much as any of them.
 """
 
+import sys
 from bisect import bisect_right
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Generator, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
 from typing import Any, Generic, TypeVar
@@ -24,6 +26,14 @@ _FEW_ENTRIES = 2  # No slab is quicker than testing these one by one.
 # How many cuts a search may pack into slabs. What is left over waits for the next batch.
 _PACKING_PER_CALL = 2000
 _PACKING_PER_ROW = 100
+_COST_OF_CONFIRMING = 8
+
+
+@dataclass(slots=True)
+class Budget:
+    """How much work may be done before a pause: a unit for each slab, leftover and hit."""
+
+    left: int = sys.maxsize
 
 
 class _Targets(Generic[K]):
@@ -104,29 +114,58 @@ class MatchIndex(Generic[K]):
         """
         found: dict[K, list[int]] = {}
         if self._tree.entries or self._tree.partitions:
-            self._search(names, rows, found)
-        if self._unconditional and rows:
-            all_rows = list(range(len(rows)))
-            for target in self._unconditional:
-                found[target] = all_rows
-        return found
+            for _ in self._search(names, rows, found, [], Budget()):
+                pass
+        return self._with_unconditional(found, len(rows))
 
     def select(self, names: tuple[str, ...], rows: Sequence[Sequence[object]]) -> list[int]:
         """The numbers of the rows that any target wants."""
         if self._unconditional:
             return list(range(len(rows)))
-        return self._search(names, rows, None) if self._count else []
+        selected: list[int] = []
+        for _ in self._search(names, rows, None, selected, Budget()) if self._count else ():
+            pass
+        return selected
+
+    def match_within(
+        self, budget: Budget, names: tuple[str, ...], rows: Sequence[Sequence[object]]
+    ) -> Generator[None, None, dict[K, list[int]]]:
+        """As `match`, but yields whenever the budget is spent. Change nothing meanwhile."""
+        found: dict[K, list[int]] = {}
+        if self._tree.entries or self._tree.partitions:
+            yield from self._search(names, rows, found, [], budget)
+        return self._with_unconditional(found, len(rows))
+
+    def select_within(
+        self, budget: Budget, names: tuple[str, ...], rows: Sequence[Sequence[object]]
+    ) -> Generator[None, None, list[int]]:
+        """Likewise for `select`."""
+        if self._unconditional:
+            return list(range(len(rows)))
+        selected: list[int] = []
+        if self._count:
+            yield from self._search(names, rows, None, selected, budget)
+        return selected
+
+    def _with_unconditional(self, found: dict[K, list[int]], rows: int) -> dict[K, list[int]]:
+        if self._unconditional and rows:
+            all_rows = list(range(rows))
+            for target in self._unconditional:
+                found[target] = all_rows
+        return found
 
     def _search(
         self,
         names: tuple[str, ...],
         rows: Sequence[Sequence[Any]],
         found: dict[K, list[int]] | None,
-    ) -> list[int]:
-        """Fill `found`; or without it, return the rows that match, leaving each at its first."""
+        selected: list[int],
+        budget: Budget,
+    ) -> Iterator[None]:
+        """Fill `found`; or without it `selected`, leaving each row at its first match."""
         columns = _cached_columns(names) if len(names) <= _MAX_CACHED_NAMES else _columns(names)
         column_of = columns.get
-        selected: list[int] = []
+        left = budget.left - len(rows)
         shared: dict[_Targets[K], list[int]] = {}
         hits: list[_Targets[K]] = []
         memo: Memo = {}
@@ -139,6 +178,7 @@ class MatchIndex(Generic[K]):
                 if bucket.loose and len(bucket.entries) > _FEW_ENTRIES and allowance > 0:
                     allowance -= bucket.pack_if_due()
                 for slab in bucket.slabs:
+                    left -= 1
                     mask = slab.everyone
                     for dimension, numbers, by_number, strings, by_string, by_flag in slab.lines:
                         at = column_of(dimension)
@@ -154,6 +194,7 @@ class MatchIndex(Generic[K]):
                             break
                     else:
                         if slab.unsure and mask & slab.unsure:
+                            left -= _COST_OF_CONFIRMING
                             mask = slab.confirm(mask, columns, row, memo, found is None)
                         while mask:
                             position = mask.bit_length() - 1
@@ -208,14 +249,20 @@ class MatchIndex(Generic[K]):
                     break
                 bucket = stack.pop()
             if memo:
+                left -= len(memo)
                 memo.clear()
             if hits:
                 if found is not None:
+                    left -= len(hits)
                     _record(number, hits, found, shared)
                 hits.clear()
+            if left < 0:
+                budget.left = left
+                yield
+                left = budget.left
+        budget.left = left
         if shared and found is not None:
             _share(shared, found)
-        return selected
 
 
 def _any_wanted(hits: list[_Targets[K]]) -> bool:

@@ -9,6 +9,7 @@ from typing import Literal
 
 from contrada.protocol.instant import Instant, microseconds
 from contrada.router.core.effects import Effect, Log
+from contrada.router.core.turns import Turns
 from contrada.topology.model import Cluster
 
 _INCIDENT_SECONDS = 60.0
@@ -30,8 +31,9 @@ class Context:
         self.counters: Counter[str] = Counter()
         self.exported: Counter[str] = Counter()
         """Events, by peer."""
+        self.turns = Turns()
         self.next_timer = math.inf
-        self._timers: list[tuple[float, int, Callable[[], None]]] = []
+        self._timers: list[tuple[float, int, Callable[[], None], bool]] = []
         self._order = count()
         self._clock = self._stamped = 0
         self._incidents: dict[object, float] = {}
@@ -66,19 +68,27 @@ class Context:
             incidents[incident] = now
             self.log("warning", message)
 
-    def after(self, seconds: float, action: Callable[[], None]) -> None:
-        """A timer cannot be cancelled: its action checks whether it is still wanted."""
-        heapq.heappush(self._timers, (self.now.steady + seconds, next(self._order), action))
+    def after(self, seconds: float, action: Callable[[], None], *, punctual: bool = False) -> None:
+        """A timer cannot be cancelled: its action checks whether it is still wanted.
+
+        A punctual one does not wait for its turn, and so must be harmless while the router is held.
+        """
+        due = self.now.steady + seconds
+        heapq.heappush(self._timers, (due, next(self._order), action, punctual))
         self.next_timer = self._timers[0][0]
 
-    def every(self, seconds: float, action: Callable[[], None]) -> None:
+    def every(self, seconds: float, action: Callable[[], None], *, punctual: bool = False) -> None:
         def repeat() -> None:
-            self.after(seconds, repeat)
+            self.after(seconds, repeat, punctual=punctual)
             action()
 
-        self.after(seconds, repeat)
+        self.after(seconds, repeat, punctual=punctual)
 
     def run_timers(self) -> None:
         while self._timers and self._timers[0][0] <= self.now.steady:
-            heapq.heappop(self._timers)[2]()
+            _, _, action, punctual = heapq.heappop(self._timers)
+            if punctual:
+                action()
+            else:
+                self.turns.take(action)
         self.next_timer = self._timers[0][0] if self._timers else math.inf

@@ -10,6 +10,7 @@
 4. Each link must take what was queued for it.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -55,15 +56,18 @@ class Drain:
 
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
-        self._context = context = parts.context
-        self._deadline = context.now.steady + context.limits.drain_timeout
+        self._context = parts.context
+        self._deadline = math.inf
         self._stopping: set[str] = set()
         """As of the last round, so this broker at least. Empty until the first is over."""
         self._steps = self._run()
 
     def begin(self) -> None:
-        self._context.draining = True
-        self._step()
+        context = self._context
+        if not context.draining:
+            context.draining = True
+            self._deadline = context.now.steady + context.limits.drain_timeout
+            self._step()
 
     def _step(self) -> None:
         context = self._context

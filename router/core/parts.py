@@ -1,7 +1,6 @@
 """The small machines that make a router, and who listens to whom."""
 
 from collections import deque
-from collections.abc import Callable
 
 from contrada.protocol.limits import MIB, Retention
 from contrada.protocol.priorities import NORMAL, PRIORITIES, stream_name
@@ -29,8 +28,8 @@ from contrada.router.core.routing.propagation import Propagation
 from contrada.router.core.routing.table import Table
 from contrada.router.core.surveys.inquiries import Inquiries
 from contrada.router.core.surveys.survey import Surveys
-from contrada.router.core.transport.channel import Channel
 from contrada.router.core.transport.connections import Connections
+from contrada.router.core.transport.greeter import Greeter
 from contrada.topology.model import Cluster
 
 # A log on disk keeps this much in memory too. A fence can only be read from there while events
@@ -39,9 +38,7 @@ TAIL_SIZE = 16 * MIB
 
 
 class Parts:
-    def __init__(
-        self, context: Context, histories: list[History], on_fault: Callable[[Channel, str], None]
-    ) -> None:
+    def __init__(self, context: Context, histories: list[History]) -> None:
         self.context = context
         self.logs = logs = [
             Log(stream_name(context.name, priority), each, _in_memory(context, each))
@@ -53,7 +50,7 @@ class Parts:
         self.table = table = Table()
         self.surveys = surveys = Surveys(context.name)
         self.membership = membership = Membership(context, [p for p in PRIORITIES if logs[p].head])
-        self.propagation = propagation = Propagation(table, on_fault)
+        self.propagation = propagation = Propagation(table)
         self.peers = peers = Peers(context, membership, propagation)
         self.clients = clients = Clients(context)
         self.border = Border(context, clients)
@@ -61,7 +58,8 @@ class Parts:
         self.certainty = certainty = Certainty(context, membership, peers, propagation, surveys)
         self.quenching = Quenching(context, table, propagation, certainty)
         self.inquiries = Inquiries(table, propagation, clients, absences, peers, surveys, certainty)
-        self.connections = Connections(context, clients, peers, durable)
+        self.connections = Connections(context, clients, peers)
+        self.greeter = Greeter(context, self.connections, clients, peers, durable)
         claims = Claims(context, retained, membership, peers, surveys)
         self.pages = pages = Pages(context, logs, retained, claims)
         self.streams = streams = Streams(
@@ -71,7 +69,7 @@ class Parts:
         self.catch_up = CatchUp(context, membership, streams, clients, delivery)
         self.subscribing = Subscribing(clients, table, propagation, membership, self.catch_up)
         self.advertising = Advertising(clients, table, propagation, streams)
-        self.forwarding = forwarding = Forwarding(table, streams, clients, delivery)
+        self.forwarding = forwarding = Forwarding(context.turns, table, streams, clients, delivery)
         self.origins = [Origin(context, log, forwarding, retained, claims) for log in logs]
         self.relay = Relay(context, clients, peers)
         self.committing: deque[Origin] = deque()
@@ -85,6 +83,7 @@ class Parts:
         membership.log_spans = self.logs[NORMAL].spans
         membership.on_tree = peers.follow_tree
         membership.on_stream = streams.feed
+        self.propagation.on_fault = self.connections.on_fault
         self.propagation.before_sending = membership.flood
         peers.on_ways = streams.follow_ways
         peers.on_stall = streams.on_stall

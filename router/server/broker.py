@@ -235,7 +235,7 @@ class Server:
 
     def _way_to(self, peer: str) -> Address:
         via = self._router.parts.peers.by_name[peer].settings.via
-        address = via or self.cluster.brokers[peer].address
+        address = via or self._router.parts.context.cluster.brokers[peer].address
         assert address is not None, "the cluster file lets nobody dial a broker with no address"
         return address
 

@@ -21,6 +21,7 @@ from contrada.router.server.outlet import MAX_UNSENT_TO_CLIENT, Outlet
 _READ_SIZE = 256 * 1024
 # So few writes cost less than a turn of the scheduler, which might gather more for each.
 _FLUSHED_AT_ONCE = 3
+_BACKLOG_SECONDS = 0.02
 _NEEDS_TLS = "this broker uses TLS: give its ca.pem as tls=, --ca or CONTRADA_CA"
 _CROWDED = "too many connections are in their handshake, for the limit on open files (ulimit -n)"
 
@@ -119,7 +120,10 @@ class Sockets:
     async def _read(self, number: int, plug: socket.socket, accepted: bool) -> str:
         """Returns why the socket ended. trio's own reads would each take a buffer and a turn."""
         reader, buffer, is_first = wire.FrameReader(), self._read_buffer, accepted
+        waiting_bytes = 0
         while True:
+            while waiting_bytes >= _READ_SIZE and self._router.has_backlog(number):
+                await trio.sleep(_BACKLOG_SECONDS)
             await trio.lowlevel.wait_readable(plug)
             try:
                 data: bytes | memoryview = buffer[: plug.recv_into(buffer)]
@@ -142,6 +146,7 @@ class Sockets:
             else:
                 self._carry_out(self._router.received(number, reader.feed(data), self._now()))
             is_first = False
+            waiting_bytes = waiting_bytes + len(data) if self._router.has_backlog(number) else 0
             if number in self._strangers and self._router.has_admitted(number):
                 self._strangers.discard(number)
 

@@ -11,17 +11,30 @@ from functools import partial
 from unittest import mock
 
 from contrada.client.core.receiving import subscribing
-from contrada.router.core import parts
+from contrada.router.core import parts, turns
 from contrada.router.core.logs.log import Log
 from contrada.router.core.recovery import pages
 from contrada.router.core.routing import propagation
 from contrada.router.core.transport import connections, lane
 from contrada.router.disk_log import DiskLog
+from contrada.simulations.broker_node import BrokerNode
 from tests.chaos.features import FeatureTrial
 from tests.chaos.trial import Trial
 
 KINDS = [Trial, FeatureTrial]
 """Seeds take turns among these."""
+
+
+def _ring_late(seconds, ring=BrokerNode._ring):
+    """Each slice of matching takes time, so that other inputs come while a batch is half done."""
+
+    def ring_late(node, alarm):
+        if node.router and node.router.parts.context.turns.is_held:
+            node._clock.at(node._clock.now + seconds, ring, node, alarm)
+        else:
+            ring(node, alarm)
+
+    return ring_late
 
 
 def run_trial(seed, kind=None):
@@ -36,6 +49,8 @@ def run_trial(seed, kind=None):
         (propagation, "_SLICE", rng.choice([1, 400])),
         (subscribing, "MAX_UNREAD", rng.choice([1000, 10**7])),
         (connections, "SILENT_BEATS_OF_CLIENT", 4),
+        (turns, "_SLICE", rng.choice([1, 8, 10**6, 10**6])),
+        (BrokerNode, "_ring", _ring_late(rng.choice([0.0, 0.0002, 0.002]))),
     ]
     kind = kind or KINDS[seed % len(KINDS)]
     append, store = Log.append, DiskLog.store

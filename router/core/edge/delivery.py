@@ -27,6 +27,7 @@ from contrada.router.core.edge.clients import Client, Clients, Subscription
 from contrada.router.core.edge.thinner import Thinner
 from contrada.router.core.recovery.streams import Feed
 from contrada.router.core.transport.lane import Lane
+from contrada.router.core.turns import Steps
 
 _Matches = list[tuple[int, list[int]]]
 _Parts = dict[tuple[int, ...], tuple[list[int] | None, Batch]]
@@ -34,6 +35,7 @@ _Parts = dict[tuple[int, ...], tuple[list[int] | None, Batch]]
 # Keeps a delivery within a frame, however many of one client's subscriptions match.
 _MAX_MATCHES_PER_FRAME = 250_000
 _BYTES_PER_MATCH = 8
+_MATCHES_PER_UNIT = 8  # Of the budget for matching.
 _RECENT_GAPS = 10
 _CURSORS_MOVED_PER_SECOND = 20_000
 
@@ -56,25 +58,31 @@ class Delivery:
         accepts: Callable[[Subscription], bool],
         source: Lane | None,
         retained: bool = False,
-    ) -> None:
-        names, rows, _ = events.batch.contents
-        if events.batch.forgets or not (found := self._clients.index.match(names, rows)):
+    ) -> Steps:
+        if events.batch.forgets:
+            return
+        (names, rows, _), budget = events.batch.contents, self._context.turns.budget
+        if not (found := (yield from self._clients.index.match_within(budget, names, rows))):
             return
         addressees = events.batch.column(TO) if TO in names else None
         if addressees and addressees[0] == GAPS:
             self._pass_on_gap(events, [s for s in found if accepts(s) and not s.mailbox])
         by_client: dict[Client, _Matches] = {}
         for subscription, matched in found.items():
+            if budget.left < 0:
+                yield
             if addressees or subscription.mailbox:
                 mailbox = subscription.mailbox
+                budget.left -= len(matched) // _MATCHES_PER_UNIT
                 matched = [at for at in matched if addressees and addressees[at] == mailbox]
             if not (matched and accepts(subscription)):
                 continue
             if subscription.thinning and not retained:
                 self._thinner(subscription, subscription.thinning).take(events, matched)
+                budget.left -= len(matched)
             else:
                 by_client.setdefault(subscription.client, []).append((subscription.number, matched))
-        self._send(events, by_client, source, retained)
+        yield from self._send(events, by_client, source, retained)
 
     def _pass_on_gap(self, notice: Events, subscriptions: list[Subscription]) -> None:
         """A gap at a peer was logged as an event, so that it reaches those who come back later."""
@@ -95,11 +103,11 @@ class Delivery:
 
     def _send(
         self, events: Events, by_client: dict[Client, _Matches], source: Lane | None, retained: bool
-    ) -> None:
+    ) -> Steps:
         # Clients that want the same rows share a part of the batch, and mostly a frame too.
         parts: _Parts = {}
         frames: dict[tuple[int, int], Deliver] = {}
-        priority = priority_of(events.stamp.origin)
+        priority, budget = priority_of(events.stamp.origin), self._context.turns.budget
         for client, matches in by_client.items():
             for some, count in _split(matches):
                 if len(some) > 1:
@@ -115,6 +123,9 @@ class Delivery:
                 self.events_delivered += count
                 size = len(frame.batch.body) + count * _BYTES_PER_MATCH
                 client.channel.lane(priority).enqueue(frame, size, source)
+                budget.left -= 1 + count // _MATCHES_PER_UNIT
+                if budget.left < 0:
+                    yield
 
     def _thinner(self, subscription: Subscription, terms: Thinning) -> Thinner:
         client = subscription.client
@@ -123,7 +134,8 @@ class Delivery:
             rows = list(range(len(events.batch.contents.rows)))
             lane = client.channel.lane(priority_of(events.stamp.origin))
             # With itself as the source, a queue that has grown too long still stalls.
-            self._send(events, {client: [(subscription.number, rows)]}, lane, False)
+            for _ in self._send(events, {client: [(subscription.number, rows)]}, lane, False):
+                pass
 
         if subscription not in self._thinners:
             self._thinners[subscription] = Thinner(self._context, client.channel, terms, send)
@@ -177,7 +189,8 @@ class Delivery:
         self._context.after(pause, self._report_progress)
 
 
-def check_offsets(events: Events) -> None:
+def check_rows(events: Events) -> None:
+    """Call this before a job begins, as a fault found later could not be laid at its sender."""
     rows = len(events.batch.contents.rows)
     if events.offsets is not None and len(events.offsets) != rows:
         raise ProtocolError("a batch must have one offset for each row")

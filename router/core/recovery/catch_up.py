@@ -35,9 +35,10 @@ from contrada.protocol.instant import microseconds
 from contrada.router.core.context import Context
 from contrada.router.core.edge.absences import lapsed_peers
 from contrada.router.core.edge.clients import Client, Clients, Subscription
-from contrada.router.core.edge.delivery import Delivery, check_offsets
+from contrada.router.core.edge.delivery import Delivery, check_rows
 from contrada.router.core.recovery.streams import Feed, Streams
 from contrada.router.core.routing.membership import Membership
+from contrada.router.core.turns import Steps
 
 _FETCHES_PER_FEED = 4
 # With more filter text than this, pages come unfiltered.
@@ -177,11 +178,14 @@ class CatchUp:
                 recovery.clock_offset = answer.microseconds / 1e6 - self._context.now.steady
             return
         asked = recovery.fetches.get(answer.request, ())
-        if group := [each for each in asked if recovery.fetching.get(each) == answer.request]:
-            self._take_page(feed, answer, group)
+        group = [each for each in asked if recovery.fetching.get(each) == answer.request]
+        # A bad page must fail before any of it is delivered, or that much would come again.
+        parts = [_events_of(part, answer) for part in answer.parts] if group else []
         recovery.fetches.pop(answer.request, None)
         for each in group:
-            recovery.fetching.pop(each, None)
+            del recovery.fetching[each]
+        if group:
+            self._context.turns.run(self._take_page(feed, answer, parts, group))
 
     def on_forgotten(self, feed: Feed) -> None:
         self._due.pop(feed, None)
@@ -266,18 +270,16 @@ class CatchUp:
         present = self._membership.epoch_running_at(origin, subscription.started_at)
         return present or dict(subscription.resume.running or ()).get(origin, 0)
 
-    def _take_page(self, feed: Feed, page: Page, group: list[Subscription]) -> None:
+    def _take_page(
+        self, feed: Feed, page: Page, parts: list[Events], group: list[Subscription]
+    ) -> Steps:
         if page.end is None:
             return
-        parts = [_events_of(part, page) for part in page.parts]
-        # A bad page must fail before any of it is delivered, or that much would come again.
-        for events in parts:
-            check_offsets(events)
         for loss in page.losses:
             self._delivery.missed(feed, loss, group)
-        members = set(group)
+        members, is_state = set(group), page.end.epoch == IN_STATE
         for events in parts:
-            self._delivery.deliver(events, members.__contains__, None, page.end.epoch == IN_STATE)
+            yield from self._delivery.deliver(events, members.__contains__, None, is_state)
         if any(_wants_state(each, feed.behind[each]) for each in group):
             self.on_room()
         if page.fence:
@@ -320,7 +322,8 @@ def _wants_state(subscription: Subscription, place: Position | None) -> bool:
 def _events_of(part: Part, page: Page) -> Events:
     stamp = part.stamp
     age = max(0, page.microseconds - stamp.microseconds) if stamp.sent_microseconds else 0
-    return Events(stamp, part.offsets, Batch(part.body), age)
+    check_rows(events := Events(stamp, part.offsets, Batch(part.body), age))
+    return events
 
 
 def _texts(group: list[Subscription]) -> list[str] | None:

@@ -4,7 +4,7 @@ A subscription to current state first reads the retained values from before its 
 times. An empty page then gives its place in the log, so the two meet with no hole and no overlap.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import count, groupby
@@ -32,6 +32,7 @@ from contrada.router.core.effects import Load
 from contrada.router.core.logs.claims import Claims
 from contrada.router.core.logs.log import ENTRY_OVERHEAD, Entry, Floor, Log, Value
 from contrada.router.core.logs.retained import Retained
+from contrada.router.core.turns import Steps
 
 PAGE_SIZE = 256 * 1024
 SCAN_SIZE = 1 * MIB
@@ -55,22 +56,25 @@ class Pages:
 
     def fetch(self, fetch: Fetch) -> None:
         if fetch.position and fetch.position.epoch == IN_STATE:
-            self._read_state(fetch, fetch.position.sequence)
+            self._context.turns.run(self._read_state(fetch, fetch.position.sequence))
         else:
-            self._read_log(fetch, ends_state=False)
+            self._context.turns.run(self._read_log(fetch, ends_state=False))
 
     def loaded(self, request: int, floor: Floor, entries: list[Entry]) -> None:
         fetch, ends_state = self._loading.pop(request)
         (log := self._log(fetch)).floor = floor
-        self._send_log(fetch, entries, entries[-1].end if entries else log.head, ends_state)
+        end = entries[-1].end if entries else log.head
+        self._context.turns.run(self._send_log(fetch, entries, end, ends_state))
 
     # The log
 
-    def _read_log(self, fetch: Fetch, ends_state: bool) -> None:
+    def _read_log(self, fetch: Fetch, ends_state: bool) -> Steps:
         log = self._log(fetch)
         sequence, since, _ = self._locate(fetch)
         if log.holds(sequence, since):
-            self._send_log(fetch, log.entries_from(sequence, since), log.head, ends_state)
+            yield from self._send_log(
+                fetch, log.entries_from(sequence, since), log.head, ends_state
+            )
         else:
             self._loading[number := next(self._numbers)] = fetch, ends_state
             self._context.effects.append(Load(number, sequence, since, priority_of(log.stream)))
@@ -92,7 +96,9 @@ class Pages:
             losses.append(Loss(sequence, floor.sequence, "expired"))
         return sequence, since, losses
 
-    def _send_log(self, fetch: Fetch, entries: Iterable[Entry], end: int, ends_state: bool) -> None:
+    def _send_log(
+        self, fetch: Fetch, entries: Iterable[Entry], end: int, ends_state: bool
+    ) -> Steps:
         """`end` is where the page ends if it takes in all of `entries`."""
         log, (sequence, _, losses) = self._log(fetch), self._locate(fetch)
         if ends_state and self._retained.has_evicted[priority_of(log.stream)]:
@@ -104,20 +110,21 @@ class Pages:
                 end = entry.stamp.sequence
                 break
             scanned += entry.size
-            if part := self._part(fetch, entry, sequence - entry.stamp.sequence):
+            if part := (yield from self._part(fetch, entry, sequence - entry.stamp.sequence)):
                 parts.append(part)
                 size += len(part.body) + ENTRY_OVERHEAD
         is_fence = end == log.head and not ends_state
         self._send(fetch, losses, parts, Position(log.epoch, end), is_fence)
 
-    def _part(self, fetch: Fetch, entry: Entry, skipped: int) -> Part | None:
+    def _part(self, fetch: Fetch, entry: Entry, skipped: int) -> Generator[None, None, Part | None]:
         if fetch.filters is None and skipped <= 0 and not entry.stamp.sent_microseconds:
             return Part(entry.stamp, None, entry.rows, entry.body)
         batch = Batch(entry.body)
         # A cursor stops inside a transaction only after all of it that was wanted at the time.
         if skipped > 0 and all(batch.column(GROUP)):
             return None
-        positions = [each for each in self._select(fetch, entry.stamp, batch) if each >= skipped]
+        selected = yield from self._select(fetch, entry.stamp, batch)
+        positions = [each for each in selected if each >= skipped]
         if not positions:
             return None
         offsets = None if len(positions) == entry.rows else positions
@@ -125,10 +132,10 @@ class Pages:
 
     # Retained values
 
-    def _read_state(self, fetch: Fetch, start: int) -> None:
+    def _read_state(self, fetch: Fetch, start: int) -> Steps:
         log, until = self._log(fetch), fetch.since_microseconds
         if log.uncommitted_since and log.uncommitted_since < until:
-            self._context.after(_COMMIT_SECONDS, lambda: self._read_state(fetch, start))
+            self._context.after(_COMMIT_SECONDS, lambda: self.fetch(fetch))
             return
         wanted: list[Value] = []
         size = scanned = 0
@@ -139,12 +146,12 @@ class Pages:
                 break
             for value in together:
                 scanned += len(value.body) + 2 * ENTRY_OVERHEAD
-                if value.body and self._select(fetch, stamp, Batch(value.body)):
+                if value.body and (yield from self._select(fetch, stamp, Batch(value.body))):
                     wanted.append(value)
                     size += len(value.body) + ENTRY_OVERHEAD
         if not scanned:
             changes = replace(fetch, position=None, since_microseconds=max(start, until))
-            self._read_log(changes, ends_state=True)
+            yield from self._read_log(changes, ends_state=True)
             return
 
         def send() -> None:
@@ -152,14 +159,19 @@ class Pages:
             parts = [_joined(list(together)) for _, together in newest]
             self._send(fetch, [], parts, Position(IN_STATE, until), False)
 
-        self._claims.settle(wanted, send)
+        # A survey may end amid other work, as when a link is lost, and delivering is a job.
+        self._claims.settle(wanted, lambda: self._context.after(0, send))
 
     # Both
 
-    def _select(self, fetch: Fetch, stamp: Stamp, batch: Batch) -> Iterable[int]:
+    def _select(
+        self, fetch: Fetch, stamp: Stamp, batch: Batch
+    ) -> Generator[None, None, Sequence[int]]:
         names, rows, _ = batch.contents
         index = None if fetch.filters is None else _index(tuple(fetch.filters))
-        matching = range(len(rows)) if index is None else index.select(names, rows)
+        matching: Sequence[int] = range(len(rows))
+        if index is not None:
+            matching = yield from index.select_within(self._context.turns.budget, names, rows)
         if not stamp.sent_microseconds:
             return matching
         age = max(0, self._context.read_clock() - stamp.microseconds)

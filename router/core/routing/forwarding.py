@@ -4,18 +4,20 @@ from contrada.covering.marks import GROUP
 from contrada.protocol.frames import Events, Position
 from contrada.protocol.priorities import priority_of
 from contrada.router.core.edge.clients import Clients
-from contrada.router.core.edge.delivery import Delivery, check_offsets, end_of, part_of
+from contrada.router.core.edge.delivery import Delivery, check_rows, end_of, part_of
 from contrada.router.core.recovery.streams import Feed, Streams
 from contrada.router.core.routing.link import TreeLink
 from contrada.router.core.routing.table import Table
 from contrada.router.core.transport.lane import Lane
+from contrada.router.core.turns import Steps, Turns
 
 
 class Forwarding:
     def __init__(
-        self, table: Table, streams: Streams, clients: Clients, delivery: Delivery
+        self, turns: Turns, table: Table, streams: Streams, clients: Clients, delivery: Delivery
     ) -> None:
         self.events_routed = 0
+        self._turns = turns
         self._table = table
         self._streams = streams
         self._clients = clients
@@ -24,29 +26,30 @@ class Forwarding:
     def originate(self, events: Events, publisher: Lane) -> None:
         feed = self._streams.own_feed(publisher.priority)
         if events.batch.forgets:
-            feed.position = Position(events.stamp.epoch, end_of(events))
+            self._turns.run(_pass_over(feed, events))
         else:
-            self._route(feed, events, publisher)
+            self._turns.run(self._route(feed, events, publisher))
 
     def relay(self, link: TreeLink, events: Events) -> None:
-        if events.offsets is not None:
-            check_offsets(events)
+        check_rows(events)
         source = link.channel.lane(priority_of(events.stamp.origin))
         source.on_events(len(events.batch.body))
         feed = self._streams.feeds.get(events.stamp.origin)
         # An earlier epoch's last events may have been overtaken by the next one's beginning.
         if feed and feed.way is link and feed.position and feed.position[0] == events.stamp.epoch:
-            self._route(feed, events, source)
+            self._turns.run(self._route(feed, events, source))
 
-    def _route(self, feed: Feed, events: Events, source: Lane) -> None:
+    def _route(self, feed: Feed, events: Events, source: Lane) -> Steps:
         names, rows, _ = events.batch.contents
-        count, stream = len(rows), feed.stream
+        count, stream, budget = len(rows), feed.stream, self._turns.budget
         self.events_routed += count
         feed.position = Position(events.stamp.epoch, end_of(events))
         for link in self._table.links:
             if not link.streams.get(stream):
                 continue
-            positions = None if link.takes_all_events else link.wanted.select(names, rows)
+            positions = None
+            if not link.takes_all_events:
+                positions = yield from link.wanted.select_within(budget, names, rows)
             # A transaction goes whole: a subscription may begin or change while it is on its way.
             if positions is None or len(positions) == count or (positions and GROUP in names):
                 link.totals.events_sent += count
@@ -59,4 +62,12 @@ class Forwarding:
                 link.channel.lane(feed.priority).enqueue(part, len(part.batch.body), source)
         if feed.fenced and self._clients.index:
             behind = feed.behind
-            self._delivery.deliver(events, lambda each: each.active and each not in behind, source)
+            yield from self._delivery.deliver(
+                events, lambda each: each.active and each not in behind, source
+            )
+
+
+def _pass_over(feed: Feed, events: Events) -> Steps:
+    """Nobody is sent these, but the feed must not pass them before those ahead are routed."""
+    feed.position = Position(events.stamp.epoch, end_of(events))
+    yield from ()

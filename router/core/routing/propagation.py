@@ -60,10 +60,10 @@ class Publishers(Protocol):
 
 class Propagation:
     before_sending: Callable[[], None]
+    on_fault: Callable[[Channel, str], None]
 
-    def __init__(self, table: Table, on_fault: Callable[[Channel, str], None]) -> None:
+    def __init__(self, table: Table) -> None:
         self._table = table
-        self._on_fault = on_fault
         self.publishers: Publishers | None = None
         self._jobs: deque[Work] = deque()
         self._running: Work | None = None
@@ -140,7 +140,7 @@ class Propagation:
             else:
                 raise ProtocolError(f"round {frame.round} was not outstanding")
         except (ProtocolError, FilterError) as error:
-            self._on_fault(link.channel, str(error))
+            self.on_fault(link.channel, str(error))
 
     def _apply(self, link: TreeLink, routes: Routes) -> Work:
         if routes.advertisements and not link.takes_offers:
