@@ -231,6 +231,11 @@ class Network:
             self._wait(end)
             self.settle()
 
+    def pass_time(self, seconds):
+        """With nothing arriving meanwhile."""
+        self.seconds += seconds
+        self._beat()
+
     def run_until(self, condition, within_seconds=5):
         """Go one step at a time, letting time pass whenever nothing else can happen."""
         end = self.seconds + within_seconds
@@ -263,7 +268,10 @@ class Network:
 
     def _wait(self, end):
         self.seconds = min(end, self._next_beat, *(r.deadline for r in self.routers.values()))
-        if self.seconds == self._next_beat:
+        self._beat()
+
+    def _beat(self):
+        if self.seconds >= self._next_beat:
             self._next_beat += HEARTBEAT_SECONDS
             for session in self.sessions.values():
                 if session.welcome:

@@ -26,7 +26,7 @@ _FEW_ENTRIES = 2  # No slab is quicker than testing these one by one.
 # How many cuts a search may pack into slabs. What is left over waits for the next batch.
 _PACKING_PER_CALL = 2000
 _PACKING_PER_ROW = 100
-_COST_OF_CONFIRMING = 8
+_SCREENED_PER_UNIT = 4
 
 
 @dataclass(slots=True)
@@ -194,7 +194,7 @@ class MatchIndex(Generic[K]):
                             break
                     else:
                         if slab.unsure and mask & slab.unsure:
-                            left -= _COST_OF_CONFIRMING
+                            left -= (mask & slab.unsure).bit_count() // _SCREENED_PER_UNIT
                             mask = slab.confirm(mask, columns, row, memo, found is None)
                         while mask:
                             position = mask.bit_length() - 1

@@ -1,0 +1,125 @@
+"""A broker that takes long over a batch keeps its connections, and its order."""
+
+import pytest
+
+from contrada.covering.marks import KEY
+from contrada.covering.matching import match_index
+from contrada.protocol import frames
+from contrada.protocol.limits import HEARTBEAT_SECONDS
+from contrada.router.core import turns
+from tests.network import Publisher, Subscriber, chain
+
+# No index serves these. Only the first ever holds.
+FILTERS = ["n % 2 = zero", *(f"n * {k} + zero = -1" for k in range(1, 40))]
+EVEN = list(range(0, 200, 2))
+EVALUATION_SECONDS = 0.008
+
+
+class Toil:
+    """Runs a network in which each evaluation of such a filter takes time."""
+
+    def __init__(self, network, monkeypatch):
+        self.network, self.evaluations, self.longest_step_seconds = network, 0, 0
+        derive = match_index.derive
+
+        def count(*arguments):
+            self.evaluations += 1
+            return derive(*arguments)
+
+        monkeypatch.setattr(match_index, "derive", count)
+        monkeypatch.setattr(turns, "_SLICE", 100)
+
+    def run(self, until=lambda: False):
+        network = self.network
+        while not until() and (choices := network.ready()):
+            for choice in choices:
+                before = self.evaluations
+                network.step(choice)
+                seconds = (self.evaluations - before) * EVALUATION_SECONDS
+                self.longest_step_seconds = max(self.longest_step_seconds, seconds)
+                network.pass_time(seconds)
+
+    def run_until_held(self, broker):
+        self.run(until=lambda: self.network.routers[broker].parts.context.turns.is_held)
+
+    def check_that_nobody_noticed(self):
+        network = self.network
+        assert network.seconds > 10 * HEARTBEAT_SECONDS
+        assert self.longest_step_seconds < HEARTBEAT_SECONDS
+        assert not any(session.lost for session in network.sessions.values())
+        assert not any(network.status(name)["counters"]["timeouts"] for name in network.routers)
+
+
+def burst(publisher, numbers, retained=False):
+    for n in numbers:
+        marks = {KEY: str(n)} if retained else None
+        publisher.session.publish({"n": n, "zero": 0}, None, marks=marks)
+
+
+@pytest.mark.parametrize("on_disk", [False, True], ids=["in memory", "on disk"])
+@pytest.mark.parametrize("home", "ac", ids=["at the origin", "two links away"])
+def test_a_burst(home, on_disk, monkeypatch, tmp_path):
+    network = chain("a", "b", "c", disks={"a": tmp_path} if on_disk else {})
+    subscriber, publisher = Subscriber(network, home, *FILTERS), Publisher(network, "a")
+    toil = Toil(network, monkeypatch)
+    burst(publisher, range(200))
+    toil.run_until_held("a")
+    burst(publisher, range(200, 220))
+    toil.run()
+    toil.check_that_nobody_noticed()
+    assert (subscriber.received, subscriber.gaps) == (list(range(0, 220, 2)), [])
+
+
+@pytest.mark.parametrize("terms", [{"since_microseconds": 1}, {"current": True}], ids=str)
+@pytest.mark.parametrize("home", "ab")
+def test_catching_up(home, terms, monkeypatch):
+    network = chain("a", "b")
+    burst(Publisher(network, "a"), range(200), retained=True)
+    network.advance(0.1)
+    session, toil = network.client(home), Toil(network, monkeypatch)
+    inbox, _ = network.subscribe(session, *FILTERS, **terms)
+    toil.run()
+    toil.check_that_nobody_noticed()
+    assert [event["n"] for event in network.read(session, inbox)] == EVEN
+
+
+@pytest.fixture
+def held(monkeypatch):
+    """Broker a is in the middle of a batch."""
+    network = chain("a", "b")
+    subscriber, publisher = Subscriber(network, "a", *FILTERS), Publisher(network, "a")
+    toil = Toil(network, monkeypatch)
+    burst(publisher, range(200))
+    toil.run_until_held("a")
+    return network, toil, subscriber, publisher
+
+
+def test_a_newcomer_is_welcomed_at_once_and_sees_no_part_of_the_batch(held):
+    network, toil, subscriber, publisher = held
+    session = network.client("a")
+    assert session.welcome
+    assert subscriber.received == []
+    inbox, _ = network.subscribe(session, "")
+    toil.run()
+    burst(publisher, [200])
+    toil.run()
+    assert [event["n"] for event in network.read(session, inbox)] == [200]
+
+
+@pytest.mark.parametrize("last", [None, frames.Begin("a", 1, 0.0)], ids=["hangs up", "errs"])
+def test_what_a_publisher_sent_before_its_end_still_counts(held, last):
+    network, toil, subscriber, publisher = held
+    burst(publisher, [200])
+    network.ready()
+    network.wire(publisher.name, "a").frames.append(last)
+    toil.run()
+    assert subscriber.received == [*EVEN, 200]
+    assert network.status("a")["clients"] == 1
+
+
+def test_a_silent_neighbour_is_still_found_out(held):
+    network, toil, subscriber, _ = held
+    network.wire("b", "a").paused = True
+    toil.run()
+    assert any("the link to b is down: nothing was heard" in line for line in network.log)
+    assert subscriber.received == EVEN
