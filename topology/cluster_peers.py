@@ -4,16 +4,16 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from contrada.errors import FilterError
-from contrada.files.spelling import suggest
 from contrada.files.yaml_document import Place, YamlDocument
+from contrada.files.yaml_values import resolve_path
 from contrada.protocol.federation import NOTHING
 from contrada.topology.cluster_schema import (
     ClusterSection,
     PeerSection,
-    parse_name,
-    resolve_directory,
+    check_broker,
+    check_name,
 )
-from contrada.topology.hosts import is_loopback, is_wildcard
+from contrada.topology.hosts import can_be_dialled, is_loopback
 from contrada.topology.model import PeerCluster
 
 
@@ -23,25 +23,20 @@ def read_peers(
     peers = {}
     for name, value in (cluster.peers or {}).items():
         place = ("peers", name)
-        try:
-            parse_name(name)
-        except ValueError as error:
-            document.complain(place, str(error))
+        if not check_name(document, place, name):
             continue
         if name == cluster.cluster:
             document.complain(place, "that is this cluster's name: give the peer's own")
         section = document.validate(PeerSection, value or {}, place)
         if section is None:
             continue
-        if (border := section.broker) not in brokers:
-            message = f"there is no broker {border!r}: {suggest(border, brokers)}"
-            document.complain((*place, "broker"), message)
+        check_broker(document, (*place, "broker"), section.broker, brokers)
         _check_address(document, place, section, cluster)
         _check_trust(document, place, section, cluster)
-        authority = resolve_directory(directory, section.ca) if section.ca else None
+        authority = resolve_path(directory, section.ca) if section.ca else None
         peer = peers[name] = PeerCluster(
             name,
-            border,
+            section.broker,
             section.address,
             authority,
             section.export,
@@ -62,7 +57,7 @@ def _check_address(
     if address is None:
         if section.imports != NOTHING and not document.has_mistake(key):
             document.complain(place, "add address: HOST:PORT, where its border broker listens")
-    elif address.port == 0 or is_wildcard(address.host):
+    elif not can_be_dialled(address):
         document.complain(key, f"{address} cannot be dialled: give a real host and port")
     elif not (cluster.tls or cluster.insecure or is_loopback(address.host)):
         document.complain(

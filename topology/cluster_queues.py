@@ -2,9 +2,8 @@
 
 from collections.abc import Collection, Mapping
 
-from contrada.files.spelling import suggest
 from contrada.files.yaml_document import Value, YamlDocument
-from contrada.topology.cluster_schema import QueueSection, parse_name
+from contrada.topology.cluster_schema import QueueSection, check_broker, check_name
 from contrada.topology.model import Queue
 
 
@@ -14,14 +13,9 @@ def read_queues(
     queues = {}
     for name, value in values.items():
         place = ("queues", name)
-        try:
-            parse_name(name)
-        except ValueError as error:
-            document.complain(place, str(error))
+        check_name(document, place, name)
         if (section := document.validate(QueueSection, value or {}, place)) is None:
             continue
-        if (home := section.broker) not in brokers:
-            message = f"there is no broker {home!r}: {suggest(home, brokers)}"
-            document.complain((*place, "broker"), message)
+        check_broker(document, (*place, "broker"), home := section.broker, brokers)
         queues[name] = Queue(name, home, section.filter, section.ack_timeout, section.max_tries)
     return queues

@@ -1,33 +1,39 @@
 """The keys of the cluster file, and what each may hold. One model describes one level."""
 
-import os
+import ipaddress
 import re
-from collections.abc import Callable
-from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from collections.abc import Collection
+from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
+from pydantic import BeforeValidator, Field, PlainValidator
 
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.errors import FilterError
+from contrada.files.spelling import suggest
 from contrada.files.units import format_size, parse_duration, parse_size
-from contrada.files.yaml_document import describe
+from contrada.files.yaml_document import Place, YamlDocument, describe
+from contrada.files.yaml_values import (
+    Section,
+    Switch,
+    from_text,
+    parse_number,
+    parse_switch,
+    parse_whole_number,
+    path_like,
+)
 from contrada.protocol.address import Address
 from contrada.protocol.federation import NOTHING
-from contrada.protocol.limits import EVENT_SIZE_CEILING, HEARTBEAT_SECONDS
+from contrada.protocol.limits import EVENT_SIZE_CEILING, HEARTBEAT_SECONDS, MAX_TOKEN_LENGTH
 from contrada.protocol.queues import ACK_TIMEOUT_SECONDS, MAX_TRIES
 from contrada.topology.strategy import DEFAULT_STRATEGY, Strategy, parse_strategy
-
-Parsed = TypeVar("Parsed")
-
-VARIABLE = re.compile(r"\$\{([^}]*)(\}?)")
-MAX_TOKEN_LENGTH = 1024
 
 _NAME = re.compile(r"\w[\w.-]{0,62}")
 _WEB_ORIGIN = re.compile(r"(http(s?)://(?:[a-z0-9_.-]+|\[[0-9a-f:]+\])(?::[0-9]{1,5})?)/?")
 _SMALLEST_SIZE = 1024
-_SHORTEST_HEARTBEAT_SECONDS = 0.01
-_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_LARGEST_COUNT = 1_000_000_000
+_LEAST_COST, _MOST_COST = 1e-9, 1e9
+_SHORTEST_HEARTBEAT_SECONDS, _LONGEST_HEARTBEAT_SECONDS = 0.01, 3600
+_LONGEST_ADDRESS = 300
 
 
 def parse_name(text: str) -> str:
@@ -39,28 +45,40 @@ def parse_name(text: str) -> str:
     return text
 
 
-def resolve_directory(base: Path, text: str) -> Path:
-    return Path(os.path.abspath(base / os.path.expanduser(text)))
+def check_name(document: YamlDocument, place: Place, name: str) -> bool:
+    try:
+        parse_name(name)
+    except ValueError as error:
+        document.complain(place, str(error))
+        return False
+    return True
 
 
-def _from_text(parse: Callable[[str], Parsed], example: str) -> PlainValidator:
-    def validate(value: object) -> Parsed:
-        if not isinstance(value, str):
-            raise ValueError(f"expected a value such as {example}, but found {describe(value)}")
-        return parse(value)
+def check_broker(document: YamlDocument, place: Place, name: str, brokers: Collection[str]) -> bool:
+    if name not in brokers:
+        document.complain(place, f"there is no broker {describe(name)}: {suggest(name, brokers)}")
+    return name in brokers
 
-    return PlainValidator(validate)
+
+def _count(text: str) -> int:
+    if not 1 <= (count := parse_whole_number(text)) <= _LARGEST_COUNT:
+        raise ValueError(f"must be from 1 to {_LARGEST_COUNT:,}, not {count}")
+    return count
+
+
+def _cost(text: str) -> float:
+    return parse_number(text, _LEAST_COST, _MOST_COST)
 
 
 def _size(text: str) -> int:
     if (size := parse_size(text)) < _SMALLEST_SIZE:
-        raise ValueError(f"{text} is below the least, 1KiB: a bare number counts bytes")
+        raise ValueError(f"{text.strip()} is below the least, 1KiB: a bare number counts bytes")
     return size
 
 
 def _event_size(text: str) -> int:
     if (size := _size(text)) > EVENT_SIZE_CEILING:
-        raise ValueError(f"{text} is above the most, {format_size(EVENT_SIZE_CEILING)}")
+        raise ValueError(f"{text.strip()} is above the most, {format_size(EVENT_SIZE_CEILING)}")
     return size
 
 
@@ -72,37 +90,37 @@ def _duration(text: str) -> float:
 
 def _heartbeat(text: str) -> float:
     if (seconds := parse_duration(text)) < _SHORTEST_HEARTBEAT_SECONDS:
-        raise ValueError(f"{text} is below the least, 10ms")
+        raise ValueError(f"{text.strip()} is below the least, 10ms")
+    if seconds > _LONGEST_HEARTBEAT_SECONDS:
+        raise ValueError(f"{text.strip()} is above the most, 1h")
     return seconds
 
 
-def _switch(text: str) -> bool:
-    if text.lower() not in _SWITCHES:
-        raise ValueError(f"write true or false, not {describe(text)}")
-    return _SWITCHES[text.lower()]
-
-
-def _file(text: str) -> str:
-    if not (text.strip() and text.isprintable()):
-        raise ValueError(f"{describe(text)} is not a file: write a path, such as peers/depot.pem")
-    return text
-
-
-def _directory(text: str) -> str:
-    if not (text.strip() and text.isprintable()):
-        raise ValueError(f"{describe(text)} is not a directory: write a path, such as data/east")
-    return text
+def _address(text: str) -> Address:
+    if len(text) > _LONGEST_ADDRESS:
+        raise ValueError(f"{describe(text)} is longer than the most, {_LONGEST_ADDRESS} characters")
+    address = Address.parse(text)
+    # A resolver would read 127.0.0.010 as octal, and 0.0 as every interface.
+    if re.fullmatch(r"[0-9.]+", address.host):
+        try:
+            ipaddress.IPv4Address(address.host)
+        except ValueError:
+            raise ValueError(
+                f"{describe(address.host)} is not an IP address: write four numbers from 0 to 255, "
+                "with no leading zeros"
+            ) from None
+    return address
 
 
 def _with_port(text: str, example: str) -> Address:
-    address = Address.parse(text)
+    address = _address(text)
     if not re.search(r":[0-9]+/?$", text.strip()):
         raise ValueError(f"{describe(text)} has no port: write HOST:PORT, such as {example}")
     return address
 
 
 def _gateway_address(example: str) -> PlainValidator:
-    return _from_text(lambda text: _with_port(text, example), example)
+    return from_text(lambda text: _with_port(text, example), example)
 
 
 def _web_origins(value: object) -> frozenset[str]:
@@ -133,15 +151,22 @@ def _token(value: object) -> str:
 
 
 def _admin(text: str) -> bool:
-    if text.lower() not in _SWITCHES:
+    try:
+        return parse_switch(text)
+    except ValueError:
         # It is not quoted, as a misindented token may have run into it.
-        raise ValueError("write true or false, and check the next line's indentation")
-    return _switch(text)
+        raise ValueError("write true or false, and check the next line's indentation") from None
 
 
-def _permission(value: object) -> Filter:
+def _filter(value: object) -> Filter:
     if not (isinstance(value, str) and value.strip()):
         raise ValueError("write a filter, or TRUE to allow everything, or FALSE to allow nothing")
+    if value.strip().isidentifier() and value.strip().upper() not in ("TRUE", "FALSE"):
+        # As a filter, `no` would pass each event that has an attribute `no` set to true.
+        raise ValueError(
+            "one word is taken for an attribute: write TRUE to allow everything, FALSE to allow "
+            "nothing, or NAME = TRUE"
+        )
     try:
         return Filter(value)
     except FilterError as error:
@@ -159,86 +184,81 @@ def _two_names(value: object) -> object:
     return value
 
 
-_Address = Annotated[Address | None, _from_text(Address.parse, "127.0.0.1:7470")]
-_Count = Annotated[int, Field(ge=1)]
-_Duration = Annotated[float | None, _from_text(_duration, "30s")]
-_Permission = Annotated[Filter, PlainValidator(_permission)]
-_Size = Annotated[int | None, _from_text(_size, "8MiB")]
-_Switch = Annotated[bool, _from_text(_switch, "false")]
+_Address = Annotated[Address | None, from_text(_address, "127.0.0.1:7470")]
+_Count = Annotated[int | None, from_text(_count, "1000")]
+_Duration = Annotated[float | None, from_text(_duration, "30s")]
+_Filter = Annotated[Filter, PlainValidator(_filter)]
+_Size = Annotated[int | None, from_text(_size, "8MiB")]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", arbitrary_types_allowed=True)
-
-
-class ClusterSection(_Section):
-    cluster: Annotated[str, _from_text(parse_name, "shop")] = "contrada"
+class ClusterSection(Section):
+    cluster: Annotated[str, from_text(parse_name, "shop")] = "contrada"
     brokers: dict[str, Any] | None = None
     links: list[Any] | None = None
     limits: Any = None
     retention: Any = None
-    strategy: Annotated[Strategy, _from_text(parse_strategy, "covering")] = DEFAULT_STRATEGY
+    strategy: Annotated[Strategy, from_text(parse_strategy, "covering")] = DEFAULT_STRATEGY
     root: str | None = None
     tls: Any = None
     users: Any = Field(default=None, repr=False)
-    insecure: _Switch = False
+    insecure: Switch = False
     queues: dict[str, Any] | None = None
     peers: dict[str, Any] | None = None
 
 
-class BrokerSection(_Section):
+class BrokerSection(Section):
     address: _Address = None
     listen: _Address = None
     http: Annotated[Address | None, _gateway_address("127.0.0.1:8470")] = None
     mqtt: Annotated[Address | None, _gateway_address("127.0.0.1:1883")] = None
     http_origins: Annotated[frozenset[str], PlainValidator(_web_origins)] = frozenset()
     limits: Any = None
-    transit: _Switch = True
-    data_dir: Annotated[str | None, _from_text(_directory, "data/east")] = None
+    transit: Switch = True
+    data_dir: Annotated[str | None, path_like("data/east")] = None
     retention: Any = None
 
 
-class LinkSection(_Section):
+class LinkSection(Section):
     between: Annotated[list[str], BeforeValidator(_two_names), Field(description="between: [a, b]")]
-    cost: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0
+    cost: Annotated[float, from_text(_cost, "10")] = 1.0
     via: _Address = None
-    heartbeat: Annotated[float, _from_text(_heartbeat, "2s")] = HEARTBEAT_SECONDS
-    compression: _Switch = False
+    heartbeat: Annotated[float, from_text(_heartbeat, "2s")] = HEARTBEAT_SECONDS
+    compression: Switch = False
 
 
-class TlsSection(_Section):
-    dir: Annotated[str, _from_text(_directory, "certs"), Field(description="dir: certs")]
+class TlsSection(Section):
+    dir: Annotated[str, path_like("certs"), Field(description="dir: certs")]
 
 
-class UserSection(_Section):
+class UserSection(Section):
     token: Annotated[str, PlainValidator(_token), Field(repr=False)] = ""
-    publish: _Permission = EVERYTHING
-    subscribe: _Permission = EVERYTHING
-    admin: Annotated[bool, _from_text(_admin, "false")] = False
+    publish: _Filter = EVERYTHING
+    subscribe: _Filter = EVERYTHING
+    admin: Annotated[bool, from_text(_admin, "false")] = False
 
 
-class QueueSection(_Section):
-    broker: Annotated[str, _from_text(parse_name, "hub"), Field(description="broker: hub")]
-    filter: Annotated[_Permission, Field(description="filter: kind = 'job'")]
-    ack_timeout: Annotated[float, _from_text(_duration, "30s")] = ACK_TIMEOUT_SECONDS
-    max_tries: _Count = MAX_TRIES
+class QueueSection(Section):
+    broker: Annotated[str, from_text(parse_name, "hub"), Field(description="broker: hub")]
+    filter: Annotated[_Filter, Field(description="filter: kind = 'job'")]
+    ack_timeout: Annotated[float, from_text(_duration, "30s")] = ACK_TIMEOUT_SECONDS
+    max_tries: Annotated[int, from_text(_count, "5")] = MAX_TRIES
 
 
-class PeerSection(_Section):
-    broker: Annotated[str, _from_text(parse_name, "hub"), Field(description="broker: hub")]
+class PeerSection(Section):
+    broker: Annotated[str, from_text(parse_name, "hub"), Field(description="broker: hub")]
     address: _Address = None
-    ca: Annotated[str | None, _from_text(_file, "peers/depot.pem")] = None
-    export: _Permission = NOTHING
-    imports: Annotated[_Permission, Field(alias="import")] = NOTHING
-    transit: _Switch = False
+    ca: Annotated[str | None, path_like("peers/depot.pem")] = None
+    export: _Filter = NOTHING
+    imports: Annotated[_Filter, Field(alias="import")] = NOTHING
+    transit: Switch = False
 
 
-class LimitsSection(_Section):
-    max_event_size: Annotated[int | None, _from_text(_event_size, "8MiB")] = None
-    max_subscriptions: _Count | None = None
-    max_advertisements: _Count | None = None
-    max_connections: _Count | None = None
-    max_handshakes: _Count | None = None
+class LimitsSection(Section):
+    max_event_size: Annotated[int | None, from_text(_event_size, "8MiB")] = None
+    max_subscriptions: _Count = None
+    max_advertisements: _Count = None
+    max_connections: _Count = None
+    max_handshakes: _Count = None
     max_queue_size: _Size = None
     max_retained_size: _Size = None
     stall_timeout: _Duration = None
@@ -246,6 +266,6 @@ class LimitsSection(_Section):
     forget_after: _Duration = None
 
 
-class RetentionSection(_Section):
+class RetentionSection(Section):
     max_age: _Duration = None
     max_size: _Size = None

@@ -11,13 +11,13 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from contrada.files.yaml_document import Place, Value, YamlDocument
+from contrada.files.yaml_values import resolve_path
 from contrada.topology.cluster_schema import (
-    VARIABLE,
     TlsSection,
     UserSection,
-    parse_name,
-    resolve_directory,
+    check_name,
 )
+from contrada.topology.cluster_variables import VARIABLE, Variables
 from contrada.topology.hosts import is_loopback
 from contrada.topology.model import Broker, Certificates, User
 from contrada.topology.permissions import guarded
@@ -28,12 +28,13 @@ _EXAMPLE_USER = 'NAME: {token: "${VARIABLE}"}'
 
 
 class SecurityReader:
-    """Notes its mistakes in `document`. `unset` are the places whose variables have no value."""
+    """Notes its mistakes in `document`."""
 
-    def __init__(self, document: YamlDocument, unset: Collection[Place]) -> None:
+    def __init__(self, document: YamlDocument, variables: Variables) -> None:
         self._document = document
         self._complain = document.complain
-        self._unset = unset
+        self._unset = variables.unset
+        self._is_doubtful = variables.is_doubtful
 
     def certificates(self, value: Value, directory: Path) -> Certificates | None:
         if not self._is_given("tls") or ("tls", "dir") in self._unset:
@@ -42,7 +43,7 @@ class SecurityReader:
             self._complain(("tls",), "write tls: {dir: certs}, or remove it")
             return None
         section = self._document.validate(TlsSection, value, ("tls",))
-        return Certificates(resolve_directory(directory, section.dir)) if section else None
+        return Certificates(resolve_path(directory, section.dir)) if section else None
 
     def users(self, value: Value) -> dict[str, User]:
         if not self._is_given("users"):
@@ -105,10 +106,7 @@ class SecurityReader:
         if not isinstance(value, dict):
             self._complain_without_key(place, f"write each user as {_EXAMPLE_USER}")
             return None
-        try:
-            parse_name(name)
-        except ValueError as error:
-            self._complain(place, str(error))
+        check_name(self._document, place, name)
         keys = {}
         for key, setting in value.items():
             if key in UserSection.model_fields or (key.isidentifier() and setting is not None):
@@ -134,9 +132,6 @@ class SecurityReader:
 
     def _is_given(self, key: str) -> bool:
         return self._is_written(key) and (key,) not in self._unset
-
-    def _is_doubtful(self, place: Place) -> bool:
-        return place in self._unset or self._document.has_mistake(place)
 
 
 def digest_of(settings: Value) -> str:

@@ -2,6 +2,8 @@
 
 import ipaddress
 
+from contrada.protocol.address import Address
+
 
 def is_wildcard(host: str) -> bool:
     """Whether binding it listens on every interface."""
@@ -9,6 +11,10 @@ def is_wildcard(host: str) -> bool:
         return ipaddress.ip_address(host).is_unspecified
     except ValueError:
         return False
+
+
+def can_be_dialled(address: Address) -> bool:
+    return address.port != 0 and not is_wildcard(address.host)
 
 
 def is_loopback(host: str) -> bool:

@@ -5,7 +5,6 @@ a pydantic model converts it. Mistakes are collected, so that one run reports th
 """
 
 import os
-import re
 from collections.abc import Iterator
 from typing import Any, TypeAlias, TypeVar
 
@@ -15,11 +14,19 @@ import yaml
 from contrada.errors import FileError
 from contrada.files.spelling import suggest
 from contrada.files.text import read_text
+from contrada.files.units import comma_hint
+from contrada.files.yaml_nodes import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY, compose, line_of
+from contrada.files.yaml_slips import (
+    SPLIT_NUMBER,
+    has_split_number,
+    is_split_number,
+    unseen_slip,
+    without_slips,
+)
 from contrada.protocol.limits import MIB
 
 MAX_LENGTH = 4 * MIB
-MAX_VALUES = 200_000
-MAX_DEPTH = 32
+MAX_MISTAKES = 100
 
 Value: TypeAlias = "str | list[Value] | dict[str, Value] | None"
 Place: TypeAlias = tuple[str | int, ...]
@@ -33,25 +40,10 @@ _EXPECTED = {
     "dict_type": "keys with values",
     "list_type": "a list",
     "string_type": "a single value",
-    "int_parsing": "a whole number",
-    "int_type": "a whole number",
     "float_parsing": "a number, such as 2 or 0.5",
     "float_type": "a number, such as 2 or 0.5",
     "finite_number": "a finite number",
 }
-_SYNTAX_HINTS = (
-    (r"\t", "YAML takes spaces, not tabs"),
-    (r"[{\[,][^\"']*\$\{", 'inside brackets, quote the variable: "${NAME}"'),
-    (r":\s+\[[0-9a-fA-F]*:[0-9a-fA-F:]*\]:", 'quote an IPv6 address: "[::1]:7470"'),
-    ("[\u2018\u2019\u201c\u201d]", "use straight quotes, not curly ones"),
-    (r"^\s*[\w-]+:[^\s]", "put a space after the colon"),
-    (r":\s+[*&!%@`|>]\S", "quote a value that starts with punctuation"),
-)
-# The parser's messages quote the text that they stumbled on, which may be part of a secret.
-_MAY_HOLD_SECRETS = re.compile(r"\b(users|token)\b")
-_EXCERPT = re.compile(
-    r"""(, but found|(?<=alias)|(?<=anchor)|(?<=handle)|(?<=character)) (['"]).+\2"""
-)
 
 
 class YamlDocument:
@@ -60,10 +52,13 @@ class YamlDocument:
         self.name = os.fspath(path)
         self._lines: dict[Place, int] = {}
         self._mistakes: dict[tuple[int, str], Place] = {}
+        self._garbled: set[Place] = set()
         self._values_left = MAX_VALUES
-        text = read_text(path, MAX_LENGTH) if text is None else text
-        # Text copied from a web page is often indented with no-break spaces.
-        root = self._compose(text.replace("\xa0", " "))
+        self._characters_left = MAX_LENGTH
+        self._text = read_text(path, MAX_LENGTH) if text is None else text
+        if len(self._text) > MAX_LENGTH:
+            raise FileError(f"{self.name} is longer than {MAX_LENGTH:,} characters")
+        root = compose(self.name, self._text)
         self.data: Value = None if root is None else self._convert(root, (), root, 0)
 
     def line(self, place: Place) -> int:
@@ -73,9 +68,13 @@ class YamlDocument:
         return self._lines.get(place, 1)
 
     def complain(self, place: Place, message: str, line: int | None = None) -> None:
-        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)
-        text = f"{key.removeprefix('.')}: {message}" if key else message
+        """Note a mistake. Raises FileError if it is one too many to be worth going on."""
+        if any(place[:length] in self._garbled for length in range(len(place) + 1)):
+            return
+        text = f"{describe_place(place)}: {message}" if place else message
         self._mistakes[line or self.line(place), text] = place
+        if len(self._mistakes) >= MAX_MISTAKES:
+            self.raise_mistakes()
 
     def has_mistake(self, place: Place) -> bool:
         """Whether one was found at or under `place`, so that its consequences need no mention."""
@@ -84,7 +83,10 @@ class YamlDocument:
     def raise_mistakes(self) -> None:
         if self._mistakes:
             ordered = sorted(self._mistakes, key=lambda mistake: mistake[0])
-            raise FileError("\n".join(f"{self.name}:{line}: {text}" for line, text in ordered))
+            lines = [f"{self.name}:{line}: {text}" for line, text in ordered]
+            if len(lines) >= MAX_MISTAKES:
+                lines.append(f"{self.name}: checking stopped after {MAX_MISTAKES} mistakes")
+            raise FileError("\n".join(lines))
 
     def validate(self, model: type[Model], value: object, place: Place) -> Model | None:
         """Note what `model` refuses, and return the rest, so that checking can go on.
@@ -105,69 +107,80 @@ class YamlDocument:
         except pydantic.ValidationError:
             return None
 
-    def _compose(self, text: str) -> yaml.Node | None:
-        try:
-            root: yaml.Node | None = yaml.compose(text, Loader=yaml.BaseLoader)
-        except yaml.MarkedYAMLError as error:
-            raise FileError(f"{self.name}:{_explain_syntax(error, text)}") from None
-        except yaml.reader.ReaderError as error:
-            line = text.count("\n", 0, error.position) + 1
-            raise FileError(f"{self.name}:{line}: remove the control character here") from None
-        except (ValueError, OverflowError) as error:
-            raise FileError(f"{self.name}: not valid YAML: {error}") from None
-        except RecursionError:
-            raise FileError(f"{self.name}: nested more than {MAX_DEPTH} deep") from None
-        return root
-
     def _spend(self, node: yaml.Node, depth: int) -> None:
         # Aliases share nodes, so a small file can stand for a huge or endless one.
         self._values_left -= 1
-        where = f"{self.name}:{_line_of(node)}"
+        self._characters_left -= len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+        where = f"{self.name}:{line_of(node)}: with aliases expanded, the file"
         if self._values_left < 0:
-            raise FileError(f"{where}: more than {MAX_VALUES:,} values, once aliases are expanded")
+            raise FileError(f"{where} has {TOO_MANY}")
+        if self._characters_left < 0:
+            raise FileError(f"{where} is longer than {MAX_LENGTH:,} characters: use fewer aliases")
         if depth > MAX_DEPTH:
-            raise FileError(f"{where}: nested more than {MAX_DEPTH} deep, or it contains itself")
+            raise FileError(f"{where} contains itself, or is {TOO_DEEP}")
 
     def _convert(self, node: yaml.Node, place: Place, label: yaml.Node, depth: int) -> Value:
         self._spend(node, depth)
-        self._lines[place] = _line_of(label)
+        self._lines[place] = line_of(label)
         if isinstance(node, yaml.ScalarNode):
+            if slip := self._slip_in(node):
+                self._note_slip(place, slip)
+                return without_slips(node.value)
             return None if not node.style and node.value in _NOTHING else str(node.value)
         if isinstance(node, yaml.SequenceNode):
+            if has_split_number(node.value):
+                self._note_slip(place, SPLIT_NUMBER)
             return [
                 self._convert(item, (*place, index), item, depth + 1)
                 for index, item in enumerate(node.value)
             ]
         converted: dict[str, Value] = {}
-        for key, value in self._entries(node, place, depth):
-            if key.value not in converted:
-                converted[key.value] = self._convert(value, (*place, key.value), key, depth + 1)
+        for name, key, value in self._entries(node, place, depth):
+            if name not in converted:
+                converted[name] = self._convert(value, (*place, name), key, depth + 1)
         return converted
 
     def _entries(
         self, node: yaml.Node, place: Place, depth: int
-    ) -> Iterator[tuple[yaml.Node, yaml.Node]]:
-        """A map's own entries, then those that `<<` merges in. The first of each key counts."""
+    ) -> Iterator[tuple[str, yaml.Node, yaml.Node]]:
+        """A map's own entries, then those that `<<` merges in. The first of each name counts."""
         first_lines: dict[str, int] = {}
         merged: list[yaml.Node] = []
+        name, before = "", node
         for key, value in node.value:
             self._spend(key, depth)
             if not isinstance(key, yaml.ScalarNode):
-                self.complain(place, "a key must be a plain name", _line_of(key))
+                self.complain(place, "a key must be a plain name", line_of(key))
             elif key.value == "<<" and not key.style:
                 merged += value.value if isinstance(value, yaml.SequenceNode) else [value]
-            elif key.value in first_lines:
-                message = f"given twice, first on line {first_lines[key.value]}: keep one"
-                self.complain((*place, key.value), message, _line_of(key))
+            elif value.value == "" and is_split_number(before, key):
+                self._note_slip((*place, name), SPLIT_NUMBER)
+            elif (name := self._name(key, place)) in first_lines:
+                message = f"given twice, first on line {first_lines[name]}: keep one"
+                self.complain((*place, name), message, line_of(key))
             else:
-                first_lines[key.value] = _line_of(key)
-                yield key, value
+                first_lines[name] = line_of(key)
+                yield name, key, value
+            before = key if value.value == "" else value
         for other in merged:
             self._spend(other, depth)
             if isinstance(other, yaml.MappingNode):
                 yield from self._entries(other, place, depth + 1)
             else:
-                self.complain(place, "<< takes a map, as in <<: *defaults", _line_of(other))
+                self.complain(place, "<< takes a map, as in <<: *defaults", line_of(other))
+
+    def _name(self, key: yaml.Node, place: Place) -> str:
+        if slip := self._slip_in(key):
+            self.complain(place, slip, line_of(key))
+            return without_slips(key.value)
+        return str(key.value)
+
+    def _slip_in(self, scalar: yaml.Node) -> str | None:
+        return unseen_slip(self._text[scalar.start_mark.index : scalar.end_mark.index])
+
+    def _note_slip(self, place: Place, message: str) -> None:
+        self.complain(place, message)
+        self._garbled.add(place)
 
 
 def describe(value: object) -> str:
@@ -179,8 +192,14 @@ def describe(value: object) -> str:
     return "nothing" if value is None else repr(str(value)[:80])
 
 
-def _line_of(node: yaml.Node) -> int:
-    return int(node.start_mark.line) + 1
+def describe_place(place: Place) -> str:
+    """As in `links[2].cost`."""
+    parts = (f"[{part}]" if isinstance(part, int) else f".{_printable(part)}" for part in place)
+    return "".join(parts).removeprefix(".")
+
+
+def _printable(key: str) -> str:
+    return key[:80] if key.isprintable() else describe(key)
 
 
 def _explain(detail: dict[str, Any], model: type[pydantic.BaseModel]) -> str:
@@ -197,20 +216,6 @@ def _explain(detail: dict[str, Any], model: type[pydantic.BaseModel]) -> str:
     if kind == "value_error":
         return str(detail["ctx"]["error"])
     if kind in _EXPECTED:
-        return f"expected {_EXPECTED[kind]}, but found {found}"
+        hint = comma_hint(detail["input"]) if kind == "float_parsing" else None
+        return f"expected {_EXPECTED[kind]}, but found {found}" + (f": {hint}" if hint else "")
     return f"{detail['msg'].replace('Input should', 'must')}, but found {found}"
-
-
-def _explain_syntax(error: yaml.MarkedYAMLError, text: str) -> str:
-    marks = [mark for mark in (error.problem_mark, error.context_mark) if mark is not None]
-    message = f"{marks[0].line + 1 if marks else 1}: not valid YAML: {error.problem}"
-    if error.context and error.context_mark:
-        message += f" ({error.context} that starts on line {error.context_mark.line + 1})"
-    if _MAY_HOLD_SECRETS.search(text):
-        message = _EXCERPT.sub("", message)
-    lines = text.split("\n")
-    suspects = [lines[mark.line] for mark in marks if mark.line < len(lines)]
-    for pattern, hint in _SYNTAX_HINTS:
-        if any(re.search(pattern, line[:1000]) for line in suspects):
-            return f"{message}; {hint}"
-    return f"{message}; check the indentation, brackets and quotes"

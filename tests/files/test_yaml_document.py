@@ -38,15 +38,15 @@ def test_a_repeated_key_is_a_mistake(load):
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        pytest.param(BOMB, "more than 200,000 values", id="aliases"),
-        pytest.param(MERGE_BOMB, "more than 200,000 values", id="merges"),
+        pytest.param(BOMB, "more than 200,000 keys and values", id="aliases"),
+        pytest.param(MERGE_BOMB, "more than 200,000 keys and values", id="merges"),
         pytest.param("[" * 1000, "nested more than 32 deep", id="deep"),
         pytest.param("#" * 5_000_000, "longer than", id="long"),
         ("a: &a [*a]", "contains itself"),
         ("a:\n\tb: 1\n", ":2: not valid YAML.*not tabs"),
         ("a: {b: ${PORT}}\n", "quote the variable"),
         ("a: [::1]:7470\n", "quote an IPv6 address"),
-        ("a: 1\n---\nb: 2\n", ":2: not valid YAML.*another document"),
+        ("a: 1\n---\nb: 2\n", ":3: another document starts here"),
         ("a: 1\nb: \x07\n", ":2: remove the control character"),
     ],
 )

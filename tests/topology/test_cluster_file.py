@@ -119,7 +119,7 @@ def test_names_that_yaml_would_convert_stay_text(load):
         (LINKED + "limits: {max_event_size: 1GiB}", "6: limits.max_event_size: 1GiB is above"),
         (LINKED + "limits: {max_queue_size: 8}", "6: limits.max_queue_size: 8 is below"),
         (LINKED + "limits: {stall_timeout: soon}", "6: limits.stall_timeout: 'soon' is not a"),
-        (LINKED + "limits: {max_connections: 0}", "6: limits.max_connections: must be greater"),
+        (LINKED + "limits: {max_connections: 0}", "6: limits.max_connections: must be from 1 to"),
         (LINKED + "  - [hub, east]", "6: links[1]: hub and east are also linked on line 5"),
         (LINKED + "  - [hub, hub]", "6: links[1]: hub is linked to itself"),
         (LINKED + "  - hub, east", "6: links[1]: write [a, b]"),

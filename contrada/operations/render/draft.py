@@ -13,9 +13,10 @@ import yaml
 
 from contrada.errors import InputError
 from contrada.files.yaml_document import YamlDocument
+from contrada.files.yaml_slips import NEEDS_ESCAPE
 from contrada.operations.render.names import label, map_apart, token_variable
 from contrada.topology.cluster_file import load_outline
-from contrada.topology.cluster_schema import VARIABLE
+from contrada.topology.cluster_variables import VARIABLE
 from contrada.topology.model import Broker
 
 HEADER = "# Written by `contrada render`. Change the cluster file, and render again.\n"
@@ -140,7 +141,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 def _style(text: str) -> str | None:
-    if re.search("[\x85\xa0\u2028\u2029]", text):
+    if NEEDS_ESCAPE.search(text):
         return '"'
     if "\n" in text:
         return "|"
@@ -154,5 +155,5 @@ _Dumper.add_representer(list, _Dumper.represent_list)
 
 def to_yaml(*documents: object) -> str:
     text = yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
-    # Only a quoted value can hold one, and the loader reads a bare one as a space.
-    return HEADER + text.replace("\xa0", "\\_")
+    # `_style` has put each of these in double quotes, where it can be escaped.
+    return HEADER + NEEDS_ESCAPE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
