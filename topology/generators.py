@@ -11,15 +11,16 @@ from typing import TypeAlias
 
 from contrada.errors import InputError
 from contrada.files.bounds import check_count, check_number, check_positive
-from contrada.topology.graph import Graph, prepare
-from contrada.topology.measures import fibre_delay_ms
-
-MAX_BROKERS = 100_000
+from contrada.topology.graph import MAX_BROKERS, MAX_LINKS, Graph, prepare
+from contrada.topology.measures import MOST_DELAY_MS, fibre_delay_ms
 
 Point: TypeAlias = tuple[float, float]
 Pair: TypeAlias = tuple[int, int]
 
 _MAX_LINKS_EACH = 100
+_MAX_WAXMAN_BROKERS = 10_000
+_MAX_WIDTH_KM = 100_000
+_MAX_REACH = 1000
 # Each level of a transit-stub network spreads over this share of the map.
 _DOMAIN_SPREAD, _STUB_SPREAD, _BROKER_SPREAD = 0.3, 0.12, 0.03
 
@@ -68,7 +69,7 @@ def transit_stub(
     check_count("stubs_per_transit", stubs_per_transit, 1, MAX_BROKERS)
     check_count("stub_size", stub_size, 1, MAX_BROKERS)
     check_number("redundancy", redundancy, 0, 1)
-    check_positive("width_km", width_km)
+    _check_size("width_km", width_km, _MAX_WIDTH_KM)
     transits = range(math.ceil(brokers / (1 + stubs_per_transit * stub_size)))
     domains = _groups(transits, transit_size)
     points: list[Point] = []
@@ -98,10 +99,12 @@ def waxman(
     width_km: float = 4000.0,
 ) -> Graph:
     """Near brokers are likelier to be linked. Grown one at a time, so it is always connected."""
-    _check_brokers(brokers)
+    # It weighs every pair of brokers.
+    check_count("brokers", brokers, 1, _MAX_WAXMAN_BROKERS)
     check_count("links_per_broker", links_per_broker, 1, _MAX_LINKS_EACH)
-    check_positive("reach", reach)
-    check_positive("width_km", width_km)
+    _check_links("links_per_broker", brokers * links_per_broker)
+    _check_size("reach", reach, _MAX_REACH)
+    _check_size("width_km", width_km, _MAX_WIDTH_KM)
     points = _scatter(brokers, width_km, rng)
     scale_km = reach * width_km * math.sqrt(2)
     pairs: list[Pair] = []
@@ -121,7 +124,8 @@ def scale_free(
     """Each broker links to earlier ones in proportion to the links they have (Barabási-Albert)."""
     _check_brokers(brokers)
     check_count("links_per_broker", links_per_broker, 1, _MAX_LINKS_EACH)
-    check_positive("width_km", width_km)
+    _check_links("links_per_broker", brokers * links_per_broker)
+    _check_size("width_km", width_km, _MAX_WIDTH_KM)
     pairs: list[Pair] = []
     for index in range(1, brokers):
         chosen = set(range(index)) if index <= links_per_broker else set()
@@ -145,7 +149,8 @@ def small_world(
     if neighbours % 2:
         raise InputError(f"neighbours must be even, with half on each side, not {neighbours}")
     check_number("shortcuts", shortcuts, 0, 1)
-    check_positive("width_km", width_km)
+    _check_links("neighbours", round(brokers * neighbours / 2 * (1 + shortcuts)))
+    _check_size("width_km", width_km, _MAX_WIDTH_KM)
     pairs: list[Pair] = []
     for index, step in itertools.product(range(brokers), range(1, neighbours // 2 + 1)):
         pairs.append((index, (index + step) % brokers))
@@ -168,6 +173,18 @@ GENERATORS: dict[str, Callable[..., Graph]] = {
 
 def _check_brokers(brokers: int) -> None:
     check_count("brokers", brokers, 1, MAX_BROKERS)
+
+
+def _check_links(name: str, links: int) -> None:
+    if links > MAX_LINKS:
+        raise InputError(
+            f"{name} makes some {links:,} links, and the most is {MAX_LINKS:,}: lower it or brokers"
+        )
+
+
+def _check_size(name: str, value: float, most: float) -> None:
+    check_positive(name, value)
+    check_number(name, value, 0, most)
 
 
 def _groups(members: range, size: int) -> list[range]:
@@ -199,7 +216,7 @@ def _circle(count: int, radius: float) -> list[Point]:
 def _with_one_delay(
     brokers: int, pairs: Iterable[Pair], delay_ms: float, points: Sequence[Point] = ()
 ) -> Graph:
-    check_positive("delay_ms", delay_ms)
+    _check_size("delay_ms", delay_ms, MOST_DELAY_MS)
     return _build(brokers, points, dict.fromkeys(pairs, delay_ms))
 
 

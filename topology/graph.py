@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 else:
     Graph = networkx.Graph
 
+MAX_BROKERS = 100_000
+MAX_LINKS = 500_000
 TREES = ("minimum-latency", "shortest-path", "random")
 
 _DEFAULT_DELAY_MS = 1.0
@@ -154,14 +156,11 @@ def _measure(
     first: str, second: str, data: dict[str, Any], positions: dict[str, measures.Position | None]
 ) -> dict[str, float]:
     try:
-        found = {
-            "delay_ms": measures.given_delay_ms(data)
-            or measures.great_circle_delay_ms(positions[first], positions[second]),
-            "bandwidth_mbps": measures.given_bandwidth_mbps(data),
-        }
+        found = measures.given(data)
     except InputError as error:
         raise InputError(f"between {first} and {second}, {error}") from None
-    return {key: value for key, value in found.items() if value is not None}
+    delay_ms = measures.great_circle_delay_ms(positions[first], positions[second])
+    return found if delay_ms is None else {"delay_ms": delay_ms} | found
 
 
 def _slowness(edge: dict[str, float]) -> tuple[float, float]:

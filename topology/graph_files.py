@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable
 
+from contrada.errors import FileError, InputError
 from contrada.files.text import read_text
 from contrada.protocol.limits import MIB
 from contrada.topology.cluster_file import load_outline
@@ -13,6 +14,7 @@ from contrada.topology.formats.edge_list import read_edge_list
 from contrada.topology.formats.gml import read_gml
 from contrada.topology.formats.graphml import read_graphml
 from contrada.topology.formats.node_link import read_node_link
+from contrada.topology.formats.rocketfuel import ROUTER, read_router_map
 from contrada.topology.graph import Graph, log_warning, prepare
 
 MAX_LENGTH = 64 * MIB
@@ -23,6 +25,7 @@ _READERS = {
     "node-link": read_node_link,
     "brite": read_brite,
     "edges": read_edge_list,
+    "routers": read_router_map,
 }
 _EXTENSIONS = {
     ".gml": "gml",
@@ -31,7 +34,8 @@ _EXTENSIONS = {
     ".brite": "brite",
     ".yaml": "cluster",
     ".yml": "cluster",
-    **dict.fromkeys((".edges", ".edgelist", ".csv", ".tsv", ".intra", ".cch"), "edges"),
+    **dict.fromkeys((".edges", ".edgelist", ".csv", ".tsv", ".intra"), "edges"),
+    ".cch": "routers",
 }
 _SIGNATURES = {
     "graphml": r"\A\s*<",
@@ -39,6 +43,7 @@ _SIGNATURES = {
     "brite": r"\A\s*Topology:[ \t]*\(",
     "gml": r"^[ \t]*graph\s*\[",
     "cluster": r"^(brokers|cluster|links):",
+    "routers": ROUTER.pattern,
 }
 # JSON is also YAML, so a cluster file may be written in it.
 _JSON_CLUSTER = re.compile(r'"brokers"\s*:\s*\{')
@@ -49,15 +54,15 @@ def read_graph(
 ) -> Graph:
     """Read GML, GraphML, node-link JSON, an edge list, BRITE or a cluster file.
 
-    The format comes from the extension, else from the content. `notify` hears if part of the graph
+    The format comes from the extension, else from the content. `notify` hears if part of the file
     is left out. Raises FileError.
     """
     name = os.fspath(path)
     text = read_text(path, MAX_LENGTH)
     kind = _format(os.path.splitext(name)[1].lower(), text)
     if kind == "cluster":
-        return _read_cluster(path)
-    draft = Draft(name)
+        return _read_cluster(name, text)
+    draft = Draft(name, notify)
     _READERS[kind](text, draft)
     return prepare(draft.finish(), lambda note: notify(f"{name}: {note}"))
 
@@ -72,11 +77,14 @@ def _format(extension: str, text: str) -> str:
     return kind
 
 
-def _read_cluster(path: str | os.PathLike[str]) -> Graph:
+def _read_cluster(name: str, text: str) -> Graph:
     """Each link's cost is its delay, so the minimum-latency tree is the real cluster's."""
-    cluster = load_outline(path)
+    cluster = load_outline(name, text=text)
     graph = Graph()
     graph.add_nodes_from(cluster.brokers)
     for link in cluster.links:
         graph.add_edge(link.dialler, link.listener, delay_ms=link.cost)
-    return prepare(graph)
+    try:
+        return prepare(graph)
+    except InputError as error:
+        raise FileError(f"{name}: a link's cost is read as its delay, and {error}") from None

@@ -136,7 +136,7 @@ def test_a_cluster_file_gives_the_tree_that_its_brokers_use():
         ("g.json", '{"nodes": [\n{"id": 1},]}', "2: not valid JSON"),
         ("g.json", '{"nodes": [{"id": 1}],\n"links": [\n{"source": 1}]}', "3: .* no target"),
         ("g.json", '{"nodes": 3}', '1: "nodes" must be a list'),
-        ("g.json", "[" * 100_000, "1: this JSON is nested too deeply"),
+        ("g.json", "[" * 100_000, "1: nested more than 100 deep"),
         ("g.edges", "a b 1\nb c fast\n", "2: delay is 'fast'"),
         ("g.edges", "a b\nc\n", "2: expected two names"),
         ("g.edges", "a b\nb c {oops\n", "2: expected attributes"),

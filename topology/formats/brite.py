@@ -2,8 +2,8 @@
 
 import re
 
-from contrada.topology.formats.draft import Draft
-from contrada.topology.measures import as_number
+from contrada.topology.formats.draft import Draft, numbered_lines
+from contrada.topology.measures import as_written_number
 
 _HEADING = re.compile(r"\s*(Nodes|Edges)\s*:\s*(?:\(\s*(\d{1,9})\s*\))?", re.IGNORECASE)
 _COLUMNS = {"nodes": ("id", "x", "y"), "edges": ("id", "from", "to", "length", "delay")}
@@ -13,13 +13,13 @@ def read_brite(text: str, draft: Draft) -> None:
     section = None
     promised: dict[str, tuple[int, int]] = {}
     counts = dict.fromkeys(_COLUMNS, 0)
-    for line, row in enumerate(text.split("\n"), 1):
+    for line, row in numbered_lines(text, draft):
         if heading := _HEADING.match(row):
             section = heading[1].lower()
             if heading[2]:
                 promised[section] = line, int(heading[2])
-        elif section and (cells := row.split()):
-            _add(section, line, cells, draft)
+        elif section:
+            _add(section, line, row.split(), draft)
             counts[section] += 1
     if section != "edges":
         raise draft.error(1, "expected a Nodes: section and then an Edges: section")
@@ -32,7 +32,9 @@ def read_brite(text: str, draft: Draft) -> None:
 
 def _add(section: str, line: int, cells: list[str], draft: Draft) -> None:
     columns = _COLUMNS[section]
-    numbers = [number for number in map(as_number, cells[: len(columns)]) if number is not None]
+    numbers = [
+        number for number in map(as_written_number, cells[: len(columns)]) if number is not None
+    ]
     if len(numbers) < len(columns):
         raise draft.error(line, f"expected a number for each of {', '.join(columns)}")
     if section == "nodes":

@@ -2,78 +2,166 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import io
+import itertools
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import networkx
 
 from contrada.errors import FileError, InputError
-from contrada.topology.graph import distinct_names
-from contrada.topology.measures import given_bandwidth_mbps, given_delay_ms
+from contrada.topology import measures
+from contrada.topology.graph import MAX_BROKERS, MAX_LINKS, distinct_names
 
 Attributes: TypeAlias = Mapping[str, Any]
 
+MAX_DEPTH = 100
+MAX_LINE_LENGTH = 100_000
+MAX_NAME_LENGTH = 200
+
+_MAX_NOTES = 5
+_LINE = re.compile(r"[^\n]+")
+_INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u2060\ufeff]")
+_NOT_A_MEASURE = re.compile(r"id|key|source|target|nr|no|")
+
 
 class Draft:
-    def __init__(self, file_name: str) -> None:
+    def __init__(self, file_name: str, notify: Callable[[str], None]) -> None:
         self._file_name = file_name
-        self._nodes: dict[str, tuple[int, Attributes]] = {}
-        self._edges: list[tuple[int, str, str, Attributes]] = []
+        self._notify = notify
+        self._notes = 0
+        self._nodes: dict[str, tuple[int, str, measures.Position | None]] = {}
+        self._edges: list[tuple[int, str, str, dict[str, float]]] = []
+        self._unread_number: tuple[int, str] | None = None
 
     def error(self, line: int, message: str) -> FileError:
         return FileError(f"{self._file_name}:{line}: {message}")
 
+    def note(self, line: int, message: str) -> None:
+        self._notes += 1
+        if self._notes <= _MAX_NOTES:
+            self._notify(f"{self._file_name}:{line}: {message}")
+
+    def check_depth(self, line: int, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise self.error(line, f"nested more than {MAX_DEPTH} deep: is something never closed?")
+
+    def check_link_count(self, line: int, count: int) -> None:
+        if count > MAX_LINKS:
+            raise self.error(line, f"more than {MAX_LINKS:,} edges, which is the most: use a part")
+
     def add_node(self, line: int, identifier: object, attributes: Attributes) -> None:
         key = self._key(line, identifier, "this node has no id")
         if key in self._nodes:
+            first_line = self._nodes[key][0]
             raise self.error(
-                line,
-                f"the id {key[:60]!r} is also on line {self._nodes[key][0]}: give each its own",
+                line, f"the id {key!r} is also on line {first_line}: give each its own"
             )
-        self._nodes[key] = line, attributes
-
-    def imply_nodes(self, line: int, *identifiers: str) -> None:
-        """For formats in which a node exists by being linked."""
-        for identifier in identifiers:
-            self._nodes.setdefault(identifier, (line, {}))
-
-    def add_edge(self, line: int, source: object, target: object, attributes: Attributes) -> None:
+        if len(self._nodes) == MAX_BROKERS:
+            raise self.error(
+                line, f"more than {MAX_BROKERS:,} nodes, which is the most: use a part"
+            )
         try:
-            given_delay_ms(attributes)
-            given_bandwidth_mbps(attributes)
+            position = measures.position(attributes)
         except InputError as error:
             raise self.error(line, str(error)) from None
+        self._nodes[key] = line, self._label(line, attributes) or key, position
+
+    def imply_node(self, line: int, identifier: str) -> None:
+        """For formats in which a node exists by being mentioned."""
+        if self._name(line, identifier) not in self._nodes:
+            self.add_node(line, identifier, {})
+
+    def add_link_and_ends(
+        self, line: int, source: str, target: str, attributes: Attributes
+    ) -> None:
+        self.imply_node(line, source)
+        self.imply_node(line, target)
+        self.add_edge(line, source, target, attributes)
+
+    def add_edge(self, line: int, source: object, target: object, attributes: Attributes) -> None:
+        self.check_link_count(line, len(self._edges) + 1)
+        try:
+            given = measures.given(attributes)
+        except InputError as error:
+            raise self.error(line, str(error)) from None
+        if not self._edges:
+            self._unread_number = next(((line, key) for key in _numeric_keys(attributes)), None)
         first = self._key(line, source, "this edge has no source")
         second = self._key(line, target, "this edge has no target")
-        self._edges.append((line, first, second, attributes))
+        self._edges.append((line, first, second, given))
 
     def finish(self) -> networkx.MultiGraph[str]:
         """Nodes are named by their labels, where they have them."""
         if not self._nodes:
             raise self.error(1, "there are no nodes in this file")
-        labels = (_label(attributes) or key for key, (_, attributes) in self._nodes.items())
-        names = dict(zip(self._nodes, distinct_names(labels), strict=True))
+        labels = distinct_names(label for _, label, _ in self._nodes.values())
+        names = dict(zip(self._nodes, labels, strict=True))
         graph: networkx.MultiGraph[str] = networkx.MultiGraph()
-        for key, (_, attributes) in self._nodes.items():
-            graph.add_node(names[key])
-            graph.nodes[names[key]].update(attributes)
-        for line, first, second, attributes in self._edges:
+        for key, (_, _, position) in self._nodes.items():
+            graph.add_node(names[key], **(position.as_attributes() if position else {}))
+        for line, first, second, given in self._edges:
             for end in (first, second):
                 if end not in names:
-                    raise self.error(line, f"this edge ends at {end[:60]!r}, which is no node's id")
-            ends = names[first], names[second]
-            graph.edges[*ends, graph.add_edge(*ends)].update(attributes)
+                    raise self.error(line, f"this edge ends at {end!r}, which is no node's id")
+            graph.add_edge(names[first], names[second], **given)
+        self._note_unread_number()
         return graph
+
+    def _note_unread_number(self) -> None:
+        """A `weight` may have been meant as a delay, and nothing else would show that it is not."""
+        positions = (position for _, _, position in self._nodes.values() if position)
+        has_delays = any("delay_ms" in given for *_, given in self._edges)
+        if self._unread_number and not (has_delays or any(p.is_geographic for p in positions)):
+            line, key = self._unread_number
+            self.note(line, f"all links take 1 ms: if {key[:40]!r} is a delay, name it delay_ms")
 
     def _key(self, line: int, identifier: object, complaint: str) -> str:
         if identifier is None or isinstance(identifier, dict):
             raise self.error(line, complaint)
-        return str(identifier)
+        if not (key := self._name(line, identifier)):
+            raise self.error(line, complaint)
+        return key
+
+    def _label(self, line: int, attributes: Attributes) -> str:
+        values = (attributes.get(key) for key in ("label", "name"))
+        labels = (self._name(line, value) for value in values if isinstance(value, str | int))
+        return next(filter(None, labels), "")
+
+    def _name(self, line: int, value: object) -> str:
+        """Names that look alike are alike."""
+        name = str(value)
+        if not name.isascii():
+            name = unicodedata.normalize("NFC", _INVISIBLE.sub("", name))
+        if len(name) > MAX_NAME_LENGTH:
+            message = f"{name[:40]!r}... is longer than {MAX_NAME_LENGTH} characters: shorten it"
+            raise self.error(line, message)
+        return " ".join(name.split())
 
 
-def _label(attributes: Attributes) -> str:
-    for key in ("label", "name"):
-        value = attributes.get(key)
-        if isinstance(value, str | int) and (label := " ".join(str(value).split())):
-            return label
-    return ""
+def numbered_lines(text: str, draft: Draft) -> Iterator[tuple[int, str]]:
+    """Those that are not blank."""
+    line, end = 1, 0
+    for found in _LINE.finditer(text):
+        line, end = line + found.start() - end, found.end()
+        if len(found[0]) > MAX_LINE_LENGTH:
+            raise draft.error(
+                line, f"this line is over {MAX_LINE_LENGTH:,} characters: write one link on each"
+            )
+        if not found[0].isspace():
+            yield line, found[0]
+
+
+def quote_hint(text: str, line: int) -> str:
+    """To add to a syntax error on this line."""
+    row = next(itertools.islice(io.StringIO(text), line - 1, None), "")
+    return "; use straight quotes, not curly ones" if re.search("[\u201c-\u201e]", row) else ""
+
+
+def _numeric_keys(attributes: Attributes) -> Iterator[str]:
+    for key, value in attributes.items():
+        is_known = measures.is_measure_key(key) or _NOT_A_MEASURE.fullmatch(key.lower())
+        if not is_known and measures.as_written_number(value) is not None:
+            yield key

@@ -1,88 +1,155 @@
-"""A link on each line: two names, then perhaps a delay. Also Rocketfuel's router maps."""
+"""A link on each line, as typed or as a spreadsheet saves it.
+
+With a header, the columns may come in any order, and whatever stands above it is a title. Without
+one, each row is two names and perhaps a delay.
+"""
 
 import ast
-import csv
+import itertools
 import re
-import shlex
-from typing import Any
+import warnings
+from typing import Any, NamedTuple
 
 from contrada.topology.formats.draft import Draft
-from contrada.topology.measures import as_number
+from contrada.topology.formats.rows import (
+    DELIMITERS,
+    SPACES,
+    cells_of,
+    checked_cells,
+    commonest_delimiter,
+    rows_of,
+    without_comment,
+)
+from contrada.topology.measures import is_measure_key
 
-_HEADERS = {("source", "target"), ("from", "to"), ("src", "dst"), ("node1", "node2")}
-_COMMENT = re.compile(r"^\s*[#%].*|\s#\s.*")
-_ROUTER = re.compile(r"(\d+) @\S* [^>]*->(.*)")
-_NEIGHBOUR = re.compile(r"<(\d+)>")
+_SAMPLE_ROWS = 50
+_FIRST_END = re.compile(r"(source|src|from|origin|start)(node|id|name)?|(node|end|site)[1a]")
+_SECOND_END = re.compile(r"(target|dst|dest|destination|to|end)(node|id|name)?|(node|end|site)[2b]")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}(?![0-9])")
+_DECIMAL = re.compile(r"[0-9]+([.,])[0-9]")
+_HEADER_HINT = "Start a title with #, and name columns as in source,target,delay"
+
+
+class _Columns(NamedTuple):
+    names: list[str]
+    first_end: int = 0
+    second_end: int = 1
+
+
+class _Link(NamedTuple):
+    line: int
+    source: str
+    target: str
+    attributes: dict[str, Any]
 
 
 def read_edge_list(text: str, draft: Draft) -> None:
-    lines = (_COMMENT.sub("", row, count=1).strip() for row in text.split("\n"))
-    rows = [(line, row) for line, row in enumerate(lines, 1) if row]
-    if any(_ROUTER.match(row) for _, row in rows):
-        _read_routers(rows, draft)
-    elif rows:
-        _read_links(rows, draft)
+    sample = list(itertools.islice(rows_of(text, draft), _SAMPLE_ROWS))
+    for delimiter in DELIMITERS:
+        if header := _find_header(sample, delimiter):
+            _read_table(text, *header, delimiter, draft)
+            return
+    _read_plain(text, commonest_delimiter(sample), draft)
 
 
-def _read_links(rows: list[tuple[int, str]], draft: Draft) -> None:
-    delimiter = _delimiter(rows[0][1])
-    header = [cell.lower() for cell in _cells(*rows[0], delimiter, draft)]
-    has_header = tuple(header[:2]) in _HEADERS
-    columns = header[2:] if has_header else ["delay"]
-    for line, row in rows[has_header:]:
-        start, brace, rest = row.partition("{")
-        cells = _cells(line, start, delimiter, draft)
-        if len(cells) < 2 or not all(cells[:2]) or any(cells[2 + len(columns) :]):
-            expected = ", ".join(header) if has_header else "two names and perhaps a delay"
-            raise draft.error(line, f"expected {expected}, but found {row[:60]!r}")
-        attributes = dict(zip(columns, cells[2:], strict=False))
+def _find_header(sample: list[tuple[int, str]], delimiter: str) -> tuple[int, _Columns] | None:
+    table = [(line, cells_of(row, delimiter) or []) for line, row in sample]
+    for line, cells in table:
+        words = [re.sub(r"[\W_]", "", cell).lower() for cell in cells]
+        firsts = [index for index, word in enumerate(words) if _FIRST_END.fullmatch(word)]
+        seconds = [index for index, word in enumerate(words) if _SECOND_END.fullmatch(word)]
+        if not (firsts and seconds):
+            continue
+        # A network may well have nodes called `start` and `end`, or `node1` and `node2`.
+        ends = {cells[firsts[0]], cells[seconds[0]]}
+        others = (other for _, other in table if other != cells)
+        is_link = any(ends.intersection(other) for other in others) or any(
+            cell[:1].isdigit() or cell[:1] == "{" for cell in cells
+        )
+        if not is_link and (delimiter != SPACES or len(cells) <= len(table[-1][1])):
+            return line, _Columns(cells, firsts[0], seconds[0])
+    return None
+
+
+def _read_table(
+    text: str, header_line: int, columns: _Columns, delimiter: str, draft: Draft
+) -> None:
+    # Tabs that only line the columns up leave gaps in the header.
+    is_aligned = delimiter == "\t" and "" in columns.names[columns.first_end : columns.second_end]
+    if is_aligned:
+        columns = _Columns([name for name in columns.names if name])
+    links: list[_Link] = []
+    for line, row in rows_of(text, draft):
+        if line < header_line:
+            if sum(map(bool, cells_of(row, delimiter) or ())) > 1 and delimiter != SPACES:
+                draft.note(line, f"skipped, as it is above the header on line {header_line}")
+            continue
+        cells = checked_cells(line, row, delimiter, draft)
+        cells = [cell for cell in cells if cell or not is_aligned]
+        if line > header_line and cells != columns.names:
+            expected = ", ".join(filter(None, columns.names))[:200]
+            links.append(_link(line, cells, columns, expected, draft))
+            draft.check_link_count(line, len(links))
+    _add_links(links, draft)
+
+
+def _read_plain(text: str, delimiter: str, draft: Draft) -> None:
+    columns = _Columns(["source", "target", "delay"])
+    links: list[_Link] = []
+    for line, row in rows_of(text, draft):
+        start, brace, rest = without_comment(row).partition("{")
+        is_spaced = delimiter == "\t" and "\t" not in start
+        cells = checked_cells(line, start, SPACES if is_spaced else delimiter, draft)
+        cells = [cell for cell in cells if cell or delimiter != "\t"]
+        if not links and cells[2:] and cells[2][:1].isalpha() and len(cells[2]) > 4:
+            raise draft.error(line, f"delay is {cells[2][:40]!r}, not a number. {_HEADER_HINT}")
+        link = _link(line, cells, columns, "two names and perhaps a delay", draft)
         if brace:
-            attributes |= _dictionary(line, brace + rest, draft)
-        draft.imply_nodes(line, *cells[:2])
-        draft.add_edge(line, cells[0], cells[1], attributes)
+            link.attributes.update(_dictionary(line, brace + rest, draft))
+        links.append(link)
+        draft.check_link_count(line, len(links))
+    _add_links(links, draft)
 
 
-def _delimiter(row: str) -> str | None:
-    """None stands for any white space."""
-    row = row.partition("{")[0]
-    for delimiter in "\t;":
-        if delimiter in row:
-            return delimiter
-    # Rocketfuel's names hold commas, as in `Perth,+Australia4162`.
-    words = row.split()
-    is_spaced = len(words) == 3 and as_number(words[2]) is not None and ", " not in row
-    return "," if "," in row and ",+" not in row and not is_spaced else None
+def _link(line: int, cells: list[str], columns: _Columns, expected: str, draft: Draft) -> _Link:
+    ends = [cells[end] for end in (columns.first_end, columns.second_end) if end < len(cells)]
+    if len(ends) < 2 or not all(ends) or any(cells[len(columns.names) :]):
+        found = ", ".join(cells)[:60]
+        raise draft.error(line, f"expected {expected}, but found {found!r}. {_HEADER_HINT}")
+    others = (
+        (name, cell)
+        for index, (name, cell) in enumerate(zip(columns.names, cells, strict=False))
+        if cell and index not in (columns.first_end, columns.second_end)
+    )
+    return _Link(line, ends[0], ends[1], dict(others))
 
 
-def _cells(line: int, row: str, delimiter: str | None, draft: Draft) -> list[str]:
-    try:
-        if delimiter is None or delimiter not in row:
-            return shlex.split(row) if '"' in row else row.split()
-        cells = next(csv.reader([row], delimiter=delimiter, skipinitialspace=True, strict=True))
-    except (ValueError, csv.Error) as error:
-        raise draft.error(line, f"bad quoting: {str(error).lower()}") from None
-    return [cell.strip() for cell in cells if cell or delimiter != "\t"]
+def _add_links(links: list[_Link], draft: Draft) -> None:
+    """`1,500` and `1.500` are read by the decimal mark that the other rows show."""
+
+    def measures(link: _Link) -> list[tuple[str, str]]:
+        pairs = link.attributes.items()
+        return [(key, cell) for key, cell in pairs if isinstance(cell, str) and is_measure_key(key)]
+
+    cells = (cell for link in links for _, cell in measures(link) if not _GROUPED.match(cell))
+    marks = {found[1] for cell in cells if (found := _DECIMAL.match(cell))}
+    for link in links:
+        for key, cell in measures(link) if marks == {","} else ():
+            if _GROUPED.match(cell):
+                if "." in cell:
+                    message = f"{key} is {cell[:40]!r}, but others have a decimal comma: write one"
+                    raise draft.error(link.line, message)
+                link.attributes[key] = cell.replace(",", ".")
+        draft.add_link_and_ends(*link)
 
 
 def _dictionary(line: int, text: str, draft: Draft) -> dict[str, Any]:
     """The attributes as networkx's `write_edgelist` puts them."""
     try:
-        attributes = ast.literal_eval(text)
-    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        with warnings.catch_warnings(action="ignore"):
+            attributes = ast.literal_eval(text.strip())
+    except (ValueError, TypeError, SyntaxError, OverflowError, MemoryError, RecursionError):
         attributes = None
-    if not isinstance(attributes, dict):
+    if not (isinstance(attributes, dict) and all(isinstance(key, str) for key in attributes)):
         raise draft.error(line, f"expected attributes such as {{'delay': 5}}, not {text[:40]!r}")
     return attributes
-
-
-def _read_routers(rows: list[tuple[int, str]], draft: Draft) -> None:
-    for line, row in rows:
-        if row.startswith("-"):  # A router of another network.
-            continue
-        router = _ROUTER.match(row)
-        if router is None:
-            raise draft.error(line, "expected a router, as in 1 @Perth (2) -> <2> <3> =name r0")
-        draft.imply_nodes(line, router[1])
-        for neighbour in _NEIGHBOUR.findall(router[2]):
-            draft.imply_nodes(line, neighbour)
-            draft.add_edge(line, router[1], neighbour, {})

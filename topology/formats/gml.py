@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 
 from contrada.topology.formats.draft import Draft
 
+_CURLY = "\u2018\u201c\u201d\u201e"
 _TOKEN = re.compile(r'\s+|#.*|"[^"]*"?|[\[\]]|[^\s\[\]"]+')
 _KEY = re.compile(r"[^\W\d][\w.-]*")
+_IDENTITIES = ("id", "source", "target")
 _ENTITY = re.compile(r"&#?\w{1,10};")
 
 
@@ -31,6 +33,12 @@ def read_gml(text: str, draft: Draft) -> None:
             draft.add_node(block.line, values.get("id"), values)
         elif len(parents) == 1 and block.key == "edge":
             draft.add_edge(block.line, values.get("source"), values.get("target"), values)
+        elif block.key in ("node", "edge") and parents and parents[-1].key in ("node", "edge"):
+            raise draft.error(block.line, f"this {block.key} is inside another: add a ] above it")
+        elif block.key in ("node", "edge") and not parents:
+            raise draft.error(
+                block.line, f"this {block.key} is outside the graph: remove a ] above"
+            )
         elif len(parents) == 2 and block.key == "graphics":
             for axis in ("x", "y"):
                 if axis in values:
@@ -57,7 +65,10 @@ def _blocks(text: str, draft: Draft) -> Iterator[tuple[list[_Block], _Block]]:
             raise draft.error(line, f"{key[:40]} has no value")
         if value == "[":
             parents.append(_Block(key.lower(), line))
+            draft.check_depth(line, len(parents))
         elif parents:
+            if key.lower() in _IDENTITIES and key.lower() in parents[-1].values:
+                raise draft.error(line, f"{key} is given twice: keep one, or add a missing ]")
             unescaped = _ENTITY.sub(lambda entity: html.unescape(entity[0]), value.strip('"'))
             parents[-1].values[key.lower()] = unescaped
     if parents:
@@ -70,6 +81,8 @@ def _tokens(text: str, draft: Draft) -> Iterator[tuple[int, str]]:
         token = found[0]
         if token.count('"') == 1 and token[0] == '"':
             raise draft.error(line, "this quote is never closed")
+        if token[0] in _CURLY:
+            raise draft.error(line, 'replace the curly quotes with straight ones: "text"')
         if not (token.isspace() or token[0] == "#"):
             yield line, token
         line += token.count("\n")

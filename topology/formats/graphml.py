@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from xml.parsers import expat
 
-from contrada.topology.formats.draft import Draft
+from contrada.topology.formats.draft import Draft, quote_hint
+from contrada.topology.measures import fold, is_read
 
 
 @dataclass(slots=True)
@@ -27,26 +28,36 @@ class _Reader:
         self._key_names: dict[str, str] = {}
         self._defaults: dict[str, dict[str, str]] = {"node": {}, "edge": {}}
         self._has_graph = False
+        self._skipped_lines = 0
 
     def read(self, text: str) -> None:
+        # Expat refuses even a blank line above the declaration.
+        self._skipped_lines = text.count("\n", 0, len(text) - len(text.lstrip()))
         self._parser.StartElementHandler = self._start
         self._parser.EndElementHandler = self._end
         self._parser.CharacterDataHandler = lambda piece: self._open[-1].text.append(piece)
-        self._parser.EntityDeclHandler = self._refuse_entity
+        self._parser.EntityDeclHandler = self._refuse_declaration
+        self._parser.AttlistDeclHandler = self._refuse_declaration
         try:
-            self._parser.Parse(text, True)
+            self._parser.Parse(text.lstrip().replace("\xa0", " "), True)
         except expat.ExpatError as error:
             cause = f"{expat.ErrorString(error.code)} at column {error.offset + 1}"
-            raise self._draft.error(error.lineno, f"not valid XML: {cause}") from None
+            raise self._draft.error(
+                self._line(), f"not valid XML: {cause}{quote_hint(text, self._line())}"
+            ) from None
 
-    def _refuse_entity(self, *declaration: object) -> None:
+    def _line(self) -> int:
+        return self._parser.CurrentLineNumber + self._skipped_lines
+
+    def _refuse_declaration(self, *declaration: object) -> None:
         raise self._draft.error(
-            self._parser.CurrentLineNumber,
-            "entities are refused, as they can expand without bound: write their text in place",
+            self._line(),
+            "entities are refused, and so are attribute lists, as they can expand without bound: "
+            "write their text in place",
         )
 
     def _start(self, name: str, attributes: dict[str, str]) -> None:
-        tag, line = name.rpartition(":")[2], self._parser.CurrentLineNumber
+        tag, line = name.rpartition(":")[2], self._line()
         if not self._open and tag != "graphml":
             raise self._draft.error(line, f"expected <graphml>, but found <{name[:40]}>")
         if tag == "hyperedge":
@@ -56,6 +67,7 @@ class _Reader:
                 raise self._draft.error(line, "this is a second graph: keep one in each file")
             self._has_graph = True
         self._open.append(_Element(tag, line, attributes))
+        self._draft.check_depth(line, len(self._open))
 
     def _end(self, name: str) -> None:
         element = self._open.pop()
@@ -76,7 +88,9 @@ class _Reader:
 
     def _declare(self, key: _Element) -> None:
         identifier = key.attributes.get("id", "")
-        name = self._key_names[identifier] = key.attributes.get("attr.name", identifier).lower()
+        name = self._key_names[identifier] = fold(key.attributes.get("attr.name", identifier))
+        if "default" not in key.data or not is_read(name):
+            return
         for tag, defaults in self._defaults.items():
-            if "default" in key.data and key.attributes.get("for", "all") in (tag, "all"):
+            if key.attributes.get("for", "all") in (tag, "all"):
                 defaults[name] = key.data["default"]
