@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+import stat
 import tempfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -10,11 +11,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from contrada.errors import FileError
+from contrada.files.units import format_size
+from contrada.protocol.limits import MIB
 from contrada.simulations.script import Workload
 from contrada.simulations.workloads import WORKLOADS
 from contrada.topology.generators import GENERATORS
 from contrada.topology.graph import Graph
 
+MAX_ATTACHMENT_SIZE = 1024 * MIB
 DEFAULT_TREE = "minimum-latency"
 DEFAULT_STRATEGIES = ("flooding", "simple", "covering", "covering+advertisements")
 
@@ -48,6 +53,9 @@ class FixedTopology:
         return [list(self.network.nodes(data=True)), list(self.network.edges(data=True))]
 
 
+Topology: TypeAlias = GeneratedTopology | FixedTopology
+
+
 @dataclass(frozen=True, slots=True)
 class Attachment:
     """A copy of an input file. It travels with a run, since a worker may be on another host."""
@@ -58,7 +66,18 @@ class Attachment:
 
     @classmethod
     def read(cls, path: Path) -> "Attachment":
-        content = path.read_bytes()
+        try:
+            status = path.stat()
+            if not stat.S_ISREG(status.st_mode):
+                raise FileError(f"cannot read {path}: it is not a plain file")
+            if status.st_size > MAX_ATTACHMENT_SIZE:
+                raise FileError(
+                    f"{path} has {status.st_size:,} bytes, and the most is "
+                    f"{format_size(MAX_ATTACHMENT_SIZE)}: use a part of it"
+                )
+            content = path.read_bytes()
+        except OSError as error:
+            raise FileError(f"cannot read {path}: {error.strerror}") from None
         digest = hashlib.sha256(content).hexdigest()
         return cls("".join(path.suffixes), digest, zlib.compress(content, 1))
 
@@ -88,7 +107,7 @@ class WorkloadRecipe:
 class Setting:
     """One point of a sweep."""
 
-    topology: GeneratedTopology | FixedTopology
+    topology: Topology
     workload: WorkloadRecipe
     options: Mapping[str, Any] = field(default_factory=dict)
     """Keyword arguments of `simulate`, such as the tree."""

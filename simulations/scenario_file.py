@@ -11,7 +11,7 @@ import random
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from contrada.errors import InputError
 from contrada.files.spelling import suggest
@@ -23,6 +23,7 @@ from contrada.simulations.scenario import (
     GeneratedTopology,
     Scenario,
     Setting,
+    Topology,
     WorkloadRecipe,
 )
 from contrada.simulations.scenario_schema import (
@@ -38,11 +39,15 @@ from contrada.simulations.scenario_schema import (
 from contrada.simulations.workloads import WORKLOADS
 from contrada.topology.generators import GENERATORS
 from contrada.topology.graph_files import read_graph
+from contrada.topology.measures import as_number
 from contrada.topology.strategy import parse_strategy
 
 MAX_RUNS = 5_000
+MAX_FAULTS = 1_000
 
 T = TypeVar("T")
+Choice: TypeAlias = tuple[int, Value]
+"""A swept value, after its position in its list."""
 
 _SECTIONS = ("topology", "workload")
 
@@ -75,6 +80,8 @@ class _Loader:
         self._seed = 1
         self._known: dict[str, Any] = {}
         self._traces: dict[int, Any] = {}
+        self._checked: set[tuple[int, ...]] = set()
+        self._faults: dict[Place, Fault] = {}
 
     def load(self) -> Scenario:
         data = {} if self._document.data is None else self._document.data
@@ -89,11 +96,13 @@ class _Loader:
         sweep = self._sweep(section.sweep or {})
         runs = math.prod(map(len, sweep.values())) * (len(strategies) or 1) * (len(seeds) or 1)
         if runs > MAX_RUNS:
+            count = f"{runs:,}" if runs < 10**15 else "countless"
             self._complain(
                 ("sweep",) if sweep else ("seeds",),
-                f"this makes {runs:,} runs, and the most is {MAX_RUNS:,}: split the scenario",
+                f"this makes {count} runs, and the most is {MAX_RUNS:,}: split the scenario",
             )
             sweep = {key: choices[:1] for key, choices in sweep.items()}
+        self._faults = self._read_faults(section.faults or [])
         settings = [
             self._setting(data, dict(zip(sweep, choices, strict=True)))
             for choices in itertools.product(*sweep.values())
@@ -118,8 +127,8 @@ class _Loader:
                 self._complain((*place, index), str(error))
         return tuple(parsed)
 
-    def _sweep(self, written: dict[str, Value]) -> dict[str, list[tuple[int, Value]]]:
-        """The sound values of each sound key, with their positions in its list."""
+    def _sweep(self, written: dict[str, Value]) -> dict[str, list[Choice]]:
+        """The sound values of each sound key."""
         sweep = {}
         for key, values in written.items():
             place = ("sweep", key)
@@ -132,23 +141,21 @@ class _Loader:
                 self._complain(place, f"this cannot be swept: {suggest(key, examples)}")
             elif not isinstance(values, list) or not values:
                 self._complain(place, "list the values to try, as in [100, 1000]")
-            else:
-                positions: dict[str | None, int] = {}
-                for index, value in enumerate(values):
-                    if isinstance(value, list | dict):
-                        message = f"expected a single value, but found {describe(value)}"
-                        self._complain((*place, index), message)
-                    elif positions.setdefault(value, index) != index:
-                        self._complain((*place, index), f"{value} is listed twice: keep one")
-                if positions:
-                    sweep[key] = list[tuple[int, Value]](
-                        (index, value) for value, index in positions.items()
-                    )
+            elif choices := self._choices(values, place):
+                sweep[key] = choices
         return sweep
 
-    def _setting(
-        self, data: dict[str, Value], choices: dict[str, tuple[int, Value]]
-    ) -> Setting | None:
+    def _choices(self, values: list[Value], place: Place) -> list[Choice]:
+        choices: dict[object, Choice] = {}
+        for index, value in enumerate(values):
+            if isinstance(value, list | dict):
+                message = f"expected a single value, but found {describe(value)}"
+                self._complain((*place, index), message)
+            elif choices.setdefault(_meaning(value), (index, value)) != (index, value):
+                self._complain((*place, index), f"{describe(value)} is listed twice: keep one")
+        return list(choices.values())
+
+    def _setting(self, data: dict[str, Value], choices: dict[str, Choice]) -> Setting | None:
         data = dict(data)
         origins: dict[Place, Place] = {}
         for key, (index, value) in choices.items():
@@ -166,33 +173,45 @@ class _Loader:
         if options is None or topology is None or workload is None:
             return None
         self._check_trace(workload, topology)
-        converted = dict(options)
-        converted |= {
-            f"workload.{name}": value
-            for name, value in workload.options.items()
-            if not isinstance(value, tuple)
-        }
-        if isinstance(topology, GeneratedTopology):
-            converted |= {f"topology.{name}": value for name, value in topology.options.items()}
-            converted["topology.brokers"] = topology.brokers
+        self._check_faults(topology)
+        converted = _converted(dict(options), topology, workload)
         parameters = {key: converted.get(key, value) for key, (_, value) in choices.items()}
-        faults = self._faults(data.get("faults"), topology)
+        faults = {"faults": tuple(self._faults.values())} if self._faults else {}
         return Setting(topology, workload, dict(options) | faults, parameters)
 
-    def _faults(
-        self, values: Value, topology: GeneratedTopology | FixedTopology
-    ) -> dict[str, tuple[Fault, ...]]:
-        if not isinstance(values, list) or not values:
+    def _read_faults(self, values: list[Value]) -> dict[Place, Fault]:
+        if len(values) > MAX_FAULTS:
+            message = (
+                f"there are {len(values):,}, and the most is {MAX_FAULTS:,}: split the scenario"
+            )
+            self._complain(("faults",), message)
             return {}
-        graph, faults = topology.graph(self._seed), []
+        faults: dict[Place, Fault] = {}
         for index, value in enumerate(values):
             if section := self._document.validate(FaultSection, value, ("faults", index)):
                 try:
-                    check_fault(fault := section.to_fault(), graph)
-                    faults.append(fault)
+                    faults["faults", index] = section.to_fault()
                 except InputError as error:
-                    self._complain(("faults", index), str(error))
-        return {"faults": tuple(faults)}
+                    if not self._document.has_mistake(("faults", index)):
+                        self._complain(("faults", index), str(error))
+        return faults
+
+    def _check_faults(self, topology: Topology) -> None:
+        if not (self._faults and self._is_new(topology)):
+            return
+        graph = topology.graph(self._seed)
+        for place, fault in self._faults.items():
+            try:
+                check_fault(fault, graph)
+            except InputError as error:
+                self._complain(place, str(error))
+
+    def _is_new(self, *parts: object) -> bool:
+        """Whether these are asked about for the first time. `_once` keeps them alive."""
+        key = tuple(map(id, parts))
+        is_new = key not in self._checked
+        self._checked.add(key)
+        return is_new
 
     def _once(self, read: Callable[[Any], T], value: object) -> T:
         """Most settings share their sections, and reading one may mean reading a large file."""
@@ -202,7 +221,7 @@ class _Loader:
         result: T = self._known[key]
         return result
 
-    def _topology(self, value: Value) -> GeneratedTopology | FixedTopology | None:
+    def _topology(self, value: Value) -> Topology | None:
         place = ("topology",)
         if not isinstance(value, dict) or ("kind" in value) == ("file" in value):
             self._complain(place, "write either {kind: waxman, brokers: 50} or {file: net.gml}")
@@ -246,8 +265,8 @@ class _Loader:
         for name, path in paths.items():
             try:
                 attachments[name] = Attachment.read(path)
-            except OSError as error:
-                self._complain((*place, name), f"cannot read {path}: {error.strerror}")
+            except InputError as error:
+                self._complain((*place, name), str(error))
         workload = self._make(lambda **rest: WORKLOADS[kind](**rest, **paths), options, place)
         if workload is None or len(attachments) < len(paths):
             return None
@@ -256,14 +275,10 @@ class _Loader:
             self._traces[id(recipe)] = workload
         return recipe
 
-    def _check_trace(
-        self, recipe: WorkloadRecipe, topology: GeneratedTopology | FixedTopology
-    ) -> None:
+    def _check_trace(self, recipe: WorkloadRecipe, topology: Topology) -> None:
         """Play the user's own files here, where a mistake can be told by their real names."""
-        pair = f"trace {id(recipe)} {id(topology)}"
-        if id(recipe) not in self._traces or pair in self._known:
+        if id(recipe) not in self._traces or not self._is_new(recipe, topology):
             return
-        self._known[pair] = True
         try:
             self._traces[id(recipe)].script(topology.graph(self._seed), random.Random(self._seed))
         except InputError as error:
@@ -305,14 +320,38 @@ class _Loader:
         return None
 
     def _resolve(self, name: str) -> Path:
-        return self._path.parent / os.path.expanduser(name.replace("\0", "\ufffd"))
+        return self._path.parent / os.path.expanduser(name)
+
+
+def _meaning(value: str | None) -> object:
+    """The same for `10`, `010` and `10.0`."""
+    return value if (number := as_number(value)) is None else number
+
+
+def _converted(
+    options: dict[str, Any], topology: Topology, workload: WorkloadRecipe
+) -> dict[str, Any]:
+    """Each value that can be swept, as it was read, by its key in `sweep`."""
+    converted = options | {
+        f"workload.{name}": value
+        for name, value in workload.options.items()
+        if not isinstance(value, tuple)
+    }
+    if isinstance(topology, GeneratedTopology):
+        converted |= {f"topology.{name}": value for name, value in topology.options.items()}
+        converted["topology.brokers"] = topology.brokers
+    return converted
 
 
 def _parse_strategy_name(text: str) -> str:
+    if "," in text:
+        raise InputError("put several in brackets, as in [simple, covering]")
     return parse_strategy(text).name
 
 
 def _parse_seed(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,15}", text):
-        raise InputError(f"a seed is a whole number of up to 15 digits, not {describe(text)}")
+        raise InputError(
+            f"a seed is a whole number of up to 15 digits, not {describe(text)}: write [1, 2, 3]"
+        )
     return int(text)

@@ -6,17 +6,28 @@ import typing
 from collections.abc import Callable, Collection
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, create_model
+from pydantic import AfterValidator, BeforeValidator, Field, create_model
 
 from contrada.errors import InputError
 from contrada.files.spelling import suggest
 from contrada.files.units import parse_duration
 from contrada.files.yaml_document import describe
+from contrada.files.yaml_values import (
+    Section,
+    from_text,
+    parse_number,
+    parse_switch,
+    parse_whole_number,
+    path_like,
+)
 from contrada.simulations.faults import Crash, Cut, Fault, Freeze, Roam
 from contrada.simulations.scenario import DEFAULT_STRATEGIES, DEFAULT_TREE
 from contrada.topology.graph import TREES
+from contrada.topology.measures import LEAST_BANDWIDTH_MBPS, MOST_BANDWIDTH_MBPS
 
 DEFAULT_BROKERS = 50
+
+_LONGEST_FAULT_SECONDS = 86_400
 
 
 def check_choice(noun: str, known: Collection[str], value: object) -> str:
@@ -32,8 +43,22 @@ def _as_list(value: object) -> object:
 _Values = Annotated[list[Any], BeforeValidator(_as_list)]
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+def _fault_seconds(text: str) -> float:
+    # Heartbeats are simulated too, so idle time is not free.
+    if (seconds := parse_duration(text)) > _LONGEST_FAULT_SECONDS:
+        raise ValueError(f"{text.strip()} is above the most, 1d")
+    return seconds
+
+
+def _bandwidth_mbps(text: str) -> float:
+    return parse_number(text, LEAST_BANDWIDTH_MBPS, MOST_BANDWIDTH_MBPS)
+
+
+def _whole_number(value: object) -> object:
+    return parse_whole_number(value) if isinstance(value, str) else value
+
+
+_SECONDS = from_text(_fault_seconds, "5s")
 
 
 class OptionsSection(Section):
@@ -42,7 +67,7 @@ class OptionsSection(Section):
     tree: Annotated[str, AfterValidator(lambda text: check_choice("tree", TREES, text))] = (
         DEFAULT_TREE
     )
-    bandwidth_mbps: Annotated[float, Field(gt=0)] | None = None
+    bandwidth_mbps: Annotated[float | None, from_text(_bandwidth_mbps, "100")] = None
 
 
 class ScenarioSection(Section):
@@ -51,29 +76,20 @@ class ScenarioSection(Section):
     tree: Any = None
     bandwidth_mbps: Any = None
     faults: list[Any] | None = None
-    strategies: _Values = list(DEFAULT_STRATEGIES)
+    strategies: _Values = Field(default=list(DEFAULT_STRATEGIES))
     seeds: _Values = Field(default=["1"])
     sweep: dict[str, Any] | None = None
 
 
-def _duration(value: object) -> float:
-    if not isinstance(value, str):
-        raise ValueError(f"expected a time such as 5s, but found {describe(value)}")
-    return parse_duration(value)
-
-
-_Seconds = Annotated[float, BeforeValidator(_duration)]
-
-
 class FaultSection(Section):
-    at: _Seconds
+    at: Annotated[float, _SECONDS, Field(description="at: 5s")]
     crash: str | None = None
     freeze: str | None = None
     cut: list[str] | None = None
     roam: str | None = None
     to: str | None = None
-    disk: bool | None = None
-    lasts: _Seconds | None = Field(default=None, alias="for")
+    disk: Annotated[bool | None, from_text(parse_switch, "true")] = None
+    lasts: Annotated[float | None, _SECONDS] = Field(default=None, alias="for")
 
     def to_fault(self) -> Fault:
         if [self.crash, self.freeze, self.cut, self.roam].count(None) != 3:
@@ -94,7 +110,7 @@ class FaultSection(Section):
 
 
 class GraphFileSection(Section):
-    file: str
+    file: Annotated[str, path_like("graphs/net.gml")]
 
 
 @functools.cache
@@ -104,18 +120,26 @@ def section_for(maker: Callable[..., object]) -> type[Section]:
     fields: dict[str, Any] = {"kind": (str, "")}
     for name, parameter in inspect.signature(maker).parameters.items():
         if name == "brokers" and parameter.default is parameter.empty:
-            fields[name] = (int, DEFAULT_BROKERS)
+            fields[name] = (_as_written(int), DEFAULT_BROKERS)
         elif name != "rng":
             default = ... if parameter.default is parameter.empty else parameter.default
-            hint = hints[name]
-            if typing.get_origin(hint) is tuple:
-                hint = Annotated[hint, BeforeValidator(_as_list)]
-            fields[name] = (str if _is_path(hint) else hint, default)
+            fields[name] = (_as_written(hints[name]), default)
     return create_model("Section", __base__=Section, **fields)
 
 
 def path_fields(maker: Callable[..., object]) -> list[str]:
     return [name for name, hint in typing.get_type_hints(maker).items() if _is_path(hint)]
+
+
+def _as_written(hint: object) -> object:
+    """The type that reads a parameter from the file's text."""
+    if _is_path(hint):
+        return Annotated[str, path_like("traces/events.csv")]
+    if typing.get_origin(hint) is tuple:
+        return Annotated[hint, BeforeValidator(_as_list)]
+    if hint in (int, int | None):
+        return Annotated[hint, BeforeValidator(_whole_number)]
+    return hint
 
 
 def _is_path(hint: object) -> bool:

@@ -92,7 +92,7 @@ def test_every_mistake_is_told_at_once_with_its_line(mistakes):
         ("8: strategies[0]", "did you mean 'covering'?"),
         ("8: strategies[2]", "listed twice"),
         ("9: seeds[0]", "whole number"),
-        ("10: bandwidth_mbps", "greater than 0"),
+        ("10: bandwidth_mbps", "from 0.001 to"),
         ("11: seed", "did you mean 'seeds'?"),
     ]
     for line, (place, cause) in zip(lines, expected, strict=True):
@@ -115,7 +115,7 @@ def test_every_mistake_is_told_at_once_with_its_line(mistakes):
         (CHAIN + "sweep: {subscriptions: [1]}", "2: sweep.subscriptions: this cannot be swept"),
         (CHAIN + "sweep: {tree: random}", "2: sweep.tree: list the values"),
         (CHAIN + "sweep: {tree: [[random]]}", "2: sweep.tree[0]: expected a single value"),
-        (CHAIN + "sweep: {tree: [random, random]}", "2: sweep.tree[1]: random is listed twice"),
+        (CHAIN + "sweep: {tree: [random, random]}", "2: sweep.tree[1]: 'random' is listed twice"),
         (CHAIN + "sweep: {workload.event: [1, 2]}", "2: sweep.workload.event: unknown key"),
         (CHAIN + "sweep:\n  workload.events:\n  - 1\n  - -1", "5: sweep.workload.events[1]: must"),
     ],
