@@ -6,6 +6,13 @@ Whoever keeps the batch waiting adds that time to its age.
 
 from contrada.covering.marks import EXPIRES
 from contrada.protocol.batch import Batch
+from contrada.protocol.bounds import MAX_COUNT
+from contrada.protocol.instant import microseconds
+
+
+def later(time_microseconds: int, seconds: float) -> int:
+    """An age or a clock's reading after a wait. Whatever it was, a frame can still carry it."""
+    return min(time_microseconds + microseconds(seconds), MAX_COUNT)
 
 
 def unexpired(batch: Batch, clock_microseconds: int) -> list[int]:

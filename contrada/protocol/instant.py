@@ -12,4 +12,4 @@ class Instant(NamedTuple):
 
 def microseconds(seconds: float) -> int:
     """A wall time as frames carry it."""
-    return min(max(0, round(seconds * 1e6)), 2**62)
+    return round(min(max(0.0, seconds * 1e6), 2.0**62))

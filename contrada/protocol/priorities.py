@@ -2,10 +2,12 @@
 
 from typing import Annotated, Literal
 
+from contrada.protocol.bounds import AtMost
+
 Priority = Literal["low", "normal", "high"]
-Rank = Annotated[int, "one of PRIORITIES"]
 
 PRIORITIES = LOW, NORMAL, HIGH = range(3)
+Rank = Annotated[int, AtMost(HIGH)]
 HIGHEST_FIRST = PRIORITIES[::-1]
 NAMES: tuple[Priority, ...] = ("low", "normal", "high")
 

@@ -1,26 +1,18 @@
-"""Frames as bytes: a four-byte length, then the CBOR array `[name, field, ...]`.
+"""Frames as bytes: a four-byte length, then the CBOR array `[name, field, ...]`."""
 
-Each field is checked against its annotation in `frames`, so no handler sees a wrong type.
-"""
-
-import math
-import types
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from operator import attrgetter, call
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar
 
 import cbor2
 
 from contrada.errors import ProtocolError
 from contrada.protocol import cbor
-from contrada.protocol.batch import Batch
 from contrada.protocol.frames import Compressed, Frame
+from contrada.protocol.layouts import from_array, to_array
 from contrada.protocol.limits import MAX_FRAME_SIZE
-from contrada.protocol.priorities import PRIORITIES, Rank
 
 T = TypeVar("T")
-_Reader = Callable[[Any], Any]
 _HEAD_SIZE = 4
 _CHUNK_ITEMS = 1000
 _PIECE_SIZE = 256 * 1024
@@ -28,8 +20,7 @@ _CHUNK_CHARACTERS = 64 * 1024
 
 
 def encode(frame: Frame) -> bytes:
-    layout = _LAYOUTS_BY_TYPE[type(frame)]
-    data = cbor2.dumps((layout.name, *layout.values_of(frame)))
+    data = cbor2.dumps(to_array(frame))
     return len(data).to_bytes(_HEAD_SIZE) + data
 
 
@@ -101,121 +92,10 @@ class FrameReader:
             with memoryview(buffer) as view:
                 body = view[_HEAD_SIZE:end].tobytes()
             del buffer[:end]
-            yield _decode(body)
+            yield from_array(cbor.decode(body))
 
 
 def _too_large(head: bytes, max_size: int) -> str:
     if head.isascii() and head.decode().isprintable():
         return f"the other end does not speak Contrada: it sent {head.decode()!r}"
     return f"a frame of {int.from_bytes(head):,} bytes is over the limit of {max_size:,}"
-
-
-def _decode(body: bytes) -> Frame:
-    array = cbor.decode(body)
-    if type(array) is not list or not array or type(array[0]) is not str:
-        raise ProtocolError("a frame must be an array that starts with its name")
-    layout = _LAYOUTS_BY_NAME.get(name := array.pop(0))
-    if layout is None:
-        raise ProtocolError(f"there is no frame called {name[:40]!r}")
-    frame: Frame = layout.read(array)
-    return frame
-
-
-class _Layout:
-    """Reads a frame, or a named tuple inside one, from an array of its fields."""
-
-    def __init__(self, kind: Any) -> None:
-        self._kind = kind
-        self.name: str = kind.__name__
-        hints = get_type_hints(kind, include_extras=True)
-        self._fields = [(name, hint, _reader(hint)) for name, hint in hints.items()]
-        paths = [f"{name}.body" if hint is Batch else name for name, hint in hints.items()]
-        self.values_of: Callable[[Any], Iterable[Any]] = (
-            attrgetter(*paths)
-            if len(paths) > 1
-            else lambda frame: [getattr(frame, name) for name in paths]
-        )
-
-    def read(self, array: Any) -> Any:
-        values = []
-        # Fields beyond ours come from a later version, and are ignored.
-        for (name, hint, read), value in zip(self._fields, _exactly(list, array), strict=False):
-            if type(value) is hint and (hint is str or (hint is int and 0 <= value < 2**63)):
-                values.append(value)
-                continue
-            try:
-                values.append(read(value))
-            except ProtocolError as error:
-                raise ProtocolError(f"{self.name}.{name}: {error}") from None
-        try:
-            return self._kind(*values)
-        except TypeError:
-            missing = self._fields[len(values)][0]
-            raise ProtocolError(f"{self.name}.{missing} is missing") from None
-
-
-def _exactly(kind: type[T], value: Any) -> T:
-    if type(value) is not kind:
-        raise ProtocolError(f"expected {kind.__name__}, found {type(value).__name__}")
-    return value
-
-
-def _count(value: Any) -> int:
-    if type(value) is int and 0 <= value < 2**63:
-        return value
-    raise ProtocolError(f"{_exactly(int, value)} is not between 0 and 2**63")
-
-
-def _rank(value: Any) -> int:
-    if type(value) is int and value in PRIORITIES:
-        return value
-    raise ProtocolError(f"there is no priority {_exactly(int, value)}")
-
-
-def _finite(value: Any) -> float:
-    if not math.isfinite(number := _exactly(float, value)):
-        raise ProtocolError(f"{number} is not a finite number")
-    return number
-
-
-def _counts(value: Any) -> list[int]:
-    """As reading each with `_count`, without a call per event."""
-    counts: list[int] = _exactly(list, value)
-    if set(map(type, counts)) == {int} and min(counts) >= 0 and max(counts) < 2**63:
-        return counts
-    return [_count(item) for item in counts]
-
-
-def _tuple(readers: list[_Reader], value: Any) -> tuple[Any, ...]:
-    if len(_exactly(list, value)) != len(readers):
-        raise ProtocolError(f"expected {len(readers)} values, found {len(value)}")
-    return tuple(map(call, readers, value))
-
-
-def _reader(hint: Any) -> _Reader:
-    origin = get_origin(hint)
-    if hint is int:
-        return _count
-    if hint == Rank:
-        return _rank
-    if hint is float:
-        return _finite
-    if hint == list[int]:
-        return _counts
-    if hint is Batch:
-        return lambda value: Batch(_exactly(bytes, value))
-    if origin is None and issubclass(hint, tuple):
-        return _Layout(hint).read
-    if origin is None or origin is dict:
-        return lambda value: _exactly(origin or hint, value)
-    inner = [_reader(argument) for argument in get_args(hint)]
-    if origin is list:
-        return lambda value: list(map(inner[0], _exactly(list, value)))
-    if origin is tuple:
-        return lambda value: _tuple(inner, value)
-    assert get_args(hint)[1:] == (types.NoneType,), hint
-    return lambda value: None if value is None else inner[0](value)
-
-
-_LAYOUTS_BY_TYPE: dict[type, _Layout] = {kind: _Layout(kind) for kind in get_args(Frame)}
-_LAYOUTS_BY_NAME = {layout.name: layout for layout in _LAYOUTS_BY_TYPE.values()}

@@ -32,7 +32,6 @@ def test_the_newest_common_version_is_chosen():
     [
         (frames.Hello(7, 9, [], "x"), "speaks 1 to 1, and the other side 7 to 9"),
         (frames.Heartbeat(), "the first frame must be Hello"),
-        (frames.Hello(1, 1, [], "x" * 300), "at most 256 characters"),
         (
             frames.Hello(1, 1, [], "a", frames.Peering("other", "b", STRATEGY, 1, 2.0)),
             "of cluster 'other'",

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from contrada.protocol.bounds import Name
+
 OLDEST_VERSION = 1
 NEWEST_VERSION = 1
 COMPRESSION = "zlib"
@@ -19,7 +21,7 @@ class Hello:
     oldest_version: int
     newest_version: int
     capabilities: list[str]
-    name: str
+    name: Name
     peering: "Peering | None" = None
     """Present if a broker dials."""
     token: str = field(default="", repr=False)

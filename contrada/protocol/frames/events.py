@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from contrada.protocol.batch import Batch
+from contrada.protocol.bounds import First, Id, Name, Offset, Published, Time
 from contrada.protocol.priorities import NORMAL, Rank
 from contrada.protocol.versions import Version
 
@@ -11,14 +12,14 @@ from contrada.protocol.versions import Version
 class Stamp(NamedTuple):
     """Where a batch came from. Its events are numbered on from `sequence` and from `number`."""
 
-    origin: str
+    origin: Name
     """The name of a stream, here and in every frame: the broker's, with any priority after it."""
     epoch: int
-    sequence: int
-    publisher: str
+    sequence: First
+    publisher: Id
     attempt: int
-    number: int
-    microseconds: int
+    number: First
+    microseconds: Time
     """Since 1970, by the origin's clock. No two batches of one origin have the same."""
     sent_microseconds: int = 0
     """By the publisher's clock. 0 unless some of the events may expire."""
@@ -29,10 +30,10 @@ class Stamp(NamedTuple):
 
 @dataclass(slots=True)
 class Publish:
-    publisher: str
+    publisher: Id
     attempt: int
     """New whenever the publisher starts over from its first unacknowledged event."""
-    number: int
+    number: Published
     batch: Batch
     priority: Rank = NORMAL
     sent_microseconds: int = 0
@@ -52,7 +53,7 @@ class Events:
     """A published batch, or the part of it that is wanted, from one broker to the next."""
 
     stamp: Stamp
-    offsets: list[int] | None
+    offsets: list[Offset] | None
     """Where each row stood in the published batch. None if it is whole."""
     batch: Batch
     age_microseconds: int = 0
@@ -64,9 +65,9 @@ class Deliver:
     """Events for a client."""
 
     stamp: Stamp
-    offsets: list[int] | None
+    offsets: list[Offset] | None
     batch: Batch
-    targets: list[tuple[int, list[int] | None]]
+    targets: list[tuple[int, list[Offset] | None]]
     """Each subscription, with the rows that it matches. None stands for all."""
     end: int
     """They have now had all their events before this sequence number."""
@@ -94,7 +95,7 @@ class Taken:
 
 @dataclass(slots=True)
 class Progress:
-    origin: str
+    origin: Name
     epoch: int
     sequence: int
     subscriptions: list[int]

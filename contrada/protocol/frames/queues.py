@@ -1,8 +1,9 @@
 """Work queues. Brokers pass these along the tree, and may drop any."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from contrada.protocol.bounds import Offset
 from contrada.protocol.frames.events import Stamp
 
 
@@ -45,7 +46,7 @@ class Ask:
 
 class Job(NamedTuple):
     stamp: Stamp
-    offset: int
+    offset: Offset
     body: bytes
     tries: int
     good_seconds: float
@@ -80,4 +81,5 @@ class Keep:
     """From a keeper to its own broker: it keeps this queue, whose status this is."""
 
     queue: str
-    facts: dict[str, Any]
+    facts: dict[str, int | bool | str | None]
+    """Flat, so that they are still within the limit on nesting when a `Report` holds them."""

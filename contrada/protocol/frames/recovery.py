@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from contrada.protocol.bounds import Offset
 from contrada.protocol.frames.events import Loss, Stamp
 
 IN_STATE = 0
@@ -72,7 +73,7 @@ class Fetch:
 
 class Part(NamedTuple):
     stamp: Stamp
-    offsets: list[int] | None
+    offsets: list[Offset] | None
     rows: int
     body: bytes
 

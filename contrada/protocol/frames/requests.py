@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from contrada.protocol.bounds import Name
+
 FROM_THE_OLDEST = 1
 """As a time to read from: wherever each log begins, which is then no gap."""
 
@@ -24,10 +26,10 @@ class Subscribe:
     local: bool = False
     """Answer without waiting for other brokers."""
     resume: "Resume | None" = None
-    mailbox: str | None = None
+    mailbox: Name | None = None
     """It gets only the events addressed to this. Without it, only those addressed to nobody."""
     thinning: "Thinning | None" = None
-    durable: str = ""
+    durable: Name = ""
     """Names a durable subscription, whose filters stand at peers while it is closed."""
     may_return: bool = False
     """Its reader keeps the cursor, so its end counts at peers as a lost connection would."""
@@ -43,7 +45,7 @@ class Thinning(NamedTuple):
 class Resume(NamedTuple):
     """Where a subscription that does not start now is to be read from."""
 
-    cursor: list[tuple[str, int, int]]
+    cursor: list[tuple[Name, int, int]]
     """For each origin that it knows, an epoch and the next sequence number."""
     age_seconds: float
     """For other origins: how long before `Welcome` it started. It may be negative."""
@@ -51,11 +53,11 @@ class Resume(NamedTuple):
     """Or else when it started, by each origin's own clock."""
     returning: bool = False
     """Whether a broker has served it before."""
-    running: list[tuple[str, int]] | None = None
+    running: list[tuple[Name, int]] | None = None
     """As `Done` gave it when the subscription began."""
     current: bool = False
     """Streams that the cursor does not name begin with their retained values."""
-    clocks: list[tuple[str, int]] | None = None
+    clocks: list[tuple[Name, int]] | None = None
     """What some origins' clocks read at its start. That is exact, where its age errs early."""
     away_seconds: float = 0.0
     """For how long at most no broker has served it."""
@@ -74,7 +76,7 @@ class Unsubscribe:
     request: int
     subscription: int
     local: bool = False
-    durable: str = ""
+    durable: Name = ""
     """A durable subscription that has been deleted."""
 
 
@@ -96,7 +98,7 @@ class Unadvertise:
 class Done:
     request: int
     pending_origins: list[str] = field(default_factory=list)
-    running: list[tuple[str, int]] | None = None
+    running: list[tuple[Name, int]] | None = None
     """For a new subscription, the epochs of brokers that have only just started. None if unchanged.
 
     Its start is later estimated a little early, and must not then seem to precede theirs.

@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from contrada.protocol.bounds import Id
 from contrada.protocol.priorities import Rank
 
 
 class Record(NamedTuple):
     """What one broker says of itself. The highest version, and then epoch, wins."""
 
-    broker: str
+    broker: Id
     version: int
     epoch: int
     outnumbers: int

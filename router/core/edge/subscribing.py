@@ -13,7 +13,6 @@ from contrada.protocol.frames import Done, Pause, Resume, Subscribe, Unsubscribe
 from contrada.protocol.limits import (
     MAX_ATTRIBUTES_TEXT,
     MAX_FILTER_TEXT,
-    MAX_NAME_LENGTH,
     MAX_ORIGINS,
     MAX_THINNING_ATTRIBUTES,
 )
@@ -192,10 +191,10 @@ class Subscribing:
 def _check_sizes(request: Subscribe) -> None:
     resume = request.resume or FROM_NOW
     for entries in (resume.cursor, resume.running or (), resume.clocks or ()):
-        if len(entries) > MAX_ORIGINS or any(len(each[0]) > MAX_NAME_LENGTH for each in entries):
-            raise ProtocolError(f"a cursor names at most {MAX_ORIGINS:,} brokers")
-    if max(len(request.mailbox or ""), len(request.durable)) > MAX_NAME_LENGTH:
-        raise ProtocolError(f"a mailbox's or durable name is at most {MAX_NAME_LENGTH} characters")
+        if len(entries) > MAX_ORIGINS:
+            raise ProtocolError(
+                f"a cursor of {len(entries):,} origins is over the limit of {MAX_ORIGINS:,}"
+            )
     names = request.thinning.attributes if request.thinning else []
     if len(names) > MAX_THINNING_ATTRIBUTES or sum(map(len, names)) > MAX_ATTRIBUTES_TEXT:
         raise ProtocolError(f"events are thinned by at most {MAX_THINNING_ATTRIBUTES} attributes")

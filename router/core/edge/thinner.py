@@ -9,8 +9,8 @@ from collections.abc import Callable, Hashable, Sequence
 from itertools import groupby
 
 from contrada.protocol.batch import Batch
+from contrada.protocol.expiry import later
 from contrada.protocol.frames import Events, Progress, Thinning
-from contrada.protocol.instant import microseconds
 from contrada.protocol.priorities import priority_of
 from contrada.protocol.values import identity
 from contrada.protocol.versions import Version
@@ -104,7 +104,7 @@ class Thinner:
         self._next_turn = now + self._terms.interval_seconds
         for _, together in groupby(held.values(), lambda each: (each[0].stamp, each[2])):
             singles, _, times = zip(*together, strict=True)
-            self._send(_joined(singles, microseconds(now - times[0])))
+            self._send(_joined(singles, now - times[0]))
         for progress in self._progress.values():
             self._channel.lane(priority_of(progress.origin)).enqueue(progress)
         self._progress.clear()
@@ -114,7 +114,7 @@ def _version(one: Events) -> Version:
     return one.stamp.version(one.offsets[0] if one.offsets else 0)
 
 
-def _joined(singles: Sequence[Events], waited_microseconds: int) -> Events:
+def _joined(singles: Sequence[Events], waited_seconds: float) -> Events:
     first, offsets = singles[0], [offset for each in singles for offset in each.offsets or ()]
-    age = first.age_microseconds + waited_microseconds if first.stamp.sent_microseconds else 0
+    age = later(first.age_microseconds, waited_seconds) if first.stamp.sent_microseconds else 0
     return Events(first.stamp, offsets, Batch.joined([each.batch for each in singles]), age)

@@ -27,8 +27,6 @@ from contrada.router.core.logs.log import MAX_PUBLISHERS, Entry, Floor, Log, Val
 from contrada.router.core.logs.retained import Retained, values_in
 from contrada.router.core.routing.forwarding import Forwarding
 
-_MAX_PUBLISHER_LENGTH = 64
-
 
 @dataclass(slots=True)
 class _Commit:
@@ -146,8 +144,6 @@ class Origin:
         size, limit = len(frame.batch.body), self._context.limits.max_event_size
         if size > limit:
             raise ProtocolError(f"a batch of {size:,} bytes is over the limit of {limit:,}")
-        if len(frame.publisher) > _MAX_PUBLISHER_LENGTH or frame.number >= 2**62:
-            raise ProtocolError("a publisher's id is at most 64 characters, and its number 2**62")
         uncommitted = client.intakes[self._priority].uncommitted_bytes
         if uncommitted > 2 * WINDOW_SIZE + 2 * EVENT_SIZE_CEILING:
             raise ProtocolError("events kept coming past the window: wait for Taken")

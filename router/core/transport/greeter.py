@@ -14,7 +14,6 @@ from contrada.protocol.frames import (
 )
 from contrada.protocol.limits import (
     HEARTBEAT_SECONDS,
-    MAX_NAME_LENGTH,
 )
 from contrada.router.core.context import Context
 from contrada.router.core.edge.clients import Client, Clients
@@ -63,8 +62,6 @@ class Greeter:
             self._link(connection, connection.dialled, frame.epoch, frame.capabilities)
         elif not connection.dialled and isinstance(frame, Hello):
             version = _common_version(frame.oldest_version, frame.newest_version)
-            if len(frame.name) > MAX_NAME_LENGTH:
-                raise ProtocolError(f"a name is at most {MAX_NAME_LENGTH} characters")
             if frame.peering:
                 self._greet_broker(connection, version, frame, frame.peering)
             else:
@@ -131,6 +128,6 @@ def _common_version(oldest: int, newest: int) -> int:
     if version < max(oldest, OLDEST_VERSION):
         raise ProtocolError(
             f"no protocol version in common: this broker speaks {OLDEST_VERSION} to "
-            f"{NEWEST_VERSION}, and the other side {oldest} to {newest}"
+            f"{NEWEST_VERSION}, and the other side {oldest} to {newest}: upgrade the older"
         )
     return version

@@ -1,0 +1,156 @@
+"""Frames as arrays of plain values, each checked against its field's annotation.
+
+So no handler sees a wrong type, or a number out of bounds. Wherever an array stands for a frame or
+a tuple, values beyond those known here come from a later version, and are ignored.
+"""
+
+import math
+import types
+from collections.abc import Callable, Iterable
+from functools import partial
+from operator import attrgetter, call
+from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
+
+from contrada.errors import ProtocolError
+from contrada.protocol.batch import Batch
+from contrada.protocol.bounds import MAX_COUNT
+from contrada.protocol.frames import Frame
+
+T = TypeVar("T")
+_Reader = Callable[[Any], Any]
+
+
+def to_array(frame: Frame) -> tuple[Any, ...]:
+    layout = _BY_TYPE[type(frame)]
+    return (layout.name, *layout.values_of(frame))
+
+
+def from_array(array: Any) -> Frame:
+    if type(array) is not list or not array or type(array[0]) is not str:
+        raise ProtocolError("a frame must be an array that starts with its name")
+    layout = _BY_NAME.get(name := array.pop(0))
+    if layout is None:
+        raise ProtocolError(f"there is no frame called {name[:40]!r}")
+    frame: Frame = layout.read(array)
+    return frame
+
+
+class _Layout:
+    """The fields of a frame, or of a named tuple inside one."""
+
+    def __init__(self, kind: Any) -> None:
+        self._kind = kind
+        self.name: str = kind.__name__
+        hints = get_type_hints(kind, include_extras=True)
+        self._fields = [(name, *_bounded(hint), _reader(hint)) for name, hint in hints.items()]
+        paths = [f"{name}.body" if hint is Batch else name for name, hint in hints.items()]
+        self.values_of: Callable[[Any], Iterable[Any]] = (
+            attrgetter(*paths)
+            if len(paths) > 1
+            else lambda frame: [getattr(frame, name) for name in paths]
+        )
+
+    def read(self, array: Any) -> Any:
+        values = []
+        given = _exactly(list, array)
+        for (name, kind, limit, read), value in zip(self._fields, given, strict=False):
+            # Most fields are sound integers or texts, which are not worth a call.
+            if type(value) is kind and (
+                0 <= value <= limit if kind is int else kind is str and len(value) <= limit
+            ):
+                values.append(value)
+                continue
+            try:
+                values.append(read(value))
+            except ProtocolError as error:
+                raise ProtocolError(f"{self.name}.{name}: {error}") from None
+        try:
+            return self._kind(*values)
+        except TypeError:
+            missing = self._fields[len(values)][0]
+            raise ProtocolError(f"{self.name}.{missing} is missing") from None
+
+
+def _bounded(hint: Any) -> tuple[Any, int]:
+    """The type without its bound, and the bound."""
+    if get_origin(hint) is Annotated:
+        kind, bound = get_args(hint)
+        return kind, bound.limit
+    return hint, MAX_COUNT
+
+
+def _reader(hint: Any) -> _Reader:
+    kind, limit = _bounded(hint)
+    if kind in (int, str):
+        return partial(_count if kind is int else _text, limit)
+    if kind is float:
+        return _finite
+    if kind is Batch:
+        return lambda value: Batch(_exactly(bytes, value))
+    if kind is Any:
+        return lambda value: value
+    if get_origin(kind):
+        return _compound_reader(get_origin(kind), get_args(kind))
+    return _Layout(kind).read if issubclass(kind, tuple) else partial(_exactly, kind)
+
+
+def _compound_reader(origin: Any, parts: tuple[Any, ...]) -> _Reader:
+    first, *others = readers = list(map(_reader, parts))
+    if origin is list and (item := _bounded(parts[0]))[0] is int:
+        return partial(_counts, item[1])
+    if origin is list:
+        return lambda value: list(map(first, _exactly(list, value)))
+    if origin is tuple:
+        return partial(_tuple, readers)
+    if origin is dict:
+        return lambda value: {first(k): others[0](v) for k, v in _exactly(dict, value).items()}
+    if parts[1:] == (types.NoneType,):
+        return lambda value: None if value is None else first(value)
+    # A union of plain types. What is none of them is refused as not being the first.
+    by_type = dict(zip(parts, readers, strict=True))
+    return lambda value: by_type.get(type(value), first)(value)
+
+
+def _exactly(kind: type[T], value: Any) -> T:
+    if type(value) is not kind:
+        raise ProtocolError(f"expected {kind.__name__}, found {type(value).__name__}")
+    return value
+
+
+def _count(limit: int, value: Any) -> int:
+    if type(value) is int and 0 <= value <= limit:
+        return value
+    raise ProtocolError(f"{_exactly(int, value):,} is not between 0 and {limit:,}")
+
+
+def _counts(limit: int, value: Any) -> list[int]:
+    """As reading each with `_count`, without a call per event."""
+    counts: list[int] = _exactly(list, value)
+    if set(map(type, counts)) == {int} and min(counts) >= 0 and max(counts) <= limit:
+        return counts
+    return [_count(limit, item) for item in counts]
+
+
+def _text(limit: int, value: Any) -> str:
+    if type(value) is str and len(value) <= limit:
+        return value
+    length = len(_exactly(str, value))
+    raise ProtocolError(f"a text of {length:,} characters is over the limit of {limit:,}")
+
+
+def _finite(value: Any) -> float:
+    # Many languages write 2.0 as 2.
+    number = float(value) if type(value) is int else _exactly(float, value)
+    if not math.isfinite(number):
+        raise ProtocolError(f"{number} is not a finite number")
+    return number
+
+
+def _tuple(readers: list[_Reader], value: Any) -> tuple[Any, ...]:
+    if len(_exactly(list, value)) < len(readers):
+        raise ProtocolError(f"expected {len(readers)} values, found {len(value)}")
+    return tuple(map(call, readers, value))
+
+
+_BY_TYPE: dict[type, _Layout] = {kind: _Layout(kind) for kind in get_args(Frame)}
+_BY_NAME = {layout.name: layout for layout in _BY_TYPE.values()}

@@ -1,0 +1,75 @@
+"""One frame of each type, in which no field is empty or has its default."""
+
+from contrada.protocol import frames as f
+from contrada.protocol.batch import Batch, Contents
+from contrada.protocol.versions import Version
+
+EPOCH = 1_800_000_000_000_000
+TIME = EPOCH + 5_000_000
+BATCH = Batch(
+    contents=Contents(
+        ("symbol", "price", "more"),
+        [["IBM", 99.5, {"tags": [True, -1, b"\x00"]}], ["Zoë", 2**64 - 1, None]],
+        [None, b"payload"],
+    )
+)
+STAMP = f.Stamp("hub!high", EPOCH, 40, "5f1d0c3a9b7e2468", 77, 20, TIME, TIME - 900)
+LOSS = f.Loss(3, 9, "expired")
+SEAT = f.Seat("east", 12, "alice")
+CLAIM = f.Claim("attic", Version(TIME, "hub", "5f1d0c3a9b7e2468", 21), "alice")
+RESUME = f.Resume(
+    [("hub", EPOCH, 42)], 12.5, TIME, True, [("east", EPOCH + 1)], True, [("west", TIME + 2)], 3.5
+)
+THINNING = f.Thinning(["symbol"], 0.25)
+RECORD = f.Record("hub", 4, EPOCH, EPOCH - 1, True, [1, 2], 600.0, [("east", 1.5)], True)
+PART = f.Part(STAMP, [1, 3], 2, BATCH.body)
+JOB = f.Job(STAMP, 1, BATCH.body, 2, 29.5)
+
+SAMPLES = [
+    f.Hello(1, 2, ["zlib"], "east", f.Peering("shop", "hub", "covering", EPOCH, 2.0), "token"),
+    f.Welcome(1, ["zlib"], "shop", "hub", 2.0, 8388608, EPOCH, True, "price > 0"),
+    f.Heartbeat(),
+    f.Goodbye("the broker is stopping", "planned"),
+    f.Publish("a1b2", 7, 20, BATCH, 2, TIME),
+    f.Unlogged(7, "the disk is full", 2),
+    f.Events(STAMP, [1, 3], BATCH, 1500),
+    f.Deliver(STAMP, [1, 3], BATCH, [(5, [1]), (6, None)], 44, 1500, True),
+    f.Checkpoint(22, 2),
+    f.Taken(22, 2),
+    f.MoreFilters(["price < 1"]),
+    f.Subscribe(1, 5, ["price < 100"], True, RESUME, "box", THINNING, "audit", True),
+    f.Unsubscribe(2, 5, True, "audit"),
+    f.Advertise(3, 8, "price > 0", ["price", "symbol"]),
+    f.Unadvertise(4, 8),
+    f.Survey(5, "explain", 10, BATCH.body, "screen", [CLAIM], "price > 0"),
+    f.Pause(5, True),
+    f.Report(5, "hub", {"clock": TIME}, [CLAIM]),
+    f.Done(1, ["east"], [("hub", EPOCH)]),
+    f.Refused(1, "the filter ends too soon"),
+    f.Watch(6, 8, 2, True),
+    f.Unwatch(8),
+    f.Wanted(8, 2, ["price < 100"], ["TRUE"], 3),
+    f.Heard(3, 1_000_000),
+    f.Lease(1_000_000),
+    f.Progress("hub", EPOCH, 44, [5, 6]),
+    f.Pending("hub", True, [5, 6]),
+    f.Missed("hub", LOSS, [5, 6]),
+    f.Join(7, "jobs"),
+    f.Ask("jobs", "c-1", 4, 3, 10, [("5f1d0c3a9b7e2468-21", 3, 2)], True, True, SEAT, 1),
+    f.Grant("jobs", "c-1", SEAT, 5, 3, 30.0, [("5f1d0c3a9b7e2468-21", 3, 2)], [JOB], 1),
+    f.Left("jobs", SEAT, 1),
+    f.Keep("jobs", {"waiting": 2}),
+    f.Records([RECORD]),
+    f.Admit(2, 3, True),
+    f.Routes(9, [(1, "price > 0", ["price"])], [(2, "price < 100")], [3]),
+    f.InForce(9),
+    f.Withdraw([1]),
+    f.Begin("hub", EPOCH, 4.5),
+    f.Interrupt(["hub"]),
+    f.Marks([("hub", EPOCH, 44)]),
+    f.Probe(11, ["east"], ["hub"]),
+    f.Reading(11, ["east"], "hub", TIME),
+    f.Fetch(12, ["east"], "hub", f.Position(EPOCH, 3), TIME, EPOCH - 1, ["price < 100"]),
+    f.Page(12, ["east"], "hub", [LOSS], [PART], f.Position(EPOCH, 44), True, TIME),
+]
+"""All but `Compressed`, which a reader opens."""
