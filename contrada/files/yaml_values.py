@@ -18,7 +18,7 @@ MAX_PATH_LENGTH = 1024
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 # `20.0` is whole, but `20.000` is twenty thousand in much of the world.
 _WHOLE_NUMBER = re.compile(r"([+-]?[0-9](?:_?[0-9]){0,17})(?:\.00?)?")
-_WINDOWS_PATH = re.compile(r"^[A-Za-z]:/|\\")
+_WINDOWS_PATH = re.compile(r"[A-Za-z]:/|(?!/).*\\")
 _SHELL_VARIABLE = re.compile(r"(?:^|/)(?:\$[A-Za-z_]\w*|%\w+%)(?:/|$)")
 
 
@@ -70,7 +70,7 @@ def path_like(example: str) -> PlainValidator:
             raise ValueError(f"{shown} is not a path: write it like {example}")
         if len(text) > MAX_PATH_LENGTH:
             raise ValueError(f"{shown} is longer than the most, {MAX_PATH_LENGTH:,} characters")
-        if _WINDOWS_PATH.search(text):
+        if _WINDOWS_PATH.match(text):
             raise ValueError(f"{shown} is a Windows path: write it with / and no drive: {example}")
         if _SHELL_VARIABLE.search(text):
             raise ValueError(f"{shown} has a shell's variable: write the path out, or start with ~")
