@@ -12,7 +12,8 @@ import trio
 import contrada
 import contrada.testing
 from contrada.gateways.queues import backlog
-from tests.processes import Brokers, Running, run, wait_until
+from tests.forking import run
+from tests.processes import Brokers, Running, wait_until
 
 PATIENCE = 60
 

@@ -7,7 +7,6 @@
 
 import secrets
 import time
-from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
@@ -26,9 +25,9 @@ from contrada.client.driving.plug import Plug
 from contrada.covering.advertisement import Offer
 from contrada.covering.marks import EXPIRES, TO
 from contrada.errors import ClosedError, RefusedError
-from contrada.gateways.cursors import CursorsInMemory
 from contrada.gateways.federation.crossing import Crossing, Oversized, Piece, Translator
 from contrada.gateways.federation.interest import ALL, Interest, Summary
+from contrada.gateways.federation.place import CURSOR, Place
 from contrada.gateways.federation.sessions import Abroad, Home, Persistent, connected_home
 from contrada.protocol.address import Address
 from contrada.protocol.batch import Batch, Contents
@@ -39,7 +38,6 @@ from contrada.protocol.tls import calling_card
 from contrada.router.core.edge.certainty import RETURN_SECONDS
 from contrada.router.server.broker import Server
 
-CURSOR = "cursor"
 IDLE_AT = "idle"
 """When nothing was last known to be wanted. Who subscribed since may be owed events."""
 
@@ -80,16 +78,11 @@ class Importer:
         self._summary = Summary(crossing)
         self._stirred = trio.Event()
         self._home = Home(f"gateway from {crossing.peer.name}", self._stir)
-        self._memory = CursorsInMemory()
-        """Holds the cursor of what has been read."""
-        self._newest = store.load_cursor(CURSOR)
-        if self._newest:
-            self._memory.save_cursor(CURSOR, self._newest)
-        self._unstored: deque[tuple[bytes | None, list[int]]] = deque()
+        self._place = Place(store, self._home)
         cluster = server.cluster
         token = "" if cluster.tls else PEER + cluster.name
         self._abroad = Abroad(
-            f"{cluster.name}/{server.name}", crossing.peer.name, self._memory, token
+            f"{cluster.name}/{server.name}", crossing.peer.name, self._place.read, token
         )
         self._far = Driver(self._abroad)
         self._inbox: Inbox | None = None
@@ -114,7 +107,7 @@ class Importer:
                 await near.answer(near.call(home.watch, number))
                 await self._steer(connection, on_ready)
             finally:
-                self._store_cursor()
+                self._place.store()
                 connection.stop()
 
     def leave(self) -> None:
@@ -145,7 +138,7 @@ class Importer:
         home, was_connected = self._home, False
         while not home.end:
             self._near.call(home.confirm, 0, now())
-            self._store_cursor()
+            self._place.store()
             self._stir()
             if was_connected and self._abroad.lost:
                 self._on_error(f"lost the connection: {self._abroad.lost}")
@@ -186,7 +179,7 @@ class Importer:
 
     async def _ask(self, filters: list[str]) -> None:
         far, abroad, inbox = self._far, self._abroad, self._inbox
-        if filters and self._facts.get("imports_all"):
+        if filters and self._interest.was_refused:
             filters = [str(self.crossing.everything)]
         self._facts["filters_sent"] = len(filters)
         if not filters:
@@ -201,7 +194,7 @@ class Importer:
             self._inbox, request = far.call(abroad.subscribe, filters, terms, now())
             self._inbox.on_gap = self._on_gap
             self._nursery.start_soon(self._pump, self._inbox)
-            self._store_cursor()
+            self._place.store()
             await self._until_in_force(request)
         elif filters != inbox.filters:
             is_wider = not set(filters).issubset(inbox.filters)
@@ -226,7 +219,7 @@ class Importer:
             try:
                 await far.answer(request)
             except RefusedError:
-                self._facts["imports_all"] = True
+                self._interest.was_refused = True
                 raise
             # The peer's logs keep the rest, but its quenching publishers and gateways must hear.
             with trio.move_on_after(_ONWARD_SECONDS):
@@ -264,7 +257,7 @@ class Importer:
             except ClosedError:
                 return
             except RefusedError:
-                self._facts["imports_all"] = True
+                self._interest.was_refused = True
                 raise
             limit = self._server.cluster.brokers[self._server.name].limits.max_event_size
             # Nothing is awaited until all are handed over, as the next save counts them as done.
@@ -303,16 +296,3 @@ class Importer:
         number, priority = next(self._gap_numbers), priority_of(stream)
         self._near.call(self._home.send, Piece(self._gap_publisher, number, batch, priority, 0))
         self._facts["gaps"] += 1
-
-    def _store_cursor(self) -> None:
-        unstored, cursor = self._unstored, self._memory.load_cursor(CURSOR)
-        if cursor != self._newest:
-            if len(unstored) > 1:
-                unstored.pop()
-            unstored.append((cursor, list(self._home.sent_bytes)))
-            self._newest = cursor
-        while unstored and self._home.has_taken(unstored[0][1]):
-            if cursor := unstored.popleft()[0]:
-                self._store.save_cursor(CURSOR, cursor)
-            else:
-                self._store.delete_cursor(CURSOR)

@@ -28,6 +28,8 @@ class Interest:
     """The filters of open subscriptions, of those just gone, and of durable ones."""
 
     def __init__(self, store: State, now: Instant) -> None:
+        self.was_refused = False
+        """The peer would not take the filters, and so is asked for all that may come in."""
         self._store = store
         self._stored = frozenset(cbor2.loads(store.load_cursor(_STORED_FILTERS) or b"\x80"))
         self._wanted: Set[str] = frozenset()

@@ -13,9 +13,10 @@ from contrada.client.driving.state_file import StateFile
 from contrada.errors import Error
 from contrada.gateways.cursors import CursorsInMemory
 from contrada.gateways.federation.crossing import Crossing
-from contrada.gateways.federation.importer import CURSOR, IDLE_AT, Importer
+from contrada.gateways.federation.importer import IDLE_AT, Importer
 from contrada.gateways.federation.interest import Interest
 from contrada.gateways.federation.notes import Notary
+from contrada.gateways.federation.place import CURSOR
 from contrada.gateways.wording import first_error, one_line
 from contrada.protocol.federation import NOTHING
 from contrada.router.server.broker import Server

@@ -1,1 +1,1 @@
-"""A broker's `http:` address: health checks, metrics and the dashboard."""
+"""A broker's `http:` address: events, health checks, metrics and the dashboard."""

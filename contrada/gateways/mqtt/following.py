@@ -18,6 +18,7 @@ from contrada.client.core.receiving.terms import Terms
 from contrada.client.core.requests import Request
 from contrada.client.core.session import Session
 from contrada.covering.filter import EVERYTHING, Filter
+from contrada.covering.language.patterns import MAX_LENGTH as MAX_PATTERN_LENGTH
 from contrada.covering.language.patterns import topic_levels
 from contrada.errors import Error, FilterError
 from contrada.gateways.mqtt.fields import Property
@@ -35,7 +36,6 @@ from contrada.gateways.mqtt.subscriptions import (
 from contrada.protocol.instant import Instant
 
 DURABLE_NAME = "mqtt"
-MAX_PATTERN_LENGTH = 4096
 _BEHIND = "take the retained messages of earlier subscriptions first"
 _TOO_MANY = (
     f"a session may have {MAX_SUBSCRIPTIONS:,} subscriptions, of {MAX_TEXT:,} characters in all: "

@@ -31,7 +31,7 @@ SEEDS = [
         [["n", FROM, ID, VIA + "farm"], [[1, "farm/a", "i", True], [2, "shop/a", 1, 1]], None],
         [["n", VIA + "bank", FROM, EXPIRES], [[1, True, "bank/a", 5], [3, None, None, 6]], None],
         [["n", GROUP, "s"], [[1, True, "x" * 150], [2, True, "y" * 150]], None],
-        [["n", TYPE, "s"], [[1, "T/", "x" * 150], [2, None, "y" * 150]], None],
+        [["n", PARTIAL, "s"], [[1, True, "x" * 150], [2, None, "y" * 150]], None],
         ["n > 1", "n > 2 AND s = 'x'", "n >"],
     ]
 ]
@@ -71,6 +71,7 @@ def check(data):
             assert event["n"] < 9
             if len(by_id) == len(events):
                 sent = by_id[event.id]
+                assert repr(event._mark(PARTIAL)) == repr(sent._mark(PARTIAL))
                 assert (repr(event.to_dict()), event.payload) == (
                     repr(sent.to_dict()),
                     sent.payload,

@@ -1,0 +1,35 @@
+"""How far a peer's events have come in. What is stored never runs ahead of our own broker's log."""
+
+from collections import deque
+
+from contrada.client.core.state import State
+from contrada.gateways.cursors import CursorsInMemory
+from contrada.gateways.federation.sessions import Home
+
+CURSOR = "cursor"
+
+
+class Place:
+    def __init__(self, store: State, home: Home) -> None:
+        self.read = CursorsInMemory()
+        """Holds the cursor of what has been read, for the session at the peer."""
+        self._store = store
+        self._home = home
+        self._newest = store.load_cursor(CURSOR)
+        if self._newest:
+            self.read.save_cursor(CURSOR, self._newest)
+        self._unstored: deque[tuple[bytes | None, list[int]]] = deque()
+        """At most two cursors, each with how much our broker must have taken first."""
+
+    def store(self) -> None:
+        unstored, cursor = self._unstored, self.read.load_cursor(CURSOR)
+        if cursor != self._newest:
+            if len(unstored) > 1:
+                unstored.pop()
+            unstored.append((cursor, list(self._home.sent_bytes)))
+            self._newest = cursor
+        while unstored and self._home.has_taken(unstored[0][1]):
+            if cursor := unstored.popleft()[0]:
+                self._store.save_cursor(CURSOR, cursor)
+            else:
+                self._store.delete_cursor(CURSOR)
