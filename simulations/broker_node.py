@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 WALL_AT_START = 1_800_000_000.0
 _DISK_SECONDS = 0.001
 
-_Input = Callable[[Router, Instant], list[Effect]]
+_Step = Callable[[Router, Instant], list[Effect]]
 
 
 class BrokerNode:
@@ -42,7 +42,7 @@ class BrokerNode:
         self._disk = self._new_disk() if has_disk else None
         self._alarm = math.inf
         self._freezes = 0
-        self._missed: list[_Input] = []
+        self._missed: list[_Step] = []
         self.start()
 
     # Faults
@@ -77,8 +77,8 @@ class BrokerNode:
     def thaw(self) -> None:
         self._freezes -= 1
         missed, self._missed = self._missed, []
-        for input in missed:
-            self._feed(input)
+        for step in missed:
+            self._feed(step)
 
     # Inputs
 
@@ -97,13 +97,13 @@ class BrokerNode:
             self._alarm = math.inf
             self._feed(Router.tick)
 
-    def _feed(self, input: _Input) -> None:
+    def _feed(self, step: _Step) -> None:
         if (router := self.router) is None:
             return
         if self._freezes:
-            self._missed.append(input)
+            self._missed.append(step)
             return
-        for effect in input(router, self._now()):
+        for effect in step(router, self._now()):
             if type(effect) is Send:
                 self.wires[effect.connection].send(effect.frame)
             else:

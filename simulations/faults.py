@@ -3,7 +3,9 @@
 from dataclasses import KW_ONLY, dataclass
 
 from contrada.errors import InputError
+from contrada.files.bounds import check_number
 from contrada.files.spelling import suggest
+from contrada.simulations.script import MAX_SECONDS
 from contrada.topology.graph import Graph
 
 
@@ -54,13 +56,28 @@ def check_fault(fault: Fault, graph: Graph) -> None:
     names = [fault.first, fault.second] if isinstance(fault, Cut) else [fault.broker]
     for name in [*names, fault.to] if isinstance(fault, Roam) else names:
         if name not in graph:
-            raise InputError(f"a fault names {name!r}, which is no broker: {suggest(name, graph)}")
+            hint = suggest(str(name), graph)
+            raise InputError(f"a fault names {name!r}, which is no broker: {hint}")
     if isinstance(fault, Cut) and not graph.has_edge(*names):
         linked = suggest(fault.second, graph[fault.first])
         raise InputError(f"a fault cuts {' - '.join(names)}, which is no link: {linked}")
-    if not (fault.at_seconds >= 0 and ends_at(fault) >= fault.at_seconds):
-        raise InputError(f"a fault's times cannot be negative: {fault}")
+    check_number("at_seconds", fault.at_seconds, 0, MAX_SECONDS)
+    if not isinstance(fault, Roam) and fault.for_seconds is not None:
+        check_number("for_seconds", fault.for_seconds, 0, MAX_SECONDS)
 
 
 def ends_at(fault: Fault) -> float:
     return fault.at_seconds + (0 if isinstance(fault, Roam) else fault.for_seconds or 0)
+
+
+def describe_fault(fault: Fault) -> str:
+    start = f"At {fault.at_seconds:g} s"
+    if isinstance(fault, Roam):
+        return f"{start}, the clients of {fault.broker} move to {fault.to}."
+    length = "for good" if fault.for_seconds is None else f"for {fault.for_seconds:g} s"
+    if isinstance(fault, Cut):
+        return f"{start}, the link {fault.first} - {fault.second} is cut {length}."
+    if isinstance(fault, Freeze):
+        return f"{start}, {fault.broker} freezes {length}."
+    log = "keeps its log" if fault.disk else "loses its log"
+    return f"{start}, {fault.broker} goes down {length}, and {log}."

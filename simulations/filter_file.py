@@ -8,6 +8,7 @@ from contrada.covering.filter import Filter
 from contrada.errors import FileError, FilterError
 from contrada.files.spelling import suggest
 from contrada.files.text import open_text
+from contrada.simulations.script import MAX_COUNT
 
 _MAX_MISTAKES = 20
 _LONGEST_NAME = 1000
@@ -20,6 +21,8 @@ def read_filters(
     """Each filter's broker, if it names one, and its canonical text. Raises FileError."""
     filters, mistakes = [], []
     for place, line in _lines(path):
+        if len(filters) == MAX_COUNT:
+            raise FileError(f"{place}: a file holds at most {MAX_COUNT:,} filters: cut it here")
         try:
             filters.append(_parse(place, line, brokers))
         except FileError as error:

@@ -126,8 +126,6 @@ class Player:
                 raise Error(f"a simulated client was cut off: {node.session.end}")
 
     def _client(self, home: str) -> ClientNode:
-        if home not in self._network.brokers:
-            raise InputError(f"the workload puts a client at {home!r}, which is not in the graph")
         number = len(self._clients)
         # The nonce is as long as a random one, so that frames are their true size.
         session = Session(f"client{number}", nonce=2**61 + number * 2**32)

@@ -8,18 +8,19 @@ from typing import Any
 
 import networkx
 
-from contrada.errors import InputError
+from contrada.files.bounds import check_number
 from contrada.simulations.faults import Crash, Fault, check_fault
 from contrada.simulations.measure import measure
 from contrada.simulations.network import Network
 from contrada.simulations.player import Player
 from contrada.simulations.results import Run
-from contrada.simulations.script import Workload
+from contrada.simulations.script import Workload, check_script
 from contrada.topology.graph import centre, overlay_tree, prepare
 from contrada.topology.model import Broker, Cluster, Link
 from contrada.topology.strategy import Strategy, parse_strategy
 
 _STANDBY_COST = 1e6
+_LEAST_BANDWIDTH_MBPS = 0.001
 
 
 def simulate(
@@ -39,13 +40,14 @@ def simulate(
     """
     if isinstance(strategy, str):
         strategy = parse_strategy(strategy)
-    if bandwidth_mbps is not None and not bandwidth_mbps > 0:
-        raise InputError(f"bandwidth_mbps must be above 0, not {bandwidth_mbps}")
+    if bandwidth_mbps is not None:
+        check_number("bandwidth_mbps", bandwidth_mbps, _LEAST_BANDWIDTH_MBPS)
     physical = prepare(graph)
     for fault in faults:
         check_fault(fault, physical)
     overlay = overlay_tree(physical, tree, random.Random(f"tree {seed}"))
     script = workload.script(physical, random.Random(f"workload {seed}"))
+    check_script(script, physical)
     root = centre(overlay)
     members = {name: Broker(name) for name in overlay}
     # The other links stand by, at a cost that keeps them out of the tree until they are needed.

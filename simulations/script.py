@@ -5,7 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from contrada.errors import InputError
+from contrada.files.bounds import check_count, check_number
+from contrada.files.spelling import suggest
 from contrada.topology.graph import Graph
+
+MAX_COUNT = 10_000_000
+"""Of events, and of subscriptions."""
+MAX_PUBLISHERS = 100_000
+MAX_SECONDS = 86_400
+"""Of virtual time. Heartbeats are simulated too, so even idle time takes real time."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,3 +63,21 @@ class Workload(Protocol):
 
     def script(self, graph: Graph, rng: random.Random) -> Script:
         """Place clients on the graph's brokers, drawing only on `rng`."""
+
+
+def check_script(script: Script, graph: Graph) -> None:
+    """A workload may be the user's own."""
+    clients: list[Publisher | Subscriber] = [*script.publishers, *script.subscribers]
+    for client in clients:
+        if client.broker not in graph:
+            raise InputError(
+                f"the workload puts a client at {client.broker!r}, which is no broker: "
+                f"{suggest(str(client.broker), graph)}"
+            )
+    for subscriber in script.subscribers:
+        check_number("start_seconds", start := subscriber.start_seconds or 0, 0, MAX_SECONDS)
+        if subscriber.end_seconds is not None:
+            check_number("end_seconds", subscriber.end_seconds, start, MAX_SECONDS)
+    for publication in script.publications:
+        check_number("at_seconds", publication.at_seconds, 0, MAX_SECONDS)
+        check_count("publisher", publication.publisher, 0, len(script.publishers) - 1)

@@ -19,11 +19,16 @@ import networkx
 from contrada.errors import InputError
 from contrada.files.bounds import check_count, check_number, check_positive
 from contrada.files.spelling import suggest
-from contrada.simulations.script import Publication, Publisher, Script, Subscriber
+from contrada.simulations.script import (
+    MAX_COUNT,
+    MAX_PUBLISHERS,
+    MAX_SECONDS,
+    Publication,
+    Publisher,
+    Script,
+    Subscriber,
+)
 from contrada.topology.graph import Graph
-
-MAX_COUNT = 10_000_000
-MAX_PUBLISHERS = 100_000
 
 _INTERESTS = ("uniform", "zipf")
 
@@ -47,6 +52,11 @@ class Synthetic(ABC):
         check_count("publishers", self.publishers, 1, MAX_PUBLISHERS)
         check_count("events", self.events, 0, MAX_COUNT)
         check_positive("rate", self.rate)
+        if self.events / self.rate > MAX_SECONDS:
+            raise InputError(
+                f"rate of {self.rate:g} a second spreads {self.events:,} events over more than "
+                f"{MAX_SECONDS:,} s, which is the longest run: raise it"
+            )
         if self.interest not in _INTERESTS:
             hint = suggest(str(self.interest), _INTERESTS)
             raise InputError(f"interest cannot be {self.interest!r}: {hint}")

@@ -18,8 +18,16 @@ from contrada.files.read_options import ReadOptions
 from contrada.files.spelling import suggest
 from contrada.protocol.values import check_name, plain
 from contrada.simulations.filter_file import read_filters
-from contrada.simulations.script import Publication, Publisher, Script, Subscriber
-from contrada.simulations.synthetic import MAX_COUNT, MAX_PUBLISHERS, fork, spread
+from contrada.simulations.script import (
+    MAX_COUNT,
+    MAX_PUBLISHERS,
+    MAX_SECONDS,
+    Publication,
+    Publisher,
+    Script,
+    Subscriber,
+)
+from contrada.simulations.synthetic import fork, spread
 from contrada.topology.graph import Graph
 from contrada.topology.measures import as_number
 
@@ -146,10 +154,19 @@ class Trace:
 
     def _times(self, rows: list[NumberedEvent]) -> list[float]:
         if self.time_column is None:
-            return [index / self.rate for index in range(len(rows))]
-        moments = [self._moment(row, self.time_column) for row in rows]
-        start = min(moments)
-        return [(moment - start) / self.speed for moment in moments]
+            times, fix = [index / self.rate for index in range(len(rows))], "raise rate"
+        else:
+            moments = [self._moment(row, self.time_column) for row in rows]
+            start = min(moments)
+            times = [(moment - start) / self.speed for moment in moments]
+            fix = f"raise speed (times 1000 if {self.time_column} is in milliseconds)"
+        if (latest := max(times)) > MAX_SECONDS:
+            raise self._error(
+                rows[times.index(latest)].line,
+                f"this event comes {latest:,.0f} s after the first, but a run lasts at most "
+                f"{MAX_SECONDS:,} s: {fix}, or set max_events",
+            )
+        return times
 
     def _moment(self, row: NumberedEvent, column: str) -> float:
         value = row.attributes.get(column)

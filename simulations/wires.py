@@ -57,7 +57,15 @@ class Traffic:
 class Wire:
     """One direction of a connection."""
 
-    __slots__ = ("_receiver", "_traffic", "_underway", "broken", "connection", "hops")
+    __slots__ = (
+        "_has_bandwidth",
+        "_receiver",
+        "_traffic",
+        "_underway",
+        "broken",
+        "connection",
+        "hops",
+    )
 
     def __init__(
         self, traffic: Traffic, connection: int, hops: Sequence[Hop], receiver: Receiver
@@ -65,6 +73,7 @@ class Wire:
         self.connection = connection
         self.hops = hops
         self.broken = False
+        self._has_bandwidth = any(hop.bytes_per_second for hop in hops)
         self._traffic = traffic
         self._receiver = receiver
         # Frames that arrive at one instant arrive together, as in one read from a socket.
@@ -77,12 +86,14 @@ class Wire:
         time = traffic.clock.now
         size = 0
         if self.hops and not traffic.warming_up:
-            size = traffic.sizes.get(id(frame)) or len(encode(frame))
+            is_counted = kind not in _UNCOUNTED
+            if is_counted or self._has_bandwidth:
+                size = traffic.sizes.get(id(frame)) or len(encode(frame))
             for hop in self.hops:
                 if hop.bytes_per_second:
                     time = hop.free_at = max(time, hop.free_at) + size / hop.bytes_per_second
                 time += hop.delay_seconds
-                if kind not in _UNCOUNTED:
+                if is_counted:
                     _count(hop, frame, size)
         if kind in _SIGNS_OF_HEALING:
             traffic.last_healing = max(time, traffic.last_healing)

@@ -12,7 +12,7 @@ def check_count(name: str, value: object, least: int, most: int) -> None:
 
 def check_number(name: str, value: object, least: float, most: float = math.inf) -> None:
     if not (least <= _finite(name, value) <= most):
-        span = f"{least:g} or more" if most == math.inf else f"from {least:g} to {most:g}"
+        span = f"{least:g} or more" if most == math.inf else f"from {least:g} to {most:,g}"
         raise InputError(f"{name} must be {span}, not {value!r}")
 
 

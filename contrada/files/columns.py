@@ -36,26 +36,29 @@ _TO_PLAIN = {
     mark: str.maketrans(mark + "\u2212", ".-", other + _SPACERS) for mark, other in (".,", ",.")
 }
 _SIGN = "[-+\u2212]?"
-_POINT, _COMMA = (
-    rf"{_SIGN}(?:(?:0|[1-9]\d*|[1-9]\d{{0,2}}([{other}{_SPACERS}])\d{{3}}(?:\1\d{{3}})*)"
-    rf"(?:[{mark}]\d+)?|[{mark}]\d+)(?:[eE][-+]?\d{{1,3}})?"
-    for mark, other in (".,", ",.")
+
+
+def _number_pattern(mark: str, other: str) -> str:
+    grouped = "|".join(rf"(?:[{each}]\d{{3}})+" for each in other + _SPACERS)
+    whole = rf"0|[1-9]\d*|[1-9]\d{{0,2}}(?:{grouped})"
+    return rf"{_SIGN}(?:(?:{whole})(?:[{mark}]\d+)?|[{mark}]\d+)(?:[eE][-+]?\d{{1,3}})?"
+
+
+_POINT, _COMMA = _number_pattern(".", ","), _number_pattern(",", ".")
+# The first that fits counts. They are joined into one expression, as one call is far quicker.
+_SHAPES = (
+    (r"-?0\d+|\+\d{8,}|-?\d{20,}", Shape.CODE),
+    (rf"{_SIGN}[1-9]\d{{0,2}}\.\d{{3}}", Shape.UNCLEAR_POINT),
+    (rf"{_SIGN}[1-9]\d{{0,2}},\d{{3}}", Shape.UNCLEAR_COMMA),
+    (r"\d{1,3}(?:\.\d{1,3}){3}", Shape.TEXT),  # an IP address, not billions
+    (rf"(?=[^.,]*$){_POINT}|{_SIGN}(?i:inf|infinity)", Shape.INTEGER),
+    (_POINT, Shape.POINT),
+    (_COMMA, Shape.COMMA),
+    (r"(?i:true|false)", Shape.BOOLEAN),
+    (r"[-(]?[$€£¥]? ?-?\d[\d.,]* ?[$€£¥%)-]|-?[$€£¥] ?-?\d[\d.,]*", Shape.AMOUNT),
+    (r"-?\d\d?(?:,\d\d)+,\d{3}(?:\.\d+)?", Shape.AMOUNT),  # grouped in lakhs
 )
-_SHAPES = [
-    (re.compile(pattern, re.ASCII), shape)
-    for pattern, shape in (
-        (r"-?0\d+|\+\d{8,}|-?\d{20,}", Shape.CODE),
-        (rf"{_SIGN}[1-9]\d{{0,2}}\.\d{{3}}", Shape.UNCLEAR_POINT),
-        (rf"{_SIGN}[1-9]\d{{0,2}},\d{{3}}", Shape.UNCLEAR_COMMA),
-        (r"\d{1,3}(?:\.\d{1,3}){3}", Shape.TEXT),  # an IP address, not billions
-        (rf"(?=[^.,]*$){_POINT}|{_SIGN}(?i:inf|infinity)", Shape.INTEGER),
-        (_POINT, Shape.POINT),
-        (_COMMA, Shape.COMMA),
-        (r"(?i:true|false)", Shape.BOOLEAN),
-        (r"[-(]?[$€£¥]? ?-?\d[\d.,]* ?[$€£¥%)-]|-?[$€£¥] ?-?\d[\d.,]*", Shape.AMOUNT),
-        (r"-?\d\d?(?:,\d\d)+,\d{3}(?:\.\d+)?", Shape.AMOUNT),  # grouped in lakhs
-    )
-]
+_ANY_SHAPE = re.compile("|".join(f"({pattern})" for pattern, _ in _SHAPES), re.ASCII)
 _LONGEST_NUMBER = 64
 _LONG_INTEGER_DIGITS = 19
 _MAX_KNOWN = 8192
@@ -71,7 +74,8 @@ def shape_of(cell: str) -> Shape:
 def _shape_of_short(cell: str) -> Shape:
     if cell.lower() in _BLANKS:
         return Shape.BLANK
-    shape = next((shape for pattern, shape in _SHAPES if pattern.fullmatch(cell)), Shape.TEXT)
+    found = _ANY_SHAPE.fullmatch(cell)
+    shape = _SHAPES[found.lastindex - 1][1] if found and found.lastindex else Shape.TEXT
     if shape in _ANY_NUMBER and (len(cell) >= _LONG_INTEGER_DIGITS or "e" in cell.lower()):
         number = _number(cell, "," if shape is Shape.COMMA else ".")
         if isinstance(number, int) and not -(2**63) <= number < 2**63:

@@ -22,6 +22,7 @@ from contrada.protocol.limits import MIB
 
 _TERMINAL_SECONDS = 0.5
 _LOG_SECONDS = 10
+_SMALL_SIZE = MIB
 
 
 def publish_file(
@@ -159,7 +160,7 @@ class _Progress:
         self._say(text)
 
     def on_read(self, position: int, size: int | None) -> None:
-        if position < MIB or time.monotonic() < self._due:
+        if position < _SMALL_SIZE or time.monotonic() < self._due:
             return
         self._due = time.monotonic() + self._interval_seconds
         count = self._ledger.count

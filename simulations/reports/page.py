@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from importlib.metadata import version
 
+from contrada.simulations.faults import describe_fault
 from contrada.simulations.reports.measures import (
     FAULT_MEASURES,
     HEADLINE_MEASURES,
@@ -67,7 +68,7 @@ def format_page(name: str, outcomes: Sequence[Outcome], *, with_plots: bool) -> 
         "<h2>Summary</h2>",
         _paragraph("Each number is the mean of the seeds.") if len(groups[0].runs) > 1 else "",
         _table(groups, HEADLINE_MEASURES),
-        f"<h2>Faults</h2>{_table(groups, FAULT_MEASURES)}" if have_faults(groups) else "",
+        *(_faults(outcomes[0].job.setting, groups) if have_faults(groups) else []),
         f"<details><summary>Every measure</summary>{_table(groups, MEASURES)}</details>",
         *(_pictures(outcomes, groups) if with_plots else [_paragraph(f"The {PLOTS_ADVICE}")]),
         "</body></html>\n",
@@ -85,10 +86,23 @@ def _describe_setting(setting: Setting, brokers: int) -> str:
         fixed |= {f"topology.{key}": value for key, value in topology.items()}
     fixed |= {f"workload.{key}": value for key, value in setting.workload.options.items()}
     return " ".join(
-        f"<code>{escape(f'{key}: {value}')}</code>"
+        f"<code>{escape(f'{key}: {_as_written(value)}')}</code>"
         for key, value in sorted(fixed.items())
-        if value is not None and key not in setting.parameters
+        if value is not None and key not in (*setting.parameters, "faults")
     )
+
+
+def _faults(setting: Setting, groups: Sequence[Group]) -> list[str]:
+    faults = sorted(setting.options.get("faults", ()), key=lambda fault: fault.at_seconds)
+    items = "".join(f"<li>{escape(describe_fault(fault))}</li>" for fault in faults)
+    return ["<h2>Faults</h2>", f"<ul>{items}</ul>", _table(groups, FAULT_MEASURES)]
+
+
+def _as_written(value: object) -> str:
+    """As in a scenario file, and not as Python shows it."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_as_written, value))}]"
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
 def _varies_topology(setting: Setting) -> bool:

@@ -102,7 +102,9 @@ def test_a_scenario_reports_its_faults(tmp_path):
     [result] = json.loads(run("sim", file, "--json", "--out", tmp_path).stdout)["runs"]
     assert result["missed"] == result["missed_with_warning"] == 0
     assert min(result["heal_ms"], result["recovery_bytes"]) > 0
-    assert "<h2>Faults</h2>" in (tmp_path / "report.html").read_text()
+    page = (tmp_path / "report.html").read_text()
+    assert "<li>At 1 s, b1 goes down for 0.5 s, and keeps its log.</li>" in page
+    assert "at_seconds" not in page
 
 
 @pytest.mark.parametrize(
