@@ -1,22 +1,21 @@
 """An origin's log in SQLite. A row is a batch, and a commit is synced before it returns.
 
-A restored backup looks like any log, though the events since are gone from it. So each start
-touches a marker file and notes its time of change, which no copy can keep. If they differ at the
-next start, the log is taken to be complete only from then on.
+- Nothing is used before its checksum is checked.
+- A damaged index may hide rows. But batches follow each other from the floor to the head, so
+  whatever is found is checked against its neighbour.
+- A log that may have gone back in time is taken to be complete only from this start on.
 """
 
 import sqlite3
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
 
 from contrada.errors import FileError
-from contrada.files.database import Format, explain, open_database
-from contrada.protocol.frames import Position, Stamp
+from contrada.files.database import damaged, explain, open_database, sealed
+from contrada.protocol.frames import Position
 from contrada.protocol.limits import Retention
-from contrada.protocol.priorities import PRIORITIES, stream_name
+from contrada.protocol.priorities import PRIORITIES, priority_of
 from contrada.router.core.effects import Load, Store
 from contrada.router.core.logs.log import (
     ENTRY_OVERHEAD,
@@ -27,180 +26,222 @@ from contrada.router.core.logs.log import (
     Value,
 )
 from contrada.router.core.recovery.pages import SCAN_SIZE
+from contrada.router.log_format import (
+    BATCH_HEAD,
+    FORMAT,
+    BatchHead,
+    DamageError,
+    Row,
+    Stream,
+    batch_head,
+    batch_row,
+    entry_of,
+    unsealed,
+    value_of,
+    value_row,
+)
+from contrada.router.log_witness import Witness
 
 FILE_NAME = "log.sqlite"
-MARKER_NAME = "log.marker"
-_STAMP = (
-    "epoch INTEGER NOT NULL, sequence INTEGER NOT NULL, publisher TEXT NOT NULL,"
-    " attempt INTEGER NOT NULL, number INTEGER NOT NULL, time INTEGER NOT NULL,"
-    " sent INTEGER NOT NULL"
-)
-FORMAT = Format(
-    "broker's log",
-    application_id=int.from_bytes(b"CtrL"),
-    version=1,
-    schema=(
-        "CREATE TABLE log (broker TEXT NOT NULL, born INTEGER NOT NULL)",
-        "CREATE TABLE marker (changed INTEGER NOT NULL)",
-        "CREATE TABLE streams (priority INTEGER PRIMARY KEY, head INTEGER NOT NULL,"
-        " floor INTEGER NOT NULL, floor_time INTEGER NOT NULL, size INTEGER NOT NULL)",
-        "CREATE TABLE epochs (priority INTEGER NOT NULL, epoch INTEGER NOT NULL,"
-        " sequence INTEGER NOT NULL, PRIMARY KEY (priority, epoch))",
-        f"CREATE TABLE batches (priority INTEGER NOT NULL, end INTEGER NOT NULL, {_STAMP},"
-        " checksum INTEGER NOT NULL, body BLOB NOT NULL, PRIMARY KEY (priority, end))",
-        "CREATE INDEX batches_by_time ON batches (priority, time)",
-        "CREATE TABLE publishers (priority INTEGER NOT NULL, publisher TEXT NOT NULL,"
-        " next INTEGER NOT NULL, end INTEGER NOT NULL, PRIMARY KEY (priority, publisher))",
-        "CREATE INDEX publishers_by_end ON publishers (priority, end)",
-        "CREATE TABLE retained (key TEXT NOT NULL, user TEXT NOT NULL, priority INTEGER NOT NULL,"
-        f" offset INTEGER NOT NULL, {_STAMP}, checksum INTEGER NOT NULL, body BLOB NOT NULL,"
-        " PRIMARY KEY (key, user))",
-    ),
-)
+RECENT_EPOCHS = 1000
+"""An older one is forgotten once its events have expired. A cursor in it then gets a gap."""
+
+_HEADS = f"SELECT {BATCH_HEAD} FROM batches WHERE priority = ?"
 
 
 class DiskLog:
     """Every method raises FileError, naming the file. Only one thread may use it at a time."""
 
     def __init__(self, database: sqlite3.Connection, path: Path, retention: Retention) -> None:
+        self.retention = retention
+        self.went_back = False
+        """Whether this start found that the log may lack events which it once had."""
         self._database = database
         self._path = path
-        self.retention = retention
         self._broker = ""
-        self._marker: Path | None = None
+        self._events = 0
+        self._witness: Witness | None = None
 
     @classmethod
     def open(cls, data_dir: Path, retention: Retention) -> "DiskLog":
         path = data_dir / FILE_NAME
         log = cls(open_database(path, FORMAT, synchronous="FULL"), path, retention)
-        log._marker = data_dir / MARKER_NAME
+        log._witness = Witness(data_dir)
         return log
 
     def close(self) -> None:
         self._database.close()
+        if self._witness:
+            self._witness.close()
+
+    # Starting
 
     def begin_epoch(self, cluster: str, broker: str, microseconds: int) -> list[History]:
         """Call this once at each start of the broker. There is a history for each priority."""
         self._broker, owner = broker, f"{cluster}/{broker}"
         with self._transaction() as database:
-            row = database.execute("SELECT * FROM log").fetchone()
-            if row is None:
-                database.execute("INSERT INTO log VALUES (?, ?)", row := (owner, microseconds))
-                for priority in PRIORITIES:
-                    database.execute("INSERT INTO streams VALUES (?, 0, 0, 0, 0)", (priority,))
-            written_by, born = row
-            if written_by != owner:
-                raise FileError(
-                    f"{self._path} is the log of {written_by}, not of {owner}: "
-                    "give each broker its own data_dir"
-                )
-            [last] = database.execute("SELECT ifnull(max(epoch), 0) FROM epochs").fetchone()
-            epoch = max(microseconds, last + 1)
-            database.execute("INSERT INTO epochs SELECT priority, ?, head FROM streams", (epoch,))
-            if self._marker and not _renew_marker(database, self._marker):
-                database.execute("UPDATE log SET born = ?", (born := epoch,))
-            return [self._history(priority, born) for priority in PRIORITIES]
+            born, marked = self._claim(owner, microseconds)
+            streams = [self._stream(priority) for priority in PRIORITIES]
+            epochs = self._add_epoch(streams, microseconds)
+            values = [value_of(row, broker) for row in database.execute("SELECT * FROM retained")]
+            self._events, is_new = sum(stream.head for stream in streams), len(epochs[0]) == 1
+            if self._witness:
+                is_whole, marked = self._witness.begin(marked, self._events)
+                self.went_back = not (is_whole or is_new)
+            if self.went_back:
+                born = epochs[0][-1].epoch
+            database.execute("DELETE FROM log")
+            self._put("log", sealed(owner, born, marked))
+            histories = [self._history(s, epochs[s.priority], born, values) for s in streams]
+        self._note_events(0)
+        return histories
+
+    def _claim(self, owner: str, microseconds: int) -> tuple[int, int]:
+        """When the log was born, and its mark."""
+        row = self._database.execute("SELECT * FROM log").fetchone()
+        if row is None and not self._database.execute("SELECT * FROM streams").fetchall():
+            for priority in PRIORITIES:
+                self._put("streams", sealed(*Stream(priority)))
+            return microseconds, 0
+        written_by, born, marked = unsealed(row, "the name of its broker")
+        if written_by != owner:
+            raise FileError(
+                f"{self._path} is the log of {written_by}, not of {owner}: "
+                "give each broker its own data_dir"
+            )
+        return born, marked
+
+    def _add_epoch(self, streams: list[Stream], microseconds: int) -> list[list[Position]]:
+        """Returns where each epoch began, for each priority."""
+        rows = self._database.execute("SELECT * FROM epochs").fetchall()
+        epochs: list[list[Position]] = [[] for _ in streams]
+        for priority, epoch, sequence in sorted(unsealed(row, "an epoch") for row in rows):
+            epochs[priority].append(Position(epoch, sequence))
+        epoch = max([microseconds, *(each[-1].epoch + 1 for each in epochs if each)])
+        for stream, began in zip(streams, epochs, strict=True):
+            began.append(Position(epoch, stream.head))
+            self._put("epochs", sealed(stream.priority, *began[-1]))
+            old = began[1 : max(1, len(began) - RECENT_EPOCHS + 1)]
+            del began[: sum(each.sequence <= stream.floor for each in old)]
+            statement = "DELETE FROM epochs WHERE priority = ? AND epoch < ?"
+            self._database.execute(statement, (stream.priority, began[0].epoch))
+        return epochs
+
+    def _history(
+        self, stream: Stream, epochs: list[Position], born: int, values: list[Value]
+    ) -> History:
+        query = "SELECT * FROM publishers WHERE priority = ? ORDER BY end DESC LIMIT ?"
+        rows = self._database.execute(query, (stream.priority, MAX_PUBLISHERS)).fetchall()
+        recent = (unsealed(row, "a publisher's number") for row in reversed(rows))
+        publishers = {publisher: number for _, publisher, number, _ in recent}
+        own = [value for value in values if priority_of(value.stamp.origin) == stream.priority]
+        last = self._time_before(stream, stream.head)
+        return History(epochs, born, True, self._floor(stream), last, publishers, own)
+
+    # Writing
 
     def store(self, job: Store) -> Floor:
         """Append, and drop what is past the retention, all or nothing."""
         priority = job.priority
-        with self._transaction() as database:
+        with self._transaction():
+            stream = before = self._stream(priority)
             for entry in job.entries:
-                stamp, checksum = entry.stamp, zlib.crc32(entry.body)
-                database.execute(
-                    "INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                    (priority, entry.end, *stamp[1:], checksum, entry.body),
-                )
-                database.execute(
-                    "REPLACE INTO publishers VALUES (?, ?, ?, ?)",
-                    (priority, stamp.publisher, stamp.number + entry.rows, entry.end),
-                )
-                database.execute(
-                    "UPDATE streams SET head = ?, size = size + ? WHERE priority = ?",
-                    (entry.end, entry.size, priority),
-                )
+                self._put("batches", batch_row(priority, entry), "INSERT")
+                stream = stream._replace(head=entry.end, size=stream.size + entry.size)
+            for publisher, last in {each.stamp.publisher: each for each in job.entries}.items():
+                number = last.stamp.number + last.rows
+                self._put("publishers", sealed(priority, publisher, number, last.end))
             self._store_values(job)
-            self._expire(priority, job.microseconds)
-            return _floor(database, priority)
-
-    def load(self, job: Load) -> tuple[Floor, list[Entry]]:
-        """A page's worth of entries that end after the number, and are no older than the time."""
-        entries, size, priority = [], 0, job.priority
-        with self._transaction() as database:
-            floor = _floor(database, priority)
-            query = "SELECT sequence FROM batches WHERE priority = ? AND time >= ? ORDER BY time"
-            first = database.execute(f"{query} LIMIT 1", (priority, job.microseconds)).fetchone()
-            if first is None:
-                return floor, []
-            query = "SELECT * FROM batches WHERE priority = ? AND end > ? ORDER BY end"
-            rows = database.execute(query, (priority, max(job.sequence, first[0])))
-            for _, end, *stored in rows:
-                stamp, body = self._checked(priority, stored)
-                entries.append(Entry(stamp, end - stamp.sequence, body))
-                if (size := size + entries[-1].size) >= SCAN_SIZE:
-                    break
-            rows.close()
-        return floor, entries
-
-    def _history(self, priority: int, born: int) -> History:
-        def select(query: str) -> list[Any]:
-            return self._database.execute(query, (priority,)).fetchall()
-
-        floor = _floor(self._database, priority)
-        epochs = select("SELECT epoch, sequence FROM epochs WHERE priority = ? ORDER BY epoch")
-        [[last]] = select("SELECT max(time) FROM batches WHERE priority = ?")
-        recent = select(
-            "SELECT publisher, next FROM publishers WHERE priority = ?"
-            f" ORDER BY end DESC LIMIT {MAX_PUBLISHERS}"
-        )
-        values = []
-        for key, user, _, offset, *stored in select("SELECT * FROM retained WHERE priority = ?"):
-            stamp, body = self._checked(priority, stored)
-            values.append(Value(key, user, stamp, offset, body))
-        began, publishers = list(map(Position._make, epochs)), dict(reversed(recent))
-        return History(began, born, True, floor, last or floor.microseconds, publishers, values)
+            if (stream := self._expire(stream, job.microseconds)) != before:
+                self._put("streams", sealed(*stream))
+            floor = self._floor(stream)
+        if job.entries:
+            self._note_events(stream.head - before.head)
+        return floor
 
     def _store_values(self, job: Store) -> None:
         for key, user, stamp, _, _ in job.dropped:
-            self._database.execute(
-                "DELETE FROM retained WHERE key = ? AND user = ? AND time = ?",
-                (key, user, stamp.microseconds),
-            )
-        for key, user, stamp, offset, body in job.kept:
-            row = (key, user, job.priority, offset, *stamp[1:], zlib.crc32(body), body)
+            statement = "DELETE FROM retained WHERE key = ? AND user = ? AND time = ?"
+            self._database.execute(statement, (key, user, stamp.microseconds))
+        for value in job.kept:
+            row = value_row(job.priority, value)
             # Another priority's commit may have stored a newer one first.
             self._database.execute(
                 f"REPLACE INTO retained SELECT {', '.join('?' * len(row))} WHERE NOT EXISTS"
                 " (SELECT 1 FROM retained WHERE key = ? AND user = ? AND time > ?)",
-                (*row, key, user, stamp.microseconds),
+                (*row, value.key, value.user, value.stamp.microseconds),
             )
 
-    def _expire(self, priority: int, microseconds: int) -> None:
-        database, too_old = self._database, microseconds - self.retention.max_age * 1e6
-        query = "SELECT size FROM streams WHERE priority = ?"
-        [size], floor = database.execute(query, (priority,)).fetchone(), None
-        query = "SELECT end, time, length(body) FROM batches WHERE priority = ? ORDER BY end"
-        for end, time, length in (oldest := database.execute(query, (priority,))):
-            if size <= self.retention.max_size and time >= too_old:
-                break
-            floor, size = (end, time), size - length - ENTRY_OVERHEAD
-        oldest.close()
-        if floor:
-            for table in ("batches", "publishers"):
-                query = f"DELETE FROM {table} WHERE priority = ? AND end <= ?"
-                database.execute(query, (priority, floor[0]))
-            query = "UPDATE streams SET floor = ?, floor_time = ?, size = ? WHERE priority = ?"
-            database.execute(query, (*floor, size, priority))
+    def _expire(self, stream: Stream, microseconds: int) -> Stream:
+        kept, too_old = stream, microseconds - self.retention.max_age * 1e6
+        with closing(self._database.execute(f"{_HEADS} ORDER BY end", (stream.priority,))) as rows:
+            for batch in map(batch_head, rows):
+                _check_that_it_is_next(batch.sequence, kept.floor)
+                if kept.size <= self.retention.max_size and batch.microseconds >= too_old:
+                    break
+                size = kept.size - batch.length - ENTRY_OVERHEAD
+                kept = Stream(kept.priority, kept.head, batch.end, batch.microseconds, size)
+        for table in ("batches", "publishers") if kept != stream else ():
+            statement = f"DELETE FROM {table} WHERE priority = ? AND end <= ?"
+            self._database.execute(statement, (kept.priority, kept.floor))
+        return kept
 
-    def _checked(self, priority: int, stored: list[Any]) -> tuple[Stamp, bytes]:
-        *fields, checksum, body = stored
-        stamp = Stamp(stream_name(self._broker, priority), *fields)
-        if zlib.crc32(body) != checksum:
-            raise FileError(
-                f"{self._path} is damaged at event {stamp.sequence}: restore it from a backup, or "
-                "move it away to start afresh"
-            )
-        return stamp, body
+    def _put(self, table: str, row: Row, verb: str = "REPLACE") -> None:
+        self._database.execute(f"{verb} INTO {table} VALUES ({', '.join('?' * len(row))})", row)
+
+    def _note_events(self, more: int) -> None:
+        self._events += more
+        if self._witness:
+            self._witness.note(self._events)
+
+    # Reading
+
+    def load(self, job: Load) -> tuple[Floor, list[Entry]]:
+        """A page's worth of entries that end after the number, and are no older than the time."""
+        entries, size = [], 0
+        with self._transaction() as database:
+            stream = self._stream(job.priority)
+            place = max(job.sequence, self._first_since(stream, job.microseconds))
+            query = "SELECT * FROM batches WHERE priority = ? AND end > ? ORDER BY end"
+            with closing(database.execute(query, (job.priority, place))) as rows:
+                while place < stream.head and size < SCAN_SIZE:
+                    entry = entry_of(row, self._broker) if (row := rows.fetchone()) else None
+                    if entry is None or not entry.stamp.sequence <= place < entry.end:
+                        raise _missing(place)
+                    entries.append(entry)
+                    place, size = entry.end, size + entry.size
+            return self._floor(stream), entries
+
+    def _first_since(self, stream: Stream, microseconds: int) -> int:
+        """The number of the first event that is kept from that time on, or else the head."""
+        first = self._find(stream, "AND time >= ? ORDER BY time", microseconds)
+        sequence = first.sequence if first else stream.head
+        if sequence > stream.floor and self._time_before(stream, sequence) >= microseconds:
+            raise _missing(sequence - 1)
+        return sequence
+
+    def _time_before(self, stream: Stream, sequence: int) -> int:
+        """When the batch that ends there was logged."""
+        if sequence == stream.floor:
+            return stream.floor_microseconds
+        batch = self._find(stream, "AND end = ?", sequence)
+        if batch is None or batch.end != sequence:
+            raise _missing(sequence - 1)
+        return batch.microseconds
+
+    def _floor(self, stream: Stream) -> Floor:
+        oldest = self._find(stream, "ORDER BY end")
+        _check_that_it_is_next(oldest.sequence if oldest else stream.head, stream.floor)
+        return Floor(stream.floor, stream.floor_microseconds, oldest.microseconds if oldest else 0)
+
+    def _find(self, stream: Stream, clause: str, *values: int) -> BatchHead | None:
+        query = f"{_HEADS} {clause} LIMIT 1"
+        row = self._database.execute(query, (stream.priority, *values)).fetchone()
+        return batch_head(row) if row else None
+
+    def _stream(self, priority: int) -> Stream:
+        query = "SELECT * FROM streams WHERE priority = ?"
+        return Stream(*unsealed(self._database.execute(query, (priority,)).fetchone(), "a stream"))
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -210,22 +251,14 @@ class DiskLog:
                 yield self._database
         except sqlite3.Error as error:
             raise explain(error, self._path, FORMAT) from None
+        except DamageError as error:
+            raise damaged(self._path, FORMAT, str(error)) from None
 
 
-def _floor(database: sqlite3.Connection, priority: int) -> Floor:
-    oldest = "SELECT min(time) FROM batches WHERE priority = :it"
-    query = f"SELECT floor, floor_time, ifnull(({oldest}), 0) FROM streams WHERE priority = :it"
-    return Floor(*database.execute(query, {"it": priority}).fetchone())
+def _check_that_it_is_next(sequence: int, expected: int) -> None:
+    if sequence != expected:
+        raise _missing(expected)
 
 
-def _renew_marker(database: sqlite3.Connection, marker: Path) -> bool:
-    """False unless it was as the last start left it."""
-    try:
-        found = marker.stat().st_ctime_ns if marker.exists() else None
-        marker.touch()
-        renewed = marker.stat().st_ctime_ns
-    except OSError as error:
-        raise FileError(f"{marker} cannot be written: {error.strerror}") from None
-    noted = database.execute("SELECT changed FROM marker").fetchone()
-    database.execute("REPLACE INTO marker (rowid, changed) VALUES (1, ?)", (renewed,))
-    return noted in (None, (found,))
+def _missing(sequence: int) -> DamageError:
+    return DamageError(f"event {sequence:,} cannot be found")

@@ -12,7 +12,8 @@ from contrada.protocol.instant import Instant, microseconds
 from contrada.router.core.effects import Close, Dial, Effect, Load, Log, Send, Stop, Store
 from contrada.router.core.logs.log import no_history
 from contrada.router.core.router import Router
-from contrada.router.disk_log import FORMAT, DiskLog
+from contrada.router.disk_log import DiskLog
+from contrada.router.log_format import FORMAT
 from contrada.simulations.wires import Wire
 from contrada.topology.model import Cluster
 

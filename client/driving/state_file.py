@@ -10,14 +10,11 @@ row ends in a checksum of the rest, and all are checked as the file is opened.
 import logging
 import os
 import sqlite3
-import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
-import cbor2
-
 from contrada.client.core.state import Outgoing
-from contrada.files.database import Format, damaged, explain, open_database
+from contrada.files.database import Format, damaged, explain, open_database, sealed
 
 logger = logging.getLogger("contrada.client")
 
@@ -57,7 +54,7 @@ class StateFile:
         """All or none."""
         # A row that could not be removed may still have such a number.
         statement = "REPLACE INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
-        rows = [_sealed(priority, *event[:-1], int(event.joined)) for event in events]
+        rows = [sealed(priority, *event[:-1], int(event.joined)) for event in events]
         try:
             self._database.execute("BEGIN")
             with self._database:
@@ -78,7 +75,7 @@ class StateFile:
 
     def save_cursor(self, name: str, data: bytes) -> None:
         run = self._try if name in self._saved else self._run
-        run("REPLACE INTO cursors VALUES (?, ?, ?)", *_sealed(name, data))
+        run("REPLACE INTO cursors VALUES (?, ?, ?)", *sealed(name, data))
         self._saved.add(name)
 
     def delete_cursor(self, name: str) -> bool:
@@ -93,7 +90,7 @@ class StateFile:
                 return str(verdict.splitlines()[-1])
             for table, columns in _COLUMNS.items():
                 rows = self._database.execute(f"SELECT {columns} FROM {table}")
-                if any(row != _sealed(*row[:-1]) for row in rows):
+                if any(row != sealed(*row[:-1]) for row in rows):
                     return f"one of its {table} does not match its checksum"
         except (sqlite3.Error, UnicodeDecodeError) as error:
             return f"{error!s:.100}"
@@ -111,7 +108,3 @@ class StateFile:
             self._database.execute(statement, values)
         except sqlite3.Error as error:
             logger.warning("%s", explain(error, self._path, FORMAT))
-
-
-def _sealed(*values: object) -> tuple[object, ...]:
-    return (*values, zlib.crc32(cbor2.dumps(values)))

@@ -1,10 +1,13 @@
 """Opening a SQLite file that one process owns, without ever harming one that is not ours."""
 
 import sqlite3
+import zlib
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+
+import cbor2
 
 from contrada.errors import FileError
 
@@ -15,6 +18,7 @@ class Format:
     application_id: int
     version: int
     schema: Sequence[str]
+    """A file must have these very statements, so even a change of spacing is a new version."""
 
 
 def open_database(path: Path, expected: Format, synchronous: str) -> sqlite3.Connection:
@@ -46,12 +50,21 @@ def open_database(path: Path, expected: Format, synchronous: str) -> sqlite3.Con
     return connection
 
 
+def sealed(*values: object) -> tuple[object, ...]:
+    """A row, with a checksum last. SQLite would not notice a changed value."""
+    return (*values, zlib.crc32(cbor2.dumps(values)))
+
+
 def explain(error: sqlite3.Error, path: Path, expected: Format) -> FileError:
     name = getattr(error, "sqlite_errorname", "")
     if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
         return FileError(f"{path} is in use by another process: each needs its own {expected.what}")
     if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
         return damaged(path, expected, str(error))
+    if str(error).startswith("Could not decode"):
+        return damaged(path, expected, "some of its text is not UTF-8")
+    if name.startswith("SQLITE_READONLY"):
+        return FileError(f"{path} is read-only: this user must be able to write it and its folder")
     return FileError(f"{path} cannot be used: {error}")
 
 
@@ -90,6 +103,10 @@ def _check(connection: sqlite3.Connection, path: Path, expected: Format) -> bool
             f"{path} has format {version}, and this Contrada reads up to {expected.version}: "
             "upgrade Contrada. The file was left as it is"
         )
+    # As bytes, since they may be no text any more.
+    stored = connection.execute("SELECT CAST(sql AS BLOB) FROM sqlite_schema").fetchall()
+    if not all((statement.encode(),) in stored for statement in expected.schema):
+        raise damaged(path, expected, "its tables are not as they should be")
     [verdict] = connection.execute("PRAGMA quick_check(1)").fetchone()
     if verdict != "ok":
         raise damaged(path, expected, verdict.splitlines()[-1])

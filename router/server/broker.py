@@ -34,6 +34,7 @@ logger = logging.getLogger("contrada.broker")
 
 _DIAL_TIMEOUT_SECONDS = 5.0
 _LONGEST_LOG_LINE = 500
+_WENT_BACK = "was restored, copied or cut short: subscriptions from before now will get a gap"
 
 
 async def serve(
@@ -61,6 +62,8 @@ async def serve(
         history = no_history(started)
         if disk:
             history = stack.enter_context(closing(disk)).begin_epoch(cluster.name, name, started)
+            if disk.went_back:
+                logger.warning("%s: the log in %s %s", name, broker.data_dir, _WENT_BACK)
         nursery = await stack.enter_async_context(trio.open_nursery())
         address = Address(address.host, listeners[0].socket.getsockname()[1])
         router = Router(cluster, name, history, _now())

@@ -9,7 +9,8 @@ import pytest
 
 import contrada
 from contrada.operations.ports import free_ports
-from contrada.router.disk_log import FILE_NAME, FORMAT
+from contrada.router.disk_log import FILE_NAME
+from contrada.router.log_format import FORMAT
 from tests.processes import PATIENCE_SECONDS, Brokers, run, write_cluster
 from tests.recovery.stream import streaming
 

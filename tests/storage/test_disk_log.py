@@ -7,10 +7,12 @@ from contrada.errors import FileError
 from contrada.protocol.frames import Stamp
 from contrada.protocol.limits import DISK_RETENTION, Retention
 from contrada.protocol.priorities import NORMAL
+from contrada.router import disk_log
 from contrada.router.core.effects import Load, Store
 from contrada.router.core.logs.log import Entry
 from contrada.router.core.recovery.pages import SCAN_SIZE
-from contrada.router.disk_log import FILE_NAME, MARKER_NAME, DiskLog
+from contrada.router.disk_log import FILE_NAME, DiskLog
+from contrada.router.log_witness import MARKER_NAME
 
 SECOND = 1_000_000
 
@@ -115,6 +117,37 @@ def test_a_changed_byte_in_an_event_is_noticed(tmp_path):
     path.write_bytes(path.read_bytes().replace(b"price 100", b"price 900"))
     with (
         started(tmp_path) as (log, _),
-        pytest.raises(FileError, match=f"{FILE_NAME} is damaged at event 10"),
+        pytest.raises(FileError, match=f"{FILE_NAME} is damaged.*at event 10"),
     ):
         log.load(Load(0, 0, 0))
+
+
+@pytest.mark.parametrize("end", [10, 20, 30], ids=["first", "middle", "last"])
+def test_a_missing_batch_is_not_skipped(tmp_path, end):
+    with started(tmp_path) as (log, _):
+        log.store(Store(batches(3), 3 * SECOND))
+        log._database.execute("DELETE FROM batches WHERE end = ?", (end,))
+        for job in (Load(0, 0, 0), Load(0, 0, end * SECOND // 10)):
+            with pytest.raises(FileError, match=r"is damaged.*event \d+ cannot be found"):
+                log.load(job)
+
+
+def test_a_log_that_may_not_be_written_says_so(tmp_path):
+    with started(tmp_path) as (log, _):
+        log._database.execute("PRAGMA query_only = ON")
+        with pytest.raises(FileError, match=f"{FILE_NAME} is read-only"):
+            log.store(Store(batches(1), SECOND))
+
+
+def test_old_epochs_are_forgotten_once_their_events_have_expired(tmp_path, monkeypatch):
+    monkeypatch.setattr(disk_log, "RECENT_EPOCHS", 2)
+    with started(tmp_path, Retention(max_age=10, max_size=2**30)) as (log, _):
+        log.store(Store(batches(1), SECOND))
+        for epoch in (2, 3, 4):
+            history = log.begin_epoch("test", "a", epoch)[NORMAL]
+        assert history.epochs == [(1, 0), (2, 10), (3, 10), (4, 10)]
+        log.store(Store([], 99 * SECOND))
+        for epoch in (5, 6):
+            history = log.begin_epoch("test", "a", epoch)[NORMAL]
+            assert history.epochs == [(epoch - 1, 10), (epoch, 10)]
+        assert log._database.execute("SELECT count(*) FROM epochs").fetchone() == (6,)

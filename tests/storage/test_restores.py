@@ -47,3 +47,36 @@ def test_a_restore_is_reported_to_a_cursor_from_before_the_backup(tmp_path, whol
     log = run_broker(live, 4000, events=1)
     assert log.follow(Position(1000, 3)) == (3, [Loss(5, None, "restarted")])
     assert log.follow(Position(3000, 6)) == (6, [])
+
+
+def cut(data):
+    return data[:-5000]
+
+
+def flip(data):
+    return data[:-5000] + bytes([data[-5000] ^ 1]) + data[-4999:]
+
+
+@pytest.mark.parametrize(("harm", "head"), [(bytes, 9), (cut, 5), (flip, 5)])
+def test_commits_that_the_write_ahead_file_lost_after_a_crash_are_a_gap(tmp_path, harm, head):
+    path, ahead = tmp_path / FILE_NAME, tmp_path / f"{FILE_NAME}-wal"
+    with closing(DiskLog.open(tmp_path, DISK_RETENTION)) as disk:
+        disk.begin_epoch("test", "a", 1000)
+        for first, events in [(0, 5), (5, 4)]:
+            stamp = Stamp("a", 1000, first, "p", 0, first, 1000 + first)
+            disk.store(Store([Entry(stamp, events, b"x")], 1000))
+        at_the_crash = {path: path.read_bytes(), ahead: harm(ahead.read_bytes())}
+    for file, content in at_the_crash.items():
+        file.write_bytes(content)
+    with closing(DiskLog.open(tmp_path, DISK_RETENTION)) as disk:
+        log = Log("a", disk.begin_epoch("test", "a", 2000)[NORMAL], DISK_RETENTION)
+    losses = [] if head == 9 else [Loss(5, None, "restarted")]
+    assert (log.head, log.follow(Position(1000, 3))) == (head, (3, losses))
+    assert disk.went_back == bool(losses)
+
+
+def test_a_log_that_was_emptied_is_a_gap(tmp_path):
+    run_broker(tmp_path / "a", 1000, events=5)
+    (tmp_path / "a" / FILE_NAME).write_bytes(b"")
+    log = run_broker(tmp_path / "a", 2000, events=1)
+    assert log.follow(Position(1000, 3)) == (0, [Loss(3, None, "restarted")])

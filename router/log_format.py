@@ -1,0 +1,114 @@
+"""The tables of a broker's log, and their rows as the router's types.
+
+SQLite notices a broken page, but not a changed value. So each row has a checksum. A body has one of
+its own, so that a row can be trusted without reading the body.
+"""
+
+import zlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from contrada.files.database import Format, sealed
+from contrada.protocol.frames import Stamp
+from contrada.protocol.priorities import stream_name
+from contrada.router.core.logs.log import Entry, Value
+
+Row = Sequence[Any]
+
+BATCH_HEAD = (
+    "priority, end, epoch, sequence, publisher, attempt, number, time, sent, length,"
+    " body_checksum, checksum"
+)
+"""All the columns of `batches` but the body."""
+
+_CHECKSUM = "checksum INTEGER NOT NULL"
+_EVENTS = (
+    "epoch INTEGER NOT NULL, sequence INTEGER NOT NULL, publisher TEXT NOT NULL,"
+    " attempt INTEGER NOT NULL, number INTEGER NOT NULL, time INTEGER NOT NULL,"
+    " sent INTEGER NOT NULL, length INTEGER NOT NULL, body_checksum INTEGER NOT NULL,"
+    f" {_CHECKSUM}, body BLOB NOT NULL"
+)
+FORMAT = Format(
+    "broker's log",
+    application_id=int.from_bytes(b"CtrL"),
+    version=1,
+    schema=(
+        "CREATE TABLE log (broker TEXT NOT NULL, born INTEGER NOT NULL, marked INTEGER NOT NULL,"
+        f" {_CHECKSUM})",
+        "CREATE TABLE streams (priority INTEGER PRIMARY KEY, head INTEGER NOT NULL, floor INTEGER"
+        f" NOT NULL, floor_time INTEGER NOT NULL, size INTEGER NOT NULL, {_CHECKSUM})",
+        "CREATE TABLE epochs (priority INTEGER NOT NULL, epoch INTEGER NOT NULL,"
+        f" sequence INTEGER NOT NULL, {_CHECKSUM})",
+        f"CREATE TABLE batches (priority INTEGER NOT NULL, end INTEGER NOT NULL, {_EVENTS},"
+        " PRIMARY KEY (priority, end))",
+        "CREATE INDEX batches_by_time ON batches (priority, time)",
+        "CREATE TABLE publishers (priority INTEGER NOT NULL, publisher TEXT NOT NULL, next INTEGER"
+        f" NOT NULL, end INTEGER NOT NULL, {_CHECKSUM}, PRIMARY KEY (priority, publisher))",
+        "CREATE INDEX publishers_by_end ON publishers (priority, end)",
+        "CREATE TABLE retained (key TEXT NOT NULL, user TEXT NOT NULL, priority INTEGER NOT NULL,"
+        f" offset INTEGER NOT NULL, {_EVENTS}, PRIMARY KEY (key, user))",
+    ),
+)
+
+
+class DamageError(Exception):
+    """Says what is wrong with the log. Whoever knows the file's name makes a FileError of it."""
+
+
+class Stream(NamedTuple):
+    priority: int
+    head: int = 0
+    floor: int = 0
+    floor_microseconds: int = 0
+    size: int = 0
+
+
+class BatchHead(NamedTuple):
+    sequence: int
+    end: int
+    microseconds: int
+    length: int
+
+
+def unsealed(row: Row | None, what: str) -> Row:
+    """Its values, without the checksum."""
+    if row is None:
+        raise DamageError(f"{what} is missing")
+    if tuple(row) != sealed(*row[:-1]):
+        raise DamageError(f"{what} does not match its checksum")
+    return row[:-1]
+
+
+def batch_row(priority: int, entry: Entry) -> Row:
+    return _with_events((priority, entry.end), entry.stamp, entry.body)
+
+
+def batch_head(row: Row | None) -> BatchHead:
+    _, end, _, sequence, _, _, _, time, _, length, _ = unsealed(row, "a batch")
+    return BatchHead(sequence, end, time, length)
+
+
+def entry_of(row: Row, broker: str) -> Entry:
+    priority, end, *fields, _, checksum = unsealed(row[:-1], "a batch")
+    stamp = Stamp(stream_name(broker, priority), *fields)
+    return Entry(stamp, end - stamp.sequence, _body(row[-1], checksum, stamp))
+
+
+def value_row(priority: int, value: Value) -> Row:
+    return _with_events((value.key, value.user, priority, value.offset), value.stamp, value.body)
+
+
+def value_of(row: Row, broker: str) -> Value:
+    key, user, priority, offset, *fields, _, checksum = unsealed(row[:-1], "a retained value")
+    stamp = Stamp(stream_name(broker, priority), *fields)
+    return Value(key, user, stamp, offset, _body(row[-1], checksum, stamp))
+
+
+def _with_events(first: Row, stamp: Stamp, body: bytes) -> Row:
+    return (*sealed(*first, *stamp[1:], len(body), zlib.crc32(body)), body)
+
+
+def _body(stored: object, checksum: int, stamp: Stamp) -> bytes:
+    if not isinstance(stored, bytes) or zlib.crc32(stored) != checksum:
+        raise DamageError(f"the batch at event {stamp.sequence:,} does not match its checksum")
+    return stored
