@@ -11,7 +11,7 @@ STRING = r"'[^']*(?:''[^']*)*'"
 QUOTED_NAME = r'"[^"]*(?:""[^"]*)*"'
 NAME = re.compile(f"{WORD}|{QUOTED_NAME}")
 # A number takes the letters that follow it along, so that `1st` is refused as a whole.
-NUMBER = r"0[xX]\w*|\.?[0-9](?:[eE][+-][0-9]|[\w.])*"
+NUMBER = r"0[xX]\w*|\.?[0-9][\w.]*(?:(?<=[eE])[+-][0-9][\w.]*)*"
 TOKEN = re.compile(
     rf"(?:{NAME.pattern})(?:\.(?:{NAME.pattern}))*|{STRING}|{NUMBER}|:\w+|[<>!=]=|<>|&&|\|\||\S"
 )

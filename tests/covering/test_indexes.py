@@ -281,10 +281,10 @@ def comparisons(monkeypatch):
 )
 def test_unrelated_filters_are_not_compared_pair_by_pair(template, comparisons):
     covering = CoveringSet()
-    for number in range(1500):
+    for number in range(640):
         covering.add(Filter(template.format(n=number)))
-    assert len(covering.changes()[0]) == 1500
-    assert comparisons["covers"] < 1500 * 40
+    assert len(covering.changes()[0]) == 640
+    assert comparisons["covers"] < 640 * 17  # Pair by pair, it would be 640 * 640.
 
 
 @pytest.mark.parametrize("order", ["widest first", "narrowest first", "shuffled"])

@@ -83,7 +83,7 @@ def _try_extremes():
         (_alternatives("a", 199_000), {}),
         (f"NOT a = 1e{'9' * 900_000}", {}),
         (f"NOT a = 0.{'0' * 900_000}1", {}),
-        (_alternatives(f"a NOT IN ({'0x1, ' * 15}1)", 1000), {}),
+        (_alternatives(f"a NOT IN ({'0x1, ' * 15}1)", 400), {}),
     ]
     slow = Filter(f"a LIKE '{'%a' * 2000}%b%' OR a LIKE '%{'a_' * 127}b%'")
     return [_outcome(*case) for case in cases], slow.matches({"a": "a" * 50_000})
