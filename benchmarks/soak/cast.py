@@ -10,7 +10,7 @@ from functools import partial
 
 import anyio
 
-from benchmarks.soak.plan import SPARED, VICTIMS, Board, Plan
+from benchmarks.soak.plan import SPARED, SUBSCRIBERS, VICTIMS, Board, Plan
 from benchmarks.soak.publishers import Publisher
 from benchmarks.soak.subscribers import Subscriber
 from benchmarks.soak.workload import EVERYTHING
@@ -48,7 +48,7 @@ def subscribers(*shared) -> None:
         Subscriber.resume,
         Subscriber.resume,
     ]
-    _play([partial(p, Subscriber(f"lasting-{n}", *shared)) for n, p in enumerate(parts)], "trio")
+    _play([partial(p, Subscriber(n, *shared)) for n, p in enumerate(parts)], "trio")
 
 
 def churners(*shared) -> None:
@@ -57,7 +57,8 @@ def churners(*shared) -> None:
         partial(Subscriber.churn, brokers=VICTIMS),
         Subscriber.visit,
     ]
-    _play([partial(p, Subscriber(f"churn-{n}", *shared)) for n, p in enumerate(parts)], "asyncio")
+    numbered = enumerate(parts, SUBSCRIBERS - len(parts))
+    _play([partial(part, Subscriber(n, *shared)) for n, part in numbered], "asyncio")
 
 
 def _play(parts, backend: str) -> None:

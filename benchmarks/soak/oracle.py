@@ -8,7 +8,7 @@
   published. One that is neither owed nor unwanted may come, once.
 - Events of one source, priority and origin come in order. A change of origin is a failover.
 - Each source has a *floor*, below which all that is owed has come. Only arrivals above the floor
-  are remembered, and what lies `WINDOW` behind an arrival is lost. That bounds the memory.
+  are remembered, and the reader gives up on what is long overdue. That bounds the memory.
 """
 
 import logging
@@ -18,7 +18,6 @@ from collections.abc import Sequence
 from benchmarks.soak.workload import Selection, event_of
 
 FAULTS = ("lost", "repeated", "unwanted", "altered", "out_of_order", "gaps")
-WINDOW = 100_000
 # Filters that a subscription has had. An event that only an older one matches is unwanted.
 REMEMBERED_FILTERS = 8
 REMEMBERED_EXTRAS = 2048
@@ -67,33 +66,26 @@ class Ledger:
         source, number = event["source"], event["number"]
         self._tally["delivered"] += 1
         if (dict(event), event.payload, event.priority) != event_of(source, number):
-            self._fault("altered", source, number, event.origin)
+            self._fault("altered", source, number)
         if not self._is_allowed(source, number):
-            self._fault("unwanted", source, number, event.origin)
+            self._fault("unwanted", source, number)
         elif not self._is_new(source, number):
-            self._fault("repeated", source, number, event.origin)
+            self._fault("repeated", source, number)
         else:
             stream = (source, event.priority, event.origin)
             if number < self._latest.get(stream, 0):
-                self._fault("out_of_order", source, number, event.origin)
+                self._fault("out_of_order", source, number)
             self._latest[stream] = number
-            self._give_up_source(source, number - WINDOW)
-            self._raise_floor(source, number + 1)
 
     def has_all(self, marks: Marks) -> bool:
-        for source, mark in enumerate(marks):
-            self._raise_floor(source, mark)
-        return all(floor >= mark for floor, mark in zip(self._floors, marks, strict=True))
+        return all(self._raise_floor(source, mark) >= mark for source, mark in enumerate(marks))
 
     def give_up(self, marks: Marks) -> None:
         """Count as lost whatever is still owed below these marks."""
         for source, mark in enumerate(marks):
-            self._give_up_source(source, mark)
-
-    def _give_up_source(self, source: int, mark: int) -> None:
-        while self._raise_floor(source, mark) < mark:
-            self._fault("lost", source, self._floors[source])
-            self._floors[source] += 1
+            while self._raise_floor(source, mark) < mark:
+                self._fault("lost", source, self._floors[source])
+                self._floors[source] += 1
 
     def _raise_floor(self, source: int, mark: int) -> int:
         floor, ahead = self._floors[source], self._ahead[source]
@@ -132,5 +124,6 @@ class Ledger:
             for marks, selection in self._replaced
         )
 
-    def _fault(self, kind: str, *details: object) -> None:
-        count_fault(self._tally, kind, f"{details}, by {self.name} with {self.selection.text}")
+    def _fault(self, kind: str, source: int, number: int) -> None:
+        event = f"{source}/{number} ({event_of(source, number).priority})"
+        count_fault(self._tally, kind, f"{event}, by {self.name} with {self.selection.text}")

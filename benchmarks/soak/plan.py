@@ -1,7 +1,9 @@
 """The shape of a run, and the little that its processes share."""
 
+import math
 import multiprocessing
 import random
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,11 +25,14 @@ VICTIMS = ("b", "d", "e")
 BROKERS = tuple(sorted(SPARED + VICTIMS))
 
 SOURCES = 10
+SUBSCRIBERS = 12
 MAX_AGE_SECONDS = 240
 # This bounds the busiest log of the brokers that have it, some time before its age would.
 SIZE_BOUND_BROKERS = ("a", "d")
 MAX_SIZE_PER_RATE = 4096
 LONGEST_OUTAGE_SECONDS = 14
+# Publishers pause while a subscription is this far behind, as on a host that is short of CPU.
+LONGEST_LAG_SECONDS = 25
 # What has not come after this long is lost.
 PATIENCE_SECONDS = 150
 
@@ -54,11 +59,16 @@ class Board:
         self.urls = urls
         self.begun = FORKS.RawArray("q", SOURCES)
         """For each source, the calls of `publish` that have begun."""
+        self.waiting_since = FORKS.RawArray("d", [math.inf] * SUBSCRIBERS)
+        """For each subscriber, a monotonic time from before which it is still owed events."""
         self.is_ending = FORKS.RawValue("b")
         self.is_all_published = FORKS.RawValue("b")
 
     def marks(self) -> list[int]:
         return self.begun[:]
+
+    def is_anyone_far_behind(self) -> bool:
+        return time.monotonic() - min(self.waiting_since) > LONGEST_LAG_SECONDS
 
     def shuffled_urls(self, chance: random.Random, names: tuple[str, ...] = BROKERS) -> list[str]:
         return [self.urls[name] for name in chance.sample(names, len(names))]

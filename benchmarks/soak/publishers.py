@@ -13,7 +13,7 @@ from benchmarks.soak.workload import event_of, new_selection
 
 TICK_SECONDS = 0.1
 # A source that was held up makes up for this much time, and no more.
-BACKLOG_SECONDS = 5
+BACKLOG_SECONDS = 2
 
 
 class Publisher(Actor):
@@ -82,7 +82,8 @@ class Publisher(Actor):
         while True:
             await anyio.sleep(TICK_SECONDS)
             now = time.monotonic()
-            self._due_at = max(self._due_at, now - BACKLOG_SECONDS)
+            backlog_seconds = 0 if self.board.is_anyone_far_behind() else BACKLOG_SECONDS
+            self._due_at = max(self._due_at, now - backlog_seconds)
             while self._due_at < now:
                 self._due_at += pause_seconds
                 attributes, payload, priority = event_of(self.source, begun[self.source])

@@ -1,73 +1,61 @@
-"""The ways of subscribing. Each subscription has a ledger, and is read until it has its due."""
+"""The ways of subscribing. Each subscription has an audit, and is read until it has its due."""
 
-import contextlib
+import math
 import time
-from collections.abc import Callable
 
 import anyio
 
 from benchmarks.soak.actor import Actor
-from benchmarks.soak.oracle import Ledger, Marks, count_fault
-from benchmarks.soak.plan import LONGEST_OUTAGE_SECONDS, PATIENCE_SECONDS
+from benchmarks.soak.audit import Audit
+from benchmarks.soak.oracle import Ledger, count_fault
+from benchmarks.soak.plan import LONGEST_OUTAGE_SECONDS
 from benchmarks.soak.workload import Selection, new_selection
 
-POLL_SECONDS = 0.25
 # How long to listen for repeats once everything has come.
 LINGER_SECONDS = 4
 CHURNERS_PER_CLIENT = 3
 
 
-async def read(subscription, ledger: Ledger, is_over: Callable[[], bool]) -> None:
-    while not is_over():
-        with contextlib.suppress(TimeoutError):
-            for event in await subscription.get_many(timeout=POLL_SECONDS):
-                ledger.take(event)
-
-
-async def settle(
-    subscription, ledger: Ledger, marks: Marks, patience_seconds: float = PATIENCE_SECONDS
-) -> None:
-    """Read until all that is owed below the marks has come, or is taken for lost."""
-    deadline = time.monotonic() + patience_seconds
-    await read(subscription, ledger, lambda: ledger.has_all(marks) or time.monotonic() > deadline)
-    ledger.give_up(marks)
-
-
 class Subscriber(Actor):
+    def __init__(self, number: int, *shared) -> None:
+        super().__init__(f"subscriber-{number}", *shared)
+        self._number = number
+        self._audits: list[Audit] = []
+
     async def stay(self, brokers: tuple[str, ...], selection: Selection | None = None) -> None:
         """One subscription throughout. With several brokers, it moves when its own fails."""
         selection = selection or new_selection(self.chance)
         async with self.connect(brokers) as client, self._subscribe(client, selection) as events:
-            await self._read_to_the_end(events, self._ledger(selection))
+            await self._read_to_the_end(events, self._begin_audit(selection))
 
     async def update(self, brokers: tuple[str, ...]) -> None:
         """Its filters share a part, so that there are events which an update could lose."""
         shared = new_selection(self.chance)
         async with self.connect(brokers) as client, self._subscribe(client, shared) as events:
-            ledger = self._ledger(shared)
+            audit = self._begin_audit(shared)
             while not self.is_ending:
                 selection, marks = shared | new_selection(self.chance), self.board.marks()
-                ledger.begin_update(selection, marks)
-                await settle(events, ledger, marks)
+                audit.ledger.begin_update(selection, marks)
+                await audit.settle(events, marks)
                 await events.update(selection.text)
-                ledger.end_update(self.board.marks())
+                audit.ledger.end_update(self.board.marks())
                 self.tally["updates"] += 1
-                await read(events, ledger, self.after(4))
-            await self._read_to_the_end(events, ledger)
+                await audit.read(events, self.after(4))
+            await self._read_to_the_end(events, audit)
 
     async def resume(self) -> None:
         """A durable subscription that closes, stays away, and comes back at any broker."""
-        selection, ledger = new_selection(self.chance), None
+        selection, audit = new_selection(self.chance), None
         while True:
             async with (
                 self.connect(state_file=self.state_file("subscribers")) as client,
                 self._subscribe(client, selection, durable=self.name) as events,
             ):
-                ledger = ledger or self._ledger(selection)
+                audit = audit or self._begin_audit(selection)
                 if self.is_ending:
-                    await self._read_to_the_end(events, ledger)
+                    await self._read_to_the_end(events, audit)
                     return
-                await read(events, ledger, self.after(30))
+                await audit.read(events, self.after(30))
             await anyio.sleep(self.plan.span(self.chance, LONGEST_OUTAGE_SECONDS))
             self.tally["resumptions"] += 1
 
@@ -101,15 +89,17 @@ class Subscriber(Actor):
     async def _subscribe_briefly(self, client) -> None:
         selection = new_selection(self.chance)
         async with self._subscribe(client, selection) as events:
-            ledger = self._ledger(selection)
-            await read(events, ledger, self.after(4))
-            await settle(events, ledger, self.board.marks())
+            audit = self._begin_audit(selection)
+            await audit.read(events, self.after(4))
+            await audit.settle(events, self.board.marks())
+        self._audits.remove(audit)
+        self._post_lag()
 
-    async def _read_to_the_end(self, events, ledger: Ledger) -> None:
-        await read(events, ledger, lambda: self.board.is_all_published.value)
-        await settle(events, ledger, self.board.marks())
+    async def _read_to_the_end(self, events, audit: Audit) -> None:
+        await audit.read(events, lambda: self.board.is_all_published.value)
+        await audit.settle(events, self.board.marks())
         deadline = time.monotonic() + self.plan.span(self.chance, LINGER_SECONDS)
-        await read(events, ledger, lambda: time.monotonic() > deadline)
+        await audit.read(events, lambda: time.monotonic() > deadline)
 
     def _subscribe(self, client, selection: Selection, **options):
         def on_gap(gap) -> None:
@@ -117,6 +107,13 @@ class Subscriber(Actor):
 
         return client.subscribe(selection.text, on_gap=on_gap, **options)
 
-    def _ledger(self, selection: Selection) -> Ledger:
+    def _begin_audit(self, selection: Selection) -> Audit:
         self.tally["subscriptions_checked"] += 1
-        return Ledger(self.name, selection, self.board.marks(), self.tally)
+        ledger = Ledger(self.name, selection, self.board.marks(), self.tally)
+        self._audits.append(audit := Audit(ledger, self.board.marks, self._post_lag))
+        self._post_lag()
+        return audit
+
+    def _post_lag(self) -> None:
+        oldest = min((audit.marked_at for audit in self._audits), default=math.inf)
+        self.board.waiting_since[self._number] = oldest

@@ -22,7 +22,7 @@ class Published(NamedTuple):
     priority: str
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=8192)
 def event_of(source: int, number: int) -> Published:
     noise = hashlib.blake2b(f"{source}/{number}".encode()).digest()
     attributes = {
