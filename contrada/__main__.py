@@ -1,5 +1,5 @@
 """`python -m contrada` is the `contrada` command."""
 
-from contrada.cli.main import main
+from _contrada_start import start
 
-main()
+start()

@@ -1,13 +1,13 @@
 """The commands that run brokers or read their file."""
 
 import contextlib
-import signal
 from collections.abc import Iterator
 
 import click
 
 from contrada.cli.output import say, write
 from contrada.errors import Error, InputError
+from contrada.protocol.reasons import first_error
 
 _log_format_option = click.option(
     "--log-format",
@@ -19,19 +19,16 @@ _log_format_option = click.option(
 
 @contextlib.contextmanager
 def _as_service(log_format: str) -> Iterator[None]:
-    """Enter this before the slow imports. In JSON, a fatal error is a line of the log too."""
-    # Its default is to kill. It stays pending until the service can reload.
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+    """In JSON, a fatal error is a line of the log too."""
     from contrada.operations.service.logs import log_to, logger
 
     log_to(say, log_format)
     try:
         yield
-    except Exception as error:
+    except Exception as errors:
         if log_format != "json":
             raise
-        while isinstance(error, ExceptionGroup):
-            error = error.exceptions[0]
+        error = first_error(errors)
         logger.error("%s", error, exc_info=None if isinstance(error, Error | OSError) else error)
         raise SystemExit(2 if isinstance(error, InputError) else 1) from None
 
@@ -52,7 +49,8 @@ def demo() -> None:
 def broker(file: str | None, name: str | None, log_format: str, supervised: bool) -> None:
     """Run one broker. Prints `ready` once it listens.
 
-    FILE is the cluster file. Without it, a lone broker. SIGHUP reloads it, and SIGTERM drains.
+    FILE is the cluster file. Without it, a lone broker listens on 127.0.0.1:7470. SIGHUP reloads
+    the file. Ctrl-C or SIGTERM stops the broker, once it has handed over its events.
     """
     with _as_service(log_format):
         from contrada.operations.service.broker import run_broker
@@ -66,7 +64,8 @@ def broker(file: str | None, name: str | None, log_format: str, supervised: bool
 def up(file: str, log_format: str) -> None:
     """Run and supervise this host's brokers. Prints `ready` once they are linked.
 
-    SIGHUP reloads FILE, and SIGTERM drains them all.
+    FILE is the cluster file, and SIGHUP reloads it. Ctrl-C or SIGTERM stops the brokers, once they
+    have handed over their events.
     """
     with _as_service(log_format):
         from contrada.operations.service.up import run_cluster

@@ -9,6 +9,40 @@ from contrada.cli.output import say
 
 @click.command
 @click.argument("file")
+@click.option("--renew", is_flag=True, help="Reissue every broker's certificate and key.")
+@click.option(
+    "--name", "names", multiple=True, metavar="NAME", help="Reissue only this broker's; repeatable."
+)
+@click.option("--days", default=365, metavar="N", help="How long new certificates last.")
+@click.option(
+    "--host",
+    "hosts",
+    multiple=True,
+    metavar="HOST",
+    help="A further name or IP address that clients dial; repeatable.",
+)
+def certs(
+    file: str, renew: bool, names: tuple[str, ...], days: int, hosts: tuple[str, ...]
+) -> None:
+    """Issue the certificates that a cluster file's brokers lack.
+
+    FILE is the cluster file, and they go into its tls.dir. An authority that is already there is
+    reused.
+    """
+    from contrada.operations.certificates.issuing import describe_distribution, issue_certificates
+    from contrada.topology.cluster_file import load_outline
+
+    def warn(message: str) -> None:
+        say(f"warning: {message}, or new certificates will lack that host")
+
+    cluster = load_outline(file, on_unknown_host=warn)
+    issue_certificates(cluster, renew=renew, names=names, days=days, hosts=hosts, say=say)
+    assert cluster.tls is not None
+    say(f"\n{describe_distribution(cluster.tls)}")
+
+
+@click.command
+@click.argument("file")
 @click.option(
     "--for",
     "target",

@@ -9,14 +9,17 @@ import sys
 import click
 
 from contrada.cli import (
-    certificate_commands,
-    client_commands,
+    bench_command,
     cluster_commands,
     deployment_commands,
+    publish_command,
+    report_commands,
     simulation_commands,
+    subscribe_command,
 )
 from contrada.cli.output import OutputClosedError, say
 from contrada.errors import Error, InputError
+from contrada.protocol.reasons import first_error
 
 
 class _Commands(click.Group):
@@ -30,6 +33,8 @@ class _Commands(click.Group):
         except KeyboardInterrupt as interrupt:
             # Left to click, it would be a failure.
             ctx.exit(_report(interrupt))
+        except click.UsageError as error:
+            ctx.exit(_report_misuse(error))
 
 
 @click.group(
@@ -39,15 +44,15 @@ class _Commands(click.Group):
         cluster_commands.broker,
         cluster_commands.up,
         cluster_commands.check,
-        certificate_commands.certs,
+        deployment_commands.certs,
         deployment_commands.render,
-        client_commands.pub,
-        client_commands.sub,
-        client_commands.status,
-        client_commands.routes,
-        client_commands.explain,
-        client_commands.covers,
-        client_commands.bench,
+        publish_command.pub,
+        subscribe_command.sub,
+        report_commands.status,
+        report_commands.routes,
+        report_commands.explain,
+        report_commands.covers,
+        bench_command.bench,
         simulation_commands.sim,
     ],
     context_settings={
@@ -63,8 +68,7 @@ def _contrada() -> None:
 
 def _report(error: BaseException) -> int:
     """Say what went wrong, and return the exit code. A bug of ours keeps its traceback."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = first_error(error)
     if isinstance(error, OutputClosedError):
         return 0
     if isinstance(error, KeyboardInterrupt):
@@ -73,6 +77,16 @@ def _report(error: BaseException) -> int:
         raise error
     say("\n".join([f"error: {error}", *getattr(error, "__notes__", ())]))
     return 2 if isinstance(error, InputError) else 1
+
+
+def _report_misuse(error: click.UsageError) -> int:
+    """In the form of our other errors. Click would also echo an argument's terminal escapes."""
+    say(f"error: {(message := error.format_message())}")
+    if "unexpected extra argument" in message:
+        say('hint: put double quotes around a filter or a name with spaces: "price < 100"')
+    if error.ctx:
+        say(f"See: {error.ctx.command_path} --help")
+    return 2
 
 
 def main() -> None:

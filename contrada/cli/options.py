@@ -1,16 +1,22 @@
-"""Options that several commands take."""
+"""What several commands share: options, and the meaning of SIGTERM."""
 
 import functools
+import signal
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
 
 from contrada.client.faces.connect_options import addresses
+from contrada.errors import ConnectError
 from contrada.operations.access import Access
 from contrada.protocol.address import DEFAULT_URL
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def treat_termination_as_interrupt() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def resolve_urls(urls: Sequence[str]) -> list[str]:
@@ -22,7 +28,12 @@ def access_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(url: Sequence[str], ca: str | None, token: str | None, **others: Any) -> None:
-        command(access=Access(resolve_urls(url), ca, token), **others)
+        try:
+            command(access=Access(resolve_urls(url), ca, token), **others)
+        except ConnectError as error:
+            if not url and "connection refused" in str(error):
+                error.add_note("hint: start one with `contrada broker`, or name another with --url")
+            raise
 
     for option in (_token_option, _ca_option, _url_option):
         option(run)

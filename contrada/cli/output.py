@@ -6,6 +6,9 @@ import re
 import select
 import sys
 
+from contrada.errors import Error
+from contrada.protocol.reasons import os_reason
+
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
@@ -26,6 +29,8 @@ def write(text: str) -> None:
             data = data[os.write(1, data) :]
     except BrokenPipeError:
         raise OutputClosedError from None
+    except OSError as error:
+        raise Error(f"cannot write to standard output: {os_reason(error)}") from None
 
 
 def check_output_is_open() -> None:

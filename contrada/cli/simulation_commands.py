@@ -1,12 +1,12 @@
 """The command that simulates."""
 
-import signal
 from pathlib import Path
 
 import click
 
-from contrada.cli.options import json_option
+from contrada.cli.options import json_option, treat_termination_as_interrupt
 from contrada.cli.output import say, write
+from contrada.cli.values import WholeNumber
 
 
 @click.command
@@ -20,7 +20,7 @@ from contrada.cli.output import say, write
 @json_option
 @click.option(
     "--jobs",
-    type=click.IntRange(1),
+    type=WholeNumber(1),
     metavar="N",
     help="How many runs at once. Default: one per core.",
 )
@@ -39,6 +39,6 @@ def sim(
     """
     from contrada.operations.simulate import choose_scenario, report, run_scenario
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    treat_termination_as_interrupt()
     scenario = choose_scenario(file, topology, say)
     report(scenario, run_scenario(scenario, out, jobs, scheduler, say), write, as_json=as_json)

@@ -4,9 +4,3 @@
 def one_line(text: str, most: int) -> str:
     """Nobody's text may forge a line of the log, or drive a terminal."""
     return "".join(c if c.isprintable() else " " for c in text[:most])
-
-
-def first_error(error: BaseException) -> BaseException:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error

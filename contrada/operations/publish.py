@@ -25,7 +25,7 @@ def parse_attributes(arguments: Iterable[str]) -> dict[str, Any]:
         if not (name and equals):
             raise InputError(
                 f"{argument!r} is not NAME=VALUE: write price=99.5, with no spaces around the =, "
-                "or name a file with --file"
+                "or to publish a file, use pub --file"
             )
         if name in attributes:
             raise InputError(f"{name!r} is given twice: for a list, write '{name}:=[1, 2]'")

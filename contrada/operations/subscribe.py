@@ -1,65 +1,96 @@
-"""Reading a subscription from the command line: from when, and until it has given enough."""
+"""`sub`: reading a subscription or a queue until it has given enough."""
 
 import math
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 
-from contrada import Event, SyncConsumer
-from contrada.errors import InputError
+import contrada
+from contrada.client.faces import arguments
+from contrada.errors import DisconnectedError, InputError
+from contrada.operations.access import Access
+from contrada.operations.client_log import client_log_shown
 
 _IDLE_SECONDS = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    access: Access
+    state_file: str | None
+    filter: contrada.Filter
+    options: contrada.SubscribeOptions
+    queue: str | None
+    """If given, it counts instead of the filter and its options."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reader:
+    _client: contrada.SyncClient
+    _events: contrada.SyncSubscription | contrada.SyncConsumer
+    _say: Callable[[str], None]
+
+    def batches(
+        self, count: int | None, silence_seconds: float | None, when_idle: Callable[[], None]
+    ) -> Iterator[list[contrada.Event]]:
+        """Yield events as they come. `when_idle` is called now and then between them.
+
+        A batch is acknowledged when the caller comes back for the next.
+        """
+        patience = math.inf if silence_seconds is None else silence_seconds
+        deadline = time.monotonic() + patience
+        while count != 0:
+            try:
+                events = self._take(max(0, min(_IDLE_SECONDS, deadline - time.monotonic())))
+            except TimeoutError:
+                if time.monotonic() >= deadline:
+                    self._account_for_silence()
+                    return
+                when_idle()
+                continue
+            if count is not None:
+                events = events[:count]
+                count -= len(events)
+            yield events
+            # Last first, so that the cursor moves, and is saved, only once.
+            for event in reversed(events):
+                event.ack()
+            deadline = time.monotonic() + patience
+
+    def _take(self, timeout: float) -> list[contrada.Event]:
+        if isinstance(self._events, contrada.SyncConsumer):
+            # One at a time, as each that is taken counts as a try.
+            return [self._events.get(timeout)]
+        return self._events.get_many(timeout)
+
+    def _account_for_silence(self) -> None:
+        if not self._client.connected:
+            raise DisconnectedError("--timeout ran out with no broker connected: events may be due")
+        if isinstance(self._events, contrada.SyncSubscription) and (
+            pending := ", ".join(sorted(self._events.pending_origins))
+        ):
+            self._say(f"warning: not caught up with {pending}: events may be due")
+
+
+@contextmanager
+def open_source(source: Source, say: Callable[[str], None]) -> Iterator[Reader]:
+    options = source.access.options | {"state_file": source.state_file}
+    with contrada.connect_sync(source.access.urls, **options) as client, client_log_shown(say):
+        if source.queue is None:
+            yield Reader(client, client.subscribe(source.filter, **source.options), say)
+        else:
+            yield Reader(client, client.consume(source.queue), say)
 
 
 def delete_durable(name: str, state_file: str) -> None:
     """Brokers keep nothing for a durable subscription, so none is needed."""
     from contrada.client.driving.state_file import StateFile
 
+    arguments.name("a durable name", name)
     if not os.path.exists(state_file):
         raise InputError(f"there is no state file {state_file}")
     with closing(StateFile(state_file)) as state:
         if not state.delete_cursor(name):
             raise InputError(f"{state_file} has no durable subscription {name!r}")
-
-
-class QueueReader:
-    """A consumer, read as a subscription is. It takes one at a time, as each taken is a try."""
-
-    pending_origins: frozenset[str] = frozenset()
-
-    def __init__(self, consumer: SyncConsumer) -> None:
-        self._consumer = consumer
-
-    def get_many(self, timeout: float) -> list[Event]:
-        return [self._consumer.get(timeout)]
-
-
-def receive(
-    get_many: Callable[[float], list[Event]],
-    count: int | None,
-    silence_seconds: float | None,
-    when_idle: Callable[[], None],
-) -> Iterator[list[Event]]:
-    """Yield events as they come, in batches. `when_idle` is called now and then between them.
-
-    A batch is acknowledged when the caller comes back for the next.
-    """
-    patience = math.inf if silence_seconds is None else silence_seconds
-    deadline = time.monotonic() + patience
-    while count != 0:
-        try:
-            events = get_many(max(0, min(_IDLE_SECONDS, deadline - time.monotonic())))
-        except TimeoutError:
-            if time.monotonic() >= deadline:
-                return
-            when_idle()
-            continue
-        if count is not None:
-            events = events[:count]
-            count -= len(events)
-        yield events
-        # Last first, so that the cursor moves, and is saved, only once.
-        for event in reversed(events):
-            event.ack()
-        deadline = time.monotonic() + patience

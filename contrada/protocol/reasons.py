@@ -3,6 +3,12 @@
 import os
 
 
+def first_error(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
 def os_reason(error: BaseException) -> str:
     """The operating system's own words, from beneath whatever a library wrapped them in."""
     while True:

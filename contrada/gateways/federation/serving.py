@@ -17,8 +17,9 @@ from contrada.gateways.federation.importer import IDLE_AT, Importer
 from contrada.gateways.federation.interest import Interest
 from contrada.gateways.federation.notes import Notary
 from contrada.gateways.federation.place import CURSOR
-from contrada.gateways.wording import first_error, one_line
+from contrada.gateways.wording import one_line
 from contrada.protocol.federation import NOTHING
+from contrada.protocol.reasons import first_error
 from contrada.router.server.broker import Server
 
 logger = logging.getLogger("contrada.broker")

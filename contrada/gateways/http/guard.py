@@ -20,8 +20,8 @@ from contrada.errors import Error, InputError, RefusedError
 from contrada.gateways.http import websocket_limits
 from contrada.gateways.http.bodies import json_response
 from contrada.gateways.http.listening import Connection
-from contrada.gateways.wording import first_error
 from contrada.protocol.address import Address
+from contrada.protocol.reasons import first_error
 from contrada.router.server.broker import Server
 
 logger = logging.getLogger("contrada.http")

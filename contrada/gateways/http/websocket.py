@@ -16,7 +16,7 @@ from contrada.gateways.http.following import HEARTBEAT_SECONDS, Follower
 from contrada.gateways.http.guard import refusal
 from contrada.gateways.http.options import PUBLISHING, SUBSCRIBING, Options
 from contrada.gateways.http.publishing import Attributes, check
-from contrada.gateways.wording import first_error
+from contrada.protocol.reasons import first_error
 from contrada.router.core.transport.connections import STOPPING
 from contrada.router.server.broker import Server
 

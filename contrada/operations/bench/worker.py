@@ -13,6 +13,7 @@ import anyio
 import contrada
 from contrada.operations.access import Access
 from contrada.operations.bench.plan import Plan
+from contrada.protocol.reasons import first_error
 
 Role = Callable[[contrada.Client, Plan, Connection], Coroutine[Any, Any, None]]
 
@@ -47,10 +48,7 @@ def _main() -> None:
         try:
             anyio.run(_play, pipe, *pipe.recv())
         except* contrada.Error as errors:
-            error: BaseException = errors
-            while isinstance(error, BaseExceptionGroup):
-                error = error.exceptions[0]
-            pipe.send(error)
+            pipe.send(first_error(errors))
     except* (EOFError, ConnectionError):
         pass  # The parent is gone, so there is nobody to tell.
 

@@ -1,0 +1,18 @@
+"""The first thing that the `contrada` command runs.
+
+It lies outside the package, as importing any of that takes long enough for a signal to come.
+"""
+
+import signal
+import sys
+
+
+def start() -> None:
+    try:
+        if sys.argv[1:2] in (["broker"], ["up"]):
+            # Its default is to kill. It stays pending until the service can reload.
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+        from contrada.cli.main import main
+    except KeyboardInterrupt:
+        sys.exit(130)
+    main()

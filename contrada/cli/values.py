@@ -1,0 +1,38 @@
+"""The kinds of value that options take. Click names the option in each complaint."""
+
+from collections.abc import Callable
+
+import click
+
+import contrada
+from contrada.cli.output import say
+from contrada.errors import InputError
+from contrada.files.units import parse_duration, parse_size
+
+
+class WholeNumber(click.IntRange):
+    name = "whole number"
+
+
+def _naming_the_option(parse: Callable[[str], float]) -> Callable[[str], float]:
+    def convert(text: str) -> float:
+        try:
+            return parse(text)
+        except InputError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return convert
+
+
+DURATION = _naming_the_option(parse_duration)
+SIZE = _naming_the_option(parse_size)
+
+
+def typed_filter(text: str) -> contrada.Filter:
+    """Also tells the user if it may not mean what was meant."""
+    from contrada.covering.doubts import first_doubt
+
+    parsed = contrada.Filter(text)
+    if doubt := first_doubt(text):
+        say(f"note: {doubt}")
+    return parsed
