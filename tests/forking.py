@@ -28,29 +28,36 @@ FORKS.set_forkserver_preload(
 )
 
 
-def _become(prepare, arguments, *outputs):
+def _become(prepare, arguments, environment, folder, *streams):
+    os.environ.clear()
+    os.environ.update(environment)
+    os.chdir(folder)
     if prepare:
         prepare()
-    for number, output in enumerate(outputs, 1):
-        os.dup2(output.fileno(), number)
+    for number, stream in enumerate(streams):
+        os.dup2(stream.fileno(), number)
+        stream.close()
+    sys.stdin = os.fdopen(0, closefd=False)
     sys.argv = ["contrada", *arguments]
     main()
 
 
 class _Process:
-    """As much of `subprocess.Popen` as `Running` and its users need. It has no input."""
+    """As much of `subprocess.Popen` as `Running` and its users need."""
 
-    def __init__(self, prepare, arguments, **_):
-        readers, writers = zip(*(FORKS.Pipe(duplex=False) for _ in range(2)), strict=True)
-        given = (prepare, arguments, *writers)
+    def __init__(self, prepare, arguments, env=None, **_):
+        (typed, keyboard), *outputs = (FORKS.Pipe(duplex=False) for _ in range(3))
+        readers, writers = zip(*outputs, strict=True)
+        given = (prepare, arguments, dict(env or os.environ), os.getcwd(), typed, *writers)
         self._child = FORKS.Process(target=_become, args=given, daemon=True)
         self._child.start()
         self.pid = self._child.pid
         self.terminate, self.kill = self._child.terminate, self._child.kill
+        self.stdin = os.fdopen(os.dup(keyboard.fileno()), "w", encoding="utf-8")
         self.stdout, self.stderr = (
             os.fdopen(os.dup(reader.fileno()), encoding="utf-8") for reader in readers
         )
-        for end in (*readers, *writers):
+        for end in (typed, keyboard, *readers, *writers):
             end.close()
 
     def send_signal(self, number):
@@ -68,18 +75,22 @@ class _Process:
         return self
 
     def __exit__(self, *_):
+        self.stdin.close()
         self.wait()
         self.stdout.close()
         self.stderr.close()
 
 
-def forked(*arguments, prepare=None):
+def forked(*arguments, prepare=None, env=None):
     """`prepare` is called in the new process first."""
-    return Running(*arguments, command=(), popen=partial(_Process, prepare))
+    return Running(*arguments, command=(), env=env, popen=partial(_Process, prepare))
 
 
-def run(*arguments):
-    """Run a command to its end."""
-    with forked(*arguments) as running:
+def run(*arguments, input="", **options):
+    """Run a command to its end. `input` must fit in a pipe."""
+    with forked(*arguments, **options) as running:
+        with contextlib.suppress(BrokenPipeError), running.process.stdin as keyboard:
+            keyboard.write(input)
         output, code = running.process.stdout.read(), running.finish()
-    return subprocess.CompletedProcess(arguments, code, output, "\n".join(running.messages))
+    messages = "".join(f"{line}\n" for line in running.messages)
+    return subprocess.CompletedProcess(arguments, code, output, messages)

@@ -130,8 +130,9 @@ def _link(dialler, listener, keys=1):
 class Brokers(ExitStack):
     """A cluster with no supervisor, so that what is killed stays dead until it is started."""
 
-    def __init__(self, directory, links, settings=None):
+    def __init__(self, directory, links, settings=None, launch=Running):
         super().__init__()
+        self._launch = launch
         self.path, self.urls = write_cluster(directory, links, settings)
         self.running = {}
 
@@ -139,7 +140,9 @@ class Brokers(ExitStack):
         """Start these brokers, or all, and wait until all that run have agreed on a tree."""
         names = names or self.urls
         for name in names:
-            self.running[name] = self.enter_context(Running("broker", self.path, "--name", name))
+            self.running[name] = self.enter_context(
+                self._launch("broker", self.path, "--name", name)
+            )
         for name in names:
             self.running[name].wait_for("ready")
         self.wait_until_linked()

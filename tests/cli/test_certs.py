@@ -14,7 +14,7 @@ from contrada.errors import InputError
 from contrada.operations.certificates.issuing import issue_certificates
 from contrada.operations.check.cluster import describe_cluster
 from contrada.topology.cluster_file import load_cluster
-from tests.processes import run
+from tests.forking import run
 
 FILE = """\
 tls: {dir: certs}

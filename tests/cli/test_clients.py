@@ -8,7 +8,8 @@ from datetime import timedelta, timezone
 import pytest
 
 import contrada
-from tests.processes import PATIENCE_SECONDS, Running, cluster_up, run
+from tests.forking import forked, run
+from tests.processes import PATIENCE_SECONDS, Running, cluster_up
 
 
 @pytest.fixture(scope="module")
@@ -19,8 +20,8 @@ def urls(tmp_path_factory):
 
 
 @contextmanager
-def subscriber(url, *arguments, **options):
-    with Running("sub", "--url", url, *arguments, **options) as sub:
+def subscriber(url, *arguments, launch=forked, **options):
+    with launch("sub", "--url", url, *arguments, **options) as sub:
         sub.wait_for("subscribed")
         yield sub
 
@@ -76,7 +77,7 @@ def test_a_large_table_arrives_whole_and_in_order(urls, tmp_path):
     table.write_text("n;half\n" + "".join(f"{n};{n},5\n" for n in range(20_000)), "utf-16")
     with (
         output.open("w") as sink,
-        subscriber(urls["c"], "n % 2 = 0", "--count", 10_000, stdout=sink) as sub,
+        subscriber(urls["c"], "n % 2 = 0", "--count", 10_000, launch=Running, stdout=sink) as sub,
     ):
         published = run(
             "pub", "--url", urls["a"], "--file", table, "site=x", "--advertise", "n >= 0"
@@ -91,7 +92,7 @@ def test_a_large_table_arrives_whole_and_in_order(urls, tmp_path):
 def test_standard_input_flows_and_an_interrupt_accounts_for_it(urls):
     with (
         subscription(urls["b"], "live > 0") as get,
-        Running("pub", "--url", urls["a"], "--file", "-") as pub,
+        forked("pub", "--url", urls["a"], "--file", "-") as pub,
     ):
         for number in (1, 2):
             print(json.dumps({"live": number}), file=pub.process.stdin, flush=True)
@@ -160,7 +161,7 @@ def test_silence_ends_sub(urls):
     ],
 )
 def test_sub_ends_cleanly(urls, end):
-    with subscriber(urls["a"], "never = 1") as sub:
+    with subscriber(urls["a"], "never = 1", launch=Running) as sub:
         end(sub.process)
         assert (sub.finish(), sub.messages) == (0, ["subscribed"])
 

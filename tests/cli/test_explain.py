@@ -13,8 +13,8 @@ import contrada
 import contrada.testing
 from contrada.covering.misses import misses
 from contrada.protocol.limits import Retention
+from tests.forking import run
 from tests.network import Publisher, Subscriber, chain
-from tests.processes import run
 
 USERS = {
     "ops": {"token": "one", "admin": True},

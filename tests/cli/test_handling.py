@@ -5,7 +5,7 @@ import json
 import pytest
 
 import contrada.testing
-from tests.processes import Running, run
+from tests.forking import forked, run
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +49,7 @@ def test_a_transaction_is_published_whole_or_not_at_all(urls, tmp_path):
 
 def test_a_conflated_reader_gets_the_newest_of_each_key(urls):
     options = ["--latest-by", "tank", "--min-interval", "50ms", "--count", 2]
-    with Running("sub", "--url", urls["b"], "level >= 0", *options) as reader:
+    with forked("sub", "--url", urls["b"], "level >= 0", *options) as reader:
         reader.wait_for("subscribed")
         with contrada.connect_sync(urls["a"]) as client, client.transaction() as one_batch:
             for level in range(100):

@@ -13,7 +13,8 @@ import contrada
 from contrada.errors import InputError
 from contrada.files.json_lines import to_json
 from contrada.operations.publish import parse_attributes
-from tests.processes import run, write_cluster
+from tests.forking import run
+from tests.processes import Running, write_cluster
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 
@@ -62,7 +63,12 @@ def test_a_ring_has_no_weak_point_unless_a_broker_refuses_transit(tmp_path, tran
         (["check", "absent.yaml"], "cannot read absent.yaml: No such file"),
         (["broker", CONFIGS / "chain.yaml"], "pick one with --name (west, middle, east)"),
         (["sub", "price <"], "^"),
-        (["sub", "--timeout", "soon"], "'soon' is not a duration"),
+        (["sub", "--timeout", "soon"], "'--timeout': 'soon' is not a duration"),
+        (["bench", "--payload", "big"], "'--payload': 'big' is not a size"),
+        (["sub", "--count", "few"], "'few' is not a valid whole number"),
+        (["sub", "price", "<", "100"], "hint: put double quotes around a filter"),
+        (["sub", "a", "\x1b[2J"], "error: Got unexpected extra argument (\\u001b[2J)"),
+        (["sub", "--delete", "--durable", "\udcff", "--state-file", "."], "a durable name must"),
         (["sub", "--since", "yesterday"], "--since takes how long ago"),
         (["sub", "--since", "999999999999d"], "--since takes how long ago"),
         (["sub", "--durable", "d"], "--durable NAME --state-file FILE"),
@@ -80,10 +86,22 @@ def test_bad_input_exits_with_2(dead_url, arguments, complaint):
 
 
 @pytest.mark.parametrize("arguments", [["pub", "a=1"], ["sub"], ["status"]])
-def test_a_missing_broker_is_one_line(dead_url, arguments):
+def test_a_missing_broker_is_one_line_and_a_hint(dead_url, arguments):
     result = run(*arguments, env={**os.environ, "CONTRADA_URL": dead_url})
     assert result.returncode == 1
-    assert [dead_url in line for line in result.stderr.splitlines()] == [True]
+    error, hint = result.stderr.splitlines()
+    assert dead_url in error
+    assert "`contrada broker`" in hint
+
+
+def test_a_missing_broker_that_was_named_needs_no_hint(dead_url):
+    assert len(run("status", "--url", dead_url).stderr.splitlines()) == 1
+
+
+def test_output_that_cannot_be_written_is_a_failure():
+    with open("/dev/full", "w") as full, Running("covers", "a = 1", "a = 2", stdout=full) as covers:
+        assert covers.finish() == 1
+    assert covers.messages == ["error: cannot write to standard output: no space left on device"]
 
 
 def test_covers_shows_an_event_that_tells_the_filters_apart():

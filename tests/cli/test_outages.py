@@ -6,19 +6,20 @@ import pytest
 
 import contrada
 import contrada.testing
-from tests.processes import PATIENCE_SECONDS, Brokers, Running, run
+from tests.forking import forked, run
+from tests.processes import PATIENCE_SECONDS, Brokers
 
 
 @pytest.fixture
 def lone(tmp_path):
-    with Brokers(tmp_path, [], {"a": {}}) as brokers:
+    with Brokers(tmp_path, [], {"a": {}}, launch=forked) as brokers:
         brokers.start()
         yield brokers
 
 
 def test_pub_gives_up_and_accounts_for_what_it_read(lone):
     url = lone.urls["a"]
-    with Running("pub", "--url", url, "--file", "-", "--give-up-after", "2s") as pub:
+    with forked("pub", "--url", url, "--file", "-", "--give-up-after", "2s") as pub:
         with contrada.connect_sync(url) as client, client.subscribe() as events:
             print('{"n": 1}', file=pub.process.stdin, flush=True)
             events.get(PATIENCE_SECONDS)
@@ -50,7 +51,7 @@ def test_pub_keeps_in_its_state_file_what_no_broker_took(lone, tmp_path):
 
 def test_sub_tells_of_a_reconnect_and_a_gap_and_carries_on(lone):
     url = lone.urls["a"]
-    with Running("sub", "--url", url, "--count", 2) as sub:
+    with forked("sub", "--url", url, "--count", 2) as sub:
         sub.wait_for("subscribed")
         run("pub", "--url", url, "n=1")
         assert json.loads(sub.process.stdout.readline()) == {"n": 1}
@@ -66,7 +67,7 @@ def test_sub_tells_of_a_reconnect_and_a_gap_and_carries_on(lone):
 
 
 def test_silence_without_a_broker_is_a_failure(lone):
-    with Running("sub", "--url", lone.urls["a"], "--timeout", 2) as sub:
+    with forked("sub", "--url", lone.urls["a"], "--timeout", 2) as sub:
         sub.wait_for("subscribed")
         lone.kill("a")
         assert sub.finish() == 1

@@ -9,6 +9,7 @@ from contrada.operations.certificates.issuing import issue_certificates
 from contrada.operations.ports import free_ports
 from contrada.operations.service.readiness import what_is_awaited
 from contrada.topology.cluster_file import load_cluster
+from tests.forking import forked
 from tests.processes import Running, wait_until
 
 ADMIN_TOKEN = "the-admin-token-0123456789"
@@ -59,7 +60,7 @@ class Site(ExitStack):
 
     def start(self, *names):
         for name in names:
-            self.running[name] = self.enter_context(Running("broker", self.path, "--name", name))
+            self.running[name] = self.enter_context(forked("broker", self.path, "--name", name))
         for name in names:
             self.running[name].wait_for("ready")
         self.wait_until_linked(*self.running)

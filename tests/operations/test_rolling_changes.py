@@ -8,8 +8,9 @@ import pytest
 
 import contrada
 from contrada.protocol.address import Address
+from tests.forking import run
 from tests.operations.site import SECURE, WORKER_TOKEN, Site, hang_up
-from tests.processes import PATIENCE_SECONDS, run, wait_until
+from tests.processes import PATIENCE_SECONDS, wait_until
 from tests.recovery.stream import streaming
 
 

@@ -8,7 +8,7 @@ import pytest
 from contrada.errors import InputError
 from contrada.operations.render.run import render_deployment
 from contrada.topology.cluster_file import load_outline
-from tests.processes import run
+from tests.forking import run
 from tests.render.rendering import (
     AWKWARD,
     CHAIN,
