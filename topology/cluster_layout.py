@@ -6,8 +6,8 @@ from pathlib import Path
 
 from contrada.files.yaml_document import Place, YamlDocument
 from contrada.protocol.address import Address
+from contrada.protocol.hosts import can_be_dialled, canonical, is_loopback, is_wildcard
 from contrada.topology.cluster_variables import Variables
-from contrada.topology.hosts import can_be_dialled, canonical, is_loopback, is_wildcard
 from contrada.topology.model import Broker, Link
 from contrada.topology.shape import islands, leaves_of, partitions
 

@@ -7,13 +7,13 @@ from contrada.errors import FilterError
 from contrada.files.yaml_document import Place, YamlDocument
 from contrada.files.yaml_values import resolve_path
 from contrada.protocol.federation import NOTHING
+from contrada.protocol.hosts import can_be_dialled, is_loopback
 from contrada.topology.cluster_schema import (
     ClusterSection,
     PeerSection,
     check_broker,
     check_name,
 )
-from contrada.topology.hosts import can_be_dialled, is_loopback
 from contrada.topology.model import PeerCluster
 
 

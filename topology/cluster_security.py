@@ -12,13 +12,13 @@ from pathlib import Path
 
 from contrada.files.yaml_document import Place, Value, YamlDocument
 from contrada.files.yaml_values import resolve_path
+from contrada.protocol.hosts import is_loopback
 from contrada.topology.cluster_schema import (
     TlsSection,
     UserSection,
     check_name,
 )
 from contrada.topology.cluster_variables import VARIABLE, Variables
-from contrada.topology.hosts import is_loopback
 from contrada.topology.model import Broker, Certificates, User
 from contrada.topology.permissions import guarded
 

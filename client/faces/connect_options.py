@@ -10,9 +10,9 @@ from contrada.client.faces import arguments
 from contrada.client.faces.arguments import Seconds
 from contrada.errors import FileError, InputError
 from contrada.protocol.address import DEFAULT_URL, Address
+from contrada.protocol.hosts import is_loopback
 from contrada.protocol.limits import MAX_TOKEN_LENGTH
 from contrada.protocol.reasons import os_reason
-from contrada.topology.hosts import is_loopback
 
 Urls = str | Iterable[str] | None
 Trust = str | os.PathLike[str] | bool | ssl.SSLContext | None

@@ -82,9 +82,9 @@ def pub(
     A VALUE is a number or boolean if JSON reads it so, and otherwise text. NAME:=JSON is explicit.
     With --file, these are added to every event.
     """
-    from contrada.operations.handling import Handling
-    from contrada.operations.publish import forget_keys, parse_attributes, publish_one
-    from contrada.operations.publisher import Destination
+    from contrada.operations.publishing.handling import Handling
+    from contrada.operations.publishing.publisher import Destination
+    from contrada.operations.publishing.single import forget_keys, parse_attributes, publish_one
 
     treat_termination_as_interrupt()
     given = parse_attributes(attributes)
@@ -99,7 +99,7 @@ def pub(
             """argument, write 'NAME:="42"'"""
         )
     if request:
-        from contrada.operations.request import request_one
+        from contrada.operations.publishing.request import request_one
 
         if not given or file or forget or state_file or handling != Handling(priority, ttl):
             raise InputError(
@@ -119,7 +119,7 @@ def pub(
         publish_one(to, given, handling, say)
         return
     from contrada.files.read_options import ReadOptions
-    from contrada.operations.publish_file import publish_file
+    from contrada.operations.publishing.file import publish_file
 
     options = ReadOptions(
         format=file_format,

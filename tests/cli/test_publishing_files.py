@@ -10,8 +10,8 @@ import contrada
 from contrada.files.read_options import ReadOptions
 from contrada.operations import publish_file
 from contrada.operations.access import Access
-from contrada.operations.handling import Handling
-from contrada.operations.publisher import Destination
+from contrada.operations.publishing.handling import Handling
+from contrada.operations.publishing.publisher import Destination
 from tests.files.reading import file_holding
 
 ROWS = b"n\n" + b"".join(b"%d\n" % n for n in range(1000, 1100))

@@ -12,8 +12,8 @@ from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from contrada.errors import FileError, InputError
+from contrada.protocol.hosts import is_wildcard
 from contrada.protocol.limits import MIB
-from contrada.topology.hosts import is_wildcard
 from contrada.topology.model import Certificates, Cluster
 
 LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")

@@ -35,7 +35,7 @@ from contrada.operations.certificates.checks import (
     read_certificates,
     read_key,
 )
-from contrada.topology.hosts import is_wildcard
+from contrada.protocol.hosts import is_wildcard
 from contrada.topology.model import Certificates, Cluster
 
 _AUTHORITY_DAYS = 3650

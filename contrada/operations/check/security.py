@@ -14,7 +14,7 @@ from contrada.operations.certificates.checks import (
     read_certificates,
 )
 from contrada.operations.tables import format_table, list_some
-from contrada.topology.hosts import is_loopback
+from contrada.protocol.hosts import is_loopback
 from contrada.topology.model import Certificates, Cluster
 
 _SHORTEST_GOOD_TOKEN = 16

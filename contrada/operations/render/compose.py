@@ -19,7 +19,7 @@ from contrada.operations.render.draft import (
     variables_in,
 )
 from contrada.protocol.address import DEFAULT_PORT, Address
-from contrada.topology.hosts import canonical, is_loopback, is_wildcard
+from contrada.protocol.hosts import canonical, is_loopback, is_wildcard
 from contrada.topology.model import Certificates
 
 

@@ -18,11 +18,11 @@ from contrada.operations.service.logs import log_refused, log_reloaded, logger, 
 from contrada.operations.service.signals import Orders, run_service
 from contrada.operations.service.systemd import notify
 from contrada.protocol.address import DEFAULT_URL, Address
+from contrada.protocol.hosts import is_loopback
 from contrada.router.core.surveys.reports import timestamp
 from contrada.router.server.broker import Server, serve
 from contrada.topology.cluster_file import load_cluster, load_outline, read_cluster_text
 from contrada.topology.credentials import Credentials, credentials_of
-from contrada.topology.hosts import is_loopback
 from contrada.topology.model import Broker, Cluster
 
 _WANTED_OPEN_FILES = (1_048_576, 65_536, 10_240)

@@ -23,7 +23,7 @@ from contrada.operations.service.logs import logger, read_entry, repeat
 from contrada.operations.service.readiness import wait_until_linked
 from contrada.operations.service.systemd import NOTIFY_VARIABLE
 from contrada.protocol.address import Address
-from contrada.topology.hosts import is_wildcard
+from contrada.protocol.hosts import is_wildcard
 
 _FIRST_BACKOFF_SECONDS = 0.25
 _LONGEST_BACKOFF_SECONDS = 10.0

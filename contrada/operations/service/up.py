@@ -12,9 +12,9 @@ from contrada.operations.service.logs import log_refused, log_reloaded, logger
 from contrada.operations.service.signals import Orders, run_service
 from contrada.operations.service.supervisor import Supervisor, supervise
 from contrada.operations.service.systemd import notify
+from contrada.protocol.hosts import is_wildcard
 from contrada.topology.changes import check_reloadable
 from contrada.topology.cluster_file import load_outline, read_cluster_text
-from contrada.topology.hosts import is_wildcard
 from contrada.topology.model import Broker
 
 

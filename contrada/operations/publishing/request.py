@@ -5,7 +5,7 @@ from typing import Any
 
 from contrada.client.faces.calling import TIMEOUT_SECONDS
 from contrada.files.json_lines import format_events
-from contrada.operations.publisher import Destination, publisher
+from contrada.operations.publishing.publisher import Destination, publisher
 from contrada.protocol.priorities import Priority
 
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from contrada.errors import InputError
-from contrada.operations.handling import Handling
-from contrada.operations.publisher import Destination, publisher
+from contrada.operations.publishing.handling import Handling
+from contrada.operations.publishing.publisher import Destination, publisher
 from contrada.protocol.priorities import Priority
 
 _JSON_SCALAR = re.compile(r"true|false|-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
