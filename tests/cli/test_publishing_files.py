@@ -8,8 +8,8 @@ import pytest
 
 import contrada
 from contrada.files.read_options import ReadOptions
-from contrada.operations import publish_file
 from contrada.operations.access import Access
+from contrada.operations.publishing import file as publish_file
 from contrada.operations.publishing.handling import Handling
 from contrada.operations.publishing.publisher import Destination
 from tests.files.reading import file_holding
