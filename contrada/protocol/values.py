@@ -11,6 +11,8 @@ from contrada.protocol.limits import MAX_NESTING
 
 RESERVED_PREFIX = "$contrada"
 
+_LONGEST_PATH = 400
+
 
 class Instance(Protocol):
     """Of any dataclass."""
@@ -52,6 +54,9 @@ def plain(value: object, path: str, depth: int = 0) -> object:
         )
     if depth == MAX_NESTING:
         raise EventError(f"{path} is nested more than {MAX_NESTING} deep")
+    if len(path) > _LONGEST_PATH:
+        # It is copied for each value below.
+        path = f"{path[: _LONGEST_PATH // 2]}...{path[-_LONGEST_PATH // 2 :]}"
     if not isinstance(value, Mapping):
         return [plain(item, f"{path}[{index}]", depth + 1) for index, item in enumerate(value)]
     for key in value:

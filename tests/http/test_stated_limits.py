@@ -56,6 +56,11 @@ def other_body(site, size):
     return posting("/tickets", site, size)
 
 
+def values(site, count):
+    """Below a long name, which must not be copied for each."""
+    return str(post(site, b'{"%b": [%b1]}' % (b"n" * MIB, b"1," * (count - 2))))
+
+
 def ticket_days(site, days):
     return str(site.ask("/tickets", {"ttl": f"{days}d"}))
 
@@ -82,6 +87,7 @@ def retain_key(site, length):
 LIMITS = [
     (events_body, 16 * MIB, 1024 * MIB, '"published":1', "at most 16,777,216 bytes"),
     (other_body, 64 * KIB, 1024 * MIB, '"ticket"', "at most 65,536 bytes"),
+    (values, 100_000, 1_000_000, "'published': 1", "at most 100,000 values"),
     (ticket_days, 7, 10_000, '"ticket"', "at most 7 days"),
     (message, MIB, 4 * MIB, "unsubscribed", "1009"),
     (message_id, 256, 1_000_000, "unsubscribed", "1008"),

@@ -1,7 +1,5 @@
 """Each limit of docs/mqtt.md: at it, just past it, and far past it."""
 
-import json
-
 import pytest
 
 from tests.capped import MIB, capped
@@ -88,7 +86,6 @@ FIELD_LIMITS = [
     (lambda size: b'{"a": 1}'.ljust(size), 256 * 1024, 8_000_000),
     (lambda depth: b'{"a": %b%b}' % (b"[" * depth, b"]" * depth), 32, 100_000),
     (lambda bits: b'{"a": %d}' % (2**bits - 1), 64, 10_000),
-    (lambda length: json.dumps({"a": {"n" * length: 1}, "b": "x" * 4096}).encode(), 256, 200_000),
 ]
 
 

@@ -12,7 +12,14 @@ from starlette.responses import Response
 from contrada.client.core.sending.outbox import Outbox
 from contrada.client.faces import arguments
 from contrada.client.faces.asynchronous import Client
-from contrada.errors import DisconnectedError, Error, FileError, InputError, RefusedError
+from contrada.errors import (
+    DisconnectedError,
+    Error,
+    EventError,
+    FileError,
+    InputError,
+    RefusedError,
+)
 from contrada.files.json_events import read_json
 from contrada.files.text import TextSource
 from contrada.gateways.http.admission import Admission, token_of
@@ -25,8 +32,11 @@ from contrada.protocol.limits import MIB
 
 MAX_BODY_SIZE = 16 * MIB
 MAX_EVENTS = 100_000
+MAX_VALUES = 100_000
+"""In one event, nested ones too. The broker does nothing else while it checks them."""
 
-_EVENTS_PER_TURN = 256
+_EVENTS_PER_REHEARSAL = 256
+_NESTING = frozenset({list, dict})
 
 Attributes = dict[str, Any]
 
@@ -87,19 +97,34 @@ async def check(
     client: Client, events: Iterable[Attributes], options: dict[str, Any], good: list[Attributes]
 ) -> None:
     """Add them to `good`, or raise what `client.publish` would for the first bad one."""
-    if (welcome := client._driver.session.welcome) is None:
+    driver = client._driver
+    if (welcome := driver.session.welcome) is None:
         raise DisconnectedError("the broker is stopping or reloading: try again")
     marks = arguments.marks(options["ttl"], options["retain_key"])
     for count, event in enumerate(events):
         if count == MAX_EVENTS:
             raise HTTPException(413, f"a request holds at most {MAX_EVENTS:,} events: split it")
-        if count % _EVENTS_PER_TURN == 0:
-            if count:
-                await trio.lowlevel.checkpoint()
+        if driver.turn_is_over:
+            await driver.pass_turn()
+        _check_values(event)
+        if count % _EVENTS_PER_REHEARSAL == 0:
             rehearsal = Outbox(0, MAX_EVENTS, "wait", None)
             rehearsal.on_welcome(welcome)
         rehearsal.add(event, None, None, marks=marks)
         good.append(event)
+
+
+def _check_values(event: Attributes) -> None:
+    count, unseen = 0, list[Any]([event])
+    while unseen:
+        each = unseen.pop()
+        values = each.values() if type(each) is dict else each
+        if (count := count + len(values)) > MAX_VALUES:
+            raise EventError(
+                f"an event sent over HTTP holds at most {MAX_VALUES:,} values: split it"
+            )
+        if not _NESTING.isdisjoint(map(type, values)):
+            unseen += [value for value in values if type(value) in _NESTING]
 
 
 async def _send(client: Client, events: list[Attributes], options: dict[str, Any]) -> Response:

@@ -20,7 +20,7 @@ from contrada.gateways.mqtt.reasons import MqttError
 from contrada.protocol import values
 from contrada.protocol.event import Event
 from contrada.protocol.instant import Instant, microseconds
-from contrada.protocol.limits import MAX_KEY_LENGTH, MAX_NAME_LENGTH
+from contrada.protocol.limits import MAX_KEY_LENGTH
 from contrada.protocol.priorities import NORMAL
 
 MAX_JSON_SIZE = 256 * 1024
@@ -35,15 +35,9 @@ _AS_JSON = Property.PAYLOAD_FORMAT.encode(b"\1") + Property.CONTENT_TYPE.encode(
 _IS_PARTIAL = {PARTIAL: True}
 _OBJECT_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+\{").match
 _SMALL_JSON_SIZE = 4096
-_UNFIT = object()
 _scan = json.JSONDecoder().raw_decode
-# Checking a value takes time by the length of its path, so long names above many values are slow.
-_scan_warily = json.JSONDecoder(
-    object_pairs_hook=lambda pairs: {
-        k: v if len(k) <= MAX_NAME_LENGTH else _UNFIT for k, v in pairs
-    },
-    parse_int=lambda digits: int(digits[:30]),  # What is cut short is still too large to keep.
-).raw_decode
+# Python's own gives up at an integer of 4,300 digits. What is cut short is still too large to keep.
+_scan_warily = json.JSONDecoder(parse_int=lambda digits: int(digits[:30])).raw_decode
 
 
 class Outgoing(NamedTuple):
@@ -120,7 +114,6 @@ def _fields(payload: bytes) -> dict[str, Any] | None:
         return None
     try:
         text = payload[start.end() - 1 :].rstrip().decode()
-        # Python's own parser gives up at an integer of 4,300 digits.
         fields, end = (_scan if len(text) <= _SMALL_JSON_SIZE else _scan_warily)(text)
     except (ValueError, RecursionError):
         return None
