@@ -46,7 +46,7 @@ _Values = Annotated[list[Any], BeforeValidator(_as_list)]
 def _fault_seconds(text: str) -> float:
     # Heartbeats are simulated too, so idle time is not free.
     if (seconds := parse_duration(text)) > _LONGEST_FAULT_SECONDS:
-        raise ValueError(f"{text.strip()} is above the most, 1d")
+        raise ValueError(f"{describe(text)} is above the most, 1d")
     return seconds
 
 

@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import unicodedata
 from collections.abc import Collection
 from typing import Annotated, Any
 
@@ -37,6 +38,8 @@ _LONGEST_ADDRESS = 300
 
 
 def parse_name(text: str) -> str:
+    if not _NAME.fullmatch(text) and _NAME.fullmatch(unicodedata.normalize("NFC", text)):
+        raise ValueError(f"{describe(text)} has its accents as separate characters: type it again")
     if not _NAME.fullmatch(text):
         raise ValueError(
             f"{describe(text)} is not a name: use up to 63 letters, digits, '_', '-' and '.', "
@@ -60,6 +63,10 @@ def check_broker(document: YamlDocument, place: Place, name: str, brokers: Colle
     return name in brokers
 
 
+def _shown(quantity: str) -> str:
+    return " ".join(quantity.split())[:80]
+
+
 def _count(text: str) -> int:
     if not 1 <= (count := parse_whole_number(text)) <= _LARGEST_COUNT:
         raise ValueError(f"must be from 1 to {_LARGEST_COUNT:,}, not {count}")
@@ -72,13 +79,13 @@ def _cost(text: str) -> float:
 
 def _size(text: str) -> int:
     if (size := parse_size(text)) < _SMALLEST_SIZE:
-        raise ValueError(f"{text.strip()} is below the least, 1KiB: a bare number counts bytes")
+        raise ValueError(f"{_shown(text)} is below the least, 1KiB: a bare number counts bytes")
     return size
 
 
 def _event_size(text: str) -> int:
     if (size := _size(text)) > EVENT_SIZE_CEILING:
-        raise ValueError(f"{text.strip()} is above the most, {format_size(EVENT_SIZE_CEILING)}")
+        raise ValueError(f"{_shown(text)} is above the most, {format_size(EVENT_SIZE_CEILING)}")
     return size
 
 
@@ -90,9 +97,9 @@ def _duration(text: str) -> float:
 
 def _heartbeat(text: str) -> float:
     if (seconds := parse_duration(text)) < _SHORTEST_HEARTBEAT_SECONDS:
-        raise ValueError(f"{text.strip()} is below the least, 10ms")
+        raise ValueError(f"{_shown(text)} is below the least, 10ms")
     if seconds > _LONGEST_HEARTBEAT_SECONDS:
-        raise ValueError(f"{text.strip()} is above the most, 1h")
+        raise ValueError(f"{_shown(text)} is above the most, 1h")
     return seconds
 
 

@@ -5,6 +5,7 @@ a pydantic model converts it. Mistakes are collected, so that one run reports th
 """
 
 import os
+import re
 from collections.abc import Iterator
 from typing import Any, TypeAlias, TypeVar
 
@@ -34,6 +35,7 @@ Place: TypeAlias = tuple[str | int, ...]
 
 Model = TypeVar("Model", bound=pydantic.BaseModel)
 
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _NOTHING = frozenset({"", "~", "null", "Null", "NULL"})
 _EXPECTED = {
     "model_type": "keys with values",
@@ -172,10 +174,15 @@ class YamlDocument:
     def _name(self, key: yaml.Node, place: Place) -> str:
         if slip := self._slip_in(key):
             self.complain(place, slip, line_of(key))
-            return without_slips(key.value)
-        return str(key.value)
+        elif not key.value.isprintable():
+            self.complain(place, "a key holds a line break or control character", line_of(key))
+        else:
+            return str(key.value)
+        return "".join(filter(str.isprintable, without_slips(key.value)))
 
     def _slip_in(self, scalar: yaml.Node) -> str | None:
+        if _SURROGATE.search(scalar.value):
+            return "an escape here is half a character: write it whole, as in \\U0001F600"
         return unseen_slip(self._text[scalar.start_mark.index : scalar.end_mark.index])
 
     def _note_slip(self, place: Place, message: str) -> None:
@@ -194,12 +201,8 @@ def describe(value: object) -> str:
 
 def describe_place(place: Place) -> str:
     """As in `links[2].cost`."""
-    parts = (f"[{part}]" if isinstance(part, int) else f".{_printable(part)}" for part in place)
+    parts = (f"[{part}]" if isinstance(part, int) else f".{part[:80]}" for part in place)
     return "".join(parts).removeprefix(".")
-
-
-def _printable(key: str) -> str:
-    return key[:80] if key.isprintable() else describe(key)
 
 
 def _explain(detail: dict[str, Any], model: type[pydantic.BaseModel]) -> str:

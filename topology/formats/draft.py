@@ -24,6 +24,7 @@ MAX_NAME_LENGTH = 200
 _MAX_NOTES = 5
 _LINE = re.compile(r"[^\n]+")
 _INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u2060\ufeff]")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _NOT_A_MEASURE = re.compile(r"id|key|source|target|nr|no|")
 
 
@@ -138,7 +139,10 @@ class Draft:
         if len(name) > MAX_NAME_LENGTH:
             message = f"{name[:40]!r}... is longer than {MAX_NAME_LENGTH} characters: shorten it"
             raise self.error(line, message)
-        return " ".join(name.split())
+        name = " ".join(name.split())
+        if _CONTROL.search(name):
+            raise self.error(line, f"{name[:40]!r} holds a control character: remove it")
+        return name
 
 
 def numbered_lines(text: str, draft: Draft) -> Iterator[tuple[int, str]]:

@@ -18,7 +18,7 @@ from contrada.topology.formats.rows import (
     checked_cells,
     commonest_delimiter,
     rows_of,
-    without_comment,
+    split_off_braces,
 )
 from contrada.topology.measures import is_measure_key
 
@@ -27,6 +27,7 @@ _FIRST_END = re.compile(r"(source|src|from|origin|start)(node|id|name)?|(node|en
 _SECOND_END = re.compile(r"(target|dst|dest|destination|to|end)(node|id|name)?|(node|end|site)[2b]")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}(?![0-9])")
 _DECIMAL = re.compile(r"[0-9]+([.,])[0-9]")
+_HEADING = re.compile(r"[^\W\d]{5}")
 _HEADER_HINT = "Start a title with #, and name columns as in source,target,delay"
 
 
@@ -97,15 +98,18 @@ def _read_plain(text: str, delimiter: str, draft: Draft) -> None:
     columns = _Columns(["source", "target", "delay"])
     links: list[_Link] = []
     for line, row in rows_of(text, draft):
-        start, brace, rest = without_comment(row).partition("{")
+        start, braces = split_off_braces(row)
         is_spaced = delimiter == "\t" and "\t" not in start
         cells = checked_cells(line, start, SPACES if is_spaced else delimiter, draft)
         cells = [cell for cell in cells if cell or delimiter != "\t"]
-        if not links and cells[2:] and cells[2][:1].isalpha() and len(cells[2]) > 4:
+        if not (links or braces or any(cells[1:])):
+            draft.note(line, "skipped as a title, since it names no link")
+            continue
+        if not links and cells[2:] and _HEADING.match(cells[2]):
             raise draft.error(line, f"delay is {cells[2][:40]!r}, not a number. {_HEADER_HINT}")
         link = _link(line, cells, columns, "two names and perhaps a delay", draft)
-        if brace:
-            link.attributes.update(_dictionary(line, brace + rest, draft))
+        if braces:
+            link.attributes.update(_dictionary(line, braces, draft))
         links.append(link)
         draft.check_link_count(line, len(links))
     _add_links(links, draft)
@@ -137,7 +141,7 @@ def _add_links(links: list[_Link], draft: Draft) -> None:
         for key, cell in measures(link) if marks == {","} else ():
             if _GROUPED.match(cell):
                 if "." in cell:
-                    message = f"{key} is {cell[:40]!r}, but others have a decimal comma: write one"
+                    message = f"{key} is {cell[:40]!r} among decimal commas: write it with no point"
                     raise draft.error(link.line, message)
                 link.attributes[key] = cell.replace(",", ".")
         draft.add_link_and_ends(*link)

@@ -14,12 +14,15 @@ DELIMITERS = ("\t", ";", ",", "|", SPACES)
 _MAX_LINES_IN_CELL = 50
 _NOT_A_ROW = re.compile(r"\s*(\"?#.*|%.*|\"?sep=.\"?|[\s,;|\"]*)")
 _QUOTED_OR_COMMENT = re.compile(r'("[^"]*")|\s#\s.*')
+_QUOTED_OR_BRACE = re.compile(r'"[^"]*"|\{')
 _WORD = re.compile(r"""(?:"([^"]*)"|'([^']*)'|([^\s"]+))(?:\s+|$)""")
 _WORDS = re.compile(f"(?:{_WORD.pattern})*+")
 _ENDS_IN_DELAY = re.compile(r"\S*[^\s,] +\S*[^\s,] +[0-9]\S*")
-_CURLY_QUOTES = str.maketrans("\u201c\u201d\u201e\u2018\u2019", '"""\'\'')
+_CURLY = "\u2018\u2019\u201c-\u201e"
+_IN_CURLY_QUOTES = re.compile(rf"(?<!\S)[{_CURLY}]([^{_CURLY}]+)[{_CURLY}](?!\S)")
+_IN_OTHER_QUOTES = re.compile(f"'.+'|[{_CURLY}].+[{_CURLY}]")
 _QUOTED_NAME_WITH_HASH = re.compile(r'\s*"#[^"]*"[\s,;|]+[^\s,;|]')
-_OPEN_CELL = re.compile(r'[,;\t|]"[^"]*$')
+_OPEN_CELL = re.compile(r'(^|[,;\t|])"[^"]*$')
 
 
 def rows_of(text: str, draft: Draft) -> Iterator[tuple[int, str]]:
@@ -33,12 +36,12 @@ def rows_of(text: str, draft: Draft) -> Iterator[tuple[int, str]]:
                 row += " " + more
                 if more.count('"') % 2:
                     break
-        yield line, row.translate(_CURLY_QUOTES) if '"' not in row else row
+        yield line, row
 
 
 def commonest_delimiter(sample: list[tuple[int, str]]) -> str:
     def delimiter_of(row: str) -> str:
-        bare = re.sub(r'"[^"]*"', "x", without_comment(row)).partition("{")[0].strip()
+        bare = re.sub(r'"[^"]*"', "x", split_off_braces(row)[0]).strip()
         # Rocketfuel's names hold commas, as in `Perth,+Australia4162`, and so may a delay.
         if ",+" in bare or _ENDS_IN_DELAY.fullmatch(bare):
             bare = bare.replace(",", "")
@@ -48,7 +51,15 @@ def commonest_delimiter(sample: list[tuple[int, str]]) -> str:
     return max(DELIMITERS, key=votes.__getitem__)
 
 
-def without_comment(row: str) -> str:
+def split_off_braces(row: str) -> tuple[str, str]:
+    """The cells, and the `{...}` that networkx writes after them, if any. Drops a comment."""
+    row = _without_comment(row)
+    braces = (found.start() for found in _QUOTED_OR_BRACE.finditer(row) if found[0] == "{")
+    start = next(braces, len(row))
+    return row[:start], row[start:]
+
+
+def _without_comment(row: str) -> str:
     return _QUOTED_OR_COMMENT.sub(r"\1", row) if "#" in row else row
 
 
@@ -62,7 +73,7 @@ def checked_cells(line: int, row: str, delimiter: str, draft: Draft) -> list[str
 def cells_of(row: str, delimiter: str) -> list[str] | None:
     """None if its quotes do not pair up."""
     if delimiter == SPACES:
-        row = without_comment(row).strip()
+        row = _IN_CURLY_QUOTES.sub(r'"\1"', _without_comment(row).strip())
         cells = ["".join(word) for word in _WORD.findall(row)] if _WORDS.fullmatch(row) else None
     else:
         row = re.sub(rf'"[ \xa0]+(?={re.escape(delimiter)}|$)', '"', row)
@@ -74,5 +85,4 @@ def cells_of(row: str, delimiter: str) -> list[str] | None:
 
 
 def _unquoted(cell: str) -> str:
-    plain = cell.translate(_CURLY_QUOTES)
-    return plain[1:-1] if len(plain) > 2 and plain[0] == plain[-1] in "'\"" else plain
+    return cell[1:-1] if _IN_OTHER_QUOTES.fullmatch(cell) else cell
