@@ -6,12 +6,18 @@ adds lines, and whatever could break a user's program takes one away.
 
 from pathlib import Path
 
-from tests.compatibility.surface import commands, http, python
+from tests.compatibility.surface import cluster_file, commands, http, python, scenario_file
 
 REGENERATE = "python -m tests.compatibility.surface"
 INDENT = "    "
 
-DESCRIBERS = {"python": python.describe, "commands": commands.describe, "http": http.describe}
+DESCRIBERS = {
+    "python": python.describe,
+    "commands": commands.describe,
+    "http": http.describe,
+    "cluster_file": cluster_file.describe,
+    "scenario_file": scenario_file.describe,
+}
 
 
 def path_of(part):
