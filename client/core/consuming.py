@@ -86,6 +86,11 @@ class Share:
     def is_settled(self) -> bool:
         return not self._holdings
 
+    @property
+    def has_asked(self) -> bool:
+        """Whether a keeper may know of it."""
+        return self._asked > 0
+
     def read(self, steady: float) -> QueuedEvent | None:
         if self.end:
             raise self.end.with_traceback(None)
@@ -171,6 +176,14 @@ class Consuming:
         share = Share(queue, next(self._names), prefetch)
         self.shares[share.name] = share
         return share, self._join(share)
+
+    def leave(self, share: Share) -> None:
+        share.leave(ClosedError("the consumer is closed"))
+        if not share.has_asked:
+            self.forget(share)
+
+    def forget(self, share: Share) -> None:
+        self.shares.pop(share.name, None)
 
     def leave_all(self, reason: Error | None = None) -> list[Share]:
         for share in self.shares.values():

@@ -47,9 +47,9 @@ def check_options(function: str, given: Mapping[str, object], allowed: type) -> 
 
 def name(what: str, text: object) -> str:
     if not (isinstance(text, str) and text.isprintable() and 0 < len(text) <= MAX_NAME_LENGTH):
-        raise InputError(
-            f"{what} must be 1 to {MAX_NAME_LENGTH} printable characters, not {shown(text)}"
-        )
+        is_long = isinstance(text, str) and len(text) > MAX_NAME_LENGTH
+        found = f"{len(str(text)):,}" if is_long else shown(text)
+        raise InputError(f"{what} must be 1 to {MAX_NAME_LENGTH} printable characters, not {found}")
     return str.__str__(text)
 
 

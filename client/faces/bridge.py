@@ -1,6 +1,7 @@
 """The way from the blocking classes to their async twins, which live in another thread."""
 
 from collections.abc import Awaitable, Callable
+from concurrent.futures import CancelledError
 from typing import TypeVar
 
 from anyio.from_thread import BlockingPortal
@@ -29,6 +30,8 @@ class Bridge:
         except KeyboardInterrupt:
             future.cancel()
             raise
+        except CancelledError:  # An exception has ended the client's block, in another thread.
+            raise ClosedError("the client is closed") from None
 
 
 def documented_as(twin: type) -> Callable[[type[T]], type[T]]:

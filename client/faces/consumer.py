@@ -57,7 +57,7 @@ class Consumer(Handle):
         return event
 
     def _undo(self, cleanly: bool) -> None:
-        self._driver.call(self._share.leave, ClosedError("the consumer is closed"))
+        self._driver.call(self._driver.session.consuming.leave, self._share)
         self._driver.transmit()
         self._driver.wake(self._share)
 
@@ -89,6 +89,6 @@ async def _until_heard(driver: Driver, shares: list[Share], timeout: float) -> N
         for share in shares:
             await wait(share)
     for share in shares if scope.cancelled_caught else ():
-        driver.call(driver.session.consuming.shares.pop, share.name, None)
+        driver.call(driver.session.consuming.forget, share)
         if not share.is_settled:
             logger.warning("queue %s did not answer: its last events may come again", share.queue)

@@ -92,3 +92,18 @@ def test_importing_the_package_loads_nothing_heavy():
     heavy = "{'networkx', 'pydantic', 'yaml', 'trio'}"
     code = f"import sys, contrada; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_an_exception_that_ends_the_client_closes_it_for_other_threads_too(brokers):
+    def fail_while_another_waits(pool):
+        with contrada.connect_sync(brokers.url()) as client:
+            (offers := client.advertisements()).get(30)
+            asked_at = offers._lists._next_survey
+            waiting.append(pool.submit(list, offers))
+            wait_until(lambda: offers._lists._next_survey > asked_at)
+            raise KeyError
+
+    waiting = []
+    with ThreadPoolExecutor() as pool, pytest.raises(KeyError):
+        fail_while_another_waits(pool)
+    assert waiting[0].exception(30) is None

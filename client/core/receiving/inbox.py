@@ -100,27 +100,23 @@ class Inbox:
             self.cursor.positions.pop(stream, None)
         else:
             self.cursor.positions[stream] = position
-        if not self.ledger:
-            return
-        # Progress keeps coming whether or not anyone reads, so it must not pile up.
-        for waiting in reversed(self._arrivals.get(priority_of(stream), ())):
-            if isinstance(waiting, Arrival) or waiting.splits:
-                break
-            if waiting.origin == stream:
-                waiting.position = position
-                return
-        self._queue(stream, Step(stream, position))
+        if self.ledger:
+            self._queue_step(Step(stream, position))
 
     def miss(self, stream: str, loss: Loss) -> Gap | None:
         """None if it is known already: a connection may end between a gap and the move past it."""
         gap = Gap(origin_of(stream), *loss, NAMES[priority_of(stream)])
-        self._queue(stream, Step(stream, None, splits=True))
+        self._queue_step(Step(stream, None, splits=True))
         if gap.reason == "gone":
             self.move(stream, None)
         if gap.end is not None and gap in self.gaps[-len(NAMES) :]:
             return None
         self.gaps = [*self.gaps[1 - MAX_GAPS :], gap]
         return gap
+
+    def _queue_step(self, step: Step) -> None:
+        if not step.merges_into(reversed(self._arrivals.get(priority_of(step.origin), ()))):
+            self._queue(step.origin, step)
 
     def _queue(self, stream: str, item: Arrival | Step) -> None:
         if (queue := self._arrivals.get(priority := priority_of(stream))) is None:
@@ -192,7 +188,7 @@ class Inbox:
             return self._unpack(item)
         if item.splits:
             self.cursor.spans.split()
-        if self.ledger:
+        if self.ledger and not item.merges_into(reversed(self.ledger.steps)):
             self.ledger.steps.append(item)
         return []
 
@@ -219,7 +215,7 @@ class Inbox:
         self._finish_last_read()
         if not (self._events or self._latest):
             ledger.save()
-            if len(ledger.steps) > MAX_UNACKNOWLEDGED:
+            if ledger.events_held - 1 > MAX_UNACKNOWLEDGED:
                 raise InputError(
                     f"over {MAX_UNACKNOWLEDGED:,} events follow one that is not acknowledged: "
                     "call ack() on every event"
@@ -261,9 +257,10 @@ class Inbox:
         for event in events:
             after = Position(stamp.epoch, stamp.sequence + event._offset + 1)
             numbers = (stamp.number + event._offset,) * 2
-            step = Step(stamp.origin, after, False, stamp, numbers, moves=not is_one)
+            step = Step(stamp.origin, after, False, stamp, numbers, moves=not is_one, is_event=True)
             ledger.steps.append(step)
             event._acknowledge = partial(self._acknowledge, step)
+        ledger.events_held += len(events)
         ledger.steps.append(last := Step(stamp.origin, arrival.end))
         if is_one and not retained:
             last.stamp = stamp

@@ -4,6 +4,7 @@ Events may be acknowledged in any order, but the cursor moves only over an unbro
 """
 
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 from hashlib import blake2b
 
@@ -36,9 +37,28 @@ class Step:
     moves: bool = True
     """False for all but the last of the events that must come again together, or not at all."""
     splits: bool = False
+    is_event: bool = False
+
+    def merges_into(self, earlier: Iterable[object]) -> bool:
+        """Whether one of these, newest first, can stand for it from now on, with no event between.
+
+        Progress and gaps keep coming while nobody reads or acknowledges, and must not pile up.
+        """
+        for step in earlier:
+            if not isinstance(step, Step) or step.stamp:
+                break
+            if step.splits:
+                return self.splits
+            if step.origin == self.origin and not self.splits:
+                step.position = self.position
+                return True
+        return False
 
 
 class Ledger:
+    events_held = 0
+    """Those among `steps`."""
+
     def __init__(self, name: str, state: State, start: Start, now: Instant) -> None:
         """Takes up the stored subscription of this name, or else stores a new one."""
         self.name = name
@@ -84,6 +104,7 @@ class Ledger:
         while steps and steps[0].done:
             step = steps.popleft()
             self._unsaved = True
+            self.events_held -= step.is_event
             if step.splits:
                 cursor.spans.split()
             elif not step.moves:

@@ -21,6 +21,8 @@ from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.frames import Advertise, Frame, Unadvertise
 from contrada.protocol.offers import REPLIES, Offers
 
+_MAX_RETIRING_OFFLINE = 16
+
 
 class Publishing:
     def __init__(self, outbox: Outbox, requests: Requests, fail: Callable[[Error], None]) -> None:
@@ -186,9 +188,14 @@ class Publishing:
             if request.error:
                 self._fail(request.error)
 
-        self._gate.append(self._send(number, offer, check))
+        if not (request := self._send(number, offer, check)).answered:
+            self._gate.append(request)
 
     def _retire(self, number: int, offer: Offer) -> Request:
+        if self._requests.offline and len(self._retiring) >= _MAX_RETIRING_OFFLINE:
+            # They would pile up for as long as the outage lasts. One wide one stands for the rest.
+            self._retiring.popitem()
+            offer = ANYTHING
         self._retiring[number] = (offer, self._outbox.published)
         return self._withdraw(number)
 

@@ -35,10 +35,13 @@ class Group:
         names = self._names | dict.fromkeys(plain)
         size = self._size + len(encoded) + len(payload or b"")
         count = len(self._events) + 1
-        if count > MAX_BATCH_EVENTS or max(size, count * len(names)) > EVENT_SIZE_CEILING:
+        if count > MAX_BATCH_EVENTS:
+            raise EventError(f"a transaction holds at most {MAX_BATCH_EVENTS:,} events: split it")
+        # Each event takes a byte for every name that only others have.
+        if (least := max(size, count * len(names))) > EVENT_SIZE_CEILING:
             raise EventError(
-                f"a transaction holds at most {MAX_BATCH_EVENTS:,} events, and as many bytes as "
-                "one event may: split it"
+                f"a transaction holds at most as many bytes as one event may, and no broker takes "
+                f"{least:,}: split it"
             )
         self._events.append(plain)
         self.payloads.append(payload)
