@@ -73,7 +73,12 @@ def period(what: str, value: object) -> float:
 
 def deadline_after(timeout: Seconds | None) -> float | None:
     """By `time.monotonic`."""
-    return None if timeout is None else time.monotonic() + seconds("timeout", timeout)
+    if timeout is None:
+        return None
+    # This runs for each `get`, so the usual values skip the checks.
+    if (type(timeout) is int or type(timeout) is float) and 0 <= timeout <= _LONGEST_SECONDS:
+        return time.monotonic() + timeout
+    return time.monotonic() + seconds("timeout", timeout)
 
 
 def flag(what: str, value: object) -> bool:
