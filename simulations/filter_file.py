@@ -19,7 +19,8 @@ def read_filters(
     path: str | os.PathLike[str], brokers: Collection[str]
 ) -> list[tuple[str | None, str]]:
     """Each filter's broker, if it names one, and its canonical text. Raises FileError."""
-    filters, mistakes = [], []
+    filters: list[tuple[str | None, str]] = []
+    mistakes = []
     for place, line in _lines(path):
         if len(filters) == MAX_COUNT:
             raise FileError(f"{place}: a file holds at most {MAX_COUNT:,} filters: cut it here")

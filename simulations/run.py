@@ -64,7 +64,7 @@ def simulate(
             return [from_root[home][::-1]]
         return [[name] for name in [home, *sorted(physical[home])[:2]]]
 
-    with _no_collections():
+    with no_collections():
         disks = {fault.broker for fault in faults if isinstance(fault, Crash) and fault.disk}
         network = Network(cluster, wired, bandwidth_mbps, disks)
         player = Player(network, script, faults, paths_from)
@@ -73,7 +73,7 @@ def simulate(
 
 
 @contextlib.contextmanager
-def _no_collections() -> Iterator[None]:
+def no_collections() -> Iterator[None]:
     """Tables grow throughout a run and hold little garbage, yet each collection would walk them."""
     was_enabled = gc.isenabled()
     gc.disable()

@@ -10,7 +10,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from contrada.files.columns import Shape, is_number, shape_of
 from contrada.files.text import MAX_LINE_LENGTH, TextSource
@@ -72,30 +72,38 @@ def find_delimiter(source: TextSource, text: str, header_line: int | None) -> st
     }
     fits = {delimiter: _fit(rows) for delimiter, rows in samples.items()}
     best, second = sorted(DELIMITERS, key=fits.__getitem__, reverse=True)[:2]
-    has_names, even_rows, _ = fits[best]
-    if has_names and fits[second] == fits[best]:
+    if fits[best].has_names and fits[second] == fits[best]:
         source.note(
             samples[best][0][0],
             f"both {best!r} and {second!r} cut the rows evenly, and {best!r} is taken. If that is "
             "wrong, pass --delimiter",
         )
-    if best == "," and not has_names and _is_one_column_of_numbers(samples[";"]):
+    if best == "," and not fits[best].has_names and _is_one_column_of_numbers(samples[";"]):
         return ";"
-    if even_rows:
+    if fits[best].cuts:
         return best
     first = text.lstrip().partition("\n")[0]
     return next((delimiter for delimiter in DELIMITERS if delimiter in first), ",")
 
 
-def _fit(rows: list[Row]) -> tuple[bool, int, bool]:
-    """Whether a row could be the header, how many are equally wide, and whether the first is."""
+class _Fit(NamedTuple):
+    """How well a delimiter suits the rows. The weightiest sign comes first."""
+
+    cuts: bool = False
+    has_names: bool = False
+    evenness: int = 0
+    """Rows of the usual width, less the others, as a wrong delimiter splits multi-line cells."""
+    first_is_usual: bool = False
+
+
+def _fit(rows: list[Row]) -> _Fit:
     count, width = _usual_width(rows)
     if width <= 1:
-        return False, 0, False
+        return _Fit()
     # Decimal commas cut rows evenly too, but then no row is made of names.
     widths = range(max(_needed_width(rows), 2), width + 1)
     has_names = any(len(row) in widths and not any(map(is_number, row)) for _, row in rows)
-    return has_names, count, len(rows[0][1]) == width
+    return _Fit(True, has_names, 2 * count - len(rows), len(rows[0][1]) == width)
 
 
 def _is_one_column_of_numbers(rows: list[Row]) -> bool:
@@ -160,7 +168,7 @@ def _refuse_doubt(source: TextSource, rows: list[Row], position: int) -> None:
         raise source.error(
             line,
             f"expected the names of the columns, but found the number {number}. Add a header, or "
-            "pass --header-line with the number of the line that holds it",
+            "pass --header-line or --delimiter if those were misjudged",
         )
     if rival := _rival_header(rows, position):
         raise source.error(

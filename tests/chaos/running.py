@@ -18,6 +18,7 @@ from contrada.router.core.routing import propagation
 from contrada.router.core.transport import connections, lane
 from contrada.router.disk_log import DiskLog
 from contrada.simulations.broker_node import BrokerNode
+from contrada.simulations.run import no_collections
 from tests.chaos.features import FeatureTrial
 from tests.chaos.trial import Trial
 
@@ -67,6 +68,7 @@ def run_trial(seed, kind=None):
     with contextlib.ExitStack() as stack:
         for patch in [*sizes, (Log, "append", watch), (DiskLog, "store", watch_disk)]:
             stack.enter_context(mock.patch.object(*patch))
+        stack.enter_context(no_collections())
         try:
             trial = kind(seed)
             trial.run()

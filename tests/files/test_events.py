@@ -267,6 +267,10 @@ def test_many_empty_rows_do_not_hide_the_table(read, monkeypatch):
     assert read(",,\n" * 100 + "a,b\n1,2\n") == [{"a": 1, "b": 2}]
 
 
+def test_cells_that_span_lines_do_not_hide_the_delimiter(read):
+    assert read('a|b|c\n1,020.72|"x\ny"|-1,437.5\n') == [{"a": 1020.72, "b": "x\ny", "c": -1437.5}]
+
+
 def test_a_lone_column_may_have_decimal_commas(read):
     assert read("price\n1,5\nNA\n2,25\n") == [{"price": 1.5}, {}, {"price": 2.25}]
 
