@@ -86,14 +86,15 @@ class Filter:
             return NotImplemented
         if EVERYTHING in (self, other):
             return other if self == EVERYTHING else self
-        return _joined(self, other, f"{self._as_term()} AND {other._as_term()}", False)
+        text = f"{self._as_term()} AND {other._as_term()}"
+        return _joined(self, other, text, is_disjunction=False)
 
     def __or__(self, other: Filter) -> Filter:
         if not isinstance(other, Filter):
             return NotImplemented
         if EVERYTHING in (self, other):
             return EVERYTHING
-        return _joined(self, other, f"{self._text} OR {other._text}", True)
+        return _joined(self, other, f"{self._text} OR {other._text}", is_disjunction=True)
 
     def __eq__(self, other: object) -> bool:
         return self._text == other._text if isinstance(other, Filter) else NotImplemented

@@ -4,7 +4,7 @@
   differ most, and moves those that constrain it into a `Partition`. An equality that all of them
   share tells nothing apart, so it is the last resort.
 - A partition files single values in a dict and ranges in a `RangeTree`. Both lead to more buckets.
-  An IN list is filed under each of its values.
+  An IN list is filed under each of its values, or if it is very long, as their range.
 - A conjunction goes to the bucket's oldest partition that can file it. So adding and removing
   take the same way, and a new partition never disturbs an older one.
 - Only what demands a present value is filed, so a search skips the partitions of absent attributes.
@@ -29,7 +29,10 @@ BUCKET_SIZE = 8
 _SAMPLE_SIZE = 12
 _MAX_DEPTH = 24
 _MAX_COPIES = 256
-_MAX_MOVED = 1024  # By one division, so that no addition takes long.
+_MAX_FILED_POINTS = 16_384
+# By one division, so that no addition takes long.
+_MAX_MOVED = 1024
+_MAX_MOVED_POINTS = 32_768
 _MAX_PIECE_DIMENSIONS = 32
 _MAX_SCORED_DIMENSIONS = 64
 FEW_PARTITIONS = 16
@@ -66,8 +69,8 @@ class Bucket:
         self.envelope = None
         if self.partitions and (partition := self.partitions.home_of(box)):
             partition.add(box, owner)
-            return False
-        self.keep(box, owner)
+        else:
+            self.keep(box, owner)
         return len(self.entries) > self.limit
 
     def remove(self, box: Conjunction) -> bool:
@@ -100,25 +103,35 @@ class Bucket:
     def divide(self, scores: dict[Dimension, float]) -> None:
         count = len(self.entries)
         crowded = count > 2 * BUCKET_SIZE
-        if scores and len(self.trail) < _MAX_DEPTH:
-            partitions = self.partitions = self.partitions or Partitions()
-            best = max(scores, key=scores.__getitem__)
-            for box in reversed(list(islice(reversed(self.entries), _MAX_MOVED))):
-                home = partitions.home_of(box)
-                if home is None and _can_file(box, best):
-                    home = partitions.open(best, self)
-                elif home is None and crowded:
-                    # A crowd is looked at seldom, so all in it that can leave must do so now.
-                    usable = [d for d in box.sets if d not in self.trail and _can_file(box, d)]
-                    if usable:
-                        dimension = max(reversed(usable), key=lambda d: scores.get(d, 0))
-                        home = partitions.open(dimension, self)
-                if home is not None:
-                    home.add(box, self.drop(box))
+        if scores and len(self.trail) < _MAX_DEPTH and not self._move_out(scores, crowded):
+            self.limit = 0  # The next addition goes on with it.
+            return
         # What cannot be told apart is looked at again only once it has grown by a good part.
         is_futile = count - len(self.entries) <= 1
         growth = min(len(self.entries), _MAX_MOVED // 2) if crowded or is_futile else 0
         self.limit = max(self.capacity(), len(self.entries) + growth)
+
+    def _move_out(self, scores: dict[Dimension, float], crowded: bool) -> bool:
+        """False if long lists made it stop early."""
+        partitions = self.partitions = self.partitions or Partitions()
+        best = max(scores, key=scores.__getitem__)
+        moved_points = 0
+        for box in reversed(list(islice(reversed(self.entries), _MAX_MOVED))):
+            if moved_points > _MAX_MOVED_POINTS:
+                return False
+            home = partitions.home_of(box)
+            if home is None and _can_file(box, best):
+                home = partitions.open(best, self)
+            elif home is None and crowded:
+                # A crowd is looked at seldom, so all in it that can leave must do so now.
+                usable = [d for d in box.sets if d not in self.trail and _can_file(box, d)]
+                if usable:
+                    dimension = max(reversed(usable), key=lambda d: scores.get(d, 0))
+                    home = partitions.open(dimension, self)
+            if home is not None:
+                home.add(box, self.drop(box))
+                moved_points += len(_filed_points(box, box.sets[home.dimension]) or ())
+        return True
 
 
 class Partitions(dict[Dimension, "Partition"]):
@@ -362,6 +375,8 @@ def _filed_points(box: Conjunction, values: ValueSet) -> tuple[Any, ...] | None:
     points = values.points
     if points is None or len(points) == 1:
         return points
+    if len(points) > _MAX_FILED_POINTS:
+        return None
     lists = [other.points for other in box.sets.values() if other.points]
     if len(lists) <= 64 and math.prod(map(len, lists)) <= _MAX_COPIES:
         return points

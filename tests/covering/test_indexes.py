@@ -1,5 +1,6 @@
 import random
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 
@@ -20,6 +21,8 @@ def shape(request, monkeypatch):
     monkeypatch.setattr(box_tree, "BUCKET_SIZE", 3)
     monkeypatch.setattr(range_tree, "_FANOUT", 4)
     monkeypatch.setattr(box_tree, "_MAX_MOVED", 16)
+    monkeypatch.setattr(box_tree, "_MAX_MOVED_POINTS", 20)
+    monkeypatch.setattr(box_tree, "_MAX_FILED_POINTS", 20)
     return SHAPES[request.param]
 
 
@@ -160,6 +163,16 @@ def test_the_targets_of_one_filter_share_one_list():
     found = index.match(("x",), [[2], [0], [3]])
     assert found == {0: [0, 2], 1: [0, 2], 2: [0, 2], 3: [0, 2], 4: [0, 1, 2]}
     assert found[0] is found[3]
+
+
+def test_long_lists_are_filed_a_few_at_a_time(monkeypatch):
+    monkeypatch.setattr(box_tree, "_MAX_MOVED_POINTS", 100)
+    index, filed = MatchIndex(), [0]
+    for number in range(200):
+        index.add(Filter("x IN :v", params={"v": range(20 * number, 20 * number + 20)}), number)
+        filed.append(len(index) - len(index._tree.entries))
+    assert max(after - before for before, after in pairwise(filed)) <= 7
+    assert filed[-1] == 200
 
 
 def test_slabs_do_not_pile_up_under_churn():

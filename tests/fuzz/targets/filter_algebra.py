@@ -86,7 +86,7 @@ class _Writer:
 
 
 # So small that a dozen filters reach what would otherwise take thousands.
-@mock.patch.object(box_tree, "BUCKET_SIZE", 2)
+@mock.patch.multiple(box_tree, BUCKET_SIZE=2, _MAX_FILED_POINTS=3, _MAX_MOVED_POINTS=2)
 @mock.patch.object(filter_index, "BUCKET_SIZE", 2)
 @mock.patch.object(filter_index, "_RARE", 1)
 @mock.patch.object(normalization, "_MAX_PRODUCT", 4)
