@@ -9,6 +9,7 @@ from collections import Counter
 from functools import partial
 
 import anyio
+import trio  # noqa: F401  Loaded before the fork, or its users would start late.
 
 from benchmarks.soak.plan import SPARED, SUBSCRIBERS, VICTIMS, Board, Plan
 from benchmarks.soak.publishers import Publisher

@@ -14,12 +14,13 @@ from contrada.operations.bench.arrivals import Arrivals
 from contrada.operations.bench.plan import Plan
 from contrada.operations.bench.run import run_bench
 from contrada.operations.ports import free_ports
-from tests.processes import PATIENCE_SECONDS, Brokers, Running, run, wait_until
+from tests.forking import forked, run
+from tests.processes import PATIENCE_SECONDS, Brokers, wait_until
 
 
 @pytest.fixture(scope="module")
 def urls(tmp_path_factory):
-    with Brokers(tmp_path_factory.mktemp("cluster"), [("a", "b")]) as cluster:
+    with Brokers(tmp_path_factory.mktemp("cluster"), [("a", "b")], launch=forked) as cluster:
         cluster.start()
         yield cluster.urls
 
@@ -27,7 +28,7 @@ def urls(tmp_path_factory):
 @pytest.fixture
 def lone(tmp_path):
     """A broker that has the cluster's name, but no link to it."""
-    with Brokers(tmp_path, [], {"lone": {}}) as cluster:
+    with Brokers(tmp_path, [], {"lone": {}}, launch=forked) as cluster:
         cluster.start()
         yield cluster
 
@@ -50,7 +51,7 @@ def test_two_runs_at_once_report_what_a_witness_saw(urls):
     common = ("bench", "--url", urls["a"], "--events", 500, "--rate", 20)
     far = ("--subscriber-url", urls["b"], "--subscribers", 2, "--filters", 7, "--payload", "1kB")
     with contrada.connect_sync(urls["b"]) as client, client.subscribe() as everything:
-        with Running(*common) as first, Running(*common, *far, "--json") as second:
+        with forked(*common) as first, forked(*common, *far, "--json") as second:
             assert (first.finish(), second.finish()) == (0, 0)
             text, report = first.process.stdout.read(), json.load(second.process.stdout)
         seen = [everything.get(PATIENCE_SECONDS) for _ in range(2 * 560)]
@@ -74,7 +75,7 @@ def test_events_that_never_arrive_are_named(urls, lone):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_no_process_outlives_it(urls, number):
-    with Running("bench", "--url", urls["a"], "--duration", "10m") as bench:
+    with forked("bench", "--url", urls["a"], "--duration", "10m") as bench:
         workers = workers_of(bench)
         bench.process.send_signal(number)
         code = bench.finish()
@@ -88,7 +89,7 @@ def test_no_process_outlives_it(urls, number):
     [("broker", "lost the connection to broker test/lone"), ("worker", "ended unexpectedly")],
 )
 def test_a_death_ends_the_run(lone, victim, message):
-    with Running("bench", "--url", lone.urls["lone"], "--duration", "10m") as bench:
+    with forked("bench", "--url", lone.urls["lone"], "--duration", "10m") as bench:
         workers = workers_of(bench)
         (lone.running["lone"].process if victim == "broker" else workers[1]).kill()
         assert bench.finish() == 1

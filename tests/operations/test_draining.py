@@ -5,8 +5,9 @@ import signal
 import pytest
 
 import contrada
+from tests.forking import forked
 from tests.operations.site import Site
-from tests.processes import PATIENCE_SECONDS, Running, wait_until
+from tests.processes import PATIENCE_SECONDS, wait_until
 
 # A client holds 32 MiB unread and its broker 8 more, so the rest is only in the origin's log.
 EVENTS, PAYLOAD = 1000, bytes(60_000)
@@ -69,7 +70,7 @@ def test_a_second_signal_ends_a_drain_that_is_stuck(tmp_path, command):
     with Site(tmp_path, limits=PATIENT) as site:
         site.add("origin")
         site.save()
-        running = site.enter_context(Running(command, site.path))
+        running = site.enter_context(forked(command, site.path))
         running.wait_for("ready")
         subscribe(site, "origin")
         publish_all(site)

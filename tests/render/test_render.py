@@ -1,6 +1,8 @@
+import os
 import re
 import shlex
 import tomllib
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -226,7 +228,13 @@ def test_only_its_own_files_are_replaced(tmp_path):
 
 def test_the_command(tmp_path):
     arguments = ("render", ROOT / "configs/chain.yaml", "--for", "compose", "--out")
-    result = run(*arguments, tmp_path / "a/b", "--image", "images.test/contrada:7", umask=0o077)
+    result = run(
+        *arguments,
+        tmp_path / "a/b",
+        "--image",
+        "images.test/contrada:7",
+        prepare=partial(os.umask, 0o077),
+    )
     assert (result.returncode, result.stdout) == (0, "")
     assert "docker compose -f" in result.stderr
     assert "image: images.test/contrada:7" in (tmp_path / "a/b/compose.yaml").read_text()
