@@ -182,3 +182,13 @@ def test_status_and_routes_show_the_whole_cluster(urls):
     assert "b -> a (active)\n  subscribes  bid < 100\n" in routes
     assert "b -> c (active)\n  advertises  kind = 'quote'\n" in routes
     assert "bid < 50" not in routes
+
+
+@pytest.mark.parametrize("question", [["routes"], ["explain", "note=x\ny"]])
+def test_a_filter_cannot_forge_a_line_of_a_report(urls, question):
+    sly = contrada.Filter("note = :note", params={"note": "[red]\x1b[2J\nforged"})
+    with contrada.connect_sync(urls["a"]) as publisher, contrada.connect_sync(urls["b"]) as reader:
+        publisher.advertise("note IS NOT NULL")
+        reader.subscribe(sly)
+        report = run(*question, "--url", urls["a"]).stdout
+    assert "note = '[red]\\u001b[2J\\u000aforged'" in report

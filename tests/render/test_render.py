@@ -162,7 +162,7 @@ def test_stopping_outlasts_the_drain_and_the_volume_holds_the_log(tmp_path):
     assert kubernetes.pod("east")["terminationGracePeriodSeconds"] == 80
     assert kubernetes.pod("east")["securityContext"]["fsGroupChangePolicy"] == "OnRootMismatch"
     [claim] = kubernetes.manifests("StatefulSet")["east"]["spec"]["volumeClaimTemplates"]
-    assert claim["spec"]["resources"]["requests"]["storage"] == "6Gi"
+    assert claim["spec"]["resources"]["requests"]["storage"] == "18Gi"
 
 
 def test_units_can_write_their_logs_and_bind_their_ports(tmp_path):

@@ -30,6 +30,11 @@ def parse_host(text: str) -> str:
     """A host as a certificate spells it."""
     with contextlib.suppress(ValueError):
         return str(ipaddress.ip_address(text.strip("[]").partition("%")[0]))
+    if len(text.removesuffix(".")) > _MAX_HOST_LENGTH:
+        raise InputError(
+            f"the host {text[:40]!r}... has {len(text):,} characters, and a name in a certificate "
+            f"has at most {_MAX_HOST_LENGTH} characters"
+        )
     with contextlib.suppress(UnicodeError):
         host = text.removesuffix(".").encode("idna").decode().lower()
         if _HOST.fullmatch(host) and len(host) <= _MAX_HOST_LENGTH:

@@ -18,6 +18,7 @@ from contrada.operations.render.draft import (
 )
 from contrada.protocol.address import DEFAULT_PORT
 from contrada.protocol.limits import MIB
+from contrada.protocol.priorities import PRIORITIES
 from contrada.topology.model import Certificates
 
 _Manifest = dict[str, Any]
@@ -127,8 +128,8 @@ def _stateful_set(draft: Draft, broker: str, image: str) -> _Manifest:
     }
     if draft.entry(broker).get("data_dir"):
         retention = draft.sizing(broker, "retention", "max_size").retention
-        # Room for SQLite's indexes, free pages and write-ahead log.
-        storage = f"{math.ceil(2 * retention.max_size / (1024 * MIB))}Gi"
+        # Each priority may fill a log. As much again is for SQLite's indexes and free pages.
+        storage = f"{math.ceil(2 * len(PRIORITIES) * retention.max_size / (1024 * MIB))}Gi"
         claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": storage}}}
         spec["volumeClaimTemplates"] = [{"metadata": {"name": "data"}, "spec": claim}]
     return _head("apps/v1", "StatefulSet", draft, broker) | {"spec": spec}

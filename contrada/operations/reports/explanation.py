@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from contrada.covering.language.syntax import render_scalar
-from contrada.operations.reports.phrases import describe_client
+from contrada.operations.reports.phrases import describe_client, join_lines
 from contrada.operations.tables import count_of
 
 
@@ -30,7 +30,7 @@ def describe_explanation(report: Mapping[str, Any]) -> str:
             f"Unreachable: {', '.join(report['unreachable'])}. Subscribers there catch up once "
             "they can be reached: see contrada status."
         )
-    return "\n".join(lines + ["", *notes] * bool(notes))
+    return join_lines(lines + ["", *notes] * bool(notes))
 
 
 def _verdict(hop: Mapping[str, Any]) -> str:

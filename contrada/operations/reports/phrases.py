@@ -1,6 +1,6 @@
 """What several reports say alike."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from contrada.operations.tables import count_of
@@ -15,3 +15,8 @@ def heading(report: Mapping[str, Any]) -> str:
 
 def describe_client(facts: Mapping[str, Any]) -> str:
     return f"client {facts['client']!r}" + (f" (user {facts['user']})" if facts["user"] else "")
+
+
+def join_lines(lines: Iterable[str]) -> str:
+    """A line break in somebody's filter or value must not pass for a line of the report."""
+    return "\n".join(line.replace("\n", "\\u000a") for line in lines)

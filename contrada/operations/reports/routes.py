@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from contrada.operations.reports.phrases import heading
+from contrada.operations.reports.phrases import heading, join_lines
 
 
 def describe_routes(report: Mapping[str, Any]) -> str:
@@ -19,7 +19,7 @@ def describe_routes(report: Mapping[str, Any]) -> str:
                 ),
             ]
             title = f"{name} -> {peer} ({link['state']})"
-            sections.append("\n".join([title, *(lines or ["  nothing"])]))
+            sections.append(join_lines([title, *(lines or ["  nothing"])]))
     return "\n\n".join(sections)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from contrada.operations.reports.phrases import describe_client, heading
+from contrada.operations.reports.phrases import describe_client, heading, join_lines
 from contrada.operations.tables import format_table
 
 _SET_UP_COLUMNS = ("broker", "version", "config", "certificate until", "log", "oldest event")
@@ -88,7 +88,7 @@ def describe_status(report: Mapping[str, Any]) -> str:
         format_table(["link", *_LINK_COLUMNS], link_rows) if links else "",
         format_table(["queue", "broker", *_QUEUE_COLUMNS], queue_rows) if queue_rows else "",
         format_table(["peer", "broker", *_PEER_COLUMNS], peer_rows) if peer_rows else "",
-        "\n".join(faults),
+        join_lines(faults),
         "\n".join(counters),
     ]
     return "\n\n".join(filter(None, sections))
