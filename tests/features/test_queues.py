@@ -12,7 +12,7 @@ import trio
 import contrada
 import contrada.testing
 from contrada.gateways.queues import backlog
-from tests.forking import run
+from tests.forking import forked, run
 from tests.processes import Brokers, Running, wait_until
 
 PATIENCE = 60
@@ -319,7 +319,8 @@ with contrada.connect_sync(sys.argv[1]) as client:
 
 
 def test_killing_a_consumer_and_then_the_queues_broker_loses_nothing(tmp_path):
-    with Brokers(tmp_path, [("a", "b"), ("b", "c")], {"b": {"data_dir": "data"}}) as brokers:
+    settings = {"b": {"data_dir": "data"}}
+    with Brokers(tmp_path, [("a", "b"), ("b", "c")], settings, forked) as brokers:
         write_queues(brokers, queue("q", ack_timeout="1h"))
         brokers.start()
         client = brokers.enter_context(contrada.connect_sync(brokers.urls["a"]))
@@ -342,7 +343,7 @@ def test_killing_a_consumer_and_then_the_queues_broker_loses_nothing(tmp_path):
 
 
 def test_the_commands_and_a_reload(tmp_path):
-    with Brokers(tmp_path, [("a", "b")]) as brokers:
+    with Brokers(tmp_path, [("a", "b")], launch=forked) as brokers:
         brokers.start()
         client = brokers.enter_context(contrada.connect_sync(url := brokers.urls["a"]))
 
@@ -364,7 +365,7 @@ def test_the_commands_and_a_reload(tmp_path):
         wait_for_facts(client, "q", waiting=1, acknowledged=2, consumers=0)
         rows = [line.split() for line in run("status", "--url", url).stdout.splitlines()]
         assert ["q", "b", "1", "0", "0", "2", "0", "0", "0"] in rows
-        reload(queue("q", filter="other"))
+        reload(queue("q", filter="other = TRUE"))
         wait_until(lambda: client.explain({"other": True})["brokers"]["b"]["matching"])
         client.publish({"other": True, "n": 9})
         with client.consume("q") as jobs:

@@ -1,8 +1,6 @@
 """A request gets its own first reply, or a clear error."""
 
 import json
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -11,6 +9,7 @@ import trio
 
 import contrada
 import contrada.testing
+from tests.forking import forked, run
 
 
 async def test_many_requests_each_get_their_first_reply(brokers):
@@ -97,14 +96,14 @@ def test_closing_the_client_ends_a_request(brokers):
 
 
 def test_pub_prints_the_reply(brokers):
-    command = [sys.executable, "-m", "contrada", "pub", "--url", brokers.url("a"), "ping=1"]
+    command = ["pub", "--url", brokers.url("a"), "ping=1"]
     command += ["--request", "--ttl", "60"]
-    alone = subprocess.run(command, capture_output=True, text=True)
+    alone = run(*command)
     assert (alone.returncode, "no subscription matches" in alone.stderr) == (1, True)
     with (
         contrada.connect_sync(brokers.url("c")) as responder,
         responder.subscribe("ping = 1") as pings,
-        subprocess.Popen(command, stdout=subprocess.PIPE) as process,
+        forked(*command) as asking,
     ):
         pings.get(timeout=60).reply({"pong": 1})
-        assert (json.loads(process.stdout.read()), process.wait()) == ({"pong": 1}, 0)
+        assert (json.loads(asking.process.stdout.read()), asking.finish()) == ({"pong": 1}, 0)
