@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import cbor2
 
-from contrada.covering.marks import FORGET
+from contrada.covering.marks import FORGET, KEY
 from contrada.errors import ProtocolError
 from contrada.protocol import cbor
-from contrada.protocol.limits import MAX_BATCH_EVENTS
+from contrada.protocol.limits import MAX_BATCH_EVENTS, MAX_KEY_LENGTH
 
 SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 
@@ -61,6 +61,18 @@ class Batch:
         """Whether it lists retained keys to forget, and so holds no events."""
         return self.contents.names == (FORGET,)
 
+    def check_keys(self) -> None:
+        """For a batch that is being published, and whose keys its origin will keep."""
+        names = self.contents.names
+        if KEY not in names and FORGET not in names:
+            return
+        keys = self.column(FORGET if self.forgets else KEY)
+        length = max((len(key) for key in keys if type(key) is str), default=0)
+        if length > MAX_KEY_LENGTH:
+            raise ProtocolError(
+                f"a key of {length:,} characters is over the limit of {MAX_KEY_LENGTH:,}"
+            )
+
     def column(self, name: str) -> list[Any]:
         names, rows, _ = self.contents
         if name not in names:
@@ -92,8 +104,10 @@ def _checked(value: object) -> tuple[Contents, set[type]]:
     names, rows, payloads = value
     if not _is_list_of(names, {str}) or len(set(names)) != len(names):
         raise ProtocolError("a batch's names must be distinct strings")
-    if not _is_list_of(rows, {list}) or not 0 < len(rows) <= MAX_BATCH_EVENTS:
-        raise ProtocolError(f"a batch must have 1 to {MAX_BATCH_EVENTS} rows, each a list")
+    if not _is_list_of(rows, {list}):
+        raise ProtocolError("a batch's rows must be a list of lists")
+    if not 0 < len(rows) <= MAX_BATCH_EVENTS:
+        raise ProtocolError(f"a batch must have 1 to {MAX_BATCH_EVENTS:,} rows, not {len(rows):,}")
     if set(map(len, rows)) != {len(names)}:
         raise ProtocolError(f"each row of this batch must have {len(names)} values, one per name")
     if not (kinds := set(map(type, chain.from_iterable(rows)))) <= SCALARS:

@@ -46,7 +46,10 @@ def decode(data: bytes) -> Any:
     try:
         value = decoder.decode()
     except cbor2.CBORDecodeError as error:
-        raise ProtocolError(f"bad CBOR: {error.__cause__ or error}") from None
+        reason = str(error.__cause__ or error)
+        if "nesting depth" in reason:
+            reason = f"a value is nested more than {MAX_NESTING} deep"
+        raise ProtocolError(f"bad CBOR: {reason}") from None
     if extra := len(data) - stream.tell():
         raise ProtocolError(f"bad CBOR: {extra} bytes follow the value")
     return value

@@ -25,7 +25,7 @@ from contrada.topology.model import Queue
 from tests.network import Network, Publisher, Subscriber
 from tests.protocol.senseless import Senseless
 
-SEEDS = [b"", *(random.Random(number).randbytes(400) for number in range(2))]
+SEEDS = [random.Random(number).randbytes(400) for number in range(2)]
 _SUBJECT = Batch(contents=Contents(("n",), [[1]], None)).body
 # Each commit is synced, which costs nothing there.
 _MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None

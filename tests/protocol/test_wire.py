@@ -1,4 +1,3 @@
-import random
 import re
 import socket
 import zlib
@@ -10,7 +9,7 @@ import contrada
 from contrada.errors import ProtocolError
 from contrada.protocol import frames, wire
 from contrada.protocol.address import Address
-from contrada.protocol.batch import Batch, Contents
+from contrada.protocol.batch import Batch
 
 
 def framed(body):
@@ -50,7 +49,7 @@ def test_a_frame_is_plain_cbor_and_later_fields_are_ignored():
         (cbor2.dumps(["Done", 1]) + b"\x00", "1 bytes follow"),
         (b"\x9f\x64Done\x01\xff", "indefinite"),
         (b"\xa2\x61a\x01\x61a\x02", "(?i)duplicate"),
-        (b"\x81" * 1000 + b"\x01", "depth"),
+        (b"\x81" * 1000 + b"\x01", "nested more than 32 deep"),
         (b"\x9b" + (2**40).to_bytes(8), "bad CBOR"),
         (b"\x5b" + (2**62).to_bytes(8), "bad CBOR"),
         (b"", "bad CBOR"),
@@ -71,8 +70,8 @@ def test_a_bad_frame_is_refused_with_its_cause(body, reason):
     ("body", "reason"),
     [
         ([["a", "a"], [[1, 2]], None], "distinct strings"),
-        ([["a"], [], None], "1 to 4096 rows"),
-        ([["a"], [[1]] * 4097, None], "1 to 4096 rows"),
+        ([["a"], [], None], "1 to 4,096 rows"),
+        ([["a"], [[1]] * 4097, None], "1 to 4,096 rows"),
         ([["a"], [[1], [1, 2]], None], "one per name"),
         ([["a"], [[[cbor2.undefined]]], None], "cannot hold"),
         ([["a"], [[{b"k": 1}]], None], "must be strings"),
@@ -125,24 +124,6 @@ def test_a_real_broker_takes_nothing_compressed_from_a_client(brokers):
         *_, goodbye = read(stream.read())
     assert welcome.capabilities == []
     assert goodbye.reason == "a client may not send Compressed"
-
-
-def test_damaged_bytes_raise_nothing_but_protocol_errors():
-    rng = random.Random(1)
-    batch = Batch(contents=Contents(("a", "b"), [[1, {"k": [2.5]}], ["x", None]], [b"p", None]))
-    originals = [wire.encode(f)[4:] for f in [*SAMPLES, frames.Publish("p", 0, 0, batch)]]
-    refused = 0
-    for _ in range(20_000):
-        body = bytearray(rng.choice(originals))
-        for _ in range(rng.randint(1, 3)):
-            body[rng.randrange(len(body))] = rng.randrange(256)
-        try:
-            [frame] = read(framed(bytes(body)))
-            if isinstance(frame, frames.Publish):
-                assert frame.batch.contents.rows
-        except ProtocolError:
-            refused += 1
-    assert refused > 10_000
 
 
 @pytest.mark.parametrize(

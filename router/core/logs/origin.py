@@ -143,7 +143,10 @@ class Origin:
     def _check(self, client: Client, frame: Publish) -> None:
         size, limit = len(frame.batch.body), self._context.limits.max_event_size
         if size > limit:
-            raise ProtocolError(f"a batch of {size:,} bytes is over the limit of {limit:,}")
+            raise ProtocolError(
+                f"a batch of {size:,} bytes is over the limit of {limit:,} (limits.max_event_size)"
+            )
+        frame.batch.check_keys()
         uncommitted = client.intakes[self._priority].uncommitted_bytes
         if uncommitted > 2 * WINDOW_SIZE + 2 * EVENT_SIZE_CEILING:
             raise ProtocolError("events kept coming past the window: wait for Taken")

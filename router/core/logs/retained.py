@@ -13,7 +13,6 @@ from sortedcontainers import SortedDict
 from contrada.covering.marks import FORGET, KEY
 from contrada.protocol.batch import Batch
 from contrada.protocol.frames import Claim, Stamp
-from contrada.protocol.limits import MAX_KEY_LENGTH
 from contrada.protocol.priorities import PRIORITIES, priority_of
 from contrada.router.core.context import Context
 from contrada.router.core.logs.log import Value
@@ -28,7 +27,7 @@ def values_in(batch: Batch, stamp: Stamp, user: str) -> list[Value]:
     if not (forgets or KEY in batch.contents.names):
         return []
     keys = enumerate(batch.column(FORGET if forgets else KEY))
-    last = {key: offset for offset, key in keys if type(key) is str and len(key) <= MAX_KEY_LENGTH}
+    last = {key: offset for offset, key in keys if type(key) is str}
     return [
         Value(key, user, stamp, offset, b"" if forgets else batch.part([offset]).body)
         for key, offset in last.items()

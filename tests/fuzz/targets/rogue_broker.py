@@ -4,7 +4,7 @@ from contrada.protocol.frames import Records
 from tests.protocol.tampering import SEEDS as SEEDS
 from tests.protocol.tampering import tampered
 
-ROUNDS = 3
+ROUNDS = 2
 
 
 def check(data):

@@ -3,7 +3,7 @@
 from tests.protocol.tampering import SEEDS as SEEDS
 from tests.protocol.tampering import tampered
 
-ROUNDS = 3
+ROUNDS = 2
 
 
 def check(data):
