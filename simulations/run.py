@@ -16,11 +16,11 @@ from contrada.simulations.player import Player
 from contrada.simulations.results import Run
 from contrada.simulations.script import Workload, check_script
 from contrada.topology.graph import centre, overlay_tree, prepare
+from contrada.topology.measures import LEAST_BANDWIDTH_MBPS
 from contrada.topology.model import Broker, Cluster, Link
 from contrada.topology.strategy import Strategy, parse_strategy
 
 _STANDBY_COST = 1e6
-_LEAST_BANDWIDTH_MBPS = 0.001
 
 
 def simulate(
@@ -41,7 +41,7 @@ def simulate(
     if isinstance(strategy, str):
         strategy = parse_strategy(strategy)
     if bandwidth_mbps is not None:
-        check_number("bandwidth_mbps", bandwidth_mbps, _LEAST_BANDWIDTH_MBPS)
+        check_number("bandwidth_mbps", bandwidth_mbps, LEAST_BANDWIDTH_MBPS)
     physical = prepare(graph)
     for fault in faults:
         check_fault(fault, physical)

@@ -234,10 +234,13 @@ class _Loader:
         if kind is None or options is None:
             return None
 
-        def make(brokers: int = DEFAULT_BROKERS, **rest: object) -> GeneratedTopology:
-            topology = GeneratedTopology(kind, brokers, rest)
+        def make(**given: Any) -> GeneratedTopology | None:
+            has_all = len(given) == len(options)
+            brokers = given.pop("brokers", DEFAULT_BROKERS)
+            # After a refusal only further ones are sought, and a large network takes long to make.
+            topology = GeneratedTopology(kind, brokers if has_all else 1, given)
             topology.graph(self._seed)
-            return topology
+            return topology if has_all else None
 
         return self._make(make, options, place)
 

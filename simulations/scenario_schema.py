@@ -27,8 +27,6 @@ from contrada.topology.measures import LEAST_BANDWIDTH_MBPS, MOST_BANDWIDTH_MBPS
 
 DEFAULT_BROKERS = 50
 
-_LONGEST_FAULT_SECONDS = 86_400
-
 
 def check_choice(noun: str, known: Collection[str], value: object) -> str:
     if not isinstance(value, str) or value not in known:
@@ -43,13 +41,6 @@ def _as_list(value: object) -> object:
 _Values = Annotated[list[Any], BeforeValidator(_as_list)]
 
 
-def _fault_seconds(text: str) -> float:
-    # Heartbeats are simulated too, so idle time is not free.
-    if (seconds := parse_duration(text)) > _LONGEST_FAULT_SECONDS:
-        raise ValueError(f"{describe(text)} is above the most, 1d")
-    return seconds
-
-
 def _bandwidth_mbps(text: str) -> float:
     return parse_number(text, LEAST_BANDWIDTH_MBPS, MOST_BANDWIDTH_MBPS)
 
@@ -58,7 +49,7 @@ def _whole_number(value: object) -> object:
     return parse_whole_number(value) if isinstance(value, str) else value
 
 
-_SECONDS = from_text(_fault_seconds, "5s")
+_SECONDS = from_text(parse_duration, "5s")
 
 
 class OptionsSection(Section):

@@ -24,7 +24,7 @@ SPLIT_NUMBER = (
 )
 
 # Between letters, U+2019 is an apostrophe.
-_CURLY_QUOTE = re.compile(rf"(?!(?<=\w)\u2019\w)[{_CURLY}]")
+_CURLY_QUOTE = re.compile(rf"[{_CURLY}](?!(?<=\w\u2019)\w)")
 _INVISIBLE_CHARACTER = re.compile(f"[{_INVISIBLE}]")
 _ODD_SPACE = re.compile(f"[{ODD_SPACES}]")
 _DIGITS = re.compile(r"[0-9.]*[0-9]")

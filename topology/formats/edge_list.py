@@ -47,29 +47,37 @@ class _Link(NamedTuple):
 def read_edge_list(text: str, draft: Draft) -> None:
     sample = list(itertools.islice(rows_of(text, draft), _SAMPLE_ROWS))
     for delimiter in DELIMITERS:
-        if header := _find_header(sample, delimiter):
+        table = [(line, cells_of(row, delimiter) or []) for line, row in sample]
+        if delimiter == SPACES:
+            # A title such as "From Milan to Rome" has more words than the rows below it.
+            table = [(line, cells) for line, cells in table if len(cells) <= len(table[-1][1])]
+        if header := _find_header(table, text):
             _read_table(text, *header, delimiter, draft)
             return
     _read_plain(text, commonest_delimiter(sample), draft)
 
 
-def _find_header(sample: list[tuple[int, str]], delimiter: str) -> tuple[int, _Columns] | None:
-    table = [(line, cells_of(row, delimiter) or []) for line, row in sample]
+def _find_header(table: list[tuple[int, list[str]]], text: str) -> tuple[int, _Columns] | None:
     for line, cells in table:
         words = [re.sub(r"[\W_]", "", cell).lower() for cell in cells]
         firsts = [index for index, word in enumerate(words) if _FIRST_END.fullmatch(word)]
         seconds = [index for index, word in enumerate(words) if _SECOND_END.fullmatch(word)]
-        if not (firsts and seconds):
-            continue
-        # A network may well have nodes called `start` and `end`, or `node1` and `node2`.
-        ends = {cells[firsts[0]], cells[seconds[0]]}
-        others = (other for _, other in table if other != cells)
-        is_link = any(ends.intersection(other) for other in others) or any(
-            cell[:1].isdigit() or cell[:1] == "{" for cell in cells
-        )
-        if not is_link and (delimiter != SPACES or len(cells) <= len(table[-1][1])):
-            return line, _Columns(cells, firsts[0], seconds[0])
+        if firsts and seconds:
+            columns = _Columns(cells, firsts[0], seconds[0])
+            if not _is_a_link(columns, [other for _, other in table if other != cells], text):
+                return line, columns
     return None
+
+
+def _is_a_link(header: _Columns, others: list[list[str]], text: str) -> bool:
+    """A network may well have nodes called `start` and `end`, or `node1` and `node2`."""
+    places = header.first_end, header.second_end
+    ends = [header.names[place] for place in places]
+    return (
+        any(cell[:1].isdigit() or cell[:1] == "{" for cell in header.names)
+        or any(row[place] in ends for row in others for place in places if place < len(row))
+        or any(end[-1].isdigit() and text.count(end) > 1 for end in ends)
+    )
 
 
 def _read_table(
@@ -82,7 +90,7 @@ def _read_table(
     links: list[_Link] = []
     for line, row in rows_of(text, draft):
         if line < header_line:
-            if sum(map(bool, cells_of(row, delimiter) or ())) > 1 and delimiter != SPACES:
+            if sum(map(bool, cells_of(row, delimiter) or ())) > 1:
                 draft.note(line, f"skipped, as it is above the header on line {header_line}")
             continue
         cells = checked_cells(line, row, delimiter, draft)

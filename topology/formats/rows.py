@@ -12,7 +12,8 @@ SPACES = " "
 DELIMITERS = ("\t", ";", ",", "|", SPACES)
 
 _MAX_LINES_IN_CELL = 50
-_NOT_A_ROW = re.compile(r"\s*(\"?#.*|%.*|\"?sep=.\"?|[\s,;|\"]*)")
+# A comment, Excel's note of the delimiter, or a row of empty cells.
+_NOT_A_ROW = re.compile(r"\s*+(\"?#.*|%.*|\"?sep=.\"?|[\s,;|\"]*)")
 _QUOTED_OR_COMMENT = re.compile(r'("[^"]*")|\s#\s.*')
 _QUOTED_OR_BRACE = re.compile(r'"[^"]*"|\{')
 _WORD = re.compile(r"""(?:"([^"]*)"|'([^']*)'|([^\s"]+))(?:\s+|$)""")
@@ -41,7 +42,8 @@ def rows_of(text: str, draft: Draft) -> Iterator[tuple[int, str]]:
 
 def commonest_delimiter(sample: list[tuple[int, str]]) -> str:
     def delimiter_of(row: str) -> str:
-        bare = re.sub(r'"[^"]*"', "x", split_off_braces(row)[0]).strip()
+        cells = _IN_CURLY_QUOTES.sub("x", split_off_braces(row)[0])
+        bare = re.sub(r'"[^"]*"', "x", cells).strip()
         # Rocketfuel's names hold commas, as in `Perth,+Australia4162`, and so may a delay.
         if ",+" in bare or _ENDS_IN_DELAY.fullmatch(bare):
             bare = bare.replace(",", "")
