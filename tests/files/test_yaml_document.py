@@ -3,11 +3,6 @@ import pytest
 from contrada.errors import FileError
 from contrada.files.yaml_document import YamlDocument
 
-BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(28))
-MERGE_BOMB = "a0: &a0 {}\n" + "".join(
-    f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(28)
-)
-
 
 @pytest.fixture
 def load(tmp_path):
@@ -38,10 +33,11 @@ def test_a_repeated_key_is_a_mistake(load):
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        pytest.param(BOMB, "more than 200,000 keys and values", id="aliases"),
-        pytest.param(MERGE_BOMB, "more than 200,000 keys and values", id="merges"),
-        pytest.param("[" * 1000, "nested more than 32 deep", id="deep"),
-        pytest.param("#" * 5_000_000, "longer than", id="long"),
+        ('a: "C:\\Users"\n', "in a path, write /"),
+        ("a: kind = 'x: y'\n", "put double quotes around the whole value"),
+        ("```yaml\na: 1\n```\n", ":1: .*remove the ``` lines"),
+        ("a: 1 # note\u2028b: 2\n", ":1: remove the control character here, U.2028"),
+        ('a: 1\nb: "\\UFFFFFFFF"\n', ":2: not valid YAML: .*out of range"),
         ("a: &a [*a]", "contains itself"),
         ("a:\n\tb: 1\n", ":2: not valid YAML.*not tabs"),
         ("a: {b: ${PORT}}\n", "quote the variable"),

@@ -59,6 +59,10 @@ def test_a_sweep_makes_every_combination_in_order(load):
     assert last.workload.options == {"locality": 0.5}
 
 
+def test_a_list_needs_no_spaces(load):
+    assert load(CHAIN + "seeds: [1,2,300]").seeds == (1, 2, 300)
+
+
 def test_files_are_found_beside_the_scenario_and_read_once(load, tmp_path):
     (tmp_path / "net.edges").write_text("a b\nb c\nx y\n")
     notes = []
@@ -110,6 +114,22 @@ def test_every_mistake_is_told_at_once_with_its_line(mistakes):
         ("topology: {file: absent.gml}", "1: topology.file: cannot read absent.gml"),
         (CHAIN + "workload: stocks", "2: workload: write it like"),
         (CHAIN + "workload: {rate: nan}", "2: workload.rate: expected a finite number"),
+        ("topology: {file: graphs\\net.gml}", "1: topology.file: 'graphs\\\\net.gml' is a Windows"),
+        ("topology: {file: .}", "1: topology.file: cannot read"),
+        ("topology: {kind: \u201cchain\u201d}", "1: topology.kind: replace the curly quotes"),
+        (CHAIN + "workload: {events: 1,000}", "2: workload.events: inside brackets, a comma"),
+        (CHAIN + "workload: {events: 1.000}", "2: workload.events: expected a whole number"),
+        (
+            CHAIN + "workload:\n  locality: 0,5",
+            "3: workload.locality: expected a number, such as 2 or 0.5, "
+            "but found '0,5': write it like 1.5",
+        ),
+        (CHAIN + "strategies: simple, covering", "2: strategies[0]: put several in brackets"),
+        (CHAIN + "faults: [{crash: b1}]", "2: faults[0].at: missing: add at: 5s"),
+        (CHAIN + "faults: [{at: 1, crash: b1, for: 1,5s}]", "2: faults[0].for: inside brackets"),
+        (CHAIN + "sweep: {workload.events: [1,000]}", "2: sweep.workload.events: inside brackets"),
+        (CHAIN + "sweep: {workload.rate: [1,5, 2]}", "2: sweep.workload.rate: inside brackets"),
+        (CHAIN + "sweep: {workload.rate: [10, 010]}", "2: sweep.workload.rate[1]: '010' is listed"),
         (CHAIN + "strategies: []", "2: strategies: list at least one"),
         (CHAIN + "sweep: {seeds: [1]}", "2: sweep.seeds: list these under"),
         (CHAIN + "sweep: {subscriptions: [1]}", "2: sweep.subscriptions: this cannot be swept"),

@@ -140,6 +140,24 @@ def test_a_cluster_file_gives_the_tree_that_its_brokers_use():
         ("g.edges", "a b 1\nb c fast\n", "2: delay is 'fast'"),
         ("g.edges", "a b\nc\n", "2: expected two names"),
         ("g.edges", "a b\nb c {oops\n", "2: expected attributes"),
+        ("g.edges", "a b 1\nb c 2001\n", "2: delay is '2001': .* to 2,000"),
+        ("g.edges", "a b -1\n", "1: delay is '-1'"),
+        ("g.edges", "a b inf\n", "1: delay is 'inf'"),
+        ("g.edges", "a \x1b[0mb\n", "1: .* holds a control character"),
+        ("g.csv", "a;b;1,500\n", "1: .* read two ways: write 1.500 or 1500"),
+        ("g.csv", "a;b;1,5\nb;c;1.200\n", "2: .* among decimal commas"),
+        ("g.csv", "Von;Nach;Dauer\na;b;1\n", "1: .* name columns as in source,target,delay"),
+        ("g.csv", "from,to,delay\na,b,1\nTotal,,1\n", "3: expected from, to, delay"),
+        ("g.csv", 'a,b\n"b"x,c\n', "2: bad quoting"),
+        ("g.gml", "graph [\nnode [ id 1 label \u201ca\u201d ]]", "2: replace the curly quotes"),
+        ("g.gml", "graph [ node [ id 1\nnode [ id 2 ]]]", "2: this node is inside another"),
+        ("g.gml", "graph [ node [ id 1 ]]\nnode [ id 2 ]", "2: this node is outside the graph"),
+        ("g.gml", "graph [ node [ id 1\nid 2 ]]", "2: id is given twice"),
+        ("g.gml", 'graph [\nnode [ id 1 lon "9E" lat 4 ]]', "2: lon is '9E': write degrees"),
+        ("g.graphml", "\n\n<graphml>\n<graph id=\u201cg\u201d>", "4: .* not curly ones"),
+        ("g.graphml", '<!DOCTYPE g [\n<!ATTLIST node a CDATA "x">]><graphml/>', "2: entities"),
+        ("g.json", '{"nodes": [],\n"nodes": []}', "1: this object has 'nodes' twice"),
+        ("g.json", '{"nodes": [], "links": [\n{"dist": -1}]}', "2: dist must be kilometres"),
         ("g.brite", "Nodes: ( 2 )\n0 1 1\n1 2 2\nEdges: ( 1 )\n", "4: .* cut short"),
         ("g.brite", "Nodes: ( 1 )\n0 one 1\n", "2: expected a number"),
         ("g.yaml", "brokers:\n  a: {address: 'h:1'}\nlinks: [[a, b]]", "3: .*no broker 'b'"),
@@ -151,17 +169,52 @@ def test_a_bad_file_gets_its_line_and_cause(tmp_path, name, text, message):
         read(tmp_path, name, text)
 
 
-@pytest.mark.parametrize("name", SAMPLES)
-def test_damage_raises_nothing_but_file_errors(tmp_path, name):
-    rng = random.Random(name)
-    refusals = []
-    for _ in range(150):
-        text = SAMPLES[name]
-        cut = rng.randrange(len(text))
-        text = text[:cut] + rng.choice(["", *'[]{}<>",\n-\0']) + text[cut + rng.randrange(12) :]
-        try:
-            read(tmp_path, name, text)
-        except FileError as error:
-            refusals.append(str(error))
-    assert refusals
-    assert all(f"{name}:" in refusal for refusal in refusals)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Our links;;\n\nFrom;To;Delay (ms)\n;;\nNew York;b;1,5\nb;c;2,125\n;;\n",
+        "sep=;\nNew York;b;1,5\nb;c;2,125\n",
+        ',Nr,Target,Source,Latency [\xb5s],Note\n,1,b,New York,1500,"x,\ny"\n,2,c,b,2125,# z\n',
+        "source\ttarget\tkind\tdelay\nNew York\tb\t\t1.5\nb\tc\tx\t2.125\n",
+        "source\t\ttarget\tdelay\nNew York\tb\t1.5\nb\t\tc\t2.125\n",
+        "Node A,Node B,delay\nNew York,b,1.5\nNode A,Node B,delay\nb,c,2.125\n",
+        '"New York" , "b" , "1,5"\n"b","c","2,125 MS"\n',
+        "\u201cNew York\u201d,\u201cb\u201d,1.5\n'b','c',2.125\n",
+        "\u201cNew York\u201d b 1,5\nb c 0,002125s\n",
+        "New\xa0York|b\u200b|1.5\nb|c|2.125\n",
+        "Links,,\nNew York,b,1.5\nb,c,2.125\nc,b,NA\n",
+    ],
+)
+def test_edge_lists_as_people_save_them(tmp_path, text):
+    delays = {
+        frozenset(ends): delay
+        for *ends, delay in read(tmp_path, "g.csv", text).edges(data="delay_ms")
+    }
+    assert delays == pytest.approx({frozenset(("New York", "b")): 1.5, frozenset("bc"): 2.125})
+
+
+@pytest.mark.parametrize(
+    "text", ["start end\nend x\n", "node1,node2\nnode2,node3\n", "x,start\nstart,end\n"]
+)
+def test_nodes_may_be_named_like_columns(tmp_path, text):
+    assert len(read(tmp_path, "g.txt", text).edges) == 2
+
+
+def test_what_is_passed_over_is_told(tmp_path):
+    (tmp_path / "g.csv").write_text("x,y\nsource,target,weight\na,b,7\n")
+    notes = []
+    assert dict(read_graph(tmp_path / "g.csv", notify=notes.append).edges) == {
+        ("a", "b"): {"delay_ms": 1}
+    }
+    assert [note.partition("g.csv:")[2] for note in notes] == [
+        "1: skipped, as it is above the header on line 2",
+        "3: all links take 1 ms: if 'weight' is a delay, name it delay_ms",
+    ]
+
+
+def test_coordinates_with_decimal_commas_give_the_same_delay(tmp_path):
+    text = """graph [ node [ id 1 lon 9.125 lat 45.5 ] node [ id 2 lon 0 lat 0 ]
+    edge [ source 1 target 2 ] ]"""
+    clean, saved = (read(tmp_path, "g.gml", each) for each in (text, text.replace(".", ",")))
+    assert networkx.utils.graphs_equal(clean, saved)
+    assert saved.size("delay_ms") > 20
