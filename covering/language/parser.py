@@ -405,7 +405,7 @@ class _Parser:
 
     def has_needless_quotes(self, index: int) -> bool:
         token = self.tokens[index]
-        return tokens.is_quoted_name(token) and not syntax.needs_quotes(tokens.unquote(token))
+        return bool(tokens.is_quoted_name(token)) and not syntax.needs_quotes(tokens.unquote(token))
 
     def take(self, word: str) -> bool:
         if self.words[self.at] != word:
