@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 import contrada
 import contrada.testing
-from contrada.cli.client_commands import status
+from contrada.cli.main import _contrada
 from contrada.client.driving.plug import Plug
 from contrada.protocol.address import Address
 
@@ -62,7 +62,7 @@ def test_without_a_token_the_broker_is_asked():
 def test_each_way_to_say_so(dialled, monkeypatch):
     with contrada.connect_sync(FAR, tls=False):
         pass
-    assert CliRunner().invoke(status, ["--url", FAR, "--ca", "none"]).exit_code == 0
+    assert CliRunner().invoke(_contrada, ["status", "--url", FAR, "--ca", "none"]).exit_code == 0
     monkeypatch.setenv("CONTRADA_CA", "none")
     with contrada.connect_sync(FAR):
         pass
