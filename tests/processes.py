@@ -11,6 +11,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 import contrada
 from contrada.operations.ports import free_ports
 from contrada.operations.service.readiness import what_is_awaited
@@ -42,6 +44,14 @@ def wait_until(condition):
         assert time.monotonic() < deadline, f"{condition} never came true"
         time.sleep(0.02)
     return result
+
+
+def has_ended(process):
+    """Of a `psutil.Process` that need not be our child."""
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 class Running:

@@ -15,7 +15,7 @@ from contrada.operations.bench.plan import Plan
 from contrada.operations.bench.run import run_bench
 from contrada.operations.ports import free_ports
 from tests.forking import forked, run
-from tests.processes import PATIENCE_SECONDS, Brokers, wait_until
+from tests.processes import PATIENCE_SECONDS, Brokers, has_ended, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -38,13 +38,6 @@ def workers_of(bench):
     workers = psutil.Process(bench.process.pid).children()
     assert len(workers) == 2
     return workers
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_two_runs_at_once_report_what_a_witness_saw(urls):

@@ -6,7 +6,8 @@ import signal
 import psutil
 import pytest
 
-from tests.processes import Running, run, wait_until
+from tests import forking
+from tests.processes import Running, has_ended, run, wait_until
 
 
 def test_a_graph_file_is_enough(tmp_path):
@@ -45,19 +46,13 @@ def test_a_second_run_reuses_the_first(tmp_path):
         (("good.yaml", "--scheduler", "pigeon://127.0.0.1:1"), "is not like tcp://"),
     ],
 )
-def test_bad_input(tmp_path, arguments, message):
+def test_bad_input(tmp_path, monkeypatch, arguments, message):
     (tmp_path / "bad.yaml").write_text("topology: {kind: ring}")
     (tmp_path / "good.yaml").write_text("topology: {kind: star}")
-    result = run("sim", *arguments, cwd=tmp_path)
+    monkeypatch.chdir(tmp_path)
+    result = forking.run("sim", *arguments)
     assert (result.returncode, result.stdout) == (2, "")
     assert message in result.stderr
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "killed"])

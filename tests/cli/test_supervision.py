@@ -1,6 +1,5 @@
 """broker, up and demo: processes that start, die and stop."""
 
-import contextlib
 import os
 import signal
 import socket
@@ -11,13 +10,15 @@ import pytest
 import contrada
 from contrada.operations.ports import free_ports
 from contrada.protocol.address import Address
-from tests.processes import PATIENCE_SECONDS, Running, cluster_up, run, wait_until, write_cluster
-
-
-def is_gone(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.status() == psutil.STATUS_ZOMBIE
-    return True
+from tests.processes import (
+    PATIENCE_SECONDS,
+    Running,
+    cluster_up,
+    has_ended,
+    run,
+    wait_until,
+    write_cluster,
+)
 
 
 def test_a_lone_broker_needs_no_name_and_stops_on_a_signal(tmp_path):
@@ -51,7 +52,7 @@ def test_no_broker_outlives_up(tmp_path, how, code):
         assert len(children) == 2
         cluster.up.process.send_signal(how)
         assert cluster.up.finish() == code
-        wait_until(lambda: all(map(is_gone, children)))
+        wait_until(lambda: all(map(has_ended, children)))
 
 
 def test_a_crashed_broker_is_restarted_and_gets_its_routes_back(tmp_path):
