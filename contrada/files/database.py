@@ -1,5 +1,6 @@
 """Opening a SQLite file that one process owns, without ever harming one that is not ours."""
 
+import os
 import sqlite3
 import zlib
 from collections.abc import Sequence
@@ -25,6 +26,8 @@ def open_database(path: Path, expected: Format, synchronous: str) -> sqlite3.Con
     """Open and lock the file, or create it. It commits each statement unless told to BEGIN."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_file() and not os.access(path, os.R_OK | os.W_OK):
+            raise _forbidden(path)  # SQLite would call it an I/O error.
         is_sound = _check_after_crash(path, expected)
         connection = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
     except (OSError, sqlite3.Error) as error:
@@ -64,7 +67,9 @@ def explain(error: sqlite3.Error, path: Path, expected: Format) -> FileError:
     if str(error).startswith("Could not decode"):
         return damaged(path, expected, "some of its text is not UTF-8")
     if name.startswith("SQLITE_READONLY"):
-        return FileError(f"{path} is read-only: this user must be able to write it and its folder")
+        return _forbidden(path)
+    if name in ("SQLITE_FULL", "SQLITE_IOERR_WRITE"):
+        return FileError(f"{path} cannot be written ({error}): see that its disk has room")
     return FileError(f"{path} cannot be used: {error}")
 
 
@@ -111,6 +116,10 @@ def _check(connection: sqlite3.Connection, path: Path, expected: Format) -> bool
     if verdict != "ok":
         raise damaged(path, expected, verdict.splitlines()[-1])
     return False
+
+
+def _forbidden(path: Path) -> FileError:
+    return FileError(f"{path} is read-only: this user must be able to write it and its folder")
 
 
 def damaged(path: Path, expected: Format, detail: str) -> FileError:

@@ -19,6 +19,8 @@ from contrada.router.core.transport.channel import Channel
 
 # How often a busy connection is looked at again.
 _RETRY_SECONDS = 0.02
+# A timer outlives a subscription that closes, and keeps it in memory.
+_LONGEST_TIMER_SECONDS = 60.0
 _HELD_OVERHEAD = 600
 
 
@@ -86,7 +88,9 @@ class Thinner:
             self.flush()
         elif not self._timer_is_set:
             self._timer_is_set = True
-            context.after(wait if wait > 0 else _RETRY_SECONDS, self._on_timer)
+            context.after(
+                min(wait, _LONGEST_TIMER_SECONDS) if wait > 0 else _RETRY_SECONDS, self._on_timer
+            )
 
     def _is_clear(self, priority: int) -> bool:
         """Whether its last events have left. Others' may keep the lane busy for ever."""

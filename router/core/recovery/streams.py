@@ -293,6 +293,8 @@ class Streams:
             if not self.can_reach(feed) and (is_given_up or (feed.is_hearsay and not feed.behind)):
                 self._interrupt([feed])
                 del self.feeds[origin]
+                for link in self._links():
+                    link.marked.pop(origin, None)
                 self.readers.on_forgotten(feed)
         self._membership.forget_the_gone()
 
