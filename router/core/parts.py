@@ -68,9 +68,9 @@ class Parts:
         self.delivery = delivery = Delivery(context, clients, streams.feeds)
         self.catch_up = CatchUp(context, membership, streams, clients, delivery)
         self.subscribing = Subscribing(clients, table, propagation, membership, self.catch_up)
-        self.advertising = Advertising(clients, table, propagation, streams)
         self.forwarding = forwarding = Forwarding(context.turns, table, streams, clients, delivery)
         self.origins = [Origin(context, log, forwarding, retained, claims) for log in logs]
+        self.advertising = Advertising(clients, table, propagation, streams, self.origins)
         self.relay = Relay(context, clients, peers)
         self.committing: deque[Origin] = deque()
         """In the order in which the disk will answer."""

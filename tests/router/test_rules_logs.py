@@ -8,6 +8,7 @@ import pytest
 from contrada.client.core.receiving.cursor import MAX_SPANS, Spans
 from contrada.protocol.frames import Stamp
 from contrada.protocol.limits import MIB, Retention
+from contrada.protocol.priorities import PRIORITIES
 from tests.network import Publisher, Subscriber, chain
 
 BRIEF = Retention(max_age=2, max_size=MIB)
@@ -246,3 +247,25 @@ def test_one_made_offline_does_not_seem_older_than_a_log_that_its_client_knew_of
     Publisher(network, "a").publish(0)
     network.advance(1)
     assert ([event["n"] for event in network.read(session, inbox)], inbox.gaps) == ([0], [])
+
+
+@pytest.mark.parametrize("failure", [None, "the disk is full"])
+@pytest.mark.parametrize("priority", PRIORITIES)
+def test_an_advertisement_outlasts_its_publisher_until_the_commit(network, priority, failure):
+    publisher, subscriber = Publisher(network, "a"), Subscriber(network, "b")
+    disk = network.disks["a"]
+    for n in range(3):
+        # The last is still gathering while the one before is being committed.
+        disk.paused = n > 0
+        publisher.session.publish({"n": n}, None, priority)
+        network.advance(0.1)
+    network.disconnect(publisher.session)
+    network.settle()
+    disk.paused, disk.failure = False, failure
+    network.settle()
+    assert network.link("b", "a")["filters_sent"] == 0
+
+    disk.failure = None
+    network.roam(publisher.session, "a")
+    network.advance(0.1)
+    assert (subscriber.received, subscriber.gaps) == ([0, 1, 2], [])

@@ -2,14 +2,19 @@
 
 One holds for the client's own events from the moment that it arrives, so that it keeps its place
 among them. The rest is a job.
+
+A withdrawal waits for the client's events that are on their way to the disk. Ahead of them, it
+would release the subscriptions that they need, and a resend would be dropped as already logged.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from contrada.covering.advertisement import Offer
 from contrada.errors import FilterError, ProtocolError
 from contrada.protocol.frames import Advertise, Done, Unadvertise
 from contrada.router.core.edge.clients import Client, Clients, narrowed
+from contrada.router.core.logs.origin import Origin
 from contrada.router.core.recovery.streams import Streams
 from contrada.router.core.routing.propagation import Propagation, parse_offer
 from contrada.router.core.routing.table import Table, Work
@@ -17,12 +22,18 @@ from contrada.router.core.routing.table import Table, Work
 
 class Advertising:
     def __init__(
-        self, clients: Clients, table: Table, propagation: Propagation, streams: Streams
+        self,
+        clients: Clients,
+        table: Table,
+        propagation: Propagation,
+        streams: Streams,
+        origins: list[Origin],
     ) -> None:
         self._clients = clients
         self._table = table
         self._propagation = propagation
         self._streams = streams
+        self._origins = origins
 
     def advertise(self, client: Client, request: Advertise) -> None:
         client.begin_request()
@@ -52,11 +63,17 @@ class Advertising:
             offer = client.offers.remove(request.advertisement)
             client.filter_text -= _size(offer)
             job = self._table.remove_offer(offer, None)
-        self._propagation.submit(self._then_answer(job, client, request.request))
+        self._submit_behind_events(client, self._then_answer(job, client, request.request))
 
     def forget(self, client: Client) -> None:
         if client.offers.by_number:
-            self._propagation.submit(self._remove_all(client))
+            self._submit_behind_events(client, self._remove_all(client))
+
+    def _submit_behind_events(self, client: Client, job: Work) -> None:
+        action: Callable[[], None] = partial(self._propagation.submit, job)
+        for origin in self._origins:
+            action = partial(origin.after_events_of, client, action)
+        action()
 
     def _remove_all(self, client: Client) -> Work:
         for offer in client.offers.by_number.values():

@@ -36,6 +36,7 @@ class _Commit:
     publishers: dict[str, int] = field(default_factory=dict)
     checkpoints: dict[Client, int | None] = field(default_factory=dict)
     """Every client with a stake in this commit, and the checkpoint that it is owed."""
+    afterwards: list[Callable[[], None]] = field(default_factory=list)
 
 
 class Origin:
@@ -102,6 +103,14 @@ class Origin:
                 return
         client.channel.lane(self._priority).on_checkpoint(position)
 
+    def after_events_of(self, client: Client, action: Callable[[], None]) -> None:
+        """Act once all that it has published so far is passed on, or has failed."""
+        for commit in (self._gathering, self._committing):
+            if commit and client in commit.checkpoints:
+                commit.afterwards.append(action)
+                return
+        action()
+
     def commit(self) -> None:
         """Call this after each input, so that all that it brought shares one commit."""
         if self._gathering.checkpoints and self._committing is None:
@@ -123,6 +132,8 @@ class Origin:
         if self.failure and commit.batches:
             self.failure = None
             self._context.log("info", "the log can be written again")
+        for action in commit.afterwards:
+            action()
 
     def store_failed(self, reason: str) -> None:
         assert self._committing is not None
@@ -137,8 +148,11 @@ class Origin:
             intake.refused_attempt, intake.uncommitted_bytes = intake.attempt, 0
             client.channel.send(Unlogged(intake.attempt, reason, self._priority))
         self._retained.unsaved_drops += self._committing.dropped
+        afterwards = self._committing.afterwards + self._gathering.afterwards
         self._gathering, self._committing = _Commit(), None
         self._next_sequence, self._log.uncommitted_since = self._log.head, None
+        for action in afterwards:
+            action()
 
     def _check(self, client: Client, frame: Publish) -> None:
         size, limit = len(frame.batch.body), self._context.limits.max_event_size
