@@ -3,7 +3,8 @@
 //   node client.mjs HOST:PORT pub < events.jsonl
 //   node client.mjs HOST:PORT sub FILTER COUNT CURSOR_FILE
 //
-// It has one connection and one priority. It does no TLS, and does not redial.
+// It has one connection and one priority. It leaves out TLS, redialling, payloads, expiry, and
+// dropping the duplicates of a publisher that has moved.
 
 import { randomBytes } from "node:crypto";
 import { EventEmitter, once } from "node:events";
@@ -139,14 +140,17 @@ class Client extends EventEmitter {
       console.error(`events of ${origin} may have been missed (${reason})`);
       if (reason === "gone") delete place.cursor[origin];
     });
-    this.on("Deliver", ([origin, epoch, sequence], offsets, batch, targets) => {
+    this.on("Deliver", ([origin, epoch, sequence], offsets, batch, targets, end) => {
       const target = targets.find(([subscription]) => subscription === ours);
       if (!target) return;
       const [names, rows] = decode(batch);
-      for (const row of target[1] ?? rows.keys()) {
+      const wanted = target[1] ?? [...rows.keys()];
+      for (const row of wanted) {
         const pairs = names.map((name, column) => [name, rows[row][column]]);
         const own = pairs.filter(([name, v]) => v !== null && !name.startsWith("$contrada"));
-        move(origin, epoch, sequence + (offsets ? offsets[row] : row) + 1);
+        const after = sequence + (offsets ? offsets[row] : row) + 1;
+        if (row === wanted.at(-1)) move(origin, epoch, end);
+        else if (!names.includes("$contrada_group")) move(origin, epoch, after);
         onEvent(Object.fromEntries(own));
       }
     });

@@ -8,8 +8,9 @@ from contrada.errors import InputError
 DEFAULT_PORT = 7470
 DEFAULT_URL = f"contrada://127.0.0.1:{DEFAULT_PORT}"
 
+_MAX_HOST_LENGTH = 254
 _ADDRESS = re.compile(
-    r"(?:contrada://)?(?:\[(?P<ipv6>[0-9a-f:.]+(?:%\w+)?)\]|(?P<host>(?:[\w-]{1,63}\.?)++))"
+    r"(?:contrada://)?(?:\[(?P<ipv6>[0-9a-f:.]+(?:%\w+)?)\]|(?P<host>[\w.-]+))"
     r"(?::(?P<port>[0-9]{1,9}))?/?",
     re.IGNORECASE,
 )
@@ -29,10 +30,10 @@ class Address(NamedTuple):
                 "token=, --token or CONTRADA_TOKEN"
             )
         found = _ADDRESS.fullmatch(text.strip())
-        if found is None or (found["host"] or "").isdigit():
+        if found is None or (found["host"] and not _is_host(found["host"])):
             raise InputError(
-                f"{text!r} is not an address: write HOST:PORT, such as 127.0.0.1:{DEFAULT_PORT} "
-                f"or [::1]:{DEFAULT_PORT}"
+                f"{text!r:.300} is not an address: write HOST:PORT, such as "
+                f"127.0.0.1:{DEFAULT_PORT} or [::1]:{DEFAULT_PORT}"
             )
         port = int(found["port"] or DEFAULT_PORT)
         if port > 65535:
@@ -45,3 +46,13 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def _is_host(name: str) -> bool:
+    """A socket raises UnicodeError, and no OSError, for a part that is empty or too long."""
+    if len(name) > _MAX_HOST_LENGTH or name.isdigit():
+        return False
+    try:
+        return bool(name.encode("idna").strip(b"."))
+    except UnicodeError:
+        return False

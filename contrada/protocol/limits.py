@@ -1,4 +1,4 @@
-"""What a broker will put up with. A cluster file may change each of these."""
+"""What a broker will put up with."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,8 @@ MIB = 1024 * 1024
 
 @dataclass(frozen=True, slots=True)
 class Limits:
+    """A cluster file may change each of these."""
+
     max_event_size: int = 8 * MIB
     """Bytes of one encoded event, with its names and payload. At most `EVENT_SIZE_CEILING`."""
 
@@ -53,13 +55,18 @@ DISK_RETENTION = Retention(max_age=7 * 86400.0, max_size=1024 * MIB)
 MAX_FRAME_SIZE = 64 * MIB
 MAX_HANDSHAKE_SIZE = 16 * 1024
 MAX_REQUEST_SIZE = 8 * MIB
+"""A frame from a client, unless `max_event_size` needs more."""
 MAX_NAME_LENGTH = 256
+"""Characters in the name of a client, a stream, a mailbox or a durable subscription."""
 MAX_TOKEN_LENGTH = 1024
 MAX_ATTRIBUTES_TEXT = 250_000
+"""Characters in the names that an advertisement lists, or that events are thinned by."""
 MAX_EXPLAINED_SIZE = 1 * MIB
+"""The event that a survey asks about."""
 MAX_KEY_LENGTH = 1024
 MAX_THINNING_ATTRIBUTES = 16
 MAX_ORIGINS = 10_000
+"""In one cursor."""
 MAX_NESTING = 32
 MAX_BATCH_EVENTS = 4096
 MAX_PENDING_REQUESTS = 1024

@@ -10,6 +10,8 @@ import pytest
 
 import contrada
 import contrada.testing
+from contrada.client.core.session import Session
+from contrada.covering.advertisement import ANYTHING
 from contrada.protocol.address import Address
 from contrada.protocol.expiry import later
 from contrada.protocol.frames import Advertise
@@ -236,6 +238,14 @@ def test_unanswered_requests(count, is_cut_off):
     network.deliver_together(network.wire("eager", "a"))
     network.settle()
     assert ("1024 requests" in str(session.lost).replace(",", "")) == is_cut_off
+
+
+def test_advertisements_that_quench():
+    session = Session("sensor", 1)
+    for _ in range(256):
+        session.advertise(ANYTHING, quench=True)
+    with pytest.raises(contrada.InputError, match="at most 256"):
+        session.advertise(ANYTHING, quench=True)
 
 
 def test_an_age_grows_no_further_than_a_frame_can_carry():

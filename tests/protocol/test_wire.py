@@ -39,9 +39,20 @@ def test_a_frame_is_plain_cbor_and_later_fields_are_ignored():
     assert read(framed(cbor2.dumps(["Done", 7, [], None, "from the future"]))) == [frames.Done(7)]
 
 
+def test_a_whole_number_is_taken_for_a_float():
+    [begin] = read(framed(cbor2.dumps(["Begin", "a", 1, 2])))
+    assert repr(begin.age_seconds) == "2.0"
+
+
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
+        (cbor2.dumps(["Events", ["a", 1, 0, "p", 0, 0, 2**62]]), "Stamp.microseconds: .* between"),
+        (cbor2.dumps(["Events", ["a", 1, 2**63 - 1]]), "Stamp.sequence: .* between"),
+        (cbor2.dumps(["Events", ["a", 1, 0, "p", 0, 0, 0], [4096]]), "4,096 is not between"),
+        (cbor2.dumps(["Progress", "a" * 257]), "Progress.origin: a text of 257"),
+        (cbor2.dumps(["Keep", "jobs", {"waiting": [1]}]), "Keep.facts: expected int, found list"),
+        (cbor2.dumps(["Report", 1, "a", {b"": 2}]), "facts: expected str, found bytes"),
         (cbor2.dumps(["Done", cbor2.CBORTag(35, "(a+)+")]), "tag 35"),
         (cbor2.dumps(["Done", cbor2.CBORTag(28, [])]), "tag 28"),
         (cbor2.dumps(["Done", cbor2.CBORTag(999999, 1)]), "tag 999999"),
@@ -149,6 +160,7 @@ def test_a_real_broker_answers_bad_bytes_and_goes_on(brokers, data, reason):
     [
         ("contrada://example.org:1/", ("example.org", 1)),
         (" localhost ", ("localhost", 7470)),
+        ("a" * 63 + ".bücher.example.", ("a" * 63 + ".bücher.example.", 7470)),
         ("[::1]:80", ("::1", 80)),
     ],
 )
@@ -156,7 +168,10 @@ def test_addresses(text, address):
     assert Address.parse(text) == address
 
 
-@pytest.mark.parametrize("text", ["", "7470", "http://a:1", "a:65536", "a:b", "::1", "a..b:1"])
+@pytest.mark.parametrize(
+    "text",
+    ["", "7470", "http://a:1", "a:65536", "a:b", "::1", "a..b:1", ".", ".a", "a" * 64, "a." * 128],
+)
 def test_what_is_no_address(text):
     with pytest.raises(contrada.InputError, match="is not an address"):
         Address.parse(text)

@@ -1,7 +1,12 @@
 """Everything that clients and brokers say to each other. docs/protocol.md tells the story.
 
-A frame's name and the order of its fields are the wire format. A later version may add a field
-only at the end, with a default.
+A frame's name and the order of its fields are the wire format, and so are a named tuple's fields.
+
+- Add a field only at the end, with a default. An earlier version ignores it, and so drops it from
+  a frame that it passes on.
+- An earlier version refuses a new frame. Send one only if the handshake has agreed on a capability
+  or a version that has it.
+- Either needs a line in docs/protocol.md and a sample in tests/compatibility, which tests demand.
 """
 
 # ruff: noqa: F403, F405

@@ -7,6 +7,7 @@ from contrada.protocol.bounds import Offset
 from contrada.protocol.frames.events import Loss, Stamp
 
 IN_STATE = 0
+"""The epoch of a position among the retained values."""
 
 
 @dataclass(slots=True)
@@ -50,7 +51,7 @@ class Reading:
 class Position(NamedTuple):
     """A place in a stream: just before the event with this sequence number.
 
-    With the epoch `IN_STATE`, it is among the retained values, and `sequence` is a time.
+    With the epoch `IN_STATE`, `sequence` is a time.
     """
 
     epoch: int
