@@ -2,12 +2,16 @@
 
 import pytest
 
+import contrada
+import contrada.testing
 from contrada.covering.marks import KEY
 from contrada.covering.matching import match_index
 from contrada.protocol import frames
 from contrada.protocol.limits import HEARTBEAT_SECONDS
 from contrada.router.core import turns
+from contrada.router.server import sockets
 from tests.network import Publisher, Subscriber, chain
+from tests.processes import PATIENCE_SECONDS
 
 # No index serves these. Only the first ever holds.
 FILTERS = ["n % 2 = zero", *(f"n * {k} + zero = -1" for k in range(1, 40))]
@@ -123,3 +127,17 @@ def test_a_silent_neighbour_is_still_found_out(held):
     toil.run()
     assert any("the link to b is down: nothing was heard" in line for line in network.log)
     assert subscriber.received == EVEN
+
+
+def test_on_sockets_a_backlog_stops_the_reading_and_loses_nothing(monkeypatch):
+    monkeypatch.setattr(turns, "_SLICE", 100)
+    monkeypatch.setattr(sockets, "_READ_SIZE", 2000)
+    with (
+        contrada.testing.cluster("a") as brokers,
+        contrada.connect_sync(brokers.url("a")) as reader,
+        reader.subscribe_many(FILTERS) as events,
+    ):
+        with contrada.connect_sync(brokers.url("a")) as publisher:
+            for n in range(200):
+                publisher.publish({"n": n, "zero": 0}, payload=bytes(5000))
+        assert [events.get(PATIENCE_SECONDS)["n"] for _ in EVEN] == EVEN

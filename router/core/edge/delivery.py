@@ -109,7 +109,8 @@ class Delivery:
         frames: dict[tuple[int, int], Deliver] = {}
         priority, budget = priority_of(events.stamp.origin), self._context.turns.budget
         for client, matches in by_client.items():
-            for some, count in _split(matches):
+            pieces = _split(matches) if len(matches) > 1 else [(matches, len(matches[0][1]))]
+            for some, count in pieces:
                 if len(some) > 1:
                     frame = _delivery(events, some, parts, retained)
                 elif (key := (some[0][0], id(some[0][1]))) in frames:

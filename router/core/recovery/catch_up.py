@@ -82,22 +82,8 @@ class CatchUp:
 
     def start(self, subscription: Subscription, resume: Resume | None, live: bool) -> list[str]:
         """Returns the origins that it has to catch up with."""
-        cursor = {}
         subscription.started_at = self._context.now.steady
-        if resume:
-            cursor = {
-                origin: Position(epoch, sequence) for origin, epoch, sequence in resume.cursor
-            }
-            subscription.started_at = subscription.client.welcomed_at - resume.age_seconds
-            subscription.resume = resume._replace(cursor=[])
-            for peer in lapsed_peers(self._context.cluster, subscription):
-                self._delivery.missed_in(f"{peer}/*", Loss(0, None, "lapsed"), [subscription])
-            is_older = self._epoch_at_start(self._context.name, subscription) != self._context.epoch
-            if resume.returning and is_older:
-                epochs = frozenset((origin, place.epoch) for origin, place in cursor.items())
-                self._streams.suspect_lost_streams(epochs)
-        for origin in cursor:
-            self._streams.feed(origin, for_cursor=True)
+        cursor = self._resume(subscription, resume) if resume else {}
         subscription.active = True
         pending = []
         for origin, feed in self._streams.feeds.items():
@@ -108,6 +94,24 @@ class CatchUp:
                 self._due[feed] = None
                 pending.append(origin)
         return pending
+
+    def _resume(self, subscription: Subscription, resume: Resume) -> dict[str, Position]:
+        """Take up its past, and report what is known to be lost. Returns its cursor."""
+        cursor = {stream: Position(epoch, sequence) for stream, epoch, sequence in resume.cursor}
+        subscription.started_at = subscription.client.welcomed_at - resume.age_seconds
+        subscription.resume = resume._replace(cursor=[])
+        for peer in lapsed_peers(self._context.cluster, subscription):
+            self._delivery.missed_in(f"{peer}/*", Loss(0, None, "lapsed"), [subscription])
+        is_older = self._epoch_at_start(self._context.name, subscription) != self._context.epoch
+        if resume.returning and is_older:
+            epochs = frozenset((stream, place.epoch) for stream, place in cursor.items())
+            self._streams.suspect_lost_streams(epochs)
+        for stream, place in cursor.items():
+            if self._streams.has_room_for(stream):
+                self._streams.feed(stream, for_cursor=True)
+            else:
+                self._delivery.missed_in(stream, _gone(place), [subscription])
+        return cursor
 
     def refilter(self, subscription: Subscription) -> None:
         for feed, recovery in self._recoveries.items():
@@ -190,8 +194,7 @@ class CatchUp:
     def on_forgotten(self, feed: Feed) -> None:
         self._due.pop(feed, None)
         for each, place in feed.behind.items():
-            start = place.sequence if place and place.epoch != IN_STATE else 0
-            self._delivery.missed(feed, Loss(start, None, "gone"), [each])
+            self._delivery.missed(feed, _gone(place), [each])
         self._delivery.pending(feed, False, feed.behind)
 
     # Asking
@@ -313,6 +316,10 @@ class CatchUp:
             self._delivery.progress(feed, place, live)
             self._delivery.pending(feed, True, live)
             self._due[feed] = None
+
+
+def _gone(place: Position | None) -> Loss:
+    return Loss(place.sequence if place and place.epoch != IN_STATE else 0, None, "gone")
 
 
 def _wants_state(subscription: Subscription, place: Position | None) -> bool:

@@ -23,7 +23,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from contrada.protocol.frames import Begin, Fetch, Interrupt, Marks, Page, Position, Probe, Reading
-from contrada.protocol.limits import HEARTBEAT_SECONDS
+from contrada.protocol.limits import HEARTBEAT_SECONDS, MAX_ORIGINS
 from contrada.protocol.priorities import NORMAL, origin_of, priority_of, stream_name
 from contrada.router.core.context import Context
 from contrada.router.core.edge.clients import Subscription
@@ -38,6 +38,8 @@ from contrada.router.core.routing.propagation import Propagation
 # fill a queue, to this many times its limit. Past that, a page is emptied, and asked for again. An
 # interruption would void the others' requests too, and the nearest reader could starve them.
 _PAGE_ALLOWANCE = 4
+# Past this many, a cursor is not taken at its word that there is some further broker.
+_MAX_FEEDS = 2 * MAX_ORIGINS
 
 
 class Feed:
@@ -98,14 +100,15 @@ class Streams:
         if feed is None:
             way = self._peers.way_to(origin_of(stream))
             feed = self.feeds[stream] = Feed(stream, way, self._context.now.steady)
-        if feed.is_hearsay and (
-            not for_cursor
-            or feed.origin in self._membership.records
-            or feed.origin in self._context.cluster.brokers
-        ):
+        if feed.is_hearsay and (not for_cursor or self._knows(feed.origin)):
             feed.is_hearsay = False
             self.readers.on_new_feed(feed)
         return feed
+
+    def has_room_for(self, stream: str) -> bool:
+        return (
+            len(self.feeds) < _MAX_FEEDS or stream in self.feeds or self._knows(origin_of(stream))
+        )
 
     def own_feed(self, priority: int) -> Feed:
         """Something is being logged in it."""
@@ -297,6 +300,9 @@ class Streams:
                     link.marked.pop(origin, None)
                 self.readers.on_forgotten(feed)
         self._membership.forget_the_gone()
+
+    def _knows(self, broker: str) -> bool:
+        return broker in self._membership.records or broker in self._context.cluster.brokers
 
     def _from(self, source: TreeLink, origin: str) -> Feed | None:
         feed = self.feeds.get(origin)
