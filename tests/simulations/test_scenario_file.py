@@ -151,6 +151,14 @@ def test_the_number_of_runs_is_capped(mistakes):
     assert f"40,000 runs, and the most is {MAX_RUNS:,}" in line
 
 
+def test_the_settings_of_a_sweep_share_one_copy_of_a_trace(load, tmp_path):
+    (tmp_path / "e.csv").write_text("price\n1\n")
+    (tmp_path / "f.txt").write_text("price > 1\n")
+    trace = "workload: {events: e.csv, filters: f.txt}\nsweep: {workload.rate: [1, 2]}"
+    first, second = (each.workload.attachments for each in load(CHAIN + trace).settings)
+    assert first["events"] is second["events"]
+
+
 def test_a_mistake_in_a_trace_names_the_users_file(mistakes, tmp_path):
     (tmp_path / "e.csv").write_text("price\n1\n")
     (tmp_path / "f.txt").write_text("price > 1\nprice >\n")
