@@ -115,7 +115,7 @@ class DiskLog:
         """Returns where each epoch began, for each priority."""
         rows = self._database.execute("SELECT * FROM epochs").fetchall()
         epochs: list[list[Position]] = [[] for _ in streams]
-        for priority, epoch, sequence in sorted(unsealed(row, "an epoch") for row in rows):
+        for priority, epoch, sequence in sorted(tuple(unsealed(row, "an epoch")) for row in rows):
             epochs[priority].append(Position(epoch, sequence))
         epoch = max([microseconds, *(each[-1].epoch + 1 for each in epochs if each)])
         for stream, began in zip(streams, epochs, strict=True):
