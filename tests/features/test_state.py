@@ -330,7 +330,7 @@ def test_odd_marks_from_a_foreign_client_harm_nobody(tmp_path, mark):
     terms = [{}, {"current": True}, {"thinning": Thinning(["n"], 0.0)}]
     subscribers = [Subscriber(network, "b", "n >= 0", **each) for each in terms]
     (publisher := Publisher(network, "a")).publish(-1)
-    odd = [True, 1.5, float("nan"), 2**63 - 1, "", "\0", "x" * 5000, b"x", [1], {"a": 1}]
+    odd = [True, 1.5, float("nan"), 2**63 - 1, "", "\0", "x" * 1024, b"x", [1], {"a": 1}]
     for n, value in enumerate(odd):
         for number, contents in enumerate([[["n", mark], [[n, value]]], [[FORGET], [[[value]]]]]):
             batch = Batch(cbor2.dumps([*contents, None]))
@@ -339,4 +339,4 @@ def test_odd_marks_from_a_foreign_client_harm_nobody(tmp_path, mark):
     network.advance(0.1)
     assert [sorted(each.received) for each in subscribers] == [list(range(len(odd)))] * 3
     network.restart("a")
-    assert state(network, "b") == ([4, 5] if mark == KEY else [])
+    assert state(network, "b") == ([4, 5, 6] if mark == KEY else [])

@@ -44,7 +44,7 @@ def run_here(sweep, **options):
 
 
 def test_processes_and_dask_agree_with_plain_calls_and_need_no_files(path):
-    graph = read_graph(path.with_name("net.edges"), print)
+    graph = read_graph(path.with_name("net.edges"))
     expected = [
         simulate(graph, trace, strategy, seed=seed)
         for count in (8, 2)
