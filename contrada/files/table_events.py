@@ -28,6 +28,8 @@ from contrada.files.text import MAX_LINE_LENGTH, TextSource
 _BLOCK_ROWS = 512
 _UNKNOWN = object()
 _SAMPLE_LENGTH = 1_000_000
+# Of empty rows in the sample. They tell nothing, and each trial of a delimiter reads them all.
+_MAX_EMPTY_LENGTH = 1_000_000
 _PIPE_WAIT_SECONDS = 0.25
 _REST_OF_A_FILLED_LINE = re.compile(rf'[^\s"{DELIMITERS}].*')
 
@@ -102,14 +104,16 @@ def _read_ahead(
     source: TextSource, chunks: Iterator[str], header_line: int | None
 ) -> tuple[str, str]:
     """A header and a row, and whatever else has arrived. Then the same, less any part-line."""
-    pieces, length, has_a_row = [], 0, False
+    pieces, length, empty_length, has_a_row = [], 0, 0, False
     # One deadline for the whole, or a steady trickle would be held back for ever.
     deadline = time.monotonic() + _PIPE_WAIT_SECONDS
     for chunk in chunks:
         pieces.append(chunk)
         length += len(chunk)
+        empty_length += 0 if _REST_OF_A_FILLED_LINE.search(chunk) else len(chunk)
         has_a_row = has_a_row or ("\n" in chunk and _has_a_row("".join(pieces), header_line or 1))
-        is_enough = length > (_SAMPLE_LENGTH if has_a_row else MAX_LINE_LENGTH)
+        most = _SAMPLE_LENGTH if has_a_row else MAX_LINE_LENGTH
+        is_enough = length > most or empty_length > _MAX_EMPTY_LENGTH
         left = deadline - time.monotonic()
         if is_enough or (
             has_a_row and not (source.is_file or (left > 0 and source.has_more(left)))

@@ -30,14 +30,28 @@ def split_rows(
 ) -> Iterator[Row]:
     """The rows that hold anything."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-    line = 1
+    line, length = 1, 0
+
+    def within_limit() -> Iterator[str]:
+        """Quoted cells can join any number of lines into one row."""
+        nonlocal length
+        for text in lines:
+            length += len(text)
+            if length > MAX_LINE_LENGTH and length - text.endswith("\n") > MAX_LINE_LENGTH:
+                raise source.error(
+                    line,
+                    f"this row is over {MAX_LINE_LENGTH:,} characters long, which is the most: "
+                    "split it, or close a quote that was left open",
+                )
+            yield text
+
+    reader = csv.reader(within_limit(), delimiter=delimiter, skipinitialspace=True, strict=strict)
     try:
         for row in reader:
             cells = list(map(str.strip, row))
             if any(cells):
                 yield line, cells
-            line = reader.line_num + 1
+            line, length = reader.line_num + 1, 0
     except csv.Error as error:
         raise source.error(
             line, f'bad quoting ({error}): close each quote, and write "" for one inside a cell'

@@ -25,6 +25,12 @@ def json_item(length):
     return b'[{"a": 1}, {"a":\n"' + b"x" * (length - 9) + b'"}]'
 
 
+def tall_row(length):
+    """Two cells, each of many lines."""
+    cell = b'"' + (b"x" * 1023 + b"\n") * (length // 2048 - 1) + b'"'
+    return b"a,b,c\n" + (cell + b"," + cell + b",").ljust(length, b"x") + b"\n"
+
+
 def table(columns):
     return b",".join(b"c%d" % n for n in range(columns)) + b"\n1" + b",1" * (columns - 1) + b"\n"
 
@@ -45,6 +51,7 @@ def outcome(make, size, options):
     [
         (json_line, LENGTH, 2, ":2: this line is over 33,554,432 characters"),
         (json_item, LENGTH, 2, ":1: this value is over 33,554,432 characters"),
+        (tall_row, LENGTH, 1, ":2: this row is over 33,554,432 characters"),
         (table, 16_384, 1, ":1: the header has over 16,384 columns"),
         (titled, 50, 1, ":51: --header-line must name .* the first 50 rows"),
     ],
@@ -77,15 +84,17 @@ def refusal_of_endless(start, repeated, file_format):
     [
         (b"", b"x", "csv", ":1: this line is over"),
         (b"", b" ", "csv", ":1: this starts with over"),
-        (b'a,b\n1,"', b"x" * 99 + b"\n", "csv", ":2: bad quoting"),
+        (b'a,b\n1,"', b"x" * 99 + b"\n", "csv", ":2: this row is over .*quote"),
+        (b'a,b\n1,"', b"x" * 99 + b'\n","', "csv", ":2: this row is over"),
+        (b"", b",,,\n", "csv", ":1: found no header, only empty rows"),
         (b'{"data": "', b"x", "json", ":1: this value is over"),
         (b"", b"[", "json", ":1: this JSON is nested too deeply"),
         (b'[{"a": oops}', b', {"a": 1}', "json", ":1: not valid JSON: expecting value at 'oops"),
     ],
-    ids=["line", "blanks", "quote", "value", "depth", "early fault"],
+    ids=["line", "blanks", "quote", "cells", "empty rows", "value", "depth", "early fault"],
 )
 def test_endless_input_is_refused(start, repeated, file_format, complaint):
-    assert complaint in capped(refusal_of_endless, start, repeated, file_format)
+    assert re.search(complaint, capped(refusal_of_endless, start, repeated, file_format))
 
 
 @pytest.mark.parametrize(
