@@ -177,6 +177,8 @@ def test_a_bad_file_gets_its_line_and_cause(tmp_path, name, text, message):
         ',Nr,Target,Source,Latency [\xb5s],Note\n,1,b,New York,1500,"x,\ny"\n,2,c,b,2125,# z\n',
         "source\ttarget\tkind\tdelay\nNew York\tb\t\t1.5\nb\tc\tx\t2.125\n",
         "source\t\ttarget\tdelay\nNew York\tb\t1.5\nb\t\tc\t2.125\n",
+        "delay\ttarget\t\tsource\n1.5\tb\t\t\tNew York\n2.125\tc\tb\n",
+        "delay\tsource\t\ttarget\n1.5\tNew York\tb\n2.125\tb\t\tc\n",
         "Node A,Node B,delay\nNew York,b,1.5\nNode A,Node B,delay\nb,c,2.125\n",
         '"New York" , "b" , "1,5"\n"b","c","2,125 MS"\n',
         "\u201cNew York\u201d,\u201cb\u201d,1.5\n'b','c',2.125\n",

@@ -36,6 +36,14 @@ class _Columns(NamedTuple):
     first_end: int = 0
     second_end: int = 1
 
+    def has_gap_between_ends(self) -> bool:
+        left, right = sorted((self.first_end, self.second_end))
+        return "" in self.names[left:right]
+
+    def without_gaps(self) -> "_Columns":
+        ends = (end - self.names[:end].count("") for end in (self.first_end, self.second_end))
+        return _Columns([name for name in self.names if name], *ends)
+
 
 class _Link(NamedTuple):
     line: int
@@ -84,9 +92,9 @@ def _read_table(
     text: str, header_line: int, columns: _Columns, delimiter: str, draft: Draft
 ) -> None:
     # Tabs that only line the columns up leave gaps in the header.
-    is_aligned = delimiter == "\t" and "" in columns.names[columns.first_end : columns.second_end]
+    is_aligned = delimiter == "\t" and columns.has_gap_between_ends()
     if is_aligned:
-        columns = _Columns([name for name in columns.names if name])
+        columns = columns.without_gaps()
     links: list[_Link] = []
     for line, row in rows_of(text, draft):
         if line < header_line:
