@@ -1,5 +1,6 @@
 """Playing a script on a network, and noting all that its clients see."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -50,6 +51,7 @@ class Player:
         self._numbers: dict[str, int] = {}
         self._watched: dict[object, Subscribed] = {}
         self._last_upset: float | None = None
+        self._crashes_in_force: Counter[str] = Counter()
 
     def play(self) -> None:
         script = self._script
@@ -90,8 +92,7 @@ class Player:
         end: Callable[[], None]
         match fault:
             case Crash():
-                node = network.brokers[fault.broker]
-                begin, end = partial(node.crash, keeps_disk=fault.disk), node.start
+                begin, end = partial(self._crash, fault), partial(self._end_crash, fault)
             case Freeze():
                 node = network.brokers[fault.broker]
                 begin, end = node.freeze, node.thaw
@@ -112,6 +113,15 @@ class Player:
             )
         self._last_upset = self._clock.now
         change()
+
+    def _crash(self, fault: Crash) -> None:
+        self._crashes_in_force[fault.broker] += 1
+        self._network.brokers[fault.broker].crash(keeps_disk=fault.disk)
+
+    def _end_crash(self, fault: Crash) -> None:
+        self._crashes_in_force[fault.broker] -= 1
+        if not self._crashes_in_force[fault.broker]:
+            self._network.brokers[fault.broker].start()
 
     def _roam(self, fault: Roam) -> None:
         for home, node in self._clients:

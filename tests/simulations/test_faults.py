@@ -82,6 +82,20 @@ def test_a_chain_replays_just_what_waited_for_its_middle():
     assert result.recovery_bytes > result.replayed_hops
 
 
+@pytest.mark.parametrize(
+    ("overlapping", "whole"),
+    [
+        ([Crash(1, "b", 2), Crash(2, "b")], Crash(1, "b")),
+        ([Crash(1, "b", 3), Crash(2, "b", 1)], Crash(1, "b", 3)),
+        ([Crash(2, "b", 2), Crash(1, "b", 1)], Crash(1, "b", 3)),
+    ],
+    ids=["lasting", "within", "back to back"],
+)
+def test_a_broker_is_down_until_its_last_crash_ends(overlapping, whole):
+    one, other = under(*overlapping, ring=False), under(whole, ring=False)
+    assert (one.delivered, one.replayed_hops) == (other.delivered, other.replayed_hops)
+
+
 def test_a_log_that_dies_in_a_partition_is_reported():
     result = under(Cut(1, "b", "c", 3), Crash(2, "a", 1), ring=False)
     assert result.gaps == 1
