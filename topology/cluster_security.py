@@ -10,14 +10,13 @@ import unicodedata
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from contrada.covering.filter import Filter
+from contrada.errors import FilterError
 from contrada.files.yaml_document import Place, Value, YamlDocument
 from contrada.files.yaml_values import resolve_path
+from contrada.protocol.federation import NOTHING
 from contrada.protocol.hosts import is_loopback
-from contrada.topology.cluster_schema import (
-    TlsSection,
-    UserSection,
-    check_name,
-)
+from contrada.topology.cluster_schema import TlsSection, UserSection, check_name
 from contrada.topology.cluster_variables import VARIABLE, Variables
 from contrada.topology.model import Broker, Certificates, User
 from contrada.topology.permissions import guarded
@@ -121,8 +120,17 @@ class SecurityReader:
             return None
         if "token" not in keys and not self._is_doubtful((*place, "token")):
             self._complain(place, 'add token: "${VARIABLE}", or the token itself')
-        publish, subscribe = guarded(section.publish), guarded(section.subscribe)
+        publish = self._guarded((*place, "publish"), section.publish)
+        subscribe = self._guarded((*place, "subscribe"), section.subscribe)
         return User(name, section.token, publish, subscribe, section.admin)
+
+    def _guarded(self, place: Place, permission: Filter) -> Filter:
+        """The guard is one more condition, which may take a filter past a limit."""
+        try:
+            return guarded(permission)
+        except FilterError as error:
+            self._complain(place, str(error).partition("\n")[0])
+            return NOTHING
 
     def _complain_without_key(self, place: Place, message: str) -> None:
         self._complain(place[:-1], message, self._document.line(place))

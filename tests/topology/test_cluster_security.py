@@ -109,6 +109,16 @@ def test_one_mistake_gets_one_line_without_the_token(load, text, expected):
     assert "QZXJ" not in line
 
 
+@pytest.mark.parametrize("key", ["publish", "subscribe"])
+def test_a_permission_with_no_room_for_its_guard_gets_its_line(load, key):
+    deep = "a IS NULL"
+    for _ in range(64):
+        deep = f"a = 1 OR b = 1 AND ({deep} OR c)"
+    [mistake] = mistakes(load, ANN + f"    {key}: {deep}\n")
+    assert mistake.startswith(f"5: users.ann.{key}: ")
+    assert "limit of 64" in mistake
+
+
 def test_a_bad_filter_comes_with_its_own_hint(load):
     with pytest.raises(ValueError, match="bad filter") as caught:
         Filter("zip = 01234")
