@@ -103,6 +103,25 @@ def test_at_a_limit_it_is_served_and_past_it_told_why_not(site, limit):
     assert refused in attempt(site, far)
 
 
+@pytest.mark.parametrize(
+    ("start", "repeated", "end", "event"),
+    [
+        (b'{"a": [', b"{},", b"1]}", 1),
+        (b'{}\n{"a": [', b"[],", b"1]}\n{}", 2),
+        (b'[{}, {"a": [', b"[[[[[[[[]]]]]]]],", b"1]}]", 2),
+        (b'{"s": "%b"} {"a": [' % (b"," * 2 * MIB), b"{},", b"1]}", 2),
+        (b"[[", b"{},", b"1]]", 1),
+        (b"", b"[]", b"", 1),
+    ],
+    ids=["maps", "a line", "in an array", "after a long one", "no object", "empty arrays"],
+)
+def test_a_whole_body_of_values_is_refused_before_they_are_built(site, start, repeated, end, event):
+    count = (16 * MIB - len(start + end)) // len(repeated)
+    status, answer = post(site, start + repeated * count + end)
+    assert (status, answer["event"], answer["published"]) == (400, event, 0)
+    assert "at most 100,000 values" in answer["error"]
+
+
 def test_a_users_requests_under_way(site):
     head = b"POST /events HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n{"
     with contextlib.ExitStack() as stack:

@@ -1,7 +1,6 @@
 """POST /events. Every event is checked before any is published, so a bad one costs nothing."""
 
-import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import trio
@@ -12,72 +11,27 @@ from starlette.responses import Response
 from contrada.client.core.sending.outbox import Outbox
 from contrada.client.faces import arguments
 from contrada.client.faces.asynchronous import Client
-from contrada.errors import (
-    DisconnectedError,
-    Error,
-    EventError,
-    FileError,
-    InputError,
-    RefusedError,
-)
-from contrada.files.json_events import read_json
-from contrada.files.text import TextSource
+from contrada.errors import DisconnectedError, Error, InputError, RefusedError
 from contrada.gateways.http.admission import Admission, token_of
 from contrada.gateways.http.bodies import json_response, read_body
 from contrada.gateways.http.guard import refusal
 from contrada.gateways.http.listening import ANSWER_SECONDS, Connection
 from contrada.gateways.http.options import PUBLISHING, Options
+from contrada.gateways.http.posted import Attributes, Body, check_values
 from contrada.gateways.http.publishers import Publishers
 from contrada.protocol.limits import MIB
 
 MAX_BODY_SIZE = 16 * MIB
 MAX_EVENTS = 100_000
-MAX_VALUES = 100_000
-"""In one event, nested ones too. The broker does nothing else while it checks them."""
 
 _EVENTS_PER_REHEARSAL = 256
-_NESTING = frozenset({list, dict})
-
-Attributes = dict[str, Any]
-
-
-class _Body(TextSource):
-    def __init__(self, data: bytes) -> None:
-        self._data = data
-        self.is_text = True
-        self.line: int | None = None
-        """The one that was read last, or is at fault."""
-
-    def error(self, line: int, message: str) -> FileError:
-        self.line = line
-        return FileError(message)
-
-    def events(self) -> Iterator[Attributes]:
-        text = self._text()
-        pieces = (text[start : start + MIB] for start in range(0, len(text), MIB))
-        for line, event in read_json(self, pieces):
-            self.line = line
-            yield event
-
-    def _text(self) -> str:
-        """As a file is read. Windows-1252 is not guessed, as nobody could be asked to check it."""
-        encoding = json.detect_encoding(self._data)
-        try:
-            text = self._data.decode(encoding)
-        except UnicodeDecodeError as error:
-            self.is_text = False
-            line = self._data[: error.start].decode(encoding, "replace").count("\n") + 1
-            fault = f"byte {error.object[error.start]:#04x} cannot be read"
-            raise self.error(line, f"{fault}: send JSON as UTF-8, and not compressed") from None
-        # Files joined end to end carry a byte-order mark at each seam.
-        return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
 
 
 async def publish(admission: Admission, publishers: Publishers, request: Request) -> Response:
     events: list[Attributes] = []
     with admission.user(request):
         options = Options.of_query(request.scope["query_string"], PUBLISHING).for_publish()
-        body = _Body(await read_body(request, MAX_BODY_SIZE))
+        body = Body(await read_body(request, MAX_BODY_SIZE))
         Connection.of(request.scope).note_progress()
         async with publishers.lend(token_of(request)) as client:
             try:
@@ -106,25 +60,12 @@ async def check(
             raise HTTPException(413, f"a request holds at most {MAX_EVENTS:,} events: split it")
         if driver.turn_is_over:
             await driver.pass_turn()
-        _check_values(event)
+        check_values(event)
         if count % _EVENTS_PER_REHEARSAL == 0:
             rehearsal = Outbox(0, MAX_EVENTS, "wait", None)
             rehearsal.on_welcome(welcome)
         rehearsal.add(event, None, None, marks=marks)
         good.append(event)
-
-
-def _check_values(event: Attributes) -> None:
-    count, unseen = 0, list[Any]([event])
-    while unseen:
-        each = unseen.pop()
-        values = each.values() if type(each) is dict else each
-        if (count := count + len(values)) > MAX_VALUES:
-            raise EventError(
-                f"an event sent over HTTP holds at most {MAX_VALUES:,} values: split it"
-            )
-        if not _NESTING.isdisjoint(map(type, values)):
-            unseen += [value for value in values if type(value) in _NESTING]
 
 
 async def _send(client: Client, events: list[Attributes], options: dict[str, Any]) -> Response:

@@ -15,7 +15,8 @@ from contrada.gateways.http.event_stream import STREAMS
 from contrada.gateways.http.following import HEARTBEAT_SECONDS, Follower
 from contrada.gateways.http.guard import refusal
 from contrada.gateways.http.options import PUBLISHING, SUBSCRIBING, Options
-from contrada.gateways.http.publishing import Attributes, check
+from contrada.gateways.http.posted import Attributes
+from contrada.gateways.http.publishing import check
 from contrada.protocol.reasons import first_error
 from contrada.router.core.transport.connections import STOPPING
 from contrada.router.server.broker import Server

@@ -16,7 +16,7 @@ from contrada.gateways.http import tickets
 from contrada.gateways.http.bodies import json_line, parse_object
 from contrada.gateways.http.following import Follower
 from contrada.gateways.http.options import PUBLISHING, SUBSCRIBING, Options
-from contrada.gateways.http.publishing import _Body
+from contrada.gateways.http.posted import Body
 from contrada.protocol import frames, wire
 from contrada.protocol.instant import Instant
 from contrada.topology.model import Cluster, User
@@ -35,7 +35,7 @@ def _bookmark(record, step=0):
 
 def _body(data):
     try:
-        events = list(_Body(data).events())
+        events = list(Body(data).events())
     except InputError:
         events = None
     try:
