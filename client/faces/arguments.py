@@ -16,11 +16,7 @@ from contrada.covering.marks import EXPIRES, KEY
 from contrada.errors import InputError
 from contrada.protocol import values
 from contrada.protocol.instant import microseconds
-from contrada.protocol.limits import (
-    MAX_ATTRIBUTES_TEXT,
-    MAX_KEY_LENGTH,
-    MAX_NAME_LENGTH,
-)
+from contrada.protocol.limits import MAX_ATTRIBUTES_TEXT, MAX_KEY_LENGTH, MAX_NAME_LENGTH
 from contrada.protocol.priorities import NAMES, Priority
 
 T = TypeVar("T")

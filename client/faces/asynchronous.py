@@ -30,6 +30,7 @@ from contrada.client.faces.subscribe_options import SubscribeOptions
 from contrada.client.faces.subscription import Subscription
 from contrada.covering.advertisement import Offer
 from contrada.protocol.event import Event
+from contrada.protocol.frames import EXPLAIN, ROUTES, STATUS
 from contrada.protocol.priorities import NORMAL, Priority
 
 T = TypeVar("T")
@@ -197,11 +198,11 @@ class Client(Gauges):
 
     async def status(self) -> dict[str, Any]:
         """The counters and links of every reachable broker."""
-        return surveys.gather(*await surveys.ask(self._driver, "status"))
+        return surveys.gather(*await surveys.ask(self._driver, STATUS))
 
     async def routes(self, *, limit: int = 100) -> dict[str, Any]:
         """The filters and advertisements that stand on each link, up to `limit` of each."""
-        return surveys.gather(*await surveys.ask(self._driver, "routes", limit))
+        return surveys.gather(*await surveys.ask(self._driver, ROUTES, limit))
 
     async def explain(
         self, event: Publishable, *, client: str | None = None, limit: int = 20
@@ -212,7 +213,7 @@ class Client(Gauges):
         """
         name = "" if client is None else arguments.name("a client's name", client)
         subject = surveys.encode_subject(event)
-        return surveys.trace(*await surveys.ask(self._driver, "explain", limit, subject, name))
+        return surveys.trace(*await surveys.ask(self._driver, EXPLAIN, limit, subject, name))
 
 
 @contextlib.asynccontextmanager

@@ -14,12 +14,12 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from contrada.protocol.frames import Done, Frame, Report, Survey
+from contrada.protocol.frames import Report, Survey
 from contrada.router.core.edge.clients import Client
 from contrada.router.core.effects import Drained
 from contrada.router.core.parts import Parts
 from contrada.router.core.routing.peers import LONGEST_REDIAL_SECONDS
-from contrada.router.core.surveys.survey import DRAIN
+from contrada.router.core.surveys.survey import DRAIN, Poll
 from contrada.router.core.transport.connections import STOPPING, Connection
 
 _STEP_SECONDS = 0.02
@@ -41,14 +41,14 @@ class _Round:
         self.awaited: set[str] = set()
         """The origins that some subscription is behind on."""
 
-    def send(self, frame: Frame) -> None:
-        self.is_over |= isinstance(frame, Done)
-        match frame:
-            case Report(broker=broker, facts={"draining": draining, "behind": list(behind)}):
-                self.stopping.update([broker] if draining else [])
+    def hear(self, report: Report) -> None:
+        match report.facts:
+            case {"draining": draining, "behind": list(behind)}:
+                self.stopping.update([report.broker] if draining else [])
                 self.awaited.update(map(str, behind))
 
-    enqueue = send
+    def end(self) -> None:
+        self.is_over = True
 
 
 class Drain:
@@ -124,7 +124,8 @@ class Drain:
         parts, clear_rounds = self._parts, 0
         while clear_rounds < 2:
             answers, links = _Round(), parts.peers.tree_channels()
-            parts.surveys.start(answers, Survey(0, DRAIN, 0), drain_facts(parts), links)
+            poll = Poll(answers.hear, answers.end)
+            parts.surveys.start(poll, Survey(0, DRAIN, 0), drain_facts(parts), links)
             while not answers.is_over:
                 yield
             self._stopping = answers.stopping

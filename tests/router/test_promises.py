@@ -205,7 +205,7 @@ def check_tables_end_empty(trial):
             assert not (link.pulled_by)
             for received in (link.filters_received, link.offers_received):
                 assert not (received.by_number)
-                assert not (received.tally)
+                assert not (received.counts)
             for sent in (link.filters_sent, link.offers_sent):
                 assert not (sent.standing)
                 assert not (sent.candidates)

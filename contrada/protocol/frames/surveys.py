@@ -5,6 +5,10 @@ from typing import Any, NamedTuple
 
 from contrada.protocol.versions import Version
 
+# The topics that a client may ask about
+STATUS = "status"
+ROUTES = "routes"
+EXPLAIN = "explain"
 CLOCK = "clock"
 HORIZON = "horizon"
 """A survey of the time up to which each broker has sent its events. Any user may ask it."""

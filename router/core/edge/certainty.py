@@ -6,34 +6,19 @@ its new links must be in force. Nothing is sent until somebody asks.
 """
 
 from collections.abc import Callable
+from functools import partial
 
-from contrada.protocol.frames import Done, Frame, Report, Survey
+from contrada.protocol.frames import Report, Survey
 from contrada.router.core.context import Context
 from contrada.router.core.routing.membership import Membership
 from contrada.router.core.routing.peers import Peers
 from contrada.router.core.routing.propagation import Propagation
 from contrada.router.core.routing.table import Work
-from contrada.router.core.surveys.survey import Asker, Surveys
+from contrada.router.core.surveys.survey import Asker, Poll, Surveys
 
 TREE = "tree"
 RETURN_SECONDS = 10.0
 """Time for the subscribers of a broker that has restarted to connect to it again."""
-
-
-class _Poll:
-    """Stands where a client would, as the asker of one survey."""
-
-    def __init__(self, on_done: Callable[[dict[str, object]], None]) -> None:
-        self._trees: dict[str, object] = {}
-        self._on_done = on_done
-
-    def send(self, frame: Frame) -> None:
-        if isinstance(frame, Report):
-            self._trees[frame.broker] = frame.facts.get("tree")
-        elif isinstance(frame, Done):
-            self._on_done(self._trees)
-
-    enqueue = send
 
 
 class Certainty:
@@ -69,8 +54,9 @@ class Certainty:
             return
         self._waiting.append(then)
         if len(self._waiting) == 1:
-            changes = self._changes
-            self.answer(_Poll(lambda trees: self._conclude(changes, trees)), Survey(0, TREE, 0))
+            reports: list[Report] = []
+            poll = Poll(reports.append, partial(self._conclude, self._changes, reports))
+            self.answer(poll, Survey(0, TREE, 0))
 
     def answer(self, asker: Asker, survey: Survey) -> None:
         def job() -> Work:
@@ -85,8 +71,9 @@ class Certainty:
 
         self._propagation.submit(job())
 
-    def _conclude(self, changes: int, trees: dict[str, object]) -> None:
+    def _conclude(self, changes: int, reports: list[Report]) -> None:
         membership = self._membership
+        trees = {report.broker: report.facts.get("tree") for report in reports}
         agreed = dict.fromkeys([self._context.name, *membership.ways], membership.fingerprint)
         if changes == self._changes and trees == agreed:
             self.is_sure = True

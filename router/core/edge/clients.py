@@ -7,16 +7,8 @@ from dataclasses import dataclass
 from contrada.covering.filter import EVERYTHING, Filter, parse_shared
 from contrada.covering.matching.match_index import MatchIndex
 from contrada.errors import ProtocolError
-from contrada.protocol.frames import (
-    Done,
-    Refused,
-    Resume,
-    Subscribe,
-)
-from contrada.protocol.limits import (
-    MAX_FILTER_TEXT,
-    MAX_PENDING_REQUESTS,
-)
+from contrada.protocol.frames import Done, Refused, Resume, Subscribe
+from contrada.protocol.limits import MAX_FILTER_TEXT, MAX_PENDING_REQUESTS
 from contrada.protocol.offers import Offers
 from contrada.router.core.context import Context
 from contrada.router.core.transport.channel import Channel

@@ -17,7 +17,7 @@ from contrada.protocol.limits import (
     MAX_THINNING_ATTRIBUTES,
 )
 from contrada.router.core.edge.clients import FROM_NOW, Client, Clients, Subscription, narrowed
-from contrada.router.core.routing.link import drain
+from contrada.router.core.routing.link import emptying
 from contrada.router.core.routing.membership import Membership
 from contrada.router.core.routing.propagation import Propagation
 from contrada.router.core.routing.table import Table, Work, cost_of
@@ -126,7 +126,7 @@ class Subscribing:
     def _remove_all(self, client: Client) -> Work:
         subscriptions = list(client.subscriptions.values())
         client.subscriptions.clear()
-        for subscription in drain(subscriptions):
+        for subscription in emptying(subscriptions):
             yield from self._replace(subscription, {})
 
     def _replace(
@@ -145,7 +145,7 @@ class Subscribing:
                 self._table.add_filter(filter, None)
             yield cost_of(filter)
         held.clear()
-        for filter in drain(old):
+        for filter in emptying(old):
             if filter not in filters and filter not in implied:
                 index.remove(filter, subscription)
                 self._table.remove_filter(filter, None)

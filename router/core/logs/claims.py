@@ -9,32 +9,18 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from itertools import islice
 
-from contrada.protocol.frames import Done, Frame, Report, Survey
+from contrada.protocol.frames import Survey
 from contrada.protocol.limits import HEARTBEAT_SECONDS
 from contrada.router.core.context import Context
 from contrada.router.core.logs.log import Value
 from contrada.router.core.logs.retained import Retained
 from contrada.router.core.routing.membership import Membership
 from contrada.router.core.routing.peers import Peers
-from contrada.router.core.surveys.survey import Surveys
+from contrada.router.core.surveys.survey import Poll, Surveys
 
 CLAIMS = "claims"
 
 _ANNOUNCED_AT_ONCE = 1000
-
-
-class _Hearing:
-    def __init__(self, retained: Retained, then: Callable[[], None]) -> None:
-        self._retained = retained
-        self._then = then
-
-    def send(self, frame: Frame) -> None:
-        if isinstance(frame, Report):
-            self._retained.hear(frame.claims)
-        elif isinstance(frame, Done):
-            self._then()
-
-    enqueue = send
 
 
 class Claims:
@@ -61,7 +47,7 @@ class Claims:
         records = self._membership.records
         if values and any(records[name].streams for name in self._membership.ways):
             survey = Survey(0, CLAIMS, 0, claims=list(map(self._retained.claim_of, values)))
-            hearing = _Hearing(self._retained, then)
+            hearing = Poll(lambda report: self._retained.hear(report.claims), then)
             self._surveys.start(hearing, survey, {}, self._peers.tree_channels())
         else:
             then()

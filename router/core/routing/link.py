@@ -19,14 +19,14 @@ T = TypeVar("T", Filter, Offer)
 Item = TypeVar("Item")
 
 
-def drain(items: list[Item]) -> Iterator[Item]:
-    """Empty the list, in order. Freeing very many filters at the end would be one long pause."""
+def emptying(items: list[Item]) -> Iterator[Item]:
+    """Its items, in order. Freeing very many filters at the end would be one long pause."""
     items.reverse()
     while items:
         yield items.pop()
 
 
-class Tally(dict[T, int]):
+class Multiset(dict[T, int]):
     """How many there are of each, with no entry for none."""
 
     def add(self, item: T) -> bool:
@@ -48,7 +48,7 @@ class Received(Generic[T]):
 
     def __init__(self) -> None:
         self.by_number: dict[int, T] = {}
-        self.tally: Tally[T] = Tally()
+        self.counts: Multiset[T] = Multiset()
 
     def put(self, number: int, item: T) -> None:
         if number in self.by_number:
@@ -91,7 +91,7 @@ class Sent(Generic[T]):
         """The entries to add, numbered, and the numbers to take back. Exhaust both."""
         self.additions = self.removals = 0
         added, retracted = self.summary.changes()
-        return map(self._number, added), map(self._unnumber, drain(retracted))
+        return map(self._number, added), map(self._unnumber, emptying(retracted))
 
     def _number(self, item: T) -> tuple[int, T]:
         number = next(self._numbers)

@@ -14,7 +14,7 @@ from typing import Protocol
 from contrada.covering.advertisement import ANYTHING, Offer
 from contrada.covering.filter import Filter
 from contrada.covering.tables.filter_index import FilterIndex
-from contrada.router.core.routing.link import Tally, TreeLink
+from contrada.router.core.routing.link import Multiset, TreeLink
 
 Work = Iterator[int]
 """Does a job piece by piece, and yields the cost of each, in short filters handled."""
@@ -38,8 +38,8 @@ class Table:
 
     def __init__(self) -> None:
         self.links: list[TreeLink] = []
-        self.filters: Tally[Filter] = Tally()
-        self.offers: Tally[Offer] = Tally()
+        self.filters: Multiset[Filter] = Multiset()
+        self.offers: Multiset[Offer] = Multiset()
         self.filter_index: FilterIndex[Filter] = FilterIndex()
         self.observer: Observer | None = None
 
@@ -75,14 +75,14 @@ class Table:
             self.filter_index.add(filter)
             if self.observer:
                 self.observer.add(filter)
-        if source and source.filters_received.tally.add(filter):
+        if source and source.filters_received.counts.add(filter):
             source.wanted.add(filter, None)
         for link in self.links:
             if link is not source and (filter in link.pulled_by or _find_puller(link, filter)):
                 link.filters_sent.add(filter)
 
     def remove_filter(self, filter: Filter, source: TreeLink | None) -> None:
-        if source and source.filters_received.tally.discard(filter):
+        if source and source.filters_received.counts.discard(filter):
             source.wanted.remove(filter, None)
         self._uncount_filter(filter, source)
 
@@ -91,12 +91,12 @@ class Table:
         for link in self.links:
             if link is not source and link.takes_offers:
                 link.offers_sent.add(offer)
-        if source and source.offers_received.tally.add(offer):
+        if source and source.offers_received.counts.add(offer):
             yield from self._pull(source, offer)
 
     def remove_offer(self, offer: Offer, source: TreeLink | None) -> Work:
         self._uncount_offer(offer, source)
-        if source and source.offers_received.tally.discard(offer):
+        if source and source.offers_received.counts.discard(offer):
             yield from self._release(source, offer)
 
     def _uncount_offer(self, offer: Offer, source: TreeLink | None) -> None:
@@ -141,7 +141,7 @@ class Table:
 
     def _wanted_here(self, filter: Filter, link: TreeLink) -> int:
         """How many hold this filter on our side of the link."""
-        return self.filters.get(filter, 0) - link.filters_received.tally.get(filter, 0)
+        return self.filters.get(filter, 0) - link.filters_received.counts.get(filter, 0)
 
 
 def _find_puller(link: TreeLink, filter: Filter) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from contrada.errors import ProtocolError
-from contrada.protocol.frames import CLOCK, HORIZON, Survey
+from contrada.protocol.frames import CLOCK, EXPLAIN, HORIZON, ROUTES, STATUS, Survey
 from contrada.router.core.drain import drain_facts
 from contrada.router.core.edge.clients import Client
 from contrada.router.core.parts import Parts
@@ -50,11 +50,11 @@ def _answer(
 
 def _facts(parts: Parts, asker: Channel, survey: Survey) -> dict[str, Any]:
     """A topic from a later version gets none, and is still passed on."""
-    if survey.topic == "status":
+    if survey.topic == STATUS:
         return reports.status(parts)
-    if survey.topic == "routes":
+    if survey.topic == ROUTES:
         return reports.routes(parts.peers, survey.limit)
-    if survey.topic == "explain":
+    if survey.topic == EXPLAIN:
         return explain(parts, survey, asker)
     if survey.topic == DRAIN:
         return drain_facts(parts)

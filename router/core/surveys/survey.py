@@ -17,6 +17,22 @@ class Asker(Protocol):
     def enqueue(self, frame: Frame) -> None: ...
 
 
+class Poll:
+    """Stands where a client would, as the asker of a survey that this broker makes itself."""
+
+    def __init__(self, on_report: Callable[[Report], object], on_done: Callable[[], None]) -> None:
+        self._on_report = on_report
+        self._on_done = on_done
+
+    def send(self, frame: Frame) -> None:
+        if isinstance(frame, Report):
+            self._on_report(frame)
+        elif isinstance(frame, Done):
+            self._on_done()
+
+    enqueue = send
+
+
 @dataclass(slots=True)
 class _Inquiry:
     answer: Callable[[Frame], None]

@@ -12,9 +12,7 @@ from contrada.protocol.frames import (
     Peering,
     Welcome,
 )
-from contrada.protocol.limits import (
-    HEARTBEAT_SECONDS,
-)
+from contrada.protocol.limits import HEARTBEAT_SECONDS
 from contrada.router.core.context import Context
 from contrada.router.core.edge.clients import Client, Clients
 from contrada.router.core.effects import Compress
