@@ -10,7 +10,7 @@ import sys
 def start() -> None:
     try:
         if sys.argv[1:2] in (["broker"], ["up"]):
-            # Its default is to kill. It stays pending until the service can reload.
+            # SIGHUP would kill us. Blocked, it waits until the service can reload.
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
         from contrada.cli.main import main
     except KeyboardInterrupt:

@@ -1,11 +1,15 @@
 """What a command loads as it starts, and what a signal does meanwhile."""
 
 import os
+import signal
 import subprocess
 import sys
+from functools import partial
 
 import pytest
+import trio
 
+from tests.forking import forked
 from tests.processes import COMMAND, PATIENCE_SECONDS, Running
 
 SLOW_TO_LOAD = {
@@ -61,7 +65,25 @@ def test_an_interrupt_during_the_imports_prints_nothing():
         assert (covers.finish(), covers.messages) == (130, [])
 
 
-def test_a_hangup_during_a_brokers_imports_is_a_reload(tmp_path):
+@pytest.fixture
+def path(tmp_path):
     (path := tmp_path / "one.yaml").write_text("brokers: {solo: {listen: '127.0.0.1:0'}}")
-    with signalled_while_importing("SIGHUP", "broker", path) as broker:
-        broker.wait_for("[solo] reloaded")
+    return path
+
+
+@pytest.mark.parametrize("command", ["broker", "up"])
+def test_a_hangup_during_a_services_imports_is_a_reload(path, command):
+    with signalled_while_importing("SIGHUP", command, path) as service:
+        service.wait_for("[solo] reloaded")
+
+
+def signal_as_the_event_loop_starts(number):
+    run = trio.run
+    trio.run = lambda *arguments: (signal.raise_signal(number), run(*arguments))
+
+
+def test_a_stop_that_comes_as_the_event_loop_starts_is_not_lost(path):
+    prepare = partial(signal_as_the_event_loop_starts, signal.SIGTERM)
+    with forked("broker", path, prepare=prepare) as broker:
+        broker.wait_for("[solo] stopped")
+        assert broker.finish() == 0

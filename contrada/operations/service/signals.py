@@ -48,6 +48,8 @@ def run_service(work: Callable[[Orders], Awaitable[None]]) -> None:
                 await work(orders)
                 nursery.cancel_scope.cancel()
 
+    # Until the receiver is open, they wait. The handlers below would swallow them.
+    signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     # trio hands back what it has not read, and a late signal must not change the exit code.
     for number in _SIGNALS:
         signal.signal(number, lambda *_: None)
