@@ -38,8 +38,8 @@ class Site:
         self.path.write_text(json.dumps(self.settings, ensure_ascii=False), encoding="utf-8")
 
     @contextmanager
-    def broker(self, name="a"):
-        with forked("broker", self.path, "--name", name) as running:
+    def broker(self, name="a", prepare=None):
+        with forked("broker", self.path, "--name", name, prepare=prepare) as running:
             running.wait_for("ready")
             yield running
 

@@ -18,9 +18,9 @@ class MqttSite(Site):
         self.write()
 
     @contextmanager
-    def broker(self, name="a"):
+    def broker(self, name="a", prepare=None):
         """Its devices hang up first, or its stop would wait for them."""
-        with super().broker(name) as running, ExitStack() as self._devices:
+        with super().broker(name, prepare) as running, ExitStack() as self._devices:
             yield running
 
     def device(self, version=5, context=None):

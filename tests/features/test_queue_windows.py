@@ -1,0 +1,67 @@
+"""How many bytes a queue reads ahead, holds, and sends to a consumer that does not read."""
+
+import pytest
+
+import contrada
+import contrada.testing
+from contrada.gateways.queues import backlog, leases
+from tests.processes import PATIENCE_SECONDS, wait_until
+
+SIZE, COUNT = 10_000, 12
+
+
+@pytest.fixture
+def client():
+    with (
+        contrada.testing.cluster(queues={"jobs": {"filter": "n >= 0"}}) as brokers,
+        contrada.connect_sync(brokers.url()) as client,
+    ):
+        yield client
+
+
+def publish(client, numbers, priority="normal"):
+    """Each as a batch of its own, since a queue reads a batch whole."""
+    for n in numbers:
+        client.publish({"n": n}, bytes(SIZE), priority=priority)
+        client.flush()
+
+
+def wait_for(client, **facts):
+    def shown():
+        return client.status()["brokers"]["local"]["queues"]["jobs"]
+
+    wait_until(lambda: facts.items() <= shown().items())
+
+
+def finish(jobs, count):
+    numbers = []
+    for _ in range(count):
+        (job := jobs.get(timeout=PATIENCE_SECONDS)).ack()
+        numbers.append(job["n"])
+    return numbers
+
+
+def test_each_priority_has_a_window_and_the_rest_waits_in_the_logs(client, monkeypatch):
+    monkeypatch.setattr(backlog, "_WINDOW_SIZE", 3 * SIZE)
+    publish(client, range(COUNT))
+    wait_for(client, waiting=3, more_in_logs=True)
+    publish(client, [99], "high")
+    wait_for(client, waiting=4)
+    with client.consume("jobs") as jobs:
+        assert finish(jobs, COUNT + 1) == [99, *range(COUNT)]
+
+
+def test_what_consumers_hold_counts_toward_all_that_a_queue_may_hold(client, monkeypatch):
+    monkeypatch.setattr(backlog, "_MAX_SIZE", 5 * SIZE)
+    with client.consume("jobs", prefetch=COUNT) as jobs:
+        publish(client, range(COUNT))
+        wait_for(client, waiting=0, leased=5, more_in_logs=True)
+        assert finish(jobs, COUNT) == list(range(COUNT))
+
+
+def test_a_consumers_prefetch_is_bounded_in_bytes_too(client, monkeypatch):
+    monkeypatch.setattr(leases, "_MAX_UNREAD_SIZE", 2 * SIZE)
+    with client.consume("jobs", prefetch=COUNT) as jobs:
+        publish(client, range(COUNT))
+        wait_for(client, waiting=COUNT - 2, leased=2)
+        assert finish(jobs, COUNT) == list(range(COUNT))

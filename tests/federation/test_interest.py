@@ -1,0 +1,58 @@
+"""For how long, and for how many, a peer is asked for filters. The test plays the clock."""
+
+import cbor2
+import pytest
+
+from contrada.gateways.cursors import CursorsInMemory
+from contrada.gateways.federation.interest import Interest
+from contrada.protocol.instant import Instant
+
+MOST = 10_000
+EVERYTHING = {"TRUE"}
+
+
+def at(seconds):
+    return Instant(seconds, seconds)
+
+
+def note(interest, key, *filters, until=100.0):
+    interest.note(str(key), cbor2.dumps(filters), until)
+
+
+def test_past_the_most_notes_all_is_asked_for_until_the_unlisted_one_would_expire():
+    interest = Interest(store := CursorsInMemory(), at(0))
+    for key in range(MOST):
+        note(interest, key, "n = 1")
+    note(interest, 0, "n = 2", until=300.0)
+    assert interest.texts(set(), True, at(0)) == {"n = 1", "n = 2"}
+    note(interest, MOST, "n = 3", until=200.0)
+    note(interest, MOST + 1, "n = 4", until=150.0)
+    assert interest.texts(set(), True, at(0)) >= EVERYTHING
+    restarted = Interest(store, at(199))
+    assert restarted.texts(set(), True, at(199)) == {"n = 2"} | EVERYTHING
+    assert restarted.texts(set(), True, at(200)) == {"n = 2"}
+
+
+def test_past_the_most_filters_all_is_asked_for():
+    interest, filters = Interest(CursorsInMemory(), at(0)), {f"n = {n}" for n in range(MOST)}
+    note(interest, "many", *filters)
+    assert interest.texts(set(), True, at(0)) == filters
+    note(interest, "more", "n < 0")
+    assert interest.texts(set(), True, at(0)) == EVERYTHING
+    note(interest, "more")
+    assert interest.texts(set(), True, at(0)) == filters
+
+
+@pytest.mark.parametrize(
+    ("how", "seconds"), [("closed", 1), ("out of reach", 60), ("restarted", 60)]
+)
+def test_a_filter_stays_a_while_after_its_subscriber_has_gone(how, seconds):
+    interest = Interest(store := CursorsInMemory(), at(0))
+    interest.texts({"n = 1"}, True, at(0))
+    if how == "out of reach":
+        interest.texts(EVERYTHING, False, at(5))
+    elif how == "restarted":
+        interest = Interest(store, at(10))
+    for later in (0, seconds - 0.01):
+        assert interest.texts(set(), True, at(10 + later)) == {"n = 1"}
+    assert interest.texts(set(), True, at(10 + seconds)) == set()
