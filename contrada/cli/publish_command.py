@@ -82,9 +82,10 @@ def pub(
     A VALUE is a number or boolean if JSON reads it so, and otherwise text. NAME:=JSON is explicit.
     With --file, these are added to every event.
     """
+    from contrada.operations.attributes import parse_attributes
     from contrada.operations.publishing.handling import Handling
     from contrada.operations.publishing.publisher import Destination
-    from contrada.operations.publishing.single import forget_keys, parse_attributes, publish_one
+    from contrada.operations.publishing.single import forget_keys, publish_one
 
     treat_termination_as_interrupt()
     given = parse_attributes(attributes)

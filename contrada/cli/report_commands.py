@@ -62,7 +62,7 @@ def explain(
 
     Write the event as for pub. It is not published.
     """
-    from contrada.operations.publishing.single import parse_attributes
+    from contrada.operations.attributes import parse_attributes
     from contrada.operations.reports.explanation import describe_explanation
 
     event = parse_attributes(attributes)

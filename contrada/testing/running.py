@@ -11,6 +11,7 @@ from contrada.client.faces.asynchronous import connect
 from contrada.errors import Error, InputError, StartupError
 from contrada.gateways.queues.serving import serve_queues
 from contrada.protocol.address import Address
+from contrada.protocol.reasons import first_error
 from contrada.router.server.accepting import listen
 from contrada.router.server.broker import serve
 from contrada.testing import settings
@@ -117,9 +118,9 @@ class LocalCluster:
                     task_status.started()
         except Exception as error:
             if not started:
-                raise _first(error) from None
+                raise first_error(error) from None
             # Raised here, it would end the other brokers too, in a thread where no test sees it.
-            self._failures.append(_first(error))
+            self._failures.append(first_error(error))
         finally:
             self._running.pop(name, None)
             ended.set()
@@ -167,7 +168,3 @@ class LocalCluster:
     def _raise_failure(self) -> None:
         if self._failures:
             raise self._failures.pop(0)
-
-
-def _first(error: BaseException) -> BaseException:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

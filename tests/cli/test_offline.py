@@ -12,7 +12,7 @@ import pytest
 import contrada
 from contrada.errors import InputError
 from contrada.files.json_lines import to_json
-from contrada.operations.publishing.single import parse_attributes
+from contrada.operations.attributes import parse_attributes
 from tests.forking import run
 from tests.processes import Running, write_cluster
 

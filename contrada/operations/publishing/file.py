@@ -14,9 +14,9 @@ from contrada.errors import Error, FileError, InputError, RefusedError
 from contrada.files.events import NumberedEvent, read_events
 from contrada.files.read_options import ReadOptions
 from contrada.files.text import source_name
+from contrada.operations.attributes import dotted_name_note
 from contrada.operations.publishing.handling import Handling
 from contrada.operations.publishing.publisher import Destination, Stopper, fate, stoppable_client
-from contrada.operations.publishing.single import dotted_name_note
 from contrada.operations.tables import count_of
 from contrada.protocol.limits import MIB
 

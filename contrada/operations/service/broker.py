@@ -6,7 +6,6 @@ import json
 import os
 import resource
 import sys
-import time
 from collections.abc import Callable
 
 import trio
@@ -14,27 +13,24 @@ import trio
 from contrada.errors import Error, InputError
 from contrada.gateways.federation.serving import serve_federation
 from contrada.gateways.queues.serving import serve_queues
+from contrada.operations.service.cautions import warn_daily, warn_of_risks
 from contrada.operations.service.logs import log_refused, log_reloaded, logger, speak_as
 from contrada.operations.service.signals import Orders, run_service
 from contrada.operations.service.systemd import notify
 from contrada.protocol.address import DEFAULT_URL, Address
-from contrada.protocol.hosts import is_loopback
-from contrada.router.core.surveys.reports import timestamp
 from contrada.router.server.broker import Server, serve
 from contrada.topology.cluster_file import load_cluster, load_outline, read_cluster_text
 from contrada.topology.credentials import Credentials, credentials_of
 from contrada.topology.model import Broker, Cluster
 
 _WANTED_OPEN_FILES = (1_048_576, 65_536, 10_240)
-_DAY_SECONDS = 86_400
-_NOTICE_DAYS = 30
 
 
 def run_broker(
     path: str | None, name: str | None, say: Callable[[str], None], *, supervised: bool
 ) -> None:
     """Serve until told to stop, and then drain."""
-    supervisor = _Supervisor() if supervised else None
+    supervisor = _PipeFromSupervisor() if supervised else None
 
     def read(path: str) -> str:
         return supervisor.text if supervisor else read_cluster_text(path)
@@ -64,7 +60,7 @@ def run_broker(
             _announce(server)
             say("ready")
             notify("READY=1")
-            nursery.start_soon(_warn_daily, server)
+            nursery.start_soon(warn_daily, server)
             if supervisor:
                 nursery.start_soon(supervisor.follow, orders)
             with orders.until_stop:
@@ -84,7 +80,7 @@ def run_broker(
     run_service(work)
 
 
-class _Supervisor:
+class _PipeFromSupervisor:
     """`up` sends each version of the file that it accepts, as a line of JSON on standard input.
 
     The end of that input is the order to stop.
@@ -135,8 +131,7 @@ def _choose(path: str | None, name: str | None, read: Callable[[str], str]) -> t
 
 
 def _announce(server: Server) -> None:
-    _warn_if_exposed(server)
-    _warn_if_expiring(server)
+    warn_of_risks(server)
     url = server.address.url
     # The supervisor reads `url`.
     fields = {"url": url, "config": server.cluster.digest or None}
@@ -158,39 +153,8 @@ async def _reload(server: Server, path: str | None, read: Callable[[str], str]) 
     except (Error, OSError) as error:
         log_refused(server.cluster, error)
     else:
-        _warn_if_exposed(server)
-        _warn_if_expiring(server)
+        warn_of_risks(server)
         log_reloaded(server.cluster)
-
-
-def _warn_if_exposed(server: Server) -> None:
-    cluster, address = server.cluster, server.address
-    if not cluster.insecure or is_loopback(address.host) or (cluster.tls and cluster.users):
-        return
-    if cluster.users:
-        risk = "and see its traffic can read the events and tokens"
-    else:
-        risk = "can publish and subscribe" + ("" if cluster.tls else ", unencrypted")
-    logger.warning("whoever can reach %s %s (insecure: true)", address, risk)
-
-
-async def _warn_daily(server: Server) -> None:
-    while True:
-        await trio.sleep(_DAY_SECONDS)
-        _warn_if_expiring(server)
-
-
-def _warn_if_expiring(server: Server) -> None:
-    if server.credentials is None:
-        return
-    expires_at = server.credentials.expires_at
-    if (days := (expires_at - time.time()) / _DAY_SECONDS) < _NOTICE_DAYS:
-        logger.warning(
-            "the certificate %s at %s: run contrada certs FILE --name %s, and reload",
-            "expires" if days > 0 else "expired",
-            timestamp(expires_at),
-            server.name,
-        )
 
 
 def _raise_open_file_limit() -> None:
