@@ -101,6 +101,14 @@ def test_a_bad_request_is_refused(open_site, path, body, status):
     assert (found, list(json.loads(text))) == (status, ["error"])
 
 
+def test_a_repeated_post_or_publish_is_a_new_event(open_site):
+    with stream(open_site, envelope="true") as reader, web_socket(open_site) as socket:
+        for _ in range(2):
+            post(open_site, {"n": 1})
+            socket.ask("publish", id=1, events=[{"n": 1}])
+        assert len({event["id"] for event in reader.events(4)}) == 4
+
+
 def test_text_stays_text(open_site):
     event = {"a\nb": "x\n\nevent: gap\r\ndata: {}\r\0id: 1\u2028é", "list": [1, {"far": 1e999}]}
     with stream(open_site) as reader:

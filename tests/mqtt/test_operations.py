@@ -284,3 +284,17 @@ def test_check_and_render_know_the_address(tmp_path):
     manifests = yaml.safe_load_all((tmp_path / "kubernetes/contrada.yaml").read_text())
     (service,) = (each for each in manifests if each["kind"] == "Service")
     assert {"name": "mqtt", "port": 1883} in service["spec"]["ports"]
+
+
+@pytest.mark.parametrize(("qos", "copies"), [(1, 2), (2, 1)])
+def test_a_message_that_is_sent_again_is_a_new_event_unless_at_qos_2(chain, dial, qos, copies):
+    topic, duplicate = f"again/{qos}", 8
+    lasting = {"name": topic, "clean": False, "SessionExpiryInterval": 60}
+    with chain.client("c") as client, client.subscribe(f"topic = '{topic}'") as events:
+        for flags in (0, duplicate):
+            (device := dial().connect(**lasting)).post(topic, b"same", qos, flags)
+            assert device.read() == (0x30 + 16 * qos, b"\0\1")
+        device.post(topic, b"last")
+        got = [events.get(PATIENCE_SECONDS) for _ in range(copies + 1)]
+    assert [event.payload for event in got] == [b"same"] * copies + [b"last"]
+    assert len({event.id for event in got}) == len(got)

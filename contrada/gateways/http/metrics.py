@@ -24,8 +24,8 @@ _GAUGES = {
     "queued_bytes": "Bytes that wait for this broker's clients.",
 }
 _LINK_COUNTERS = {
-    "events_sent": "Live events sent to the peer.",
-    "events_replayed": "Logged events sent to the peer, for subscribers that catch up.",
+    "events_sent": "Events sent to the peer, live or from a log.",
+    "events_replayed": "Events sent to the peer from a log, for subscribers that catch up.",
     "events_spared": "Events not sent to the peer, as nobody behind it wanted them.",
 }
 _LINK_GAUGES = {
