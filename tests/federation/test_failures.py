@@ -9,7 +9,9 @@ from contextlib import closing, contextmanager
 import pytest
 
 import contrada
+from contrada.client.driving.state_file import StateFile
 from contrada.operations.ports import free_ports
+from tests.federation.hasty import hasten
 from tests.federation.world import OPEN, World, read, site_at
 from tests.http.streams import stream
 from tests.processes import PATIENCE_SECONDS, wait_until
@@ -184,3 +186,23 @@ def test_a_reload_adds_changes_and_removes_a_peer_even_without_tls(running):
         world.reload("shop")
         world.wait_for("depot", "shop", admitted=False, events_exported=before + 2)
         assert world.status("shop") == {}
+
+
+def fail_to_delete(*_):
+    raise contrada.FileError("the disk is full")
+
+
+def hasten_with_a_full_disk(*seconds):
+    hasten(*seconds)
+    StateFile.delete_cursor = fail_to_delete
+
+
+def test_a_full_disk_does_not_end_a_border_whose_peer_is_removed(tmp_path, monkeypatch):
+    monkeypatch.setattr("tests.federation.world.hasten", hasten_with_a_full_disk)
+    peers = {"shop": {}, "depot": {"shop": {"import": "TRUE"}}}
+    with World(tmp_path, peers, tls=False) as world:
+        world.start(("depot", "hub"))
+        world.peers = {"shop": {}, "depot": {}}
+        world.reload("depot")
+        world.running["depot", "hub"].wait_for("[hub] peer shop: its place is still stored")
+        assert world.status("depot") == {}

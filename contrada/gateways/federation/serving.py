@@ -10,7 +10,7 @@ import trio
 from contrada.client.core.state import State
 from contrada.client.driving.driver import now
 from contrada.client.driving.state_file import StateFile
-from contrada.errors import Error
+from contrada.errors import Error, FileError
 from contrada.gateways.cursors import CursorsInMemory
 from contrada.gateways.federation.crossing import Crossing
 from contrada.gateways.federation.importer import IDLE_AT, Importer
@@ -98,11 +98,17 @@ class _Gateway:
                     self.ready.set()
                     await trio.sleep(_RETRY_SECONDS)
             if interest:
-                # If it is added again, it starts from then.
-                interest.forget()
-                store.delete_cursor(CURSOR)
-                store.delete_cursor(IDLE_AT)
+                self._forget(interest, store)
         del server.imports[name]
+
+    def _forget(self, interest: Interest, store: State) -> None:
+        """So that if the peer is added again, it starts from then."""
+        try:
+            interest.forget()
+            store.delete_cursor(CURSOR)
+            store.delete_cursor(IDLE_AT)
+        except FileError as error:
+            self._warn(f"its place is still stored, so delete peer-{self._name}.sqlite: {error}")
 
     async def _until_changed(self, importer: Importer) -> None:
         server = self._server
