@@ -54,6 +54,10 @@ class ClientNode:
             self._network.sever(self.wire.connection, silently)
             self._tell(self.session.lose("it moved"))
 
+    def start_from_first_path(self) -> None:
+        """For its next dial. Losing a connection, even to `roam`, moves it on to the next path."""
+        self._redial.broker = 0
+
     def on_frames(self, wire: Wire, arrived: list[Frame]) -> None:
         if ours := self._ours(wire):
             was_welcome = self.session.welcome

@@ -127,6 +127,7 @@ class Player:
         for home, node in self._clients:
             if home == fault.broker:
                 node.roam(self._paths_from(fault.to))
+                node.start_from_first_path()
 
     def _settle(self) -> None:
         if not self._network.settle(_PATIENCE_SECONDS):

@@ -96,6 +96,21 @@ def test_a_broker_is_down_until_its_last_crash_ends(overlapping, whole):
     assert (one.delivered, one.replayed_hops) == (other.delivered, other.replayed_hops)
 
 
+@pytest.mark.parametrize(("to", "latency_ms"), [("a", 0), ("b", 10), ("c", 20)])
+def test_clients_roam_to_the_broker_that_is_named(to, latency_ms):
+    assert under(Roam(0, "c", to), ring=False).latency_p50_ms == latency_ms
+
+
+def test_a_new_origin_beyond_a_partition_is_unknown_until_that_heals():
+    graph, moving = networkx.path_graph("abc"), Roam(2, "a", "b")
+    lasting, healed = (
+        simulate(graph, Stream(), "covering", faults=[Cut(1, "b", "c", seconds), moving])
+        for seconds in (None, 40)
+    )
+    assert lasting.missed == pytest.approx(300, abs=3)
+    assert (healed.delivered, healed.missed, healed.duplicated) == (500, 0, 0)
+
+
 def test_a_log_that_dies_in_a_partition_is_reported():
     result = under(Cut(1, "b", "c", 3), Crash(2, "a", 1), ring=False)
     assert result.gaps == 1
