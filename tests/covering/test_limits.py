@@ -37,6 +37,7 @@ LIMITS = {
         40,
         "40,000",
     ),
+    "alternatives": (lambda n: (_alternatives("a = 'a'", n), {}), 10_000, "40,000"),
     "nesting": (lambda n: ("(" * n + "a = 'a'" + ")" * n, {}), 64, "64"),
     "LIKE": (lambda n: ("a LIKE :v", {"v": "%" * n}), 4096, "4,096"),
     "LIKE between two %": (lambda n: ("a NOT LIKE :v", {"v": f"%{'_' * n}%"}), 256, "256"),
@@ -102,6 +103,23 @@ def test_joining_stops_where_the_parser_would():
     assert Filter(str(full)) == full
     with pytest.raises(FilterError, match="40,000 tokens"):
         full & Filter("a")
+
+
+@pytest.mark.parametrize("count", [16_384, 16_385, 100_000])
+def test_a_list_of_any_length_is_matched_exactly_among_others(count):
+    index = MatchIndex()
+    index.add(Filter("a IN :even", params={"even": range(0, 2 * count, 2)}), "list")
+    for number in range(200):
+        index.add(Filter(f"a = {-1 - number}"), "others")
+    rows = [[0], [1], [2 * count - 3], [2 * count - 2], [2 * count]]
+    assert index.match(("a",), rows) == {"list": [0, 3]}
+
+
+@pytest.mark.parametrize(("factors", "is_proved"), [(8, True), (9, False), (200, False)])
+def test_covering_is_proved_for_256_alternatives(factors, is_proved):
+    product = Filter(" AND ".join(f"(a{n} = 1 OR b{n} = 1)" for n in range(factors)))
+    narrow = Filter(" AND ".join(f"a{n} = 1" for n in range(factors)))
+    assert product.covers(narrow) == is_proved
 
 
 def test_multiplying_out_is_bounded_whatever_the_length():

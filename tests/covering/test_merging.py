@@ -158,6 +158,19 @@ def test_mergers_merge_again_and_stay_small():
     assert str(gained[0]).count(",") < merging.MAX_RANGES
 
 
+@pytest.mark.parametrize(
+    ("texts", "most"),
+    [
+        (lambda n: [f"s = {2 * value}" for value in range(n)], 64),
+        (lambda n: [" AND ".join(f"a{k} = {v * (k == 0)}" for k in range(n)) for v in (1, 3)], 12),
+        (lambda n: [f"s = '{letter * n}'" for letter in "ab"], 99),
+    ],
+    ids=["values", "attributes", "characters"],
+)
+def test_how_much_one_merger_takes(texts, most):
+    assert [len(Link(texts=texts(n)).texts()) for n in (most, most + 1)] == [1, 2]
+
+
 def test_a_budget_widens_the_most_alike_and_narrows_again():
     quotes = ["s = 'A' AND p < 10", "s = 'B' AND p < 90", "s = 'C' AND p < 11"]
     link = Link(3, [*quotes, "t > 30"])

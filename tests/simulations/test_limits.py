@@ -47,6 +47,7 @@ def script(at_seconds=0, publisher=0, start_seconds=None, end_seconds=None):
         (Stocks, "publishers", 100_000),
         (Stocks, "churn", 10_000_000),
         (Stocks, "zipf_exponent", 10),
+        (Stocks, "locality", 1),
         (Stocks, "symbols", 17_576),
         (Sensors, "regions", 10_000),
         (partial(Trace, "events", "filters"), "max_events", 10_000_000),
@@ -100,6 +101,13 @@ def test_a_trace_holds_only_so_many(play, monkeypatch):
         play("at\n1\n2\n3\n")
     with pytest.raises(FileError, match="filters:3: a file holds at most 2 filters"):
         play("at\n1\n", "at > 0\n" * 3)
+
+
+@pytest.mark.parametrize("mistakes", [20, 10_000])
+def test_twenty_bad_filters_are_reported(play, mistakes):
+    with pytest.raises(FileError) as caught:
+        play("at\n1\n", "at >\n" * mistakes)
+    assert str(caught.value).count("bad filter") == 20
 
 
 @dataclass

@@ -108,6 +108,23 @@ LIMITS = {
         "cluster", lambda n: HUB + f"users: {{u: {{token: {'a' * n}}}}}", 1024, 10_000, "1,024"
     ),
     "path": Limit("cluster", lambda n: HUB + f"tls: {{dir: {'a' * n}}}", 1024, 10_000, "1,024"),
+    "certified name": Limit(
+        "cluster",
+        lambda n: (
+            f"tls: {{dir: c}}\nbrokers: {{{'é' * (n // 2) + 'a' * (n % 2)}: {{listen: h}}}}\n"
+            "insecure: true"
+        ),
+        64,
+        126,
+        "holds 64 bytes",
+    ),
+    "address": Limit(
+        "cluster",
+        lambda n: f"brokers: {{hub: {{address: '{'localhost'.ljust(n)}'}}}}",
+        300,
+        10_000,
+        "300 characters",
+    ),
     "count": of_cluster(HUB + "limits: {max_connections: @}", 10**9, 10**17, "to 1,000,000,000"),
     "event size": of_cluster(HUB + "limits: {max_event_size: @}", 16 * MI, 2**50, "16MiB"),
     "size": of_cluster(HUB + "retention: {max_size: @}", 2**50, 10**29, "1024TiB"),
@@ -134,6 +151,14 @@ LIMITS = {
         "far",
     ),
     "bandwidth": of_scenario(CHAIN + "bandwidth_mbps: @", 10**9, 10**400, "to 1,000,000,000"),
+    "seed": of_scenario(CHAIN + "seeds: @", 10**15 - 1, 10**400, "up to 15 digits"),
+    "reach": of_scenario("topology: {kind: waxman, reach: @}", 1000, 10**200, "to 1,000"),
+    "links each": of_scenario(
+        "topology: {kind: waxman, links_per_broker: @}", 100, 10**17, "to 100,"
+    ),
+    "neighbours": of_scenario(
+        "topology: {kind: small-world, neighbours: @}", 100, 10**17, "to 100,"
+    ),
     "chain": of_scenario("topology: {kind: chain, brokers: @}", 100_000, 10**17, "100,000", "at"),
     "waxman": of_scenario("topology: {kind: waxman, brokers: @}", 10_000, 10**17, "10,000", "at"),
     "scale-free": of_scenario(
@@ -176,6 +201,15 @@ LIMITS = {
         "g.edges", lambda n: "a b\n" * n, 500_000, 15 * MI, "500,000 edges", "at above far"
     ),
     "delay": Limit("g.edges", lambda n: f"a b {n}", 2000, 10**400, "to 2,000"),
+    "edge bandwidth": Limit(
+        "g.edges", lambda n: f"a b {{'bandwidth_mbps': {n}}}", 10**9, 10**400, "to 1,000,000,000"
+    ),
+    "header": Limit(
+        "g.csv", lambda n: "Title,,\n" * (n - 1) + "to,from,delay\na,b,1", 50, 500, "with #"
+    ),
+    "cell": Limit(
+        "g.csv", lambda n: 'from,to,note\na,b,"x' + "\nx" * (n - 1) + '"', 51, 10_000, "bad quoting"
+    ),
     "node name": Limit("g.edges", lambda n: "a " + "b" * n, 200, 90_000, "longer than 200"),
     "line": Limit("g.edges", lambda n: "a b".rjust(n), 100_000, 4 * MI, "100,000 characters"),
     "gml depth": Limit(
@@ -223,9 +257,27 @@ def test_limits():
     assert capped(surprises, False, cpu_seconds=60) == {}
 
 
-def test_checking_stops_at_a_hundred_mistakes():
-    with pytest.raises(FileError, match=r"\A(c.yaml:\d+: .*\n){100}c.yaml: checking stopped.*\Z"):
-        load_cluster("c.yaml", text=lines("k{n}: 1\n", 500))
+@pytest.mark.parametrize(
+    ("template", "least", "below", "refusal"),
+    [
+        (HUB + "limits: {max_connections: @}", "1", "0", "from 1 to"),
+        (HUB + "retention: {max_size: @}", "1KiB", "1023", "the least, 1KiB"),
+        (PAIR + "links: [{between: [a, b], cost: @}]", "1e-9", "0.9e-9", "from 1e-09"),
+        (PAIR + "links: [{between: [a, b], heartbeat: @}]", "10ms", "9.9ms", "the least, 10ms"),
+    ],
+    ids=["count", "size", "cost", "heartbeat"],
+)
+def test_a_least_value_is_exact(template, least, below, refusal):
+    load_cluster("c.yaml", text=template.replace("@", least))
+    with pytest.raises(FileError, match=refusal):
+        load_cluster("c.yaml", text=template.replace("@", below))
+
+
+@pytest.mark.parametrize("load", [load_cluster, load_scenario])
+def test_checking_stops_at_a_hundred_mistakes(tmp_path, load):
+    (tmp_path / "c.yaml").write_text(lines("k{n}: 1\n", 500))
+    with pytest.raises(FileError, match=r"\A(.*yaml:\d+: .*\n){100}.*yaml: checking stopped.*\Z"):
+        load(tmp_path / "c.yaml")
 
 
 @pytest.mark.parametrize(
