@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from contrada.errors import InputError
+from contrada.files.columns import BLANKS
 
 FIBRE_KILOMETRES_PER_MS = 299.792458 * 2 / 3
 LEAST_DELAY_MS = 0.01
@@ -31,7 +32,7 @@ _WITH_UNIT = re.compile(rf"(.*[0-9.])\s?({_UNIT})")
 _DELAY_KEY = re.compile(rf"(?:link_)?(delay|latency)(?:_in)?(?:_?({_UNIT}))?")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+")
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
-_ABSENT = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "none", "null"})
+_ABSENT = BLANKS | {""}
 _GEOGRAPHIC = (("longitude", "latitude"), ("lon", "lat"), ("lng", "lat"), ("long", "lat"))
 _OTHER_KEYS = frozenset({"x", "y", "pos", "label", "name"}).union(*_GEOGRAPHIC)
 

@@ -26,7 +26,9 @@ class Shape(enum.IntEnum):
     TEXT = enum.auto()
 
 
-_BLANKS = frozenset({"na", "n/a", "#n/a", "n.a.", "nan", "null", "none", "\\n", "-", "\u2013"})
+BLANKS = frozenset({"na", "n/a", "#n/a", "n.a.", "nan", "null", "none", "\\n", "-", "\u2013"})
+"""What people write for no value, in lower case."""
+
 _EITHER_MARK = frozenset({Shape.INTEGER, Shape.UNCLEAR_POINT, Shape.UNCLEAR_COMMA})
 _NUMBERS = {".": _EITHER_MARK | {Shape.POINT}, ",": _EITHER_MARK | {Shape.COMMA}}
 _ANY_NUMBER = _NUMBERS["."] | _NUMBERS[","]
@@ -72,7 +74,7 @@ def shape_of(cell: str) -> Shape:
 
 @functools.lru_cache(maxsize=65_536)
 def _shape_of_short(cell: str) -> Shape:
-    if cell.lower() in _BLANKS:
+    if cell.lower() in BLANKS:
         return Shape.BLANK
     found = _ANY_SHAPE.fullmatch(cell)
     shape = _SHAPES[found.lastindex - 1][1] if found and found.lastindex else Shape.TEXT

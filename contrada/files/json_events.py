@@ -68,9 +68,13 @@ def _refusal(source: TextSource, line: int, error: Exception) -> FileError:
         return source.error(line, "this JSON is nested too deeply")
     if not isinstance(error, json.JSONDecodeError):
         return source.error(line, str(error).partition("; use sys")[0])
+    return source.error(line, describe_bad_json(error))
+
+
+def describe_bad_json(error: json.JSONDecodeError) -> str:
     near = error.doc[error.pos : error.pos + 20].partition("\n")[0]
     where = f"at {near!r}" if near else "where the text ends"
-    return source.error(line, f"not valid JSON: {error.msg.removesuffix(' at').lower()} {where}")
+    return f"not valid JSON: {error.msg.removesuffix(' at').lower()} {where}"
 
 
 def _may_be_cut_short(error: json.JSONDecodeError) -> bool:

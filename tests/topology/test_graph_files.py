@@ -134,6 +134,7 @@ def test_a_cluster_file_gives_the_tree_that_its_brokers_use():
         ("g.graphml", "<graphml>\n<graph>\n</graphml>", "3: not valid XML: mismatched tag"),
         ("g.graphml", "<html/>", "1: expected <graphml>"),
         ("g.json", '{"nodes": [\n{"id": 1},]}', "2: not valid JSON"),
+        ("g.json", "```json\n{}\n```", "1: not valid JSON: .* at '```json', in column 1"),
         ("g.json", '{"nodes": [{"id": 1}],\n"links": [\n{"source": 1}]}', "3: .* no target"),
         ("g.json", '{"nodes": 3}', '1: "nodes" must be a list'),
         ("g.json", "[" * 100_000, "1: nested more than 100 deep"),
@@ -184,7 +185,7 @@ def test_a_bad_file_gets_its_line_and_cause(tmp_path, name, text, message):
         "\u201cNew York\u201d,\u201cb\u201d,1.5\n'b','c',2.125\n",
         "\u201cNew York\u201d b 1,5\nb c 0,002125s\n",
         "New\xa0York|b\u200b|1.5\nb|c|2.125\n",
-        "Links,,\nNew York,b,1.5\nb,c,2.125\nc,b,NA\n",
+        "Links,,\nNew York,b,1.5\nb,c,2.125\nc,b,NA\nc,b,n.a.\nc,b,\u2013\n",
     ],
 )
 def test_edge_lists_as_people_save_them(tmp_path, text):

@@ -6,6 +6,7 @@ from collections import Counter
 from typing import Any
 
 from contrada.errors import FileError
+from contrada.files.json_events import describe_bad_json
 from contrada.topology.formats.draft import Draft, quote_hint
 from contrada.topology.measures import MOST_DELAY_MS, as_number, fibre_delay_ms, is_delay_key
 
@@ -68,9 +69,8 @@ def _parse(text: str, draft: Draft) -> object:
     try:
         return json.loads(text.replace("\xa0", " "), object_pairs_hook=placed)
     except json.JSONDecodeError as error:
-        cause = f"{error.msg.removesuffix(' at').lower()} at column {error.colno}"
-        hint = quote_hint(text, error.lineno)
-        raise draft.error(error.lineno, f"not valid JSON: {cause}{hint}") from None
+        cause = f"{describe_bad_json(error)}, in column {error.colno}"
+        raise draft.error(error.lineno, cause + quote_hint(text, error.lineno)) from None
     except FileError:
         raise
     except ValueError:
