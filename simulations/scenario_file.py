@@ -22,10 +22,7 @@ from contrada.simulations.scenario import (
     Topology,
     WorkloadRecipe,
 )
-from contrada.simulations.scenario_schema import (
-    OptionsSection,
-    ScenarioSection,
-)
+from contrada.simulations.scenario_schema import OptionsSection, ScenarioSection
 from contrada.simulations.scenario_sections import Sections
 from contrada.topology.measures import as_number
 from contrada.topology.strategy import parse_strategy

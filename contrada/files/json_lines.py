@@ -1,4 +1,4 @@
-"""Events as JSON that any parser takes, though events hold more than JSON can."""
+"""Writing events as JSON that any parser takes, though events hold more than JSON can."""
 
 import base64
 import json
