@@ -93,7 +93,7 @@ LIMITS = {
     "merges": Limit(
         "yaml",
         doubling("{}", "{{<<: [*a{n}, *a{n}]}}"),
-        14,
+        15,
         28,
         "200,000 keys and values",
         "at above",
