@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import itertools
+import tracemalloc
 from collections import OrderedDict, deque
 
 import pytest
@@ -14,9 +15,11 @@ from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.core.receiving.ledger import Ledger, Step
 from contrada.client.core.receiving.terms import Terms
 from contrada.client.driving.state_file import StateFile
+from contrada.protocol import wire
 from contrada.protocol.frames import Loss, Position, Stamp
 from contrada.protocol.instant import Instant
 from tests.client.helpers import Relay, numbers
+from tests.network import Publisher, chain
 
 ROUNDS = 25
 # For what is in flight at the moment of counting. A leak adds several for each round.
@@ -160,3 +163,20 @@ def test_nor_does_progress_behind_an_event_that_is_not_acknowledged(tmp_path):
         held.done = True
         ledger.advance()
         assert ledger.cursor.positions == {"test/a": (1, 99), "test/b": (1, 99)}
+
+
+@pytest.mark.parametrize("subscriptions", [1, 10])
+def test_lone_events_count_as_unread_for_about_the_memory_that_they_take(subscriptions):
+    network = chain("a")
+    session = network.client("a", "reader")
+    inboxes = [network.subscribe(session, "n >= 0")[0] for _ in range(subscriptions)]
+    Publisher(network, "a").publish(0)
+    network.settle()
+    lone = wire.encode(next(iter(inboxes[0]._arrivals.values()))[-1].delivery)
+    tracemalloc.start()
+    try:
+        session.receive(wire.FrameReader().feed(lone * 1000), network.now)
+        taken_bytes = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert 0.7 < taken_bytes / sum(inbox.unread_bytes for inbox in inboxes) < 1.3

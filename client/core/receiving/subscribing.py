@@ -32,8 +32,9 @@ _PAUSED_ALLOWANCE = 4
 # By priority, so that more urgent events still come when the others must wait.
 _SHARES_OF_ROOM = (0.75, 1, 1.25)
 
-# What a waiting delivery occupies besides its events.
-_DELIVERY_OVERHEAD = 256
+# What a waiting delivery occupies besides its events, and then for each of its subscriptions.
+_DELIVERY_OVERHEAD = 850
+_ARRIVAL_OVERHEAD = 256
 _BYTES_PER_POSITION = 8
 
 
@@ -208,11 +209,11 @@ class Subscribing:
 
     def on_delivery(self, delivery: frames.Deliver, now: Instant) -> Iterator[Inbox]:
         stamp = frames.Stamp(self._prefix + delivery.stamp.origin, *delivery.stamp[1:])
-        share = len(delivery.batch.body) // max(1, len(delivery.targets)) + _DELIVERY_OVERHEAD
+        share = (len(delivery.batch.body) + _DELIVERY_OVERHEAD) // max(1, len(delivery.targets))
         for number, positions in delivery.targets:
             # One that we have just closed may still be sent events.
             if inbox := self._inboxes.get(number):
-                size = share + _BYTES_PER_POSITION * len(positions or ())
+                size = share + _ARRIVAL_OVERHEAD + _BYTES_PER_POSITION * len(positions or ())
                 inbox.put(Arrival(stamp, delivery, positions, size, now.steady))
                 self._unread_bytes += size
                 yield inbox
