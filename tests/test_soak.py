@@ -116,6 +116,7 @@ async def test_a_dropped_and_a_doubled_event_fail_a_run(brokers):
     [
         ("memory_bytes", lambda minute: (50 + 5 * min(minute, 10)) * MIB, True),
         ("memory_bytes", lambda minute: (50 + 0.4 * minute) * MIB, False),
+        ("objects", lambda minute: 200_000 + 1000 * minute, False),
         ("descriptors", lambda minute: 500 if minute == 25 else 20, True),
         ("descriptors", lambda minute: 20 + minute // 2, False),
         ("disk_bytes", lambda minute: minute * MIB, False),

@@ -4,6 +4,8 @@ import json
 import logging
 import os
 import signal
+import sys
+import threading
 import time
 from collections import Counter
 from functools import partial
@@ -86,8 +88,17 @@ def run_role(name: str, plan: Plan, board: Board) -> None:
     logging.Formatter.converter = time.gmtime
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     (plan.folder / "data" / name).mkdir(parents=True)
+    if name in board.objects:
+        threading.Thread(target=_count_objects, args=(board.objects[name],), daemon=True).start()
     tally: Counter[str] = Counter()
     try:
         ROLES[name](plan, board, tally)
     finally:
         (plan.folder / f"{name}.tally.json").write_text(json.dumps(tally))
+
+
+def _count_objects(cell) -> None:
+    """Resident memory stays at its peak after a backlog, which can hide a slow leak."""
+    while True:
+        cell.value = sys.getallocatedblocks()
+        time.sleep(1)

@@ -3,10 +3,13 @@
 import time
 from typing import NamedTuple
 
-from benchmarks.soak.plan import BROKERS, LONGEST_OUTAGE_SECONDS, VICTIMS, Plan
+from benchmarks.soak.levels import SHORTEST_JUDGED_SECONDS
+from benchmarks.soak.plan import BROKERS, COUNTED_ROLES, LONGEST_OUTAGE_SECONDS, VICTIMS, Plan
 from benchmarks.soak.processes import Processes
 
 LONGEST_CALM_SECONDS = 25
+# A process keeps the memory of its largest backlog. So these come early, and last longest.
+WORST = (*(("freeze", [role]) for role in COUNTED_ROLES), ("kill", ["b", "e"]))
 UNDOING = {"kill": "start", "freeze": "thaw"}
 
 
@@ -25,6 +28,7 @@ class Saboteur:
         self._processes = processes
         self._done = done
         self._chance = plan.chance("faults")
+        self._worst = list(WORST) if plan.seconds >= SHORTEST_JUDGED_SECONDS else []
         self._strike_at: float | None = None
         self.outages: list[Step] = []
         """What will end each."""
@@ -43,13 +47,16 @@ class Saboteur:
     def _strike(self, seconds: float) -> None:
         chance = self._chance
         # Even the shortest run has a kill.
-        if self._done and chance.random() < 0.25:
-            action, names = "freeze", [chance.choice([*BROKERS, "publishers", "subscribers"])]
+        if is_worst := bool(self._done and self._worst):
+            action, names = self._worst.pop()
+        elif self._done and chance.random() < 0.25:
+            action, names = "freeze", [chance.choice([*BROKERS, *COUNTED_ROLES])]
         else:
             action, names = "kill", chance.sample(VICTIMS, chance.choice([1, 1, 2]))
         for name in names:
             self._take(Step(seconds, action, name))
-            end = seconds + self._plan.span(chance, LONGEST_OUTAGE_SECONDS)
+            length = self._plan.span(chance, LONGEST_OUTAGE_SECONDS)
+            end = seconds + (LONGEST_OUTAGE_SECONDS if is_worst else length)
             self.outages.append(Step(end, UNDOING[action], name))
         self.outages.sort()
 

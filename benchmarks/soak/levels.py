@@ -11,7 +11,12 @@ from benchmarks.soak.plan import MAX_AGE_SECONDS, VICTIMS
 
 MIB = 2**20
 # A share of the middle third's median, and an amount on top.
-ALLOWANCES = {"memory_bytes": (0.03, MIB), "descriptors": (0, 3), "disk_bytes": (0.10, MIB)}
+ALLOWANCES = {
+    "memory_bytes": (0.03, MIB),
+    "objects": (0.03, 0),
+    "descriptors": (0, 3),
+    "disk_bytes": (0.10, MIB),
+}
 SHORTEST_JUDGED_SECONDS = 4 * MAX_AGE_SECONDS
 
 
@@ -30,7 +35,8 @@ class Level(NamedTuple):
 
 
 def series(samples: list[Sample], process: str, measure: str) -> list[tuple[float, int]]:
-    return [(s.seconds, s.processes[process][measure]) for s in samples if process in s.processes]
+    found = ((each.seconds, each.processes.get(process, {}).get(measure)) for each in samples)
+    return [(seconds, value) for seconds, value in found if value is not None]
 
 
 def judge(samples: list[Sample], run_seconds: float) -> list[Level]:
@@ -43,6 +49,8 @@ def judge(samples: list[Sample], run_seconds: float) -> list[Level]:
             thirds = [[], [], []]
             for seconds, value in series(samples, process, measure):
                 thirds[min(2, int(3 * seconds / run_seconds))].append(value)
+            if not any(thirds):
+                continue
             middle, last = map(statistics.median, thirds[1:])
             is_level = last <= middle * (1 + share) + amount
             levels.append(Level(process, measure, middle, last, is_level))

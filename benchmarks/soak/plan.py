@@ -24,6 +24,9 @@ SPARED = ("a", "c")
 VICTIMS = ("b", "d", "e")
 BROKERS = tuple(sorted(SPARED + VICTIMS))
 
+# The clients that live through the run, each kind in one process.
+COUNTED_ROLES = ("publishers", "subscribers", "churners")
+
 SOURCES = 10
 SUBSCRIBERS = 12
 MAX_AGE_SECONDS = 240
@@ -61,6 +64,8 @@ class Board:
         """For each source, the calls of `publish` that have begun."""
         self.waiting_since = FORKS.RawArray("d", [math.inf] * SUBSCRIBERS)
         """For each subscriber, a monotonic time from before which it is still owed events."""
+        self.objects = {role: FORKS.RawValue("q") for role in COUNTED_ROLES}
+        """For each, the blocks that Python has allocated and not freed."""
         self.is_ending = FORKS.RawValue("b")
         self.is_all_published = FORKS.RawValue("b")
 

@@ -131,6 +131,8 @@ class Processes:
                     "descriptors": process.num_fds(),
                     "disk_bytes": sum(file.stat().st_size for file in folder.iterdir()),
                 }
+                if name in self.board.objects:
+                    measures[name]["objects"] = self.board.objects[name].value
         return measures
 
     def _process_ids(self) -> dict[str, int]:

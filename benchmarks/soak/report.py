@@ -12,6 +12,7 @@ from benchmarks.soak.run import Result
 
 UNITS = {
     "memory_bytes": ("memory, MiB", MIB),
+    "objects": ("objects, 1000s", 1000),
     "descriptors": ("descriptors", 1),
     "disk_bytes": ("disk, MiB", MIB),
 }
@@ -32,12 +33,12 @@ def describe(result: Result) -> str:
         listed(FAULTS),
     ]
     if result.levels:
-        lines.append(f"{'medians':<26}{'middle third':>14}{'last third':>12}")
+        lines.append(f"{'medians':<28}{'middle third':>14}{'last third':>12}")
     elif result.seconds < SHORTEST_JUDGED_SECONDS:
         lines.append(f"levelling off is judged from {SHORTEST_JUDGED_SECONDS / 60:g} min up")
     for process, measure, middle, last, _ in sorted(result.levels, key=lambda x: x.measure):
         label, unit = UNITS[measure]
-        lines.append(f"{label:<14}{process:<12}{middle / unit:>14.1f}{last / unit:>12.1f}")
+        lines.append(f"{label:<16}{process:<12}{middle / unit:>14.1f}{last / unit:>12.1f}")
     verdict = "FAILED: " + "; ".join(result.failures) if result.failures else "PASSED"
     return "\n".join([*lines, verdict])
 
@@ -54,7 +55,7 @@ def draw(result: Result, path: Path) -> None:
     # Not before the clients are forked, or it would count in their memory.
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(11, 7.5), layout="constrained")
+    figure = Figure(figsize=(11, 9), layout="constrained")
     grid = figure.subplots(len(UNITS), 2, sharex=True)
     for row, (measure, (label, unit)) in zip(grid, UNITS.items(), strict=True):
         row[0].set_ylabel(label)
@@ -72,6 +73,6 @@ def draw(result: Result, path: Path) -> None:
             axes.spines[["top", "right"]].set_visible(False)
     for column, title in enumerate(("Brokers", "Client processes")):
         grid[0][column].set_title(title, loc="left")
-        grid[0][column].legend(loc="lower right", ncols=3, frameon=False)
+        grid[1][column].legend(loc="lower right", ncols=2, frameon=False)
         grid[-1][column].set_xlabel("minutes")
     figure.savefig(path, dpi=100)
