@@ -6,7 +6,8 @@
    be that this one or one whose events may have to pass through it. The survey keeps its place
    among the events, so one round brings in all that was on its way here, and the next follows it
    out. Hence two rounds in a row must find nobody behind.
-3. Meanwhile each client is sent away once it has taken all that those brokers have for it.
+3. Meanwhile each client is sent away once it has taken all that those brokers have for it. The
+   rounds go on until the last has left.
 4. Each link must take what was queued for it.
 """
 
@@ -24,6 +25,8 @@ from contrada.router.core.transport.connections import STOPPING, Connection
 
 _STEP_SECONDS = 0.02
 _STEPS_BETWEEN_ROUNDS = 5
+# Brokers that are told to stop together do not all hear of it in the same instant.
+_SKEW_SECONDS = 0.5
 _RELINK_SECONDS = LONGEST_REDIAL_SECONDS + 1
 
 
@@ -122,27 +125,31 @@ class Drain:
     def _survey_until_clear(self) -> Iterator[None]:
         yield from self._await_links()
         parts, clear_rounds = self._parts, 0
-        while clear_rounds < 2:
+        all_have_heard_at = self._context.now.steady + _SKEW_SECONDS
+        while clear_rounds < 2 or parts.clients.connected:
             answers, links = _Round(), parts.peers.tree_channels()
+            is_early = self._context.now.steady < all_have_heard_at
             poll = Poll(answers.hear, answers.end)
             parts.surveys.start(poll, Survey(0, DRAIN, 0), drain_facts(parts), links)
             while not answers.is_over:
                 yield
-            self._stopping = answers.stopping
-            if answers.stopping.isdisjoint(answers.awaited):
-                clear_rounds += 1
-            else:
-                clear_rounds = 0
+            self._stopping = answers.stopping | (answers.awaited if is_early else set())
+            clear_rounds = clear_rounds + 1 if self._stopping.isdisjoint(answers.awaited) else 0
+            if not clear_rounds or (clear_rounds > 1 and parts.clients.connected):
                 yield from [None] * _STEPS_BETWEEN_ROUNDS
 
     def _release(self, connection: Connection) -> Iterator[None]:
         client, channel = connection.party, connection.channel
         if not isinstance(client, Client):
             return
-        while self._is_owed_events(client):
-            yield
-        self._parts.delivery.flush(client.subscriptions.values())
-        yield from channel.hand_over()
+        while True:
+            while self._is_owed_events(client):
+                yield
+            self._parts.delivery.flush(client.subscriptions.values())
+            yield from channel.hand_over()
+            # Meanwhile it may have stalled, or another broker may have begun to stop.
+            if not self._is_owed_events(client):
+                break
         if not channel.closed:
             self._parts.connections.send_away(connection, STOPPING)
 

@@ -32,8 +32,9 @@ def test_what_stopping_brokers_have_acknowledged_reaches_every_subscriber(seed):
     network.run_until(lambda: publisher.lane.acknowledged == 20)
 
     stopping = {origin, *rng.sample(NAMES, rng.randrange(len(NAMES) + 1))}
-    for name in sorted(stopping):
+    for name in rng.sample(sorted(stopping), len(stopping)):
         network._input(name, Router.drain)
+        network.advance(rng.choice([0, 0, 0.03, 0.15]))
     for wire in slow:
         network.advance(rng.choice([0, 0.1, 0.8]))
         wire.paused = False
@@ -45,6 +46,29 @@ def test_what_stopping_brokers_have_acknowledged_reaches_every_subscriber(seed):
     assert not [line for line in network.log if "drain_timeout" in line]
     for each in subscribers:
         assert (each.received, each.gaps) == (list(range(20)), [])
+
+
+@pytest.mark.parametrize("skew_seconds", [0.03, 0.4])
+def test_a_lagging_subscriber_is_kept_for_an_origin_that_hears_of_the_stop_a_moment_later(
+    skew_seconds,
+):
+    network = chain("a", "b", max_queue_size=len(PAYLOAD), stall_timeout=0.05, drain_timeout=60.0)
+    subscriber, publisher = Subscriber(network, "b"), Publisher(network, "a")
+    publisher.publish(0)
+    (reading := network.wire("b", subscriber.name)).paused = True
+    publisher.publish(*range(1, 20), size=len(PAYLOAD))
+    network.run_until(lambda: publisher.lane.acknowledged == 20)
+    network._input("b", Router.drain)
+    network.advance(skew_seconds)
+    network._input("a", Router.drain)
+    network.advance(1)
+    # It takes what was queued for it, while the rest is still in the origin's log.
+    reading.paused, (pages := network.wire("a", "b")).paused = False, True
+    network.advance(0.1)
+    pages.paused = False
+    network.advance(2)
+    assert not any(router.parts.connections.by_number for router in network.routers.values())
+    assert (subscriber.received, subscriber.gaps) == (list(range(20)), [])
 
 
 @pytest.mark.parametrize("origin", "ac")
