@@ -61,6 +61,8 @@ _SHAPES = (
     (r"-?\d\d?(?:,\d\d)+,\d{3}(?:\.\d+)?", Shape.AMOUNT),  # grouped in lakhs
 )
 _ANY_SHAPE = re.compile("|".join(f"({pattern})" for pattern, _ in _SHAPES), re.ASCII)
+# No program writes a number so, but part numbers look like it.
+_EXPONENT_CODE = re.compile(r"[0-9]+E[0-9]+")
 _LONGEST_NUMBER = 64
 _LONG_INTEGER_DIGITS = 19
 _MAX_KNOWN = 8192
@@ -120,6 +122,7 @@ class Column:
         self._mark: str | None = None
         self._counts: Counter[Shape] = Counter()
         self._first: dict[Shape, tuple[int, str]] = {}
+        self._exponent_code: tuple[int, str] | None = None
 
     def observe(self, lines: Sequence[int], cells: Sequence[str]) -> None:
         if self._is_text:
@@ -128,6 +131,8 @@ class Column:
             if cell not in self._absent:
                 shape = shape_of(cell)
                 self._counts[shape] += count
+                if "E" in cell and not self._exponent_code and _EXPONENT_CODE.fullmatch(cell):
+                    self._exponent_code = lines[cells.index(cell)], cell
                 if shape not in self._first:
                     self._first[shape] = lines[cells.index(cell)], cell
 
@@ -152,6 +157,13 @@ class Column:
                 )
         elif shapes <= numbers:
             self._allowed = numbers
+            if self._exponent_code:
+                line, cell = self._exponent_code
+                self._source.note(
+                    line,
+                    f"{cell!r} is read as the number {float(cell):g}. If it is a code, pass "
+                    f"--text {self.name!r}",
+                )
         elif shapes == {Shape.BOOLEAN}:
             self._allowed = frozenset(shapes)
         else:

@@ -105,6 +105,8 @@ class _Fit(NamedTuple):
 
     cuts: bool = False
     has_names: bool = False
+    unbrokenness: int = 0
+    """Less one for each odd row within the table. Those above it may be titles."""
     evenness: int = 0
     """Rows of the usual width, less the others, as a wrong delimiter splits multi-line cells."""
     first_is_usual: bool = False
@@ -117,7 +119,10 @@ def _fit(rows: list[Row]) -> _Fit:
     # Decimal commas cut rows evenly too, but then no row is made of names.
     widths = range(max(_needed_width(rows), 2), width + 1)
     has_names = any(len(row) in widths and not any(map(is_number, row)) for _, row in rows)
-    return _Fit(True, has_names, 2 * count - len(rows), len(rows[0][1]) == width)
+    table = list(itertools.dropwhile(lambda row: len(row[1]) != width, rows))
+    return _Fit(
+        True, has_names, count - len(table), 2 * count - len(rows), len(rows[0][1]) == width
+    )
 
 
 def _is_one_column_of_numbers(rows: list[Row]) -> bool:
@@ -144,8 +149,19 @@ def find_header(source: TextSource, text: str, delimiter: str, named: int | None
     if not rows:
         return None
     position = _header_position(rows)
+    is_prose = _is_prose(source, text, delimiter, rows, position)
+    if is_prose:
+        later = position + 1 + _header_position(rows[position + 1 :])
+        if _is_plainly_a_header(rows, later):
+            position, is_prose = later, False
     _refuse_doubt(source, rows, position)
-    if position:
+    if is_prose or _is_plainly_a_header(rows, position + 1):
+        source.note(
+            rows[position][0],
+            "taking this line as the header, though it may be a title. If so, pass "
+            f"--header-line {rows[position + 1][0]}",
+        )
+    elif position:
         source.note(
             rows[position][0],
             "taking this line as the header, and skipping what is above it. If that is wrong, "
@@ -174,6 +190,18 @@ def _header_position(rows: list[Row]) -> int:
         if not cells[-1] or any(cell[:1].isdigit() for cell in cells):
             return position + 1
     return position
+
+
+def _is_prose(
+    source: TextSource, text: str, delimiter: str, rows: list[Row], position: int
+) -> bool:
+    """Whether a space follows its delimiters, as in "Sales, Q3", and none in the row below."""
+    if position + 1 >= len(rows) or len(rows[position][1]) < 2:
+        return False
+    lines = list(itertools.islice(source.lines([text]), rows[position + 1][0]))
+    own, below = lines[rows[position][0] - 1], lines[-1]
+    spaced = f"{delimiter} "
+    return own.count(spaced) == len(rows[position][1]) - 1 and spaced not in below
 
 
 def _refuse_doubt(source: TextSource, rows: list[Row], position: int) -> None:

@@ -240,6 +240,29 @@ def test_a_title_is_skipped(read, content, options, last):
     assert read(content, **options)[-1] == {"a": "x", "b": "y", **last}
 
 
+@pytest.mark.parametrize("titles", [1, 3])
+@pytest.mark.parametrize("rows", [2, 100])
+@pytest.mark.parametrize(("header", "row"), [("name,price", "a,1.5"), ("name;price", "a;1,5")])
+def test_a_title_with_a_comma_is_skipped_however_well_it_fits(read, header, row, rows, titles):
+    content = "Sales, Q3\n" + "\n".join(["Unaudited"] * (titles - 1) + [header] + [row] * rows)
+    assert read(content) == [{"name": "a", "price": 1.5}] * rows
+
+
+@pytest.mark.parametrize(
+    "content", ["Sales, Q3\nname,city\nann,Rome\n", "Sales,Summary\nname,price\na,1.5\nb,2.5\n"]
+)
+def test_a_header_that_may_be_a_title_is_noted(read, content):
+    read(content, notes=(notes := []))
+    assert ":1: taking this line as the header" in notes[0]
+    assert "may be a title. If so, pass --header-line 2" in notes[0]
+
+
+@pytest.mark.parametrize(("cell", "is_noted"), [("12E3", True), ("1.2E+04", False)])
+def test_a_number_that_may_be_a_code_is_noted(read, cell, is_noted):
+    assert read(f"code\n{cell}\n", notes=(notes := [])) == [{"code": 12000}]
+    assert ["--text 'code'" in note for note in notes] == [True] * is_noted
+
+
 def test_a_named_encoding_wins(tmp_path):
     path = tmp_path / "a.csv"
     path.write_text("city\n東京\n", encoding="shift-jis")
