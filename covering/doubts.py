@@ -25,6 +25,8 @@ def _doubts(text: str) -> Iterator[str]:
         match node:
             case syntax.Comparison(operator, syntax.Attribute(), value):
                 yield from _unquoted(text, value, is_equality=operator in ("=", "<>"))
+            case syntax.Comparison(_, syntax.Literal(str()), syntax.Literal()):
+                yield "this compares two constants: an attribute's name goes in double quotes"
             case syntax.Between(syntax.Attribute(), low, _):
                 yield from _unquoted(text, low, is_equality=False)
             case syntax.Like(_, pattern) if "*" in pattern and "%" not in pattern:

@@ -31,6 +31,7 @@ _BY_TOKEN = {
     '"': "this quoted name is never closed",
     "NULL": NULL,
 }
+_BEFORE_A_CONDITION = ("AND", "OR", "NOT", "(")
 _BY_PAIR = {("=", "<"): "write <=", ("=", ">"): "write >=", ("==", "="): "write ="}
 
 
@@ -63,6 +64,8 @@ def after_condition(tokens: list[str], index: int) -> str | None:
     if NAME.match(token) and previous.startswith("'"):
         return "join conditions with AND or OR; a quote inside a string is written twice: 'it''s'"
     if NAME.match(token) and NAME.match(previous):
+        if index < 2 or tokens[index - 2].upper() in _BEFORE_A_CONDITION:
+            return "a name with a space goes in double quotes; join conditions with AND or OR"
         return f"join conditions with AND or OR, and put text in single quotes; {SHELL}"
     return None
 

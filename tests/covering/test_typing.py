@@ -58,6 +58,8 @@ MISTAKES = [
     ("at > 12:30", 8, "'12:30'"),
     ("name = 'O'Brien'", 11, "written twice"),
     ("city = New York", 12, "in a shell"),
+    ("unit price > 3", 6, "double quotes"),
+    ("a AND unit price > 3", 12, "double quotes"),
     ("a IN (b, c)", 7, "in a shell"),
     ("a LIKE b%", 8, "in a shell"),
 ]
@@ -99,6 +101,7 @@ def test_what_is_not_in_doubt_is_accepted(text, canonical):
         ("day >= 2026-10-12", "write '2026-10-12'"),
         ("day BETWEEN 2026-10-12 AND 2026-11-12", "write '2026-10-12'"),
         ("price", "price = TRUE"),
+        ("'unit price' > 3", "two constants"),
         ("s LIKE 'a*'", "% stands"),
         ("t MATCHES 'a/*'", "+ stands"),
     ],
