@@ -64,6 +64,13 @@ def class_filter(kind: type) -> Filter:
     return Filter(f"{TYPE} LIKE :prefix ESCAPE '!'", params={"prefix": prefix + "%"})
 
 
+def field_names(kind: type) -> list[str]:
+    """Its own, and those of the subclasses that are known here."""
+    names = [field.name for field in dataclasses.fields(kind)]
+    subclasses: list[type] = type.__subclasses__(kind)
+    return list(dict.fromkeys([*names, *(n for each in subclasses for n in field_names(each))]))
+
+
 def rebuild(event: Event, wanted: Iterable[type]) -> Any:
     """An instance of the nearest class below those wanted that is known here, and fits."""
     chain = event._mark(TYPE)

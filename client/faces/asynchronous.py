@@ -13,6 +13,7 @@ from contrada.client.faces.composite import CompositeSubscription
 from contrada.client.faces.connect_options import ConnectOptions, Urls
 from contrada.client.faces.connecting import open_driver
 from contrada.client.faces.consumer import PREFETCH, Consumer, open_consumer
+from contrada.client.faces.entering import explains_misuse
 from contrada.client.faces.gauges import Gauges
 from contrada.client.faces.handles import Opening
 from contrada.client.faces.offered import Advertisements
@@ -216,6 +217,7 @@ class Client(Gauges):
         return surveys.trace(*await surveys.ask(self._driver, EXPLAIN, limit, subject, name))
 
 
+@explains_misuse
 @contextlib.asynccontextmanager
 async def connect(urls: Urls = None, **options: Unpack[ConnectOptions]) -> AsyncIterator[Client]:
     """Connect to the first of `urls` that answers. Use it with `async with`.

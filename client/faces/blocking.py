@@ -28,6 +28,7 @@ from contrada.client.faces.bridge import Bridge, documented_as
 from contrada.client.faces.connect_options import ConnectOptions, Urls
 from contrada.client.faces.connecting import open_driver
 from contrada.client.faces.consumer import PREFETCH
+from contrada.client.faces.entering import explains_misuse
 from contrada.client.faces.gauges import Gauges
 from contrada.client.faces.patterns import Pattern
 from contrada.client.faces.selecting import Condition, FilterLike, Instances, narrowed
@@ -182,6 +183,7 @@ class SyncClient(Gauges):
         return self._bridge.run(lambda: self._client.explain(event, client=client, limit=limit))
 
 
+@explains_misuse
 @contextlib.contextmanager
 def connect_sync(urls: Urls = None, **options: Unpack[ConnectOptions]) -> Iterator[SyncClient]:
     """As `connect`, for code with no event loop. Use it with `with`."""

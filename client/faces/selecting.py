@@ -1,5 +1,6 @@
 """All the ways to say which events are meant: text, a Filter, a template, or a class."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
@@ -7,8 +8,12 @@ from typing import Any, Generic, TypeVar, cast
 from contrada.client.core import fields, typed
 from contrada.covering.filter import Filter
 from contrada.covering.language import syntax
+from contrada.covering.language.parser import parse
 from contrada.errors import EventError, FilterError, InputError
+from contrada.files.spelling import suggest
 from contrada.protocol import values
+
+logger = logging.getLogger("contrada.client")
 
 T = TypeVar("T", covariant=True)
 S = TypeVar("S")
@@ -31,7 +36,19 @@ def instances(kind: type[T], *, where: Condition = None) -> Instances[T]:
     """A class with a condition, for where there is no `where=`: in a pattern, or in a list."""
     if not typed.is_class(kind):
         raise InputError(f"where= narrows a dataclass, not {kind!r:.60}: join filters with &")
-    return Instances(kind, typed.class_filter(kind) & as_filter(where))
+    _question_names(kind, condition := as_filter(where))
+    return Instances(kind, typed.class_filter(kind) & condition)
+
+
+def _question_names(kind: type, condition: Filter) -> None:
+    """Only a warning, as a publisher may have a subclass that is not known here."""
+    known = typed.field_names(kind)
+    paths = (
+        node.path for node in syntax.walk(parse(str(condition))) if type(node) is syntax.Attribute
+    )
+    for name in dict.fromkeys(path if isinstance(path, str) else path[0] for path in paths):
+        if name not in known:
+            logger.warning("%s has no field %.60r: %s", kind.__name__, name, suggest(name, known))
 
 
 def narrowed(filter: S, where: Condition) -> S | Instances[Any]:

@@ -155,3 +155,16 @@ def test_thinning_by_nothing_costs_no_event(brokers, off):
     ):
         publish_all(client, range(50))
         assert numbers(events, 50) == list(range(50))
+
+
+async def test_connecting_without_the_right_block_says_what_to_write():
+    url = "127.0.0.1:1"  # It is never dialled.
+    with pytest.raises(AttributeError, match=r"no publish: write `with contrada\.connect_sync"):
+        contrada.connect_sync(url).publish({})
+    with pytest.raises(TypeError, match=r"write `with contrada\.connect_sync"):
+        async with contrada.connect_sync(url):
+            pass
+    with pytest.raises(TypeError, match=r"write `async with contrada\.connect"):
+        await contrada.connect(url)
+    with pytest.raises(TypeError, match="or use connect_sync"), contrada.connect(url):
+        pass

@@ -293,3 +293,18 @@ async def test_what_is_not_yet_open_says_how_to_open_it(brokers):
             pass
         with pytest.raises(TypeError, match="open it first"):
             aiter(client.subscribe(Quote))
+
+
+def test_a_name_that_is_no_field_gets_a_warning(caplog):
+    @dataclass
+    class Reading:
+        celsius: float
+
+    @dataclass
+    class Located(Reading):
+        place: dict
+
+    contrada.instances(Reading, where="celsius > 3 AND place.room = 'attic'")
+    assert caplog.messages == []
+    contrada.instances(Located, where="celsuis > 3")
+    assert caplog.messages == ["Located has no field 'celsuis': did you mean 'celsius'?"]
