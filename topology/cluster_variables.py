@@ -14,7 +14,10 @@ from contrada.topology.model import Link
 VARIABLE = re.compile(r"\$\{([^}]*)(\}?)")
 
 _QUOTE_OR_VARIABLE = re.compile(rf"""{VARIABLE.pattern}|['"]""")
-_WITHOUT_BRACES = re.compile(r"\$[A-Z_][A-Z0-9_]*|%[A-Z_][A-Z0-9_]*%")
+# What a shell or a template would have replaced, and a cluster file does not.
+_FOREIGN_VARIABLE = re.compile(
+    r"\$(?:[A-Z_][A-Z0-9_]*|env:\w+|\(.*\))|%[A-Z_][A-Z0-9_]*%|`.*`|\{\{.*\}\}"
+)
 _HOST_KEYS = ("address", "listen", "http", "mqtt", "via")
 
 
@@ -75,7 +78,7 @@ class Variables:
         variables = VARIABLE.findall(value)
         is_malformed = not all(closing and name.isidentifier() for name, closing in variables)
         # Otherwise `$TOKEN` would itself be the token, and easy to guess.
-        if is_malformed or (is_of_user and _WITHOUT_BRACES.fullmatch(value)):
+        if is_malformed or (is_of_user and _FOREIGN_VARIABLE.fullmatch(value)):
             shown = "it" if is_of_user else describe(value)
             self.unset[place] = f"{shown} has a bad variable: write ${{NAME}}"
             self._document.complain(place, self.unset[place])

@@ -261,3 +261,11 @@ def test_the_command_needs_no_tokens_and_says_what_it_did(tmp_path):
 def test_a_file_without_tls_is_told_what_to_add(load):
     with pytest.raises(InputError, match="add tls: "):
         issue_certificates(load("brokers: {hub: {address: 127.0.0.1:1}}"))
+
+
+def test_check_warns_of_text_that_has_lost_its_quotes(load):
+    queue = "queues: {jobs: {filter: kind = job, broker: hub}}\n"
+    report = describe_cluster(load(FILE.replace("'sale'", "sale") + queue))
+    assert "warning: users.bob.publish: `sale` is read as an attribute's name" in report
+    assert "warning: queues.jobs.filter: `job` is read as" in report
+    assert "shell" not in report

@@ -1,9 +1,12 @@
 """What `check` says about TLS, users and certificates. It never shows a token."""
 
 import os
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from contrada.covering.doubts import first_doubt
 from contrada.covering.filter import EVERYTHING, Filter
+from contrada.covering.language.hints import SHELL
 from contrada.errors import FileError
 from contrada.operations.certificates.checks import (
     expiry_of,
@@ -74,8 +77,21 @@ def describe_right(permission: Filter) -> str:
     return str(permission) if permission.overlaps(EVERYTHING) else "nothing"
 
 
+def _doubts(cluster: Cluster) -> Iterator[str]:
+    filters = {f"queues.{name}.filter": queue.filter for name, queue in cluster.queues.items()}
+    for name, user in cluster.users.items():
+        filters[f"users.{name}.publish"] = user.publish
+        filters[f"users.{name}.subscribe"] = user.subscribe
+    for name, peer in cluster.peers.items():
+        filters[f"peers.{name}.export"] = peer.export
+        filters[f"peers.{name}.import"] = peer.imports
+    for key, filter in filters.items():
+        if doubt := first_doubt(str(filter)):
+            yield f"{key}: {doubt.partition(f'; {SHELL}')[0]}"
+
+
 def _warnings(cluster: Cluster) -> list[str]:
-    warnings = []
+    warnings = list(_doubts(cluster))
     if short := [
         name for name, user in cluster.users.items() if len(user.token) < _SHORTEST_GOOD_TOKEN
     ]:
