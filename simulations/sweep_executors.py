@@ -77,7 +77,9 @@ def dask_cluster(address: str, notify: Callable[[str], None]) -> Iterator[Execut
     try:
         import distributed
     except ImportError:
-        raise InputError('--scheduler needs Dask: pip install ".[dask]"') from None
+        raise InputError(
+            '--scheduler needs Dask: in a clone of Contrada, pip install ".[dask]"'
+        ) from None
     try:
         # A client that is given a bad address takes long to clean up, and prints a traceback.
         distributed.comm.addressing.get_address_host_port(address)

@@ -21,7 +21,7 @@ from contrada.simulations.scenario import GeneratedTopology, Setting
 from contrada.simulations.sweep import Outcome
 
 MAX_PLOTS = 12
-PLOTS_ADVICE = 'plots and maps need matplotlib: pip install ".[plots]"'
+PLOTS_ADVICE = 'plots and maps need matplotlib: in a clone of Contrada, pip install ".[plots]"'
 
 _PLOTTED = (
     "event_hops",

@@ -85,7 +85,9 @@ def test_without_matplotlib_the_rest_is_written(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     notes = []
     write_reports(tmp_path, "plain", make_outcomes()[1], notes.append)
-    assert notes == ['plots and maps need matplotlib: pip install ".[plots]"']
+    assert notes == [
+        'plots and maps need matplotlib: in a clone of Contrada, pip install ".[plots]"'
+    ]
     tags = {tag for tag, _ in read_tags(tmp_path / "report.html")}
     assert tags & {"table", "img"} == {"table"}
     assert len(list(tmp_path.iterdir())) == 5

@@ -25,7 +25,8 @@ async def serve_http(
     """Serve the broker's `http` address until cancelled. It has started once it listens."""
     if missing := [name for name in _EXTRA if find_spec(name) is None]:
         raise StartupError(
-            f'brokers.{server.name}.http needs {", ".join(missing)}: pip install ".[http]"'
+            f"brokers.{server.name}.http needs {', '.join(missing)}: "
+            'in a clone of Contrada, pip install ".[http]"'
         )
     from contrada.gateways.http import dashboard, events, monitoring
     from contrada.gateways.http.admission import Admission
