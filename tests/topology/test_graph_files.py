@@ -221,3 +221,8 @@ def test_coordinates_with_decimal_commas_give_the_same_delay(tmp_path):
     clean, saved = (read(tmp_path, "g.gml", each) for each in (text, text.replace(".", ",")))
     assert networkx.utils.graphs_equal(clean, saved)
     assert saved.size("delay_ms") > 20
+
+
+def test_a_space_after_a_quote_is_kept_only_inside_a_cell(tmp_path):
+    (path := tmp_path / "g.csv").write_text('"the ""hub"" ,east",b,1\n"b" ,c,2\n')
+    assert set(read_graph(path)) == {'the "hub" ,east', "b", "c"}

@@ -78,12 +78,17 @@ def cells_of(row: str, delimiter: str) -> list[str] | None:
         row = _IN_CURLY_QUOTES.sub(r'"\1"', _without_comment(row).strip())
         cells = ["".join(word) for word in _WORD.findall(row)] if _WORDS.fullmatch(row) else None
     else:
-        row = re.sub(rf'"[ \xa0]+(?={re.escape(delimiter)}|$)', '"', row)
-        try:
-            cells = next(csv.reader([row], delimiter=delimiter, skipinitialspace=True, strict=True))
-        except csv.Error:
-            cells = None
+        # Spaces may follow a closing quote. Where the row is sound, they are inside a cell.
+        tight = re.sub(rf'"[ \xa0]+(?={re.escape(delimiter)}|$)', '"', row)
+        cells = _split(row, delimiter) or _split(tight, delimiter)
     return None if cells is None else [_unquoted(" ".join(cell.split())) for cell in cells]
+
+
+def _split(row: str, delimiter: str) -> list[str] | None:
+    try:
+        return next(csv.reader([row], delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return None
 
 
 def _unquoted(cell: str) -> str:
