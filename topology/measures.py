@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from contrada.errors import InputError
-from contrada.files.columns import BLANKS
+from contrada.files.columns import BLANKS, Shape, shape_of
 
 FIBRE_KILOMETRES_PER_MS = 299.792458 * 2 / 3
 LEAST_DELAY_MS = 0.01
@@ -31,7 +31,6 @@ _UNIT = "|".join(_UNITS_IN_MS)
 _WITH_UNIT = re.compile(rf"(.*[0-9.])\s?({_UNIT})")
 _DELAY_KEY = re.compile(rf"(?:link_)?(delay|latency)(?:_in)?(?:_?({_UNIT}))?")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+")
-_THOUSANDS = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
 _ABSENT = BLANKS | {""}
 _GEOGRAPHIC = (("longitude", "latitude"), ("lon", "lat"), ("lng", "lat"), ("long", "lat"))
 _OTHER_KEYS = frozenset({"x", "y", "pos", "label", "name"}).union(*_GEOGRAPHIC)
@@ -107,10 +106,16 @@ def _delay_ms(key: str, written: Any, unit: str) -> float:
 
 
 def _unambiguous(key: str, value: Any) -> float | None:
-    if isinstance(value, str) and _THOUSANDS.fullmatch(text := value.strip()):
-        readings = f"{text.replace(',', '.')} or {text.replace(',', '')}"
+    if isinstance(value, str) and shape_of(text := value.strip()) is Shape.UNCLEAR_COMMA:
+        readings = " or ".join(both_readings(text.replace(",", ".")))
         raise InputError(f"{key} is {text!r}, which can be read two ways: write {readings}")
     return as_written_number(value)
+
+
+def both_readings(number: str) -> tuple[str, str]:
+    """`1.500` as `1.5` and as `1500`, each written so that it has only one meaning."""
+    decimal = number[:-2] + number[-2:].rstrip("0") if number.endswith("0") else number + "0"
+    return decimal, re.sub("[.,]", "", number)
 
 
 def _shown(value: Any) -> str:

@@ -145,7 +145,14 @@ def test_a_cluster_file_gives_the_tree_that_its_brokers_use():
         ("g.edges", "a b -1\n", "1: delay is '-1'"),
         ("g.edges", "a b inf\n", "1: delay is 'inf'"),
         ("g.edges", "a \x1b[0mb\n", "1: .* holds a control character"),
-        ("g.csv", "a;b;1,500\n", "1: .* read two ways: write 1.500 or 1500"),
+        ("g.csv", "a;b;1,500\n", "1: .* ambiguous, .* as in 1500, .* as in 1,5$"),
+        ("g.csv", "a;b;8\nb;c;1.500\n", "2: .* ambiguous, .* as in 1500, .* as in 1.5$"),
+        ("g.csv", "From;To;Latency (us)\nA;B;12.000\n", "2: .* as in 12000, .* as in 12.0$"),
+        ("g.csv", "a;b;2.125 us\n", "1: .* ambiguous, .* as in 2125, .* as in 2.1250$"),
+        ("g.csv", "from;to;bandwidth_mbps\na;b;1.000\n", "2: bandwidth_mbps .* ambiguous"),
+        ("g.csv", "a;b;1,5\nb;c;2.5\nc;d;1.500\n", "3: .* ambiguous"),
+        ("g.csv", 'a,b,"+1,500"\n', "1: .* ambiguous"),
+        ("g.csv", "a;b;2.5\nb;c;1,500\n", "2: .* read two ways: write 1.5 or 1500"),
         ("g.csv", "a;b;1,5\nb;c;1.200\n", "2: .* among decimal commas"),
         ("g.csv", "Von;Nach;Dauer\na;b;1\n", "1: .* name columns as in source,target,delay"),
         ("g.csv", "from,to,delay\na,b,1\nTotal,,1\n", "3: expected from, to, delay"),
@@ -213,6 +220,27 @@ def test_what_is_passed_over_is_told(tmp_path):
         "1: skipped, as it is above the header on line 2",
         "3: all links take 1 ms: if 'weight' is a delay, name it delay_ms",
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_guess"),
+    [
+        ("a,b,1.500\n", False),
+        ("a;b;1.500\nb;c;0.125\n", False),
+        ("a;b;1.500\nb;c;2.1250\n", False),
+        ("a;b;1,500\nb;c;12,0\n", False),
+        ("a b 1.500\nb c 2.5ms\n", False),
+        ("a b 1.500\nb c 2.000\n", True),
+        ("a\tb\t1.500\n", True),
+        ("a|b|1.500\n", True),
+    ],
+)
+def test_a_guess_at_the_decimal_mark_is_told(tmp_path, text, is_guess):
+    (tmp_path / "g.csv").write_text(text)
+    notes = []
+    assert read_graph(tmp_path / "g.csv", notify=notes.append).edges["a", "b"]["delay_ms"] == 1.5
+    guess = "g.csv:1: delay is '1.500', and is read as 1.5, though the file does not show"
+    assert [guess in note for note in notes] == [True] * is_guess
 
 
 def test_coordinates_with_decimal_commas_give_the_same_delay(tmp_path):

@@ -10,6 +10,7 @@ import re
 import warnings
 from typing import Any, NamedTuple
 
+from contrada.topology.formats.decimal_marks import settle_marks
 from contrada.topology.formats.draft import Draft
 from contrada.topology.formats.rows import (
     DELIMITERS,
@@ -20,13 +21,10 @@ from contrada.topology.formats.rows import (
     rows_of,
     split_off_braces,
 )
-from contrada.topology.measures import is_measure_key
 
 _SAMPLE_ROWS = 50
 _FIRST_END = re.compile(r"(source|src|from|origin|start)(node|id|name)?|(node|end|site)[1a]")
 _SECOND_END = re.compile(r"(target|dst|dest|destination|to|end)(node|id|name)?|(node|end|site)[2b]")
-_GROUPED = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}(?![0-9])")
-_DECIMAL = re.compile(r"[0-9]+([.,])[0-9]")
 _HEADING = re.compile(r"[^\W\d]{5}")
 _HEADER_HINT = "Start a title with #, and name columns as in source,target,delay"
 
@@ -107,7 +105,7 @@ def _read_table(
             expected = ", ".join(filter(None, columns.names))[:200]
             links.append(_link(line, cells, columns, expected, draft))
             draft.check_link_count(line, len(links))
-    _add_links(links, draft)
+    _add_links(links, delimiter, draft)
 
 
 def _read_plain(text: str, delimiter: str, draft: Draft) -> None:
@@ -128,7 +126,7 @@ def _read_plain(text: str, delimiter: str, draft: Draft) -> None:
             link.attributes.update(_dictionary(line, braces, draft))
         links.append(link)
         draft.check_link_count(line, len(links))
-    _add_links(links, draft)
+    _add_links(links, delimiter, draft)
 
 
 def _link(line: int, cells: list[str], columns: _Columns, expected: str, draft: Draft) -> _Link:
@@ -144,22 +142,9 @@ def _link(line: int, cells: list[str], columns: _Columns, expected: str, draft: 
     return _Link(line, ends[0], ends[1], dict(others))
 
 
-def _add_links(links: list[_Link], draft: Draft) -> None:
-    """`1,500` and `1.500` are read by the decimal mark that the other rows show."""
-
-    def measures(link: _Link) -> list[tuple[str, str]]:
-        pairs = link.attributes.items()
-        return [(key, cell) for key, cell in pairs if isinstance(cell, str) and is_measure_key(key)]
-
-    cells = (cell for link in links for _, cell in measures(link) if not _GROUPED.match(cell))
-    marks = {found[1] for cell in cells if (found := _DECIMAL.match(cell))}
+def _add_links(links: list[_Link], delimiter: str, draft: Draft) -> None:
+    settle_marks([(link.line, link.attributes) for link in links], delimiter, draft)
     for link in links:
-        for key, cell in measures(link) if marks == {","} else ():
-            if _GROUPED.match(cell):
-                if "." in cell:
-                    message = f"{key} is {cell[:40]!r} among decimal commas: write it with no point"
-                    raise draft.error(link.line, message)
-                link.attributes[key] = cell.replace(",", ".")
         draft.add_link_and_ends(*link)
 
 
