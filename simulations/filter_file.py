@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 from contrada.covering.filter import Filter
 from contrada.errors import FileError, FilterError
@@ -15,17 +16,22 @@ _LONGEST_NAME = 1000
 _COLON = re.compile(r":\s*")
 
 
-def read_filters(
-    path: str | os.PathLike[str], brokers: Collection[str]
-) -> list[tuple[str | None, str]]:
-    """Each filter's broker, if it names one, and its canonical text. Raises FileError."""
-    filters: list[tuple[str | None, str]] = []
+class FilterLine(NamedTuple):
+    line: int
+    broker: str | None
+    text: str
+    """In canonical form."""
+
+
+def read_filters(path: str | os.PathLike[str], brokers: Collection[str]) -> list[FilterLine]:
+    """Raises FileError."""
+    filters: list[FilterLine] = []
     mistakes = []
-    for place, line in _lines(path):
+    for number, place, line in _lines(path):
         if len(filters) == MAX_COUNT:
             raise FileError(f"{place}: a file holds at most {MAX_COUNT:,} filters: cut it here")
         try:
-            filters.append(_parse(place, line, brokers))
+            filters.append(FilterLine(number, *_parse(place, line, brokers)))
         except FileError as error:
             mistakes.append(str(error))
             if len(mistakes) == _MAX_MISTAKES:
@@ -37,11 +43,11 @@ def read_filters(
     return filters
 
 
-def _lines(path: str | os.PathLike[str]) -> Iterator[tuple[str, str]]:
+def _lines(path: str | os.PathLike[str]) -> Iterator[tuple[int, str, str]]:
     with open_text(path) as source:
         for number, line in enumerate(source.lines(source.chunks()), 1):
             if line.strip() and not line.lstrip().startswith("#"):
-                yield f"{source.name}:{number}", line.rstrip()
+                yield number, f"{source.name}:{number}", line.rstrip()
 
 
 def _parse(place: str, line: str, brokers: Collection[str]) -> tuple[str | None, str]:

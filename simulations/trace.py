@@ -17,6 +17,7 @@ from contrada.files.events import NumberedEvent, read_events
 from contrada.files.read_options import ReadOptions
 from contrada.files.spelling import suggest
 from contrada.protocol.values import check_name, plain
+from contrada.simulations.filter_doubts import doubts
 from contrada.simulations.filter_file import read_filters
 from contrada.simulations.script import (
     MAX_COUNT,
@@ -97,11 +98,14 @@ class Trace:
         count = len(filters) if self.subscriptions is None else self.subscriptions
         subscribers = [
             Subscriber(broker or subscribing.choice(brokers), text)
-            for broker, text in itertools.islice(itertools.cycle(filters), count)
+            for _, broker, text in itertools.islice(itertools.cycle(filters), count)
         ]
 
         rows = self._read()
         events = [row.attributes for row in rows]
+        if _log.isEnabledFor(logging.WARNING):  # A sweep's workers need not look again.
+            for line, doubt in doubts(filters[:count], events):
+                _log.warning("%s:%d: %s", self.filters, line, doubt)
         owners = self._owners(rows)
         shares: list[list[dict[str, Any]]] = [[] for _ in homes]
         for owner, event in zip(owners, events, strict=True):

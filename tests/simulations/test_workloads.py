@@ -157,6 +157,50 @@ def test_a_trace_with_pins(trace):
     assert keeps_its_promises(script)
 
 
+SHOP = '{"city": "Roma", "price": 2, "cost": 1, "open": true, "at": {"lat": 4}, "a.b": 1}\n{"x": 1}'
+
+
+@pytest.mark.parametrize(
+    ("text", "start"),
+    [
+        ("Price > 1", "no event has 'Price': did you mean 'price'?"),
+        ("@b1: open AND 1 < 2 * prize", "no event has 'prize': did you mean 'price'?"),
+        ("price > Cost", "no event has 'Cost': did you mean 'cost'?"),
+        ("at.Lat > 1", "no event has 'at.Lat': did you mean 'at.lat'?"),
+        ("a.b = 1", "no event has 'a.b': did you mean '\"a.b\"'?"),
+        ("city = Roma", "no event has 'Roma': if it is text, put it in single quotes"),
+        ("filter", "no event has 'filter': if this line is a heading, start it with #"),
+        ("city", "no event has a boolean in 'city', only text"),
+        ("price = '2'", "no event has text in 'price', only a number"),
+        ("price LIKE '2%'", "no event has text in 'price', only a number"),
+        ("price BETWEEN '1' AND '3'", "no event has text in 'price', only a number"),
+        ("city IN (1, 2)", "no event has a number in 'city', only text"),
+        ("1 < city", "no event has a number in 'city', only text"),
+        ("city >= 2026-10-12", "no event has a number in 'city', only text"),
+        ("open = 'true'", "no event has text in 'open', only a boolean"),
+        ("city LIKE 'R*'", "in LIKE, * is only a star"),
+    ],
+)
+def test_a_filter_that_cannot_match_gets_one_note(trace, caplog, tmp_path, text, start):
+    script = trace(SHOP, f"# Ours\n\n{text}\n{text}\n")
+    wanted = Filter(script.subscribers[0].filter)
+    assert not any(wanted.matches(each.event) for each in script.publications)
+    [note] = caplog.messages
+    assert note.startswith(f"{tmp_path / 'filters'}:3: {start}")
+
+
+def test_sound_and_unused_filters_get_no_note(trace, caplog):
+    sound = ["price > cost", "open", "at.lat < 9.5", "x IS NULL", "city LIKE 'M%'", "@b1:"]
+    trace(SHOP, "\n".join([*sound, "unused > 1"]), subscriptions=len(sound))
+    assert caplog.messages == []
+
+
+def test_notes_on_filters_are_few(trace, caplog):
+    trace(filters="".join(f"y{number} > 1\n" for number in range(500)))
+    assert len(caplog.messages) == 6
+    assert caplog.messages[-1].endswith(":6: checking the filters stopped here, after 5 notes")
+
+
 def test_a_trace_can_be_cut_and_its_filters_repeated(trace):
     script = trace("x\n1\n2\n3\n", "x > 0\nx > 1\n", max_events=2, subscriptions=3)
     assert len(script.publications) == 2

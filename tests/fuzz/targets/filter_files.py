@@ -35,7 +35,7 @@ def _expected(text):
 def check(data):
     with file_holding(data) as path:
         try:
-            filters = read_filters(path, BROKERS)
+            filters = [(each.broker, each.text) for each in read_filters(path, BROKERS)]
         except contrada.FileError as error:
             filters, message = None, str(error)
     assert filters or message.startswith(path)
