@@ -45,6 +45,7 @@ class GeneratedTopology:
 @dataclass(frozen=True, slots=True)
 class FixedTopology:
     network: Graph
+    file_name: str | None = None
 
     def graph(self, seed: int) -> Graph:
         return self.network
@@ -60,7 +61,7 @@ Topology: TypeAlias = GeneratedTopology | FixedTopology
 class Attachment:
     """A copy of an input file. It travels with a run, since a worker may be on another host."""
 
-    suffixes: str
+    file_name: str
     digest: str
     compressed: bytes = field(repr=False)
 
@@ -79,7 +80,11 @@ class Attachment:
         except OSError as error:
             raise FileError(f"cannot read {path}: {error.strerror}") from None
         digest = hashlib.sha256(content).hexdigest()
-        return cls("".join(path.suffixes), digest, zlib.compress(content, 1))
+        return cls(path.name, digest, zlib.compress(content, 1))
+
+    @property
+    def suffixes(self) -> str:
+        return "".join(Path(self.file_name).suffixes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +119,14 @@ class Setting:
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
     """The swept keys, and their values here."""
 
+    def file_names(self) -> dict[str, str]:
+        """Of its input files, by their keys. Directories are left out, as reports get passed on."""
+        attachments = self.workload.attachments
+        names = {f"workload.{key}": each.file_name for key, each in attachments.items()}
+        if isinstance(self.topology, FixedTopology) and self.topology.file_name:
+            return {"topology.file": self.topology.file_name, **names}
+        return names
+
     def identity(self) -> object:
         """Plain data that differs whenever the results could."""
         return [self.topology.identity(), self.workload.identity(), self.options]
@@ -146,8 +159,9 @@ class Scenario:
         ]
 
 
-def default_scenario(name: str, graph: Graph) -> Scenario:
+def default_scenario(file_name: str, graph: Graph) -> Scenario:
     """A first look at a network, small enough to take seconds."""
     sizes = {"subscriptions": 200, "publishers": 5, "events": 500, "symbols": 100}
     workload = WorkloadRecipe("stocks", sizes)
-    return Scenario(name, (Setting(FixedTopology(graph), workload, {"tree": DEFAULT_TREE}),))
+    setting = Setting(FixedTopology(graph, file_name), workload, {"tree": DEFAULT_TREE})
+    return Scenario(file_name, (setting,))

@@ -125,8 +125,9 @@ class Sections:
         return self._make(make, options, place)
 
     def _graph_file(self, name: str) -> FixedTopology | None:
+        path = self._resolve(name)
         try:
-            return FixedTopology(read_graph(self._resolve(name), notify=self._notify))
+            return FixedTopology(read_graph(path, notify=self._notify), path.name)
         except InputError as error:
             self._complain(("topology", "file"), str(error))
             return None

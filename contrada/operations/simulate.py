@@ -3,12 +3,16 @@
 import functools
 import logging
 import os
+import re
+import shlex
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
-from contrada.errors import Error, InputError
+from contrada.errors import Error, FileError, InputError
+from contrada.files.text import open_text
 from contrada.operations.tables import count_of
 from contrada.simulations.reports.data import format_json
 from contrada.simulations.reports.directory import write_reports
@@ -24,6 +28,9 @@ from contrada.topology.graph_files import read_graph
 RUNS_AT_ONCE_ON_DASK = 256
 
 Say = Callable[[str], None]
+
+_SCENARIO_KEY = re.compile(r'^[ {]*topology *:|"topology"\s*:\s*\{', re.MULTILINE)
+_GRAPH_KEY = re.compile(r'^brokers *:|"(nodes|brokers)"\s*:\s*[\[{]', re.MULTILINE)
 
 
 class _Notes(logging.Handler):
@@ -43,11 +50,40 @@ def choose_scenario(file: str | None, topology: str | None, say: Say) -> Scenari
         logging.getLogger("contrada").addHandler(notes)
         try:
             return load_scenario(file, notes.say)
+        except FileError:
+            if _guess_kind(file) != "graph":
+                raise
+            raise FileError(
+                f"{file} is not a scenario file, which has a `topology:` key. If it is a graph "
+                f"file, add --topology: contrada sim --topology {shlex.quote(file)}"
+            ) from None
         finally:
             logging.getLogger("contrada").removeHandler(notes)
     if topology is not None and file is None:
+        # Asked first, since some scenarios would pass for edge lists.
+        if _guess_kind(topology) == "scenario":
+            raise FileError(
+                f"{topology} is a scenario file, not a graph file. Drop --topology: "
+                f"contrada sim {shlex.quote(topology)}"
+            )
         return default_scenario(Path(topology).name, read_graph(topology, notify=say))
     raise InputError("give either a scenario file, or --topology and a graph file")
+
+
+def _guess_kind(file: str) -> Literal["scenario", "graph"] | None:
+    """By the start of the file. None if unclear, or for a pipe, which can be read only once."""
+    if not os.path.isfile(file):
+        return None
+    try:
+        with open_text(file) as source:
+            start = next(source.chunks(), "")
+    except FileError:
+        return None
+    has_graph_key = _GRAPH_KEY.search(start)
+    if _SCENARIO_KEY.search(start):
+        return None if has_graph_key else "scenario"
+    is_named_like_scenario = file.lower().endswith((".yaml", ".yml", ".json"))
+    return "graph" if has_graph_key or not is_named_like_scenario else None
 
 
 def run_scenario(

@@ -16,7 +16,11 @@ FORMAT_VERSION = 1
 
 def format_json(name: str, outcomes: Sequence[Outcome]) -> str:
     runs = [
-        {"parameters": dict(outcome.job.setting.parameters), **outcome.run.to_dict()}
+        {
+            "parameters": dict(outcome.job.setting.parameters),
+            "files": outcome.job.setting.file_names(),
+            **outcome.run.to_dict(),
+        }
         for outcome in outcomes
     ]
     document = {

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from contrada.simulations.reports.figures import short_numbers
 from contrada.simulations.reports.layout import place_brokers
+from contrada.simulations.reports.map_labels import MAX_LABELLED_BROKERS, label_brokers
 from contrada.simulations.results import Run
 from contrada.topology.graph import Graph
 
@@ -25,6 +26,7 @@ def plot_maps(graph: Graph, runs: Sequence[Run]) -> Figure:
     points = place_brokers(graph, loads[0])
     scale = Normalize(0, max([1, *(count for load in loads for count in load.values())]))
     busiest = max([1, *(broker.events for run in runs for broker in run.brokers)])
+    is_labelled = len(graph) <= MAX_LABELLED_BROKERS
     largest_dot = min(50, 2000 / len(graph))
     width, height = (max(axis) - min(axis) or 1 for axis in zip(*points.values(), strict=True))
     columns = 3 if len(runs) > 4 and len(graph) < 100 else min(2, len(runs))
@@ -51,6 +53,7 @@ def plot_maps(graph: Graph, runs: Sequence[Run]) -> Figure:
             linewidths=0.4,
             zorder=3,
         )
+        axes.margins(0.12 if is_labelled else 0.05)
         axes.set_aspect("equal", adjustable="datalim")
         axes.set_axis_off()
         axes.set_title(f"{run.strategy}\n{run.event_hops:,} event hops")
@@ -63,6 +66,10 @@ def plot_maps(graph: Graph, runs: Sequence[Run]) -> Figure:
         format=short_numbers(),
         label="events that crossed the link, both ways together",
     )
+    if is_labelled:
+        figure.draw_without_rendering()
+        figure.set_layout_engine("none")  # Nothing may move once the names are placed.
+        label_brokers(figure.axes[: len(runs)], points)
     return figure
 
 

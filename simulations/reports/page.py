@@ -85,6 +85,7 @@ def _describe_setting(setting: Setting, brokers: int) -> str:
         topology |= setting.topology.options
         fixed |= {f"topology.{key}": value for key, value in topology.items()}
     fixed |= {f"workload.{key}": value for key, value in setting.workload.options.items()}
+    fixed |= setting.file_names()
     return " ".join(
         f"<code>{escape(f'{key}: {_as_written(value)}')}</code>"
         for key, value in sorted(fixed.items())

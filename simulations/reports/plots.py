@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
@@ -105,10 +106,17 @@ def _draw_series(
     axes.vlines(across, lows, highs, color=_colour(index), linewidth=1)
 
 
+def _tick_logarithmically(axis: Axis, values: Sequence[float]) -> None:
+    """Powers of ten alone may give a short axis only one label."""
+    axis.set_minor_locator(NullLocator())
+    if (ratio := max(values) / min(values)) < 1000:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if ratio < 100 else (1, 3), numticks=10))
+
+
 def _scale_x(axes: Axes, values: Sequence[float]) -> None:
     if min(values) > 0 and max(values) >= 10 * min(values):
         axes.set_xscale("log")
-        axes.xaxis.set_minor_locator(NullLocator())
+        _tick_logarithmically(axes.xaxis, values)
     axes.xaxis.set_major_formatter(short_numbers())
     if len(values) <= 6:
         axes.set_xticks(values, [short_number(value) for value in values])
@@ -120,8 +128,7 @@ def _scale_y(axes: Axes, values: Sequence[float]) -> None:
         axes.set_ylim(0, 1.08 * max(positive, default=1))
     elif len(positive) == len(values):
         axes.set_yscale("log")
-        axes.yaxis.set_minor_locator(LogLocator(subs=(2, 5)))
-        axes.tick_params(axis="y", which="minor", labelleft=False)
+        _tick_logarithmically(axes.yaxis, values)
     else:
         # Zero has no logarithm, so the scale is linear below the least other value.
         least = 10 ** math.floor(math.log10(min(positive)))

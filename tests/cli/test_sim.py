@@ -6,6 +6,8 @@ import signal
 import psutil
 import pytest
 
+from contrada.errors import FileError
+from contrada.operations.simulate import choose_scenario
 from tests import forking
 from tests.processes import Running, has_ended, run, wait_until
 
@@ -18,6 +20,7 @@ def test_a_graph_file_is_enough(tmp_path):
     document = json.loads(result.stdout)
     runs = {each["strategy"]: each for each in document["runs"]}
     assert document["brokers"] == 4
+    assert runs["simple"]["files"] == {"topology.file": "net.edges"}
     assert list(runs) == ["flooding", "simple", "covering", "covering+advertisements"]
     assert len({each["delivered"] for each in runs.values()}) == 1
     assert runs["flooding"]["event_hops"] > runs["covering"]["event_hops"] > 0
@@ -41,6 +44,7 @@ def test_a_second_run_reuses_the_first(tmp_path):
     ("arguments", "message"),
     [
         ((), "give either"),
+        (("--topology", "good.yaml"), "Drop --topology: contrada sim good.yaml"),
         (("bad.yaml",), "bad.yaml:1: topology.kind"),
         (("good.yaml", "--out", "bad.yaml"), "cannot make the directory"),
         (("good.yaml", "--scheduler", "pigeon://127.0.0.1:1"), "is not like tcp://"),
@@ -53,6 +57,42 @@ def test_bad_input(tmp_path, monkeypatch, arguments, message):
     result = forking.run("sim", *arguments)
     assert (result.returncode, result.stdout) == (2, "")
     assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "is_scenario"),
+    [
+        ("std.csv", "source,target\na,b\n", False),
+        ("my net", "# topology: ours\na b\n", False),
+        ("g.gml", "graph [ node [ id 1 ] ]", False),
+        ("g.json", '{"nodes": [{"id": 1}], "links": []}', False),
+        ("c.yaml", "brokers: {a: {address: '127.0.0.1:1'}}", False),
+        ("s.yaml", "seeds: [1]\ntopology: {kind: star, brokers: 3}", True),
+        ("s.txt", "topology:\n  kind: star\n  brokers: 3\n", True),
+        ("s.json", '{"topology": {"kind": "star", "brokers": 3}}', True),
+    ],
+)
+def test_a_file_of_the_other_kind_gets_a_hint_that_works(tmp_path, name, text, is_scenario):
+    (tmp_path / name).write_text(text, encoding="utf-16")
+    right = (str(tmp_path / name), None) if is_scenario else (None, str(tmp_path / name))
+    with pytest.raises(FileError, match="Drop --topology" if is_scenario else "add --topology"):
+        choose_scenario(*reversed(right), pytest.fail)
+    assert choose_scenario(*right, pytest.fail).jobs()
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("s.yaml", "topolgy: {kind: star}", "did you mean 'topology'"),
+        ("s.txt", "topology: {kind: star", "s.txt:1: "),
+        ("absent.csv", None, "cannot read"),
+    ],
+)
+def test_the_hint_hides_no_mistake_in_a_scenario(tmp_path, name, text, message):
+    if text:
+        (tmp_path / name).write_text(text)
+    with pytest.raises(FileError, match=message):
+        choose_scenario(str(tmp_path / name), None, pytest.fail)
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "killed"])

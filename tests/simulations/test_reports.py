@@ -2,8 +2,10 @@
 
 import csv
 import dataclasses
+import itertools
 import json
 import sys
+from html import escape
 from html.parser import HTMLParser
 
 import networkx
@@ -12,9 +14,14 @@ import pytest
 from contrada.errors import Error
 from contrada.operations.simulate import report
 from contrada.simulations.reports.directory import write_reports
+from contrada.simulations.reports.figures import render, style
 from contrada.simulations.reports.layout import place_brokers
+from contrada.simulations.reports.maps import plot_maps
+from contrada.simulations.reports.measures import group_seeds
+from contrada.simulations.reports.plots import plot_sweep
 from contrada.simulations.reports.terminal import format_summary
 from contrada.simulations.scenario import FixedTopology, Scenario, Setting, WorkloadRecipe
+from contrada.simulations.scenario_file import load_scenario
 from contrada.simulations.sweep import Outcome, run_job
 from contrada.simulations.sweep_store import code_fingerprint
 from contrada.topology.graph import prepare
@@ -91,6 +98,72 @@ def test_without_matplotlib_the_rest_is_written(tmp_path, monkeypatch):
     tags = {tag for tag, _ in read_tags(tmp_path / "report.html")}
     assert tags & {"table", "img"} == {"table"}
     assert len(list(tmp_path.iterdir())) == 5
+
+
+def test_input_files_are_named_without_their_directories(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    (private := tmp_path / "private").mkdir()
+    for name, text in {"<b>.csv": "a,b", "e.csv": "x\n1\n", "f.txt": "x > 0"}.items():
+        (private / name).write_text(text)
+    (tmp_path / "s.yaml").write_text(
+        "topology: {file: private/<b>.csv}\nstrategies: simple\n"
+        "workload: {events: private/e.csv, filters: private/f.txt}"
+    )
+    [job] = load_scenario(tmp_path / "s.yaml").jobs()
+    write_reports(tmp_path, "s", [Outcome(job, run_job(job, code_fingerprint()))], print)
+    page, results = ((tmp_path / name).read_text() for name in ("report.html", "results.json"))
+    names = {"topology.file": "<b>.csv", "workload.events": "e.csv", "workload.filters": "f.txt"}
+    assert json.loads(results)["runs"][0]["files"] == names
+    assert all(escape(f"{key}: {name}") in page for key, name in names.items())
+    assert "private" not in page + results
+
+
+def draw_map(names):
+    scenario, outcomes = make_outcomes(names, values=(), events=1)
+    graph = scenario.settings[0].topology.graph(1)
+    for index, name in enumerate(names):
+        graph.nodes[name].update(x=index // 2, y=index // 4)  # Two brokers in each city.
+    with style():
+        figure = plot_maps(graph, [each.run for each in outcomes[::2]])
+        render(figure, "png")
+    return figure.axes[:2]
+
+
+def test_a_small_map_names_its_brokers_legibly():
+    names = [MARKUP, "New York", "Newark", "$a$", "Frankfurt am Main, router 12"]
+    for axes in draw_map(names):
+        assert {text.get_text() for text in axes.texts} == {*names[:4], "Frankfurt am \u2026ter 12"}
+        boxes = [text.get_bbox_patch().get_window_extent() for text in axes.texts]
+        assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))
+
+
+def test_a_crowded_map_leaves_names_out_rather_than_pile_them_up():
+    texts = draw_map([f"a long name, {number}" for number in range(30)])[0].texts
+    boxes = [text.get_bbox_patch().get_window_extent() for text in texts]
+    assert 10 < len(boxes) < 30
+    assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))
+
+
+def test_a_large_map_names_none():
+    assert not draw_map([f"b{number}" for number in range(31)])[0].texts
+
+
+@pytest.mark.parametrize(("low", "high"), [(230, 4829), (120, 8000), (11, 9000), (2, 10**9)])
+def test_a_logarithmic_axis_has_several_labels(low, high):
+    values = [*range(low, low + 6), high]
+    [first, *_] = make_outcomes(values=(), events=1)[1]
+    outcomes = []
+    for value in values:
+        setting = dataclasses.replace(first.job.setting, parameters={"size": value})
+        job = dataclasses.replace(first.job, setting=setting)
+        outcomes.append(Outcome(job, dataclasses.replace(first.run, event_hops=value)))
+    with style():
+        [axes] = plot_sweep(group_seeds(outcomes), "size", ["event_hops"]).axes
+        for axis in (axes.xaxis, axes.yaxis):
+            start, end = axis.get_view_interval()
+            shown = [t for t in axis.get_ticklabels() if t.get_text()]
+            place = 0 if axis is axes.xaxis else 1
+            assert 3 <= sum(start <= text.get_position()[place] <= end for text in shown) <= 10
 
 
 def test_the_terminal_shows_means():
