@@ -68,7 +68,7 @@ class Parts:
         self.delivery = delivery = Delivery(context, clients, streams.feeds)
         self.catch_up = CatchUp(context, membership, streams, clients, delivery)
         self.subscribing = Subscribing(clients, table, propagation, membership, self.catch_up)
-        self.forwarding = forwarding = Forwarding(context.turns, table, streams, clients, delivery)
+        self.forwarding = forwarding = Forwarding(context, table, streams, clients, delivery)
         self.origins = [Origin(context, log, forwarding, retained, claims) for log in logs]
         self.advertising = Advertising(clients, table, propagation, streams, self.origins)
         self.relay = Relay(context, clients, peers)

@@ -19,6 +19,7 @@ from contrada.router.core.effects import Close, Effect
 from contrada.router.core.logs.log import Entry, Floor, History
 from contrada.router.core.parts import Parts
 from contrada.router.core.surveys import reports
+from contrada.router.core.transport.ageing import older
 from contrada.router.core.transport.connections import Connection
 from contrada.topology.model import Cluster
 
@@ -113,7 +114,7 @@ class Router:
         try:
             for frame in arrived:
                 if self._turns.is_busy and self._must_wait(known, frame):
-                    known.backlog.add(partial(handle, self.parts, known, frame))
+                    known.backlog.add(partial(self._handle_late, known, frame, now.steady))
                     continue
                 handle(self.parts, known, frame)
                 if known.channel.closed:
@@ -150,6 +151,9 @@ class Router:
         return bool(
             connection.party or connection.backlog or self.parts.greeter.may_displace(frame)
         )
+
+    def _handle_late(self, connection: Connection, frame: Frame, since: float) -> None:
+        handle(self.parts, connection, older(frame, self._context.now.steady - since))
 
     def _in_turn(self, now: Instant, action: Callable[[], None]) -> list[Effect]:
         self._begin(now)

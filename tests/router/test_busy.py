@@ -4,9 +4,10 @@ import pytest
 
 import contrada
 import contrada.testing
-from contrada.covering.marks import KEY
+from contrada.covering.marks import EXPIRES, KEY
 from contrada.covering.matching import match_index
 from contrada.protocol import frames
+from contrada.protocol.instant import microseconds
 from contrada.protocol.limits import HEARTBEAT_SECONDS
 from contrada.router.core import turns
 from contrada.router.server import sockets
@@ -127,6 +128,32 @@ def test_a_silent_neighbour_is_still_found_out(held):
     toil.run()
     assert any("the link to b is down: nothing was heard" in line for line in network.log)
     assert subscriber.received == EVEN
+
+
+@pytest.mark.parametrize("on_disk", [False, True], ids=["in memory", "on disk"])
+@pytest.mark.parametrize("home", "ac", ids=["at the origin", "two links away"])
+def test_events_age_by_exactly_as_long_as_matching_keeps_them(home, on_disk, monkeypatch, tmp_path):
+    network = chain("a", "b", "c", disks={"a": tmp_path} if on_disk else {})
+    subscriber, publisher = Subscriber(network, home, *FILTERS), Publisher(network, "a")
+    publisher.publish(0, zero=0)
+    errors, put = [], subscriber.inbox.put
+
+    def note(arrival):
+        clock = arrival.stamp.sent_microseconds + arrival.delivery.age_microseconds
+        errors.append(network.now.wall - clock / 1e6)
+        put(arrival)
+
+    monkeypatch.setattr(subscriber.inbox, "put", note)
+    toil, marks = Toil(network, monkeypatch), {EXPIRES: microseconds(network.now.wall + 10**6)}
+    for numbers in (range(100), range(100, 200)):
+        for n in numbers:
+            publisher.session.publish({"n": n, "zero": 0}, None, marks=marks)
+        toil.run_until_held("a")
+    toil.run()
+    toil.check_that_nobody_noticed()
+    # Time on the wire is not counted, and here a step's passes while its frames are there.
+    assert len(errors) == 2
+    assert all(-0.001 < error < 4 * toil.longest_step_seconds for error in errors), errors
 
 
 def test_on_sockets_a_backlog_stops_the_reading_and_loses_nothing(monkeypatch):

@@ -25,6 +25,7 @@ def test_nothing_is_lost_silently_under_random_faults(first):
         pytest.param(1490, id="a restarted broker dials one that was frozen"),
         pytest.param(3009, id="a subscription begins while a transaction is on its way"),
         pytest.param(3673, id="one is made offline, and its start is estimated seconds early"),
+        pytest.param(4195, id="an event expires while a broker is matching another"),
     ],
 )
 def test_a_rare_race(seed):

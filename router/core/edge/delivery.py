@@ -26,6 +26,7 @@ from contrada.router.core.edge.border import hears_from_peers
 from contrada.router.core.edge.clients import Client, Clients, Subscription
 from contrada.router.core.edge.thinner import Thinner
 from contrada.router.core.recovery.streams import Feed
+from contrada.router.core.transport.ageing import older
 from contrada.router.core.transport.lane import Lane
 from contrada.router.core.turns import Steps
 
@@ -57,8 +58,10 @@ class Delivery:
         events: Events,
         accepts: Callable[[Subscription], bool],
         source: Lane | None,
+        since: float,
         retained: bool = False,
     ) -> Steps:
+        """`since` is when the events' age was last counted."""
         if events.batch.forgets:
             return
         (names, rows, _), budget = events.batch.contents, self._context.turns.budget
@@ -78,11 +81,12 @@ class Delivery:
             if not (matched and accepts(subscription)):
                 continue
             if subscription.thinning and not retained:
-                self._thinner(subscription, subscription.thinning).take(events, matched)
+                waited = older(events, self._context.now.steady - since)
+                self._thinner(subscription, subscription.thinning).take(waited, matched)
                 budget.left -= len(matched)
             else:
                 by_client.setdefault(subscription.client, []).append((subscription.number, matched))
-        yield from self._send(events, by_client, source, retained)
+        yield from self._send(events, by_client, source, since, retained)
 
     def _pass_on_gap(self, notice: Events, subscriptions: list[Subscription]) -> None:
         """A gap at a peer was logged as an event, so that it reaches those who come back later."""
@@ -102,7 +106,12 @@ class Delivery:
             thinner.stop()
 
     def _send(
-        self, events: Events, by_client: dict[Client, _Matches], source: Lane | None, retained: bool
+        self,
+        events: Events,
+        by_client: dict[Client, _Matches],
+        source: Lane | None,
+        since: float | None,
+        retained: bool,
     ) -> Steps:
         # Clients that want the same rows share a part of the batch, and mostly a frame too.
         parts: _Parts = {}
@@ -123,7 +132,7 @@ class Delivery:
                         self._context.exported[client.user.peer] += count
                 self.events_delivered += count
                 size = len(frame.batch.body) + count * _BYTES_PER_MATCH
-                client.channel.lane(priority).enqueue(frame, size, source)
+                client.channel.lane(priority).enqueue(frame, size, source, since)
                 budget.left -= 1 + count // _MATCHES_PER_UNIT
                 if budget.left < 0:
                     yield
@@ -135,7 +144,7 @@ class Delivery:
             rows = list(range(len(events.batch.contents.rows)))
             lane = client.channel.lane(priority_of(events.stamp.origin))
             # With itself as the source, a queue that has grown too long still stalls.
-            for _ in self._send(events, {client: [(subscription.number, rows)]}, lane, False):
+            for _ in self._send(events, {client: [(subscription.number, rows)]}, lane, None, False):
                 pass
 
         if subscription not in self._thinners:

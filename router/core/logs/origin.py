@@ -204,7 +204,10 @@ class Origin:
             self._publishers = dict(list(publishers.items())[MAX_PUBLISHERS // 10 :])
         self._log.append(entry)
         self.events_published += entry.rows
-        self._forwarding.originate(Events(stamp, None, batch), client.channel.lane(self._priority))
+        events = Events(stamp, None, batch)
+        if stamp.sent_microseconds and self._durable:
+            events.age_microseconds = max(0, self._context.read_clock() - stamp.microseconds)
+        self._forwarding.originate(events, client.channel.lane(self._priority))
 
     def _retain(self, values: list[Value]) -> None:
         if values:

@@ -189,7 +189,8 @@ class CatchUp:
         for each in group:
             del recovery.fetching[each]
         if group:
-            self._context.turns.run(self._take_page(feed, answer, parts, group))
+            since = self._context.now.steady
+            self._context.turns.run(self._take_page(feed, answer, parts, group, since))
 
     def on_forgotten(self, feed: Feed) -> None:
         self._due.pop(feed, None)
@@ -274,7 +275,7 @@ class CatchUp:
         return present or dict(subscription.resume.running or ()).get(origin, 0)
 
     def _take_page(
-        self, feed: Feed, page: Page, parts: list[Events], group: list[Subscription]
+        self, feed: Feed, page: Page, parts: list[Events], group: list[Subscription], since: float
     ) -> Steps:
         if page.end is None:
             return
@@ -282,7 +283,7 @@ class CatchUp:
             self._delivery.missed(feed, loss, group)
         members, is_state = set(group), page.end.epoch == IN_STATE
         for events in parts:
-            yield from self._delivery.deliver(events, members.__contains__, None, is_state)
+            yield from self._delivery.deliver(events, members.__contains__, None, since, is_state)
         if any(_wants_state(each, feed.behind[each]) for each in group):
             self.on_room()
         if page.fence:

@@ -3,21 +3,23 @@
 from contrada.covering.marks import GROUP
 from contrada.protocol.frames import Events, Position
 from contrada.protocol.priorities import priority_of
+from contrada.router.core.context import Context
 from contrada.router.core.edge.clients import Clients
 from contrada.router.core.edge.delivery import Delivery, check_rows, end_of, part_of
 from contrada.router.core.recovery.streams import Feed, Streams
 from contrada.router.core.routing.link import TreeLink
 from contrada.router.core.routing.table import Table
 from contrada.router.core.transport.lane import Lane
-from contrada.router.core.turns import Steps, Turns
+from contrada.router.core.turns import Steps
 
 
 class Forwarding:
     def __init__(
-        self, turns: Turns, table: Table, streams: Streams, clients: Clients, delivery: Delivery
+        self, context: Context, table: Table, streams: Streams, clients: Clients, delivery: Delivery
     ) -> None:
         self.events_routed = 0
-        self._turns = turns
+        self._context = context
+        self._turns = context.turns
         self._table = table
         self._streams = streams
         self._clients = clients
@@ -28,7 +30,7 @@ class Forwarding:
         if events.batch.forgets:
             self._turns.run(_pass_over(feed, events))
         else:
-            self._turns.run(self._route(feed, events, publisher))
+            self._turns.run(self._route(feed, events, publisher, self._context.now.steady))
 
     def relay(self, link: TreeLink, events: Events) -> None:
         check_rows(events)
@@ -37,9 +39,9 @@ class Forwarding:
         feed = self._streams.feeds.get(events.stamp.origin)
         # An earlier epoch's last events may have been overtaken by the next one's beginning.
         if feed and feed.way is link and feed.position and feed.position[0] == events.stamp.epoch:
-            self._turns.run(self._route(feed, events, source))
+            self._turns.run(self._route(feed, events, source, self._context.now.steady))
 
-    def _route(self, feed: Feed, events: Events, source: Lane) -> Steps:
+    def _route(self, feed: Feed, events: Events, source: Lane, since: float) -> Steps:
         names, rows, _ = events.batch.contents
         count, stream, budget = len(rows), feed.stream, self._turns.budget
         self.events_routed += count
@@ -53,17 +55,18 @@ class Forwarding:
             # A transaction goes whole: a subscription may begin or change while it is on its way.
             if positions is None or len(positions) == count or (positions and GROUP in names):
                 link.totals.events_sent += count
-                link.channel.lane(feed.priority).enqueue(events, len(events.batch.body), source)
+                size = len(events.batch.body)
+                link.channel.lane(feed.priority).enqueue(events, size, source, since)
                 continue
             link.totals.events_spared += count - len(positions)
             if positions:
                 link.totals.events_sent += len(positions)
                 part = Events(events.stamp, *part_of(events, positions), events.age_microseconds)
-                link.channel.lane(feed.priority).enqueue(part, len(part.batch.body), source)
+                link.channel.lane(feed.priority).enqueue(part, len(part.batch.body), source, since)
         if feed.fenced and self._clients.index:
             behind = feed.behind
             yield from self._delivery.deliver(
-                events, lambda each: each.active and each not in behind, source
+                events, lambda each: each.active and each not in behind, source, since
             )
 
 

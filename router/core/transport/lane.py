@@ -20,7 +20,7 @@ from contrada.errors import ProtocolError
 from contrada.protocol.frames import Checkpoint, Frame, Taken
 from contrada.protocol.limits import EVENT_SIZE_CEILING, WINDOW_SIZE
 from contrada.router.core.context import Context
-from contrada.router.core.transport.ageing import aged
+from contrada.router.core.transport.ageing import aged, older
 
 _CHECKPOINT_SPACING = WINDOW_SIZE // 4
 # What a frame occupies besides its events, so that a queue of tiny ones is bounded too.
@@ -74,10 +74,17 @@ class Lane:
     def has_room(self) -> bool:
         return self.queued_bytes <= self._context.limits.max_queue_size // 2
 
-    def enqueue(self, frame: Frame, size: int = 0, source: "Lane | None" = None) -> None:
-        """Send a frame behind all that wait. If they are too many, hold `source` back."""
+    def enqueue(
+        self, frame: Frame, size: int = 0, source: "Lane | None" = None, since: float | None = None
+    ) -> None:
+        """Send a frame behind all that wait. If they are too many, hold `source` back.
+
+        `since` is when its events were last aged, if they may have been matched in slices.
+        """
         if self._road.closed:
             return
+        if since is not None and since < self._context.now.steady:
+            frame = older(frame, self._context.now.steady - since)
         size += _FRAME_OVERHEAD
         if not self._queue and self._may_transmit():
             self._transmit(frame, size)
