@@ -84,13 +84,16 @@ class Promises:
             has_one_publisher = len({w.publisher for w in self.by_key[copies[0].write.key]}) == 1
             if is_state or (self.terms.thinning and has_one_publisher):
                 for first, second in pairwise(copies):
-                    # One that expired unread may have stood between the two.
-                    unseen = [
-                        c for w in self.by_key[first.write.key] if w.is_brief for c in w.copies
-                    ]
+                    # One that expired unread, or was thinned out, may have stood between the two.
+                    others = filter(self.may_be_hidden, self.by_key[first.write.key])
+                    unseen = [c for w in others for c in w.copies]
                     is_bridged = any(each.beats(first) and second.beats(each) for each in unseen)
                     assert is_bridged or not first.beats(second), f"{second} came after {first}"
                     assert first.write is not second.write, f"{second} came twice"
+
+    def may_be_hidden(self, write):
+        is_thinned = self.terms.thinning and self.reader.wants(write) and write not in self.seen
+        return write.is_brief or is_thinned
 
     def check_gaps(self):
         for gap in self.gaps:

@@ -176,6 +176,8 @@ class Trial(Storm):
         wires = [node.wire for node in self.nodes] + [w for b in brokers for w in b.wires.values()]
         if self.network.traffic.in_flight or any(not wire or wire.broken for wire in wires):
             return "frames are in flight, or a connection is dead"
+        if any(broker.router.parts.context.turns.is_busy for broker in brokers):
+            return "a broker is still matching"
         if any(not node.session.welcome or node.session.outbox.held for node in self.nodes):
             return "a client is offline, or has unacknowledged events"
         if any(not each.request.answered or each.inbox.pending_origins for each in self.readers):
