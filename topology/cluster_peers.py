@@ -8,12 +8,7 @@ from contrada.files.yaml_document import Place, YamlDocument
 from contrada.files.yaml_values import resolve_path
 from contrada.protocol.federation import NOTHING
 from contrada.protocol.hosts import can_be_dialled, is_loopback
-from contrada.topology.cluster_schema import (
-    ClusterSection,
-    PeerSection,
-    check_broker,
-    check_name,
-)
+from contrada.topology.cluster_schema import ClusterSection, PeerSection, check_broker, check_name
 from contrada.topology.model import PeerCluster
 
 

@@ -6,10 +6,7 @@ from collections.abc import Sequence
 import click
 
 import contrada
-from contrada.cli.options import (
-    access_options,
-    treat_termination_as_interrupt,
-)
+from contrada.cli.options import access_options, treat_termination_as_interrupt
 from contrada.cli.output import check_output_is_open, say, write
 from contrada.cli.values import DURATION, WholeNumber, typed_filter
 from contrada.errors import InputError
