@@ -180,3 +180,12 @@ def test_lone_events_count_as_unread_for_about_the_memory_that_they_take(subscri
     finally:
         tracemalloc.stop()
     assert 0.7 < taken_bytes / sum(inbox.unread_bytes for inbox in inboxes) < 1.3
+
+
+def test_subscriptions_made_together_share_one_list_of_running_brokers():
+    network = chain("a", "b")
+    session = network.client("a", "reader")
+    inboxes = [session.subscribe([f"n = {n}"], Terms(), network.now)[0] for n in range(3)]
+    network.settle()
+    assert len(inboxes[0].running) == 2
+    assert all(inbox.running is inboxes[0].running for inbox in inboxes)

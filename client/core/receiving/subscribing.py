@@ -301,7 +301,10 @@ class Subscribing:
 
 def _merged(older: list[tuple[str, int]], newer: list[tuple[str, int]]) -> list[tuple[str, int]]:
     """Most subscriptions can share one list."""
-    return newer if older == newer else list(dict(older + newer).items())
+    if not older or older == newer:
+        return newer
+    merged = dict(older + newer)
+    return newer if len(merged) == len(newer) else list(merged.items())
 
 
 def _subscribe(
