@@ -71,6 +71,9 @@ def draw(result: Result, path: Path) -> None:
                 axes.axvline(third * result.seconds / 180, color="grey", linestyle=":")
             axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
             axes.spines[["top", "right"]].set_visible(False)
+    # Brokers' objects are not counted, which leaves room for the legend.
+    grid[1][0].set_axis_off()
+    grid[1][1].set_ylabel(UNITS["objects"][0])
     for column, title in enumerate(("Brokers", "Client processes")):
         grid[0][column].set_title(title, loc="left")
         grid[1][column].legend(loc="lower right", ncols=2, frameon=False)
