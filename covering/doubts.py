@@ -11,31 +11,32 @@ _WORDS = re.compile(r"[\w.]+( [-/] [\w.]+)*")
 _MAX_SHOWN_CHARACTERS = 80
 
 
-def first_doubt(text: str) -> str | None:
+def first_doubt(text: str, *, in_shell: bool = True) -> str | None:
     """For someone who has just typed this valid filter."""
-    return next(_doubts(text), None)
+    return next(_doubts(text, in_shell), None)
 
 
-def _doubts(text: str) -> Iterator[str]:
+def _doubts(text: str, in_shell: bool) -> Iterator[str]:
     tree = parse(text)
     if isinstance(tree, syntax.Attribute):
         name = syntax.render(tree)
-        yield f"`{name}` alone means {name} = TRUE; {hints.SHELL}, or it takes < and > for itself"
+        advice = f"; {hints.SHELL}, or it takes < and > for itself" if in_shell else ""
+        yield f"`{name}` alone means {name} = TRUE{advice}"
     for node in syntax.walk(tree):
         match node:
             case syntax.Comparison(operator, syntax.Attribute(), value):
-                yield from _unquoted(text, value, is_equality=operator in ("=", "<>"))
+                yield from _unquoted(text, value, in_shell, is_equality=operator in ("=", "<>"))
             case syntax.Comparison(_, syntax.Literal(str()), syntax.Literal()):
                 yield "this compares two constants: an attribute's name goes in double quotes"
             case syntax.Between(syntax.Attribute(), low, _):
-                yield from _unquoted(text, low, is_equality=False)
+                yield from _unquoted(text, low, in_shell, is_equality=False)
             case syntax.Like(_, pattern) if "*" in pattern and "%" not in pattern:
                 yield "in LIKE, * is only a star: % stands for any run of characters"
             case syntax.Matches(_, pattern) if "*" in pattern.split("/"):
                 yield "in MATCHES, * is only a star: + stands for one level, and # for the rest"
 
 
-def _unquoted(text: str, value: syntax.Node, is_equality: bool) -> Iterator[str]:
+def _unquoted(text: str, value: syntax.Node, in_shell: bool, is_equality: bool) -> Iterator[str]:
     if not isinstance(value, syntax.Attribute | syntax.Arithmetic):
         return
     printed = syntax.render(value)
@@ -43,4 +44,5 @@ def _unquoted(text: str, value: syntax.Node, is_equality: bool) -> Iterator[str]
     looks_like_text = _DATE.fullmatch(printed) or (is_equality and _WORDS.fullmatch(printed))
     if looks_like_text and len(typed) <= _MAX_SHOWN_CHARACTERS and typed in text:
         kind = "an attribute's name" if isinstance(value, syntax.Attribute) else "arithmetic"
-        yield f"`{typed}` is read as {kind}. If it is text, write '{typed}'; {hints.SHELL}"
+        advice = f"; {hints.SHELL}" if in_shell else ""
+        yield f"`{typed}` is read as {kind}. If it is text, write '{typed}'{advice}"

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 
 from contrada.covering.doubts import first_doubt
 from contrada.covering.filter import EVERYTHING, Filter
-from contrada.covering.language.hints import SHELL
 from contrada.errors import FileError
 from contrada.operations.certificates.checks import (
     expiry_of,
@@ -86,8 +85,8 @@ def _doubts(cluster: Cluster) -> Iterator[str]:
         filters[f"peers.{name}.export"] = peer.export
         filters[f"peers.{name}.import"] = peer.imports
     for key, filter in filters.items():
-        if doubt := first_doubt(str(filter)):
-            yield f"{key}: {doubt.partition(f'; {SHELL}')[0]}"
+        if doubt := first_doubt(str(filter), in_shell=False):
+            yield f"{key}: {doubt}"
 
 
 def _warnings(cluster: Cluster) -> list[str]:
