@@ -6,9 +6,6 @@ from typing import Any, NoReturn, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
-_ASYNC = "write `async with contrada.connect(...) as client`, or use connect_sync"
-_BLOCKING = "write `with contrada.connect_sync(...) as client`, or use connect"
-
 
 class _Unentered:
     advice: str
@@ -24,7 +21,7 @@ class _Unentered:
 
 
 class _AsyncBlock(_Unentered):
-    advice = _ASYNC
+    advice = "write `async with contrada.connect(...) as client`, or use connect_sync"
     __await__ = __enter__ = __exit__ = _Unentered._refuse
 
     def __aenter__(self) -> Any:
@@ -35,7 +32,7 @@ class _AsyncBlock(_Unentered):
 
 
 class _Block(_Unentered):
-    advice = _BLOCKING
+    advice = "write `with contrada.connect_sync(...) as client`, or use connect"
     __await__ = __aenter__ = __aexit__ = _Unentered._refuse
 
     def __enter__(self) -> Any:

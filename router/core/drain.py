@@ -62,7 +62,10 @@ class Drain:
         self._context = parts.context
         self._deadline = math.inf
         self._stopping: set[str] = set()
-        """As of the last round, so this broker at least. Empty until the first is over."""
+        """As of the last round, so this broker at least. Empty until the first is over.
+
+        Early on it includes each origin that is awaited, as that may yet be told to stop.
+        """
         self._steps = self._run()
 
     def begin(self) -> None:

@@ -77,10 +77,9 @@ def cells_of(row: str, delimiter: str) -> list[str] | None:
     if delimiter == SPACES:
         row = _IN_CURLY_QUOTES.sub(r'"\1"', _without_comment(row).strip())
         cells = ["".join(word) for word in _WORD.findall(row)] if _WORDS.fullmatch(row) else None
-    else:
+    elif (cells := _split(row, delimiter)) is None:
         # Spaces may follow a closing quote. Where the row is sound, they are inside a cell.
-        tight = re.sub(rf'"[ \xa0]+(?={re.escape(delimiter)}|$)', '"', row)
-        cells = _split(row, delimiter) or _split(tight, delimiter)
+        cells = _split(re.sub(rf'"[ \xa0]+(?={re.escape(delimiter)}|$)', '"', row), delimiter)
     return None if cells is None else [_unquoted(" ".join(cell.split())) for cell in cells]
 
 

@@ -205,7 +205,7 @@ class Origin:
         self._log.append(entry)
         self.events_published += entry.rows
         events = Events(stamp, None, batch)
-        if stamp.sent_microseconds and self._durable:
+        if stamp.sent_microseconds:
             events.age_microseconds = max(0, self._context.read_clock() - stamp.microseconds)
         self._forwarding.originate(events, client.channel.lane(self._priority))
 
