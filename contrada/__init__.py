@@ -41,6 +41,7 @@ from contrada.errors import (
     ProtocolError,
     RefusedError,
     StartupError,
+    StorageError,
     TimedOutError,
 )
 from contrada.protocol.event import Event
@@ -74,6 +75,7 @@ __all__ = [
     "QueuedEvent",
     "RefusedError",
     "StartupError",
+    "StorageError",
     "SubscribeOptions",
     "Subscription",
     "SyncAdvertisement",

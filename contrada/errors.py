@@ -31,6 +31,10 @@ class FileError(InputError):
     """A file cannot be read, or holds mistakes. The message names each line."""
 
 
+class StorageError(FileError):
+    """A stored file cannot be used for now, as on a full disk. Commands exit with 1."""
+
+
 class ConnectError(Error, ConnectionError):
     """No broker could be reached, or it turned us away."""
 
@@ -69,3 +73,8 @@ class TlsError(Error, ConnectionError):
 
 class StartupError(Error):
     """A broker could not start, or could not go on."""
+
+
+def exit_code(error: BaseException) -> int:
+    """2 if the same command would fail again, so that a service manager does not retry it."""
+    return 2 if isinstance(error, InputError) and not isinstance(error, StorageError) else 1

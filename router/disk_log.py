@@ -4,14 +4,16 @@
 - A damaged index may hide rows. But batches follow each other from the floor to the head, so
   whatever is found is checked against its neighbour.
 - A log that may have gone back in time is taken to be complete only from this start on.
+- A start that finds the disk full is stored later, ahead of the first events.
 """
 
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
-from contrada.errors import FileError
+from contrada.errors import FileError, StorageError
 from contrada.files.database import damaged, explain, open_database, sealed
 from contrada.protocol.frames import Position
 from contrada.protocol.limits import Retention
@@ -49,6 +51,16 @@ RECENT_EPOCHS = 1000
 _HEADS = f"SELECT {BATCH_HEAD} FROM batches WHERE priority = ?"
 
 
+class _Start(NamedTuple):
+    """What a start of the broker adds to the log."""
+
+    owner: str
+    born_microseconds: int
+    mark: int | None
+    """None if the witness needs a new one."""
+    epochs: list[list[Position]]
+
+
 class DiskLog:
     """Every method raises FileError, naming the file. Only one thread may use it at a time."""
 
@@ -56,11 +68,14 @@ class DiskLog:
         self.retention = retention
         self.went_back = False
         """Whether this start found that the log may lack events which it once had."""
+        self.trouble: str | None = None
+        """Why this start could not be stored yet."""
         self._database = database
         self._path = path
         self._broker = ""
         self._events = 0
         self._witness: Witness | None = None
+        self._unstored: _Start | None = None
 
     @classmethod
     def open(cls, data_dir: Path, retention: Retention) -> "DiskLog":
@@ -71,8 +86,6 @@ class DiskLog:
 
     def close(self) -> None:
         self._database.close()
-        if self._witness:
-            self._witness.close()
 
     # Starting
 
@@ -80,20 +93,26 @@ class DiskLog:
         """Call this once at each start of the broker. There is a history for each priority."""
         self._broker, owner = broker, f"{cluster}/{broker}"
         with self._transaction() as database:
-            born, marked = self._claim(owner, microseconds)
+            born, mark = self._claim(owner, microseconds)
             streams = [self._stream(priority) for priority in PRIORITIES]
-            epochs = self._add_epoch(streams, microseconds)
+            epochs = self._stored_epochs()
             values = [value_of(row, broker) for row in database.execute("SELECT * FROM retained")]
-            self._events, is_new = sum(stream.head for stream in streams), len(epochs[0]) == 1
-            if self._witness:
-                is_whole, marked = self._witness.begin(marked, self._events)
-                self.went_back = not (is_whole or is_new)
-            if self.went_back:
-                born = epochs[0][-1].epoch
-            database.execute("DELETE FROM log")
-            self._put("log", sealed(owner, born, marked))
+            self._events, is_new = sum(stream.head for stream in streams), not epochs[0]
+            kept_mark, idle_epochs = None, []
+            if self._witness and not is_new:
+                self.went_back = not self._witness.vouches_for(mark, self._events)
+                if not self.went_back:
+                    kept_mark, idle_epochs = self._witness.mark, self._witness.idle_epochs()
+            epoch = _add_epochs(epochs, streams, idle_epochs, microseconds)
+            born = epoch if self.went_back else born
             histories = [self._history(s, epochs[s.priority], born, values) for s in streams]
-        self._note_events(0)
+        self._unstored = _Start(owner, born, kept_mark, [list(each) for each in epochs])
+        try:
+            self._store_start()
+        except StorageError as error:
+            self.trouble = str(error)
+            if self._witness:
+                self._witness.note_idle_epoch(epoch)
         return histories
 
     def _claim(self, owner: str, microseconds: int) -> tuple[int, int]:
@@ -102,30 +121,41 @@ class DiskLog:
         if row is None and not self._database.execute("SELECT * FROM streams").fetchall():
             for priority in PRIORITIES:
                 self._put("streams", sealed(*Stream(priority)))
+            self._put("log", sealed(owner, microseconds, 0))
             return microseconds, 0
         written_by, born, marked = unsealed(row, "the name of its broker")
         if written_by != owner:
             raise FileError(
                 f"{self._path} is the log of {written_by}, not of {owner}: "
-                "give each broker its own data_dir"
+                "give each broker its own data_dir, or move that folder away to start afresh"
             )
         return born, marked
 
-    def _add_epoch(self, streams: list[Stream], microseconds: int) -> list[list[Position]]:
-        """Returns where each epoch began, for each priority."""
+    def _stored_epochs(self) -> list[list[Position]]:
+        """Where each epoch began, for each priority."""
         rows = self._database.execute("SELECT * FROM epochs").fetchall()
-        epochs: list[list[Position]] = [[] for _ in streams]
+        epochs: list[list[Position]] = [[] for _ in PRIORITIES]
         for priority, epoch, sequence in sorted(tuple(unsealed(row, "an epoch")) for row in rows):
             epochs[priority].append(Position(epoch, sequence))
-        epoch = max([microseconds, *(each[-1].epoch + 1 for each in epochs if each)])
-        for stream, began in zip(streams, epochs, strict=True):
-            began.append(Position(epoch, stream.head))
-            self._put("epochs", sealed(stream.priority, *began[-1]))
-            old = began[1 : max(1, len(began) - RECENT_EPOCHS + 1)]
-            del began[: sum(each.sequence <= stream.floor for each in old)]
-            statement = "DELETE FROM epochs WHERE priority = ? AND epoch < ?"
-            self._database.execute(statement, (stream.priority, began[0].epoch))
         return epochs
+
+    def _store_start(self) -> None:
+        if self._unstored is None:
+            return
+        owner, born, mark, epochs = self._unstored
+        if mark is None:
+            mark = self._witness.renew(self._events) if self._witness else 0
+            self._unstored = self._unstored._replace(mark=mark)
+        with self._transaction() as database:
+            database.execute("DELETE FROM log")
+            self._put("log", sealed(owner, born, mark))
+            database.execute("DELETE FROM epochs")
+            for priority, began in enumerate(epochs):
+                for position in began:
+                    self._put("epochs", sealed(priority, *position))
+        self._unstored = self.trouble = None
+        if self._witness:
+            self._witness.tidy(self._events)
 
     def _history(
         self, stream: Stream, epochs: list[Position], born: int, values: list[Value]
@@ -142,6 +172,7 @@ class DiskLog:
 
     def store(self, job: Store) -> Floor:
         """Append, and drop what is past the retention, all or nothing."""
+        self._store_start()
         priority = job.priority
         with self._transaction():
             stream = before = self._stream(priority)
@@ -253,6 +284,20 @@ class DiskLog:
             raise explain(error, self._path, FORMAT) from None
         except DamageError as error:
             raise damaged(self._path, FORMAT, str(error)) from None
+
+
+def _add_epochs(
+    epochs: list[list[Position]], streams: list[Stream], idle: list[int], microseconds: int
+) -> int:
+    """Add those that found the disk full, and a new one, which is returned. Forget the oldest."""
+    last = max((each[-1].epoch for each in epochs if each), default=-1)
+    added = sorted(epoch for epoch in idle if epoch > last)
+    added.append(max(microseconds, max([last, *added]) + 1))
+    for stream, began in zip(streams, epochs, strict=True):
+        began += [Position(epoch, stream.head) for epoch in added]
+        old = began[1 : max(1, len(began) - RECENT_EPOCHS + 1)]
+        del began[: sum(each.sequence <= stream.floor for each in old)]
+    return added[-1]
 
 
 def _check_that_it_is_next(sequence: int, expected: int) -> None:

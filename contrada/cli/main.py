@@ -18,7 +18,7 @@ from contrada.cli import (
     subscribe_command,
 )
 from contrada.cli.output import OutputClosedError, say
-from contrada.errors import Error, InputError
+from contrada.errors import Error, exit_code
 from contrada.protocol.reasons import first_error
 
 
@@ -76,7 +76,7 @@ def _report(error: BaseException) -> int:
     if not isinstance(error, Error | OSError):
         raise error
     say("\n".join([f"error: {error}", *getattr(error, "__notes__", ())]))
-    return 2 if isinstance(error, InputError) else 1
+    return exit_code(error)
 
 
 def _report_misuse(error: click.UsageError) -> int:

@@ -1,16 +1,21 @@
 """Opening a SQLite file that one process owns, without ever harming one that is not ours."""
 
+import errno
 import os
 import sqlite3
 import zlib
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import cbor2
 
-from contrada.errors import FileError
+from contrada.errors import FileError, StorageError
+from contrada.protocol.reasons import os_reason
+
+_PASSING = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+_NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_SHMOPEN")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,17 +30,21 @@ class Format:
 def open_database(path: Path, expected: Format, synchronous: str) -> sqlite3.Connection:
     """Open and lock the file, or create it. It commits each statement unless told to BEGIN."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(path.parent)
         if path.is_file() and not os.access(path, os.R_OK | os.W_OK):
             raise _forbidden(path)  # SQLite would call it an I/O error.
         is_sound = _check_after_crash(path, expected)
         connection = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
-    except (OSError, sqlite3.Error) as error:
-        raise FileError(f"{path} cannot be opened: {getattr(error, 'strerror', error)}") from None
+    except OSError as error:
+        raise file_error(f"{path} cannot be opened: {os_reason(error)}", error) from None
+    except sqlite3.Error as error:
+        raise FileError(f"{path} cannot be opened: {error}") from None
     try:
         # The lock is then held until the connection closes, and dies with the process.
         connection.execute("PRAGMA locking_mode = EXCLUSIVE")
         is_new = not is_sound and _check(connection, path, expected)
+        # On macOS, a plain sync leaves the data in the drive's cache.
+        connection.execute("PRAGMA fullfsync = ON")
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute(f"PRAGMA synchronous = {synchronous}")
         connection.execute("BEGIN EXCLUSIVE")
@@ -53,6 +62,28 @@ def open_database(path: Path, expected: Format, synchronous: str) -> sqlite3.Con
     return connection
 
 
+def make_folder(folder: Path, mode: int = 0o777) -> None:
+    """With any parents that it lacks, so that a power cut cannot take it away again."""
+    missing = [each for each in (folder, *folder.parents) if not each.exists()]
+    folder.mkdir(mode, parents=True, exist_ok=True)
+    for each in missing:
+        sync_folder(each.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Where that can be done: some file systems refuse, and so does a folder we may not list."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def file_error(message: str, cause: OSError) -> FileError:
+    return (StorageError if cause.errno in _PASSING else FileError)(message)
+
+
 def sealed(*values: object) -> tuple[object, ...]:
     """A row, with a checksum last. SQLite would not notice a changed value."""
     return (*values, zlib.crc32(cbor2.dumps(values)))
@@ -61,16 +92,18 @@ def sealed(*values: object) -> tuple[object, ...]:
 def explain(error: sqlite3.Error, path: Path, expected: Format) -> FileError:
     name = getattr(error, "sqlite_errorname", "")
     if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
-        return FileError(f"{path} is in use by another process: each needs its own {expected.what}")
+        return StorageError(
+            f"{path} is in use by another process: each needs its own {expected.what}"
+        )
     if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
         return damaged(path, expected, str(error))
     if str(error).startswith("Could not decode"):
         return damaged(path, expected, "some of its text is not UTF-8")
     if name.startswith("SQLITE_READONLY"):
         return _forbidden(path)
-    if name in ("SQLITE_FULL", "SQLITE_IOERR_WRITE"):
-        return FileError(f"{path} cannot be written ({error}): see that its disk has room")
-    return FileError(f"{path} cannot be used: {error}")
+    if name in _NO_ROOM:
+        return StorageError(f"{path} cannot be written ({error}): see that its disk has room")
+    return StorageError(f"{path} cannot be used: {error}")
 
 
 def _check_after_crash(path: Path, expected: Format) -> bool:
@@ -85,6 +118,9 @@ def _check_after_crash(path: Path, expected: Format) -> bool:
         try:
             return not _check(connection, path, expected)
         except sqlite3.Error as error:
+            # Unlike the owner, a reader needs room on the disk, for an index of that log.
+            if getattr(error, "sqlite_errorname", "") in _NO_ROOM:
+                return False
             raise explain(error, path, expected) from None
 
 
@@ -93,7 +129,7 @@ def _check(connection: sqlite3.Connection, path: Path, expected: Format) -> bool
     [application_id] = connection.execute("PRAGMA application_id").fetchone()
     [version] = connection.execute("PRAGMA user_version").fetchone()
     try:
-        [tables] = connection.execute("SELECT count(*) FROM sqlite_schema").fetchone()
+        [tables] = connection.execute("SELECT count(*) FROM sqlite_master").fetchone()
     except UnicodeDecodeError:  # SQLite's complaint quotes the bytes at fault.
         raise damaged(path, expected, "its schema is malformed") from None
     if (application_id, version, tables) == (0, 0, 0):
@@ -109,7 +145,7 @@ def _check(connection: sqlite3.Connection, path: Path, expected: Format) -> bool
             "upgrade Contrada. The file was left as it is"
         )
     # As bytes, since they may be no text any more.
-    stored = connection.execute("SELECT CAST(sql AS BLOB) FROM sqlite_schema").fetchall()
+    stored = connection.execute("SELECT CAST(sql AS BLOB) FROM sqlite_master").fetchall()
     if not all((statement.encode(),) in stored for statement in expected.schema):
         raise damaged(path, expected, "its tables are not as they should be")
     [verdict] = connection.execute("PRAGMA quick_check(1)").fetchone()

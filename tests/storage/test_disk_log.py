@@ -12,7 +12,7 @@ from contrada.router.core.effects import Load, Store
 from contrada.router.core.logs.log import Entry
 from contrada.router.core.recovery.pages import SCAN_SIZE
 from contrada.router.disk_log import FILE_NAME, DiskLog
-from contrada.router.log_witness import MARKER_NAME
+from tests.processes import wait_until
 
 SECOND = 1_000_000
 
@@ -42,12 +42,12 @@ def test_a_restart_numbers_on_in_a_later_epoch_even_if_the_clock_went_back(tmp_p
 def test_a_restored_backup_is_complete_only_from_then_on(tmp_path):
     with started(tmp_path / "live", microseconds=100) as (log, _):
         log.store(Store(batches(1), SECOND))
-    # A copy made within one tick of the file system's clock could share the marker's time.
-    marker, copy = tmp_path / "live" / MARKER_NAME, tmp_path / "restored" / MARKER_NAME
-    while not copy.exists() or copy.stat().st_ctime_ns == marker.stat().st_ctime_ns:
-        shutil.copytree(marker.parent, copy.parent, dirs_exist_ok=True)
+    # A copy made within one tick of the file system's clock could share a file's time of birth.
+    born, probe = (tmp_path / "live" / FILE_NAME).stat().st_ctime_ns, tmp_path / "probe"
+    wait_until(lambda: probe.touch() or probe.stat().st_ctime_ns > born)
+    restored = shutil.copytree(tmp_path / "live", tmp_path / "restored")
     for microseconds in (200, 300):
-        with started(copy.parent, microseconds=microseconds) as (log, history):
+        with started(restored, microseconds=microseconds) as (log, history):
             assert history.born_microseconds == 200
             assert log.load(Load(0, 0, 0))[1] == batches(1)
 
