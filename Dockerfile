@@ -11,6 +11,9 @@ RUN groupadd --gid 10001 contrada \
 COPY --from=build /opt/contrada /opt/contrada
 ENV PATH=/opt/contrada/bin:$PATH
 USER 10001:10001
+# A broker with no file keeps its data in the current folder.
+WORKDIR /var/lib/contrada
+VOLUME /var/lib/contrada
 EXPOSE 7470 8470
 ENTRYPOINT ["contrada"]
 CMD ["--help"]

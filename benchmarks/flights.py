@@ -30,7 +30,7 @@ import contrada
 from contrada.operations.tables import format_table
 from contrada.topology.model import Link
 from contrada.topology.shape import behind
-from tests.processes import COMMAND, cluster_up
+from tests.processes import COMMAND, IN_MEMORY, cluster_up
 
 LINKS = [("tower", "hub"), ("west", "hub"), ("south", "hub"), ("coast", "west")]
 PUBLISHER = "tower"
@@ -181,7 +181,8 @@ def run(data: Path, every: int = 1) -> Result:
             for broker, texts in FILTERS.items()
             for text in texts
         ]
-        with cluster_up(directory, LINKS) as cluster:
+        settings = {name: IN_MEMORY for link in LINKS for name in link[:2]}
+        with cluster_up(directory, LINKS, settings) as cluster:
             brokers = trio.run(stream, cluster.urls, table, names, expected, result)
 
     for name, broker in brokers.items():

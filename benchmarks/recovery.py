@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 
 import contrada
-from tests.processes import PATIENCE_SECONDS, Brokers, Running
+from tests.processes import IN_MEMORY, PATIENCE_SECONDS, Brokers, Running
 
 # Events from a to c cross b, until the tree turns to d.
 RING = [("a", "b"), ("b", "c"), ("c", "d"), ("d", "a", 2)]
@@ -50,7 +50,8 @@ def longest_pause(fault: signal.Signals) -> float:
                 if stop.wait(PACE_SECONDS):
                     return
 
-    with tempfile.TemporaryDirectory() as directory, Brokers(directory, RING) as brokers:
+    settings = {name: IN_MEMORY for link in RING for name in link[:2]}
+    with tempfile.TemporaryDirectory() as directory, Brokers(directory, RING, settings) as brokers:
         brokers.start()
         with contrada.connect_sync(brokers.urls["c"]) as client, ThreadPoolExecutor() as threads:
             subscription, times = client.subscribe(), []
@@ -90,7 +91,7 @@ def read_burst(url: str, count: int) -> None:
 
 def burst(count: int) -> str:
     """One broker, with the publisher and each subscriber in a process of its own."""
-    settings = {"solo": {}}
+    settings = {"solo": IN_MEMORY}
     with tempfile.TemporaryDirectory() as directory, Brokers(directory, [], settings) as brokers:
         brokers.start()
         broker = psutil.Process(brokers.running["solo"].process.pid)

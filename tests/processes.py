@@ -19,6 +19,7 @@ from contrada.operations.service.readiness import what_is_awaited
 
 COMMAND = (sys.executable, "-m", "contrada")
 PATIENCE_SECONDS = 60
+IN_MEMORY = {"data_dir": "none"}
 LOG_PREFIX = re.compile(r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z (INFO|WARNING|ERROR) ")
 
 
@@ -176,9 +177,9 @@ class Brokers(ExitStack):
 
 
 @contextmanager
-def cluster_up(directory, links):
+def cluster_up(directory, links, settings=None):
     """A cluster started by `contrada up`, linked and ready."""
-    path, urls = write_cluster(directory, links)
+    path, urls = write_cluster(directory, links, settings)
     with Running("up", path) as up:
         up.wait_for("ready")
         yield RunningCluster(up, urls)

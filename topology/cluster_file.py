@@ -10,8 +10,8 @@ from contrada.errors import FileError
 from contrada.files.spelling import suggest
 from contrada.files.text import read_text
 from contrada.files.yaml_document import MAX_LENGTH, Place, Value, YamlDocument, describe
-from contrada.files.yaml_values import resolve_path
 from contrada.protocol.limits import DISK_RETENTION, MEMORY_RETENTION, Limits
+from contrada.topology.cluster_data import chosen_folder, default_folder
 from contrada.topology.cluster_layout import Layout
 from contrada.topology.cluster_peers import read_peers
 from contrada.topology.cluster_queues import read_queues
@@ -74,6 +74,7 @@ class _Loader:
     ) -> None:
         self._document = YamlDocument(path, text)
         self._complain = self._document.complain
+        self._path = path
         self._directory = Path(path).parent
         self._will_run = will_run
         self.variables = Variables(self._document)
@@ -84,8 +85,11 @@ class _Loader:
         self._check_counts(section)
         limits = self._settings(LimitsSection, section.limits, ("limits",))
         retention = self._settings(RetentionSection, section.retention, ("retention",))
+        folder: Path | None = default_folder(self._path, section.cluster)
+        if section.data_dir is not None:
+            folder = chosen_folder(self._directory, section.data_dir)
         brokers = {
-            name: self._broker(name, value, limits, retention)
+            name: self._broker(name, value, limits, retention, folder)
             for name, value in (section.brokers or {}).items()
         }
         links = self._links(section.links or [], brokers) if brokers else {}
@@ -133,7 +137,12 @@ class _Loader:
         return {key: setting for key, setting in section or () if setting is not None}
 
     def _broker(
-        self, name: str, value: Value, limits: dict[str, Any], retention: dict[str, Any]
+        self,
+        name: str,
+        value: Value,
+        limits: dict[str, Any],
+        retention: dict[str, Any],
+        folder: Path | None,
     ) -> Broker:
         place = ("brokers", name)
         check_name(self._document, place, name)
@@ -146,10 +155,10 @@ class _Loader:
             self._complain(place, "add address: HOST:PORT, or listen: HOST:PORT if it only dials")
         own_limits = self._settings(LimitsSection, section.limits, (*place, "limits"))
         own_retention = self._settings(RetentionSection, section.retention, (*place, "retention"))
-        data_dir, usual_retention = None, MEMORY_RETENTION
+        data_dir = folder / name if folder else None
         if section.data_dir is not None:
-            data_dir = resolve_path(self._directory, section.data_dir)
-            usual_retention = DISK_RETENTION
+            data_dir = chosen_folder(self._directory, section.data_dir)
+        usual_retention = DISK_RETENTION if data_dir else MEMORY_RETENTION
         return Broker(
             name,
             section.address,

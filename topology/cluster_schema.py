@@ -185,6 +185,12 @@ def _filter(value: object) -> Filter:
         raise ValueError(problem if has_hint else f"{problem}; {error.hint}") from None
 
 
+def _data_dir(value: object) -> object:
+    if isinstance(value, str) and value.lower() in ("false", "no", "off"):
+        raise ValueError(f"write none for memory, or ./{value} for a folder of that name")
+    return value
+
+
 def _two_names(value: object) -> object:
     if not (isinstance(value, list) and len(value) == 2 and all(isinstance(v, str) for v in value)):
         raise ValueError("a link joins two brokers: write [a, b], with a link for each pair")
@@ -193,6 +199,7 @@ def _two_names(value: object) -> object:
 
 _Address = Annotated[Address | None, from_text(_address, "127.0.0.1:7470")]
 _Count = Annotated[int | None, from_text(_count, "1000")]
+_DataDir = Annotated[str | None, path_like("data/east"), BeforeValidator(_data_dir)]
 _Duration = Annotated[float | None, from_text(_duration, "30s")]
 _Filter = Annotated[Filter, PlainValidator(_filter)]
 _Size = Annotated[int | None, from_text(_size, "8MiB")]
@@ -203,6 +210,7 @@ class ClusterSection(Section):
     brokers: dict[str, Any] | None = None
     links: list[Any] | None = None
     limits: Any = None
+    data_dir: _DataDir = None
     retention: Any = None
     strategy: Annotated[Strategy, from_text(parse_strategy, "covering")] = DEFAULT_STRATEGY
     root: str | None = None
@@ -221,7 +229,7 @@ class BrokerSection(Section):
     http_origins: Annotated[frozenset[str], PlainValidator(_web_origins)] = frozenset()
     limits: Any = None
     transit: Switch = True
-    data_dir: Annotated[str | None, path_like("data/east")] = None
+    data_dir: _DataDir = None
     retention: Any = None
 
 

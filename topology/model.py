@@ -25,6 +25,7 @@ class Broker:
     transit: bool = True
     """Whether it may carry events between other brokers."""
     data_dir: Path | None = None
+    """With none, it keeps everything in memory."""
     retention: Retention = MEMORY_RETENTION
     http: Address | None = None
     """What it binds for events, health checks, metrics and the dashboard."""

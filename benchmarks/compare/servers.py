@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from contrada.operations.ports import free_ports
-from tests.processes import Brokers, wait_until
+from tests.processes import IN_MEMORY, Brokers, wait_until
 
 ACTIVEMQ_HOME = Path(os.environ.get("ACTIVEMQ_HOME", "/usr/share/activemq"))
 
@@ -91,7 +91,9 @@ def require_module(name: str) -> None:
 @contextmanager
 def contrada(length: int = 1, data_dir: Path | None = None) -> Iterator[Server]:
     names = [f"b{number}" for number in range(length)]
-    settings = {name: {"data_dir": str(data_dir / name)} if data_dir else {} for name in names}
+    settings = {
+        name: {"data_dir": str(data_dir / name)} if data_dir else IN_MEMORY for name in names
+    }
     with (
         tempfile.TemporaryDirectory() as folder,
         Brokers(folder, list(itertools.pairwise(names)), settings) as brokers,
@@ -112,7 +114,7 @@ def contrada_for_mqtt() -> Iterator[Server]:
     require_module("paho")
     with (
         tempfile.TemporaryDirectory() as folder,
-        Brokers(folder, [], {"b0": {"mqtt": "127.0.0.1:0"}}) as brokers,
+        Brokers(folder, [], {"b0": {"mqtt": "127.0.0.1:0", **IN_MEMORY}}) as brokers,
     ):
         brokers.start()
         broker = brokers.running["b0"]

@@ -1,7 +1,7 @@
 # The peer of shop.yaml.
 cluster: depot
 brokers:
-  gate: {address: 127.0.0.1:7520, data_dir: data/depot}
+  gate: {address: 127.0.0.1:7520}
 peers:
   shop:
     broker: gate

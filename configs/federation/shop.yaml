@@ -2,7 +2,7 @@
 # docs/federation.md says how to run them, and what to add between real organisations.
 cluster: shop
 brokers:
-  hub:  {address: 127.0.0.1:7510, data_dir: data/shop}
+  hub:  {address: 127.0.0.1:7510}
   till: {address: 127.0.0.1:7511}
 links:
   - [till, hub]

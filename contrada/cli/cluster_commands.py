@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import click
 
 from contrada.cli.output import say, write
-from contrada.errors import Error, InputError
+from contrada.errors import Error, exit_code
 from contrada.protocol.reasons import first_error
 
 _log_format_option = click.option(
@@ -30,7 +30,7 @@ def _as_service(log_format: str) -> Iterator[None]:
             raise
         error = first_error(errors)
         logger.error("%s", error, exc_info=None if isinstance(error, Error | OSError) else error)
-        raise SystemExit(2 if isinstance(error, InputError) else 1) from None
+        raise SystemExit(exit_code(error)) from None
 
 
 @click.command
@@ -44,18 +44,22 @@ def demo() -> None:
 @click.command
 @click.argument("file", required=False)
 @click.option("--name", metavar="NAME", help="Which of the file's brokers to be.")
+@click.option("--data-dir", metavar="DIR", help="Without FILE: its folder, or none for memory.")
 @_log_format_option
 @click.option("--supervised", is_flag=True, hidden=True)
-def broker(file: str | None, name: str | None, log_format: str, supervised: bool) -> None:
+def broker(
+    file: str | None, name: str | None, data_dir: str | None, log_format: str, supervised: bool
+) -> None:
     """Run one broker. Prints `ready` once it listens.
 
-    FILE is the cluster file. Without it, a lone broker listens on 127.0.0.1:7470. SIGHUP reloads
-    the file. Ctrl-C or SIGTERM stops the broker, once it has handed over its events.
+    FILE is the cluster file. Without it, a lone broker listens on 127.0.0.1:7470, and keeps its
+    data in ./contrada.data. SIGHUP reloads the file. Ctrl-C or SIGTERM stops the broker, once it
+    has handed over its events.
     """
     with _as_service(log_format):
         from contrada.operations.service.broker import run_broker
 
-        run_broker(file, name, say, supervised=supervised)
+        run_broker(file, name, data_dir, say, supervised=supervised)
 
 
 @click.command

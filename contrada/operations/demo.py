@@ -29,6 +29,7 @@ _ADVERTISEMENT = "kind = 'quote'"
 _USUAL_PRICES = {"ACME": 100, "BOLT": 42, "CRUX": 250, "DYNA": 18, "ECHO": 75, "FLUX": 130}
 _CLUSTER_FILE = """\
 cluster: demo
+data_dir: none
 brokers:
   exchange: {{address: 127.0.0.1:{}}}
   hub:      {{address: 127.0.0.1:{}}}

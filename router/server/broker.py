@@ -1,7 +1,9 @@
 """A broker: the router, driven by trio's sockets and clock."""
 
+import errno
 import logging
 import math
+import os
 import socket
 import time
 from collections.abc import Callable
@@ -12,6 +14,7 @@ from typing import Any
 import trio
 
 from contrada.errors import FileError, StartupError
+from contrada.files.database import file_error, make_folder
 from contrada.protocol import wire
 from contrada.protocol.address import Address
 from contrada.protocol.instant import Instant, microseconds
@@ -28,7 +31,7 @@ from contrada.router.server.lines import Lines
 from contrada.router.server.sockets import Sockets
 from contrada.topology.changes import check_reloadable
 from contrada.topology.credentials import Credentials, credentials_of
-from contrada.topology.model import Cluster
+from contrada.topology.model import Broker, Cluster
 
 logger = logging.getLogger("contrada.broker")
 
@@ -57,19 +60,38 @@ async def serve(
         for listener in listeners:
             stack.callback(listener.socket.close)
         credentials = credentials_of(cluster, name)
-        disk = DiskLog.open(broker.data_dir, broker.retention) if broker.data_dir else None
+        disk = _open_log(broker)
         started = microseconds(time.time())
         history = no_history(started)
         if disk:
             history = stack.enter_context(closing(disk)).begin_epoch(cluster.name, name, started)
             if disk.went_back:
                 logger.warning("%s: the log in %s %s", name, broker.data_dir, _WENT_BACK)
+            if disk.trouble:
+                logger.error("%s: publishers will be refused for now: %s", name, disk.trouble)
         nursery = await stack.enter_async_context(trio.open_nursery())
         address = Address(address.host, listeners[0].socket.getsockname()[1])
         router = Router(cluster, name, history, _now())
         server = Server(router, address, credentials, disk, nursery)
         task_status.started(server)
         await accept_forever(name, listeners, server._accept)
+
+
+def _open_log(broker: Broker) -> DiskLog | None:
+    if (folder := broker.data_dir) is None:
+        return None
+    try:
+        # Events are for those whom the cluster file lets see them.
+        make_folder(folder, mode=0o700)
+        if not os.access(folder, os.W_OK | os.X_OK):
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+    except OSError as error:
+        message = (
+            f"{broker.name} cannot keep its data in {folder}: {os_reason(error)}. Set data_dir "
+            "(--data-dir without a file) to a folder that it can write, or to none for memory"
+        )
+        raise file_error(message, error) from None
+    return DiskLog.open(folder, broker.retention)
 
 
 def _now() -> Instant:

@@ -1,6 +1,7 @@
 """What pub and sub say and do when their broker goes away."""
 
 import json
+import shutil
 
 import pytest
 
@@ -56,6 +57,7 @@ def test_sub_tells_of_a_reconnect_and_a_gap_and_carries_on(lone):
         run("pub", "--url", url, "n=1")
         assert json.loads(sub.process.stdout.readline()) == {"n": 1}
         lone.kill("a")
+        shutil.rmtree(lone.path.with_suffix(".data"))
         lone.start()
         run("pub", "--url", url, "n=2")
         assert json.loads(sub.process.stdout.readline()) == {"n": 2}

@@ -42,7 +42,7 @@ def cluster(monkeypatch):
 
 def test_the_clusters_shape(cluster):
     assert (cluster.name, cluster.strategy.name, cluster.root) == ("café", "hierarchical", "hub")
-    edge = {"limits": limits(5), "transit": False, "retention": Retention(90, 256 << 20)}
+    edge = {"limits": limits(5), "transit": False, "retention": Retention(90, 1 << 30)}
     assert list(cluster.brokers.values()) == [
         Broker(
             "hub",
@@ -55,8 +55,8 @@ def test_the_clusters_shape(cluster):
             http_origins={"https://app.example", "http://localhost:3000"},
             mqtt=("::", 1883),
         ),
-        Broker("NO", ("no.example", 7470), **edge),
-        Broker("1.10", ("far.example", 7472), **edge),
+        Broker("NO", ("no.example", 7470), data_dir=FILES / "cluster.data/NO", **edge),
+        Broker("1.10", ("far.example", 7472), data_dir=FILES / "cluster.data/1.10", **edge),
     ]
     assert cluster.links == (
         Link("NO", "hub", 1, None, 2, False),

@@ -23,7 +23,7 @@ brokers:
   hub:  {{address: "${{HUB_HOST}}:7470", listen: 0.0.0.0:7470, http: 127.0.0.1:8470}}
   east: {{address: 10.1.0.5:7470, data_dir: data/east, retention: {{max_size: 3GiB}}}}
   west: {{address: 10.1.0.5:443, data_dir: /srv/west}}
-  till: {{listen: 127.0.0.1:7473}}
+  till: {{listen: 127.0.0.1:7473, data_dir: none}}
 links:
   - [east, hub]
   - [west, east]

@@ -165,6 +165,25 @@ def test_stopping_outlasts_the_drain_and_the_volume_holds_the_log(tmp_path):
     assert claim["spec"]["resources"]["requests"]["storage"] == "18Gi"
 
 
+@every_target
+@pytest.mark.parametrize(
+    ("own", "shared", "on_disk"),
+    [
+        ("", "", True),
+        (", data_dir: none", "", False),
+        ("", "data_dir: none", False),
+        ("", "data_dir: data", True),
+        (", data_dir: data", "data_dir: none", True),
+    ],
+)
+def test_a_broker_gets_a_volume_unless_it_asks_for_memory(tmp_path, target, own, shared, on_disk):
+    rendered = Rendered(tmp_path, lone(f"{{address: 127.0.0.1{own}}}", shared), target)
+    folder = rendered.load().brokers["hub"].data_dir
+    assert (folder is not None and folder.is_relative_to("/var/lib/contrada")) == on_disk
+    volume = {"systemd": "StateDirectory=", "compose": "hub-data:", "kubernetes": "volumeClaim"}
+    assert (volume[target] in "".join(rendered.files().values())) == on_disk
+
+
 def test_units_can_write_their_logs_and_bind_their_ports(tmp_path):
     rendered = Rendered(tmp_path, SHOP, "systemd")
     brokers = rendered.load(variables=SHOP_VARIABLES).brokers

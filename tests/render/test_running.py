@@ -13,7 +13,7 @@ from contrada.topology.cluster_file import load_outline
 from tests.processes import Running, wait_until
 from tests.render.rendering import Rendered
 
-PLAIN = "brokers: {Hub: {address: 127.0.0.1, data_dir: data}}\n"
+PLAIN = "brokers: {Hub: {address: 127.0.0.1}}\n"
 SECURED = PLAIN + "tls: {dir: certs}\nusers: {me: {token: written-in-the-file}}\n"
 
 

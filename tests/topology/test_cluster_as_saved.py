@@ -51,7 +51,7 @@ def load(text, **options):
 def test_it_means_the_same(tmp_path, how):
     (tmp_path / "C.YML").write_bytes(SAME[how])
     cluster = load_cluster(tmp_path / "C.YML")
-    assert cluster == load(CLEAN)
+    assert cluster == load_cluster(tmp_path / "C.yaml", text=CLEAN)
     assert cluster.users["ann"].publish == Filter("kind = 'sale' AND price < 1.5")
 
 
@@ -79,6 +79,7 @@ def test_it_means_the_same(tmp_path, how):
         (ANN.replace("QZXJ", "'{{ QZXJ }}'"), "6: users.ann.token: it has a bad variable"),
         (HUB + "    data_dir: \u201cd\u201d", "4: brokers.hub.data_dir: replace the curly"),
         (HUB + "    data_dir: data\\east", "4: brokers.hub.data_dir: 'data\\\\east' is a Windows"),
+        (HUB + "    data_dir: false", "4: brokers.hub.data_dir: write none for memory"),
         (HUB + "    data_dir: C:/data", "4: brokers.hub.data_dir: 'C:/data' is a Windows path"),
         (HUB + "    data_dir: $HOME/d", "4: brokers.hub.data_dir: '$HOME/d' has a shell's"),
         (HUB + "    listen: 127.0.0.010:1", "4: brokers.hub.listen: '127.0.0.010' is not an IP"),

@@ -31,6 +31,7 @@ def test_every_key(load, encoding):
     text = """\
 cluster: café
 insecure: true
+data_dir: none
 limits: {max_event_size: 1MiB, stall_timeout: 2m}
 brokers:
   hub: {address: "hub.example:7000", listen: "0.0.0.0:7001"}
@@ -73,7 +74,7 @@ def test_only_the_dialler_needs_the_variables_of_via(load):
 
 
 def test_retention_is_inherited_key_by_key_over_the_default_for_where_the_log_is(load):
-    text = LINKED.replace(":2}", ":2, data_dir: d}")
+    text = LINKED.replace(":2}", ":2, data_dir: d}") + "data_dir: none\n"
     hub, east = load(text).brokers.values()
     assert (hub.retention, east.retention) == (MEMORY_RETENTION, DISK_RETENTION)
     text = text.replace(":1}", ":1, retention: {max_size: 1MiB}}") + "retention: {max_age: 1h}"
@@ -81,6 +82,27 @@ def test_retention_is_inherited_key_by_key_over_the_default_for_where_the_log_is
     assert hub.retention == Retention(3600, 1 << 20)
     assert east.retention == Retention(3600, DISK_RETENTION.max_size)
     assert isinstance(hub.retention.max_age, float)
+
+
+@pytest.mark.parametrize(
+    ("file", "own", "shared", "folder"),
+    [
+        ("etc/shop.yaml", "", "", "etc/shop.data/hub"),
+        ("shop.eu.JSON", "", "", "shop.eu.data/hub"),
+        ("shop.test", "", "", "shop.test.data/hub"),
+        ("-", "", "cluster: shop", "shop.data/hub"),
+        ("/dev/fd/63", "", "", "contrada.data/hub"),
+        ("etc/shop.yaml", "", "data_dir: logs", "etc/logs/hub"),
+        ("shop.yaml", "data_dir: ./none", "data_dir: none", "none"),
+        ("shop.yaml", "data_dir: None", "data_dir: logs", None),
+        ("shop.yaml", "", "data_dir: none", None),
+    ],
+)
+def test_where_a_broker_keeps_its_data(tmp_path, monkeypatch, file, own, shared, folder):
+    monkeypatch.chdir(tmp_path)
+    text = f"brokers:\n  hub:\n    address: 127.0.0.1\n    {own}\n{shared}"
+    assert load_cluster(file, text=text).brokers["hub"].data_dir == (folder and tmp_path / folder)
+    assert not any(tmp_path.iterdir())
 
 
 def test_a_data_dir_is_relative_to_the_file_and_other_hosts_may_use_the_same(tmp_path):

@@ -52,7 +52,7 @@ def _describe_queues(cluster: Cluster) -> str:
         (q.name, q.broker, f"{q.ack_timeout:g}s", q.max_tries, str(q.filter)) for q in queues
     ]
     warnings = [
-        f"warning: {q.broker} has no data_dir, so its restart repeats queue {q.name}'s events"
+        f"warning: {q.broker} has data_dir: none, so its restart repeats queue {q.name}'s events"
         for q in queues
         if not cluster.brokers[q.broker].data_dir
     ]
@@ -66,7 +66,7 @@ def _whereabouts(broker: Broker) -> str:
         broker.listen and f"listens on {broker.listen}",
         broker.http and f"HTTP on {broker.http}",
         broker.mqtt and f"MQTT on {broker.mqtt}",
-        "log on disk" if broker.data_dir else None,
+        None if broker.data_dir else "data in memory",
         None if broker.transit else "no transit",
     )
     return ", ".join(filter(None, facts))

@@ -33,7 +33,7 @@ def _warnings(cluster: Cluster) -> Iterator[str]:
         if peer.imports == NOTHING:
             yield f"nothing comes from {name}: give it an import filter, or TRUE for everything"
         elif not cluster.brokers[peer.broker].data_dir:
-            yield f"{peer.broker} has no data_dir, so its restart loses events from {name}"
+            yield f"{peer.broker} has data_dir: none, so its restart loses events from {name}"
         if peer.authority:
             try:
                 read_certificates(peer.authority)

@@ -48,7 +48,7 @@ def render_compose(draft: Draft, out: Path, image: str) -> Deployment:
     volumes = {
         f"{service}-data": {"name": f"contrada_{draft.name}_{service}"}
         for name, service in draft.labels.items()
-        if draft.entry(name).get("data_dir")
+        if draft.has_disk(name)
     }
     document = {"services": services} | ({"volumes": volumes} if volumes else {})
     files = {"compose.yaml": to_yaml(document), f"config/{FILE_NAME}": to_yaml(draft.tree)}
@@ -146,7 +146,7 @@ def _service(
     volumes = [f"./config:{containers.CONFIG_DIRECTORY}:ro"]
     if draft.certificates:
         volumes.append(f"./keys/{service}:{containers.CERTIFICATE_DIRECTORY}:ro")
-    if draft.entry(name).get("data_dir"):
+    if draft.has_disk(name):
         volumes.append(f"{service}-data:{containers.VOLUME_DIRECTORY}")
     settings = {
         "image": image,

@@ -61,7 +61,7 @@ def move_into_containers(draft: Draft, local: Collection[str]) -> None:
             entry["mqtt"] = f"0.0.0.0:{mqtt_port(draft, name)}"
         if name in local:
             entry["address"] = f"{service}:{DEFAULT_PORT}"
-        if entry.get("data_dir"):
+        if draft.has_disk(name):
             entry["data_dir"] = f"{VOLUME_DIRECTORY}/{service}"
         if service != name:
             advice = (

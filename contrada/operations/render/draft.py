@@ -15,6 +15,7 @@ from contrada.errors import InputError
 from contrada.files.yaml_document import YamlDocument
 from contrada.files.yaml_slips import NEEDS_ESCAPE
 from contrada.operations.render.names import label, map_apart, token_variable
+from contrada.topology.cluster_data import means_memory
 from contrada.topology.cluster_file import load_outline
 from contrada.topology.cluster_variables import VARIABLE
 from contrada.topology.model import Broker
@@ -47,6 +48,7 @@ class Draft:
         self.certificates = self.cluster.tls
         """Where they are before they are deployed."""
         self._refer_to_tokens()
+        self._spell_out_data_dirs()
         for variable in variables_in(self.tree):
             if not variable.isascii():
                 raise InputError(
@@ -57,6 +59,9 @@ class Draft:
     def entry(self, broker: str) -> dict[str, Any]:
         entry: dict[str, Any] = self.tree["brokers"][broker]
         return entry
+
+    def has_disk(self, broker: str) -> bool:
+        return not means_memory(self.entry(broker).get("data_dir") or "")
 
     def links(self) -> Iterator[tuple[str, str, dict[str, Any]]]:
         """Each link's dialler, listener and keys."""
@@ -103,6 +108,15 @@ class Draft:
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+    def _spell_out_data_dirs(self) -> None:
+        """Each target places each broker's folder by itself."""
+        shared = self.tree.pop("data_dir", None)
+        for name in self.labels:
+            if shared and not self.entry(name).get("data_dir"):
+                self.entry(name)["data_dir"] = (
+                    shared if means_memory(shared) else f"{shared}/{name}"
+                )
 
     def _refer_to_tokens(self) -> None:
         users = self.tree.get("users") or {}

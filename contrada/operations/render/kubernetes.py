@@ -126,7 +126,7 @@ def _stateful_set(draft: Draft, broker: str, image: str) -> _Manifest:
             "spec": _pod(draft, broker, image),
         },
     }
-    if draft.entry(broker).get("data_dir"):
+    if draft.has_disk(broker):
         retention = draft.sizing(broker, "retention", "max_size").retention
         # Each priority may fill a log. As much again is for SQLite's indexes and free pages.
         storage = f"{math.ceil(2 * len(PRIORITIES) * retention.max_size / (1024 * MIB))}Gi"
@@ -159,7 +159,7 @@ def _pod(draft: Draft, broker: str, image: str) -> _Manifest:
             "runAsUser": USER_ID,
             "runAsGroup": USER_ID,
             "fsGroup": USER_ID,
-            # The default changes every file at every start, and the log then looks restored.
+            # The default changes every file at every start.
             "fsGroupChangePolicy": "OnRootMismatch",
             "seccompProfile": {"type": "RuntimeDefault"},
         },
@@ -187,7 +187,7 @@ def _container(draft: Draft, broker: str, image: str) -> _Manifest:
         mounts.append(
             {"name": "certs", "mountPath": containers.CERTIFICATE_DIRECTORY, "readOnly": True}
         )
-    if draft.entry(broker).get("data_dir"):
+    if draft.has_disk(broker):
         mounts.append({"name": "data", "mountPath": containers.VOLUME_DIRECTORY})
     container = {
         "name": "broker",

@@ -42,7 +42,7 @@ ExecReload=/bin/sh -c 'kill -HUP $$MAINPID'
 SyslogIdentifier={unit}
 Restart=on-failure
 RestartSec=2s
-# The cluster file is wrong, and would still be on the next try.
+# A file is wrong, and would still be on the next try. Trouble that may pass exits with 1.
 RestartPreventExitStatus=2
 TimeoutStopSec={stop_seconds}s
 LimitNOFILE=524288
@@ -120,16 +120,19 @@ def _unit_name(draft: Draft, broker: str) -> str:
 
 
 def _account(draft: Draft, broker: str) -> str:
-    # Not DynamicUser: a new user id changes the owner of every file, and the log looks restored.
+    # Not DynamicUser: the broker's key is given to its account before it starts.
     return shorten(_unit_name(draft, broker), _LONGEST_ACCOUNT)
 
 
 def _place_data_dir(draft: Draft, broker: str) -> str | None:
     """Move it to the unit's state directory, or return the path that the operator chose."""
     entry = draft.entry(broker)
-    if not (written := entry.get("data_dir")):
+    if not draft.has_disk(broker):
         return None
     state = f"/var/lib/{_state_directory(draft, broker)}"
+    if not (written := entry.get("data_dir")):
+        entry["data_dir"] = state
+        return None
     if variables_in(written):
         draft.note(
             f"{broker} may write only in {state}. Point {written} there, or add its path to "
@@ -166,7 +169,7 @@ def _unit(draft: Draft, broker: str, own_data_dir: str | None) -> str:
         settings.append(f"EnvironmentFile={_environment_file(draft)}")
     if own_data_dir:
         settings.append(f"ReadWritePaths={_quote(own_data_dir)}")
-    elif draft.entry(broker).get("data_dir"):
+    elif draft.has_disk(broker):
         settings += [f"StateDirectory={_state_directory(draft, broker)}", "StateDirectoryMode=0700"]
     return HEADER + _UNIT.format(
         broker=broker,

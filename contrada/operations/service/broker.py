@@ -7,6 +7,7 @@ import os
 import resource
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 import trio
 
@@ -18,7 +19,9 @@ from contrada.operations.service.logs import log_refused, log_reloaded, logger, 
 from contrada.operations.service.signals import Orders, run_service
 from contrada.operations.service.systemd import notify
 from contrada.protocol.address import DEFAULT_URL, Address
+from contrada.protocol.limits import DISK_RETENTION, MEMORY_RETENTION
 from contrada.router.server.broker import Server, serve
+from contrada.topology.cluster_data import chosen_folder, default_folder
 from contrada.topology.cluster_file import load_cluster, load_outline, read_cluster_text
 from contrada.topology.credentials import Credentials, credentials_of
 from contrada.topology.model import Broker, Cluster
@@ -27,7 +30,12 @@ _WANTED_OPEN_FILES = (1_048_576, 65_536, 10_240)
 
 
 def run_broker(
-    path: str | None, name: str | None, say: Callable[[str], None], *, supervised: bool
+    path: str | None,
+    name: str | None,
+    data_dir: str | None,
+    say: Callable[[str], None],
+    *,
+    supervised: bool,
 ) -> None:
     """Serve until told to stop, and then drain."""
     supervisor = _PipeFromSupervisor() if supervised else None
@@ -35,7 +43,7 @@ def run_broker(
     def read(path: str) -> str:
         return supervisor.text if supervisor else read_cluster_text(path)
 
-    cluster, name = _choose(path, name, read)
+    cluster, name = _choose(path, name, data_dir, read)
     speak_as(name)
     _raise_open_file_limit()
 
@@ -112,13 +120,17 @@ class _PipeFromSupervisor:
         self.text: str = json.loads(line)
 
 
-def _choose(path: str | None, name: str | None, read: Callable[[str], str]) -> tuple[Cluster, str]:
+def _choose(
+    path: str | None, name: str | None, data_dir: str | None, read: Callable[[str], str]
+) -> tuple[Cluster, str]:
     if path is None:
         if name is not None:
             raise InputError(
                 f"--name picks a broker from a file: contrada broker FILE --name {name}"
             )
-        return Cluster("contrada", {"local": Broker("local", Address.parse(DEFAULT_URL))}), "local"
+        return _lone_cluster(data_dir), "local"
+    if data_dir is not None:
+        raise InputError(f"--data-dir is for a broker with no file: set data_dir in {path}")
     text = read(path)
     if name is None:
         name, *others = load_outline(path, text=text).brokers
@@ -128,6 +140,15 @@ def _choose(path: str | None, name: str | None, read: Callable[[str], str]) -> t
                 f"or run them all with: contrada up {path}"
             )
     return load_cluster(path, broker=name, text=text), name
+
+
+def _lone_cluster(data_dir: str | None) -> Cluster:
+    folder: Path | None = default_folder(None, "contrada") / "local"
+    if data_dir is not None:
+        folder = chosen_folder(Path(), data_dir)
+    retention = DISK_RETENTION if folder else MEMORY_RETENTION
+    broker = Broker("local", Address.parse(DEFAULT_URL), data_dir=folder, retention=retention)
+    return Cluster("contrada", {"local": broker})
 
 
 def _announce(server: Server) -> None:

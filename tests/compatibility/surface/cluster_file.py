@@ -35,10 +35,10 @@ def describe_section(title, model, inherited=None):
 
 
 def describe():
-    on_disk = asdict(DISK_RETENTION)
+    in_memory = asdict(MEMORY_RETENTION)
     retention = {
-        key: f"{value}, or with data_dir {on_disk[key]}"
-        for key, value in asdict(MEMORY_RETENTION).items()
+        key: f"{value}, or in memory {in_memory[key]}"
+        for key, value in asdict(DISK_RETENTION).items()
     }
     inherited = {"limits": asdict(Limits()), "retention": retention}
     tree = {}
