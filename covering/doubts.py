@@ -8,6 +8,7 @@ from contrada.covering.language.parser import parse
 
 _DATE = re.compile(r"[0-9]{4} - [0-9]{2} - [0-9]{2}")
 _WORDS = re.compile(r"[\w.]+( [-/] [\w.]+)*")
+_NAME = re.compile(r"[^\W\d][\w.]*( - [\w.]+)+")
 _MAX_SHOWN_CHARACTERS = 80
 
 
@@ -23,6 +24,7 @@ def _doubts(text: str, in_shell: bool) -> Iterator[str]:
         advice = f"; {hints.SHELL}, or it takes < and > for itself" if in_shell else ""
         yield f"`{name}` alone means {name} = TRUE{advice}"
     for node in syntax.walk(tree):
+        yield from _dashed_name(node, text)
         match node:
             case syntax.Comparison(operator, syntax.Attribute(), value):
                 yield from _unquoted(text, value, in_shell, is_equality=operator in ("=", "<>"))
@@ -34,6 +36,26 @@ def _doubts(text: str, in_shell: bool) -> Iterator[str]:
                 yield "in LIKE, * is only a star: % stands for any run of characters"
             case syntax.Matches(_, pattern) if "*" in pattern.split("/"):
                 yield "in MATCHES, * is only a star: + stands for one level, and # for the rest"
+
+
+def _dashed_name(node: syntax.Node, text: str) -> Iterator[str]:
+    """As `device-id` or `sensor-1`. Whoever means to subtract mostly puts spaces around it."""
+    match node:
+        case syntax.Comparison(_, syntax.Literal(), tested) | syntax.Comparison(_, tested):
+            pass
+        case syntax.Between(tested) | syntax.In(tested) | syntax.IsNull(tested):
+            pass
+        case _:
+            return
+    if not (isinstance(tested, syntax.Arithmetic) and _NAME.fullmatch(syntax.render(tested))):
+        return
+    typed = syntax.render(tested).replace(" ", "")
+    if len(typed) <= _MAX_SHOWN_CHARACTERS and typed in text:
+        path = ".".join(f'"{name}"' if "-" in name else name for name in typed.split("."))
+        yield (
+            f"`{typed}` is read as a subtraction. If it is a name, write {path}. "
+            "If not, put spaces around the minus"
+        )
 
 
 def _unquoted(text: str, value: syntax.Node, in_shell: bool, is_equality: bool) -> Iterator[str]:

@@ -193,10 +193,10 @@ def _set_maker(term: Node) -> tuple[str, _SetMaker] | None:
             return name, _comparison_maker(MIRRORED[operator], int(hole))
         case syntax.Between(Attribute(str(name)), Literal(str(hole)), Literal(str()), False):
             return name, _range_maker(int(hole))
-        case syntax.In(Attribute(str(name)), holes) if all(type(h) is str for h in holes):
+        case syntax.In(Attribute(str(name)), holes, False) if all(type(h) is str for h in holes):
             listed = slice(int(holes[0]), int(holes[-1]) + 1)
             return name, lambda constants: value_set.one_of(constants[listed])
-        case syntax.Like(Attribute(str(name)), hole):
+        case syntax.Like(Attribute(str(name)), hole, None, False):
             return name, _prefix_maker(int(hole))
     if _HOLE.search(text := syntax.render(term)):
         return None
@@ -246,9 +246,9 @@ def _filled(node: Node, constants: Constants) -> Node:
             return syntax.Between(node.operand, low, high, node.negated)
         case syntax.In():
             values = [constants[int(v)] if type(v) is str else v for v in node.values]
-            return syntax.In(node.operand, values)
+            return syntax.In(node.operand, values, node.negated)
         case syntax.Like():
-            return syntax.Like(node.operand, constants[int(node.pattern)], None)
+            return syntax.Like(node.operand, constants[int(node.pattern)], None, node.negated)
         case syntax.Matches():
-            return syntax.Matches(node.operand, constants[int(node.pattern)])
+            return syntax.Matches(node.operand, constants[int(node.pattern)], node.negated)
     return node

@@ -103,7 +103,7 @@ class Oracle:
             match term:
                 case syntax.Comparison("=", syntax.Attribute(str(name)), syntax.Literal(value)):
                     choices.append(self._having(name).get(value, ()))
-                case syntax.In(syntax.Attribute(str(name)), values):
+                case syntax.In(syntax.Attribute(str(name)), values, False):
                     choices.append([n for v in values for n in self._having(name).get(v, ())])
         return min(choices, key=len)
 

@@ -232,8 +232,9 @@ def _predicate(node: Node, wanted: bool) -> list[Conjunction]:
             return _comparison(path, operator, other, wanted)
         case syntax.Comparison(operator, other, Attribute(path)) if _is_constant(other):
             return _comparison(path, MIRRORED[operator], other, wanted)
-        case syntax.In(Attribute(path), values):
-            return _test(path, value_set.one_of(values), wanted)
+        case syntax.In(Attribute(path), values, negated):
+            listed = value_set.one_of(values)
+            return _test(path, listed.others_of_its_types() if negated else listed, wanted)
         case syntax.IsNull(Attribute(path)):
             return [Conjunction({path: value_set.ONLY_ABSENT if wanted else PRESENT})]
         case syntax.Like(Attribute(path)):
@@ -278,12 +279,16 @@ def _opaque(
 
 
 def _pattern(
-    node: Node, path: Path, box: dict[Dimension, ValueSet], exact: bool, wanted: bool
+    node: syntax.Like | syntax.Matches,
+    path: Path,
+    box: dict[Dimension, ValueSet],
+    exact: bool,
+    wanted: bool,
 ) -> list[Conjunction]:
     if exact and len(box) == 1:
-        return _test(path, box[path], wanted)
-    if not wanted:
-        return [_opaque(node, wanted, {path: PRESENT})]
+        return _test(path, box[path].others_of_its_types() if node.negated else box[path], wanted)
+    if not wanted or node.negated:
+        return [_opaque(node, wanted, {path: ANY_STRING if wanted else PRESENT})]
     return [Conjunction(box) if exact else _opaque(node, wanted, box)]
 
 

@@ -86,6 +86,12 @@ class ValueSet:
         numbers, strings = _flip(self.numbers, -math.inf), _flip(self.strings, "")
         return _derived(numbers, strings, within_flags & ~self.flags)
 
+    def others_of_its_types(self) -> ValueSet:
+        """Its complement among the numbers, strings or booleans, if it has some of those."""
+        numbers = self.numbers and _flip(self.numbers, -math.inf)
+        strings = self.strings and _flip(self.strings, "")
+        return _derived(numbers, strings, self.flags and (TRUE | FALSE) & ~self.flags)
+
     def is_everything(self) -> bool:
         return self.flags == _ALL_FLAGS and self.covers(ANY_VALUE)
 

@@ -4,6 +4,7 @@
 - A missing attribute, None and NaN are absent. Any test of them but IS NULL is unknown.
 - Numbers compare with numbers, strings with strings, and booleans with booleans for equality.
   Every other comparison of present values is False, `<>` included.
+- So are NOT IN, NOT LIKE and NOT MATCHES of a value whose type no constant of theirs has.
 - Arithmetic is unknown if an operand is no number or the result is undefined.
 """
 
@@ -83,9 +84,9 @@ def compile_value(node: Node) -> Evaluator:
         case syntax.In():
             return _membership(node)
         case syntax.Like():
-            return _string_test(node.operand, like_test(node.pattern, node.escape))
+            return _string_test(node, like_test(node.pattern, node.escape))
         case syntax.Matches():
-            return _string_test(node.operand, topic_test(node.pattern))
+            return _string_test(node, topic_test(node.pattern))
         case syntax.IsNull():
             read = compile_value(node.operand)
             return lambda event: read(event) is None
@@ -162,23 +163,26 @@ def _membership(node: syntax.In) -> Evaluator:
     # Apart, since Python holds True equal to 1.
     booleans = frozenset(value for value in node.values if isinstance(value, bool))
     others = frozenset(value for value in node.values if not isinstance(value, bool))
+    families = {_FAMILIES[kind] for kind in set(map(type, node.values))}
+    kinds = {kind for kind, family in _FAMILIES.items() if family in families}
+    negated = node.negated
 
     def evaluate(event: Mapping[str, Any]) -> bool | None:
         value = read(event)
         kind = type(value)
-        if kind in _FAMILIES:
-            return value in (booleans if kind is bool else others)
+        if kind in kinds:
+            return (value in (booleans if kind is bool else others)) is not negated
         return None if value is None else False
 
     return evaluate
 
 
-def _string_test(operand: Node, test: Callable[[str], bool]) -> Evaluator:
-    read = compile_value(operand)
+def _string_test(node: syntax.Like | syntax.Matches, test: Callable[[str], bool]) -> Evaluator:
+    read, negated = compile_value(node.operand), node.negated
 
     def evaluate(event: Mapping[str, Any]) -> bool | None:
         value = read(event)
-        return None if value is None else type(value) is str and test(value)
+        return None if value is None else type(value) is str and test(value) is not negated
 
     return evaluate
 

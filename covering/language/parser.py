@@ -111,7 +111,6 @@ class _Parser:
             return self.comparison(left, start, operator)
         if self.words[self.at] in _ENDS_OF_PREDICATE:
             return left
-        node: Node
         if self.take("IS"):
             negated = self.take("NOT")
             self.expect("NULL", "IS goes only with NULL and NOT NULL; compare values with =")
@@ -122,17 +121,15 @@ class _Parser:
             return self.between(self.as_ordered(left, start), negated)
         if self.take("IN"):
             values = self.value_list()
-            node = syntax.In(left, values) if values else Literal(False)
-        elif self.take("LIKE"):
-            node = self.like(self.as_string(left, start))
-        elif self.take("MATCHES"):
-            node = self.topic(self.as_string(left, start))
-        elif negated:
+            return syntax.In(left, values, negated) if values else Literal(negated)
+        if self.take("LIKE"):
+            return self.like(self.as_string(left, start), negated)
+        if self.take("MATCHES"):
+            return self.topic(self.as_string(left, start), negated)
+        if negated:
             hint = "to negate anything else, put NOT in front of it"
             raise self.unexpected("BETWEEN, IN, LIKE or MATCHES", hint)
-        else:
-            return left
-        return _negate(node) if negated else node
+        return left
 
     def comparison(self, left: Node, left_start: int, operator: str) -> Node:
         start = self.at = self.at + 1
@@ -198,7 +195,7 @@ class _Parser:
                 self.expect(")", hint)
                 return values
 
-    def like(self, operand: Node) -> Node:
+    def like(self, operand: Node, negated: bool) -> Node:
         start = self.at
         pattern = self.pattern()
         escape = self.pattern() if self.take("ESCAPE") else None
@@ -208,16 +205,16 @@ class _Parser:
             patterns.check_like(pattern, escape)
         except ValueError as error:
             raise self.error(start, *error.args) from None
-        return syntax.Like(operand, pattern, escape)
+        return syntax.Like(operand, pattern, escape, negated)
 
-    def topic(self, operand: Node) -> Node:
+    def topic(self, operand: Node, negated: bool) -> Node:
         pattern = self.pattern()
         try:
             patterns.topic_levels(pattern)
         except ValueError as error:
             hint = "+ stands for one level and # for all that remain, as in 'stocks/+/nyse/#'"
             raise self.error(self.at - 1, str(error), hint) from None
-        return syntax.Matches(operand, pattern)
+        return syntax.Matches(operand, pattern, negated)
 
     def pattern(self) -> str:
         start = self.at

@@ -70,6 +70,8 @@ class Between:
 class In:
     operand: Node
     values: list[Scalar]
+    negated: bool = False
+    """Like `<>`, and unlike a `Not` around it, this is false for a value of another type."""
 
 
 @dataclass(slots=True)
@@ -77,12 +79,14 @@ class Like:
     operand: Node
     pattern: str
     escape: str | None
+    negated: bool = False
 
 
 @dataclass(slots=True)
 class Matches:
     operand: Node
     pattern: str
+    negated: bool = False
 
 
 @dataclass(slots=True)
@@ -160,10 +164,12 @@ def render(node: Node, known: dict[int, str] | None = None) -> str:
             low = _compared_with(node.operand, node.low)
             high = _compared_with(node.operand, node.high)
             return f"{render(node.operand)} {word} {low} AND {high}"
-        case In() | Like() | Matches() | IsNull():
-            return _test(node, "")
-        case Not(In() | Like() | Matches() | IsNull() as test):
-            return _test(test, "NOT ")
+        case In() | Like() | Matches():
+            return _test(node)
+        case IsNull(operand):
+            return f"{_operand(operand)} IS NULL"
+        case Not(IsNull(operand)):
+            return f"{_operand(operand)} IS NOT NULL"
         case Not():
             return f"NOT {_operand(node.operand, known)}"
         case Signed():
@@ -214,10 +220,8 @@ def _factor(node: Node, parent: Arithmetic) -> str:
     return render(node)
 
 
-def _test(node: In | Like | Matches | IsNull, negation: str) -> str:
-    operand = _operand(node.operand)
-    if isinstance(node, IsNull):
-        return f"{operand} IS {negation}NULL"
+def _test(node: In | Like | Matches) -> str:
+    operand, negation = _operand(node.operand), "NOT " if node.negated else ""
     if isinstance(node, In):
         return f"{operand} {negation}IN ({', '.join(map(render_scalar, node.values))})"
     if isinstance(node, Matches):

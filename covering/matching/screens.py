@@ -144,6 +144,8 @@ def _needle(node: Node) -> tuple[Path, str] | None:
     """An attribute, and some text that it must contain."""
     if not isinstance(node, syntax.Like) or not isinstance(node.operand, syntax.Attribute):
         return None
+    if node.negated:
+        return None
     runs = like_runs(node.pattern, node.escape)
     # The ends of a pattern are in its box already, so the middle tells more.
     joined = _GAP.join("".join(c or _GAP for c in run) for run in runs[1:-1] or runs)

@@ -107,6 +107,10 @@ def predicate(rng, name=None):
     def on_string(test, argument):
         return lambda v, e: None if v is None else isinstance(v, str) and test(argument, v)
 
+    def not_in(v, e):
+        alike = [item for item in listed if family(item) == family(v)]
+        return all_of([compare("<>", v, item) for item in alike or listed])
+
     text, truth = rng.choice(
         [
             (f"{name} = {literal(a)}", lambda v, e: compare("=", v, a)),
@@ -129,6 +133,9 @@ def predicate(rng, name=None):
             ),
             (f"{name} LIKE {literal(pattern)}", on_string(like, pattern)),
             (f"{name} MATCHES {literal(levels)}", on_string(topic, levels)),
+            (f"{name} NOT IN ({', '.join(map(literal, listed))})", not_in),
+            (f"{name} NOT LIKE {literal(pattern)}", on_string(lambda *a: not like(*a), pattern)),
+            (f"{name} NOT MATCHES {literal(levels)}", on_string(lambda *a: not topic(*a), levels)),
             (f"{name} IS NULL", lambda v, e: v is None),
             (f"{name} IS NOT NULL", lambda v, e: v is not None),
             (

@@ -57,6 +57,7 @@ def test_both_are_exact_for_simple_conjunctions():
         f"{symbol} {value}" for symbol in ("=", "<>", "<", ">=", ">") for value in (1, 2, "'a'")
     ]
     tests += ["IN (1, 2)", "IN (1, 'ab')", "NOT IN (1, 'a')", "= TRUE", "BETWEEN 1 AND 2"]
+    tests += ["NOT IN (1, 2)", "NOT IN ('a', TRUE)"]
     tests += ["LIKE 'a%'", "LIKE 'ab%'", "NOT LIKE 'a%'", "IS NULL", "IS NOT NULL"] * 2
     # A value from each stretch that these tests can tell apart.
     values = [0, 1, 1.5, 2, 3, "", "a", "aa", "ab", "aba", "ac", "b", True, False, None, []]
@@ -76,6 +77,9 @@ def test_both_are_exact_for_simple_conjunctions():
     [
         ("x > 50", "x >= 51"),
         ("NOT (x > 1)", "x <= 1"),
+        ("NOT (x IN ('a'))", "x NOT IN ('a')"),
+        ("x <> 'a'", "x NOT IN ('a', 'b')"),
+        ("x LIKE '%'", "x NOT LIKE '%a%'"),
         ("x > 9007199254740992", "x > 9007199254740993"),
         ("x < 5 OR x >= 5", "x BETWEEN 0 AND 9"),
         ("t MATCHES 'a/#'", "t MATCHES 'a/+/c'"),

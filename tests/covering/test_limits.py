@@ -30,7 +30,11 @@ LIMITS = {
         "1,000,000",
     ),
     "tokens": (lambda n: (_padded("a <> 'b'", n - 3), {}), 39_999, "40,000"),
-    "tokens of a list": (lambda n: (_padded(f"a NOT IN ({'1, ' * 99}1)", n), {}), 39_962, "40,000"),
+    "tokens of a list": (
+        lambda n: (_padded(f"a NOT IN ({'1, ' * 99}'b')", n), {}),
+        39_962,
+        "40,000",
+    ),
     "tokens of a path": (lambda n: (_padded("b.c.d IS NULL", n), {}), 39_994, "40,000"),
     "tokens of patterns": (
         lambda n: (_alternatives("a NOT LIKE :v", n), {"v": "b%" * 995}),
@@ -44,7 +48,7 @@ LIMITS = {
     "MATCHES": (lambda n: ("a NOT MATCHES :v", {"v": "/" * n}), 4096, "4,096"),
     "path": (lambda n: (".".join("b" * n) + " IS NULL", {}), 32, "32"),
     "integer": (lambda n: (f"NOT a = {n}", {}), 2**63 - 1, "2**63"),
-    "negative integer": (lambda n: (f"a NOT IN (-{n})", {}), 2**63, "2**63"),
+    "negative integer": (lambda n: (f"a NOT IN (-{n}, 'b')", {}), 2**63, "2**63"),
     "bound integer": (lambda n: ("NOT a = :v", {"v": n}), 2**63 - 1, "2**63"),
 }
 
@@ -84,7 +88,7 @@ def _try_extremes():
         (_alternatives("a", 199_000), {}),
         (f"NOT a = 1e{'9' * 900_000}", {}),
         (f"NOT a = 0.{'0' * 900_000}1", {}),
-        (_alternatives(f"a NOT IN ({'0x1, ' * 15}1)", 400), {}),
+        (_alternatives(f"a NOT IN ({'0x1, ' * 15}'b')", 400), {}),
     ]
     slow = Filter(f"a LIKE '{'%a' * 2000}%b%' OR a LIKE '%{'a_' * 127}b%'")
     return [_outcome(*case) for case in cases], slow.matches({"a": "a" * 50_000})

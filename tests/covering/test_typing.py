@@ -101,6 +101,12 @@ def test_what_is_not_in_doubt_is_accepted(text, canonical):
         ("day >= 2026-10-12", "write '2026-10-12'"),
         ("day BETWEEN 2026-10-12 AND 2026-11-12", "write '2026-10-12'"),
         ("price", "price = TRUE"),
+        ("device-id = 5", 'write "device-id"'),
+        ("a = 1 AND 'x' = content-type", 'write "content-type"'),
+        ("pos.x-y.z IN (1, 2)", 'write pos."x-y".z'),
+        ("sensor-1 BETWEEN 1 AND 2", 'write "sensor-1"'),
+        ("x-trace-id IS NOT NULL", 'write "x-trace-id"'),
+        ("a.b-c.d-e > 1", 'write a."b-c"."d-e"'),
         ("'unit price' > 3", "two constants"),
         ("s LIKE 'a*'", "% stands"),
         ("t MATCHES 'a/*'", "+ stands"),
@@ -110,7 +116,9 @@ def test_a_valid_filter_that_was_hardly_meant_raises_a_doubt(text, words):
     assert words in first_doubt(text)
 
 
-@pytest.mark.parametrize("text", ["", "s = 'IBM'", "bid < ask", "a = b - 1", "open AND a > 7/2"])
+@pytest.mark.parametrize(
+    "text", ["", "s = 'IBM'", "bid < ask", "a = b - 1", "ask - bid > 1", "open AND a > 7/2"]
+)
 def test_an_ordinary_filter_raises_none(text):
     assert first_doubt(text) is None
 
