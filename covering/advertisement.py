@@ -35,7 +35,7 @@ class Offer:
         listed = self._attributes
         if listed is not None and not listed.issuperset(event):
             for name, value in event.items():
-                if name not in listed and name not in MARKS and plain(value) is not None:
+                if name not in listed and name not in MARKS and plain(value, name) is not None:
                     return False
         return self._filter.matches(event)
 

@@ -67,7 +67,10 @@ class Filter:
         self._tokens: int | None = None
 
     def matches(self, event: Mapping[str, Any]) -> bool:
-        """Whether the condition is true of this event, rather than false or unknown."""
+        """Whether the condition is true of this event, rather than false or unknown.
+
+        Values are converted as by `publish`. Testing one that cannot be raises EventError.
+        """
         evaluate = self._evaluate
         if evaluate is None:
             evaluate = self._evaluate = compile_condition(self._take_tree())

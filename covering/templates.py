@@ -89,7 +89,7 @@ def recognize(
 def _print_bound(value: Any) -> str:
     """Raises ValueError unless the value may stand in any hole, just as it is."""
     kind = type(value)
-    if (kind is int and -(2**63) <= value < 2**63) or (kind is float and math.isfinite(value)):
+    if (kind is int and -(2**64) <= value < 2**64) or (kind is float and math.isfinite(value)):
         return repr(value)
     if kind is str and len(value) <= _MAX_CHARACTERS:
         return render_scalar(value)

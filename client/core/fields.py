@@ -4,19 +4,23 @@ The way out follows the values. The way back follows the subscriber's own annota
 never chooses what is built.
 """
 
+import contextlib
 import dataclasses
 import typing
 from collections import abc
 from collections.abc import Callable, Mapping
-from datetime import datetime
+from datetime import date, datetime
+from decimal import Decimal
 from enum import Enum
 from functools import lru_cache, partial
 from types import NoneType, UnionType
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from contrada.errors import EventError, InputError
 from contrada.protocol.batch import SCALARS
 from contrada.protocol.limits import MAX_NESTING
+from contrada.protocol.values import Members, plain
 
 MAX_CACHED_CLASSES = 1024
 
@@ -50,7 +54,8 @@ def flatten(value: Any, depth: int = 0) -> Any:
     if isinstance(value, Mapping):
         return {flatten(key): flatten(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple | abc.Set):
-        return [flatten(item, depth + 1) for item in value]
+        items = [flatten(item, depth + 1) for item in value]
+        return Members(items) if isinstance(value, abc.Set) else items
     return value
 
 
@@ -131,6 +136,10 @@ def _reader(hint: Any, field: str) -> _Reader:
         return partial(_read_scalar, kind)
     if kind is datetime:
         return _read_datetime
+    if kind is Decimal:
+        return _read_decimal
+    if kind in (date, UUID):
+        return partial(_read_text, kind, date.fromisoformat if kind is date else UUID)
     if isinstance(kind, type) and issubclass(kind, Enum):
         return partial(_read_enum, kind)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
@@ -142,11 +151,11 @@ def _reader(hint: Any, field: str) -> _Reader:
         return partial(_read_list, list if kind is abc.Sequence else kind, item)
     if kind in (dict, abc.Mapping):
         keys, items = parameters or (str, Any)
-        if keys not in (int, float, bool, bytes):
+        if keys not in (int, float, bool, bytes, Decimal, date, UUID):
             return partial(_read_map, _reader(keys, field), _reader(items, field))
     raise InputError(
         f"{field} cannot be a {hint!r}: a field is a str, int, float, bool, bytes, datetime, "
-        "enum or dataclass, or an optional, list or str-keyed dict of those"
+        "date, Decimal, UUID, enum or dataclass, or an optional, list or str-keyed dict of those"
     )
 
 
@@ -174,16 +183,35 @@ def _read_datetime(value: Any, path: str) -> datetime:
     raise _misfit(value, path, "a time with a time zone")
 
 
+def _read_decimal(value: Any, path: str) -> Decimal:
+    if type(value) not in (int, float):
+        raise _misfit(value, path, "a number")
+    return Decimal(repr(value))
+
+
+def _read_text(kind: type, parse: Callable[[str], Any], value: Any, path: str) -> Any:
+    with contextlib.suppress(ValueError):
+        # Only our own spelling, so that in a union with str other text stays text.
+        if type(value) is str and str(parsed := parse(value)) == value:
+            return parsed
+    raise _misfit(value, path, f"a {kind.__name__}")
+
+
 def _read_enum(kind: type[Enum], value: Any, path: str) -> Any:
     try:
         return kind(tuple(value) if type(value) is list else value)
     except (TypeError, ValueError):
+        # A member's own value may have been converted, as a Decimal or a date is.
+        for member in kind:
+            with contextlib.suppress(EventError):
+                if plain(flatten(member), path) == value:
+                    return member
         raise _misfit(value, path, f"a {kind.__name__}") from None
 
 
 def _read_choice(choices: tuple[Any, ...], value: Any, path: str) -> Any:
     for choice in choices:
-        if type(plain := flatten(choice)) is type(value) and plain == value:
+        if type(flat := flatten(choice)) is type(value) and flat == value:
             return choice
     raise _misfit(value, path, f"one of {choices}")
 

@@ -10,12 +10,13 @@
 
 import operator
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
 from contrada.covering.language import syntax
+from contrada.covering.language.conversion import UnfitError, convert
 from contrada.covering.language.patterns import like_test, topic_test
 from contrada.covering.language.syntax import Node, Path
+from contrada.errors import EventError
 
 Evaluator: TypeAlias = Callable[[Mapping[str, Any]], Any]
 
@@ -32,33 +33,24 @@ NUMBERS = frozenset({int, float})
 LARGEST_EXACT_RESULT = 2**64
 
 
-def plain(value: object) -> Any:
-    """A value as filters see it: None if absent, and a built-in type in place of a subclass."""
-    kind = type(value)
-    if kind is str or kind is int or kind is bool or value is None:
-        return value
-    if isinstance(value, float):
-        return None if value != value else float(value)
-    if isinstance(value, str):
-        return str.__str__(value)
-    if isinstance(value, int):
-        return int(value)
-    if isinstance(value, datetime) and value.utcoffset() is not None:
-        try:
-            moment = value.astimezone(UTC).replace(tzinfo=None)
-        except OverflowError:
-            return value
-        return moment.isoformat(timespec="microseconds") + "Z"
-    return value
+def plain(value: object, *path: str) -> Any:
+    """A value as it would be published, or EventError naming its path."""
+    try:
+        return convert(value)
+    except UnfitError as error:
+        raise EventError(f"{'.'.join(path)} {error}") from None
 
 
-def descend(value: object, names: tuple[str, ...]) -> Any:
+def descend(value: Any, names: tuple[str, ...]) -> Any:
     """Follow names into nested maps."""
     for name in names:
         if type(value) is not dict and not isinstance(value, Mapping):
             return None
         value = value.get(name)
-    return plain(value)
+    kind = type(value)
+    if kind is str or kind is int or (kind is float and value == value) or value is None:
+        return value
+    return plain(value, *names)
 
 
 def compile_condition(node: Node) -> Evaluator:
@@ -111,7 +103,7 @@ def _attribute(path: Path) -> Evaluator:
         kind = type(value)
         if kind is str or kind is int or (kind is float and value == value):
             return value
-        return plain(value)
+        return value if value is None or kind is bool else plain(value, path)
 
     return read
 

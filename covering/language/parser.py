@@ -13,7 +13,7 @@ import re
 from collections.abc import Mapping, Set
 
 from contrada.covering.language import hints, limits, patterns, syntax, tokens
-from contrada.covering.language.evaluation import plain
+from contrada.covering.language.conversion import INTEGERS, UnfitError, convert
 from contrada.covering.language.syntax import Attribute, Literal, Node, Scalar
 from contrada.covering.language.tokens import describe
 from contrada.errors import FilterError
@@ -24,7 +24,6 @@ _ENDS_OF_PREDICATE = frozenset(("AND", "OR", ")", ""))
 _DIGITS = frozenset("0123456789")
 _INTEGER = re.compile(r"(0[xX][0-9a-fA-F]+|[0-9]+)[lL]?")
 _DECIMAL = re.compile(r"((?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)[fFdD]?")
-_INTEGERS = range(-(2**63), 2**63)
 # What no attribute's name is likely to hold, and most filters do.
 _OPERATOR = re.compile(r"[=<>]|\s(?:AND|OR|IS|IN|LIKE|MATCHES|BETWEEN)[\s(]", re.IGNORECASE)
 
@@ -320,7 +319,7 @@ class _Parser:
             if len(digits) > 40:
                 raise self.out_of_range()
             integer = -int(digits, 0) if negative else int(digits, 0)
-            if integer not in _INTEGERS:
+            if integer not in INTEGERS:
                 raise self.out_of_range()
             return integer
         if found := _DECIMAL.fullmatch(token):
@@ -349,13 +348,16 @@ class _Parser:
         return values
 
     def bound_scalar(self, bound: object) -> Scalar:
-        value = plain(bound)
+        try:
+            value = convert(bound)
+        except UnfitError as error:
+            raise self.bad_parameter(error.problem, error.hint) from None
         if value is None:
             raise self.bad_parameter("is None or NaN", hints.NULL)
         if not isinstance(value, str | int | float):
-            hint = "bind a string, number, boolean or datetime with a time zone; lists go after IN"
+            hint = "bind a string, number, boolean or time; lists go after IN"
             raise self.bad_parameter(f"is of type {type(value).__name__}", hint)
-        if isinstance(value, int) and value not in _INTEGERS:
+        if isinstance(value, int) and value not in INTEGERS:
             raise self.out_of_range()
         # Counted as we go, since one large value may be named many times.
         self.bound_characters += len(value) + 2 if isinstance(value, str) else 2
@@ -418,7 +420,7 @@ class _Parser:
         return self.error(self.at, f"{describe(self.tokens[self.at])} {problem}", hint)
 
     def out_of_range(self) -> FilterError:
-        hint = "integers run from -2**63 to 2**63 - 1; use a float or a string"
+        hint = "integers run from -2**64 to 2**64 - 1; use a float or a string"
         return self.error(self.at, "this integer is too large", hint)
 
     def unexpected(self, wanted: str, hint: str) -> FilterError:

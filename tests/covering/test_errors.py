@@ -2,7 +2,6 @@ import pickle
 import random
 import uuid
 from datetime import datetime
-from decimal import Decimal
 
 import pytest
 
@@ -39,7 +38,7 @@ def refusal(text, **params):
         ("lower(a) = 'b'", 6, "no functions"),
         ("t MATCHES 'a/#/b'", 11, "last level"),
         ("t LIKE 'a!' ESCAPE '!'", 8, "twice"),
-        ("a = 9223372036854775808", 5, "too large"),
+        ("a = 18446744073709551616", 5, "too large"),
         ("a = '\ud800'", 6, "Unicode"),
     ],
 )
@@ -65,19 +64,13 @@ def test_errors_can_be_pickled():
     assert (str(copy), copy.column, copy.hint) == (str(error), error.column, error.hint)
 
 
-@pytest.mark.parametrize("value", [None, float("nan"), b"a", [1], 2**63, datetime(2026, 1, 1)])
+@pytest.mark.parametrize("value", [None, float("nan"), b"a", [1], 2**64, datetime(2026, 1, 1)])
 def test_unusable_parameters(value):
     assert refusal("a = :v", v=value).column == 5
 
 
 def test_where_is_still_a_name():
     assert Filter("where = 'here'").matches({"where": "here"})
-
-
-@pytest.mark.parametrize("value", [Decimal(5), datetime(2026, 1, 1)])
-def test_a_value_that_cannot_be_published_is_present_but_compares_false(value):
-    assert not Filter("p < 100 OR p <> 100 OR p > ''").matches({"p": value})
-    assert Filter("p IS NOT NULL AND NOT (p < 100)").matches({"p": value})
 
 
 def test_combining_stops_at_the_nesting_limit():

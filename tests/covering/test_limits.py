@@ -47,9 +47,9 @@ LIMITS = {
     "LIKE between two %": (lambda n: ("a NOT LIKE :v", {"v": f"%{'_' * n}%"}), 256, "256"),
     "MATCHES": (lambda n: ("a NOT MATCHES :v", {"v": "/" * n}), 4096, "4,096"),
     "path": (lambda n: (".".join("b" * n) + " IS NULL", {}), 32, "32"),
-    "integer": (lambda n: (f"NOT a = {n}", {}), 2**63 - 1, "2**63"),
-    "negative integer": (lambda n: (f"a NOT IN (-{n}, 'b')", {}), 2**63, "2**63"),
-    "bound integer": (lambda n: ("NOT a = :v", {"v": n}), 2**63 - 1, "2**63"),
+    "integer": (lambda n: (f"NOT a = {n}", {}), 2**64 - 1, "2**64"),
+    "negative integer": (lambda n: (f"a NOT IN (-{n}, 'b')", {}), 2**64, "2**64"),
+    "bound integer": (lambda n: ("NOT a = :v", {"v": n}), 2**64 - 1, "2**64"),
 }
 
 
