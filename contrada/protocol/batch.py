@@ -5,7 +5,7 @@ Its body is the CBOR array `[names, rows, payloads]`. A row has a value or null 
 once each, and only when asked, so a broker forwards a whole one untouched.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from itertools import chain, compress
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -18,6 +18,8 @@ from contrada.protocol import cbor
 from contrada.protocol.limits import MAX_BATCH_EVENTS, MAX_KEY_LENGTH
 
 SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
+# A batch's three parts, its rows and their payloads.
+_ENVELOPE_VALUES = 3 + 2 * MAX_BATCH_EVENTS
 
 
 class Contents(NamedTuple):
@@ -61,8 +63,19 @@ class Batch:
         """Whether it lists retained keys to forget, and so holds no events."""
         return self.contents.names == (FORGET,)
 
-    def check_keys(self) -> None:
+    @property
+    def excess(self) -> str | None:
+        """Why it would cost too much to decode. Asked only where a batch enters the cluster.
+
+        Release 0.1 had no such limit, and what it logged must still cross links and be delivered.
+        """
+        limit = cbor.excess(self.body, spare=_ENVELOPE_VALUES)
+        return limit and f"an event or a transaction is over the limit of {limit}: split it"
+
+    def check_new(self) -> None:
         """For a batch that is being published, and whose keys its origin will keep."""
+        if excess := self.excess:
+            raise ProtocolError(excess)
         names = self.contents.names
         if KEY not in names and FORGET not in names:
             return
@@ -111,7 +124,7 @@ def _checked(value: object) -> tuple[Contents, set[type]]:
     if set(map(len, rows)) != {len(names)}:
         raise ProtocolError(f"each row of this batch must have {len(names)} values, one per name")
     if not (kinds := set(map(type, chain.from_iterable(rows)))) <= SCALARS:
-        _check_values(rows)
+        _check_values(list(chain.from_iterable(rows)))
     if payloads is not None and not (
         _is_list_of(payloads, {bytes, type(None)}) and len(payloads) == len(rows)
     ):
@@ -123,13 +136,15 @@ def _is_list_of(value: object, kinds: set[type]) -> bool:
     return type(value) is list and kinds.issuperset(map(type, value))
 
 
-def _check_values(values: Collection[object]) -> None:
-    for value in values:
-        if type(value) is list:
-            _check_values(value)
-        elif type(value) is dict:
-            if not {str}.issuperset(map(type, value)):
-                raise ProtocolError("the keys of a map in an event must be strings")
-            _check_values(value.values())
-        elif type(value) not in SCALARS:
-            raise ProtocolError(f"an event cannot hold the CBOR value {value!r}")
+def _check_values(values: list[Any]) -> None:
+    """A level of nesting at a time, since a call for each list would cost more than decoding it."""
+    while kinds := set(map(type, values)) - SCALARS:
+        if not kinds <= {list, dict}:
+            odd = next(value for value in values if type(value) not in SCALARS | {list, dict})
+            raise ProtocolError(f"an event cannot hold the CBOR value {odd!r}")
+        filled = list(filter(None, values))
+        lists = [value for value in filled if type(value) is list]
+        maps = [value for value in filled if type(value) is dict] if dict in kinds else []
+        if not {str}.issuperset(map(type, chain.from_iterable(maps))):
+            raise ProtocolError("the keys of a map in an event must be strings")
+        values = list(chain.from_iterable(chain(lists, map(dict.values, maps))))

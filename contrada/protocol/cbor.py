@@ -1,16 +1,26 @@
 """CBOR from a stranger: plain values only, so that decoding builds nothing but data."""
 
 import io
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
 import cbor2
 
 from contrada.errors import ProtocolError
-from contrada.protocol.limits import MAX_NESTING
+from contrada.protocol.limits import MAX_CONTAINERS, MAX_NESTING, MAX_VALUES
 
 # A batch, its list of rows and the row itself enclose each value.
 _MAX_DEPTH = MAX_NESTING + 3
+_BYTES, _TEXT, _ARRAY, _MAP, _TAG = range(2, 7)
+# Any run of numbers, simple values and strings of under 24 bytes: all whose first byte says it all.
+_SHORT_VALUES = re.compile(
+    rb"(?:[\x00-\x17\x20-\x37\x40\x60\xe0-\xf7]++|[\x1b\x3b\xfb].{8}|[\x18\x38\xf8]."
+    rb"|[\x19\x39\xf9]..|[\x1a\x3a\xfa].{4}|"
+    + b"|".join(rb"[\x%x\x%x].{%d}" % (0x40 + n, 0x60 + n, n) for n in range(1, 24))
+    + b")*+",
+    re.DOTALL,
+).match
 
 
 class _NoTags(Mapping[int, Callable[..., NoReturn]]):
@@ -53,6 +63,40 @@ def decode(data: bytes) -> Any:
     if extra := len(data) - stream.tell():
         raise ProtocolError(f"bad CBOR: {extra} bytes follow the value")
     return value
+
+
+def excess(data: bytes, *, scale: int = 1, spare: int = 0) -> str | None:
+    """The limit that it passes, if any, found without decoding it. `decode` finds other faults.
+
+    Each list and map says how many values it has, so only their heads need reading.
+    """
+    if len(data) <= MAX_CONTAINERS:
+        return None
+    values_limit, containers_limit = scale * MAX_VALUES, scale * MAX_CONTAINERS
+    values, containers = values_limit + spare, containers_limit + spare
+    # Past as many heads as were announced, there is only rubbish after the value.
+    at, unread = 0, 1
+    while unread and (run := _SHORT_VALUES(data, at)) and (at := run.end()) < len(data):
+        kind, length = data[at] >> 5, data[at] & 31
+        at += 1
+        if length > 27:
+            return None
+        if length > 23:
+            start, at = at, at + (1 << length - 24)
+            length = int.from_bytes(data[start:at])
+        if kind in (_BYTES, _TEXT):
+            at += length
+            if at >= len(data):
+                return None
+        elif kind in (_ARRAY, _MAP, _TAG):
+            inside = 1 if kind == _TAG else length * 2 if kind == _MAP else length
+            unread += inside
+            if (containers := containers - 1) < 0:
+                return f"{containers_limit:,} lists and maps"
+            if (values := values - inside) < 0:
+                return f"{values_limit:,} values"
+        unread -= 1
+    return None
 
 
 def array_head(length: int) -> bytes:

@@ -68,6 +68,10 @@ MAX_THINNING_ATTRIBUTES = 16
 MAX_ORIGINS = 10_000
 """In one cursor."""
 MAX_NESTING = 32
+MAX_VALUES = 1_000_000
+"""In an event or a transaction, at any depth. Names, and the keys of maps, count too."""
+MAX_CONTAINERS = 100_000
+"""The lists and maps among them. An empty one is a byte to send, and 60 once it is decoded."""
 MAX_BATCH_EVENTS = 4096
 MAX_PENDING_REQUESTS = 1024
 MAX_WATCHES = 256

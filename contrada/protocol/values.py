@@ -1,11 +1,12 @@
 """What an event may hold, and how Python's values become that."""
 
-from collections.abc import Hashable, Iterable, Mapping, Set
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
+from itertools import repeat
 from typing import Any, ClassVar, Protocol
 
 from contrada.covering.language.conversion import INTEGERS, UnfitError, convert
 from contrada.errors import EventError
-from contrada.protocol.limits import MAX_NESTING
+from contrada.protocol.limits import MAX_CONTAINERS, MAX_NESTING, MAX_VALUES
 
 RESERVED_PREFIX = "$contrada"
 
@@ -33,8 +34,38 @@ def check_name(name: object) -> None:
     _text(name, "an attribute name")
 
 
-def plain(value: Any, path: str, depth: int = 0) -> object:
+class _Room:
+    """How much more an event may hold. Counting ahead refuses a huge one before it is copied."""
+
+    __slots__ = ("containers", "values")
+
+    def __init__(self) -> None:
+        self.containers, self.values = MAX_CONTAINERS, MAX_VALUES
+
+    def take(self, path: str, values: int) -> None:
+        self.containers -= 1
+        self.values -= values
+        if self.values < 0 or self.containers < 0:
+            limit = f"{MAX_VALUES:,} values"
+            if self.containers < 0:
+                limit = f"{MAX_CONTAINERS:,} lists and maps"
+            raise EventError(
+                f"{path} takes the event past the limit of {limit}: split it, or send that part "
+                "as its payload"
+            )
+
+
+def plain_row(row: Sequence[object], names: Sequence[str]) -> list[Any]:
+    (room := _Room()).values -= 2 * len(names)
+    return list(map(_plain, row, names, repeat(0), repeat(room)))
+
+
+def plain(value: object, path: str) -> object:
     """`value` as CBOR carries it without tags, or EventError naming `path`."""
+    return _plain(value, path, 0, _Room())
+
+
+def _plain(value: Any, path: str, depth: int, room: _Room) -> object:
     try:
         value = convert(value)
     except UnfitError as error:
@@ -52,13 +83,16 @@ def plain(value: Any, path: str, depth: int = 0) -> object:
     if len(path) > _LONGEST_PATH:
         # It is copied for each value below.
         path = f"{path[: _LONGEST_PATH // 2]}...{path[-_LONGEST_PATH // 2 :]}"
+    depth += 1
     if not isinstance(value, Mapping):
-        items = [plain(item, f"{path}[{index}]", depth + 1) for index, item in enumerate(value)]
+        room.take(path, len(value))
+        items = [_plain(item, f"{path}[{index}]", depth, room) for index, item in enumerate(value)]
         return sorted(items, key=_order) if isinstance(value, Set | Members) else items
+    room.take(path, 2 * len(value))
     for key in value:
         if not isinstance(key, str):
             raise EventError(f"{path} has the key {key!r}: the keys of a map must be strings")
-    return {_text(k, path): plain(item, f"{path}.{k}", depth + 1) for k, item in value.items()}
+    return {_text(k, path): _plain(item, f"{path}.{k}", depth, room) for k, item in value.items()}
 
 
 def _order(item: Any) -> tuple[int, Any]:

@@ -10,10 +10,11 @@ from contrada.errors import ProtocolError
 from contrada.protocol import cbor
 from contrada.protocol.frames import Compressed, Frame
 from contrada.protocol.layouts import from_array, to_array
-from contrada.protocol.limits import MAX_FRAME_SIZE
+from contrada.protocol.limits import MAX_CONTAINERS, MAX_FRAME_SIZE, MAX_REQUEST_SIZE
 
 T = TypeVar("T")
 _HEAD_SIZE = 4
+_BROKER_SCALE = MAX_FRAME_SIZE // MAX_REQUEST_SIZE
 _CHUNK_ITEMS = 1000
 _PIECE_SIZE = 256 * 1024
 _CHUNK_CHARACTERS = 64 * 1024
@@ -92,6 +93,9 @@ class FrameReader:
             with memoryview(buffer) as view:
                 body = view[_HEAD_SIZE:end].tobytes()
             del buffer[:end]
+            scale = _BROKER_SCALE if self.max_size == MAX_FRAME_SIZE else 1
+            if size > MAX_CONTAINERS and (limit := cbor.excess(body, scale=scale)):
+                raise ProtocolError(f"a frame is over the limit of {limit}")
             yield from_array(cbor.decode(body))
 
 

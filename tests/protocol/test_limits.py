@@ -1,9 +1,12 @@
 """Each limit on frames and events: at it, just past it and far past it, under caps."""
 
+import math
+import random
 import re
 import socket
 from datetime import timedelta
 from functools import reduce
+from unittest import mock
 
 import cbor2
 import pytest
@@ -12,7 +15,9 @@ import contrada
 import contrada.testing
 from contrada.client.core.session import Session
 from contrada.covering.advertisement import ANYTHING
+from contrada.protocol import cbor
 from contrada.protocol.address import Address
+from contrada.protocol.batch import Batch
 from contrada.protocol.expiry import later
 from contrada.protocol.frames import Advertise
 from contrada.protocol.limits import MIB
@@ -54,6 +59,14 @@ def nested_batch(depth):
     return b"\x83\x81\x61n\x81\x81" + b"\x81" * depth + b"\x01\xf6"
 
 
+def list_of(count, item):
+    return b"\x9a" + count.to_bytes(4) + item * count
+
+
+def batch_with(value):
+    return b"\x83\x81\x61n\x81\x81" + value + b"\xf6"
+
+
 def subscribe(*options):
     return [HELLO, ["Subscribe", 0, 0, ["n = 1"], True, *options]]
 
@@ -68,7 +81,31 @@ RAW = {
     "frame": (8 * MIB, lambda n: [HELLO, frame_of(n, ["Heartbeat"])], 20 * MIB, "of 8,388,608"),
     "event": (EVENT_SIZE, lambda n: publish(batch_of(n)), 7 * MIB, "limit of 2,097,152"),
     "rows": (4096, lambda n: publish([[], [[]] * n]), 100_000, "1 to 4,096 rows, not"),
-    "nesting": (32, lambda n: publish(nested_batch(n)), MIB, "nested more than 32 deep"),
+    "nesting": (32, lambda n: publish(nested_batch(n)), 100_000, "nested more than 32 deep"),
+    "lists": (
+        (100_000, 110_000),
+        lambda n: publish(batch_with(list_of(n, b"\x80"))),
+        EVENT_SIZE - 100,
+        "limit of (100,000 lists and maps|1,000,000 values)",
+    ),
+    "values": (
+        (1_000_000, 1_010_000),
+        lambda n: publish(batch_with(list_of(n, b"\x00"))),
+        EVENT_SIZE - 100,
+        "limit of 1,000,000 values",
+    ),
+    "lists in a frame": (
+        99_998,
+        lambda n: [HELLO, b"\x82\x69Heartbeat" + list_of(n, b"\xa0")],
+        999_000,
+        "frame is over the limit of 100,000 lists and maps",
+    ),
+    "lists explained": (
+        (100_000, 110_000),
+        lambda n: [HELLO, ["Survey", 0, "explain", 1, batch_with(list_of(n, b"\x80"))]],
+        999_000,
+        "limit of 100,000 lists and maps",
+    ),
     "key": (
         1024,
         lambda n: publish([["$contrada_key"], [["k" * n]]]),
@@ -133,10 +170,10 @@ def nested(depth):
     return reduce(lambda inner, _: [inner], range(depth), 1)
 
 
-def transact(client, count):
+def transact(client, count, **event):
     with client.transaction() as events:
         for _ in range(count):
-            events.publish({})
+            events.publish(event)
 
 
 # The same for calls. An event's size counts up to 32 bytes besides its payload.
@@ -148,6 +185,19 @@ CALLS = {
         "limit of 2,097,152.*limits.max_event_size",
     ),
     "nesting": (32, lambda client, n: client.publish({"n": nested(n)}), 100_000, "than 32 deep"),
+    "lists": (99_999, lambda client, n: client.publish({"n": [[]] * n}), 8_000_000, "limit of 1"),
+    "shared lists": (
+        (10, 17),
+        lambda client, n: client.publish(reduce(lambda x, _: {"a": x, "b": x}, range(n), {})),
+        31,
+        "limit of 100,000 lists and maps",
+    ),
+    "lists of a transaction": (
+        (2, 3),
+        lambda client, n: transact(client, n, n=[[]] * 49_000),
+        4,
+        "limit of 100,000 lists and maps",
+    ),
     "integer": (2**64 - 1, lambda client, n: client.publish({"n": n}), 10**5000, "64 bits"),
     "negative": (2**64, lambda client, n: client.publish({"n": -n}), 10**5000, "64 bits"),
     "key": (1024, lambda client, n: client.publish({}, retain_key="k" * n), 100 * MIB, "1,024"),
@@ -220,6 +270,45 @@ def test_an_event_of_exactly_the_limit_crosses_three_brokers_live_and_from_the_d
         brokers.start("a")
         with client.subscribe("n = 1", since=timedelta(hours=1)) as replay:
             assert replay.get(timeout=PATIENCE_SECONDS).payload == payload
+
+
+def test_an_event_that_was_logged_before_values_were_limited_is_still_delivered(tmp_path):
+    with contrada.testing.cluster("a", "b", data_dir=tmp_path) as brokers:
+        with mock.patch.object(Batch, "excess", None):
+            frames = publish(batch_with(list_of(150_000, b"\x80")))
+            assert raw_refusal(brokers.url("a"), frames) is None
+        brokers.stop("a")
+        brokers.start("a")
+        with (
+            contrada.connect_sync(brokers.url("b")) as client,
+            client.subscribe(since=timedelta(hours=1)) as replay,
+        ):
+            assert replay.get(timeout=PATIENCE_SECONDS)["n"] == [[]] * 150_000
+
+
+def test_counting_without_decoding_agrees_with_counting_what_was_encoded():
+    rng = random.Random(1)
+    scalars = [None, True, 1.5, math.inf, *(sign * 2**n for n in range(64) for sign in (1, -1))]
+    # They hold what would be the heads of lists.
+    scalars += [each * n for each in (b"\x9a", "\x80", "a") for n in (*range(26), 256, 70_000)]
+
+    def make(depth):
+        """A value, how many lie inside it, and how many lists and maps it has."""
+        if not depth or rng.random() < 0.5:
+            return rng.choice(scalars), 0, 0
+        made = [make(depth - 1) for _ in range(rng.choice([0, 1, 3, 25]))]
+        items, inside, containers = ([each[at] for each in made] for at in range(3))
+        if rng.random() < 0.5:
+            return items, sum(inside) + len(items), sum(containers) + 1
+        named = {f"k{at}": item for at, item in enumerate(items)}
+        return named, sum(inside) + 2 * len(items), sum(containers) + 1
+
+    for value, inside, containers in (make(3) for _ in range(40)):
+        data = cbor2.dumps([bytes(100_000), value], canonical=rng.random() < 0.5)
+        for name, count in (("MAX_VALUES", inside + 2), ("MAX_CONTAINERS", containers + 1)):
+            for limit in (count, count - 1):
+                with mock.patch.object(cbor, name, limit):
+                    assert bool(cbor.excess(data)) == (limit < count)
 
 
 @pytest.mark.parametrize("age_seconds", [1.7e308, -1.7e308])

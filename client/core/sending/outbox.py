@@ -8,7 +8,7 @@ import cbor2
 from contrada.client.core.sending.lane import Lane
 from contrada.client.core.sending.permission import Permission
 from contrada.client.core.sending.rows import Marks
-from contrada.client.core.sending.run import Run, event_size, overhead
+from contrada.client.core.sending.run import BATCH_SIZE, Run, event_size, excess, overhead
 from contrada.client.core.sending.transaction import Group
 from contrada.client.core.state import Outgoing, State
 from contrada.covering.marks import EXPIRES, FORGET
@@ -109,6 +109,8 @@ class Outbox:
                 encoder.use_names(own_names)
                 return self.add(event, payload, offers, priority, marks)
             raise EventError(self._too_large("an event", size))
+        if size > BATCH_SIZE and (fault := excess(names, [encoded])):
+            raise EventError(fault)
         if full or self._state:
             self._make_way(lane, names, [(encoded, payload)])
         lane.hold(lane.publisher, names, encoded, payload, None)
@@ -124,6 +126,8 @@ class Outbox:
         size = sum(event_size(*event) for event in events) + overhead(encoded_names)
         if size > self._max_event_size:
             raise EventError(self._too_large("a transaction", size))
+        if fault := excess(encoded_names, [row for row, _ in events]):
+            raise EventError(fault)
         self._make_way(lane, encoded_names, events)
         for position, (row, payload) in enumerate(events):
             lane.hold(lane.publisher, encoded_names, row, payload, position > 0)
@@ -200,6 +204,9 @@ class Outbox:
         """It may have been published offline, or to a broker with other terms."""
         if (size := run.size + overhead(run.names)) > self._max_event_size:
             return self._too_large("an event", size)
+        # A state file from release 0.1 may hold such an event.
+        if self._state and size > BATCH_SIZE and (fault := excess(run.names, run.rows)):
+            return fault
         if run.first < self._permitted_from[lane.priority] and self._permission.restricts:
             names, rows, _ = (batch := run.batch()).contents
             if not (batch.forgets or self._permission.admits(names, rows)):

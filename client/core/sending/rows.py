@@ -62,7 +62,7 @@ class RowEncoder:
                 self._marked_names = (own_names, *marks)
         if encoded := _encode_scalars(row):
             return row, encoded
-        row = list(map(values.plain, row, self.names))
+        row = values.plain_row(row, self.names)
         return row, cbor2.dumps(row)
 
     def use_names(self, names: tuple[str, ...]) -> None:

@@ -5,7 +5,7 @@ import cbor2
 from contrada.covering.marks import GROUP
 from contrada.protocol.batch import Batch
 from contrada.protocol.cbor import array_head
-from contrada.protocol.limits import MAX_BATCH_EVENTS
+from contrada.protocol.limits import MAX_BATCH_EVENTS, MAX_CONTAINERS
 
 BATCH_SIZE = 64 * 1024
 
@@ -21,6 +21,13 @@ def event_size(row: bytes, payload: bytes | None) -> int:
 def overhead(names: bytes) -> int:
     """What a batch takes besides its events."""
     return len(names) + _BATCH_OVERHEAD
+
+
+def excess(names: bytes, rows: list[bytes]) -> str | None:
+    """Why a broker would refuse these as one batch, whatever its `max_event_size`."""
+    if len(names) + sum(map(len, rows)) <= MAX_CONTAINERS:
+        return None
+    return Batch(b"".join([_TRIPLE, names, array_head(len(rows)), *rows])).excess
 
 
 class Run:

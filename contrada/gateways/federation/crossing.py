@@ -115,7 +115,7 @@ class Translator:
             positions = waiting.pop()
             batch = whole.part(positions).without_unused_names()
             end = stamp.sequence + events[positions[-1]]._offset + 1
-            if len(batch.body) <= max_size:
+            if len(batch.body) <= max_size and not batch.excess:
                 sent = int(min(max(clock, 0), 2**62))
                 yield Piece(publisher, end - len(positions), batch, priority, sent)
             elif len(positions) > 1 and not events[0].transaction:

@@ -43,7 +43,7 @@ class Interest:
 
     def note(self, key: str, payload: bytes, expires_at: float) -> None:
         try:
-            filters = cbor.decode(payload)
+            filters = None if cbor.excess(payload) else cbor.decode(payload)
         except ProtocolError:
             return
         if not (isinstance(filters, list) and all(type(each) is str for each in filters)):

@@ -160,7 +160,7 @@ class Origin:
             raise ProtocolError(
                 f"a batch of {size:,} bytes is over the limit of {limit:,} (limits.max_event_size)"
             )
-        frame.batch.check_keys()
+        frame.batch.check_new()
         uncommitted = client.intakes[self._priority].uncommitted_bytes
         if uncommitted > 2 * WINDOW_SIZE + 2 * EVENT_SIZE_CEILING:
             raise ProtocolError("events kept coming past the window: wait for Taken")

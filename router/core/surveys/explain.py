@@ -22,7 +22,8 @@ _MAX_SHOWN_ITEMS = 8
 def explain(parts: Parts, survey: Survey, asker: Channel) -> dict[str, Any]:
     if len(survey.event) > MAX_EXPLAINED_SIZE:
         raise ProtocolError(f"explain takes an event of at most {MAX_EXPLAINED_SIZE:,} bytes")
-    names, rows, _ = Batch(survey.event).contents
+    (batch := Batch(survey.event)).check_new()
+    names, rows, _ = batch.contents
     if len(rows) != 1:
         raise ProtocolError("explain takes one event")
     event = dict(zip(names, rows[0], strict=True))

@@ -128,4 +128,5 @@ def _is_for_replies(offer: Offer) -> bool:
 def _subject(survey: Survey) -> Contents:
     if len(survey.event) > MAX_EXPLAINED_SIZE:
         raise ProtocolError(f"a survey's event is at most {MAX_EXPLAINED_SIZE:,} bytes")
-    return Batch(survey.event).contents
+    (batch := Batch(survey.event)).check_new()
+    return batch.contents
