@@ -186,8 +186,8 @@ class Peers:
         peer.last_error, peer.dialling = reason, False
         if code == NAME_TAKEN:
             self._context.effects.append(Stop(f"{peer.name} refuses this broker: {reason}"))
-        # A link that drops as soon as it is made keeps backing off.
-        if now - peer.connected_at > 2 * _FIRST_REDIAL_SECONDS:
+        # Only a link that outlasts the longest wait starts the backoff over.
+        if now - peer.connected_at > LONGEST_REDIAL_SECONDS:
             peer.redial_seconds = _FIRST_REDIAL_SECONDS
         peer.connected_at = math.inf
         self._dial_after(peer, peer.redial_seconds)
