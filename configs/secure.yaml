@@ -21,8 +21,6 @@ users:
   till:
     token: ${TILL_TOKEN}
     publish: kind = 'sale'
-    subscribe: FALSE
   analyst:
     token: ${ANALYST_TOKEN}
-    publish: FALSE
     subscribe: kind = 'sale' AND region = 'east'

@@ -19,7 +19,7 @@ from contrada.protocol.hosts import is_loopback
 from contrada.topology.cluster_schema import TlsSection, UserSection, check_name
 from contrada.topology.cluster_variables import VARIABLE, Variables
 from contrada.topology.model import Broker, Certificates, User
-from contrada.topology.permissions import guarded
+from contrada.topology.permissions import guarded, unstated_permission
 
 _DIGEST_DIGITS = 12
 _MAX_COMMON_NAME_SIZE = 64
@@ -120,8 +120,11 @@ class SecurityReader:
             return None
         if "token" not in keys and not self._is_doubtful((*place, "token")):
             self._complain(place, 'add token: "${VARIABLE}", or the token itself')
-        publish = self._guarded((*place, "publish"), section.publish)
-        subscribe = self._guarded((*place, "subscribe"), section.subscribe)
+        publish = subscribe = unstated_permission(keys)
+        if "publish" in keys:
+            publish = self._guarded((*place, "publish"), section.publish)
+        if "subscribe" in keys:
+            subscribe = self._guarded((*place, "subscribe"), section.subscribe)
         return User(name, section.token, publish, subscribe, section.admin)
 
     def _guarded(self, place: Place, permission: Filter) -> Filter:

@@ -1,15 +1,23 @@
-"""Keeping a permission from taking an unread field for an absent one.
+"""What a user is given, and keeping a permission from taking an unread field for an absent one.
 
 An MQTT payload may hold more than its event's attributes do. Any test but IS NULL is unknown of
 what is left out, and so lets nothing through for it.
 """
 
-from contrada.covering.filter import Filter
+from collections.abc import Container
+
+from contrada.covering.filter import EVERYTHING, Filter
 from contrada.covering.language import syntax
 from contrada.covering.language.parser import parse
 from contrada.covering.marks import PARTIAL
+from contrada.protocol.federation import NOTHING
 
 _WHOLE = Filter(f'"{PARTIAL}" IS NULL')
+
+
+def unstated_permission(keys: Container[str]) -> Filter:
+    """A user who is given one of the two has nothing of the other."""
+    return NOTHING if "publish" in keys or "subscribe" in keys else EVERYTHING
 
 
 def guarded(permission: Filter) -> Filter:

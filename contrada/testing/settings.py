@@ -20,9 +20,10 @@ from contrada.protocol.limits import (
     Retention,
 )
 from contrada.protocol.queues import ACK_TIMEOUT_SECONDS, MAX_TRIES
+from contrada.topology.cluster_data import means_memory
 from contrada.topology.cluster_schema import parse_name
 from contrada.topology.model import Broker, Link, Queue, User
-from contrada.topology.permissions import guarded
+from contrada.topology.permissions import guarded, unstated_permission
 from contrada.topology.shape import islands
 
 Folder = str | os.PathLike[str]
@@ -91,7 +92,7 @@ def brokers(
 def _folders(
     data_dir: Folder | Mapping[str, Folder] | None, names: list[str]
 ) -> Mapping[str, Folder]:
-    if data_dir is None:
+    if data_dir is None or (isinstance(data_dir, str) and means_memory(data_dir)):
         return {}
     if not isinstance(data_dir, Mapping):
         return {name: arguments.path("data_dir", data_dir) / name for name in names}
@@ -109,11 +110,16 @@ def users(given: Mapping[str, Mapping[str, Any]] | None) -> dict[str, User]:
     for name, each in (given or {}).items():
         if not (isinstance(each, Mapping) and each.get("token") and keys.issuperset(each)):
             raise InputError(f"users.{name} takes a token, and perhaps publish, subscribe or admin")
+        unstated = unstated_permission([key for key in each if each[key] is not None])
+        publish, subscribe = (
+            unstated if each.get(key) is None else guarded(as_filter(each[key]))
+            for key in ("publish", "subscribe")
+        )
         found[name] = User(
             name,
             token(each["token"]),
-            guarded(as_filter(each.get("publish"))),
-            guarded(as_filter(each.get("subscribe"))),
+            publish,
+            subscribe,
             arguments.flag("admin", each.get("admin", False)),
         )
     return found

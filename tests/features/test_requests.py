@@ -65,7 +65,7 @@ def test_with_nobody_listening_it_fails_and_leaves_nothing_to_replay(brokers):
 def test_a_reply_finds_a_requester_that_has_moved_and_obeys_permissions():
     users = {
         "asker": {"token": "asker", "publish": "n < 10", "subscribe": "public = TRUE"},
-        "responder": {"token": "responder", "publish": "n > 0"},
+        "responder": {"token": "responder", "publish": "n > 0", "subscribe": "TRUE"},
     }
     with (
         contrada.testing.cluster("a", "b", "c", users=users) as brokers,

@@ -40,7 +40,7 @@ async def test_the_matching_part_comes_together_across_brokers(brokers):
 
 
 def test_an_exception_or_a_refused_event_publishes_nothing():
-    users = {"small": {"token": "t", "publish": "n < 100"}}
+    users = {"small": {"token": "t", "publish": "n < 100", "subscribe": "TRUE"}}
     with (
         contrada.testing.cluster(users=users, limits={"max_event_size": "10KiB"}) as brokers,
         contrada.connect_sync(brokers.url(), token="t") as client,

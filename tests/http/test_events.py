@@ -208,7 +208,10 @@ def test_a_ticket_reads_one_filter_for_a_time_and_does_nothing_else(closed_site)
 
 def test_publishing_is_limited_and_a_removed_user_is_cut_off(tmp_path):
     token = "sensor-0123456789"
-    site = Site(tmp_path, users=USERS | {"sensor": {"token": token, "publish": "n < 5"}})
+    site = Site(
+        tmp_path,
+        users=USERS | {"sensor": {"token": token, "publish": "n < 5", "subscribe": "TRUE"}},
+    )
     with site.broker() as broker:
         ticket = ticket_for(site, token)
         with stream(site, ticket=ticket) as reader, web_socket(site, token) as socket:

@@ -134,6 +134,8 @@ class Outbox:
         return True
 
     def add_forgetting(self, key: str, priority: int) -> bool:
+        if not self._permission.may_forget:
+            raise RefusedError(self._permission.refusal)
         if self.is_full(priority) and self._when_full == "wait":
             return False
         lane, row = self.lanes[priority], cbor2.dumps([key])
@@ -209,7 +211,8 @@ class Outbox:
             return fault
         if run.first < self._permitted_from[lane.priority] and self._permission.restricts:
             names, rows, _ = (batch := run.batch()).contents
-            if not (batch.forgets or self._permission.admits(names, rows)):
+            may_forget = batch.forgets and self._permission.may_forget
+            if not (may_forget or self._permission.admits(names, rows)):
                 return self._permission.refusal
         return None
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.covering.matching.match_index import MatchIndex
 from contrada.errors import FilterError, ProtocolError
+from contrada.protocol.federation import NOTHING
 
 
 class Permission:
@@ -16,6 +17,9 @@ class Permission:
         self.text = text
         self.restricts = filter != EVERYTHING
         self.refusal = f"this user may publish only events that match {text[:200]}"
+        self.may_forget = filter != NOTHING
+        if filter == NOTHING:
+            self.refusal = "this user may publish nothing: give it publish in the cluster file"
         self._index: MatchIndex[None] = MatchIndex()
         self._index.add(filter, None)
 

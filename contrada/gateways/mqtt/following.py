@@ -33,6 +33,7 @@ from contrada.gateways.mqtt.subscriptions import (
     Subscription,
     Subscriptions,
 )
+from contrada.protocol.federation import NOTHING
 from contrada.protocol.instant import Instant
 
 DURABLE_NAME = "mqtt"
@@ -79,6 +80,8 @@ class Following:
     # Changes
 
     def resume(self) -> Iterator[None]:
+        if self._permission == NOTHING:
+            return  # The broker would refuse them, and the device may still publish.
         if self._memory.subscriptions.by_pattern:
             if error := (yield from self._put_in_force(self._memory.subscriptions)):
                 raise MqttError(Reason.QUOTA_EXCEEDED, str(error))

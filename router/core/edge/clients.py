@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from contrada.covering.filter import EVERYTHING, Filter, parse_shared
 from contrada.covering.matching.match_index import MatchIndex
 from contrada.errors import ProtocolError
+from contrada.protocol.federation import NOTHING
 from contrada.protocol.frames import Done, Refused, Resume, Subscribe
 from contrada.protocol.limits import MAX_FILTER_TEXT, MAX_PENDING_REQUESTS
 from contrada.protocol.offers import Offers
@@ -47,6 +48,13 @@ class Client:
         self.intakes: defaultdict[int, Intake] = defaultdict(Intake)
         self.author = "" if user.publish == EVERYTHING else user.name
         """As a retained value names it."""
+
+    @property
+    def read_refusal(self) -> str | None:
+        """Said outright, or it would wait in silence. A peer waits for its export to change."""
+        if self.user.subscribe != NOTHING or self.user.peer:
+            return None
+        return f"user {self.user.name!r} may receive nothing: give it subscribe in the cluster file"
 
     def begin_request(self) -> None:
         if self.pending_requests == MAX_PENDING_REQUESTS:

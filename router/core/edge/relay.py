@@ -38,15 +38,15 @@ class Relay:
         queue = self._context.cluster.queues.get(frame.queue)
         if isinstance(frame, Join):
             client.begin_request()
-            if queue:
-                client.answer(Done(frame.request))
+            if reason := client.read_refusal if queue else no_such(frame.queue):
+                self._clients.refuse(client, frame.request, reason)
             else:
-                self._clients.refuse(client, frame.request, no_such(frame.queue))
+                client.answer(Done(frame.request))
         elif isinstance(frame, Ask):
             ids = [frame.consumer, *(each[0] for each in frame.holdings)]
             if len(frame.holdings) > MAX_HOLDINGS or max(map(len, ids)) > MAX_ID_LENGTH:
                 raise ProtocolError(f"an Ask lists at most {MAX_HOLDINGS:,} events, by their ids")
-            if queue:
+            if queue and not client.read_refusal:
                 seat = self._seat(client)
                 self._consumers.setdefault(seat.connection, (client, set()))[1].add(queue.name)
                 self.pass_on(replace(frame, seat=seat, hops=0))

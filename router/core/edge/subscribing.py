@@ -162,6 +162,8 @@ class Subscribing:
         opened = len(client.subscriptions) + (subscription.number not in client.subscriptions)
         text = client.filter_text - _text_size(subscription.filters) + sum(map(len, texts))
         reason = self._clients.over_limit("max_subscriptions", max(filters, opened), text)
+        if texts and client.is_restricted:
+            reason = reason or client.read_refusal
         for guard in self.mailbox_guards if request.mailbox else ():
             reason = reason or guard(client, request)
         return reason

@@ -14,7 +14,7 @@ from contrada.covering.filter import EVERYTHING
 from contrada.errors import ProtocolError
 from contrada.protocol.aliases import attempt_alias, publisher_alias
 from contrada.protocol.batch import Batch
-from contrada.protocol.federation import TELLING_NAMES, is_gateways
+from contrada.protocol.federation import NOTHING, TELLING_NAMES, is_gateways
 from contrada.protocol.frames import Events, Publish, Stamp, Unlogged
 from contrada.protocol.instant import microseconds
 from contrada.protocol.limits import EVENT_SIZE_CEILING, HEARTBEAT_SECONDS, WINDOW_SIZE
@@ -168,7 +168,8 @@ class Origin:
         names, rows, _ = frame.batch.contents
         if not (TELLING_NAMES.isdisjoint(names) or client.is_insider) and is_gateways(frame.batch):
             raise ProtocolError("only a broker's gateway may publish imported events, or gaps")
-        if not (client.offers.admit(names, rows) or frame.batch.forgets):
+        may_forget = frame.batch.forgets and client.user.publish != NOTHING
+        if not (may_forget or client.offers.admit(names, rows)):
             rule = "no advertisement admits"
             if client.user.publish != EVERYTHING:
                 rule += f", or that user {client.user.name!r} may not publish"
