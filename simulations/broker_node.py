@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING
 
 from contrada.protocol.frames import Frame
 from contrada.protocol.instant import Instant, microseconds
+from contrada.protocol.priorities import NORMAL
 from contrada.router.core.effects import Close, Dial, Effect, Load, Log, Send, Stop, Store
-from contrada.router.core.logs.log import no_history
+from contrada.router.core.logs.log import Entry, no_history
 from contrada.router.core.router import Router
 from contrada.router.disk_log import DiskLog
 from contrada.router.log_format import FORMAT
+from contrada.simulations.excuses import LogLife
 from contrada.simulations.wires import Wire
 from contrada.topology.model import Cluster
 
@@ -36,15 +38,23 @@ class BrokerNode:
         self.wires: dict[int, Wire] = {}
         self.messages: list[str] = []
         self.disk_is_full = False
+        self.log = LogLife(name, network.clock.now)
+        self.on_logged: Callable[[LogLife, Entry], None] | None = None
+        """Hears of the batches of normal priority."""
+        self.skew = skew
+        """How far its wall clock is ahead. Changing this steps the clock."""
         self._network = network
         self._clock = network.clock
         self._cluster = cluster
-        self._skew = skew
         self._disk = self._new_disk() if has_disk else None
         self._alarm = math.inf
         self._freezes = 0
         self._missed: list[_Step] = []
         self.start()
+
+    @property
+    def is_running(self) -> bool:
+        return self.router is not None and not self._freezes
 
     # Faults
 
@@ -68,6 +78,9 @@ class BrokerNode:
                 self._network.sever(wire.connection, silently=True)
             else:
                 wire.close()
+        if not (self._disk and keeps_disk):
+            self.log.destroyed_at = self._clock.now
+            self.log = LogLife(self.name, self._clock.now, is_first=False)
         if self._disk and not keeps_disk:
             self._disk.close()
             self._disk = self._new_disk()
@@ -104,7 +117,12 @@ class BrokerNode:
         if self._freezes:
             self._missed.append(step)
             return
-        for effect in step(router, self._now()):
+        log = router.parts.logs[NORMAL]
+        head, effects = log.head, step(router, self._now())
+        if self.on_logged and not self._disk and log.head > head:
+            for entry in log.entries_from(head, 0):
+                self.on_logged(self.log, entry)
+        for effect in effects:
             if type(effect) is Send:
                 self.wires[effect.connection].send(effect.frame)
             else:
@@ -114,7 +132,7 @@ class BrokerNode:
             self._clock.at(deadline, self._ring, deadline)
 
     def _now(self) -> Instant:
-        return Instant(self._clock.now, WALL_AT_START + self._clock.now + self._skew)
+        return Instant(self._clock.now, WALL_AT_START + self._clock.now + self.skew)
 
     # Effects
 
@@ -156,6 +174,9 @@ class BrokerNode:
             answer = partial(router.store_failed, "the disk is full")
         else:
             answer = partial(router.stored, self._disk.store(job))
+            if self.on_logged and job.priority == NORMAL:
+                for entry in job.entries:
+                    self.on_logged(self.log, entry)
         self._later(router, _DISK_SECONDS, lambda: self._feed(lambda _, now: answer(now)))
 
     def _new_disk(self) -> DiskLog:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from contrada.client.core.redial import Redial
 from contrada.client.core.session import Session
-from contrada.protocol.frames import Frame, Publish
+from contrada.protocol.frames import Frame
 from contrada.protocol.instant import Instant
 from contrada.protocol.priorities import NORMAL
 from contrada.simulations.broker_node import WALL_AT_START
@@ -26,8 +26,8 @@ class ClientNode:
         """Each path leads to one of its brokers. `on_change` hears what the session changes."""
         self.session = session
         self.wire: Wire | None = None
-        self.sent_to: dict[int, set[str]] = {}
-        """For each of its events, by number, the brokers that it was sent to."""
+        self.skew = 0.0
+        """How far its wall clock is ahead. Changing this steps the clock."""
         self._network = network
         self._clock = network.clock
         self._on_change = on_change
@@ -39,7 +39,12 @@ class ClientNode:
 
     @property
     def now(self) -> Instant:
-        return Instant(self._clock.now, WALL_AT_START + self._clock.now)
+        return Instant(self._clock.now, WALL_AT_START + self._clock.now + self.skew)
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether faults now block its way to every one of its brokers."""
+        return not any(map(self._network.is_open, self._paths))
 
     def wake_writer(self) -> None:
         """Call this after using the session. All that is done at one instant goes out together."""
@@ -113,7 +118,4 @@ class ClientNode:
         self._writer_awake = False
         for frame in self.session.take_frames(self.now):
             assert self.wire
-            if type(frame) is Publish and self.session.welcome:
-                for number in range(frame.number, frame.number + len(frame.batch.contents.rows)):
-                    self.sent_to.setdefault(number, set()).add(self.session.welcome.broker)
             self.wire.send(frame)

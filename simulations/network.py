@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from itertools import count, pairwise
 
+import networkx
+
 from contrada.simulations.broker_node import BrokerNode
 from contrada.simulations.clock import Clock
 from contrada.simulations.wires import Hop, Receiver, Traffic, Wire
@@ -30,6 +32,7 @@ class Network:
             mbps = link.get("bandwidth_mbps", bandwidth_mbps)
             for ends in ((first, second), (second, first)):
                 self.hops[ends] = Hop(link["delay_ms"] / 1000, mbps and mbps * 1e6 / 8)
+        self._links = [(link.dialler, link.listener) for link in cluster.links]
         self._numbers = count()
         self._connections: dict[int, tuple[Wire, Wire]] = {}
         self._cuts: Counter[Hop] = Counter()
@@ -73,6 +76,19 @@ class Network:
 
     def mend(self, first: str, second: str) -> None:
         self._cuts.subtract((self.hops[first, second], self.hops[second, first]))
+
+    def is_open(self, path: Sequence[str]) -> bool:
+        """Whether no link of it is cut, and the broker at its end runs."""
+        is_cut = any(self._cuts[self.hops[ends]] for ends in pairwise(path))
+        return self.brokers[path[-1]].is_running and not is_cut
+
+    def reachable_from(self, broker: str) -> set[str]:
+        """The brokers that the faults now in force leave on its side."""
+        graph: Graph = networkx.empty_graph([broker])
+        graph.add_edges_from(
+            ends for ends in self._links if self.is_open(ends) and self.is_open(ends[::-1])
+        )
+        return set(networkx.node_connected_component(graph, broker))
 
     def settle(self, limit_seconds: float) -> bool:
         """Run until nothing but heartbeats is on its way."""

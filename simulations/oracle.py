@@ -13,6 +13,7 @@ from typing import Any
 from contrada.covering.filter import Filter
 from contrada.covering.language import syntax
 from contrada.covering.language.parser import parse
+from contrada.simulations.excuses import LogLife, Place, Reported
 
 
 @dataclass(slots=True)
@@ -20,8 +21,10 @@ class Published:
     event: Mapping[str, Any]
     publisher: int
     at: float
-    origins: set[str] | None = None
-    """The brokers that it was sent to."""
+    places: list[Place] = field(default_factory=list)
+    """Only noted in a run with faults."""
+    is_stuck: bool = False
+    """At the end, faults still kept its publisher from having it acknowledged."""
 
 
 @dataclass(eq=False, slots=True)
@@ -35,10 +38,9 @@ class Subscribed:
     closed_at: float = math.inf
     received: list[int] = field(default_factory=list)
     """Events, by the order of their publishing."""
-    gaps: int = 0
-    warned_of: set[str] = field(default_factory=set)
-    """The origins of its gaps, and those that it still waited for at the end."""
-    offline: bool = False
+    gaps: list[Reported] = field(default_factory=list)
+    stranded_from: set[str] = field(default_factory=set)
+    """The origins that faults still kept from it at the end, if it could see that it waited."""
 
 
 @dataclass(slots=True)
@@ -66,16 +68,23 @@ class Oracle:
             verdict.duplicated += len(each.received) - len(received)
             verdict.unwanted += len(received - matching)
             verdict.misordered += self._misordered(each.received)
-            verdict.gaps += each.gaps
+            verdict.gaps += len(each.gaps)
             if each.owed_from is None and each.closed_at < math.inf:
                 continue
+            reached = self._reached(each.received)
             for number in matching - received:
                 event = self._published[number]
+                overtaken = {p for p in event.places if p.sequence < reached.get(p.log, 0)}
                 # One that was closed is not owed what may still have been on its way.
                 is_late = each.closed_at < math.inf and event.at >= each.closed_at - longest_latency
-                if number < (each.owed_from or 0) or is_late:
+                if number < (each.owed_from or 0) or (is_late and not overtaken):
                     continue
-                if each.offline or (event.origins is not None and event.origins <= each.warned_of):
+                is_reported = (event.places or event.is_stuck) and all(
+                    any(gap.covers(place) for gap in each.gaps)
+                    or (place.log.origin in each.stranded_from and place not in overtaken)
+                    for place in event.places
+                )
+                if is_reported:
                     verdict.missed_with_warning += 1
                 else:
                     verdict.missed += 1
@@ -86,6 +95,15 @@ class Oracle:
             matches, published = Filter(text).matches, self._published
             self._matches[text] = {n for n in self._candidates(text) if matches(published[n].event)}
         return self._matches[text]
+
+    def _reached(self, received: list[int]) -> dict[LogLife, int]:
+        """How far each log is known to have been read. An event in two may come from either."""
+        reached: dict[LogLife, int] = {}
+        for number in received:
+            if len(places := self._published[number].places) == 1:
+                log, sequence, _ = places[0]
+                reached[log] = max(sequence, reached.get(log, 0))
+        return reached
 
     def _misordered(self, received: list[int]) -> int:
         latest: dict[int, int] = {}

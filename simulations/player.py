@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 
 from contrada.client.core.receiving.inbox import Inbox
+from contrada.client.core.receiving.subscribing import NewGap
 from contrada.client.core.receiving.terms import Terms
 from contrada.client.core.requests import Request
 from contrada.client.core.session import Session
@@ -14,7 +15,9 @@ from contrada.errors import Error, InputError
 from contrada.protocol.aliases import publisher_alias
 from contrada.protocol.priorities import NORMAL
 from contrada.protocol.values import plain
+from contrada.router.core.logs.log import Entry
 from contrada.simulations.client_node import ClientNode
+from contrada.simulations.excuses import LogLife, Place, Reported
 from contrada.simulations.faults import Crash, Cut, Fault, Freeze, Roam, ends_at
 from contrada.simulations.network import Network
 from contrada.simulations.oracle import Published, Subscribed
@@ -55,6 +58,8 @@ class Player:
 
     def play(self) -> None:
         script = self._script
+        for broker in self._network.brokers.values() if self._faults else ():
+            broker.on_logged = self._on_logged
         self._network.form()
         self._publishers = [self._client(publisher.broker) for publisher in script.publishers]
         for broker in dict.fromkeys(each.broker for each in script.subscribers):
@@ -82,9 +87,32 @@ class Player:
         self._clock.run_to(start + max([_duration(script), *aftermath]))
         self._settle()
         self._upset(lambda: None)
+        if self._faults:
+            self._note_lasting_faults()
+
+    def _note_lasting_faults(self) -> None:
+        brokers, reachable_from = set(self._network.brokers), cache(self._network.reachable_from)
         for key, record in self._watched.items():
-            if isinstance(key, Inbox):
-                _note_warnings(key, record, self._readers[record.broker])
+            if not isinstance(key, Inbox):
+                continue
+            if welcome := (node := self._readers[record.broker]).session.welcome:
+                pending = {origin.partition("/")[2] for origin in key.pending_origins}
+                record.stranded_from = pending - reachable_from(welcome.broker)
+            elif node.is_cut_off:
+                record.stranded_from = brokers
+        for node in self._publishers:
+            lane = node.session.outbox.lanes[NORMAL]
+            for number in range(lane.acknowledged, lane.published) if node.is_cut_off else ():
+                self._event(publisher_alias(lane.publisher), number).is_stuck = True
+
+    def _on_logged(self, log: LogLife, entry: Entry) -> None:
+        stamp = entry.stamp
+        for offset in range(entry.rows):
+            place = Place(log, stamp.sequence + offset)
+            self._event(stamp.publisher, stamp.number + offset).places.append(place)
+
+    def _event(self, publisher: str, number: int) -> Published:
+        return self.published[self._numbers[f"{publisher}-{number}"]]
 
     def _schedule(self, fault: Fault, start: float) -> None:
         network = self._network
@@ -166,7 +194,6 @@ class Player:
         record = self._watched.pop(inbox)
         record.closed_at = self._clock.now
         node = self._readers[record.broker]
-        _note_warnings(inbox, record, node)
         node.session.subscribing.unsubscribe(inbox, cleanly=True)
         node.wake_writer()
 
@@ -181,12 +208,13 @@ class Player:
         node.wake_writer()
         self._numbers[f"{publisher_alias(lane.publisher)}-{number}"] = len(self.published)
         event = {name: plain(value, name) for name, value in publication.event.items()}
-        origins = node.sent_to.setdefault(number, set())
-        self.published.append(Published(event, publication.publisher, self._clock.now, origins))
+        self.published.append(Published(event, publication.publisher, self._clock.now))
 
     def _on_change(self, key: object) -> None:
-        record = self._watched.get(key)
-        if record and isinstance(key, Request):
+        record = self._watched.get(key.inbox if isinstance(key, NewGap) else key)
+        if record and isinstance(key, NewGap):
+            record.gaps.append(Reported(key.gap, self._clock.now))
+        elif record and isinstance(key, Request):
             del self._watched[key]
             if key.error:
                 raise key.error
@@ -198,13 +226,6 @@ class Player:
                     number = self._numbers[event.id]
                     record.received.append(number)
                     self.latencies.append(self._clock.now - self.published[number].at)
-
-
-def _note_warnings(inbox: Inbox, record: Subscribed, node: ClientNode) -> None:
-    record.gaps = len(inbox.gaps)
-    origins = [*inbox.pending_origins, *(gap.origin for gap in inbox.gaps)]
-    record.warned_of = {origin.partition("/")[2] for origin in origins}
-    record.offline = node.session.welcome is None
 
 
 def _is_early(subscriber: Subscriber) -> bool:

@@ -10,7 +10,7 @@ from contrada.errors import ClosedError
 from contrada.protocol.aliases import publisher_alias
 from contrada.protocol.frames import Thinning
 from contrada.protocol.instant import microseconds
-from contrada.protocol.priorities import NAMES, NORMAL, PRIORITIES, origin_of
+from contrada.protocol.priorities import NAMES, NORMAL, PRIORITIES
 from tests.chaos.promises import Promises
 from tests.chaos.record import Copy, Got, Memory, Watcher, Write
 from tests.chaos.trial import VALUES, Trial
@@ -46,7 +46,7 @@ class FeatureTrial(Trial):
             span[1] = self.clock.now
             node.thaw()
 
-        self.later(thaw)
+        self.later(thaw, node.name)
 
     def crash_client(self):
         """Its successor has what was in the state file at that moment."""
@@ -79,7 +79,6 @@ class FeatureTrial(Trial):
             reader.node.session.subscribing.save()
 
     def revive(self, reader, node):
-        reader.gaps += reader.inbox.gaps
         if reader.terms.durable:
             if reader.request.answered or len(reader.filters) > 1:
                 reader.filters.append(reader.filters[-1])
@@ -137,7 +136,8 @@ class FeatureTrial(Trial):
                 assert event.priority == NAMES[write.priority]
                 assert event.retain_key == (write.key if write.retains else None)
                 assert bool(event.transaction) == bool(write.group)
-                reader.reads[-1].append(Got.of(event, write, now, reader.openings))
+                log = self.losses.log_of(event)
+                reader.reads[-1].append(Got.of(event, write, log, now, reader.openings))
             self.notes["deliveries"] += len(events)
             reader.node.wake_writer()
 
@@ -183,16 +183,12 @@ class FeatureTrial(Trial):
         self.note_event(writer, x)
         return write
 
-    def on_stored(self, entry):
-        self.on_logged(entry)
-
     def on_logged(self, entry):
         stamp = entry.stamp
-        origin = origin_of(stamp.origin)
-        for offset in range(entry.rows):
-            write = self.writes[self.by_id[stamp.publisher, stamp.number + offset]]
-            place = self.lost_logs[origin], stamp.sequence + offset
-            if (logged := Copy(write, origin, stamp.microseconds, *place)) not in write.copies:
+        for number, place in enumerate(self.losses.note(entry), stamp.number):
+            write = self.writes[self.by_id[stamp.publisher, number]]
+            logged = Copy(write, place.log.origin, stamp.microseconds, place)
+            if logged not in write.copies:
                 write.copies.append(logged)
 
     # The calm

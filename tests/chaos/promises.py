@@ -1,9 +1,9 @@
 """What docs/priorities.md and docs/state.md promise one subscription."""
 
+import math
 from collections import defaultdict
 from itertools import pairwise
 
-from contrada.protocol.priorities import NAMES
 from tests.chaos.record import newest
 
 _DISK_SECONDS = 0.02
@@ -14,7 +14,7 @@ class Promises:
         self.trial, self.reader, self.terms = trial, reader, reader.terms
         self.got = reader.got
         self.seen = {each.copy.write for each in self.got}
-        self.gaps = reader.gaps + reader.inbox.gaps
+        self.gaps = reader.gaps
         self.has_one_filter = len(set(reader.filters)) == 1
         self.by_key = defaultdict(list)
         for write in trial.writes:
@@ -42,10 +42,9 @@ class Promises:
     def check_order(self):
         last = {}
         for each in self.got if not self.terms.thinning else ():
-            write, origin = each.copy[:2]
-            if not self.trial.lost_logs[origin]:
-                assert write.n > last.get((write.publisher, origin), -1), f"{each} is out of order"
-                last[write.publisher, origin] = write.n
+            write, log = each.copy.write, each.copy.place.log
+            assert write.n > last.get((write.publisher, log), -1), f"{each} is out of order"
+            last[write.publisher, log] = write.n
 
     def check_transactions(self):
         for read in self.reader.reads if not self.terms.thinning else ():
@@ -96,11 +95,8 @@ class Promises:
         return write.is_brief or is_thinned
 
     def check_gaps(self):
-        for gap in self.gaps:
-            name = gap.origin.removeprefix("chaos/")
-            log = self.trial.network.brokers[name].router.parts.logs[NAMES.index(gap.priority)]
-            has_expired = gap.reason == "expired" and gap.end <= log.floor.sequence
-            assert self.trial.lost_logs[name] or has_expired, gap
+        for reported in self.gaps:
+            self.trial.losses.check_is_true(reported)
 
     def check_what_did_not(self):
         owed = {self.trial.writes[n] for n in self.reader.owed}
@@ -110,7 +106,8 @@ class Promises:
         for write in owed - self.seen:
             if not (write.is_brief or self.was_glimpsed(write) or self.is_outdated(write)):
                 for each in write.copies:
-                    assert self.is_in_gap(each), f"{self.terms} missed {each}"
+                    is_excused = self.trial.losses.is_excused(each.place, self.gaps)
+                    assert is_excused, f"{self.terms} missed {each}"
 
     def check_final_state(self):
         """For one that subscribes once all has healed."""
@@ -130,7 +127,7 @@ class Promises:
         return write if write and not any(map(self.is_lost, write.copies)) else None
 
     def is_lost(self, copy):
-        return copy.life < self.trial.lost_logs[copy.origin]
+        return copy.place.log.destroyed_at < math.inf
 
     def was_glimpsed(self, write):
         is_one_by_one = self.terms.thinning or self.terms.current or not self.has_one_filter
@@ -145,16 +142,3 @@ class Promises:
             had = self.seen | self.reader.glimpsed
             rivals = [each for each in rivals if each in had or each.is_brief]
         return any(rival is not write and not write.beats(rival) for rival in rivals)
-
-    def is_in_gap(self, copy):
-        priority = NAMES[copy.write.priority]
-        own = self.trial.network.brokers[copy.origin].router.parts.membership.own
-        if self.is_lost(copy) and not own.streams:
-            return True  # As in `Trial.is_excused`.
-        return any(
-            self.is_lost(copy)
-            if gap.end is None
-            else gap.priority == priority and gap.start <= copy.sequence < gap.end
-            for gap in self.gaps
-            if gap.origin == f"chaos/{copy.origin}"
-        )

@@ -23,10 +23,11 @@ from contrada.gateways.queues.leases import GRACE_SECONDS
 from contrada.protocol.batch import Batch
 from contrada.protocol.frames import Grant
 from contrada.protocol.instant import Instant
-from contrada.protocol.priorities import NAMES, PRIORITIES, origin_of, priority_of
+from contrada.protocol.priorities import PRIORITIES
 from contrada.protocol.queues import set_aside_mailbox
 from contrada.simulations.broker_node import WALL_AT_START
 from contrada.simulations.client_node import ClientNode
+from contrada.simulations.excuses import Reported
 from contrada.topology.model import Queue
 from tests.chaos.running import main
 from tests.chaos.storm import Storm
@@ -95,8 +96,8 @@ class QueueTrial(Storm):
         self.events, self.workers, self.gaps = [], [], []
         self.by_id, self.granted, self.logged = {}, {}, defaultdict(list)
         self.begun, self.done, self.set_aside = Counter(), set(), set()
-        self.keeper = self.keeper_router = self.state = None
-        self.keeper_runs = self.state_life = 0
+        self.keeper = self.keeper_router = self.state = self.state_log = None
+        self.keeper_runs = 0
 
     def skew(self):
         return self.rng.uniform(-0.5, 0.5)
@@ -125,13 +126,13 @@ class QueueTrial(Storm):
         self.clock.at(self.clock.now + TICK_SECONDS, self.tick)
 
     def start_keeper(self):
-        if self.state is None or self.state_life != self.lost_logs[self.home.name]:
-            self.state, self.state_life = CursorsInMemory(), self.lost_logs[self.home.name]
+        if self.state_log is not self.home.log:
+            self.state, self.state_log = CursorsInMemory(), self.home.log
         now = Instant(self.clock.now, WALL_AT_START + self.clock.now)
         has_lost_log = self.home.router.parts.membership.has_lost_log
         nonce = self.rng.getrandbits(62)
         session = WatchedKeeper(self.queue, {}, self.state, nonce, now, str, has_lost_log)
-        session.on_grant, session._note = self.on_grant, self.gaps.append
+        session.on_grant, session._note = self.on_grant, self.on_gap
         self.keeper = KeeperNode(self.network, session, [[self.home.name]], lambda key: None)
         self.keeper_router = self.home.router
         self.keeper_runs += 1
@@ -157,6 +158,9 @@ class QueueTrial(Storm):
     def crash_home(self):
         with mock.patch.object(self, "names", [self.home.name]):
             self.crash()
+
+    def on_gap(self, gap):
+        self.gaps.append(Reported(gap, self.clock.now))
 
     def on_grant(self, grant):
         now = self.clock.now
@@ -237,20 +241,14 @@ class QueueTrial(Storm):
             self.done.add(event["n"])
         self.take(worker)
 
-    def on_stored(self, entry):
-        self.on_logged(entry)
-
     def on_logged(self, entry):
-        batch, stream = Batch(entry.body), entry.stamp.origin
-        for offset, (number, to) in enumerate(
-            zip(batch.column("n"), batch.column(TO), strict=True)
-        ):
+        batch, places = Batch(entry.body), self.losses.note(entry)
+        for number, to, place in zip(batch.column("n"), batch.column(TO), places, strict=True):
             if to:
                 assert self.begun[number], f"event {number} was set aside untried"
                 self.set_aside.add(number)
             else:
-                life = self.lost_logs[origin_of(stream)]
-                self.logged[number].append((stream, life, entry.stamp.sequence + offset))
+                self.logged[number].append(place)
 
     # The calm
 
@@ -282,12 +280,12 @@ class QueueTrial(Storm):
         for number in queued - self.done - self.set_aside:
             assert self.logged[number], f"event {number} was acknowledged and never logged"
             for place in self.logged[number]:
-                assert self.is_excused(*place), f"event {number} at {place} was lost silently"
+                assert self.losses.is_excused(place, self.gaps), f"{number} at {place} was lost"
         if self.is_calm:
             assert set(self.begun.values()) <= {1}, "an event was worked on twice"
             assert not self.set_aside
-            assert all(gap.reason == "expired" for gap in self.gaps)
-        if not self.lost_logs[self.home.name]:
+            assert all(gap.reason == "expired" for gap, _ in self.gaps)
+        if self.home.log.is_first:
             assert self.read_set_aside() == self.set_aside
         for node in self.network.brokers.values():
             assert not node.router.status()["counters"]["protocol_errors"], node.messages
@@ -295,20 +293,6 @@ class QueueTrial(Storm):
         self.notes.update(
             done=len(self.done), set_aside=len(self.set_aside), repeats=repeats, gaps=len(self.gaps)
         )
-
-    def is_excused(self, stream, life, sequence):
-        origin = origin_of(stream)
-        log_is_lost = life < self.lost_logs[origin]
-        if any(
-            log_is_lost if gap.end is None else gap.start <= sequence < gap.end
-            for gap in self.gaps
-            if (gap.origin, gap.priority) == (f"chaos/{origin}", NAMES[priority_of(stream)])
-        ):
-            return True
-        # The documented limit: nobody who is left ever heard that this broker had the stream.
-        self.notes["unreportable"] += 1
-        record = self.network.brokers[origin].router.parts.membership.own
-        return log_is_lost and not (record.outnumbers and priority_of(stream) in record.streams)
 
     def read_set_aside(self):
         node, found = self.client(), set()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+from contrada.simulations.excuses import Place
 from tests.chaos.trial import Reader
 
 _UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -16,9 +17,7 @@ class Copy(NamedTuple):
     write: "Write"
     origin: str
     microseconds: int
-    life: int = 0
-    """How many logs the origin had lost by then."""
-    sequence: int = 0
+    place: Place
 
     def beats(self, other):
         """A publisher's own order counts first, and then the origins' clocks."""
@@ -68,9 +67,9 @@ class Got(NamedTuple):
     """How often the subscription had been opened."""
 
     @classmethod
-    def of(cls, event, write, at, opening):
+    def of(cls, event, write, log, at, opening):
         stamped = (event.published_at - _UNIX_EPOCH) // timedelta(microseconds=1)
-        copy = Copy(write, event.origin.removeprefix("chaos/"), stamped)
+        [copy] = (c for c in write.copies if (c.place.log, c.microseconds) == (log, stamped))
         return cls(copy, event.retained, at, opening)
 
 

@@ -38,7 +38,7 @@ def _ring_late(seconds, ring=BrokerNode._ring):
     return ring_late
 
 
-def run_trial(seed, kind=None):
+def run_trial(seed, kind=None, check=None):
     """Raises if anything was wrong. Returns counts of what happened."""
     rng = random.Random(f"sizes {seed}")
     window = rng.choice([600, 3000, 10**6])
@@ -61,8 +61,9 @@ def run_trial(seed, kind=None):
         append(log, entry)
 
     def watch_disk(disk, job):
+        # A crash may keep the broker from ever learning that it is stored.
         for entry in job.entries:
-            trial.on_stored(entry)
+            trial.on_logged(entry)
         return store(disk, job)
 
     with contextlib.ExitStack() as stack:
@@ -72,7 +73,7 @@ def run_trial(seed, kind=None):
         try:
             trial = kind(seed)
             trial.run()
-            trial.check()
+            (check or kind.check)(trial)
         except Exception as error:
             error.add_note(f"To replay it: python -m {kind.command} --seed {seed}")
             raise

@@ -11,6 +11,7 @@ from contrada.simulations.client_node import ClientNode
 from contrada.simulations.network import Network
 from contrada.topology.model import Broker, Cluster, Link
 from contrada.topology.strategy import parse_strategy
+from tests.chaos.losses import Losses
 
 STORM_SECONDS = 14
 EXACT_STRATEGIES = ["covering+advertisements"] * 6 + [
@@ -56,7 +57,10 @@ class Storm:
         self.network = Network(self.cluster, graph, None, self.disks, skews)
         self.clock = self.network.clock
         self.nodes = []
-        self.lost_logs = Counter()
+        self.first_logs = {name: node.log for name, node in self.network.brokers.items()}
+        self.unseen_steps = Counter()
+        """By broker: how far its clock was set forward while it was down."""
+        self.losses = Losses(self)
         self.notes = Counter()
         self.faults = [
             self.crash,
@@ -96,8 +100,10 @@ class Storm:
         far = self.rng.random() < 0.5
         return [[self.rng.choice(sorted(self.graph[b])), b] if far else [b] for b in brokers]
 
-    def later(self, action):
+    def later(self, action, party=None):
+        """`party` is the broker or link that is out of service until then."""
         time = self.clock.now + self.rng.choice([0.001, 0.05, 0.5, 3, 9])
+        self.losses.outages[party].append((self.clock.now, time))
         self.calm_at = max(self.calm_at, time)
         self.clock.at(time, action)
         # The races are in the moments after a fault begins or ends.
@@ -110,19 +116,19 @@ class Storm:
     def crash(self):
         node = self.network.brokers[self.rng.choice(self.names)]
         keeps_disk = node.name in self.disks and self.rng.random() < 0.8
-        self.lost_logs[node.name] += not keeps_disk
+        self.losses.crashed_at[node.name] = self.clock.now
         node.crash(keeps_disk, silently=self.rng.random() < 0.3)
-        self.later(node.start)
+        self.later(node.start, node.name)
 
     def freeze(self):
         node = self.network.brokers[self.rng.choice(self.names)]
         node.freeze()
-        self.later(node.thaw)
+        self.later(node.thaw, node.name)
 
     def cut(self):
         ends = self.rng.choice(list(self.graph.edges))
         self.network.cut(*ends, silently=self.rng.random() < 0.3)
-        self.later(lambda: self.network.mend(*ends))
+        self.later(lambda: self.network.mend(*ends), frozenset(ends))
 
     def roam(self):
         self.rng.choice(self.nodes).roam(self.paths(), silently=self.rng.random() < 0.3)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import networkx
 
 from contrada.client.core.receiving.inbox import Inbox
+from contrada.client.core.receiving.subscribing import NewGap
 from contrada.client.core.receiving.terms import Terms
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import parse_shared
@@ -13,6 +14,7 @@ from contrada.protocol.aliases import publisher_alias
 from contrada.protocol.priorities import NORMAL
 from contrada.router.core.edge.absences import MOVE_SECONDS
 from contrada.simulations.client_node import ClientNode
+from contrada.simulations.excuses import Reported
 from tests.chaos.storm import EXACT_STRATEGIES, Storm
 
 VALUES = range(6)
@@ -60,8 +62,8 @@ class Trial(Storm):
         super().__init__(seed)
         self.readers, self.events = [], []
         self.by_id = {}
-        self.logged = defaultdict(list)
-        """For each event: its origin, that origin's count of lost logs, and its sequence number."""
+        self.logged = defaultdict(set)
+        """The places of each event."""
         self.changes = [self.subscribe, self.subscribe, self.update, self.reopen, self.advertise]
 
     def begin(self):
@@ -106,7 +108,6 @@ class Trial(Storm):
         """A durable subscription closes with events unread, and resumes."""
         reader = self.rng.choice(self.readers)
         if reader.terms.durable and reader.request.answered:
-            reader.gaps += reader.inbox.gaps
             reader.node.session.subscribing.unsubscribe(reader.inbox, cleanly=True)
             reader.filters.append(reader.filters[-1])
             self.open(reader)
@@ -142,22 +143,20 @@ class Trial(Storm):
 
     def on_change(self, key):
         for reader in self.readers:
+            if isinstance(key, NewGap) and reader.inbox is key.inbox:
+                reader.gaps.append(Reported(key.gap, self.clock.now))
             if reader.inbox is key and not reader.slow:
                 self.read(reader)
 
     def read(self, reader):
         while events := reader.node.session.subscribing.read(reader.inbox, True, self.clock.now):
-            reader.received += [(event["n"], event.origin) for event in events]
+            reader.received += [(event["n"], self.losses.log_of(event)) for event in events]
             reader.node.wake_writer()
-
-    def on_stored(self, entry):
-        """It is on disk, though a crash may keep the broker from ever passing it on live."""
 
     def on_logged(self, entry):
         stamp = entry.stamp
-        for offset in range(entry.rows):
-            place = (stamp.origin, self.lost_logs[stamp.origin], stamp.sequence + offset)
-            self.logged[self.by_id[stamp.publisher, stamp.number + offset]].append(place)
+        for number, place in enumerate(self.losses.note(entry), stamp.number):
+            self.logged[self.by_id[stamp.publisher, number]].add(place)
 
     # The calm
 
@@ -208,37 +207,19 @@ class Trial(Storm):
             for number in numbers:
                 assert any(self.events[number][1] in values for values in reader.filters)
             latest = {}
-            for number, origin in reader.received:
-                name = origin.removeprefix("chaos/")
-                if not self.lost_logs[name]:
-                    key = self.events[number][0], name
-                    assert number > latest.get(key, -1), f"reader {index} got {number} out of order"
-                    latest[key] = number
-            gaps = reader.gaps + reader.inbox.gaps
-            for gap in gaps:
-                name = gap.origin.removeprefix("chaos/")
-                expired = self.network.brokers[name].router.parts.logs[NORMAL].floor.sequence
-                assert self.lost_logs[name] or (gap.reason == "expired" and gap.end <= expired), gap
+            for number, log in reader.received:
+                key = self.events[number][0], log
+                assert number > latest.get(key, -1), f"reader {index} got {number} out of order"
+                latest[key] = number
+            for reported in reader.gaps:
+                self.losses.check_is_true(reported)
             for number in reader.owed - set(numbers):
                 assert self.logged[number], f"event {number} was acknowledged and never logged"
                 for place in self.logged[number]:
-                    assert self.is_excused(place, gaps), (
+                    assert self.losses.is_excused(place, reader.gaps), (
                         f"reader {index} missed {number} at {place}"
                     )
-            self.notes.update(deliveries=len(numbers), gaps=len(gaps))
-
-    def is_excused(self, place, gaps):
-        origin, life, sequence = place
-        log_is_lost = life < self.lost_logs[origin]
-        if log_is_lost and not self.network.brokers[origin].router.parts.membership.own.streams:
-            # The documented limit: nobody who is left ever heard that this broker had a stream.
-            self.notes["unreportable"] += 1
-            return True
-        return any(
-            log_is_lost if gap.end is None else gap.start <= sequence < gap.end
-            for gap in gaps
-            if gap.origin == f"chaos/{origin}"
-        )
+            self.notes.update(deliveries=len(numbers), gaps=len(reader.gaps))
 
     def come_to_rest(self):
         self.heal()

@@ -24,7 +24,6 @@ from contrada.simulations import (
     read_graph,
     simulate,
 )
-from contrada.simulations.oracle import Oracle, Published, Subscribed, Verdict
 from contrada.topology.graph import prepare
 from contrada.topology.strategy import STRATEGIES
 from tests.processes import cluster_up, wait_until
@@ -91,14 +90,6 @@ def test_times_follow_from_delay_and_bandwidth():
     # 10 kB takes 80 ms to enter each link at 1 Mbit/s.
     thin = simulate(chain(), Fixed(script), "covering", bandwidth_mbps=1)
     assert thin.latency_max_ms == pytest.approx(4 * (10 + 80), rel=0.01)
-
-
-def test_the_oracle_sees_each_kind_of_fault():
-    published = [Published({"x": x}, 0, x) for x in range(6)]
-    faulty = Subscribed("x IN (0, 1, 2, 3, 4)", "a", 0, owed_from=1, received=[3, 2, 3, 5])
-    assert Oracle(published).judge([faulty], 0) == Verdict(
-        delivered=4, missed=2, duplicated=1, unwanted=1, misordered=1
-    )
 
 
 class OnlySymbols(DistinctSet):

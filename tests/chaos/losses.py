@@ -1,0 +1,106 @@
+"""What a storm's faults may cost, judged from the faults and from the wire. No broker is asked."""
+
+import math
+from collections import defaultdict
+
+from contrada.protocol.frames import Records
+from contrada.protocol.priorities import NAMES, origin_of, priority_of
+from contrada.simulations.excuses import Place
+
+# For a link to be dialled, and for a record to cross it behind a backlog.
+_REDIAL_SECONDS, _CROSSING_SECONDS = 4, 2
+
+
+class Losses:
+    def __init__(self, storm):
+        self.storm, self.clock = storm, storm.clock
+        self.lives = {}
+        """The log of each origin and epoch."""
+        self.batches = defaultdict(dict)
+        """By log and priority: the time and size of each range of sequence numbers."""
+        self.outages = defaultdict(list)
+        """By broker or link: when each fault began and ended."""
+        self.crashed_at = defaultdict(lambda: -math.inf)
+        self.told = defaultdict(dict)
+        """By origin, epoch and priority: when each other broker was last sent word of it."""
+        for node in storm.network.brokers.values():
+            self._tap(node)
+
+    def _tap(self, node):
+        deliver = node.on_frames
+
+        def on_frames(wire, arrived):
+            for frame in arrived if node.is_running else ():
+                for record in frame.records if type(frame) is Records else ():
+                    for priority in record.streams if record.broker != node.name else ():
+                        self.told[record.broker, record.epoch, priority][node.name] = self.clock.now
+            deliver(wire, arrived)
+
+        node.on_frames = on_frames
+
+    def note(self, entry):
+        """Returns the place of each of its events."""
+        stamp, now = entry.stamp, self.clock.now
+        origin, priority = origin_of(stamp.origin), NAMES[priority_of(stamp.origin)]
+        log = self.lives[origin, stamp.epoch] = self.storm.network.brokers[origin].log
+        self.batches[log, priority].setdefault((stamp.sequence, entry.end), (now, entry.size))
+        return [Place(log, sequence, priority) for sequence in range(stamp.sequence, entry.end)]
+
+    def log_of(self, event):
+        return self.lives[event.origin.removeprefix("chaos/"), event._source.stamp.epoch]
+
+    # Gaps
+
+    def check_is_true(self, reported):
+        """A gap must have a cause."""
+        gap, origin = reported.gap, reported.gap.origin.removeprefix("chaos/")
+        if gap.reason == "expired":
+            logs = [log for log, priority in self.batches if priority == gap.priority]
+            assert any(self._has_expired(log, reported) for log in logs if log.origin == origin), (
+                gap
+            )
+        else:
+            assert gap.reason == "restarted", gap
+            assert self.storm.first_logs[origin].destroyed_at <= reported.at, gap
+
+    def _has_expired(self, log, reported):
+        """Whether the gap's last event was past the retention by then."""
+        retention = self.storm.cluster.brokers[log.origin].retention
+        batches = self.batches[log, reported.gap.priority].items()
+        kept = [each for (_, end), each in batches if end >= reported.gap.end]
+        kept = [(at, size) for at, size in kept if at <= reported.at]
+        if not kept:
+            return False
+        # A batch is stamped before it is stored, and the broker may be frozen in between.
+        paused = sum(min(end, reported.at) - start for start, end in self.outages[log.origin])
+        age = reported.at - kept[0][0] + max(0, paused) + 0.1 + self.storm.unseen_steps[log.origin]
+        return age > retention.max_age or sum(size for _, size in kept) > retention.max_size
+
+    def is_excused(self, place, gaps):
+        if any(each.covers(place) for each in gaps):
+            return True
+        if place.log.destroyed_at == math.inf or self._has_witness(place):
+            return False
+        self.storm.notes["unreportable"] += 1
+        return True
+
+    def _has_witness(self, place):
+        """Whether a broker that still runs knew of the lost stream, or had the time to."""
+        log, priority = place.log, NAMES.index(place.priority)
+        for (origin, epoch), life in self.lives.items():
+            told = self.told[origin, epoch, priority] if life is log else {}
+            if any(self.crashed_at[name] < at for name, at in told.items()):
+                return True
+        since = min(at for at, _ in self.batches[log, place.priority].values())
+        return any(
+            self.crashed_at[name] < since and self._was_quiet(log.origin, name, since)
+            for name in self.storm.graph[log.origin]
+        )
+
+    def _was_quiet(self, origin, neighbour, time):
+        parties = origin, neighbour, frozenset([origin, neighbour])
+        return not any(
+            start < time + _CROSSING_SECONDS and time - _REDIAL_SECONDS < end
+            for party in parties
+            for start, end in self.outages[party]
+        )
