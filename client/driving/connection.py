@@ -35,6 +35,10 @@ class Connection:
         self._redial = Redial(len(addresses))
         self._reader = wire.FrameReader()
         self._scope = anyio.CancelScope()
+        self._failures = 0
+        self.is_running = anyio.Event()
+        self.has_tried = anyio.Event()
+        """Set once `run` has had a connection, has failed at each broker, or has ended."""
 
     async def open(self) -> None:
         """Try each broker once, in order."""
@@ -48,6 +52,8 @@ class Connection:
 
     async def run(self) -> None:
         """Serve the session, through any number of connections, until it ends."""
+        if self._driver.plug is None:
+            self.is_running.set()
         while not self._session.end:
             # asyncio's shutdown cancels every task, shielded or not. This one outlasts that too,
             # so that a cancelled application can still flush on its way out.
@@ -57,8 +63,11 @@ class Connection:
             ):
                 await self._serve_once()
             self._hang_up("the event loop is closing")
+            self.is_running.set()
         # A client may be closed before this task has had its first turn.
         self._hang_up("")
+        self.is_running.set()
+        self.has_tried.set()
         self._driver.wake_all()
 
     def stop(self) -> None:
@@ -75,6 +84,7 @@ class Connection:
         else:
             began, self._denials = time.monotonic(), 0
             self._refusals.clear()
+            self.has_tried.set()
             await self._converse()
             lasted = time.monotonic() - began
             if self._session.end:
@@ -84,6 +94,9 @@ class Connection:
         await anyio.sleep(self._redial.after_failure(lasted, random.random()))
 
     def _note_failure(self, address: Address, failure: str) -> None:
+        self._failures += 1
+        if self._failures == len(self._addresses):
+            self.has_tried.set()
         # One broker's word is not enough, as a new token reaches them one by one.
         self._denials = self._denials + 1 if self._session.denied else 0
         if self._denials == len(self._addresses):
@@ -124,6 +137,7 @@ class Connection:
         assert welcome
 
         async def beat() -> None:
+            self.is_running.set()
             while self._session.welcome:
                 await anyio.sleep(welcome.heartbeat_seconds)
                 if self._session.welcome:

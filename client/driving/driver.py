@@ -2,14 +2,20 @@
 
 Coroutines belong to the event loop. The plain methods may be called from any thread, which lets
 the blocking client publish and read without a trip to the loop for each event.
+
+A signal handler or a finalizer may call in while its own thread holds the lock, with the session
+half changed. What it publishes is *deferred* until the lock is next taken. Other calls are refused.
 """
 
+import asyncio
+import copy
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import anyio
 import anyio.lowlevel
@@ -18,12 +24,13 @@ from contrada.client.core.consuming import Share
 from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.core.receiving.subscribing import NewGap
 from contrada.client.core.requests import Request
-from contrada.client.core.sending.rows import Marks
+from contrada.client.core.sending.outbox import RESERVE
+from contrada.client.core.sending.rows import Marks, RowEncoder
 from contrada.client.core.session import Session
 from contrada.client.driving.plug import Plug
 from contrada.client.driving.waiting import Waiters
-from contrada.errors import RefusedError, TimedOutError
-from contrada.protocol import wire
+from contrada.errors import BufferFullError, Error, InputError, RefusedError, TimedOutError
+from contrada.protocol import values, wire
 from contrada.protocol.event import Event
 from contrada.protocol.instant import Instant
 from contrada.protocol.priorities import NORMAL, PRIORITIES
@@ -41,16 +48,38 @@ def now() -> Instant:
     return Instant(time.monotonic(), time.time())
 
 
+class _ParentsLock:
+    """Every use of the session takes the lock, so in a forked child this refuses them all."""
+
+    def __enter__(self, *_: object) -> NoReturn:
+        raise InputError(
+            "this was opened before the fork, and belongs to the parent process: open another in "
+            "the child. Only a connect_sync client itself carries over"
+        )
+
+    __exit__ = __call__ = __enter__
+
+
 class Driver:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, loop: asyncio.AbstractEventLoop | None = None) -> None:
+        """`loop` is given if it runs in another thread than the application."""
         self.session = session
         session.interest.clock = now
         session.subscribing.reply = partial(self.call, session.reply)
         self.plug: Plug | None = None
         self.call_in_loop: Callable[[Callable[[], None]], object] = lambda function: function()
         """Runs a function in the event loop's thread, and need not wait for it."""
-        self._lock = threading.Lock()
-        self._waiters = Waiters()
+        if loop:
+            self.call_in_loop = loop.call_soon_threadsafe
+        self.has_own_thread = loop is not None
+        self.is_inherited = False
+        self.block: object = None
+        """The context manager that closes it."""
+        # Only this kind of lock knows its owner. It is never taken twice.
+        self._lock: Any = threading.RLock()
+        self._holds_lock: Callable[[], bool] = self._lock._is_owned  # type: ignore[attr-defined]
+        self._deferred: deque[tuple[int, Callable[[], bool]]] = deque()
+        self._waiters = Waiters(loop)
         self._writer_asleep = False
         self._turn_ends = 0.0
         self._checked_for_disk = ((0,) * len(PRIORITIES),) * 2
@@ -59,9 +88,32 @@ class Driver:
 
     # For any thread
 
+    @property
+    def is_reentered(self) -> bool:
+        return not self.is_inherited and self._holds_lock()
+
+    def check_caller(self) -> None:
+        if self._holds_lock():
+            raise InputError(
+                "this interrupted the client in its own thread, as a signal handler can, and would "
+                "wait for itself: only publish here, and do the rest after the handler. Leaving "
+                "the client's block flushes, and so does the program's exit"
+            )
+
+    def disown(self) -> None:
+        """In a forked child: leave the connection and the state file to the parent."""
+        self.is_inherited = True
+        self._lock = self._holds_lock = _ParentsLock()
+        # Or the broker would not notice the parent's death.
+        if self.plug:
+            self.plug.close()
+
     def call(self, method: Callable[..., T], *arguments: object) -> T:
         """Call a method of the session, and see that what it has to say is sent."""
+        self.check_caller()
         with self._lock:
+            if self._deferred:
+                self._take_deferred()
             result = method(*arguments)
         self._wake_writer()
         return result
@@ -75,7 +127,15 @@ class Driver:
     ) -> bool:
         """False if it must wait for room, and nothing was done."""
         session = self.session
+        if self._holds_lock():
+            RowEncoder().encode(event, marks)
+            payload = None if payload is None else values.payload(payload)
+            event = copy.deepcopy(dict(event))
+            self.add_at_once(priority, partial(session.publish, event, payload, priority, marks))
+            return True
         with self._lock:
+            if self._deferred:
+                self._take_deferred()
             if not session.publish(event, payload, priority, marks):
                 return False
         lane = session.outbox.lanes[priority]
@@ -90,8 +150,43 @@ class Driver:
             logger.warning("unacknowledged events were dropped: %d so far", dropped)
         return True
 
+    def add_at_once(self, priority: int, add: Callable[[], bool]) -> None:
+        """Publish for a caller who cannot wait, for room or for the lock."""
+        if not self._holds_lock():
+            self.call(self._add_from_reserve, add)
+        elif self.session.end:
+            raise self.session.end.with_traceback(None)
+        elif len(self._deferred) >= RESERVE:
+            raise _no_reserve()
+        else:
+            self._deferred.append((priority, add))
+            self.call_in_loop(lambda: self.call(lambda: None))
+
+    def _add_from_reserve(self, add: Callable[[], bool]) -> None:
+        outbox = self.session.outbox
+        try:
+            outbox.uses_reserve = True
+            if not add():
+                raise _no_reserve()
+        finally:
+            outbox.uses_reserve = False
+
+    def _take_deferred(self) -> None:
+        outbox = self.session.outbox
+        # A log handler may defer more meanwhile.
+        for _ in range(len(self._deferred)):
+            priority, add = self._deferred.popleft()
+            try:
+                self._add_from_reserve(add)
+            except Error as error:
+                outbox.lanes[priority].dropped += 1
+                outbox.refusal = RefusedError(f"an event from a handler was dropped: {error}")
+                logger.error("%s", outbox.refusal)
+
     def read(self, inbox: Inbox, many: bool) -> list[Event]:
         subscribing = self.session.subscribing
+        if self._holds_lock():
+            self.check_caller()
         with self._lock:
             if not many and (event := inbox.take_unpacked()) is not None:
                 return [event]
@@ -164,8 +259,10 @@ class Driver:
 
     async def flush(self, durable: bool = False) -> None:
         outbox = self.session.outbox
-        goal = outbox.published
         self.call(outbox.retry)
+        goal = outbox.published
+        # A signal handler may have interrupted the thread that was about to do this.
+        self.wake(self)
         await self._outbox_reaches(lambda: outbox.has_acknowledged(goal))
         if durable:
             # Asking again, with nothing new published, gets the same answer.
@@ -223,6 +320,13 @@ class Driver:
         with self._lock:
             plug, self.plug = self.plug, None
         return plug
+
+
+def _no_reserve() -> BufferFullError:
+    return BufferFullError(
+        "the buffer and its reserve are full, and this caller cannot wait for room, as it "
+        "interrupts the client: publish later, or raise max_buffered"
+    )
 
 
 def _report(news: NewGap) -> None:

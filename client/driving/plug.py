@@ -9,9 +9,11 @@ import socket
 import ssl
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import anyio
+import anyio.to_thread
 from anyio.abc import SocketAttribute
 
 from contrada.client.driving.waiting import is_asyncio
@@ -20,6 +22,7 @@ from contrada.protocol.address import Address
 from contrada.protocol.tls import Tls
 
 _READ_SIZE = 256 * 1024
+_LATE_CONNECT_SECONDS = 3.0
 
 
 class _PerThread(threading.local):
@@ -44,7 +47,11 @@ class Plug:
         cls, address: Address, context: ssl.SSLContext | None, server_name: str = ""
     ) -> Self:
         tls = Tls(context, dials=server_name or address.host) if context else None
-        stream = await anyio.connect_tcp(*address)
+        try:
+            stream = await anyio.connect_tcp(*address)
+        except RuntimeError:
+            # Once the main thread has ended, asyncio's pool of threads looks up no more names.
+            return cls(await _connect_at_exit(address), tls)
         try:
             raw = stream.extra(SocketAttribute.raw_socket)
             return cls(socket.fromfd(raw.fileno(), raw.family, raw.type), tls)
@@ -127,6 +134,16 @@ class Plug:
         with self._tls_lock:
             data = self._tls.decrypt(buffer[:size])
         return take(data)
+
+
+async def _connect_at_exit(address: Address) -> socket.socket:
+    dial = partial(socket.create_connection, address, _LATE_CONNECT_SECONDS)
+    try:
+        connected = await anyio.to_thread.run_sync(dial, abandon_on_cancel=True)
+    except RuntimeError:  # Python 3.12 starts no thread at exit.
+        connected = dial()
+    connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return connected
 
 
 def _selector_loop() -> asyncio.SelectorEventLoop | None:

@@ -13,8 +13,8 @@ def is_asyncio() -> bool:
 class Waiters:
     """On asyncio a bare future does, which spares making an event for each wait."""
 
-    def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop() if is_asyncio() else None
+    def __init__(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        self._loop = loop or (asyncio.get_running_loop() if is_asyncio() else None)
         self._futures: dict[object, list[asyncio.Future[None]]] = {}
         self._events: dict[object, anyio.Event] = {}
 

@@ -4,15 +4,14 @@ A trip to that thread takes far longer than an event does. So publishing and rea
 the driver, and make the trip only to wait.
 """
 
-import asyncio
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, TypeVar, Unpack, overload
-
-from anyio.from_thread import start_blocking_portal
 
 from contrada.client.core.sending.transaction import Group
 from contrada.client.core.typed import Publishable, unwrap
+from contrada.client.driving.driver import Driver
 from contrada.client.faces import arguments, calling
 from contrada.client.faces.arguments import Seconds
 from contrada.client.faces.asynchronous import Client, Transaction
@@ -25,8 +24,7 @@ from contrada.client.faces.blocking_handles import (
     blocking_subscription,
 )
 from contrada.client.faces.bridge import Bridge, documented_as
-from contrada.client.faces.connect_options import ConnectOptions, Urls
-from contrada.client.faces.connecting import open_driver
+from contrada.client.faces.connect_options import ConnectOptions, Urls, settings_of
 from contrada.client.faces.consumer import PREFETCH
 from contrada.client.faces.entering import explains_misuse
 from contrada.client.faces.gauges import Gauges
@@ -61,9 +59,20 @@ class SyncClient(Gauges):
     """As `Client`, but blocking, and safe to share among threads. `connect_sync` makes one."""
 
     def __init__(self, bridge: Bridge) -> None:
-        super().__init__(bridge.driver)
-        self._bridge = bridge
-        self._client = Client(bridge.driver)
+        self._latest = bridge
+
+    @property
+    def _bridge(self) -> Bridge:
+        self._latest = self._latest.here()
+        return self._latest
+
+    @property
+    def _driver(self) -> Driver:  # type: ignore[override]
+        return self._bridge.driver
+
+    @property
+    def _client(self) -> Client:
+        return Client(self._driver)
 
     @overload
     def subscribe(
@@ -149,16 +158,20 @@ class SyncClient(Gauges):
         ttl: Seconds | None = None,
         retain_key: str | None = None,
     ) -> None:
-        driver = self._bridge.driver
+        if (driver := self._latest.driver).is_inherited:
+            driver = self._driver
         lane = NORMAL if priority == "normal" else arguments.priority(priority)
         marks = None if ttl is None and retain_key is None else arguments.marks(ttl, retain_key)
         if type(event) is not dict:
             event, marks = unwrap(event, marks)
         while not driver.publish(event, payload, lane, marks):
-            self._bridge.run(driver.room, lane)
+            add = partial(driver.session.publish, event, payload, lane, marks)
+            if not self._latest.wait_for_room(lane, add):
+                return
 
     def forget(self, retain_key: str, *, priority: Priority = "normal") -> None:
-        self._bridge.run(lambda: self._client.forget(retain_key, priority=priority))
+        key, lane = arguments.key(retain_key), arguments.priority(priority)
+        self._add(lane, partial(self._driver.session.forget, key, lane))
 
     @contextlib.contextmanager
     def transaction(
@@ -166,7 +179,14 @@ class SyncClient(Gauges):
     ) -> Iterator[SyncTransaction]:
         with arguments.group(priority, ttl) as group:
             yield SyncTransaction(group)
-        self._bridge.run(self._client._commit, group)
+        if group.payloads:
+            self._add(group.priority, partial(self._driver.session.commit, group))
+
+    def _add(self, priority: int, add: Callable[[], bool]) -> None:
+        driver = self._driver
+        while driver.is_reentered or not driver.call(add):
+            if not self._latest.wait_for_room(priority, add):
+                return
 
     def flush(self, *, durable: bool = False) -> None:
         self._bridge.run(lambda: self._client.flush(durable=durable))
@@ -187,9 +207,10 @@ class SyncClient(Gauges):
 @contextlib.contextmanager
 def connect_sync(urls: Urls = None, **options: Unpack[ConnectOptions]) -> Iterator[SyncClient]:
     """As `connect`, for code with no event loop. Use it with `with`."""
-    with (
-        start_blocking_portal("asyncio") as portal,
-        portal.wrap_async_context_manager(open_driver(urls, **options)) as driver,
-    ):
-        driver.call_in_loop = portal.call(asyncio.get_running_loop).call_soon_threadsafe
-        yield SyncClient(Bridge(portal, driver))
+    client = SyncClient(Bridge(settings_of(urls, None, options)))
+    try:
+        yield client
+    except BaseException as failure:
+        client._latest.close(failure)
+        raise
+    client._latest.close(None)

@@ -33,6 +33,8 @@ class _SyncHandle:
         return self
 
     def __exit__(self, *outcome: Any) -> None:
+        if self._bridge.driver.is_inherited:
+            return
         with contextlib.suppress(ClosedError):
             self._bridge.run(self._handle.__aexit__, *outcome)
 

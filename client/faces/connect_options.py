@@ -3,9 +3,14 @@
 import os
 import ssl
 from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Literal, TypedDict
 
 from contrada.client.core.sending.outbox import MAX_BUFFERED, WhenFull
+from contrada.client.driving.connection import Dial
+from contrada.client.driving.plug import Plug
 from contrada.client.faces import arguments
 from contrada.client.faces.arguments import Seconds
 from contrada.errors import FileError, InputError
@@ -50,6 +55,39 @@ DEFAULTS: ConnectOptions = {
     "state_file": None,
     "close_timeout": 10.0,
 }
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Settings:
+    """The options, once they are checked."""
+
+    addresses: list[Address]
+    dial: Dial
+    name: str | None
+    token: str
+    wait: bool
+    max_buffered: int
+    when_full: WhenFull
+    state_file: Path | None
+    close_timeout: float
+
+
+def settings_of(urls: Urls, dial: Dial | None, given: ConnectOptions) -> Settings:
+    arguments.check_options("connect", given, ConnectOptions)
+    options = DEFAULTS | given
+    brokers, secret = addresses(urls), token(options["token"])
+    name, path = options["name"], options["state_file"]
+    return Settings(
+        brokers,
+        dial or partial(Plug.connect, context=tls_context(options["tls"], secret, brokers)),
+        None if name is None else arguments.name("a client's name", name),
+        secret,
+        arguments.flag("wait", options["wait"]),
+        arguments.count("max_buffered", options["max_buffered"], least=1),
+        arguments.choice("when_full", options["when_full"], WhenFull),
+        None if path is None else arguments.path("state_file", path),
+        max(0.0, arguments.seconds("close_timeout", options["close_timeout"])),
+    )
 
 
 def addresses(urls: Urls) -> list[Address]:

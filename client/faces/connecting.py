@@ -1,99 +1,245 @@
-"""Opening a client, and closing it with nothing left behind unnoticed."""
+"""Opening a client, and closing it with nothing left behind unnoticed.
 
-import contextlib
+Its connection runs in a task of its own, outside the application's. So any task may close it, and
+if none does, it closes itself when its event loop or its process ends.
+"""
+
+import asyncio
 import logging
 import os
 import secrets
-from collections.abc import AsyncIterator
-from functools import partial
-from typing import Unpack
+import sys
+import threading
+from typing import TYPE_CHECKING, Any, Unpack
 
 import anyio
+import anyio.lowlevel
 
-from contrada.client.core.sending.outbox import WhenFull
 from contrada.client.core.session import Session
-from contrada.client.core.state import State
+from contrada.client.driving import process
 from contrada.client.driving.connection import Connection, Dial
 from contrada.client.driving.driver import Driver
-from contrada.client.driving.plug import Plug
-from contrada.client.faces import arguments, connect_options
-from contrada.client.faces.connect_options import ConnectOptions, Urls
+from contrada.client.driving.waiting import is_asyncio
+from contrada.client.faces.connect_options import ConnectOptions, Settings, Urls, settings_of
 from contrada.client.faces.consumer import leave_queues
-from contrada.errors import Error, TimedOutError
+from contrada.errors import Error, InputError, TimedOutError
+
+if TYPE_CHECKING:
+    from contrada.client.driving.state_file import StateFile
 
 logger = logging.getLogger("contrada.client")
 
-
-@contextlib.asynccontextmanager
-async def open_driver(
-    urls: Urls, dial: Dial | None = None, /, **given: Unpack[ConnectOptions]
-) -> AsyncIterator[Driver]:
-    arguments.check_options("connect", given, ConnectOptions)
-    options = connect_options.DEFAULTS | given
-    addresses, token = connect_options.addresses(urls), connect_options.token(options["token"])
-    name = f"process-{os.getpid()}" if options["name"] is None else options["name"]
-    name = arguments.name("a client's name", name)
-    timeout = max(0.0, arguments.seconds("close_timeout", options["close_timeout"]))
-    room = arguments.count("max_buffered", options["max_buffered"], least=1)
-    when_full = arguments.choice("when_full", options["when_full"], WhenFull)
-    wait = arguments.flag("wait", options["wait"])
-    if dial is None:
-        context = connect_options.tls_context(options["tls"], token, addresses)
-        dial = partial(Plug.connect, context=context)
-    failure = None
-    with _open_state(options["state_file"]) as state:
-        driver = Driver(Session(name, secrets.randbits(62), state, room, when_full, token))
-        connection = Connection(driver, addresses, dial)
-        if wait:
-            await connection.open()
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(connection.run)
-            try:
-                yield driver
-            except BaseException as error:
-                # Raised again outside, where the task group cannot wrap it in an exception group.
-                failure = error
-            try:
-                driver.call(driver.session.subscribing.save, failure is None)
-                await leave_queues(driver, timeout)
-                left_behind = await _last_flush(driver, timeout, kept=state is not None)
-            finally:
-                connection.stop()
-    if left_behind:
-        if failure and failure is not left_behind:
-            logger.warning("%s", left_behind)
-        failure = failure or left_behind
-    if failure:
-        raise failure
+# How much longer than its timeouts a client is given to close at exit, in case its loop is stuck.
+_GRACE_SECONDS = 2.0
 
 
-def _open_state(path: object) -> contextlib.AbstractContextManager[State | None]:
-    if path is None:
-        return contextlib.nullcontext()
-    from contrada.client.driving.state_file import StateFile  # Only this needs sqlite3.
+class Lifetime:
+    """One client in one process. `loop` is for a caller outside the event loop."""
 
-    return contextlib.closing(StateFile(arguments.path("state_file", path)))
+    def __init__(self, settings: Settings, loop: asyncio.AbstractEventLoop | None = None) -> None:
+        self.settings = settings
+        self._state: StateFile | None = None
+        if settings.state_file:
+            from contrada.client.driving import state_file  # Only this needs sqlite3.
 
+            self._state = state_file.StateFile(settings.state_file)
+        name, nonce = settings.name or f"process-{os.getpid()}", secrets.randbits(62)
+        try:
+            session = Session(
+                name, nonce, self._state, settings.max_buffered, settings.when_full, settings.token
+            )
+        except BaseException:
+            if self._state:
+                self._state.close()
+            raise
+        self.driver = Driver(session, loop)
+        self._loop = loop or (asyncio.get_running_loop() if is_asyncio() else None)
+        event = asyncio.Event if self._loop else anyio.Event
+        self._leaving, self._left = event(), event()
+        self._closed = threading.Event()
+        self._is_clean = self._is_awaited = False
+        self._outcome: BaseException | None = None
+        self._task: object = None
+        process.register(self)
 
-async def _last_flush(driver: Driver, timeout: float, kept: bool) -> Error | None:
-    """What to raise, if an event is lost. `kept` says that those still held are on disk."""
-    outbox = driver.session.outbox
-    refusal = None
-    with anyio.move_on_after(timeout, shield=True):
+    @property
+    def is_closed(self) -> bool:
+        return self._closed.is_set()
+
+    async def open(self) -> None:
+        self._token = anyio.lowlevel.current_token()
+        self._connection = Connection(self.driver, self.settings.addresses, self.settings.dial)
+        try:
+            if self.settings.wait:
+                await self._connection.open()
+            self._task = self._spawn()
+            # An event loop that ends would never run the tasks that have yet to start.
+            with anyio.CancelScope(shield=True):
+                await self._connection.is_running.wait()
+        except BaseException:
+            await self.stop()
+            raise
+
+    async def first_dial(self) -> None:
+        """Wait until a client that began offline has connected, or has tried each broker."""
+        await self._connection.has_tried.wait()
+
+    async def close(self, failure: BaseException | None) -> None:
+        """Raises if an event is lost, unless `failure` is on its way out already."""
+        if self.is_closed or self.driver.is_inherited:
+            return
+        if anyio.lowlevel.current_token() != self._token:
+            raise InputError(
+                "close the client in the event loop that opened it, or use connect_sync, which "
+                "threads may share"
+            )
+        self._is_clean, self._is_awaited = failure is None, True
+        self._leaving.set()
+        try:
+            with anyio.CancelScope(shield=True):
+                await self._left.wait()
+        except BaseException:
+            self._is_awaited = False
+            if not self.driver.is_inherited:
+                self._connection.stop()
+            raise
+        if self._outcome and self._outcome is not failure:
+            if failure is None or not isinstance(self._outcome, Error):
+                raise self._outcome
+            logger.warning("%s", self._outcome)
+
+    async def stop(self) -> None:
+        """End it with no flush, wherever an interruption has left it."""
+        if self._task is None:
+            self._release()
+        elif not self.is_closed:
+            self._leaving.set()
+            self._connection.stop()
+            with anyio.CancelScope(shield=True):
+                await self._left.wait()
+
+    # For a process that ends
+
+    def abandon(self) -> None:
+        if self._loop and not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._leaving.set)
+
+    def wait_until_closed(self) -> None:
+        loop = self._loop
+        if loop and not (self.is_closed or loop.is_closed()):
+            if not loop.is_running():
+                loop.run_until_complete(self._left.wait())
+            elif self.driver.has_own_thread or loop is not asyncio._get_running_loop():
+                patience = 2 * self.settings.close_timeout + _GRACE_SECONDS
+                self._closed.wait(min(patience, threading.TIMEOUT_MAX))
+        if not self.is_closed:
+            process.open_clients.discard(self)
+            _report(self._left_behind("before their event loop stopped"))
+
+    def _spawn(self) -> object:
+        if self._loop is None:
+            import trio
+
+            return trio.lowlevel.spawn_system_task(self._serve, None, name="contrada")
+        task = self._loop.create_task(self._serve(asyncio.current_task()), name="contrada")
+        task.add_done_callback(lambda _: self._release())  # It may be cancelled before it starts.
+        return task
+
+    async def _serve(self, opener: "asyncio.Task[Any] | None") -> None:
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._connection.run)
+                try:
+                    await self._until_left(opener)
+                    await self._finish()
+                finally:
+                    self._connection.stop()
+        except Exception as error:
+            self._outcome = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+        finally:
+            if not (self._is_awaited or self.driver.is_inherited):
+                _report(self._outcome)
+            self._release()
+
+    async def _until_left(self, opener: "asyncio.Task[Any] | None") -> None:
+        try:
+            await self._leaving.wait()
+        except anyio.get_cancelled_exc_class():
+            # The event loop is ending. asyncio cancels all tasks at once, and the one that opened
+            # the client may have some last words.
+            if opener and not opener.done():
+                opener.add_done_callback(lambda _: self._leaving.set())
+                await self._leaving.wait()
+
+    async def _finish(self) -> None:
+        driver, timeout = self.driver, self.settings.close_timeout
+        refusal = None
+        try:
+            driver.call(driver.session.subscribing.save, self._is_clean)
+            await leave_queues(driver, timeout)
+            with anyio.move_on_after(timeout, shield=True):
+                refusal = await self._flush()
+        finally:
+            left_behind = self._left_behind(f"within {timeout:g} s of closing")
+            if refusal and left_behind and not self._is_awaited:
+                _report(left_behind)
+            self._outcome = refusal or left_behind or self._outcome
+
+    async def _flush(self) -> Error | None:
+        """What stopped it, if events are lost by that."""
+        outbox = self.driver.session.outbox
         while outbox.held:
             dropped = outbox.dropped
             try:
-                await driver.flush()
+                await self.driver.flush()
                 break
             except Error as error:
                 if outbox.dropped == dropped:
-                    return refusal if kept else error
+                    return None if self._state else error
                 # One event was too large, which is no reason to abandon the rest.
-                refusal = error
-    if kept or not (left := outbox.held):
-        return refusal
-    why = driver.session.lost or "the broker is busy"
-    return TimedOutError(
-        f"the last {left:,} events were not acknowledged within {timeout:g} s of closing, and may "
-        f"not have been published ({why}): flush() first, raise close_timeout, or use a state_file"
-    )
+                self._outcome = error
+        return None
+
+    def _left_behind(self, when: str) -> Error | None:
+        session = self.driver.session
+        if self._state or not (left := session.outbox.held):
+            return None
+        why = session.lost or "the broker is busy"
+        return TimedOutError(
+            f"the last {left:,} events were not acknowledged {when}, and may not have been "
+            f"published ({why}): flush() first, raise close_timeout, or use a state_file"
+        )
+
+    def _release(self) -> None:
+        if self._state and not self.driver.is_inherited:
+            self._state.close()
+        process.open_clients.discard(self)
+        self._closed.set()
+        self._left.set()
+
+
+class _Block:
+    """Not a generator, which an ending event loop would close apart from the one that holds it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    async def __aenter__(self) -> Driver:
+        self._lifetime = Lifetime(self._settings)
+        await self._lifetime.open()
+        return self._lifetime.driver
+
+    async def __aexit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
+        await self._lifetime.close(failure)
+
+
+def open_driver(
+    urls: Urls, dial: Dial | None = None, /, **options: Unpack[ConnectOptions]
+) -> _Block:
+    return _Block(settings_of(urls, dial, options))
+
+
+def _report(error: BaseException | None) -> None:
+    """There is no caller to raise it to, and the log may be shut, or lead into this client."""
+    if error and sys.stderr:
+        print(f"contrada: {error}", file=sys.stderr, flush=True)

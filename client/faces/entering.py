@@ -16,6 +16,11 @@ class _Unentered:
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(f"this is not yet a client, and has no {name}: {self.advice}")
 
+    def _kept_by(self, client: Any) -> Any:
+        """A manager that was entered by hand and dropped must not close its client."""
+        client._driver.block = self._manager
+        return client
+
     def _refuse(self, *_: object) -> NoReturn:
         raise TypeError(self.advice)
 
@@ -24,8 +29,8 @@ class _AsyncBlock(_Unentered):
     advice = "write `async with contrada.connect(...) as client`, or use connect_sync"
     __await__ = __enter__ = __exit__ = _Unentered._refuse
 
-    def __aenter__(self) -> Any:
-        return self._manager.__aenter__()
+    async def __aenter__(self) -> Any:
+        return self._kept_by(await self._manager.__aenter__())
 
     def __aexit__(self, *outcome: object) -> Any:
         return self._manager.__aexit__(*outcome)
@@ -36,7 +41,7 @@ class _Block(_Unentered):
     __await__ = __aenter__ = __aexit__ = _Unentered._refuse
 
     def __enter__(self) -> Any:
-        return self._manager.__enter__()
+        return self._kept_by(self._manager.__enter__())
 
     def __exit__(self, *outcome: object) -> Any:
         return self._manager.__exit__(*outcome)

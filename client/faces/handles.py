@@ -27,7 +27,7 @@ class Handle:
 
     async def close(self) -> None:
         """Withdraw it from the brokers. Closing twice, or after the client, does nothing."""
-        if request := self._undo(cleanly=True):
+        if not self._driver.is_inherited and (request := self._undo(cleanly=True)):
             with contextlib.suppress(ClosedError):
                 await self._driver.answer(request)
 
@@ -42,7 +42,7 @@ class Handle:
     ) -> None:
         if error is None:
             await self.close()
-        else:
+        elif not self._driver.is_inherited:
             self._undo(cleanly=False)
 
 

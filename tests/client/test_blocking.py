@@ -2,6 +2,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import anyio
 import pytest
 
 import contrada
@@ -107,3 +108,13 @@ def test_an_exception_that_ends_the_client_closes_it_for_other_threads_too(broke
     with ThreadPoolExecutor() as pool, pytest.raises(KeyError):
         fail_while_another_waits(pool)
     assert waiting[0].exception(30) is None
+
+
+@pytest.mark.parametrize("loop", ["trio", "asyncio"])
+def test_it_may_be_used_within_an_event_loop(brokers, loop):
+    async def main():
+        with contrada.connect_sync(brokers.url()) as client, client.subscribe() as events:
+            client.publish({"n": 1})
+            return events.get(30)
+
+    assert anyio.run(main, backend=loop) == {"n": 1}

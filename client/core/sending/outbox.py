@@ -27,6 +27,8 @@ Counts = tuple[int, ...]
 
 MAX_BUFFERED = 100_000
 MAX_BUFFERED_BYTES = 64 * MIB
+RESERVE = 10_000
+"""Further room, for callers who cannot wait."""
 
 _FORGETTING = cbor2.dumps([FORGET])
 
@@ -41,6 +43,7 @@ class Outbox:
         self.expired = 0
         self.refusal: Error | None = None
         """The last failure to publish. Each is a new object, so that waiters can tell."""
+        self.uses_reserve = False
         self._max_buffered = max_buffered
         self._when_full = when_full
         self._state = state
@@ -71,7 +74,13 @@ class Outbox:
     def is_full(self, priority: int) -> bool:
         """Each priority has its own room, so that a backlog never keeps urgent events out."""
         lane = self.lanes[priority]
-        return lane.held >= self._max_buffered or lane.held_bytes >= MAX_BUFFERED_BYTES
+        if lane.held < self._max_buffered and lane.held_bytes < MAX_BUFFERED_BYTES:
+            return False
+        return not (
+            self.uses_reserve
+            and lane.held < self._max_buffered + RESERVE
+            and lane.held_bytes < 2 * MAX_BUFFERED_BYTES
+        )
 
     # Taking events
 
