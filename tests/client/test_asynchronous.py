@@ -116,7 +116,7 @@ async def test_a_bad_event_costs_only_itself(brokers):
     cyclic.append(cyclic)
     bad = [
         ({"x": 2**64}, "x is an integer of more than 64 bits"),
-        ({"x": {"y": [set()]}}, r"x.y\[0\] is a set"),
+        ({"x": {"y": [1j]}}, r"x.y\[0\] is a complex"),
         ({"x": {1: 2}}, "keys of a map must be strings"),
         ({"x": cyclic}, "nested more than 32 deep"),
         ({"x": "\ud800"}, "lone surrogate"),
