@@ -51,6 +51,8 @@ def load_credentials(
     if seen.certified_name != broker:
         raise FileError(f"{path} is for {seen.certified_name!r}, not for {broker!r}: {fix}")
     serving_http = _context(ssl.PROTOCOL_TLS_SERVER, files, broker)
+    # Without HTTP/2, a browser opens at most six event streams to a host. MQTT ignores this.
+    serving_http.set_alpn_protocols(["h2", "http/1.1"])
     expires_at = ssl.cert_time_to_seconds(seen.certificate["notAfter"])
     dialling_peers = _trust_peers(accepting, files, broker, peers)
     return Credentials(accepting, dialling, serving_http, expires_at, dialling_peers)

@@ -72,6 +72,14 @@ class Router:
         if known := self._connections.by_number.get(connection):
             known.certified = name
 
+    def lacks_room(self, connection: int, reason: str | None) -> None:
+        """Why the driver cannot afford it, should it turn out to be a client."""
+        if known := self._connections.by_number.get(connection):
+            known.lack_of_room = reason
+
+    def has_reserved_room(self, connection: int) -> bool:
+        return self._connections.by_number[connection].has_reserved_room
+
     def has_admitted(self, connection: int) -> bool:
         known = self._connections.by_number.get(connection)
         return known is not None and known.party is not None

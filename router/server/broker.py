@@ -27,6 +27,7 @@ from contrada.router.core.router import Router
 from contrada.router.core.surveys import reports
 from contrada.router.disk_log import DiskLog
 from contrada.router.server.accepting import accept_forever, far_end, listen, unwrap
+from contrada.router.server.descriptors import Descriptors, Guest
 from contrada.router.server.lines import Lines
 from contrada.router.server.sockets import Sockets
 from contrada.topology.changes import check_reloadable
@@ -74,7 +75,7 @@ async def serve(
         router = Router(cluster, name, history, _now())
         server = Server(router, address, credentials, disk, nursery)
         task_status.started(server)
-        await accept_forever(name, listeners, server._accept)
+        await accept_forever(server.descriptors, listeners, server._accept)
 
 
 def _open_log(broker: Broker) -> DiskLog | None:
@@ -122,7 +123,8 @@ class Server:
         self._router = router
         self._router.parts.context.facts["version"] = version("contrada")
         self._use(credentials)
-        self._sockets = Sockets(self._router, _now, self._carry_out)
+        self.descriptors = Descriptors(self.cluster, self.name)
+        self._sockets = Sockets(self._router, self.descriptors, _now, self._carry_out)
         self.lines = Lines(self._router, _now, self._carry_out)
         self._alarm = trio.CancelScope()
         self._drained = trio.Event()
@@ -159,9 +161,17 @@ class Server:
 
     def attach(self, insider: bool = False) -> socket.socket:
         """A connection from within the process. It needs no TLS, but a token unless `insider`."""
+        if not insider and (refusal := self.descriptors.refusal()):
+            raise ConnectionError(refusal)
         ours, theirs = socket.socketpair()
-        certified = self.name if insider else None
-        self._nursery.start_soon(self._sockets.converse, ours, "a gateway", None, None, certified)
+        (guest := Guest(ours, self.descriptors, None)).hold(0 if insider else 2)
+
+        async def converse() -> None:
+            with closing(guest):
+                certified = self.name if insider else None
+                await self._sockets.converse(ours, "a gateway", None, certified=certified)
+
+        self._nursery.start_soon(converse)
         return theirs
 
     def reload(self, cluster: Cluster, credentials: Credentials | None = None) -> None:
@@ -169,6 +179,7 @@ class Server:
         check_reloadable(self.cluster, cluster, self.name)
         self._use(credentials or credentials_of(cluster, self.name))
         self.cluster = cluster
+        self.descriptors.follow_file(cluster)
         if self._disk:
             self._disk.retention = cluster.brokers[self.name].retention
         self._carry_out(self._router.reconfigure(cluster, _now()))
@@ -206,10 +217,9 @@ class Server:
             else:
                 self._carry_out(self._router.stored(floor, _now()))
 
-    async def _accept(self, stream: trio.SocketStream) -> None:
-        address = far_end(stream)
+    async def _accept(self, guest: Guest) -> None:
         tls = Tls(self.credentials.accepting) if self.credentials else None
-        await self._sockets.converse(unwrap(stream), address, tls)
+        await self._sockets.converse(guest.plug, far_end(guest.plug), tls, guest=guest)
 
     async def _dial(self, peer: str, address: Address) -> None:
         try:

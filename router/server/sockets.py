@@ -2,6 +2,7 @@
 
 import socket
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 
 import trio
@@ -15,7 +16,7 @@ from contrada.protocol.tls import FIRST_BYTE, Tls
 from contrada.router.core.effects import Effect, Log
 from contrada.router.core.router import Router
 from contrada.router.core.transport.strangers import Strangers
-from contrada.router.server.accepting import within_file_limit
+from contrada.router.server.descriptors import Descriptors, Guest
 from contrada.router.server.outlet import MAX_UNSENT_TO_CLIENT, Outlet
 
 _READ_SIZE = 256 * 1024
@@ -28,8 +29,13 @@ _CROWDED = "too many connections are in their handshake, for the limit on open f
 
 class Sockets:
     def __init__(
-        self, router: Router, now: Callable[[], Instant], carry_out: Callable[[list[Effect]], None]
+        self,
+        router: Router,
+        descriptors: Descriptors,
+        now: Callable[[], Instant],
+        carry_out: Callable[[list[Effect]], None],
     ) -> None:
+        self._descriptors = descriptors
         self._router = router
         self._now = now
         self._carry_out = carry_out
@@ -82,6 +88,7 @@ class Sockets:
         tls: Tls | None,
         dialled: str | None = None,
         certified: str | None = None,
+        guest: Guest | None = None,
     ) -> None:
         """Serve a socket until it ends, and close it."""
         number, router = next(self._numbers), self._router
@@ -93,9 +100,9 @@ class Sockets:
                 outlet = self._outlets[number] = Outlet(plug, tls, nursery)
                 self._carry_out(router.connected(number, address, self._now(), dialled))
                 router.certified(number, certified)
-                if dialled is None:
-                    self._note_stranger(number)
-                reason = await self._read(number, plug, accepted=dialled is None)
+                if guest:
+                    self._note_stranger(number, guest)
+                reason = await self._read(number, plug, guest)
                 self._carry_out(router.disconnected(number, reason, self._now()))
                 outlet.flush()
                 nursery.cancel_scope.cancel()
@@ -106,20 +113,26 @@ class Sockets:
             trio.lowlevel.notify_closing(plug)
             plug.close()
 
-    def _note_stranger(self, number: int) -> None:
-        room = within_file_limit(2 * self._router.parts.context.limits.max_handshakes, 1 / 2)
+    def _note_stranger(self, number: int, guest: Guest) -> None:
+        guest.push_out = partial(self._push_out, number)
+        room = 2 * self._router.parts.context.limits.max_handshakes
         if (oldest := self._strangers.add(number, room)) is not None:
-            self._carry_out(self._router.not_secured(oldest, _CROWDED, self._now()))
-            self._open[oldest][0].cancel()
+            self._push_out(oldest)
+
+    def _push_out(self, number: int) -> None:
+        self._strangers.discard(number)
+        self._carry_out(self._router.not_secured(number, _CROWDED, self._now()))
+        if number in self._open:
+            self._open[number][0].cancel()
 
     async def until_closed(self) -> None:
         """Wait for the end of those that are open now."""
         for _, closed in list(self._open.values()):
             await closed.wait()
 
-    async def _read(self, number: int, plug: socket.socket, accepted: bool) -> str:
+    async def _read(self, number: int, plug: socket.socket, guest: Guest | None) -> str:
         """Returns why the socket ended. trio's own reads would each take a buffer and a turn."""
-        reader, buffer, is_first = wire.FrameReader(), self._read_buffer, accepted
+        reader, buffer, is_first = wire.FrameReader(), self._read_buffer, guest is not None
         waiting_bytes = 0
         while True:
             while waiting_bytes >= _READ_SIZE and self._router.has_backlog(number):
@@ -139,6 +152,8 @@ class Sockets:
             if outlet.unsent_bytes > MAX_UNSENT_TO_CLIENT and reader.max_size < MAX_FRAME_SIZE:
                 self._carry_out([Log("warning", "cut off a client that reads no answers")])
                 return "it reads no answers"
+            if is_stranger := number in self._strangers:
+                self._router.lacks_room(number, self._descriptors.refusal())
             try:
                 data = self._decrypt(number, outlet, data, is_first) if outlet.tls else data
             except TlsError as error:
@@ -147,8 +162,9 @@ class Sockets:
                 self._carry_out(self._router.received(number, reader.feed(data), self._now()))
             is_first = False
             waiting_bytes = waiting_bytes + len(data) if self._router.has_backlog(number) else 0
-            if number in self._strangers and self._router.has_admitted(number):
+            if guest and is_stranger and self._router.has_admitted(number):
                 self._strangers.discard(number)
+                guest.hold(0 if self._router.has_reserved_room(number) else 1)
 
     def _decrypt(
         self, number: int, outlet: Outlet, data: bytes | memoryview, is_first: bool

@@ -1,14 +1,20 @@
 """A real broker that may open few files."""
 
+import resource
 import socket
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 
 import contrada
+from contrada.operations.ports import free_ports
 from contrada.protocol import frames, wire
 from contrada.protocol.address import Address
-from tests.processes import COMMAND, PATIENCE_SECONDS, Running, write_cluster
+from contrada.protocol.federation import PEER
+from tests.http.site import Site
+from tests.mqtt.raw import Packing, unique
+from tests.processes import COMMAND, PATIENCE_SECONDS, Running, wait_until, write_cluster
 
 OPEN_FILES = 64
 
@@ -36,12 +42,63 @@ def test_strangers_cannot_take_every_descriptor(cramped):
 
 def test_running_out_is_one_line_and_passes(cramped):
     broker, url = cramped
-    hello = wire.encode(frames.Hello(1, 1, [], "one of many"))
-    with ExitStack() as crowd:
-        for _ in range(OPEN_FILES):
-            plug = socket.create_connection(Address.parse(url), PATIENCE_SECONDS)
-            crowd.enter_context(plug).sendall(hello)
+    resource.prlimit(broker.process.pid, resource.RLIMIT_NOFILE, (1, OPEN_FILES))
+    with socket.create_connection(Address.parse(url), PATIENCE_SECONDS):
         assert "ulimit -n" in broker.wait_for("[a] new connections must wait")
+    resource.prlimit(broker.process.pid, resource.RLIMIT_NOFILE, (OPEN_FILES, OPEN_FILES))
     with contrada.connect_sync(url) as client:
         assert list(client.status()["brokers"]) == ["a"]
     assert sum("must wait" in line for line in broker.messages) == 1
+
+
+def greet_natively(plug):
+    plug.sendall(wire.encode(frames.Hello(1, 1, [], "one of many")))
+    return b"the broker is full" not in plug.recv(1000)
+
+
+def greet_by_mqtt(plug):
+    plug.sendall(Packing(4).hello(unique()))
+    return {0: True, 3: False}[plug.recv(4)[3]]
+
+
+def greet_by_http(plug):
+    plug.sendall(b"GET /events HTTP/1.1\r\nHost: localhost\r\n\r\n")
+    return {b"200": True, b"503": False}[plug.recv(12)[9:]]
+
+
+@pytest.mark.parametrize(
+    ("greet", "fewest"), [(greet_natively, 55), (greet_by_mqtt, 55), (greet_by_http, 18)]
+)
+def test_clients_leave_room_for_links_peers_reloads_and_probes(tmp_path, greet, fewest):
+    mqtt, *_ = free_ports(1)
+    site = Site(tmp_path, [["a", "out"], ["in", "a"]], {"mqtt": f"127.0.0.1:{mqtt}"})
+    site.write(peers={"abroad": {"broker": "a", "export": "TRUE"}})
+    ports = {greet_natively: Address.parse(site.urls["a"]).port, greet_by_mqtt: mqtt}
+    cramp = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (128, 128))
+    with ExitStack() as stack, ExitStack() as crowd:
+
+        def dial(port):
+            return crowd.enter_context(socket.create_connection(("127.0.0.1", port), 60))
+
+        broker = stack.enter_context(site.broker(prepare=cramp))
+        admitted = sum(greet(dial(ports.get(greet, site.port))) for _ in range(140))
+        assert fewest <= admitted < 128
+        for port in [*ports.values(), site.port] * 40:
+            dial(port)
+        site.reload(broker, queues={"jobs": {"broker": "a", "filter": "job > 0"}})
+        for name in ("in", "out"):
+            stack.enter_context(site.broker(name))
+        with site.client("in") as sender, site.client("out") as reader, reader.subscribe() as seen:
+            sender.publish({"job": 1})
+            assert seen.get(PATIENCE_SECONDS) == {"job": 1}
+            with reader.consume("jobs") as jobs:
+                jobs.get(timeout=PATIENCE_SECONDS).ack()
+        assert [site.ask(path)[0] for path in ("/healthz", "/metrics")] == [200, 200]
+        peer = dial(ports[greet_natively])
+        peer.sendall(wire.encode(frames.Hello(1, 1, [], "gateway", None, f"{PEER}abroad")))
+        assert isinstance(next(iter(wire.FrameReader().feed(peer.recv(1000)))), frames.Welcome)
+        with pytest.raises(contrada.ConnectError, match=r"full.*ulimit -n"):
+            site.client().__enter__()
+        crowd.close()
+        wait_until(lambda: greet(dial(ports.get(greet, site.port))))
+    assert not [line for line in broker.messages if "must wait" in line]

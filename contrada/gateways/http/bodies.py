@@ -55,7 +55,7 @@ def json_response(value: object, status: int = 200) -> Response:
 
 
 class Stream(Response):
-    """Runs `produce` until it returns or the reader leaves.
+    """Runs `produce` until it returns or the reader leaves, or for HEAD until its first write.
 
     Until its first write it may read the request's body, and what it raises is the answer. After
     that it must write within every `PATIENCE_SECONDS`.
@@ -83,6 +83,9 @@ class Stream(Response):
                 nursery.start_soon(cancel_on_leaving)
                 start = {"status": self.status_code, "headers": self.raw_headers}
                 await send({"type": "http.response.start", **start})
+            if scope["method"] == "HEAD":
+                nursery.cancel_scope.cancel()
+                await trio.lowlevel.checkpoint()
             await send({"type": "http.response.body", "body": data, "more_body": True})
 
         async with trio.open_nursery() as nursery:

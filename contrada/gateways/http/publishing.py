@@ -15,7 +15,7 @@ from contrada.errors import DisconnectedError, Error, InputError, RefusedError
 from contrada.gateways.http.admission import Admission, token_of
 from contrada.gateways.http.bodies import json_response, read_body
 from contrada.gateways.http.guard import refusal
-from contrada.gateways.http.listening import ANSWER_SECONDS, Connection
+from contrada.gateways.http.listening import ANSWER_SECONDS
 from contrada.gateways.http.options import PUBLISHING, Options
 from contrada.gateways.http.posted import Attributes, Body, check_values
 from contrada.gateways.http.publishers import Publishers
@@ -32,7 +32,7 @@ async def publish(admission: Admission, publishers: Publishers, request: Request
     with admission.user(request):
         options = Options.of_query(request.scope["query_string"], PUBLISHING).for_publish()
         body = Body(await read_body(request, MAX_BODY_SIZE))
-        Connection.of(request.scope).note_progress()
+        request.scope["note_progress"]()
         async with publishers.lend(token_of(request)) as client:
             try:
                 await check(client, body.events(), options, events)
@@ -43,7 +43,7 @@ async def publish(admission: Admission, publishers: Publishers, request: Request
                 return json_response(answer, failure.status_code)
             if not events:
                 raise InputError('the body holds no event: send one, such as {"price": 5}')
-            Connection.of(request.scope).note_progress()
+            request.scope["note_progress"]()
             return await _send(client, events, options)
 
 

@@ -12,14 +12,9 @@ from contrada.gateways.mqtt.store import Store
 from contrada.protocol.address import Address
 from contrada.router.core.transport.connections import STOPPING
 from contrada.router.core.transport.strangers import Strangers
-from contrada.router.server.accepting import (
-    accept_forever,
-    far_end,
-    listen,
-    unwrap,
-    within_file_limit,
-)
+from contrada.router.server.accepting import accept_forever, far_end, listen
 from contrada.router.server.broker import Server
+from contrada.router.server.descriptors import Guest
 
 _SETTLING_SECONDS = 1.0
 # The broker's own drain follows, and supervisors wait only a little longer than that may take.
@@ -52,24 +47,25 @@ class Gateway:
         self.sweeping.cancel()
         await self._sessions.save(is_final=True)
 
-    async def converse(self, stream: trio.SocketStream) -> None:
+    async def converse(self, guest: Guest) -> None:
         if self._is_stopping:
             return
-        address = far_end(stream)
-        connection = Connection(unwrap(stream), address, self._links, self._sessions)
+        connection = Connection(guest.plug, far_end(guest.plug), self._links, self._sessions)
 
-        def forget_stranger() -> None:
+        def admit() -> None:
+            if refusal := guest.admit():
+                raise MqttError(Reason.UNAVAILABLE, refusal)
             self._strangers.discard(connection)
 
         self._open[connection] = trio.Event()
         try:
-            await connection.run(lambda: self._note_stranger(connection), forget_stranger)
+            await connection.run(lambda: self._note_stranger(connection), admit)
         finally:
-            forget_stranger()
+            self._strangers.discard(connection)
             self._open.pop(connection).set()
 
     def _note_stranger(self, connection: Connection) -> None:
-        room = within_file_limit(self._sessions.limits.max_handshakes, 1 / 4)
+        room = self._sessions.limits.max_handshakes
         if oldest := self._strangers.add(connection, room):
             oldest.abort()
             self._links.warn(
@@ -100,7 +96,7 @@ async def serve_mqtt(
         gateway = Gateway(address, links, sessions)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(links.keep_running)
-            nursery.start_soon(accept_forever, server.name, listeners, gateway.converse)
+            nursery.start_soon(accept_forever, server.descriptors, listeners, gateway.converse)
             task_status.started(gateway)
             with gateway.sweeping:
                 await sessions.keep_sweeping()

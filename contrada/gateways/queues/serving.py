@@ -19,7 +19,6 @@ from contrada.topology.model import Queue
 
 logger = logging.getLogger("contrada.broker")
 
-# A broker that is full turns its keepers away too. They keep trying, and lose nothing meanwhile.
 _START_SECONDS = 10.0
 
 

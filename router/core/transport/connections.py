@@ -49,6 +49,9 @@ class Connection:
     silent_beats: int = 0
     certified: str | None = None
     """The name in its certificate."""
+    lack_of_room: str | None = None
+    has_reserved_room: bool = False
+    """Links and peers get in however many clients there are."""
 
 
 class Connections:

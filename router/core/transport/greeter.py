@@ -1,5 +1,7 @@
 """The first frame of a connection, which makes it a client's or a broker's, or ends it."""
 
+from operator import countOf
+
 from contrada.errors import ProtocolError
 from contrada.protocol.frames import (
     COMPRESSION,
@@ -19,6 +21,7 @@ from contrada.router.core.effects import Compress
 from contrada.router.core.routing.peers import Peer, Peers
 from contrada.router.core.transport.access import DeniedError
 from contrada.router.core.transport.connections import STOPPING, Connection, Connections
+from contrada.topology.model import User
 
 
 class Greeter:
@@ -70,14 +73,24 @@ class Greeter:
 
     def _greet_client(self, connection: Connection, version: int, hello: Hello) -> None:
         user = self._connections.access.user_for(hello.token, connection.certified)
-        if len(self._clients.connected) >= (limit := self._context.limits.max_connections):
+        is_insider = connection.certified == self._context.name
+        connection.has_reserved_room = self._is_expected_peer(user)
+        reason = connection.lack_of_room
+        limit = self._context.limits.max_connections
+        if len(self._clients.connected) >= limit and not is_insider:
             reason = f"the broker is full: it has {limit:,} clients (limits.max_connections)"
+        if reason and not connection.has_reserved_room:
             self._connections.cut_off(connection, "clients_refused", reason)
             return
         connection.party = Client(hello.name, user, connection.channel, self._context.now.steady)
-        connection.party.is_insider = connection.certified == self._context.name
+        connection.party.is_insider = is_insider
         self._clients.add(connection.party)
         self._welcome(connection, version, [], HEARTBEAT_SECONDS)
+
+    def _is_expected_peer(self, user: User) -> bool:
+        """It has one connection, and may dial again before the old one is known to be dead."""
+        connected = (client.user.peer for client in self._clients.connected)
+        return bool(user.peer) and countOf(connected, user.peer) < 2
 
     def _greet_broker(
         self, connection: Connection, version: int, hello: Hello, peering: Peering
@@ -116,6 +129,7 @@ class Greeter:
         self, connection: Connection, peer: Peer, epoch: int, capabilities: list[str]
     ) -> None:
         connection.party, connection.silent_beats = peer, 0
+        connection.has_reserved_room = True
         if COMPRESSION in capabilities:
             self._context.effects.append(Compress(connection.channel.connection))
         self._peers.connect(peer, connection.channel, epoch)

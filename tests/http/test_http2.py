@@ -1,0 +1,131 @@
+"""HTTP/2, which a browser needs for more than six streams; and HEAD."""
+
+import ssl
+from collections import defaultdict
+from contextlib import contextmanager
+from functools import partial
+
+import pytest
+from h2 import events
+from h2.connection import H2Connection
+
+from tests import forking
+from tests.http.browser import open_browser
+from tests.http.site import Site
+from tests.http.test_time_limits import set_limits
+from tests.processes import wait_until
+
+OPEN_STREAMS = """
+window.heard = new Set();
+window.opened = 0;
+for (let n = 0; n < 20; n++) {
+  const source = new EventSource(`/events?filter=n=${n}`);
+  source.onopen = () => opened++;
+  source.onmessage = () => heard.add(n);
+}
+const socket = new WebSocket(`wss://${location.host}/events`);
+socket.onopen = () => opened++;
+"""
+
+
+@pytest.fixture
+def site(tmp_path):
+    site = Site(tmp_path, tls={"dir": "certs"})
+    assert forking.run("certs", site.path).returncode == 0
+    return site
+
+
+class Shared:
+    """One connection. It opens no window but its own, and so reads 64 KiB of each stream."""
+
+    def __init__(self, plug):
+        self.plug, self.h2 = plug, H2Connection()
+        self.statuses, self.bodies, self.ended = {}, defaultdict(bytes), set()
+        self.h2.initiate_connection()
+        self.h2.increment_flow_control_window(2**30)
+
+    def ask(self, path, method="GET"):
+        number = self.h2.get_next_available_stream_id()
+        head = {":method": method, ":path": path, ":scheme": "https", ":authority": "localhost"}
+        self.h2.send_headers(number, head.items(), end_stream=method != "POST")
+        return number
+
+    def until(self, condition):
+        while not condition():
+            self.plug.sendall(self.h2.data_to_send())
+            if not (data := self.plug.recv(65_536)):
+                raise ConnectionResetError
+            for event in self.h2.receive_data(data):
+                if isinstance(event, events.ResponseReceived):
+                    self.statuses[event.stream_id] = int(dict(event.headers)[b":status"])
+                elif isinstance(event, events.DataReceived):
+                    self.bodies[event.stream_id] += event.data
+                elif isinstance(event, events.StreamEnded):
+                    self.ended.add(event.stream_id)
+
+    def status(self, number):
+        self.until(lambda: number in self.statuses)
+        return self.statuses[number]
+
+
+@contextmanager
+def shared(site):
+    context = ssl.create_default_context(cafile=site.authority)
+    context.set_alpn_protocols(["h2", "http/1.1"])
+    with context.wrap_socket(site.dial(), server_hostname="localhost") as plug:
+        assert plug.selected_alpn_protocol() == "h2"
+        yield Shared(plug)
+
+
+def test_a_browser_gets_twenty_streams_and_a_web_socket(site):
+    with site.broker(), open_browser() as browser, site.client(tls=site.authority) as client:
+        browser.execute_cdp_cmd("Security.setIgnoreCertificateErrors", {"ignore": True})
+        browser.get(f"https://127.0.0.1:{site.port}/healthz")
+        browser.execute_script(OPEN_STREAMS)
+        wait_until(lambda: browser.execute_script("return opened") == 21)
+        for n in range(20):
+            client.publish({"n": n})
+        wait_until(lambda: browser.execute_script("return heard.size") == 20)
+
+
+def test_a_stream_outlasts_many_requests_and_one_that_is_refused_early(site):
+    with site.broker(), shared(site) as connection, site.client(tls=site.authority) as client:
+        stream = connection.ask("/events")
+        assert connection.status(stream) == 200
+        refused = connection.ask("/events?no_such=option", "POST")
+        for _ in range(30):
+            connection.h2.send_data(refused, b" ")
+        assert connection.status(refused) == 400
+        connection.until(lambda: refused in connection.ended)
+        connection.h2.send_data(refused, b"the rest", end_stream=True)
+        for _ in range(21):
+            asked = [connection.ask("/healthz") for _ in range(50)]
+            connection.until(partial(connection.ended.issuperset, asked))
+        client.publish({"still": "there"})
+        connection.until(lambda: b"there" in connection.bodies[stream])
+
+
+def test_a_stream_that_is_not_read_is_cut_off_though_others_go_on(site):
+    hasty = partial(set_limits, {"listening.PATIENCE_SECONDS": 1.5})
+    with site.broker(prepare=hasty), shared(site) as connection:
+        assert connection.status(connection.ask("/events")) == 200
+
+        def keep_busy():
+            client.publish({"text": "x" * 20_000})
+            connection.status(connection.ask("/healthz"))
+
+        with (
+            site.client(tls=site.authority) as client,
+            pytest.raises((ConnectionError, ssl.SSLError)),
+        ):
+            wait_until(keep_busy)
+
+
+def test_head_ends_with_the_headers_of_get(open_site):
+    head = "HEAD /events{} HTTP/1.1\r\nHost: localhost\r\n\r\n"
+    with open_site.dial() as plug:
+        plug.sendall((head.format("") + head.format("?filter=(")).encode())
+        first, second, rest = plug.makefile("rb").read().split(b"\r\n\r\n")
+    assert first.startswith(b"HTTP/1.1 200")
+    assert b"text/event-stream" in first
+    assert (second[:12], rest) == (b"HTTP/1.1 400", b"")
