@@ -62,6 +62,9 @@ class Offer:
     def __reduce__(self) -> tuple[type[Offer], tuple[Filter, frozenset[str] | None]]:
         return Offer, (self._filter, self._attributes)
 
+    def _length(self) -> int:
+        return self._filter._length()
+
     def _normal_form(self) -> NormalForm:
         if self._form is None:
             listed = None if self._attributes is None else self._attributes | MARKS

@@ -120,6 +120,9 @@ class Filter:
         check_limits(term := f"({self._text})")
         return term
 
+    def _length(self) -> int:
+        return len(self._text)
+
     def _count_tokens(self) -> int:
         if self._tokens is None:
             self._tokens = count_tokens(self._text)

@@ -23,7 +23,7 @@ from sortedcontainers import SortedList
 from contrada.covering.algebra import value_set
 from contrada.covering.algebra.conjunction import Conjunction, Dimension
 from contrada.covering.algebra.range_tree import Envelope, RangeTree, repair
-from contrada.covering.algebra.value_set import Cuts, ValueSet
+from contrada.covering.algebra.value_set import Cuts, Unlisted, ValueSet
 
 BUCKET_SIZE = 8
 _SAMPLE_SIZE = 12
@@ -319,12 +319,29 @@ class Partition:
             self.numbers = tree
 
 
+def rationed(boxes: tuple[Conjunction, ...]) -> tuple[Conjunction, ...]:
+    """The same union, with only so many values and ranges to file one by one in all its boxes."""
+    room = 2 * _MAX_FILED_POINTS
+    changed: dict[Conjunction, Conjunction] = {}
+    for box in boxes:
+        for dimension, values in box.sets.items():
+            if (cuts := len(values.numbers) + len(values.strings)) <= 3:
+                continue
+            if cuts <= room:
+                room -= cuts
+                continue
+            if box not in changed:
+                changed[box] = Conjunction(dict(box.sets), box.leftovers, box.attributes)
+            changed[box].sets[dimension] = Unlisted(values.numbers, values.strings, values.flags)
+    return tuple(changed.get(box, box) for box in boxes) if changed else boxes
+
+
 def pieces(boxes: tuple[Conjunction, ...], index_size: int) -> tuple[Conjunction, ...]:
     """The same union, with scattered ranges taken apart, since their hull would say little."""
     result: list[Conjunction] = []
-    for box in boxes:
+    for box in (boxes := rationed(boxes)):
         for dimension, values in box.sets.items():
-            if len(values.numbers) + len(values.strings) <= 2:
+            if len(values.numbers) + len(values.strings) <= 2 or type(values) is Unlisted:
                 continue
             if _is_scattered(values) and _is_worth_cutting(box, values, index_size):
                 result += [
@@ -375,7 +392,7 @@ def _filed_points(box: Conjunction, values: ValueSet) -> tuple[Any, ...] | None:
     points = values.points
     if points is None or len(points) == 1:
         return points
-    if len(points) > _MAX_FILED_POINTS:
+    if type(values) is Unlisted:
         return None
     lists = [other.points for other in box.sets.values() if other.points]
     if len(lists) <= 64 and math.prod(map(len, lists)) <= _MAX_COPIES:

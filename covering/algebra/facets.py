@@ -10,7 +10,14 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from contrada.covering.algebra.conjunction import Conjunction, Dimension
-from contrada.covering.algebra.value_set import ANY_VALUE, TRUE, ValueSet, is_endless, on_line
+from contrada.covering.algebra.value_set import (
+    ANY_VALUE,
+    TRUE,
+    Unlisted,
+    ValueSet,
+    is_endless,
+    on_line,
+)
 
 # No filter can hold a lone surrogate, so no attribute's name starts with one.
 _MARK = "\ud800"
@@ -29,6 +36,8 @@ def with_facets(box: Conjunction) -> Conjunction:
     """The box as it should be filed. Each leftover gets a dimension too."""
     facets = dict.fromkeys(leftover_names(box), _YES) if box.leftovers else {}
     for dimension, values in box.sets.items():
+        if type(values) is Unlisted:
+            continue
         if values.points is None and (values.hull is None or _has_holes(values)):
             for kind in _telling_kinds(values):
                 facets[_name(kind, dimension)] = _facet(kind, values)

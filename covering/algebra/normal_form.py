@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from contrada.covering.algebra import box_search
-from contrada.covering.algebra.box_tree import Bucket
+from contrada.covering.algebra.box_tree import Bucket, rationed
 from contrada.covering.algebra.conjunction import Conjunction
 
 _MAX_SCANNED = 32
@@ -35,7 +35,7 @@ class NormalForm:
             groups = (
                 [parts] if len(parts) <= _MAX_SCANNED else box_search.around(self._index(), inner)
             )
-            if not any(outer.covers(inner) for group in groups for outer in group):
+            if not any(outer.covers(inner) for outer in _once(groups)):
                 return False
         return True
 
@@ -47,17 +47,26 @@ class NormalForm:
             groups = (
                 [parts] if len(parts) <= _MAX_SCANNED else box_search.touching(self._index(), box)
             )
-            for group in groups:
-                for part in group:
-                    if part.overlaps(box):
-                        return True
+            for part in parts if len(parts) == 1 else _once(groups):
+                if part.overlaps(box):
+                    return True
         return False
 
     def _index(self) -> Bucket:
         """Two long OR chains would otherwise be compared pair by pair."""
         if self._tree is None:
             tree = Bucket()
-            for part in self.parts:
+            for part in rationed(self.parts):
                 tree.add(part, None)
             self._tree = tree
         return self._tree
+
+
+def _once(groups: Iterable[Iterable[Conjunction]]) -> Iterator[Conjunction]:
+    """A search finds a list once for each of its values."""
+    seen = set()
+    for group in groups:
+        for box in group:
+            if box not in seen:
+                seen.add(box)
+                yield box

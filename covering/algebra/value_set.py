@@ -142,6 +142,12 @@ class _LongValueSet(ValueSet):
         return self.points
 
 
+class Unlisted(_LongValueSet):
+    """A set that an index files only by its hull, as its filter lists too much already."""
+
+    __slots__ = ()
+
+
 def _derived(numbers: Cuts, strings: Cuts, flags: int) -> ValueSet:
     kind = ValueSet if len(numbers) + len(strings) < _MANY_CUTS else _LongValueSet
     return kind(numbers, strings, flags)
@@ -227,7 +233,8 @@ def starting_with(prefix: str) -> ValueSet:
 
 
 def on_line(cuts: Cuts) -> ValueSet:
-    return ValueSet((), cuts) if cuts and isinstance(cuts[0], str) else ValueSet(cuts)
+    kind = ValueSet if len(cuts) < _MANY_CUTS else _LongValueSet
+    return kind((), cuts, 0) if cuts and isinstance(cuts[0], str) else kind(cuts, (), 0)
 
 
 def ranges(cuts: Cuts) -> Iterator[Cuts]:

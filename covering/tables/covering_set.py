@@ -17,7 +17,7 @@ from typing import Generic, TypeVar
 
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import Filter
-from contrada.covering.tables.filter_index import FilterIndex
+from contrada.covering.tables.filter_index import MAX_EFFORT, FilterIndex
 
 T = TypeVar("T", Filter, Offer)
 
@@ -200,7 +200,7 @@ class CoveringSet(Generic[T]):
 
 
 def _hang(member: _Member[T], parent: _Member[T]) -> None:
-    for _ in range(_MAX_SINKING):
+    for _ in range(min(_MAX_SINKING, MAX_EFFORT // member.value._length())):
         heir = parent.brood.heir if parent.brood else None
         if heir is None or not heir.covers(member):
             break

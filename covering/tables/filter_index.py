@@ -16,10 +16,10 @@ from typing import Any, Generic, TypeVar
 
 from contrada.covering.advertisement import Offer
 from contrada.covering.algebra import box_search, value_set
-from contrada.covering.algebra.box_tree import BUCKET_SIZE, Bucket, pieces
+from contrada.covering.algebra.box_tree import BUCKET_SIZE, Bucket, pieces, rationed
 from contrada.covering.algebra.conjunction import Conjunction, Dimension
 from contrada.covering.algebra.facets import with_facets
-from contrada.covering.algebra.value_set import ANY_VALUE, ValueSet
+from contrada.covering.algebra.value_set import ANY_VALUE, Unlisted, ValueSet
 from contrada.covering.filter import Filter
 
 T = TypeVar("T", Filter, Offer)
@@ -27,12 +27,36 @@ T = TypeVar("T", Filter, Offer)
 _RARE = 16
 # From each end of a list of alternatives.
 _SAMPLED = 3
-_MAX_RELAXED_CUTS = 2048
+# In characters of filters.
+_LONG = 256
+_LEAST_EFFORT = 100_000
+MAX_EFFORT = 1_000_000
+_EFFORT_PER_CHARACTER = 16
+
+
+class _Effort:
+    """What a search may spend on comparing one long filter with others, to no avail.
+
+    No index finds the subsets of a long list quickly in every case. To give up is safe: a filter
+    then crosses a link that it could have been spared.
+    """
+
+    __slots__ = ("_left", "_length")
+
+    def __init__(self, query: Filter | Offer) -> None:
+        self._length = query._length()
+        self._left = min(MAX_EFFORT, _LEAST_EFFORT + _EFFORT_PER_CHARACTER * self._length)
+
+    def is_spent_on(self, member: Filter | Offer, shares: int = 1) -> bool:
+        if self._length > _LONG and (length := member._length()) > _LONG:
+            self._left -= min(self._length // shares, length)
+        return self._left < 0
 
 
 class FilterIndex(Generic[T]):
     """Members are indexed by the first query that needs it, so adding costs next to nothing.
 
+    Among many long members, a search for covering may miss some.
     Queries are lazy: finish or drop one before changing the set.
     """
 
@@ -85,29 +109,45 @@ class FilterIndex(Generic[T]):
             searches = list(map(self._around, _sample_all(form.parts)))
             candidates = searches[0] if len(searches) == 1 else _until_one_ends(searches)
         seen = set()
+        effort = _Effort(query)
         for member in candidates:
             self.compared += 1
-            if member._normal_form().covers(form) and member not in seen:
-                seen.add(member)
+            if id(member) in seen:
+                continue
+            seen.add(id(member))
+            if member._normal_form().covers(form):
                 yield member
+            elif effort.is_spent_on(member):
+                return
 
     def covered_by(self, query: T) -> Iterator[T]:
         form = query._normal_form()
+        effort = _Effort(query)
         if form.is_everything() or not self._use_tree():
-            yield from (member for member in self._members if form.covers(member._normal_form()))
+            for member in self._members:
+                if member is query or form.covers(member._normal_form()):
+                    yield member
+                elif effort.is_spent_on(member):
+                    return
             return
         yield from self._unsatisfiable
         seen = set()
         for part in form.parts:
+            missed = set()
             for group in self._inside(part):
                 self.compared += len(group)
-                for box in filter(part.covers, group):
-                    member = group[box]
-                    if id(member) not in seen and (
-                        member is query or form.covers(member._normal_form())
-                    ):
+                for box, member in group.items():
+                    if id(member) in seen or box in missed:
+                        continue
+                    if member is query or part.covers(box):
                         seen.add(id(member))
-                        yield member
+                        if member is query or form.covers(member._normal_form()):
+                            yield member
+                            continue
+                    missed.add(box)
+                    # Of many alternatives, each makes a search of its own.
+                    if effort.is_spent_on(member, len(form.parts)):
+                        return
 
     def overlapping(self, query: Filter | Offer) -> Iterator[T]:
         form = query._normal_form()
@@ -241,7 +281,7 @@ def _samples(box: Conjunction) -> list[Conjunction]:
 def _all_left_out(member: Filter | Offer) -> list[Any]:
     return [
         value
-        for part in member._normal_form().parts
+        for part in rationed(member._normal_form().parts)
         for values in part.sets.values()
         if values.points is None
         for value in _left_out(values)
@@ -251,7 +291,7 @@ def _all_left_out(member: Filter | Offer) -> list[Any]:
 def _left_out(values: ValueSet) -> tuple[Any, ...]:
     """The values of a negated list, if this is one, with two or more."""
     for cuts in (values.strings, values.numbers):
-        if 3 < len(cuts) <= _MAX_RELAXED_CUTS and value_set.is_endless(cuts):
+        if len(cuts) > 3 and value_set.is_endless(cuts) and type(values) is not Unlisted:
             return value_set.on_line(cuts[1:]).points or ()
     return ()
 

@@ -10,6 +10,7 @@ from contrada.covering.algebra.conjunction import Conjunction
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.covering.matching import match_index, screens, slabs
 from contrada.covering.matching.match_index import MatchIndex
+from contrada.covering.tables import filter_index
 from contrada.covering.tables.covering_set import CoveringSet
 from contrada.covering.tables.filter_index import FilterIndex
 from tests.covering.samples import NUMBERS, OPERATORS, SHAPES, VALUES, literal, shaped_event
@@ -298,6 +299,49 @@ def test_unrelated_filters_are_not_compared_pair_by_pair(template, comparisons):
         covering.add(Filter(template.format(n=number)))
     assert len(covering.changes()[0]) == 640
     assert comparisons["covers"] < 640 * 17  # Pair by pair, it would be 640 * 640.
+
+
+@pytest.mark.parametrize("word", ["IN", "NOT IN"])
+def test_long_lists_that_share_most_values_are_compared_a_few_times_each(word, comparisons):
+    covering = CoveringSet()
+    for number in range(30):
+        covering.add(Filter(f"x {word} :v", params={"v": [*range(1100), 2000 + number]}))
+    assert len(covering.changes()[0]) == 30
+    assert comparisons["covers"] < 30 * 17
+    # Among them, the index still finds all that a wider one covers.
+    wider = Filter(f"x {word} :v", params={"v": range(3000 if word == "IN" else 1100)})
+    covering.add(wider)
+    covering.changes()
+    assert covering.maximal() == [wider]
+
+
+def test_long_lists_that_no_index_tells_apart_cost_each_a_bounded_search(comparisons, monkeypatch):
+    monkeypatch.setattr(filter_index, "_LEAST_EFFORT", 0)
+    covering = CoveringSet()
+    for number in range(150):
+        covering.add(Filter("x NOT IN :v", params={"v": set(range(150)) - {number}}))
+    assert len(covering.changes()[0]) == 150
+    assert comparisons["covers"] < 150 * 40  # Pair by pair, it would be 150 * 150.
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"x < -5 OR x IN ({', '.join(map(str, range(40_000)))})",
+        " OR ".join(f"y = {n} AND x IN {tuple(range(n, 40_000, 20))}" for n in range(20)),
+    ],
+    ids=["a list and a range", "many lists"],
+)
+def test_one_filter_takes_a_bounded_number_of_places_in_an_index(text, monkeypatch):
+    index = MatchIndex()
+    for number in range(300):
+        index.add(Filter(f"x = {-1 - number}"), "others")
+    put, places = box_tree.Bucket.put, []
+    monkeypatch.setattr(box_tree.Bucket, "put", lambda *given: places.append(1) or put(*given))
+    index.add(Filter(text), "large")
+    assert len(places) < 17_000
+    rows = [[0, 0], [39_999, 19], [0.5, 0], [40_000, 0]]
+    assert index.match(("x", "y"), rows) == {"large": [0, 1]}
 
 
 @pytest.mark.parametrize("order", ["widest first", "narrowest first", "shuffled"])
