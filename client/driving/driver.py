@@ -30,6 +30,7 @@ from contrada.client.core.session import Session
 from contrada.client.driving.plug import Plug
 from contrada.client.driving.waiting import Waiters
 from contrada.errors import BufferFullError, Error, InputError, RefusedError, TimedOutError
+from contrada.files.spelling import suggest
 from contrada.protocol import values, wire
 from contrada.protocol.event import Event
 from contrada.protocol.instant import Instant
@@ -194,6 +195,9 @@ class Driver:
             has_frames = subscribing.has_frames
         if has_frames:
             self._wake_writer()
+        if inbox.terms.thinning and not inbox.has_warned and (lacking := inbox.lacking):
+            inbox.has_warned = True
+            report_keyless("latest_by", *lacking, "are all delivered")
         return events
 
     def transmit(self) -> None:
@@ -327,6 +331,13 @@ def _no_reserve() -> BufferFullError:
         "the buffer and its reserve are full, and this caller cannot wait for room, as it "
         "interrupts the client: publish later, or raise max_buffered"
     )
+
+
+def report_keyless(option: str, name: str, event: Event, result: str) -> None:
+    message = "%s names %.60r, which event %s lacks (%s). Events without it %s"
+    maps = {top: value for top, value in event.items() if isinstance(value, dict)}
+    known = [*event, *(f"{top}.{key}" for top, keys in maps.items() for key in keys)]
+    logger.warning(message, option, name, event.id, suggest(name, known), result)
 
 
 def _report(news: NewGap) -> None:

@@ -14,7 +14,7 @@ from contrada.client.core.receiving.detector import Detector, Found, Moment, Sig
 from contrada.client.core.receiving.horizon import LONGEST_PAUSE_SECONDS, Horizon
 from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.core.requests import Request
-from contrada.client.driving.driver import Driver
+from contrada.client.driving.driver import Driver, report_keyless
 from contrada.client.faces.patterns import Match, Plan
 from contrada.client.faces.refined import RefinedSubscription, is_news
 from contrada.client.faces.selecting import FilterLike
@@ -22,7 +22,7 @@ from contrada.client.faces.subscribe_options import SubscribeOptions
 from contrada.covering.marks import TYPE
 from contrada.errors import InputError
 from contrada.protocol.event import Event
-from contrada.protocol.values import identity
+from contrada.protocol.keys import Key
 
 logger = logging.getLogger("contrada.client")
 
@@ -35,6 +35,7 @@ class CompositeSubscription(RefinedSubscription[Match]):
     ) -> None:
         super().__init__(driver, inbox, (), options)
         self._pattern = pattern
+        self._key = Key(pattern.same)
         window = round(pattern.within_seconds * 1e6)
         self._detector = Detector(pattern.shape, len(pattern.filters), window, pattern.max_held)
         self._horizon = Horizon(driver.session, inbox, pattern.patience_seconds)
@@ -91,8 +92,10 @@ class CompositeSubscription(RefinedSubscription[Match]):
 
     def _sight(self, event: Event, moment: Moment) -> Sighting | None:
         pattern, attributes = self._pattern, {**event, TYPE: event._mark(TYPE)}
-        key = list(map(attributes.get, pattern.same))
-        if None in key:
+        if (key := self._key.of(event)) is None:
+            if not self._inbox.has_warned:
+                self._inbox.has_warned = True
+                report_keyless("same", self._key.missing_from(event), event, "take no part")
             return None
         parts, failure = {}, None
         for part, (filter, kind) in enumerate(zip(pattern.filters, pattern.classes, strict=True)):
@@ -105,7 +108,7 @@ class CompositeSubscription(RefinedSubscription[Match]):
                     failure = error
         if failure:
             self._report_unfit(event, failure)
-        return Sighting(moment, identity(key), parts) if parts else None
+        return Sighting(moment, key, parts) if parts else None
 
     def _match(self, found: Found) -> tuple[Event, Match]:
         events, values = zip(*found.values, strict=True)

@@ -4,7 +4,9 @@ That work runs the application's code. So it is done by whoever calls `get`, out
 lock, in steps that never wait. The async and the blocking client share the steps.
 """
 
+import contextlib
 import logging
+import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
@@ -19,7 +21,7 @@ from contrada.client.faces.arguments import Seconds, deadline_after
 from contrada.client.faces.selecting import FilterLike, as_filter, class_of
 from contrada.client.faces.subscribe_options import SubscribeOptions
 from contrada.client.faces.subscription import Item, Subscription
-from contrada.errors import Error, TimedOutError
+from contrada.errors import Error, EventError, TimedOutError
 from contrada.protocol.event import Event
 
 logger = logging.getLogger("contrada.client")
@@ -38,6 +40,9 @@ class RefinedSubscription(Subscription[Item]):
         self._classes = classes
         self._accept: Callable[[Any], object] | None = options.get("accept")
         self._on_unfit = options.get("on_unfit")
+        self._last_unfit: Event | None = None
+        self._is_durable = inbox.terms.durable is not None
+        self._refining = threading.RLock() if self._is_durable else contextlib.nullcontext()
 
     async def _read(self, timeout: Seconds | None, many: bool) -> list[Item]:
         driver, deadline = self._driver, deadline_after(timeout)
@@ -63,17 +68,33 @@ class RefinedSubscription(Subscription[Item]):
 
     def _step(self, many: bool) -> list[Item] | None:
         """None if it has to wait. Empty if nothing came of this step, but more may be ready."""
-        if not (events := self._driver.read(self._inbox, many)):
-            return None
-        results = []
-        for event in events:
+        # Another thread's read would count this one's events as done, before they are known to fit.
+        with self._refining:
+            events = self._driver.read(self._inbox, many)
+            return self._refine(events) if events else None
+
+    def _refine(self, events: list[Event]) -> list[Item]:
+        results: list[Item] = []
+        for position, event in enumerate(events):
             try:
                 result: Any = typed.rebuild(event, self._classes) if self._classes else event
                 if self._accept is None or self._accept(result):
                     results.append(result)
                     continue
             except Exception as error:
-                self._report_unfit(event, error)
+                if not self._is_durable:
+                    self._report_unfit(event, error)
+                elif results or not self._report_unfit(event, error):
+                    self._driver.call(self._inbox.put_back, events[position:])
+                    if results:
+                        break
+                    raise EventError(
+                        f"event {event.id} does not fit the durable subscription, which has "
+                        f"stopped before it ({error}): mend the class or accept=, or give an "
+                        "on_unfit= that takes such events"
+                    ) from error
+                # It is the application's to acknowledge, as any other that it is given.
+                continue
             skip(event)
         return results
 
@@ -81,17 +102,21 @@ class RefinedSubscription(Subscription[Item]):
         with anyio.move_on_after(None if deadline is None else deadline - time.monotonic()):
             await self._driver.readable(self._inbox, None)
 
-    def _report_unfit(self, event: Event, error: Exception) -> None:
-        self._unfit += 1
-        if is_news(self._unfit - 1, self._unfit):
+    def _report_unfit(self, event: Event, error: Exception) -> bool:
+        """Whether `on_unfit` has taken it."""
+        before, self._unfit = self._unfit, self._unfit + (event is not self._last_unfit)
+        self._last_unfit = event
+        if is_news(before, self._unfit):
             trace = None if isinstance(error, Error) else error
             message = "event %s does not fit its subscription (%d so far): %s"
             logger.warning(message, event.id, self._unfit, error, exc_info=trace)
         if self._on_unfit:
             try:
                 self._on_unfit(event, error)
+                return True
             except Exception:
                 logger.exception("on_unfit failed")
+        return False
 
     def _texts_for(self, filter: FilterLike) -> list[str]:
         kind = class_of(filter)

@@ -44,7 +44,8 @@ class SubscribeOptions(TypedDict, total=False):
     accept: Callable[[Any], object] | None
     """Of what the filter lets through, keep only what this is true of."""
     on_unfit: Callable[[Event, Exception], object] | None
-    """Told of each event that cannot be built into its class, or that `accept` raises for."""
+    """Told of each event that cannot be built into its class, or that `accept` raises for.
+    Without it, a durable subscription stops at such an event."""
 
 
 DEFAULTS: SubscribeOptions = {

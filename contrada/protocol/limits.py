@@ -65,6 +65,8 @@ MAX_EXPLAINED_SIZE = 1 * MIB
 """The event that a survey asks about."""
 MAX_KEY_LENGTH = 1024
 MAX_THINNING_ATTRIBUTES = 16
+MAX_SENT_AHEAD = 1000
+"""Thinned events that a broker may deliver ahead of a cursor."""
 MAX_ORIGINS = 10_000
 """In one cursor."""
 MAX_NESTING = 32

@@ -1,6 +1,6 @@
 """What an event may hold, and how Python's values become that."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from itertools import repeat
 from typing import Any, ClassVar, Protocol
 
@@ -100,11 +100,6 @@ def _order(item: Any) -> tuple[int, Any]:
     if isinstance(item, (int, float)):
         return 0, item
     return (1, item) if type(item) is str else (2, repr(item))
-
-
-def identity(values: Iterable[object]) -> Hashable:
-    """A key for these values. To Python, True is 1 and a list has no hash."""
-    return tuple([(repr(v),) if type(v) in (bool, list, dict) else v for v in values])
 
 
 def payload(value: object) -> bytes:

@@ -193,6 +193,7 @@ async def test_an_instance_may_be_a_request_and_a_reply(brokers):
 def test_permissions_and_a_failover_with_a_durable_cursor(tmp_path):
     users = {"ops": {"token": "o"}, "ibm": {"token": "i", "subscribe": {"symbol": "IBM"}}}
     options = {"durable": "d", "ack": "manual", "accept": lambda quote: quote.price % 2}
+    options["on_unfit"] = lambda event, _: event.ack()
     with (
         contrada.testing.cluster("c", "a", "b", users=users) as brokers,
         contrada.connect_sync(brokers.url("a"), token="o") as market,

@@ -7,7 +7,13 @@ from functools import partial
 from typing import NamedTuple
 
 from contrada.client.core.receiving.cursor import Cursor, Gap, Spans, Start
-from contrada.client.core.receiving.ledger import MAX_UNACKNOWLEDGED, Ledger, Step
+from contrada.client.core.receiving.ledger import (
+    MAX_UNACKNOWLEDGED,
+    REMEMBERED_AHEAD,
+    Ledger,
+    Place,
+    Step,
+)
 from contrada.client.core.receiving.sifting import Latest, Versions, skip
 from contrada.client.core.receiving.terms import Terms
 from contrada.client.core.sending.outbox import Counts
@@ -66,11 +72,18 @@ class Inbox:
         self._may_expire = False
         self._versions = Versions() if terms.current else None
         self._latest = Latest(terms.thinning.attributes) if terms.thinning else None
+        self._ahead = dict.fromkeys(ledger.ahead if ledger else ()) if terms.thinning else None
+        self.has_warned = False
 
     @property
     def ready(self) -> bool:
         """Whether reading could return events, or raise."""
         return bool(self._events or self._arrivals or self._latest or self.end)
+
+    @property
+    def lacking(self) -> tuple[str, Event] | None:
+        """The first event that lacked an attribute of `latest_by`, after that name."""
+        return None if self._latest is None else self._latest.lacking
 
     @property
     def next_priority(self) -> int | None:
@@ -149,6 +162,12 @@ class Inbox:
         if self.ledger:
             self._last_read = events.copy()
         return events
+
+    def put_back(self, events: list[Event]) -> None:
+        """These, the last to be read, are not done, and are read next."""
+        if self.ledger:
+            del self._last_read[-len(events) :]
+            self._events += reversed(events)
 
     def close(self, reason: Error, cleanly: bool) -> None:
         self.end = reason
@@ -234,6 +253,8 @@ class Inbox:
         # Retained values are picked from all over a stream, and say nothing of what lies between.
         if not delivery.retained:
             events = self._unseen(stamp, events)
+            if self._ahead is not None:
+                events = self._not_had_ahead(self._ahead, events, delivery.end)
         if self._versions:
             events = [event for event in events if not self._versions.is_stale(event)]
         if self.ledger:
@@ -251,6 +272,16 @@ class Inbox:
             spans.extend(stamp, stamp.number + events[0]._offset, stamp.number + events[-1]._offset)
         return events
 
+    def _not_had_ahead(self, had: dict[Place, None], events: list[Event], end: int) -> list[Event]:
+        """A key's first value may come ahead of the cursor, and again after a failover."""
+        if had:
+            events = [event for event in events if _place(event) not in had]
+        if events and (place := _place(events[-1]))[2] >= end:
+            had[place] = None
+            if len(had) > REMEMBERED_AHEAD:
+                del had[next(iter(had))]
+        return events
+
     def _record(self, ledger: Ledger, arrival: Arrival, events: list[Event]) -> None:
         stamp, retained = arrival.stamp, arrival.delivery.retained
         is_one = retained or bool(events and events[0].transaction)
@@ -258,6 +289,8 @@ class Inbox:
             after = Position(stamp.epoch, stamp.sequence + event._offset + 1)
             numbers = (stamp.number + event._offset,) * 2
             step = Step(stamp.origin, after, False, stamp, numbers, moves=not is_one, is_event=True)
+            if not retained and after.sequence > arrival.delivery.end:
+                step.position, step.moves, step.ahead = arrival.end, True, _place(event)
             ledger.steps.append(step)
             event._acknowledge = partial(self._acknowledge, step)
         ledger.events_held += len(events)
@@ -270,3 +303,8 @@ class Inbox:
         step.done = True
         if by_application and self.terms.manual_ack:
             self.guard(self.save)
+
+
+def _place(event: Event) -> Place:
+    stamp = event._source.stamp
+    return stamp.origin, stamp.epoch, stamp.sequence + event._offset

@@ -16,11 +16,17 @@ from contrada.errors import FileError, ProtocolError
 from contrada.protocol import cbor
 from contrada.protocol.frames import Position, Stamp
 from contrada.protocol.instant import Instant
+from contrada.protocol.limits import MAX_SENT_AHEAD
 
 MAX_UNACKNOWLEDGED = 100_000
+REMEMBERED_AHEAD = 2 * MAX_SENT_AHEAD
 
 # An idle subscription is written no more often than this. Seeming to be away longer is safe.
 _IDLE_SAVE_SECONDS = 60
+
+
+Place = tuple[str, int, int]
+"""An event's stream, epoch and sequence number."""
 
 
 @dataclass(slots=True)
@@ -38,6 +44,8 @@ class Step:
     """False for all but the last of the events that must come again together, or not at all."""
     splits: bool = False
     is_event: bool = False
+    ahead: Place | None = None
+    """For an event that came ahead of `position`, and so will be sent again from there."""
 
     def merges_into(self, earlier: Iterable[object]) -> bool:
         """Whether one of these, newest first, can stand for it from now on, with no event between.
@@ -58,6 +66,8 @@ class Step:
 class Ledger:
     events_held = 0
     """Those among `steps`."""
+    ahead: tuple[Place, ...] = ()
+    """What is done, though the cursor has not reached it."""
 
     def __init__(self, name: str, state: State, start: Start, now: Instant) -> None:
         """Takes up the stored subscription of this name, or else stores a new one."""
@@ -75,7 +85,10 @@ class Ledger:
             self.save()
             return
         try:
-            self._started_wall, since, positions, spans, running, served = cbor.decode(stored)
+            self._started_wall, since, positions, spans, running, served, *more = cbor.decode(
+                stored
+            )
+            self.ahead = tuple((stream, int(epoch), int(at)) for stream, epoch, at in more)
             self.served_wall = float(served)
             self.running = [(name, epoch) for name, epoch in running]
             self.start = Start(now.steady - max(0, now.wall - self._started_wall), since)
@@ -113,13 +126,20 @@ class Ledger:
                 cursor.positions.pop(step.origin, None)
             else:
                 cursor.positions[step.origin] = step.position
+                if step.ahead:
+                    self.ahead = (*self.ahead[1 - REMEMBERED_AHEAD :], step.ahead)
                 if step.stamp:
                     cursor.spans.extend(step.stamp, *step.numbers)
+
+    def _has_passed(self, stream: str, epoch: int, sequence: int) -> bool:
+        position = self.cursor.positions.get(stream)
+        return position is None or position.epoch != epoch or position.sequence > sequence
 
     def save(self) -> None:
         self.advance()
         if self._unsaved:
             cursor, since = self.cursor, self.start.since_microseconds
+            self.ahead = tuple(each for each in self.ahead if not self._has_passed(*each))
             record = [
                 self._started_wall,
                 since,
@@ -127,6 +147,7 @@ class Ledger:
                 cursor.spans.by_publisher,
                 self.running,
                 self.served_wall,
+                *self.ahead,
             ]
             self._state.save_cursor(self.name, cbor2.dumps(record))
             self._unsaved = False

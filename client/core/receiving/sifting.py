@@ -4,8 +4,8 @@ from collections import OrderedDict
 from collections.abc import Hashable
 
 from contrada.protocol.event import Event
+from contrada.protocol.keys import Key
 from contrada.protocol.limits import MIB
-from contrada.protocol.values import identity
 from contrada.protocol.versions import Version
 
 MAX_REMEMBERED_KEYS = 1_000_000
@@ -48,7 +48,9 @@ class Latest:
     """The newest unread event for each key. A key keeps its place in the line, so none starves."""
 
     def __init__(self, attributes: list[str]) -> None:
-        self._attributes = attributes
+        self._key = Key(attributes)
+        self.lacking: tuple[str, Event] | None = None
+        """The first event that had no key, and the attribute that it lacked."""
         self._unread: OrderedDict[Hashable, tuple[Event, int]] = OrderedDict()
         self._read: OrderedDict[Hashable, tuple[Version, int]] = OrderedDict()
         """After a failover, a publisher's earlier events may come late from its old broker."""
@@ -62,7 +64,10 @@ class Latest:
         return self._unread_size >= MAX_LATEST_SIZE
 
     def add(self, event: Event, size: int) -> None:
-        key, version = identity(map(event.get, self._attributes)), _version(event)
+        key, version = self._key.of(event), _version(event)
+        if key is None:
+            key = event._trusted_id  # With no key, nothing can take its place.
+            self.lacking = self.lacking or (self._key.missing_from(event), event)
         read, held = self._read.get(key), self._unread.get(key)
         if (read and version.is_passed_by(read[0])) or (
             held and _version(held[0]).outdates(version)

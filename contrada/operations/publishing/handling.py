@@ -8,6 +8,7 @@ from typing import Any
 import contrada
 from contrada.client.faces import arguments
 from contrada.errors import InputError
+from contrada.protocol.keys import Key
 from contrada.protocol.priorities import Priority
 
 Send = Callable[[dict[str, Any]], None]
@@ -42,7 +43,7 @@ class Handling:
     def _key_of(self, event: dict[str, Any]) -> str | None:
         if (name := self.retain_by) is None:
             return self.retain_key
-        if type(value := event.get(name)) not in (str, int):
+        if type(value := Key([name]).value(event, name)) not in (str, int):
             found = "has none" if value is None else f"has {str(value)[:40]}"
             raise InputError(
                 f"--retain-by takes text or a whole number from {name!r}, but the event {found}"

@@ -112,6 +112,7 @@ class Delivery:
         source: Lane | None,
         since: float | None,
         retained: bool,
+        end: int | None = None,
     ) -> Steps:
         # Clients that want the same rows share a part of the batch, and mostly a frame too.
         parts: _Parts = {}
@@ -126,6 +127,8 @@ class Delivery:
                     frame = frames[key]
                 else:
                     frame = frames[key] = _delivery(events, some, parts, retained)
+                if end is not None:
+                    frame.end = end
                 if client.is_restricted:
                     frame = replace(frame, batch=frame.batch.without_unused_names())
                     if client.user.peer:
@@ -138,17 +141,19 @@ class Delivery:
                     yield
 
     def _thinner(self, subscription: Subscription, terms: Thinning) -> Thinner:
-        client = subscription.client
+        client, number = subscription.client, subscription.number
 
-        def send(events: Events) -> None:
+        def send(events: Events, end: int) -> None:
             rows = list(range(len(events.batch.contents.rows)))
             lane = client.channel.lane(priority_of(events.stamp.origin))
             # With itself as the source, a queue that has grown too long still stalls.
-            for _ in self._send(events, {client: [(subscription.number, rows)]}, lane, None, False):
+            for _ in self._send(events, {client: [(number, rows)]}, lane, None, False, end):
                 pass
 
         if subscription not in self._thinners:
-            self._thinners[subscription] = Thinner(self._context, client.channel, terms, send)
+            self._thinners[subscription] = Thinner(
+                self._context, client.channel, number, terms, send
+            )
         return self._thinners[subscription]
 
     def progress(
@@ -160,8 +165,7 @@ class Delivery:
             subscriptions = [
                 each
                 for each in subscriptions
-                if each not in thinners
-                or not thinners[each].defers(Progress(feed.stream, *position, [each.number]))
+                if each not in thinners or not thinners[each].defers(feed.stream, position)
             ]
         for lane, numbers in _by_lane(feed.priority, subscriptions):
             lane.enqueue(Progress(feed.stream, *position, numbers), len(numbers))

@@ -1,18 +1,23 @@
 """Keeping only the newest event of each key for a subscription that is slow, or wants few.
 
-What is held goes out in the order it came, and progress waits behind it. So the client's cursor
-never passes an event that it is still owed, and another broker can take over.
+What is held goes out together, at its *turn*, in the order it came. Only the first value of a key
+that is new, or has been quiet for the interval, is sent ahead of that. Such a delivery leaves the
+cursor before what is held, and progress waits too. So the client's cursor never passes an event
+that it is still owed, and another broker can take over.
 """
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
 from itertools import groupby
 
 from contrada.protocol.batch import Batch
 from contrada.protocol.expiry import later
-from contrada.protocol.frames import Events, Progress, Thinning
+from contrada.protocol.frames import Events, Position, Progress, Thinning
+from contrada.protocol.keys import Key
+from contrada.protocol.limits import MAX_SENT_AHEAD
 from contrada.protocol.priorities import priority_of
-from contrada.protocol.values import identity
 from contrada.protocol.versions import Version
 from contrada.router.core.context import Context
 from contrada.router.core.transport.channel import Channel
@@ -22,96 +27,183 @@ _RETRY_SECONDS = 0.02
 # A timer outlives a subscription that closes, and keeps it in memory.
 _LONGEST_TIMER_SECONDS = 60.0
 _HELD_OVERHEAD = 600
+_SENT_OVERHEAD = 200
+
+Send = Callable[[Events, int], None]
+"""Delivers events, and puts the cursor at a sequence number."""
 
 
 class Thinner:
     def __init__(
-        self, context: Context, channel: Channel, terms: Thinning, send: Callable[[Events], None]
+        self, context: Context, channel: Channel, number: int, terms: Thinning, send: Send
     ) -> None:
         self._context = context
         self._channel = channel
-        self._terms = terms
+        self._number = number
+        self._key = Key(terms.attributes)
+        self._interval = terms.interval_seconds
         self._send = send
         self._held: dict[Hashable, tuple[Events, int, float]] = {}
         """Each is one event, with its size and when it came."""
         self._size = 0
-        self._progress: dict[str, Progress] = {}
+        self._firsts: dict[Hashable, None] = {}
+        """The keys among those that need not wait for the turn."""
+        self._owed_from: dict[str, Position] = {}
+        """By stream, where the first of the others was."""
+        self._reached: dict[str, Position] = {}
+        """By stream, where the cursor belongs once nothing is held."""
+        self._sent_ahead = 0
+        self._sent_at: OrderedDict[int, float] = OrderedDict()
+        """By a hash of each key that was sent within the interval, as a key may be large."""
         self._priorities: set[int] = set()
         """Of what is held."""
         self._queued_at: dict[int, float] = {}
         """When it last added to the lane of each priority."""
-        self._next_turn = context.now.steady
-        self._timer_is_set = False
+        self._turn, self._latest_turn = -math.inf, math.inf
+        self._timer_at = math.inf
 
     def take(self, events: Events, positions: list[int]) -> None:
-        batch, now = events.batch, self._context.now.steady
-        columns = [batch.column(name) for name in self._terms.attributes]
-        last = {identity(column[at] for column in columns): at for at in positions}
+        batch, stamp, now = events.batch, events.stamp, self._context.now.steady
+        names, rows, _ = batch.contents
+        columns = [(name, at) for at, name in enumerate(names) if name in self._key.attributes]
+        last: dict[Hashable, int] = {}
+        for position in positions:
+            key = self._key.of({name: rows[position][at] for name, at in columns})
+            # With no key, nothing can take its place.
+            last[_Keyless() if key is None else key] = position
         self._context.counters["events_thinned"] += len(positions) - len(last)
-        self._priorities.add(priority_of(events.stamp.origin))
+        self._priorities.add(priority_of(stamp.origin))
         for key, position in sorted(last.items(), key=lambda each: each[1]):
             offset = events.offsets[position] if events.offsets else position
-            one = Events(events.stamp, [offset], batch.part([position]), events.age_microseconds)
+            one = Events(stamp, [offset], batch.part([position]), events.age_microseconds)
             self._hold(key, one, len(one.batch.body) + _HELD_OVERHEAD, now)
+            self._reached[stamp.origin] = _position(one, after=True)
         self._move_on()
 
-    def defers(self, progress: Progress) -> bool:
+    def defers(self, stream: str, position: Position) -> bool:
         if self._held:
-            self._progress[progress.origin] = progress
+            self._reached[stream] = position
         return bool(self._held)
 
     def stop(self) -> None:
         self._held.clear()
 
     def _hold(self, key: Hashable, one: Events, size: int, now: float) -> None:
-        # An event moves the cursor too, and further.
-        self._progress.pop(one.stamp.origin, None)
+        due = self._sent_at.get(_hash(key), -math.inf) + self._interval if self._sent_at else now
         if held := self._held.get(key):
             self._context.counters["events_thinned"] += 1
+            # If it went ahead, the one that it replaced could follow it after a failover.
+            self._firsts.pop(key, None)
+            self._owe(held[0])
             # Another origin's older events may be catching up.
             if _version(held[0]).outdates(_version(one)):
                 return
             self._size -= self._held.pop(key)[1]
+        if held or due > now:
+            self._owe(one)
+        else:
+            self._firsts[key] = None
+        if due > now:
+            # The turn waits until every key is due, but ever new keys cannot put it off for ever.
+            self._latest_turn = min(self._latest_turn, due + self._interval)
+            self._turn = max(self._turn, min(due, self._latest_turn))
         self._held[key] = one, size, now
         self._size += size
 
+    def _owe(self, one: Events) -> None:
+        stream, position = one.stamp.origin, _position(one)
+        first = self._owed_from.setdefault(stream, position)
+        if first.epoch == position.epoch:
+            self._owed_from[stream] = min(first, position)
+        else:
+            self._latest_turn = self._turn = -math.inf
+
     def _move_on(self) -> None:
-        context = self._context
-        wait = self._next_turn - context.now.steady
+        context, now = self._context, self._context.now.steady
+        is_clear = any(map(self._is_clear, self._priorities))
         # With too many keys to hold, it is sent them all, and may fall behind as others do.
         is_full = self._size > context.limits.max_queue_size
-        if (
-            is_full
-            or context.draining
-            or (wait <= 0 and any(map(self._is_clear, self._priorities)))
+        if is_full or context.draining or (is_clear and now >= self._turn):
+            self.flush()
+        elif is_clear and self._firsts:
+            self._send_firsts()
+        if self._held:
+            is_busy = self._firsts or now >= self._turn
+            wait = _RETRY_SECONDS if is_busy else min(self._turn - now, _LONGEST_TIMER_SECONDS)
+            if now + wait < self._timer_at:
+                self._timer_at = now + wait
+                context.after(wait, partial(self._on_timer, self._timer_at))
+
+    def _send_firsts(self) -> None:
+        now, firsts = self._context.now.steady, [self._held[key][0] for key in self._firsts]
+        owed = [self._owed_from.get(one.stamp.origin) for one in firsts]
+        self._sent_ahead += sum(position is not None for position in owed)
+        # A delivery cannot leave the cursor in an earlier epoch than its own.
+        if self._sent_ahead > MAX_SENT_AHEAD or any(
+            first and first.epoch != one.stamp.epoch
+            for one, first in zip(firsts, owed, strict=True)
         ):
             self.flush()
-        elif not self._timer_is_set:
-            self._timer_is_set = True
-            context.after(
-                min(wait, _LONGEST_TIMER_SECONDS) if wait > 0 else _RETRY_SECONDS, self._on_timer
-            )
+            return
+        for key, first in zip(self._firsts, owed, strict=True):
+            one, size, came = self._held.pop(key)
+            self._size -= size
+            self._queued_at[priority_of(one.stamp.origin)] = now
+            after = _position(one, after=True)
+            self._send(_joined([one], now - came), min(after, first or after).sequence)
+        self._note_sent(self._firsts, now)
+        self._firsts = {}
+
+    def _note_sent(self, keys: Iterable[Hashable], now: float) -> None:
+        sent_at = self._sent_at
+        for key in keys if self._interval else ():
+            if type(key) is not _Keyless:
+                sent_at[hashed := _hash(key)] = now
+                sent_at.move_to_end(hashed)
+        most = self._context.limits.max_queue_size // _SENT_OVERHEAD
+        while sent_at and (
+            len(sent_at) > most or next(iter(sent_at.values())) + self._interval < now
+        ):
+            sent_at.popitem(last=False)
 
     def _is_clear(self, priority: int) -> bool:
         """Whether its last events have left. Others' may keep the lane busy for ever."""
         return self._channel.lane(priority).waiting_since > self._queued_at.get(priority, -math.inf)
 
-    def _on_timer(self) -> None:
-        self._timer_is_set = False
-        if self._held:
-            self._move_on()
+    def _on_timer(self, set_for: float) -> None:
+        if set_for == self._timer_at:
+            self._timer_at = math.inf
+            if self._held:
+                self._move_on()
 
     def flush(self) -> None:
-        now, held = self._context.now.steady, self._held
+        now, held, reached = self._context.now.steady, self._held, self._reached
         self._queued_at.update(dict.fromkeys(self._priorities, now))
-        self._held, self._size, self._priorities = {}, 0, set()
-        self._next_turn = now + self._terms.interval_seconds
-        for _, together in groupby(held.values(), lambda each: (each[0].stamp, each[2])):
-            singles, _, times = zip(*together, strict=True)
-            self._send(_joined(singles, now - times[0]))
-        for progress in self._progress.values():
-            self._channel.lane(priority_of(progress.origin)).enqueue(progress)
-        self._progress.clear()
+        self._held, self._size, self._priorities, self._reached = {}, 0, set(), {}
+        self._firsts, self._owed_from, self._sent_ahead = {}, {}, 0
+        self._turn, self._latest_turn = -math.inf, math.inf
+        self._note_sent(held, now)
+        for (stamp, came), together in groupby(held.values(), lambda x: (x[0].stamp, x[2])):
+            singles = [one for one, _, _ in together]
+            after = _position(singles[-1], after=True)
+            self._send(_joined(singles, now - came), after.sequence)
+            if reached.get(stamp.origin) == after:
+                del reached[stamp.origin]
+        for stream, position in reached.items():
+            lane = self._channel.lane(priority_of(stream))
+            lane.enqueue(Progress(stream, *position, [self._number]))
+
+
+class _Keyless:
+    pass
+
+
+def _hash(key: Hashable) -> int:
+    return hash(repr(key))
+
+
+def _position(one: Events, after: bool = False) -> Position:
+    return Position(one.stamp.epoch, one.stamp.sequence + (one.offsets or [0])[0] + after)
 
 
 def _version(one: Events) -> Version:
