@@ -178,7 +178,7 @@ def test_status_and_routes_show_the_whole_cluster(urls):
     assert (links["b"]["state"], links["b"]["filters_sent"]) == ("active", 1)
     assert links["a"]["state"] == "standby"
     assert ["c", "->", "a", "standby"] in [line.split()[:4] for line in table.splitlines()]
-    assert all(words in table for words in ("replayed", "catching up", "0 in memory"))
+    assert all(words in table for words in ("replayed", "catching up", "0 on disk"))
     assert "b -> a (active)\n  subscribes  bid < 100\n" in routes
     assert "b -> c (active)\n  advertises  kind = 'quote'\n" in routes
     assert "bid < 50" not in routes

@@ -194,8 +194,8 @@ def test_an_event_source_survives_restarts_of_its_broker(tmp_path):
         assert browser.execute_script("return seen") == list(range(count))
 
     with open_browser() as browser, blank_page() as listed, blank_page() as unlisted:
-        own = {"http_origins": [listed], "data_dir": "data"}
-        site = Site(tmp_path, [["a", "b"]], own, users=USERS)
+        users = USERS | {"analyst": USERS["analyst"] | {"publish": "TRUE"}}
+        site = Site(tmp_path, [["a", "b"]], {"http_origins": [listed]}, users=users)
         with site.broker("b"):
             with site.broker():
                 browser.get(unlisted)
