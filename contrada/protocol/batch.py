@@ -5,7 +5,7 @@ Its body is the CBOR array `[names, rows, payloads]`. A row has a value or null 
 once each, and only when asked, so a broker forwards a whole one untouched.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import chain, compress
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -124,7 +124,7 @@ def _checked(value: object) -> tuple[Contents, set[type]]:
     if set(map(len, rows)) != {len(names)}:
         raise ProtocolError(f"each row of this batch must have {len(names)} values, one per name")
     if not (kinds := set(map(type, chain.from_iterable(rows)))) <= SCALARS:
-        _check_values(list(chain.from_iterable(rows)))
+        _check_values(rows)
     if payloads is not None and not (
         _is_list_of(payloads, {bytes, type(None)}) and len(payloads) == len(rows)
     ):
@@ -136,15 +136,13 @@ def _is_list_of(value: object, kinds: set[type]) -> bool:
     return type(value) is list and kinds.issuperset(map(type, value))
 
 
-def _check_values(values: list[Any]) -> None:
-    """A level of nesting at a time, since a call for each list would cost more than decoding it."""
-    while kinds := set(map(type, values)) - SCALARS:
-        if not kinds <= {list, dict}:
-            odd = next(value for value in values if type(value) not in SCALARS | {list, dict})
-            raise ProtocolError(f"an event cannot hold the CBOR value {odd!r}")
-        filled = list(filter(None, values))
-        lists = [value for value in filled if type(value) is list]
-        maps = [value for value in filled if type(value) is dict] if dict in kinds else []
-        if not {str}.issuperset(map(type, chain.from_iterable(maps))):
-            raise ProtocolError("the keys of a map in an event must be strings")
-        values = list(chain.from_iterable(chain(lists, map(dict.values, maps))))
+def _check_values(values: Collection[object]) -> None:
+    for value in values:
+        if type(value) is list:
+            _check_values(value)
+        elif type(value) is dict:
+            if not {str}.issuperset(map(type, value)):
+                raise ProtocolError("the keys of a map in an event must be strings")
+            _check_values(value.values())
+        elif type(value) not in SCALARS:
+            raise ProtocolError(f"an event cannot hold the CBOR value {value!r}")
