@@ -4,13 +4,19 @@ import enum
 import functools
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import TypeAlias
 
 from contrada.files.text import TextSource
 
 Cell: TypeAlias = str | int | float | bool | None
+
+
+class Quoted(str):
+    """A cell that reads as a number, and stood in quotes."""
+
+    __slots__ = ()
 
 
 class Shape(enum.IntEnum):
@@ -68,6 +74,11 @@ _LONG_INTEGER_DIGITS = 19
 _MAX_KNOWN = 8192
 # With this share of numbers, the odd cell out is more likely a slip than a sign of a text column.
 _SURELY_NUMBERS = 0.9
+# So it is with half, if the others are only this many different cells.
+_FEW_ODD_CELLS = 3
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#+|Err:\d+")
+# Writers quote a number that holds one of these, whatever their delimiter.
+_CALLS_FOR_QUOTES = re.compile(r"[,\s]")
 
 
 def shape_of(cell: str) -> Shape:
@@ -122,9 +133,14 @@ class Column:
         self._mark: str | None = None
         self._counts: Counter[Shape] = Counter()
         self._first: dict[Shape, tuple[int, str]] = {}
+        self._examples: defaultdict[Shape, set[str]] = defaultdict(set)
         self._exponent_code: tuple[int, str] | None = None
+        self.has_bare_numbers = False
+        self._needlessly_quoted: tuple[int, str] | None = None
+        self._quotes_mean_text = False
 
     def observe(self, lines: Sequence[int], cells: Sequence[str]) -> None:
+        self._observe_quotes(lines, cells)
         if self._is_text:
             return
         for cell, count in Counter(cells).items():
@@ -135,15 +151,50 @@ class Column:
                     self._exponent_code = lines[cells.index(cell)], cell
                 if shape not in self._first:
                     self._first[shape] = lines[cells.index(cell)], cell
+                if len(examples := self._examples[shape]) <= _FEW_ODD_CELLS:
+                    examples.add(cell[: 2 * _LONGEST_NUMBER])
+
+    def _observe_quotes(self, lines: Sequence[int], cells: Sequence[str]) -> None:
+        bare: Iterable[str] = cells
+        if Quoted in map(type, cells):
+            bare = (cell for cell in cells if type(cell) is not Quoted)
+            needless = (
+                (line, cell)
+                for line, cell in zip(lines, cells, strict=True)
+                if type(cell) is Quoted
+                and cell not in self._absent
+                and not _CALLS_FOR_QUOTES.search(cell)
+            )
+            self._needlessly_quoted = self._needlessly_quoted or next(needless, None)
+        if not self.has_bare_numbers:
+            self.has_bare_numbers = any(map(is_number, set(bare).difference(self._absent)))
+
+    def take_quotes_for_text(self) -> None:
+        """For a table that leaves its numbers bare. One that quotes everything tells nothing."""
+        self._quotes_mean_text = True
+        if self._is_text or self.has_bare_numbers or not self._needlessly_quoted:
+            return
+        # Some writers quote a number once they have formatted it.
+        if self.example(*_ANY_NUMBER):
+            line, cell = self._needlessly_quoted
+            self._source.note(
+                line,
+                f"column {self.name!r} is read as text, because {cell!r} is quoted and other "
+                f"numbers are not. For numbers, remove its quotes. For text, --text {self.name!r} "
+                "silences this",
+            )
+        self._is_text = True
 
     def example(self, *shapes: Shape) -> tuple[int, str] | None:
         """The first cell of one of these shapes, if this may be a column of numbers."""
-        if not self._first.keys() <= _ANY_NUMBER | {Shape.BLANK}:
+        if self._is_text or not self._first.keys() <= _ANY_NUMBER | {Shape.BLANK}:
             return None
         return min((self._first[shape] for shape in shapes if shape in self._first), default=None)
 
     def settle(self, mark: str | None) -> None:
         """`mark` is None if no cell so far has needed one."""
+        if self._is_text:
+            return
         self._mark = mark
         numbers = _NUMBERS[mark] if mark else _ANY_NUMBER
         shapes = self._first.keys() - {Shape.BLANK}
@@ -156,6 +207,13 @@ class Column:
                     f"it, pass --text {self.name!r}",
                 )
         elif shapes <= numbers:
+            if self._allowed is None and self.has_bare_numbers and self._needlessly_quoted:
+                line, cell = self._needlessly_quoted
+                self._source.note(
+                    line,
+                    f"the quoted {cell!r} is read as a number, like the bare ones in its column. "
+                    f"If they are codes, pass --text {self.name!r}",
+                )
             self._allowed = numbers
             if self._exponent_code:
                 line, cell = self._exponent_code
@@ -176,9 +234,12 @@ class Column:
         if Shape.CODE in shapes and not shapes & _MARKED:
             return
         total = self._counts.total() - self._counts[Shape.BLANK]
-        line, cell = min(self._first[shape] for shape in shapes - numbers)
-        if Shape.CODE not in shapes and self._count(numbers) >= total * _SURELY_NUMBERS:
-            raise self._source.error(line, self._misfit(cell, "numbers"))
+        is_boolean = self._counts[Shape.BOOLEAN] > total / 2
+        usual = {Shape.BOOLEAN} if is_boolean else numbers
+        line, cell = min(self._first[shape] for shape in shapes - usual)
+        if self._are_slips(shapes - usual, self._count(usual) / total):
+            kind = "true and false" if is_boolean else "numbers"
+            raise self._source.error(line, self._misfit(cell, kind))
         if self._count(_ANY_NUMBER | {Shape.AMOUNT}) >= total / 2:
             advice = "For numbers, write them plainly"
         elif self._counts[Shape.BOOLEAN] >= total / 2:
@@ -193,6 +254,15 @@ class Column:
             "silences this",
         )
 
+    def _are_slips(self, odd: set[Shape], usual_share: float) -> bool:
+        """Whether cells of these shapes are more likely faults than signs of a text column."""
+        cells = [cell for shape in odd for cell in self._examples[shape]]
+        if usual_share >= 0.5 and len(cells) <= _FEW_ODD_CELLS:
+            return True
+        if usual_share and all(map(_SPREADSHEET_ERROR.fullmatch, cells)):
+            return True
+        return usual_share >= _SURELY_NUMBERS and Shape.CODE not in odd
+
     def _count(self, shapes: Iterable[Shape]) -> int:
         return sum(self._counts[shape] for shape in shapes)
 
@@ -206,14 +276,14 @@ class Column:
 
     def _convert(self, line: int, cell: str) -> Cell:
         if self._is_text:
-            return cell
+            return str(cell)
         shape = shape_of(cell)
         if shape is Shape.BLANK:
             return None
         if self._allowed is None or (self._mark is None and shape in _MARKED):
             self._settle_late(line, cell)
         if self._allowed is None:
-            return cell
+            return str(cell)
         if shape not in self._allowed:
             kind = "true and false" if Shape.BOOLEAN in self._allowed else "numbers"
             raise self._source.error(line, self._misfit(cell, kind))
@@ -225,6 +295,8 @@ class Column:
         """In a pipe, a column may have been empty, or all whole numbers, until now."""
         if self._allowed is None or Shape.INTEGER in self._allowed:
             self.observe([line], [cell])
+            if self._allowed is None and self._quotes_mean_text:
+                self.take_quotes_for_text()
             mark = self._mark or decimal_mark(self._source, [self], self._delimiter)
             self.settle(mark)
 
@@ -233,7 +305,8 @@ class Column:
         if not is_number(cell):
             other = f"--missing {cell[:40]!r} if it stands for no value"
         return (
-            f"column {self.name!r} holds {kind}, but here it has {cell[:40]!r}. Correct it, or "
+            f"column {self.name!r} holds {kind}, but here it has {cell[:40]!r}. Correct it or "
+            "delete its row, or "
             f"pass --text {self.name!r} to read the column as text, or {other}"
         )
 

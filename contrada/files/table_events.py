@@ -48,14 +48,20 @@ def read_table(
 
     everything: Iterable[str] = itertools.chain([start], chunks)
     if source.is_file:
-        _survey(source, _body(source, everything, delimiter, header), columns)
-        everything = source.chunks()
+        rows = _body(source, everything, delimiter, header, marks_quotes=True)
     else:
-        _survey(source, _until_fault(_body(source, [whole_lines], delimiter, header)), columns)
+        rows = _until_fault(_body(source, [whole_lines], delimiter, header, marks_quotes=True))
+    _survey(source, rows, columns)
+    if source.is_file:
+        everything = source.chunks()
+    if any(column.has_bare_numbers for column in columns):
+        for column in columns:
+            column.take_quotes_for_text()
     mark = options.decimal or decimal_mark(source, columns, delimiter)
     for column in columns:
         column.settle(mark)
-    yield from _events(_body(source, everything, delimiter, header), columns)
+    rows = _body(source, everything, delimiter, header, marks_quotes=not source.is_file)
+    yield from _events(rows, columns)
 
 
 def _events(rows: Iterator[Row], columns: list[Column]) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -80,9 +86,8 @@ def _survey(source: TextSource, rows: Iterator[Row], columns: list[Column]) -> N
         last = block[-1]
         lines, table = zip(*block, strict=True)
         for position, cells in enumerate(zip(*table, strict=True)):
-            if columns[position].name:
-                columns[position].observe(lines, cells)
-            elif any(cells):
+            columns[position].observe(lines, cells)
+            if not columns[position].name and any(cells):
                 unnamed.setdefault(position, next(itertools.compress(lines, cells)))
     for position, line in unnamed.items():
         source.note(line, f"column {position + 1} has no name, so is left out")
@@ -151,12 +156,14 @@ def _name_columns(
             raise source.error(line, f"--text {name!r} names no column: {suggest(name, names)}")
     absent = {"", *options.missing}
     return [
-        Column(source, name, delimiter, absent, is_text=name in options.text_columns)
+        Column(source, name, delimiter, absent, is_text=not name or name in options.text_columns)
         for name in names
     ]
 
 
-def _body(source: TextSource, text: Iterable[str], delimiter: str, header: Row) -> Iterator[Row]:
+def _body(
+    source: TextSource, text: Iterable[str], delimiter: str, header: Row, *, marks_quotes: bool
+) -> Iterator[Row]:
     """The rows under the header, each exactly as wide as it."""
     header_line, names = header
     width = len(names)
@@ -166,7 +173,7 @@ def _body(source: TextSource, text: Iterable[str], delimiter: str, header: Row) 
         itertools.repeat("\n", header_line - 1),
         itertools.islice(source.lines(text), header_line - 1, None),
     )
-    for line, cells in split_rows(source, lines, delimiter, strict=True):
+    for line, cells in split_rows(source, lines, delimiter, strict=True, marks_quotes=marks_quotes):
         # Files joined end to end repeat the header.
         if line == header_line or (cells == names and width > 1):
             continue

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from contrada.files.columns import Shape, is_number, shape_of
+from contrada.files.columns import Quoted, Shape, is_number, shape_of
 from contrada.files.text import MAX_LINE_LENGTH, TextSource
 
 Row: TypeAlias = tuple[int, list[str]]
@@ -23,14 +23,21 @@ SAMPLE_ROWS = 50
 DELIMITERS = "\t;,|"
 
 _EXCEL_DELIMITER_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\n')
+_QUOTED_NUMBER = re.compile(r'"\s*[-+\u2212]?(?:[.,]?\d|(?i:inf))')
 
 
 def split_rows(
-    source: TextSource, lines: Iterable[str], delimiter: str, *, strict: bool
+    source: TextSource,
+    lines: Iterable[str],
+    delimiter: str,
+    *,
+    strict: bool,
+    marks_quotes: bool = False,
 ) -> Iterator[Row]:
-    """The rows that hold anything."""
+    """The rows that hold anything. To mark `Quoted` cells, it must be strict."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
     line, length = 1, 0
+    raw: list[str] = []
 
     def within_limit() -> Iterator[str]:
         """Quoted cells can join any number of lines into one row."""
@@ -43,12 +50,16 @@ def split_rows(
                     f"this row is over {MAX_LINE_LENGTH:,} characters long, which is the most: "
                     "split it, or close a quote that was left open",
                 )
+            raw.append(text)
             yield text
 
     reader = csv.reader(within_limit(), delimiter=delimiter, skipinitialspace=True, strict=strict)
     try:
         for row in reader:
             cells = list(map(str.strip, row))
+            if marks_quotes and _QUOTED_NUMBER.search(text := "".join(raw)):
+                _mark_quoted(text, row, cells, delimiter)
+            raw.clear()
             if any(cells):
                 yield line, cells
             line, length = reader.line_num + 1, 0
@@ -56,6 +67,19 @@ def split_rows(
         raise source.error(
             line, f'bad quoting ({error}): close each quote, and write "" for one inside a cell'
         ) from None
+
+
+def _mark_quoted(text: str, row: list[str], cells: list[str], delimiter: str) -> None:
+    """The csv module does not say which cells were quoted, but their lengths lead to each."""
+    at = 0
+    for position, cell in enumerate(row):
+        while text.startswith(" ", at):
+            at += 1
+        if text.startswith('"', at):
+            at += 2 + cell.count('"')
+            if is_number(cells[position]):
+                cells[position] = Quoted(cells[position])
+        at += len(cell) + len(delimiter)
 
 
 def _sample(source: TextSource, text: str, delimiter: str) -> list[Row]:

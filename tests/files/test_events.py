@@ -1,7 +1,11 @@
 import bz2
+import contextlib
+import csv
 import gzip
+import io
 import json
 import os
+import re
 
 import pytest
 
@@ -116,7 +120,7 @@ def test_each_event_knows_its_line(tmp_path, name, content, lines):
         (["192.168.100.200"], ["192.168.100.200"]),
         (["NO", "NA", "true"], ["NO", "NA", "true"]),
         (["1.234"], [1.234]),
-        (["12e456", "7"], ["12e456", "7"]),
+        (["12e456", "7", "3f"], ["12e456", "7", "3f"]),
         (["12e45678", "-1.5E999"], ["12e45678", "-1.5E999"]),
         (['"1,8e308"'], ["1,8e308"]),
         (["1.7e308", "inf"], [1.7e308, float("inf")]),
@@ -144,15 +148,68 @@ def test_an_ambiguity_names_the_option_that_settles_it(read, content, complaint,
 
 
 @pytest.mark.parametrize(
+    ("cells", "line"),
+    [
+        (["1", "2", "#DIV/0!"], 4),
+        (["#REF!", "#DIV/0!", "#DIV/0!", "1"], 2),
+        (["1.5", "(2.5)"], 3),
+        (["kg", "1", "NA", "NA"], 2),
+        (["1", "2", "soon", "3", "later"], 4),
+        (["1", "2", "unknown"] * 100, 4),
+        (["1.5", "2.5", "007"], 4),
+        (["true", "false", "maybe"], 4),
+    ],
+)
+def test_an_odd_cell_stops_the_reading_and_is_named(read, cells, line):
+    content = "n,x\n" + "".join(f"1,{cell}\n" for cell in cells)
+    with pytest.raises(FileError, match=f":{line}: column 'x' .*'{re.escape(cells[line - 2])}'"):
+        read(content)
+    assert [event["x"] for event in read(content, text_columns=["x"])] == cells
+
+
+def test_a_row_of_units_is_named(read):
+    with pytest.raises(FileError, match=":2: column 'time' holds numbers, but here it has 's'"):
+        read("time,heat\ns,degC\n1,20.5\n2,21\n")
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_quoted_codes_stay_text_where_numbers_are_bare(read, delimiter):
+    rows = [
+        {"note": 'a "5",\n"6"', "zip": "94107", "code": "250.10", "price": 1.5, "id": "1,234"},
+        {"note": " ", "zip": "10001", "code": "V70.0", "price": 20, "id": "7"},
+    ]
+
+    def saved(quoting, names):
+        file = io.StringIO()
+        writer = csv.writer(file, delimiter=delimiter, quoting=quoting)
+        writer.writerows([names, *([row[name] for name in names] for row in rows)])
+        return file.getvalue()
+
+    events = read(saved(csv.QUOTE_NONNUMERIC, list(rows[0])), notes=(notes := []))
+    assert events == [{name: v for name, v in row.items() if v != " "} for row in rows]
+    assert {type(value) for event in events for value in event.values()} == {str, int, float}
+    assert [re.search("column '(.*)' is read as text", note)[1] for note in notes] == ["zip", "id"]
+    assert read(saved(csv.QUOTE_ALL, ["zip", "price"]))[0] == {"zip": 94107, "price": 1.5}
+
+
+def test_quotes_that_a_comma_calls_for_do_not_make_text(read):
+    assert read('a, b, c\n1, "1,234.5", "5"\n') == [{"a": 1, "b": 1234.5, "c": "5"}]
+
+
+def test_quoted_codes_stay_text_in_a_pipe(pipe):
+    assert pipe('a,b,c\n1,"2",\n') == {"a": 1, "b": "2"}
+    assert pipe('3,"4","5.0"\n') == {"a": 3, "b": "4", "c": "5.0"}
+
+
+@pytest.mark.parametrize(
     ("content", "note"),
     [
         ("Report\na,b\n1,2\n", ":2: taking this line as the header"),
         ("a,b\n1,$5\n", ":2: column 'b' is read as text, because of '$5'"),
-        ("a,b\n1,2\n2,3\n3,soon\n", ":4: column 'b' is read as text"),
+        ("a\n1\n2\n3\n4\n5A\n6A\n7A\n8A\n", ":6: column 'a' is read as text, because of '5A'"),
+        ('a,b\nx,1\ny,"2"\n', ":3: the quoted '2' is read as a number"),
         ("a,b\n1,NA\n", ":2: column 'b' holds only 'NA'"),
         (",a,b\n0,1,2\n", ":2: column 1 has no name"),
-        ("a,b\nx,1.5\ny,2.5\nz,007\n", ":4: column 'b' is read as text, because of '007'"),
-        ("a,b\nx,true\ny,false\nz,maybe\n", ":4: column 'b' is read as text, because of 'maybe'"),
         ('a,b\nx,"1,23,456"\n', ":2: column 'b' is read as text"),
         ("a\tb\nx\t35.000\n", ":2: '35.000' is read as the number 35.0. If that is wrong"),
         ('a,b\nx,"1,2"\n', ":2: '1,2' is read as the number 1.2. If that is wrong"),
@@ -252,7 +309,9 @@ def test_a_title_with_a_comma_is_skipped_however_well_it_fits(read, header, row,
     "content", ["Sales, Q3\nname,city\nann,Rome\n", "Sales,Summary\nname,price\na,1.5\nb,2.5\n"]
 )
 def test_a_header_that_may_be_a_title_is_noted(read, content):
-    read(content, notes=(notes := []))
+    # Under a title, a name among numbers stops the reading too.
+    with contextlib.suppress(FileError):
+        read(content, notes=(notes := []))
     assert ":1: taking this line as the header" in notes[0]
     assert "may be a title. If so, pass --header-line 2" in notes[0]
 
