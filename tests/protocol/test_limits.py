@@ -4,6 +4,7 @@ import math
 import random
 import re
 import socket
+from contextlib import closing
 from datetime import timedelta
 from functools import reduce
 from unittest import mock
@@ -14,6 +15,8 @@ import pytest
 import contrada
 import contrada.testing
 from contrada.client.core.session import Session
+from contrada.client.core.state import Outgoing
+from contrada.client.driving.state_file import StateFile
 from contrada.covering.advertisement import ANYTHING
 from contrada.protocol import cbor
 from contrada.protocol.address import Address
@@ -21,6 +24,7 @@ from contrada.protocol.batch import Batch
 from contrada.protocol.expiry import later
 from contrada.protocol.frames import Advertise
 from contrada.protocol.limits import MIB
+from contrada.protocol.priorities import NORMAL
 from tests.capped import capped
 from tests.network import chain
 from tests.processes import PATIENCE_SECONDS
@@ -284,6 +288,22 @@ def test_an_event_that_was_logged_before_values_were_limited_is_still_delivered(
             client.subscribe(since=timedelta(hours=1)) as replay,
         ):
             assert replay.get(timeout=PATIENCE_SECONDS)["n"] == [[]] * 150_000
+
+
+def test_such_an_event_in_a_state_file_is_dropped_with_a_word_and_blocks_nothing(brokers, tmp_path):
+    names, rows = cbor2.dumps(["kept"]), [[[[]] * 150_000], [1]]
+    with closing(StateFile(tmp_path / "state")) as state:
+        events = [
+            Outgoing(n, "p", names, cbor2.dumps(row), None, False) for n, row in enumerate(rows)
+        ]
+        state.add_events(NORMAL, events)
+    with (
+        contrada.connect_sync(brokers.url()) as reader,
+        reader.subscribe("kept = 1") as kept,
+        contrada.connect_sync(brokers.url(), state_file=tmp_path / "state") as client,
+    ):
+        assert kept.get(timeout=PATIENCE_SECONDS)
+        assert client.events_dropped == 1
 
 
 def test_counting_without_decoding_agrees_with_counting_what_was_encoded():

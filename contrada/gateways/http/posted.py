@@ -20,15 +20,18 @@ _NOT_PUNCTUATION = bytes(set(range(256)) - set(b"[]{},"))
 Attributes = dict[str, Any]
 
 
-def check_values(event: Attributes) -> None:
-    count, unseen = 0, list[Any]([event])
+def check_values(event: Attributes) -> int:
+    """Returns how many lists and maps it has, itself among them."""
+    count, containers, unseen = 0, 0, list[Any]([event])
     while unseen:
+        containers += 1
         each = unseen.pop()
         values = each.values() if type(each) is dict else each
         if (count := count + len(values)) > MAX_VALUES:
             raise EventError(_TOO_MANY_VALUES)
         if not _NESTING.isdisjoint(map(type, values)):
             unseen += [value for value in values if type(value) in _NESTING]
+    return containers
 
 
 class Body(TextSource):

@@ -23,6 +23,8 @@ from contrada.protocol.limits import MIB
 
 MAX_BODY_SIZE = 16 * MIB
 MAX_EVENTS = 100_000
+MAX_CONTAINERS = 1_000_000
+"""In all its events, which are kept decoded until the last is checked."""
 
 _EVENTS_PER_REHEARSAL = 256
 
@@ -55,12 +57,15 @@ async def check(
     if (welcome := driver.session.welcome) is None:
         raise DisconnectedError("the broker is stopping or reloading: try again")
     marks = arguments.marks(options["ttl"], options["retain_key"])
+    containers = 0
     for count, event in enumerate(events):
         if count == MAX_EVENTS:
             raise HTTPException(413, f"a request holds at most {MAX_EVENTS:,} events: split it")
         if driver.turn_is_over:
             await driver.pass_turn()
-        check_values(event)
+        if (containers := containers + check_values(event)) > MAX_CONTAINERS:
+            limit = f"{MAX_CONTAINERS:,} lists and objects"
+            raise HTTPException(413, f"a request holds at most {limit}: split it")
         if count % _EVENTS_PER_REHEARSAL == 0:
             rehearsal = Outbox(0, MAX_EVENTS, "wait", None)
             rehearsal.on_welcome(welcome)
