@@ -72,11 +72,10 @@ def test_a_body_is_read_as_a_saved_file_would_be(open_site, encoding):
             assert reader.events(2) == events
 
 
-def test_the_lists_of_all_events_in_a_request_count_together(open_site, monkeypatch):
-    monkeypatch.setattr(publishing, "MAX_CONTAINERS", 30)
-    assert post(open_site, b'{"a": [[]]}\n' * 10) == (200, {"published": 10})
-    status, answer = post(open_site, b'{"a": [[]]}\n' * 11)
-    assert (status, "30 lists and objects" in answer["error"]) == (413, True)
+def test_the_lists_of_all_events_in_a_request_count_together(open_site):
+    status, answer = post(open_site, (b'{"a": [%b[]]}\n' % (b"[]," * 91_000)) * 11)
+    assert status == 413
+    assert "1,000,000 lists and objects" in answer["error"]
 
 
 @pytest.mark.parametrize(
