@@ -3,8 +3,10 @@
 import pytest
 
 import contrada
+from contrada.client.core.sending.transaction import Group
 from contrada.operations.publishing.handling import Handling
-from contrada.protocol.frames import Thinning
+from contrada.protocol.frames import Loss, Thinning
+from contrada.protocol.priorities import NORMAL
 from tests.network import Publisher, Subscriber, chain
 
 SHAPES = {
@@ -94,6 +96,22 @@ def test_what_a_new_key_overtook_is_not_lost_with_its_broker_nor_is_that_repeate
     assert (subscriber.received, subscriber.gaps) == ([0, 2, 1], [])
 
 
+def test_nor_is_a_transactions_event_that_another_of_them_overtook():
+    network = chain("b", "a", "c")
+    subscriber = Subscriber(network, "b", thinning=Thinning(["k"], 30.0))
+    (publisher := Publisher(network, "a")).publish(0, k="a")
+    group = Group(NORMAL)
+    for n, key in enumerate("bac", 1):
+        group.add({"n": n, "k": key}, None, None)
+    publisher.session.commit(group)
+    network.advance(1)
+    assert subscriber.received == [0, 1, 3]
+    network.crash("b")
+    network.roam(subscriber.session, "c")
+    network.advance(31)
+    assert subscriber.received == [0, 1, 3, 2]
+
+
 def test_nor_when_a_durable_subscription_returns(brokers, tmp_path):
     def read(*published):
         with (
@@ -110,3 +128,16 @@ def test_nor_when_a_durable_subscription_returns(brokers, tmp_path):
 
     assert read((0, "a"), (1, "a"), (2, "b")) == [0, 2]
     assert read((3, "c")) == [1, 3]
+
+
+def test_a_gap_elsewhere_does_not_hide_what_a_new_key_overtook():
+    network = chain("a")
+    subscriber = Subscriber(network, "a", thinning=Thinning(["k"], 30.0))
+    publisher = Publisher(network, "a")
+    for n, key in enumerate("aab"):
+        publisher.publish(n, k=key)
+    network.advance(1)
+    assert subscriber.received == [0, 2]
+    subscriber.inbox.miss("test/other", Loss(0, None, "restarted"))
+    network.advance(30)
+    assert subscriber.received == [0, 2, 1]

@@ -53,8 +53,7 @@ class Spans:
         spans = self.by_publisher[stamp.publisher] = self.by_publisher.pop(stamp.publisher, [])
         for span in reversed(spans):
             if span[0] == stamp.attempt:
-                # A thinned event may come ahead of earlier ones.
-                span[1], span[2] = min(span[1], first), max(span[2], last)
+                span[2] = last
                 return
         spans.append([stamp.attempt, first, last])
         self._count += 1

@@ -11,7 +11,6 @@ from contrada.client.core.receiving.ledger import (
     MAX_UNACKNOWLEDGED,
     REMEMBERED_AHEAD,
     Ledger,
-    Place,
     Step,
 )
 from contrada.client.core.receiving.sifting import Latest, Versions, skip
@@ -39,6 +38,12 @@ class Arrival(NamedTuple):
         if self.delivery.retained:
             return Position(IN_STATE, self.stamp.microseconds + 1)
         return Position(self.stamp.epoch, self.delivery.end)
+
+    @property
+    def is_ahead(self) -> bool:
+        """Whether it is a key's first value that has overtaken events held for thinning."""
+        offsets, delivery = self.delivery.offsets or [0], self.delivery
+        return not delivery.retained and delivery.end <= self.stamp.sequence + offsets[0]
 
 
 class Inbox:
@@ -252,45 +257,41 @@ class Inbox:
             events[0]._source.reply = self.reply  # Every request may expire.
         # Retained values are picked from all over a stream, and say nothing of what lies between.
         if not delivery.retained:
-            events = self._unseen(stamp, events)
-            if self._ahead is not None:
-                events = self._not_had_ahead(self._ahead, events, delivery.end)
+            events = self._unseen(arrival, events)
         if self._versions:
             events = [event for event in events if not self._versions.is_stale(event)]
         if self.ledger:
             self._record(self.ledger, arrival, events)
         return events
 
-    def _unseen(self, stamp: Stamp, events: list[Event]) -> list[Event]:
-        spans = self.cursor.spans
+    def _unseen(self, arrival: Arrival, events: list[Event]) -> list[Event]:
+        stamp, spans, ahead = arrival.stamp, self.cursor.spans, self._ahead
+        if ahead:
+            events = [e for e in events if (stamp.publisher, stamp.number + e._offset) not in ahead]
         if seen := spans.of_other_attempts(stamp):
             numbers = (stamp.number + event._offset for event in events)
             events = [
                 e for e, n in zip(events, numbers, strict=True) if not any(n in s for s in seen)
             ]
-        if events:
+        if events and ahead is not None and arrival.is_ahead:
+            # A span would claim what it overtook, which is still to come.
+            ahead[stamp.publisher, stamp.number + events[0]._offset] = None
+            if len(ahead) > REMEMBERED_AHEAD:
+                del ahead[next(iter(ahead))]
+        elif events:
             spans.extend(stamp, stamp.number + events[0]._offset, stamp.number + events[-1]._offset)
-        return events
-
-    def _not_had_ahead(self, had: dict[Place, None], events: list[Event], end: int) -> list[Event]:
-        """A key's first value may come ahead of the cursor, and again after a failover."""
-        if had:
-            events = [event for event in events if _place(event) not in had]
-        if events and (place := _place(events[-1]))[2] >= end:
-            had[place] = None
-            if len(had) > REMEMBERED_AHEAD:
-                del had[next(iter(had))]
         return events
 
     def _record(self, ledger: Ledger, arrival: Arrival, events: list[Event]) -> None:
         stamp, retained = arrival.stamp, arrival.delivery.retained
-        is_one = retained or bool(events and events[0].transaction)
+        is_ahead = arrival.is_ahead
+        is_one = retained or bool(events and events[0].transaction and not is_ahead)
         for event in events:
             after = Position(stamp.epoch, stamp.sequence + event._offset + 1)
             numbers = (stamp.number + event._offset,) * 2
             step = Step(stamp.origin, after, False, stamp, numbers, moves=not is_one, is_event=True)
-            if not retained and after.sequence > arrival.delivery.end:
-                step.position, step.moves, step.ahead = arrival.end, True, _place(event)
+            if is_ahead:
+                step.position, step.is_ahead = arrival.end, True
             ledger.steps.append(step)
             event._acknowledge = partial(self._acknowledge, step)
         ledger.events_held += len(events)
@@ -303,8 +304,3 @@ class Inbox:
         step.done = True
         if by_application and self.terms.manual_ack:
             self.guard(self.save)
-
-
-def _place(event: Event) -> Place:
-    stamp = event._source.stamp
-    return stamp.origin, stamp.epoch, stamp.sequence + event._offset

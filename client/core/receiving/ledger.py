@@ -25,8 +25,8 @@ REMEMBERED_AHEAD = 2 * MAX_SENT_AHEAD
 _IDLE_SAVE_SECONDS = 60
 
 
-Place = tuple[str, int, int]
-"""An event's stream, epoch and sequence number."""
+Identity = tuple[str, int]
+"""An event's publisher and number."""
 
 
 @dataclass(slots=True)
@@ -44,8 +44,8 @@ class Step:
     """False for all but the last of the events that must come again together, or not at all."""
     splits: bool = False
     is_event: bool = False
-    ahead: Place | None = None
-    """For an event that came ahead of `position`, and so will be sent again from there."""
+    is_ahead: bool = False
+    """Its event overtook others. So it lies past `position`, and stands for none before it."""
 
     def merges_into(self, earlier: Iterable[object]) -> bool:
         """Whether one of these, newest first, can stand for it from now on, with no event between.
@@ -66,8 +66,8 @@ class Step:
 class Ledger:
     events_held = 0
     """Those among `steps`."""
-    ahead: tuple[Place, ...] = ()
-    """What is done, though the cursor has not reached it."""
+    ahead: tuple[Identity, ...] = ()
+    """What is done, though neither the cursor nor a span may say so."""
 
     def __init__(self, name: str, state: State, start: Start, now: Instant) -> None:
         """Takes up the stored subscription of this name, or else stores a new one."""
@@ -88,7 +88,7 @@ class Ledger:
             self._started_wall, since, positions, spans, running, served, *more = cbor.decode(
                 stored
             )
-            self.ahead = tuple((stream, int(epoch), int(at)) for stream, epoch, at in more)
+            self.ahead = tuple((str(publisher), int(number)) for publisher, number in more)
             self.served_wall = float(served)
             self.running = [(name, epoch) for name, epoch in running]
             self.start = Start(now.steady - max(0, now.wall - self._started_wall), since)
@@ -126,20 +126,21 @@ class Ledger:
                 cursor.positions.pop(step.origin, None)
             else:
                 cursor.positions[step.origin] = step.position
-                if step.ahead:
-                    self.ahead = (*self.ahead[1 - REMEMBERED_AHEAD :], step.ahead)
-                if step.stamp:
+                if step.stamp and step.is_ahead:
+                    identity = step.stamp.publisher, step.numbers[0]
+                    self.ahead = (*self.ahead[1 - REMEMBERED_AHEAD :], identity)
+                elif step.stamp:
                     cursor.spans.extend(step.stamp, *step.numbers)
 
-    def _has_passed(self, stream: str, epoch: int, sequence: int) -> bool:
-        position = self.cursor.positions.get(stream)
-        return position is None or position.epoch != epoch or position.sequence > sequence
+    def _is_spanned(self, publisher: str, number: int) -> bool:
+        spans = self.cursor.spans.by_publisher.get(publisher, ())
+        return any(first <= number <= last for _, first, last in spans)
 
     def save(self) -> None:
         self.advance()
         if self._unsaved:
             cursor, since = self.cursor, self.start.since_microseconds
-            self.ahead = tuple(each for each in self.ahead if not self._has_passed(*each))
+            self.ahead = tuple(each for each in self.ahead if not self._is_spanned(*each))
             record = [
                 self._started_wall,
                 since,

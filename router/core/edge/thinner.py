@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from itertools import groupby
 
+from contrada.covering.marks import GROUP
 from contrada.protocol.batch import Batch
 from contrada.protocol.expiry import later
 from contrada.protocol.frames import Events, Position, Progress, Thinning
@@ -112,6 +113,9 @@ class Thinner:
 
     def _owe(self, one: Events) -> None:
         stream, position = one.stamp.origin, _position(one)
+        if one.batch.column(GROUP)[0]:
+            # A cursor inside a transaction counts as past it.
+            position = Position(position.epoch, one.stamp.sequence)
         first = self._owed_from.setdefault(stream, position)
         if first.epoch == position.epoch:
             self._owed_from[stream] = min(first, position)
