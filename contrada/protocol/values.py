@@ -84,10 +84,13 @@ def _plain(value: Any, path: str, depth: int, room: _Room) -> object:
         # It is copied for each value below.
         path = f"{path[: _LONGEST_PATH // 2]}...{path[-_LONGEST_PATH // 2 :]}"
     depth += 1
-    if not isinstance(value, Mapping):
+    is_list = type(value) is list
+    if is_list or not isinstance(value, Mapping):
         room.take(path, len(value))
         items = [_plain(item, f"{path}[{index}]", depth, room) for index, item in enumerate(value)]
-        return sorted(items, key=_order) if isinstance(value, Set | Members) else items
+        return (
+            sorted(items, key=_order) if not is_list and isinstance(value, Set | Members) else items
+        )
     room.take(path, 2 * len(value))
     for key in value:
         if not isinstance(key, str):
