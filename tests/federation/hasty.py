@@ -11,4 +11,8 @@ def hasten(linger_seconds, absence_seconds):
     interest.ABSENCE_SECONDS = absences.ABSENCE_SECONDS = absence_seconds
     importer._TICK_SECONDS = 0.05
     certainty.RETURN_SECONDS = 0.5
+    redial_hastily()
+
+
+def redial_hastily():
     redial._LONGEST_SECONDS = peers.LONGEST_REDIAL_SECONDS = 0.2

@@ -2,7 +2,10 @@
 
 import signal
 from contextlib import closing
+from functools import partial
 
+from tests.federation.hasty import redial_hastily
+from tests.forking import forked
 from tests.processes import Brokers, wait_until
 from tests.recovery.proxy import Proxy
 from tests.recovery.stream import streaming
@@ -63,14 +66,15 @@ def test_a_broker_of_a_ring_freezes_and_thaws(tmp_path):
 
 
 def test_a_compressed_link_through_a_proxy_is_reset_twenty_times(tmp_path):
+    launch = partial(forked, prepare=redial_hastily)
     with (
         closing(Proxy()) as proxy,
-        Brokers(tmp_path, [("a", "b", {"via": proxy.url, "compression": True})]) as brokers,
+        Brokers(
+            tmp_path, [("a", "b", {"via": proxy.url, "compression": True})], None, launch
+        ) as brokers,
     ):
         proxy.target = brokers.urls["b"]
-        # The listener first, or failed dials would lengthen the backoff of every reset.
-        brokers.start("b")
-        brokers.start("a")
+        brokers.start()
         with streaming(brokers.urls["a"], brokers.urls["b"]) as stream:
             for count in range(1, 21):
                 proxy.reset()
