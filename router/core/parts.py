@@ -28,6 +28,7 @@ from contrada.router.core.routing.propagation import Propagation
 from contrada.router.core.routing.table import Table
 from contrada.router.core.surveys.inquiries import Inquiries
 from contrada.router.core.surveys.survey import Surveys
+from contrada.router.core.surveys.unread import UnreadPayloads
 from contrada.router.core.transport.connections import Connections
 from contrada.router.core.transport.greeter import Greeter
 from contrada.topology.model import Cluster
@@ -40,6 +41,7 @@ TAIL_SIZE = 16 * MIB
 class Parts:
     def __init__(self, context: Context, histories: list[History]) -> None:
         self.context = context
+        self.unread_payloads = UnreadPayloads(context.counters)
         self.logs = logs = [
             Log(stream_name(context.name, priority), each, _in_memory(context, each))
             for priority, each in enumerate(histories)

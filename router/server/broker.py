@@ -118,6 +118,7 @@ class Server:
         self.on_note: Callable[[effects.Note], None] = lambda note: None
         self.imports = router.parts.border.imports
         """Where each peer's gateway keeps its part of the status."""
+        self.unread_payloads = router.parts.unread_payloads
         self._disk = disk
         self._nursery = nursery
         self._router = router

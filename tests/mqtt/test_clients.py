@@ -60,7 +60,7 @@ ODD_PAYLOADS = [
     (b"\xff\x00{", {}),
     (b"[1]", {}),
     (b'{"a": 1} and more', {}),
-    (b'{"a": "\xff"}', {}),
+    (b'{"a": "\xff"}', {"a": "ÿ"}),
     (b' {"a": 1.0,\n "b": {"c": [null]}, "d": null}\n', {"a": 1.0, "b": {"c": [None]}}),
     (b'\xef\xbb\xbf{"a": 1}\r\n', {"a": 1}),
     (b'{"topic": "elsewhere", "a": 1}', {"a": 1}),

@@ -108,6 +108,8 @@ def test_a_field_that_is_left_out_does_not_pass_for_absent(tmp_path):
         b'{"secret": %d}' % 2**70,
         b'{"secret": "caf\xe9"}',
         b'{"secret": 1}\0',
+        b'{"open": 1}\0"secret": 1}',
+        b"{secret: 1}",
         b'{"secret": 1, "pad": "%b"}' % (b"x" * 300_000),
     ]
     with site.broker(), site.client(token=METER[1]) as client, site.client(token=OWNER[1]) as boss:

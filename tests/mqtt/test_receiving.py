@@ -17,7 +17,7 @@ def connect(memory):
     session = Session("device", 1)
     session.connected()
     session.receive([frames.Welcome(frames.NEWEST_VERSION, [], "c", "a", 2.0, 2**20, 1, True)], NOW)
-    return session, Receiving(session, memory, Replies(), bytes(8))
+    return session, Receiving(session, memory, Replies(), bytes(8), print)
 
 
 def hand_over(session):

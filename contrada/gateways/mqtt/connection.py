@@ -102,7 +102,14 @@ class Connection:
                 state.holder, signature = memory, sessions.signature(key)
                 save = partial(sessions.save_soon, key, link.wake)
                 admission = Admission(
-                    connect, client_id, signature, user.subscribe, longest, is_resumed, save
+                    connect,
+                    client_id,
+                    signature,
+                    user.subscribe,
+                    longest,
+                    is_resumed,
+                    save,
+                    partial(self._links.server.unread_payloads.add, client_id),
                 )
                 conversation = Conversation(admission, self._splitter, link.session, memory)
                 self._link, self._conversation, link.work = link, conversation, self._work

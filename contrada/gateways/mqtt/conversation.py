@@ -38,6 +38,7 @@ class Admission(NamedTuple):
     longest_expiry_seconds: int
     is_resumed: bool
     save: Callable[[], Saving | None]
+    on_partial: Callable[[str, str], None]
 
 
 class Conversation:
@@ -57,7 +58,7 @@ class Conversation:
         self._output: list[bytes] = []
         self._replies = replies = Replies.to(connect)
         window = connect.properties.values.get(Property.RECEIVE_MAXIMUM, MAX_IN_FLIGHT)
-        self._receiving = Receiving(session, memory, replies, signature)
+        self._receiving = Receiving(session, memory, replies, signature, admission.on_partial)
         self._sending = Sending(memory, replies, window, self._output)
         self._following = Following(
             session, memory, replies, signature, admission.may_receive, may_last(connect)

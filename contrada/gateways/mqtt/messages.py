@@ -6,8 +6,6 @@ a byte for QoS and RETAIN, the sender's signature, and the properties as they we
 
 import contextlib
 import hashlib
-import json
-import re
 from typing import Any, NamedTuple
 
 from contrada.client.core.session import Session
@@ -16,15 +14,13 @@ from contrada.errors import EventError
 from contrada.files.json_lines import to_json
 from contrada.gateways.mqtt.fields import FORWARDED, Property, read_properties, string
 from contrada.gateways.mqtt.packets import FOREVER, Message
+from contrada.gateways.mqtt.payloads import read_fields
 from contrada.gateways.mqtt.reasons import MqttError
 from contrada.protocol import values
 from contrada.protocol.event import Event
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.limits import MAX_KEY_LENGTH
 from contrada.protocol.priorities import NORMAL
-
-MAX_JSON_SIZE = 256 * 1024
-"""A larger payload is not looked into, since the broker does nothing else meanwhile."""
 
 _SIGNATURE_SIZE = 8
 _HEAD_SIZE = 1 + _SIGNATURE_SIZE
@@ -33,11 +29,6 @@ _AS_JSON = Property.PAYLOAD_FORMAT.encode(b"\1") + Property.CONTENT_TYPE.encode(
     string("application/json")
 )
 _IS_PARTIAL = {PARTIAL: True}
-_OBJECT_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+\{").match
-_SMALL_JSON_SIZE = 4096
-_scan = json.JSONDecoder().raw_decode
-# Python's own gives up at an integer of 4,300 digits. What is cut short is still too large to keep.
-_scan_warily = json.JSONDecoder(parse_int=lambda digits: int(digits[:30])).raw_decode
 
 
 class Outgoing(NamedTuple):
@@ -56,8 +47,11 @@ def signature(*names: str) -> bytes:
     return hashlib.blake2b(repr(names).encode(), digest_size=_SIGNATURE_SIZE).digest()
 
 
-def publish(session: Session, message: Message, sender: bytes, wall: float) -> None:
-    """Raises RefusedError if the user may not, and EventError if it is too large even bare."""
+def publish(session: Session, message: Message, sender: bytes, wall: float) -> str | None:
+    """Returns why it is partial, if it is.
+
+    Raises RefusedError if the user may not, and EventError if it is too large even bare.
+    """
     topic, payload, properties = message.topic, message.payload, message.properties
     flags = message.qos | _RETAIN if message.retain else message.qos
     marks: dict[str, object] = {MQTT: b"%c%b%b" % (flags, sender, properties.forwarded)}
@@ -66,24 +60,25 @@ def publish(session: Session, message: Message, sender: bytes, wall: float) -> N
     if properties.values and Property.MESSAGE_EXPIRY in properties.values:
         # With no time at all, it could not even reach those who are waiting for it.
         marks[EXPIRES] = microseconds(wall + max(1, properties.values[Property.MESSAGE_EXPIRY]))
-    attributes, is_whole = _attributes(message)
+    attributes, fault = _attributes(message)
     try:
-        session.publish(attributes, payload, NORMAL, marks if is_whole else marks | _IS_PARTIAL)
-    except EventError:
-        marks |= _IS_PARTIAL
+        session.publish(attributes, payload, NORMAL, marks | _IS_PARTIAL if fault else marks)
+    except EventError as error:
+        marks, fault = marks | _IS_PARTIAL, str(error)
         try:
             session.publish(_fit(attributes), payload, NORMAL, marks)
         except EventError:
             session.publish({"topic": topic}, payload, NORMAL, marks)
     if message.retain and not payload:
         session.forget(_key(topic))
+    return fault
 
 
 def as_judged(message: Message) -> dict[str, Any]:
     """What a permission sees of it."""
-    attributes, is_whole = _attributes(message)
+    attributes, fault = _attributes(message)
     kept = _fit(attributes)
-    return kept if is_whole and len(kept) == len(attributes) else kept | _IS_PARTIAL
+    return kept | _IS_PARTIAL if fault or len(kept) < len(attributes) else kept
 
 
 def _fit(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -96,28 +91,13 @@ def _fit(attributes: dict[str, Any]) -> dict[str, Any]:
     return kept
 
 
-def _attributes(message: Message) -> tuple[dict[str, Any], bool]:
-    """And whether they stand for all of its fields."""
-    fields = _fields(message.payload)
-    found = fields or {}
+def _attributes(message: Message) -> tuple[dict[str, Any], str | None]:
+    """And why they may not stand for all of its fields."""
+    found, fault = read_fields(message.payload)
     if message.properties.user:
         found = dict(message.properties.user) | found
     found["topic"] = message.topic
-    return found, fields is not None
-
-
-def _fields(payload: bytes) -> dict[str, Any] | None:
-    """None if it starts as a JSON object, and cannot be read as one."""
-    if not (start := _OBJECT_START(payload)):
-        return {}
-    if len(payload) > MAX_JSON_SIZE:
-        return None
-    try:
-        text = payload[start.end() - 1 :].rstrip().decode()
-        fields, end = (_scan if len(text) <= _SMALL_JSON_SIZE else _scan_warily)(text)
-    except (ValueError, RecursionError):
-        return None
-    return fields if end == len(text) else None
+    return found, fault
 
 
 def _key(topic: str) -> str:

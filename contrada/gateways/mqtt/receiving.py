@@ -1,6 +1,7 @@
 """A device's messages on their way in. Each is answered in order, once the broker has it."""
 
 from collections import deque
+from collections.abc import Callable
 
 from contrada.client.core.session import Session
 from contrada.errors import EventError, RefusedError
@@ -20,12 +21,21 @@ _MAX_HELD_BYTES = 2 * MIB
 
 
 class Receiving:
-    def __init__(self, session: Session, memory: Memory, replies: Replies, sender: bytes) -> None:
+    def __init__(
+        self,
+        session: Session,
+        memory: Memory,
+        replies: Replies,
+        sender: bytes,
+        on_partial: Callable[[str, str], None],
+    ) -> None:
+        """`on_partial` is given a message's topic, and why some of its fields were not read."""
         self._session = session
         self._lane = session.outbox.lanes[NORMAL]
         self._memory = memory
         self._replies = replies
         self._sender = sender
+        self._on_partial = on_partial
         self._aliases: dict[int, str] = {}
         self._answers: deque[tuple[int, bytes, int]] = deque()
         """How many events must be acknowledged first, the packet, and a new QoS 2 identifier."""
@@ -47,7 +57,7 @@ class Receiving:
             self._answer(self._replies.acknowledge(answer, packet_id))
             return
         try:
-            messages.publish(self._session, message, self._sender, wall)
+            fault = messages.publish(self._session, message, self._sender, wall)
         except EventError as error:
             raise MqttError(Reason.TOO_LARGE, str(error)) from None
         except RefusedError as error:
@@ -57,6 +67,8 @@ class Receiving:
             refusal = Reason.NOT_AUTHORIZED, str(error)
             self._answer(self._replies.acknowledge(answer, packet_id, *refusal))
             return
+        if fault:
+            self._on_partial(message.topic, fault)
         if qos == 2:
             unreleased.add(packet_id)
         if qos:

@@ -212,10 +212,12 @@ class Sessions:
             session = link.session
             await link.until(lambda: session.welcome or session.lost)
             try:
-                messages.publish(session, memory.will, self.signature(key), time.time())
+                fault = messages.publish(session, memory.will, self.signature(key), time.time())
             except Error as error:
                 self._links.warn("wills", f"the will of {key[1]!r} was not published: {error}")
                 return
+            if fault:
+                self._server.unread_payloads.add(key[1], memory.will.topic, fault)
             await link.flush(self.limits.drain_timeout)
             if session.outbox.held:
                 cause = session.lost or "the broker did not acknowledge it"

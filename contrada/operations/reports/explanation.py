@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from contrada.covering.language.syntax import render_scalar
-from contrada.operations.reports.phrases import describe_client, join_lines
+from contrada.operations.reports.phrases import describe_client, describe_unread, join_lines
 from contrada.operations.tables import count_of
 
 
@@ -25,6 +25,8 @@ def describe_explanation(report: Mapping[str, Any]) -> str:
             f"No client of {origin} has advertised such an event. A publisher that advertises "
             "nothing may send it; one that advertises something else gets an error."
         )
+    for name, facts in brokers.items():
+        notes += [f"At {name}, {line}" for line in describe_unread(facts)]
     if report["unreachable"]:
         notes.append(
             f"Unreachable: {', '.join(report['unreachable'])}. Subscribers there catch up once "

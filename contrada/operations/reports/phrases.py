@@ -20,3 +20,12 @@ def describe_client(facts: Mapping[str, Any]) -> str:
 def join_lines(lines: Iterable[str]) -> str:
     """A line break in somebody's filter or value must not pass for a line of the report."""
     return "\n".join(line.replace("\n", "\\u000a") for line in lines)
+
+
+def describe_unread(broker: Mapping[str, Any]) -> list[str]:
+    """A broker of release 0.1 reports none."""
+    return [
+        f"filters could not see all the fields of {count_of(each['count'], 'MQTT message')} on "
+        f"{each['topic']!r}. The last was from {each['client']!r}: {each['reason']}"
+        for each in broker.get("unread_payloads", ())
+    ]

@@ -3,7 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from contrada.operations.reports.phrases import describe_client, heading, join_lines
+from contrada.operations.reports.phrases import (
+    describe_client,
+    describe_unread,
+    heading,
+    join_lines,
+)
 from contrada.operations.tables import format_table
 
 _SET_UP_COLUMNS = ("broker", "version", "config", "certificate until", "log", "oldest event")
@@ -124,5 +129,6 @@ def _worries(broker: Mapping[str, Any]) -> Iterator[str]:
             f"{describe_client(each)} lags: {each['queued_bytes']:,} bytes are queued"
             + (f", and it is catching up with {origins}" if origins else "")
         )
+    yield from describe_unread(broker)
     for gap in broker["recent_gaps"]:
         yield f"client {gap['client']!r} had a gap at {gap['at']}: {gap['origin']} {gap['reason']}"

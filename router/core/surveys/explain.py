@@ -48,6 +48,7 @@ def explain(parts: Parts, survey: Survey, asker: Channel) -> dict[str, Any]:
             for each in listed[:limit]
         ],
         "misses": missing[:limit],
+        "unread_payloads": parts.unread_payloads.report(event.get("topic")),
     }
 
 

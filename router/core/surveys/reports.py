@@ -26,6 +26,7 @@ COUNTERS = (
     "keys_evicted",
     "links_stalled",
     "pages_dropped",
+    "payloads_unread",
     "protocol_errors",
     "requests_refused",
     "resends_dropped",
@@ -60,6 +61,7 @@ def status(parts: Parts) -> dict[str, Any]:
             {"at": timestamp(at), "client": client, "origin": origin, "reason": reason}
             for at, client, origin, reason in parts.delivery.recent_gaps
         ],
+        "unread_payloads": parts.unread_payloads.report(),
         "log": {
             "events": sum(log.head - log.floor.sequence for log in logs),
             "on_disk": logs[0].history.durable,

@@ -70,7 +70,14 @@ class Device(Packing):
         self.settle()
         [(_, hello)], _ = cut_plainly(self.hello("d", clean=False, SessionExpiryInterval=300))
         terms = Admission(
-            packets.connect(hello), "d", bytes(8), EVERYTHING, 300, True, lambda: None
+            packets.connect(hello),
+            "d",
+            bytes(8),
+            EVERYTHING,
+            300,
+            True,
+            lambda: None,
+            lambda *_: None,
         )
         self.conversation = Conversation(terms, self.splitter, self.session, self.memory)
         assert [first for first, _ in self.settle()] == [0x20]

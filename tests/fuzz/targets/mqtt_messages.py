@@ -70,7 +70,9 @@ def _check_attributes(event, topic, payload):
         fields = None
     assert (event["topic"], event.payload or b"", event.retain_key) == (topic, payload, None)
     if not isinstance(fields, dict):
-        assert event._mark(PARTIAL) or list(event) == ["topic"]
+        # One that starts as an object may be mended: tests/mqtt/test_payloads.py says into what.
+        is_object = payload.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{")
+        assert is_object or list(event) == ["topic"]
         return
     fields = {name: value for name, value in fields.items() if value is not None} | {"topic": topic}
     assert all(repr(event[name]) == repr(fields[name]) for name in event)
