@@ -94,6 +94,7 @@ class Bridge:
             try:
                 if not self._lifetime.is_closed:
                     self._run(lambda: self._lifetime.close(failure))
+                self._lifetime.check_for_crash()
             finally:
                 self._stop()
 

@@ -87,6 +87,7 @@ class Lifetime:
     async def close(self, failure: BaseException | None) -> None:
         """Raises if an event is lost, unless `failure` is on its way out already."""
         if self.is_closed or self.driver.is_inherited:
+            self.check_for_crash()
             return
         if anyio.lowlevel.current_token() != self._token:
             raise InputError(
@@ -103,10 +104,16 @@ class Lifetime:
             if not self.driver.is_inherited:
                 self._connection.stop()
             raise
+        self.check_for_crash()
         if self._outcome and self._outcome is not failure:
-            if failure is None or not isinstance(self._outcome, Error):
+            if failure is None:
                 raise self._outcome
             logger.warning("%s", self._outcome)
+
+    def check_for_crash(self) -> None:
+        """A bug that has ended the connection's task must not pass for a close."""
+        if self._outcome and not isinstance(self._outcome, Error):
+            raise self._outcome
 
     async def stop(self) -> None:
         """End it with no flush, wherever an interruption has left it."""

@@ -82,3 +82,15 @@ def test_any_task_may_close_an_async_client(brokers, loop):
     with listening(brokers.url()) as events:
         anyio.run(main, backend=loop)
     assert values(events) == [1]
+
+
+def test_a_bug_in_the_connection_comes_out_of_the_block(brokers, monkeypatch):
+    def read_all():
+        with contrada.connect_sync(brokers.url()) as client, client.subscribe() as events:
+            monkeypatch.setattr(client._driver.session, "receive", lambda *_: 1 / 0)
+            client.publish({"n": 1})
+            list(events)
+
+    with pytest.raises((ZeroDivisionError, ExceptionGroup)) as caught:
+        read_all()
+    assert "ZeroDivisionError" in repr(caught.value)
