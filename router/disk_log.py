@@ -18,6 +18,7 @@ from contrada.files.database import damaged, explain, open_database, sealed
 from contrada.protocol.frames import Position
 from contrada.protocol.limits import Retention
 from contrada.protocol.priorities import PRIORITIES, priority_of
+from contrada.router.core.clock import MAX_SEGMENTS
 from contrada.router.core.effects import Load, Store
 from contrada.router.core.logs.log import (
     ENTRY_OVERHEAD,
@@ -38,6 +39,8 @@ from contrada.router.log_format import (
     batch_head,
     batch_row,
     entry_of,
+    segment_of,
+    segment_row,
     unsealed,
     value_of,
     value_row,
@@ -166,7 +169,13 @@ class DiskLog:
         publishers = {publisher: number for _, publisher, number, _ in recent}
         own = [value for value in values if priority_of(value.stamp.origin) == stream.priority]
         last = self._time_before(stream, stream.head)
-        return History(epochs, born, True, self._floor(stream), last, publishers, own)
+        query = "SELECT * FROM batches WHERE priority = ? AND end = ?"
+        rows = self._database.execute(query, (stream.priority, stream.head)).fetchall()
+        stamps = [entry_of(row, self._broker).stamp for row in rows] + [each.stamp for each in own]
+        version = max((stamp.version(0).microseconds for stamp in stamps), default=0)
+        segments = sorted(map(segment_of, self._database.execute("SELECT * FROM clock").fetchall()))
+        floor = self._floor(stream)
+        return History(epochs, born, True, floor, last, publishers, own, version, segments)
 
     # Writing
 
@@ -183,7 +192,8 @@ class DiskLog:
                 number = last.stamp.number + last.rows
                 self._put("publishers", sealed(priority, publisher, number, last.end))
             self._store_values(job)
-            if (stream := self._expire(stream, job.microseconds)) != before:
+            self._store_segments(job)
+            if (stream := self._expire(stream, job.too_old)) != before:
                 self._put("streams", sealed(*stream))
             floor = self._floor(stream)
         if job.entries:
@@ -203,8 +213,16 @@ class DiskLog:
                 (*row, value.key, value.user, value.stamp.microseconds),
             )
 
-    def _expire(self, stream: Stream, microseconds: int) -> Stream:
-        kept, too_old = stream, microseconds - self.retention.max_age * 1e6
+    def _store_segments(self, job: Store) -> None:
+        for segment in job.segments:
+            self._put("clock", segment_row(segment))
+        if job.segments:
+            oldest_kept = "SELECT start FROM clock ORDER BY start DESC LIMIT 1 OFFSET ?"
+            statement = f"DELETE FROM clock WHERE start < ({oldest_kept})"
+            self._database.execute(statement, (MAX_SEGMENTS - 1,))
+
+    def _expire(self, stream: Stream, too_old: int) -> Stream:
+        kept = stream
         with closing(self._database.execute(f"{_HEADS} ORDER BY end", (stream.priority,))) as rows:
             for batch in map(batch_head, rows):
                 _check_that_it_is_next(batch.sequence, kept.floor)

@@ -6,11 +6,13 @@ its own, so that a row can be trusted without reading the body.
 
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from contrada.files.database import Format, sealed
 from contrada.protocol.frames import Stamp
 from contrada.protocol.priorities import stream_name
+from contrada.router.core.clock import Segment
 from contrada.router.core.logs.log import Entry, Value
 
 Row = Sequence[Any]
@@ -19,7 +21,7 @@ BATCH_HEAD = (
     "priority, end, epoch, sequence, publisher, attempt, number, time, sent, length,"
     " body_checksum, checksum"
 )
-"""All the columns of `batches` but the body."""
+"""All the columns of `batches` but the body and its lead."""
 
 _CHECKSUM = "checksum INTEGER NOT NULL"
 _EVENTS = (
@@ -28,25 +30,42 @@ _EVENTS = (
     " sent INTEGER NOT NULL, length INTEGER NOT NULL, body_checksum INTEGER NOT NULL,"
     f" {_CHECKSUM}, body BLOB NOT NULL"
 )
-FORMAT = Format(
-    "broker's log",
-    application_id=int.from_bytes(b"CtrL"),
-    version=1,
-    schema=(
+_LEAD = "lead INTEGER NOT NULL DEFAULT 0"
+_CLOCK = (
+    "CREATE TABLE clock (start INTEGER NOT NULL, elapsed INTEGER NOT NULL, epoch INTEGER NOT NULL,"
+    f" slow INTEGER NOT NULL, downtime INTEGER NOT NULL, {_CHECKSUM}, PRIMARY KEY (start, elapsed))"
+)
+
+
+def _schema(events: str) -> tuple[str, ...]:
+    return (
         "CREATE TABLE log (broker TEXT NOT NULL, born INTEGER NOT NULL, marked INTEGER NOT NULL,"
         f" {_CHECKSUM})",
         "CREATE TABLE streams (priority INTEGER PRIMARY KEY, head INTEGER NOT NULL, floor INTEGER"
         f" NOT NULL, floor_time INTEGER NOT NULL, size INTEGER NOT NULL, {_CHECKSUM})",
         "CREATE TABLE epochs (priority INTEGER NOT NULL, epoch INTEGER NOT NULL,"
         f" sequence INTEGER NOT NULL, {_CHECKSUM})",
-        f"CREATE TABLE batches (priority INTEGER NOT NULL, end INTEGER NOT NULL, {_EVENTS},"
+        f"CREATE TABLE batches (priority INTEGER NOT NULL, end INTEGER NOT NULL, {events},"
         " PRIMARY KEY (priority, end))",
         "CREATE INDEX batches_by_time ON batches (priority, time)",
         "CREATE TABLE publishers (priority INTEGER NOT NULL, publisher TEXT NOT NULL, next INTEGER"
         f" NOT NULL, end INTEGER NOT NULL, {_CHECKSUM}, PRIMARY KEY (priority, publisher))",
         "CREATE INDEX publishers_by_end ON publishers (priority, end)",
         "CREATE TABLE retained (key TEXT NOT NULL, user TEXT NOT NULL, priority INTEGER NOT NULL,"
-        f" offset INTEGER NOT NULL, {_EVENTS}, PRIMARY KEY (key, user))",
+        f" offset INTEGER NOT NULL, {events}, PRIMARY KEY (key, user))",
+    )
+
+
+_FIRST = Format("broker's log", int.from_bytes(b"CtrL"), version=1, schema=_schema(_EVENTS))
+FORMAT = replace(
+    _FIRST,
+    version=2,
+    schema=(*_schema(f"{_EVENTS}, {_LEAD}"), _CLOCK),
+    earlier=_FIRST,
+    migration=(
+        f"ALTER TABLE batches ADD COLUMN {_LEAD}",
+        f"ALTER TABLE retained ADD COLUMN {_LEAD}",
+        _CLOCK,
     ),
 )
 
@@ -89,9 +108,9 @@ def batch_head(row: Row | None) -> BatchHead:
 
 
 def entry_of(row: Row, broker: str) -> Entry:
-    priority, end, *fields, _, checksum = unsealed(row[:-1], "a batch")
-    stamp = Stamp(stream_name(broker, priority), *fields)
-    return Entry(stamp, end - stamp.sequence, _body(row[-1], checksum, stamp))
+    priority, end, *fields, _, checksum = unsealed(row[:-2], "a batch")
+    stamp = Stamp._make([stream_name(broker, priority), *fields, row[-1]])
+    return Entry(stamp, end - stamp.sequence, _body(row[-2], checksum, stamp))
 
 
 def value_row(priority: int, value: Value) -> Row:
@@ -99,16 +118,31 @@ def value_row(priority: int, value: Value) -> Row:
 
 
 def value_of(row: Row, broker: str) -> Value:
-    key, user, priority, offset, *fields, _, checksum = unsealed(row[:-1], "a retained value")
-    stamp = Stamp(stream_name(broker, priority), *fields)
-    return Value(key, user, stamp, offset, _body(row[-1], checksum, stamp))
+    key, user, priority, offset, *fields, _, checksum = unsealed(row[:-2], "a retained value")
+    stamp = Stamp._make([stream_name(broker, priority), *fields, row[-1]])
+    return Value(key, user, stamp, offset, _body(row[-2], checksum, stamp))
+
+
+def segment_row(segment: Segment) -> Row:
+    return sealed(*map(int, segment))
+
+
+def segment_of(row: Row) -> Segment:
+    start, elapsed, epoch, is_slow, downtime = unsealed(row, "a step of the clock")
+    return Segment(start, elapsed, epoch, bool(is_slow), downtime)
 
 
 def _with_events(first: Row, stamp: Stamp, body: bytes) -> Row:
-    return (*sealed(*first, *stamp[1:], len(body), zlib.crc32(body)), body)
+    lead = stamp.lead_microseconds
+    return (*sealed(*first, *stamp[1:-1], len(body), _checksum(body, lead)), body, lead)
 
 
 def _body(stored: object, checksum: int, stamp: Stamp) -> bytes:
-    if not isinstance(stored, bytes) or zlib.crc32(stored) != checksum:
+    if not isinstance(stored, bytes) or _checksum(stored, stamp.lead_microseconds) != checksum:
         raise DamageError(f"the batch at event {stamp.sequence:,} does not match its checksum")
     return stored
+
+
+def _checksum(body: bytes, lead: int) -> int:
+    """A lead of 0 adds nothing, as rows of format 1 have none."""
+    return zlib.crc32(b"" if lead == 0 else repr(lead).encode(), zlib.crc32(body))

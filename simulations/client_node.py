@@ -22,11 +22,12 @@ class ClientNode:
         session: Session,
         paths: Sequence[Sequence[str]],
         on_change: Callable[[object], None],
+        skew: float = 0.0,
     ) -> None:
         """Each path leads to one of its brokers. `on_change` hears what the session changes."""
         self.session = session
         self.wire: Wire | None = None
-        self.skew = 0.0
+        self.skew = self._first_skew = skew
         """How far its wall clock is ahead. Changing this steps the clock."""
         self._network = network
         self._clock = network.clock
@@ -35,7 +36,13 @@ class ClientNode:
         self._paths, self._redial = paths, Redial(len(paths))
         self._connected_at = 0.0
         self._writer_awake = False
+        session.outbox.clocks.follow(lambda: self.unstepped)
         self._dial()
+
+    @property
+    def unstepped(self) -> Instant:
+        """The clock for deadlines, and the wall clock."""
+        return Instant(WALL_AT_START + self._clock.now + self._first_skew, self.now.wall)
 
     @property
     def now(self) -> Instant:

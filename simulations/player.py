@@ -58,8 +58,8 @@ class Player:
 
     def play(self) -> None:
         script = self._script
-        for broker in self._network.brokers.values() if self._faults else ():
-            broker.on_logged = self._on_logged
+        for host in self._network.brokers.values() if self._faults else ():
+            host.on_logged = self._on_logged
         self._network.form()
         self._publishers = [self._client(publisher.broker) for publisher in script.publishers]
         for broker in dict.fromkeys(each.broker for each in script.subscribers):

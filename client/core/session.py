@@ -5,6 +5,7 @@ to send. Inputs return the things whose state has changed, for the driver to wak
 """
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from contrada.client.core.consuming import Consuming, Share
@@ -127,6 +128,7 @@ class Session:
         """From now on everything raises `reason`, though unread events can still be read."""
         if not self.end:
             self.end = reason
+            self.outbox.clocks.save()
             self.subscribing.finish(reason)
             self.consuming.leave_all(reason)
             self._requests.drop(reason, for_good=True)
@@ -135,7 +137,7 @@ class Session:
 
     def connected(self) -> None:
         self.lost, self._silent_beats = None, 0
-        self._urgent = [self._hello]
+        self._urgent = [replace(self._hello, clock=self.outbox.fencing.floor)]
 
     def take_frames(self, now: Instant) -> list[Frame]:
         """All that should be sent now."""
@@ -145,14 +147,14 @@ class Session:
                 ready += self.interest.take_frames(now)
             ready += self._requests.take_frames(self.outbox.has_acknowledged)
             ready += self.subscribing.take_frames()
-            ready += self.publishing.take_frames(now.wall)
+            ready += self.publishing.take_frames(now)
             if self.consuming.shares:
                 ready += self.consuming.take_frames(now.steady)
         return ready
 
     def receive(self, arrived: Iterable[Frame], now: Instant) -> list[object]:
         """Bytes came, which completed these frames, if any. `arrived` may raise ProtocolError."""
-        self._silent_beats = 0
+        self._silent_beats, self.subscribing.heard_at = 0, now.steady
         changed: list[object] = []
         try:
             for frame in arrived:
@@ -202,6 +204,7 @@ class Session:
                 self.subscribing.on_checkpoint(frame)
             case frames.Taken():
                 self.outbox.on_taken(frame)
+                self.outbox.fencing.on_taken(frame, now.steady)
                 return [self.outbox]
             case frames.Heartbeat():
                 self.subscribing.on_heartbeat(now)
@@ -216,6 +219,8 @@ class Session:
                 return [self.interest]
             case frames.Unlogged():
                 self.outbox.on_unlogged(frame)
+                if frame.clock:
+                    self.outbox.fencing.on_refused(frame.clock, now.steady)
                 return [self.outbox]
             case frames.Goodbye():
                 self.denied = frame.code == frames.DENIED
@@ -232,6 +237,7 @@ class Session:
         if not welcome.heartbeat_seconds > 0:
             raise ProtocolError(f"the broker chose a heartbeat of {welcome.heartbeat_seconds} s")
         self.outbox.on_welcome(welcome)
+        self.outbox.fencing.on_welcome(welcome.clock, now.steady)
         self.welcome, self._requests.offline = welcome, None
         self.publishing.restore()
         self.consuming.restore()

@@ -3,13 +3,14 @@
 import contextlib
 import logging
 import random
-import time
 from collections.abc import Awaitable, Callable
 
 import anyio
 
 from contrada.client.core.redial import Redial
-from contrada.client.driving.driver import Driver, now
+from contrada.client.driving import clock
+from contrada.client.driving.clock import now
+from contrada.client.driving.driver import Driver
 from contrada.client.driving.plug import Plug
 from contrada.errors import ClosedError, ConnectError
 from contrada.protocol import wire
@@ -82,11 +83,11 @@ class Connection:
             if self._session.end:
                 return
         else:
-            began, self._denials = time.monotonic(), 0
+            began, self._denials = clock.steady(), 0
             self._refusals.clear()
             self.has_tried.set()
             await self._converse()
-            lasted = time.monotonic() - began
+            lasted = clock.steady() - began
             if self._session.end:
                 return
             logger.warning("lost the connection to %s: %s", address, self._session.lost)

@@ -11,7 +11,6 @@ import asyncio
 import copy
 import logging
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -27,13 +26,14 @@ from contrada.client.core.requests import Request
 from contrada.client.core.sending.outbox import RESERVE
 from contrada.client.core.sending.rows import Marks, RowEncoder
 from contrada.client.core.session import Session
+from contrada.client.driving import clock
+from contrada.client.driving.clock import now, unstepped
 from contrada.client.driving.plug import Plug
 from contrada.client.driving.waiting import Waiters
 from contrada.errors import BufferFullError, Error, InputError, RefusedError, TimedOutError
 from contrada.files.spelling import suggest
 from contrada.protocol import values, wire
 from contrada.protocol.event import Event
-from contrada.protocol.instant import Instant
 from contrada.protocol.priorities import NORMAL, PRIORITIES
 
 logger = logging.getLogger("contrada.client")
@@ -43,10 +43,6 @@ T = TypeVar("T")
 # A task switch per event would cost more than the event. So a caller who never has to wait still
 # lets other tasks run, but only this often.
 _TURN_SECONDS = 0.002
-
-
-def now() -> Instant:
-    return Instant(time.monotonic(), time.time())
 
 
 class _ParentsLock:
@@ -66,6 +62,7 @@ class Driver:
         """`loop` is given if it runs in another thread than the application."""
         self.session = session
         session.interest.clock = now
+        session.outbox.clocks.follow(unstepped)
         session.subscribing.reply = partial(self.call, session.reply)
         self.plug: Plug | None = None
         self.call_in_loop: Callable[[Callable[[], None]], object] = lambda function: function()
@@ -191,7 +188,7 @@ class Driver:
         with self._lock:
             if not many and (event := inbox.take_unpacked()) is not None:
                 return [event]
-            events = subscribing.read(inbox, many, time.monotonic())
+            events = subscribing.read(inbox, many, clock.steady())
             has_frames = subscribing.has_frames
         if has_frames:
             self._wake_writer()
@@ -226,11 +223,11 @@ class Driver:
 
     @property
     def turn_is_over(self) -> bool:
-        return time.monotonic() > self._turn_ends
+        return clock.steady() > self._turn_ends
 
     async def pass_turn(self) -> None:
         await anyio.lowlevel.checkpoint()
-        self._turn_ends = time.monotonic() + _TURN_SECONDS
+        self._turn_ends = clock.steady() + _TURN_SECONDS
 
     async def until(self, key: object, condition: Callable[[], object]) -> None:
         """Wait for a condition, which can only change when the session names `key` or ends."""
@@ -239,7 +236,7 @@ class Driver:
                 if condition():
                     return
             await self._waiters.wait(key)
-            self._turn_ends = time.monotonic() + _TURN_SECONDS
+            self._turn_ends = clock.steady() + _TURN_SECONDS
 
     async def answer(self, request: Request) -> None:
         await self.until(request, lambda: request.answered)
@@ -247,11 +244,11 @@ class Driver:
             raise request.error.with_traceback(None)
 
     async def readable(self, inbox: Inbox | Share, deadline: float | None) -> None:
-        """`deadline` is by `time.monotonic`."""
+        """`deadline` is by `clock.steady`."""
         if deadline is None:
             await self.until(inbox, lambda: inbox.ready)
             return
-        with anyio.move_on_after(deadline - time.monotonic()):
+        with anyio.move_on_after(deadline - clock.steady()):
             await self.until(inbox, lambda: inbox.ready)
             # Another thread may take the event first. Then the caller just waits again.
             return

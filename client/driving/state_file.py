@@ -30,6 +30,8 @@ FORMAT = Format(
         " checksum INTEGER NOT NULL)",
     ),
 )
+_CLOCKS = ""
+"""Its row is among the cursors. No durable subscription can have this name."""
 _EVENT = "number, publisher, names, row, payload, joined"
 _COLUMNS = {"events": f"priority, {_EVENT}, checksum", "cursors": "name, cursor, checksum"}
 
@@ -65,6 +67,12 @@ class StateFile:
     def remove_events(self, priority: int, first: int, last: int) -> None:
         statement = "DELETE FROM events WHERE priority = ? AND number BETWEEN ? AND ?"
         self._try(statement, priority, first, last)
+
+    def load_clocks(self) -> bytes | None:
+        return self.load_cursor(_CLOCKS)
+
+    def save_clocks(self, data: bytes) -> None:
+        self._try("REPLACE INTO cursors VALUES (?, ?, ?)", *sealed(_CLOCKS, data))
 
     def load_cursor(self, name: str) -> bytes | None:
         found = self._run("SELECT cursor FROM cursors WHERE name = ?", name).fetchone()

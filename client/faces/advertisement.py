@@ -1,11 +1,10 @@
 """An advertisement, for trio and asyncio."""
 
-import time
-
 import anyio
 
 from contrada.client.core.requests import Request
 from contrada.client.core.typed import Publishable, unwrap
+from contrada.client.driving import clock
 from contrada.client.driving.driver import Driver
 from contrada.client.faces.arguments import Seconds, deadline_after
 from contrada.client.faces.handles import Handle
@@ -27,7 +26,7 @@ class Advertisement(Handle):
     async def wait_until_wanted(self, timeout: Seconds | None = None) -> None:
         """Wait until some event of this advertisement may be wanted, or raise TimeoutError."""
         driver, publishing, deadline = self._driver, self._publishing, deadline_after(timeout)
-        with anyio.move_on_after(None if deadline is None else deadline - time.monotonic()):
+        with anyio.move_on_after(None if deadline is None else deadline - clock.steady()):
             await self._watch()
             await driver.until(
                 publishing.interest,

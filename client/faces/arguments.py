@@ -2,7 +2,6 @@
 
 import math
 import os
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -12,6 +11,8 @@ from typing import TypeVar, get_args
 
 from contrada.client.core.sending.rows import Marks
 from contrada.client.core.sending.transaction import Group
+from contrada.client.driving import clock
+from contrada.client.driving.clock import unstepped
 from contrada.covering.marks import EXPIRES, KEY
 from contrada.errors import InputError
 from contrada.protocol import values
@@ -68,13 +69,13 @@ def period(what: str, value: object) -> float:
 
 
 def deadline_after(timeout: Seconds | None) -> float | None:
-    """By `time.monotonic`."""
+    """By `clock.steady`."""
     if timeout is None:
         return None
     # This runs for each `get`, so the usual values skip the checks.
     if (type(timeout) is int or type(timeout) is float) and 0 <= timeout <= _LONGEST_SECONDS:
-        return time.monotonic() + timeout
-    return time.monotonic() + seconds("timeout", timeout)
+        return clock.steady() + timeout
+    return clock.steady() + seconds("timeout", timeout)
 
 
 def flag(what: str, value: object) -> bool:
@@ -151,7 +152,7 @@ def key(value: object) -> str:
 def marks(ttl: Seconds | None, retain_key: str | None) -> Marks:
     found: Marks = {} if retain_key is None else {KEY: key(retain_key)}
     if ttl is not None:
-        found[EXPIRES] = microseconds(time.time() + period("ttl", ttl))
+        found[EXPIRES] = microseconds(unstepped().steady + period("ttl", ttl))
     return found
 
 

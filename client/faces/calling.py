@@ -7,7 +7,8 @@ import anyio
 
 from contrada.client.core.mailbox import Call
 from contrada.client.core.typed import Publishable, unwrap
-from contrada.client.driving.driver import Driver, now
+from contrada.client.driving.clock import now
+from contrada.client.driving.driver import Driver
 from contrada.client.faces import arguments, surveys
 from contrada.errors import DisconnectedError, NoListenersError, TimedOutError
 from contrada.protocol import values

@@ -3,7 +3,6 @@
 import logging
 import math
 import threading
-import time
 from collections import deque
 from datetime import UTC, datetime, timedelta
 
@@ -14,6 +13,7 @@ from contrada.client.core.receiving.detector import Detector, Found, Moment, Sig
 from contrada.client.core.receiving.horizon import LONGEST_PAUSE_SECONDS, Horizon
 from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.core.requests import Request
+from contrada.client.driving import clock
 from contrada.client.driving.driver import Driver, report_keyless
 from contrada.client.faces.patterns import Match, Plan
 from contrada.client.faces.refined import RefinedSubscription, is_news
@@ -81,9 +81,9 @@ class CompositeSubscription(RefinedSubscription[Match]):
             horizon.note(moment := Moment(stamp.microseconds, stamp.origin, event._offset))
             if sighting := self._sight(event, moment):
                 detector.add(sighting)
-        reached = driver.call(horizon.locate, not events, time.monotonic())
+        reached = driver.call(horizon.locate, not events, clock.steady())
         self._matches.extend(map(self._match, detector.advance(reached)))
-        driver.call(horizon.plan, detector.due_microseconds, time.monotonic())
+        driver.call(horizon.plan, detector.due_microseconds, clock.steady())
         if is_news(late, detector.late):
             logger.warning("events came too late for a pattern: %d so far", detector.late)
         if is_news(evicted, detector.evicted):
@@ -117,7 +117,7 @@ class CompositeSubscription(RefinedSubscription[Match]):
         return events[-1], Match(values, at, is_in_doubt and self._pattern.shape == "absence")
 
     async def _wait(self, deadline: float | None) -> None:
-        now, request = time.monotonic(), self._horizon.request
+        now, request = clock.steady(), self._horizon.request
         # Neither a gap nor the end of catching up wakes a reader, so it looks now and then.
         ends = min(self._horizon.ask_at, now + LONGEST_PAUSE_SECONDS, deadline or math.inf)
         async with anyio.create_task_group() as tasks:

@@ -1,12 +1,12 @@
 """A consumer of a work queue, for trio and asyncio."""
 
 import logging
-import time
 from typing import Self
 
 import anyio
 
 from contrada.client.core.consuming import QueuedEvent, Share
+from contrada.client.driving import clock
 from contrada.client.driving.driver import Driver
 from contrada.client.faces import arguments
 from contrada.client.faces.arguments import Seconds, deadline_after
@@ -51,7 +51,7 @@ class Consumer(Handle):
             raise StopAsyncIteration from None
 
     def _take(self) -> QueuedEvent | None:
-        event = self._driver.call(self._share.read, time.monotonic())
+        event = self._driver.call(self._share.read, clock.steady())
         # At once, or an event that crashes its consumer would never count as tried.
         self._driver.transmit()
         return event

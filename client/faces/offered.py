@@ -5,12 +5,12 @@ The brokers are asked, since routing tables hold only the widest advertisements,
 
 import contextlib
 import math
-import time
 from dataclasses import dataclass
 from typing import Self
 
 import anyio
 
+from contrada.client.driving import clock
 from contrada.client.driving.driver import Driver, logger
 from contrada.client.faces import surveys
 from contrada.client.faces.arguments import Seconds, deadline_after
@@ -45,10 +45,10 @@ class Advertisements:
     async def get(self, timeout: Seconds | None = None) -> list[Offered]:
         """What is on offer: the first time at once, and then when it has changed."""
         deadline = deadline_after(timeout)
-        with anyio.move_on_after(None if deadline is None else deadline - time.monotonic()):
+        with anyio.move_on_after(None if deadline is None else deadline - clock.steady()):
             while True:
-                await anyio.sleep(max(0, self._next_survey - time.monotonic()))
-                self._next_survey = time.monotonic() + _PAUSE_SECONDS
+                await anyio.sleep(max(0, self._next_survey - clock.steady()))
+                self._next_survey = clock.steady() + _PAUSE_SECONDS
                 with contextlib.suppress(DisconnectedError):
                     if (found := await self._survey()) != self._last:
                         self._last = found

@@ -9,7 +9,8 @@ from contrada.client.core import fields
 from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.core.receiving.terms import Terms
 from contrada.client.core.requests import Request
-from contrada.client.driving.driver import Driver, now
+from contrada.client.driving.clock import now
+from contrada.client.driving.driver import Driver
 from contrada.client.faces import surveys
 from contrada.client.faces.composite import CompositeSubscription
 from contrada.client.faces.handles import Opening
@@ -44,12 +45,15 @@ def open_subscription(
 
 
 async def with_clocks(driver: Driver, terms: Terms) -> Terms:
-    """A subscription to state asks the brokers where that ends, and changes begin."""
-    if terms.current and not terms.local:
+    """Ask the brokers where state ends, or where a new durable subscription begins."""
+    is_new = False
+    if terms.durable is not None and terms.since_microseconds is None:
+        terms = dataclasses.replace(terms, asks_clocks=True)
+        is_new = driver.call(driver.session.subscribing.is_new, terms.durable)
+    if (terms.current or (is_new and terms.replay_seconds is None)) and not terms.local:
         with contextlib.suppress(DisconnectedError):
             _, reports = await surveys.ask(driver, CLOCK)
-            clocks = [(name, facts["clock"]) for name, facts in sorted(reports.items())]
-            return dataclasses.replace(terms, clocks=clocks)
+            return terms.with_clocks(reports)
     return terms
 
 

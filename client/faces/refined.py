@@ -7,7 +7,6 @@ lock, in steps that never wait. The async and the blocking client share the step
 import contextlib
 import logging
 import threading
-import time
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -16,6 +15,7 @@ import anyio
 from contrada.client.core import typed
 from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.core.receiving.sifting import skip
+from contrada.client.driving import clock
 from contrada.client.driving.driver import Driver
 from contrada.client.faces.arguments import Seconds, deadline_after
 from contrada.client.faces.selecting import FilterLike, as_filter, class_of
@@ -57,12 +57,12 @@ class RefinedSubscription(Subscription[Item]):
                 await self._wait(deadline)
 
     def _steps(self, deadline: float | None, many: bool) -> Iterator[list[Item] | None]:
-        search_ends = time.monotonic() + _LEAST_SEARCH_SECONDS
+        search_ends = clock.steady() + _LEAST_SEARCH_SECONDS
         while True:
             results = self._step(many)
             if not results and deadline is not None:
                 ends = deadline if results is None else max(deadline, search_ends)
-                if time.monotonic() >= ends:
+                if clock.steady() >= ends:
                     raise TimedOutError("no event came in time")
             yield results
 
@@ -99,7 +99,7 @@ class RefinedSubscription(Subscription[Item]):
         return results
 
     async def _wait(self, deadline: float | None) -> None:
-        with anyio.move_on_after(None if deadline is None else deadline - time.monotonic()):
+        with anyio.move_on_after(None if deadline is None else deadline - clock.steady()):
             await self._driver.readable(self._inbox, None)
 
     def _report_unfit(self, event: Event, error: Exception) -> bool:

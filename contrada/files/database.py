@@ -25,6 +25,17 @@ class Format:
     version: int
     schema: Sequence[str]
     """A file must have these very statements, so even a change of spacing is a new version."""
+    earlier: "Format | None" = None
+    migration: Sequence[str] = ()
+    """What turns the earlier version into this one."""
+
+    def since(self, version: int) -> list[str]:
+        """The statements that bring a file of that version up to date. 0 is an empty file."""
+        if version >= self.version:
+            return []
+        if version == 0 or self.earlier is None:
+            return [*self.schema]
+        return [*self.earlier.since(version), *self.migration]
 
 
 def open_database(path: Path, expected: Format, synchronous: str) -> sqlite3.Connection:
@@ -42,16 +53,18 @@ def open_database(path: Path, expected: Format, synchronous: str) -> sqlite3.Con
     try:
         # The lock is then held until the connection closes, and dies with the process.
         connection.execute("PRAGMA locking_mode = EXCLUSIVE")
-        is_new = not is_sound and _check(connection, path, expected)
+        if not is_sound:
+            _check(connection, path, expected)
+        [version] = connection.execute("PRAGMA user_version").fetchone()
         # On macOS, a plain sync leaves the data in the drive's cache.
         connection.execute("PRAGMA fullfsync = ON")
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute(f"PRAGMA synchronous = {synchronous}")
         connection.execute("BEGIN EXCLUSIVE")
-        if is_new:
+        if statements := expected.since(version):
             connection.execute(f"PRAGMA application_id = {expected.application_id}")
             connection.execute(f"PRAGMA user_version = {expected.version}")
-            for statement in expected.schema:
+            for statement in statements:
                 connection.execute(statement)
         connection.execute("COMMIT")
     except BaseException as error:
@@ -144,6 +157,10 @@ def _check(connection: sqlite3.Connection, path: Path, expected: Format) -> bool
             f"{path} has format {version}, and this Contrada reads up to {expected.version}: "
             "upgrade Contrada. The file was left as it is"
         )
+    while version < expected.version and expected.earlier:
+        expected = expected.earlier
+    if version != expected.version:
+        raise damaged(path, expected, f"there is no format {version}")
     # As bytes, since they may be no text any more.
     stored = connection.execute("SELECT CAST(sql AS BLOB) FROM sqlite_master").fetchall()
     if not all((statement.encode(),) in stored for statement in expected.schema):

@@ -15,6 +15,12 @@ class NoEvents:
     def remove_events(self, priority: int, first: int, last: int) -> None:
         pass
 
+    def load_clocks(self) -> bytes | None:
+        return None
+
+    def save_clocks(self, data: bytes) -> None:
+        pass
+
 
 class CursorsInMemory(NoEvents):
     def __init__(self) -> None:

@@ -29,3 +29,5 @@ Published = Annotated[int, AtMost(2**62 - 1)]
 """The same as a publisher gives it. An origin may skip some, and so stamp a higher one."""
 Time = Annotated[int, AtMost(_END_OF_9999_MICROSECONDS - 1)]
 """Microseconds since 1970 that a `datetime` can hold."""
+Lead = Annotated[int, AtMost(2**62 + 2**61)]
+"""What is added to such a time."""

@@ -1,7 +1,7 @@
 """Which of two events about one key is the newer.
 
-After a failover, the broker that a publisher left may still log its earlier events, and at a later
-time. So one publisher's events go by their numbers, and only different publishers' by the clocks.
+Versions are times on the brokers' hybrid logical clock, so a value is newer than all that its
+origin had seen. They follow each publisher's order too, through a failover: see `Publish.fence`.
 """
 
 from typing import NamedTuple
@@ -14,10 +14,13 @@ class Version(NamedTuple):
     number: int
 
     def outdates(self, other: "Version") -> bool:
-        if self.publisher == other.publisher and self.number != other.number:
-            return self.number > other.number
-        return self[:2] > other[:2]
+        """A total order, so that all brokers agree on each key."""
+        return self > other
 
     def is_passed_by(self, other: "Version") -> bool:
-        """Whether its publisher had got as far by then, which no clock can put in doubt."""
+        """Whether its publisher had got as far by then."""
         return self.publisher == other.publisher and self.number <= other.number
+
+    def conflates(self, other: "Version") -> bool:
+        """As `outdates`, for events that may have no fence, and so may be logged late."""
+        return other.is_passed_by(self) if self.publisher == other.publisher else self > other

@@ -7,8 +7,10 @@ from collections.abc import Callable
 from itertools import count
 from typing import Literal
 
-from contrada.protocol.instant import Instant, microseconds
+from contrada.protocol.instant import Instant
+from contrada.router.core.clock import HybridClock, LogClock
 from contrada.router.core.effects import Effect, Log
+from contrada.router.core.logs.log import History
 from contrada.router.core.turns import Turns
 from contrada.topology.model import Cluster
 
@@ -17,7 +19,7 @@ _MAX_INCIDENTS = 1000
 
 
 class Context:
-    def __init__(self, cluster: Cluster, name: str, epoch: int, now: Instant) -> None:
+    def __init__(self, cluster: Cluster, name: str, histories: list[History], now: Instant) -> None:
         self.name = name
         self.configure(cluster)
         self.draining = False
@@ -25,8 +27,12 @@ class Context:
         """It does at the start of a drain too, for a while."""
         self.facts: dict[str, object] = {}
         """What only the driver knows, for the status."""
-        self.epoch = epoch
+        self.epoch = histories[0].epochs[-1].epoch
         self.now = now
+        last = max(each.last_microseconds for each in histories)
+        self.clock = LogClock(histories[0].segments, last, self.epoch, now)
+        versions = (each.last_version for each in histories)
+        self.hybrid_clock = HybridClock(max(versions), now)
         self.effects: list[Effect] = []
         self.counters: Counter[str] = Counter()
         self.exported: Counter[str] = Counter()
@@ -35,7 +41,6 @@ class Context:
         self.next_timer = math.inf
         self._timers: list[tuple[float, int, Callable[[], None], bool]] = []
         self._order = count()
-        self._clock = self._stamped = 0
         self._incidents: dict[object, float] = {}
 
     def configure(self, cluster: Cluster) -> None:
@@ -43,18 +48,22 @@ class Context:
         self.broker = cluster.brokers[self.name]
         self.limits = self.broker.limits
 
-    def resume_clock(self, last_microseconds: int) -> None:
-        self._clock = self._stamped = last_microseconds
-
     def read_clock(self) -> int:
-        """Logs are searched by time, so this never runs backward, even if the wall clock does."""
-        self._clock = max(self._clock, microseconds(self.now.wall))
-        return self._clock
+        return self.clock.read(self.now)
 
     def stamp_time(self) -> int:
-        """The clock's reading, raised if need be so that no two are the same."""
-        self._stamped = max(self._stamped + 1, self.read_clock())
-        return self._stamped
+        return self.clock.stamp(self.now)
+
+    def age_of(self, time: int) -> int:
+        """In microseconds, for a time that this broker's clock gave."""
+        return self.clock.between(time, self.read_clock())
+
+    def hybrid_time(self) -> int:
+        self.hear_time(self.read_clock())
+        return self.hybrid_clock.read(self.now)
+
+    def hear_time(self, hybrid_time: int) -> None:
+        self.hybrid_clock.hear(hybrid_time, self.now)
 
     def log(self, level: Literal["info", "warning", "error"], message: str) -> None:
         self.effects.append(Log(level, message))

@@ -82,7 +82,7 @@ def _from_peer(parts: Parts, peer: Peer, channel: Channel, frame: Frame) -> None
         return
     match frame:
         case frames.Heartbeat():
-            pass
+            parts.context.hear_time(frame.clock)
         case frames.Checkpoint():
             channel.lane(frame.priority).on_checkpoint(frame.position)
         case frames.Taken():

@@ -107,7 +107,7 @@ class Drain:
         peers, context = self._parts.peers, self._context
         log = max(self._parts.logs, key=lambda each: each.last_microseconds)
         began = context.now.steady
-        last_event_at = began - (context.now.wall - log.last_microseconds / 1e6)
+        last_event_at = began - context.age_of(log.last_microseconds) / 1e6
         missed_some = [
             peer
             for peer in (peers.by_name.values() if log.head and not log.history.durable else ())

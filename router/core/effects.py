@@ -5,6 +5,7 @@ from typing import Literal
 
 from contrada.protocol.frames import Frame
 from contrada.protocol.priorities import NORMAL
+from contrada.router.core.clock import Segment
 from contrada.router.core.logs.log import Entry, Value
 
 
@@ -49,11 +50,13 @@ class Store:
     """
 
     entries: list[Entry]
-    microseconds: int
+    too_old: int
+    """Entries that are dated before this have expired."""
     priority: int = NORMAL
     kept: list[Value] = field(default_factory=list)
     """Each replaces the retained value of its key and user."""
     dropped: list[Value] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)
 
 
 @dataclass(slots=True)

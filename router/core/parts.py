@@ -46,7 +46,6 @@ class Parts:
             Log(stream_name(context.name, priority), each, _in_memory(context, each))
             for priority, each in enumerate(histories)
         ]
-        context.resume_clock(max(log.last_microseconds for log in logs))
         durable, stored = histories[NORMAL].durable, (v for h in histories for v in h.values)
         self.retained = retained = Retained(context, stored, durable)
         self.table = table = Table()
@@ -63,7 +62,7 @@ class Parts:
         self.connections = Connections(context, clients, peers)
         self.greeter = Greeter(context, self.connections, clients, peers, durable)
         claims = Claims(context, retained, membership, peers, surveys)
-        self.pages = pages = Pages(context, logs, retained, claims)
+        self.pages = pages = Pages(context, logs, retained, claims, membership)
         self.streams = streams = Streams(
             context, logs[NORMAL], pages, membership, peers, propagation
         )

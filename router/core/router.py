@@ -27,7 +27,7 @@ from contrada.topology.model import Cluster
 class Router:
     def __init__(self, cluster: Cluster, name: str, histories: list[History], now: Instant) -> None:
         """There is a history for each priority."""
-        self._context = Context(cluster, name, histories[0].epochs[-1].epoch, now)
+        self._context = Context(cluster, name, histories, now)
         self.parts = Parts(self._context, histories)
         self._connections = self.parts.connections
         self._turns = self._context.turns
@@ -193,6 +193,8 @@ class Router:
             parts.catch_up.ask()
         if parts.membership.news:
             parts.membership.flood()
+        if self._context.hybrid_clock.take_jump():
+            self._connections.tell_time()
         if self._durable:
             for origin in reversed(parts.origins):
                 origin.commit()

@@ -96,7 +96,8 @@ def _open_log(broker: Broker) -> DiskLog | None:
 
 
 def _now() -> Instant:
-    return Instant(trio.current_time(), time.time())
+    # In this order, a pause between the two cannot put the log's clock ahead.
+    return Instant(wall=time.time(), steady=trio.current_time())
 
 
 class Server:

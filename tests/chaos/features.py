@@ -1,7 +1,9 @@
 """A storm with priorities, expiry, transactions, state and conflation. Clients crash too."""
 
 import copy
+from collections import defaultdict
 from dataclasses import replace
+from itertools import pairwise
 
 from contrada.client.core.receiving.terms import Terms
 from contrada.client.core.sending.transaction import Group
@@ -12,7 +14,7 @@ from contrada.protocol.frames import Thinning
 from contrada.protocol.instant import microseconds
 from contrada.protocol.priorities import NAMES, NORMAL, PRIORITIES
 from tests.chaos.promises import Promises
-from tests.chaos.record import Copy, Got, Memory, Watcher, Write
+from tests.chaos.record import Copy, Got, Memory, Watcher, Write, newest
 from tests.chaos.trial import VALUES, Trial
 
 _LONGEST_INTERVAL_SECONDS = 2
@@ -30,9 +32,9 @@ class FeatureTrial(Trial):
     def skew(self):
         return self.rng.uniform(-1, 1) * self.rng.choice([0, 0.01, 2, 3600])
 
-    def client(self, state=None):
+    def client(self, state=None, skew=0.0):
         state = state if isinstance(state, Memory) else Memory()
-        self.states[node := super().client(state)] = state
+        self.states[node := super().client(state, skew)] = state
         return node
 
     # Faults
@@ -55,7 +57,9 @@ class FeatureTrial(Trial):
         for reader in readers:
             self.glimpse(reader)
         keeps_state = old in self.homes or rng.random() < 0.8
-        new = self.client(copy.deepcopy(self.states[old]) if keeps_state else None)
+        # It has seen any step of its clock by now.
+        old.session.outbox.clocks.save()
+        new = self.client(copy.deepcopy(self.states[old]) if keeps_state else None, old.skew)
         old.session.finish(ClosedError("it crashed"))
         old.roam(self.paths(), silently=rng.random() < 0.3)
         self.nodes.remove(old)
@@ -101,7 +105,13 @@ class FeatureTrial(Trial):
             current=rng.random() < 0.4,
             thinning=Thinning(["k"], interval) if rng.random() < 0.3 else None,
         )
-        if terms.current and not terms.local and home.session.welcome and self.readers:
+        terms = replace(terms, asks_clocks=bool(terms.durable))
+        if (
+            (terms.current or terms.durable)
+            and not terms.local
+            and home.session.welcome
+            and self.readers
+        ):
             self.subscribe_with_clocks(home, terms, home.session.survey("clock", 0))
             home.wake_writer()
         else:
@@ -114,8 +124,7 @@ class FeatureTrial(Trial):
         if not survey.answered:
             self.clock.at(self.clock.now + 0.05, self.subscribe_with_clocks, home, terms, survey)
             return
-        clocks = [(broker, facts["clock"]) for broker, facts in survey.reports.items()]
-        self.subscribe_at(home, terms if survey.error else replace(terms, clocks=clocks))
+        self.subscribe_at(home, terms if survey.error else terms.with_clocks(survey.reports))
 
     def subscribe_at(self, home, terms, values=None):
         slow = not self.is_calm and self.rng.random() < 0.3
@@ -149,7 +158,7 @@ class FeatureTrial(Trial):
         priority, ttl = rng.choice(PRIORITIES), rng.choice([None] * 5 + [0.05, 1, 10**4])
         if self.is_calm:
             priority, ttl = NORMAL, None
-        deadline = {EXPIRES: microseconds(writer.node.now.wall + ttl)} if ttl else {}
+        deadline = {EXPIRES: microseconds(writer.node.unstepped.steady + ttl)} if ttl else {}
         is_group = rng.random() < 0.3 and not self.is_calm
         group, members = Group(priority) if is_group else None, []
         for _ in range(count):
@@ -187,7 +196,8 @@ class FeatureTrial(Trial):
         stamp = entry.stamp
         for number, place in enumerate(self.losses.note(entry), stamp.number):
             write = self.writes[self.by_id[stamp.publisher, number]]
-            logged = Copy(write, place.log.origin, stamp.microseconds, place)
+            version = (stamp.microseconds + stamp.lead_microseconds, stamp.origin, number)
+            logged = Copy(write, place.log.origin, stamp.microseconds, place, version)
             if logged not in write.copies:
                 write.copies.append(logged)
 
@@ -202,8 +212,25 @@ class FeatureTrial(Trial):
     def check(self):
         # The events that test the tree would cover up how the storm left each key.
         self.check_deliveries()
+        self.check_versions()
         self.check_state()
         super().check()
+
+    def check_versions(self):
+        """They follow each log's order, and each publisher's."""
+        by_log, highest = defaultdict(list), {}
+        for write in self.writes:
+            for each in write.copies:
+                by_log[each.place.log].append(each)
+            if write.retains and (last := newest([write])):
+                earlier = highest.get(write.publisher)
+                # One that was never sent again may lose to an earlier one that was.
+                if earlier and not (write.abandoned or write.is_brief):
+                    assert last.version > earlier.version, f"{earlier} outdates {last}"
+                highest[write.publisher] = newest([write, *([earlier.write] if earlier else [])])
+        for copies in by_log.values():
+            copies.sort(key=lambda each: (each.microseconds, each.place.sequence))
+            assert all(first.version < second.version for first, second in pairwise(copies))
 
     def check_state(self):
         latecomers = [

@@ -20,7 +20,9 @@ class Losses:
         """By log and priority: the time and size of each range of sequence numbers."""
         self.outages = defaultdict(list)
         """By broker or link: when each fault began and ended."""
-        self.crashed_at = defaultdict(lambda: -math.inf)
+        self.crashes = defaultdict(lambda: [-math.inf])
+        self.steps = defaultdict(list)
+        """By broker: when its clock was stepped, and by how much."""
         self.told = defaultdict(dict)
         """By origin, epoch and priority: when each other broker was last sent word of it."""
         for node in storm.network.brokers.values():
@@ -49,6 +51,18 @@ class Losses:
     def log_of(self, event):
         return self.lives[event.origin.removeprefix("chaos/"), event._source.stamp.epoch]
 
+    def unseen_steps(self, broker):
+        """By how much a broker may misjudge the time that it was down.
+
+        It finds a step at its next reading of the clock, and stores that with its next commit. A
+        clock that was set back is still ahead at a restart.
+        """
+        last_down = max(
+            (end for start, end in self.outages[broker] if start in self.crashes[broker]),
+            default=-math.inf,
+        )
+        return sum(abs(step) for at, step in self.steps[broker] if at <= last_down)
+
     # Gaps
 
     def check_is_true(self, reported):
@@ -73,34 +87,52 @@ class Losses:
             return False
         # A batch is stamped before it is stored, and the broker may be frozen in between.
         paused = sum(min(end, reported.at) - start for start, end in self.outages[log.origin])
-        age = reported.at - kept[0][0] + max(0, paused) + 0.1 + self.storm.unseen_steps[log.origin]
+        age = reported.at - kept[0][0] + max(0, paused) + 0.1 + self.unseen_steps(log.origin)
         return age > retention.max_age or sum(size for _, size in kept) > retention.max_size
 
-    def is_excused(self, place, gaps):
+    def is_excused(self, place, gaps, reader=None):
         if any(each.covers(place) for each in gaps):
+            return True
+        if reader and self._is_ordered_only_by_clocks(place, reader):
+            self.storm.notes["hidden by a clock"] += 1
             return True
         if place.log.destroyed_at == math.inf or self._has_witness(place):
             return False
         self.storm.notes["unreportable"] += 1
         return True
 
+    def _is_ordered_only_by_clocks(self, place, reader):
+        """The origin restarted with its clock set forward, unmet by the reader as that began."""
+        origin, batches = place.log.origin, self.batches[place.log, place.priority].items()
+        logged_at = min(at for (start, end), (at, _) in batches if start <= place.sequence < end)
+        restarts = [end for start, end in self.outages[origin] if start in self.crashes[origin]]
+        steps = [at for at, step in self.steps[origin] if step > 0]
+        if not any(logged_at <= step <= restart for step in steps for restart in restarts):
+            return False
+        # A replay begins in the past, where it could meet nobody.
+        return bool(reader.terms.replay_seconds) or not self._was_calm(reader.opened_at)
+
+    def _was_calm(self, time):
+        outages = (each for party, spans in self.outages.items() if party for each in spans)
+        return not any(_disturbs(*each, time) for each in outages)
+
     def _has_witness(self, place):
         """Whether a broker that still runs knew of the lost stream, or had the time to."""
         log, priority = place.log, NAMES.index(place.priority)
         for (origin, epoch), life in self.lives.items():
             told = self.told[origin, epoch, priority] if life is log else {}
-            if any(self.crashed_at[name] < at for name, at in told.items()):
+            if any(self.crashes[name][-1] < at for name, at in told.items()):
                 return True
         since = min(at for at, _ in self.batches[log, place.priority].values())
         return any(
-            self.crashed_at[name] < since and self._was_quiet(log.origin, name, since)
+            self.crashes[name][-1] < since and self._was_quiet(log.origin, name, since)
             for name in self.storm.graph[log.origin]
         )
 
     def _was_quiet(self, origin, neighbour, time):
         parties = origin, neighbour, frozenset([origin, neighbour])
-        return not any(
-            start < time + _CROSSING_SECONDS and time - _REDIAL_SECONDS < end
-            for party in parties
-            for start, end in self.outages[party]
-        )
+        return not any(_disturbs(*each, time) for party in parties for each in self.outages[party])
+
+
+def _disturbs(start, end, time):
+    return start < time + _CROSSING_SECONDS and time - _REDIAL_SECONDS < end

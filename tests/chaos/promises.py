@@ -83,16 +83,8 @@ class Promises:
             has_one_publisher = len({w.publisher for w in self.by_key[copies[0].write.key]}) == 1
             if is_state or (self.terms.thinning and has_one_publisher):
                 for first, second in pairwise(copies):
-                    # One that expired unread, or was thinned out, may have stood between the two.
-                    others = filter(self.may_be_hidden, self.by_key[first.write.key])
-                    unseen = [c for w in others for c in w.copies]
-                    is_bridged = any(each.beats(first) and second.beats(each) for each in unseen)
-                    assert is_bridged or not first.beats(second), f"{second} came after {first}"
+                    assert not first.beats(second), f"{second} came after {first}"
                     assert first.write is not second.write, f"{second} came twice"
-
-    def may_be_hidden(self, write):
-        is_thinned = self.terms.thinning and self.reader.wants(write) and write not in self.seen
-        return write.is_brief or is_thinned
 
     def check_gaps(self):
         for reported in self.gaps:
@@ -106,7 +98,7 @@ class Promises:
         for write in owed - self.seen:
             if not (write.is_brief or self.was_glimpsed(write) or self.is_outdated(write)):
                 for each in write.copies:
-                    is_excused = self.trial.losses.is_excused(each.place, self.gaps)
+                    is_excused = self.trial.losses.is_excused(each.place, self.gaps, self.reader)
                     assert is_excused, f"{self.terms} missed {each}"
 
     def check_final_state(self):
@@ -122,9 +114,9 @@ class Promises:
                 assert got in ([], [value]), f"{got} has outlived {value}"
 
     def value_of(self, key):
-        """The last word on a retained key, unless that is in doubt, or a log with it was lost."""
-        write = newest(each for each in self.by_key[key] if each.retains)
-        return write if write and not any(map(self.is_lost, write.copies)) else None
+        """The last word on a retained key, unless the log with it was lost."""
+        copy = newest(each for each in self.by_key[key] if each.retains)
+        return copy.write if copy and not self.is_lost(copy) else None
 
     def is_lost(self, copy):
         return copy.place.log.destroyed_at < math.inf

@@ -18,13 +18,13 @@ class Copy(NamedTuple):
     origin: str
     microseconds: int
     place: Place
+    version: tuple
 
     def beats(self, other):
-        """A publisher's own order counts first, and then the origins' clocks."""
         ours, theirs = self.write, other.write
         if ours.publisher == theirs.publisher:
             return ours.n > theirs.n
-        return (self.microseconds, self.origin) > (other.microseconds, other.origin)
+        return self.version > other.version
 
 
 @dataclass(eq=False)
@@ -54,9 +54,8 @@ class Write:
 
 
 def newest(writes):
-    """The one that beats every other, whichever copies meet. There may be none."""
-    logged = [each for each in writes if each.copies]
-    return next((w for w in logged if all(w is o or w.beats(o) for o in logged)), None)
+    """The copy with the highest version, if any was logged."""
+    return max((c for w in writes for c in w.copies), key=lambda c: c.version, default=None)
 
 
 class Got(NamedTuple):
@@ -105,6 +104,12 @@ class Memory:
     def remove_events(self, priority, first, last):
         for number in range(first, last + 1):
             self._events[priority].pop(number, None)
+
+    def load_clocks(self):
+        return self._cursors.get("")
+
+    def save_clocks(self, data):
+        self._cursors[""] = data
 
     def load_cursor(self, name):
         return self._cursors.get(name)

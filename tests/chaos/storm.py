@@ -58,8 +58,6 @@ class Storm:
         self.clock = self.network.clock
         self.nodes = []
         self.first_logs = {name: node.log for name, node in self.network.brokers.items()}
-        self.unseen_steps = Counter()
-        """By broker: how far its clock was set forward while it was down."""
         self.losses = Losses(self)
         self.notes = Counter()
         self.faults = [
@@ -70,6 +68,8 @@ class Storm:
             self.cut,
             self.roam,
             self.fill_disk,
+            self.step_broker_clock,
+            self.step_client_clock,
         ]
 
     def skew(self):
@@ -89,9 +89,9 @@ class Storm:
             clock.run_to(self.calm_at)
         self.heal()
 
-    def client(self, state=None):
+    def client(self, state=None, skew=0.0):
         session = Session("client", self.rng.getrandbits(62), state)
-        self.nodes.append(ClientNode(self.network, session, self.paths(), self.on_change))
+        self.nodes.append(ClientNode(self.network, session, self.paths(), self.on_change, skew))
         return self.nodes[-1]
 
     def paths(self):
@@ -116,7 +116,7 @@ class Storm:
     def crash(self):
         node = self.network.brokers[self.rng.choice(self.names)]
         keeps_disk = node.name in self.disks and self.rng.random() < 0.8
-        self.losses.crashed_at[node.name] = self.clock.now
+        self.losses.crashes[node.name].append(self.clock.now)
         node.crash(keeps_disk, silently=self.rng.random() < 0.3)
         self.later(node.start, node.name)
 
@@ -132,6 +132,27 @@ class Storm:
 
     def roam(self):
         self.rng.choice(self.nodes).roam(self.paths(), silently=self.rng.random() < 0.3)
+
+    def some_step(self):
+        return self.rng.choice([-1, 1, 1]) * self.rng.choice([0.05, 3, 3600, 30 * 86400])
+
+    def step_broker_clock(self):
+        """It often comes with another fault."""
+        self.rng.choice([self.crash, self.cut, self.roam, lambda: None])()
+        node, step = self.network.brokers[self.rng.choice(self.names)], self.some_step()
+        node.skew += step
+        self.losses.steps[node.name].append((self.clock.now, step))
+        self.notes["clocks stepped"] += 1
+        self.later(lambda: None)
+
+    def step_client_clock(self):
+        node, step = self.rng.choice(self.nodes), self.some_step()
+        node.skew += step if self.may_step_back(node) else abs(step)
+        self.notes["clocks stepped"] += 1
+        self.later(lambda: None)
+
+    def may_step_back(self, node):
+        return True
 
     def fill_disk(self):
         node = self.network.brokers[self.rng.choice(self.names)]

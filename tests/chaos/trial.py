@@ -1,7 +1,7 @@
 """Plain events in a storm: who publishes and subscribes, and what each must have got."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import networkx
 
@@ -10,6 +10,7 @@ from contrada.client.core.receiving.subscribing import NewGap
 from contrada.client.core.receiving.terms import Terms
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import parse_shared
+from contrada.gateways.cursors import NoEvents
 from contrada.protocol.aliases import publisher_alias
 from contrada.protocol.priorities import NORMAL
 from contrada.router.core.edge.absences import MOVE_SECONDS
@@ -20,13 +21,10 @@ from tests.chaos.storm import EXACT_STRATEGIES, Storm
 VALUES = range(6)
 
 
-class Cursors(dict):
+class Cursors(dict, NoEvents):
     """A state file with no events in it."""
 
     load_cursor, save_cursor = dict.get, dict.__setitem__
-
-    def events(self, priority):
-        return ()
 
     def __bool__(self):
         return True
@@ -41,6 +39,7 @@ class Reader:
     """Sets of values. While `request` is unanswered, the last two may both be in force."""
     inbox: Inbox = None
     request: object = None
+    opened_at: float | None = None
     owed: set = field(default_factory=set)
     received: list = field(default_factory=list)
     gaps: list = field(default_factory=list)
@@ -83,6 +82,7 @@ class Trial(Storm):
         durable = f"d{len(self.readers)}" if rng.random() < 0.4 else None
         replay = rng.uniform(0, self.clock.now - 1.5) if rng.random() < 0.2 else None
         terms = Terms(durable, replay_seconds=replay, local=rng.random() < 0.3)
+        terms = replace(terms, asks_clocks=bool(durable))
         reader = Reader(rng.choice(self.homes), terms, rng.random() < 0.25, [self.some_values()])
         self.readers.append(reader)
         self.open(reader)
@@ -93,6 +93,7 @@ class Trial(Storm):
 
     def open(self, reader):
         texts, node = [text_of(reader.filters[-1])], reader.node
+        reader.opened_at = reader.opened_at or self.clock.now
         reader.inbox, reader.request = node.session.subscribe(texts, reader.terms, node.now)
         node.wake_writer()
 
@@ -111,6 +112,11 @@ class Trial(Storm):
             reader.node.session.subscribing.unsubscribe(reader.inbox, cleanly=True)
             reader.filters.append(reader.filters[-1])
             self.open(reader)
+
+    def may_step_back(self, node):
+        """Not while a durable subscription knows its start at some origin only by this clock."""
+        durables = (each for each in self.readers if each.node is node and each.terms.durable)
+        return all(len(each.inbox.start.clocks or ()) == len(self.names) for each in durables)
 
     def advertise(self):
         writer = self.rng.choice(self.writers)
@@ -216,7 +222,7 @@ class Trial(Storm):
             for number in reader.owed - set(numbers):
                 assert self.logged[number], f"event {number} was acknowledged and never logged"
                 for place in self.logged[number]:
-                    assert self.losses.is_excused(place, reader.gaps), (
+                    assert self.losses.is_excused(place, reader.gaps, reader), (
                         f"reader {index} missed {number} at {place}"
                     )
             self.notes.update(deliveries=len(numbers), gaps=len(reader.gaps))

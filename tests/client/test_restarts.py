@@ -6,6 +6,7 @@ import contrada
 import contrada.testing
 from contrada.client.core.sending.outbox import Outbox
 from contrada.protocol.frames import Publish, Taken
+from contrada.protocol.instant import Instant
 from tests.processes import wait_until
 
 
@@ -45,10 +46,10 @@ def test_drop_oldest_keeps_the_newest_when_a_broker_takes_events_and_never_answe
     outbox = Outbox(1, max_buffered=5, when_full="drop_oldest", state=None)
     for n in range(100):
         outbox.add({"n": n}, None, None)
-        outbox.take_frames(0)
+        outbox.take_frames(Instant(0, 0))
     assert (outbox.held, outbox.dropped) == (5, 95)
     outbox.on_taken(Taken(10))
     assert outbox.dropped == 85
     outbox.start_over()
-    [resent] = [frame for frame in outbox.take_frames(0) if isinstance(frame, Publish)]
+    [resent] = [frame for frame in outbox.take_frames(Instant(0, 0)) if isinstance(frame, Publish)]
     assert resent.batch.contents.rows == [[95], [96], [97], [98], [99]]

@@ -14,6 +14,7 @@ from contrada.client.core.sending.rows import RowEncoder
 from contrada.protocol import frames, values
 from contrada.protocol.batch import Batch
 from contrada.protocol.event import unpack
+from contrada.protocol.instant import Instant
 from tests.network import Subscriber, chain
 
 STAMP = frames.Stamp("a", 1, 0, "p", 0, 0, 0)
@@ -58,7 +59,7 @@ def test_events_come_out_as_they_went_in_however_they_are_batched_and_resent(see
         outbox.on_welcome(frames.Welcome(1, [], "test", "a", 2.0, 2**23, 1, False))
 
     def send():
-        for frame in outbox.take_frames(0):
+        for frame in outbox.take_frames(Instant(0, 0)):
             if isinstance(frame, frames.Publish):
                 arrived.update(enumerate(unpack(STAMP, None, frame.batch, None), frame.number))
             elif rng.random() < 0.5:

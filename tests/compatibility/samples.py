@@ -13,7 +13,7 @@ BATCH = Batch(
         [None, b"payload"],
     )
 )
-STAMP = f.Stamp("hub!high", EPOCH, 40, "5f1d0c3a9b7e2468", 77, 20, TIME, TIME - 900)
+STAMP = f.Stamp("hub!high", EPOCH, 40, "5f1d0c3a9b7e2468", 77, 20, TIME, TIME - 900, 25)
 LOSS = f.Loss(3, 9, "expired")
 SEAT = f.Seat("east", 12, "alice")
 CLAIM = f.Claim("attic", Version(TIME, "hub", "5f1d0c3a9b7e2468", 21), "alice")
@@ -22,20 +22,22 @@ RESUME = f.Resume(
 )
 THINNING = f.Thinning(["symbol"], 0.25)
 RECORD = f.Record("hub", 4, EPOCH, EPOCH - 1, True, [1, 2], 600.0, [("east", 1.5)], True)
-PART = f.Part(STAMP, [1, 3], 2, BATCH.body)
+PART = f.Part(STAMP, [1, 3], 2, BATCH.body, 1500)
 JOB = f.Job(STAMP, 1, BATCH.body, 2, 29.5)
 
 SAMPLES = [
-    f.Hello(1, 2, ["zlib"], "east", f.Peering("shop", "hub", "covering", EPOCH, 2.0), "token"),
-    f.Welcome(1, ["zlib"], "shop", "hub", 2.0, 8388608, EPOCH, True, "price > 0"),
-    f.Heartbeat(),
+    f.Hello(
+        1, 2, ["zlib"], "east", f.Peering("shop", "hub", "covering", EPOCH, 2.0), "token", TIME
+    ),
+    f.Welcome(1, ["zlib"], "shop", "hub", 2.0, 8388608, EPOCH, True, "price > 0", TIME),
+    f.Heartbeat(TIME),
     f.Goodbye("the broker is stopping", "planned"),
-    f.Publish("a1b2", 7, 20, BATCH, 2, TIME),
-    f.Unlogged(7, "the disk is full", 2),
+    f.Publish("a1b2", 7, 20, BATCH, 2, TIME, TIME + 9),
+    f.Unlogged(7, "the disk is full", 2, TIME),
     f.Events(STAMP, [1, 3], BATCH, 1500),
     f.Deliver(STAMP, [1, 3], BATCH, [(5, [1]), (6, None)], 44, 1500, True),
     f.Checkpoint(22, 2),
-    f.Taken(22, 2),
+    f.Taken(22, 2, TIME),
     f.MoreFilters(["price < 1"]),
     f.Subscribe(1, 5, ["price < 100"], True, RESUME, "box", THINNING, "audit", True),
     f.Unsubscribe(2, 5, True, "audit"),
@@ -69,7 +71,18 @@ SAMPLES = [
     f.Marks([("hub", EPOCH, 44)]),
     f.Probe(11, ["east"], ["hub"]),
     f.Reading(11, ["east"], "hub", TIME),
-    f.Fetch(12, ["east"], "hub", f.Position(EPOCH, 3), TIME, EPOCH - 1, ["price < 100"]),
-    f.Page(12, ["east"], "hub", [LOSS], [PART], f.Position(EPOCH, 44), True, TIME),
+    f.Fetch(
+        12,
+        ["east"],
+        "hub",
+        f.Position(EPOCH, 3),
+        TIME,
+        EPOCH - 1,
+        ["price < 100"],
+        TIME + 1,
+        True,
+        7,
+    ),
+    f.Page(12, ["east"], "hub", [LOSS], [PART], f.Position(EPOCH, 44), True, TIME, TIME - 1),
 ]
 """All but `Compressed`, which a reader opens."""

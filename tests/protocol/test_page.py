@@ -22,7 +22,8 @@ from contrada.topology.model import Broker, Cluster
 
 PAGE = (Path(__file__).parents[2] / "docs" / "protocol.md").read_text(encoding="utf-8")
 BOUNDED = {
-    getattr(bounds, name): name.lower() for name in ("Id", "Name", "Offset", "First", "Time")
+    getattr(bounds, name): name.lower()
+    for name in ("Id", "Name", "Offset", "First", "Time", "Lead")
 } | {bounds.Published: "published", Rank: "priority"}
 PLAIN = {int: "int", float: "float", str: "text", bytes: "bytes", bool: "bool", Batch: "batch"}
 

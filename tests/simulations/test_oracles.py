@@ -97,7 +97,7 @@ def with_lost_logs(kind):
 
         def begin(self):
             for node in self.network.brokers.values():
-                self.losses.crashed_at[node.name] = self.clock.now
+                self.losses.crashes[node.name].append(self.clock.now)
                 node.crash(keeps_disk=False)
                 node.start()
             self.faults = [self.cut, self.roam, self.freeze]

@@ -31,7 +31,7 @@ def started(folder, retention=DISK_RETENTION, microseconds=1):
 
 def test_a_restart_numbers_on_in_a_later_epoch_even_if_the_clock_went_back(tmp_path):
     with started(tmp_path, microseconds=500) as (log, _):
-        log.store(Store(batches(3), 3 * SECOND))
+        log.store(Store(batches(3), 0))
     with started(tmp_path, microseconds=100) as (log, history):
         assert history.epochs == [(500, 0), (501, 30)]
         assert (history.born_microseconds, history.last_microseconds) == (500, 3 * SECOND)
@@ -41,7 +41,7 @@ def test_a_restart_numbers_on_in_a_later_epoch_even_if_the_clock_went_back(tmp_p
 
 def test_a_restored_backup_is_complete_only_from_then_on(tmp_path):
     with started(tmp_path / "live", microseconds=100) as (log, _):
-        log.store(Store(batches(1), SECOND))
+        log.store(Store(batches(1), 0))
     # A copy made within one tick of the file system's clock could share a file's time of birth.
     born, probe = (tmp_path / "live" / FILE_NAME).stat().st_ctime_ns, tmp_path / "probe"
     wait_until(lambda: probe.touch() or probe.stat().st_ctime_ns > born)
@@ -55,7 +55,7 @@ def test_a_restored_backup_is_complete_only_from_then_on(tmp_path):
 def test_a_page_starts_at_a_number_or_a_time_and_is_bounded(tmp_path):
     entries = batches(5, bytes(SCAN_SIZE // 2))
     with started(tmp_path) as (log, _):
-        log.store(Store(entries, 5 * SECOND))
+        log.store(Store(entries, 0))
         assert log.load(Load(0, 19, 0))[1] == entries[1:3]
         assert log.load(Load(0, 20, 0))[1] == entries[2:4]
         assert log.load(Load(0, 0, 5 * SECOND))[1] == entries[4:]
@@ -65,8 +65,8 @@ def test_a_page_starts_at_a_number_or_a_time_and_is_bounded(tmp_path):
 def test_retention_by_age_needs_no_new_events(tmp_path):
     entries = batches(5)
     with started(tmp_path, Retention(max_age=10, max_size=2**30)) as (log, _):
-        assert log.store(Store(entries, 5 * SECOND)) == (0, 0, SECOND)
-        assert log.store(Store([], 13 * SECOND)) == (20, 2 * SECOND, 3 * SECOND)
+        assert log.store(Store(entries, 0)) == (0, 0, SECOND)
+        assert log.store(Store([], 3 * SECOND)) == (20, 2 * SECOND, 3 * SECOND)
         assert log.load(Load(0, 0, 0))[1] == entries[2:]
         assert log.store(Store([], 99 * SECOND)) == (50, 5 * SECOND, 0)
     with started(tmp_path) as (log, history):
@@ -78,7 +78,7 @@ def test_retention_by_size_bounds_the_file(tmp_path):
     entries = batches(100, bytes(50_000))
     with started(tmp_path, Retention(max_age=1e6, max_size=3 * entries[0].size)) as (log, _):
         for entry in entries:
-            log.store(Store([entry], entry.stamp.microseconds))
+            log.store(Store([entry], 0))
         assert log.load(Load(0, 0, 0)) == ((970, 97 * SECOND, 98 * SECOND), entries[97:])
     assert (tmp_path / FILE_NAME).stat().st_size < 500_000
 
@@ -86,20 +86,20 @@ def test_retention_by_size_bounds_the_file(tmp_path):
 def test_a_full_disk_stores_none_of_a_commit_and_keeps_the_rest(tmp_path):
     entries = batches(5, bytes(50_000))
     with started(tmp_path) as (log, _):
-        log.store(Store(entries[:1], SECOND))
+        log.store(Store(entries[:1], 0))
         log._database.execute("PRAGMA max_page_count = 40")
         with pytest.raises(FileError, match=f"{FILE_NAME}.*disk is full"):
-            log.store(Store(entries[1:], 5 * SECOND))
+            log.store(Store(entries[1:], 0))
         assert log.load(Load(0, 0, 0))[1] == entries[:1]
         log._database.execute("PRAGMA max_page_count = 1000")
-        log.store(Store(entries[1:], 5 * SECOND))
+        log.store(Store(entries[1:], 0))
         assert log.load(Load(0, 0, 0))[1] == entries
 
 
 @pytest.mark.parametrize("owner", [("test", "b"), ("other", "a")])
 def test_another_brokers_log_is_refused_and_unchanged(tmp_path, owner):
     with started(tmp_path) as (log, _):
-        log.store(Store(batches(1), SECOND))
+        log.store(Store(batches(1), 0))
     before = (tmp_path / FILE_NAME).read_bytes()
     with (
         closing(DiskLog.open(tmp_path, DISK_RETENTION)) as log,
@@ -112,7 +112,7 @@ def test_another_brokers_log_is_refused_and_unchanged(tmp_path, owner):
 def test_a_changed_byte_in_an_event_is_noticed(tmp_path):
     entries = batches(2)
     with started(tmp_path) as (log, _):
-        log.store(Store([entries[0], entries[1]._replace(body=b"price 100")], 2 * SECOND))
+        log.store(Store([entries[0], entries[1]._replace(body=b"price 100")], 0))
     path = tmp_path / FILE_NAME
     path.write_bytes(path.read_bytes().replace(b"price 100", b"price 900"))
     with (
@@ -125,7 +125,7 @@ def test_a_changed_byte_in_an_event_is_noticed(tmp_path):
 @pytest.mark.parametrize("end", [10, 20, 30], ids=["first", "middle", "last"])
 def test_a_missing_batch_is_not_skipped(tmp_path, end):
     with started(tmp_path) as (log, _):
-        log.store(Store(batches(3), 3 * SECOND))
+        log.store(Store(batches(3), 0))
         log._database.execute("DELETE FROM batches WHERE end = ?", (end,))
         for job in (Load(0, 0, 0), Load(0, 0, end * SECOND // 10)):
             with pytest.raises(FileError, match=r"is damaged.*event \d+ cannot be found"):
@@ -136,13 +136,13 @@ def test_a_log_that_may_not_be_written_says_so(tmp_path):
     with started(tmp_path) as (log, _):
         log._database.execute("PRAGMA query_only = ON")
         with pytest.raises(FileError, match=f"{FILE_NAME} is read-only"):
-            log.store(Store(batches(1), SECOND))
+            log.store(Store(batches(1), 0))
 
 
 def test_old_epochs_are_forgotten_once_their_events_have_expired(tmp_path, monkeypatch):
     monkeypatch.setattr(disk_log, "RECENT_EPOCHS", 2)
     with started(tmp_path, Retention(max_age=10, max_size=2**30)) as (log, _):
-        log.store(Store(batches(1), SECOND))
+        log.store(Store(batches(1), 0))
         for epoch in (2, 3, 4):
             history = log.begin_epoch("test", "a", epoch)[NORMAL]
         assert history.epochs == [(1, 0), (2, 10), (3, 10), (4, 10)]

@@ -25,9 +25,7 @@ def run_broker(folder, started, events):
     with closing(DiskLog.open(folder, DISK_RETENTION)) as disk:
         history = disk.begin_epoch("test", "a", started)[NORMAL]
         epoch, head = history.epochs[-1]
-        disk.store(
-            Store([Entry(Stamp("a", epoch, head, "p", 0, head, started), events, b"x")], started)
-        )
+        disk.store(Store([Entry(Stamp("a", epoch, head, "p", 0, head, started), events, b"x")], 0))
     await_tick(folder)
     return Log("a", history, DISK_RETENTION)
 
@@ -156,7 +154,7 @@ def test_commits_that_the_write_ahead_file_lost_after_a_crash_are_a_gap(tmp_path
         disk.begin_epoch("test", "a", 1000)
         for first, events in [(0, 5), (5, 4)]:
             stamp = Stamp("a", 1000, first, "p", 0, first, 1000 + first)
-            disk.store(Store([Entry(stamp, events, b"x")], 1000))
+            disk.store(Store([Entry(stamp, events, b"x")], 0))
         at_the_crash = {path: path.read_bytes(), ahead: harm(ahead.read_bytes())}
     for file, content in at_the_crash.items():
         file.write_bytes(content)

@@ -90,3 +90,5 @@ class Start:
     steady: float
     since_microseconds: int | None = None
     """If given, it counts instead, by each origin's own clock."""
+    clocks: list[tuple[str, int]] | None = None
+    """What the origins that could be asked had on their clocks. No step makes these too late."""

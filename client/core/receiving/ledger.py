@@ -85,15 +85,16 @@ class Ledger:
             self.save()
             return
         try:
-            self._started_wall, since, positions, spans, running, served, *more = cbor.decode(
-                stored
-            )
-            self.ahead = tuple((str(publisher), int(number)) for publisher, number in more)
+            record = cbor.decode(stored)
+            self._started_wall, since, positions, spans, running, served = record[:6]
+            clocks, ahead = record[6:] or (None, ())
+            clocks = clocks and [(name, clock) for name, clock in clocks]
+            self.ahead = tuple((str(publisher), int(number)) for publisher, number in ahead)
             self.served_wall = float(served)
             self.running = [(name, epoch) for name, epoch in running]
-            self.start = Start(now.steady - max(0, now.wall - self._started_wall), since)
+            self.start = Start(now.steady - max(0, now.wall - self._started_wall), since, clocks)
             self.cursor = Cursor({k: Position(*v) for k, v in positions.items()}, Spans(spans))
-        except (ProtocolError, ValueError, TypeError, AttributeError):
+        except (ProtocolError, ValueError, TypeError, AttributeError, KeyError):
             raise FileError(
                 f"the state file's cursor for {name!r} is damaged: call delete_durable({name!r})"
             ) from None
@@ -105,6 +106,10 @@ class Ledger:
 
     def note_running(self, running: list[tuple[str, int]]) -> None:
         self.running, self._unsaved = running, True
+        self.save()
+
+    def note_start(self, start: Start) -> None:
+        self.start, self._unsaved = start, True
         self.save()
 
     def note_served(self, wall: float) -> None:
@@ -148,7 +153,8 @@ class Ledger:
                 cursor.spans.by_publisher,
                 self.running,
                 self.served_wall,
-                *self.ahead,
+                self.start.clocks,
+                self.ahead,
             ]
             self._state.save_cursor(self.name, cbor2.dumps(record))
             self._unsaved = False

@@ -70,7 +70,7 @@ class Latest:
             self.lacking = self.lacking or (self._key.missing_from(event), event)
         read, held = self._read.get(key), self._unread.get(key)
         if (read and version.is_passed_by(read[0])) or (
-            held and _version(held[0]).outdates(version)
+            held and _version(held[0]).conflates(version)
         ):
             skip(event)
             return

@@ -7,6 +7,7 @@ subscriptions alike, so one that hoards the room is paused: its events wait in t
 import contextlib
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ from contrada.errors import ClosedError, Error, FileError, InputError, RefusedEr
 from contrada.protocol import frames
 from contrada.protocol.event import Event, Replier
 from contrada.protocol.frames import Frame, Position
-from contrada.protocol.instant import Instant
+from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.limits import MIB, SILENT_BEATS
 from contrada.protocol.priorities import HIGHEST_FIRST
 from contrada.protocol.wire import chunks
@@ -47,6 +48,8 @@ class Subscribing:
     reply: Replier | None = None
 
     def __init__(self, requests: Requests, state: State | None) -> None:
+        self.heard_at = 0.0
+        """When frames last came, by the steady clock."""
         self._requests = requests
         self._state = state
         self._numbers = count()
@@ -73,14 +76,17 @@ class Subscribing:
     # For the application
 
     def subscribe(self, filters: list[str], terms: Terms, now: Instant) -> tuple[Inbox, Request]:
-        start = Start(now.steady - (terms.replay_seconds or 0), terms.since_microseconds)
+        began = now.steady - (terms.replay_seconds or 0)
+        start = Start(began, terms.since_microseconds, terms.clocks)
         ledger = terms.ledger
         if terms.durable is not None:
             ledger = Ledger(terms.durable, self._state_for(terms.durable), start, now)
         inbox = Inbox(next(self._numbers), filters, start, ledger, terms)
         inbox.reply = self.reply
         if not (inbox.was_served or terms.replay_seconds):
-            inbox.running = self._known_running
+            inbox.running = _merged(self._known_running, terms.running or self._known_running)
+            if ledger and terms.running:
+                ledger.note_running(inbox.running)
         self._inboxes[inbox.number] = inbox
         if ledger:
             self._durables[ledger.name] = inbox
@@ -116,6 +122,9 @@ class Subscribing:
         )
         inbox.close(ClosedError("the subscription is closed"), cleanly)
         return request
+
+    def is_new(self, durable: str) -> bool:
+        return self._state_for(durable).load_cursor(durable) is None
 
     def delete_durable(self, name: str) -> bool:
         if (state := self._state_for(name)).load_cursor(name) is not None:
@@ -246,15 +255,39 @@ class Subscribing:
                     self._known_running = self._running = request.done.running
                 if not inbox.was_served:
                     inbox.running = _merged(inbox.running, self._running)
+                    # Each clock must stay with the epoch in which it was read.
+                    inbox.running = _merged(inbox.running, inbox.terms.running or inbox.running)
                     if inbox.ledger:
                         inbox.ledger.note_running(inbox.running)
                 inbox.was_served = inbox.is_served = True
+                if inbox.terms.asks_clocks and inbox.start.clocks is None:
+                    self._ask_clocks(inbox)
                 inbox.pending_streams = {self._prefix + o for o in request.done.pending_origins}
             elif request.error and not inbox.end:
                 inbox.end = request.error
                 self._ended.append(inbox)
 
         return self._requests.make(build, on_answer)
+
+    def _ask_clocks(self, inbox: Inbox) -> None:
+        """From then on, its start no longer depends on this machine's wall clock."""
+        asked_at = self.heard_at
+        age = microseconds(asked_at - inbox.start.steady)
+
+        def note(request: Request) -> None:
+            if request.done and inbox.ledger:
+                took = microseconds(self.heard_at - asked_at) + 1
+                clocks = [
+                    (name, max(0, facts["earlier"] - took))
+                    for name, facts in request.reports.items()
+                    if "earlier" in facts
+                ]
+                inbox.start = replace(inbox.start, clocks=clocks)
+                inbox.ledger.note_start(inbox.start)
+
+        self._requests.make(
+            lambda n: [frames.Survey(n, frames.CLOCK, age)], note, needs_broker=True
+        )
 
     def _resume(self, inbox: Inbox, now: Instant) -> frames.Resume:
         cursor = [
@@ -264,8 +297,7 @@ class Subscribing:
         ]
         age = float(self._welcomed_at - inbox.start.steady)
         since, terms = inbox.start.since_microseconds, inbox.terms
-        # A durable name that returns keeps its first start.
-        clocks = terms.clocks if not inbox.ledger or inbox.ledger.is_new else None
+        clocks = inbox.start.clocks
         away = min(age, self._away_seconds)
         if inbox.ledger:
             away = max(0.0, now.wall - inbox.ledger.served_wall)

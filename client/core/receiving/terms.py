@@ -1,6 +1,8 @@
 """How a subscription is to be served, beyond its filters."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from contrada.client.core.receiving.ledger import Ledger
 from contrada.protocol.frames import Thinning
@@ -15,7 +17,11 @@ class Terms:
     local: bool = False
     current: bool = False
     clocks: list[tuple[str, int]] | None = None
-    """With `current`: where state ends and changes begin, at the origins that could be asked."""
+    """Where it begins, at the origins that could be asked."""
+    running: list[tuple[str, int]] | None = None
+    """The epochs in which those were read."""
+    asks_clocks: bool = False
+    """For a durable one that could not wait for `clocks`: ask for them once it is served."""
     thinning: Thinning | None = None
     mailbox: str | None = None
     one_by_one: bool = False
@@ -28,3 +34,12 @@ class Terms:
     @property
     def looks_back(self) -> bool:
         return self.current or (self.replay_seconds, self.since_microseconds) != (None, None)
+
+    def with_clocks(self, reports: Mapping[str, Mapping[str, Any]]) -> Self:
+        """From the brokers' answers to a survey of their clocks."""
+        answers = sorted(reports.items())
+        return replace(
+            self,
+            clocks=[(name, facts["clock"]) for name, facts in answers],
+            running=[(name, facts["epoch"]) for name, facts in answers if "epoch" in facts],
+        )

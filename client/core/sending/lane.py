@@ -80,14 +80,14 @@ class Lane:
         self.published += 1
         return True
 
-    def send(self, run: Run, clock_microseconds: int) -> Iterator[Frame]:
+    def send(self, run: Run, clock_microseconds: int, fence: int) -> Iterator[Frame]:
         size = run.size + overhead(run.names)
         self._sent.append(run)
         self._sent_bytes += size
         self._unmarked_bytes += size
         batch = run.batch()
         yield Publish(
-            run.publisher, self.attempt, run.first, batch, self.priority, clock_microseconds
+            run.publisher, self.attempt, run.first, batch, self.priority, clock_microseconds, fence
         )
         if self._unmarked_bytes >= BATCH_SIZE:
             yield from self.end_sending()

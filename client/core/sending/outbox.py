@@ -5,18 +5,20 @@ from typing import Any, Literal
 
 import cbor2
 
+from contrada.client.core.sending.clocks import Clocks
+from contrada.client.core.sending.fencing import Fencing
 from contrada.client.core.sending.lane import Lane
 from contrada.client.core.sending.permission import Permission
 from contrada.client.core.sending.rows import Marks
 from contrada.client.core.sending.run import BATCH_SIZE, Run, event_size, excess, overhead
 from contrada.client.core.sending.transaction import Group
 from contrada.client.core.state import Outgoing, State
-from contrada.covering.marks import EXPIRES, FORGET
+from contrada.covering.marks import EXPIRES, FORGET, KEY
 from contrada.errors import BufferFullError, Error, EventError, RefusedError
 from contrada.protocol import values
 from contrada.protocol.expiry import unexpired
 from contrada.protocol.frames import Frame, Taken, Unlogged, Welcome
-from contrada.protocol.instant import microseconds
+from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.limits import MIB, Limits
 from contrada.protocol.offers import Offers
 from contrada.protocol.priorities import NORMAL, PRIORITIES
@@ -40,6 +42,9 @@ class Outbox:
         self, nonce: int, max_buffered: int, when_full: WhenFull, state: State | None
     ) -> None:
         self.lanes = [Lane(nonce, priority, state) for priority in PRIORITIES]
+        earlier = {run.publisher for lane in self.lanes for run in lane.unsent}
+        self.clocks = Clocks(state, [lane.publisher for lane in self.lanes], earlier)
+        self.fencing = Fencing(self.clocks.highest_fence)
         self.expired = 0
         self.refusal: Error | None = None
         """The last failure to publish. Each is a new object, so that waiters can tell."""
@@ -172,12 +177,13 @@ class Outbox:
                 for position, event in enumerate(events)
             ]
             self._state.add_events(lane.priority, stored)
+            self.clocks.save()
         while self.is_full(lane.priority):
             lane.drop_oldest()
 
     # Sending them
 
-    def take_frames(self, wall: float) -> list[Frame]:
+    def take_frames(self, now: Instant) -> list[Frame]:
         """All that the windows allow."""
         frames: list[Frame] = []
         for lane in reversed(self.lanes):
@@ -185,13 +191,21 @@ class Outbox:
                 continue
             while lane.unsent and lane.may_send:
                 run = lane.unsent.popleft()
-                clock = microseconds(wall) if run.has_mark(EXPIRES) else 0
+                clock = 0
+                if run.has_mark(EXPIRES):
+                    clock = microseconds(self.clocks.for_deadlines(run.publisher, now.wall))
                 if self._is_fit(lane, run, clock):
-                    frames += lane.send(run, clock)
+                    frames += lane.send(run, clock, self._fence(lane, run, now))
             frames += lane.end_sending()
             if lane.unsent:
                 break
         return frames
+
+    def _fence(self, lane: Lane, run: Run, now: Instant) -> int:
+        if not (run.has_mark(KEY) or run.has_mark(FORGET)):
+            return 0
+        self.clocks.save(fence := self.fencing.fence(lane.priority, run.end, now.steady))
+        return fence
 
     def _is_fit(self, lane: Lane, run: Run, clock: int) -> bool:
         """If it is not, it has been dropped, or put back in pieces."""
@@ -237,11 +251,13 @@ class Outbox:
         self.lanes[taken.priority].on_taken(taken.position, self._durable)
 
     def on_unlogged(self, unlogged: Unlogged) -> None:
-        if unlogged.attempt == (lane := self.lanes[unlogged.priority]).attempt:
+        if unlogged.attempt != (lane := self.lanes[unlogged.priority]).attempt:
+            return
+        lane.start_over()
+        if not unlogged.clock:
             self.refusal = RefusedError(
                 f"{unlogged.reason}; {self.held:,} events wait to be retried"
             )
-            lane.start_over()
             lane.suspended = True
 
     def retry(self) -> None:

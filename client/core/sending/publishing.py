@@ -19,6 +19,7 @@ from contrada.errors import ClosedError, Error
 from contrada.protocol import values
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.frames import Advertise, Frame, Unadvertise
+from contrada.protocol.instant import Instant
 from contrada.protocol.offers import REPLIES, Offers
 
 _MAX_RETIRING_OFFLINE = 16
@@ -173,10 +174,10 @@ class Publishing:
             self._withdraw(number)
         self.interest.restore()
 
-    def take_frames(self, wall: float) -> list[Frame]:
+    def take_frames(self, now: Instant) -> list[Frame]:
         while self._gate and self._gate[-1].answered:
             self._gate.pop()
-        return [] if self._gate else self._outbox.take_frames(wall)
+        return [] if self._gate else self._outbox.take_frames(now)
 
     def _send(self, number: int, offer: Offer, on_answer: Callable[[Request], None]) -> Request:
         text, listed = str(offer.filter), offer.attributes

@@ -8,12 +8,12 @@ log's highest number for a far stream says exactly which of its events are alrea
 """
 
 import re
-import time
 from collections.abc import Callable, Iterator
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
 from contrada.client.core.receiving.cursor import Gap
+from contrada.client.driving.clock import steady
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import Filter
 from contrada.covering.marks import EXPIRES, FROM, GROUP, ID, MQTT, PARTIAL, TYPE
@@ -109,7 +109,7 @@ class Translator:
         has_payloads = any(each is not None for each in payloads)
         whole = Batch(contents=Contents(names, rows, payloads if has_payloads else None))
         # Deadlines stay by the publisher's clock, so the batch says what that reads now.
-        clock = source.clock_offset + time.monotonic() * 1e6 if stamp.sent_microseconds else 0
+        clock = source.clock_offset + steady() * 1e6 if stamp.sent_microseconds else 0
         waiting = [allowed] if allowed else []
         while waiting:
             positions = waiting.pop()

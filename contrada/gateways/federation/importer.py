@@ -20,7 +20,9 @@ from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.core.receiving.terms import Terms
 from contrada.client.core.requests import Request
 from contrada.client.core.state import State
-from contrada.client.driving.driver import Driver, now
+from contrada.client.driving import clock
+from contrada.client.driving.clock import now
+from contrada.client.driving.driver import Driver
 from contrada.client.driving.plug import Plug
 from contrada.covering.advertisement import Offer
 from contrada.covering.marks import EXPIRES, TO
@@ -154,7 +156,7 @@ class Importer:
     async def _steer(self, connection: Persistent, on_ready: Callable[[], None]) -> None:
         home, server = self._home, self._server
         # At a start the broker does not yet know who wants what, and the cursor can wait for that.
-        dial_at: float | None = time.monotonic() + _START_SECONDS
+        dial_at: float | None = clock.steady() + _START_SECONDS
         known_since: float | None = None
         welcome = None
         while True:
@@ -240,7 +242,7 @@ class Importer:
             await near.readable(inbox, None)
             for note in near.read(inbox, many=True):
                 if note.retain_key and note.payload and type(end := note._mark(EXPIRES)) is int:
-                    left = (end - note._source.clock_offset) / 1e6 - time.monotonic()
+                    left = (end - note._source.clock_offset) / 1e6 - clock.steady()
                     self._interest.note(note.retain_key, note.payload, time.time() + left)
             self._stir()
             await near.pass_turn()
@@ -279,7 +281,7 @@ class Importer:
             return
         if not gap.origin.startswith(f"{self.crossing.peer.name}/"):
             # It has no record of its way, and could go round a cycle.
-            moment = time.monotonic()
+            moment = clock.steady()
             recent = [each for each in self._echoes.items() if each[1] > moment]
             self._echoes = dict(recent[-_MAX_ECHOES:])
             if gap in self._echoes:

@@ -1,12 +1,12 @@
 """Publishing the filters of this broker's durable subscriptions, for the gateways to read."""
 
-import time
 from itertools import islice
 
 import cbor2
 import trio
 
 from contrada.client.core.session import Session
+from contrada.client.driving.clock import unstepped
 from contrada.covering.advertisement import Offer
 from contrada.covering.marks import EXPIRES, KEY, TO
 from contrada.errors import Error
@@ -57,7 +57,7 @@ class Notary:
                 # Its subscription may stay open until just before the next renewal.
                 seconds = limits.forget_after * (1 + 1 / RENEWALS_PER_EXPIRY)
                 for key, filters in notes.items():
-                    expiry = microseconds(time.time() + seconds)
+                    expiry = microseconds(unstepped().steady + seconds)
                     marks: dict[str, object] = {KEY: NOTES + key, EXPIRES: expiry, TO: NOTES}
                     payload = cbor2.dumps(filters)
                     if len(payload) > limits.max_event_size // 2:

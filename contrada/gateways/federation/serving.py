@@ -8,7 +8,7 @@ from typing import Any
 import trio
 
 from contrada.client.core.state import State
-from contrada.client.driving.driver import now
+from contrada.client.driving.clock import now
 from contrada.client.driving.state_file import StateFile
 from contrada.errors import Error, FileError
 from contrada.gateways.cursors import CursorsInMemory

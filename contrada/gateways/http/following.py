@@ -8,7 +8,7 @@ from typing import NamedTuple
 import trio
 
 from contrada.client.core.receiving.cursor import Gap, Start
-from contrada.client.driving.driver import now
+from contrada.client.driving.clock import now
 from contrada.client.faces.asynchronous import Client
 from contrada.client.faces.open_subscription import with_clocks
 from contrada.client.faces.subscribe_options import terms_of

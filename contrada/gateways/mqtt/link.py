@@ -15,7 +15,7 @@ import trio
 from contrada.client.core.receiving.subscribing import NewGap
 from contrada.client.core.session import Session
 from contrada.client.core.state import State
-from contrada.client.driving.driver import now
+from contrada.client.driving.clock import now
 from contrada.gateways.wording import one_line
 from contrada.protocol.frames import Frame, Heartbeat
 from contrada.protocol.instant import Instant

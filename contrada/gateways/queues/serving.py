@@ -7,8 +7,9 @@ import secrets
 import trio
 
 from contrada.client.core.state import State
+from contrada.client.driving.clock import now
 from contrada.client.driving.connection import Connection
-from contrada.client.driving.driver import Driver, now
+from contrada.client.driving.driver import Driver
 from contrada.client.driving.state_file import StateFile
 from contrada.errors import FileError
 from contrada.gateways.cursors import CursorsInMemory

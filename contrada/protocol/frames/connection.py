@@ -27,6 +27,8 @@ class Hello:
     peering: "Peering | None" = None
     """Present if a broker dials."""
     token: str = field(default="", repr=False)
+    clock: int = 0
+    """A time that the listener's hybrid clock must pass."""
 
 
 class Peering(NamedTuple):
@@ -52,11 +54,14 @@ class Welcome:
     """Whether what it acknowledges is on disk."""
     may_publish: str = "TRUE"
     """A filter. It holds for the whole connection."""
+    clock: int = 0
+    """Its hybrid clock."""
 
 
 @dataclass(slots=True)
 class Heartbeat:
-    pass
+    clock: int = 0
+    """Between brokers: the sender's hybrid clock."""
 
 
 @dataclass(slots=True)

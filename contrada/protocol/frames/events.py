@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from contrada.protocol.batch import Batch
-from contrada.protocol.bounds import First, Id, Name, Offset, Published, Time
+from contrada.protocol.bounds import First, Id, Lead, Name, Offset, Published, Time
 from contrada.protocol.priorities import NORMAL, Rank
 from contrada.protocol.versions import Version
 
@@ -23,9 +23,12 @@ class Stamp(NamedTuple):
     """Since 1970, by the origin's clock. No two batches of one origin have the same."""
     sent_microseconds: int = 0
     """By the publisher's clock. 0 unless some of the events may expire."""
+    lead_microseconds: Lead = 0
+    """How far the hybrid clock was ahead of the origin's."""
 
     def version(self, offset: int) -> Version:
-        return Version(self.microseconds, self.origin, self.publisher, self.number + offset)
+        time = self.microseconds + self.lead_microseconds
+        return Version(time, self.origin, self.publisher, self.number + offset)
 
 
 @dataclass(slots=True)
@@ -37,15 +40,19 @@ class Publish:
     batch: Batch
     priority: Rank = NORMAL
     sent_microseconds: int = 0
+    fence: int = 0
+    """For retained values: refuse it if the hybrid clock has reached this. 0 is no fence."""
 
 
 @dataclass(slots=True)
 class Unlogged:
-    """The log could not be written. All else of this attempt is ignored."""
+    """The log could not be written, or a fence has passed. All else of this attempt is ignored."""
 
     attempt: int
     reason: str
     priority: Rank = NORMAL
+    clock: int = 0
+    """The hybrid clock, if it has passed a fence."""
 
 
 @dataclass(slots=True)
@@ -88,6 +95,8 @@ class Checkpoint:
 class Taken:
     position: int
     priority: Rank = NORMAL
+    clock: int = 0
+    """The hybrid clock, for a publisher that sets fences."""
 
 
 # These travel among the deliveries.

@@ -70,6 +70,12 @@ class Fetch:
     """An epoch of the origin that is known to have been running by then, or 0."""
     filters: list[str] | None
     """None asks for every event."""
+    reading: int = 0
+    """If the time is an estimate: the `Reading` that it was counted from."""
+    was_running: bool = False
+    """Whether `running_epoch` was still running at that time."""
+    first_epoch: int = 0
+    """The first that the asker heard of, if it has itself been running since that time."""
 
 
 class Part(NamedTuple):
@@ -77,6 +83,8 @@ class Part(NamedTuple):
     offsets: list[Offset] | None
     rows: int
     body: bytes
+    age_microseconds: int | None = None
+    """When the page was read, for events that may expire."""
 
 
 @dataclass(slots=True)
@@ -92,3 +100,5 @@ class Page:
     """It reaches the log's head, so the live feed goes on from here."""
     microseconds: int = 0
     """The origin's clock when it was read, and on by as long as it has waited since."""
+    read_at_microseconds: int = 0
+    """The same, without that wait."""

@@ -99,9 +99,9 @@ class Done:
     request: int
     pending_origins: list[str] = field(default_factory=list)
     running: list[tuple[Name, int]] | None = None
-    """For a new subscription, the epochs of brokers that have only just started. None if unchanged.
+    """For a new subscription, the epochs of the brokers within reach. None if unchanged.
 
-    Its start is later estimated a little early, and must not then seem to precede theirs.
+    A log that has been kept since then has lost none of its events, whatever the clocks say.
     """
 
 

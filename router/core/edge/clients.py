@@ -1,7 +1,7 @@
 """A broker's own clients, and what each holds."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from contrada.covering.filter import EVERYTHING, Filter, parse_shared
@@ -84,6 +84,7 @@ class Subscription:
         "number",
         "paused",
         "resume",
+        "running",
         "started_at",
         "thinning",
     )
@@ -104,6 +105,8 @@ class Subscription:
         self.started_at = 0.0
         self.resume = FROM_NOW
         """Without its cursor."""
+        self.running: Sequence[tuple[str, int]] = ()
+        """Epochs that are known to have been running at its start."""
 
     @property
     def standing(self) -> tuple[Filter, ...]:

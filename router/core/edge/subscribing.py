@@ -184,9 +184,10 @@ class Subscribing:
                 # Far tables may not have the new filters yet, but they will before a fence.
                 self._follower.leave_behind([subscription])
         if is_new and not (resume and resume.returning):
-            running = self._membership.young_epochs(subscription.started_at)
+            running = self._membership.running_at(subscription.started_at)
             if running != client.told_running:
                 done.running = client.told_running = running
+            subscription.running = client.told_running
         client.answer(done)
 
 

@@ -97,7 +97,7 @@ class Thinner:
             self._firsts.pop(key, None)
             self._owe(held[0])
             # Another origin's older events may be catching up.
-            if _version(held[0]).outdates(_version(one)):
+            if _version(held[0]).conflates(_version(one)):
                 return
             self._size -= self._held.pop(key)[1]
         if held or due > now:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from contrada.protocol.frames import Loss, Position, Stamp
 from contrada.protocol.limits import Retention
 from contrada.protocol.priorities import PRIORITIES
+from contrada.router.core.clock import Segment
 
 # What an entry occupies besides its events.
 ENTRY_OVERHEAD = 300
@@ -71,6 +72,10 @@ class History:
     publishers: dict[str, int] = field(default_factory=dict)
     """The next number expected of each, least recent first."""
     values: list[Value] = field(default_factory=list)
+    last_version: int = 0
+    """The latest time on the hybrid clock."""
+    segments: list[Segment] = field(default_factory=list)
+    """How the clock ran in earlier epochs. All of a broker's streams share these."""
 
 
 def no_history(microseconds: int) -> list[History]:
@@ -107,10 +112,11 @@ class Log:
         self.held_bytes += entry.size
         self.head, self.last_microseconds = entry.end, entry.stamp.microseconds
         if self.held_bytes > self.retention.max_size:
-            self.expire(entry.stamp.microseconds)
+            self.expire(0)
 
-    def expire(self, microseconds: int) -> None:
-        entries, too_old = self._entries, microseconds - self.retention.max_age * 1e6
+    def expire(self, too_old: int) -> None:
+        """Drop what is dated before that time, or does not fit."""
+        entries = self._entries
         while self._first < len(entries):
             entry = entries[self._first]
             if self.held_bytes <= self.retention.max_size and entry.stamp.microseconds >= too_old:
@@ -136,11 +142,20 @@ class Log:
                 if position.epoch >= self.history.born_microseconds:
                     return position.sequence, []
                 # The log was restored since, and may once have gone on from where it then ended.
-                born = bisect_left(epochs, self.history.born_microseconds, key=_epoch)
-                return position.sequence, [Loss(epochs[born].sequence, None, "restarted")]
+                return position.sequence, [Loss(epochs[self._born()].sequence, None, "restarted")]
         else:
-            end = epochs[min(later, len(epochs) - 1)].sequence
+            # Its epoch is of a lost log. By a clock that was set back, it may seem the latest.
+            end = epochs[self._born()].sequence
         return end, [Loss(position.sequence, None, "restarted")]
+
+    def _born(self) -> int:
+        """The first of the epochs since which it has been kept without a break."""
+        epochs = self.history.epochs
+        return bisect_left(epochs, self.history.born_microseconds, key=_epoch)
+
+    @property
+    def was_restored(self) -> bool:
+        return self._born() > 0
 
     def spans(self, epoch: int) -> bool:
         """Whether this log has been kept without a break since that epoch began."""

@@ -19,6 +19,7 @@ from contrada.protocol.frames import Events, Publish, Stamp, Unlogged
 from contrada.protocol.instant import microseconds
 from contrada.protocol.limits import EVENT_SIZE_CEILING, HEARTBEAT_SECONDS, WINDOW_SIZE
 from contrada.protocol.priorities import priority_of
+from contrada.router.core.clock import Segment
 from contrada.router.core.context import Context
 from contrada.router.core.edge.clients import Client
 from contrada.router.core.effects import Store
@@ -33,6 +34,7 @@ class _Commit:
     batches: list[tuple[Entry, Batch, Client]] = field(default_factory=list)
     values: list[Value] = field(default_factory=list)
     dropped: list[Value] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)
     publishers: dict[str, int] = field(default_factory=dict)
     checkpoints: dict[Client, int | None] = field(default_factory=dict)
     """Every client with a stake in this commit, and the checkpoint that it is owed."""
@@ -66,7 +68,7 @@ class Origin:
         if self._context.draining:
             # It stays unacknowledged, and so goes to the publisher's next broker.
             intake.attempt = intake.refused_attempt = frame.attempt
-        if frame.attempt == intake.refused_attempt:
+        if frame.attempt == intake.refused_attempt or self._is_fenced_off(client, frame):
             return
         intake.attempt = frame.attempt
         rows, batch = len(frame.batch.contents.rows), frame.batch
@@ -92,6 +94,18 @@ class Origin:
             else:
                 self._release(entry, batch, client)
                 self._retain(values)
+
+    def _is_fenced_off(self, client: Client, frame: Publish) -> bool:
+        """Its publisher may have moved on, and published newer values elsewhere."""
+        if not frame.fence:
+            return False
+        client.channel.lane(self._priority).tells_time = True
+        if (time := self._context.hybrid_time()) < frame.fence:
+            return False
+        intake = client.intakes[self._priority]
+        intake.attempt = intake.refused_attempt = frame.attempt
+        client.channel.send(Unlogged(frame.attempt, "its fence has passed", self._priority, time))
+        return True
 
     def on_checkpoint(self, client: Client, position: int) -> None:
         intake = client.intakes[self._priority]
@@ -122,6 +136,7 @@ class Origin:
         for entry, batch, client in commit.batches:
             self._release(entry, batch, client)
         self._retain(commit.values)
+        self._context.clock.note_saved(commit.segments)
         waiting = self._gathering.batches
         self._log.uncommitted_since = waiting[0][0].stamp.microseconds if waiting else None
         self._log.floor = floor
@@ -186,6 +201,8 @@ class Origin:
         return self._publishers.get(publisher, 0)
 
     def _stamp(self, frame: Publish, skipped: int) -> Stamp:
+        context = self._context
+        time = context.stamp_time()
         return Stamp(
             self._log.stream,
             self._log.epoch,
@@ -193,8 +210,9 @@ class Origin:
             publisher_alias(frame.publisher),
             attempt_alias(frame.attempt),
             frame.number + skipped,
-            self._context.stamp_time(),
+            time,
             frame.sent_microseconds,
+            context.hybrid_clock.stamp(time, context.now) - time,
         )
 
     def _release(self, entry: Entry, batch: Batch, client: Client) -> None:
@@ -207,7 +225,7 @@ class Origin:
         self.events_published += entry.rows
         events = Events(stamp, None, batch)
         if stamp.sent_microseconds:
-            events.age_microseconds = max(0, self._context.read_clock() - stamp.microseconds)
+            events.age_microseconds = self._context.age_of(stamp.microseconds)
         self._forwarding.originate(events, client.channel.lane(self._priority))
 
     def _retain(self, values: list[Value]) -> None:
@@ -220,14 +238,20 @@ class Origin:
         commit, retained = self._gathering, self._retained
         self._committing, self._gathering = commit, _Commit()
         commit.dropped, retained.unsaved_drops = retained.unsaved_drops, []
-        entries, now = [each[0] for each in commit.batches], microseconds(self._context.now.wall)
-        store = Store(entries, now, self._priority, commit.values, commit.dropped)
-        self._context.effects.append(store)
+        entries, too_old = [each[0] for each in commit.batches], self._too_old()
+        commit.segments = self._context.clock.unsaved
+        self._context.effects.append(
+            Store(entries, too_old, self._priority, commit.values, commit.dropped, commit.segments)
+        )
         self.on_commit(self)
+
+    def _too_old(self) -> int:
+        context = self._context
+        return context.clock.before(context.read_clock(), microseconds(self._log.retention.max_age))
 
     def _expire(self) -> None:
         log = self._log
-        log.expire(microseconds(self._context.now.wall))
+        log.expire(self._too_old())
         has_work = log.floor.sequence < log.head or self._retained.unsaved_drops
         if self._durable and has_work and self._committing is None:
             self._start_commit()

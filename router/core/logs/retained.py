@@ -87,6 +87,7 @@ class Retained:
         """Drop what these outdate. Returns our claims that are newer."""
         newer = []
         for claim in claims:
+            self._context.hear_time(claim.version.microseconds)
             for value in self._by_key.get(claim.key, ()):
                 ours = self.claim_of(value)
                 if ours.version.outdates(claim.version):

@@ -8,16 +8,19 @@ broker probes the origin, and then fetches pages for it until one is a fence.
 - An interruption puts all behind, and voids every request made before it. A change of filters voids
   the subscription's own.
 - Subscriptions at the same place share a fetch, and one that has no room for a page asks for none.
-- A subscription with no position in a stream reads it from its own start. The probe's answer gives
-  that time on the origin's clock. As the answer took time to come, this errs early.
+- A subscription with no position in a stream reads it from its own start. That is counted back from
+  the probe's answer, by steady clocks. As the answer took time to come, this errs early.
 - One that wants current state takes no changes while a reachable origin still has state for it.
 """
 
+import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from itertools import count
 
 from contrada.protocol.batch import Batch
+from contrada.protocol.bounds import MAX_COUNT
+from contrada.protocol.expiry import later
 from contrada.protocol.frames import (
     IN_STATE,
     Begin,
@@ -31,7 +34,6 @@ from contrada.protocol.frames import (
     Reading,
     Resume,
 )
-from contrada.protocol.instant import microseconds
 from contrada.router.core.context import Context
 from contrada.router.core.edge.absences import lapsed_peers
 from contrada.router.core.edge.clients import Client, Clients, Subscription
@@ -50,8 +52,9 @@ class _Recovery:
     """The requests about one feed since it was last interrupted."""
 
     probe: int | None = None
-    clock_offset: float | None = None
-    """The origin's clock less our steady one, once the probe is answered."""
+    reading: int | None = None
+    """The origin's clock, once the probe is answered."""
+    read_at: float = 0.0
     fetches: dict[int, list[Subscription]] = field(default_factory=dict)
     fetching: dict[Subscription, int] = field(default_factory=dict)
 
@@ -100,6 +103,8 @@ class CatchUp:
         cursor = {stream: Position(epoch, sequence) for stream, epoch, sequence in resume.cursor}
         subscription.started_at = subscription.client.welcomed_at - resume.age_seconds
         subscription.resume = resume._replace(cursor=[])
+        if resume.returning:
+            subscription.running = resume.running or ()
         for peer in lapsed_peers(self._context.cluster, subscription):
             self._delivery.missed_in(f"{peer}/*", Loss(0, None, "lapsed"), [subscription])
         is_older = self._epoch_at_start(self._context.name, subscription) != self._context.epoch
@@ -158,18 +163,17 @@ class CatchUp:
             self._fall_behind(feed, self._clients.active(), feed.position)
 
     def on_begin(self, feed: Feed, begin: Begin) -> None:
-        born = self._context.now.steady - begin.age_seconds
-        joining, older = [], []
-        for each, place in feed.behind.items():
-            if place == feed.position or (place is None and each.resume.since_microseconds is None):
-                joining.append(each)
-                if (
-                    place is None
-                    and each.started_at < born
-                    and (self._epoch_at_start(feed.origin, each) != begin.epoch)
-                ):
-                    older.append(each)
-        self._delivery.missed(feed, Loss(0, None, "restarted"), older)
+        """One that is older than the origin's run must ask whether an earlier log was lost."""
+        joining = [
+            each
+            for each, place in feed.behind.items()
+            if place == feed.position
+            or (
+                place is None
+                and each.resume.since_microseconds is None
+                and self._epoch_at_start(feed.origin, each) == begin.epoch
+            )
+        ]
         self._go_live(feed, joining)
 
     def on_answer(self, feed: Feed, answer: Reading | Page) -> None:
@@ -179,7 +183,7 @@ class CatchUp:
         self._due[feed] = None
         if isinstance(answer, Reading):
             if answer.request == recovery.probe:
-                recovery.clock_offset = answer.microseconds / 1e6 - self._context.now.steady
+                recovery.reading, recovery.read_at = answer.microseconds, self._context.now.steady
             return
         asked = recovery.fetches.get(answer.request, ())
         group = [each for each in asked if recovery.fetching.get(each) == answer.request]
@@ -220,12 +224,12 @@ class CatchUp:
             if recovery.probe is None:
                 recovery.probe = probe.request
                 probe.origins.append(feed.stream)
-            elif recovery.clock_offset is not None:
-                self._fetch(feed, recovery, recovery.clock_offset)
+            elif recovery.reading is not None:
+                self._fetch(feed, recovery)
         if probe.origins:
             self._streams.ask(probe)
 
-    def _fetch(self, feed: Feed, recovery: _Recovery, clock_offset: float) -> None:
+    def _fetch(self, feed: Feed, recovery: _Recovery) -> None:
         groups: dict[Hashable, list[Subscription]] = {}
         room = _FETCHES_PER_FEED - len(recovery.fetches)
         for each, place in feed.behind.items() if room else ():
@@ -240,7 +244,7 @@ class CatchUp:
         for group in groups.values():
             recovery.fetches[request := next(self._requests)] = group
             recovery.fetching.update(dict.fromkeys(group, request))
-            self._streams.ask(self._fetch_for(request, feed, group, clock_offset))
+            self._streams.ask(self._fetch_for(request, feed, group, recovery))
 
     def _may_fetch(self, feed: Feed, subscription: Subscription) -> bool:
         if subscription.paused or not subscription.client.channel.lane(feed.priority).has_room:
@@ -254,25 +258,37 @@ class CatchUp:
         )
 
     def _fetch_for(
-        self, request: int, feed: Feed, group: list[Subscription], clock_offset: float
+        self, request: int, feed: Feed, group: list[Subscription], recovery: _Recovery
     ) -> Fetch:
         first, place = group[0], feed.behind[group[0]]
-        since, running = first.resume.since_microseconds, 0
-        if since is None:
-            # Less a microsecond, which rounding may have added.
-            estimate = microseconds(first.started_at + clock_offset - 1e-6)
-            since = dict(first.resume.clocks or ()).get(feed.origin, estimate)
-            running = self._epoch_at_start(feed.origin, first)
         if in_state := _wants_state(first, place):
             place = place or Position(IN_STATE, 0)
         # Our own log's pages are filtered as they are delivered.
         filters = None if feed.origin == self._context.name and not in_state else _texts(group)
-        return Fetch(request, [], feed.stream, place, since, running, filters)
+        fetch = Fetch(request, [], feed.stream, place, 0, 0, filters)
+        if (since := first.resume.since_microseconds) is not None:
+            fetch.since_microseconds = since
+            fetch.first_epoch = self._membership.first_epoch_since(feed.origin, math.inf)
+            return fetch
+        fetch.running_epoch = self._epoch_at_start(feed.origin, first)
+        fetch.was_running = (feed.origin, fetch.running_epoch) in first.running
+        fetch.first_epoch = self._membership.first_epoch_since(feed.origin, first.started_at)
+        if (exact := dict(first.resume.clocks or ()).get(feed.origin)) is not None:
+            fetch.since_microseconds = exact
+        elif reading := recovery.reading:
+            # Less a microsecond, which rounding may have added.
+            counted = reading + round((first.started_at - recovery.read_at) * 1e6) - 1
+            fetch.since_microseconds, fetch.reading = min(max(0, counted), MAX_COUNT), reading
+        return fetch
 
     def _epoch_at_start(self, origin: str, subscription: Subscription) -> int:
         """An epoch that the origin is known to have reached by then, or 0."""
+        resume = subscription.resume
+        known = dict(resume.running or ()) | dict(subscription.running)
+        if origin in dict(resume.clocks or ()) and origin in known:
+            return known[origin]  # Its age may be by a clock that has since been set back.
         present = self._membership.epoch_running_at(origin, subscription.started_at)
-        return present or dict(subscription.resume.running or ()).get(origin, 0)
+        return present or known.get(origin, 0)
 
     def _take_page(
         self, feed: Feed, page: Page, parts: list[Events], group: list[Subscription], since: float
@@ -328,8 +344,11 @@ def _wants_state(subscription: Subscription, place: Position | None) -> bool:
 
 
 def _events_of(part: Part, page: Page) -> Events:
-    stamp = part.stamp
-    age = max(0, page.microseconds - stamp.microseconds) if stamp.sent_microseconds else 0
+    stamp, age = part.stamp, 0
+    if part.age_microseconds is not None:
+        age = later(part.age_microseconds, (page.microseconds - page.read_at_microseconds) / 1e6)
+    elif stamp.sent_microseconds:
+        age = max(0, page.microseconds - stamp.microseconds)
     check_rows(events := Events(stamp, part.offsets, Batch(part.body), age))
     return events
 

@@ -32,6 +32,7 @@ from contrada.router.core.effects import Load
 from contrada.router.core.logs.claims import Claims
 from contrada.router.core.logs.log import ENTRY_OVERHEAD, Entry, Floor, Log, Value
 from contrada.router.core.logs.retained import Retained
+from contrada.router.core.routing.membership import Membership
 from contrada.router.core.turns import Steps
 
 PAGE_SIZE = 256 * 1024
@@ -45,16 +46,39 @@ class Pages:
     answer: Callable[[Page], None]
 
     def __init__(
-        self, context: Context, logs: list[Log], retained: Retained, claims: Claims
+        self,
+        context: Context,
+        logs: list[Log],
+        retained: Retained,
+        claims: Claims,
+        membership: Membership,
     ) -> None:
         self._context = context
         self._logs = logs
         self._retained = retained
         self._claims = claims
+        self._membership = membership
         self._loading: dict[int, tuple[Fetch, bool]] = {}
         self._numbers = count()
 
     def fetch(self, fetch: Fetch) -> None:
+        self._read(replace(fetch, since_microseconds=self._start_of(fetch), reading=0))
+
+    def _start_of(self, fetch: Fetch) -> int:
+        """When its reader began, by a clock that may have been stepped since."""
+        clock, since = self._context.clock, fetch.since_microseconds
+        if fetch.reading:
+            # The time that we were down may have been a step, and so is not trusted if it need not.
+            downtime = clock.downtime_since(fetch.running_epoch) if fetch.was_running else 0
+            since = clock.before(fetch.reading, fetch.reading - since + downtime)
+        if not fetch.was_running:
+            return since
+        # All that later runs have logged came after its start, whatever their clocks said.
+        if (log := self._log(fetch)).spans(fetch.running_epoch):
+            return min(since, clock.end_of(fetch.running_epoch))
+        return min(since, log.history.born_microseconds)
+
+    def _read(self, fetch: Fetch) -> None:
         if fetch.position and fetch.position.epoch == IN_STATE:
             self._context.turns.run(self._read_state(fetch, fetch.position.sequence))
         else:
@@ -88,13 +112,28 @@ class Pages:
             expired = sequence < floor.sequence
         else:
             sequence, since, losses = 0, fetch.since_microseconds, []
-            is_younger = since != FROM_THE_OLDEST and since < log.history.born_microseconds
-            if is_younger and not log.spans(fetch.running_epoch):
+            if self._follows_lost_log(fetch):
                 losses.append(Loss(0, None, "restarted"))
             expired = floor.sequence > 0 and since <= floor.microseconds
         if expired:
             losses.append(Loss(sequence, floor.sequence, "expired"))
         return sequence, since, losses
+
+    def _follows_lost_log(self, fetch: Fetch) -> bool:
+        """Whether an earlier log may have held events from after the reader's start."""
+        log, since = self._log(fetch), fetch.since_microseconds
+        if since == FROM_THE_OLDEST or log.spans(fetch.running_epoch):
+            return False
+        if fetch.was_running:
+            return True
+        if since >= log.history.born_microseconds:
+            return False
+        if fetch.running_epoch or log.was_restored or self._membership.own.lost_log:
+            return True
+        if fetch.first_epoch:
+            return not log.spans(fetch.first_epoch)
+        # With no witness, a log in memory cannot tell a first start from a restart.
+        return not log.history.durable
 
     def _send_log(
         self, fetch: Fetch, entries: Iterable[Entry], end: int, ends_state: bool
@@ -135,7 +174,7 @@ class Pages:
     def _read_state(self, fetch: Fetch, start: int) -> Steps:
         log, until = self._log(fetch), fetch.since_microseconds
         if log.uncommitted_since and log.uncommitted_since < until:
-            self._context.after(_COMMIT_SECONDS, lambda: self.fetch(fetch))
+            self._context.after(_COMMIT_SECONDS, lambda: self._read(fetch))
             return
         wanted: list[Value] = []
         size = scanned = 0
@@ -174,7 +213,7 @@ class Pages:
             matching = yield from index.select_within(self._context.turns.budget, names, rows)
         if not stamp.sent_microseconds:
             return matching
-        age = max(0, self._context.read_clock() - stamp.microseconds)
+        age = self._context.age_of(stamp.microseconds)
         good = sorted(set(unexpired(batch, stamp.sent_microseconds + age)).intersection(matching))
         self._context.counters["events_expired"] += len(matching) - len(good)
         return good
@@ -182,10 +221,13 @@ class Pages:
     def _send(
         self, fetch: Fetch, losses: list[Loss], parts: list[Part], end: Position, is_fence: bool
     ) -> None:
-        clock = self._context.read_clock()
-        self.answer(
-            Page(fetch.request, fetch.path, fetch.origin, losses, parts, end, is_fence, clock)
-        )
+        page = Page(fetch.request, fetch.path, fetch.origin, losses, parts, end, is_fence)
+        page.microseconds = page.read_at_microseconds = self._context.read_clock()
+        for at, part in enumerate(parts):
+            if part.stamp.sent_microseconds:
+                age = self._context.age_of(part.stamp.microseconds)
+                parts[at] = part._replace(age_microseconds=age)
+        self.answer(page)
 
     def _log(self, fetch: Fetch) -> Log:
         return self._logs[priority_of(fetch.origin)]

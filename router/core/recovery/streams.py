@@ -152,7 +152,7 @@ class Streams:
         """A client is about to advertise."""
         if not self._begun:
             self._begun = True
-            age = self._context.now.wall - self._log.history.born_microseconds / 1e6
+            age = self._context.age_of(self._log.history.born_microseconds) / 1e6
             self.on_begin(None, Begin(self._context.name, self._log.epoch, age))
             self._membership.announce_stream(NORMAL)
 
@@ -240,6 +240,8 @@ class Streams:
             if isinstance(answer, Reading):
                 self._propagation.after_sending(lambda: self._pass_answer(feed, answer))
             else:
+                for part in answer.parts[-1:]:
+                    self._context.hear_time(part.stamp.version(0).microseconds)
                 self._pass_answer(feed, answer)
 
     def answer_own(self, answer: Reading | Page) -> None:

@@ -37,6 +37,7 @@ class Forwarding:
         source = link.channel.lane(priority_of(events.stamp.origin))
         source.on_events(len(events.batch.body))
         feed = self._streams.feeds.get(events.stamp.origin)
+        self._context.hear_time(events.stamp.microseconds + events.stamp.lead_microseconds)
         # An earlier epoch's last events may have been overtaken by the next one's beginning.
         if feed and feed.way is link and feed.position and feed.position[0] == events.stamp.epoch:
             self._turns.run(self._route(feed, events, source, self._context.now.steady))

@@ -24,8 +24,6 @@ from contrada.topology.tree import first_hops, spanning_tree
 _GATHERING_SECONDS = 0.02
 # Time for every neighbour that is running to have redialled.
 _RECALL_SECONDS = 5.0
-# Well above the error in any estimate of a subscription's start.
-_YOUNG_SECONDS = 60.0
 # Few links change from one tree to the next, and making them is much of the cost of deriving it.
 _link = lru_cache(maxsize=8192)(Link)
 
@@ -63,6 +61,7 @@ class Membership:
         self._name = broker.name
         self._neighbours: dict[Channel, None] = {}
         self._first_heard = {broker.name: context.now.steady}
+        self._first_epochs = {broker.name: context.epoch}
         self._unreachable_since: dict[str, float] = {}
 
     @property
@@ -78,13 +77,17 @@ class Membership:
         is_recent = self._first_heard.get(broker, math.inf) > since - _RECALL_SECONDS
         return is_recent and broker in self.records and self.records[broker].lost_log
 
-    def young_epochs(self, time: float) -> list[tuple[str, int]]:
-        """The present epochs that we had heard of by then, but only just."""
+    def running_at(self, time: float) -> list[tuple[str, int]]:
+        """The epochs of the brokers within reach, if we had heard of them by then."""
         return [
             (name, self.records[name].epoch)
             for name, heard in self._first_heard.items()
-            if time - _YOUNG_SECONDS < heard <= time
+            if heard <= time and self._reaches(name)
         ]
+
+    def first_epoch_since(self, broker: str, time: float) -> int:
+        """The broker's earliest epoch that we know of, if we have been running since then."""
+        return self._first_epochs.get(broker, 0) if self.started_at <= time else 0
 
     def is_remembered(self, neighbours: Iterable[str]) -> bool | None:
         """Whether the cluster knew an earlier run of this broker. None while it may yet say so."""
@@ -158,6 +161,7 @@ class Membership:
         for name, since in list(self._unreachable_since.items()):
             if now - since > self.patience_for(name) and self.settled:
                 del self.records[name], self._first_heard[name], self._unreachable_since[name]
+                del self._first_epochs[name]
 
     def derive_tree(self) -> None:
         if self.settled:
@@ -208,6 +212,7 @@ class Membership:
         self.news[record.broker] = source
         if known is None or known.epoch != record.epoch:
             self._first_heard[record.broker] = self._context.now.steady
+            self._first_epochs.setdefault(record.broker, record.epoch)
         same_links = known and (known.links, known.transit) == (record.links, record.transit)
         if not (same_links and known and _only_announces(known, record)):
             self.on_links()

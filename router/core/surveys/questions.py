@@ -22,7 +22,8 @@ def from_client(parts: Parts, client: Client, survey: Survey) -> None:
         parts.inquiries.from_client(client, survey)
     elif survey.topic in (CLOCK, HORIZON):
         # Any user may ask, so nothing else that it sent may travel to every broker.
-        _answer(parts, client.channel, Survey(survey.request, survey.topic, 0), client.end_request)
+        bare = Survey(survey.request, survey.topic, survey.limit)
+        _answer(parts, client.channel, bare, client.end_request)
     elif client.user.admin:
         _answer(parts, client.channel, survey, client.end_request)
     else:
@@ -59,7 +60,9 @@ def _facts(parts: Parts, asker: Channel, survey: Survey) -> dict[str, Any]:
     if survey.topic == DRAIN:
         return drain_facts(parts)
     if survey.topic == CLOCK:
-        return {"clock": parts.context.stamp_time()}
+        clock = parts.context.stamp_time()
+        earlier = parts.context.clock.before(clock, survey.limit)
+        return {"clock": clock, "epoch": parts.context.epoch, "earlier": earlier}
     if survey.topic == HORIZON:
         unsent = filter(None, (log.uncommitted_since for log in parts.logs))
         return {"clock": min(unsent, default=parts.context.stamp_time())}

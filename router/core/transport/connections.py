@@ -72,7 +72,9 @@ class Connections:
             capabilities = [COMPRESSION] if dialled.settings.compression else []
             name, peering = self._context.name, self._peers.peering(dialled)
             token = self.access.own_token
-            channel.send(Hello(OLDEST_VERSION, NEWEST_VERSION, capabilities, name, peering, token))
+            hello = Hello(OLDEST_VERSION, NEWEST_VERSION, capabilities, name, peering, token)
+            hello.clock = self._context.hybrid_time()
+            channel.send(hello)
             self.keep_beating(connection, peering.heartbeat_seconds)
             return
         limit = self._context.limits.max_handshakes
@@ -144,8 +146,15 @@ class Connections:
             awaited = "nothing was heard" if connection.party else "no handshake came"
             reason = f"{awaited} for {patience * seconds:g} s"
             self.in_turn(connection, partial(self.cut_off, connection, "timeouts", reason))
+        elif isinstance(connection.party, Peer):
+            connection.channel.send(Heartbeat(self._context.hybrid_time()))
         elif connection.party:
             connection.channel.send(Heartbeat())
+
+    def tell_time(self) -> None:
+        for peer in self._peers.by_name.values():
+            if peer.channel:
+                peer.channel.send(Heartbeat(self._context.hybrid_time()))
 
     def on_fault(self, channel: Channel, reason: str) -> None:
         if connection := self.by_number.get(channel.connection):

@@ -23,6 +23,9 @@ from contrada.router.core.transport.access import DeniedError
 from contrada.router.core.transport.connections import STOPPING, Connection, Connections
 from contrada.topology.model import User
 
+# In microseconds. No client can move the hybrid clock further ahead, and so to its end.
+_CENTURY = 100 * 365 * 86_400 * 10**6
+
 
 class Greeter:
     def __init__(
@@ -60,6 +63,7 @@ class Greeter:
                 connection.dialled.name, connection.certified
             )
             _common_version(frame.version, frame.version)
+            self._context.hear_time(frame.clock)
             self._link(connection, connection.dialled, frame.epoch, frame.capabilities)
         elif not connection.dialled and isinstance(frame, Hello):
             version = _common_version(frame.oldest_version, frame.newest_version)
@@ -85,6 +89,7 @@ class Greeter:
         connection.party = Client(hello.name, user, connection.channel, self._context.now.steady)
         connection.party.is_insider = is_insider
         self._clients.add(connection.party)
+        self._context.hear_time(min(hello.clock, self._context.read_clock() + _CENTURY))
         self._welcome(connection, version, [], HEARTBEAT_SECONDS)
 
     def _is_expected_peer(self, user: User) -> bool:
@@ -108,6 +113,7 @@ class Greeter:
             self._connections.close(
                 self._connections.by_number[peer.channel.connection], "it dialled anew"
             )
+        self._context.hear_time(hello.clock)
         capabilities = [name for name in hello.capabilities if name == COMPRESSION]
         self._welcome(connection, version, capabilities, peering.heartbeat_seconds)
         self._link(connection, peer, peering.epoch, capabilities)
@@ -123,6 +129,7 @@ class Greeter:
         )
         if isinstance(connection.party, Client):
             welcome.may_publish = str(connection.party.user.publish)
+        welcome.clock = context.hybrid_time()
         connection.channel.send(welcome)
 
     def _link(

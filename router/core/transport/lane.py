@@ -45,6 +45,8 @@ class Lane:
     def __init__(self, road: Road, priority: int, context: Context) -> None:
         self.priority = priority
         self.queued_bytes = 0
+        self.tells_time = False
+        """Whether its acknowledgements carry the hybrid clock."""
         self._road = road
         self._context = context
         self._queue: deque[tuple[Frame, int, float]] = deque()
@@ -195,5 +197,6 @@ class Lane:
             return
         self._received_while_held = 0
         if self._owed is not None:
-            self._road.send(Taken(self._owed, self.priority))
+            clock = self._context.hybrid_time() if self.tells_time else 0
+            self._road.send(Taken(self._owed, self.priority, clock))
             self._owed = None

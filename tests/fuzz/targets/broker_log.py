@@ -34,7 +34,7 @@ def _sound():
     with tempfile.TemporaryDirectory(dir=_FOLDER) as folder:
         with closing(DiskLog.open(Path(folder), RETENTION)) as log:
             log.begin_epoch("test", "a", 1)
-            log.store(Store(ENTRIES[:8], 8 * SECOND, kept=VALUES))
+            log.store(Store(ENTRIES[:8], SECOND + 1, kept=VALUES))
         content = Path(folder, FILE_NAME).read_bytes()
     return content, [at for at in range(len(content)) if any(content[max(0, at - 2) : at + 3])]
 
@@ -51,7 +51,7 @@ def _use(log):
     for n, entry in enumerate(ENTRIES[1:], 1):
         assert log.load(Load(0, entry.stamp.sequence + 1, 0))[1] == ENTRIES[n:8]
         assert log.load(Load(0, 0, entry.stamp.microseconds))[1] == ENTRIES[n:8]
-    assert log.store(Store(ENTRIES[8:], 9 * SECOND)) == (4, 2 * SECOND, 3 * SECOND)
+    assert log.store(Store(ENTRIES[8:], 2 * SECOND + 1)) == (4, 2 * SECOND, 3 * SECOND)
     assert log.load(Load(0, 0, 0))[1] == ENTRIES[2:]
 
 

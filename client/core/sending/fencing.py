@@ -1,0 +1,63 @@
+"""Keeping one publisher's retained values in their order, through a failover.
+
+A broker that the publisher has left may still log what it was sent, and at any time. So each batch
+carries a *fence*: a time on the brokers' hybrid clock from which it must be refused. The next
+broker is told the highest fence, and sets its clock past it. So all that it logs is newer.
+"""
+
+from contrada.protocol.frames import Taken
+from contrada.protocol.instant import microseconds
+
+_MARGIN_SECONDS = 60.0
+# Where the clock keeps jumping, events must still get through.
+_MAX_REFUSALS = 3
+
+
+class Fencing:
+    def __init__(self, floor: int) -> None:
+        self._floor = floor
+        self._unacknowledged: dict[int, tuple[int, int]] = {}
+        """By priority: where its last fenced batch ends, and the highest fence."""
+        self._clock_less_steady: int | None = None
+        self._margin_seconds = _MARGIN_SECONDS
+        self._refusals = 0
+        self._waiting_since: float | None = None
+
+    @property
+    def floor(self) -> int:
+        """No value that has been sent so far can get a later version than this."""
+        return max([self._floor, *(fence for _, fence in self._unacknowledged.values())])
+
+    def fence(self, priority: int, end: int, steady: float) -> int:
+        """For a batch that is sent now. 0 is no fence."""
+        if self._clock_less_steady is None or self._refusals >= _MAX_REFUSALS:
+            return 0
+        fence = self._clock_less_steady + microseconds(steady + self._margin_seconds)
+        last_end, highest = self._unacknowledged.get(priority, (0, 0))
+        self._unacknowledged[priority] = max(end, last_end), max(fence, highest)
+        if self._waiting_since is None:
+            self._waiting_since = steady
+        return fence
+
+    def on_welcome(self, clock: int, steady: float) -> None:
+        self._floor, self._unacknowledged, self._waiting_since = self.floor, {}, None
+        self._clock_less_steady = clock - microseconds(steady) if clock else None
+        self._margin_seconds, self._refusals = _MARGIN_SECONDS, 0
+
+    def on_taken(self, taken: Taken, steady: float) -> None:
+        if not taken.clock:
+            return
+        self._floor, self._refusals = max(self._floor, taken.clock), 0
+        self._clock_less_steady = taken.clock - microseconds(steady)
+        if taken.position >= self._unacknowledged.get(taken.priority, (0, 0))[0]:
+            self._unacknowledged.pop(taken.priority, None)
+        if not self._unacknowledged:
+            self._waiting_since = None
+
+    def on_refused(self, clock: int, steady: float) -> None:
+        self._refusals += 1
+        self._clock_less_steady = clock - microseconds(steady)
+        # On a thin link, a whole window may take longer than the margin.
+        if self._waiting_since is not None and steady - self._waiting_since > self._margin_seconds:
+            self._margin_seconds *= 8
+        self._waiting_since = None

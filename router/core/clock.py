@@ -1,0 +1,132 @@
+"""A broker's two clocks. Stepping the wall clock changes neither an age nor an order.
+
+`LogClock` dates events. It follows the wall clock forward, and remembers each step, so that the
+steady clock alone decides how old an event is. It never runs backward, as logs are searched by
+time: when the wall clock is set back, it runs slow until that has caught up.
+
+`HybridClock` orders retained values, after Kulkarni and others, "Logical Physical Clocks" (2014).
+It runs with the steady clock, and jumps ahead to any time that it hears, the log's included.
+"""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import NamedTuple
+
+from contrada.protocol.instant import Instant, microseconds
+
+MAX_SEGMENTS = 1000
+_SLOW_RATE = 0.9
+_LEAST_STEP_FORWARD = 2_000
+# A thread that is paused between reading the two clocks seems to see a small step back.
+_LEAST_STEP_BACK = 100_000
+_JUMP_WORTH_TELLING = 50_000
+_LATEST = 2**62
+
+
+class Segment(NamedTuple):
+    """A stretch in which the log's clock ran evenly. All times are in microseconds."""
+
+    start: int
+    elapsed: int
+    """At its start, on a scale that has no steps."""
+    epoch: int
+    is_slow: bool = False
+    downtime: int = 0
+    """Just before it, the time for which only the wall clock vouches, as the broker restarted."""
+
+    def reading_at(self, elapsed: int) -> int:
+        passed = elapsed - self.elapsed
+        return self.start + (round(passed * _SLOW_RATE) if self.is_slow else passed)
+
+    def elapsed_at(self, reading: int) -> int:
+        passed = reading - self.start
+        return self.elapsed + (round(passed / _SLOW_RATE) if self.is_slow else passed)
+
+
+class LogClock:
+    def __init__(self, stored: Sequence[Segment], last: int, epoch: int, now: Instant) -> None:
+        """`last` is the latest time in the logs."""
+        self.unsaved: list[Segment] = []
+        self._segments = list(stored) or [Segment(0, 0, 0)]
+        last = max(last, self._segments[-1].start)
+        self._reading = self._stamped = start = max(last + 1, microseconds(now.wall))
+        self._stamped -= 1
+        elapsed = self._elapsed_at(last) + start - last
+        self._elapsed_less_steady = elapsed - round(now.steady * 1e6)
+        self._begin(Segment(start, elapsed, epoch, downtime=start - last))
+
+    def read(self, now: Instant) -> int:
+        segment, wall = self._segments[-1], microseconds(now.wall)
+        elapsed = self._elapsed_less_steady + round(now.steady * 1e6)
+        expected = segment.reading_at(elapsed)
+        self._reading = reading = max(self._reading, wall, expected)
+        if wall >= expected + (0 if segment.is_slow else _LEAST_STEP_FORWARD):
+            self._begin(Segment(reading, elapsed, segment.epoch))
+        elif wall < expected - _LEAST_STEP_BACK and not segment.is_slow:
+            self._begin(Segment(reading, elapsed, segment.epoch, is_slow=True))
+        return reading
+
+    def stamp(self, now: Instant) -> int:
+        """The reading, raised if need be so that no two are the same."""
+        self._stamped = max(self._stamped + 1, self.read(now))
+        return self._stamped
+
+    def between(self, earlier: int, later: int) -> int:
+        """The time that passed from one reading to another."""
+        return max(0, self._elapsed_at(later) - self._elapsed_at(earlier))
+
+    def before(self, reading: int, passed: int) -> int:
+        """What it read that long before it read this."""
+        elapsed = self._elapsed_at(reading) - passed
+        segments = self._segments
+        following = max(1, bisect_right(segments, elapsed, key=attrgetter("elapsed")))
+        found = max(0, segments[following - 1].reading_at(elapsed))
+        return min(found, segments[following].start) if following < len(segments) else found
+
+    def downtime_since(self, epoch: int) -> int:
+        return sum(each.downtime for each in self._segments if each.epoch > epoch)
+
+    def end_of(self, epoch: int) -> int:
+        """Nothing that a later run has logged is dated before this."""
+        return next((each.start for each in self._segments if each.epoch > epoch), _LATEST)
+
+    def note_saved(self, segments: list[Segment]) -> None:
+        if segments:
+            self.unsaved = [each for each in self.unsaved if each > segments[-1]]
+
+    def _elapsed_at(self, reading: int) -> int:
+        segments = self._segments
+        following = max(1, bisect_right(segments, reading, key=attrgetter("start")))
+        found = segments[following - 1].elapsed_at(reading)
+        return min(found, segments[following].elapsed) if following < len(segments) else found
+
+    def _begin(self, segment: Segment) -> None:
+        self._segments = [*self._segments[1 - MAX_SEGMENTS :], segment]
+        self.unsaved = [*self.unsaved[1 - MAX_SEGMENTS :], segment]
+
+
+class HybridClock:
+    def __init__(self, start: int, now: Instant) -> None:
+        self._less_steady = self._told = start - round(now.steady * 1e6)
+        self._latest = start
+
+    def read(self, now: Instant) -> int:
+        return max(self._latest, self._less_steady + round(now.steady * 1e6))
+
+    def stamp(self, dated: int, now: Instant) -> int:
+        """Later than all that it has given out or heard, and no earlier than the event's date."""
+        self.hear(dated - 1, now)
+        self._latest = max(self._latest + 1, self.read(now))
+        return self._latest
+
+    def hear(self, time: int, now: Instant) -> None:
+        if time > self._latest:
+            self._latest = time = min(time, _LATEST)
+            self._less_steady = max(self._less_steady, time - round(now.steady * 1e6))
+
+    def take_jump(self) -> bool:
+        """Whether it has jumped so far that the neighbours should hear of it at once."""
+        if has_jumped := self._less_steady > self._told + _JUMP_WORTH_TELLING:
+            self._told = self._less_steady
+        return has_jumped
