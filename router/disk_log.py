@@ -169,10 +169,11 @@ class DiskLog:
         publishers = {publisher: number for _, publisher, number, _ in recent}
         own = [value for value in values if priority_of(value.stamp.origin) == stream.priority]
         last = self._time_before(stream, stream.head)
-        query = "SELECT * FROM batches WHERE priority = ? AND end = ?"
+        # Unchecked, as a wrong lead can only move the hybrid clock.
+        query = "SELECT CAST(time + lead AS INTEGER) FROM batches WHERE priority = ? AND end = ?"
         rows = self._database.execute(query, (stream.priority, stream.head)).fetchall()
-        stamps = [entry_of(row, self._broker).stamp for row in rows] + [each.stamp for each in own]
-        version = max((stamp.version(0).microseconds for stamp in stamps), default=0)
+        versions = [each.stamp.version(0).microseconds for each in own]
+        version = max([0, *versions, *(row[0] or 0 for row in rows)])
         segments = sorted(map(segment_of, self._database.execute("SELECT * FROM clock").fetchall()))
         floor = self._floor(stream)
         return History(epochs, born, True, floor, last, publishers, own, version, segments)

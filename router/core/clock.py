@@ -108,6 +108,7 @@ class LogClock:
 
 class HybridClock:
     def __init__(self, start: int, now: Instant) -> None:
+        start = min(start, _LATEST)
         self._less_steady = self._told = start - round(now.steady * 1e6)
         self._latest = start
 

@@ -133,7 +133,7 @@ def test_a_later_client_is_told_to_keep_to_this_version(brokers):
         client.subscribe() as subscription,
         dial(brokers.url("a")) as (plug, arriving),
     ):
-        plug.sendall(framed(["Hello", 1, 9, ["teleport"], "later", None, "", "more"]))
+        plug.sendall(framed(["Hello", 1, 9, ["teleport"], "later", None, "", 0, "more"]))
         assert next(arriving)[:3] == ["Welcome", frames.NEWEST_VERSION, []]
         plug.sendall(framed(["Advertise", 1, 1, "TRUE", None]) + framed(["Survey", 2, "new", 0]))
         answers = (array for array in arriving if array[0] == "Done")

@@ -81,8 +81,8 @@ def names(count):
 
 # The limit, the frames that try it with a number, what is far past it, and the reason then given.
 RAW = {
-    "handshake": (16384, lambda n: [frame_of(n, [*HELLO, None, ""])], MIB, "limit of 16,384"),
-    "frame": (8 * MIB, lambda n: [HELLO, frame_of(n, ["Heartbeat"])], 20 * MIB, "of 8,388,608"),
+    "handshake": (16384, lambda n: [frame_of(n, [*HELLO, None, "", 0])], MIB, "limit of 16,384"),
+    "frame": (8 * MIB, lambda n: [HELLO, frame_of(n, ["Heartbeat", 0])], 20 * MIB, "of 8,388,608"),
     "event": (EVENT_SIZE, lambda n: publish(batch_of(n)), 7 * MIB, "limit of 2,097,152"),
     "rows": (4096, lambda n: publish([[], [[]] * n]), 100_000, "1 to 4,096 rows, not"),
     "nesting": (32, lambda n: publish(nested_batch(n)), 100_000, "nested more than 32 deep"),
@@ -100,7 +100,7 @@ RAW = {
     ),
     "lists in a frame": (
         99_998,
-        lambda n: [HELLO, b"\x82\x69Heartbeat" + list_of(n, b"\xa0")],
+        lambda n: [HELLO, b"\x83\x69Heartbeat\x00" + list_of(n, b"\xa0")],
         999_000,
         "frame is over the limit of 100,000 lists and maps",
     ),

@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from contrada.protocol.batch import Batch
-from contrada.protocol.bounds import MAX_COUNT
+from contrada.protocol.instant import microseconds
 from contrada.protocol.expiry import later
 from contrada.protocol.frames import (
     IN_STATE,
@@ -277,8 +277,9 @@ class CatchUp:
             fetch.since_microseconds = exact
         elif reading := recovery.reading:
             # Less a microsecond, which rounding may have added.
-            counted = reading + round((first.started_at - recovery.read_at) * 1e6) - 1
-            fetch.since_microseconds, fetch.reading = min(max(0, counted), MAX_COUNT), reading
+            age = recovery.read_at - first.started_at
+            counted = reading - microseconds(age) + microseconds(-age) - 1
+            fetch.since_microseconds, fetch.reading = max(0, counted), reading
         return fetch
 
     def _epoch_at_start(self, origin: str, subscription: Subscription) -> int:
