@@ -173,8 +173,9 @@ class Network:
     def leave(self, session):
         """As a client that is closed does, unlike one that has only lost its connection."""
         each = self._client_wires[self.name_of(session)]
+        last = [*session.interest.last_frames(), frames.Goodbye("")]
         self.disconnect(session)
-        each.frames.appendleft(frames.Goodbye(""))
+        each.frames.extendleft(reversed(last))
 
     def roam(self, session, broker):
         """Drop any connection, and shake hands with this broker."""

@@ -155,7 +155,8 @@ class Connection:
         if (plug := self._driver.unplug()) is None:
             return
         if self._session.end and self._session.welcome and not plug.unsent:
-            plug.send(wire.encode(Goodbye("")))
+            last = [*self._session.interest.last_frames(), Goodbye("")]
+            plug.send(b"".join(map(wire.encode, last)))
         plug.close()
         self._driver.tell(self._session.lose, reason or "it was closed")
 

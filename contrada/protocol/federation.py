@@ -31,7 +31,7 @@ TO_NOTES = Filter(f""""{TO}" = '{NOTES}'""")
 NATIVE = Filter(f'"{FROM}" IS NULL')
 NO_REQUEST = Filter(f'"{REPLY_TO}" IS NULL')
 
-GAP_REASONS = ("expired", "restarted", "gone", "evicted", "oversized", "lapsed")
+GAP_REASONS = ("expired", "restarted", "gone", "evicted", "oversized", "lapsed", "quenched")
 TELLING_NAMES = frozenset({FROM, ID, GAP, TO, REPLY_TO})
 """A batch with none of these cannot be a gateway's."""
 

@@ -17,6 +17,7 @@ from contrada.router.core.edge.subscribing import Subscribing
 from contrada.router.core.logs.claims import Claims
 from contrada.router.core.logs.log import History, Log
 from contrada.router.core.logs.origin import Origin
+from contrada.router.core.logs.quenched import SPANS, QuenchLog
 from contrada.router.core.logs.retained import Retained
 from contrada.router.core.recovery.catch_up import CatchUp
 from contrada.router.core.recovery.pages import Pages
@@ -46,8 +47,10 @@ class Parts:
             Log(stream_name(context.name, priority), each, _in_memory(context, each))
             for priority, each in enumerate(histories)
         ]
-        durable, stored = histories[NORMAL].durable, (v for h in histories for v in h.values)
-        self.retained = retained = Retained(context, stored, durable)
+        durable, stored = histories[NORMAL].durable, [v for h in histories for v in h.values]
+        self.retained = retained = Retained(
+            context, (v for v in stored if v.user != SPANS), durable
+        )
         self.table = table = Table()
         self.surveys = surveys = Surveys(context.name)
         self.membership = membership = Membership(context, [p for p in PRIORITIES if logs[p].head])
@@ -57,7 +60,6 @@ class Parts:
         self.border = Border(context, clients)
         self.absences = absences = Absences(context, table, propagation)
         self.certainty = certainty = Certainty(context, membership, peers, propagation, surveys)
-        self.quenching = Quenching(context, table, propagation, certainty)
         self.inquiries = Inquiries(table, propagation, clients, absences, peers, surveys, certainty)
         self.connections = Connections(context, clients, peers)
         self.greeter = Greeter(context, self.connections, clients, peers, durable)
@@ -71,6 +73,9 @@ class Parts:
         self.subscribing = Subscribing(clients, table, propagation, membership, self.catch_up)
         self.forwarding = forwarding = Forwarding(context, table, streams, clients, delivery)
         self.origins = [Origin(context, log, forwarding, retained, claims) for log in logs]
+        spans = (value for value in stored if value.user == SPANS)
+        self.quench_log = QuenchLog(context, self.origins[NORMAL], spans)
+        self.quenching = Quenching(context, table, propagation, certainty, self.quench_log)
         self.advertising = Advertising(clients, table, propagation, streams, self.origins)
         self.relay = Relay(context, clients, peers)
         self.committing: deque[Origin] = deque()
@@ -97,6 +102,7 @@ class Parts:
         self.subscribing.on_closed = self.absences.await_return
         streams.readers = self.catch_up
         self.pages.answer = streams.answer_own
+        self.pages.quench_log = self.quench_log
         for origin, log in zip(self.origins, self.logs, strict=True):
             origin.on_commit = self.committing.append
             if log.head:

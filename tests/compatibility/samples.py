@@ -23,6 +23,7 @@ RESUME = f.Resume(
 THINNING = f.Thinning(["symbol"], 0.25)
 RECORD = f.Record("hub", 4, EPOCH, EPOCH - 1, True, [1, 2], 600.0, [("east", 1.5)], True)
 PART = f.Part(STAMP, [1, 3], 2, BATCH.body, 1500)
+HELD = f.Quenched(41, TIME - 5, 5, "price > 0", ["price"], ["price < 100"])
 JOB = f.Job(STAMP, 1, BATCH.body, 2, 29.5)
 
 SAMPLES = [
@@ -48,10 +49,10 @@ SAMPLES = [
     f.Report(5, "hub", {"clock": TIME}, [CLAIM]),
     f.Done(1, ["east"], [("hub", EPOCH)]),
     f.Refused(1, "the filter ends too soon"),
-    f.Watch(6, 8, 2, True),
+    f.Watch(6, 8, 2, True, True),
     f.Unwatch(8),
     f.Wanted(8, 2, ["price < 100"], ["TRUE"], 3),
-    f.Heard(3, 1_000_000),
+    f.Heard(3, 1_000_000, [(8, 250)]),
     f.Lease(1_000_000),
     f.Progress("hub", EPOCH, 44, [5, 6]),
     f.Pending("hub", True, [5, 6]),
@@ -83,6 +84,8 @@ SAMPLES = [
         True,
         7,
     ),
-    f.Page(12, ["east"], "hub", [LOSS], [PART], f.Position(EPOCH, 44), True, TIME, TIME - 1),
+    f.Page(
+        12, ["east"], "hub", [LOSS], [PART], f.Position(EPOCH, 44), True, TIME, TIME - 1, [HELD]
+    ),
 ]
 """All but `Compressed`, which a reader opens."""

@@ -29,8 +29,9 @@ class Gap:
     """One past the last. None if nobody can know."""
     reason: str
     """`expired` from the log; the origin `restarted` without its log; it is `gone` for good;
-    retained values were `evicted`; a peer's event was `oversized` for this cluster; or the
-    subscriber was away until its filters `lapsed` at a peer, and the origin is `cluster/*`."""
+    their publisher `quenched` them; retained values were `evicted`; a peer's event was `oversized`
+    for this cluster; or the subscriber was away until its filters `lapsed` at a peer, and the
+    origin is `cluster/*`."""
     priority: Priority = "normal"
     """Each has its own count."""
 

@@ -31,11 +31,15 @@ class _Watch:
     asked: bool
     beats: int = 0
     changes: int = 0
+    quenches: bool = False
+    quenched_at: float | None = None
+    """Unless the broker has been told."""
     request: Request | None = None
     filters: dict[str, Filter] = field(default_factory=dict)
     index: MatchIndex[None] = field(default_factory=MatchIndex)
 
     def start_over(self) -> None:
+        self.quenched_at = None
         self.filters, self.index = {str(EVERYTHING): EVERYTHING}, MatchIndex()
         self.index.add(EVERYTHING, None)
 
@@ -60,14 +64,14 @@ class Interest:
             return self._open(number, asked=False)
         return None
 
-    def ask(self, number: int) -> Request | None:
+    def ask(self, number: int, quenches: bool = False) -> Request | None:
         """Watch it for good. Once the request is answered, so is any question."""
         watch = self._watches.get(number)
         if watch is None:
             self.check_room()
-            return self._open(number, asked=True)
+            return self._open(number, asked=True, quenches=quenches)
         if not watch.asked:
-            watch.asked = True
+            watch.asked, watch.quenches = True, quenches
             self._request(number, watch)
         return watch.request
 
@@ -79,12 +83,20 @@ class Interest:
             )
 
     def close(self, number: int) -> None:
+        self._report()
         if self._watches.pop(number, None) and not self._requests.offline:
             self._unsent.append(frames.Unwatch(number))
             self.has_frames = True
 
     def wants(self, number: int, names: tuple[str, ...], row: Sequence[Any]) -> bool:
         return not self._is_leased() or bool(self._watches[number].index.select(names, [row]))
+
+    def quenches(self, number: int, names: tuple[str, ...], row: Sequence[Any]) -> bool:
+        """As `not wants`, for an event that will then be held back."""
+        if self.wants(number, names, row):
+            return False
+        self._watches[number].quenched_at = self.clock().steady
+        return True
 
     def wants_any(self, number: int) -> bool:
         watch = self._watches[number]
@@ -120,13 +132,32 @@ class Interest:
 
     def take_frames(self, now: Instant) -> list[frames.Frame]:
         ready, self._unsent, self.has_frames = self._unsent, [], False
-        return [*ready, frames.Heard(self._heard, microseconds(now.steady))]
+        return [*ready, self._heard_at(now.steady)]
+
+    def last_frames(self) -> list[frames.Frame]:
+        """What must go before a goodbye."""
+        self._report()
+        return self._unsent
+
+    def _report(self) -> None:
+        if any(watch.quenched_at is not None for watch in self._watches.values()):
+            self._unsent.append(self._heard_at(self.clock().steady))
+            self.has_frames = True
+
+    def _heard_at(self, steady: float) -> frames.Heard:
+        heard = frames.Heard(self._heard, microseconds(steady))
+        for number, watch in self._watches.items():
+            if watch.quenched_at is not None:
+                heard.quenched.append((number, microseconds(steady - watch.quenched_at)))
+                watch.quenched_at = None
+        return heard
 
     def receive(self, frame: frames.Wanted | frames.Lease, now: Instant) -> None:
         if isinstance(frame, frames.Lease):
             left = frame.microseconds / 1e6 + LEASE_SECONDS - _MARGIN_SECONDS - now.steady
             self._lease_ends = Instant(now.steady + left, now.wall + left)
             return
+        self._report()
         self.has_frames |= frame.round > self._heard
         self._heard = frame.round
         if (watch := self._watches.get(frame.advertisement)) and watch.serial == frame.serial:
@@ -135,14 +166,14 @@ class Interest:
             if not watch.asked and watch.changes > TRIAL_CHANGES:
                 self.close(frame.advertisement)
 
-    def _open(self, number: int, asked: bool) -> Request | None:
-        watch = self._watches[number] = _Watch(next(self._serials), asked)
+    def _open(self, number: int, asked: bool, quenches: bool = False) -> Request | None:
+        watch = self._watches[number] = _Watch(next(self._serials), asked, quenches=quenches)
         watch.start_over()
         self._request(number, watch)
         return watch.request
 
     def _request(self, number: int, watch: _Watch) -> None:
-        terms = number, watch.serial, not watch.asked
+        terms = number, watch.serial, not watch.asked, watch.quenches
         watch.request = self._requests.make(lambda n: [frames.Watch(n, *terms)])
         self.has_frames = not self._requests.offline
 

@@ -68,7 +68,7 @@ class Publishing:
 
         request = self._send(number, offer, take_effect)
         if quench:
-            self.interest.ask(number)
+            self.interest.ask(number, quenches=True)
         return number, request
 
     def unadvertise(self, number: int) -> Request | None:
@@ -102,7 +102,7 @@ class Publishing:
             names, row = self._checked(event, marks)
             numbers = self._quenching.admitting(names, row)
             # The filters told for any one advertisement are all that could match its events.
-            if not all(self.interest.wants(number, names, row) for number in numbers):
+            if any(self.interest.quenches(number, names, row) for number in numbers):
                 if payload is not None:
                     values.payload(payload)
                 self.quenched += 1

@@ -1,6 +1,6 @@
 """What is wanted of a client's advertisements."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(slots=True)
@@ -12,6 +12,8 @@ class Watch:
     serial: int
     if_cheap: bool
     """A broker with many filters may leave it at everything."""
+    quenches: bool = False
+    """The client will hold unwanted events back, and say so in `Heard`."""
 
 
 @dataclass(slots=True)
@@ -36,6 +38,8 @@ class Heard:
 
     round: int
     microseconds: int
+    quenched: list[tuple[int, int]] = field(default_factory=list)
+    """Advertisements of which it has since quenched events, and how many microseconds ago."""
 
 
 @dataclass(slots=True)

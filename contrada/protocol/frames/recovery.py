@@ -1,6 +1,6 @@
 """Recovery. A request's `path` lists the brokers it has left, and its answer retraces them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from contrada.protocol.bounds import Offset
@@ -87,6 +87,18 @@ class Part(NamedTuple):
     """When the page was read, for events that may expire."""
 
 
+class Quenched(NamedTuple):
+    """Before this place in a log, a publisher held back events that none of `wanted` matched."""
+
+    sequence: int
+    microseconds: int
+    """When it last did."""
+    age_microseconds: int
+    offer: str
+    attributes: list[str] | None
+    wanted: list[str]
+
+
 @dataclass(slots=True)
 class Page:
     request: int
@@ -102,3 +114,4 @@ class Page:
     """The origin's clock when it was read, and on by as long as it has waited since."""
     read_at_microseconds: int = 0
     """The same, without that wait."""
+    quenched: list[Quenched] = field(default_factory=list)

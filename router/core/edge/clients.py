@@ -75,6 +75,7 @@ FROM_NOW = Resume([], 0.0, None)
 class Subscription:
     __slots__ = (
         "active",
+        "began_in_force",
         "client",
         "durable",
         "filters",
@@ -101,7 +102,7 @@ class Subscription:
         """What the broker adds. No limit counts these, and no report shows them."""
         self.active = False
         """It takes events from the moment that `subscribe` is answered."""
-        self.paused = False
+        self.paused = self.began_in_force = False
         self.started_at = 0.0
         self.resume = FROM_NOW
         """Without its cursor."""

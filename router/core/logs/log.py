@@ -33,6 +33,11 @@ class Entry(NamedTuple):
         return self.stamp.sequence + self.rows
 
     @property
+    def is_notice(self) -> bool:
+        """It holds no events, but says that some were quenched."""
+        return not self.stamp.publisher
+
+    @property
     def size(self) -> int:
         return len(self.body) + ENTRY_OVERHEAD
 

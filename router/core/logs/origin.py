@@ -15,7 +15,7 @@ from contrada.errors import ProtocolError
 from contrada.protocol.aliases import attempt_alias, publisher_alias
 from contrada.protocol.batch import Batch
 from contrada.protocol.federation import NOTHING, TELLING_NAMES, is_gateways
-from contrada.protocol.frames import Events, Publish, Stamp, Unlogged
+from contrada.protocol.frames import Events, Position, Publish, Stamp, Unlogged
 from contrada.protocol.instant import microseconds
 from contrada.protocol.limits import EVENT_SIZE_CEILING, HEARTBEAT_SECONDS, WINDOW_SIZE
 from contrada.protocol.priorities import priority_of
@@ -31,7 +31,7 @@ from contrada.router.core.routing.forwarding import Forwarding
 
 @dataclass(slots=True)
 class _Commit:
-    batches: list[tuple[Entry, Batch, Client]] = field(default_factory=list)
+    batches: list[tuple[Entry, tuple[Batch, Client] | None]] = field(default_factory=list)
     values: list[Value] = field(default_factory=list)
     dropped: list[Value] = field(default_factory=list)
     segments: list[Segment] = field(default_factory=list)
@@ -39,6 +39,10 @@ class _Commit:
     checkpoints: dict[Client, int | None] = field(default_factory=dict)
     """Every client with a stake in this commit, and the checkpoint that it is owed."""
     afterwards: list[Callable[[], None]] = field(default_factory=list)
+    spans: list[Value] = field(default_factory=list)
+    """Stored as values are, but not retained."""
+    ended_spans: list[Value] = field(default_factory=list)
+    outcomes: list[Callable[[bool], None]] = field(default_factory=list)
 
 
 class Origin:
@@ -88,7 +92,7 @@ class Origin:
                 self._log.uncommitted_since = (
                     self._log.uncommitted_since or entry.stamp.microseconds
                 )
-                commit.batches.append((entry, batch, client))
+                commit.batches.append((entry, (batch, client)))
                 commit.values += values
                 commit.publishers[publisher] = frame.number + rows
             else:
@@ -125,16 +129,50 @@ class Origin:
                 return
         action()
 
+    def keep(self, span: Value, outcome: Callable[[bool], None]) -> None:
+        if self._durable:
+            self._gathering.spans.append(span)
+            self._gathering.outcomes.append(outcome)
+
+    def replace_by_notice(
+        self, span: Value, notice: bytes | None, outcome: Callable[[bool], None]
+    ) -> None:
+        commit = self._gathering
+        if notice:
+            time, log = self._context.stamp_time(), self._log
+            entry = Entry(
+                Stamp(log.stream, log.epoch, self._next_sequence, "", 0, 0, time), 1, notice
+            )
+            self._next_sequence = entry.end
+            if self._durable:
+                log.uncommitted_since = log.uncommitted_since or time
+                commit.batches.append((entry, None))
+            else:
+                self._release_notice(entry)
+        if not self._durable:
+            outcome(True)
+            return
+        if span in commit.spans:
+            commit.spans.remove(span)
+        commit.ended_spans.append(span)
+        commit.outcomes.append(outcome)
+
     def commit(self) -> None:
         """Call this after each input, so that all that it brought shares one commit."""
-        if self._gathering.checkpoints and self._committing is None:
+        gathering = self._gathering
+        if (gathering.checkpoints or gathering.outcomes) and self._committing is None:
             self._start_commit()
 
     def stored(self, floor: Floor) -> None:
         commit, self._committing = self._committing, None
         assert commit is not None
-        for entry, batch, client in commit.batches:
-            self._release(entry, batch, client)
+        for entry, published in commit.batches:
+            if published:
+                self._release(entry, *published)
+            else:
+                self._release_notice(entry)
+        for outcome in commit.outcomes:
+            outcome(True)
         self._retain(commit.values)
         self._context.clock.note_saved(commit.segments)
         waiting = self._gathering.batches
@@ -163,9 +201,12 @@ class Origin:
             intake.refused_attempt, intake.uncommitted_bytes = intake.attempt, 0
             client.channel.send(Unlogged(intake.attempt, reason, self._priority))
         self._retained.unsaved_drops += self._committing.dropped
+        outcomes = self._committing.outcomes + self._gathering.outcomes
         afterwards = self._committing.afterwards + self._gathering.afterwards
         self._gathering, self._committing = _Commit(), None
         self._next_sequence, self._log.uncommitted_since = self._log.head, None
+        for outcome in outcomes:
+            outcome(False)
         for action in afterwards:
             action()
 
@@ -228,6 +269,10 @@ class Origin:
             events.age_microseconds = self._context.age_of(stamp.microseconds)
         self._forwarding.originate(events, client.channel.lane(self._priority))
 
+    def _release_notice(self, notice: Entry) -> None:
+        self._log.append(notice)
+        self._forwarding.pass_over(self._priority, Position(notice.stamp.epoch, notice.end))
+
     def _retain(self, values: list[Value]) -> None:
         if values:
             for value in values:
@@ -240,9 +285,9 @@ class Origin:
         commit.dropped, retained.unsaved_drops = retained.unsaved_drops, []
         entries, too_old = [each[0] for each in commit.batches], self._too_old()
         commit.segments = self._context.clock.unsaved
-        self._context.effects.append(
-            Store(entries, too_old, self._priority, commit.values, commit.dropped, commit.segments)
-        )
+        kept, dropped = commit.values + commit.spans, commit.dropped + commit.ended_spans
+        store = Store(entries, too_old, self._priority, kept, dropped, commit.segments)
+        self._context.effects.append(store)
         self.on_commit(self)
 
     def _too_old(self) -> int:

@@ -19,7 +19,6 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from contrada.protocol.batch import Batch
-from contrada.protocol.instant import microseconds
 from contrada.protocol.expiry import later
 from contrada.protocol.frames import (
     IN_STATE,
@@ -34,10 +33,12 @@ from contrada.protocol.frames import (
     Reading,
     Resume,
 )
+from contrada.protocol.instant import microseconds
 from contrada.router.core.context import Context
 from contrada.router.core.edge.absences import lapsed_peers
 from contrada.router.core.edge.clients import Client, Clients, Subscription
 from contrada.router.core.edge.delivery import Delivery, check_rows
+from contrada.router.core.recovery.quench_gaps import came_after_start, may_have_wanted
 from contrada.router.core.recovery.streams import Feed, Streams
 from contrada.router.core.routing.membership import Membership
 from contrada.router.core.turns import Steps
@@ -87,7 +88,7 @@ class CatchUp:
         """Returns the origins that it has to catch up with."""
         subscription.started_at = self._context.now.steady
         cursor = self._resume(subscription, resume) if resume else {}
-        subscription.active = True
+        subscription.active, subscription.began_in_force = True, live and not resume
         pending = []
         for origin, feed in self._streams.feeds.items():
             if feed.fenced and live and not resume:
@@ -298,6 +299,8 @@ class CatchUp:
             return
         for loss in page.losses:
             self._delivery.missed(feed, loss, group)
+        for each in group if page.quenched else ():
+            yield from self._report_quenching(feed, page, each, since)
         members, is_state = set(group), page.end.epoch == IN_STATE
         for events in parts:
             yield from self._delivery.deliver(events, members.__contains__, None, since, is_state)
@@ -311,6 +314,17 @@ class CatchUp:
             # To the back of the line, so that every place gets its turn.
             del feed.behind[each]
             feed.behind[each] = page.end
+
+    def _report_quenching(
+        self, feed: Feed, page: Page, subscription: Subscription, now: float
+    ) -> Steps:
+        read_at = now - (page.microseconds - page.read_at_microseconds) / 1e6
+        for notice in page.quenched:
+            if came_after_start(notice, subscription, feed.origin, read_at) and (
+                yield from may_have_wanted(notice, subscription, self._context.turns.budget)
+            ):
+                self._delivery.missed(feed, Loss(notice.sequence, None, "quenched"), [subscription])
+                return
 
     def _go_live(self, feed: Feed, subscriptions: list[Subscription]) -> None:
         feed.fenced = True

@@ -23,14 +23,16 @@ from contrada.protocol.frames import (
     Page,
     Part,
     Position,
+    Quenched,
     Stamp,
 )
 from contrada.protocol.limits import MIB
-from contrada.protocol.priorities import priority_of
+from contrada.protocol.priorities import NORMAL, priority_of
 from contrada.router.core.context import Context
 from contrada.router.core.effects import Load
 from contrada.router.core.logs.claims import Claims
 from contrada.router.core.logs.log import ENTRY_OVERHEAD, Entry, Floor, Log, Value
+from contrada.router.core.logs.quenched import QuenchLog
 from contrada.router.core.logs.retained import Retained
 from contrada.router.core.routing.membership import Membership
 from contrada.router.core.turns import Steps
@@ -44,6 +46,7 @@ _COMMIT_SECONDS = 0.005
 
 class Pages:
     answer: Callable[[Page], None]
+    quench_log: QuenchLog
 
     def __init__(
         self,
@@ -62,7 +65,8 @@ class Pages:
         self._numbers = count()
 
     def fetch(self, fetch: Fetch) -> None:
-        self._read(replace(fetch, since_microseconds=self._start_of(fetch), reading=0))
+        fetch = replace(fetch, since_microseconds=self._start_of(fetch), reading=0)
+        self.quench_log.when_settled(lambda: self._read(fetch))
 
     def _start_of(self, fetch: Fetch) -> int:
         """When its reader began, by a clock that may have been stepped since."""
@@ -142,18 +146,23 @@ class Pages:
         log, (sequence, _, losses) = self._log(fetch), self._locate(fetch)
         if ends_state and self._retained.has_evicted[priority_of(log.stream)]:
             losses.append(Loss(0, None, "evicted"))
-        parts = []
+        parts, notices = [], []
         size = scanned = 0
         for entry in entries:
             if size >= PAGE_SIZE or scanned >= SCAN_SIZE or ends_state:
                 end = entry.stamp.sequence
                 break
             scanned += entry.size
-            if part := (yield from self._part(fetch, entry, sequence - entry.stamp.sequence)):
+            if entry.is_notice:
+                notices.append(entry)
+                size += entry.size
+            elif part := (yield from self._part(fetch, entry, sequence - entry.stamp.sequence)):
                 parts.append(part)
                 size += len(part.body) + ENTRY_OVERHEAD
         is_fence = end == log.head and not ends_state
-        self._send(fetch, losses, parts, Position(log.epoch, end), is_fence)
+        head = end if is_fence and priority_of(log.stream) == NORMAL else None
+        quenched = self.quench_log.read(notices, head)
+        self._send(fetch, losses, parts, Position(log.epoch, end), is_fence, quenched)
 
     def _part(self, fetch: Fetch, entry: Entry, skipped: int) -> Generator[None, None, Part | None]:
         if fetch.filters is None and skipped <= 0 and not entry.stamp.sent_microseconds:
@@ -219,10 +228,17 @@ class Pages:
         return good
 
     def _send(
-        self, fetch: Fetch, losses: list[Loss], parts: list[Part], end: Position, is_fence: bool
+        self,
+        fetch: Fetch,
+        losses: list[Loss],
+        parts: list[Part],
+        end: Position,
+        is_fence: bool,
+        quenched: Iterable[Quenched] = (),
     ) -> None:
         page = Page(fetch.request, fetch.path, fetch.origin, losses, parts, end, is_fence)
         page.microseconds = page.read_at_microseconds = self._context.read_clock()
+        page.quenched = list(quenched)
         for at, part in enumerate(parts):
             if part.stamp.sent_microseconds:
                 age = self._context.age_of(part.stamp.microseconds)

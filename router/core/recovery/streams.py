@@ -266,7 +266,7 @@ class Streams:
             lane.enqueue(answer)
         elif answer.parts and lane.queued_event_bytes > allowance:
             self._context.counters["pages_dropped"] += 1
-            lane.enqueue(replace(answer, losses=[], parts=[], end=None, fence=False))
+            lane.enqueue(replace(answer, losses=[], parts=[], quenched=[], end=None, fence=False))
         else:
             lane.enqueue(answer, sum(len(part.body) + ENTRY_OVERHEAD for part in answer.parts))
             rows = sum(part.rows for part in answer.parts)

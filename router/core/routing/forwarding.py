@@ -26,11 +26,14 @@ class Forwarding:
         self._delivery = delivery
 
     def originate(self, events: Events, publisher: Lane) -> None:
-        feed = self._streams.own_feed(publisher.priority)
         if events.batch.forgets:
-            self._turns.run(_pass_over(feed, events))
+            self.pass_over(publisher.priority, Position(events.stamp.epoch, end_of(events)))
         else:
+            feed = self._streams.own_feed(publisher.priority)
             self._turns.run(self._route(feed, events, publisher, self._context.now.steady))
+
+    def pass_over(self, priority: int, end: Position) -> None:
+        self._turns.run(_pass_over(self._streams.own_feed(priority), end))
 
     def relay(self, link: TreeLink, events: Events) -> None:
         check_rows(events)
@@ -71,7 +74,7 @@ class Forwarding:
             )
 
 
-def _pass_over(feed: Feed, events: Events) -> Steps:
+def _pass_over(feed: Feed, end: Position) -> Steps:
     """Nobody is sent these, but the feed must not pass them before those ahead are routed."""
-    feed.position = Position(events.stamp.epoch, end_of(events))
+    feed.position = end
     yield from ()

@@ -1,0 +1,52 @@
+"""Whether a subscription may have wanted any of the events that a notice says were quenched."""
+
+from collections.abc import Generator
+
+from contrada.covering.filter import Filter, parse_shared
+from contrada.covering.matching.match_index import Budget
+from contrada.covering.tables.clipping import clip
+from contrada.errors import FilterError
+from contrada.protocol.frames import Quenched
+from contrada.router.core.edge.clients import Subscription
+from contrada.router.core.routing.propagation import parse_offer
+
+# One that was in force at its start cannot have lost its place at the origin this soon. So the
+# time that a page takes cannot make what was quenched just before it seem to come after.
+_SURE_SECONDS = 1.0
+_COST_OF_A_COMPARISON = 50
+
+
+def came_after_start(notice: Quenched, subscription: Subscription, origin: str, now: float) -> bool:
+    resume = subscription.resume
+    since = resume.since_microseconds or dict(resume.clocks or ()).get(origin)
+    if since is not None:
+        return notice.microseconds >= since
+    was_in_force = subscription.began_in_force and origin in dict(subscription.running)
+    quenched_at = now - notice.age_microseconds / 1e6
+    return quenched_at >= subscription.started_at + (_SURE_SECONDS if was_in_force else 0)
+
+
+def may_have_wanted(
+    notice: Quenched, subscription: Subscription, budget: Budget
+) -> Generator[None, None, bool]:
+    if subscription.mailbox:
+        return False
+    try:
+        offer = parse_offer(notice.offer, notice.attributes)
+        wanted = dict.fromkeys(map(parse_shared, notice.wanted))
+    except FilterError:
+        return True  # A later version's syntax.
+
+    def is_covered(filter: Filter) -> bool:
+        budget.left -= _COST_OF_A_COMPARISON * len(wanted)
+        return any(each.covers(filter) for each in wanted)
+
+    for filter in subscription.filters:
+        budget.left -= _COST_OF_A_COMPARISON
+        is_unwanted = filter not in wanted and offer.overlaps(filter) and not is_covered(filter)
+        # A restricted publisher is told only what a filter says of its own events.
+        if is_unwanted and not all(is_covered(Filter(part)) for part in clip(filter, offer)):
+            return True
+        if budget.left < 0:
+            yield
+    return False
