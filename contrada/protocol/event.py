@@ -137,6 +137,11 @@ class Event(Mapping[str, Any]):
         column = self._source.marks.get(name)
         return None if column is None else self._row[column]
 
+    def _with_marks(self) -> dict[str, Any]:
+        """What a permission sees of it."""
+        columns = self._columns | self._source.marks
+        return {name: self._row[at] for name, at in columns.items() if self._row[at] is not None}
+
     def ack(self) -> Awaitable[None]:
         """Say that a durable subscription need not deliver it again. Others ignore this."""
         if self._acknowledge:

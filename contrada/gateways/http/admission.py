@@ -1,7 +1,7 @@
 """Whose request it is, and how many each user may have under way."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import NamedTuple, Unpack
 
@@ -13,9 +13,13 @@ from contrada.client.faces.connect_options import ConnectOptions
 from contrada.gateways.http.farewells import Farewells
 from contrada.gateways.http.listening import Connection
 from contrada.gateways.local import connect_locally
+from contrada.protocol.event import Event
 from contrada.router.core.transport.access import Access, DeniedError
 from contrada.router.server.broker import Server
 from contrada.topology.model import User
+
+Sight = Callable[[Event], bool]
+"""Whether a user may still see an event that has waited for it, perhaps through a reload."""
 
 
 class Quota(NamedTuple):
@@ -71,6 +75,17 @@ class Admission:
             options |= {"token": shown or token_of(request), "name": name}
             async with connect_locally(self.server, **options) as client:
                 yield client
+
+    def sight(self, request: HTTPConnection, shown: str | None = None) -> Sight:
+        name, first = self.identify(request, shown).name, self.server.cluster
+
+        def may_still_see(event: Event) -> bool:
+            if (cluster := self.server.cluster) is first or not cluster.users:
+                return True
+            user = cluster.users.get(name)
+            return user is not None and user.subscribe.matches(event._with_marks())
+
+        return may_still_see
 
     def identify(self, request: HTTPConnection, shown: str | None = None) -> User:
         token = shown or token_of(request)

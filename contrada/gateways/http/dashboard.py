@@ -53,8 +53,9 @@ def routes(admission: Admission) -> list[Route]:
 
     async def events(request: Request) -> Response:
         async def produce(write: Write) -> None:
+            may_see = admission.sight(request)
             async with admission.client(request, _CLIENT_NAME, WATCHES) as client:
-                await watch(client, _text(await read_object(request), "filter"), write)
+                await watch(client, _text(await read_object(request), "filter"), may_see, write)
 
         return Stream("application/x-ndjson", produce)
 

@@ -11,7 +11,7 @@ from starlette.responses import Response
 
 from contrada.errors import InputError
 from contrada.gateways.http import tickets
-from contrada.gateways.http.admission import Admission, Quota
+from contrada.gateways.http.admission import Admission, Quota, Sight
 from contrada.gateways.http.bodies import Stream, Write, json_line, json_response, read_object
 from contrada.gateways.http.following import Follower
 from contrada.gateways.http.guard import refusal
@@ -43,7 +43,7 @@ async def subscribe(admission: Admission, request: Request) -> Response:
             await follow(write, until_stop)
 
     async def follow(write: Write, until_stop: trio.CancelScope) -> None:
-        admission.identify(request, token)
+        may_see = admission.sight(request, token)
         follower, has_begun = Follower(server, options, last_event_id), False
         try:
             async with (
@@ -53,7 +53,7 @@ async def subscribe(admission: Admission, request: Request) -> Response:
                 has_begun = True
                 await write(_opening(follower))
                 with until_stop, trio.move_on_after(seconds):
-                    await _relay(follower, write)
+                    await _relay(follower, may_see, write)
             reason = STOPPING if until_stop.cancelled_caught else "the ticket has expired"
         except Exception as error:
             failure = refusal(server, error)
@@ -73,9 +73,9 @@ def _opening(follower: Follower) -> bytes:
     return f"retry: {_RETRY_MILLISECONDS}\nid: {follower.first_bookmark}\n\n".encode()
 
 
-async def _relay(follower: Follower, write: Write) -> None:
+async def _relay(follower: Follower, may_see: Sight, write: Write) -> None:
     while True:
-        gaps, pieces, progress = await follower.news()
+        gaps, pieces, progress = await follower.news(may_see)
         if gaps:
             await write(b"".join(_message("gap", dataclasses.asdict(gap)) for gap in gaps))
         piece = None

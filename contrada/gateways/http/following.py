@@ -15,6 +15,7 @@ from contrada.client.faces.subscribe_options import terms_of
 from contrada.client.faces.subscription import Subscription
 from contrada.errors import TimedOutError
 from contrada.files.json_lines import to_json, wrap
+from contrada.gateways.http.admission import Sight
 from contrada.gateways.http.bookmarks import Bookmark
 from contrada.gateways.http.listening import ANSWER_SECONDS
 from contrada.gateways.http.options import Options
@@ -84,7 +85,7 @@ class Follower:
         finally:
             self._subscription._undo(cleanly=False)
 
-    async def news(self) -> News:
+    async def news(self, may_see: Sight) -> News:
         """What comes next, or nothing after `HEARTBEAT_SECONDS`. The last must have been sent."""
         driver, inbox = self._subscription._driver, self._subscription._inbox
         if not (self._gaps or inbox.ready):
@@ -98,7 +99,7 @@ class Follower:
         events = driver.read(inbox, many=True)
         gaps, self._gaps = self._gaps, []
         if events:
-            return News(gaps, self._pieces(events, self._bookmarks(events)), None)
+            return News(gaps, self._pieces(events, self._bookmarks(events), may_see), None)
         told, self._told = self._told, self._bookmark.here()
         return News(gaps, iter(()), None if self._told == told else self._told)
 
@@ -114,10 +115,14 @@ class Follower:
         self._told = self._bookmark.here()
         return [*[before] * (len(events) - 1), self._told]
 
-    def _pieces(self, events: list[Event], bookmarks: list[str]) -> Iterator[list[Entry]]:
+    def _pieces(
+        self, events: list[Event], bookmarks: list[str], may_see: Sight
+    ) -> Iterator[list[Entry]]:
         piece: list[Entry] = []
         length = 0
         for event, bookmark in zip(events, bookmarks, strict=True):
+            if not may_see(event):
+                continue
             text = to_json(wrap(event) if self._envelope else event.to_dict())
             piece.append(Entry(text, bookmark))
             if (length := length + len(text) + len(bookmark)) >= _PIECE_LENGTH:

@@ -14,6 +14,7 @@ import trio
 from contrada.client.faces.asynchronous import Client
 from contrada.client.faces.subscription import Subscription
 from contrada.errors import Error
+from contrada.gateways.http.admission import Sight
 from contrada.gateways.http.bodies import Write, json_line
 from contrada.protocol.event import Event
 
@@ -46,14 +47,15 @@ class _Sample:
             self.end = str(error)
         await subscription.close()
 
-    def take(self) -> dict[str, Any]:
-        events, skipped = list(map(_abridged, self.latest)), self.count - len(self.latest)
+    def take(self, may_see: Sight) -> dict[str, Any]:
+        events = list(map(_abridged, filter(may_see, self.latest)))
+        skipped = self.count - len(events)
         self.latest.clear()
         self.count = 0
         return {"events": events, "skipped": skipped, "end": self.end}
 
 
-async def watch(client: Client, filter: str, write: Write) -> None:
+async def watch(client: Client, filter: str, may_see: Sight, write: Write) -> None:
     """Write a line of JSON for each update. The last one's `end` says why there are no more."""
     subscription, sample = await client.subscribe(filter, wait="local"), _Sample()
     async with trio.open_nursery() as nursery:
@@ -61,7 +63,7 @@ async def watch(client: Client, filter: str, write: Write) -> None:
         heartbeat_due = trio.current_time()
         while True:
             if sample.count or sample.end or trio.current_time() >= heartbeat_due:
-                update = sample.take()
+                update = sample.take(may_see)
                 await write(json_line({**update, "gaps": len(subscription.gaps)}))
                 if update["end"]:
                     return

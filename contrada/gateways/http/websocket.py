@@ -9,7 +9,7 @@ from starlette.websockets import WebSocket
 
 from contrada.client.faces.asynchronous import Client
 from contrada.errors import Error, InputError, RefusedError
-from contrada.gateways.http.admission import Admission
+from contrada.gateways.http.admission import Admission, Sight
 from contrada.gateways.http.bodies import parse_object
 from contrada.gateways.http.event_stream import STREAMS
 from contrada.gateways.http.following import HEARTBEAT_SECONDS, Follower
@@ -54,10 +54,11 @@ async def _serve(admission: Admission, socket: WebSocket) -> None:
     server = admission.server
     try:
         token = await _hello(socket)
+        may_see = admission.sight(socket, token)
         async with admission.client(
             socket, "websocket", STREAMS, token, close_timeout=_CLOSING_SECONDS
         ) as client:
-            await _Conversation(server, socket, client).run()
+            await _Conversation(server, socket, client, may_see).run()
     except* _CloseError as errors:
         error = cast(_CloseError, first_error(errors))
         await _close(socket, error.code, error.reason)
@@ -96,7 +97,8 @@ async def _hello(socket: WebSocket) -> str | None:
 class _Conversation:
     _nursery: trio.Nursery
 
-    def __init__(self, server: Server, socket: WebSocket, client: Client) -> None:
+    def __init__(self, server: Server, socket: WebSocket, client: Client, may_see: Sight) -> None:
+        self._may_see = may_see
         self._server = server
         self._socket = socket
         self._client = client
@@ -188,7 +190,7 @@ class _Conversation:
                 await self._refuse(id, errors)
 
     async def _relay(self, id: _Id, follower: Follower) -> None:
-        gaps, pieces, progress = await follower.news()
+        gaps, pieces, progress = await follower.news(self._may_see)
         for gap in gaps:
             await self._say("gap", id=id, **dataclasses.asdict(gap))
         for piece in pieces:

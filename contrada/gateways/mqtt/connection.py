@@ -115,7 +115,6 @@ class Connection:
                 self._link, self._conversation, link.work = link, conversation, self._work
                 await self._converse(link, conversation)
                 await link.flush(sessions.limits.drain_timeout)
-                conversation.leave()
                 link.close()
 
     async def _admit(self, link: Link, connect: packets.Connect, token: str) -> User:
@@ -184,6 +183,7 @@ class Connection:
             logger.exception("%s: failed to serve %s", self._links.server.name, self._name)
             conversation.end(MqttError(Reason.UNSPECIFIED, "the broker failed: see its log"))
             data = conversation.turn(room := 0, now)
+        link.is_held = conversation.is_saving
         self._unread_answers = self._unread_answers + len(data) if room <= 0 else 0
         if self._unread_answers > _MAX_UNREAD_ANSWERS:
             conversation.end(MqttError(Reason.QUOTA_EXCEEDED, "it reads no answers"))

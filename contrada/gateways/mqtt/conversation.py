@@ -1,7 +1,8 @@
 """One admitted device, as a state machine between its packets and its client's session.
 
 Packets are dealt with in order. One that needs the broker's word holds up those behind it, so that
-a device which subscribes and publishes in one breath gets its own message.
+a device which subscribes and publishes in one breath gets its own message. While a change to the
+session must reach the disk, nothing is done, and nothing goes to the device or to the broker.
 """
 
 import math
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 from contrada.client.core.session import Session
 from contrada.covering.filter import Filter
+from contrada.errors import RefusedError
 from contrada.gateways.mqtt import packets
 from contrada.gateways.mqtt.fields import Property, string
 from contrada.gateways.mqtt.following import Following
@@ -46,11 +48,12 @@ class Conversation:
         self, admission: Admission, splitter: packets.Splitter, session: Session, memory: Memory
     ) -> None:
         connect, signature = admission.connect, admission.signature
-        self.is_over = False
         self.fault: MqttError | None = None
         self.wants_bytes = False
         self.has_more = False
         """Whether another turn would get further, even with no new input."""
+        self._has_ended = False
+        self._saving: Saving | None = None
         self._admission = admission
         self._splitter = splitter
         self._session = session
@@ -59,13 +62,25 @@ class Conversation:
         self._replies = replies = Replies.to(connect)
         window = connect.properties.values.get(Property.RECEIVE_MAXIMUM, MAX_IN_FLIGHT)
         self._receiving = Receiving(session, memory, replies, signature, admission.on_partial)
+        memory.drop_forbidden(admission.may_receive)
         self._sending = Sending(memory, replies, window, self._output)
         self._following = Following(
             session, memory, replies, signature, admission.may_receive, may_last(connect)
         )
         self._is_accepted = False
+        self._was_heard = False
+        """Whether its CONNACK has gone out."""
         self._steps: Iterator[None] | None = self._accept()
         splitter.max_size = largest_packet(session)
+
+    @property
+    def is_over(self) -> bool:
+        return self._has_ended and not self._saving
+
+    @property
+    def is_saving(self) -> bool:
+        """The session's frames must wait meanwhile."""
+        return self._saving is not None
 
     @property
     def patience_seconds(self) -> float:
@@ -76,29 +91,30 @@ class Conversation:
         """Whether no message is under way, in either direction."""
         memory = self._memory
         is_busy = self._steps or memory.waiting or memory.in_flight or memory.unreleased
-        return not (is_busy or self.has_more or self._session.outbox.held)
+        return not (is_busy or self._saving or self.has_more or self._session.outbox.held)
 
     def turn(self, room: int, now: Instant) -> bytes:
         """Do what can be done, and return what to send: with at most about `room` of messages."""
         self.has_more = False
-        if not self.is_over:
-            self._following.now = now
-            try:
-                self._take_packets(now.wall)
-                self._output += self._receiving.take_answers()
-                if self._is_accepted and not self.is_over:
-                    self._deliver(room, now.wall)
-            except MqttError as error:
-                self.end(error)
+        if self._saving:
+            self._check_saving(self._saving)
+        elif not self._has_ended:
+            self._work(room, now)
+        if self._memory.must_save:
+            self._memory.must_save, self._saving = False, self._admission.save()
+        if self._saving:
+            self.wants_bytes = self.has_more = False
+            return b""
         data = b"".join(self._output)
+        self._was_heard |= bool(data)
         self._output.clear()
         return data
 
     def end(self, error: MqttError | None = None) -> None:
-        """The next turn has the last words, if there is an error to tell."""
-        if self.is_over:
+        """A later turn has the last words, if there is an error to tell."""
+        if self._has_ended:
             return
-        self.is_over, self.fault, self._steps = True, error, None
+        self._has_ended, self.fault, self._steps = True, error, None
         if error and self._is_accepted:
             self._output += [*self._receiving.take_answers(), self._replies.disconnect(error)]
         elif error:
@@ -107,9 +123,28 @@ class Conversation:
             refusal = error if is_fit else MqttError(Reason.UNAVAILABLE, str(error))
             self._output.append(self._replies.refuse(refusal))
 
-    def leave(self) -> None:
-        """Call this last, when the broker has taken all that it will."""
-        self._receiving.abandon()
+    def _work(self, room: int, now: Instant) -> None:
+        self._following.now = now
+        try:
+            self._take_packets(now)
+            self._output += self._receiving.take_answers()
+            if self._is_accepted and not self._has_ended:
+                self._deliver(room, now.steady)
+        except MqttError as error:
+            self.end(error)
+
+    def _check_saving(self, saving: Saving) -> None:
+        """This turn does no more, so that what has waited goes before the next save holds it."""
+        if not saving.is_done:
+            return
+        self._saving, self.has_more = None, True
+        try:
+            saving.check()
+        except MqttError as error:
+            self._session.finish(RefusedError(str(error)))
+            self._has_ended, self.fault, self._steps = True, error, None
+            last = self._replies.disconnect if self._was_heard else self._replies.refuse
+            self._output[:] = [last(error)]
 
     def _accept(self) -> Iterator[None]:
         yield from self._following.resume()
@@ -127,7 +162,7 @@ class Conversation:
         self._memory.will, self._memory.is_unsaved = admission.connect.will, True
         self._is_accepted = True
 
-    def _take_packets(self, wall: float) -> None:
+    def _take_packets(self, now: Instant) -> None:
         receiving, take = self._receiving, self._splitter.take
         self.wants_bytes = False
         self._output += receiving.take_answers()
@@ -137,15 +172,15 @@ class Conversation:
                     return
                 self._steps = None
                 # What an earlier connection left unanswered goes before any new answer.
-                self._sending.send(0, wall)
-            if self.is_over or not receiving.has_room:
+                self._sending.send(0, now.steady)
+            if self._has_ended or not receiving.has_room:
                 return
             if (taken := take()) is None:
                 self.wants_bytes = True
                 return
             first, body = taken
             if first & 0xF0 == packets.PUBLISH:
-                receiving.on_publish(first, body, wall)
+                receiving.on_publish(first, body, now.wall)
             else:
                 self._on_control(first, body)
         self.has_more = True
@@ -174,14 +209,8 @@ class Conversation:
 
     def _answer(self, steps: Generator[None, None, bytes]) -> Iterator[None]:
         answer = yield from steps
-        yield from self._send_when_saved(self._admission.save(), [answer])
-
-    def _send_when_saved(self, saving: Saving | None, held: list[bytes]) -> Iterator[None]:
-        if saving:
-            while not saving.is_done:
-                yield
-            saving.check()
-        self._output += [*self._receiving.take_answers(), *held]
+        self._output += [*self._receiving.take_answers(), answer]
+        self._memory.must_save = True
 
     def _on_disconnect(self, reason: int, expiry_seconds: int | None) -> None:
         memory = self._memory
@@ -189,28 +218,22 @@ class Conversation:
             if expiry_seconds and not memory.expiry_seconds:
                 raise violation("a session that began with no expiry interval cannot be given one")
             memory.expiry_seconds = min(expiry_seconds, self._admission.longest_expiry_seconds)
-        if reason == Reason.SUCCESS:
-            memory.will = None
+        if reason == Reason.SUCCESS and memory.will:
+            memory.will, memory.must_save = None, True
         self.end()
 
-    def _deliver(self, room: int, wall: float) -> None:
+    def _deliver(self, room: int, steady: float) -> None:
         if room <= 0 or self._steps:
             return
         sending, output = self._sending, self._output
-        start, sent_at_qos_2 = len(output), sending.sent_at_qos_2
         for _ in range(_READS_PER_TURN):
-            if (room := sending.send(room, wall)) <= 0:
+            if (room := sending.send(room, steady)) <= 0:
                 self.has_more |= bool(output)
                 break
             if self._memory.waiting or not self._following.read():
                 break
         else:
             self.has_more = True
-        # If a crash forgot an identifier that the device holds, the next message to be given it
-        # would be dropped there as a duplicate.
-        if sending.sent_at_qos_2 > sent_at_qos_2 and (saving := self._admission.save()):
-            self._steps = self._send_when_saved(saving, output[start:])
-            del output[start:]
 
 
 def largest_packet(session: Session) -> int:

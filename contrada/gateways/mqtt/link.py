@@ -93,6 +93,8 @@ class Link:
         self.session = Session(self._name, secrets.randbits(62), state, token=token)
         self.work: Callable[[Instant], None] = lambda _: None
         """Runs in each turn, between hearing from the broker and speaking to it."""
+        self.is_held = False
+        """It says nothing to the broker meanwhile."""
         self._links = links
         self._arrived: list[Frame] = []
         self._heartbeats = 0
@@ -135,7 +137,7 @@ class Link:
             session.beat()
         self.work(instant)
         held = session.outbox.held
-        if frames := session.take_frames(instant):
+        if not self.is_held and (frames := session.take_frames(instant)):
             self._links.server.lines.send(self._line, frames)
         if session.outbox.held < held:  # They expired unsent, so no answer will come for them.
             self.wake()

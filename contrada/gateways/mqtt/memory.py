@@ -2,19 +2,28 @@
 
 It holds no backlog. That stays in the origins' logs, and the cursor says where it begins. Every
 event before the cursor is either done with, or in `waiting` or `in_flight`.
+
+QoS 2 holds through a crash because each step that cannot be repeated is on disk before it is taken:
+
+- A message to the device, before PUBLISH. Its identifier might otherwise be given to another.
+- The device's PUBREC, before PUBREL. The device then forgets it, and would take a resend as new.
+- A message from the device, or its will, before it is logged. The record has the number that its
+  event will get, so the log can say afterwards whether it did.
+- The device's PUBREL, before PUBCOMP. It may then use that identifier for a new message.
 """
 
 from collections import deque
 from dataclasses import dataclass, field
-from typing import Self
 
-import cbor2
-
+from contrada.covering.filter import Filter
 from contrada.gateways.cursors import NoEvents
-from contrada.gateways.mqtt.fields import Properties, Property
+from contrada.gateways.mqtt.fields import Property
 from contrada.gateways.mqtt.messages import Outgoing
-from contrada.gateways.mqtt.packets import Message, Options
-from contrada.gateways.mqtt.subscriptions import Moment, Subscription, Subscriptions
+from contrada.gateways.mqtt.packets import Message
+from contrada.gateways.mqtt.subscriptions import Subscriptions
+
+WILL = 0
+"""Stands for the will among packet identifiers, none of which is 0."""
 
 Key = tuple[str, str]
 """A user's name and a client identifier. So no user can reach another's session."""
@@ -32,7 +41,7 @@ class Owed:
 class Memory:
     expiry_seconds: int = 0
     left_at: float | None = None
-    """When its connection ended, in seconds since 1970. None while it has one."""
+    """When its connection ended, by the steady clock. None while it has one."""
     will: Message | None = None
     subscriptions: Subscriptions = field(default_factory=Subscriptions)
     cursor: bytes | None = None
@@ -43,61 +52,41 @@ class Memory:
     last_packet_id: int = 0
     unreleased: set[int] = field(default_factory=set)
     """The device's own QoS 2 messages that are published, and whose PUBREL has not come."""
+    publisher: str = ""
+    unconfirmed: dict[int, int] = field(default_factory=dict)
+    """Those of them that may not be logged yet, with how many of `publisher`'s events then are."""
     is_unsaved: bool = False
+    must_save: bool = False
+    """Nothing more may go to the device or to the log until it is on disk."""
 
-    def has_expired(self, wall: float) -> bool:
-        return self.left_at is not None and wall >= self.left_at + self.expiry_seconds
+    def has_expired(self, steady: float) -> bool:
+        return self.left_at is not None and steady >= self.left_at + self.expiry_seconds
 
-    def is_will_due(self, wall: float) -> bool:
+    def is_will_due(self, steady: float) -> bool:
         if self.will is None or self.left_at is None:
             return False
         delay: int = self.will.properties.values.get(Property.WILL_DELAY, 0)
-        return wall >= self.left_at + min(delay, self.expiry_seconds)
+        return steady >= self.left_at + min(delay, self.expiry_seconds)
 
-    def encode(self, *, is_final: bool) -> bytes:
-        """A record that may go out of date has no `unreleased`: a stale one would lose messages."""
-        by_moment: dict[Moment, list[object]] = {}
-        for each in self.subscriptions.by_pattern.values():
-            terms = [each.pattern, each.options, str(each.content or ""), each.identifier]
-            by_moment.setdefault(each.began, []).append(terms)
-        subscriptions = [[began.clocks, began.latest, group] for began, group in by_moment.items()]
-        owed = [[each.patterns, each.cursor] for each in self.owed]
-        will = None
-        if message := self.will:
-            given = message.properties
-            properties = [given.values, given.user, given.forwarded]
-            will = [message.topic, message.payload, message.qos, message.retain, properties]
-        flow = [list(self.waiting), list(self.in_flight.items()), self.last_packet_id, owed]
-        unreleased = sorted(self.unreleased) if is_final else []
-        return cbor2.dumps(
-            [self.expiry_seconds, self.left_at, will, subscriptions, self.cursor, flow, unreleased]
-        )
+    def settle(self, logged: int) -> None:
+        """`publisher` has ended, with so many events logged. Any others must count as new."""
+        for packet_id, needed in self.unconfirmed.items():
+            self.is_unsaved = True
+            if needed > logged:
+                self.unreleased.discard(packet_id)
+            elif packet_id == WILL:
+                self.will = None
+        self.unconfirmed.clear()
 
-    @classmethod
-    def decode(cls, data: bytes, wall: float) -> Self:
-        expiry, left_at, will, subscriptions, cursor, flow, unreleased = cbor2.loads(data)
-        waiting, in_flight, last_packet_id, owed = flow
-        if will:
-            topic, payload, qos, retain, properties = will
-            will = Message(topic, payload, qos, retain, Properties(*properties))
-        made = []
-        for clocks, latest, group in subscriptions:
-            began = Moment(clocks, latest)
-            for pattern, options, content, identifier in group:
-                made.append(Subscription(pattern, Options(*options), content, identifier, began))
-        return cls(
-            expiry,
-            wall if left_at is None else left_at,
-            will,
-            Subscriptions(made),
-            cursor,
-            [Owed(*each) for each in owed],
-            deque(map(Outgoing._make, waiting)),
-            {number: sent and Outgoing._make(sent) for number, sent in in_flight},
-            last_packet_id,
-            set(unreleased),
-            is_unsaved=bool(unreleased) or left_at is None,
-        )
+    def drop_forbidden(self, permission: Filter) -> None:
+        self.waiting = deque(each for each in self.waiting if permission.matches(each.as_judged))
+        for packet_id, sent in list(self.in_flight.items()):
+            if sent and not permission.matches(sent.as_judged):
+                if sent.qos == 2:
+                    # The device may hold its identifier until PUBREL.
+                    self.in_flight[packet_id], self.must_save = None, True
+                else:
+                    del self.in_flight[packet_id]
 
 
 class CursorState(NoEvents):

@@ -41,6 +41,13 @@ class Outgoing(NamedTuple):
     retain: bool
     properties: bytes
     expires_at: float | None
+    """By the steady clock."""
+    event: Event | dict[str, Any]
+    """It is judged again at each connection, since its user may have been narrowed."""
+
+    @property
+    def as_judged(self) -> dict[str, Any]:
+        return self.event._with_marks() if isinstance(self.event, Event) else self.event
 
 
 def signature(*names: str) -> bytes:
@@ -127,8 +134,8 @@ def _has_sound_properties(mark: bytes) -> bool:
 
 
 def expires_at(event: Event, now: Instant) -> float | None:
-    """By our wall clock."""
+    """By our steady clock."""
     if type(deadline := event._mark(EXPIRES)) is not int:
         return None
-    left = (deadline - event._source.clock_offset) / 1e6 - now.steady
-    return now.wall + left if left < FOREVER else None
+    steady = (deadline - event._source.clock_offset) / 1e6
+    return steady if steady - now.steady < FOREVER else None

@@ -33,6 +33,7 @@ class Receiving:
         self._session = session
         self._lane = session.outbox.lanes[NORMAL]
         self._memory = memory
+        memory.publisher = self._lane.publisher
         self._replies = replies
         self._sender = sender
         self._on_partial = on_partial
@@ -71,25 +72,29 @@ class Receiving:
             self._on_partial(message.topic, fault)
         if qos == 2:
             unreleased.add(packet_id)
+            self._memory.unconfirmed[packet_id] = self._lane.published
+            self._memory.must_save = True
         if qos:
             self._answer(self._replies.acknowledge(answer, packet_id), packet_id if qos == 2 else 0)
 
     def on_release(self, packet_id: int) -> None:
-        unreleased = self._memory.unreleased
-        reason = Reason.SUCCESS if packet_id in unreleased else Reason.PACKET_ID_NOT_FOUND
-        unreleased.discard(packet_id)
+        memory, reason = self._memory, Reason.PACKET_ID_NOT_FOUND
+        if packet_id in memory.unreleased:
+            memory.unreleased.remove(packet_id)
+            memory.unconfirmed.pop(packet_id, None)
+            memory.must_save, reason = True, Reason.SUCCESS
         self._answer(self._replies.acknowledge(packets.PUBCOMP, packet_id, reason))
 
     def take_answers(self) -> list[bytes]:
         answers, acknowledged, due = self._answers, self._lane.acknowledged, []
         while answers and answers[0][0] <= acknowledged:
-            due.append(answers.popleft()[1])
+            count, packet, packet_id = answers.popleft()
+            due.append(packet)
+            if packet_id and self._memory.unconfirmed.get(packet_id) == count:
+                # The log forgets a publisher along with its events.
+                del self._memory.unconfirmed[packet_id]
+                self._memory.is_unsaved = True
         return due
-
-    def abandon(self) -> None:
-        """What the broker never took must not count as a duplicate when it comes again."""
-        self.take_answers()
-        self._memory.unreleased.difference_update(answer[2] for answer in self._answers)
 
     def _answer(self, packet: bytes, packet_id: int = 0) -> None:
         self._answers.append((self._lane.published, packet, packet_id))

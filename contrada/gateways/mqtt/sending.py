@@ -18,7 +18,6 @@ _DUPLICATE = 0x08
 
 class Sending:
     def __init__(self, memory: Memory, replies: Replies, window: int, output: list[bytes]) -> None:
-        self.sent_at_qos_2 = 0
         self._memory = memory
         self._replies = replies
         self._window = min(window, MAX_IN_FLIGHT)
@@ -27,9 +26,9 @@ class Sending:
         self._to_resend = deque(memory.in_flight)
         """What an earlier connection left unanswered. This one's window may be smaller."""
 
-    def send(self, room: int, wall: float) -> int:
+    def send(self, room: int, steady: float) -> int:
         """Send what waits, until `room` bytes are used or the window is full. Returns the rest."""
-        if self._to_resend and not self._resend(wall):
+        if self._to_resend and not self._resend(steady):
             return 0
         memory = self._memory
         waiting, in_flight = memory.waiting, memory.in_flight
@@ -40,16 +39,16 @@ class Sending:
                     break
                 packet_id = self._next_packet_id()
             waiting.popleft()
-            if message.expires_at is not None and message.expires_at <= wall:
+            if message.expires_at is not None and message.expires_at <= steady:
                 continue
-            if len(data := self._encode(message, packet_id, wall)) > self._replies.max_size:
+            if len(data := self._encode(message, packet_id, steady)) > self._replies.max_size:
                 continue
             self._output.append(data)
             room -= len(data)
             if packet_id:
                 in_flight[packet_id] = message
                 self._in_flight_bytes += _size(message)
-                self.sent_at_qos_2 += message.qos == 2
+                memory.must_save |= message.qos == 2
         return room
 
     def on_answer(self, first: int, packet_id: int, reason: int) -> None:
@@ -66,13 +65,14 @@ class Sending:
         del in_flight[packet_id]
         self._in_flight_bytes -= _size(sent)
         self._memory.is_unsaved = True
+        self._memory.must_save |= first == packets.PUBREC
         if self._to_resend and packet_id in self._to_resend:
             self._to_resend.remove(packet_id)
         if first == packets.PUBREC and reason < Reason.UNSPECIFIED:
             in_flight[packet_id] = None
             self._release(packet_id)
 
-    def _resend(self, wall: float) -> bool:
+    def _resend(self, steady: float) -> bool:
         in_flight, due = self._memory.in_flight, self._to_resend
         while due:
             if (message := in_flight[due[0]]) is None:
@@ -84,7 +84,7 @@ class Sending:
                     due.remove(packet_id)
                     self._release(packet_id)
                 return False
-            data = self._encode(message, packet_id := due.popleft(), wall, _DUPLICATE)
+            data = self._encode(message, packet_id := due.popleft(), steady, _DUPLICATE)
             if len(data) <= self._replies.max_size:
                 self._output.append(data)
             else:
@@ -101,13 +101,13 @@ class Sending:
             if number not in memory.in_flight:
                 return number
 
-    def _encode(self, message: Outgoing, packet_id: int, wall: float, flags: int = 0) -> bytes:
-        head, payload, qos, retain, properties, expires_at = message
+    def _encode(self, message: Outgoing, packet_id: int, steady: float, flags: int = 0) -> bytes:
+        head, payload, qos, retain, properties, expires_at, _ = message
         if qos:
             head += packet_id.to_bytes(2)
         if self._replies.is_v5:
             if expires_at is not None:
-                left = min(max(0, math.ceil(expires_at - wall)), packets.FOREVER)
+                left = min(max(0, math.ceil(expires_at - steady)), packets.FOREVER)
                 properties += Property.MESSAGE_EXPIRY.encode(left.to_bytes(4))
             head += sized(properties)
         return packet(packets.PUBLISH | flags | qos << 1 | retain, head + payload)

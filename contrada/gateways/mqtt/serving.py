@@ -45,7 +45,7 @@ class Gateway:
             text = f"stopping after {limit:g} s, though some MQTT wills may not be published"
             logger.warning("%s: %s", self._links.server.name, text)
         self.sweeping.cancel()
-        await self._sessions.save(is_final=True)
+        await self._sessions.save()
 
     async def converse(self, guest: Guest) -> None:
         if self._is_stopping:

@@ -5,24 +5,26 @@ logged, so a device's "offline" never follows its next "online".
 """
 
 import contextlib
-import time
 from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
 import trio
 
+from contrada.client.driving.clock import now
 from contrada.errors import Error, FileError
-from contrada.gateways.mqtt import messages
+from contrada.gateways.mqtt import messages, records
 from contrada.gateways.mqtt.following import DURABLE_NAME
 from contrada.gateways.mqtt.link import Link, Links
-from contrada.gateways.mqtt.memory import CursorState, Key, Memory
+from contrada.gateways.mqtt.memory import WILL, CursorState, Key, Memory
 from contrada.gateways.mqtt.packets import FOREVER, Connect
 from contrada.gateways.mqtt.reasons import MqttError, Reason
 from contrada.gateways.mqtt.saving import Saving
 from contrada.gateways.mqtt.store import Store
 from contrada.protocol.limits import Limits
+from contrada.protocol.priorities import NORMAL
 
 _SWEEP_SECONDS = 0.5
+_CLOCK_STEP_SECONDS = 1.0
 
 
 class _Holder(NamedTuple):
@@ -42,9 +44,11 @@ class Sessions:
         self._saving = trio.Lock()
         self._awaited: list[Saving] = []
         self._is_awaited = trio.Event()
+        self._wall_offset = (started := now()).wall - started.steady
         for key, record in store.load().items() if store else ():
             if record:
-                self._lasting[key] = Memory.decode(record, time.time())
+                self._lasting[key] = records.decode(record, started)
+                self._settle(self._lasting[key])
             else:
                 text = f"the stored MQTT session of {key[1]!r} is damaged, and was dropped"
                 links.warn("sessions", text)
@@ -73,20 +77,17 @@ class Sessions:
         try:
             await self._tidy(key, must_end=connect.clean_start)
             earlier = self._lasting.get(key)
-            memory = earlier or Memory()
+            self._settle(memory := earlier or Memory())
             if connect.expiry_seconds and not earlier:
                 self._check_room()
                 self._lasting[key] = memory
             memory.expiry_seconds = min(connect.expiry_seconds, self.longest_expiry_seconds)
             memory.left_at = memory.will = None
             try:
-                saved = trio.Event()
-                if saving := self.save_soon(key, saved.set):
-                    await saved.wait()
-                    saving.check()
+                await self._save_now(key)
                 yield memory, earlier is not None
             finally:
-                memory.left_at, memory.is_unsaved = time.time(), True
+                memory.left_at, memory.is_unsaved = now().steady, True
             await self._tidy(key, memory)
         finally:
             self._holders.pop(key).gone.set()
@@ -101,13 +102,23 @@ class Sessions:
         self._is_awaited.set()
         return saving
 
+    async def _save_now(self, key: Key) -> None:
+        saved = trio.Event()
+        if saving := self.save_soon(key, saved.set):
+            await saved.wait()
+            saving.check()
+
+    def _settle(self, memory: Memory) -> None:
+        if memory.unconfirmed:
+            memory.settle(self._server.next_number(memory.publisher, NORMAL))
+
     async def keep_sweeping(self) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._keep_saving)
             while True:
-                wall = time.time()
+                steady = now().steady
                 for key, memory in self._lasting.items():
-                    if self._is_over(key, memory, wall) or memory.is_will_due(wall):
+                    if self._is_over(key, memory, steady) or memory.is_will_due(steady):
                         self._tidy_soon(key, nursery)
                 await trio.sleep(_SWEEP_SECONDS)
 
@@ -127,24 +138,28 @@ class Sessions:
         for holder in list(self._holders.values()):
             await holder.gone.wait()
 
-    async def save(self, *, is_final: bool = False) -> None:
+    async def save(self) -> None:
         if not self._store:
             self._ended.clear()
             return
         async with self._saving:
-            records: dict[Key, bytes | None] = dict.fromkeys(self._ended)
-            awaited, failure = self._awaited, None
+            changes: dict[Key, bytes | None] = dict.fromkeys(self._ended)
+            awaited, failure, instant = self._awaited, None, now()
             self._ended, self._awaited = set(), []
+            # The stored times are by the wall clock, and a step of it makes them all wrong.
+            offset = instant.wall - instant.steady
+            if has_stepped := abs(offset - self._wall_offset) > _CLOCK_STEP_SECONDS:
+                self._wall_offset = offset
             for key, memory in self._lasting.items():
-                if memory.is_unsaved or key in records or (is_final and memory.unreleased):
-                    records[key], memory.is_unsaved = memory.encode(is_final=is_final), False
+                if memory.is_unsaved or key in changes or has_stepped:
+                    changes[key], memory.is_unsaved = records.encode(memory, instant), False
             try:
-                if records:
+                if changes:
                     with trio.CancelScope(shield=True):
-                        await trio.to_thread.run_sync(self._store.save, records)
+                        await trio.to_thread.run_sync(self._store.save, changes)
             except FileError as error:
                 self._links.warn("sessions", f"MQTT sessions cannot be saved: {error}")
-                self._ended.update(records)
+                self._ended.update(changes)
                 failure = error
             for saving in awaited:
                 saving.finish(failure)
@@ -154,8 +169,8 @@ class Sessions:
             text = f"the broker keeps {limit:,} persistent sessions: raise limits.max_connections"
             raise MqttError(Reason.QUOTA_EXCEEDED, text)
 
-    def _is_over(self, key: Key, memory: Memory, wall: float) -> bool:
-        return memory.has_expired(wall) or self._token_of(key[0]) is None
+    def _is_over(self, key: Key, memory: Memory, steady: float) -> bool:
+        return memory.has_expired(steady) or self._token_of(key[0]) is None
 
     def _token_of(self, name: str) -> str | None:
         """None if there is no such user any more."""
@@ -179,10 +194,11 @@ class Sessions:
         """End the session if it is over, and publish its will if that is due."""
         if (memory := memory or self._lasting.get(key)) is None:
             return
-        wall = time.time()
-        is_over = must_end or self._is_over(key, memory, wall)
-        if memory.will and (is_over or memory.is_will_due(wall)):
+        steady = now().steady
+        is_over = must_end or self._is_over(key, memory, steady)
+        if memory.will and (is_over or memory.is_will_due(steady)):
             await self._publish_will(key, memory)
+            memory.unconfirmed.pop(WILL, None)
             memory.will, memory.is_unsaved = None, True
         if is_over and key in self._lasting:
             del self._lasting[key]
@@ -212,12 +228,19 @@ class Sessions:
             session = link.session
             await link.until(lambda: session.welcome or session.lost)
             try:
-                fault = messages.publish(session, memory.will, self.signature(key), time.time())
+                fault = messages.publish(session, memory.will, self.signature(key), now().wall)
             except Error as error:
                 self._links.warn("wills", f"the will of {key[1]!r} was not published: {error}")
                 return
             if fault:
                 self._server.unread_payloads.add(key[1], memory.will.topic, fault)
+            if memory.will.qos == 2:
+                self._settle(memory)
+                lane, link.is_held = session.outbox.lanes[NORMAL], True
+                memory.publisher, memory.unconfirmed[WILL] = lane.publisher, lane.published
+                with contextlib.suppress(MqttError):  # To risk a repeat is better than to lose it.
+                    await self._save_now(key)
+                link.is_held = False
             await link.flush(self.limits.drain_timeout)
             if session.outbox.held:
                 cause = session.lost or "the broker did not acknowledge it"

@@ -12,7 +12,7 @@ from contrada.gateways.mqtt.memory import Key
 FORMAT = Format(
     "file of MQTT sessions",
     application_id=int.from_bytes(b"CtrM"),
-    version=1,
+    version=2,
     schema=(
         "CREATE TABLE sessions (user TEXT NOT NULL, client TEXT NOT NULL, record BLOB NOT NULL,"
         " checksum INTEGER NOT NULL, PRIMARY KEY (user, client))",
@@ -26,6 +26,9 @@ class Store:
     def __init__(self, data_dir: Path) -> None:
         self.path = data_dir / "mqtt.sqlite"
         self._database = open_database(self.path, FORMAT, synchronous="FULL")
+        self._is_older = self._database.execute("PRAGMA user_version").fetchone() < (
+            FORMAT.version,
+        )
 
     def close(self) -> None:
         self._database.close()
@@ -48,8 +51,12 @@ class Store:
         try:
             self._database.execute("BEGIN")
             with self._database as database:
+                # Format 1 has the same table, and its records can still be read.
+                if self._is_older:
+                    database.execute(f"PRAGMA user_version = {FORMAT.version}")
                 database.executemany("REPLACE INTO sessions VALUES (?, ?, ?, ?)", kept)
                 database.executemany("DELETE FROM sessions WHERE user = ? AND client = ?", gone)
+            self._is_older = False
         except sqlite3.Error as error:
             raise explain(error, self.path, FORMAT) from None
 

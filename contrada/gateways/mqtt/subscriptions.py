@@ -108,7 +108,7 @@ class Subscriptions:
             return None
         expires_at = messages.expires_at(event, now)
         qos = qos if qos < granted else granted
-        return Outgoing(encoded_topic, payload, qos, retain, properties, expires_at)
+        return Outgoing(encoded_topic, payload, qos, retain, properties, expires_at, event)
 
     def _route(self, topic: str) -> _Route:
         # A native event's topic may be one that MQTT cannot carry.

@@ -9,7 +9,7 @@ from itertools import count
 from sortedcontainers import SortedDict
 
 from contrada.covering.filter import EVERYTHING, Filter
-from contrada.covering.marks import EXPIRES, PARTIAL
+from contrada.covering.marks import EXPIRES
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.event import Event
 from contrada.protocol.limits import MIB
@@ -34,8 +34,7 @@ class Item:
     was_leased: bool = False
 
     def is_allowed_by(self, permission: Filter) -> bool:
-        event = self.event
-        return permission.matches({**event, PARTIAL: True} if event._mark(PARTIAL) else event)
+        return permission.matches(self.event._with_marks())
 
 
 class Backlog:

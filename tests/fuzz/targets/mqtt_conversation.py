@@ -9,7 +9,7 @@ from paho.mqtt.packettypes import PacketTypes
 
 from contrada.client.core.session import Session
 from contrada.covering.filter import EVERYTHING
-from contrada.gateways.mqtt import packets
+from contrada.gateways.mqtt import packets, records
 from contrada.gateways.mqtt.conversation import Admission, Conversation
 from contrada.gateways.mqtt.fields import Property
 from contrada.gateways.mqtt.memory import CursorState, Memory
@@ -62,7 +62,7 @@ class Device(Packing):
         self.router.disconnected(self.line, "it left", self.now)
         self.line += 1
         state, self.splitter, self.conversation = CursorState(), packets.Splitter(), None
-        self.memory = Memory.decode(self.memory.encode(is_final=True), self.now.wall)
+        self.memory = records.decode(records.encode(self.memory, self.now), self.now)
         state.holder, self.session = self.memory, Session("d", self.line, state)
         self.session.connected()
         self.arrived = []
@@ -161,7 +161,6 @@ def check(data):
     model = Model(version == 5)
     for first, body in cut_plainly(data[1:])[0][:40]:
         if first == 0:
-            device.conversation.leave()
             device.connect()
             model.aliases.clear()
             continue
