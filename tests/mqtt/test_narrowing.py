@@ -7,6 +7,7 @@ import pytest
 import trio
 
 from contrada.gateways.http.following import Follower
+from tests.http.site import Site
 from tests.http.streams import stream, web_socket
 from tests.mqtt.site import MqttSite
 from tests.processes import PATIENCE_SECONDS, wait_until
@@ -72,7 +73,7 @@ def hold_streams_until(path):
 
 
 def test_a_slow_http_reader_is_sent_nothing_that_it_may_no_longer_see(tmp_path):
-    site, go = MqttSite(tmp_path, users=users()), tmp_path / "go"
+    site, go = Site(tmp_path, users=users()), tmp_path / "go"
     with (
         site.broker(prepare=partial(hold_streams_until, go)) as broker,
         site.client(token=OWNER[1]) as owner,

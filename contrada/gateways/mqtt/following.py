@@ -23,6 +23,7 @@ from contrada.covering.language.patterns import topic_levels
 from contrada.errors import Error, FilterError
 from contrada.gateways.mqtt.fields import Property
 from contrada.gateways.mqtt.memory import CursorState, Memory, Owed
+from contrada.gateways.mqtt.messages import unstepped_wall
 from contrada.gateways.mqtt.packets import Options, Subscribe
 from contrada.gateways.mqtt.reasons import MqttError, Reason
 from contrada.gateways.mqtt.replies import Replies
@@ -71,7 +72,7 @@ class Following:
         self._replies = replies
         self._receiver = receiver
         self._permission = permission
-        self._terms = Terms(durable=DURABLE_NAME if is_durable else None)
+        self._terms = Terms(durable=DURABLE_NAME if is_durable else None, asks_clocks=is_durable)
         self._inbox: Inbox | None = None
         self._retained: deque[_Retained] = deque()
         self._resumed = Moment()
@@ -190,7 +191,7 @@ class Following:
         if inbox := self._inbox:
             request = session.update(inbox, table.filters)
         else:
-            inbox, request = session.subscribe(table.filters, self._terms, self.now)
+            inbox, request = session.subscribe(table.filters, self._terms, self._erring_early())
         while not request.answered:
             yield
         if not request.error:
@@ -200,12 +201,21 @@ class Following:
             session.subscribing.unsubscribe(inbox, cleanly=False)
         return request.error
 
+    def _erring_early(self) -> Instant:
+        """The time to give a cursor, whose age counts for origins that it has no clock of.
+
+        After a step there are two wall times. The choice can only make it seem older.
+        """
+        walls = self.now.wall, unstepped_wall(self._session, self.now.wall)
+        return Instant(self.now.steady, max(walls) if self._memory.cursor else min(walls))
+
     def _read_clocks(self) -> Generator[None, None, Moment]:
         request = self._session.survey("clock", 0)
         while not request.answered:
             yield
-        clocks = {broker: facts["clock"] for broker, facts in request.reports.items()}
-        return Moment(clocks, max(clocks.values(), default=0))
+        read = Terms().with_clocks(request.reports)
+        clocks = dict(read.clocks or ())
+        return Moment(clocks, max(clocks.values(), default=0), dict(read.running or ()))
 
     def _begin(self, new: list[Subscription], old: dict[str, Subscription], moment: Moment) -> None:
         for each in new:
@@ -221,8 +231,10 @@ class Following:
     def _ask_for_retained(self, owed: Owed, moment: Moment) -> None:
         held, state = self._memory.subscriptions.by_pattern, CursorState()
         wanting, state.holder = Subscriptions(held[p] for p in owed.patterns if p in held), owed
-        ledger = Ledger(f"retained {next(self._numbers)}", state, Start(self.now.steady), self.now)
-        terms = Terms(local=True, current=True, clocks=list(moment.clocks.items()), ledger=ledger)
+        clocks, running = list(moment.clocks.items()), list(moment.epochs.items())
+        start = Start(self.now.steady, None, clocks)
+        ledger = Ledger(f"retained {next(self._numbers)}", state, start, self.now)
+        terms = Terms(local=True, current=True, clocks=clocks, running=running, ledger=ledger)
         inbox, request = self._session.subscribe(wanting.filters, terms, self.now)
         self._retained.append(_Retained(inbox, request, wanting, owed))
 

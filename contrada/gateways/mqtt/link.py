@@ -15,7 +15,7 @@ import trio
 from contrada.client.core.receiving.subscribing import NewGap
 from contrada.client.core.session import Session
 from contrada.client.core.state import State
-from contrada.client.driving.clock import now
+from contrada.client.driving.clock import now, unstepped
 from contrada.gateways.wording import one_line
 from contrada.protocol.frames import Frame, Heartbeat
 from contrada.protocol.instant import Instant
@@ -91,6 +91,7 @@ class Link:
     ) -> None:
         self._name = f"mqtt:{client_id}"[:MAX_NAME_LENGTH]
         self.session = Session(self._name, secrets.randbits(62), state, token=token)
+        self.session.outbox.clocks.follow(unstepped)
         self.work: Callable[[Instant], None] = lambda _: None
         """Runs in each turn, between hearing from the broker and speaking to it."""
         self.is_held = False

@@ -66,7 +66,8 @@ def publish(session: Session, message: Message, sender: bytes, wall: float) -> s
         marks[KEY] = _key(topic)
     if properties.values and Property.MESSAGE_EXPIRY in properties.values:
         # With no time at all, it could not even reach those who are waiting for it.
-        marks[EXPIRES] = microseconds(wall + max(1, properties.values[Property.MESSAGE_EXPIRY]))
+        seconds = max(1, properties.values[Property.MESSAGE_EXPIRY])
+        marks[EXPIRES] = microseconds(unstepped_wall(session, wall) + seconds)
     attributes, fault = _attributes(message)
     try:
         session.publish(attributes, payload, NORMAL, marks | _IS_PARTIAL if fault else marks)
@@ -79,6 +80,11 @@ def publish(session: Session, message: Message, sender: bytes, wall: float) -> s
     if message.retain and not payload:
         session.forget(_key(topic))
     return fault
+
+
+def unstepped_wall(session: Session, wall: float) -> float:
+    """What the wall clock would read, had it not been set since the broker started."""
+    return session.outbox.clocks.for_deadlines(session.outbox.lanes[NORMAL].publisher, wall)
 
 
 def as_judged(message: Message) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """A session as it is stored. Its times are by the wall clock there, as no other outlasts a restart.
 
-Format 2 added each message's event, and the last two items of a record.
+Format 2 added each message's event, each moment's epochs, and the last two items of a record.
 """
 
 import contextlib
@@ -25,7 +25,7 @@ def encode(memory: Memory, now: Instant) -> bytes:
     for each in memory.subscriptions.by_pattern.values():
         terms = [each.pattern, each.options, str(each.content or ""), each.identifier]
         by_moment.setdefault(each.began, []).append(terms)
-    subscriptions = [[began.clocks, began.latest, group] for began, group in by_moment.items()]
+    subscriptions = [[at.clocks, at.latest, group, at.epochs] for at, group in by_moment.items()]
     will = None
     if message := memory.will:
         given = message.properties
@@ -50,8 +50,8 @@ def decode(data: bytes, now: Instant) -> Memory:
         topic, payload, qos, retain, properties = will
         will = Message(topic, payload, qos, retain, Properties(*properties))
     made = []
-    for clocks, latest, group in subscriptions:
-        began = Moment(clocks, latest)
+    for clocks, latest, group, *epochs in subscriptions:
+        began = Moment(clocks, latest, *epochs)
         for pattern, options, content, identifier in group:
             made.append(Subscription(pattern, Options(*options), content, identifier, began))
     publisher, unconfirmed = more or ("", {})

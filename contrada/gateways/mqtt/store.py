@@ -2,6 +2,7 @@
 
 import sqlite3
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import cbor2
@@ -9,15 +10,17 @@ import cbor2
 from contrada.files.database import Format, explain, open_database
 from contrada.gateways.mqtt.memory import Key
 
-FORMAT = Format(
+_FIRST = Format(
     "file of MQTT sessions",
     application_id=int.from_bytes(b"CtrM"),
-    version=2,
+    version=1,
     schema=(
         "CREATE TABLE sessions (user TEXT NOT NULL, client TEXT NOT NULL, record BLOB NOT NULL,"
         " checksum INTEGER NOT NULL, PRIMARY KEY (user, client))",
     ),
 )
+# Only the records have changed, and those of format 1 can still be read.
+FORMAT = replace(_FIRST, version=2, earlier=_FIRST, migration=("PRAGMA user_version = 2",))
 
 
 class Store:
@@ -26,9 +29,6 @@ class Store:
     def __init__(self, data_dir: Path) -> None:
         self.path = data_dir / "mqtt.sqlite"
         self._database = open_database(self.path, FORMAT, synchronous="FULL")
-        self._is_older = self._database.execute("PRAGMA user_version").fetchone() < (
-            FORMAT.version,
-        )
 
     def close(self) -> None:
         self._database.close()
@@ -51,12 +51,8 @@ class Store:
         try:
             self._database.execute("BEGIN")
             with self._database as database:
-                # Format 1 has the same table, and its records can still be read.
-                if self._is_older:
-                    database.execute(f"PRAGMA user_version = {FORMAT.version}")
                 database.executemany("REPLACE INTO sessions VALUES (?, ?, ?, ?)", kept)
                 database.executemany("DELETE FROM sessions WHERE user = ? AND client = ?", gone)
-            self._is_older = False
         except sqlite3.Error as error:
             raise explain(error, self.path, FORMAT) from None
 

@@ -33,12 +33,16 @@ class Moment:
 
     clocks: dict[str, int] = field(default_factory=dict)
     latest: float = -math.inf
+    epochs: dict[str, int] = field(default_factory=dict)
+    """The run in which each clock was read. It may be set back before the next."""
 
     def is_after(self, event: Event) -> bool:
         logged = event._source.stamp.microseconds
         if logged >= self.latest:
             return False
-        return logged < self.clocks.get(event.origin.partition("/")[2], 0)
+        broker = event.origin.partition("/")[2]
+        is_later_run = event._source.stamp.epoch > self.epochs.get(broker, math.inf)
+        return logged < self.clocks.get(broker, 0) and not is_later_run
 
 
 _EVER = Moment()
