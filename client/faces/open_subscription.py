@@ -46,11 +46,11 @@ def open_subscription(
 
 async def with_clocks(driver: Driver, terms: Terms) -> Terms:
     """Ask the brokers where state ends, or where a new durable subscription begins."""
-    is_new = False
-    if terms.durable is not None and terms.since_microseconds is None:
-        terms = dataclasses.replace(terms, asks_clocks=True)
+    is_new = bool(terms.ledger and terms.ledger.is_new)
+    if terms.durable is not None:
+        terms = dataclasses.replace(terms, asks_clocks=terms.since_microseconds is None)
         is_new = driver.call(driver.session.subscribing.is_new, terms.durable)
-    if (terms.current or (is_new and terms.replay_seconds is None)) and not terms.local:
+    if (terms.current or (is_new and not terms.looks_back)) and not terms.local:
         with contextlib.suppress(DisconnectedError):
             _, reports = await surveys.ask(driver, CLOCK)
             return terms.with_clocks(reports)

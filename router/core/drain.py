@@ -31,6 +31,8 @@ _RELINK_SECONDS = LONGEST_REDIAL_SECONDS + 1
 
 
 def drain_facts(parts: Parts) -> dict[str, Any]:
+    # Ahead of the survey, so that those who have had all of a stopping origin's events know it.
+    parts.streams.send_marks()
     behind = [feed.origin for feed in parts.streams.feeds.values() if feed.behind]
     return {"draining": parts.context.draining, "behind": behind}
 
@@ -95,6 +97,7 @@ class Drain:
         parts = self._parts
         while parts.committing:
             yield
+        parts.membership.announce_end([log.head for log in parts.logs])
         connections = parts.connections.by_number.values()
         waits = [self._survey_until_clear(), *map(self._release, connections)]
         while waits := list(filter(_is_waiting, waits)):

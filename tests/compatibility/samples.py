@@ -21,7 +21,9 @@ RESUME = f.Resume(
     [("hub", EPOCH, 42)], 12.5, TIME, True, [("east", EPOCH + 1)], True, [("west", TIME + 2)], 3.5
 )
 THINNING = f.Thinning(["symbol"], 0.25)
-RECORD = f.Record("hub", 4, EPOCH, EPOCH - 1, True, [1, 2], 600.0, [("east", 1.5)], True)
+RECORD = f.Record(
+    "hub", 4, EPOCH, EPOCH - 1, True, [1, 2], 600.0, [("east", 1.5)], True, ["w"], [3]
+)
 PART = f.Part(STAMP, [1, 3], 2, BATCH.body, 1500)
 HELD = f.Quenched(41, TIME - 5, 5, "price > 0", ["price"], ["price < 100"])
 JOB = f.Job(STAMP, 1, BATCH.body, 2, 29.5)

@@ -13,7 +13,7 @@ from contrada.client.core.receiving.detector import BEGINNING, Moment
 from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.core.requests import Request
 from contrada.client.core.session import Session
-from contrada.protocol.frames import HORIZON
+from contrada.protocol.frames import HORIZON, PAST_THE_END
 from contrada.protocol.priorities import origin_of
 
 _SHORTEST_PAUSE_SECONDS = 0.05
@@ -45,7 +45,8 @@ class Horizon:
     def locate(self, is_idle: bool, steady: float) -> Moment:
         """Where it stands. This and `plan` need the driver's lock."""
         inbox = self._inbox
-        streams = inbox.pending_streams | inbox.cursor.positions.keys()
+        followed = inbox.cursor.positions.items()
+        streams = inbox.pending_streams | {s for s, at in followed if at.sequence < PAST_THE_END}
         if inbox.gaps and inbox.gaps[-1] is not self._last_gap:
             self._last_gap, self._asked_since_gap = inbox.gaps[-1], False
             self.doubt_microseconds = math.inf

@@ -127,7 +127,7 @@ class Inbox:
         self._queue_step(Step(stream, None, splits=True))
         if gap.reason == "gone":
             self.move(stream, None)
-        if gap.end is not None and gap in self.gaps[-len(NAMES) :]:
+        if gap.end == gap.start or (gap.end is not None and gap in self.gaps[-len(NAMES) :]):
             return None
         self.gaps = [*self.gaps[1 - MAX_GAPS :], gap]
         return gap

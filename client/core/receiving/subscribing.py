@@ -81,6 +81,8 @@ class Subscribing:
         ledger = terms.ledger
         if terms.durable is not None:
             ledger = Ledger(terms.durable, self._state_for(terms.durable), start, now)
+        elif ledger and ledger.is_new and terms.clocks:
+            ledger.note_start(replace(ledger.start, clocks=terms.clocks))
         inbox = Inbox(next(self._numbers), filters, start, ledger, terms)
         inbox.reply = self.reply
         if not (inbox.was_served or terms.replay_seconds):

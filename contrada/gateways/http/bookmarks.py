@@ -26,7 +26,7 @@ from contrada.client.core.receiving.ledger import Ledger
 from contrada.errors import InputError, ProtocolError
 from contrada.protocol import cbor
 from contrada.protocol.event import Event
-from contrada.protocol.frames import Position
+from contrada.protocol.frames import PAST_THE_END, Position
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.limits import MAX_BATCH_EVENTS, MAX_NAME_LENGTH
 from contrada.protocol.priorities import NAMES, origin_of, priority_of
@@ -92,7 +92,12 @@ class Bookmark(Ledger):
         spans = [_pack(*each) for each in self.cursor.spans.by_publisher.items()]
         start = [microseconds(self._started_wall), self.start.since_microseconds, self.is_new]
         start.append(int(time.time()) if self._is_dated else 0)
-        lists: list[list[Any]] = [self.running, positions, spans]
+        clocks = dict(self.start.clocks or ())
+        running = [
+            (name, epoch, clocks[name] - epoch) if name in clocks else (name, epoch)
+            for name, epoch in self.running
+        ]
+        lists: list[list[Any]] = [running, positions, spans]
         while len(data := cbor2.dumps([*start, *lists])) > _MAX_RECORD_SIZE:
             # What is left out may come again, or seem a gap. It is never lost.
             longest = max(range(len(lists)), key=lambda at: len(cbor2.dumps(lists[at])))
@@ -126,13 +131,15 @@ class Bookmark(Ledger):
             ) from None
         self.served_wall = made or now.wall
         self._started_wall, self.is_new = min(started / 1e6, now.wall), is_new
-        self.start = Start(now.steady - (now.wall - self._started_wall), since)
-        self.running = [each for each in running if knows(each[0])]
+        known = [each for each in running if knows(each[0])]
+        clocks = [(name, clock) for name, _, *read in known for clock in read]
+        self.start = Start(now.steady - (now.wall - self._started_wall), since, clocks or None)
+        self.running = [(name, epoch) for name, epoch, *_ in known]
         self.cursor, gaps = Cursor({}, Spans(spans)), []
         for stream, place in positions.items():
             if knows(origin := origin_of(stream)):
                 self.cursor.positions[self._prefix + stream] = place
-            else:
+            elif place.sequence < PAST_THE_END:
                 priority = NAMES[priority_of(stream)]
                 gaps.append(Gap(self._prefix + origin, place.sequence, None, "gone", priority))
         return gaps
@@ -155,7 +162,10 @@ class Bookmark(Ledger):
             None if since is None else _count(since),
             is_new is True,
             _count(made),
-            [(_name(name), _count(epoch)) for name, epoch in running],
+            [
+                (_name(name), _count(epoch), *(_count(epoch + each) for each in read[:1]))
+                for name, epoch, *read in running
+            ],
             {_name(name): Position(_count(epoch), _count(at)) for name, epoch, at in positions},
             dict(_unpack(*each) for each in spans),
         )

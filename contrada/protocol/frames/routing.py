@@ -22,6 +22,10 @@ class Record(NamedTuple):
     links: list[tuple[str, float]]
     lost_log: bool = False
     """An earlier run is remembered, whose events its log does not have."""
+    missing: list[Id] = []  # noqa: RUF012
+    """The neighbours in its cluster file to which it has no connection."""
+    final_heads: list[int] = []  # noqa: RUF012
+    """By priority, where its logs end, once it is stopping and takes no more events."""
 
 
 @dataclass(slots=True)

@@ -182,12 +182,13 @@ class Delivery:
         subscriptions, origin = list(subscriptions), origin_of(stream)
         # A gap has its place among the events, as the cursor moves over both.
         self.flush(subscriptions)
-        for name in dict.fromkeys(each.client.name for each in subscriptions):
+        is_gap = loss.start != loss.end
+        for name in dict.fromkeys(each.client.name for each in subscriptions if is_gap):
             self.recent_gaps.append((self._context.now.wall, name, origin, loss.reason))
             message = f"client {name!r} may have missed events of {origin} ({loss.reason})"
             self._context.warn_once((origin, loss.reason), message)
         for lane, numbers in _by_lane(priority_of(stream), subscriptions):
-            self._context.counters["gaps"] += len(numbers)
+            self._context.counters["gaps"] += len(numbers) * is_gap
             lane.enqueue(Missed(stream, loss, numbers), len(numbers))
 
     def _report_progress(self) -> None:

@@ -39,6 +39,7 @@ from contrada.router.core.edge.absences import lapsed_peers
 from contrada.router.core.edge.clients import Client, Clients, Subscription
 from contrada.router.core.edge.delivery import Delivery, check_rows
 from contrada.router.core.recovery.quench_gaps import came_after_start, may_have_wanted
+from contrada.router.core.recovery.removals import NOTHING_LOST, gone, release
 from contrada.router.core.recovery.streams import Feed, Streams
 from contrada.router.core.routing.membership import Membership
 from contrada.router.core.turns import Steps
@@ -79,6 +80,7 @@ class CatchUp:
         self._recoveries: dict[Feed, _Recovery] = {}
         # Those that started live during this input. One frame tells a client of all its own.
         self._started: dict[tuple[Feed, Position | None], list[Subscription]] = {}
+        self._released: dict[Feed, list[Subscription]] = {}
         # An answer meant for an earlier run of this broker must not fit a request of this one.
         self._requests = count(context.epoch)
 
@@ -97,6 +99,8 @@ class CatchUp:
                 feed.behind[subscription] = cursor.get(origin)
                 self._due[feed] = None
                 pending.append(origin)
+                if feed.is_removed:
+                    self._released.setdefault(feed, []).append(subscription)
         return pending
 
     def _resume(self, subscription: Subscription, resume: Resume) -> dict[str, Position]:
@@ -116,7 +120,7 @@ class CatchUp:
             if self._streams.has_room_for(stream):
                 self._streams.feed(stream, for_cursor=True)
             else:
-                self._delivery.missed_in(stream, _gone(place), [subscription])
+                self._delivery.missed_in(stream, gone(place), [subscription])
         return cursor
 
     def refilter(self, subscription: Subscription) -> None:
@@ -197,10 +201,20 @@ class CatchUp:
             since = self._context.now.steady
             self._context.turns.run(self._take_page(feed, answer, parts, group, since))
 
+    def on_removed(self, feed: Feed) -> None:
+        self._release(feed, feed.behind)
+
+    def _release(self, feed: Feed, subscriptions: Iterable[Subscription]) -> None:
+        behind = (each for each in subscriptions if each in feed.behind)
+        release(feed, self._membership.records.get(feed.origin), behind, self._delivery)
+
+    def on_put_back(self, feed: Feed) -> None:
+        self._delivery.pending(feed, True, feed.behind)
+
     def on_forgotten(self, feed: Feed) -> None:
         self._due.pop(feed, None)
         for each, place in feed.behind.items():
-            self._delivery.missed(feed, _gone(place), [each])
+            self._delivery.missed(feed, NOTHING_LOST if feed.is_removed else gone(place), [each])
         self._delivery.pending(feed, False, feed.behind)
 
     # Asking
@@ -215,6 +229,8 @@ class CatchUp:
         for (feed, position), started in self._started.items():
             self._delivery.progress(feed, position, started)
         self._started.clear()
+        while self._released:
+            self._release(*self._released.popitem())
         due, self._due = self._due, {}
         probe = Probe(next(self._requests), [], [])
         for feed in due:
@@ -348,10 +364,6 @@ class CatchUp:
             self._delivery.progress(feed, place, live)
             self._delivery.pending(feed, True, live)
             self._due[feed] = None
-
-
-def _gone(place: Position | None) -> Loss:
-    return Loss(place.sequence if place and place.epoch != IN_STATE else 0, None, "gone")
 
 
 def _wants_state(subscription: Subscription, place: Position | None) -> bool:

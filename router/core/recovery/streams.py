@@ -55,6 +55,8 @@ class Feed:
         """How far the live feed has come."""
         self.is_hearsay = True
         """Only a client's cursor says that there is such a broker. It concerns nobody else."""
+        self.is_removed = False
+        """Its origin has been taken out of the cluster, and nobody waits for it."""
         self.fenced = False
         """Whether this broker's own subscriptions can rely on the live feed."""
         self.behind: dict[Subscription, Position | None] = {}
@@ -68,6 +70,8 @@ class Readers(Protocol):
     def on_interrupted(self, feed: Feed) -> None: ...
     def on_begin(self, feed: Feed, begin: Begin) -> None: ...
     def on_answer(self, feed: Feed, answer: Reading | Page) -> None: ...
+    def on_removed(self, feed: Feed) -> None: ...
+    def on_put_back(self, feed: Feed) -> None: ...
     def on_forgotten(self, feed: Feed) -> None: ...
 
 
@@ -92,7 +96,8 @@ class Streams:
         self._propagation = propagation
         self._begun = log.head > 0
         self._suspicions: set[frozenset[tuple[str, int]]] = set()
-        context.every(HEARTBEAT_SECONDS, self._send_marks)
+        context.every(HEARTBEAT_SECONDS, self.send_marks)
+        context.every(HEARTBEAT_SECONDS, self._notice_removals)
         context.every(15 * HEARTBEAT_SECONDS, self._forget_the_gone)
 
     def feed(self, stream: str, *, for_cursor: bool = False) -> Feed:
@@ -178,6 +183,9 @@ class Streams:
             if (way := self._peers.way_to(feed.origin)) is not feed.way:
                 feed.way, feed.way_changed_at = way, self._context.now.steady
                 changed.append(feed)
+                if feed.is_removed:
+                    feed.is_removed = False
+                    self.readers.on_put_back(feed)
         self._interrupt(changed)
 
     def on_interrupt(self, source: TreeLink, interrupt: Interrupt) -> None:
@@ -280,7 +288,7 @@ class Streams:
             if feed and feed.position and feed.position.epoch == epoch:
                 feed.position = Position(epoch, max(sequence, feed.position.sequence))
 
-    def _send_marks(self) -> None:
+    def send_marks(self) -> None:
         for link in self._links():
             moved = defaultdict(list)
             for origin, live in link.streams.items():
@@ -290,6 +298,16 @@ class Streams:
                     moved[priority_of(origin)].append((origin, position.epoch, position.sequence))
             for priority, positions in moved.items():
                 link.channel.lane(priority).enqueue(Marks(positions))
+
+    def _notice_removals(self) -> None:
+        now, cluster = self._context.now.steady, self._context.cluster
+        unlisted = [feed for feed in self.feeds.values() if feed.origin not in cluster.brokers]
+        is_whole = bool(unlisted) and self._membership.is_whole()
+        for feed in unlisted if is_whole else ():
+            is_away = feed.origin not in self._membership.ways
+            if is_away and not feed.is_removed and now - feed.way_changed_at >= HEARTBEAT_SECONDS:
+                feed.is_removed = True
+                self.readers.on_removed(feed)
 
     def _forget_the_gone(self) -> None:
         for origin, feed in list(self.feeds.items()):

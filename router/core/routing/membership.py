@@ -11,6 +11,7 @@ import math
 import zlib
 from collections.abc import Callable, Iterable
 from functools import lru_cache
+from itertools import chain
 
 from contrada.protocol.frames import Record, Records
 from contrada.protocol.priorities import stream_name
@@ -116,13 +117,14 @@ class Membership:
     def part(self, channel: Channel) -> None:
         del self._neighbours[channel]
 
-    def set_links(self, links: list[tuple[str, float]]) -> None:
+    def set_links(self, links: list[tuple[str, float]], missing: list[str]) -> None:
         broker = self._context.broker
         changed = self.own._replace(
             version=self.own.version + 1,
             transit=broker.transit,
             retention_seconds=float(broker.retention.max_age),
             links=links,
+            missing=missing,
         )
         self._accept(changed, None)
 
@@ -130,6 +132,17 @@ class Membership:
         if priority not in (own := self.own).streams:
             streams = [*own.streams, priority]
             self._accept(own._replace(version=own.version + 1, streams=streams), None)
+
+    def announce_end(self, heads: list[int]) -> None:
+        self._accept(self.own._replace(version=self.own.version + 1, final_heads=heads), None)
+
+    def is_whole(self) -> bool:
+        """Whether all that any broker's file names are within reach. Any other has been removed."""
+        reached = (record for name, record in self.records.items() if self._reaches(name))
+        missing = (name for record in reached for name in record.missing)
+        return self.settled and all(
+            map(self._reaches, chain(self._context.cluster.brokers, missing))
+        )
 
     def hear(self, records: list[Record], source: Channel) -> None:
         corrections = []

@@ -211,7 +211,8 @@ class Peers:
                 (name, float(peer.settings.cost) + _DAMPED_COST * peer.damped)
                 for name, peer in self.by_name.items()
                 if peer.channel
-            ]
+            ],
+            [name for name, peer in self.by_name.items() if not peer.channel],
         )
 
     def _undamp(self, peer: Peer, channel: Channel) -> None:
