@@ -6,16 +6,18 @@ the cost of the user who takes up most.
 """
 
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from sortedcontainers import SortedDict
 
+from contrada.covering.algebra.conjunction import Conjunction
 from contrada.covering.marks import FORGET, KEY
 from contrada.protocol.batch import Batch
 from contrada.protocol.frames import Claim, Stamp
 from contrada.protocol.priorities import PRIORITIES, priority_of
 from contrada.router.core.context import Context
 from contrada.router.core.logs.log import Value
+from contrada.router.core.logs.value_index import Place, ValueIndex
 
 # What a value occupies besides its event.
 _VALUE_OVERHEAD = 600
@@ -43,7 +45,8 @@ class Retained:
         self._context = context
         self._durable = durable
         self._by_key: dict[str, tuple[Value, ...]] = {}
-        self._by_time: list[SortedDict[tuple[int, int], Value]] = [SortedDict() for _ in PRIORITIES]
+        self._by_time: list[SortedDict[Place, Value]] = [SortedDict() for _ in PRIORITIES]
+        self._indexes = [ValueIndex(context, values) for values in self._by_time]
         self._by_user: defaultdict[str, OrderedDict[Value, None]] = defaultdict(OrderedDict)
         self._user_sizes: Counter[str] = Counter()
         for value in sorted(stored, key=_place):
@@ -55,10 +58,15 @@ class Retained:
     def __contains__(self, value: Value) -> bool:
         return value in self._by_key.get(value.key, ())
 
-    def between(self, priority: int, start: int, end: int) -> Iterator[Value]:
-        """Those from one time until before another, oldest first."""
-        values = self._by_time[priority]
-        return map(values.__getitem__, values.irange((start, 0), (end, -1)))
+    def candidates(
+        self, priority: int, boxes: Sequence[Conjunction], start: int, end: int
+    ) -> Iterator[Value] | None:
+        """Those that may match, from one time until before another, oldest first.
+
+        None while an index is being built. Each call takes that further.
+        """
+        places = self._indexes[priority].find(boxes, start, end)
+        return None if places is None else map(self._by_time[priority].__getitem__, places)
 
     def claim_of(self, value: Value) -> Claim:
         return Claim(value.key, value.stamp.version(value.offset), value.user)
@@ -73,7 +81,9 @@ class Retained:
                 self._remove(other)
         newer = self.hear([self.claim_of(value)])
         self._by_key[value.key] = (*self._by_key.get(value.key, ()), value)
-        self._by_time[priority_of(value.stamp.origin)][_place(value)] = value
+        priority, place = priority_of(value.stamp.origin), _place(value)
+        self._by_time[priority][place] = value
+        self._indexes[priority].add(place, value)
         self._by_user[value.user][value] = None
         self._user_sizes[value.user] += _size(value)
         self.size += _size(value)
@@ -121,7 +131,9 @@ class Retained:
     def _remove(self, value: Value) -> None:
         if others := tuple(each for each in self._by_key.pop(value.key) if each is not value):
             self._by_key[value.key] = others
-        del self._by_time[priority_of(value.stamp.origin)][_place(value)]
+        priority, place = priority_of(value.stamp.origin), _place(value)
+        del self._by_time[priority][place]
+        self._indexes[priority].remove(place, value)
         del self._by_user[value.user][value]
         self._user_sizes[value.user] -= _size(value)
         self.size -= _size(value)
@@ -129,7 +141,7 @@ class Retained:
             del self.forgotten[value]
 
 
-def _place(value: Value) -> tuple[int, int]:
+def _place(value: Value) -> Place:
     return value.stamp.microseconds, value.offset
 
 

@@ -9,7 +9,8 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import count, groupby
 
-from contrada.covering.filter import parse_shared
+from contrada.covering.algebra.conjunction import Conjunction
+from contrada.covering.filter import EVERYTHING, parse_shared
 from contrada.covering.marks import GROUP
 from contrada.covering.matching.match_index import MatchIndex
 from contrada.errors import FilterError
@@ -34,6 +35,7 @@ from contrada.router.core.logs.claims import Claims
 from contrada.router.core.logs.log import ENTRY_OVERHEAD, Entry, Floor, Log, Value
 from contrada.router.core.logs.quenched import QuenchLog
 from contrada.router.core.logs.retained import Retained
+from contrada.router.core.logs.value_index import SLICE
 from contrada.router.core.routing.membership import Membership
 from contrada.router.core.turns import Steps
 
@@ -186,18 +188,22 @@ class Pages:
             self._context.after(_COMMIT_SECONDS, lambda: self._read(fetch))
             return
         wanted: list[Value] = []
-        size = scanned = 0
-        values = self._retained.between(priority_of(log.stream), start, until)
-        for stamp, together in groupby(values, lambda value: value.stamp):
-            if size >= PAGE_SIZE or scanned >= SCAN_SIZE:
+        size = scanned = examined = 0
+        boxes = _boxes(fetch.filters)
+        values = self._retained.candidates(priority_of(log.stream), boxes, start, until)
+        if values is None:
+            # An empty page, so that other work goes on before its reader asks again.
+            until = start
+        for stamp, together in groupby(values or (), lambda value: value.stamp):
+            if size >= PAGE_SIZE or scanned >= SCAN_SIZE or examined >= SLICE:
                 until = stamp.microseconds
                 break
             for value in together:
-                scanned += len(value.body) + 2 * ENTRY_OVERHEAD
+                scanned, examined = scanned + len(value.body), examined + 1
                 if value.body and (yield from self._select(fetch, stamp, Batch(value.body))):
                     wanted.append(value)
                     size += len(value.body) + ENTRY_OVERHEAD
-        if not scanned:
+        if values is not None and not examined:
             changes = replace(fetch, position=None, since_microseconds=max(start, until))
             yield from self._read_log(changes, ends_state=True)
             return
@@ -253,6 +259,15 @@ def _joined(values: list[Value]) -> Part:
     """Those of one published batch, as a part of it."""
     batch = Batch.joined([Batch(value.body) for value in values])
     return Part(values[0].stamp, [value.offset for value in values], len(values), batch.body)
+
+
+def _boxes(texts: list[str] | None) -> Sequence[Conjunction]:
+    """Their union holds all that the filters match."""
+    try:
+        filters = [EVERYTHING] if texts is None else list(map(parse_shared, texts))
+    except FilterError:
+        filters = [EVERYTHING]
+    return [box for filter in filters for box in filter._normal_form().parts]
 
 
 @lru_cache(maxsize=32)
