@@ -15,15 +15,25 @@ VIA = "$contrada_via/"
 """With a cluster's name after it: the event has left that cluster."""
 GAP = "$contrada_gap"
 """As `[stream, start, end, reason]`, in an event that is addressed to `GAPS`."""
+OWNERS = "$contrada_gap_owners"
+"""Beside a `GAP` that is only for some durable subscriptions: the keys of their notes."""
+FILTERS = "$contrada_gap_filters"
+"""Beside a `GAP` that is only for the subscriptions that these cover."""
 GAPS = "$gaps"
 """The mailbox that every subscription shares in a cluster with peers."""
 NOTES = "$durables"
 """The mailbox for the filters of durable subscriptions."""
+PARCELS = "$relayed/"
+"""It begins the mailbox of a broker that lets in one copy of each relayed event."""
+CONTINUES = "continues"
+"""In a note whose subscription relies on an earlier one."""
 PEER = "peer/"
 """With its name after it, what a peer is known as. No broker's or user's name has a slash."""
 
 RENEWALS_PER_EXPIRY = 24
 """How often an open durable subscription's note is written in each `limits.forget_after`."""
+ONWARD_SECONDS = 0.5
+"""How long a gateway holds up a `subscribe()` for its filter to spread within the peer."""
 
 NOTHING = Filter("FALSE")
 TO_GAPS = Filter(f""""{TO}" = '{GAPS}'""")
@@ -40,7 +50,11 @@ def is_gateways(batch: Batch) -> bool:
     """Whether it claims to be imported, or writes to a gateway's mailbox, or has others do so."""
     if not {FROM, ID, GAP}.isdisjoint(batch.contents.names):
         return True
-    return any(each in (GAPS, NOTES) for each in batch.column(TO) + batch.column(REPLY_TO))
+    return any(map(is_gateways_mailbox, batch.column(TO) + batch.column(REPLY_TO)))
+
+
+def is_gateways_mailbox(name: object) -> bool:
+    return isinstance(name, str) and (name in (GAPS, NOTES) or name.startswith(PARCELS))
 
 
 def via(cluster: str) -> Filter:

@@ -75,6 +75,8 @@ class Note:
 
     key: str
     filters: list[str]
+    continues: bool = False
+    """It relies on an earlier note."""
 
 
 @dataclass(slots=True)

@@ -114,8 +114,8 @@ class Parts:
         for log in self.logs:
             log.retention = _in_memory(self.context, log.history)
         self.membership.on_links()
-        self.connections.follow_file(before)
         self.border.follow_file(before)
+        self.connections.follow_file(before)
 
     def _forget(self, client: Client) -> None:
         self.absences.miss(client)

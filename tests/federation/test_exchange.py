@@ -204,7 +204,7 @@ def test_a_peer_may_only_subscribe_and_only_to_what_is_exported(world):
         till.publish({"kind": "order", "n": 2002})
     with dial_shop(world, "depot", "depot", CLIENT) as (welcome, ask):
         assert welcome.may_publish == "FALSE"
-        topics = ("status", "routes", "explain", "offers", "listeners", "clock", "horizon")
+        topics = ("status", "routes", "explain", "offers", "listeners", "horizon")
         for request in (
             *(frames.Survey(1, topic, 10) for topic in topics),
             frames.Advertise(1, 1, "TRUE", None),

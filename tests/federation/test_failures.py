@@ -5,14 +5,18 @@ import socket
 import threading
 import time
 from contextlib import closing, contextmanager
+from functools import partial
 
 import pytest
 
 import contrada
 from contrada.client.driving.state_file import StateFile
 from contrada.operations.ports import free_ports
+from contrada.protocol import frames, wire
+from contrada.protocol.address import Address
+from contrada.protocol.batch import Batch, Contents
 from tests.federation.hasty import hasten
-from tests.federation.world import OPEN, World, read, site_at
+from tests.federation.world import OPEN, World, ask_over, read, site_at
 from tests.http.streams import stream
 from tests.processes import PATIENCE_SECONDS, wait_until
 from tests.recovery.proxy import Proxy
@@ -206,3 +210,39 @@ def test_a_full_disk_does_not_end_a_border_whose_peer_is_removed(tmp_path, monke
         world.reload("depot")
         world.running["depot", "hub"].wait_for("[hub] peer shop: its place is still stored")
         assert world.status("depot") == {}
+
+
+def hasten_without_the_limit_on_values(*seconds):
+    hasten(*seconds)
+    Batch.excess = None
+
+
+def test_an_event_of_an_old_log_that_is_over_the_limit_on_values_is_a_gap(tmp_path, monkeypatch):
+    peers = {"shop": {"depot": {"export": "TRUE"}}, "depot": {"shop": {"import": "TRUE"}}}
+    with World(tmp_path, peers, tls=False) as world:
+        world.start()
+        world.wait_until_connected()
+        with world.connect("depot", state_file=tmp_path / "state") as depot:
+            depot.subscribe(durable="away").close()
+            wait_until(lambda: depot.status()["brokers"]["hub"]["events_published"])
+        world.kill("depot")
+        world.kill("shop")
+        with monkeypatch.context() as as_in_release_0_1:
+            as_in_release_0_1.setattr(
+                "tests.federation.world.hasten", hasten_without_the_limit_on_values
+            )
+            world.start(("shop", "hub"))
+        batch = Batch(contents=Contents(("n",), [[0], [[[]] * 150_000], [2]], None))
+        address = Address.parse(world.urls["shop", "hub"])
+        with socket.create_connection(address, PATIENCE_SECONDS) as plug:
+            ask = partial(ask_over, plug, wire.FrameReader(), [])
+            ask(frames.Hello(1, 1, [], "old", None, ""))
+            ask(frames.Advertise(1, 1, "TRUE", None), until=frames.Done)
+            plug.sendall(wire.encode(frames.Publish("p", 1, 0, batch)))
+            ask(frames.Checkpoint(1), until=frames.Taken)
+        world.kill("shop")
+        world.start()
+        with world.connect("depot", state_file=tmp_path / "state") as depot:
+            back = depot.subscribe(durable="away")
+            assert read(back, 2) == [0, 2]
+            assert back.gaps == [contrada.Gap("shop/hub", 1, 2, "oversized")]

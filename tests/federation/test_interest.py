@@ -16,11 +16,11 @@ def at(seconds):
 
 
 def note(interest, key, *filters, until=100.0):
-    interest.note(str(key), cbor2.dumps(filters), until)
+    interest.note(str(key), list(filters), until, at(0))
 
 
 def test_past_the_most_notes_all_is_asked_for_until_the_unlisted_one_would_expire():
-    interest = Interest(store := CursorsInMemory(), at(0))
+    interest = Interest(CursorsInMemory(), at(0))
     for key in range(MOST):
         note(interest, key, "n = 1")
     note(interest, 0, "n = 2", until=300.0)
@@ -28,9 +28,27 @@ def test_past_the_most_notes_all_is_asked_for_until_the_unlisted_one_would_expir
     note(interest, MOST, "n = 3", until=200.0)
     note(interest, MOST + 1, "n = 4", until=150.0)
     assert interest.texts(set(), True, at(0)) >= EVERYTHING
-    restarted = Interest(store, at(199))
-    assert restarted.texts(set(), True, at(199)) == {"n = 2"} | EVERYTHING
-    assert restarted.texts(set(), True, at(200)) == {"n = 2"}
+    assert interest.texts(set(), True, at(199)) == {"n = 2"} | EVERYTHING
+    assert interest.holds(str(MOST))
+    assert interest.texts(set(), True, at(200)) == {"n = 2"}
+
+
+@pytest.mark.parametrize("step", [-1e6, 1e6])
+def test_a_note_lasts_for_the_time_that_its_border_runs_whatever_the_wall_clock_says(step):
+    interest = Interest(store := CursorsInMemory(), at(0))
+    note(interest, "key", "n = 1")
+    assert interest.texts(set(), True, Instant(60, step)) == {"n = 1"}
+    restarted = Interest(store, Instant(5, 2 * step))
+    restarted.note("key", ["n = 1"], 1, Instant(5, 2 * step), is_old=True)
+    assert restarted.texts(set(), True, Instant(44, step)) == {"n = 1"}
+    assert restarted.texts(set(), True, Instant(45, step)) == set()
+
+
+def test_a_note_that_release_0_1_stored_lasts_until_its_date():
+    (store := CursorsInMemory()).save_cursor("notes", cbor2.dumps({"key": (["n = 1"], 1100.0)}))
+    interest = Interest(store, Instant(0, 1000))
+    assert interest.texts(set(), True, Instant(99, 1099)) == {"n = 1"}
+    assert interest.texts(set(), True, Instant(100, 1100)) == set()
 
 
 def test_past_the_most_filters_all_is_asked_for():

@@ -10,7 +10,7 @@ from contrada.operations.certificates.issuing import issue_certificates
 from contrada.operations.ports import free_ports
 from contrada.protocol import frames, wire
 from contrada.topology.cluster_file import load_cluster
-from tests.federation.hasty import hasten
+from tests.federation.hasty import follow_steps, hasten, prepare_all
 from tests.forking import forked
 from tests.http.site import Site
 from tests.processes import PATIENCE_SECONDS, wait_until
@@ -35,6 +35,7 @@ class World(ExitStack):
         for name in peers:
             (folder / name).mkdir()
             self.write(name)
+            self.step_clock(name, 0)
             if tls:
                 issue_certificates(load_cluster(self.path(name)))
 
@@ -43,6 +44,9 @@ class World(ExitStack):
 
     def certificate(self, name, file="ca.pem"):
         return self.folder / name / "certs" / file
+
+    def border(self, name, toward):
+        return self.peers[name].get(toward, {}).get("broker", "hub")
 
     def write(self, name):
         settings = {
@@ -53,7 +57,7 @@ class World(ExitStack):
             },
             "links": [[broker, "hub"] for broker in self.brokers[name] if broker != "hub"],
             "peers": {
-                peer: {"broker": "hub", "address": self.urls[peer, "hub"]}
+                peer: {"broker": "hub", "address": self.urls[peer, self.border(peer, name)]}
                 | ({"ca": str(self.certificate(peer))} if self.tls else {})
                 | keys
                 for peer, keys in self.peers[name].items()
@@ -67,11 +71,16 @@ class World(ExitStack):
     def start(self, *those):
         those = those or list(self.urls)
         for name, broker in those:
-            prepare = partial(hasten, self.linger, self.absence)
+            clock = partial(follow_steps, self.folder / name / "step")
+            prepare = partial(prepare_all, partial(hasten, self.linger, self.absence), clock)
             command = forked("broker", self.path(name), "--name", broker, prepare=prepare)
             self.running[name, broker] = self.enter_context(command)
         for each in those:
             self.running[each].wait_for("ready")
+
+    def step_clock(self, name, seconds):
+        (new := self.folder / name / "new").symlink_to(str(seconds))
+        new.replace(self.folder / name / "step")
 
     def kill(self, name, broker="hub"):
         process = self.running.pop((name, broker)).process

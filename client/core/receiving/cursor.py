@@ -30,7 +30,7 @@ class Gap:
     reason: str
     """`expired` from the log; the origin `restarted` without its log; it is `gone` for good;
     their publisher `quenched` them; retained values were `evicted`; a peer's event was `oversized`
-    for this cluster; or the subscriber was away until its filters `lapsed` at a peer, and the
+    for this cluster; or its filters had `lapsed` at a peer, or had not yet reached it, and the
     origin is `cluster/*`."""
     priority: Priority = "normal"
     """Each has its own count."""

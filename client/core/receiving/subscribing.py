@@ -58,9 +58,8 @@ class Subscribing:
         self._paused: dict[Inbox, None] = {}
         self._ended: list[Inbox] = []
         self._unread_bytes = 0
-        self._served_at: deque[float] = deque(maxlen=SILENT_BEATS + 1)
-        """Recent heartbeats, by the wall clock, which runs while the host sleeps. Only the oldest
-        counts: a process that wakes finds stale ones waiting."""
+        self._served_at: deque[Instant] = deque(maxlen=SILENT_BEATS + 1)
+        """Recent heartbeats. Only the oldest counts: a process that wakes finds stale ones."""
         self._has_beaten = False
         self._away_seconds = 0.0
         self._known_running: list[tuple[str, int]] = []
@@ -157,8 +156,8 @@ class Subscribing:
     def restore(self, cluster: str, now: Instant) -> None:
         self._prefix, self._welcomed_at = f"{cluster}/", now.steady
         if not self._served_at:
-            self._served_at.append(now.wall)
-        self._away_seconds = now.wall - self._served_at[0]
+            self._served_at.append(now)
+        self._away_seconds = now.steady - self._served_at[0].steady
         for inbox in self._inboxes.values():
             if not inbox.end:
                 self._open(inbox, resumes=True, local=True, now=now)
@@ -189,10 +188,10 @@ class Subscribing:
     def on_heartbeat(self, now: Instant) -> None:
         if self._has_beaten:
             self._has_beaten = False
-            self._served_at.append(now.wall)
+            self._served_at.append(now)
             for inbox in self._durables.values():
                 if inbox.ledger and inbox.is_served:
-                    inbox.ledger.note_served(self._served_at[0])
+                    inbox.ledger.note_served(self._served_at[0].wall)
 
     def beat(self) -> None:
         self._has_beaten = True

@@ -58,6 +58,12 @@ class Crossing:
         except FilterError:
             return self.everything
 
+    def has_relayed(self, events: list[Event]) -> bool:
+        """Whether any of these, which were delivered together, was published beyond the peer."""
+        own = f"{self.peer.name}/"
+        is_marked = FROM in events[0]._source.marks
+        return is_marked and not all(event.origin.startswith(own) for event in events)
+
     def admits_origin(self, origin: str) -> bool:
         found = _ORIGIN.fullmatch(origin)
         return bool(found and found[1] not in self.shunned)
@@ -85,7 +91,6 @@ class Translator:
     def __init__(
         self, crossing: Crossing, secret: bytes, next_number: Callable[[str, int], int]
     ) -> None:
-        """With `secret`, nobody else can publish under our ids, and so have our events dropped."""
         self.dropped = 0
         self._crossing = crossing
         self._secret = secret

@@ -1,15 +1,15 @@
 """One peer's events on their way in.
 
-- There is one durable subscription at the peer while anyone here wants something, and else none.
+- There is one durable subscription at the peer. While nobody here wants anything it has no filters,
+  and only keeps a place, for those who subscribe while this broker is down.
 - Its cursor is stored only once all that it has passed, gaps too, is acknowledged here.
 - Any failure of our own ends the run. The next starts from the stored cursor.
 """
 
-import secrets
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import count
+from functools import partial
 from typing import Any
 
 import cbor2
@@ -24,38 +24,54 @@ from contrada.client.driving import clock
 from contrada.client.driving.clock import now
 from contrada.client.driving.driver import Driver
 from contrada.client.driving.plug import Plug
-from contrada.covering.advertisement import Offer
-from contrada.covering.marks import EXPIRES, TO
+from contrada.covering.marks import EXPIRES
 from contrada.errors import ClosedError, RefusedError
-from contrada.gateways.federation.crossing import Crossing, Oversized, Piece, Translator
-from contrada.gateways.federation.interest import ALL, Interest, Summary
-from contrada.gateways.federation.place import CURSOR, Place
-from contrada.gateways.federation.sessions import Abroad, Home, Persistent, connected_home
+from contrada.gateways.federation.crossing import Crossing, Oversized, Translator
+from contrada.gateways.federation.interest import ALL, Interest, Summary, filters_in
+from contrada.gateways.federation.merger import (
+    PARCELS_OFFER,
+    WRAPPING_SIZE,
+    merging_broker,
+    wrapped,
+)
+from contrada.gateways.federation.place import CURSOR, Place, secret_in
+from contrada.gateways.federation.sessions import (
+    GAPS_OFFER,
+    Abroad,
+    Home,
+    Persistent,
+    connected_home,
+)
 from contrada.protocol.address import Address
-from contrada.protocol.batch import Batch, Contents
-from contrada.protocol.federation import GAP, GAPS, NOTES, PEER, TO_GAPS, TO_NOTES, read_gap
-from contrada.protocol.offers import REPLIES
-from contrada.protocol.priorities import NAMES, priority_of, stream_name
+from contrada.protocol.event import Event
+from contrada.protocol.federation import (
+    CONTINUES,
+    FILTERS,
+    NOTES,
+    ONWARD_SECONDS,
+    OWNERS,
+    PEER,
+    TO_NOTES,
+)
+from contrada.protocol.priorities import NAMES, stream_name
 from contrada.protocol.tls import calling_card
 from contrada.router.core.edge.certainty import RETURN_SECONDS
 from contrada.router.server.broker import Server
 
 IDLE_AT = "idle"
-"""When nothing was last known to be wanted. Who subscribed since may be owed events."""
+"""What release 0.1 stored in place of a cursor: when it last knew that nothing was wanted."""
 
 _TICK_SECONDS = 0.25
 _SETTLE_SECONDS = 0.25
-# Together these stay within the lease, for which a `subscribe()` waits at most.
+# With `ONWARD_SECONDS` it stays within the lease, for which a `subscribe()` waits at most.
 _ANSWER_SECONDS = 2.0
-_ONWARD_SECONDS = 0.5
 _START_SECONDS = RETURN_SECONDS + 5
-_IDLE_MARK_SECONDS = 2.0
 _ECHO_SECONDS = 60.0
 _MAX_ECHOES = 1000
+_BYTES_PER_OWNER = 64
 
 # If it waited for far brokers, two gateways could each wait for the other's round.
-_TERMS = Terms(durable=CURSOR, local=True, one_by_one=True)
-_GAPS_OFFER = Offer(REPLIES.filter & TO_GAPS, frozenset({GAP}))
+_TERMS = Terms(durable=CURSOR, local=True, one_by_one=True, asks_clocks=True)
 
 
 class Importer:
@@ -74,9 +90,7 @@ class Importer:
         self._interest = interest
         self._facts = facts
         self._on_error = on_error
-        if (secret := store.load_cursor("secret")) is None:
-            store.save_cursor("secret", secret := secrets.token_bytes(16))
-        self._translator = Translator(crossing, secret, server.next_number)
+        self._translator = Translator(crossing, secret_in(store), server.next_number)
         self._summary = Summary(crossing)
         self._stirred = trio.Event()
         self._home = Home(f"gateway from {crossing.peer.name}", self._stir)
@@ -88,9 +102,8 @@ class Importer:
         )
         self._far = Driver(self._abroad)
         self._inbox: Inbox | None = None
+        self._asked: frozenset[str] = frozenset()
         self._notes: tuple[Inbox, Request] | None = None
-        self._idle_marked_at: float | None = None
-        self._gap_publisher, self._gap_numbers = secrets.token_hex(16), count()
         self._echoes: dict[Gap, float] = {}
 
     async def run(self, on_ready: Callable[[], None]) -> None:
@@ -103,7 +116,8 @@ class Importer:
             self._near, self._nursery = near, nursery
             try:
                 nursery.start_soon(self._tick)
-                await near.answer(near.call(home.advertise, _GAPS_OFFER)[1])
+                for offer in (GAPS_OFFER, PARCELS_OFFER):
+                    await near.answer(near.call(home.advertise, offer)[1])
                 number, advertising = near.call(home.advertise, self.crossing.offer)
                 await near.answer(advertising)
                 await near.answer(near.call(home.watch, number))
@@ -158,7 +172,6 @@ class Importer:
         # At a start the broker does not yet know who wants what, and the cursor can wait for that.
         dial_at: float | None = clock.steady() + _START_SECONDS
         known_since: float | None = None
-        welcome = None
         while True:
             self._stirred = trio.Event()
             round, moment = home.round_told, now()
@@ -171,51 +184,45 @@ class Importer:
             if dial_at and (is_known or is_late) and (self._follow_notes() or is_late):
                 dial_at = None
                 self._nursery.start_soon(connection.run)
-            await self._ask(self._summary.of(ALL if dial_at else texts))
+            await self._ask(ALL if dial_at else texts)
             self._near.call(home.confirm, round, now())
-            if welcome is not (welcome := self._abroad.welcome) and not self._inbox:
-                self._far.call(self._abroad.subscribing.release, CURSOR)
+            welcome = self._abroad.welcome
             self._facts["state"] = "connected" if welcome else "starting" if dial_at else "down"
             on_ready()
             await self._stirred.wait()
 
-    async def _ask(self, filters: list[str]) -> None:
+    async def _ask(self, texts: frozenset[str]) -> None:
         far, abroad, inbox = self._far, self._abroad, self._inbox
+        filters, added, self._asked = self._summary.of(texts), texts - self._asked, texts
         if filters and self._interest.was_refused:
             filters = [str(self.crossing.everything)]
         self._facts["filters_sent"] = len(filters)
-        if not filters:
-            if inbox:
-                far.call(abroad.subscribing.unsubscribe, inbox, True)
-                far.wake(inbox)
-                self._inbox = None
+        if inbox and filters and not inbox.filters:
+            # Nobody is owed anything from before now, however far the place lags.
+            far.call(abroad.subscribing.unsubscribe, inbox, True)
+            far.wake(inbox)
             far.call(abroad.delete_durable, CURSOR)
-            self._mark_idle()
-        elif inbox is None:
+            inbox = None
+        if inbox is None:
             terms = replace(_TERMS, replay_seconds=self._unwatched_seconds())
             self._inbox, request = far.call(abroad.subscribe, filters, terms, now())
             self._inbox.on_gap = self._on_gap
             self._nursery.start_soon(self._pump, self._inbox)
             self._place.store()
+            self._store.delete_cursor(IDLE_AT)
             await self._until_in_force(request)
         elif filters != inbox.filters:
             is_wider = not set(filters).issubset(inbox.filters)
             request = far.call(abroad.update, inbox, filters)
-            if is_wider:
-                await self._until_in_force(request)
-
-    def _mark_idle(self) -> None:
-        if abs((wall := time.time()) - (self._idle_marked_at or 0)) > _IDLE_MARK_SECONDS:
-            self._store.save_cursor(IDLE_AT, cbor2.dumps(wall))
-            self._idle_marked_at = wall
+            if is_wider and not await self._until_in_force(request) and added:
+                self._nursery.start_soon(self._report_if_missed, inbox, request, added)
 
     def _unwatched_seconds(self) -> float:
-        """For how long, before this run, subscribers may have come without our hearing of it."""
-        if self._idle_marked_at is None and (stored := self._store.load_cursor(IDLE_AT)):
-            return max(0.0, time.time() - float(cbor2.loads(stored)))
-        return 0.0
+        stored = self._store.load_cursor(IDLE_AT)
+        return max(0.0, time.time() - float(cbor2.loads(stored))) if stored else 0.0
 
-    async def _until_in_force(self, request: Request) -> None:
+    async def _until_in_force(self, request: Request) -> bool:
+        """False if the peer is too slow."""
         far = self._far
         with trio.move_on_after(_ANSWER_SECONDS):
             try:
@@ -224,8 +231,17 @@ class Importer:
                 self._interest.was_refused = True
                 raise
             # The peer's logs keep the rest, but its quenching publishers and gateways must hear.
-            with trio.move_on_after(_ONWARD_SECONDS):
+            with trio.move_on_after(ONWARD_SECONDS):
                 await far.answer(far.call(self._abroad.subscribing.release, "", False))
+        return request.answered
+
+    async def _report_if_missed(self, inbox: Inbox, late: Request, texts: frozenset[str]) -> None:
+        """`subscribe()` has returned, and the peer may still be passing over what it wants."""
+        before = dict(inbox.cursor.positions)
+        await self._far.answer(late)
+        if late.done or inbox.cursor.positions != before:
+            fits = sum(len(text.encode()) + 8 for text in texts) < self._max_size // 2
+            self._tell_of_lapse({FILTERS: sorted(texts)} if fits else {})
 
     def _follow_notes(self) -> bool:
         """Start, if need be. Says whether all that are there so far have been read."""
@@ -240,17 +256,38 @@ class Importer:
         near = self._near
         while True:
             await near.readable(inbox, None)
-            for note in near.read(inbox, many=True):
-                if note.retain_key and note.payload and type(end := note._mark(EXPIRES)) is int:
-                    left = (end - note._source.clock_offset) / 1e6 - clock.steady()
-                    self._interest.note(note.retain_key, note.payload, time.time() + left)
+            await self._take_notes(near.read(inbox, many=True))
             self._stir()
             await near.pass_turn()
+
+    async def _take_notes(self, events: list[Event]) -> None:
+        home, interest = self._home, self._interest
+        notes, lapsed = [], []
+        for note in events:
+            key, end = note.retain_key, note._mark(EXPIRES)
+            filters = filters_in(note.payload or b"")
+            if not key or type(end) is not int or filters is None:
+                continue
+            if note.retained and interest.has_lapsed(key) and not note.get(CONTINUES):
+                continue  # Its origin restarted with its clock set back, and so still has it.
+            left = (end - note._source.clock_offset) / 1e6 - clock.steady()
+            notes.append((key, filters, left, now(), note.retained))
+            is_kept = interest.holds(key) or (note.retained and interest.is_new)
+            if note.get(CONTINUES) and not is_kept and any(map(self.crossing.narrow, filters)):
+                lapsed.append(key.removeprefix(NOTES))
+        if lapsed:
+            most = self._max_size // _BYTES_PER_OWNER
+            for start in range(0, len(lapsed), most):
+                self._tell_of_lapse({OWNERS: lapsed[start : start + most]})
+            # Until the gap is logged, a restart must find the notes missing again.
+            await self._near.until(home.outbox, partial(home.has_taken, list(home.sent_bytes)))
+        for each in notes:
+            interest.note(*each)
 
     # What comes
 
     async def _pump(self, inbox: Inbox) -> None:
-        near, far, home, translator = self._near, self._far, self._home, self._translator
+        near, far, home = self._near, self._far, self._home
         while True:
             await far.readable(inbox, None)
             await near.until(home.outbox, lambda: home.has_room)
@@ -261,25 +298,32 @@ class Importer:
             except RefusedError:
                 self._interest.was_refused = True
                 raise
-            limit = self._server.cluster.brokers[self._server.name].limits.max_event_size
             # Nothing is awaited until all are handed over, as the next save counts them as done.
-            for piece in translator.translate(events, limit) if events else ():
-                if isinstance(piece, Oversized):
-                    self._tell_of_gap(*piece, "oversized")
-                else:
-                    near.call(home.send, piece)
-                    self._facts["events_imported"] += len(piece.batch.contents.rows)
-            self._facts["events_dropped"] += translator.dropped
-            translator.dropped = 0
             if events:
+                self._hand_over(events)
                 far.call(inbox.save, True)
             if far.turn_is_over:
                 await far.pass_turn()
 
+    def _hand_over(self, events: list[Event]) -> None:
+        cluster, translator, max_size = self._server.cluster, self._translator, self._max_size
+        merger = merging_broker(cluster) if self.crossing.has_relayed(events) else None
+        if merger:
+            max_size = min(max_size - WRAPPING_SIZE, cluster.brokers[merger].limits.max_event_size)
+        for piece in translator.translate(events, max_size):
+            if isinstance(piece, Oversized):
+                self._tell_of_gap(*piece, "oversized")
+            else:
+                self._near.call(self._home.send, wrapped(piece, merger) if merger else piece)
+                self._facts["events_imported"] += len(piece.batch.contents.rows)
+        self._facts["events_dropped"] += translator.dropped
+        translator.dropped = 0
+
     def _on_gap(self, gap: Gap) -> None:
-        if not self.crossing.admits_gap(gap):
+        if not (self._inbox and self._inbox.filters and self.crossing.admits_gap(gap)):
             return
-        if not gap.origin.startswith(f"{self.crossing.peer.name}/"):
+        has_transit = any(peer.transit for peer in self._server.cluster.peers.values())
+        if has_transit and not gap.origin.startswith(f"{self.crossing.peer.name}/"):
             # It has no record of its way, and could go round a cycle.
             moment = clock.steady()
             recent = [each for each in self._echoes.items() if each[1] > moment]
@@ -290,11 +334,13 @@ class Importer:
         stream = stream_name(gap.origin, NAMES.index(gap.priority))
         self._tell_of_gap(stream, gap.start, gap.end, gap.reason)
 
-    def _tell_of_gap(self, stream: str, start: int, end: int | None, reason: str) -> None:
-        notice = [stream, start, end, reason]
-        if not read_gap(notice):
-            notice = [stream, 0, None, "gone"]
-        batch = Batch(contents=Contents((TO, GAP), [[GAPS, notice]], None))
-        number, priority = next(self._gap_numbers), priority_of(stream)
-        self._near.call(self._home.send, Piece(self._gap_publisher, number, batch, priority, 0))
+    def _tell_of_lapse(self, only_for: dict[str, list[str]]) -> None:
+        self._tell_of_gap(f"{self.crossing.peer.name}/*", 0, None, "lapsed", only_for)
+
+    def _tell_of_gap(self, *gap: Any) -> None:
+        self._near.call(self._home.tell_of_gap, *gap)
         self._facts["gaps"] += 1
+
+    @property
+    def _max_size(self) -> int:
+        return self._server.cluster.brokers[self._server.name].limits.max_event_size

@@ -16,11 +16,15 @@ from contrada.router.core.edge.absences import ABSENCE_SECONDS
 
 ALL = frozenset({str(EVERYTHING)})
 MAX_NOTES = 10_000
+MAX_KEYS = 100_000
+"""Past `MAX_NOTES` a note stands for everything, and past this its owner is not remembered."""
 # A filter that is lost with a link may be withdrawn just before word of the failure comes.
 LINGER_SECONDS = 1.0
 
 _MAX_FILTERS = 10_000
+_SAVE_CLOCK_SECONDS = 10.0
 _STORED_FILTERS, _STORED_NOTES = "filters", "notes"
+_STORED_CLOCK, _STORED_LAPSED = "clock", "lapsed"
 _OVERFLOW = ""
 
 
@@ -36,25 +40,39 @@ class Interest:
         self._was_known = True
         self._leaving = dict.fromkeys(self._stored, now.steady + ABSENCE_SECONDS)
         self._notes: dict[str, tuple[list[str], float]]
-        """Filters, and until when by the wall clock."""
-        self._notes = cbor2.loads(store.load_cursor(_STORED_NOTES) or b"\xa0")
+        """Filters, and until when by `_clock`."""
+        self._notes = cbor2.loads((notes := store.load_cursor(_STORED_NOTES)) or b"\xa0")
+        self.is_new = notes is None
+        """No note can have lapsed yet."""
+        self._lapsed: dict[str, None] = cbor2.loads(store.load_cursor(_STORED_LAPSED) or b"\xa0")
+        """The keys of the latest notes to lapse, oldest first."""
         self._noted: frozenset[str] | None = None
         self._next_expiry = math.inf
+        clock = store.load_cursor(_STORED_CLOCK)
+        self._clock_less_steady = (cbor2.loads(clock) if clock else now.wall) - now.steady
+        self._clock_saved_at = -math.inf
 
-    def note(self, key: str, payload: bytes, expires_at: float) -> None:
-        try:
-            filters = None if cbor.excess(payload) else cbor.decode(payload)
-        except ProtocolError:
-            return
-        if not (isinstance(filters, list) and all(type(each) is str for each in filters)):
-            return
-        if not filters:
-            self._notes.pop(key, None)
-        elif key in self._notes or len(self._notes) < MAX_NOTES:
-            self._notes[key] = filters, expires_at
+    def holds(self, key: str) -> bool:
+        return key in self._notes
+
+    def has_lapsed(self, key: str) -> bool:
+        return key in self._lapsed and key not in self._notes
+
+    def note(
+        self, key: str, filters: list[str], seconds: float, now: Instant, is_old: bool = False
+    ) -> None:
+        """An old note's time may have been cut short by a step of its origin's clock."""
+        end = self._clock(now) + seconds
+        if key not in self._notes and len(self._notes) >= MAX_NOTES and filters:
+            filters = list(ALL)
+            if len(self._notes) >= MAX_KEYS:
+                key, is_old = _OVERFLOW, True
+        if is_old and key in self._notes:
+            end = max(end, self._notes[key][1])
+        if filters:
+            self._notes[key] = filters, end
         else:
-            earlier = self._notes.get(_OVERFLOW, ([], expires_at))[1]
-            self._notes[_OVERFLOW] = list(ALL), max(earlier, expires_at)
+            self._notes.pop(key, None)
         self._noted = None
 
     def texts(self, wanted: Set[str], is_known: bool, now: Instant) -> frozenset[str]:
@@ -70,20 +88,42 @@ class Interest:
         if (known := frozenset(self._leaving).union(self._wanted)) != self._stored:
             self._store.save_cursor(_STORED_FILTERS, cbor2.dumps(sorted(known)))
             self._stored = known
-        texts = known.union(wanted, self._durable_texts(now.wall))
+        texts = known.union(wanted, self._durable_texts(self._clock(now)))
         return ALL if len(texts) > _MAX_FILTERS else texts
 
     def forget(self) -> None:
-        self._store.delete_cursor(_STORED_FILTERS)
-        self._store.delete_cursor(_STORED_NOTES)
+        for name in (_STORED_FILTERS, _STORED_NOTES, _STORED_LAPSED):
+            self._store.delete_cursor(name)
 
-    def _durable_texts(self, wall: float) -> frozenset[str]:
-        if self._noted is None or self._next_expiry <= wall:
-            notes = self._notes = {key: n for key, n in self._notes.items() if n[1] > wall}
+    def _clock(self, now: Instant) -> float:
+        """It stands still while the broker is down, as only the wall clock could say how long."""
+        return float(self._clock_less_steady + now.steady)
+
+    def _durable_texts(self, clock: float) -> frozenset[str]:
+        if self._notes and clock > self._clock_saved_at + _SAVE_CLOCK_SECONDS:
+            self._store.save_cursor(_STORED_CLOCK, cbor2.dumps(clock))
+            self._clock_saved_at = clock
+        if self._noted is None or self._next_expiry <= clock:
+            notes = {key: note for key, note in self._notes.items() if note[1] > clock}
+            if lapsed := self._notes.keys() - notes.keys():
+                self.is_new = False
+                self._lapsed = dict.fromkeys([*self._lapsed, *lapsed][-MAX_NOTES:])
+                self._store.save_cursor(_STORED_LAPSED, cbor2.dumps(self._lapsed))
+            self._notes = notes
             self._store.save_cursor(_STORED_NOTES, cbor2.dumps(notes))
             self._next_expiry = min((end for _, end in notes.values()), default=math.inf)
             self._noted = frozenset(text for texts, _ in notes.values() for text in texts)
         return self._noted
+
+
+def filters_in(note: bytes) -> list[str] | None:
+    """None if it is no note."""
+    try:
+        filters = None if cbor.excess(note) else cbor.decode(note)
+    except ProtocolError:
+        return None
+    is_sound = isinstance(filters, list) and all(type(each) is str for each in filters)
+    return filters if is_sound else None
 
 
 class Summary:

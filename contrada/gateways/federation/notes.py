@@ -10,9 +10,9 @@ from contrada.client.driving.clock import unstepped
 from contrada.covering.advertisement import Offer
 from contrada.covering.marks import EXPIRES, KEY, TO
 from contrada.errors import Error
-from contrada.gateways.federation.interest import MAX_NOTES
+from contrada.gateways.federation.interest import MAX_KEYS, MAX_NOTES
 from contrada.gateways.federation.sessions import connected_home
-from contrada.protocol.federation import NOTES, RENEWALS_PER_EXPIRY, TO_NOTES
+from contrada.protocol.federation import CONTINUES, NOTES, RENEWALS_PER_EXPIRY, TO_NOTES
 from contrada.protocol.instant import microseconds
 from contrada.protocol.offers import REPLIES
 from contrada.protocol.priorities import NORMAL
@@ -20,20 +20,22 @@ from contrada.router.core.effects import Note
 from contrada.router.server.broker import Server
 
 _RETRY_SECONDS = 1.0
-_OFFER = Offer(REPLIES.filter & TO_NOTES, frozenset())
+_OFFER = Offer(REPLIES.filter & TO_NOTES, frozenset({CONTINUES}))
 
 
 class Notary:
     def __init__(self, server: Server) -> None:
         self._server = server
-        self._unsent: dict[str, list[str]] = {}
+        self._unsent: dict[str, Note] = {}
         self._has_work = trio.Event()
         server.on_note = self._take
 
     def _take(self, note: Note) -> None:
+        if (earlier := self._unsent.get(note.key)) and earlier.filters:
+            note.continues &= earlier.continues
         # With more than this, the gateways ask for everything anyway.
-        if len(self._unsent) <= 2 * MAX_NOTES or note.key in self._unsent:
-            self._unsent[note.key] = note.filters
+        if len(self._unsent) <= MAX_KEYS or earlier:
+            self._unsent[note.key] = note
             self._has_work.set()
 
     async def run(self, nonce: int) -> None:
@@ -56,17 +58,17 @@ class Notary:
                 limits = server.cluster.brokers[server.name].limits
                 # Its subscription may stay open until just before the next renewal.
                 seconds = limits.forget_after * (1 + 1 / RENEWALS_PER_EXPIRY)
-                for key, filters in notes.items():
+                for key, note in notes.items():
                     expiry = microseconds(unstepped().steady + seconds)
                     marks: dict[str, object] = {KEY: NOTES + key, EXPIRES: expiry, TO: NOTES}
-                    payload = cbor2.dumps(filters)
+                    payload = cbor2.dumps(note.filters)
                     if len(payload) > limits.max_event_size // 2:
                         payload = cbor2.dumps(["TRUE"])
-                    while not driver.publish({}, payload, NORMAL, marks):
+                    while not driver.publish({CONTINUES: note.continues}, payload, NORMAL, marks):
                         await driver.room(NORMAL)
                 await driver.flush()
-                for key, filters in notes.items():
-                    if self._unsent[key] is filters:
+                for key, note in notes.items():
+                    if self._unsent[key] is note:
                         del self._unsent[key]
                 if not self._unsent:
                     await self._has_work.wait()

@@ -1,5 +1,6 @@
 """How far a peer's events have come in. What is stored never runs ahead of our own broker's log."""
 
+import secrets
 from collections import deque
 
 from contrada.client.core.state import State
@@ -7,6 +8,13 @@ from contrada.gateways.cursors import CursorsInMemory
 from contrada.gateways.federation.sessions import Home
 
 CURSOR = "cursor"
+
+
+def secret_in(store: State) -> bytes:
+    """With it, nobody else can publish under a gateway's ids, and so have its events dropped."""
+    if (secret := store.load_cursor("secret")) is None:
+        store.save_cursor("secret", secret := secrets.token_bytes(16))
+    return secret
 
 
 class Place:

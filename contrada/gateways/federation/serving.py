@@ -15,6 +15,7 @@ from contrada.gateways.cursors import CursorsInMemory
 from contrada.gateways.federation.crossing import Crossing
 from contrada.gateways.federation.importer import IDLE_AT, Importer
 from contrada.gateways.federation.interest import Interest
+from contrada.gateways.federation.merger import Merger, has_merged, merging_broker
 from contrada.gateways.federation.notes import Notary
 from contrada.gateways.federation.place import CURSOR
 from contrada.gateways.wording import one_line
@@ -34,10 +35,17 @@ async def serve_federation(
 ) -> None:
     """Run until cancelled. It has started once every gateway hears of new subscriptions."""
     gateways: dict[str, _Gateway] = {}
+    is_merging = False
     async with trio.open_nursery() as nursery:
         nursery.start_soon(Notary(server).run, secrets.randbits(61))
 
         def start_new() -> None:
+            nonlocal is_merging
+            if not is_merging and (
+                merging_broker(server.cluster) == server.name or has_merged(server)
+            ):
+                is_merging = True
+                nursery.start_soon(Merger(server).run)
             for name in server.cluster.peers:
                 if name not in gateways and _crossing(server, name):
                     gateways[name] = _Gateway(server, name)

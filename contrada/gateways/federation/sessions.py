@@ -3,6 +3,7 @@
 import contextlib
 import secrets
 from collections.abc import AsyncIterator, Callable
+from itertools import count
 
 import trio
 
@@ -11,17 +12,24 @@ from contrada.client.core.session import Session
 from contrada.client.core.state import State
 from contrada.client.driving.connection import Connection
 from contrada.client.driving.driver import Driver
+from contrada.covering.advertisement import Offer
 from contrada.covering.filter import EVERYTHING
+from contrada.covering.marks import TO
 from contrada.errors import DisconnectedError, ProtocolError, RefusedError
 from contrada.gateways.federation.crossing import Piece
 from contrada.gateways.local import dialler
 from contrada.protocol import frames
 from contrada.protocol.address import Address
+from contrada.protocol.batch import Batch, Contents
+from contrada.protocol.federation import FILTERS, GAP, GAPS, OWNERS, TO_GAPS, read_gap
 from contrada.protocol.frames import Frame
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.limits import WINDOW_SIZE
-from contrada.protocol.priorities import PRIORITIES
+from contrada.protocol.offers import REPLIES
+from contrada.protocol.priorities import PRIORITIES, priority_of
 from contrada.router.server.broker import Server
+
+GAPS_OFFER = Offer(REPLIES.filter & TO_GAPS, frozenset({GAP, OWNERS, FILTERS}))
 
 
 class Home(Session):
@@ -37,6 +45,7 @@ class Home(Session):
         self.sent_bytes = [0 for _ in PRIORITIES]
         self._taken_bytes = [0 for _ in PRIORITIES]
         self._attempt = secrets.randbits(62)
+        self._gap_publisher, self._gap_numbers = secrets.token_hex(16), count()
         self._on_wanted = on_wanted
         self._unsent: list[Frame] = []
 
@@ -54,6 +63,22 @@ class Home(Session):
             frames.Publish(publisher, self._attempt, number, batch, priority, clock),
             frames.Checkpoint(self.sent_bytes[priority], priority),
         )
+
+    def tell_of_gap(
+        self,
+        stream: str,
+        start: int,
+        end: int | None,
+        reason: str,
+        only_for: dict[str, list[str]] | None = None,
+    ) -> None:
+        notice = [stream, start, end, reason]
+        if not read_gap(notice):
+            notice = [stream, 0, None, "gone"]
+        event = {TO: GAPS, GAP: notice, **(only_for or {})}
+        batch = Batch(contents=Contents(tuple(event), [list(event.values())], None))
+        number = next(self._gap_numbers)
+        self.send(Piece(self._gap_publisher, number, batch, priority_of(stream), 0))
 
     def watch(self, advertisement: int) -> Request:
         return self._requests.make(lambda n: [frames.Watch(n, advertisement, 0, False)])

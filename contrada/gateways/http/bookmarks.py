@@ -13,7 +13,6 @@ It is not signed. It says only where to read, and the reader's permission says w
 import base64
 import re
 import secrets
-import time
 import zlib
 from collections import deque
 from collections.abc import Callable
@@ -38,6 +37,7 @@ MAX_PUBLISHERS = 32
 _MAX_SPANS_EACH = 4
 _MAX_RECORD_SIZE = (MAX_LENGTH - 16) * 3 // 4
 _CHECKSUM_SIZE = 4
+_SKEW_SECONDS = 5
 _FORM = re.compile(r"1\.([A-Za-z0-9_-]+)\.([0-9]{1,4})")
 _HEXADECIMAL = re.compile(r"(?:[0-9a-f]{2})+")
 
@@ -45,10 +45,12 @@ _HEXADECIMAL = re.compile(r"(?:[0-9a-f]{2})+")
 class Bookmark(Ledger):
     """A ledger that is stored nowhere."""
 
-    def __init__(self, cluster: str, start: Start, now: Instant, is_dated: bool = False) -> None:
-        """With `is_dated`, each text says when it was made."""
+    def __init__(
+        self, cluster: str, start: Start, now: Instant, date: Callable[[], int] | None = None
+    ) -> None:
+        """With `date`, each text says when it was made, by seconds that are never set back."""
         self.served_wall = now.wall
-        self._is_dated = is_dated
+        self._date = date
         self.name = secrets.token_hex(8)
         self.steps = deque()
         self.running = []
@@ -91,7 +93,7 @@ class Bookmark(Ledger):
         positions = [(name[skipped:], *place) for name, place in self.cursor.positions.items()]
         spans = [_pack(*each) for each in self.cursor.spans.by_publisher.items()]
         start = [microseconds(self._started_wall), self.start.since_microseconds, self.is_new]
-        start.append(int(time.time()) if self._is_dated else 0)
+        start.append(self._date() if self._date else 0)
         clocks = dict(self.start.clocks or ())
         running = [
             (name, epoch, clocks[name] - epoch) if name in clocks else (name, epoch)
@@ -129,7 +131,9 @@ class Bookmark(Ledger):
             raise InputError(
                 "this is no event id of this cluster: send one unchanged, or none to start afresh"
             ) from None
-        self.served_wall = made or now.wall
+        away = (self._date() if self._date else now.wall) - made if made else 0
+        # A date from the future says that the brokers restarted with their clocks set back.
+        self.served_wall = now.wall - away if away > -_SKEW_SECONDS else 0
         self._started_wall, self.is_new = min(started / 1e6, now.wall), is_new
         known = [each for each in running if knows(each[0])]
         clocks = [(name, clock) for name, _, *read in known for clock in read]

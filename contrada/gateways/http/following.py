@@ -54,7 +54,8 @@ class Follower:
         terms, moment = terms_of(options.for_subscribe()), now()
         start = Start(moment.steady - (terms.replay_seconds or 0), terms.since_microseconds)
         cluster = server.cluster
-        self._bookmark = bookmark = Bookmark(cluster.name, start, moment, bool(cluster.peers))
+        date = server.hybrid_seconds if cluster.peers else None
+        self._bookmark = bookmark = Bookmark(cluster.name, start, moment, date)
         self._gaps: list[Gap] = []
         if last_event_id:
             self._gaps = bookmark.restore(last_event_id, moment, server.knows)

@@ -7,8 +7,9 @@ that is refused because nobody listens, or for what a peer is no longer asked fo
 from collections.abc import Iterable
 from itertools import count
 
-from contrada.covering.filter import Filter
+from contrada.covering.filter import EVERYTHING, Filter
 from contrada.covering.matching.match_index import MatchIndex
+from contrada.protocol.frames import FROM_THE_OLDEST
 from contrada.router.core.context import Context
 from contrada.router.core.edge.clients import Client, Subscription
 from contrada.router.core.routing.propagation import Propagation
@@ -21,6 +22,8 @@ ABSENCE_SECONDS = 60.0
 
 _MAX_FILTERS = 1_000_000
 _MAX_COMPARED = 64
+# A subscription that is older when it is first served looks back, or was made offline.
+_OPENING_SECONDS = 1.0
 
 
 class Absences:
@@ -30,7 +33,6 @@ class Absences:
         self._table = table
         self._propagation = propagation
         self._filters: dict[int, list[Filter]] = {}
-        """Oldest first."""
         self._numbers = count()
         self._held = 0
 
@@ -50,14 +52,14 @@ class Absences:
         kept = (each for each in subscriptions if not (each.mailbox or each.client.user.peer))
         if not (filters := [filter for each in kept for filter in each.standing]):
             return
+        if self._filters and self._held + len(filters) > _MAX_FILTERS:
+            filters = [EVERYTHING]
         context, number = self._context, next(self._numbers)
         self._filters[number] = filters
         self._held += len(filters)
         self._propagation.submit(self._add(number, filters))
         seconds = ABSENCE_SECONDS if context.cluster.peers else MOVE_SECONDS
         context.after(seconds, lambda: self._give_up(number))
-        while self._held > _MAX_FILTERS and len(self._filters) > 1:
-            self._give_up(next(iter(self._filters)))
 
     def _give_up(self, number: int) -> None:
         if filters := self._filters.pop(number, None):
@@ -77,19 +79,22 @@ class Absences:
             yield cost_of(filter)
 
 
-def lapsed_peers(cluster: Cluster, returning: Subscription) -> list[str]:
-    """Those that may have stopped sending for it while it was away."""
-    seconds = ABSENCE_SECONDS
-    if returning.durable:
-        # Any broker may have written its note.
-        seconds = min(broker.limits.forget_after for broker in cluster.brokers.values())
-    resume, asker = returning.resume, cluster.peers.get(returning.client.user.peer)
-    if returning.mailbox or (asker and not asker.transit):
+def lapsed_peers(cluster: Cluster, resumed: Subscription, now: float) -> list[str]:
+    """Those that may not have been sending for it all the while since its start."""
+    resume, asker = resumed.resume, cluster.peers.get(resumed.client.user.peer)
+    if resumed.mailbox or (asker and not asker.transit):
         return []
-    if not (resume.returning and resume.away_seconds > seconds):
+    if resume.returning:
+        # The gateways know whether they still hold a durable one's note.
+        has_lapsed = not resumed.durable and resume.away_seconds > ABSENCE_SECONDS
+    elif resume.since_microseconds is not None:
+        has_lapsed = resume.since_microseconds != FROM_THE_OLDEST
+    else:
+        has_lapsed = now - resumed.started_at > _OPENING_SECONDS
+    if not has_lapsed:
         return []
-    filters = returning.filters
+    filters = resumed.filters
     if len(filters) > _MAX_COMPARED:
-        filters = (returning.client.user.subscribe,)
+        filters = (resumed.client.user.subscribe,)
     sources = (peer for peer in cluster.peers.values() if peer is not asker)
     return [peer.name for peer in sources if any(map(peer.imports.overlaps, filters))]

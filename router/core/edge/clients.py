@@ -1,5 +1,6 @@
 """A broker's own clients, and what each holds."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -83,6 +84,7 @@ class Subscription:
         "mailbox",
         "may_return",
         "number",
+        "owed_from",
         "paused",
         "resume",
         "running",
@@ -104,6 +106,8 @@ class Subscription:
         """It takes events from the moment that `subscribe` is answered."""
         self.paused = self.began_in_force = False
         self.started_at = 0.0
+        self.owed_from = -math.inf
+        """For a peer: what was quenched before then, nobody there was yet waiting for."""
         self.resume = FROM_NOW
         """Without its cursor."""
         self.running: Sequence[tuple[str, int]] = ()

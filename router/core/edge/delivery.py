@@ -22,7 +22,7 @@ from contrada.protocol.frames import (
 from contrada.protocol.limits import HEARTBEAT_SECONDS
 from contrada.protocol.priorities import origin_of, priority_of
 from contrada.router.core.context import Context
-from contrada.router.core.edge.border import hears_from_peers
+from contrada.router.core.edge.border import concerned
 from contrada.router.core.edge.clients import Client, Clients, Subscription
 from contrada.router.core.edge.thinner import Thinner
 from contrada.router.core.recovery.streams import Feed
@@ -91,9 +91,7 @@ class Delivery:
     def _pass_on_gap(self, notice: Events, subscriptions: list[Subscription]) -> None:
         """A gap at a peer was logged as an event, so that it reaches those who come back later."""
         if gap := read_gap(notice.batch.column(GAP)[0]):
-            cluster = self._context.cluster
-            hearers = (s for s in subscriptions if hears_from_peers(cluster, s.client))
-            self.missed_in(*gap, hearers)
+            self.missed_in(*gap, concerned(self._context.cluster, notice.batch, subscriptions))
 
     def flush(self, subscriptions: Iterable[Subscription]) -> None:
         """Send what is being held for thinning."""

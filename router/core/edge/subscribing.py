@@ -39,7 +39,7 @@ class Subscribing:
     mailbox_guards: list[Callable[[Client, Subscribe], str | None]]
     """Each may give a reason to refuse a subscription to a mailbox."""
     implied_by: Callable[[Subscription], tuple[Filter, ...]]
-    on_durable: Callable[[Client, str, Iterable[Filter]], None]
+    on_durable: Callable[[Client, str, Iterable[Filter], bool], None]
     on_closed: Callable[[Subscription], None]
 
     def __init__(
@@ -106,9 +106,11 @@ class Subscribing:
                 return
             filters[filter] = None
             yield cost_of(filter)
-        if subscription.durable:
-            self.on_durable(client, subscription.durable, filters)
         is_new = number not in client.subscriptions
+        if subscription.durable:
+            returns = (request.resume or FROM_NOW).returning
+            continues = returns if is_new else bool(subscription.filters)
+            self.on_durable(client, subscription.durable, filters, continues)
         client.subscriptions[number] = subscription
         yield from self._replace(subscription, filters, self.implied_by(subscription))
         self._follower.refilter(subscription)
@@ -116,7 +118,7 @@ class Subscribing:
 
     def _unsubscribe(self, client: Client, request: Unsubscribe) -> Work:
         if request.durable:
-            self.on_durable(client, request.durable, ())
+            self.on_durable(client, request.durable, (), False)
         if subscription := client.subscriptions.pop(request.subscription, None):
             self.on_closed(subscription)
             self._follower.stop(subscription)

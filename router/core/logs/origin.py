@@ -235,6 +235,10 @@ class Origin:
         """One past the highest number that is logged for it."""
         return self._publishers.get(publisher_alias(publisher), 0)
 
+    def is_logging(self, publisher: str) -> bool:
+        """Whether some of its events wait for a commit."""
+        return self._expected(publisher_alias(publisher)) > self.next_number(publisher)
+
     def _expected(self, publisher: str) -> int:
         for commit in (self._gathering, self._committing):
             if commit and publisher in commit.publishers:

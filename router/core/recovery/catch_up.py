@@ -20,6 +20,7 @@ from itertools import count
 
 from contrada.protocol.batch import Batch
 from contrada.protocol.expiry import later
+from contrada.protocol.federation import ONWARD_SECONDS
 from contrada.protocol.frames import (
     IN_STATE,
     Begin,
@@ -108,9 +109,11 @@ class CatchUp:
         cursor = {stream: Position(epoch, sequence) for stream, epoch, sequence in resume.cursor}
         subscription.started_at = subscription.client.welcomed_at - resume.age_seconds
         subscription.resume = resume._replace(cursor=[])
+        if subscription.client.user.peer and resume.age_seconds <= 0 and not resume.returning:
+            subscription.owed_from = subscription.started_at + ONWARD_SECONDS
         if resume.returning:
             subscription.running = resume.running or ()
-        for peer in lapsed_peers(self._context.cluster, subscription):
+        for peer in lapsed_peers(self._context.cluster, subscription, self._context.now.steady):
             self._delivery.missed_in(f"{peer}/*", Loss(0, None, "lapsed"), [subscription])
         is_older = self._epoch_at_start(self._context.name, subscription) != self._context.epoch
         if resume.returning and is_older:
@@ -124,6 +127,10 @@ class CatchUp:
         return cursor
 
     def refilter(self, subscription: Subscription) -> None:
+        feeds = self._streams.feeds.values()
+        is_peers = subscription.active and subscription.client.user.peer
+        if is_peers and not any(subscription in feed.behind for feed in feeds):
+            subscription.owed_from = self._context.now.steady + ONWARD_SECONDS
         for feed, recovery in self._recoveries.items():
             if recovery.fetching.pop(subscription, None) is not None:
                 self._due[feed] = None

@@ -17,12 +17,13 @@ _COST_OF_A_COMPARISON = 50
 
 
 def came_after_start(notice: Quenched, subscription: Subscription, origin: str, now: float) -> bool:
-    resume = subscription.resume
+    resume, quenched_at = subscription.resume, now - notice.age_microseconds / 1e6
+    if quenched_at < subscription.owed_from:
+        return False
     since = resume.since_microseconds or dict(resume.clocks or ()).get(origin)
     if since is not None:
         return notice.microseconds >= since
     was_in_force = subscription.began_in_force and origin in dict(subscription.running)
-    quenched_at = now - notice.age_microseconds / 1e6
     return quenched_at >= subscription.started_at + (_SURE_SECONDS if was_in_force else 0)
 
 

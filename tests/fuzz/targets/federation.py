@@ -10,7 +10,7 @@ from contrada.covering.marks import EXPIRES, FROM, GROUP, ID, KEY, MQTT, PARTIAL
 from contrada.errors import ProtocolError
 from contrada.gateways.cursors import CursorsInMemory
 from contrada.gateways.federation.crossing import Crossing, Oversized, Translator
-from contrada.gateways.federation.interest import Interest, Summary
+from contrada.gateways.federation.interest import Interest, Summary, filters_in
 from contrada.protocol.batch import Batch
 from contrada.protocol.event import unpack
 from contrada.protocol.federation import VIA
@@ -40,7 +40,7 @@ WORDS = [cbor2.dumps(name) for name in [*sorted(OURS), KEY, TO, VIA + "shop", VI
 
 def _check_note(data):
     store = CursorsInMemory()
-    (interest := Interest(store, NOW)).note("key", data, NOW.wall + 1)
+    (interest := Interest(store, NOW)).note("key", filters_in(data) or [], 1, NOW)
     texts = interest.texts(set(), True, NOW)
     assert Interest(store, NOW).texts(set(), True, NOW) == texts
     for text in Summary(CROSSING).of(texts):

@@ -1,0 +1,199 @@
+"""Letting in one copy of an event that several peers relay.
+
+Peers may have different borders, and may each pass on a different part of a stream. So one broker
+decides, event by event. The borders log what is relayed as *parcels* for that broker's mailbox,
+which no subscription gets. It publishes the first copy of each event in them.
+
+- An event is recorded, with its number, before it is published. After a crash, those that our log
+  lacks are struck off again, and their parcels are read anew.
+- A copy can only be the first once a log of ours has it. So no event waits for a path that failed.
+"""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from hashlib import blake2b
+from itertools import islice
+
+import cbor2
+import trio
+
+from contrada.client.core.receiving.cursor import Gap, Start
+from contrada.client.core.receiving.inbox import Inbox
+from contrada.client.core.receiving.ledger import Ledger
+from contrada.client.core.receiving.terms import Terms
+from contrada.client.core.state import State
+from contrada.client.driving.clock import now
+from contrada.client.driving.driver import Driver
+from contrada.client.driving.state_file import StateFile
+from contrada.covering.advertisement import Offer
+from contrada.covering.filter import Filter
+from contrada.covering.marks import FROM, ID, TO
+from contrada.errors import Error
+from contrada.gateways.cursors import CursorsInMemory
+from contrada.gateways.federation.crossing import Piece
+from contrada.gateways.federation.place import CURSOR, Place, secret_in
+from contrada.gateways.federation.relayed import Relayed
+from contrada.gateways.federation.sessions import GAPS_OFFER, Home, connected_home
+from contrada.protocol.batch import Batch, Contents
+from contrada.protocol.event import Event
+from contrada.protocol.federation import NOTHING, PARCELS
+from contrada.protocol.frames import FROM_THE_OLDEST
+from contrada.protocol.offers import REPLIES
+from contrada.protocol.priorities import NAMES, PRIORITIES, priority_of, stream_name
+from contrada.protocol.reasons import first_error
+from contrada.router.server.broker import Server
+from contrada.topology.model import Cluster
+
+logger = logging.getLogger("contrada.broker")
+
+WRAPPING_SIZE = 128
+PARCELS_OFFER = Offer(REPLIES.filter & Filter(f""""{TO}" LIKE '{PARCELS}%'"""), frozenset())
+
+_IMPORTED = Offer(Filter(f'"{FROM}" IS NOT NULL'))
+_STATE_FILE, _RELAYED_FILE = "merger.sqlite", "relayed.sqlite"
+_LOGGED = "logged"
+_TICK_SECONDS = 0.25
+_RETRY_SECONDS = 1.0
+_EVENTS_PER_COMMIT = 2000
+
+
+def merging_broker(cluster: Cluster) -> str | None:
+    """None if events can come by one path only."""
+    borders = [peer.broker for peer in cluster.peers.values() if peer.imports != NOTHING]
+    if len(borders) < 2:
+        return None
+    return min(borders, key=lambda name: (not cluster.brokers[name].data_dir, name))
+
+
+def has_merged(server: Server) -> bool:
+    """If so, parcels may still wait for it, whatever the file says now."""
+    folder = server.cluster.brokers[server.name].data_dir
+    return bool(folder and (folder / _STATE_FILE).exists())
+
+
+def wrapped(piece: Piece, broker: str) -> Piece:
+    """It takes the number of its last event."""
+    parcel = Batch(contents=Contents((TO,), [[_mailbox(broker)]], [piece.batch.body]))
+    return piece._replace(batch=parcel, number=piece.number + len(piece.batch.contents.rows) - 1)
+
+
+def _mailbox(broker: str) -> str:
+    return PARCELS + blake2b(broker.encode(), digest_size=8).hexdigest()
+
+
+class Merger:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._folder = server.cluster.brokers[server.name].data_dir
+        self._began = now().steady
+
+    async def run(self) -> None:
+        server, folder, last_error = self._server, self._folder, ""
+        with contextlib.ExitStack() as stack:
+            store: State | None = None if folder else CursorsInMemory()
+            relayed = None
+            while True:
+                try:
+                    if store is None and folder:
+                        file = StateFile(folder / _STATE_FILE)
+                        store = stack.enter_context(contextlib.closing(file))
+                    if relayed is None:
+                        relayed = Relayed(folder and folder / _RELAYED_FILE)
+                        stack.callback(relayed.close)
+                    assert store is not None
+                    await self._serve(store, relayed)
+                except* Error as errors:
+                    if (error := str(first_error(errors))) != last_error and not server.trouble:
+                        logger.warning("%s: relayed events must wait: %s", server.name, error)
+                    last_error = error
+                await trio.sleep(_RETRY_SECONDS)
+
+    async def _serve(self, store: State, relayed: Relayed) -> None:
+        server = self._server
+        home = self._home = Home("merger of relayed events", lambda: None)
+        self._publisher, place = secret_in(store).hex(), Place(store, home)
+        while server.is_logging(self._publisher):
+            await trio.sleep(_TICK_SECONDS)
+        relayed.go_on_from(self._logged(store))
+        async with connected_home(server, home) as driver, trio.open_nursery() as nursery:
+            self._driver: Driver = driver
+            for offer in (GAPS_OFFER, _IMPORTED):
+                await driver.answer(driver.call(home.advertise, offer)[1])
+            nursery.start_soon(self._pump, self._subscribe(place), relayed)
+            try:
+                while not home.end:
+                    self._logged(store)
+                    place.store()
+                    await trio.sleep(_TICK_SECONDS)
+                raise home.end
+            finally:
+                place.store()
+
+    def _logged(self, store: State) -> list[int]:
+        """Our next numbers. They are stored too, as a log forgets a publisher that is long idle."""
+        stored = cbor2.loads(store.load_cursor(_LOGGED) or cbor2.dumps([0] * len(PRIORITIES)))
+        logged = [max(stored[p], self._server.next_number(self._publisher, p)) for p in PRIORITIES]
+        if logged != stored:
+            store.save_cursor(_LOGGED, cbor2.dumps(logged))
+        return logged
+
+    def _subscribe(self, place: Place) -> Inbox:
+        # Other borders may have begun before us. With no disk, what we merged before would repeat.
+        start = Start(self._began, FROM_THE_OLDEST if self._folder else None)
+        ledger = Ledger(CURSOR, place.read, start, now())
+        self._is_new = ledger.is_new
+        if ledger.is_new and not self._folder:
+            for border in self._server.cluster.brokers.keys() - {self._server.name}:
+                self._on_gap(Gap(f"/{border}", 0, None, "restarted"))
+        mailbox = _mailbox(self._server.name)
+        terms = Terms(manual_ack=True, replay_seconds=0, local=True, mailbox=mailbox, ledger=ledger)
+        inbox, _ = self._driver.call(self._home.subscribe, [""], terms, now())
+        inbox.on_gap = self._on_gap
+        return inbox
+
+    async def _pump(self, inbox: Inbox, relayed: Relayed) -> None:
+        driver, home = self._driver, self._home
+        while True:
+            await driver.readable(inbox, None)
+            await driver.until(home.outbox, lambda: home.has_room)
+            parcels: list[tuple[Event, Batch]] = []
+            ids: list[tuple[int, bytes]] = []
+            # They are acknowledged by hand, so that several can share a commit.
+            while len(ids) < _EVENTS_PER_COMMIT and (events := driver.read(inbox, many=True)):
+                for parcel in events:
+                    parcels.append((parcel, batch := Batch(parcel.payload or b"")))
+                    ids += ((NAMES.index(parcel.priority), id) for id in _ids(batch))
+            numbers = iter(await trio.to_thread.run_sync(relayed.admit, ids))
+            for parcel, batch in parcels:
+                given = enumerate(islice(numbers, len(batch.contents.rows)))
+                if new := {at: number for at, number in given if number is not None}:
+                    self._publish(parcel, batch.part(list(new)), min(new.values()))
+                parcel.ack()
+
+    def _publish(self, parcel: Event, batch: Batch, number: int) -> None:
+        stamp = parcel._source.stamp
+        clock = parcel._source.clock_offset + now().steady * 1e6 if stamp.sent_microseconds else 0
+        priority = priority_of(stamp.origin)
+        piece = Piece(self._publisher, number, batch, priority, int(max(clock, 0)))
+        limit = self._server.cluster.brokers[self._server.name].limits.max_event_size
+        if len(batch.body) <= limit:
+            self._driver.call(self._home.send, piece)
+        else:
+            self._on_gap(Gap(parcel.origin, 0, None, "oversized", parcel.priority))
+
+    def _on_gap(self, gap: Gap) -> None:
+        """Parcels are lost. It does not say whose, so it counts for each peer of that border."""
+        border = gap.origin.partition("/")[2]
+        if self._is_new and (border, gap.reason, gap.start) == (self._server.name, "expired", 0):
+            return  # Our own log is older than our first parcel.
+        for peer in self._server.cluster.peers_of(border).values():
+            if peer.imports != NOTHING:
+                stream = stream_name(f"{peer.name}/*", NAMES.index(gap.priority))
+                self._driver.call(self._home.tell_of_gap, stream, 0, None, gap.reason)
+
+
+def _ids(batch: Batch) -> Iterator[bytes]:
+    """A peer chooses its ids, so they count only within the cluster of their origin."""
+    for origin, id in zip(batch.column(FROM), batch.column(ID), strict=True):
+        yield blake2b(f"{origin.partition('/')[0]}/{id}".encode(), digest_size=16).digest()
