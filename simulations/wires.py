@@ -7,7 +7,7 @@ from typing import Protocol
 
 from contrada.protocol import frames
 from contrada.protocol.frames import Frame
-from contrada.protocol.wire import encode
+from contrada.protocol.wire import Fragments, encode
 from contrada.simulations.clock import Clock
 
 _UNCOUNTED = {frames.Hello, frames.Welcome, frames.Heartbeat, frames.Goodbye}
@@ -58,6 +58,7 @@ class Wire:
     """One direction of a connection."""
 
     __slots__ = (
+        "_fragments",
         "_has_bandwidth",
         "_receiver",
         "_traffic",
@@ -74,6 +75,7 @@ class Wire:
         self.hops = hops
         self.broken = False
         self._has_bandwidth = any(hop.bytes_per_second for hop in hops)
+        self._fragments = Fragments()
         self._traffic = traffic
         self._receiver = receiver
         # Frames that arrive at one instant arrive together, as in one read from a socket.
@@ -82,7 +84,9 @@ class Wire:
     def send(self, frame: Frame) -> None:
         if self.broken:
             return
-        traffic, kind = self._traffic, type(frame)
+        # What a frame holds is counted with its last fragment.
+        whole = (type(frame) is frames.Fragment and self._fragments.join(frame)) or frame
+        traffic, kind = self._traffic, type(whole)
         time = traffic.clock.now
         size = 0
         if self.hops and not traffic.warming_up:
@@ -94,7 +98,7 @@ class Wire:
                     time = hop.free_at = max(time, hop.free_at) + size / hop.bytes_per_second
                 time += hop.delay_seconds
                 if is_counted:
-                    _count(hop, frame, size)
+                    _count(hop, whole, size)
         if kind in _SIGNS_OF_HEALING:
             traffic.last_healing = max(time, traffic.last_healing)
         if not self._underway or self._underway[-1][0] != time:

@@ -8,7 +8,7 @@ import cbor2
 
 from contrada.errors import ProtocolError
 from contrada.protocol import cbor
-from contrada.protocol.frames import Compressed, Frame
+from contrada.protocol.frames import Compressed, Fragment, Frame
 from contrada.protocol.layouts import from_array, to_array
 from contrada.protocol.limits import MAX_CONTAINERS, MAX_FRAME_SIZE, MAX_REQUEST_SIZE
 
@@ -97,6 +97,25 @@ class FrameReader:
             if size > MAX_CONTAINERS and (limit := cbor.excess(body, scale=scale)):
                 raise ProtocolError(f"a frame is over the limit of {limit}")
             yield from_array(cbor.decode(body))
+
+
+class Fragments:
+    """Puts together the frames that one connection brings in parts."""
+
+    def __init__(self) -> None:
+        self._readers: dict[int, FrameReader] = {}
+
+    def join(self, fragment: Fragment) -> Frame | None:
+        """The frame that this completes, if any."""
+        if fragment.first:
+            self._readers[fragment.priority] = FrameReader()
+        if (reader := self._readers.get(fragment.priority)) is None:
+            raise ProtocolError("a fragment came without its first")
+        if frame := next(reader.feed(fragment.data), None):
+            del self._readers[fragment.priority]
+        if isinstance(frame, Fragment):
+            raise ProtocolError("a fragment may not hold another")
+        return frame
 
 
 def _too_large(head: bytes, max_size: int) -> str:

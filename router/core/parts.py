@@ -52,9 +52,9 @@ class Parts:
             context, (v for v in stored if v.user != SPANS), durable
         )
         self.table = table = Table()
-        self.surveys = surveys = Surveys(context.name)
+        self.surveys = surveys = Surveys(context)
         self.membership = membership = Membership(context, [p for p in PRIORITIES if logs[p].head])
-        self.propagation = propagation = Propagation(table)
+        self.propagation = propagation = Propagation(context, table)
         self.peers = peers = Peers(context, membership, propagation)
         self.clients = clients = Clients(context)
         self.border = Border(context, clients)

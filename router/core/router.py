@@ -120,7 +120,7 @@ class Router:
         if known.party:
             known.silent_beats = 0
         try:
-            for frame in arrived:
+            for frame in known.channel.whole_frames(arrived):
                 if self._turns.is_busy and self._must_wait(known, frame):
                     known.backlog.add(partial(self._handle_late, known, frame, now.steady))
                     continue

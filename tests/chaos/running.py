@@ -16,6 +16,7 @@ from contrada.router.core.logs.log import Log
 from contrada.router.core.recovery import pages
 from contrada.router.core.routing import propagation
 from contrada.router.core.transport import connections, lane
+from contrada.router.core.transport import window as windows
 from contrada.router.disk_log import DiskLog
 from contrada.simulations.broker_node import BrokerNode
 from contrada.simulations.run import no_collections
@@ -44,7 +45,9 @@ def run_trial(seed, kind=None, check=None):
     window = rng.choice([600, 3000, 10**6])
     sizes = [
         (lane, "WINDOW_SIZE", window),
-        (lane, "_CHECKPOINT_SPACING", window // 4),
+        (windows, "FIRST_SIZE", least := rng.choice([300, 4096])),
+        (windows, "LEAST_SIZE", least),
+        (propagation, "PATIENCE_SECONDS", rng.choice([0.001, 0.02, 1.0])),
         (pages, "PAGE_SIZE", rng.choice([1, 1000, 10**5])),
         (parts, "TAIL_SIZE", rng.choice([800, 10**6])),
         (propagation, "_SLICE", rng.choice([1, 400])),

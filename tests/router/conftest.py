@@ -1,7 +1,7 @@
 import pytest
 
 from contrada.router.core.routing import propagation
-from contrada.router.core.transport import lane
+from contrada.router.core.transport import lane, window
 
 
 @pytest.fixture
@@ -11,7 +11,12 @@ def tiny_slices(monkeypatch):
 
 
 @pytest.fixture
+def open_windows(monkeypatch):
+    """As if each link had already shown itself to be fast."""
+    monkeypatch.setattr(window, "FIRST_SIZE", lane.WINDOW_SIZE)
+
+
+@pytest.fixture
 def tiny_windows(monkeypatch):
     """Events queue as soon as two or three are unanswered."""
     monkeypatch.setattr(lane, "WINDOW_SIZE", 600)
-    monkeypatch.setattr(lane, "_CHECKPOINT_SPACING", 150)

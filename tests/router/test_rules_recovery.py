@@ -199,7 +199,7 @@ def test_a_subscription_ignores_the_live_feed_until_its_fence():
     assert (live.received, late.received) == ([0, 1, 2], [0, 1, 2])
 
 
-def test_a_link_carries_no_live_events_until_a_fence_has_crossed_it():
+def test_a_link_carries_no_live_events_until_a_fence_has_crossed_it(open_windows):
     network = chain("a", "b")
     publisher, subscriber = Publisher(network, "a"), Subscriber(network, "b")
     publisher.publish(0)

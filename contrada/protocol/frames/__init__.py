@@ -24,7 +24,7 @@ Request = Subscribe | Unsubscribe | Advertise | Unadvertise | Survey
 
 Frame = (
     (Hello | Welcome | Heartbeat | Goodbye | Compressed)
-    | (Publish | Unlogged | Events | Deliver | Checkpoint | Taken)
+    | (Publish | Unlogged | Events | Deliver | Checkpoint | Taken | Fragment)
     | (MoreFilters | Request | Pause | Report | Done | Refused)
     | (Watch | Unwatch | Wanted | Heard | Lease)
     | (Progress | Pending | Missed)

@@ -9,6 +9,8 @@ OLDEST_VERSION = 1
 NEWEST_VERSION = 1
 COMPRESSION = "zlib"
 """The capability to read `Compressed`."""
+FRAGMENTS = "fragments"
+"""The capability to read `Fragment`."""
 
 # The codes of `Goodbye`
 NAME_TAKEN = "name-taken"

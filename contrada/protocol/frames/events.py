@@ -99,6 +99,16 @@ class Taken:
     """The hybrid clock, for a publisher that sets fences."""
 
 
+@dataclass(slots=True)
+class Fragment:
+    """The next bytes of a frame that is too large for a slow link to carry without a break."""
+
+    data: bytes
+    first: bool
+    """It begins a frame. One of this priority that is unfinished has been given up."""
+    priority: Rank
+
+
 # These travel among the deliveries.
 
 

@@ -24,6 +24,8 @@ class Begin:
 @dataclass(slots=True)
 class Interrupt:
     origins: list[str]
+    keeps_requests: bool = False
+    """Earlier requests are still answered, but their fences do not count."""
 
 
 @dataclass(slots=True)

@@ -3,6 +3,9 @@
 One holds for the client's own events from the moment that it arrives, so that it keeps its place
 among them. The rest is a job.
 
+Its client sends no events until it is answered, which is once it has pulled every filter here. If
+that takes long, it is answered anyway, and those beyond the late links read from the log.
+
 A withdrawal waits for the client's events that are on their way to the disk. Ahead of them, it
 would release the subscriptions that they need, and a resend would be dropped as already logged.
 """
@@ -82,7 +85,13 @@ class Advertising:
 
     def _then_answer(self, job: Iterable[int], client: Client, request: int) -> Work:
         yield from job
-        self._propagation.when_in_force(lambda: client.answer(Done(request)))
+        answer = partial(client.answer, Done(request))
+
+        def go_ahead() -> None:
+            self._streams.doubt_own()
+            answer()
+
+        self._propagation.when_in_force(self._propagation.limit_wait(answer, go_ahead))
 
 
 def _size(offer: Offer) -> int:

@@ -8,6 +8,7 @@ briefly, and on waking knows that it must quench nothing.
 
 import math
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -154,7 +155,9 @@ class Quenching:
             return
         watch = watcher.watches.setdefault(number, _Watch(watcher, number, request.serial))
         watch.quenches = request.quenches
-        answer = partial(self._answer, watch, request.request)
+        # Until it is told otherwise, the client takes everything to be wanted.
+        done = partial(client.answer, Done(request.request))
+        answer = partial(self._answer, watch, self._propagation.limit_wait(done, done))
 
         def start() -> None:
             self._propagation.submit(self._open(watch, offer))
@@ -171,9 +174,9 @@ class Quenching:
             self._watches.setdefault(demand, {})[watch] = None
             yield from self.send_changes()
 
-    def _answer(self, watch: _Watch, request: int) -> None:
+    def _answer(self, watch: _Watch, done: Callable[[], None]) -> None:
         self._tell(watch)
-        watch.watcher.client.answer(Done(request))
+        done()
 
     def _close(self, watch: _Watch) -> Work:
         if demand := watch.demand:

@@ -4,6 +4,8 @@ A request is a job. One that is refused changes nothing.
 """
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 from contrada.covering.filter import Filter, parse_shared
@@ -114,7 +116,13 @@ class Subscribing:
         client.subscriptions[number] = subscription
         yield from self._replace(subscription, filters, self.implied_by(subscription))
         self._follower.refilter(subscription)
-        self._when_due(request, lambda: self._answer(subscription, request, is_new))
+        answer = partial(self._answer, subscription, request, is_new)
+        if request.mailbox and is_new and not request.local:
+            # Replies are never quenched, so it can as well fetch those from afar.
+            early = partial(self._answer, subscription, replace(request, local=True), is_new)
+            self._when_due(request, self._propagation.limit_wait(answer, early))
+        else:
+            self._when_due(request, answer)
 
     def _unsubscribe(self, client: Client, request: Unsubscribe) -> Work:
         if request.durable:

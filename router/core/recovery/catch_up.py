@@ -6,7 +6,7 @@ broker probes the origin, and then fetches pages for it until one is a fence.
 
 - A new subscription starts live only where the feed is fenced. A resumed one always fetches.
 - An interruption puts all behind, and voids every request made before it. A change of filters voids
-  the subscription's own.
+  the subscription's own. After a doubt, pages go on, but a fence must follow a new probe.
 - Subscriptions at the same place share a fetch, and one that has no room for a page asks for none.
 - A subscription with no position in a stream reads it from its own start. That is counted back from
   the probe's answer, by steady clocks. As the answer took time to come, this errs early.
@@ -15,7 +15,7 @@ broker probes the origin, and then fetches pages for it until one is a fence.
 
 import math
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 
 from contrada.protocol.batch import Batch
@@ -54,7 +54,11 @@ _MAX_FETCH_TEXT = 16 * 1024
 class _Recovery:
     """The requests about one feed since it was last interrupted."""
 
+    needs_probe: bool = True
     probe: int | None = None
+    """The one that is unanswered."""
+    fences_from: float = math.inf
+    """An earlier fetch may have been ahead of filters that the live feed needs."""
     reading: int | None = None
     """The origin's clock, once the probe is answered."""
     read_at: float = 0.0
@@ -169,6 +173,11 @@ class CatchUp:
         self._recoveries.pop(feed, None)
         # Subscriptions may have been waiting for its state before they take others' changes.
         self.on_room()
+        self.on_doubted(feed)
+
+    def on_doubted(self, feed: Feed) -> None:
+        if recovery := self._recoveries.get(feed):
+            recovery.needs_probe, recovery.fences_from = True, math.inf
         self._due[feed] = None
         if feed.fenced:
             feed.fenced = False
@@ -195,8 +204,10 @@ class CatchUp:
         self._due[feed] = None
         if isinstance(answer, Reading):
             if answer.request == recovery.probe:
-                recovery.reading, recovery.read_at = answer.microseconds, self._context.now.steady
+                self._take_reading(recovery, answer)
             return
+        if answer.request < recovery.fences_from:
+            answer = replace(answer, fence=False)
         asked = recovery.fetches.get(answer.request, ())
         group = [each for each in asked if recovery.fetching.get(each) == answer.request]
         # A bad page must fail before any of it is delivered, or that much would come again.
@@ -207,6 +218,13 @@ class CatchUp:
         if group:
             since = self._context.now.steady
             self._context.turns.run(self._take_page(feed, answer, parts, group, since))
+
+    def _take_reading(self, recovery: _Recovery, answer: Reading) -> None:
+        recovery.probe = None
+        if recovery.reading is None:
+            recovery.reading, recovery.read_at = answer.microseconds, self._context.now.steady
+        if not recovery.needs_probe:
+            recovery.fences_from = next(self._requests)
 
     def on_removed(self, feed: Feed) -> None:
         self._release(feed, feed.behind)
@@ -245,10 +263,10 @@ class CatchUp:
                 self._recoveries.pop(feed, None)
                 continue
             recovery = self._recoveries.setdefault(feed, _Recovery())
-            if recovery.probe is None:
-                recovery.probe = probe.request
+            if recovery.needs_probe and recovery.probe is None:
+                recovery.needs_probe, recovery.probe = False, probe.request
                 probe.origins.append(feed.stream)
-            elif recovery.reading is not None:
+            if recovery.reading is not None:
                 self._fetch(feed, recovery)
         if probe.origins:
             self._streams.ask(probe)

@@ -11,6 +11,8 @@
    By the time of the fence, every table on the way is complete.
 5. A request that cannot be passed on is dropped. Its sender is interrupted when the way changes,
    which voids it and prompts another.
+6. An origin whose advertisement is late on a link *doubts* its streams there. That interrupts them,
+   but voids no request: one new publisher after another would otherwise starve a slow reader.
 
 A new stream of normal priority needs none of this. `Begin` is a fence at 0 for all, and the
 publisher's first advertisement waits for a round that follows it through the whole tree. The others
@@ -24,7 +26,7 @@ from typing import Protocol
 
 from contrada.protocol.frames import Begin, Fetch, Interrupt, Marks, Page, Position, Probe, Reading
 from contrada.protocol.limits import HEARTBEAT_SECONDS, MAX_ORIGINS
-from contrada.protocol.priorities import NORMAL, origin_of, priority_of, stream_name
+from contrada.protocol.priorities import NORMAL, PRIORITIES, origin_of, priority_of, stream_name
 from contrada.router.core.context import Context
 from contrada.router.core.edge.clients import Subscription
 from contrada.router.core.logs.log import ENTRY_OVERHEAD, Log
@@ -68,6 +70,7 @@ class Readers(Protocol):
 
     def on_new_feed(self, feed: Feed) -> None: ...
     def on_interrupted(self, feed: Feed) -> None: ...
+    def on_doubted(self, feed: Feed) -> None: ...
     def on_begin(self, feed: Feed, begin: Begin) -> None: ...
     def on_answer(self, feed: Feed, answer: Reading | Page) -> None: ...
     def on_removed(self, feed: Feed) -> None: ...
@@ -189,8 +192,22 @@ class Streams:
         self._interrupt(changed)
 
     def on_interrupt(self, source: TreeLink, interrupt: Interrupt) -> None:
-        feeds = (self._from(source, origin) for origin in interrupt.origins)
-        self._interrupt([feed for feed in feeds if feed])
+        feeds = [feed for origin in interrupt.origins if (feed := self._from(source, origin))]
+        if not interrupt.keeps_requests:
+            self._interrupt(feeds)
+            return
+        for link in self._links():
+            _interrupt_link(link, [feed.stream for feed in feeds], keeps_requests=True)
+        for feed in feeds:
+            self.readers.on_doubted(feed)
+
+    def doubt_own(self) -> None:
+        """A client is about to publish, though the filters from some links may not have come."""
+        streams = [stream_name(self._context.name, priority) for priority in PRIORITIES]
+        for link in self._links():
+            if link.last_pulling_round > max(link.round_in_force, link.doubted_round):
+                link.doubted_round = link.last_pulling_round
+                _interrupt_link(link, streams, keeps_requests=True)
 
     def on_stall(self, link: TreeLink, priority: int) -> None:
         self._context.counters["links_stalled"] += 1
@@ -332,11 +349,13 @@ class Streams:
         return [peer.link for peer in self._peers.by_name.values() if peer.link]
 
 
-def _interrupt_link(link: TreeLink, streams: Iterable[str]) -> None:
+def _interrupt_link(link: TreeLink, streams: Iterable[str], keeps_requests: bool = False) -> None:
     """Only a stream that the link carries, or that was asked for over it, concerns those beyond."""
     concerned = defaultdict(list)
     for stream in streams:
         if link.streams.pop(stream, None) is not None:
             concerned[priority_of(stream)].append(stream)
+            if keeps_requests:
+                link.streams[stream] = False
     for priority, named in concerned.items():
-        link.channel.lane(priority).enqueue(Interrupt(named))
+        link.channel.lane(priority).enqueue(Interrupt(named, keeps_requests))

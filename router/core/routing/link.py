@@ -152,6 +152,10 @@ class TreeLink:
         self.round_in_force = 0
         self.last_opening_round = 0
         """The rounds up to this one carried all that was due when the link was admitted."""
+        self.last_pulling_round = 0
+        """Until this one is in force, filters that our publishers' events need may be missing."""
+        self.doubted_round = 0
+        """The last such round for which those beyond were told to catch up."""
         self.needs_round = True
         """Whether to send a round even if there is nothing to say."""
 

@@ -15,6 +15,8 @@ it uncovers may be about to go too.
 5. Publishers that watch what is wanted count as one more link.
 6. News of a lost link goes ahead of the retractions that it causes, so that nobody takes those to
    mean that the subscribers have left.
+7. Whoever can do without a round's answer waits for it only briefly, as a link may be slow or a
+   broker frozen.
 """
 
 from collections import deque
@@ -27,6 +29,7 @@ from contrada.covering.filter import Filter, parse_shared
 from contrada.errors import FilterError, ProtocolError
 from contrada.protocol.frames import InForce, Routes, Withdraw
 from contrada.protocol.wire import chunks
+from contrada.router.core.context import Context
 from contrada.router.core.routing.link import Sent, TreeLink
 from contrada.router.core.routing.table import Table, Work, cost_of
 from contrada.router.core.transport.channel import Channel
@@ -37,6 +40,8 @@ T = TypeVar("T", Filter, Offer)
 _SLICE = 200
 _SENT_EARLY = 2000
 _JOBS_PER_ROUND = 64
+# Longer than a round over healthy links, since going on without one makes far readers catch up.
+PATIENCE_SECONDS = 1.0
 
 
 @dataclass(slots=True)
@@ -62,7 +67,8 @@ class Propagation:
     before_sending: Callable[[], None]
     on_fault: Callable[[Channel, str], None]
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, context: Context, table: Table) -> None:
+        self._context = context
         self._table = table
         self.publishers: Publishers | None = None
         self._jobs: deque[Work] = deque()
@@ -106,6 +112,28 @@ class Propagation:
             yield 0
 
         self.submit(job())
+
+    def limit_wait(
+        self, action: Callable[[], None], if_late: Callable[[], None]
+    ) -> Callable[[], None]:
+        """Returns `action`, to call when the wait is over. If that is not soon, `if_late` runs
+        instead, once the changes so far have been sent."""
+        if not self._table.links:
+            return action
+        choices = [action, if_late]
+
+        def choose(index: int) -> None:
+            if choices:
+                chosen = choices[index]
+                choices.clear()
+                chosen()
+
+        def give_up() -> None:
+            if choices:
+                self.after_sending(lambda: choose(1))
+
+        self._context.after(PATIENCE_SECONDS, give_up)
+        return lambda: choose(0)
 
     def after_sending(self, action: Callable[[], None], costly: bool = False) -> None:
         """Act once the jobs now in hand are done, and their changes sent."""
@@ -241,6 +269,8 @@ def _send_changes(link: TreeLink) -> Work:
     for advertisements in chunks(map(_offer_entry, offers), _offer_entry_size):
         _send_round(link, Routes(0, advertisements=advertisements))
         yield len(advertisements) // 16
+    if link.round_sent > before or link.needs_round:
+        link.last_pulling_round = max(link.round_sent, before + 1)
     yield from _send_filters(link)
     for numbers in _number_chunks(withdrawals):
         link.enqueue(Withdraw(numbers))
@@ -248,7 +278,8 @@ def _send_changes(link: TreeLink) -> Work:
     if link.needs_round and link.round_sent == before:
         _send_round(link, Routes(0))
     link.needs_round = False
-    link.last_opening_round = link.last_opening_round or link.round_sent
+    if not link.last_opening_round:
+        link.last_opening_round = link.last_pulling_round = link.round_sent
 
 
 def _send_filters(link: TreeLink) -> Work:

@@ -55,11 +55,16 @@ class Inquiries:
         # It learns nothing of events that it may not publish.
         is_offered = client.offers.admit(names, rows)
 
-        def answer() -> None:
-            is_known = is_offered and self._certainty.is_sure
+        def answer(is_known: bool = False) -> None:
             self._find_listeners(client.channel, survey, is_known, client.end_request)
 
-        self._propagation.once_in_force(lambda: self._certainty.check(answer))
+        if is_offered and self._clients.index.select(names, rows):
+            answer()
+            return
+        conclude = self._propagation.limit_wait(
+            lambda: answer(is_offered and self._certainty.is_sure), answer
+        )
+        self._propagation.once_in_force(lambda: self._certainty.check(conclude))
 
     def from_link(self, asker: Channel, survey: Survey) -> None:
         if survey.topic == TREE:

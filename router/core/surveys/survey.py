@@ -5,11 +5,16 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, Protocol
 
-from contrada.protocol.frames import HORIZON, Claim, Done, Frame, Report, Survey
+from contrada.protocol.frames import HORIZON, LISTENERS, STATUS, Claim, Done, Frame, Report, Survey
+from contrada.router.core.context import Context
 from contrada.router.core.transport.channel import Channel
 
 DRAIN = "drain"
 """Its frames, and those of `HORIZON`, wait behind the events in each queue. Others go ahead."""
+
+# Whoever asks these can tell who has not answered, and concludes nothing about them. The others
+# wait until each link has answered or is down.
+_PATIENCE_SECONDS = {STATUS: 3.0, LISTENERS: 3.0}
 
 
 class Asker(Protocol):
@@ -42,8 +47,8 @@ class _Inquiry:
 
 
 class Surveys:
-    def __init__(self, broker: str) -> None:
-        self._broker = broker
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self._open: dict[int, _Inquiry] = {}
         self._numbers = count()
 
@@ -56,13 +61,16 @@ class Surveys:
         on_done: Callable[[], None] | None = None,
         claims: list[Claim] | None = None,
     ) -> None:
+        """`on_done` is given where a client asks."""
         answer = _way_to(asker, survey)
-        answer(Report(survey.request, self._broker, facts, claims or []))
+        answer(Report(survey.request, self._context.name, facts, claims or []))
         number = next(self._numbers)
         onward = [link for link in links if link is not asker]
         self._open[number] = _Inquiry(answer, survey.request, set(onward), on_done)
         for link in onward:
             _way_to(link, survey)(replace(survey, request=number))
+        if onward and survey.topic in _PATIENCE_SECONDS and on_done:
+            self._context.after(_PATIENCE_SECONDS[survey.topic], lambda: self._end(number))
         self.finish(asker, number)
 
     def pass_back(self, report: Report) -> None:
@@ -74,10 +82,13 @@ class Surveys:
         if inquiry := self._open.get(number):
             inquiry.awaited.discard(link)
             if not inquiry.awaited:
-                del self._open[number]
-                inquiry.answer(Done(inquiry.request))
-                if inquiry.on_done:
-                    inquiry.on_done()
+                self._end(number)
+
+    def _end(self, number: int) -> None:
+        if inquiry := self._open.pop(number, None):
+            inquiry.answer(Done(inquiry.request))
+            if inquiry.on_done:
+                inquiry.on_done()
 
     def forget(self, link: Channel) -> None:
         for number in list(self._open):

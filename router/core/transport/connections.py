@@ -10,6 +10,7 @@ from functools import partial
 
 from contrada.protocol.frames import (
     COMPRESSION,
+    FRAGMENTS,
     NEWEST_VERSION,
     OLDEST_VERSION,
     PLANNED,
@@ -69,7 +70,7 @@ class Connections:
         connection = Connection(channel, address, dialled, Backlog(self._context.turns))
         self.by_number[number] = connection
         if dialled:
-            capabilities = [COMPRESSION] if dialled.settings.compression else []
+            capabilities = [FRAGMENTS, COMPRESSION] if dialled.settings.compression else [FRAGMENTS]
             name, peering = self._context.name, self._peers.peering(dialled)
             token = self.access.own_token
             hello = Hello(OLDEST_VERSION, NEWEST_VERSION, capabilities, name, peering, token)

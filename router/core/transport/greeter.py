@@ -6,6 +6,7 @@ from contrada.errors import ProtocolError
 from contrada.protocol.frames import (
     COMPRESSION,
     DENIED,
+    FRAGMENTS,
     NAME_TAKEN,
     NEWEST_VERSION,
     OLDEST_VERSION,
@@ -114,7 +115,7 @@ class Greeter:
                 self._connections.by_number[peer.channel.connection], "it dialled anew"
             )
         self._context.hear_time(hello.clock)
-        capabilities = [name for name in hello.capabilities if name == COMPRESSION]
+        capabilities = [name for name in hello.capabilities if name in (COMPRESSION, FRAGMENTS)]
         self._welcome(connection, version, capabilities, peering.heartbeat_seconds)
         self._link(connection, peer, peering.epoch, capabilities)
         self._connections.keep_beating(connection, peering.heartbeat_seconds)
@@ -137,6 +138,7 @@ class Greeter:
     ) -> None:
         connection.party, connection.silent_beats = peer, 0
         connection.has_reserved_room = True
+        connection.channel.become_link(FRAGMENTS in capabilities)
         if COMPRESSION in capabilities:
             self._context.effects.append(Compress(connection.channel.connection))
         self._peers.connect(peer, connection.channel, epoch)

@@ -1,14 +1,15 @@
 """One priority's events on one connection, and the backpressure between connections.
 
 - Events wait in a queue while a window of them is unanswered, so a heartbeat, a routing change or a
-  more urgent event is never behind more than that window.
+  more urgent event is never behind more than that window. On a link the window follows the rate,
+  and a frame that is larger than a reduced window goes in fragments.
 - A queue over its limit holds back whoever adds to it, by keeping their `Taken` from them. Each
   then stops within one window, which bounds the queue.
 - A lane that must yield still has a small share, so that what waits behind it is never held up for
   good. It uses that share only for frames that have waited longer than any more urgent one.
 - Sockets are always read, and events never turn back, so holding cannot deadlock.
-- Holding is for a reader that nearly keeps up. A queue that moves less than a window within the
-  stall timeout lets go, and its reader is left to catch up from the logs.
+- Holding is for a reader that nearly keeps up. A queue that moves less than a full window within
+  the stall timeout lets go, and its reader is left to catch up from the logs.
 """
 
 import math
@@ -17,12 +18,13 @@ from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from contrada.errors import ProtocolError
-from contrada.protocol.frames import Checkpoint, Frame, Taken
+from contrada.protocol import wire
+from contrada.protocol.frames import Checkpoint, Fragment, Frame, Taken
 from contrada.protocol.limits import EVENT_SIZE_CEILING, WINDOW_SIZE
 from contrada.router.core.context import Context
 from contrada.router.core.transport.ageing import aged, older
+from contrada.router.core.transport.window import Path, Window
 
-_CHECKPOINT_SPACING = WINDOW_SIZE // 4
 # What a frame occupies besides its events, so that a queue of tiny ones is bounded too.
 _FRAME_OVERHEAD = 256
 # For this long after a stall, a full queue is given no second chance to hold others back.
@@ -34,6 +36,7 @@ class Road(Protocol):
     """What the lanes of a connection share."""
 
     closed: bool
+    takes_fragments: bool
     on_stall: Callable[[int], None]
 
     def send(self, frame: Frame) -> None: ...
@@ -54,6 +57,8 @@ class Lane:
         self._taken_bytes = 0
         self._last_checkpoint = 0
         self._share_bytes = 0.0
+        self._window: Window | None = None
+        self._window_size = WINDOW_SIZE
         # Holding others
         self._holding: dict[Lane, None] = {}
         self._watching = False
@@ -76,6 +81,10 @@ class Lane:
     def has_room(self) -> bool:
         return self.queued_bytes <= self._context.limits.max_queue_size // 2
 
+    def follow_rate(self, path: Path) -> None:
+        self._window = Window(path, WINDOW_SIZE)
+        self._window_size = self._window.size
+
     def enqueue(
         self, frame: Frame, size: int = 0, source: "Lane | None" = None, since: float | None = None
     ) -> None:
@@ -88,11 +97,14 @@ class Lane:
         if since is not None and since < self._context.now.steady:
             frame = older(frame, self._context.now.steady - since)
         size += _FRAME_OVERHEAD
-        if not self._queue and self._may_transmit():
+        goes_now = not self._queue and self._may_transmit()
+        if goes_now and size <= self._window_size:
             self._transmit(frame, size)
             return
         self._queue.append((frame, size, self._context.now.steady))
         self.queued_bytes += size
+        if goes_now:
+            self.move_on()
         is_full = self.queued_bytes > self._context.limits.max_queue_size
         if is_full and source and source not in self._holding:
             self._holding[source] = None
@@ -104,23 +116,35 @@ class Lane:
         if not self._taken_bytes <= position <= self._last_checkpoint:
             raise ProtocolError(f"Taken names position {position}, which was not outstanding")
         before, self._taken_bytes = self._taken_bytes, position
+        if self._window:
+            self._window.on_taken(position, self._context.now.steady)
+            self._window_size = self._window.size
+            # It may have shrunk below what was sent since the last checkpoint.
+            self._mark()
         return position - before
 
     def on_overtaken(self, size: int) -> None:
         share = self._share_bytes + size * _SHARE_WHILE_YIELDING if self._queue else 0
-        self._share_bytes = min(share, _CHECKPOINT_SPACING)
+        self._share_bytes = min(share, WINDOW_SIZE // 4)
 
     def move_on(self) -> None:
         context = self._context
-        while self._queue and (self._may_transmit() or self._takes_share()):
+        while self._queue and ((is_free := self._may_transmit()) or self._has_share()):
             frame, size, since = self._queue.popleft()
             self.queued_bytes -= size
-            if fresh := aged(frame, context.now.steady - since, context.counters):
-                self._transmit(fresh, size)
+            if not (fresh := aged(frame, context.now.steady - since, context.counters)):
+                continue
+            if self._must_split(fresh, size):
+                fresh, size = self._split(fresh, size, since)
+            if not is_free:
+                self._share_bytes -= size
+            self._transmit(fresh, size)
         if self.queued_bytes <= context.limits.max_queue_size:
             self._release()
 
     def on_checkpoint(self, position: int) -> None:
+        if self._window:
+            self._window.path.opposed_at = self._context.now.steady
         self._owed = position
         self._answer_checkpoint()
 
@@ -133,8 +157,8 @@ class Lane:
 
     def challenge(self) -> Callable[[], bool]:
         """Returns a test of whether the other side has answered since now, and so is alive."""
-        position = self._last_checkpoint = self._sent_bytes = self._sent_bytes + 1
-        self._road.send(Checkpoint(position, self.priority))
+        position = self._sent_bytes = self._sent_bytes + 1
+        self._send_checkpoint()
         return lambda: self._taken_bytes >= position
 
     def hand_over(self) -> Iterator[None]:
@@ -152,31 +176,56 @@ class Lane:
         self._release()
 
     def _may_transmit(self) -> bool:
-        is_open = self._sent_bytes - self._taken_bytes < WINDOW_SIZE
+        is_open = self._sent_bytes - self._taken_bytes < self._window_size
         return is_open and not self._road.must_yield(self.priority)
 
-    def _takes_share(self) -> bool:
-        is_open = self._sent_bytes - self._taken_bytes < WINDOW_SIZE
-        if takes := is_open and self._share_bytes > 0 and self._road.has_waited_longest(self):
-            self._share_bytes -= self._queue[0][1]
-        return takes
+    def _has_share(self) -> bool:
+        is_open = self._sent_bytes - self._taken_bytes < self._window_size
+        return is_open and self._share_bytes > 0 and self._road.has_waited_longest(self)
+
+    def _must_split(self, frame: Frame, size: int) -> bool:
+        is_too_large = self._window_size < min(size, WINDOW_SIZE)
+        return is_too_large and self._road.takes_fragments and not isinstance(frame, Fragment)
+
+    def _split(self, frame: Frame, size: int, since: float) -> tuple[Frame, int]:
+        """Returns its first fragment, and queues the rest. Together they count as it did."""
+        data = wire.encode(frame)
+        starts = range(0, len(data), self._window_size // 4)
+        for start in reversed(starts[1:]):
+            fragment = Fragment(data[start : start + starts.step], False, self.priority)
+            share = size // (start // starts.step + 1)
+            self._queue.appendleft((fragment, share, since))
+            self.queued_bytes += share
+            size -= share
+        return Fragment(data[: starts.step], True, self.priority), size
 
     def _transmit(self, frame: Frame, size: int) -> None:
         self._road.send(frame)
         self._sent_bytes += size
-        if self._sent_bytes - self._last_checkpoint >= _CHECKPOINT_SPACING:
-            self._last_checkpoint = self._sent_bytes
-            self._road.send(Checkpoint(self._sent_bytes, self.priority))
+        self._mark()
+
+    def _mark(self) -> None:
+        if self._sent_bytes - self._last_checkpoint >= self._window_size // 4:
+            self._send_checkpoint()
+
+    def _send_checkpoint(self) -> None:
+        position = self._last_checkpoint = self._sent_bytes
+        self._road.send(Checkpoint(position, self.priority))
+        if self._window:
+            unanswered = position - self._taken_bytes
+            self._window.on_checkpoint(position, unanswered, self._context.now.steady)
 
     def _watch(self) -> None:
         if self._watching:
             return
         self._watching = True
-        context, taken_before = self._context, self._taken_bytes
+        context, taken_before, window_before = self._context, self._taken_bytes, self._window_size
 
         def judge() -> None:
             self._watching = False
-            if self._holding and self._taken_bytes - taken_before >= WINDOW_SIZE:
+            # A long link takes some round trips to show what it can move.
+            is_opening = self._window_size >= 2 * window_before
+            if self._holding and (is_opening or self._taken_bytes - taken_before >= WINDOW_SIZE):
                 self._watch()
             elif self._holding:
                 self._stalled_at = context.now.steady

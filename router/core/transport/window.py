@@ -1,0 +1,61 @@
+"""How many bytes of events a link may have unanswered, so that control frames stay quick.
+
+What is sent cannot be overtaken. So the window is what the link moves in two round trips and a
+moment: enough to keep it full, and little to wait behind. As in TCP, it starts small, and grows
+only while it is used.
+"""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+
+FIRST_SIZE = 16 * 1024
+LEAST_SIZE = 4 * 1024
+_QUEUE_SECONDS = 0.2
+# For each round trip. A shaper lets a first burst through at once, which says nothing of the rate.
+_GROWTH = 3
+# How long a path is believed to have become. Less while events come the other way too, or each
+# direction would take the other's queue for distance, and the two would grow in turn.
+_LONGEST_RISE_SECONDS = 1.0
+_LONGEST_RISE_IF_OPPOSED_SECONDS = 0.25
+
+
+@dataclass(slots=True)
+class Path:
+    """What the windows of one link share."""
+
+    round_trip_seconds: float = math.inf
+    opposed_at: float = -math.inf
+    """When the other side last sent a checkpoint of its own."""
+
+
+class Window:
+    def __init__(self, path: Path, ceiling: int) -> None:
+        self.path = path
+        self.size = min(FIRST_SIZE, ceiling)
+        self._ceiling = ceiling
+        self._checkpoints: deque[tuple[int, int, float]] = deque()
+        """A position, the bytes that were unanswered when it was sent, and the time."""
+
+    def on_checkpoint(self, position: int, unanswered: int, now: float) -> None:
+        self._checkpoints.append((position, unanswered, now))
+
+    def on_taken(self, position: int, now: float) -> None:
+        latest = None
+        while self._checkpoints and self._checkpoints[0][0] <= position:
+            latest = self._checkpoints.popleft()
+        if latest is None:
+            return
+        _, unanswered, sent_at = latest
+        path, seconds, rise = self.path, now - sent_at, 0.0
+        if self.size <= LEAST_SIZE and unanswered < 2 * LEAST_SIZE:
+            # With so little ahead of it, the path itself may have become longer.
+            is_opposed = path.opposed_at >= sent_at
+            rise = _LONGEST_RISE_IF_OPPOSED_SECONDS if is_opposed else _LONGEST_RISE_SECONDS
+        if seconds:  # A simulation forms its cluster in no time.
+            path.round_trip_seconds = min(max(path.round_trip_seconds, rise), seconds)
+        allowed = 2 * path.round_trip_seconds + _QUEUE_SECONDS
+        size = int(unanswered / max(seconds / allowed, 1 / _GROWTH))
+        if seconds <= allowed:
+            size = max(size, self.size)
+        self.size = min(max(size, LEAST_SIZE), self._ceiling)
