@@ -10,7 +10,7 @@ from contrada.client.core.receiving.subscribing import NewGap
 from contrada.client.core.receiving.terms import Terms
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import parse_shared
-from contrada.gateways.cursors import NoEvents
+from contrada.gateways.cursors import CursorsInMemory
 from contrada.protocol.aliases import publisher_alias
 from contrada.protocol.priorities import NORMAL
 from contrada.router.core.edge.absences import MOVE_SECONDS
@@ -19,15 +19,6 @@ from contrada.simulations.excuses import Reported
 from tests.chaos.storm import EXACT_STRATEGIES, Storm
 
 VALUES = range(6)
-
-
-class Cursors(dict, NoEvents):
-    """A state file with no events in it."""
-
-    load_cursor, save_cursor = dict.get, dict.__setitem__
-
-    def __bool__(self):
-        return True
 
 
 @dataclass(eq=False)
@@ -68,7 +59,7 @@ class Trial(Storm):
     def begin(self):
         rng = self.rng
         self.writers = [Writer(self.client(), VALUES) for _ in range(rng.randint(1, 3))]
-        self.homes = [self.client(Cursors()) for _ in range(rng.randint(1, 3))]
+        self.homes = [self.client(CursorsInMemory()) for _ in range(rng.randint(1, 3))]
         self.subscribe()
 
     # The clients

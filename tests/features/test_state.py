@@ -238,10 +238,11 @@ async def test_latest_by_with_state_and_a_durable_cursor(brokers, tmp_path):
                     assert last - 50 < n < last
 
 
-def with_a_late_copy(network, publisher, then):
+def with_a_late_copy(network, publisher, then, marks=None):
     """Its first event reaches a only after it has moved to c, and done more there."""
     network.wire(publisher.name, "a").paused = True
-    retain(publisher, "door", 1, k=0)
+    publisher.session.publish({"n": 1, "k": 0}, None, NORMAL, marks)
+    network.advance(0.01)
     old = network.wire(publisher.name, "a")
     on_its_way = list(old.frames)
     network.roam(publisher.session, "c")
@@ -250,15 +251,16 @@ def with_a_late_copy(network, publisher, then):
     old.frames.extendleft(reversed(on_its_way))
     old.paused = False
     network.advance(0.1)
-    assert network.status("a")["events_published"] == 2
+    # A retained value has a fence, which has passed by then.
+    assert network.status("a")["events_published"] == (1 if marks else 2)
 
 
 @pytest.mark.parametrize("forgets", [False, True])
-def test_a_copy_logged_late_by_the_broker_that_was_left_undoes_nothing(forgets):
+def test_a_late_copy_at_the_broker_that_was_left_undoes_nothing(forgets):
     network = chain("a", "b", "c")
     retain(publisher := Publisher(network, "a"), "door", 0)
     then = (lambda: forget(publisher, "door")) if forgets else lambda: retain(publisher, "door", 2)
-    with_a_late_copy(network, publisher, then)
+    with_a_late_copy(network, publisher, then, {KEY: "door"})
     assert state(network, "b") == ([] if forgets else [2])
 
 

@@ -16,6 +16,7 @@ from contrada.covering.advertisement import ANYTHING
 from contrada.covering.filter import EVERYTHING
 from contrada.covering.marks import EXPIRES, GROUP, KEY
 from contrada.errors import Error
+from contrada.gateways.cursors import CursorsInMemory
 from contrada.protocol import frames, wire
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.instant import microseconds
@@ -29,20 +30,6 @@ SEEDS = [random.Random(number).randbytes(400) for number in range(2)]
 _SUBJECT = Batch(contents=Contents(("n",), [[1]], None)).body
 # Each commit is synced, which costs nothing there.
 _MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
-
-
-class Cursors(dict):
-    """As much of a state file as a durable subscription needs."""
-
-    load_cursor, save_cursor = dict.get, dict.__setitem__
-
-    def events(self, priority):
-        return []
-
-    def add_events(self, *_):
-        pass
-
-    remove_events = add_events
 
 
 class Tampered(Network):
@@ -74,7 +61,7 @@ class Tampered(Network):
 
     def be_busy(self, broker):
         """Returns the busy client, which goes on until the fuzzer's bytes are used up."""
-        session = self.sessions["busy"] = Session("busy", 1 << 40, Cursors())
+        session = self.sessions["busy"] = Session("busy", 1 << 40, CursorsInMemory())
         session.interest.clock = lambda: self.now
         inboxes, shares = [], []
         for turn in range(3):

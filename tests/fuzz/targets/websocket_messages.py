@@ -4,6 +4,7 @@ Each is answered once, as its type allows, or else closes the connection with a 
 """
 
 import json
+from socket import socket as unconnected
 from types import SimpleNamespace
 
 import trio
@@ -13,6 +14,7 @@ from contrada.gateways.http.admission import Admission
 from contrada.gateways.http.listening import Connection
 from contrada.protocol.address import Address
 from contrada.router.server.broker import serve
+from contrada.router.server.descriptors import Descriptors, Guest
 from contrada.topology.model import Broker, Cluster
 
 ROUNDS = 120
@@ -129,7 +131,9 @@ async def _play(socket, lines):
 async def _run(lines):
     async with trio.open_nursery() as nursery:
         server = await nursery.start(serve, CLUSTER, "a")
-        socket = Socket(Connection(None, {}))
+        connection = Connection(Guest(unconnected(), Descriptors(CLUSTER, "a"), "http"), {})
+        connection.stream.socket.close()
+        socket = Socket(connection)
         nursery.start_soon(websocket.converse, Admission(server), socket)
         with trio.fail_after(PATIENCE_SECONDS):
             published = await _play(socket, lines)
