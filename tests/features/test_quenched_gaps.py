@@ -8,7 +8,7 @@ import pytest
 import contrada
 from contrada.protocol.instant import microseconds
 from contrada.protocol.limits import HEARTBEAT_SECONDS, LEASE_SECONDS
-from contrada.router.core.edge import quenching
+from contrada.router.core.edge import spans
 from contrada.router.core.edge.absences import MOVE_SECONDS
 from contrada.router.core.edge.certainty import RETURN_SECONDS
 from tests.features.test_quenching import is_quenched
@@ -139,7 +139,7 @@ def test_a_full_disk_neither_hides_the_gap_nor_holds_the_reader_up(tmp_path):
 
 
 def test_filters_that_change_too_fast_stop_the_quenching_for_a_while(monkeypatch):
-    monkeypatch.setattr(quenching, "_MAX_NOTED", 2000)
+    monkeypatch.setattr(spans, "_MAX_BURST", 2000)
     network = chain("a", "b")
     publisher = Quencher(network, "a")
     for n in range(100, 110):

@@ -5,6 +5,8 @@ carries a *fence*: a time on the brokers' hybrid clock from which it must be ref
 broker is told the highest fence, and sets its clock past it. So all that it logs is newer.
 """
 
+from contrada.protocol.bounds import MAX_COUNT
+from contrada.protocol.expiry import later
 from contrada.protocol.frames import Taken
 from contrada.protocol.instant import microseconds
 
@@ -26,13 +28,14 @@ class Fencing:
     @property
     def floor(self) -> int:
         """No value that has been sent so far can get a later version than this."""
-        return max([self._floor, *(fence for _, fence in self._unacknowledged.values())])
+        fences = (fence for _, fence in self._unacknowledged.values())
+        return min(max([self._floor, *fences]), MAX_COUNT)
 
     def fence(self, priority: int, end: int, steady: float) -> int:
         """For a batch that is sent now. 0 is no fence."""
         if self._clock_less_steady is None or self._refusals >= _MAX_REFUSALS:
             return 0
-        fence = self._clock_less_steady + microseconds(steady + self._margin_seconds)
+        fence = later(self._clock_less_steady, steady + self._margin_seconds)
         last_end, highest = self._unacknowledged.get(priority, (0, 0))
         self._unacknowledged[priority] = max(end, last_end), max(fence, highest)
         if self._waiting_since is None:

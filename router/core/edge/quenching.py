@@ -21,16 +21,12 @@ from contrada.router.core.context import Context
 from contrada.router.core.edge.certainty import Certainty
 from contrada.router.core.edge.clients import Client
 from contrada.router.core.edge.demand import ALL, MAX_TOLD, Demand, Demands
-from contrada.router.core.logs.quenched import QuenchLog, Span
+from contrada.router.core.edge.spans import Spans
+from contrada.router.core.logs.quenched import QuenchLog
 from contrada.router.core.routing.propagation import Propagation
 from contrada.router.core.routing.table import Table, Work
 
 _RECHECK_SECONDS = 0.25
-# Each change of a quenching publisher's filters is written to the log. Past this many bytes, which
-# drain at this rate, it is told that everything is wanted.
-_MAX_NOTED = 256 * 1024
-_NOTED_PER_SECOND = 512
-_NOTE_OVERHEAD = 300
 
 
 @dataclass(eq=False, slots=True)
@@ -46,13 +42,10 @@ class _Watch:
     watcher: _Watcher
     advertisement: int
     serial: int
+    spans: Spans
     quenches: bool = False
     told: frozenset[str] = ALL
     demand: Demand | None = None
-    span: Span | None = None
-    earlier_spans: deque[tuple[int, Span]] = field(default_factory=deque)
-    """Each goes on until the client has heard of that round."""
-    noted_until: float = -math.inf
 
 
 class Quenching:
@@ -100,7 +93,7 @@ class Quenching:
         elif isinstance(frame, Watch):
             self._watch(watcher, frame)
         elif watch := watcher.watches.pop(frame.advertisement, None):
-            self._end_spans(watch, is_reported=True)
+            watch.spans.end_now(is_reported=True)
             self._propagation.submit(self._close(watch))
 
     def forget(self, client: Client) -> None:
@@ -108,7 +101,7 @@ class Quenching:
             watcher.heard = self.round_sent
             while watcher.watches:
                 _, watch = watcher.watches.popitem()
-                self._end_spans(watch, is_reported=client.has_left)
+                watch.spans.end_now(is_reported=client.has_left)
                 self._propagation.submit(self._close(watch))
 
     def send_changes(self) -> Work:
@@ -126,7 +119,7 @@ class Quenching:
                 if self._context.now.steady < watch.watcher.lease_ends:
                     self._tell(watch)
                 elif self._texts_for(watch) != watch.told:
-                    self._end_spans(watch, is_reported=False)
+                    watch.spans.end_now(is_reported=False)
         if not self._certainty.is_sure and not self._rechecking:
             self._rechecking = True
             self._context.after(_RECHECK_SECONDS, self._recheck)
@@ -137,7 +130,7 @@ class Quenching:
         watcher.heard = heard.round
         quenched = dict(heard.quenched)
         for watch in watcher.watches.values():
-            self._follow_spans(watch, quenched.get(watch.advertisement))
+            watch.spans.on_heard(heard.round, quenched.get(watch.advertisement))
             if self._context.now.steady >= watcher.lease_ends or watch.quenches:
                 self._tell(watch)
         watcher.lease_ends = self._context.now.steady + LEASE_SECONDS
@@ -153,7 +146,8 @@ class Quenching:
         if offer is None or is_full or (request.if_cheap and len(self._table.filters) > MAX_TOLD):
             client.answer(Done(request.request))
             return
-        watch = watcher.watches.setdefault(number, _Watch(watcher, number, request.serial))
+        new = _Watch(watcher, number, request.serial, Spans(self._context, self._log))
+        watch = watcher.watches.setdefault(number, new)
         watch.quenches = request.quenches
         # Until it is told otherwise, the client takes everything to be wanted.
         done = partial(client.answer, Done(request.request))
@@ -196,57 +190,21 @@ class Quenching:
                 self.round_sent += 1
                 self._unheard.append((self.round_sent, watcher, now + left))
                 self._context.after(left, self._stir)
-                self._leave_span(watch, left)
+                watch.spans.end_with(self.round_sent, left)
             else:
-                self._end_spans(watch, is_reported=True)
+                watch.spans.end_now(is_reported=True)
             added, removed = sorted(texts - watch.told), sorted(watch.told - texts)
             watch.told = texts
             wanted = Wanted(watch.advertisement, watch.serial, added, removed, self.round_sent)
             watcher.client.channel.send(wanted)
-        if watch.quenches and texts != ALL and not watch.span:
-            watch.span = self._log.open(watch.demand.offer, texts)
-            size = len(watch.span.stored.body) + _NOTE_OVERHEAD
-            watch.noted_until = max(now, watch.noted_until) + size / _NOTED_PER_SECOND
+        if watch.quenches and texts != ALL:
+            watch.spans.begin(watch.demand.offer, texts)
 
     def _texts_for(self, watch: _Watch) -> frozenset[str]:
         if not (watch.demand and self._was_known):
             return ALL
         texts = watch.demand.texts(watch.watcher.client.user.publish != EVERYTHING)
-        noted = (watch.noted_until - self._context.now.steady) * _NOTED_PER_SECOND
-        return ALL if texts != watch.told and noted > _MAX_NOTED else texts
-
-    # What may have been quenched
-
-    def _follow_spans(self, watch: _Watch, microseconds_ago: int | None) -> None:
-        """A client reports what it has quenched before it takes in the next filters."""
-        earlier = watch.earlier_spans
-        while earlier and earlier[0][0] <= watch.watcher.heard:
-            self._log.end(earlier.popleft()[1])
-        if microseconds_ago is not None and (span := earlier[0][1] if earlier else watch.span):
-            self._log.note_use(span, microseconds_ago)
-
-    def _leave_span(self, watch: _Watch, lease_seconds: float) -> None:
-        round = self.round_sent
-
-        def give_up() -> None:
-            while watch.earlier_spans and watch.earlier_spans[0][0] <= round:
-                self._log.note_use(span := watch.earlier_spans.popleft()[1])
-                self._log.end(span)
-
-        if watch.span:
-            self._log.begin_to_end(watch.span)
-            watch.earlier_spans.append((round, watch.span))
-            watch.span = None
-            self._context.after(lease_seconds, give_up)
-
-    def _end_spans(self, watch: _Watch, is_reported: bool) -> None:
-        """Unless the client has said all that it did, it is taken to have quenched until now."""
-        spans = [span for _, span in watch.earlier_spans] + ([watch.span] if watch.span else [])
-        watch.span, watch.earlier_spans = None, deque()
-        for span in spans:
-            if not is_reported:
-                self._log.note_use(span)
-            self._log.end(span)
+        return ALL if texts != watch.told and watch.spans.change_too_fast else texts
 
     def _recheck(self) -> None:
         def again() -> None:

@@ -1,0 +1,63 @@
+"""Following what one advertisement's publisher may have quenched, as its filters change."""
+
+import math
+from collections import deque
+
+from contrada.covering.advertisement import Offer
+from contrada.router.core.context import Context
+from contrada.router.core.logs.quenched import QuenchLog, Span
+
+# Each span is written to the log. So many bytes are allowed at once, and so many more each second.
+_MAX_BURST = 256 * 1024
+_BYTES_PER_SECOND = 512
+_SPAN_OVERHEAD = 300
+
+
+class Spans:
+    def __init__(self, context: Context, log: QuenchLog) -> None:
+        self._context = context
+        self._log = log
+        self._current: Span | None = None
+        self._earlier: deque[tuple[int, Span]] = deque()
+        """Each goes on until the publisher has heard of that round."""
+        self._paid_until = -math.inf
+
+    @property
+    def change_too_fast(self) -> bool:
+        return (self._paid_until - self._context.now.steady) * _BYTES_PER_SECOND > _MAX_BURST
+
+    def begin(self, offer: Offer, wanted: frozenset[str]) -> None:
+        """Unless one is open already."""
+        if not self._current:
+            self._current = span = self._log.open(offer, wanted)
+            seconds = (len(span.stored.body) + _SPAN_OVERHEAD) / _BYTES_PER_SECOND
+            self._paid_until = max(self._context.now.steady, self._paid_until) + seconds
+
+    def end_with(self, round: int, lease_seconds: float) -> None:
+        """The open one ends when the publisher has heard of this round, or its lease is over."""
+        if self._current:
+            self._log.begin_to_end(self._current)
+            self._earlier.append((round, self._current))
+            self._current = None
+            self._context.after(lease_seconds, lambda: self._end_up_to(round, is_reported=False))
+
+    def end_now(self, is_reported: bool) -> None:
+        """Unless the publisher has said all that it did, it is taken to have quenched until now."""
+        if self._current:
+            self._earlier.append((0, self._current))
+            self._current = None
+        self._end_up_to(math.inf, is_reported)
+
+    def on_heard(self, round: int, quenched_microseconds_ago: int | None) -> None:
+        """A publisher reports what it has quenched before it takes in the next filters."""
+        self._end_up_to(round, is_reported=True)
+        span = self._earlier[0][1] if self._earlier else self._current
+        if span and quenched_microseconds_ago is not None:
+            self._log.note_use(span, quenched_microseconds_ago)
+
+    def _end_up_to(self, round: float, is_reported: bool) -> None:
+        while self._earlier and self._earlier[0][0] <= round:
+            _, span = self._earlier.popleft()
+            if not is_reported:
+                self._log.note_use(span)
+            self._log.end(span)
