@@ -65,6 +65,11 @@ def test_a_stray_event_on_a_real_broker_ends_the_benchmark():
             stream.trial(50)
 
 
+def test_the_broker_on_disk_keeps_its_log_on_the_disk_that_is_named(tmp_path):
+    with servers.contrada(disk=tmp_path):
+        assert len(list(tmp_path.rglob("log.sqlite"))) == 1
+
+
 @pytest.mark.parametrize(
     ("ours", "theirs", "target", "ending"),
     [

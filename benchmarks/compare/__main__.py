@@ -10,19 +10,23 @@ from pathlib import Path
 
 from benchmarks.compare import report, results, setting
 from benchmarks.compare.bench import Bench
-from benchmarks.compare.rows import bad_cases, delivery, filters
+from benchmarks.compare.rows import bad_cases, delivery, disk, filters
 from benchmarks.compare.workers import ROOT
 
 DOCS = ROOT / "docs"
 SECTIONS = {
-    "Delivery": {
+    "On disk: the default": {
+        "data-dir": disk.data_dir,
+        "disk-latency": disk.disk_latency,
+        "disk-lone": disk.disk_lone,
+    },
+    "Delivery in memory": {
         "one-to-one": delivery.one_to_one,
         "flights": delivery.real_flights,
         "mqtt": delivery.mqtt,
         "latency": delivery.latency,
         "fan-out": delivery.fan_out,
         "idle": delivery.idle,
-        "data-dir": delivery.data_dir,
         "start-up": delivery.start_up,
     },
     "Filters": {
@@ -57,7 +61,8 @@ def parse_options() -> argparse.Namespace:
     add("--no-tenfold", action="store_true", help="spare `spread` its million filters")
     add("--output", type=Path, metavar="FOLDER", help="write here instead of docs/")
     add("--index-python", default=sys.executable, metavar="PYTHON", help="one with py-a-tree")
-    add("--disk", type=Path, default=tempfile.gettempdir(), metavar="FOLDER", help="for data_dir")
+    disk_help = "for the brokers that keep events on disk"
+    add("--disk", type=Path, default=tempfile.gettempdir(), metavar="FOLDER", help=disk_help)
     options = parser.parse_args()
     if options.runs < 1:
         parser.error("--runs must be at least 1")
@@ -97,7 +102,7 @@ def main() -> None:
             is_quick=options.quick,
             has_tenfold=not options.no_tenfold,
             index_python=options.index_python,
-            disk=options.disk,
+            disk=options.disk.resolve(),
             lasting=lasting,
         )
         for name in options.only:

@@ -1,8 +1,10 @@
 """What all rows share: the options, the streams that are open, and taking turns among them."""
 
+import statistics
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from benchmarks.compare import servers
@@ -49,6 +51,14 @@ def memory(trial: Trial) -> float:
     return trial.memory_mb
 
 
+def p50(trial: Trial) -> float:
+    return statistics.median(trial.latencies_ms)
+
+
+def p99(trial: Trial) -> float:
+    return statistics.quantiles(trial.latencies_ms, n=100)[98]
+
+
 def compare(
     work: str, unit: str, figure: Figure, ours: Side, other: Side, target: Target | None = None
 ) -> Line:
@@ -89,11 +99,20 @@ class Bench:
         server = server or self.chain(1)
         return Side(name, self.row.enter_context(Stream(server, client, workload, processes)))
 
-    def chain(self, length: int, data_dir: Path | None = None) -> Server:
-        return self.row.enter_context(servers.contrada(length, data_dir))
+    def chain(self, length: int, disk: Path | None = None) -> Server:
+        return self.row.enter_context(servers.contrada(length, disk))
 
     def peer(self, client: str, workload: Workload = PLAIN, processes: int = 1) -> Side:
-        name, start = PEERS[client]
+        return self._side(*PEERS[client], client, workload, processes)
+
+    def jetstream(self, workload: Workload, is_synced: bool) -> Side:
+        name = "JetStream, `sync_interval: always`" if is_synced else "JetStream, not synced"
+        start = partial(servers.jetstream, self.disk, is_synced)
+        return self._side(name, start, "jetstream", workload)
+
+    def _side(
+        self, name: str, start: Callable, client: str, workload: Workload, processes: int = 1
+    ) -> Side:
         try:
             server = self.row.enter_context(start())
         except NotInstalledError as error:

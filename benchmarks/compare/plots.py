@@ -37,10 +37,16 @@ def draw_all(results: dict[str, Result], folder: Path) -> list[str]:
         delays += [(medians[0].other, medians[0].theirs, THEIRS)]
         delays += [(f"Contrada, chain of {n}", m.ours, OURS) for n, m in enumerate(medians, 1)]
 
+    stored = []
+    if beside := lines("data-dir")[:2]:
+        stored += [("Contrada, synced", beside[0].ours, OURS)]
+        stored += [(line.other.replace("`", ""), line.theirs, THEIRS) for line in beside]
+
     charts = [
-        ("one-to-one", "One publisher to one subscriber", "events/s", rates),
+        ("on-disk", "One publisher to one subscriber, on disk", "events/s", stored),
+        ("one-to-one", "One publisher to one subscriber, in memory", "events/s", rates),
         ("selectors", "Through many filters", "events/s", filtered),
-        ("latency", "Median latency at 1,000 events/s", "ms (less is better)", delays),
+        ("latency", "Median latency at 1,000 events/s, in memory", "ms (less is better)", delays),
     ]
     shown = []
     for name, title, unit, bars in charts:

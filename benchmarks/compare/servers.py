@@ -3,6 +3,7 @@
 import importlib.util
 import itertools
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -28,6 +29,11 @@ max_pending: 2GB
 write_deadline: "60s"
 ping_interval: "1h"
 """
+JETSTREAM_CONFIG = NATS_CONFIG + 'jetstream {{ store_dir: "{folder}" }}'
+SYNCED_JETSTREAM_CONFIG = (
+    NATS_CONFIG + 'jetstream {{ store_dir: "{folder}", sync_interval: always }}'
+)
+FIRST_NATS_TO_SYNC = (2, 10)
 MOSQUITTO_CONFIG = """
 listener {port} 127.0.0.1
 allow_anonymous true
@@ -89,13 +95,12 @@ def require_module(name: str) -> None:
 
 
 @contextmanager
-def contrada(length: int = 1, data_dir: Path | None = None) -> Iterator[Server]:
+def contrada(length: int = 1, disk: Path | None = None) -> Iterator[Server]:
+    """On a `disk` it has the default settings, and otherwise `data_dir: none`."""
     names = [f"b{number}" for number in range(length)]
-    settings = {
-        name: {"data_dir": str(data_dir / name)} if data_dir else IN_MEMORY for name in names
-    }
+    settings = {name: {} if disk else IN_MEMORY for name in names}
     with (
-        tempfile.TemporaryDirectory() as folder,
+        tempfile.TemporaryDirectory(dir=disk) as folder,
         Brokers(folder, list(itertools.pairwise(names)), settings) as brokers,
     ):
         brokers.start()
@@ -127,6 +132,17 @@ def nats():
     return _peer([find_program("nats-server", "nats-server"), "-c", "{config}"], NATS_CONFIG)
 
 
+def jetstream(disk: Path, is_synced: bool):
+    """By default it acknowledges an event before it syncs it."""
+    require_module("nats")
+    program = find_program("nats-server", "nats-server")
+    version = re.findall(rb"\d+", subprocess.check_output([program, "--version"]))
+    if is_synced and tuple(map(int, version[:2])) < FIRST_NATS_TO_SYNC:
+        raise NotInstalledError("nats-server 2.10 or later on the PATH")
+    config = SYNCED_JETSTREAM_CONFIG if is_synced else JETSTREAM_CONFIG
+    return _peer([program, "-c", "{config}"], config, disk)
+
+
 def mosquitto():
     require_module("paho")
     return _peer([find_program("mosquitto", "mosquitto"), "-c", "{config}"], MOSQUITTO_CONFIG)
@@ -149,11 +165,11 @@ def activemq():
 
 
 @contextmanager
-def _peer(command: list[str], config_text: str) -> Iterator[Server]:
+def _peer(command: list[str], config_text: str, disk: Path | None = None) -> Iterator[Server]:
     (port,) = free_ports(1)
-    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
+    with tempfile.TemporaryDirectory(dir=disk) as folder, Path(folder, "log").open("w") as log:
         config = Path(folder, "config.xml" if "<beans" in config_text else "config")
-        config.write_text(config_text.format(port=port).lstrip())
+        config.write_text(config_text.format(port=port, folder=folder).lstrip())
         command = [part.format(port=port, folder=folder, config=config) for part in command]
         with subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as process:
 

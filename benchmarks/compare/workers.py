@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from benchmarks.compare.servers import ACTIVEMQ_HOME, Server
-from benchmarks.compare.workload import PACED_PER_SECOND, Plan, Workload
+from benchmarks.compare.workload import Plan, Workload
 
 ROOT = Path(__file__).parents[2]
 SILENT_LOGGER_JAR = "/usr/share/java/slf4j-nop.jar"
@@ -122,8 +122,8 @@ class Stream(ExitStack):
     def warm_up(self, trial_seconds: float, warm_seconds: float = 0) -> None:
         """Also finds how many events make a trial last that long."""
         if self.workload.pace == "paced":
-            self.trial(PACED_PER_SECOND // 5)
-            self.count = int(trial_seconds * PACED_PER_SECOND)
+            self.trial(self.workload.paced_per_second // 5)
+            self.count = int(trial_seconds * self.workload.paced_per_second)
             return
         most = min(MOST_EVENTS, MOST_PAYLOAD_BYTES // (self.workload.payload_bytes or 1))
         self.trial()

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 BANDS = 10
 SYMBOLS_WITHOUT_FILTERS = 500
 DECOY_EVERY = 100
-PACED_PER_SECOND = 1000
 EVERY_QUOTE = "price >= 0"
 
 Planned = tuple[dict, int | None]
@@ -23,6 +22,7 @@ class Workload:
     payload_bytes: int = 0
     pace: str = "burst"
     """Or "paced", at a fixed rate, or "lone": each is flushed before the next."""
+    paced_per_second: int = 1000
     flushed: bool = False
     """The clock also waits for the last acknowledgement."""
     filters: int = 0

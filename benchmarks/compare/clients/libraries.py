@@ -125,6 +125,35 @@ class NatsPy:
         await self._client.flush()
 
 
+class JetStream(NatsPy):
+    """Its cheapest form that loses nothing: acknowledgements are awaited in bulk, and the
+    subscriber keeps its own place, as Contrada's does, and acknowledges nothing."""
+
+    async def connect(self, port):
+        await super().connect(port)
+        self._stream, self._unacknowledged = self._client.jetstream(), deque()
+        await self._stream.add_stream(name=SUBJECT, storage="file", max_bytes=2**30)
+
+    async def send(self, events, payload):
+        waiting = self._unacknowledged
+        for event in events:
+            waiting.append(await self._stream.publish_async(SUBJECT, encode(event, payload)))
+            while waiting and waiting[0].done():
+                waiting.popleft().result()
+
+    async def flush(self):
+        while self._unacknowledged:
+            await self._unacknowledged.popleft()
+
+    async def listen(self, workload, texts, take):
+        decode = decoder(workload, take)
+
+        async def on_message(message):
+            decode(message.data)
+
+        await self._stream.subscribe(SUBJECT, cb=on_message, ordered_consumer=True)
+
+
 class Paho:
     """The publisher writes from its own thread, which is faster than `loop_start`."""
 
@@ -176,6 +205,7 @@ LIBRARIES = {
     "contrada": Contrada,
     "blocking": BlockingContrada,
     "nats": NatsPy,
+    "jetstream": JetStream,
     "paho": Paho,
     "paho-qos1": PahoAtLeastOnce,
 }

@@ -9,7 +9,7 @@ import traceback
 from benchmarks.compare.checker import Checker
 from benchmarks.compare.clients import hear, say
 from benchmarks.compare.clients.libraries import LIBRARIES
-from benchmarks.compare.workload import PACED_PER_SECOND, Plan, Workload
+from benchmarks.compare.workload import Plan, Workload
 
 GROUP_SIZE = 50
 
@@ -39,7 +39,7 @@ async def publish(clients, workload: Workload) -> None:
                 await client.flush()
         else:
             for number, event in enumerate(events):
-                await asyncio.sleep(began + number / PACED_PER_SECOND - time.monotonic())
+                await asyncio.sleep(began + number / workload.paced_per_second - time.monotonic())
                 departures.append(time.monotonic())
                 await client.send([event], payload)
         if workload.flushed:

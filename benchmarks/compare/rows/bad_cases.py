@@ -6,7 +6,7 @@ from benchmarks.compare.bench import Bench, Side, compare
 from benchmarks.compare.results import Line, at_most
 from benchmarks.compare.rows.filters import seconds_until_in_force
 from benchmarks.compare.workers import bystander
-from benchmarks.compare.workload import PACED_PER_SECOND, Workload
+from benchmarks.compare.workload import Workload
 
 FLAT = at_most(3)
 LINEAR = at_most(15)
@@ -74,7 +74,7 @@ def churn(bench: Bench):
     for _ in range(bench.runs):
         for (stream, churner), figures in zip(streams, changes_ms, strict=True):
             churner.ask(start=True)
-            stream.trial(int(TRIAL_SECONDS * PACED_PER_SECOND))
+            stream.trial(int(TRIAL_SECONDS * workload.paced_per_second))
             figures.append(statistics.mean(churner.ask()["seconds"]) * 1e3)
     work = f"Churn: subscribe and close, among {size:,} filters"
     yield Line(work, "ms", changes_ms[0], f"{size // 10:,} filters", changes_ms[1], FLAT)

@@ -1,18 +1,14 @@
-"""Rows about moving events: rates, latency, many connections, the disk and start-up."""
+"""Rows about moving events: rates, latency, many connections and start-up."""
 
-import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
-
-import psutil
 
 import contrada
 from benchmarks import flights
 from benchmarks.compare import servers
-from benchmarks.compare.bench import Bench, compare, cpu, memory, rate
+from benchmarks.compare.bench import Bench, compare, cpu, memory, p50, p99, rate
 from benchmarks.compare.results import Line, at_least, at_most
 from benchmarks.compare.workers import Stream
 from benchmarks.compare.workload import Workload
@@ -61,12 +57,6 @@ def real_flights(bench: Bench):
 
 
 def latency(bench: Bench):
-    def p50(trial):
-        return statistics.median(trial.latencies_ms)
-
-    def p99(trial):
-        return statistics.quantiles(trial.latencies_ms, n=100)[98]
-
     paced = Workload(pace="paced")
     one, two, three = (
         bench.contrada(paced, name, server=bench.chain(length))
@@ -115,20 +105,6 @@ def idle(bench: Bench):
     except servers.NotInstalledError as error:
         line.why_not_run = str(error)
     yield line
-
-
-def data_dir(bench: Bench):
-    folder = Path(bench.row.enter_context(tempfile.TemporaryDirectory(dir=bench.disk))).resolve()
-    mounts = [
-        each for each in psutil.disk_partitions(True) if folder.is_relative_to(each.mountpoint)
-    ]
-    file_system = max(reversed(mounts), key=lambda each: len(each.mountpoint)).fstype
-    synced = Workload(flushed=True)
-    on_disk = bench.contrada(synced, server=bench.chain(1, folder))
-    in_memory = bench.contrada(synced, "in memory")
-    bench.race(on_disk, in_memory, seconds=1.5)
-    work = f"One to one with `data_dir` on {file_system}"
-    yield compare(work, "events/s", rate, on_disk, in_memory, at_least(0.5))
 
 
 def start_up(bench: Bench):
