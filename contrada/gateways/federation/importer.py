@@ -93,7 +93,7 @@ class Importer:
         self._translator = Translator(crossing, secret_in(store), server.next_number)
         self._summary = Summary(crossing)
         self._stirred = trio.Event()
-        self._home = Home(f"gateway from {crossing.peer.name}", self._stir)
+        self._home = Home(f"gateway from {crossing.peer.name}", self._on_wanted)
         self._place = Place(store, self._home)
         cluster = server.cluster
         token = "" if cluster.tls else PEER + cluster.name
@@ -103,6 +103,8 @@ class Importer:
         self._far = Driver(self._abroad)
         self._inbox: Inbox | None = None
         self._asked: frozenset[str] = frozenset()
+        self._told_at: float | None = None
+        """Since when a `subscribe()` may have been waiting for its turn."""
         self._notes: tuple[Inbox, Request] | None = None
         self._echoes: dict[Gap, float] = {}
 
@@ -164,6 +166,10 @@ class Importer:
 
     # What is asked for
 
+    def _on_wanted(self) -> None:
+        self._told_at = self._told_at or trio.current_time()
+        self._stir()
+
     def _stir(self) -> None:
         self._stirred.set()
 
@@ -194,6 +200,7 @@ class Importer:
     async def _ask(self, texts: frozenset[str]) -> None:
         far, abroad, inbox = self._far, self._abroad, self._inbox
         filters, added, self._asked = self._summary.of(texts), texts - self._asked, texts
+        deadline, self._told_at = (self._told_at or trio.current_time()) + _ANSWER_SECONDS, None
         if filters and self._interest.was_refused:
             filters = [str(self.crossing.everything)]
         self._facts["filters_sent"] = len(filters)
@@ -210,21 +217,21 @@ class Importer:
             self._nursery.start_soon(self._pump, self._inbox)
             self._place.store()
             self._store.delete_cursor(IDLE_AT)
-            await self._until_in_force(request)
+            await self._until_in_force(request, deadline)
         elif filters != inbox.filters:
             is_wider = not set(filters).issubset(inbox.filters)
             request = far.call(abroad.update, inbox, filters)
-            if is_wider and not await self._until_in_force(request) and added:
+            if is_wider and not await self._until_in_force(request, deadline) and added:
                 self._nursery.start_soon(self._report_if_missed, inbox, request, added)
 
     def _unwatched_seconds(self) -> float:
         stored = self._store.load_cursor(IDLE_AT)
         return max(0.0, time.time() - float(cbor2.loads(stored))) if stored else 0.0
 
-    async def _until_in_force(self, request: Request) -> bool:
+    async def _until_in_force(self, request: Request, deadline: float) -> bool:
         """False if the peer is too slow."""
         far = self._far
-        with trio.move_on_after(_ANSWER_SECONDS):
+        with trio.move_on_at(deadline):
             try:
                 await far.answer(request)
             except RefusedError:
