@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import logging
 import os
+import random
 import signal
 import socket
 import statistics
@@ -150,15 +151,16 @@ def beside_replay(count: int, settings: dict[str, Any], reader_at: str) -> str:
         stack.enter_context(reader).wait_for("connected")
 
         def latencies(goes_on: Callable[[float], bool]) -> tuple[list[float], float]:
-            found, began = [], time.perf_counter()
+            found, began, rng = [], time.perf_counter(), random.Random(0)
             while goes_on((sent := time.perf_counter()) - began):
                 client.publish({"kind": "live"})
                 live.get(PATIENCE_SECONDS)
                 found.append(1000 * (time.perf_counter() - sent))
-                time.sleep(PACE_SECONDS)
+                # At random, so as not to fall into step with the replay.
+                time.sleep(rng.uniform(0, 2 * PACE_SECONDS))
             return found, sent - began
 
-        before, _ = latencies(lambda seconds: seconds < 2)
+        before, _ = latencies(lambda seconds: seconds < 5)
         print(file=reader.process.stdin, flush=True)
         during, seconds = latencies(
             lambda _: "replayed" not in reader.messages and reader.process.poll() is None

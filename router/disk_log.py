@@ -28,7 +28,6 @@ from contrada.router.core.logs.log import (
     History,
     Value,
 )
-from contrada.router.core.recovery.pages import SCAN_SIZE
 from contrada.router.log_format import (
     BATCH_HEAD,
     FORMAT,
@@ -247,14 +246,14 @@ class DiskLog:
     # Reading
 
     def load(self, job: Load) -> tuple[Floor, list[Entry]]:
-        """A page's worth of entries that end after the number, and are no older than the time."""
+        """The first entries that end after the number, and are no older than the time."""
         entries, size = [], 0
         with self._transaction() as database:
             stream = self._stream(job.priority)
             place = max(job.sequence, self._first_since(stream, job.microseconds))
             query = "SELECT * FROM batches WHERE priority = ? AND end > ? ORDER BY end"
             with closing(database.execute(query, (job.priority, place))) as rows:
-                while place < stream.head and size < SCAN_SIZE:
+                while place < stream.head and size < job.size:
                     entry = entry_of(row, self._broker) if (row := rows.fetchone()) else None
                     if entry is None or not entry.stamp.sequence <= place < entry.end:
                         raise _missing(place)

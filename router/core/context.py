@@ -19,6 +19,9 @@ _MAX_INCIDENTS = 1000
 
 
 class Context:
+    step_seconds = 0.0
+    """From one step of a replay to the next, beside live events. For a driver in real time."""
+
     def __init__(self, cluster: Cluster, name: str, histories: list[History], now: Instant) -> None:
         self.name = name
         self.configure(cluster)
@@ -37,6 +40,8 @@ class Context:
         self.counters: Counter[str] = Counter()
         self.exported: Counter[str] = Counter()
         """Events, by peer."""
+        self.routed_at = -math.inf
+        """When a live event last came."""
         self.turns = Turns()
         self.next_timer = math.inf
         self._timers: list[tuple[float, int, Callable[[], None], bool]] = []

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from contrada.protocol.frames import Frame
+from contrada.protocol.limits import MIB
 from contrada.protocol.priorities import NORMAL
 from contrada.router.core.clock import Segment
 from contrada.router.core.logs.log import Entry, Value
@@ -67,6 +68,8 @@ class Load:
     sequence: int
     microseconds: int
     priority: int = NORMAL
+    size: int = MIB
+    """It ends with the entry that reaches this many bytes."""
 
 
 @dataclass(slots=True)

@@ -20,6 +20,7 @@ from contrada.router.core.logs.origin import Origin
 from contrada.router.core.logs.quenched import SPANS, QuenchLog
 from contrada.router.core.logs.retained import Retained
 from contrada.router.core.recovery.catch_up import CatchUp
+from contrada.router.core.recovery.pacing import Pacing
 from contrada.router.core.recovery.pages import Pages
 from contrada.router.core.recovery.streams import Streams
 from contrada.router.core.routing.forwarding import Forwarding
@@ -64,7 +65,8 @@ class Parts:
         self.connections = Connections(context, clients, peers)
         self.greeter = Greeter(context, self.connections, clients, peers, durable)
         claims = Claims(context, retained, membership, peers, surveys)
-        self.pages = pages = Pages(context, logs, retained, claims, membership)
+        pacing = Pacing(context, propagation)
+        self.pages = pages = Pages(context, logs, retained, claims, membership, pacing)
         self.streams = streams = Streams(
             context, logs[NORMAL], pages, membership, peers, propagation
         )

@@ -37,6 +37,8 @@ from contrada.topology.model import Broker, Cluster
 logger = logging.getLogger("contrada.broker")
 
 _DIAL_TIMEOUT_SECONDS = 5.0
+# A replay then takes about a third of the time.
+_STEP_SECONDS = 0.006
 _LONGEST_LOG_LINE = 500
 _WENT_BACK = "was restored, copied or cut short: subscriptions from before now will get a gap"
 
@@ -124,6 +126,7 @@ class Server:
         self._nursery = nursery
         self._router = router
         self._router.parts.context.facts["version"] = version("contrada")
+        self._router.parts.context.step_seconds = _STEP_SECONDS
         self._use(credentials)
         self.descriptors = Descriptors(self.cluster, self.name)
         self._sockets = Sockets(self._router, self.descriptors, _now, self._carry_out)

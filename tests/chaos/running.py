@@ -12,8 +12,9 @@ from unittest import mock
 
 from contrada.client.core.receiving import subscribing
 from contrada.router.core import parts, turns
+from contrada.router.core.context import Context
 from contrada.router.core.logs.log import Log
-from contrada.router.core.recovery import pages
+from contrada.router.core.recovery import pacing, pages
 from contrada.router.core.routing import propagation
 from contrada.router.core.transport import connections, lane
 from contrada.router.core.transport import window as windows
@@ -47,6 +48,8 @@ def run_trial(seed, kind=None, check=None):
         (lane, "WINDOW_SIZE", window),
         (windows, "FIRST_SIZE", least := rng.choice([300, 4096])),
         (windows, "LEAST_SIZE", least),
+        (pacing, "STEP_SIZE", rng.choice([1, 2000, 10**5])),
+        (Context, "step_seconds", rng.choice([0.0, 0.002])),
         (propagation, "PATIENCE_SECONDS", rng.choice([0.001, 0.02, 1.0])),
         (pages, "PAGE_SIZE", rng.choice([1, 1000, 10**5])),
         (parts, "TAIL_SIZE", rng.choice([800, 10**6])),

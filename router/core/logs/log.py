@@ -98,6 +98,7 @@ class Log:
         self.held_floor = Floor(self.head, self.last_microseconds)
         """Where the entries in memory start."""
         self.held_bytes = 0
+        self.appended_bytes = 0
         self.uncommitted_since: int | None = None
         """The time of the first entry that is on its way to the disk."""
         self.retention = in_memory
@@ -115,6 +116,7 @@ class Log:
     def append(self, entry: Entry) -> None:
         self._entries.append(entry)
         self.held_bytes += entry.size
+        self.appended_bytes += entry.size
         self.head, self.last_microseconds = entry.end, entry.stamp.microseconds
         if self.held_bytes > self.retention.max_size:
             self.expire(0)

@@ -5,8 +5,8 @@ times. An empty page then gives its place in the log, so the two meet with no ho
 """
 
 from collections.abc import Callable, Generator, Iterable, Sequence
-from dataclasses import replace
-from functools import lru_cache
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 from itertools import count, groupby
 
 from contrada.covering.algebra.conjunction import Conjunction
@@ -36,6 +36,7 @@ from contrada.router.core.logs.log import ENTRY_OVERHEAD, Entry, Floor, Log, Val
 from contrada.router.core.logs.quenched import QuenchLog
 from contrada.router.core.logs.retained import Retained
 from contrada.router.core.logs.value_index import SLICE
+from contrada.router.core.recovery.pacing import Pacing
 from contrada.router.core.routing.membership import Membership
 from contrada.router.core.turns import Steps
 
@@ -44,6 +45,23 @@ SCAN_SIZE = 1 * MIB
 """A page ends once this much of the log has been read, however little of it matched."""
 
 _COMMIT_SECONDS = 0.005
+
+
+@dataclass(slots=True)
+class _Scan:
+    """A page of the log in the making."""
+
+    fetch: Fetch
+    """Its position moves on with each step."""
+    ends_state: bool = False
+    """It only gives a reader of retained values its place, and so reads nothing."""
+    losses: list[Loss] = field(default_factory=list)
+    parts: list[Part] = field(default_factory=list)
+    notices: list[Entry] = field(default_factory=list)
+    size: int = 0
+    scanned: int = 0
+    step_end: int = 0
+    """What `scanned` may reach in this step."""
 
 
 class Pages:
@@ -57,13 +75,15 @@ class Pages:
         retained: Retained,
         claims: Claims,
         membership: Membership,
+        pacing: Pacing,
     ) -> None:
         self._context = context
         self._logs = logs
         self._retained = retained
         self._claims = claims
         self._membership = membership
-        self._loading: dict[int, tuple[Fetch, bool]] = {}
+        self._pacing = pacing
+        self._loading: dict[int, _Scan] = {}
         self._numbers = count()
 
     def fetch(self, fetch: Fetch) -> None:
@@ -88,26 +108,30 @@ class Pages:
         if fetch.position and fetch.position.epoch == IN_STATE:
             self._context.turns.run(self._read_state(fetch, fetch.position.sequence))
         else:
-            self._context.turns.run(self._read_log(fetch, ends_state=False))
+            self._pacing.begin(self._log(fetch), partial(self._step, _Scan(fetch)))
 
     def loaded(self, request: int, floor: Floor, entries: list[Entry]) -> None:
-        fetch, ends_state = self._loading.pop(request)
-        (log := self._log(fetch)).floor = floor
+        scan = self._loading.pop(request)
+        (log := self._log(scan.fetch)).floor = floor
         end = entries[-1].end if entries else log.head
-        self._context.turns.run(self._send_log(fetch, entries, end, ends_state))
+        self._context.turns.run(self._scan(scan, entries, end))
 
     # The log
 
-    def _read_log(self, fetch: Fetch, ends_state: bool) -> Steps:
-        log = self._log(fetch)
-        sequence, since, _ = self._locate(fetch)
+    def _step(self, scan: _Scan, size: int) -> None:
+        scan.step_end = min(scan.scanned + size, SCAN_SIZE)
+        self.quench_log.when_settled(lambda: self._context.turns.run(self._read_log(scan)))
+
+    def _read_log(self, scan: _Scan) -> Steps:
+        log = self._log(scan.fetch)
+        sequence, since, _ = self._locate(scan.fetch)
         if log.holds(sequence, since):
-            yield from self._send_log(
-                fetch, log.entries_from(sequence, since), log.head, ends_state
-            )
+            yield from self._scan(scan, log.entries_from(sequence, since), log.head)
         else:
-            self._loading[number := next(self._numbers)] = fetch, ends_state
-            self._context.effects.append(Load(number, sequence, since, priority_of(log.stream)))
+            self._loading[number := next(self._numbers)] = scan
+            size = max(1, scan.step_end - scan.scanned)
+            load = Load(number, sequence, since, priority_of(log.stream), size)
+            self._context.effects.append(load)
 
     def _locate(self, fetch: Fetch) -> tuple[int, int, list[Loss]]:
         """The number and the time to read from, and what is missing there."""
@@ -141,30 +165,44 @@ class Pages:
         # With no witness, a log in memory cannot tell a first start from a restart.
         return not log.history.durable
 
-    def _send_log(
-        self, fetch: Fetch, entries: Iterable[Entry], end: int, ends_state: bool
-    ) -> Steps:
-        """`end` is where the page ends if it takes in all of `entries`."""
+    def _scan(self, scan: _Scan, entries: Iterable[Entry], end: int) -> Steps:
+        """`end` is where this step ends if it takes in all of `entries`."""
+        fetch = scan.fetch
         log, (sequence, _, losses) = self._log(fetch), self._locate(fetch)
-        if ends_state and self._retained.has_evicted[priority_of(log.stream)]:
-            losses.append(Loss(0, None, "evicted"))
-        parts, notices = [], []
-        size = scanned = 0
+        if losses and scan.scanned:
+            # The log has dropped what came next. That belongs at the top of another page.
+            self._send_scanned(scan, sequence, False)
+            return
+        scan.losses += losses
+        if scan.ends_state and self._retained.has_evicted[priority_of(log.stream)]:
+            scan.losses.append(Loss(0, None, "evicted"))
         for entry in entries:
-            if size >= PAGE_SIZE or scanned >= SCAN_SIZE or ends_state:
+            if scan.size >= PAGE_SIZE or scan.scanned >= scan.step_end:
                 end = entry.stamp.sequence
                 break
-            scanned += entry.size
+            scan.scanned += entry.size
             if entry.is_notice:
-                notices.append(entry)
-                size += entry.size
+                scan.notices.append(entry)
+                scan.size += entry.size
             elif part := (yield from self._part(fetch, entry, sequence - entry.stamp.sequence)):
-                parts.append(part)
-                size += len(part.body) + ENTRY_OVERHEAD
-        is_fence = end == log.head and not ends_state
+                scan.parts.append(part)
+                scan.size += len(part.body) + ENTRY_OVERHEAD
+        if scan.ends_state or end == log.head:
+            self._send_scanned(scan, end, not scan.ends_state)
+            return
+        self._pacing.note_step(log)
+        # A reader here has no round trip to save, and its page is matched all at once.
+        if not fetch.path or scan.size >= PAGE_SIZE or scan.scanned >= SCAN_SIZE:
+            self._send_scanned(scan, end, False)
+        else:
+            scan.fetch = replace(fetch, position=Position(log.epoch, end))
+            self._pacing.go_on(log, partial(self._step, scan))
+
+    def _send_scanned(self, scan: _Scan, end: int, is_fence: bool) -> None:
+        log = self._log(scan.fetch)
         head = end if is_fence and priority_of(log.stream) == NORMAL else None
-        quenched = self.quench_log.read(notices, head)
-        self._send(fetch, losses, parts, Position(log.epoch, end), is_fence, quenched)
+        place, quenched = Position(log.epoch, end), self.quench_log.read(scan.notices, head)
+        self._send(scan.fetch, scan.losses, scan.parts, place, is_fence, quenched)
 
     def _part(self, fetch: Fetch, entry: Entry, skipped: int) -> Generator[None, None, Part | None]:
         if fetch.filters is None and skipped <= 0 and not entry.stamp.sent_microseconds:
@@ -205,7 +243,7 @@ class Pages:
                     size += len(value.body) + ENTRY_OVERHEAD
         if values is not None and not examined:
             changes = replace(fetch, position=None, since_microseconds=max(start, until))
-            yield from self._read_log(changes, ends_state=True)
+            yield from self._read_log(_Scan(changes, ends_state=True))
             return
 
         def send() -> None:

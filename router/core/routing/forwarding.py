@@ -49,6 +49,7 @@ class Forwarding:
         names, rows, _ = events.batch.contents
         count, stream, budget = len(rows), feed.stream, self._turns.budget
         self.events_routed += count
+        self._context.routed_at = since
         feed.position = Position(events.stamp.epoch, end_of(events))
         for link in self._table.links:
             if not link.streams.get(stream):

@@ -1,0 +1,52 @@
+"""Reading logs in small steps, so that live events seldom find the broker busy with a replay.
+
+While live events come, steps are spaced out. Each then reads some times what was logged since
+the last, so that a reader still gains on the busiest stream.
+"""
+
+import math
+from collections.abc import Callable
+
+from contrada.router.core.context import Context
+from contrada.router.core.logs.log import Log
+from contrada.router.core.routing.propagation import Propagation
+
+STEP_SIZE = 32 * 1024
+"""A step ends with the batch that reaches this. It takes a millisecond or two."""
+_GAIN = 4
+_RECENT_SECONDS = 1.0
+
+
+class Pacing:
+    def __init__(self, context: Context, propagation: Propagation) -> None:
+        self._context = context
+        self._propagation = propagation
+        self._next_step_at = -math.inf
+        self._last_step: dict[Log, tuple[float, int]] = {}
+        """Its time, and how many bytes had been logged by then."""
+
+    def note_step(self, log: Log) -> None:
+        """One has ended with more to read."""
+        context, now = self._context, self._context.now.steady
+        self._last_step[log] = now, log.appended_bytes
+        if now - context.routed_at < _RECENT_SECONDS:
+            self._next_step_at = max(self._next_step_at, now) + context.step_seconds
+
+    def begin(self, log: Log, step: Callable[[int], None]) -> None:
+        """Take a step of some size, as soon as one is due."""
+        now = self._context.now.steady
+        time, before = self._last_step.get(log, (-math.inf, 0))
+        if now - time > _RECENT_SECONDS:
+            before = log.appended_bytes
+
+        def take() -> None:
+            step(STEP_SIZE + _GAIN * (log.appended_bytes - before))
+
+        if self._next_step_at > now:
+            self._context.after(self._next_step_at - now, take)
+        else:
+            take()
+
+    def go_on(self, log: Log, step: Callable[[int], None]) -> None:
+        """The same, but other inputs come first."""
+        self._propagation.after_sending(lambda: self.begin(log, step), costly=True)
