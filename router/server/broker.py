@@ -153,9 +153,9 @@ class Server:
         """False while its publishers are told that everything is wanted, for want of knowing."""
         return self._router.parts.certainty.is_sure
 
-    def hybrid_seconds(self) -> int:
+    def hybrid_seconds(self) -> float:
         """The time on which the brokers agree. Setting a clock back does not slow it."""
-        return self._router.parts.context.hybrid_clock.read(_now()) // 1_000_000
+        return self._router.parts.context.hybrid_clock.read(_now()) / 1e6
 
     def is_logging(self, publisher: str) -> bool:
         return any(origin.is_logging(publisher) for origin in self._router.parts.origins)

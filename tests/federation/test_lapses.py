@@ -105,13 +105,11 @@ def test_setting_clocks_back_hides_no_gap_from_a_client_or_an_http_stream(world,
             with stream(site, filter="n > 0") as reader:
                 proxy.target = f"127.0.0.1:{dead_end.getsockname()[1]}"
                 proxy.reset()
-            ended = time.monotonic()
             world.step_clock("depot", -MONTH)
             monkeypatch.setattr(time, "time", lambda real=time.time: real() - MONTH)
             world.wait_for("shop", "depot", filters_received=0)
             proxy.target = world.urls["depot", "hub"]
             assert wait_until(lambda: far.gaps) == LAPSED
-    wait_until(lambda: time.monotonic() > ended + 1)  # An event id is dated in whole seconds.
     with stream(site, reader.last_id, filter="n > 0") as reader:
         kind, gap = reader.message()
     assert (kind, gap["origin"], gap["reason"]) == ("gap", "shop/*", "lapsed")

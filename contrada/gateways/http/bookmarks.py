@@ -46,7 +46,7 @@ class Bookmark(Ledger):
     """A ledger that is stored nowhere."""
 
     def __init__(
-        self, cluster: str, start: Start, now: Instant, date: Callable[[], int] | None = None
+        self, cluster: str, start: Start, now: Instant, date: Callable[[], float] | None = None
     ) -> None:
         """With `date`, each text says when it was made, by seconds that are never set back."""
         self.served_wall = now.wall
@@ -93,7 +93,7 @@ class Bookmark(Ledger):
         positions = [(name[skipped:], *place) for name, place in self.cursor.positions.items()]
         spans = [_pack(*each) for each in self.cursor.spans.by_publisher.items()]
         start = [microseconds(self._started_wall), self.start.since_microseconds, self.is_new]
-        start.append(self._date() if self._date else 0)
+        start.append(int(self._date()) if self._date else 0)
         clocks = dict(self.start.clocks or ())
         running = [
             (name, epoch, clocks[name] - epoch) if name in clocks else (name, epoch)
