@@ -90,6 +90,7 @@ class Parts:
         membership.on_links = self.certainty.doubt
         membership.log_spans = self.logs[NORMAL].spans
         membership.on_tree = peers.follow_tree
+        membership.on_lost_log = self.catch_up.on_lost_log
         membership.on_stream = streams.feed
         self.propagation.on_fault = self.connections.on_fault
         self.propagation.before_sending = membership.flood

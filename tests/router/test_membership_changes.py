@@ -87,6 +87,22 @@ def test_a_wiped_disk_is_reported_though_every_broker_restarted(tmp_path):
     assert (reader.received, reader.gaps) == ([], [("test/a", 0, None, "restarted")])
 
 
+def test_a_wiped_disk_is_reported_to_a_replay_that_was_served_before_anyone_said_so(tmp_path):
+    network = chain("a", "b", disks={"a": tmp_path})
+    Publisher(network, "a").publish(1)
+    network.sever("a", "b")
+    network.crash("a")
+    for file in tmp_path.iterdir():
+        file.unlink()
+    network.advance(1)
+    network.start("a")
+    Publisher(network, "a").publish(2)
+    replay, fresh = Subscriber(network, "a", replay_seconds=60), Subscriber(network, "a")
+    assert (replay.received, replay.gaps) == ([2], [])
+    network.heal("a", "b")
+    assert (replay.gaps, fresh.gaps) == ([("test/a", 0, None, "restarted")], [])
+
+
 def test_only_those_who_missed_a_removed_brokers_events_get_a_gap_and_only_once():
     network = chain("a", "b", "c")
     live, choosy, away = (Subscriber(network, "a", text) for text in ("", "n = 9", ""))

@@ -22,6 +22,7 @@ from contrada.protocol.batch import Batch
 from contrada.protocol.expiry import later
 from contrada.protocol.federation import ONWARD_SECONDS
 from contrada.protocol.frames import (
+    FROM_THE_OLDEST,
     IN_STATE,
     Begin,
     Events,
@@ -32,6 +33,7 @@ from contrada.protocol.frames import (
     Position,
     Probe,
     Reading,
+    Record,
     Resume,
 )
 from contrada.protocol.instant import microseconds
@@ -225,6 +227,21 @@ class CatchUp:
             recovery.reading, recovery.read_at = answer.microseconds, self._context.now.steady
         if not recovery.needs_probe:
             recovery.fences_from = next(self._requests)
+
+    def on_lost_log(self, record: Record) -> None:
+        """Some may have been served from the new log while it still passed for the first."""
+        older = [
+            each
+            for each in self._clients.active()
+            if (since := each.resume.since_microseconds) != FROM_THE_OLDEST
+            and (since or not self._epoch_at_start(record.broker, each))
+        ]
+        for feed in [each for each in self._streams.feeds.values() if each.origin == record.broker]:
+            for each in older:
+                if (place := feed.behind.get(each, feed.position)) is None:
+                    self.refilter(each)
+                elif place.epoch in (record.epoch, IN_STATE):
+                    self._delivery.missed(feed, Loss(0, None, "restarted"), [each])
 
     def on_removed(self, feed: Feed) -> None:
         self._release(feed, feed.behind)

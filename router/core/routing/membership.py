@@ -34,6 +34,8 @@ class Membership:
     on_links: Callable[[], None]
     """Some link may have come or gone, if only for a moment."""
     on_stream: Callable[[str], object]
+    on_lost_log: Callable[[Record], None]
+    """A broker that we knew has only now been found to have lost a log."""
     log_spans: Callable[[int], bool]
     """Whether our log has been kept without a break since this epoch began."""
 
@@ -232,6 +234,8 @@ class Membership:
         if self.settled and not same_links:
             self.settled = False
             self._context.after(_GATHERING_SECONDS, self.derive_tree)
+        if record.lost_log and known and not known.lost_log:
+            self.on_lost_log(record)
         for priority in record.streams:
             self.on_stream(stream_name(record.broker, priority))
 
