@@ -13,6 +13,7 @@ from contrada.client.core.sending.rows import Marks
 from contrada.client.core.sending.transaction import Group
 from contrada.client.driving import clock
 from contrada.client.driving.clock import unstepped
+from contrada.covering.language.conversion import UnfitError, convert
 from contrada.covering.marks import EXPIRES, KEY
 from contrada.errors import InputError
 from contrada.protocol import values
@@ -50,12 +51,20 @@ def name(what: str, text: object) -> str:
     return str.__str__(text)
 
 
-def seconds(what: str, value: object) -> float:
-    if isinstance(value, timedelta):
-        return value.total_seconds()
+def _converted(value: object) -> object:
+    """As an event's value is, so that a number from numpy will do. None if it cannot be."""
+    try:
+        return convert(value)
+    except UnfitError:
+        return None
+
+
+def seconds(what: str, given: object) -> float:
+    if isinstance(given, timedelta):
+        return given.total_seconds()
     # `get(False)` is a habit from `queue.Queue`, where it means something else.
-    if isinstance(value, bool) or not isinstance(value, int | float) or value != value:
-        raise InputError(f"{what} is a number of seconds, not {shown(value)}")
+    if isinstance(value := _converted(given), bool) or not isinstance(value, int | float):
+        raise InputError(f"{what} is a number of seconds, not {shown(given)}")
     try:
         return float(value)
     except OverflowError:
@@ -92,10 +101,11 @@ def path(what: str, value: object) -> Path:
     raise InputError(f"{what} is a path, not {shown(value)}")
 
 
-def count(what: str, value: object, least: int, most: float = math.inf) -> int:
+def count(what: str, given: object, least: int, most: float = math.inf) -> int:
+    value = _converted(given)
     if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
         end = "up" if most == math.inf else f"to {most:,}"
-        raise InputError(f"{what} must be a whole number from {least} {end}, not {shown(value)}")
+        raise InputError(f"{what} must be a whole number from {least} {end}, not {shown(given)}")
     return int(value)
 
 

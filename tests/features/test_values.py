@@ -139,6 +139,16 @@ def test_a_set_is_a_sorted_list_and_fields_come_back_as_they_were(client):
             assert events.get(timeout=10)["tags"] == list("abcdefg")
 
 
+def test_a_length_of_time_or_a_count_may_be_a_numpy_number(client):
+    with client.subscribe("lasts = TRUE") as events:
+        client.publish({"lasts": True}, ttl=numpy.int64(600))
+        assert events.get(timeout=numpy.float32(10)) == {"lasts": True}
+    assert client.routes(limit=numpy.int64(1))
+    for unfit in (numpy.timedelta64(5, "ns"), numpy.True_, numpy.float32("nan")):
+        with pytest.raises(contrada.InputError, match="ttl is a number of seconds"):
+            client.publish({"lasts": True}, ttl=unfit)
+
+
 def test_converting_imports_neither_numpy_nor_pandas():
     program = (
         "import sys, contrada, fractions\n"
