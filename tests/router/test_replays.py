@@ -96,6 +96,20 @@ def test_so_it_does_where_the_broker_is_too_busy_ever_to_rest():
         network.step("a")
 
 
+def test_a_step_waits_for_a_commit_but_not_for_good(tmp_path, monkeypatch):
+    monkeypatch.setattr(Context, "step_seconds", STEP_SECONDS)
+    network = chain("a", disks={"a": tmp_path})
+    (publisher := Publisher(network, "a")).publish(*range(BATCHES), size=SIZE)
+    reader = replay(network, "a", "n >= 0")
+    network.disks["a"].paused = True
+    publisher.publish(BATCHES)
+    network.advance(2 * STEP_SECONDS)
+    assert reader.received == [0]
+    network.advance(STEP_SECONDS)
+    assert reader.received == [0, 1]
+    network.crash("a")
+
+
 def test_what_is_dropped_between_two_steps_is_a_gap_in_its_place(logged):
     network, publisher = logged(retention=Retention(600, BATCHES * (SIZE + 1000)))
     reader = replay(network, "b", f"n <= {BATCHES}")

@@ -14,6 +14,7 @@ from contrada.router.core.routing.propagation import Propagation
 STEP_SIZE = 32 * 1024
 """A step ends with the batch that reaches this. It takes a millisecond or two."""
 _GAIN = 4
+_WAITS_FOR_A_COMMIT = 6
 _RECENT_SECONDS = 1.0
 
 
@@ -42,8 +43,15 @@ class Pacing:
         def take() -> None:
             step(STEP_SIZE + _GAIN * (log.appended_bytes - before))
 
+        def take_soon(waits: int = _WAITS_FOR_A_COMMIT) -> None:
+            # A commit's thread needs the interpreter again and again, and would wait each time.
+            if log.uncommitted_since and waits:
+                self._context.after(self._context.step_seconds / 4, lambda: take_soon(waits - 1))
+            else:
+                take()
+
         if self._next_step_at > now:
-            self._context.after(self._next_step_at - now, take)
+            self._context.after(self._next_step_at - now, take_soon)
         else:
             take()
 
