@@ -215,6 +215,7 @@ class DiskLog:
 
     def _store_segments(self, job: Store) -> None:
         for segment in job.segments:
+            self._database.execute("DELETE FROM clock WHERE start > ?", (segment.start,))
             self._put("clock", segment_row(segment))
         if job.segments:
             oldest_kept = "SELECT start FROM clock ORDER BY start DESC LIMIT 1 OFFSET ?"

@@ -1,8 +1,8 @@
 """A broker's two clocks. Stepping the wall clock changes neither an age nor an order.
 
 `LogClock` dates events. It follows the wall clock forward, and remembers each step, so that the
-steady clock alone decides how old an event is. It never runs backward, as logs are searched by
-time: when the wall clock is set back, it runs slow until that has caught up.
+steady clock alone decides how old an event is. Logs are searched by time, so it never goes back
+past a stamp. When the wall clock is set back further, it runs slow until that has caught up.
 
 `HybridClock` orders retained values, after Kulkarni and others, "Logical Physical Clocks" (2014).
 It runs with the steady clock, and jumps ahead to any time that it hears, the log's included.
@@ -16,7 +16,7 @@ from typing import NamedTuple
 from contrada.protocol.instant import Instant, microseconds
 
 MAX_SEGMENTS = 1000
-_SLOW_RATE = 0.9
+_SLOW_RATE = 0.1
 _LEAST_STEP_FORWARD = 2_000
 # A thread that is paused between reading the two clocks seems to see a small step back.
 _LEAST_STEP_BACK = 100_000
@@ -48,7 +48,8 @@ class LogClock:
     def __init__(self, stored: Sequence[Segment], last: int, epoch: int, now: Instant) -> None:
         """`last` is the latest time in the logs."""
         self.unsaved: list[Segment] = []
-        self._segments = list(stored) or [Segment(0, 0, 0)]
+        reached = max(last, microseconds(now.wall))
+        self._segments = [each for each in stored if each.start <= reached] or [Segment(0, 0, 0)]
         last = max(last, self._segments[-1].start)
         self._reading = self._stamped = start = max(last + 1, microseconds(now.wall))
         self._stamped -= 1
@@ -60,15 +61,25 @@ class LogClock:
         segment, wall = self._segments[-1], microseconds(now.wall)
         elapsed = self._elapsed_less_steady + round(now.steady * 1e6)
         expected = segment.reading_at(elapsed)
-        self._reading = reading = max(self._reading, wall, expected)
+        if wall < expected - _LEAST_STEP_BACK and not segment.is_slow:
+            # A step forward that dated nothing is simply undone.
+            while self._segments[-1].start > self._stamped + 1:
+                self._segments.pop()
+            self._reading = max(self._stamped, wall, self._segments[-1].reading_at(elapsed))
+            self._begin(Segment(self._reading, elapsed, segment.epoch, wall < self._reading))
+            return self._reading
+        self._reading = max(self._reading, wall, expected)
         if wall >= expected + (0 if segment.is_slow else _LEAST_STEP_FORWARD):
-            self._begin(Segment(reading, elapsed, segment.epoch))
-        elif wall < expected - _LEAST_STEP_BACK and not segment.is_slow:
-            self._begin(Segment(reading, elapsed, segment.epoch, is_slow=True))
+            self._begin(Segment(self._reading, elapsed, segment.epoch))
+        return self._reading
+
+    def pin(self, now: Instant) -> int:
+        """A reading that may be kept, as no later one is lower."""
+        self._stamped = max(self._stamped, (reading := self.read(now)) - 1)
         return reading
 
     def stamp(self, now: Instant) -> int:
-        """The reading, raised if need be so that no two are the same."""
+        """The same, raised if need be so that no two are equal."""
         self._stamped = max(self._stamped + 1, self.read(now))
         return self._stamped
 
@@ -93,7 +104,7 @@ class LogClock:
 
     def note_saved(self, segments: list[Segment]) -> None:
         if segments:
-            self.unsaved = [each for each in self.unsaved if each > segments[-1]]
+            self.unsaved = [each for each in self.unsaved if each not in segments]
 
     def _elapsed_at(self, reading: int) -> int:
         segments = self._segments
@@ -103,7 +114,8 @@ class LogClock:
 
     def _begin(self, segment: Segment) -> None:
         self._segments = [*self._segments[1 - MAX_SEGMENTS :], segment]
-        self.unsaved = [*self.unsaved[1 - MAX_SEGMENTS :], segment]
+        unsaved = (each for each in self.unsaved[1 - MAX_SEGMENTS :] if each.start <= segment.start)
+        self.unsaved = [*unsaved, segment]
 
 
 class HybridClock:

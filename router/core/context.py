@@ -56,6 +56,9 @@ class Context:
     def read_clock(self) -> int:
         return self.clock.read(self.now)
 
+    def pin_time(self) -> int:
+        return self.clock.pin(self.now)
+
     def stamp_time(self) -> int:
         return self.clock.stamp(self.now)
 

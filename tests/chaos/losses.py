@@ -23,6 +23,7 @@ class Losses:
         self.crashes = defaultdict(lambda: [-math.inf])
         self.steps = defaultdict(list)
         """By broker: when its clock was stepped, and by how much."""
+        self.client_clock_went_forward = False
         self.told = defaultdict(dict)
         """By origin, epoch and priority: when each other broker was last sent word of it."""
         for node in storm.network.brokers.values():
@@ -75,7 +76,9 @@ class Losses:
             )
         else:
             assert gap.reason == "restarted", gap
-            assert self.storm.first_logs[origin].destroyed_at <= reported.at, gap
+            # By its client's clock, a durable subscription may seem older than a log in memory.
+            seems_older = self.client_clock_went_forward and origin not in self.storm.disks
+            assert seems_older or self.storm.first_logs[origin].destroyed_at <= reported.at, gap
 
     def _has_expired(self, log, reported):
         """Whether the gap's last event was past the retention by then."""

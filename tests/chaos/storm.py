@@ -147,7 +147,8 @@ class Storm:
 
     def step_client_clock(self):
         node, step = self.rng.choice(self.nodes), self.some_step()
-        node.skew += step if self.may_step_back(node) else abs(step)
+        node.skew += (step := step if self.may_step_back(node) else abs(step))
+        self.losses.client_clock_went_forward |= step > 0
         self.notes["clocks stepped"] += 1
         self.later(lambda: None)
 

@@ -95,6 +95,16 @@ def test_in_any_order_of_frames_each_event_after_subscribing_arrives_or_is_repor
         assert (missed, inbox.gaps) == (set(), [])
 
 
+def test_a_subscription_to_state_is_not_owed_what_was_quenched_as_it_began(network):
+    publisher, session = Quencher(network, "a"), network.client("b")
+    clocks = [(name, microseconds(network.now.wall)) for name in "ab"]
+    network.advance(0.01)
+    assert not publisher.sends(1)
+    inbox, _ = network.subscribe(session, "n >= 0", current=True, clocks=clocks)
+    network.advance(1)
+    assert (inbox.gaps, inbox.pending_origins) == ([], set())
+
+
 @pytest.mark.parametrize("end", ["leaves", "vanishes", "freezes", "withdraws"])
 def test_the_last_event_is_reported_however_its_publisher_ends(network, end):
     publisher = Quencher(network, "a")

@@ -27,13 +27,34 @@ def test_the_logs_clock_never_runs_back_and_measures_ages_through_any_steps(seed
     for _ in range(100):
         steady += chance.choice([0.001, 0.5, 40])
         skew += chance.choice([0] * 8 + [0.2, -0.2, *STEPS])
-        readings.append((steady, reading := clock.read(Instant(steady, steady + skew))))
+        readings.append((steady, reading := clock.stamp(Instant(steady, steady + skew))))
         assert reading >= microseconds(steady + skew)
     assert sorted(each for _, each in readings) == [each for _, each in readings]
     for then, earlier in readings:
         age = microseconds(steady - then)
-        assert clock.between(earlier, reading) == pytest.approx(age, abs=5)
-        assert clock.before(reading, age + 5) <= earlier <= clock.before(reading, age - 5)
+        assert clock.between(earlier, reading) == pytest.approx(age, abs=50)
+        assert clock.before(reading, age + 50) <= earlier <= clock.before(reading, age - 50)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_step_forward_that_dated_nothing_is_undone(tmp_path, restarts):
+    network = chain("a", disks={"a": tmp_path})
+    Publisher(network, "a").publish(1)
+    network.skews["a"] = 365 * DAY
+    network.advance(5)
+    network.skews["a"] = 0
+    for _ in range(2):
+        if restarts:
+            network.restart("a")
+        network.advance(5)
+        reader = Subscriber(
+            network, "a", since_microseconds=(now := microseconds(network.now.wall))
+        )
+        Publisher(network, "a").publish(2)
+        [event] = network.read(reader.session, reader.inbox)
+        assert event.published_at.timestamp() == pytest.approx(now / 1e6, abs=0.001)
+        restarts = True
+    assert Subscriber(network, "a", replay_seconds=60).received == [1, 2, 2]
 
 
 def test_a_clock_that_was_set_back_is_followed_again_in_the_end():

@@ -103,8 +103,8 @@ def test_a_wiped_disk_is_reported_to_a_replay_that_was_served_before_anyone_said
     assert (replay.gaps, fresh.gaps) == ([("test/a", 0, None, "restarted")], [])
 
 
-def test_only_those_who_missed_a_removed_brokers_events_get_a_gap_and_only_once():
-    network = chain("a", "b", "c")
+def test_only_those_who_missed_a_removed_brokers_events_get_a_gap_and_only_once(tmp_path):
+    network = chain("a", "b", "c", disks={name: tmp_path / name for name in "abc"})
     live, choosy, away = (Subscriber(network, "a", text) for text in ("", "n = 9", ""))
     publisher = Publisher(network, "c")
     publisher.publish(1)
@@ -130,6 +130,44 @@ def test_a_broker_that_is_removed_after_a_crash_gives_a_gap():
     Publisher(network, "b").publish(1)
     remove(network, "b", drains=False)
     assert (reader.gaps, reader.inbox.pending_origins) == ([("test/b", 1, None, "gone")], set())
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("begins", ["before its stream", "while it is cut off"])
+def test_events_of_a_broker_that_was_cut_off_and_removed_are_reported_once(
+    tmp_path, restarts, begins
+):
+    network = chain("a", "b", disks={"a": tmp_path})
+    publisher, reader = Publisher(network, "b"), Subscriber(network, "a")
+    network.disconnect(reader.session)
+    publisher.publish(0)
+    network.sever("a", "b")
+    if begins == "while it is cut off":
+        reader = Subscriber(network, "a")
+    publisher.publish(1)
+    network.crash("b")
+    network.cluster = without(network.cluster, "b")
+    if restarts:
+        network.restart("a")
+    reload(network, network.cluster, "a")
+    for _ in range(2):
+        network.roam(reader.session, "a")
+        network.advance(NOTICED_SECONDS)
+        assert (reader.gaps, reader.inbox.pending_origins) == ([("test/b", 0, None, "gone")], set())
+
+
+def test_a_broker_that_ran_on_while_it_was_removed_is_read_from_where_it_was_left():
+    network = chain("a", "b")
+    reader, publisher = Subscriber(network, "a"), Publisher(network, "b")
+    publisher.publish(1)
+    reload(network, without(network.cluster, "b"), "a")
+    network.disconnect(reader.session)
+    publisher.publish(2)
+    reload(network, network.cluster, "a")
+    publisher.publish(3)
+    network.roam(reader.session, "a")
+    network.advance(1)
+    assert (reader.received, reader.gaps) == ([1, 2, 3], [("test/b", 1, None, "gone")])
 
 
 def test_a_broker_that_only_a_stale_file_lacks_is_waited_for():

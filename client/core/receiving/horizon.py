@@ -13,7 +13,7 @@ from contrada.client.core.receiving.detector import BEGINNING, Moment
 from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.core.requests import Request
 from contrada.client.core.session import Session
-from contrada.protocol.frames import HORIZON, PAST_THE_END
+from contrada.protocol.frames import HORIZON, REMOVED
 from contrada.protocol.priorities import origin_of
 
 _SHORTEST_PAUSE_SECONDS = 0.05
@@ -46,7 +46,7 @@ class Horizon:
         """Where it stands. This and `plan` need the driver's lock."""
         inbox = self._inbox
         followed = inbox.cursor.positions.items()
-        streams = inbox.pending_streams | {s for s, at in followed if at.sequence < PAST_THE_END}
+        streams = inbox.pending_streams | {s for s, at in followed if at.sequence < REMOVED}
         if inbox.gaps and inbox.gaps[-1] is not self._last_gap:
             self._last_gap, self._asked_since_gap = inbox.gaps[-1], False
             self.doubt_microseconds = math.inf

@@ -127,10 +127,18 @@ class Inbox:
         self._queue_step(Step(stream, None, splits=True))
         if gap.reason == "gone":
             self.move(stream, None)
+            if gap.end is not None:
+                self._forget_epoch(gap.origin.partition("/")[2])
         if gap.end == gap.start or (gap.end is not None and gap in self.gaps[-len(NAMES) :]):
             return None
         self.gaps = [*self.gaps[1 - MAX_GAPS :], gap]
         return gap
+
+    def _forget_epoch(self, broker: str) -> None:
+        """Or each broker that it resumes at would ask after that one again."""
+        self.running = [each for each in self.running if each[0] != broker]
+        if self.ledger:
+            self.ledger.note_running(self.running)
 
     def _queue_step(self, step: Step) -> None:
         if not step.merges_into(reversed(self._arrivals.get(priority_of(step.origin), ()))):

@@ -336,8 +336,8 @@ def _merged(older: list[tuple[str, int]], newer: list[tuple[str, int]]) -> list[
     """Most subscriptions can share one list."""
     if not older or older == newer:
         return newer
-    merged = dict(older + newer)
-    return newer if len(merged) == len(newer) else list(merged.items())
+    merged = dict(newer + older) | {name: epoch for name, epoch in newer if epoch}
+    return newer if merged == dict(newer) else list(merged.items())
 
 
 def _subscribe(

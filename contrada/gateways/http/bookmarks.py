@@ -25,7 +25,7 @@ from contrada.client.core.receiving.ledger import Ledger
 from contrada.errors import InputError, ProtocolError
 from contrada.protocol import cbor
 from contrada.protocol.event import Event
-from contrada.protocol.frames import PAST_THE_END, Position
+from contrada.protocol.frames import REMOVED, Position
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.limits import MAX_BATCH_EVENTS, MAX_NAME_LENGTH
 from contrada.protocol.priorities import NAMES, origin_of, priority_of
@@ -143,7 +143,7 @@ class Bookmark(Ledger):
         for stream, place in positions.items():
             if knows(origin := origin_of(stream)):
                 self.cursor.positions[self._prefix + stream] = place
-            elif place.sequence < PAST_THE_END:
+            elif place.sequence < REMOVED:
                 priority = NAMES[priority_of(stream)]
                 gaps.append(Gap(self._prefix + origin, place.sequence, None, "gone", priority))
         return gaps

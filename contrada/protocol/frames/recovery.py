@@ -8,8 +8,8 @@ from contrada.protocol.frames.events import Loss, Stamp
 
 IN_STATE = 0
 """The epoch of a position among the retained values."""
-PAST_THE_END = 2**62
-"""As a sequence number: the origin has left the cluster, and the reader has been told."""
+REMOVED = 2**62
+"""Added to a sequence number: the origin has left the cluster, and the reader has been told."""
 
 
 @dataclass(slots=True)

@@ -9,7 +9,7 @@ from contrada.covering.filter import EVERYTHING, Filter, parse_shared
 from contrada.covering.matching.match_index import MatchIndex
 from contrada.errors import ProtocolError
 from contrada.protocol.federation import NOTHING
-from contrada.protocol.frames import Done, Refused, Resume, Subscribe
+from contrada.protocol.frames import Done, Position, Refused, Resume, Subscribe
 from contrada.protocol.limits import MAX_FILTER_TEXT, MAX_PENDING_REQUESTS
 from contrada.protocol.offers import Offers
 from contrada.router.core.context import Context
@@ -76,11 +76,11 @@ FROM_NOW = Resume([], 0.0, None)
 class Subscription:
     __slots__ = (
         "active",
-        "began_in_force",
         "client",
         "durable",
         "filters",
         "implied",
+        "in_force_at",
         "mailbox",
         "may_return",
         "number",
@@ -90,6 +90,7 @@ class Subscription:
         "running",
         "started_at",
         "thinning",
+        "told_gone",
     )
 
     def __init__(self, client: Client, request: Subscribe) -> None:
@@ -104,7 +105,11 @@ class Subscription:
         """What the broker adds. No limit counts these, and no report shows them."""
         self.active = False
         """It takes events from the moment that `subscribe` is answered."""
-        self.paused = self.began_in_force = False
+        self.paused = False
+        self.in_force_at: float | None = None
+        """If it is owed only what comes after it took effect everywhere."""
+        self.told_gone: Sequence[tuple[str, Position | None]] = ()
+        """Its places in the streams of whose removal it had heard when it resumed."""
         self.started_at = 0.0
         self.owed_from = -math.inf
         """For a peer: what was quenched before then, nobody there was yet waiting for."""

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from contrada.protocol.frames import PAST_THE_END, Loss, Position, Stamp
+from contrada.protocol.frames import Loss, Position, Stamp
 from contrada.protocol.limits import Retention
 from contrada.protocol.priorities import PRIORITIES
 from contrada.router.core.clock import Segment
@@ -145,8 +145,6 @@ class Log:
         later = bisect_right(epochs, position.epoch, key=_epoch)
         if later and epochs[later - 1].epoch == position.epoch:
             end = epochs[later].sequence if later < len(epochs) else self.head
-            if position.sequence >= PAST_THE_END:
-                position = Position(position.epoch, end)
             if position.sequence <= end:
                 if position.epoch >= self.history.born_microseconds:
                     return position.sequence, []
@@ -155,7 +153,7 @@ class Log:
         else:
             # Its epoch is of a lost log. By a clock that was set back, it may seem the latest.
             end = epochs[self._born()].sequence
-        return end, [Loss(position.sequence % PAST_THE_END, None, "restarted")]
+        return end, [Loss(position.sequence, None, "restarted")]
 
     def _born(self) -> int:
         """The first of the epochs since which it has been kept without a break."""

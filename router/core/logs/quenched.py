@@ -54,14 +54,14 @@ class QuenchLog:
         """With what waits for each."""
         self._unlogged: dict[Span, bytes] = {}
         for span in map(Span, left_open):
-            self._unlogged[span] = self._notice(span, context.read_clock())
+            self._unlogged[span] = self._notice(span, context.pin_time())
             context.after(0, partial(self._log, span))
 
     def open(self, offer: Offer, wanted: Iterable[str]) -> Span:
         context = self._context
         attributes = None if offer.attributes is None else sorted(offer.attributes)
         body = cbor2.dumps([str(offer.filter), attributes, sorted(wanted)])
-        stamp = Stamp(context.name, context.epoch, 0, "", 0, 0, context.read_clock())
+        stamp = Stamp(context.name, context.epoch, 0, "", 0, 0, context.pin_time())
         span = Span(Value(f"{context.epoch} {next(self._numbers)}", SPANS, stamp, 0, body))
         self._open.add(span)
         self._store(span)
@@ -69,7 +69,7 @@ class QuenchLog:
 
     def note_use(self, span: Span, microseconds_ago: int = 0) -> None:
         context = self._context
-        span.last_quenched = context.clock.before(context.read_clock(), microseconds_ago)
+        span.last_quenched = context.clock.before(context.pin_time(), microseconds_ago)
 
     def begin_to_end(self, span: Span) -> None:
         self._ending[span] = []

@@ -16,7 +16,7 @@ broker probes the origin, and then fetches pages for it until one is a fence.
 import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
-from itertools import count
+from itertools import chain, count
 
 from contrada.protocol.batch import Batch
 from contrada.protocol.expiry import later
@@ -24,6 +24,7 @@ from contrada.protocol.federation import ONWARD_SECONDS
 from contrada.protocol.frames import (
     FROM_THE_OLDEST,
     IN_STATE,
+    REMOVED,
     Begin,
     Events,
     Fetch,
@@ -42,7 +43,7 @@ from contrada.router.core.edge.absences import lapsed_peers
 from contrada.router.core.edge.clients import Client, Clients, Subscription
 from contrada.router.core.edge.delivery import Delivery, check_rows
 from contrada.router.core.recovery.quench_gaps import came_after_start, may_have_wanted
-from contrada.router.core.recovery.removals import NOTHING_LOST, gone, release
+from contrada.router.core.recovery.removals import NOTHING_LOST, gone, release, true_place
 from contrada.router.core.recovery.streams import Feed, Streams
 from contrada.router.core.routing.membership import Membership
 from contrada.router.core.turns import Steps
@@ -97,7 +98,9 @@ class CatchUp:
         """Returns the origins that it has to catch up with."""
         subscription.started_at = self._context.now.steady
         cursor = self._resume(subscription, resume) if resume else {}
-        subscription.active, subscription.began_in_force = True, live and not resume
+        subscription.active = True
+        if live and (not resume or (resume.current and not resume.returning)):
+            subscription.in_force_at = self._context.now.steady
         pending = []
         for origin, feed in self._streams.feeds.items():
             if feed.fenced and live and not resume:
@@ -106,13 +109,14 @@ class CatchUp:
                 feed.behind[subscription] = cursor.get(origin)
                 self._due[feed] = None
                 pending.append(origin)
-                if feed.is_removed:
+                if feed.removed_at is not None:
                     self._released.setdefault(feed, []).append(subscription)
         return pending
 
-    def _resume(self, subscription: Subscription, resume: Resume) -> dict[str, Position]:
+    def _resume(self, subscription: Subscription, resume: Resume) -> dict[str, Position | None]:
         """Take up its past, and report what is known to be lost. Returns its cursor."""
-        cursor = {stream: Position(epoch, sequence) for stream, epoch, sequence in resume.cursor}
+        cursor = {stream: true_place(epoch, sequence) for stream, epoch, sequence in resume.cursor}
+        subscription.told_gone = [(s, cursor[s]) for s, _, at in resume.cursor if at >= REMOVED]
         subscription.started_at = subscription.client.welcomed_at - resume.age_seconds
         subscription.resume = resume._replace(cursor=[])
         if subscription.client.user.peer and resume.age_seconds <= 0 and not resume.returning:
@@ -123,8 +127,12 @@ class CatchUp:
             self._delivery.missed_in(f"{peer}/*", Loss(0, None, "lapsed"), [subscription])
         is_older = self._epoch_at_start(self._context.name, subscription) != self._context.epoch
         if resume.returning and is_older:
-            epochs = frozenset((stream, place.epoch) for stream, place in cursor.items())
+            epochs = frozenset((stream, place.epoch) for stream, place in cursor.items() if place)
             self._streams.suspect_lost_streams(epochs)
+        # Nobody else may remember these, which could have had events since it last heard of them.
+        for name, _ in subscription.running:
+            if not self._streams.knows(name):
+                cursor.setdefault(name, None)
         for stream, place in cursor.items():
             if self._streams.has_room_for(stream):
                 self._streams.feed(stream, for_cursor=True)
@@ -256,7 +264,8 @@ class CatchUp:
     def on_forgotten(self, feed: Feed) -> None:
         self._due.pop(feed, None)
         for each, place in feed.behind.items():
-            self._delivery.missed(feed, NOTHING_LOST if feed.is_removed else gone(place), [each])
+            was_told = feed.removed_at is not None or (feed.stream, place) in each.told_gone
+            self._delivery.missed(feed, NOTHING_LOST if was_told else gone(place), [each])
         self._delivery.pending(feed, False, feed.behind)
 
     # Asking
@@ -330,7 +339,7 @@ class CatchUp:
             fetch.first_epoch = self._membership.first_epoch_since(feed.origin, math.inf)
             return fetch
         fetch.running_epoch = self._epoch_at_start(feed.origin, first)
-        fetch.was_running = (feed.origin, fetch.running_epoch) in first.running
+        fetch.was_running = dict(first.running).get(feed.origin) == fetch.running_epoch > 0
         fetch.first_epoch = self._membership.first_epoch_since(feed.origin, first.started_at)
         if (exact := dict(first.resume.clocks or ()).get(feed.origin)) is not None:
             fetch.since_microseconds = exact
@@ -344,7 +353,8 @@ class CatchUp:
     def _epoch_at_start(self, origin: str, subscription: Subscription) -> int:
         """An epoch that the origin is known to have reached by then, or 0."""
         resume = subscription.resume
-        known = dict(resume.running or ()) | dict(subscription.running)
+        pairs = chain(resume.running or (), subscription.running)
+        known = {name: epoch for name, epoch in pairs if epoch}
         if origin in dict(resume.clocks or ()) and origin in known:
             return known[origin]  # Its age may be by a clock that has since been set back.
         present = self._membership.epoch_running_at(origin, subscription.started_at)

@@ -20,11 +20,12 @@ def came_after_start(notice: Quenched, subscription: Subscription, origin: str, 
     resume, quenched_at = subscription.resume, now - notice.age_microseconds / 1e6
     if quenched_at < subscription.owed_from:
         return False
+    if subscription.in_force_at is not None and dict(subscription.running).get(origin):
+        return quenched_at >= subscription.in_force_at + _SURE_SECONDS
     since = resume.since_microseconds or dict(resume.clocks or ()).get(origin)
     if since is not None:
         return notice.microseconds >= since
-    was_in_force = subscription.began_in_force and origin in dict(subscription.running)
-    return quenched_at >= subscription.started_at + (_SURE_SECONDS if was_in_force else 0)
+    return quenched_at >= subscription.started_at
 
 
 def may_have_wanted(

@@ -57,8 +57,8 @@ class Feed:
         """How far the live feed has come."""
         self.is_hearsay = True
         """Only a client's cursor says that there is such a broker. It concerns nobody else."""
-        self.is_removed = False
-        """Its origin has been taken out of the cluster, and nobody waits for it."""
+        self.removed_at: float | None = None
+        """When its origin was taken out of the cluster. Nobody waits for it then."""
         self.fenced = False
         """Whether this broker's own subscriptions can rely on the live feed."""
         self.behind: dict[Subscription, Position | None] = {}
@@ -108,15 +108,13 @@ class Streams:
         if feed is None:
             way = self._peers.way_to(origin_of(stream))
             feed = self.feeds[stream] = Feed(stream, way, self._context.now.steady)
-        if feed.is_hearsay and (not for_cursor or self._knows(feed.origin)):
+        if feed.is_hearsay and (not for_cursor or self.knows(feed.origin)):
             feed.is_hearsay = False
             self.readers.on_new_feed(feed)
         return feed
 
     def has_room_for(self, stream: str) -> bool:
-        return (
-            len(self.feeds) < _MAX_FEEDS or stream in self.feeds or self._knows(origin_of(stream))
-        )
+        return len(self.feeds) < _MAX_FEEDS or stream in self.feeds or self.knows(origin_of(stream))
 
     def own_feed(self, priority: int) -> Feed:
         """Something is being logged in it."""
@@ -186,8 +184,8 @@ class Streams:
             if (way := self._peers.way_to(feed.origin)) is not feed.way:
                 feed.way, feed.way_changed_at = way, self._context.now.steady
                 changed.append(feed)
-                if feed.is_removed:
-                    feed.is_removed = False
+                if feed.removed_at is not None:
+                    feed.removed_at = None
                     self.readers.on_put_back(feed)
         self._interrupt(changed)
 
@@ -245,7 +243,7 @@ class Streams:
             if (origin := origin_of(stream)) == self._context.name:
                 # Someone has a cursor in our stream, so others may have missed some of it.
                 self._membership.announce_stream(priority_of(stream))
-                clock = self._context.read_clock()
+                clock = self._context.pin_time()
                 self.answer_own(Reading(probe.request, probe.path, stream, clock))
             elif (way := self._peers.way_to(origin)) and way is not source:
                 by_way[way].append(stream)
@@ -322,8 +320,12 @@ class Streams:
         is_whole = bool(unlisted) and self._membership.is_whole()
         for feed in unlisted if is_whole else ():
             is_away = feed.origin not in self._membership.ways
-            if is_away and not feed.is_removed and now - feed.way_changed_at >= HEARTBEAT_SECONDS:
-                feed.is_removed = True
+            if (
+                is_away
+                and feed.removed_at is None
+                and now - feed.way_changed_at >= HEARTBEAT_SECONDS
+            ):
+                feed.removed_at = now
                 self.readers.on_removed(feed)
 
     def _forget_the_gone(self) -> None:
@@ -338,7 +340,7 @@ class Streams:
                 self.readers.on_forgotten(feed)
         self._membership.forget_the_gone()
 
-    def _knows(self, broker: str) -> bool:
+    def knows(self, broker: str) -> bool:
         return broker in self._membership.records or broker in self._context.cluster.brokers
 
     def _from(self, source: TreeLink, origin: str) -> Feed | None:

@@ -81,11 +81,14 @@ class Membership:
         return is_recent and broker in self.records and self.records[broker].lost_log
 
     def running_at(self, time: float) -> list[tuple[str, int]]:
-        """The epochs of the brokers within reach, if we had heard of them by then."""
+        """The epochs of the brokers within reach, if we had heard of them by then.
+
+        An origin that is out of reach has 0, so that the subscription at least remembers it.
+        """
         return [
-            (name, self.records[name].epoch)
-            for name, heard in self._first_heard.items()
-            if heard <= time and self._reaches(name)
+            (name, record.epoch if self._reaches(name) else 0)
+            for name, record in self.records.items()
+            if (self._first_heard[name] <= time if self._reaches(name) else record.streams)
         ]
 
     def first_epoch_since(self, broker: str, time: float) -> int:

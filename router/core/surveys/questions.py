@@ -61,7 +61,7 @@ def _facts(parts: Parts, asker: Channel, survey: Survey) -> dict[str, Any]:
         return drain_facts(parts)
     if survey.topic == CLOCK:
         clock = parts.context.stamp_time()
-        earlier = parts.context.clock.before(clock, survey.limit)
+        earlier = parts.context.clock.before(parts.context.pin_time(), survey.limit)
         return {"clock": clock, "epoch": parts.context.epoch, "earlier": earlier}
     if survey.topic == HORIZON:
         unsent = filter(None, (log.uncommitted_since for log in parts.logs))
