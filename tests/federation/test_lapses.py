@@ -138,12 +138,16 @@ def test_a_replay_gets_a_gap_for_what_never_crossed(world):
         assert [gap for gap in local.gaps if "shop" in gap.origin] == []
 
 
-def test_one_whose_filter_reaches_the_peer_late_gets_a_gap(world):
+@pytest.mark.parametrize("current", [False, True])
+def test_one_whose_filter_reaches_the_peer_late_gets_a_gap(world, current):
     shop = world.running["shop", "hub"].process
     with world.connect("depot") as depot, depot.subscribe("n > 0") as early:
         shop.send_signal(signal.SIGSTOP)
         try:
-            late = depot.subscribe("n < 0")
+            late = depot.subscribe("n < 0", current=current)
+            # Its wait is no lapse in itself, as the peer might have answered just in time.
+            depot.publish({"n": -1})
+            assert (read(late, 1), late.gaps) == ([-1], [])
         finally:
             shop.send_signal(signal.SIGCONT)
         assert wait_until(lambda: late.gaps) == LAPSED

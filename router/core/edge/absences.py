@@ -84,6 +84,8 @@ def lapsed_peers(cluster: Cluster, resumed: Subscription, now: float) -> list[st
     resume, asker = resumed.resume, cluster.peers.get(resumed.client.user.peer)
     if resumed.mailbox or (asker and not asker.transit):
         return []
+    if resumed.in_force_at is not None:
+        return []  # Its `subscribe()` has yet to return, however long that has taken.
     if resume.returning:
         # The gateways know whether they still hold a durable one's note.
         has_lapsed = not resumed.durable and resume.away_seconds > ABSENCE_SECONDS

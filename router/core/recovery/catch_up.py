@@ -97,10 +97,10 @@ class CatchUp:
     def start(self, subscription: Subscription, resume: Resume | None, live: bool) -> list[str]:
         """Returns the origins that it has to catch up with."""
         subscription.started_at = self._context.now.steady
-        cursor = self._resume(subscription, resume) if resume else {}
-        subscription.active = True
         if live and (not resume or (resume.current and not resume.returning)):
             subscription.in_force_at = self._context.now.steady
+        cursor = self._resume(subscription, resume) if resume else {}
+        subscription.active = True
         pending = []
         for origin, feed in self._streams.feeds.items():
             if feed.fenced and live and not resume:
