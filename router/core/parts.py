@@ -75,7 +75,7 @@ class Parts:
         self.subscribing = Subscribing(clients, table, propagation, membership, self.catch_up)
         self.forwarding = forwarding = Forwarding(context, table, streams, clients, delivery)
         self.origins = [Origin(context, log, forwarding, retained, claims) for log in logs]
-        spans = (value for value in stored if value.user == SPANS)
+        spans = [value for value in stored if value.user == SPANS]
         self.quench_log = QuenchLog(context, self.origins[NORMAL], spans)
         self.quenching = Quenching(context, table, propagation, certainty, self.quench_log)
         self.advertising = Advertising(clients, table, propagation, streams, self.origins)
@@ -83,6 +83,9 @@ class Parts:
         self.committing: deque[Origin] = deque()
         """In the order in which the disk will answer."""
         self._introduce()
+        if spans:
+            # So that nobody starts live, ahead of the notices that these will leave.
+            streams.own_feed(NORMAL)
 
     def _introduce(self) -> None:
         """Tell each part of those that were made after it."""

@@ -24,6 +24,7 @@ STRATEGIES = [*EXACT_STRATEGIES, "hierarchical", "flooding"]
 
 class Storm:
     command = "tests.chaos"
+    steps_clocks = True
 
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
@@ -68,9 +69,9 @@ class Storm:
             self.cut,
             self.roam,
             self.fill_disk,
-            self.step_broker_clock,
-            self.step_client_clock,
         ]
+        if self.steps_clocks:
+            self.faults += [self.step_broker_clock, self.step_client_clock]
 
     def skew(self):
         return self.rng.uniform(-3600, 3600)

@@ -148,6 +148,31 @@ def test_a_full_disk_neither_hides_the_gap_nor_holds_the_reader_up(tmp_path):
     assert replay(network) == ["quenched"]
 
 
+def test_nothing_more_is_quenched_until_the_disk_can_say_so(tmp_path):
+    network = chain("a", "b", disks={"a": tmp_path})
+    reader, publisher = Subscriber(network, "b", "n = 1"), Quencher(network, "a")
+    network.disks["a"].failure = "the disk is full"
+    network.leave(reader.session)
+    network.advance(5)
+    assert (publisher.wanted(1), publisher.wanted(2)) == (True, False)
+    network.disks["a"].failure = None
+    network.advance(5)
+    assert not publisher.wanted(1)
+
+
+def test_a_lease_that_outlasts_its_brokers_crash_is_reported(tmp_path):
+    network = chain("a", "b", disks={"a": tmp_path})
+    publisher = Quencher(network, "a")
+    network.crash("a")
+    network.wire("a", publisher.name).paused = True
+    network.start("a")
+    network.advance(1)
+    reader = Subscriber(network, "b")
+    assert not publisher.sends(1)
+    network.advance(LEASE_SECONDS)
+    assert reasons(reader) == [("test/a", "quenched")]
+
+
 def test_filters_that_change_too_fast_stop_the_quenching_for_a_while(monkeypatch):
     monkeypatch.setattr(spans, "_MAX_BURST", 2000)
     network = chain("a", "b")

@@ -8,7 +8,9 @@ from contrada.simulations import Crash, Cut, Freeze, Roam, simulate
 from contrada.simulations.scenario_file import load_scenario
 from contrada.simulations.script import Publication, Publisher, Script, Subscriber
 from tests.chaos import run_trial
+from tests.chaos.quenching import QuenchTrial
 from tests.chaos.queues import QueueTrial
+from tests.chaos.storm import Storm
 from tests.processes import run
 
 
@@ -28,8 +30,25 @@ def test_nothing_is_lost_silently_under_random_faults(first):
         pytest.param(4195, id="an event expires while a broker is matching another"),
     ],
 )
+def test_a_rare_race_with_steady_clocks(seed, monkeypatch):
+    monkeypatch.setattr(Storm, "steps_clocks", False)
+    assert run_trial(seed)["deliveries"] > 0
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(698, id="a log is lost, and its broker's clock set back"),
+        pytest.param(1838, id="a replay is served before its broker hears of its wiped disk"),
+        pytest.param(3228, id="the same, from another broker that has restarted"),
+    ],
+)
 def test_a_rare_race(seed):
     assert run_trial(seed)["deliveries"] > 0
+
+
+def test_no_event_is_quenched_silently_under_random_faults():
+    assert sum(run_trial(seed, QuenchTrial)["quenched though owed"] for seed in range(30)) > 10
 
 
 def test_a_work_queue_loses_nothing_silently_under_random_faults():

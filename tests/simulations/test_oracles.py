@@ -8,12 +8,15 @@ import pytest
 
 from contrada.client.core.receiving.cursor import Gap
 from contrada.client.core.receiving.subscribing import Subscribing
+from contrada.router.core.logs.quenched import QuenchLog
 from contrada.simulations import Crash, Cut, simulate
 from contrada.simulations.excuses import LogLife, Place, Reported
 from contrada.simulations.oracle import Oracle, Published, Subscribed, Verdict
 from tests.chaos import Trial, run_trial
 from tests.chaos.features import FeatureTrial
+from tests.chaos.quenching import QuenchTrial
 from tests.chaos.queues import QueueTrial
+from tests.chaos.running import attempt
 from tests.simulations.test_faults import Stream
 
 
@@ -135,3 +138,9 @@ def test_a_queue_storm_catches_a_planted_loss_or_repeat(change, complaint):
 
     with pytest.raises(AssertionError, match=complaint):
         run_trial(4, QueueTrial, check)
+
+
+def test_a_storm_catches_quenching_that_goes_unreported():
+    with mock.patch.object(QuenchLog, "read", return_value=[]):
+        assert attempt(0, QuenchTrial)["failed"]
+    assert run_trial(0, QuenchTrial)["quenched though owed"]

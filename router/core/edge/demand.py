@@ -33,13 +33,13 @@ class Demand:
             return self._texts
         if self._clipped is None:
             parts = (clip(Filter(text), self.offer) for text in self._texts)
-            self._clipped = _bounded([text for each in parts for text in each])
+            self._clipped = bounded([text for each in parts for text in each])
         return self._clipped
 
     def sum_up(self, overflows: bool) -> None:
         self.summary.changes()
         texts = [str(f) for f, _ in zip(self.summary.maximal(), range(MAX_TOLD + 1), strict=False)]
-        self._texts, self._clipped = ALL if overflows else _bounded(texts), None
+        self._texts, self._clipped = ALL if overflows else bounded(texts), None
 
 
 class Demands:
@@ -128,6 +128,6 @@ class Demands:
         demand.members, demand.summary = set(), CoveringSet()
 
 
-def _bounded(texts: list[str]) -> frozenset[str]:
+def bounded(texts: list[str]) -> frozenset[str]:
     fits = len(texts) <= MAX_TOLD and sum(map(len, texts)) <= MAX_TOLD_TEXT
     return frozenset(texts) if fits else ALL

@@ -20,7 +20,7 @@ from contrada.protocol.limits import LEASE_SECONDS, MAX_WATCHES
 from contrada.router.core.context import Context
 from contrada.router.core.edge.certainty import Certainty
 from contrada.router.core.edge.clients import Client
-from contrada.router.core.edge.demand import ALL, MAX_TOLD, Demand, Demands
+from contrada.router.core.edge.demand import ALL, MAX_TOLD, Demand, Demands, bounded
 from contrada.router.core.edge.spans import Spans
 from contrada.router.core.logs.quenched import QuenchLog
 from contrada.router.core.routing.propagation import Propagation
@@ -93,7 +93,7 @@ class Quenching:
         elif isinstance(frame, Watch):
             self._watch(watcher, frame)
         elif watch := watcher.watches.pop(frame.advertisement, None):
-            watch.spans.end_now(is_reported=True)
+            watch.spans.close(is_reported=True)
             self._propagation.submit(self._close(watch))
 
     def forget(self, client: Client) -> None:
@@ -101,7 +101,7 @@ class Quenching:
             watcher.heard = self.round_sent
             while watcher.watches:
                 _, watch = watcher.watches.popitem()
-                watch.spans.end_now(is_reported=client.has_left)
+                watch.spans.close(is_reported=client.has_left)
                 self._propagation.submit(self._close(watch))
 
     def send_changes(self) -> Work:
@@ -170,7 +170,7 @@ class Quenching:
 
     def _answer(self, watch: _Watch, done: Callable[[], None]) -> None:
         self._tell(watch)
-        done()
+        watch.spans.when_prepared(done)
 
     def _close(self, watch: _Watch) -> Work:
         if demand := watch.demand:
@@ -185,7 +185,16 @@ class Quenching:
         watcher, now = watch.watcher, self._context.now.steady
         if watcher.watches.get(watch.advertisement) is not watch or not watch.demand:
             return
-        if (texts := self._texts_for(watch)) != watch.told:
+        texts = self._texts_for(watch)
+        # It may quench more only once a crash could no longer hide that it did.
+        if (
+            watch.quenches
+            and texts != ALL
+            and not texts >= watch.told
+            and not watch.spans.prepare(watch.demand.offer, texts, lambda: self._tell(watch))
+        ):
+            texts = ALL if watch.told == ALL else bounded([*texts | watch.told])
+        if texts != watch.told:
             if (left := watcher.lease_ends - now) > 0:
                 self.round_sent += 1
                 self._unheard.append((self.round_sent, watcher, now + left))

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Callable
 
 from contrada.covering.advertisement import Offer
 from contrada.router.core.context import Context
@@ -18,6 +19,7 @@ class Spans:
         self._context = context
         self._log = log
         self._current: Span | None = None
+        self._next: tuple[frozenset[str], Span] | None = None
         self._earlier: deque[tuple[int, Span]] = deque()
         """Each goes on until the publisher has heard of that round."""
         self._paid_until = -math.inf
@@ -26,12 +28,40 @@ class Spans:
     def change_too_fast(self) -> bool:
         return (self._paid_until - self._context.now.steady) * _BYTES_PER_SECOND > _MAX_BURST
 
+    def prepare(self, offer: Offer, wanted: frozenset[str], then: Callable[[], None]) -> bool:
+        """Whether a span with these filters is on disk. If one is on its way, `then` follows."""
+        if not self._next or self._next[0] != wanted:
+            self._drop_next()
+            self._next = wanted, self._open(offer, wanted)
+            if (waiting := self._next[1].waiting) is not None:
+                waiting.append(then)
+        return self._next[1].is_stored
+
+    def when_prepared(self, action: Callable[[], None]) -> None:
+        if self._next and (waiting := self._next[1].waiting) is not None:
+            waiting.append(action)
+        else:
+            action()
+
     def begin(self, offer: Offer, wanted: frozenset[str]) -> None:
         """Unless one is open already."""
-        if not self._current:
-            self._current = span = self._log.open(offer, wanted)
-            seconds = (len(span.stored.body) + _SPAN_OVERHEAD) / _BYTES_PER_SECOND
-            self._paid_until = max(self._context.now.steady, self._paid_until) + seconds
+        if self._current:
+            return
+        if self._next and self._next[0] == wanted:
+            self._current, self._next = self._next[1], None
+        else:
+            self._current = self._open(offer, wanted)
+
+    def _open(self, offer: Offer, wanted: frozenset[str]) -> Span:
+        span = self._log.open(offer, wanted)
+        seconds = (len(span.stored.body) + _SPAN_OVERHEAD) / _BYTES_PER_SECOND
+        self._paid_until = max(self._context.now.steady, self._paid_until) + seconds
+        return span
+
+    def _drop_next(self) -> None:
+        if self._next:
+            self._log.end(self._next[1])
+            self._next = None
 
     def end_with(self, round: int, lease_seconds: float) -> None:
         """The open one ends when the publisher has heard of this round, or its lease is over."""
@@ -47,6 +77,10 @@ class Spans:
             self._earlier.append((0, self._current))
             self._current = None
         self._end_up_to(math.inf, is_reported)
+
+    def close(self, is_reported: bool) -> None:
+        self._drop_next()
+        self.end_now(is_reported)
 
     def on_heard(self, round: int, quenched_microseconds_ago: int | None) -> None:
         """A publisher reports what it has quenched before it takes in the next filters."""

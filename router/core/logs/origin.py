@@ -133,6 +133,8 @@ class Origin:
         if self._durable:
             self._gathering.spans.append(span)
             self._gathering.outcomes.append(outcome)
+        else:
+            outcome(True)
 
     def replace_by_notice(
         self, span: Value, notice: bytes | None, outcome: Callable[[bool], None]

@@ -6,11 +6,12 @@ crosses, and the reader's broker reports a gap unless the span's filters covered
 
 - A reader whom the filters do not cover changes them, which ends the span. Its fetch waits until
   the publisher has said whether it quenched anything, or its lease is over.
-- An open span is stored beside the retained values. After a crash it is taken to have been used.
+- An open span is stored beside the retained values. After a crash it is taken to have been used,
+  for as long as its publisher's lease may last.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 from typing import Protocol
@@ -20,6 +21,7 @@ import cbor2
 from contrada.covering.advertisement import Offer
 from contrada.protocol import cbor
 from contrada.protocol.frames import Quenched, Stamp
+from contrada.protocol.limits import LEASE_SECONDS
 from contrada.router.core.context import Context
 from contrada.router.core.logs.log import Entry, Value
 
@@ -33,6 +35,9 @@ class Span:
     stored: Value
     last_quenched: int | None = None
     """By the log's clock."""
+    is_stored: bool = False
+    waiting: list[Callable[[], None]] | None = field(default_factory=list)
+    """For the first try at storing it. None once that is over."""
 
 
 class Writer(Protocol):
@@ -54,8 +59,13 @@ class QuenchLog:
         """With what waits for each."""
         self._unlogged: dict[Span, bytes] = {}
         for span in map(Span, left_open):
-            self._unlogged[span] = self._notice(span, context.pin_time())
-            context.after(0, partial(self._log, span))
+            self._open.add(span)
+            self.begin_to_end(span)
+            context.after(LEASE_SECONDS, partial(self._end_as_used, span))
+
+    def _end_as_used(self, span: Span) -> None:
+        self.note_use(span)
+        self.end(span)
 
     def open(self, offer: Offer, wanted: Iterable[str]) -> Span:
         context = self._context
@@ -114,12 +124,15 @@ class QuenchLog:
         return cbor2.dumps([time, span.stored.body])
 
     def _store(self, span: Span) -> None:
-        def retry_if_failed(is_stored: bool) -> None:
+        def finish(is_stored: bool) -> None:
+            span.is_stored, waiting, span.waiting = is_stored, span.waiting, None
+            for action in waiting or ():
+                action()
             if not is_stored:
                 self._context.after(_RETRY_SECONDS, lambda: self._store(span))
 
         if span in self._open:
-            self._origin.keep(span.stored, retry_if_failed)
+            self._origin.keep(span.stored, finish)
 
     def _log(self, span: Span) -> None:
         def finish(is_stored: bool) -> None:

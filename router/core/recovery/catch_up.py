@@ -181,6 +181,7 @@ class CatchUp:
 
     def on_interrupted(self, feed: Feed) -> None:
         self._recoveries.pop(feed, None)
+        feed.interrupted_at = self._context.now.steady
         # Subscriptions may have been waiting for its state before they take others' changes.
         self.on_room()
         self.on_doubted(feed)
@@ -386,9 +387,8 @@ class CatchUp:
     def _report_quenching(
         self, feed: Feed, page: Page, subscription: Subscription, now: float
     ) -> Steps:
-        read_at = now - (page.microseconds - page.read_at_microseconds) / 1e6
         for notice in page.quenched:
-            if came_after_start(notice, subscription, feed.origin, read_at) and (
+            if came_after_start(notice, subscription, feed, page, now) and (
                 yield from may_have_wanted(notice, subscription, self._context.turns.budget)
             ):
                 self._delivery.missed(feed, Loss(notice.sequence, None, "quenched"), [subscription])

@@ -6,23 +6,28 @@ from contrada.covering.filter import Filter, parse_shared
 from contrada.covering.matching.match_index import Budget
 from contrada.covering.tables.clipping import clip
 from contrada.errors import FilterError
-from contrada.protocol.frames import Quenched
+from contrada.protocol.frames import Page, Quenched
 from contrada.router.core.edge.clients import Subscription
+from contrada.router.core.recovery.streams import Feed
 from contrada.router.core.routing.propagation import parse_offer
 
-# One that was in force at its start cannot have lost its place at the origin this soon. So the
-# time that a page takes cannot make what was quenched just before it seem to come after.
+# A filter that was in force at an origin cannot have left it this soon, unless the stream was
+# interrupted. The margin keeps a page's travel time from moving earlier quenching past the start.
 _SURE_SECONDS = 1.0
 _COST_OF_A_COMPARISON = 50
 
 
-def came_after_start(notice: Quenched, subscription: Subscription, origin: str, now: float) -> bool:
-    resume, quenched_at = subscription.resume, now - notice.age_microseconds / 1e6
+def came_after_start(
+    notice: Quenched, subscription: Subscription, feed: Feed, page: Page, now: float
+) -> bool:
+    age = notice.age_microseconds + page.microseconds - page.read_at_microseconds
+    resume, quenched_at = subscription.resume, now - age / 1e6
     if quenched_at < subscription.owed_from:
         return False
-    if subscription.in_force_at is not None and dict(subscription.running).get(origin):
-        return quenched_at >= subscription.in_force_at + _SURE_SECONDS
-    since = resume.since_microseconds or dict(resume.clocks or ()).get(origin)
+    in_force_at = subscription.in_force_at
+    if in_force_at is not None and feed.interrupted_at < in_force_at - _SURE_SECONDS:
+        return quenched_at >= in_force_at + _SURE_SECONDS
+    since = resume.since_microseconds or dict(resume.clocks or ()).get(feed.origin)
     if since is not None:
         return notice.microseconds >= since
     return quenched_at >= subscription.started_at

@@ -19,6 +19,7 @@ publisher's first advertisement waits for a round that follows it through the wh
 are announced with their first event, which is then fetched.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -53,6 +54,7 @@ class Feed:
         self.priority = priority_of(stream)
         self.way = way
         self.way_changed_at = now
+        self.interrupted_at = -math.inf
         self.position: Position | None = None
         """How far the live feed has come."""
         self.is_hearsay = True
@@ -171,7 +173,7 @@ class Streams:
             return
         if feed.position != start:
             self.readers.on_interrupted(feed)
-        feed.position = start
+        feed.position, feed.interrupted_at = start, -math.inf
         self.readers.on_begin(feed, begin)
         for link in self._links():
             if link is not source:
