@@ -97,8 +97,8 @@ def test_brokers_come_go_and_restart_and_certificates_change_under_load(tmp_path
 
             watcher.publish({"note": 500})
             assert [notes.get(PATIENCE_SECONDS)["note"] for _ in range(501)] == list(range(501))
+            wait_until(lambda: not notes.pending_origins)
             assert notes.gaps == []
-            wait_until(lambda: notes.pending_origins == {"contrada/old"})
 
 
 def test_a_bad_file_changes_nothing_and_a_revoked_user_is_cut_off(tmp_path):

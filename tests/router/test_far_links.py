@@ -257,3 +257,19 @@ def test_nothing_is_quenched_before_a_frozen_broker_has_said_what_it_wants():
     world.wait(1)
     assert received() == [1]
     assert not session.publishing.wanted(number, {"n": 2})
+
+
+def test_a_link_that_became_slow_while_idle_holds_up_no_subscription():
+    world = World(bytes_per_second=10**8, delay_ms=1)
+    world.seconds_until(world.backlog(5_000_000, 1000))
+    world.wait(3)
+    for hop in world.network.hops.values():
+        hop.bytes_per_second = SLOW
+    (node := world.client("a")).session.advertise(Offer(Filter("kind = 'bulk'")))
+    for n in range(3000):
+        assert node.session.publish({"kind": "bulk", "n": n}, bytes(1000))
+    node.wake_writer()
+    world.wait(1)
+    reader = world.client("b")
+    _, request = reader.session.subscribe(["kind = 'bulk' OR n = 1"], Terms(), reader.now)
+    assert world.answer(reader, request) < 3

@@ -62,12 +62,22 @@ def test_no_input_decodes_more_than_two_batches(logged, broker, monkeypatch):
 
 @pytest.mark.parametrize("brokers", ["a", "b", "ab"])
 def test_beside_live_events_all_replays_together_take_one_step_at_a_time(logged, brokers):
-    network, _ = logged()
+    network, publisher = logged()
     readers = [replay(network, broker, f"n = {BATCHES - 1}") for broker in brokers]
-    began = network.seconds
-    network.run_until(lambda: all(each.received for each in readers))
-    steps = (network.seconds - began) / STEP_SECONDS
+    steps = 0
+    while not all(each.received for each in readers):
+        if steps % 4 == 0:
+            publisher.publish(-1)
+        network.advance(STEP_SECONDS)
+        steps += 1
     assert steps == pytest.approx(BATCHES * len(brokers), abs=4)
+
+
+def test_a_lone_live_event_slows_a_replay_only_for_a_moment(logged):
+    network, _ = logged()
+    reader, began = replay(network, "a", f"n = {BATCHES - 1}"), network.seconds
+    network.run_until(lambda: reader.received)
+    assert (network.seconds - began) / STEP_SECONDS < BATCHES / 4
 
 
 @pytest.mark.parametrize("broker", "ab")

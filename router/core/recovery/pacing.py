@@ -16,6 +16,8 @@ STEP_SIZE = 32 * 1024
 _GAIN = 4
 _WAITS_FOR_A_COMMIT = 6
 _RECENT_SECONDS = 1.0
+# Events that come more seldom than this wait for one step at most, and need not slow a replay.
+_LIVE_SECONDS = 0.05
 
 
 class Pacing:
@@ -30,7 +32,7 @@ class Pacing:
         """One has ended with more to read."""
         context, now = self._context, self._context.now.steady
         self._last_step[log] = now, log.appended_bytes
-        if now - context.routed_at < _RECENT_SECONDS:
+        if now - context.routed_at < _LIVE_SECONDS:
             self._next_step_at = max(self._next_step_at, now) + context.step_seconds
 
     def begin(self, log: Log, step: Callable[[int], None]) -> None:

@@ -97,6 +97,11 @@ class Lane:
         if since is not None and since < self._context.now.steady:
             frame = older(frame, self._context.now.steady - since)
         size += _FRAME_OVERHEAD
+        if self._window and self._window.starts_over(self._context.now.steady):
+            self._window_size = self._window.size
+            # What was sent before the pause has long arrived, and says nothing of the rate.
+            self._last_checkpoint = self._sent_bytes
+            self._road.send(Checkpoint(self._sent_bytes, self.priority))
         goes_now = not self._queue and self._may_transmit()
         if goes_now and size <= self._window_size:
             self._transmit(frame, size)

@@ -1,8 +1,8 @@
 """How many bytes of events a link may have unanswered, so that control frames stay quick.
 
 What is sent cannot be overtaken. So the window is what the link moves in two round trips and a
-moment: enough to keep it full, and little to wait behind. As in TCP, it starts small, and grows
-only while it is used.
+moment: enough to keep it full, and little to wait behind. As in TCP, it starts small, grows
+only while it is used, and starts over after a pause.
 """
 
 import math
@@ -14,6 +14,10 @@ LEAST_SIZE = 4 * 1024
 _QUEUE_SECONDS = 0.2
 # For each round trip. A shaper lets a first burst through at once, which says nothing of the rate.
 _GROWTH = 3
+# A link may have become slow during a pause. On a long path, each round trip of opening the window
+# again costs more, so it starts over from `FIRST_SIZE` for each so many seconds of a round trip.
+_PAUSE_SECONDS = 2.0
+_SHORT_PATH_SECONDS = 0.01
 # How long a path is believed to have become. Less while events come the other way too, or each
 # direction would take the other's queue for distance, and the two would grow in turn.
 _LONGEST_RISE_SECONDS = 1.0
@@ -34,8 +38,17 @@ class Window:
         self.path = path
         self.size = min(FIRST_SIZE, ceiling)
         self._ceiling = ceiling
+        self._measured_at = math.inf
         self._checkpoints: deque[tuple[int, int, float]] = deque()
         """A position, the bytes that were unanswered when it was sent, and the time."""
+
+    def starts_over(self, now: float) -> bool:
+        if self._checkpoints or now - self._measured_at < _PAUSE_SECONDS:
+            return False
+        self._measured_at = math.inf
+        distance = max(1.0, self.path.round_trip_seconds / _SHORT_PATH_SECONDS)
+        self.size = int(min(self.size, FIRST_SIZE * distance))
+        return True
 
     def on_checkpoint(self, position: int, unanswered: int, now: float) -> None:
         self._checkpoints.append((position, unanswered, now))
@@ -46,7 +59,7 @@ class Window:
             latest = self._checkpoints.popleft()
         if latest is None:
             return
-        _, unanswered, sent_at = latest
+        (_, unanswered, sent_at), self._measured_at = latest, now
         path, seconds, rise = self.path, now - sent_at, 0.0
         if self.size <= LEAST_SIZE and unanswered < 2 * LEAST_SIZE:
             # With so little ahead of it, the path itself may have become longer.
