@@ -330,11 +330,9 @@ class CatchUp:
         self, request: int, feed: Feed, group: list[Subscription], recovery: _Recovery
     ) -> Fetch:
         first, place = group[0], feed.behind[group[0]]
-        if in_state := _wants_state(first, place):
+        if _wants_state(first, place):
             place = place or Position(IN_STATE, 0)
-        # Our own log's pages are filtered as they are delivered.
-        filters = None if feed.origin == self._context.name and not in_state else _texts(group)
-        fetch = Fetch(request, [], feed.stream, place, 0, 0, filters)
+        fetch = Fetch(request, [], feed.stream, place, 0, 0, _texts(group))
         if (since := first.resume.since_microseconds) is not None:
             fetch.since_microseconds = since
             fetch.first_epoch = self._membership.first_epoch_since(feed.origin, math.inf)

@@ -192,7 +192,7 @@ class Pages:
             return
         self._pacing.note_step(log)
         # A reader here has no round trip to save, and its page is matched all at once.
-        if not fetch.path or scan.size >= PAGE_SIZE or scan.scanned >= SCAN_SIZE:
+        if (scan.parts and not fetch.path) or scan.size >= PAGE_SIZE or scan.scanned >= SCAN_SIZE:
             self._send_scanned(scan, end, False)
         else:
             scan.fetch = replace(fetch, position=Position(log.epoch, end))
