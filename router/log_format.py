@@ -33,7 +33,8 @@ _EVENTS = (
 _LEAD = "lead INTEGER NOT NULL DEFAULT 0"
 _CLOCK = (
     "CREATE TABLE clock (start INTEGER NOT NULL, elapsed INTEGER NOT NULL, epoch INTEGER NOT NULL,"
-    f" slow INTEGER NOT NULL, downtime INTEGER NOT NULL, {_CHECKSUM}, PRIMARY KEY (start, elapsed))"
+    f" slow INTEGER NOT NULL, downtime INTEGER NOT NULL, ahead INTEGER NOT NULL, {_CHECKSUM},"
+    " PRIMARY KEY (start, elapsed))"
 )
 
 
@@ -128,8 +129,8 @@ def segment_row(segment: Segment) -> Row:
 
 
 def segment_of(row: Row) -> Segment:
-    start, elapsed, epoch, is_slow, downtime = unsealed(row, "a step of the clock")
-    return Segment(start, elapsed, epoch, bool(is_slow), downtime)
+    start, elapsed, epoch, is_slow, downtime, ahead = unsealed(row, "a step of the clock")
+    return Segment(start, elapsed, epoch, bool(is_slow), downtime, ahead)
 
 
 def _with_events(first: Row, stamp: Stamp, body: bytes) -> Row:

@@ -4,7 +4,7 @@
 steady clock alone decides how old an event is. Logs are searched by time, so it never goes back
 past a stamp. When the wall clock is set back further, it runs slow until that has caught up.
 
-`HybridClock` orders retained values, after Kulkarni and others, "Logical Physical Clocks" (2014).
+`HybridClock` is the hybrid logical clock that orders retained values.
 It runs with the steady clock, and jumps ahead to any time that it hears, the log's included.
 """
 
@@ -34,6 +34,8 @@ class Segment(NamedTuple):
     is_slow: bool = False
     downtime: int = 0
     """Just before it, the time for which only the wall clock vouches, as the broker restarted."""
+    ahead: int = 0
+    """Of the wall clock, at its start."""
 
     def reading_at(self, elapsed: int) -> int:
         passed = elapsed - self.elapsed
@@ -48,14 +50,17 @@ class LogClock:
     def __init__(self, stored: Sequence[Segment], last: int, epoch: int, now: Instant) -> None:
         """`last` is the latest time in the logs."""
         self.unsaved: list[Segment] = []
-        reached = max(last, microseconds(now.wall))
-        self._segments = [each for each in stored if each.start <= reached] or [Segment(0, 0, 0)]
-        last = max(last, self._segments[-1].start)
-        self._reading = self._stamped = start = max(last + 1, microseconds(now.wall))
-        self._stamped -= 1
-        elapsed = self._elapsed_at(last) + start - last
+        wall = microseconds(now.wall)
+        kept = (each for each in stored if each.start <= last or each.start - each.ahead <= wall)
+        self._segments = list(kept) or [Segment(0, 0, 0)]
+        latest = self._segments[-1]
+        last = max(last, latest.start)
+        self._reading = start = max(last + 1, wall)
+        self._stamped = start - 1
+        until = self._elapsed_at(last)
+        elapsed = max(until + 1, latest.elapsed + wall - (latest.start - latest.ahead))
         self._elapsed_less_steady = elapsed - round(now.steady * 1e6)
-        self._begin(Segment(start, elapsed, epoch, downtime=start - last))
+        self._begin(Segment(start, elapsed, epoch, False, elapsed - until, start - wall))
 
     def read(self, now: Instant) -> int:
         segment, wall = self._segments[-1], microseconds(now.wall)
@@ -63,10 +68,11 @@ class LogClock:
         expected = segment.reading_at(elapsed)
         if wall < expected - _LEAST_STEP_BACK and not segment.is_slow:
             # A step forward that dated nothing is simply undone.
-            while self._segments[-1].start > self._stamped + 1:
+            while len(self._segments) > 1 and self._segments[-1].start > self._stamped + 1:
                 self._segments.pop()
             self._reading = max(self._stamped, wall, self._segments[-1].reading_at(elapsed))
-            self._begin(Segment(self._reading, elapsed, segment.epoch, wall < self._reading))
+            ahead = self._reading - wall
+            self._begin(Segment(self._reading, elapsed, segment.epoch, ahead > 0, ahead=ahead))
             return self._reading
         self._reading = max(self._reading, wall, expected)
         if wall >= expected + (0 if segment.is_slow else _LEAST_STEP_FORWARD):

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 
 from contrada.protocol.frames import Records
+from contrada.protocol.limits import HEARTBEAT_SECONDS
 from contrada.protocol.priorities import NAMES, origin_of, priority_of
 from contrada.simulations.excuses import Place
 
@@ -55,14 +56,24 @@ class Losses:
     def unseen_steps(self, broker):
         """By how much a broker may misjudge the time that it was down.
 
-        It finds a step at its next reading of the clock, and stores that with its next commit. A
-        clock that was set back is still ahead at a restart.
+        It finds a step at its next reading of the clock, and stores that with its next commit. So
+        one can be hidden by a crash soon after it, or by a full disk.
         """
-        last_down = max(
-            (end for start, end in self.outages[broker] if start in self.crashes[broker]),
-            default=-math.inf,
+        downtimes = [span for span in self.outages[broker] if span[0] in self.crashes[broker]]
+        return sum(
+            abs(step)
+            for at, step in self.steps[broker]
+            if any(at <= restart for _, restart in downtimes)
         )
-        return sum(abs(step) for at, step in self.steps[broker] if at <= last_down)
+
+    def set_back_while_down(self, broker):
+        """Or too shortly before its crash for the step to be stored."""
+        downtimes = [span for span in self.outages[broker] if span[0] in self.crashes[broker]]
+        return sum(
+            max(0, -step)
+            for at, step in self.steps[broker]
+            if any(crash - HEARTBEAT_SECONDS <= at <= restart for crash, restart in downtimes)
+        )
 
     # Gaps
 

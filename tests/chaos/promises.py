@@ -71,7 +71,9 @@ class Promises:
             if (write := each.copy.write).is_brief:
                 spans = self.trial.freezes
                 frozen = sum(max(0, min(b, each.at) - max(a, write.at)) for a, b in spans)
-                assert each.at <= write.at + write.ttl + on_wires + frozen, f"{each} had expired"
+                unseen = self.trial.losses.set_back_while_down(each.copy.origin)
+                deadline = write.at + write.ttl + on_wires + frozen + unseen
+                assert each.at <= deadline, f"{each} had expired"
                 self.trial.notes["lifetimes checked"] += 1
 
     def check_versions(self):

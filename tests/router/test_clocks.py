@@ -13,7 +13,7 @@ from contrada.protocol import frames
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.priorities import NORMAL
 from contrada.protocol.versions import Version
-from contrada.router.core.clock import LogClock
+from contrada.router.core.clock import MAX_SEGMENTS, LogClock
 from tests.network import Network, Publisher, Subscriber, chain
 
 DAY = 86_400
@@ -57,6 +57,13 @@ def test_a_step_forward_that_dated_nothing_is_undone(tmp_path, restarts):
     assert Subscriber(network, "a", replay_seconds=60).received == [1, 2, 2]
 
 
+def test_an_idle_clock_that_drifts_for_long_can_still_be_set_back():
+    clock = LogClock([], 0, 1, Instant(0, 1000))
+    for steady in range(1, 2 * MAX_SEGMENTS):
+        clock.read(Instant(steady, 1000 + 1.01 * steady))
+    assert clock.stamp(Instant(steady + 1, 1000)) < clock.stamp(Instant(steady + 2, 1001))
+
+
 def test_a_clock_that_was_set_back_is_followed_again_in_the_end():
     clock = LogClock([], 0, 1, Instant(0, 1000))
     readings = [clock.read(Instant(steady, 990 + steady)) for steady in range(1, 120)]
@@ -94,8 +101,9 @@ def test_a_reader_that_was_away_gets_the_events_on_both_sides_of_a_step(tmp_path
 
 
 @pytest.mark.parametrize("step", STEPS)
-def test_a_replay_and_a_time_to_live_count_seconds_that_really_passed(step):
-    network = chain("a", "b")
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_replay_and_a_time_to_live_count_seconds_that_really_passed(tmp_path, step, restarts):
+    network = chain("a", "b", disks={"a": tmp_path})
     network.advance(100)
     (publisher := Publisher(network, "a")).publish(1)
     network.advance(20)
@@ -104,7 +112,13 @@ def test_a_replay_and_a_time_to_live_count_seconds_that_really_passed(step):
         publisher.session.publish({"n": n}, None, NORMAL, expires)
     network.advance(1)
     network.skews["a"] = step
-    network.advance(10)
+    network.advance(3)
+    if restarts:
+        network.crash("a")
+    network.advance(4)
+    if restarts:
+        network.start("a")
+    network.advance(3)
     reader = Subscriber(network, "b", replay_seconds=15)
     assert (reader.received, reader.gaps) == ([3], [])
 

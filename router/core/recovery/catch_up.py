@@ -352,12 +352,12 @@ class CatchUp:
     def _epoch_at_start(self, origin: str, subscription: Subscription) -> int:
         """An epoch that the origin is known to have reached by then, or 0."""
         resume = subscription.resume
-        pairs = chain(resume.running or (), subscription.running)
-        known = {name: epoch for name, epoch in pairs if epoch}
-        if origin in dict(resume.clocks or ()) and origin in known:
-            return known[origin]  # Its age may be by a clock that has since been set back.
         present = self._membership.epoch_running_at(origin, subscription.started_at)
-        return present or known.get(origin, 0)
+        # The age of one that has clocks may be by a clock that has since been set back.
+        if present and not any(name == origin for name, _ in resume.clocks or ()):
+            return present
+        pairs = chain(subscription.running, resume.running or ())
+        return next((epoch for name, epoch in pairs if name == origin and epoch), present)
 
     def _take_page(
         self, feed: Feed, page: Page, parts: list[Events], group: list[Subscription], since: float
