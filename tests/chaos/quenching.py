@@ -83,10 +83,16 @@ class QuenchTrial(Trial):
         """The notice may itself have expired, or been lost with its log."""
         at, log = self.quenched[number]
         gaps = [each for each in reader.gaps if each.gap.origin == f"chaos/{log.origin}"]
-        if any(each.at >= at for each in gaps):
+        if any(each.at >= min(at, log.destroyed_at) for each in gaps):
             return True
-        self.losses.batches[log, "normal"].setdefault((0, 1), (at, 0))
-        return self.losses.is_excused(Place(log, 0), [])
+        # All that knew of the lease was destroyed before this reader began.
+        if log.destroyed_at <= min(at, reader.opened_at):
+            self.notes["unreportable"] += 1
+            return True
+        # For the other limits, it counts as an event that was logged at that time.
+        place = Place(log, 10**6 + number)
+        self.losses.batches[log, "normal"][place.sequence, place.sequence + 1] = at, 0
+        return self.losses.is_excused(place, [], reader)
 
 
 if __name__ == "__main__":
