@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from contrada.errors import FileError, StorageError
-from contrada.files.database import damaged, explain, open_database, sealed
+from contrada.files.database import damaged, open_database, sealed, transaction
 from contrada.protocol.frames import Position
 from contrada.protocol.limits import Retention
 from contrada.protocol.priorities import PRIORITIES, priority_of
@@ -296,11 +296,8 @@ class DiskLog:
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         try:
-            self._database.execute("BEGIN")
-            with self._database:
-                yield self._database
-        except sqlite3.Error as error:
-            raise explain(error, self._path, FORMAT) from None
+            with transaction(self._database, self._path, FORMAT) as database:
+                yield database
         except DamageError as error:
             raise damaged(self._path, FORMAT, str(error)) from None
 

@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from contrada.client.core.state import Outgoing
-from contrada.files.database import Format, damaged, explain, open_database, sealed
+from contrada.files.database import Format, damaged, explain, open_database, sealed, transaction
 
 logger = logging.getLogger("contrada.client")
 
@@ -57,12 +57,8 @@ class StateFile:
         # A row that could not be removed may still have such a number.
         statement = "REPLACE INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
         rows = [sealed(priority, *event[:-1], int(event.joined)) for event in events]
-        try:
-            self._database.execute("BEGIN")
-            with self._database:
-                self._database.executemany(statement, rows)
-        except sqlite3.Error as error:
-            raise explain(error, self._path, FORMAT) from None
+        with transaction(self._database, self._path, FORMAT) as database:
+            database.executemany(statement, rows)
 
     def remove_events(self, priority: int, first: int, last: int) -> None:
         statement = "DELETE FROM events WHERE priority = ? AND number BETWEEN ? AND ?"

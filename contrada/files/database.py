@@ -4,8 +4,8 @@ import errno
 import os
 import sqlite3
 import zlib
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -73,6 +73,19 @@ def open_database(path: Path, expected: Format, synchronous: str) -> sqlite3.Con
             raise explain(error, path, expected) from None
         raise
     return connection
+
+
+@contextmanager
+def transaction(
+    connection: sqlite3.Connection, path: Path, expected: Format
+) -> Iterator[sqlite3.Connection]:
+    """All or none. SQLite's errors come out as FileError."""
+    try:
+        connection.execute("BEGIN")
+        with connection:
+            yield connection
+    except sqlite3.Error as error:
+        raise explain(error, path, expected) from None
 
 
 def make_folder(folder: Path, mode: int = 0o777) -> None:

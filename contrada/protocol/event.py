@@ -93,10 +93,9 @@ class Event(Mapping[str, Any]):
 
     @property
     def _trusted_id(self) -> str:
-        """A peer chooses its ids. In this form they are short, and never another cluster's."""
         if not (self._source.marks and type(origin := self._mark(FROM)) is str):
             return self.id
-        return blake2b(f"{origin.partition('/')[0]}/{self.id}".encode(), digest_size=16).hexdigest()
+        return scoped_id(origin, self.id).hex()
 
     @property
     def origin(self) -> str:
@@ -225,3 +224,8 @@ def _columns(names: tuple[str, ...]) -> tuple[dict[str, int], dict[str, int]]:
 
 
 _cached_columns = lru_cache(maxsize=256)(_columns)
+
+
+def scoped_id(origin: str, id: str) -> bytes:
+    """A peer chooses its ids. In this form they are short, and never another cluster's."""
+    return blake2b(f"{origin.partition('/')[0]}/{id}".encode(), digest_size=16).digest()

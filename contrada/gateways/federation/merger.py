@@ -36,7 +36,7 @@ from contrada.gateways.federation.place import CURSOR, Place, secret_in
 from contrada.gateways.federation.relayed import Relayed
 from contrada.gateways.federation.sessions import GAPS_OFFER, Home, connected_home
 from contrada.protocol.batch import Batch, Contents
-from contrada.protocol.event import Event
+from contrada.protocol.event import Event, scoped_id
 from contrada.protocol.federation import NOTHING, PARCELS
 from contrada.protocol.frames import FROM_THE_OLDEST
 from contrada.protocol.offers import REPLIES
@@ -194,6 +194,5 @@ class Merger:
 
 
 def _ids(batch: Batch) -> Iterator[bytes]:
-    """A peer chooses its ids, so they count only within the cluster of their origin."""
     for origin, id in zip(batch.column(FROM), batch.column(ID), strict=True):
-        yield blake2b(f"{origin.partition('/')[0]}/{id}".encode(), digest_size=16).digest()
+        yield scoped_id(origin, id)

@@ -1,11 +1,10 @@
 """The latest relayed events that were let in, and the number that each was given, in SQLite."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 
-from contrada.files.database import Format, explain, open_database
+from contrada.files.database import Format, open_database, transaction
 from contrada.protocol.priorities import PRIORITIES
 
 MAX_REMEMBERED = 1_000_000
@@ -42,26 +41,17 @@ class Relayed:
 
     def go_on_from(self, next_numbers: list[int]) -> None:
         """For each priority. Those from there on never reached the log, and so may come again."""
-        with self._transaction() as database:
+        with transaction(self._database, self._path, FORMAT) as database:
             database.executemany(_TAKE_BACK, enumerate(next_numbers))
         self._next_numbers = list(next_numbers)
 
     def admit(self, events: Iterable[tuple[int, bytes]]) -> list[int | None]:
         """For each priority and id, the event's number, or None if it is a repeat."""
         numbers, following = list[int | None](), self._next_numbers
-        with self._transaction() as database:
+        with transaction(self._database, self._path, FORMAT) as database:
             for priority, id in events:
                 is_new = database.execute(_ADD, (priority, following[priority], id)).rowcount
                 numbers.append(following[priority] if is_new else None)
                 following[priority] += is_new
             database.executemany(_TRIM, enumerate(each - MAX_REMEMBERED for each in following))
         return numbers
-
-    @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        try:
-            self._database.execute("BEGIN")
-            with self._database:
-                yield self._database
-        except sqlite3.Error as error:
-            raise explain(error, self._path, FORMAT) from None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import cbor2
 
-from contrada.files.database import Format, explain, open_database
+from contrada.files.database import Format, explain, open_database, transaction
 from contrada.gateways.mqtt.memory import Key
 
 _FIRST = Format(
@@ -48,13 +48,9 @@ class Store:
         """All or none. None removes a session."""
         kept = [(*key, record, _checksum(key, record)) for key, record in records.items() if record]
         gone = [key for key, record in records.items() if not record]
-        try:
-            self._database.execute("BEGIN")
-            with self._database as database:
-                database.executemany("REPLACE INTO sessions VALUES (?, ?, ?, ?)", kept)
-                database.executemany("DELETE FROM sessions WHERE user = ? AND client = ?", gone)
-        except sqlite3.Error as error:
-            raise explain(error, self.path, FORMAT) from None
+        with transaction(self._database, self.path, FORMAT) as database:
+            database.executemany("REPLACE INTO sessions VALUES (?, ?, ?, ?)", kept)
+            database.executemany("DELETE FROM sessions WHERE user = ? AND client = ?", gone)
 
 
 def _checksum(key: Key, record: bytes) -> int:
