@@ -4,5 +4,5 @@ A filter's text becomes a tree in `language`, and the tree a normal form in `alg
 holds the two steps together, and `templates` is its short cut past both. By their normal forms,
 `tables` decides which filters cross a link, and `matching` which events do.
 
-`relation` and `misses` explain filters to people. Routing uses neither.
+`relation` and `mismatches` explain filters to people. Routing uses neither.
 """

@@ -9,7 +9,7 @@ from contrada.covering.algebra.normal_form import NormalForm
 from contrada.covering.algebra.normalization import finish
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.covering.language.evaluation import plain
-from contrada.covering.marks import MARKS
+from contrada.covering.reserved import IMPLICIT
 
 
 class Offer:
@@ -35,7 +35,7 @@ class Offer:
         listed = self._attributes
         if listed is not None and not listed.issuperset(event):
             for name, value in event.items():
-                if name not in listed and name not in MARKS and plain(value, name) is not None:
+                if name not in listed and name not in IMPLICIT and plain(value, name) is not None:
                     return False
         return self._filter.matches(event)
 
@@ -67,7 +67,7 @@ class Offer:
 
     def _normal_form(self) -> NormalForm:
         if self._form is None:
-            listed = None if self._attributes is None else self._attributes | MARKS
+            listed = None if self._attributes is None else self._attributes | IMPLICIT
             parts = (finish(part, listed) for part in self._filter._normal_form().parts)
             self._form = NormalForm(part for part in parts if part is not None)
         return self._form

@@ -15,7 +15,7 @@ from contrada.router.core.logs.log import Entry, no_history
 from contrada.router.core.router import Router
 from contrada.router.disk_log import DiskLog
 from contrada.router.log_format import FORMAT
-from contrada.simulations.excuses import LogLife
+from contrada.simulations.allowed_losses import LogLife
 from contrada.simulations.wires import Wire
 from contrada.topology.model import Cluster
 

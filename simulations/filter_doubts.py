@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
-from contrada.covering.doubts import first_doubt
 from contrada.covering.language import syntax
 from contrada.covering.language.parser import parse
+from contrada.covering.warnings import first_warning
 from contrada.files.spelling import suggest
 from contrada.simulations.filter_file import FilterLine
 
@@ -82,7 +82,7 @@ def _misuse(node: syntax.Node, tree: syntax.Node, held: _Held) -> str | None:
         case syntax.In(syntax.Attribute(path), values):
             return _mismatch(path, {_KINDS[type(each)] for each in values}, held)
         case syntax.Like(syntax.Attribute(path)) | syntax.Matches(syntax.Attribute(path)):
-            return _mismatch(path, {_TEXT}, held) or first_doubt(syntax.render(node))
+            return _mismatch(path, {_TEXT}, held) or first_warning(syntax.render(node))
         case syntax.Attribute(path) if node is tree:
             return _mismatch(path, {_BOOLEAN}, held)
     return None

@@ -13,7 +13,7 @@ from typing import Any
 from contrada.covering.filter import Filter
 from contrada.covering.language import syntax
 from contrada.covering.language.parser import parse
-from contrada.simulations.excuses import LogLife, Place, Reported
+from contrada.simulations.allowed_losses import LogLife, Place, Reported
 
 
 @dataclass(slots=True)

@@ -9,7 +9,7 @@ from collections.abc import Container
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.covering.language import syntax
 from contrada.covering.language.parser import parse
-from contrada.covering.marks import PARTIAL
+from contrada.covering.reserved import PARTIAL
 from contrada.protocol.federation import NOTHING
 
 _WHOLE = Filter(f'"{PARTIAL}" IS NULL')

@@ -8,7 +8,7 @@ from contrada.client.core.receiving.subscribing import Subscribing
 from contrada.client.core.receiving.terms import Terms
 from contrada.client.core.requests import Request
 from contrada.client.core.sending.rows import Marks
-from contrada.covering.marks import REPLY_TO, REQUEST
+from contrada.covering.reserved import REPLY_TO, REQUEST
 from contrada.protocol.event import Event
 from contrada.protocol.instant import Instant
 

@@ -15,7 +15,7 @@ from typing import Any, TypeGuard, TypeVar, cast
 from contrada.client.core import fields
 from contrada.client.core.sending.rows import Marks
 from contrada.covering.filter import Filter
-from contrada.covering.marks import TYPE
+from contrada.covering.reserved import TYPE
 from contrada.errors import EventError, InputError
 from contrada.protocol.event import Event
 from contrada.protocol.limits import MAX_NAME_LENGTH

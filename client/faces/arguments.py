@@ -14,7 +14,7 @@ from contrada.client.core.sending.transaction import Group
 from contrada.client.driving import clock
 from contrada.client.driving.clock import unstepped
 from contrada.covering.language.conversion import UnfitError, convert
-from contrada.covering.marks import EXPIRES, KEY
+from contrada.covering.reserved import EXPIRES, KEY
 from contrada.errors import InputError
 from contrada.protocol import values
 from contrada.protocol.instant import microseconds

@@ -19,7 +19,7 @@ from contrada.client.faces.patterns import Match, Plan
 from contrada.client.faces.refined import RefinedSubscription, is_news
 from contrada.client.faces.selecting import FilterLike
 from contrada.client.faces.subscribe_options import SubscribeOptions
-from contrada.covering.marks import TYPE
+from contrada.covering.reserved import TYPE
 from contrada.errors import InputError
 from contrada.protocol.event import Event
 from contrada.protocol.keys import Key

@@ -30,9 +30,9 @@ SIZE = _naming_the_option(parse_size)
 
 def typed_filter(text: str) -> contrada.Filter:
     """Also tells the user if it may not mean what was meant."""
-    from contrada.covering.doubts import first_doubt
+    from contrada.covering.warnings import first_warning
 
     parsed = contrada.Filter(text)
-    if doubt := first_doubt(text):
+    if doubt := first_warning(text):
         say(f"note: {doubt}")
     return parsed

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import cbor2
 
-from contrada.covering.marks import FORGET, KEY
+from contrada.covering.reserved import FORGET, KEY
 from contrada.errors import ProtocolError
 from contrada.protocol import cbor
 from contrada.protocol.limits import MAX_BATCH_EVENTS, MAX_KEY_LENGTH

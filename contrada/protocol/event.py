@@ -9,7 +9,7 @@ from hashlib import blake2b
 from itertools import repeat
 from typing import Any
 
-from contrada.covering.marks import FROM, GROUP, ID, KEY, REPLY_TO, REQUEST, TO
+from contrada.covering.reserved import FROM, GROUP, ID, KEY, REPLY_TO, REQUEST, TO
 from contrada.errors import InputError
 from contrada.protocol.batch import SCALARS, Batch
 from contrada.protocol.frames import Stamp

@@ -4,7 +4,7 @@ The deadline is by the publisher's clock, and its batch says what that clock rea
 Whoever keeps the batch waiting adds that time to its age.
 """
 
-from contrada.covering.marks import EXPIRES
+from contrada.covering.reserved import EXPIRES
 from contrada.protocol.batch import Batch
 from contrada.protocol.bounds import MAX_COUNT
 from contrada.protocol.instant import microseconds

@@ -7,7 +7,7 @@ ordinary condition, which means the same in every cluster and needs no rewriting
 from collections.abc import Iterable
 
 from contrada.covering.filter import Filter
-from contrada.covering.marks import FROM, ID, REPLY_TO, TO
+from contrada.covering.reserved import FROM, ID, REPLY_TO, TO
 from contrada.protocol.batch import Batch
 from contrada.protocol.frames import Loss
 

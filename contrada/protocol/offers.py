@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from contrada.covering.advertisement import ANYTHING, Offer
 from contrada.covering.filter import Filter
-from contrada.covering.marks import MARKS, TO
 from contrada.covering.matching.match_index import MatchIndex
+from contrada.covering.reserved import IMPLICIT, TO
 
 REPLIES = Offer(Filter(f'"{TO}" IS NOT NULL'))
 _FEW_OFFERS = 4
@@ -57,6 +57,6 @@ class Offers:
         for number, positions in self._index.match(names, rows).items():
             listed = self.by_number[number].attributes
             if listed is not None and not listed.issuperset(names):
-                unlisted = [c for c, n in enumerate(names) if n not in listed and n not in MARKS]
+                unlisted = [c for c, n in enumerate(names) if n not in listed and n not in IMPLICIT]
                 positions = [p for p in positions if all(rows[p][c] is None for c in unlisted)]
             yield number, positions

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from contrada.client.core.receiving.terms import Terms
 from contrada.client.core.sending.transaction import Group
-from contrada.covering.marks import EXPIRES, KEY
+from contrada.covering.reserved import EXPIRES, KEY
 from contrada.errors import ClosedError
 from contrada.protocol.aliases import publisher_alias
 from contrada.protocol.frames import Thinning

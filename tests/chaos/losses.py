@@ -6,7 +6,7 @@ from collections import defaultdict
 from contrada.protocol.frames import Records
 from contrada.protocol.limits import HEARTBEAT_SECONDS
 from contrada.protocol.priorities import NAMES, origin_of, priority_of
-from contrada.simulations.excuses import Place
+from contrada.simulations.allowed_losses import Place
 
 # For a link to be dialled, and for a record to cross it behind a backlog.
 _REDIAL_SECONDS, _CROSSING_SECONDS = 4, 2

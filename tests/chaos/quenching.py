@@ -8,7 +8,7 @@ from contrada.covering.advertisement import Offer
 from contrada.covering.filter import parse_shared
 from contrada.protocol.aliases import publisher_alias
 from contrada.protocol.priorities import NORMAL
-from contrada.simulations.excuses import Place
+from contrada.simulations.allowed_losses import Place
 from tests.chaos.running import main
 from tests.chaos.trial import VALUES, Trial, text_of
 

@@ -14,7 +14,7 @@ from unittest import mock
 from contrada.client.core.consuming import Share
 from contrada.client.core.receiving.terms import Terms
 from contrada.covering.filter import Filter
-from contrada.covering.marks import TO
+from contrada.covering.reserved import TO
 from contrada.errors import ClosedError
 from contrada.gateways.cursors import CursorsInMemory
 from contrada.gateways.queues import backlog
@@ -25,9 +25,9 @@ from contrada.protocol.frames import Grant
 from contrada.protocol.instant import Instant
 from contrada.protocol.priorities import PRIORITIES
 from contrada.protocol.queues import set_aside_mailbox
+from contrada.simulations.allowed_losses import Reported
 from contrada.simulations.broker_node import WALL_AT_START
 from contrada.simulations.client_node import ClientNode
-from contrada.simulations.excuses import Reported
 from contrada.topology.model import Queue
 from tests.chaos.running import main
 from tests.chaos.storm import Storm

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from contrada.simulations.excuses import Place
+from contrada.simulations.allowed_losses import Place
 from tests.chaos.trial import Reader
 
 _UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -14,8 +14,8 @@ from contrada.gateways.cursors import CursorsInMemory
 from contrada.protocol.aliases import publisher_alias
 from contrada.protocol.priorities import NORMAL
 from contrada.router.core.edge.absences import MOVE_SECONDS
+from contrada.simulations.allowed_losses import Reported
 from contrada.simulations.client_node import ClientNode
-from contrada.simulations.excuses import Reported
 from tests.chaos.storm import EXACT_STRATEGIES, Storm
 
 VALUES = range(6)

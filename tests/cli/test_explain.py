@@ -11,7 +11,7 @@ import pytest
 
 import contrada
 import contrada.testing
-from contrada.covering.misses import misses
+from contrada.covering.mismatches import mismatches
 from contrada.protocol.limits import Retention
 from tests.forking import run
 from tests.network import Publisher, Subscriber, chain
@@ -86,10 +86,10 @@ def test_the_failing_conditions_are_those_that_sqlite_finds_not_true():
         query = f"SELECT {', '.join(chosen)} FROM (SELECT :a a, :b b, :c c)"
         verdicts = database.execute(query, event).fetchone()
         failing = [text for text, verdict in zip(chosen, verdicts, strict=True) if not verdict]
-        found = misses(contrada.Filter(" AND ".join(chosen)), event)
+        found = mismatches(contrada.Filter(" AND ".join(chosen)), event)
         assert [miss.condition for miss in found] == failing
         assert all(miss.found.items() <= event.items() for miss in found)
-        assert bool(misses(contrada.Filter(" OR ".join(chosen)), event)) == (len(failing) == 3)
+        assert bool(mismatches(contrada.Filter(" OR ".join(chosen)), event)) == (len(failing) == 3)
     database.close()
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import Filter
-from contrada.covering.marks import EXPIRES, KEY
+from contrada.covering.reserved import EXPIRES, KEY
 from contrada.protocol import frames, wire
 from contrada.protocol.instant import microseconds
 from contrada.protocol.priorities import HIGH, NORMAL

@@ -3,7 +3,7 @@
 import pytest
 
 from contrada import Filter, FilterError
-from contrada.covering.doubts import first_doubt
+from contrada.covering.warnings import first_warning
 from tests.forking import run
 
 MISTAKES = [
@@ -113,14 +113,14 @@ def test_what_is_not_in_doubt_is_accepted(text, canonical):
     ],
 )
 def test_a_valid_filter_that_was_hardly_meant_raises_a_doubt(text, words):
-    assert words in first_doubt(text)
+    assert words in first_warning(text)
 
 
 @pytest.mark.parametrize(
     "text", ["", "s = 'IBM'", "bid < ask", "a = b - 1", "ask - bid > 1", "open AND a > 7/2"]
 )
 def test_an_ordinary_filter_raises_none(text):
-    assert first_doubt(text) is None
+    assert first_warning(text) is None
 
 
 @pytest.mark.parametrize("command", [["sub"], ["covers", "a = 1"]])

@@ -8,7 +8,7 @@ import pytest
 import contrada
 import contrada.testing
 from contrada.client.driving.state_file import StateFile
-from contrada.covering.marks import EXPIRES
+from contrada.covering.reserved import EXPIRES
 from contrada.protocol import frames
 from contrada.protocol.instant import microseconds
 from contrada.protocol.limits import WINDOW_SIZE

@@ -9,7 +9,7 @@ import pytest
 import contrada
 import contrada.testing
 from contrada.client.core.receiving import sifting
-from contrada.covering.marks import EXPIRES, FORGET, GROUP, KEY
+from contrada.covering.reserved import EXPIRES, FORGET, GROUP, KEY
 from contrada.protocol import frames
 from contrada.protocol.batch import Batch
 from contrada.protocol.frames import Thinning

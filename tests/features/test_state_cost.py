@@ -5,7 +5,7 @@ import random
 import pytest
 from paho.mqtt.client import topic_matches_sub
 
-from contrada.covering.marks import KEY
+from contrada.covering.reserved import KEY
 from contrada.protocol.batch import Batch
 from contrada.protocol.priorities import NORMAL
 from contrada.router.core.logs import value_index

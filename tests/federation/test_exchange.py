@@ -10,7 +10,7 @@ from functools import partial
 import pytest
 
 import contrada
-from contrada.covering.marks import FROM, ID, REPLY_TO, TO
+from contrada.covering.reserved import FROM, ID, REPLY_TO, TO
 from contrada.protocol import frames, wire
 from contrada.protocol.address import Address
 from contrada.protocol.batch import Batch, Contents

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from contrada.covering.filter import Filter
-from contrada.covering.marks import FROM, KEY
+from contrada.covering.reserved import FROM, KEY
 from contrada.errors import FileError
 from contrada.gateways.federation.crossing import Crossing, Translator
 from contrada.operations.render.run import render_deployment

@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 from contrada import Filter
-from contrada.covering.marks import PARTIAL
+from contrada.covering.reserved import PARTIAL
 from contrada.errors import FileError
 from contrada.topology.changes import check_reloadable
 from contrada.topology.cluster_file import load_cluster

@@ -8,7 +8,7 @@ from typing import Annotated, Union, get_args, get_origin, get_type_hints
 
 import cbor2
 
-from contrada.covering import marks
+from contrada.covering import reserved
 from contrada.protocol import federation, frames
 from contrada.protocol.batch import Batch
 from contrada.protocol.limits import MAX_NESTING
@@ -17,7 +17,7 @@ KINDS = get_args(frames.Frame)
 COUNTS = [0, 1, 2, 3, 4095, 4096, 2**31, 2**53, 2**62 - 1, 2**62, 2**63 - 4097, 2**63 - 1]
 FLOATS = [0.0, -1.0, 1.0, 0.011, 5e-324, 100.0, 1e12, -1e12, 1e303, -1e303, 1.7e308, -1.7e308]
 NAMES = ["", "a", "b", "r", "r", "x", "a!high", "r!low", "r!high", "!low", "a!low!high", "x/y"]
-FILTERS = ["", "TRUE", "FALSE", "n > 1", "n = 2 OR k = 'x'", "n >", f'"{marks.TO}" IS NOT NULL']
+FILTERS = ["", "TRUE", "FALSE", "n > 1", "n = 2 OR k = 'x'", "n >", f'"{reserved.TO}" IS NOT NULL']
 TOPICS = ["status", "routes", "explain", "drain", "clock", "horizon", "offers", "listeners", "tree"]
 REASONS = ["gone", "expired", "restarted", "lapsed", "denied", "planned"]
 TEXTS = [*NAMES, "n", "k", "jobs", "$gaps", "$durables", "set-aside/jobs", "\0", "é" * 300]
@@ -28,7 +28,16 @@ TEXTS_BY_FIELD = {
     "topic": [*TOPICS, "claims"],
     "queue": ["jobs", "x"],
 }
-COLUMNS = ["n", "n", "k", "", *sorted(marks.MARKS), marks.FROM, marks.ID, federation.GAP]
+COLUMNS = [
+    "n",
+    "n",
+    "k",
+    "",
+    *sorted(reserved.IMPLICIT),
+    reserved.FROM,
+    reserved.ID,
+    federation.GAP,
+]
 
 
 def nested(depth):

@@ -14,7 +14,7 @@ from contrada.client.core.receiving.terms import Terms
 from contrada.client.core.session import Session
 from contrada.covering.advertisement import ANYTHING
 from contrada.covering.filter import EVERYTHING
-from contrada.covering.marks import EXPIRES, GROUP, KEY
+from contrada.covering.reserved import EXPIRES, GROUP, KEY
 from contrada.errors import Error
 from contrada.gateways.cursors import CursorsInMemory
 from contrada.protocol import frames, wire

@@ -4,8 +4,8 @@ import pytest
 
 import contrada
 import contrada.testing
-from contrada.covering.marks import EXPIRES, KEY
 from contrada.covering.matching import match_index
+from contrada.covering.reserved import EXPIRES, KEY
 from contrada.protocol import frames
 from contrada.protocol.instant import microseconds
 from contrada.protocol.limits import HEARTBEAT_SECONDS

@@ -7,7 +7,7 @@ import pytest
 
 from contrada.client.core.receiving.terms import Terms
 from contrada.client.core.session import Session
-from contrada.covering.marks import EXPIRES, KEY
+from contrada.covering.reserved import EXPIRES, KEY
 from contrada.gateways.cursors import CursorsInMemory
 from contrada.protocol import frames
 from contrada.protocol.instant import Instant, microseconds

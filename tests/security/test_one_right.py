@@ -8,7 +8,7 @@ import pytest
 
 import contrada
 import contrada.testing
-from contrada.covering.marks import FORGET
+from contrada.covering.reserved import FORGET
 from contrada.protocol import frames, wire
 from contrada.protocol.address import Address
 from contrada.protocol.batch import Batch, Contents

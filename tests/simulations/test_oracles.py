@@ -10,7 +10,7 @@ from contrada.client.core.receiving.cursor import Gap
 from contrada.client.core.receiving.subscribing import Subscribing
 from contrada.router.core.logs.quenched import QuenchLog
 from contrada.simulations import Crash, Cut, simulate
-from contrada.simulations.excuses import LogLife, Place, Reported
+from contrada.simulations.allowed_losses import LogLife, Place, Reported
 from contrada.simulations.oracle import Oracle, Published, Subscribed, Verdict
 from tests.chaos import Trial, run_trial
 from tests.chaos.features import FeatureTrial

@@ -16,7 +16,7 @@ from contrada.client.core.receiving.ledger import (
 from contrada.client.core.receiving.sifting import Latest, Versions, skip
 from contrada.client.core.receiving.terms import Terms
 from contrada.client.core.sending.outbox import Counts
-from contrada.covering.marks import EXPIRES
+from contrada.covering.reserved import EXPIRES
 from contrada.errors import Error, InputError, ProtocolError
 from contrada.protocol.event import Event, Replier, unpack
 from contrada.protocol.frames import IN_STATE, Deliver, Loss, Position, Stamp

@@ -13,7 +13,7 @@ from contrada.client.core.sending.rows import Marks
 from contrada.client.core.sending.run import BATCH_SIZE, Run, event_size, excess, overhead
 from contrada.client.core.sending.transaction import Group
 from contrada.client.core.state import Outgoing, State
-from contrada.covering.marks import EXPIRES, FORGET, KEY
+from contrada.covering.reserved import EXPIRES, FORGET, KEY
 from contrada.errors import BufferFullError, Error, EventError, RefusedError
 from contrada.protocol import values
 from contrada.protocol.expiry import unexpired

@@ -14,7 +14,7 @@ from contrada.client.core.sending.outbox import Counts, Outbox
 from contrada.client.core.sending.rows import Marks, RowEncoder
 from contrada.client.core.sending.transaction import Group
 from contrada.covering.advertisement import ANYTHING, Offer
-from contrada.covering.marks import KEY, REPLY_TO
+from contrada.covering.reserved import KEY, REPLY_TO
 from contrada.errors import ClosedError, Error
 from contrada.protocol import values
 from contrada.protocol.batch import Batch, Contents

@@ -10,7 +10,7 @@ from typing import Any
 
 import cbor2
 
-from contrada.covering.marks import MARKS
+from contrada.covering.reserved import IMPLICIT
 from contrada.errors import EventError
 from contrada.protocol import values
 from contrada.protocol.batch import SCALARS
@@ -48,7 +48,7 @@ class RowEncoder:
         elif marks and (names, *marks) == self._marked_names:
             row = list(map({**event, **marks}.get, self.names))
         else:
-            for name in MARKS.intersection(own_names := names):
+            for name in IMPLICIT.intersection(own_names := names):
                 values.check_name(name)
             if marks:
                 event, names = {**event, **marks}, (*names, *marks)
@@ -69,11 +69,11 @@ class RowEncoder:
         encoded = _encode_usual_names(names)
         if encoded is None:
             for name in names:
-                if name not in MARKS:
+                if name not in IMPLICIT:
                     values.check_name(name)
             encoded = cbor2.dumps([values.plain(name, name) for name in names])
         self.names, self._name_set, self.encoded_names = names, frozenset(names), encoded
-        self._unmarked_names = names if MARKS.isdisjoint(names) else None
+        self._unmarked_names = names if IMPLICIT.isdisjoint(names) else None
         self._marked_names = None
 
 

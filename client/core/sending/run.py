@@ -2,7 +2,7 @@
 
 import cbor2
 
-from contrada.covering.marks import GROUP
+from contrada.covering.reserved import GROUP
 from contrada.protocol.batch import Batch
 from contrada.protocol.cbor import array_head
 from contrada.protocol.limits import MAX_BATCH_EVENTS, MAX_CONTAINERS

@@ -8,7 +8,7 @@ from typing import Any
 
 from contrada.client.core.sending.rows import Marks, RowEncoder
 from contrada.client.core.typed import Publishable, unwrap
-from contrada.covering.marks import GROUP
+from contrada.covering.reserved import GROUP
 from contrada.errors import ClosedError, EventError
 from contrada.protocol import values
 from contrada.protocol.limits import EVENT_SIZE_CEILING, MAX_BATCH_EVENTS

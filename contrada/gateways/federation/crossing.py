@@ -16,7 +16,7 @@ from contrada.client.core.receiving.cursor import Gap
 from contrada.client.driving.clock import steady
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import Filter
-from contrada.covering.marks import EXPIRES, FROM, GROUP, ID, MQTT, PARTIAL, TYPE
+from contrada.covering.reserved import EXPIRES, FROM, GROUP, ID, MQTT, PARTIAL, TYPE
 from contrada.errors import FilterError
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.event import Event

@@ -24,7 +24,7 @@ from contrada.client.driving import clock
 from contrada.client.driving.clock import now
 from contrada.client.driving.driver import Driver
 from contrada.client.driving.plug import Plug
-from contrada.covering.marks import EXPIRES
+from contrada.covering.reserved import EXPIRES
 from contrada.errors import ClosedError, RefusedError
 from contrada.gateways.federation.crossing import Crossing, Oversized, Translator
 from contrada.gateways.federation.interest import ALL, Interest, Summary, filters_in

@@ -28,7 +28,7 @@ from contrada.client.driving.driver import Driver
 from contrada.client.driving.state_file import StateFile
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import Filter
-from contrada.covering.marks import FROM, ID, TO
+from contrada.covering.reserved import FROM, ID, TO
 from contrada.errors import Error
 from contrada.gateways.cursors import CursorsInMemory
 from contrada.gateways.federation.crossing import Piece

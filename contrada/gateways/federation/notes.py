@@ -8,7 +8,7 @@ import trio
 from contrada.client.core.session import Session
 from contrada.client.driving.clock import unstepped
 from contrada.covering.advertisement import Offer
-from contrada.covering.marks import EXPIRES, KEY, TO
+from contrada.covering.reserved import EXPIRES, KEY, TO
 from contrada.errors import Error
 from contrada.gateways.federation.interest import MAX_KEYS, MAX_NOTES
 from contrada.gateways.federation.sessions import connected_home

@@ -14,7 +14,7 @@ from contrada.client.driving.connection import Connection
 from contrada.client.driving.driver import Driver
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import EVERYTHING
-from contrada.covering.marks import TO
+from contrada.covering.reserved import TO
 from contrada.errors import DisconnectedError, ProtocolError, RefusedError
 from contrada.gateways.federation.crossing import Piece
 from contrada.gateways.local import dialler

@@ -9,7 +9,7 @@ import hashlib
 from typing import Any, NamedTuple
 
 from contrada.client.core.session import Session
-from contrada.covering.marks import EXPIRES, KEY, MQTT, PARTIAL
+from contrada.covering.reserved import EXPIRES, KEY, MQTT, PARTIAL
 from contrada.errors import EventError
 from contrada.files.json_lines import to_json
 from contrada.gateways.mqtt.fields import FORWARDED, Property, read_properties, string

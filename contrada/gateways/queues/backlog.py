@@ -9,7 +9,7 @@ from itertools import count
 from sortedcontainers import SortedDict
 
 from contrada.covering.filter import EVERYTHING, Filter
-from contrada.covering.marks import EXPIRES
+from contrada.covering.reserved import EXPIRES
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.event import Event
 from contrada.protocol.limits import MIB

@@ -18,7 +18,7 @@ from contrada.client.core.receiving.terms import Terms
 from contrada.client.core.sending.outbox import Counts
 from contrada.client.core.session import Session
 from contrada.client.core.state import State
-from contrada.covering.marks import KEY, PARTIAL, TO, TYPE
+from contrada.covering.reserved import KEY, PARTIAL, TO, TYPE
 from contrada.errors import EventError, FileError, ProtocolError
 from contrada.gateways.queues.backlog import Item
 from contrada.gateways.queues.leases import Leases

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from contrada.covering.doubts import first_doubt
 from contrada.covering.filter import EVERYTHING, Filter
+from contrada.covering.warnings import first_warning
 from contrada.errors import FileError
 from contrada.operations.certificates.checks import (
     expiry_of,
@@ -85,7 +85,7 @@ def _doubts(cluster: Cluster) -> Iterator[str]:
         filters[f"peers.{name}.export"] = peer.export
         filters[f"peers.{name}.import"] = peer.imports
     for key, filter in filters.items():
-        if doubt := first_doubt(str(filter), in_shell=False):
+        if doubt := first_warning(str(filter), in_shell=False):
             yield f"{key}: {doubt}"
 
 

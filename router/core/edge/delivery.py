@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
 
-from contrada.covering.marks import TO
+from contrada.covering.reserved import TO
 from contrada.errors import ProtocolError
 from contrada.protocol.batch import Batch
 from contrada.protocol.federation import GAP, GAPS, read_gap

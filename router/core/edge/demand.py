@@ -2,7 +2,7 @@
 
 from contrada.covering.advertisement import Offer
 from contrada.covering.filter import EVERYTHING, Filter
-from contrada.covering.marks import TO
+from contrada.covering.reserved import TO
 from contrada.covering.tables.clipping import clip
 from contrada.covering.tables.covering_set import CoveringSet
 from contrada.covering.tables.filter_index import FilterIndex

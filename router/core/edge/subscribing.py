@@ -9,7 +9,7 @@ from functools import partial
 from typing import Protocol
 
 from contrada.covering.filter import Filter, parse_shared
-from contrada.covering.marks import TO
+from contrada.covering.reserved import TO
 from contrada.errors import FilterError, ProtocolError
 from contrada.protocol.frames import Done, Pause, Resume, Subscribe, Unsubscribe
 from contrada.protocol.limits import (

@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from itertools import groupby
 
-from contrada.covering.marks import GROUP
+from contrada.covering.reserved import GROUP
 from contrada.protocol.batch import Batch
 from contrada.protocol.expiry import later
 from contrada.protocol.frames import Events, Position, Progress, Thinning

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from sortedcontainers import SortedDict
 
 from contrada.covering.algebra.conjunction import Conjunction
-from contrada.covering.marks import FORGET, KEY
+from contrada.covering.reserved import FORGET, KEY
 from contrada.protocol.batch import Batch
 from contrada.protocol.frames import Claim, Stamp
 from contrada.protocol.priorities import PRIORITIES, priority_of

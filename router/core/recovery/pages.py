@@ -11,8 +11,8 @@ from itertools import count, groupby
 
 from contrada.covering.algebra.conjunction import Conjunction
 from contrada.covering.filter import EVERYTHING, parse_shared
-from contrada.covering.marks import GROUP
 from contrada.covering.matching.match_index import MatchIndex
+from contrada.covering.reserved import GROUP
 from contrada.errors import FilterError
 from contrada.protocol.batch import Batch
 from contrada.protocol.expiry import unexpired

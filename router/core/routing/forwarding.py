@@ -1,6 +1,6 @@
 """The live data path: pass each part of a batch to where it is wanted."""
 
-from contrada.covering.marks import GROUP
+from contrada.covering.reserved import GROUP
 from contrada.protocol.frames import Events, Position
 from contrada.protocol.priorities import priority_of
 from contrada.router.core.context import Context

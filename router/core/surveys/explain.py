@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from contrada.covering.misses import Miss, misses
+from contrada.covering.mismatches import Mismatch, mismatches
 from contrada.errors import ProtocolError
 from contrada.protocol.batch import Batch
 from contrada.protocol.frames import Survey
@@ -73,7 +73,7 @@ def _near_misses(
                 if share <= 0 or (size := len(str(filter)) + 20) > room:
                     break
                 share, room = share - size, room - size
-                tried.append((misses(filter, event), filter))
+                tried.append((mismatches(filter, event), filter))
             if not tried:
                 break
             fails, nearest = min(tried, key=lambda each: len(each[0]))
@@ -95,7 +95,7 @@ def _identity(subscription: Subscription) -> dict[str, Any]:
     }
 
 
-def _describe(miss: Miss) -> dict[str, Any]:
+def _describe(miss: Mismatch) -> dict[str, Any]:
     found = list(miss.found.items())[:_MAX_SHOWN_ITEMS]
     return {
         "condition": _short(miss.condition),

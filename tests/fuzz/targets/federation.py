@@ -6,7 +6,7 @@ The same bytes are also tried as a durable subscription's note.
 import cbor2
 
 from contrada.covering.filter import Filter
-from contrada.covering.marks import EXPIRES, FROM, GROUP, ID, KEY, MQTT, PARTIAL, TO, TYPE
+from contrada.covering.reserved import EXPIRES, FROM, GROUP, ID, KEY, MQTT, PARTIAL, TO, TYPE
 from contrada.errors import ProtocolError
 from contrada.gateways.cursors import CursorsInMemory
 from contrada.gateways.federation.crossing import Crossing, Oversized, Translator

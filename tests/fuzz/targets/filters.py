@@ -4,11 +4,11 @@ import random
 import re
 
 from contrada import Filter, FilterError
-from contrada.covering.doubts import first_doubt
 from contrada.covering.language.evaluation import compile_condition
 from contrada.covering.language.limits import count_tokens
 from contrada.covering.language.parser import parse
 from contrada.covering.matching.match_index import MatchIndex
+from contrada.covering.warnings import first_warning
 from tests.covering.oracles import as_batch, by_filter, by_parser, events_around, outcome
 
 SEEDS = [
@@ -43,7 +43,7 @@ def check(data):
     assert repr(parse(canonical)) == repr(tree)
     assert str(Filter(canonical)) == canonical
     assert count_tokens(canonical) <= len(canonical)
-    assert first_doubt(canonical) != ""
+    assert first_warning(canonical) != ""
     events = events_around([tree], random.Random(0), 8)
     evaluate, index = compile_condition(tree), MatchIndex()
     index.add(parsed, None)

@@ -7,8 +7,8 @@ from paho.mqtt.client import topic_matches_sub
 
 from contrada.client.core.session import Session
 from contrada.covering.filter import Filter
-from contrada.covering.marks import PARTIAL
 from contrada.covering.matching.match_index import MatchIndex
+from contrada.covering.reserved import PARTIAL
 from contrada.errors import FilterError
 from contrada.gateways.mqtt import messages
 from contrada.gateways.mqtt.fields import NO_PROPERTIES, decode_text, is_topic

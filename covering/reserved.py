@@ -25,5 +25,5 @@ MQTT = "$contrada_mqtt"
 PARTIAL = "$contrada_partial"
 """The event is an MQTT message with fields that did not become attributes."""
 
-MARKS = frozenset({MQTT, PARTIAL, TYPE, KEY, FORGET, EXPIRES, GROUP, TO, REPLY_TO, REQUEST})
+IMPLICIT = frozenset({MQTT, PARTIAL, TYPE, KEY, FORGET, EXPIRES, GROUP, TO, REPLY_TO, REQUEST})
 """Those that an event may carry though its advertisement does not list them."""

@@ -12,12 +12,12 @@ _NAME = re.compile(r"[^\W\d][\w.]*( - [\w.]+)+")
 _MAX_SHOWN_CHARACTERS = 80
 
 
-def first_doubt(text: str, *, in_shell: bool = True) -> str | None:
+def first_warning(text: str, *, in_shell: bool = True) -> str | None:
     """For someone who has just typed this valid filter."""
-    return next(_doubts(text, in_shell), None)
+    return next(_warnings(text, in_shell), None)
 
 
-def _doubts(text: str, in_shell: bool) -> Iterator[str]:
+def _warnings(text: str, in_shell: bool) -> Iterator[str]:
     tree = parse(text)
     if isinstance(tree, syntax.Attribute):
         name = syntax.render(tree)

@@ -9,16 +9,16 @@ from contrada.covering.language.evaluation import compile_condition, compile_val
 from contrada.covering.language.parser import parse
 
 
-class Miss(NamedTuple):
+class Mismatch(NamedTuple):
     condition: str
     found: dict[str, Any]
     """The event's value for each attribute in the condition. None if it is absent."""
 
 
-def misses(filter: Filter, event: Mapping[str, Any]) -> list[Miss]:
+def mismatches(filter: Filter, event: Mapping[str, Any]) -> list[Mismatch]:
     """The conditions that keep it from matching. Of alternatives, those of the nearest."""
     return [
-        Miss(syntax.render(node), dict(_values(node, event)))
+        Mismatch(syntax.render(node), dict(_values(node, event)))
         for node in _failing(parse(str(filter)), event)
     ]
 
