@@ -10,7 +10,7 @@ from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 import cbor2
 
-from contrada.covering import marks
+from contrada.covering import reserved
 from contrada.protocol import bounds, federation, frames, wire
 from contrada.protocol.batch import Batch
 from contrada.protocol.instant import Instant
@@ -90,8 +90,8 @@ def test_every_frame_is_listed_with_its_fields_types_and_defaults():
 
 def test_every_frame_and_reserved_name_is_explained():
     explained = " ".join(re.findall(r"^\| (`.*?) \|", PAGE, re.MULTILINE))
-    reserved = [v for module in (marks, federation) for v in vars(module).values()]
-    names = [name for name in reserved if isinstance(name, str) and name.startswith("$contrada")]
+    values = [v for module in (reserved, federation) for v in vars(module).values()]
+    names = [name for name in values if isinstance(name, str) and name.startswith("$contrada")]
     names += [kind.__name__ for kind in get_args(frames.Frame)]
     assert [name for name in names if f"`{name}" not in explained] == []
 
