@@ -12,7 +12,7 @@ from contrada.covering.language.evaluation import plain
 from contrada.covering.reserved import IMPLICIT
 
 
-class Offer:
+class Advertisement:
     """Events that match `filter` and, if `attributes` is given, carry no others. Immutable."""
 
     __slots__ = ("_attributes", "_filter", "_form", "_hash")
@@ -39,16 +39,16 @@ class Offer:
                     return False
         return self._filter.matches(event)
 
-    def covers(self, other: Offer) -> bool:
+    def covers(self, other: Advertisement) -> bool:
         """True only if this admits every event that `other` does."""
         return self._normal_form().covers(other._normal_form())
 
-    def overlaps(self, other: Filter | Offer) -> bool:
+    def overlaps(self, other: Filter | Advertisement) -> bool:
         """False only if `other` takes none of the events that this admits."""
         return self._normal_form().overlaps(other._normal_form())
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Offer):
+        if not isinstance(other, Advertisement):
             return NotImplemented
         return self._filter == other._filter and self._attributes == other._attributes
 
@@ -57,10 +57,10 @@ class Offer:
 
     def __repr__(self) -> str:
         listed = "" if self._attributes is None else f", {sorted(self._attributes)}"
-        return f"Offer({self._filter!r}{listed})"
+        return f"Advertisement({self._filter!r}{listed})"
 
-    def __reduce__(self) -> tuple[type[Offer], tuple[Filter, frozenset[str] | None]]:
-        return Offer, (self._filter, self._attributes)
+    def __reduce__(self) -> tuple[type[Advertisement], tuple[Filter, frozenset[str] | None]]:
+        return Advertisement, (self._filter, self._attributes)
 
     def _length(self) -> int:
         return self._filter._length()
@@ -73,4 +73,4 @@ class Offer:
         return self._form
 
 
-ANYTHING = Offer(EVERYTHING)
+ANYTHING = Advertisement(EVERYTHING)

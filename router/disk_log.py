@@ -166,7 +166,7 @@ class DiskLog:
         rows = self._database.execute(query, (stream.priority, MAX_PUBLISHERS)).fetchall()
         recent = (unsealed(row, "a publisher's number") for row in reversed(rows))
         publishers = {publisher: number for _, publisher, number, _ in recent}
-        own = [value for value in values if priority_of(value.stamp.origin) == stream.priority]
+        own = [value for value in values if priority_of(value.stamp.stream) == stream.priority]
         last = self._time_before(stream, stream.head)
         # Unchecked, as a wrong lead can only move the hybrid clock.
         query = "SELECT CAST(time + lead AS INTEGER) FROM batches WHERE priority = ? AND end = ?"

@@ -9,7 +9,7 @@ from contrada.client.core.receiving.subscribing import NewGap
 from contrada.client.core.receiving.terms import Terms
 from contrada.client.core.requests import Request
 from contrada.client.core.session import Session
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import parse_shared
 from contrada.errors import Error, InputError
 from contrada.protocol.aliases import publisher_alias
@@ -66,7 +66,7 @@ class Player:
             self._readers[broker] = self._client(broker)
         self._settle()
         for node, publisher in zip(self._publishers, script.publishers, strict=True):
-            offer = Offer(parse_shared(publisher.advertisement or ""), publisher.attributes)
+            offer = Advertisement(parse_shared(publisher.advertisement or ""), publisher.attributes)
             node.session.advertise(offer)
             node.wake_writer()
         self._settle()

@@ -22,7 +22,7 @@ from contrada.topology.model import Broker, Cluster, Link
 
 TREE_SECONDS = 0.03
 """Long enough for brokers to act on a change in their links, and too short to redial one."""
-_FLOW = (frames.Events, frames.Deliver, frames.Checkpoint, frames.Taken)
+_FLOW = (frames.Events, frames.Deliver, frames.Checkpoint, frames.Ack)
 _FIRST_WALL_SECONDS = 1_800_000_000.0
 
 

@@ -6,14 +6,14 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Protocol, TypeVar
 
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import Filter
 from contrada.covering.tables.covering_set import CoveringSet
 from contrada.covering.tables.plain_sets import DistinctSet, VerbatimSet
 from contrada.errors import InputError
 from contrada.files.spelling import suggest
 
-T = TypeVar("T", Filter, Offer)
+T = TypeVar("T", Filter, Advertisement)
 
 
 class Summary(Protocol[T]):

@@ -20,11 +20,12 @@ from contrada.client.core.sending.rows import Marks
 from contrada.client.core.sending.transaction import Group
 from contrada.client.core.state import State
 from contrada.client.core.typed import Publishable, unwrap
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.errors import BufferFullError, DisconnectedError, Error, ProtocolError
 from contrada.protocol import frames
 from contrada.protocol.frames import NEWEST_VERSION, OLDEST_VERSION, Frame
 from contrada.protocol.instant import Instant
+from contrada.protocol.layouts import wire_name
 from contrada.protocol.limits import SILENT_BEATS
 from contrada.protocol.priorities import NORMAL
 
@@ -75,7 +76,7 @@ class Session:
         self._check_open()
         return self.subscribing.delete_durable(name)
 
-    def advertise(self, offer: Offer, quench: bool = False) -> tuple[int, Request]:
+    def advertise(self, offer: Advertisement, quench: bool = False) -> tuple[int, Request]:
         self._check_open()
         return self.publishing.advertise(offer, quench)
 
@@ -202,7 +203,7 @@ class Session:
                 return self.subscribing.on_delivery(frame, now)
             case frames.Checkpoint():
                 self.subscribing.on_checkpoint(frame)
-            case frames.Taken():
+            case frames.Ack():
                 self.outbox.on_taken(frame)
                 self.outbox.fencing.on_taken(frame, now.steady)
                 return [self.outbox]
@@ -217,7 +218,7 @@ class Session:
             case frames.Wanted() | frames.Lease():
                 self.interest.receive(frame, now)
                 return [self.interest]
-            case frames.Unlogged():
+            case frames.Nack():
                 self.outbox.on_unlogged(frame)
                 if frame.clock:
                     self.outbox.fencing.on_refused(frame.clock, now.steady)
@@ -226,7 +227,7 @@ class Session:
                 self.denied = frame.code == frames.DENIED
                 return self.lose(frame.reason or "it closed the connection")
             case _:
-                raise ProtocolError(f"the broker sent an unexpected {type(frame).__name__}")
+                raise ProtocolError(f"the broker sent an unexpected {wire_name(type(frame))}")
         return ()
 
     def _on_welcome(self, welcome: Frame, now: Instant) -> None:

@@ -192,7 +192,7 @@ class Driver:
             has_frames = subscribing.has_frames
         if has_frames:
             self._wake_writer()
-        if inbox.terms.thinning and not inbox.has_warned and (lacking := inbox.lacking):
+        if inbox.terms.conflation and not inbox.has_warned and (lacking := inbox.lacking):
             inbox.has_warned = True
             report_keyless("latest_by", *lacking, "are all delivered")
         return events

@@ -29,7 +29,7 @@ from contrada.client.faces.selecting import (
 )
 from contrada.client.faces.subscribe_options import SubscribeOptions
 from contrada.client.faces.subscription import Subscription
-from contrada.covering.advertisement import Offer
+from contrada.covering import advertisement as covering
 from contrada.protocol.event import Event
 from contrada.protocol.frames import EXPLAIN, ROUTES, STATUS
 from contrada.protocol.priorities import NORMAL, Priority
@@ -126,7 +126,7 @@ class Client(Gauges):
         """
         filter = narrowed(filter, where)
         names = None if attributes is None else arguments.attribute_names("attributes", attributes)
-        driver, offer = self._driver, Offer(as_filter(filter), names)
+        driver, offer = self._driver, covering.Advertisement(as_filter(filter), names)
         arguments.flag("quench", quench)
 
         async def open() -> Advertisement:

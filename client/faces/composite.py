@@ -78,7 +78,7 @@ class CompositeSubscription(RefinedSubscription[Match]):
         events = driver.read(self._inbox, True)
         for event in events:
             stamp = event._source.stamp
-            horizon.note(moment := Moment(stamp.microseconds, stamp.origin, event._offset))
+            horizon.note(moment := Moment(stamp.microseconds, stamp.stream, event._offset))
             if sighting := self._sight(event, moment):
                 detector.add(sighting)
         reached = driver.call(horizon.locate, not events, clock.steady())

@@ -16,7 +16,7 @@ from contrada.client.faces import surveys
 from contrada.client.faces.arguments import Seconds, deadline_after
 from contrada.covering.filter import Filter
 from contrada.errors import ClosedError, DisconnectedError, TimedOutError
-from contrada.protocol.frames import OFFERS
+from contrada.protocol.frames import ADVERTISEMENTS
 
 _PAUSE_SECONDS = 0.5
 
@@ -65,7 +65,7 @@ class Advertisements:
             raise StopAsyncIteration from None
 
     async def _survey(self) -> list[Offered]:
-        welcome, reports = await surveys.ask(self._driver, OFFERS)
+        welcome, reports = await surveys.ask(self._driver, ADVERTISEMENTS)
         found = []
         for broker, facts in sorted(reports.items()):
             if facts.get("more") and not self._has_warned:

@@ -100,7 +100,7 @@ def _check_for_pattern(terms: Terms) -> None:
     for options, is_given in (
         ("set_aside=", terms.mailbox),
         ("current=", terms.current),
-        ("latest_by= or min_interval=", terms.thinning),
+        ("latest_by= or min_interval=", terms.conflation),
     ):
         if is_given:
             raise InputError(f"a pattern cannot have {options}, as it needs every event, in order")

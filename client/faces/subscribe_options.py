@@ -10,7 +10,7 @@ from contrada.client.faces import arguments
 from contrada.client.faces.arguments import Names, Seconds
 from contrada.errors import InputError
 from contrada.protocol.event import Event
-from contrada.protocol.frames import Thinning
+from contrada.protocol.frames import Conflation
 from contrada.protocol.instant import microseconds
 from contrada.protocol.limits import MAX_THINNING_ATTRIBUTES
 from contrada.protocol.queues import set_aside_mailbox
@@ -85,7 +85,7 @@ def terms_of(given: SubscribeOptions) -> Terms:
         local=arguments.choice("wait", options["wait"], Wait) == "local",
         current=current,
         mailbox=mailbox,
-        thinning=_thinning(options["latest_by"], options["min_interval"]),
+        conflation=_thinning(options["latest_by"], options["min_interval"]),
     )
 
 
@@ -102,7 +102,7 @@ def _since(since: Since) -> tuple[float | None, int | None]:
     )
 
 
-def _thinning(latest_by: Names, interval: Seconds | None) -> Thinning | None:
+def _thinning(latest_by: Names, interval: Seconds | None) -> Conflation | None:
     names, seconds = arguments.key_names("latest_by", latest_by), 0.0
     if len(names) > MAX_THINNING_ATTRIBUTES:
         raise InputError(
@@ -111,4 +111,4 @@ def _thinning(latest_by: Names, interval: Seconds | None) -> Thinning | None:
     if interval is not None and arguments.seconds("min_interval", interval):
         seconds = arguments.period("min_interval", interval)
     # No names and no interval are how a program says "off", and must not cost it events.
-    return Thinning(names, seconds) if names or seconds else None
+    return Conflation(names, seconds) if names or seconds else None

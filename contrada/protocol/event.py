@@ -102,7 +102,7 @@ class Event(Mapping[str, Any]):
         """Where it was published, as `cluster/broker`."""
         if self._source.marks and type(imported := self._mark(FROM)) is str:
             return imported
-        return origin_of(self._source.stamp.origin)
+        return origin_of(self._source.stamp.stream)
 
     @property
     def published_at(self) -> datetime:
@@ -112,7 +112,7 @@ class Event(Mapping[str, Any]):
     @property
     def priority(self) -> Priority:
         """The one at which it was published."""
-        return NAMES[priority_of(self._source.stamp.origin)]
+        return NAMES[priority_of(self._source.stamp.stream)]
 
     @property
     def retain_key(self) -> str | None:
@@ -161,7 +161,7 @@ class Event(Mapping[str, Any]):
                 "check event.is_request first"
             )
         marks = {TO: self._mark(REPLY_TO), REQUEST: self._mark(REQUEST)}
-        send(attributes, payload, priority_of(self._source.stamp.origin), marks)
+        send(attributes, payload, priority_of(self._source.stamp.stream), marks)
         return QUEUED
 
     def to_dict(self) -> dict[str, Any]:

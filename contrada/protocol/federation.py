@@ -21,9 +21,9 @@ FILTERS = "$contrada_gap_filters"
 """Beside a `GAP` that is only for the subscriptions that these cover."""
 GAPS = "$gaps"
 """The mailbox that every subscription shares in a cluster with peers."""
-NOTES = "$durables"
+DURABLES = "$durables"
 """The mailbox for the filters of durable subscriptions."""
-PARCELS = "$relayed/"
+RELAYED = "$relayed/"
 """It begins the mailbox of a broker that lets in one copy of each relayed event."""
 CONTINUES = "continues"
 """In a note whose subscription relies on an earlier one."""
@@ -37,12 +37,12 @@ ONWARD_SECONDS = 0.5
 
 NOTHING = Filter("FALSE")
 TO_GAPS = Filter(f""""{TO}" = '{GAPS}'""")
-TO_NOTES = Filter(f""""{TO}" = '{NOTES}'""")
+TO_DURABLES = Filter(f""""{TO}" = '{DURABLES}'""")
 NATIVE = Filter(f'"{FROM}" IS NULL')
 NO_REQUEST = Filter(f'"{REPLY_TO}" IS NULL')
 
 GAP_REASONS = ("expired", "restarted", "gone", "evicted", "oversized", "lapsed", "quenched")
-TELLING_NAMES = frozenset({FROM, ID, GAP, TO, REPLY_TO})
+GATEWAY_NAMES = frozenset({FROM, ID, GAP, TO, REPLY_TO})
 """A batch with none of these cannot be a gateway's."""
 
 
@@ -54,7 +54,7 @@ def is_gateways(batch: Batch) -> bool:
 
 
 def is_gateways_mailbox(name: object) -> bool:
-    return isinstance(name, str) and (name in (GAPS, NOTES) or name.startswith(PARCELS))
+    return isinstance(name, str) and (name in (GAPS, DURABLES) or name.startswith(RELAYED))
 
 
 def via(cluster: str) -> Filter:

@@ -20,6 +20,10 @@ T = TypeVar("T")
 _Reader = Callable[[Any], Any]
 
 
+def wire_name(kind: type) -> str:
+    return getattr(kind, "wire_name", kind.__name__)
+
+
 def to_array(frame: Frame) -> tuple[Any, ...]:
     layout = _BY_TYPE[type(frame)]
     return (layout.name, *layout.values_of(frame))
@@ -40,7 +44,7 @@ class _Layout:
 
     def __init__(self, kind: Any) -> None:
         self._kind = kind
-        self.name: str = kind.__name__
+        self.name = wire_name(kind)
         hints = get_type_hints(kind, include_extras=True)
         self._fields = [(name, *_bounded(hint), _reader(hint)) for name, hint in hints.items()]
         paths = [f"{name}.body" if hint is Batch else name for name, hint in hints.items()]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 class Version(NamedTuple):
     microseconds: int
-    origin: str
+    stream: str
     publisher: str
     number: int
 

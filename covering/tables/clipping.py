@@ -1,6 +1,6 @@
 """Cutting a filter down to what it says of one advertisement's events."""
 
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.covering.algebra import value_set
 from contrada.covering.algebra.conjunction import Conjunction, Part
 from contrada.covering.algebra.printing import is_printable, print_term
@@ -10,7 +10,7 @@ from contrada.errors import FilterError
 _MAX_PAIRS = 256
 
 
-def clip(filter: Filter, offer: Offer) -> list[str]:
+def clip(filter: Filter, offer: Advertisement) -> list[str]:
     """Filters that take all that this one does of the offer, and hold none of its other constants.
 
     Conditions that are no set of values are left out, so they may take more.

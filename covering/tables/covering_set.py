@@ -15,11 +15,11 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Generic, TypeVar
 
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import Filter
 from contrada.covering.tables.filter_index import MAX_EFFORT, FilterIndex
 
-T = TypeVar("T", Filter, Offer)
+T = TypeVar("T", Filter, Advertisement)
 
 _MAX_SINKING = 24
 # Each search for the roots to displace starts afresh, so it is worth taking a few at once.

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any, Generic, TypeVar
 
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.covering.algebra import box_search, value_set
 from contrada.covering.algebra.box_tree import BUCKET_SIZE, Bucket, pieces, rationed
 from contrada.covering.algebra.conjunction import Conjunction, Dimension
@@ -22,7 +22,7 @@ from contrada.covering.algebra.facets import with_facets
 from contrada.covering.algebra.value_set import ANY_VALUE, Unlisted, ValueSet
 from contrada.covering.filter import Filter
 
-T = TypeVar("T", Filter, Offer)
+T = TypeVar("T", Filter, Advertisement)
 
 _RARE = 16
 # From each end of a list of alternatives.
@@ -43,11 +43,11 @@ class _Effort:
 
     __slots__ = ("_left", "_length")
 
-    def __init__(self, query: Filter | Offer) -> None:
+    def __init__(self, query: Filter | Advertisement) -> None:
         self._length = query._length()
         self._left = min(MAX_EFFORT, _LEAST_EFFORT + _EFFORT_PER_CHARACTER * self._length)
 
-    def is_spent_on(self, member: Filter | Offer, shares: int = 1) -> bool:
+    def is_spent_on(self, member: Filter | Advertisement, shares: int = 1) -> bool:
         if self._length > _LONG and (length := member._length()) > _LONG:
             self._left -= min(self._length // shares, length)
         return self._left < 0
@@ -149,13 +149,13 @@ class FilterIndex(Generic[T]):
                     if effort.is_spent_on(member, len(form.parts)):
                         return
 
-    def overlapping(self, query: Filter | Offer) -> Iterator[T]:
+    def overlapping(self, query: Filter | Advertisement) -> Iterator[T]:
         form = query._normal_form()
         for member in self.near(query):
             if form.overlaps(member._normal_form()):
                 yield member
 
-    def near(self, query: Filter | Offer) -> Iterator[T]:
+    def near(self, query: Filter | Advertisement) -> Iterator[T]:
         """All that overlap the query, among others. Each comes once."""
         form = query._normal_form()
         if form.is_everything() or not self._use_tree():
@@ -168,7 +168,7 @@ class FilterIndex(Generic[T]):
             for member in group.values()
         )
 
-    def prepare(self, query: Filter | Offer, budget: int) -> bool:
+    def prepare(self, query: Filter | Advertisement, budget: int) -> bool:
         """Index up to `budget` members ahead of `near(query)`. True when none is left."""
         if len(self._members) <= BUCKET_SIZE or query._normal_form().is_everything():
             return True
@@ -278,7 +278,7 @@ def _samples(box: Conjunction) -> list[Conjunction]:
     return [Conjunction(box.sets | {listed: each}, box.leftovers, box.attributes) for each in sets]
 
 
-def _all_left_out(member: Filter | Offer) -> list[Any]:
+def _all_left_out(member: Filter | Advertisement) -> list[Any]:
     return [
         value
         for part in rationed(member._normal_form().parts)

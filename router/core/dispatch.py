@@ -3,6 +3,7 @@
 from contrada.errors import ProtocolError
 from contrada.protocol import frames
 from contrada.protocol.frames import Frame
+from contrada.protocol.layouts import wire_name
 from contrada.router.core.edge.clients import Client
 from contrada.router.core.parts import Parts
 from contrada.router.core.routing.link import TreeLink
@@ -44,7 +45,7 @@ def _from_client(parts: Parts, client: Client, frame: Frame) -> None:
             parts.origins[frame.priority].publish(client, frame)
         case frames.Checkpoint():
             parts.origins[frame.priority].on_checkpoint(client, frame.position)
-        case frames.Taken():
+        case frames.Ack():
             if client.channel.on_taken(frame):
                 parts.catch_up.on_room()
         case frames.Heartbeat():
@@ -69,7 +70,7 @@ def _from_client(parts: Parts, client: Client, frame: Frame) -> None:
         case frames.Join() | frames.Ask() | frames.Keep() | frames.Grant():
             parts.relay.from_client(client, frame)
         case _:
-            raise ProtocolError(f"a client may not send {type(frame).__name__}")
+            raise ProtocolError(f"a client may not send {wire_name(type(frame))}")
 
 
 def _from_peer(parts: Parts, peer: Peer, channel: Channel, frame: Frame) -> None:
@@ -85,7 +86,7 @@ def _from_peer(parts: Parts, peer: Peer, channel: Channel, frame: Frame) -> None
             parts.context.hear_time(frame.clock)
         case frames.Checkpoint():
             channel.lane(frame.priority).on_checkpoint(frame.position)
-        case frames.Taken():
+        case frames.Ack():
             channel.on_taken(frame)
         case frames.Records():
             parts.membership.hear(frame.records, channel)
@@ -98,7 +99,7 @@ def _from_peer(parts: Parts, peer: Peer, channel: Channel, frame: Frame) -> None
         case frames.Ask() | frames.Left() | frames.Grant():
             parts.relay.pass_on(frame)
         case _:
-            raise ProtocolError(f"a broker may not send {type(frame).__name__}")
+            raise ProtocolError(f"a broker may not send {wire_name(type(frame))}")
 
 
 def _from_link(parts: Parts, link: TreeLink, frame: Frame) -> None:

@@ -10,7 +10,7 @@ from contrada.client.core.sending.transaction import Group
 from contrada.covering.reserved import EXPIRES, KEY
 from contrada.errors import ClosedError
 from contrada.protocol.aliases import publisher_alias
-from contrada.protocol.frames import Thinning
+from contrada.protocol.frames import Conflation
 from contrada.protocol.instant import microseconds
 from contrada.protocol.priorities import NAMES, NORMAL, PRIORITIES
 from tests.chaos.promises import Promises
@@ -103,7 +103,7 @@ class FeatureTrial(Trial):
             f"d{rng.getrandbits(32)}" if rng.random() < 0.5 else None,
             local=rng.random() < 0.3,
             current=rng.random() < 0.4,
-            thinning=Thinning(["k"], interval) if rng.random() < 0.3 else None,
+            conflation=Conflation(["k"], interval) if rng.random() < 0.3 else None,
         )
         terms = replace(terms, asks_clocks=bool(terms.durable))
         if (
@@ -196,7 +196,7 @@ class FeatureTrial(Trial):
         stamp = entry.stamp
         for number, place in enumerate(self.losses.note(entry), stamp.number):
             write = self.writes[self.by_id[stamp.publisher, number]]
-            version = (stamp.microseconds + stamp.lead_microseconds, stamp.origin, number)
+            version = (stamp.microseconds + stamp.lead_microseconds, stamp.stream, number)
             logged = Copy(write, place.log.origin, stamp.microseconds, place, version)
             if logged not in write.copies:
                 write.copies.append(logged)

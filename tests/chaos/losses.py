@@ -45,7 +45,7 @@ class Losses:
     def note(self, entry):
         """Returns the place of each of its events."""
         stamp, now = entry.stamp, self.clock.now
-        origin, priority = origin_of(stamp.origin), NAMES[priority_of(stamp.origin)]
+        origin, priority = origin_of(stamp.stream), NAMES[priority_of(stamp.stream)]
         log = self.lives[origin, stamp.epoch] = self.storm.network.brokers[origin].log
         self.batches[log, priority].setdefault((stamp.sequence, entry.end), (now, entry.size))
         return [Place(log, sequence, priority) for sequence in range(stamp.sequence, entry.end)]

@@ -41,13 +41,13 @@ class Promises:
 
     def check_order(self):
         last = {}
-        for each in self.got if not self.terms.thinning else ():
+        for each in self.got if not self.terms.conflation else ():
             write, log = each.copy.write, each.copy.place.log
             assert write.n > last.get((write.publisher, log), -1), f"{each} is out of order"
             last[write.publisher, log] = write.n
 
     def check_transactions(self):
-        for read in self.reader.reads if not self.terms.thinning else ():
+        for read in self.reader.reads if not self.terms.conflation else ():
             writes = [each.copy.write for each in read]
             group = next((write.group for write in writes if write.group), None)
             if not group or read[0].retained:
@@ -83,7 +83,7 @@ class Promises:
         for copies in by_key.values():
             is_state = self.terms.current and copies[0].write.retains
             has_one_publisher = len({w.publisher for w in self.by_key[copies[0].write.key]}) == 1
-            if is_state or (self.terms.thinning and has_one_publisher):
+            if is_state or (self.terms.conflation and has_one_publisher):
                 for first, second in pairwise(copies):
                     assert not first.beats(second), f"{second} came after {first}"
                     assert first.write is not second.write, f"{second} came twice"
@@ -124,13 +124,13 @@ class Promises:
         return copy.place.log.destroyed_at < math.inf
 
     def was_glimpsed(self, write):
-        is_one_by_one = self.terms.thinning or self.terms.current or not self.has_one_filter
+        is_one_by_one = self.terms.conflation or self.terms.current or not self.has_one_filter
         together = [] if is_one_by_one else filter(self.reader.wants, write.group)
         return self.reader.glimpsed >= {write, *together}
 
     def is_outdated(self, write):
         rivals = [each for each in self.by_key[write.key] if self.reader.wants(each)]
-        if not self.terms.thinning:
+        if not self.terms.conflation:
             if not (self.terms.current and write.retains):
                 return False
             had = self.seen | self.reader.glimpsed

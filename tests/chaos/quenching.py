@@ -4,7 +4,7 @@ python -m tests.chaos.quenching --seed 17
 python -m tests.chaos.quenching --seeds 2000
 """
 
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import parse_shared
 from contrada.protocol.aliases import publisher_alias
 from contrada.protocol.priorities import NORMAL
@@ -26,7 +26,7 @@ class QuenchTrial(Trial):
         super().begin()
         for writer in self.writers:
             writer.node.session.interest.clock = lambda node=writer.node: node.now
-            writer.node.session.advertise(Offer(parse_shared(text_of(VALUES))), quench=True)
+            writer.node.session.advertise(Advertisement(parse_shared(text_of(VALUES))), quench=True)
 
     def some_values(self):
         """Narrow, so that most values are wanted by nobody."""

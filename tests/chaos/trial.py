@@ -8,7 +8,7 @@ import networkx
 from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.core.receiving.subscribing import NewGap
 from contrada.client.core.receiving.terms import Terms
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import parse_shared
 from contrada.gateways.cursors import CursorsInMemory
 from contrada.protocol.aliases import publisher_alias
@@ -117,7 +117,9 @@ class Trial(Storm):
         if old:
             session.publishing.unadvertise(old[0])
         writer.values = self.some_values()
-        writer.advertisement = session.advertise(Offer(parse_shared(text_of(writer.values))))
+        writer.advertisement = session.advertise(
+            Advertisement(parse_shared(text_of(writer.values)))
+        )
         writer.node.wake_writer()
 
     def publish(self, writer=None):

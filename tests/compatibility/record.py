@@ -12,11 +12,12 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import Filter
 from contrada.covering.reserved import EXPIRES, KEY
 from contrada.protocol import frames, wire
 from contrada.protocol.instant import microseconds
+from contrada.protocol.layouts import wire_name
 from contrada.protocol.priorities import HIGH, NORMAL
 from tests.compatibility.meaning import meaning
 from tests.compatibility.samples import SAMPLES
@@ -30,7 +31,7 @@ NEVER = 2**32 - 1
 
 
 def record_frames():
-    entries = [(type(frame).__name__, wire.encode(frame), frame) for frame in SAMPLES]
+    entries = [(wire_name(type(frame)), wire.encode(frame), frame) for frame in SAMPLES]
     entries.append(("Compressed", wire.Compressor().wrap(entries[0][1]), SAMPLES[0]))
     return [{"frame": name, "hex": data.hex(), "means": meaning(f)} for name, data, f in entries]
 
@@ -51,7 +52,7 @@ def record_conversation():
     network = Tapped()
     session = network.client("a", "old")
     expires = {EXPIRES: microseconds(network.now.wall + DECADES_SECONDS)}
-    offer = Offer(Filter("n > 0"), frozenset({"n", "text"}))
+    offer = Advertisement(Filter("n > 0"), frozenset({"n", "text"}))
     inbox, _ = network.subscribe(session, "n > 1")
     for step in [
         lambda: session.advertise(offer),
@@ -70,7 +71,7 @@ def record_conversation():
         step()
     network.settle()
     assert type(network.said[-1]) is frames.Goodbye
-    return [{"frame": type(f).__name__, "hex": wire.encode(f).hex()} for f in network.said]
+    return [{"frame": wire_name(type(f)), "hex": wire.encode(f).hex()} for f in network.said]
 
 
 def record_files(scene, folder):

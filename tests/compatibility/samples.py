@@ -15,12 +15,12 @@ BATCH = Batch(
 )
 STAMP = f.Stamp("hub!high", EPOCH, 40, "5f1d0c3a9b7e2468", 77, 20, TIME, TIME - 900, 25)
 LOSS = f.Loss(3, 9, "expired")
-SEAT = f.Seat("east", 12, "alice")
-CLAIM = f.Claim("attic", Version(TIME, "hub", "5f1d0c3a9b7e2468", 21), "alice")
+SEAT = f.ConsumerAddress("east", 12, "alice")
+CLAIM = f.KeyVersion("attic", Version(TIME, "hub", "5f1d0c3a9b7e2468", 21), "alice")
 RESUME = f.Resume(
     [("hub", EPOCH, 42)], 12.5, TIME, True, [("east", EPOCH + 1)], True, [("west", TIME + 2)], 3.5
 )
-THINNING = f.Thinning(["symbol"], 0.25)
+THINNING = f.Conflation(["symbol"], 0.25)
 RECORD = f.Record(
     "hub", 4, EPOCH, EPOCH - 1, True, [1, 2], 600.0, [("east", 1.5)], True, ["w"], [3]
 )
@@ -36,12 +36,12 @@ SAMPLES = [
     f.Heartbeat(TIME),
     f.Goodbye("the broker is stopping", "planned"),
     f.Publish("a1b2", 7, 20, BATCH, 2, TIME, TIME + 9),
-    f.Unlogged(7, "the disk is full", 2, TIME),
+    f.Nack(7, "the disk is full", 2, TIME),
     f.Events(STAMP, [1, 3], BATCH, 1500),
     f.Deliver(STAMP, [1, 3], BATCH, [(5, [1]), (6, None)], 44, 1500, True),
     f.Checkpoint(22, 2),
     f.Fragment(b"\x00\x00\x01", True, 2),
-    f.Taken(22, 2, TIME),
+    f.Ack(22, 2, TIME),
     f.MoreFilters(["price < 1"]),
     f.Subscribe(1, 5, ["price < 100"], True, RESUME, "box", THINNING, "audit", True),
     f.Unsubscribe(2, 5, True, "audit"),

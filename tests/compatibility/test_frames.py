@@ -15,14 +15,29 @@ from contrada.client.core.session import Session
 from contrada.protocol import frames, wire
 from contrada.protocol.address import Address
 from contrada.protocol.instant import Instant
+from contrada.protocol.layouts import wire_name
 from tests.compatibility.meaning import cut_down, meaning
 from tests.compatibility.samples import SAMPLES
 from tests.compatibility.scene import take
 from tests.processes import PATIENCE_SECONDS
 
+# A field's name is not on the wire, and these have changed since they were recorded.
+RENAMED = {
+    "origin": "stream",
+    "origins": "streams",
+    "pending_origins": "pending_streams",
+    "thinning": "conflation",
+    "offer": "advertisement",
+    "claims": "versions",
+    "seat": "address",
+}
+
 
 def load(release, name):
-    return json.loads((release / f"{name}.json").read_text(encoding="utf-8"))
+    return json.loads(
+        (release / f"{name}.json").read_text(encoding="utf-8"),
+        object_pairs_hook=lambda pairs: {RENAMED.get(key, key): value for key, value in pairs},
+    )
 
 
 def framed(array):
@@ -46,7 +61,7 @@ def test_each_frame_means_what_it_did_and_is_written_as_it_was(release):
         # As JSON, to which 1 is neither 1.0 nor true.
         assert json.dumps(cut_down(meaning(frame), golden["means"])) == json.dumps(golden["means"])
         if golden["frame"] != "Compressed":
-            assert type(frame).__name__ == golden["frame"]
+            assert wire_name(type(frame)) == golden["frame"]
             assert starts_with(cbor2.loads(wire.encode(frame)[4:]), cbor2.loads(data[4:]))
 
 
@@ -67,7 +82,7 @@ def has_value(means, path):
 def test_every_frame_and_field_has_golden_bytes():
     """If this fails, add to `samples.py`, and record the next release's set."""
     golden = [e for set in Path(__file__).parent.glob("release-*") for e in load(set, "frames")]
-    kinds = {kind.__name__: kind for kind in get_args(frames.Frame)}
+    kinds = {wire_name(kind): kind for kind in get_args(frames.Frame)}
     assert {each["frame"] for each in golden} == kinds.keys()
     del kinds["Compressed"]
     for name, kind in kinds.items():
@@ -121,9 +136,9 @@ def lengthened(value):
     return getattr(value, "body", value)
 
 
-@pytest.mark.parametrize("frame", SAMPLES, ids=lambda frame: type(frame).__name__)
+@pytest.mark.parametrize("frame", SAMPLES, ids=lambda frame: wire_name(type(frame)))
 def test_values_that_a_later_version_adds_are_ignored(frame):
-    values = (type(frame).__name__, *(getattr(frame, name) for name in frame.__match_args__))
+    values = (wire_name(type(frame)), *(getattr(frame, name) for name in frame.__match_args__))
     assert wire.encode(read(framed(lengthened(values)))) == wire.encode(frame)
 
 

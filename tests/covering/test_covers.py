@@ -3,7 +3,7 @@ from itertools import product
 
 import pytest
 
-from contrada.covering.advertisement import ANYTHING, Offer
+from contrada.covering.advertisement import ANYTHING, Advertisement
 from contrada.covering.filter import Filter
 from contrada.covering.relation import compare
 from tests.covering.samples import VALUES, condition, predicate, random_event
@@ -37,7 +37,7 @@ def test_offers_never_err_on_the_unsafe_side():
     for _ in range(120):
         text, truth = condition(rng, depth=1)
         listed = rng.choice([None, frozenset(rng.sample("xyzp", rng.randint(0, 3)))])
-        offer = Offer(Filter(text), listed)
+        offer = Advertisement(Filter(text), listed)
         admitted = {
             number
             for number in matched(truth, events)
@@ -98,13 +98,13 @@ def test_strict_covering(wide, narrow):
 
 
 def test_listed_attributes_make_all_others_absent():
-    offer = Offer(Filter("kind = 'quote'"), frozenset({"kind", "price"}))
+    offer = Advertisement(Filter("kind = 'quote'"), frozenset({"kind", "price"}))
     for text in ("wind > 3", "pos.lat > 3", "wind + price > 3", "t MATCHES '+/a'"):
         assert not offer.overlaps(Filter(text))
         assert ANYTHING.overlaps(Filter(text))
     assert offer.overlaps(Filter("wind IS NULL AND price.bid > 3"))
-    assert Offer(Filter("wind IS NULL")).covers(offer)
-    assert not offer.covers(Offer(offer.filter))
+    assert Advertisement(Filter("wind IS NULL")).covers(offer)
+    assert not offer.covers(Advertisement(offer.filter))
 
 
 @pytest.mark.parametrize(

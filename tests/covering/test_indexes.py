@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from contrada.covering.advertisement import ANYTHING, Offer
+from contrada.covering.advertisement import ANYTHING, Advertisement
 from contrada.covering.algebra import box_tree, range_tree
 from contrada.covering.algebra.conjunction import Conjunction
 from contrada.covering.filter import EVERYTHING, Filter
@@ -29,7 +29,7 @@ def shape(request, monkeypatch):
 
 def random_offer(rng, shape):
     listed = rng.choice([None, None, frozenset(rng.sample("xyzpst", 4))])
-    return Offer(Filter(shape(rng)), listed)
+    return Advertisement(Filter(shape(rng)), listed)
 
 
 def churn(rng, index_add, index_remove, make, members, added, removed):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import EVERYTHING, Filter, parse_shared
 from contrada.covering.matching.match_index import MatchIndex
 from contrada.errors import FilterError
@@ -182,6 +182,6 @@ def test_identity():
     assert str(EVERYTHING) == "TRUE"
     assert len({Filter("x!=1 and(y==2)"), Filter("x <> 1 AND y = 2")}) == 1
     assert parse_shared("x = 1") is parse_shared("x = 1")
-    offer = Offer(Filter("x = 1"), frozenset("x"))
+    offer = Advertisement(Filter("x = 1"), frozenset("x"))
     assert offer.admits({"x": 1})
     assert pickle.loads(pickle.dumps(offer)) == offer

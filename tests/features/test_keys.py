@@ -5,7 +5,7 @@ import pytest
 import contrada
 from contrada.client.core.sending.transaction import Group
 from contrada.operations.publishing.handling import Handling
-from contrada.protocol.frames import Loss, Thinning
+from contrada.protocol.frames import Conflation, Loss
 from contrada.protocol.priorities import NORMAL
 from tests.network import Publisher, Subscriber, chain
 
@@ -70,7 +70,7 @@ def test_retain_by_takes_a_path(brokers):
 
 def test_a_new_key_goes_at_once_and_no_key_goes_too_often():
     network = chain("a", "b")
-    subscriber = Subscriber(network, "b", thinning=Thinning(["k"], 10.0))
+    subscriber = Subscriber(network, "b", conflation=Conflation(["k"], 10.0))
     publisher, times = Publisher(network, "a"), {}
     for second, (n, key) in enumerate([*enumerate("aabbc"), *[(None, None)] * 10]):
         if key:
@@ -84,7 +84,7 @@ def test_a_new_key_goes_at_once_and_no_key_goes_too_often():
 
 def test_what_a_new_key_overtook_is_not_lost_with_its_broker_nor_is_that_repeated():
     network = chain("b", "a", "c")
-    subscriber = Subscriber(network, "b", thinning=Thinning(["k"], 30.0))
+    subscriber = Subscriber(network, "b", conflation=Conflation(["k"], 30.0))
     publisher = Publisher(network, "a")
     for n, key in enumerate("aab"):
         publisher.publish(n, k=key)
@@ -98,7 +98,7 @@ def test_what_a_new_key_overtook_is_not_lost_with_its_broker_nor_is_that_repeate
 
 def test_nor_is_a_transactions_event_that_another_of_them_overtook():
     network = chain("b", "a", "c")
-    subscriber = Subscriber(network, "b", thinning=Thinning(["k"], 30.0))
+    subscriber = Subscriber(network, "b", conflation=Conflation(["k"], 30.0))
     (publisher := Publisher(network, "a")).publish(0, k="a")
     group = Group(NORMAL)
     for n, key in enumerate("bac", 1):
@@ -132,7 +132,7 @@ def test_nor_when_a_durable_subscription_returns(brokers, tmp_path):
 
 def test_a_gap_elsewhere_does_not_hide_what_a_new_key_overtook():
     network = chain("a")
-    subscriber = Subscriber(network, "a", thinning=Thinning(["k"], 30.0))
+    subscriber = Subscriber(network, "a", conflation=Conflation(["k"], 30.0))
     publisher = Publisher(network, "a")
     for n, key in enumerate("aab"):
         publisher.publish(n, k=key)

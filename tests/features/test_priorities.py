@@ -147,7 +147,7 @@ def test_waits_in_the_publisher_a_queue_and_the_subscriber_add_up():
     network.advance(2)
     network.wire("b", "c").paused = True
     network.roam(publisher.session, "a")
-    network.wire("c", "b").stops_at = frames.Taken
+    network.wire("c", "b").stops_at = frames.Ack
     network.release("b", "c")
     network.advance(2)
     network.release("c", "b")

@@ -13,7 +13,7 @@ import trio
 
 import contrada
 import contrada.testing
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.covering.tables.clipping import clip
 from tests.processes import wait_until
 
@@ -111,7 +111,7 @@ def test_clipping_loses_no_event_of_the_advertisement():
         return contrada.Filter(" OR ".join(alternatives))
 
     for _ in range(300):
-        filter, offer = some_filter(), Offer(some_filter())
+        filter, offer = some_filter(), Advertisement(some_filter())
         clipped = list(map(contrada.Filter, clip(filter, offer)))
         for event in events:
             if filter.matches(event) and offer.admits(event):

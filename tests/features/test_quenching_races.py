@@ -7,7 +7,7 @@ from operator import itemgetter
 import pytest
 
 from contrada.client.core.sending.interest import TRIAL_BEATS
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import Filter
 from contrada.protocol import frames
 from contrada.protocol.limits import HEARTBEAT_SECONDS, LEASE_SECONDS
@@ -24,7 +24,7 @@ class Quencher(Publisher):
     def __init__(self, network, broker, quench=True):
         super().__init__(network, broker)
         self.session.interest.clock = lambda: network.now
-        self.number, _ = self.session.advertise(Offer(Filter("n >= 0")), quench)
+        self.number, _ = self.session.advertise(Advertisement(Filter("n >= 0")), quench)
         self.session.interest.try_out(self.number)
         network.settle()
 
@@ -100,7 +100,7 @@ def test_a_subscription_older_than_the_advertisement_is_never_unwanted(seed):
     Subscriber(network, "c", "n = 1")
     session = network.client("a")
     session.interest.clock = lambda: network.now
-    number, request = session.advertise(Offer(Filter("n >= 0")), True)
+    number, request = session.advertise(Advertisement(Filter("n >= 0")), True)
 
     def check():
         assert not request.answered or session.publishing.wanted(number, {"n": 1})
@@ -264,7 +264,7 @@ def test_a_request_finds_whether_anyone_listens(strategy):
         assert not nobody_listens(network, asker, 2, chance.choice)
 
 
-@pytest.mark.parametrize("topic", [frames.CLOCK, frames.HORIZON, frames.OFFERS])
+@pytest.mark.parametrize("topic", [frames.CLOCK, frames.WATERMARK, frames.ADVERTISEMENTS])
 def test_a_survey_that_anyone_may_make_carries_nothing_of_theirs_to_other_brokers(topic):
     network = chain("a", "b")
     survey = network.client("a").survey(topic, 0, bytes(100_000), "x" * 100_000)

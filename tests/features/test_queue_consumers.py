@@ -2,7 +2,7 @@
 
 from contrada.covering.filter import EVERYTHING
 from contrada.gateways.queues.leases import Leases
-from contrada.protocol.frames import Ask, Left, Seat
+from contrada.protocol.frames import Ask, ConsumerAddress, Left
 from contrada.topology.model import Queue, User
 
 MOST = 20_000
@@ -14,7 +14,7 @@ def test_a_user_with_too_many_consumers_keeps_out_only_its_own_until_some_end():
 
     def answered(user, connections, serial=1):
         for number in connections:
-            seat = Seat("a", number, user)
+            seat = ConsumerAddress("a", number, user)
             leases.on_ask(Ask("q", str(number), serial, 0, 1, [], True, False, seat), 0.0)
         return len(list(leases.take_grants()))
 
@@ -22,7 +22,7 @@ def test_a_user_with_too_many_consumers_keeps_out_only_its_own_until_some_end():
     assert answered("modest", [0]) == 1
     assert leases.takers.crowded_users == {"greedy"}
     for number in range(MOST):
-        leases.on_left(Left("q", Seat("a", number, "greedy")), 0.0)
+        leases.on_left(Left("q", ConsumerAddress("a", number, "greedy")), 0.0)
     leases.sweep(0.1)
     assert answered("greedy", range(MOST, MOST + 10), serial=2) == 10
     assert (leases.facts(0.1)["consumers"], leases.takers.crowded_users) == (11, set())

@@ -12,7 +12,7 @@ from contrada.client.core.receiving import sifting
 from contrada.covering.reserved import EXPIRES, FORGET, GROUP, KEY
 from contrada.protocol import frames
 from contrada.protocol.batch import Batch
-from contrada.protocol.frames import Thinning
+from contrada.protocol.frames import Conflation
 from contrada.protocol.limits import Retention
 from contrada.protocol.priorities import HIGH, NORMAL
 from contrada.router.core.recovery import pages
@@ -179,7 +179,7 @@ async def test_a_user_can_undo_and_see_only_what_is_its_own():
 
 def test_min_interval_thins_at_the_broker():
     network = chain("a", "b")
-    subscriber = Subscriber(network, "b", thinning=Thinning(["sensor"], 1.0))
+    subscriber = Subscriber(network, "b", conflation=Conflation(["sensor"], 1.0))
     publisher, times = Publisher(network, "a"), {0: [], 1: []}
     for n in range(400):
         publisher.publish(n, sensor=n % 2)
@@ -197,7 +197,7 @@ def test_min_interval_thins_at_the_broker():
 
 def test_the_newest_is_not_lost_with_the_broker_that_held_it():
     network = Network([("a", "b"), ("a", "c")])
-    subscriber = Subscriber(network, "b", thinning=Thinning(["sensor"], 30.0))
+    subscriber = Subscriber(network, "b", conflation=Conflation(["sensor"], 30.0))
     publisher = Publisher(network, "a")
     publisher.publish(0, 1, 2, sensor="x")
     network.advance(5)
@@ -210,7 +210,7 @@ def test_the_newest_is_not_lost_with_the_broker_that_held_it():
 
 def test_a_slow_reader_gets_the_newest_and_holds_nobody_back():
     network = chain("a", "b")
-    subscriber = Subscriber(network, "b", thinning=Thinning(["sensor"], 0.0))
+    subscriber = Subscriber(network, "b", conflation=Conflation(["sensor"], 0.0))
     publisher = Publisher(network, "a")
     network.wire("b", subscriber.name).paused = True
     for n in range(300):
@@ -266,7 +266,7 @@ def test_a_late_copy_at_the_broker_that_was_left_undoes_nothing(forgets):
 
 def test_nor_does_it_take_the_place_of_the_newest_in_conflation():
     network = chain("a", "b", "c")
-    subscriber = Subscriber(network, "b", thinning=Thinning(["k"], 2.0))
+    subscriber = Subscriber(network, "b", conflation=Conflation(["k"], 2.0))
     (publisher := Publisher(network, "a")).publish(0, k=0)
     with_a_late_copy(network, publisher, lambda: publisher.publish(2, k=0))
     network.advance(3)
@@ -275,7 +275,7 @@ def test_nor_does_it_take_the_place_of_the_newest_in_conflation():
 
 def test_conflated_events_do_not_wait_for_another_subscriptions_backlog():
     network = chain("a", stall_timeout=30)
-    subscriber = Subscriber(network, "a", "k = 0", thinning=Thinning(["k"], 0.0))
+    subscriber = Subscriber(network, "a", "k = 0", conflation=Conflation(["k"], 0.0))
     network.subscribe(subscriber.session, "k = 1")
     publisher = Publisher(network, "a")
     publisher.session.publish({"n": 0, "k": 0}, None, HIGH)
@@ -290,7 +290,7 @@ def test_conflated_events_do_not_wait_for_another_subscriptions_backlog():
 
 def test_a_drain_sends_what_is_held_for_conflation():
     network = chain("a")
-    subscriber = Subscriber(network, "a", thinning=Thinning([], 60.0))
+    subscriber = Subscriber(network, "a", conflation=Conflation([], 60.0))
     Publisher(network, "a").publish(0, 1, 2)
     network._input("a", Router.drain)
     network.run_until(lambda: subscriber.session.lost)
@@ -300,7 +300,7 @@ def test_a_drain_sends_what_is_held_for_conflation():
 def test_a_conflated_reader_with_ever_new_keys_leaves_them_counted_as_unread(monkeypatch):
     monkeypatch.setattr(sifting, "MAX_LATEST_SIZE", 5000)
     network = chain("a")
-    subscriber = Subscriber(network, "a", thinning=Thinning(["n"], 0.0))
+    subscriber = Subscriber(network, "a", conflation=Conflation(["n"], 0.0))
     Publisher(network, "a").publish(*range(100), size=1000)
     [first] = subscriber.session.subscribing.read(subscriber.inbox, False, network.seconds)
     assert subscriber.inbox.unread_bytes > 90_000
@@ -329,7 +329,7 @@ async def test_one_users_keys_do_not_push_out_those_of_another():
 @pytest.mark.parametrize("mark", [KEY, FORGET, EXPIRES, GROUP])
 def test_odd_marks_from_a_foreign_client_harm_nobody(tmp_path, mark):
     network = chain("a", "b", disks={"a": tmp_path})
-    terms = [{}, {"current": True}, {"thinning": Thinning(["n"], 0.0)}]
+    terms = [{}, {"current": True}, {"conflation": Conflation(["n"], 0.0)}]
     subscribers = [Subscriber(network, "b", "n >= 0", **each) for each in terms]
     (publisher := Publisher(network, "a")).publish(-1)
     odd = [True, 1.5, float("nan"), 2**63 - 1, "", "\0", "x" * 1024, b"x", [1], {"a": 1}]

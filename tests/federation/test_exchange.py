@@ -14,7 +14,7 @@ from contrada.covering.reserved import FROM, ID, REPLY_TO, TO
 from contrada.protocol import frames, wire
 from contrada.protocol.address import Address
 from contrada.protocol.batch import Batch, Contents
-from contrada.protocol.federation import GAP, GAPS, NOTES
+from contrada.protocol.federation import DURABLES, GAP, GAPS
 from contrada.protocol.tls import calling_card
 from tests.federation.world import ADMIN, World, ask_over, read
 from tests.forking import run
@@ -209,7 +209,7 @@ def test_a_peer_may_only_subscribe_and_only_to_what_is_exported(world):
             *(frames.Survey(1, topic, 10) for topic in topics),
             frames.Advertise(1, 1, "TRUE", None),
             frames.Join(1, "jobs"),
-            frames.Subscribe(1, 1, ["TRUE"], mailbox=NOTES),
+            frames.Subscribe(1, 1, ["TRUE"], mailbox=DURABLES),
         ):
             assert isinstance(ask(request, until=frames.Report | frames.Refused), frames.Refused)
         whole_log = frames.Subscribe(2, 2, ["n > 2000"], resume=frames.Resume([], 0.0, 0))
@@ -263,8 +263,8 @@ def test_a_peers_session_cannot_be_resumed_as_an_insiders(world):
         {FROM: "depot/hub"},
         {ID: "another's"},
         {TO: GAPS, GAP: ["depot/hub", 0, None, "gone"]},
-        {TO: NOTES},
-        {REPLY_TO: NOTES},
+        {TO: DURABLES},
+        {REPLY_TO: DURABLES},
     ],
 )
 def test_not_even_an_admin_may_write_the_gateways_marks(world, marks):

@@ -239,7 +239,7 @@ def test_an_event_of_an_old_log_that_is_over_the_limit_on_values_is_a_gap(tmp_pa
             ask(frames.Hello(1, 1, [], "old", None, ""))
             ask(frames.Advertise(1, 1, "TRUE", None), until=frames.Done)
             plug.sendall(wire.encode(frames.Publish("p", 1, 0, batch)))
-            ask(frames.Checkpoint(1), until=frames.Taken)
+            ask(frames.Checkpoint(1), until=frames.Ack)
         world.kill("shop")
         world.start()
         with world.connect("depot", state_file=tmp_path / "state") as depot:

@@ -89,7 +89,7 @@ def test_a_peer_is_held_to_the_import_and_cannot_pass_events_off_as_others():
     stamp = Stamp("depot/hub", 1, 0, "p", 1, 0, 1)
     events = unpack(stamp, None, Batch(contents=Contents(names, rows, None)), None)
     [piece] = translator.translate(events, 10_000)
-    imported = unpack(stamp._replace(origin="shop/hub"), None, piece.batch, None)
+    imported = unpack(stamp._replace(stream="shop/hub"), None, piece.batch, None)
     assert [(e["n"], e.origin, e.retain_key) for e in imported] == [
         (0, "depot/hub", None),
         (4, "farm/barn", None),

@@ -129,7 +129,7 @@ def test_a_queue_keeps_two_clusters_events_of_one_id_and_all_is_in_the_metrics(w
             ask(frames.Advertise(1, 1, "TRUE", None), until=frames.Done)
             batch = Batch(contents=Contents(("job", "n"), [[1, n]], None))
             plug.sendall(wire.encode(frames.Publish("p", 1, 0, batch)))
-            ask(frames.Checkpoint(1), until=frames.Taken)
+            ask(frames.Checkpoint(1), until=frames.Ack)
     site = site_at(world.brokers["depot"]["hub"]["http"])
 
     def shows(line):

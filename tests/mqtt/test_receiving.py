@@ -33,7 +33,7 @@ def test_a_message_is_answered_only_once_the_broker_has_it(first, answer):
     session, receiving = connect(Memory())
     receiving.on_publish(first, b"\0\1t\0\x09", NOW.wall)
     assert (hand_over(session), receiving.take_answers()) == (1, [])
-    session.receive([frames.Taken(1, NORMAL)], NOW)
+    session.receive([frames.Ack(1, NORMAL)], NOW)
     assert receiving.take_answers() == [answer]
 
 

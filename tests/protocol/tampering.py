@@ -159,7 +159,7 @@ def _steps(network, session, turn, inboxes, shares):
         publish(NORMAL, None),
         publish(HIGH, {KEY: "k"}),
         publish(LOW, {EXPIRES: microseconds(network.now.wall + 60)}),
-        subscribe("", current=True, thinning=frames.Thinning(["k"], 0.5)),
+        subscribe("", current=True, conflation=frames.Conflation(["k"], 0.5)),
         subscribe("good >= 0 OR n > 0", replay_seconds=60.0),
         publish(NORMAL, {GROUP: True, KEY: "l"}),
         lambda: inboxes and session.update(inboxes[0], ["n > 0", "good > 0"]),

@@ -14,6 +14,7 @@ from contrada.covering import reserved
 from contrada.protocol import bounds, federation, frames, wire
 from contrada.protocol.batch import Batch
 from contrada.protocol.instant import Instant
+from contrada.protocol.layouts import wire_name
 from contrada.protocol.priorities import Rank
 from contrada.router.core.effects import Send
 from contrada.router.core.logs.log import no_history
@@ -63,7 +64,7 @@ def signatures():
             f"{name}: {spell(hint, waiting)}{defaults.get(name, '')}"
             for name, hint in get_type_hints(kind, include_extras=True).items()
         )
-        found[kind.__name__] = f"{kind.__name__}({fields})"
+        found[wire_name(kind)] = f"{wire_name(kind)}({fields})"
     return found
 
 
@@ -92,7 +93,7 @@ def test_every_frame_and_reserved_name_is_explained():
     explained = " ".join(re.findall(r"^\| (`.*?) \|", PAGE, re.MULTILINE))
     values = [v for module in (reserved, federation) for v in vars(module).values()]
     names = [name for name in values if isinstance(name, str) and name.startswith("$contrada")]
-    names += [kind.__name__ for kind in get_args(frames.Frame)]
+    names += [wire_name(kind) for kind in get_args(frames.Frame)]
     assert [name for name in names if f"`{name}" not in explained] == []
 
 

@@ -50,7 +50,7 @@ def test_a_whole_number_is_taken_for_a_float():
         (cbor2.dumps(["Events", ["a", 1, 0, "p", 0, 0, 2**62]]), "Stamp.microseconds: .* between"),
         (cbor2.dumps(["Events", ["a", 1, 2**63 - 1]]), "Stamp.sequence: .* between"),
         (cbor2.dumps(["Events", ["a", 1, 0, "p", 0, 0, 0], [4096]]), "4,096 is not between"),
-        (cbor2.dumps(["Progress", "a" * 257]), "Progress.origin: a text of 257"),
+        (cbor2.dumps(["Progress", "a" * 257]), "Progress.stream: a text of 257"),
         (cbor2.dumps(["Keep", "jobs", {"waiting": [1]}]), "Keep.facts: expected int, found list"),
         (cbor2.dumps(["Report", 1, "a", {b"": 2}]), "facts: expected str, found bytes"),
         (cbor2.dumps(["Done", cbor2.CBORTag(35, "(a+)+")]), "tag 35"),

@@ -210,7 +210,7 @@ def test_a_value_that_is_longer_on_its_way_than_its_fence_allows_is_sent_again()
     network.skews["b"] = DAY
     network.advance(3)
     network.release(publisher.name, "a")
-    assert len(network.crossed("a", publisher.name, frames.Unlogged)) == 1
+    assert len(network.crossed("a", publisher.name, frames.Nack)) == 1
     assert (reader.received, publisher.session.outbox.refusal) == ([0, 1], None)
 
 

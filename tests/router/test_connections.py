@@ -3,7 +3,7 @@
 import pytest
 
 from contrada.client.core.receiving import subscribing
-from contrada.covering.advertisement import ANYTHING, Offer
+from contrada.covering.advertisement import ANYTHING, Advertisement
 from contrada.covering.filter import Filter
 from contrada.protocol import frames
 from contrada.protocol.batch import Batch, Contents
@@ -146,7 +146,7 @@ def test_a_request_past_a_limit_is_refused_and_changes_nothing():
     _, too_many = network.subscribe(session, "x = 3", "x = 4")
     unparsable = session.update(inbox, ["x = 5", "x ="])
     session.advertise(ANYTHING)
-    _, second_ad = session.advertise(Offer(Filter("x = 1")))
+    _, second_ad = session.advertise(Advertisement(Filter("x = 1")))
     network.settle()
     assert "4 subscriptions, over the limit of 3" in str(too_many.error)
     assert "column 4" in str(unparsable.error)
@@ -189,7 +189,7 @@ ONE_EVENT = Batch(contents=Contents(("x",), [[1]], None))
         (frames.Publish("p", 0, 0, ONE_EVENT), "no advertisement admits"),
         (frames.Publish("p", 0, 0, Batch(b"\x80")), "a batch must be"),
         (frames.Routes(1), "a client may not send Routes"),
-        (frames.Taken(5), "not outstanding"),
+        (frames.Ack(5), "not outstanding"),
     ],
 )
 def test_a_client_that_breaks_the_protocol_is_cut_off_alone(frame, reason):

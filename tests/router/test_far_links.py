@@ -9,7 +9,7 @@ import pytest
 from contrada.client.core.receiving.terms import Terms
 from contrada.client.core.session import Session
 from contrada.client.faces.surveys import gather
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import Filter
 from contrada.errors import ProtocolError
 from contrada.protocol import frames, wire
@@ -75,7 +75,7 @@ class World:
     def backlog(self, total, size):
         """From a to b. Returns a test of whether it has all come."""
         received, node = self.subscriber("b", "kind = 'bulk'"), self.client("a")
-        self.answer(node, node.session.advertise(Offer(Filter("kind = 'bulk'")))[1])
+        self.answer(node, node.session.advertise(Advertisement(Filter("kind = 'bulk'")))[1])
         numbers = list(range(total // size))
         for n in numbers:
             assert node.session.publish({"kind": "bulk", "n": n}, bytes(size))
@@ -191,7 +191,7 @@ def test_one_late_advertisement_after_another_starves_no_far_reader():
     received = world.subscriber("c", "")
     node = world.client("a")
     for n in range(20):
-        request = node.session.advertise(Offer(Filter(f"n = {n}")))[1]
+        request = node.session.advertise(Advertisement(Filter(f"n = {n}")))[1]
         assert world.answer(node, request) == about(1)
         node.session.publish({"n": n}, None)
     assert received()[:15] == list(range(15))
@@ -204,14 +204,14 @@ def test_one_late_advertisement_after_another_starves_no_far_reader():
 def test_a_fence_from_before_a_late_advertisement_does_not_count():
     network = chain("a", "b")
     subscriber, publisher = Subscriber(network, "b", "n = 1"), Publisher(network, "a")
-    publisher.session.advertise(Offer(Filter("n = 0")))
+    publisher.session.advertise(Advertisement(Filter("n = 0")))
     network.settle()
     network.sever("a", "b")
     network.mend("a", "b")
     network.sent.clear()
     network.run_until(lambda: network.crossed("b", "a", frames.Fetch))
     (back := network.wire("b", "a")).stops_at = frames.Fetch
-    publisher.session.advertise(Offer(Filter("n = 1")))
+    publisher.session.advertise(Advertisement(Filter("n = 1")))
     network.advance(1.1)
     # The fetch gets through, and the filter behind it does not.
     back.stops_at = frames.Routes
@@ -248,7 +248,7 @@ def test_nothing_is_quenched_before_a_frozen_broker_has_said_what_it_wants():
     world.network.brokers["b"].freeze()
     session = (node := world.client("a")).session
     session.interest.clock = lambda: node.now
-    number, _ = session.advertise(Offer(Filter("n >= 0")), quench=True)
+    number, _ = session.advertise(Advertisement(Filter("n >= 0")), quench=True)
     assert world.answer(node, session.interest.try_out(number)) == about(1)
     world.wait(0.1)
     session.publish({"n": 1}, None)
@@ -265,7 +265,7 @@ def test_a_link_that_became_slow_while_idle_holds_up_no_subscription():
     world.wait(3)
     for hop in world.network.hops.values():
         hop.bytes_per_second = SLOW
-    (node := world.client("a")).session.advertise(Offer(Filter("kind = 'bulk'")))
+    (node := world.client("a")).session.advertise(Advertisement(Filter("kind = 'bulk'")))
     for n in range(3000):
         assert node.session.publish({"kind": "bulk", "n": n}, bytes(1000))
     node.wake_writer()

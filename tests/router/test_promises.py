@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import networkx
 import pytest
 
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import Filter
 from tests.network import Network
 
@@ -98,7 +98,7 @@ class Trial:
     def advertise(self):
         broker, session = self.rng.choice(self.clients)
         box = random_box(self.rng)
-        self.ads.append((broker, session, *session.advertise(Offer(Filter(box.text))), box))
+        self.ads.append((broker, session, *session.advertise(Advertisement(Filter(box.text))), box))
 
     def withdraw(self):
         if self.ads:
@@ -161,7 +161,9 @@ def check_traffic(trial):
     # From here on every client has an advertisement, so the oracle knows them all.
     for broker, session in trial.clients:
         box = random_box(trial.rng)
-        trial.ads.append((broker, session, *session.advertise(Offer(Filter(box.text))), box))
+        trial.ads.append(
+            (broker, session, *session.advertise(Advertisement(Filter(box.text))), box)
+        )
     network.settle()
     before = {(a, b): network.link(a, b)["events_sent"] for a, b, _ in trial.sides()}
     first = len(trial.events)

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import Filter
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.frames import (
@@ -31,7 +31,7 @@ def test_a_fence_comes_only_after_the_subscription_is_back_at_the_origin(cut, se
     network = chain("a", "b", "c")
     publisher = Publisher(network, "a")
     for x in range(20):
-        publisher.session.advertise(Offer(Filter(f"x = {x}")))
+        publisher.session.advertise(Advertisement(Filter(f"x = {x}")))
     subscriber = Subscriber(network, "c", *(f"x = {x}" for x in range(20)))
     network.sever(*cut)
     network.mend(*cut)
@@ -94,7 +94,7 @@ def test_one_probe_names_all_the_origins_behind_a_link():
     network.sent.clear()
     network.heal("edge", "hub")
     [probe] = network.crossed("edge", "hub", Probe)
-    assert sorted(probe.origins) == list("abcd")
+    assert sorted(probe.streams) == list("abcd")
     assert sorted(subscriber.received) == list(range(8))
 
 
@@ -239,7 +239,7 @@ def test_a_new_subscription_catches_up_where_its_broker_is_not_fenced():
     publisher.publish(0)
     network.sever("a", "b")
     subscriber = Subscriber(network, "b")
-    assert subscriber.request.done.pending_origins == ["a"]
+    assert subscriber.request.done.pending_streams == ["a"]
     publisher.publish(1)
     network.heal("a", "b")
     assert subscriber.received == [1]

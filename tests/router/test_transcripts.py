@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import Filter
 from contrada.protocol.frames import Deliver, Events, Routes, Withdraw
 from tests.network import Network
@@ -31,7 +31,7 @@ class Player:
 
     def advertise(self, broker, text, *attributes):
         session = self._client(broker)
-        number, _ = session.advertise(Offer(Filter(text), frozenset(attributes) or None))
+        number, _ = session.advertise(Advertisement(Filter(text), frozenset(attributes) or None))
         self.handles.setdefault(("ad", broker, text), []).append((session, number))
 
     def withdraw(self, broker, text):

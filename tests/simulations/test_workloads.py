@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 from contrada import Filter
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.covering.matching.match_index import MatchIndex
 from contrada.errors import FileError, InputError
 from contrada.simulations import Sensors, Stocks, Trace
@@ -41,7 +41,9 @@ def write(workload):
 
 
 def offers(script):
-    return [Offer(Filter(each.advertisement), each.attributes) for each in script.publishers]
+    return [
+        Advertisement(Filter(each.advertisement), each.attributes) for each in script.publishers
+    ]
 
 
 def keeps_its_promises(script):

@@ -13,7 +13,7 @@ from contrada.client.core.receiving.detector import BEGINNING, Moment
 from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.core.requests import Request
 from contrada.client.core.session import Session
-from contrada.protocol.frames import HORIZON, REMOVED
+from contrada.protocol.frames import REMOVED, WATERMARK
 from contrada.protocol.priorities import origin_of
 
 _SHORTEST_PAUSE_SECONDS = 0.05
@@ -80,7 +80,7 @@ class Horizon:
             # A clock may be stepped, so no estimate is trusted for long.
             self.ask_at = self._answered_at + max(self._pause, min(ahead, 60))
         if self.ask_at <= steady:
-            self.request, self.ask_at = self._session.survey(HORIZON, 0), math.inf
+            self.request, self.ask_at = self._session.survey(WATERMARK, 0), math.inf
             self._asked_since_gap = True
 
     def _collect_answer(self, streams: set[str], steady: float) -> bool:

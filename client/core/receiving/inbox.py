@@ -41,7 +41,7 @@ class Arrival(NamedTuple):
 
     @property
     def is_ahead(self) -> bool:
-        """Whether it is a key's first value that has overtaken events held for thinning."""
+        """Whether it is a key's first value that has overtaken events held for conflation."""
         offsets, delivery = self.delivery.offsets or [0], self.delivery
         return not delivery.retained and delivery.end <= self.stamp.sequence + offsets[0]
 
@@ -76,8 +76,8 @@ class Inbox:
         self._last_read: list[Event] = []
         self._may_expire = False
         self._versions = Versions() if terms.current else None
-        self._latest = Latest(terms.thinning.attributes) if terms.thinning else None
-        self._ahead = dict.fromkeys(ledger.ahead if ledger else ()) if terms.thinning else None
+        self._latest = Latest(terms.conflation.attributes) if terms.conflation else None
+        self._ahead = dict.fromkeys(ledger.ahead if ledger else ()) if terms.conflation else None
         self.has_warned = False
 
     @property
@@ -104,13 +104,13 @@ class Inbox:
     def unread_streams(self) -> set[str]:
         """Those with deliveries that have yet to be unpacked."""
         queues = self._arrivals.values()
-        return {item.stamp.origin for queue in queues for item in queue if type(item) is Arrival}
+        return {item.stamp.stream for queue in queues for item in queue if type(item) is Arrival}
 
     # From the broker
 
     def put(self, arrival: Arrival) -> None:
-        self._queue(arrival.stamp.origin, arrival)
-        self.cursor.positions[arrival.stamp.origin] = arrival.end
+        self._queue(arrival.stamp.stream, arrival)
+        self.cursor.positions[arrival.stamp.stream] = arrival.end
         self.unread_bytes += arrival.size
 
     def move(self, stream: str, position: Position | None) -> None:
@@ -297,13 +297,13 @@ class Inbox:
         for event in events:
             after = Position(stamp.epoch, stamp.sequence + event._offset + 1)
             numbers = (stamp.number + event._offset,) * 2
-            step = Step(stamp.origin, after, False, stamp, numbers, moves=not is_one, is_event=True)
+            step = Step(stamp.stream, after, False, stamp, numbers, moves=not is_one, is_event=True)
             if is_ahead:
                 step.position, step.is_ahead = arrival.end, True
             ledger.steps.append(step)
             event._acknowledge = partial(self._acknowledge, step)
         ledger.events_held += len(events)
-        ledger.steps.append(last := Step(stamp.origin, arrival.end))
+        ledger.steps.append(last := Step(stamp.stream, arrival.end))
         if is_one and not retained:
             last.stamp = stamp
             last.numbers = stamp.number + events[0]._offset, stamp.number + events[-1]._offset

@@ -211,14 +211,14 @@ class Subscribing:
         ready, self._unsent = self._unsent, []
         for priority in HIGHEST_FIRST if self._owed else ():
             if priority in self._owed and self._has_room(priority):
-                ready.append(frames.Taken(self._owed.pop(priority), priority))
+                ready.append(frames.Ack(self._owed.pop(priority), priority))
         return ready
 
     def on_checkpoint(self, checkpoint: frames.Checkpoint) -> None:
         self._owed[checkpoint.priority] = checkpoint.position
 
     def on_delivery(self, delivery: frames.Deliver, now: Instant) -> Iterator[Inbox]:
-        stamp = frames.Stamp(self._prefix + delivery.stamp.origin, *delivery.stamp[1:])
+        stamp = frames.Stamp(self._prefix + delivery.stamp.stream, *delivery.stamp[1:])
         share = (len(delivery.batch.body) + _DELIVERY_OVERHEAD) // max(1, len(delivery.targets))
         for number, positions in delivery.targets:
             # One that we have just closed may still be sent events.
@@ -230,7 +230,7 @@ class Subscribing:
 
     def on_news(self, news: frames.Progress | frames.Pending | frames.Missed) -> Iterator[object]:
         # A gap at a peer comes with the name of its cluster.
-        origin = news.origin if "/" in news.origin else self._prefix + news.origin
+        origin = news.stream if "/" in news.stream else self._prefix + news.stream
         for inbox in filter(None, map(self._inboxes.get, news.subscriptions)):
             if isinstance(news, frames.Progress):
                 inbox.move(origin, Position(news.epoch, news.sequence))
@@ -263,7 +263,7 @@ class Subscribing:
                 inbox.was_served = inbox.is_served = True
                 if inbox.terms.asks_clocks and inbox.start.clocks is None:
                     self._ask_clocks(inbox)
-                inbox.pending_streams = {self._prefix + o for o in request.done.pending_origins}
+                inbox.pending_streams = {self._prefix + o for o in request.done.pending_streams}
             elif request.error and not inbox.end:
                 inbox.end = request.error
                 self._ended.append(inbox)
@@ -345,8 +345,8 @@ def _subscribe(
 ) -> list[Frame]:
     pieces: Iterable[list[str]] = list(chunks(inbox.filters, len)) or [[]]
     *more, last = pieces
-    mailbox, thinning = inbox.terms.mailbox, inbox.terms.thinning
-    subscribe = frames.Subscribe(request, inbox.number, last, local, resume, mailbox, thinning)
+    mailbox, conflation = inbox.terms.mailbox, inbox.terms.conflation
+    subscribe = frames.Subscribe(request, inbox.number, last, local, resume, mailbox, conflation)
     subscribe.may_return = inbox.terms.may_return
     if inbox.ledger and inbox.terms.durable is not None:
         subscribe.durable = inbox.ledger.identity

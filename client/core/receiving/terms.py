@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from contrada.client.core.receiving.ledger import Ledger
-from contrada.protocol.frames import Thinning
+from contrada.protocol.frames import Conflation
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +22,7 @@ class Terms:
     """The epochs in which those were read."""
     asks_clocks: bool = False
     """For a durable one that could not wait for `clocks`: ask for them once it is served."""
-    thinning: Thinning | None = None
+    conflation: Conflation | None = None
     mailbox: str | None = None
     one_by_one: bool = False
     """Its reader splits transactions up, so each of their events may still expire."""

@@ -7,7 +7,7 @@ broker is told the highest fence, and sets its clock past it. So all that it log
 
 from contrada.protocol.bounds import MAX_COUNT
 from contrada.protocol.expiry import later
-from contrada.protocol.frames import Taken
+from contrada.protocol.frames import Ack
 from contrada.protocol.instant import microseconds
 
 _MARGIN_SECONDS = 60.0
@@ -47,7 +47,7 @@ class Fencing:
         self._clock_less_steady = clock - microseconds(steady) if clock else None
         self._margin_seconds, self._refusals = _MARGIN_SECONDS, 0
 
-    def on_taken(self, taken: Taken, steady: float) -> None:
+    def on_taken(self, taken: Ack, steady: float) -> None:
         if not taken.clock:
             return
         self._floor, self._refusals = max(self._floor, taken.clock), 0

@@ -16,11 +16,11 @@ from contrada.client.core.state import Outgoing, State
 from contrada.covering.reserved import EXPIRES, FORGET, KEY
 from contrada.errors import BufferFullError, Error, EventError, RefusedError
 from contrada.protocol import values
+from contrada.protocol.advertisements import AdvertisementSet
 from contrada.protocol.expiry import unexpired
-from contrada.protocol.frames import Frame, Taken, Unlogged, Welcome
+from contrada.protocol.frames import Ack, Frame, Nack, Welcome
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.limits import MIB, Limits
-from contrada.protocol.offers import Offers
 from contrada.protocol.priorities import NORMAL, PRIORITIES
 
 WhenFull = Literal["wait", "drop_oldest", "raise"]
@@ -93,7 +93,7 @@ class Outbox:
         self,
         event: Mapping[str, Any],
         payload: bytes | None,
-        offers: Offers | None,
+        offers: AdvertisementSet | None,
         priority: int = NORMAL,
         marks: Marks | None = None,
     ) -> bool:
@@ -130,7 +130,7 @@ class Outbox:
         lane.hold(lane.publisher, names, encoded, payload, None)
         return True
 
-    def add_group(self, group: Group, offers: Offers | None) -> bool:
+    def add_group(self, group: Group, offers: AdvertisementSet | None) -> bool:
         if self.is_full(group.priority) and self._when_full == "wait":
             return False
         names, rows = group.table()
@@ -158,7 +158,7 @@ class Outbox:
         return True
 
     def check_rights(
-        self, names: tuple[str, ...], rows: Sequence[list[Any]], offers: Offers | None
+        self, names: tuple[str, ...], rows: Sequence[list[Any]], offers: AdvertisementSet | None
     ) -> None:
         if offers and not offers.admit(names, rows):
             raise EventError(_unadvertised(offers))
@@ -247,10 +247,10 @@ class Outbox:
         self._checks_each = self._state is not None or not is_lenient
         self.retry()
 
-    def on_taken(self, taken: Taken) -> None:
+    def on_taken(self, taken: Ack) -> None:
         self.lanes[taken.priority].on_taken(taken.position, self._durable)
 
-    def on_unlogged(self, unlogged: Unlogged) -> None:
+    def on_unlogged(self, unlogged: Nack) -> None:
         if unlogged.attempt != (lane := self.lanes[unlogged.priority]).attempt:
             return
         lane.start_over()
@@ -275,7 +275,7 @@ class Outbox:
         )
 
 
-def _unadvertised(offers: Offers) -> str:
+def _unadvertised(offers: AdvertisementSet) -> str:
     first, *others = offers.by_number.values()
     what = str(first.filter)[:200]
     if first.attributes is not None:

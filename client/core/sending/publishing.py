@@ -13,14 +13,14 @@ from contrada.client.core.sending.interest import Interest
 from contrada.client.core.sending.outbox import Counts, Outbox
 from contrada.client.core.sending.rows import Marks, RowEncoder
 from contrada.client.core.sending.transaction import Group
-from contrada.covering.advertisement import ANYTHING, Offer
+from contrada.covering.advertisement import ANYTHING, Advertisement
 from contrada.covering.reserved import KEY, REPLY_TO
 from contrada.errors import ClosedError, Error
 from contrada.protocol import values
+from contrada.protocol.advertisements import REPLIES, AdvertisementSet
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.frames import Advertise, Frame, Unadvertise
 from contrada.protocol.instant import Instant
-from contrada.protocol.offers import REPLIES, Offers
 
 _MAX_RETIRING_OFFLINE = 16
 
@@ -31,18 +31,18 @@ class Publishing:
         self._requests = requests
         self._fail = fail
         self._numbers = count()
-        self._offers = Offers()
+        self._offers = AdvertisementSet()
         """What the application has advertised, once it is in force."""
         self._coming: set[int] = set()
         self._implicit: int | None = None
         """Advertises anything, for a client that publishes with no advertisement."""
-        self._retiring: dict[int, tuple[Offer, Counts]] = {}
+        self._retiring: dict[int, tuple[Advertisement, Counts]] = {}
         self._gate: list[Request] = []
         self._replies: int | None = None
         """Advertises replies, from the first on."""
         self.interest = Interest(requests)
         self.quenched = 0
-        self._quenching = Offers()
+        self._quenching = AdvertisementSet()
         self._encoder = RowEncoder()
         self.publish = self._publish
         """Replaced while there is something to quench, so that others pay nothing for that."""
@@ -50,7 +50,7 @@ class Publishing:
             # Whatever an earlier process advertised, it checked its events against that.
             self._retiring[next(self._numbers)] = (ANYTHING, outbox.published)
 
-    def advertise(self, offer: Offer, quench: bool = False) -> tuple[int, Request]:
+    def advertise(self, offer: Advertisement, quench: bool = False) -> tuple[int, Request]:
         if quench:
             self.interest.check_room()
         self._coming.add(number := next(self._numbers))
@@ -179,12 +179,14 @@ class Publishing:
             self._gate.pop()
         return [] if self._gate else self._outbox.take_frames(now)
 
-    def _send(self, number: int, offer: Offer, on_answer: Callable[[Request], None]) -> Request:
+    def _send(
+        self, number: int, offer: Advertisement, on_answer: Callable[[Request], None]
+    ) -> Request:
         text, listed = str(offer.filter), offer.attributes
         attributes = None if listed is None else sorted(listed)
         return self._requests.make(lambda n: [Advertise(n, number, text, attributes)], on_answer)
 
-    def _send_before_events(self, number: int, offer: Offer) -> None:
+    def _send_before_events(self, number: int, offer: Advertisement) -> None:
         def check(request: Request) -> None:
             if request.error:
                 self._fail(request.error)
@@ -192,7 +194,7 @@ class Publishing:
         if not (request := self._send(number, offer, check)).answered:
             self._gate.append(request)
 
-    def _retire(self, number: int, offer: Offer) -> Request:
+    def _retire(self, number: int, offer: Advertisement) -> Request:
         if self._requests.offline and len(self._retiring) >= _MAX_RETIRING_OFFLINE:
             # They would pile up for as long as the outage lasts. One wide one stands for the rest.
             self._retiring.popitem()

@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 
 from contrada.client.core.receiving.cursor import Gap
 from contrada.client.driving.clock import steady
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import Filter
 from contrada.covering.reserved import EXPIRES, FROM, GROUP, ID, MQTT, PARTIAL, TYPE
 from contrada.errors import FilterError
+from contrada.protocol.advertisements import AdvertisementSet
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.event import Event
 from contrada.protocol.federation import NOTHING, VIA, not_via, via
-from contrada.protocol.offers import Offers
 from contrada.protocol.priorities import priority_of
 from contrada.topology.model import Cluster, PeerCluster
 
@@ -40,7 +40,7 @@ class Crossing:
         self._guard = not_via(self.shunned)
         self.everything = peer.imports & self._guard
         """As the peer is asked for it."""
-        self.offer = Offer(self.everything & via(peer.name))
+        self.offer = Advertisement(self.everything & via(peer.name))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Crossing) and (self.peer, self.offer) == (other.peer, other.offer)
@@ -95,14 +95,14 @@ class Translator:
         self._crossing = crossing
         self._secret = secret
         self._next_number = next_number
-        self._offers = Offers()
+        self._offers = AdvertisementSet()
         self._offers.add(0, crossing.offer)
 
     def translate(self, events: list[Event], max_size: int) -> Iterator[Piece | Oversized]:
         """For events that were delivered together."""
         source = events[0]._source
-        stamp, priority = source.stamp, priority_of(source.stamp.origin)
-        stream = f"{stamp.origin} {stamp.epoch}".encode()
+        stamp, priority = source.stamp, priority_of(source.stamp.stream)
+        stream = f"{stamp.stream} {stamp.epoch}".encode()
         publisher = blake2b(stream, digest_size=16, key=self._secret).hexdigest()
         first_new = self._next_number(publisher, priority) - stamp.sequence
         if not (events := [event for event in events if event._offset >= first_new]):
@@ -127,7 +127,7 @@ class Translator:
                 waiting += positions[len(positions) // 2 :], positions[: len(positions) // 2]
             else:
                 self.dropped += len(positions)
-                yield Oversized(stamp.origin, stamp.sequence + events[positions[0]]._offset, end)
+                yield Oversized(stamp.stream, stamp.sequence + events[positions[0]]._offset, end)
 
     def _table(self, events: list[Event]) -> tuple[tuple[str, ...], list[list[Any]]]:
         first, last_hop = events[0], VIA + self._crossing.peer.name

@@ -46,12 +46,12 @@ from contrada.protocol.address import Address
 from contrada.protocol.event import Event
 from contrada.protocol.federation import (
     CONTINUES,
+    DURABLES,
     FILTERS,
-    NOTES,
     ONWARD_SECONDS,
     OWNERS,
     PEER,
-    TO_NOTES,
+    TO_DURABLES,
 )
 from contrada.protocol.priorities import NAMES, stream_name
 from contrada.protocol.tls import calling_card
@@ -253,8 +253,8 @@ class Importer:
     def _follow_notes(self) -> bool:
         """Start, if need be. Says whether all that are there so far have been read."""
         if self._notes is None:
-            terms = Terms(current=True, local=True, mailbox=NOTES)
-            self._notes = self._near.call(self._home.subscribe, [str(TO_NOTES)], terms, now())
+            terms = Terms(current=True, local=True, mailbox=DURABLES)
+            self._notes = self._near.call(self._home.subscribe, [str(TO_DURABLES)], terms, now())
             self._nursery.start_soon(self._read_notes, self._notes[0])
         inbox, request = self._notes
         return request.answered and not (inbox.pending_streams or inbox.ready)
@@ -281,7 +281,7 @@ class Importer:
             notes.append((key, filters, left, now(), note.retained))
             is_kept = interest.holds(key) or (note.retained and interest.is_new)
             if note.get(CONTINUES) and not is_kept and any(map(self.crossing.narrow, filters)):
-                lapsed.append(key.removeprefix(NOTES))
+                lapsed.append(key.removeprefix(DURABLES))
         if lapsed:
             most = self._max_size // _BYTES_PER_OWNER
             for start in range(0, len(lapsed), most):

@@ -26,7 +26,7 @@ from contrada.client.core.state import State
 from contrada.client.driving.clock import now
 from contrada.client.driving.driver import Driver
 from contrada.client.driving.state_file import StateFile
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import Filter
 from contrada.covering.reserved import FROM, ID, TO
 from contrada.errors import Error
@@ -35,11 +35,11 @@ from contrada.gateways.federation.crossing import Piece
 from contrada.gateways.federation.place import CURSOR, Place, secret_in
 from contrada.gateways.federation.relayed import Relayed
 from contrada.gateways.federation.sessions import GAPS_OFFER, Home, connected_home
+from contrada.protocol.advertisements import REPLIES
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.event import Event, scoped_id
-from contrada.protocol.federation import NOTHING, PARCELS
+from contrada.protocol.federation import NOTHING, RELAYED
 from contrada.protocol.frames import FROM_THE_OLDEST
-from contrada.protocol.offers import REPLIES
 from contrada.protocol.priorities import NAMES, PRIORITIES, priority_of, stream_name
 from contrada.protocol.reasons import first_error
 from contrada.router.server.broker import Server
@@ -48,9 +48,9 @@ from contrada.topology.model import Cluster
 logger = logging.getLogger("contrada.broker")
 
 WRAPPING_SIZE = 128
-PARCELS_OFFER = Offer(REPLIES.filter & Filter(f""""{TO}" LIKE '{PARCELS}%'"""), frozenset())
+PARCELS_OFFER = Advertisement(REPLIES.filter & Filter(f""""{TO}" LIKE '{RELAYED}%'"""), frozenset())
 
-_IMPORTED = Offer(Filter(f'"{FROM}" IS NOT NULL'))
+_IMPORTED = Advertisement(Filter(f'"{FROM}" IS NOT NULL'))
 _STATE_FILE, _RELAYED_FILE = "merger.sqlite", "relayed.sqlite"
 _LOGGED = "logged"
 _TICK_SECONDS = 0.25
@@ -79,7 +79,7 @@ def wrapped(piece: Piece, broker: str) -> Piece:
 
 
 def _mailbox(broker: str) -> str:
-    return PARCELS + blake2b(broker.encode(), digest_size=8).hexdigest()
+    return RELAYED + blake2b(broker.encode(), digest_size=8).hexdigest()
 
 
 class Merger:
@@ -174,7 +174,7 @@ class Merger:
     def _publish(self, parcel: Event, batch: Batch, number: int) -> None:
         stamp = parcel._source.stamp
         clock = parcel._source.clock_offset + now().steady * 1e6 if stamp.sent_microseconds else 0
-        priority = priority_of(stamp.origin)
+        priority = priority_of(stamp.stream)
         piece = Piece(self._publisher, number, batch, priority, int(max(clock, 0)))
         limit = self._server.cluster.brokers[self._server.name].limits.max_event_size
         if len(batch.body) <= limit:

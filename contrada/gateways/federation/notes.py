@@ -7,20 +7,20 @@ import trio
 
 from contrada.client.core.session import Session
 from contrada.client.driving.clock import unstepped
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.covering.reserved import EXPIRES, KEY, TO
 from contrada.errors import Error
 from contrada.gateways.federation.interest import MAX_KEYS, MAX_NOTES
 from contrada.gateways.federation.sessions import connected_home
-from contrada.protocol.federation import CONTINUES, NOTES, RENEWALS_PER_EXPIRY, TO_NOTES
+from contrada.protocol.advertisements import REPLIES
+from contrada.protocol.federation import CONTINUES, DURABLES, RENEWALS_PER_EXPIRY, TO_DURABLES
 from contrada.protocol.instant import microseconds
-from contrada.protocol.offers import REPLIES
 from contrada.protocol.priorities import NORMAL
 from contrada.router.core.effects import Note
 from contrada.router.server.broker import Server
 
 _RETRY_SECONDS = 1.0
-_OFFER = Offer(REPLIES.filter & TO_NOTES, frozenset({CONTINUES}))
+_OFFER = Advertisement(REPLIES.filter & TO_DURABLES, frozenset({CONTINUES}))
 
 
 class Notary:
@@ -60,7 +60,7 @@ class Notary:
                 seconds = limits.forget_after * (1 + 1 / RENEWALS_PER_EXPIRY)
                 for key, note in notes.items():
                     expiry = microseconds(unstepped().steady + seconds)
-                    marks: dict[str, object] = {KEY: NOTES + key, EXPIRES: expiry, TO: NOTES}
+                    marks: dict[str, object] = {KEY: DURABLES + key, EXPIRES: expiry, TO: DURABLES}
                     payload = cbor2.dumps(note.filters)
                     if len(payload) > limits.max_event_size // 2:
                         payload = cbor2.dumps(["TRUE"])

@@ -12,7 +12,7 @@ from contrada.client.core.session import Session
 from contrada.client.core.state import State
 from contrada.client.driving.connection import Connection
 from contrada.client.driving.driver import Driver
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import EVERYTHING
 from contrada.covering.reserved import TO
 from contrada.errors import DisconnectedError, ProtocolError, RefusedError
@@ -20,16 +20,16 @@ from contrada.gateways.federation.crossing import Piece
 from contrada.gateways.local import dialler
 from contrada.protocol import frames
 from contrada.protocol.address import Address
+from contrada.protocol.advertisements import REPLIES
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.federation import FILTERS, GAP, GAPS, OWNERS, TO_GAPS, read_gap
 from contrada.protocol.frames import Frame
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.limits import WINDOW_SIZE
-from contrada.protocol.offers import REPLIES
 from contrada.protocol.priorities import PRIORITIES, priority_of
 from contrada.router.server.broker import Server
 
-GAPS_OFFER = Offer(REPLIES.filter & TO_GAPS, frozenset({GAP, OWNERS, FILTERS}))
+GAPS_OFFER = Advertisement(REPLIES.filter & TO_GAPS, frozenset({GAP, OWNERS, FILTERS}))
 
 
 class Home(Session):
@@ -103,14 +103,14 @@ class Home(Session):
 
     def _handle(self, frame: Frame, now: Instant) -> list[object]:
         match frame:
-            case frames.Taken():
+            case frames.Ack():
                 self._taken_bytes[frame.priority] = frame.position
                 return [self.outbox]
             case frames.Wanted():
                 self.wanted = self.wanted.difference(frame.removed).union(frame.added)
                 self.round_told = frame.round
                 self._on_wanted()
-            case frames.Unlogged():
+            case frames.Nack():
                 self.finish(RefusedError(frame.reason))
             case frames.Lease():
                 pass

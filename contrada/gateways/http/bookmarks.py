@@ -72,16 +72,16 @@ class Bookmark(Ledger):
         self.advance()
         stamp, first = events[0]._source.stamp, events[0]._offset
         positions, spans = self.cursor.positions, self.cursor.spans
-        positions.pop(stamp.origin, None)
+        positions.pop(stamp.stream, None)
         if events[0].transaction:
-            positions[stamp.origin] = Position(stamp.epoch, stamp.sequence)
+            positions[stamp.stream] = Position(stamp.epoch, stamp.sequence)
             sent = [CLOSED, stamp.number, stamp.number + first]
             others = [x for x in spans.by_publisher.pop(stamp.publisher, ()) if x[:2] != sent[:2]]
             spans.by_publisher[stamp.publisher] = [*others, sent]
             record = self._record()
             self.cursor.spans.by_publisher[stamp.publisher].pop()
         else:
-            positions[stamp.origin] = Position(stamp.epoch, stamp.sequence + first + 1)
+            positions[stamp.stream] = Position(stamp.epoch, stamp.sequence + first + 1)
             spans.extend(stamp, stamp.number + first, stamp.number + first)
             spans.by_publisher[stamp.publisher].sort(key=lambda span: span[0] == stamp.attempt)
             record = self._record()

@@ -105,7 +105,7 @@ class Follower:
         return News(gaps, iter(()), None if self._told == told else self._told)
 
     def _bookmarks(self, events: list[Event]) -> list[str]:
-        if not (events[0].retained or self._terms.thinning):
+        if not (events[0].retained or self._terms.conflation):
             bookmarks = self._bookmark.after_each(events)
             self._told = bookmarks[-1]
             return bookmarks

@@ -64,7 +64,7 @@ class Backlog:
     def add(self, event: Event) -> Item:
         source, deadline = event._source, event._mark(EXPIRES)
         expires_at = (deadline - source.clock_offset) / 1e6 if type(deadline) is int else math.inf
-        priority = priority_of(source.stamp.origin)
+        priority = priority_of(source.stamp.stream)
         item = Item(
             event._trusted_id, event, _alone(event), priority, next(self._orders), expires_at
         )

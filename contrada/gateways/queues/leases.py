@@ -85,7 +85,7 @@ class Leases:
         skip(item.event)
 
     def on_ask(self, ask: Ask, now: float) -> None:
-        if (seat := ask.seat) is None or ask.serial >= 2**62 // GRANTS_PER_ASK:
+        if (seat := ask.address) is None or ask.serial >= 2**62 // GRANTS_PER_ASK:
             return
         taker = self.takers.find_or_add(ask.consumer, seat)
         if taker is None or ask.serial <= taker.asked:
@@ -109,7 +109,7 @@ class Leases:
         self._hungry[taker] = None
 
     def on_left(self, left: Left, now: float) -> None:
-        for taker in self.takers.at(left.seat):
+        for taker in self.takers.at(left.address):
             taker.left_at = min(taker.left_at, now)
 
     def sweep(self, now: float) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from contrada.gateways.queues.backlog import Item
-from contrada.protocol.frames import Job, Seat
+from contrada.protocol.frames import ConsumerAddress, Job
 from contrada.protocol.limits import HEARTBEAT_SECONDS, SILENT_BEATS
 
 MAX_PER_USER = 20_000
@@ -19,7 +19,7 @@ _FORGET_SECONDS = 60.0
 @dataclass(eq=False, slots=True)
 class Taker:
     name: str
-    seat: Seat
+    seat: ConsumerAddress
     asked: int = 0
     serial: int = 0
     room: int = 0
@@ -56,12 +56,12 @@ class Takers:
         self.by_user: dict[str, dict[str, Taker]] = {}
         self.crowded_users: set[str] = set()
         """Those that had a consumer turned away, and have had no room since."""
-        self._by_seat: dict[Seat, set[Taker]] = {}
+        self._by_seat: dict[ConsumerAddress, set[Taker]] = {}
 
     def __iter__(self) -> Iterator[Taker]:
         return (taker for own in self.by_user.values() for taker in own.values())
 
-    def find_or_add(self, name: str, seat: Seat) -> Taker | None:
+    def find_or_add(self, name: str, seat: ConsumerAddress) -> Taker | None:
         """None if its user has no room. It asks again at each heartbeat."""
         own = self.by_user.setdefault(seat.user, {})
         if name not in own:
@@ -72,10 +72,10 @@ class Takers:
             self._by_seat.setdefault(seat, set()).add(own[name])
         return own[name]
 
-    def at(self, seat: Seat) -> set[Taker]:
+    def at(self, seat: ConsumerAddress) -> set[Taker]:
         return self._by_seat.get(seat, set())
 
-    def move(self, taker: Taker, seat: Seat) -> None:
+    def move(self, taker: Taker, seat: ConsumerAddress) -> None:
         if seat != taker.seat:
             self._unseat(taker)
             taker.seat = seat

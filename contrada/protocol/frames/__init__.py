@@ -1,6 +1,7 @@
 """Everything that clients and brokers say to each other. docs/protocol.md tells the story.
 
 A frame's name and the order of its fields are the wire format, and so are a named tuple's fields.
+The name is that of its class, unless the class declares a `wire_name`.
 
 - Add a field only at the end, with a default. An earlier version ignores it, and so drops it from
   a frame that it passes on.
@@ -24,7 +25,7 @@ Request = Subscribe | Unsubscribe | Advertise | Unadvertise | Survey
 
 Frame = (
     (Hello | Welcome | Heartbeat | Goodbye | Compressed)
-    | (Publish | Unlogged | Events | Deliver | Checkpoint | Taken | Fragment)
+    | (Publish | Nack | Events | Deliver | Checkpoint | Ack | Fragment)
     | (MoreFilters | Request | Pause | Report | Done | Refused)
     | (Watch | Unwatch | Wanted | Heard | Lease)
     | (Progress | Pending | Missed)

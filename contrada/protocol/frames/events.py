@@ -12,15 +12,15 @@ from contrada.protocol.versions import Version
 class Stamp(NamedTuple):
     """Where a batch came from. Its events are numbered on from `sequence` and from `number`."""
 
-    origin: Name
-    """The name of a stream, here and in every frame: the broker's, with any priority after it."""
+    stream: Name
+    """The name of the broker that logged it, with any priority after it. See `priorities`."""
     epoch: int
     sequence: First
     publisher: Id
     attempt: int
     number: First
     microseconds: Time
-    """Since 1970, by the origin's clock. No two batches of one origin have the same."""
+    """Since 1970, by the origin's clock. No two batches of one stream have the same."""
     sent_microseconds: int = 0
     """By the publisher's clock. 0 unless some of the events may expire."""
     lead_microseconds: Lead = 0
@@ -28,7 +28,7 @@ class Stamp(NamedTuple):
 
     def version(self, offset: int) -> Version:
         time = self.microseconds + self.lead_microseconds
-        return Version(time, self.origin, self.publisher, self.number + offset)
+        return Version(time, self.stream, self.publisher, self.number + offset)
 
 
 @dataclass(slots=True)
@@ -45,8 +45,10 @@ class Publish:
 
 
 @dataclass(slots=True)
-class Unlogged:
+class Nack:
     """The log could not be written, or a fence has passed. All else of this attempt is ignored."""
+
+    wire_name = "Unlogged"
 
     attempt: int
     reason: str
@@ -85,14 +87,18 @@ class Deliver:
 
 @dataclass(slots=True)
 class Checkpoint:
-    """Travels among events. The receiver answers `Taken` once it has room for more."""
+    """Travels among events. The receiver answers `Ack` once it has room for more."""
 
     position: int
     priority: Rank = NORMAL
 
 
 @dataclass(slots=True)
-class Taken:
+class Ack:
+    """Acknowledges all that came before the `Checkpoint` with this position."""
+
+    wire_name = "Taken"
+
     position: int
     priority: Rank = NORMAL
     clock: int = 0
@@ -114,7 +120,7 @@ class Fragment:
 
 @dataclass(slots=True)
 class Progress:
-    origin: Name
+    stream: Name
     epoch: int
     sequence: int
     subscriptions: list[int]
@@ -122,9 +128,9 @@ class Progress:
 
 @dataclass(slots=True)
 class Pending:
-    """These have begun, or ceased, to catch up with an origin."""
+    """These have begun, or ceased, to catch up with a stream."""
 
-    origin: str
+    stream: str
     pending: bool
     subscriptions: list[int]
 
@@ -139,6 +145,6 @@ class Loss(NamedTuple):
 
 @dataclass(slots=True)
 class Missed:
-    origin: str
+    stream: str
     loss: Loss
     subscriptions: list[int]

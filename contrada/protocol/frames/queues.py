@@ -15,7 +15,7 @@ class Join:
     queue: str
 
 
-class Seat(NamedTuple):
+class ConsumerAddress(NamedTuple):
     """Where a consumer is, as its broker says."""
 
     broker: str
@@ -40,7 +40,7 @@ class Ask:
     whole: bool
     """Whether those are all that it has, or only what has changed."""
     leaving: bool
-    seat: Seat | None = None
+    address: ConsumerAddress | None = None
     hops: int = 0
 
 
@@ -58,7 +58,7 @@ class Grant:
 
     queue: str
     consumer: str
-    seat: Seat
+    address: ConsumerAddress
     serial: int
     previous: int
     lease_seconds: float
@@ -72,7 +72,7 @@ class Left:
     """From a consumer's broker to the keeper: this connection has ended."""
 
     queue: str
-    seat: Seat
+    address: ConsumerAddress
     hops: int = 0
 
 

@@ -16,14 +16,14 @@ REMOVED = 2**62
 class Begin:
     """A stream starts here, at 0. `age_seconds` is the age of the origin's log."""
 
-    origin: str
+    stream: str
     epoch: int
     age_seconds: float
 
 
 @dataclass(slots=True)
 class Interrupt:
-    origins: list[str]
+    streams: list[str]
     keeps_requests: bool = False
     """Earlier requests are still answered, but their fences do not count."""
 
@@ -39,7 +39,7 @@ class Marks:
 class Probe:
     request: int
     path: list[str]
-    origins: list[str]
+    streams: list[str]
 
 
 @dataclass(slots=True)
@@ -48,7 +48,7 @@ class Reading:
 
     request: int
     path: list[str]
-    origin: str
+    stream: str
     microseconds: int
 
 
@@ -66,7 +66,7 @@ class Position(NamedTuple):
 class Fetch:
     request: int
     path: list[str]
-    origin: str
+    stream: str
     position: Position | None
     since_microseconds: int
     """Where to start if there is no position."""
@@ -98,7 +98,7 @@ class Quenched(NamedTuple):
     microseconds: int
     """When it last did."""
     age_microseconds: int
-    offer: str
+    advertisement: str
     attributes: list[str] | None
     wanted: list[str]
 
@@ -107,7 +107,7 @@ class Quenched(NamedTuple):
 class Page:
     request: int
     path: list[str]
-    origin: str
+    stream: str
     losses: list[Loss]
     parts: list[Part]
     end: Position | None

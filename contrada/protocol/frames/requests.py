@@ -28,14 +28,14 @@ class Subscribe:
     resume: "Resume | None" = None
     mailbox: Name | None = None
     """It gets only the events addressed to this. Without it, only those addressed to nobody."""
-    thinning: "Thinning | None" = None
+    conflation: "Conflation | None" = None
     durable: Name = ""
     """Names a durable subscription, whose filters stand at peers while it is closed."""
     may_return: bool = False
     """Its reader keeps the cursor, so its end counts at peers as a lost connection would."""
 
 
-class Thinning(NamedTuple):
+class Conflation(NamedTuple):
     """While events must wait, keep only the newest for each value of these attributes."""
 
     attributes: list[str]
@@ -97,7 +97,7 @@ class Unadvertise:
 @dataclass(slots=True)
 class Done:
     request: int
-    pending_origins: list[str] = field(default_factory=list)
+    pending_streams: list[str] = field(default_factory=list)
     running: list[tuple[Name, int]] | None = None
     """For a new subscription, the epochs of the brokers within reach. None if unchanged.
 

@@ -10,10 +10,10 @@ STATUS = "status"
 ROUTES = "routes"
 EXPLAIN = "explain"
 CLOCK = "clock"
-HORIZON = "horizon"
+WATERMARK = "horizon"
 """A survey of the time up to which each broker has sent its events. Any user may ask it."""
 LISTENERS = "listeners"
-OFFERS = "offers"
+ADVERTISEMENTS = "offers"
 
 
 @dataclass(slots=True)
@@ -27,12 +27,12 @@ class Survey:
     """To explain: a batch of one."""
     client: str = ""
     """To explain: list only the subscriptions of clients with this name."""
-    claims: "list[Claim]" = field(default_factory=list)
+    versions: "list[KeyVersion]" = field(default_factory=list)
     within: str = "TRUE"
     """List only the offers that overlap this filter. The asker's broker sets it."""
 
 
-class Claim(NamedTuple):
+class KeyVersion(NamedTuple):
     """A broker has had a value for this key, or was told to forget it."""
 
     key: str
@@ -46,5 +46,5 @@ class Report:
     request: int
     broker: str
     facts: dict[str, Any]
-    claims: list[Claim] = field(default_factory=list)
+    versions: list[KeyVersion] = field(default_factory=list)
     """Those that are newer than the survey's."""

@@ -13,7 +13,7 @@ would release the subscriptions that they need, and a resend would be dropped as
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.errors import FilterError, ProtocolError
 from contrada.protocol.frames import Advertise, Done, Unadvertise
 from contrada.router.core.edge.clients import Client, Clients, narrowed
@@ -45,7 +45,7 @@ class Advertising:
         try:
             offer = parse_offer(request.filter, request.attributes)
             # Every event is checked against the advertisements, and so against this too.
-            offer = Offer(narrowed(offer.filter, client.user.publish), offer.attributes)
+            offer = Advertisement(narrowed(offer.filter, client.user.publish), offer.attributes)
         except FilterError as error:
             self._clients.refuse(client, request.request, str(error))
             return
@@ -94,5 +94,5 @@ class Advertising:
         self._propagation.when_in_force(self._propagation.limit_wait(answer, go_ahead))
 
 
-def _size(offer: Offer) -> int:
+def _size(offer: Advertisement) -> int:
     return len(str(offer.filter)) + sum(map(len, offer.attributes or ()))

@@ -22,6 +22,7 @@ from contrada.protocol.federation import (
     TO_GAPS,
     is_gateways_mailbox,
 )
+from contrada.protocol.layouts import wire_name
 from contrada.router.core.context import Context
 from contrada.router.core.edge.clients import Client, Clients, Subscription
 from contrada.router.core.edge.demand import MAX_TOLD, MAX_TOLD_TEXT
@@ -29,7 +30,7 @@ from contrada.router.core.effects import Note
 from contrada.topology.model import Cluster, User
 
 _MAX_COMPARED = 64
-_FROM_PEERS = (frames.Heartbeat, frames.Taken, frames.MoreFilters, frames.Pause, frames.Unsubscribe)
+_FROM_PEERS = (frames.Heartbeat, frames.Ack, frames.MoreFilters, frames.Pause, frames.Unsubscribe)
 
 
 class Border:
@@ -48,7 +49,7 @@ class Border:
         elif isinstance(frame, _FROM_PEERS) or _asks_clocks(frame):
             return True
         elif not isinstance(frame, frames.Survey | frames.Advertise | frames.Join):
-            raise ProtocolError(f"a peer may not send {type(frame).__name__}")
+            raise ProtocolError(f"a peer may not send {wire_name(type(frame))}")
         client.begin_request()
         self._clients.refuse(client, frame.request, "a peer may only subscribe to what is exported")
         return False

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from contrada.covering.filter import EVERYTHING, Filter, parse_shared
 from contrada.covering.matching.match_index import MatchIndex
 from contrada.errors import ProtocolError
+from contrada.protocol.advertisements import AdvertisementSet
 from contrada.protocol.federation import NOTHING
 from contrada.protocol.frames import Done, Position, Refused, Resume, Subscribe
 from contrada.protocol.limits import MAX_FILTER_TEXT, MAX_PENDING_REQUESTS
-from contrada.protocol.offers import Offers
 from contrada.router.core.context import Context
 from contrada.router.core.transport.channel import Channel
 from contrada.topology.model import User
@@ -37,7 +37,7 @@ class Client:
         self.has_left = False
         """It said goodbye, and so will not be back."""
         self.subscriptions: dict[int, Subscription] = {}
-        self.offers = Offers()
+        self.offers = AdvertisementSet()
         self.filter_count = 0
         self.filter_text = 0
         self.pending_requests = 0
@@ -77,6 +77,7 @@ class Subscription:
     __slots__ = (
         "active",
         "client",
+        "conflation",
         "durable",
         "filters",
         "implied",
@@ -89,7 +90,6 @@ class Subscription:
         "resume",
         "running",
         "started_at",
-        "thinning",
         "told_gone",
     )
 
@@ -99,7 +99,7 @@ class Subscription:
         self.durable = request.durable
         self.mailbox = request.mailbox
         self.may_return = request.may_return
-        self.thinning = request.thinning
+        self.conflation = request.conflation
         self.filters: tuple[Filter, ...] = ()
         self.implied: tuple[Filter, ...] = ()
         """What the broker adds. No limit counts these, and no report shows them."""

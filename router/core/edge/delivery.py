@@ -10,6 +10,7 @@ from contrada.errors import ProtocolError
 from contrada.protocol.batch import Batch
 from contrada.protocol.federation import GAP, GAPS, read_gap
 from contrada.protocol.frames import (
+    Conflation,
     Deliver,
     Events,
     Loss,
@@ -17,7 +18,6 @@ from contrada.protocol.frames import (
     Pending,
     Position,
     Progress,
-    Thinning,
 )
 from contrada.protocol.limits import HEARTBEAT_SECONDS
 from contrada.protocol.priorities import origin_of, priority_of
@@ -80,9 +80,9 @@ class Delivery:
                 matched = [at for at in matched if addressees and addressees[at] == mailbox]
             if not (matched and accepts(subscription)):
                 continue
-            if subscription.thinning and not retained:
+            if subscription.conflation and not retained:
                 waited = older(events, self._context.now.steady - since)
-                self._thinner(subscription, subscription.thinning).take(waited, matched)
+                self._thinner(subscription, subscription.conflation).take(waited, matched)
                 budget.left -= len(matched)
             else:
                 by_client.setdefault(subscription.client, []).append((subscription.number, matched))
@@ -94,7 +94,7 @@ class Delivery:
             self.missed_in(*gap, concerned(self._context.cluster, notice.batch, subscriptions))
 
     def flush(self, subscriptions: Iterable[Subscription]) -> None:
-        """Send what is being held for thinning."""
+        """Send what is being held for conflation."""
         for each in subscriptions if self._thinners else ():
             if thinner := self._thinners.get(each):
                 thinner.flush()
@@ -115,7 +115,7 @@ class Delivery:
         # Clients that want the same rows share a part of the batch, and mostly a frame too.
         parts: _Parts = {}
         frames: dict[tuple[int, int], Deliver] = {}
-        priority, budget = priority_of(events.stamp.origin), self._context.turns.budget
+        priority, budget = priority_of(events.stamp.stream), self._context.turns.budget
         for client, matches in by_client.items():
             pieces = _split(matches) if len(matches) > 1 else [(matches, len(matches[0][1]))]
             for some, count in pieces:
@@ -138,12 +138,12 @@ class Delivery:
                 if budget.left < 0:
                     yield
 
-    def _thinner(self, subscription: Subscription, terms: Thinning) -> Thinner:
+    def _thinner(self, subscription: Subscription, terms: Conflation) -> Thinner:
         client, number = subscription.client, subscription.number
 
         def send(events: Events, end: int) -> None:
             rows = list(range(len(events.batch.contents.rows)))
-            lane = client.channel.lane(priority_of(events.stamp.origin))
+            lane = client.channel.lane(priority_of(events.stamp.stream))
             # With itself as the source, a queue that has grown too long still stalls.
             for _ in self._send(events, {client: [(number, rows)]}, lane, None, False, end):
                 pass

@@ -1,6 +1,6 @@
 """For each advertisement that a client watches, the covering set of the filters that overlap it."""
 
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.covering.reserved import TO
 from contrada.covering.tables.clipping import clip
@@ -20,7 +20,7 @@ _SLICE = 200
 class Demand:
     """Shared by the watchers of equal advertisements."""
 
-    def __init__(self, offer: Offer) -> None:
+    def __init__(self, offer: Advertisement) -> None:
         self.offer = offer
         self.members: set[Filter] = set()
         self.summary: CoveringSet[Filter] = CoveringSet()
@@ -46,16 +46,16 @@ class Demands:
     """Follows the table, which is told of it only while there is something to follow."""
 
     def __init__(self, table: Table) -> None:
-        self.by_offer: dict[Offer, Demand] = {}
+        self.by_offer: dict[Advertisement, Demand] = {}
         self._table = table
-        self._index: FilterIndex[Offer] = FilterIndex()
+        self._index: FilterIndex[Advertisement] = FilterIndex()
         self._holders: dict[Filter, set[Demand]] = {}
         self._changed: dict[Demand, None] = {}
         self._removals = 0
         self._overflowed: dict[Demand, int] = {}
         """Those with too many filters to track, and after how many removals to count again."""
 
-    def open(self, offer: Offer) -> Work:
+    def open(self, offer: Advertisement) -> Work:
         if offer not in self.by_offer:
             self.by_offer[offer] = demand = Demand(offer)
             self._table.observer = self

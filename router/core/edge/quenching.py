@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import EVERYTHING
 from contrada.errors import ProtocolError
 from contrada.protocol.frames import Done, Heard, Lease, Unwatch, Wanted, Watch
@@ -160,7 +160,7 @@ class Quenching:
         # Until its advertisement is in force, far filters may be missing.
         self._propagation.once_in_force(lambda: self._certainty.check(start))
 
-    def _open(self, watch: _Watch, offer: Offer) -> Work:
+    def _open(self, watch: _Watch, offer: Advertisement) -> Work:
         if watch.watcher.watches.get(watch.advertisement) is watch and not watch.demand:
             self._propagation.publishers = self
             yield from self._demands.open(offer)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from contrada.errors import ProtocolError
-from contrada.protocol.frames import Ask, Done, Grant, Join, Keep, Left, Seat, Subscribe
+from contrada.protocol.frames import Ask, ConsumerAddress, Done, Grant, Join, Keep, Left, Subscribe
 from contrada.protocol.priorities import HIGH
 from contrada.protocol.queues import MAX_HOLDINGS, MAX_ID_LENGTH, no_such, queue_of_mailbox
 from contrada.router.core.context import Context
@@ -49,7 +49,7 @@ class Relay:
             if queue and not client.read_refusal:
                 seat = self._seat(client)
                 self._consumers.setdefault(seat.connection, (client, set()))[1].add(queue.name)
-                self.pass_on(replace(frame, seat=seat, hops=0))
+                self.pass_on(replace(frame, address=seat, hops=0))
         elif not _is_trusted(client):
             raise ProtocolError(f"only a queue's keeper may send {type(frame).__name__}")
         elif isinstance(frame, Grant):
@@ -66,7 +66,7 @@ class Relay:
     def pass_on(self, frame: Ask | Left | Grant) -> None:
         cluster = self._context.cluster
         if isinstance(frame, Grant):
-            broker = frame.seat.broker
+            broker = frame.address.broker
         elif queue := cluster.queues.get(frame.queue):
             broker = queue.broker
         else:
@@ -84,13 +84,13 @@ class Relay:
     def _addressee(self, frame: Ask | Left | Grant) -> Client | None:
         if not isinstance(frame, Grant):
             return self._keepers[frame.queue][0] if frame.queue in self._keepers else None
-        client, _ = self._consumers.get(frame.seat.connection, (None, ()))
+        client, _ = self._consumers.get(frame.address.connection, (None, ()))
         # After a restart, another user's connection may have that number.
-        return client if client and self._seat(client) == frame.seat else None
+        return client if client and self._seat(client) == frame.address else None
 
-    def _seat(self, client: Client) -> Seat:
+    def _seat(self, client: Client) -> ConsumerAddress:
         user = "" if _is_trusted(client) else client.user.name
-        return Seat(self._context.name, client.channel.connection, user)
+        return ConsumerAddress(self._context.name, client.channel.connection, user)
 
 
 def _is_trusted(client: Client) -> bool:

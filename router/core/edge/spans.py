@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable
 
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.router.core.context import Context
 from contrada.router.core.logs.quenched import QuenchLog, Span
 
@@ -28,7 +28,9 @@ class Spans:
     def change_too_fast(self) -> bool:
         return (self._paid_until - self._context.now.steady) * _BYTES_PER_SECOND > _MAX_BURST
 
-    def prepare(self, offer: Offer, wanted: frozenset[str], then: Callable[[], None]) -> bool:
+    def prepare(
+        self, offer: Advertisement, wanted: frozenset[str], then: Callable[[], None]
+    ) -> bool:
         """Whether a span with these filters is on disk. If one is on its way, `then` follows."""
         if not self._next or self._next[0] != wanted:
             self._drop_next()
@@ -43,7 +45,7 @@ class Spans:
         else:
             action()
 
-    def begin(self, offer: Offer, wanted: frozenset[str]) -> None:
+    def begin(self, offer: Advertisement, wanted: frozenset[str]) -> None:
         """Unless one is open already."""
         if self._current:
             return
@@ -52,7 +54,7 @@ class Spans:
         else:
             self._current = self._open(offer, wanted)
 
-    def _open(self, offer: Offer, wanted: frozenset[str]) -> Span:
+    def _open(self, offer: Advertisement, wanted: frozenset[str]) -> Span:
         span = self._log.open(offer, wanted)
         seconds = (len(span.stored.body) + _SPAN_OVERHEAD) / _BYTES_PER_SECOND
         self._paid_until = max(self._context.now.steady, self._paid_until) + seconds

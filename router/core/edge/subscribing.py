@@ -189,7 +189,7 @@ class Subscribing:
         is_open = client.subscriptions.get(subscription.number) is subscription
         if is_open and not client.channel.closed:
             if is_new:
-                done.pending_origins = self._follower.start(subscription, resume, not request.local)
+                done.pending_streams = self._follower.start(subscription, resume, not request.local)
             elif request.local:
                 # Far tables may not have the new filters yet, but they will before a fence.
                 self._follower.leave_behind([subscription])
@@ -208,7 +208,7 @@ def _check_sizes(request: Subscribe) -> None:
             raise ProtocolError(
                 f"a cursor of {len(entries):,} origins is over the limit of {MAX_ORIGINS:,}"
             )
-    names = request.thinning.attributes if request.thinning else []
+    names = request.conflation.attributes if request.conflation else []
     if len(names) > MAX_THINNING_ATTRIBUTES or sum(map(len, names)) > MAX_ATTRIBUTES_TEXT:
         raise ProtocolError(f"events are thinned by at most {MAX_THINNING_ATTRIBUTES} attributes")
 

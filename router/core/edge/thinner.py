@@ -15,7 +15,7 @@ from itertools import groupby
 from contrada.covering.reserved import GROUP
 from contrada.protocol.batch import Batch
 from contrada.protocol.expiry import later
-from contrada.protocol.frames import Events, Position, Progress, Thinning
+from contrada.protocol.frames import Conflation, Events, Position, Progress
 from contrada.protocol.keys import Key
 from contrada.protocol.limits import MAX_SENT_AHEAD
 from contrada.protocol.priorities import priority_of
@@ -36,7 +36,7 @@ Send = Callable[[Events, int], None]
 
 class Thinner:
     def __init__(
-        self, context: Context, channel: Channel, number: int, terms: Thinning, send: Send
+        self, context: Context, channel: Channel, number: int, terms: Conflation, send: Send
     ) -> None:
         self._context = context
         self._channel = channel
@@ -73,12 +73,12 @@ class Thinner:
             # With no key, nothing can take its place.
             last[_Keyless() if key is None else key] = position
         self._context.counters["events_thinned"] += len(positions) - len(last)
-        self._priorities.add(priority_of(stamp.origin))
+        self._priorities.add(priority_of(stamp.stream))
         for key, position in sorted(last.items(), key=lambda each: each[1]):
             offset = events.offsets[position] if events.offsets else position
             one = Events(stamp, [offset], batch.part([position]), events.age_microseconds)
             self._hold(key, one, len(one.batch.body) + _HELD_OVERHEAD, now)
-            self._reached[stamp.origin] = _position(one, after=True)
+            self._reached[stamp.stream] = _position(one, after=True)
         self._move_on()
 
     def defers(self, stream: str, position: Position) -> bool:
@@ -112,7 +112,7 @@ class Thinner:
         self._size += size
 
     def _owe(self, one: Events) -> None:
-        stream, position = one.stamp.origin, _position(one)
+        stream, position = one.stamp.stream, _position(one)
         if one.batch.column(GROUP)[0]:
             # A cursor inside a transaction counts as past it.
             position = Position(position.epoch, one.stamp.sequence)
@@ -140,7 +140,7 @@ class Thinner:
 
     def _send_firsts(self) -> None:
         now, firsts = self._context.now.steady, [self._held[key][0] for key in self._firsts]
-        owed = [self._owed_from.get(one.stamp.origin) for one in firsts]
+        owed = [self._owed_from.get(one.stamp.stream) for one in firsts]
         self._sent_ahead += sum(position is not None for position in owed)
         # A delivery cannot leave the cursor in an earlier epoch than its own.
         if self._sent_ahead > MAX_SENT_AHEAD or any(
@@ -152,7 +152,7 @@ class Thinner:
         for key, first in zip(self._firsts, owed, strict=True):
             one, size, came = self._held.pop(key)
             self._size -= size
-            self._queued_at[priority_of(one.stamp.origin)] = now
+            self._queued_at[priority_of(one.stamp.stream)] = now
             after = _position(one, after=True)
             self._send(_joined([one], now - came), min(after, first or after).sequence)
         self._note_sent(self._firsts, now)
@@ -191,8 +191,8 @@ class Thinner:
             singles = [one for one, _, _ in together]
             after = _position(singles[-1], after=True)
             self._send(_joined(singles, now - came), after.sequence)
-            if reached.get(stamp.origin) == after:
-                del reached[stamp.origin]
+            if reached.get(stamp.stream) == after:
+                del reached[stamp.stream]
         for stream, position in reached.items():
             lane = self._channel.lane(priority_of(stream))
             lane.enqueue(Progress(stream, *position, [self._number]))

@@ -46,8 +46,8 @@ class Claims:
         """Afterwards, those of the values that are still retained are the newest within reach."""
         records = self._membership.records
         if values and any(records[name].streams for name in self._membership.ways):
-            survey = Survey(0, CLAIMS, 0, claims=list(map(self._retained.claim_of, values)))
-            hearing = Poll(lambda report: self._retained.hear(report.claims), then)
+            survey = Survey(0, CLAIMS, 0, versions=list(map(self._retained.claim_of, values)))
+            hearing = Poll(lambda report: self._retained.hear(report.versions), then)
             self._surveys.start(hearing, survey, {}, self._peers.tree_channels())
         else:
             then()

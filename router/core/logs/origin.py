@@ -14,8 +14,8 @@ from contrada.covering.filter import EVERYTHING
 from contrada.errors import ProtocolError
 from contrada.protocol.aliases import attempt_alias, publisher_alias
 from contrada.protocol.batch import Batch
-from contrada.protocol.federation import NOTHING, TELLING_NAMES, is_gateways
-from contrada.protocol.frames import Events, Position, Publish, Stamp, Unlogged
+from contrada.protocol.federation import GATEWAY_NAMES, NOTHING, is_gateways
+from contrada.protocol.frames import Events, Nack, Position, Publish, Stamp
 from contrada.protocol.instant import microseconds
 from contrada.protocol.limits import EVENT_SIZE_CEILING, HEARTBEAT_SECONDS, WINDOW_SIZE
 from contrada.protocol.priorities import priority_of
@@ -108,7 +108,7 @@ class Origin:
             return False
         intake = client.intakes[self._priority]
         intake.attempt = intake.refused_attempt = frame.attempt
-        client.channel.send(Unlogged(frame.attempt, "its fence has passed", self._priority, time))
+        client.channel.send(Nack(frame.attempt, "its fence has passed", self._priority, time))
         return True
 
     def on_checkpoint(self, client: Client, position: int) -> None:
@@ -201,7 +201,7 @@ class Origin:
             intake = client.intakes[self._priority]
             assert intake.attempt is not None
             intake.refused_attempt, intake.uncommitted_bytes = intake.attempt, 0
-            client.channel.send(Unlogged(intake.attempt, reason, self._priority))
+            client.channel.send(Nack(intake.attempt, reason, self._priority))
         self._retained.unsaved_drops += self._committing.dropped
         outcomes = self._committing.outcomes + self._gathering.outcomes
         afterwards = self._committing.afterwards + self._gathering.afterwards
@@ -224,7 +224,7 @@ class Origin:
             raise ProtocolError("events kept coming past the window: wait for Taken")
         client.channel.lane(self._priority).on_events(size)
         names, rows, _ = frame.batch.contents
-        if not (TELLING_NAMES.isdisjoint(names) or client.is_insider) and is_gateways(frame.batch):
+        if not (GATEWAY_NAMES.isdisjoint(names) or client.is_insider) and is_gateways(frame.batch):
             raise ProtocolError("only a broker's gateway may publish imported events, or gaps")
         may_forget = frame.batch.forgets and client.user.publish != NOTHING
         if not (may_forget or client.offers.admit(names, rows)):

@@ -18,7 +18,7 @@ from typing import Protocol
 
 import cbor2
 
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.protocol import cbor
 from contrada.protocol.frames import Quenched, Stamp
 from contrada.protocol.limits import LEASE_SECONDS
@@ -67,7 +67,7 @@ class QuenchLog:
         self.note_use(span)
         self.end(span)
 
-    def open(self, offer: Offer, wanted: Iterable[str]) -> Span:
+    def open(self, offer: Advertisement, wanted: Iterable[str]) -> Span:
         context = self._context
         attributes = None if offer.attributes is None else sorted(offer.attributes)
         body = cbor2.dumps([str(offer.filter), attributes, sorted(wanted)])

@@ -13,7 +13,7 @@ from sortedcontainers import SortedDict
 from contrada.covering.algebra.conjunction import Conjunction
 from contrada.covering.reserved import FORGET, KEY
 from contrada.protocol.batch import Batch
-from contrada.protocol.frames import Claim, Stamp
+from contrada.protocol.frames import KeyVersion, Stamp
 from contrada.protocol.priorities import PRIORITIES, priority_of
 from contrada.router.core.context import Context
 from contrada.router.core.logs.log import Value
@@ -68,8 +68,8 @@ class Retained:
         places = self._indexes[priority].find(boxes, start, end)
         return None if places is None else map(self._by_time[priority].__getitem__, places)
 
-    def claim_of(self, value: Value) -> Claim:
-        return Claim(value.key, value.stamp.version(value.offset), value.user)
+    def claim_of(self, value: Value) -> KeyVersion:
+        return KeyVersion(value.key, value.stamp.version(value.offset), value.user)
 
     def put(self, value: Value) -> None:
         for other in self._by_key.get(value.key, ()):
@@ -81,7 +81,7 @@ class Retained:
                 self._remove(other)
         newer = self.hear([self.claim_of(value)])
         self._by_key[value.key] = (*self._by_key.get(value.key, ()), value)
-        priority, place = priority_of(value.stamp.origin), _place(value)
+        priority, place = priority_of(value.stamp.stream), _place(value)
         self._by_time[priority][place] = value
         self._indexes[priority].add(place, value)
         self._by_user[value.user][value] = None
@@ -93,7 +93,7 @@ class Retained:
         while self.size > self._context.limits.max_retained_size:
             self._evict()
 
-    def hear(self, claims: Iterable[Claim]) -> list[Claim]:
+    def hear(self, claims: Iterable[KeyVersion]) -> list[KeyVersion]:
         """Drop what these outdate. Returns our claims that are newer."""
         newer = []
         for claim in claims:
@@ -118,7 +118,7 @@ class Retained:
         [(user, _)] = self._user_sizes.most_common(1)
         oldest = next(iter(self._by_user[user]))
         self._drop(oldest)
-        self.has_evicted[priority_of(oldest.stamp.origin)] |= bool(oldest.body)
+        self.has_evicted[priority_of(oldest.stamp.stream)] |= bool(oldest.body)
         self._context.counters["keys_evicted"] += 1
         message = "the oldest retained keys are being dropped (limits.max_retained_size)"
         self._context.warn_once(message, message)
@@ -131,7 +131,7 @@ class Retained:
     def _remove(self, value: Value) -> None:
         if others := tuple(each for each in self._by_key.pop(value.key) if each is not value):
             self._by_key[value.key] = others
-        priority, place = priority_of(value.stamp.origin), _place(value)
+        priority, place = priority_of(value.stamp.stream), _place(value)
         del self._by_time[priority][place]
         self._indexes[priority].remove(place, value)
         del self._by_user[value.user][value]

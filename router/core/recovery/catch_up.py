@@ -292,10 +292,10 @@ class CatchUp:
             recovery = self._recoveries.setdefault(feed, _Recovery())
             if recovery.needs_probe and recovery.probe is None:
                 recovery.needs_probe, recovery.probe = False, probe.request
-                probe.origins.append(feed.stream)
+                probe.streams.append(feed.stream)
             if recovery.reading is not None:
                 self._fetch(feed, recovery)
-        if probe.origins:
+        if probe.streams:
             self._streams.ask(probe)
 
     def _fetch(self, feed: Feed, recovery: _Recovery) -> None:

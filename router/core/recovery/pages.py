@@ -280,7 +280,7 @@ class Pages:
         is_fence: bool,
         quenched: Iterable[Quenched] = (),
     ) -> None:
-        page = Page(fetch.request, fetch.path, fetch.origin, losses, parts, end, is_fence)
+        page = Page(fetch.request, fetch.path, fetch.stream, losses, parts, end, is_fence)
         page.microseconds = page.read_at_microseconds = self._context.read_clock()
         page.quenched = list(quenched)
         for at, part in enumerate(parts):
@@ -290,7 +290,7 @@ class Pages:
         self.answer(page)
 
     def _log(self, fetch: Fetch) -> Log:
-        return self._logs[priority_of(fetch.origin)]
+        return self._logs[priority_of(fetch.stream)]
 
 
 def _joined(values: list[Value]) -> Part:

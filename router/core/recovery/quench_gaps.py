@@ -39,7 +39,7 @@ def may_have_wanted(
     if subscription.mailbox:
         return False
     try:
-        offer = parse_offer(notice.offer, notice.attributes)
+        offer = parse_offer(notice.advertisement, notice.attributes)
         wanted = dict.fromkeys(map(parse_shared, notice.wanted))
     except FilterError:
         return True  # A later version's syntax.

@@ -165,7 +165,7 @@ class Streams:
             self._membership.announce_stream(NORMAL)
 
     def on_begin(self, source: TreeLink | None, begin: Begin) -> None:
-        feed = self.feed(begin.origin)
+        feed = self.feed(begin.stream)
         start = Position(begin.epoch, 0)
         # The stream may have come another way already.
         overtaken = feed.position and feed.position.epoch == begin.epoch and feed.position != start
@@ -178,7 +178,7 @@ class Streams:
         for link in self._links():
             if link is not source:
                 link.send(begin)
-                link.streams[begin.origin] = link.needs_round = True
+                link.streams[begin.stream] = link.needs_round = True
 
     def follow_ways(self) -> None:
         changed = []
@@ -192,7 +192,7 @@ class Streams:
         self._interrupt(changed)
 
     def on_interrupt(self, source: TreeLink, interrupt: Interrupt) -> None:
-        feeds = [feed for origin in interrupt.origins if (feed := self._from(source, origin))]
+        feeds = [feed for origin in interrupt.streams if (feed := self._from(source, origin))]
         if not interrupt.keeps_requests:
             self._interrupt(feeds)
             return
@@ -224,7 +224,7 @@ class Streams:
     # Requests, toward the origin
 
     def on_request(self, source: TreeLink, request: Probe | Fetch) -> None:
-        for origin in request.origins if isinstance(request, Probe) else [request.origin]:
+        for origin in request.streams if isinstance(request, Probe) else [request.stream]:
             self.feed(origin)
             source.streams.setdefault(origin, False)
         # A request that has come full circle met a passing disagreement.
@@ -236,12 +236,12 @@ class Streams:
             self._propagation.after_sending(lambda: self._pass_probe(request, source))
         else:
             # Reading a page of our own log is a full turn's work.
-            costly = origin_of(request.origin) == self._context.name
+            costly = origin_of(request.stream) == self._context.name
             self._propagation.after_sending(lambda: self._pass_fetch(request, source), costly)
 
     def _pass_probe(self, probe: Probe, source: TreeLink | None) -> None:
         by_way: dict[TreeLink, list[str]] = defaultdict(list)
-        for stream in probe.origins:
+        for stream in probe.streams:
             if (origin := origin_of(stream)) == self._context.name:
                 # Someone has a cursor in our stream, so others may have missed some of it.
                 self._membership.announce_stream(priority_of(stream))
@@ -253,7 +253,7 @@ class Streams:
             way.send(Probe(probe.request, [*probe.path, self._context.name], origins))
 
     def _pass_fetch(self, fetch: Fetch, source: TreeLink | None) -> None:
-        if (origin := origin_of(fetch.origin)) == self._context.name:
+        if (origin := origin_of(fetch.stream)) == self._context.name:
             self._pages.fetch(fetch)
         elif (way := self._peers.way_to(origin)) and way is not source:
             way.send(replace(fetch, path=[*fetch.path, self._context.name]))
@@ -261,7 +261,7 @@ class Streams:
     # Answers and marks, from the origin
 
     def on_answer(self, source: TreeLink, answer: Reading | Page) -> None:
-        if feed := self._from(source, answer.origin):
+        if feed := self._from(source, answer.stream):
             if isinstance(answer, Reading):
                 self._propagation.after_sending(lambda: self._pass_answer(feed, answer))
             else:
@@ -270,7 +270,7 @@ class Streams:
                 self._pass_answer(feed, answer)
 
     def answer_own(self, answer: Reading | Page) -> None:
-        self._pass_answer(self.feed(answer.origin), answer)
+        self._pass_answer(self.feed(answer.stream), answer)
 
     def _pass_answer(self, feed: Feed, answer: Reading | Page) -> None:
         if isinstance(answer, Page) and answer.fence and answer.end:

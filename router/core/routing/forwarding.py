@@ -37,9 +37,9 @@ class Forwarding:
 
     def relay(self, link: TreeLink, events: Events) -> None:
         check_rows(events)
-        source = link.channel.lane(priority_of(events.stamp.origin))
+        source = link.channel.lane(priority_of(events.stamp.stream))
         source.on_events(len(events.batch.body))
-        feed = self._streams.feeds.get(events.stamp.origin)
+        feed = self._streams.feeds.get(events.stamp.stream)
         self._context.hear_time(events.stamp.microseconds + events.stamp.lead_microseconds)
         # An earlier epoch's last events may have been overtaken by the next one's beginning.
         if feed and feed.way is link and feed.position and feed.position[0] == events.stamp.epoch:

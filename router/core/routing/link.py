@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Generic, TypeVar
 
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import Filter
 from contrada.covering.matching.match_index import MatchIndex
 from contrada.covering.tables.covering_set import CoveringSet
@@ -15,7 +15,7 @@ from contrada.protocol.frames import Frame, Position
 from contrada.router.core.transport.channel import Channel
 from contrada.topology.strategy import Strategy, Summary
 
-T = TypeVar("T", Filter, Offer)
+T = TypeVar("T", Filter, Advertisement)
 Item = TypeVar("Item")
 
 
@@ -136,16 +136,16 @@ class TreeLink:
         self.takes_all_filters = takes_filters and not self.takes_offers
 
         self.filters_received: Received[Filter] = Received()
-        self.offers_received: Received[Offer] = Received()
+        self.offers_received: Received[Advertisement] = Received()
         self.filters_sent: Sent[Filter] = Sent((strategy.summary or CoveringSet)())
-        self.offers_sent: Sent[Offer] = Sent(CoveringSet())
+        self.offers_sent: Sent[Advertisement] = Sent(CoveringSet())
 
         self.wanted: MatchIndex[None] = MatchIndex()
         """Selects the events that go over this link."""
-        self.offered: FilterIndex[Offer] = FilterIndex()
-        self.pulled_by: dict[Filter, Offer] = {}
+        self.offered: FilterIndex[Advertisement] = FilterIndex()
+        self.pulled_by: dict[Filter, Advertisement] = {}
         """For each filter due over this link, one advertisement from there that overlaps it."""
-        self.pulls: dict[Offer, dict[Filter, None]] = {}
+        self.pulls: dict[Advertisement, dict[Filter, None]] = {}
         """The same, the other way round."""
 
         self.round_sent = 0

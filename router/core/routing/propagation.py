@@ -24,7 +24,7 @@ from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import Filter, parse_shared
 from contrada.errors import FilterError, ProtocolError
 from contrada.protocol.frames import InForce, Routes, Withdraw
@@ -34,7 +34,7 @@ from contrada.router.core.routing.link import Sent, TreeLink
 from contrada.router.core.routing.table import Table, Work, cost_of
 from contrada.router.core.transport.channel import Channel
 
-T = TypeVar("T", Filter, Offer)
+T = TypeVar("T", Filter, Advertisement)
 
 # About 10 ms of work. An event may wait for a slice or two at every broker on its way.
 _SLICE = 200
@@ -253,8 +253,8 @@ class Propagation:
         _send(ready)
 
 
-def parse_offer(text: str, attributes: list[str] | None) -> Offer:
-    return Offer(parse_shared(text), None if attributes is None else frozenset(attributes))
+def parse_offer(text: str, attributes: list[str] | None) -> Advertisement:
+    return Advertisement(parse_shared(text), None if attributes is None else frozenset(attributes))
 
 
 def _only_added(links: list[TreeLink]) -> bool:
@@ -316,7 +316,7 @@ def _send(answers: list[_Answer]) -> None:
         link.send(InForce(round))
 
 
-def _offer_entry(entry: tuple[int, Offer]) -> tuple[int, str, list[str] | None]:
+def _offer_entry(entry: tuple[int, Advertisement]) -> tuple[int, str, list[str] | None]:
     number, offer = entry
     return number, str(offer.filter), None if offer.attributes is None else sorted(offer.attributes)
 

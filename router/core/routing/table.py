@@ -11,7 +11,7 @@ of filters is a `Work`, so that events and heartbeats flow between its steps.
 from collections.abc import Iterator
 from typing import Protocol
 
-from contrada.covering.advertisement import ANYTHING, Offer
+from contrada.covering.advertisement import ANYTHING, Advertisement
 from contrada.covering.filter import Filter
 from contrada.covering.tables.filter_index import FilterIndex
 from contrada.router.core.routing.link import Multiset, TreeLink
@@ -39,7 +39,7 @@ class Table:
     def __init__(self) -> None:
         self.links: list[TreeLink] = []
         self.filters: Multiset[Filter] = Multiset()
-        self.offers: Multiset[Offer] = Multiset()
+        self.offers: Multiset[Advertisement] = Multiset()
         self.filter_index: FilterIndex[Filter] = FilterIndex()
         self.observer: Observer | None = None
 
@@ -86,7 +86,7 @@ class Table:
             source.wanted.remove(filter, None)
         self._uncount_filter(filter, source)
 
-    def add_offer(self, offer: Offer, source: TreeLink | None) -> Work:
+    def add_offer(self, offer: Advertisement, source: TreeLink | None) -> Work:
         self.offers.add(offer)
         for link in self.links:
             if link is not source and link.takes_offers:
@@ -94,12 +94,12 @@ class Table:
         if source and source.offers_received.counts.add(offer):
             yield from self._pull(source, offer)
 
-    def remove_offer(self, offer: Offer, source: TreeLink | None) -> Work:
+    def remove_offer(self, offer: Advertisement, source: TreeLink | None) -> Work:
         self._uncount_offer(offer, source)
         if source and source.offers_received.counts.discard(offer):
             yield from self._release(source, offer)
 
-    def _uncount_offer(self, offer: Offer, source: TreeLink | None) -> None:
+    def _uncount_offer(self, offer: Advertisement, source: TreeLink | None) -> None:
         self.offers.discard(offer)
         for link in self.links:
             if link is not source and link.takes_offers:
@@ -116,7 +116,7 @@ class Table:
                 if not self._wanted_here(filter, link):
                     del link.pulls[link.pulled_by.pop(filter)][filter]
 
-    def _pull(self, link: TreeLink, offer: Offer) -> Work:
+    def _pull(self, link: TreeLink, offer: Advertisement) -> Work:
         link.offered.add(offer)
         pulled = link.pulls[offer] = {}
         while not self.filter_index.prepare(offer, _INDEXED_AT_ONCE):
@@ -130,7 +130,7 @@ class Table:
                     link.filters_sent.add(filter)
             yield cost_of(filter)
 
-    def _release(self, link: TreeLink, offer: Offer) -> Work:
+    def _release(self, link: TreeLink, offer: Advertisement) -> Work:
         link.offered.remove(offer)
         for filter in link.pulls.pop(offer):
             del link.pulled_by[filter]

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import EVERYTHING, Filter, parse_shared
 from contrada.covering.tables.clipping import clip
 from contrada.errors import FilterError, ProtocolError
+from contrada.protocol.advertisements import REPLIES
 from contrada.protocol.batch import Batch, Contents
-from contrada.protocol.frames import LISTENERS, OFFERS, Survey
+from contrada.protocol.frames import ADVERTISEMENTS, LISTENERS, Survey
 from contrada.protocol.limits import MAX_EXPLAINED_SIZE, MIB
-from contrada.protocol.offers import REPLIES
 from contrada.router.core.edge.absences import Absences
 from contrada.router.core.edge.certainty import TREE, Certainty
 from contrada.router.core.edge.clients import Client, Clients
@@ -21,7 +21,7 @@ from contrada.router.core.routing.table import Table
 from contrada.router.core.surveys.survey import Surveys
 from contrada.router.core.transport.channel import Channel
 
-CLIENTS_TOPICS = (LISTENERS, OFFERS)
+CLIENTS_TOPICS = (LISTENERS, ADVERTISEMENTS)
 TOPICS = (*CLIENTS_TOPICS, TREE)
 MAX_OFFERS_EXAMINED = 2000
 
@@ -46,8 +46,8 @@ class Inquiries:
         self._certainty = certainty
 
     def from_client(self, client: Client, survey: Survey) -> None:
-        if survey.topic == OFFERS:
-            survey = Survey(survey.request, OFFERS, 0, within=str(client.user.subscribe))
+        if survey.topic == ADVERTISEMENTS:
+            survey = Survey(survey.request, ADVERTISEMENTS, 0, within=str(client.user.subscribe))
             self._list_offers(client.channel, survey, client.end_request)
             return
         survey = Survey(survey.request, LISTENERS, 0, survey.event)
@@ -69,7 +69,7 @@ class Inquiries:
     def from_link(self, asker: Channel, survey: Survey) -> None:
         if survey.topic == TREE:
             self._certainty.answer(asker, survey)
-        elif survey.topic == OFFERS:
+        elif survey.topic == ADVERTISEMENTS:
             self._list_offers(asker, survey, None)
         else:
             self._find_listeners(asker, survey, True, None)
@@ -113,19 +113,21 @@ class Inquiries:
         self._surveys.start(asker, survey, facts, self._peers.tree_channels(), on_done)
 
 
-def _shown(offer: Offer, within: Filter) -> str | None:
+def _shown(offer: Advertisement, within: Filter) -> str | None:
     """What it says of the events that the asker may read, if it has any."""
     if within == EVERYTHING or within.covers(offer.filter):
         return str(offer.filter)
     if not offer.overlaps(within):
         return None
     try:
-        return str(Filter(" OR ".join(f"({text})" for text in clip(offer.filter, Offer(within)))))
+        return str(
+            Filter(" OR ".join(f"({text})" for text in clip(offer.filter, Advertisement(within))))
+        )
     except FilterError:
         return str(within)
 
 
-def _is_for_replies(offer: Offer) -> bool:
+def _is_for_replies(offer: Advertisement) -> bool:
     """A user's permission may have been joined to it."""
     return str(offer.filter).startswith(str(REPLIES.filter))
 

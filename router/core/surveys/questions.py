@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from contrada.errors import ProtocolError
-from contrada.protocol.frames import CLOCK, EXPLAIN, HORIZON, ROUTES, STATUS, Survey
+from contrada.protocol.frames import CLOCK, EXPLAIN, ROUTES, STATUS, WATERMARK, Survey
 from contrada.router.core.drain import drain_facts
 from contrada.router.core.edge.clients import Client
 from contrada.router.core.parts import Parts
@@ -16,11 +16,11 @@ from contrada.router.core.transport.channel import Channel
 
 def from_client(parts: Parts, client: Client, survey: Survey) -> None:
     client.begin_request()
-    if survey.claims:
+    if survey.versions:
         raise ProtocolError("a client may not make claims")
     if survey.topic in inquiries.CLIENTS_TOPICS:
         parts.inquiries.from_client(client, survey)
-    elif survey.topic in (CLOCK, HORIZON):
+    elif survey.topic in (CLOCK, WATERMARK):
         # Any user may ask, so nothing else that it sent may travel to every broker.
         bare = Survey(survey.request, survey.topic, survey.limit)
         _answer(parts, client.channel, bare, client.end_request)
@@ -45,7 +45,7 @@ def _answer(
     if on_done:
         # A client asks, and should learn who has not answered.
         facts["members"] = list(parts.context.cluster.brokers)
-    links, claims = parts.peers.tree_channels(), parts.retained.hear(survey.claims)
+    links, claims = parts.peers.tree_channels(), parts.retained.hear(survey.versions)
     parts.surveys.start(asker, survey, facts, links, on_done, claims)
 
 
@@ -63,7 +63,7 @@ def _facts(parts: Parts, asker: Channel, survey: Survey) -> dict[str, Any]:
         clock = parts.context.stamp_time()
         earlier = parts.context.clock.before(parts.context.pin_time(), survey.limit)
         return {"clock": clock, "epoch": parts.context.epoch, "earlier": earlier}
-    if survey.topic == HORIZON:
+    if survey.topic == WATERMARK:
         unsent = filter(None, (log.uncommitted_since for log in parts.logs))
         return {"clock": min(unsent, default=parts.context.stamp_time())}
     return {}

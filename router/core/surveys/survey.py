@@ -5,12 +5,21 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, Protocol
 
-from contrada.protocol.frames import HORIZON, LISTENERS, STATUS, Claim, Done, Frame, Report, Survey
+from contrada.protocol.frames import (
+    LISTENERS,
+    STATUS,
+    WATERMARK,
+    Done,
+    Frame,
+    KeyVersion,
+    Report,
+    Survey,
+)
 from contrada.router.core.context import Context
 from contrada.router.core.transport.channel import Channel
 
 DRAIN = "drain"
-"""Its frames, and those of `HORIZON`, wait behind the events in each queue. Others go ahead."""
+"""Its frames, and those of `WATERMARK`, wait behind the events in each queue. Others go ahead."""
 
 # Whoever asks these can tell who has not answered, and concludes nothing about them. The others
 # wait until each link has answered or is down.
@@ -59,7 +68,7 @@ class Surveys:
         facts: dict[str, Any],
         links: list[Channel],
         on_done: Callable[[], None] | None = None,
-        claims: list[Claim] | None = None,
+        claims: list[KeyVersion] | None = None,
     ) -> None:
         """`on_done` is given where a client asks."""
         answer = _way_to(asker, survey)
@@ -96,4 +105,4 @@ class Surveys:
 
 
 def _way_to(other: Asker, survey: Survey) -> Callable[[Frame], None]:
-    return other.enqueue if survey.topic in (DRAIN, HORIZON) else other.send
+    return other.enqueue if survey.topic in (DRAIN, WATERMARK) else other.send

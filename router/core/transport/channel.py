@@ -6,7 +6,7 @@ others back. A lane sends little while a more urgent one has a queue.
 
 from collections.abc import Callable, Iterable, Iterator
 
-from contrada.protocol.frames import Fragment, Frame, Taken
+from contrada.protocol.frames import Ack, Fragment, Frame
 from contrada.protocol.priorities import HIGHEST_FIRST, NORMAL
 from contrada.protocol.wire import Fragments
 from contrada.router.core.context import Context
@@ -81,7 +81,7 @@ class Channel:
         urgent = (each for each in self._lanes.values() if each.priority > lane.priority)
         return all(lane.waiting_since < each.waiting_since for each in urgent)
 
-    def on_taken(self, taken: Taken) -> bool:
+    def on_taken(self, taken: Ack) -> bool:
         """Whether that has made room where there was none."""
         size = self.lane(taken.priority).on_taken(taken.position)
         full = [lane for lane in self._lanes.values() if not lane.has_room]

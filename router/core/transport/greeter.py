@@ -15,6 +15,7 @@ from contrada.protocol.frames import (
     Peering,
     Welcome,
 )
+from contrada.protocol.layouts import wire_name
 from contrada.protocol.limits import HEARTBEAT_SECONDS
 from contrada.router.core.context import Context
 from contrada.router.core.edge.clients import Client, Clients
@@ -74,7 +75,7 @@ class Greeter:
                 self._greet_client(connection, version, frame)
         else:
             expected = "Welcome" if connection.dialled else "Hello"
-            raise ProtocolError(f"the first frame must be {expected}, not {type(frame).__name__}")
+            raise ProtocolError(f"the first frame must be {expected}, not {wire_name(type(frame))}")
 
     def _greet_client(self, connection: Connection, version: int, hello: Hello) -> None:
         user = self._connections.access.user_for(hello.token, connection.certified)

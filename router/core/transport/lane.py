@@ -3,7 +3,7 @@
 - Events wait in a queue while a window of them is unanswered, so a heartbeat, a routing change or a
   more urgent event is never behind more than that window. On a link the window follows the rate,
   and a frame that is larger than a reduced window goes in fragments.
-- A queue over its limit holds back whoever adds to it, by keeping their `Taken` from them. Each
+- A queue over its limit holds back whoever adds to it, by keeping their `Ack` from them. Each
   then stops within one window, which bounds the queue.
 - A lane that must yield still has a small share, so that what waits behind it is never held up for
   good. It uses that share only for frames that have waited longer than any more urgent one.
@@ -19,7 +19,7 @@ from typing import Protocol
 
 from contrada.errors import ProtocolError
 from contrada.protocol import wire
-from contrada.protocol.frames import Checkpoint, Fragment, Frame, Taken
+from contrada.protocol.frames import Ack, Checkpoint, Fragment, Frame
 from contrada.protocol.limits import EVENT_SIZE_CEILING, WINDOW_SIZE
 from contrada.router.core.context import Context
 from contrada.router.core.transport.ageing import aged, older
@@ -252,5 +252,5 @@ class Lane:
         self._received_while_held = 0
         if self._owed is not None:
             clock = self._context.hybrid_time() if self.tells_time else 0
-            self._road.send(Taken(self._owed, self.priority, clock))
+            self._road.send(Ack(self._owed, self.priority, clock))
             self._owed = None

@@ -60,7 +60,7 @@ def check(data):
         if isinstance(piece, Oversized):
             continue
         assert len(piece.batch.body) <= MAX_SIZE
-        imported = unpack(STAMP._replace(origin="shop/hub"), None, Batch(piece.batch.body), None)
+        imported = unpack(STAMP._replace(stream="shop/hub"), None, Batch(piece.batch.body), None)
         assert piece.number >= next_number
         count, next_number = count + len(imported), piece.number + len(imported)
         for event in imported:

@@ -6,7 +6,7 @@ from itertools import product
 from unittest import mock
 
 from contrada import Filter
-from contrada.covering.advertisement import Offer
+from contrada.covering.advertisement import Advertisement
 from contrada.covering.algebra import box_tree, normalization
 from contrada.covering.language.evaluation import compile_condition
 from contrada.covering.language.parser import parse
@@ -166,7 +166,7 @@ def _check_merging(wanted, events):
 
 def _check_first_and_last(wanted, events):
     f, g = next(iter(wanted)), next(reversed(wanted))
-    assert _matched_by_any(clip(f, Offer(g)), events) >= wanted[f] & wanted[g], (f, g)
+    assert _matched_by_any(clip(f, Advertisement(g)), events) >= wanted[f] & wanted[g], (f, g)
     assert {
         "equal": wanted[f] == wanted[g],
         "covers": wanted[f] >= wanted[g],

@@ -9,12 +9,13 @@ from contrada.errors import ProtocolError
 from contrada.protocol import frames, wire
 from contrada.protocol.batch import Batch
 from contrada.protocol.event import unpack
+from contrada.protocol.layouts import wire_name
 from tests.compatibility.samples import BATCH, SAMPLES
 from tests.protocol.tampering import examine
 
 SEEDS = [BATCH.body, *(wire.encode(frame)[4:] for frame in SAMPLES)]
 WORDS = [
-    *(cbor2.dumps(type(frame).__name__) for frame in SAMPLES),
+    *(cbor2.dumps(wire_name(type(frame))) for frame in SAMPLES),
     *map(cbor2.dumps, [2**63 - 1, 2**63, -1, math.inf, math.nan, None, [], {}, cbor2.undefined]),
     *(b"\xc2", b"\x9f", b"\xf9\x3c\x00", b"\xf8\x20", b"\x81" * 33),
 ]

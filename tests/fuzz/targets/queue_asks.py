@@ -7,14 +7,19 @@ from contrada.covering.filter import EVERYTHING, Filter
 from contrada.gateways.queues.leases import Leases
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.event import unpack
-from contrada.protocol.frames import Ask, Left, Seat, Stamp
+from contrada.protocol.frames import Ask, ConsumerAddress, Left, Stamp
 from contrada.protocol.queues import DONE
 from contrada.topology.model import Queue, User
 
 ROUNDS = 300
 COUNT = 8
 USERS = {"all": User("all", "a"), "odd": User("odd", "o", subscribe=Filter("n % 2 = 1"))}
-SEATS = [Seat("a", 1, "all"), Seat("a", 2, "odd"), Seat("b", 1, "all"), Seat("b", 2, "removed")]
+SEATS = [
+    ConsumerAddress("a", 1, "all"),
+    ConsumerAddress("a", 2, "odd"),
+    ConsumerAddress("b", 1, "all"),
+    ConsumerAddress("b", 2, "removed"),
+]
 NUMBERS = [0, 1, 2, -1, 1000, 2**38 - 1, 2**63 - 1, -(2**63)]
 SEEDS = [
     b"\0\x09\x21\0" + b"\1\x09\x21\0" + b"\0\x08\x20\1" + b"\0\x08\x20\2" + b"\1\x09\x20\3",
@@ -48,7 +53,7 @@ def check(data):
         kind, step = data[at] >> 4 & 3, data[at : at + 4]
         if kind == 0:
             leases.on_ask(ask := _ask(step, at + 1, tickets), now)
-            if step[3] % 8 == DONE and _may_have(ask.seat.user, step[1] % COUNT):
+            if step[3] % 8 == DONE and _may_have(ask.address.user, step[1] % COUNT):
                 acknowledged.add(ask.holdings[0][0])
         elif kind == 1 and unread:
             leases.add(unread.pop(), now)
@@ -60,7 +65,7 @@ def check(data):
         for grant in leases.take_grants():
             assert 0 < grant.serial < 2**63
             for job in grant.jobs:
-                assert _may_have(grant.seat.user, job.offset)
+                assert _may_have(grant.address.user, job.offset)
                 assert 1 <= job.tries <= 2
                 tickets[f"p-{job.offset}"] = grant.serial
         held, facts = leases.backlog.items, leases.facts(now)

@@ -2,39 +2,39 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from contrada.covering.advertisement import ANYTHING, Offer
+from contrada.covering.advertisement import ANYTHING, Advertisement
 from contrada.covering.filter import Filter
 from contrada.covering.matching.match_index import MatchIndex
 from contrada.covering.reserved import IMPLICIT, TO
 
-REPLIES = Offer(Filter(f'"{TO}" IS NOT NULL'))
-_FEW_OFFERS = 4
+REPLIES = Advertisement(Filter(f'"{TO}" IS NOT NULL'))
+_FEW = 4
 
 
-class Offers:
+class AdvertisementSet:
     """One publisher's advertisements, by number."""
 
     def __init__(self) -> None:
-        self.by_number: dict[int, Offer] = {}
+        self.by_number: dict[int, Advertisement] = {}
         self._index: MatchIndex[int] = MatchIndex()
         self._unrestricted = 0
 
-    def add(self, number: int, offer: Offer) -> None:
-        self.by_number[number] = offer
-        self._index.add(offer.filter, number)
-        self._unrestricted += offer == ANYTHING
+    def add(self, number: int, advertisement: Advertisement) -> None:
+        self.by_number[number] = advertisement
+        self._index.add(advertisement.filter, number)
+        self._unrestricted += advertisement == ANYTHING
 
-    def remove(self, number: int) -> Offer:
-        offer = self.by_number.pop(number)
-        self._index.remove(offer.filter, number)
-        self._unrestricted -= offer == ANYTHING
-        return offer
+    def remove(self, number: int) -> Advertisement:
+        advertisement = self.by_number.pop(number)
+        self._index.remove(advertisement.filter, number)
+        self._unrestricted -= advertisement == ANYTHING
+        return advertisement
 
     def plainly_admit(self, event: Mapping[str, object]) -> bool:
-        """A quicker `admit` for one event of plain values. With many offers, it just says no."""
-        if len(self.by_number) <= _FEW_OFFERS:
-            for offer in self.by_number.values():
-                if offer.admits(event):
+        """A quicker `admit` for one event of plain values. It says no if the set is large."""
+        if len(self.by_number) <= _FEW:
+            for advertisement in self.by_number.values():
+                if advertisement.admits(event):
                     return True
         return False
 
