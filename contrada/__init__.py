@@ -4,28 +4,28 @@ The names here, in `contrada.testing` and in `contrada.simulations` are the publ
 module is private. docs/api.md lists all that later versions keep.
 """
 
-from contrada.client.core.consuming import QueuedEvent
-from contrada.client.core.receiving.cursor import Gap
-from contrada.client.core.typed import event_of, instance_of
-from contrada.client.faces.advertisement import Advertisement
-from contrada.client.faces.asynchronous import Client, Transaction, connect
-from contrada.client.faces.blocking import SyncClient, SyncTransaction, connect_sync
-from contrada.client.faces.blocking_handles import (
+from contrada.client.api.advertisement import Advertisement
+from contrada.client.api.advertisements import Advertisements, Offered
+from contrada.client.api.asynchronous import Client, Transaction, connect
+from contrada.client.api.blocking import SyncClient, SyncTransaction, connect_sync
+from contrada.client.api.blocking_handles import (
     SyncAdvertisement,
     SyncAdvertisements,
     SyncCompositeSubscription,
     SyncConsumer,
     SyncSubscription,
 )
-from contrada.client.faces.composite import CompositeSubscription
-from contrada.client.faces.connect_options import ConnectOptions
-from contrada.client.faces.consumer import Consumer
-from contrada.client.faces.handles import Opening
-from contrada.client.faces.offered import Advertisements, Offered
-from contrada.client.faces.patterns import Match, Pattern, absence, all_of, sequence
-from contrada.client.faces.selecting import Instances, instances
-from contrada.client.faces.subscribe_options import SubscribeOptions
-from contrada.client.faces.subscription import Subscription
+from contrada.client.api.composite import CompositeSubscription
+from contrada.client.api.connect_options import ConnectOptions
+from contrada.client.api.consumer import Consumer
+from contrada.client.api.handles import Opening
+from contrada.client.api.patterns import Match, Pattern, absence, all_of, sequence
+from contrada.client.api.selecting import Instances, instances
+from contrada.client.api.subscribe_options import SubscribeOptions
+from contrada.client.api.subscription import Subscription
+from contrada.client.core.consuming import QueuedEvent
+from contrada.client.core.receiving.cursor import Gap
+from contrada.client.core.typed import event_of, instance_of
 from contrada.covering.filter import Filter
 from contrada.errors import (
     BufferFullError,

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable, Iterable, Sequence
 
-from contrada.client.core.redial import Redial
+from contrada.client.core.backoff import Backoff
 from contrada.client.core.session import Session
 from contrada.protocol.frames import Frame
 from contrada.protocol.instant import Instant
@@ -32,8 +32,8 @@ class ClientNode:
         self._network = network
         self._clock = network.clock
         self._on_change = on_change
-        self._rng = random.Random(session.outbox.lanes[NORMAL].publisher)
-        self._paths, self._redial = paths, Redial(len(paths))
+        self._rng = random.Random(session.outbox.send_queues[NORMAL].publisher)
+        self._paths, self._redial = paths, Backoff(len(paths))
         self._connected_at = 0.0
         self._writer_awake = False
         session.outbox.clocks.follow(lambda: self.unstepped)
@@ -61,7 +61,7 @@ class ClientNode:
 
     def roam(self, paths: Sequence[Sequence[str]], silently: bool = False) -> None:
         """Move to other brokers. If silently, the old one is left with a half-open connection."""
-        self._paths, self._redial = paths, Redial(len(paths))
+        self._paths, self._redial = paths, Backoff(len(paths))
         if self.wire:
             self._network.sever(self.wire.connection, silently)
             self._tell(self.session.lose("it moved"))

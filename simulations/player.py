@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 
 from contrada.client.core.receiving.inbox import Inbox
+from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.receiving.subscribing import NewGap
-from contrada.client.core.receiving.terms import Terms
 from contrada.client.core.requests import Request
 from contrada.client.core.session import Session
 from contrada.covering.advertisement import Advertisement
@@ -101,7 +101,7 @@ class Player:
             elif node.is_cut_off:
                 record.stranded_from = brokers
         for node in self._publishers:
-            lane = node.session.outbox.lanes[NORMAL]
+            lane = node.session.outbox.send_queues[NORMAL]
             for number in range(lane.acknowledged, lane.published) if node.is_cut_off else ():
                 self._event(publisher_alias(lane.publisher), number).is_stuck = True
 
@@ -174,7 +174,7 @@ class Player:
 
     def _subscribe(self, subscriber: Subscriber) -> Inbox:
         node = self._readers[subscriber.broker]
-        inbox, request = node.session.subscribe([subscriber.filter], Terms(), node.now)
+        inbox, request = node.session.subscribe([subscriber.filter], SubscriptionSpec(), node.now)
         node.wake_writer()
         record = Subscribed(subscriber.filter, subscriber.broker, self._clock.now)
         self.subscribed.append(record)
@@ -199,7 +199,7 @@ class Player:
 
     def _publish(self, publication: Publication) -> None:
         node = self._publishers[publication.publisher]
-        number = (lane := node.session.outbox.lanes[NORMAL]).published
+        number = (lane := node.session.outbox.send_queues[NORMAL]).published
         if not node.session.publish(publication.event, None):
             raise InputError(
                 f"a publisher has {node.session.outbox.held:,} events waiting for its broker: "

@@ -8,7 +8,7 @@ from collections import deque
 from itertools import count, pairwise
 from operator import itemgetter
 
-from contrada.client.core.receiving.terms import Terms
+from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.session import Session
 from contrada.protocol import frames, wire
 from contrada.protocol.instant import Instant, microseconds
@@ -191,7 +191,7 @@ class Network:
                     self.deliver(each)
 
     def subscribe(self, session, *filters, **terms):
-        return session.subscribe(list(filters), Terms(**terms), self.now)
+        return session.subscribe(list(filters), SubscriptionSpec(**terms), self.now)
 
     def read(self, session, inbox):
         events = []
@@ -350,7 +350,7 @@ class Publisher:
         self.network = network
         self.session = network.client(broker)
         self.name = network.name_of(self.session)
-        self.lane = self.session.outbox.lanes[NORMAL]
+        self.lane = self.session.outbox.send_queues[NORMAL]
 
     def publish(self, *numbers, size=0, **attributes):
         """Each goes in a batch of its own, if the broker is taking them."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from contrada.errors import FileError, TlsError
 from contrada.protocol.federation import PEER
 from contrada.protocol.reasons import os_reason
-from contrada.protocol.tls import GuestContext, Tls, calling_card
+from contrada.protocol.tls import PeerContext, Tls, peer_server_name
 from contrada.topology.model import Certificates, Cluster, PeerCluster
 
 _RUN_CERTS = "run contrada certs FILE"
@@ -74,7 +74,7 @@ def _trust_peers(
                     + ("" if owner.endswith(" own") else "'s")
                     + ": each cluster needs an authority of its own"
                 )
-        guests[calling_card(peer.name)] = guest
+        guests[peer_server_name(peer.name)] = guest
         dialling[peer.name] = _context(ssl.PROTOCOL_TLS_CLIENT, files, broker, peer)
         dialling[peer.name].check_hostname = False
 
@@ -93,7 +93,7 @@ def _context(
     context, authority = ssl.SSLContext(protocol), files.authority
     if peer:
         assert peer.authority
-        context, authority = GuestContext(protocol), peer.authority
+        context, authority = PeerContext(protocol), peer.authority
         context.guest = PEER + peer.name
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     with _reading(authority, fix=f"copy the ca.pem of {peer.name} there" if peer else _RUN_CERTS):

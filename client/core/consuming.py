@@ -19,19 +19,19 @@ from contrada.protocol.limits import SILENT_BEATS
 from contrada.protocol.queues import DONE, FAILED, MAX_HOLDINGS, UNREAD, UNTRIED, WORKING
 
 _LONGEST_UNREAD_SECONDS = 2.0
-_FAREWELL_BEATS = 30
+_LEAVING_BEATS = 30
 
 
 class QueuedEvent(Event):
     """An event from a work queue. It comes again unless `ack` is called in time."""
 
-    __slots__ = ("_share", "_ticket", "_tries")
+    __slots__ = ("_consumer", "_ticket", "_tries")
 
-    def __init__(self, job: Job, share: "Share", ticket: int) -> None:
+    def __init__(self, job: Job, consumer: "ConsumerState", ticket: int) -> None:
         event = unpack(job.stamp, [job.offset], Batch(job.body), None)[0]
         super().__init__(event._columns, event._row, event._payload, event._source, job.offset)
-        self._share, self._ticket, self._tries = share, ticket, job.tries
-        self._source.reply = share.reply
+        self._consumer, self._ticket, self._tries = consumer, ticket, job.tries
+        self._source.reply = consumer.reply
 
     @property
     def tries(self) -> int:
@@ -40,24 +40,24 @@ class QueuedEvent(Event):
 
     def ack(self) -> Awaitable[None]:
         """Say that it is done."""
-        self._share.guard(self._share.settle, self._trusted_id, self._ticket, DONE)
+        self._consumer.guard(self._consumer.settle, self._trusted_id, self._ticket, DONE)
         return QUEUED
 
     def release(self) -> Awaitable[None]:
         """Give it back at once, as a try that failed."""
-        self._share.guard(self._share.settle, self._trusted_id, self._ticket, FAILED)
+        self._consumer.guard(self._consumer.settle, self._trusted_id, self._ticket, FAILED)
         return QUEUED
 
 
 @dataclass(slots=True)
-class _Holding:
+class _Lease:
     ticket: int
     state: int
     until: float = 0.0
     """When it is too late to begin it, or once begun, when its lease is long over."""
 
 
-class Share:
+class ConsumerState:
     """What one consumer has of a queue."""
 
     def __init__(self, queue: str, name: str, prefetch: int) -> None:
@@ -70,8 +70,8 @@ class Share:
         self.must_tell_all = True
         self.silent_beats = 0
         self._prefetch = prefetch
-        self._holdings: dict[str, _Holding] = {}
-        self._changed: dict[str, _Holding] = {}
+        self._leases: dict[str, _Lease] = {}
+        self._changed: dict[str, _Lease] = {}
         self._unread: dict[str, QueuedEvent] = {}
         self._is_idle = False
         self._asked = self._seen = self._room = 0
@@ -84,7 +84,7 @@ class Share:
 
     @property
     def is_settled(self) -> bool:
-        return not self._holdings
+        return not self._leases
 
     @property
     def has_asked(self) -> bool:
@@ -97,8 +97,8 @@ class Share:
         self._is_idle = False
         while self._unread:
             id = next(iter(self._unread))
-            if (holding := self._holdings[id]).until > steady:
-                holding.until = steady + 2 * self._lease_seconds
+            if (lease := self._leases[id]).until > steady:
+                lease.until = steady + 2 * self._lease_seconds
                 event = self._unread[id]
                 self._set(id, WORKING)
                 return event
@@ -106,20 +106,20 @@ class Share:
         return None
 
     def settle(self, id: str, ticket: int, outcome: int) -> None:
-        holding = self._holdings.get(id)
+        lease = self._leases.get(id)
         if outcome == DONE:
             # However late it is, the work need not be done again.
-            self._holdings.setdefault(id, _Holding(ticket, DONE))
+            self._leases.setdefault(id, _Lease(ticket, DONE))
             self._set(id, DONE)
-        elif holding and (holding.ticket, holding.state) == (ticket, WORKING):
+        elif lease and (lease.ticket, lease.state) == (ticket, WORKING):
             self._set(id, outcome)
 
     def leave(self, reason: Error) -> None:
         if not self.end:
             self.end, self.must_tell_all = reason, True
-            for id, holding in self._holdings.items():
-                if holding.state < DONE:
-                    self._set(id, UNTRIED if holding.state == UNREAD else FAILED)
+            for id, lease in self._leases.items():
+                if lease.state < DONE:
+                    self._set(id, UNTRIED if lease.state == UNREAD else FAILED)
 
     def on_grant(self, grant: Grant, steady: float) -> None:
         if grant.serial <= self._seen:
@@ -127,25 +127,25 @@ class Share:
         self.must_tell_all |= grant.previous != self._seen
         self._seen, self._lease_seconds, self.silent_beats = grant.serial, grant.lease_seconds, 0
         for id, ticket, state in grant.confirmed:
-            holding = self._holdings.get(id)
-            if holding and (holding.ticket, holding.state) == (ticket, state):
-                del self._holdings[id]
+            lease = self._leases.get(id)
+            if lease and (lease.ticket, lease.state) == (ticket, state):
+                del self._leases[id]
         # The rest of the lease is for the keeper to hear that the work has begun.
         patience = min(grant.lease_seconds / 2, _LONGEST_UNREAD_SECONDS)
         for job in () if self.end else grant.jobs:
             id = (event := QueuedEvent(job, self, grant.serial))._trusted_id
-            if id not in self._holdings or self._holdings[id].state != DONE:
+            if id not in self._leases or self._leases[id].state != DONE:
                 until = steady + min(patience, job.good_seconds)
-                self._holdings[id], self._unread[id] = _Holding(grant.serial, UNREAD, until), event
+                self._leases[id], self._unread[id] = _Lease(grant.serial, UNREAD, until), event
 
     def take_ask(self, steady: float) -> Ask | None:
         if whole := self.must_tell_all:
             self._let_go(steady)
-        is_full = self.end or self._is_idle or len(self._holdings) > MAX_HOLDINGS // 2
+        is_full = self.end or self._is_idle or len(self._leases) > MAX_HOLDINGS // 2
         room = 0 if is_full else self._prefetch
         if not (whole or self._changed or room != self._room):
             return None
-        told = islice((self._holdings if whole else self._changed).items(), MAX_HOLDINGS)
+        told = islice((self._leases if whole else self._changed).items(), MAX_HOLDINGS)
         holdings = [(id, each.ticket, each.state) for id, each in told]
         self._changed, self.must_tell_all, self._room = {}, False, room
         self._asked += 1
@@ -153,73 +153,73 @@ class Share:
         return Ask(self.queue, self.name, self._asked, self._seen, room, holdings, whole, leaving)
 
     def _let_go(self, steady: float) -> None:
-        for id, holding in list(self._holdings.items()):
-            if holding.state == UNREAD and holding.until <= steady:
+        for id, lease in list(self._leases.items()):
+            if lease.state == UNREAD and lease.until <= steady:
                 self._set(id, UNTRIED)
                 self._is_idle = True
-            elif holding.state == WORKING and holding.until <= steady:
+            elif lease.state == WORKING and lease.until <= steady:
                 self._set(id, FAILED)
 
     def _set(self, id: str, state: int) -> None:
-        holding = self._changed[id] = self._holdings[id]
-        holding.state = state
+        lease = self._changed[id] = self._leases[id]
+        lease.state = state
         self._unread.pop(id, None)
 
 
 class Consuming:
     def __init__(self, requests: Requests, nonce: int) -> None:
-        self.shares: dict[str, Share] = {}
+        self.consumers: dict[str, ConsumerState] = {}
         self._requests = requests
         self._names = (f"{nonce:x}-{number}" for number in count())
 
-    def consume(self, queue: str, prefetch: int) -> tuple[Share, Request]:
-        share = Share(queue, next(self._names), prefetch)
-        self.shares[share.name] = share
-        return share, self._join(share)
+    def consume(self, queue: str, prefetch: int) -> tuple[ConsumerState, Request]:
+        consumer = ConsumerState(queue, next(self._names), prefetch)
+        self.consumers[consumer.name] = consumer
+        return consumer, self._join(consumer)
 
-    def leave(self, share: Share) -> None:
-        share.leave(ClosedError("the consumer is closed"))
-        if not share.has_asked:
-            self.forget(share)
+    def leave(self, consumer: ConsumerState) -> None:
+        consumer.leave(ClosedError("the consumer is closed"))
+        if not consumer.has_asked:
+            self.forget(consumer)
 
-    def forget(self, share: Share) -> None:
-        self.shares.pop(share.name, None)
+    def forget(self, consumer: ConsumerState) -> None:
+        self.consumers.pop(consumer.name, None)
 
-    def leave_all(self, reason: Error | None = None) -> list[Share]:
-        for share in self.shares.values():
-            share.leave(reason or ClosedError("the client is closed"))
-        return list(self.shares.values())
+    def leave_all(self, reason: Error | None = None) -> list[ConsumerState]:
+        for consumer in self.consumers.values():
+            consumer.leave(reason or ClosedError("the client is closed"))
+        return list(self.consumers.values())
 
     def restore(self) -> None:
-        for share in self.shares.values():
-            share.must_tell_all = True
+        for consumer in self.consumers.values():
+            consumer.must_tell_all = True
 
     def beat(self) -> list[object]:
         """Returns those that have ended."""
-        for share in list(self.shares.values()):
-            share.must_tell_all = True
-            share.silent_beats += 1
-            if share.end and share.silent_beats > _FAREWELL_BEATS:
-                del self.shares[share.name]
-            elif not share.end and share.silent_beats % SILENT_BEATS == 0:
-                self._join(share)  # There may be no such queue any more.
-        return [share for share in self.shares.values() if share.end]
+        for consumer in list(self.consumers.values()):
+            consumer.must_tell_all = True
+            consumer.silent_beats += 1
+            if consumer.end and consumer.silent_beats > _LEAVING_BEATS:
+                del self.consumers[consumer.name]
+            elif not consumer.end and consumer.silent_beats % SILENT_BEATS == 0:
+                self._join(consumer)  # There may be no such queue any more.
+        return [consumer for consumer in self.consumers.values() if consumer.end]
 
-    def on_grant(self, grant: Grant, steady: float) -> Iterator[Share]:
-        if share := self.shares.get(grant.consumer):
-            share.on_grant(grant, steady)
-            yield share
+    def on_grant(self, grant: Grant, steady: float) -> Iterator[ConsumerState]:
+        if consumer := self.consumers.get(grant.consumer):
+            consumer.on_grant(grant, steady)
+            yield consumer
 
     def take_frames(self, steady: float) -> Iterator[Frame]:
-        for share in list(self.shares.values()):
-            if ask := share.take_ask(steady):
+        for consumer in list(self.consumers.values()):
+            if ask := consumer.take_ask(steady):
                 yield ask
-            if share.end and share.is_settled:
-                del self.shares[share.name]
+            if consumer.end and consumer.is_settled:
+                del self.consumers[consumer.name]
 
-    def _join(self, share: Share) -> Request:
+    def _join(self, consumer: ConsumerState) -> Request:
         def check(request: Request) -> None:
             if request.error:
-                share.leave(request.error)
+                consumer.leave(request.error)
 
-        return self._requests.make(lambda number: [Join(number, share.queue)], check)
+        return self._requests.make(lambda number: [Join(number, consumer.queue)], check)

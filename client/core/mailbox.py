@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from itertools import count
 
 from contrada.client.core.receiving.inbox import Inbox
+from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.receiving.subscribing import Subscribing
-from contrada.client.core.receiving.terms import Terms
 from contrada.client.core.requests import Request
-from contrada.client.core.sending.rows import Marks
+from contrada.client.core.sending.rows import Reserved
 from contrada.covering.reserved import REPLY_TO, REQUEST
 from contrada.protocol.event import Event
 from contrada.protocol.instant import Instant
@@ -16,7 +16,7 @@ from contrada.protocol.instant import Instant
 @dataclass(eq=False, slots=True)
 class Call:
     number: int
-    marks: Marks
+    reserved: Reserved
     """For the request to carry."""
     reply: Event | None = None
 
@@ -31,7 +31,7 @@ class Mailbox:
         self._subscribing = subscribing
         self._numbers = count()
         self._calls: dict[int, Call] = {}
-        self.inbox, self.opening = subscribing.subscribe([""], Terms(mailbox=name), now)
+        self.inbox, self.opening = subscribing.subscribe([""], SubscriptionSpec(mailbox=name), now)
 
     def begin(self) -> Call:
         number = next(self._numbers)
@@ -46,7 +46,7 @@ class Mailbox:
         answered = []
         while self.inbox.ready and not self.inbox.end:
             for event in self._subscribing.read(self.inbox, True, steady):
-                number = event._mark(REQUEST)
+                number = event._reserved(REQUEST)
                 if type(number) is int and (call := self._calls.pop(number, None)):
                     call.reply = event
                     answered.append(call)

@@ -8,16 +8,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from contrada.client.core.consuming import Consuming, Share
+from contrada.client.core.consuming import ConsumerState, Consuming
 from contrada.client.core.mailbox import Mailbox
 from contrada.client.core.receiving.inbox import Inbox
+from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.receiving.subscribing import Subscribing
-from contrada.client.core.receiving.terms import Terms
 from contrada.client.core.requests import Request, Requests
 from contrada.client.core.sending.outbox import MAX_BUFFERED, Outbox, WhenFull
 from contrada.client.core.sending.publishing import Publishing
-from contrada.client.core.sending.rows import Marks
-from contrada.client.core.sending.transaction import Group
+from contrada.client.core.sending.rows import Reserved
+from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.client.core.state import State
 from contrada.client.core.typed import Publishable, unwrap
 from contrada.covering.advertisement import Advertisement
@@ -61,14 +61,16 @@ class Session:
 
     # For the application
 
-    def subscribe(self, filters: list[str], terms: Terms, now: Instant) -> tuple[Inbox, Request]:
+    def subscribe(
+        self, filters: list[str], spec: SubscriptionSpec, now: Instant
+    ) -> tuple[Inbox, Request]:
         self._check_open()
-        return self.subscribing.subscribe(filters, terms, now)
+        return self.subscribing.subscribe(filters, spec, now)
 
     def update(self, inbox: Inbox, filters: list[str]) -> Request:
         return self.subscribing.update(inbox, filters, self.outbox.published)
 
-    def consume(self, queue: str, prefetch: int) -> tuple[Share, Request]:
+    def consume(self, queue: str, prefetch: int) -> tuple[ConsumerState, Request]:
         self._check_open()
         return self.consuming.consume(queue, prefetch)
 
@@ -76,23 +78,23 @@ class Session:
         self._check_open()
         return self.subscribing.delete_durable(name)
 
-    def advertise(self, offer: Advertisement, quench: bool = False) -> tuple[int, Request]:
+    def advertise(self, advertisement: Advertisement, quench: bool = False) -> tuple[int, Request]:
         self._check_open()
-        return self.publishing.advertise(offer, quench)
+        return self.publishing.advertise(advertisement, quench)
 
     def publish(
         self,
         event: Mapping[str, Any],
         payload: bytes | None,
         priority: int = NORMAL,
-        marks: Marks | None = None,
+        reserved: Reserved | None = None,
     ) -> bool:
         """False if it must wait for room, and nothing was done. So too for the next two."""
         if self.end:
             raise self.end.with_traceback(None)
-        return self.publishing.publish(event, payload, priority, marks)
+        return self.publishing.publish(event, payload, priority, reserved)
 
-    def commit(self, group: Group) -> bool:
+    def commit(self, group: TransactionBuffer) -> bool:
         self._check_open()
         return self.publishing.commit(group)
 
@@ -100,9 +102,9 @@ class Session:
         self._check_open()
         return self.outbox.add_forgetting(key, priority)
 
-    def prepare_request(self, event: Mapping[str, Any], marks: Marks | None) -> bytes:
+    def prepare_request(self, event: Mapping[str, Any], reserved: Reserved | None) -> bytes:
         self._check_open()
-        return self.publishing.prepare_request(event, marks)
+        return self.publishing.prepare_request(event, reserved)
 
     def open_mailbox(self, name: str, now: Instant) -> Mailbox:
         """The one that is open, if there is one."""
@@ -112,10 +114,12 @@ class Session:
         self._mailbox = self._mailbox or Mailbox(name, self.subscribing, now)
         return self._mailbox
 
-    def reply(self, event: Publishable, payload: bytes | None, priority: int, marks: Marks) -> None:
+    def reply(
+        self, event: Publishable, payload: bytes | None, priority: int, reserved: Reserved
+    ) -> None:
         self._check_open()
-        attributes, all_marks = unwrap(event, marks)
-        if not self.publishing.reply(attributes, payload, priority, all_marks):
+        attributes, all_reserved = unwrap(event, reserved)
+        if not self.publishing.reply(attributes, payload, priority, all_reserved):
             raise BufferFullError(
                 "there is no room for a reply: flush() first, or raise max_buffered"
             )
@@ -149,7 +153,7 @@ class Session:
             ready += self._requests.take_frames(self.outbox.has_acknowledged)
             ready += self.subscribing.take_frames()
             ready += self.publishing.take_frames(now)
-            if self.consuming.shares:
+            if self.consuming.consumers:
                 ready += self.consuming.take_frames(now.steady)
         return ready
 
@@ -204,8 +208,8 @@ class Session:
             case frames.Checkpoint():
                 self.subscribing.on_checkpoint(frame)
             case frames.Ack():
-                self.outbox.on_taken(frame)
-                self.outbox.fencing.on_taken(frame, now.steady)
+                self.outbox.on_ack(frame)
+                self.outbox.fencing.on_ack(frame, now.steady)
                 return [self.outbox]
             case frames.Heartbeat():
                 self.subscribing.on_heartbeat(now)
@@ -219,7 +223,7 @@ class Session:
                 self.interest.receive(frame, now)
                 return [self.interest]
             case frames.Nack():
-                self.outbox.on_unlogged(frame)
+                self.outbox.on_nack(frame)
                 if frame.clock:
                     self.outbox.fencing.on_refused(frame.clock, now.steady)
                 return [self.outbox]

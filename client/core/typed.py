@@ -13,7 +13,7 @@ from functools import lru_cache
 from typing import Any, TypeGuard, TypeVar, cast
 
 from contrada.client.core import fields
-from contrada.client.core.sending.rows import Marks
+from contrada.client.core.sending.rows import Reserved
 from contrada.covering.filter import Filter
 from contrada.covering.reserved import TYPE
 from contrada.errors import EventError, InputError
@@ -33,12 +33,12 @@ def is_class(value: object) -> TypeGuard[type]:
     return isinstance(value, type) and dataclasses.is_dataclass(value)
 
 
-def unwrap(event: Any, marks: Marks | None) -> tuple[Mapping[str, Any], Marks | None]:
-    """An instance's attributes, with its class among the marks. Anything else is left as it is."""
+def unwrap(event: Any, reserved: Reserved | None) -> tuple[Mapping[str, Any], Reserved | None]:
+    """An instance's attributes, and its class as a reserved one. Other events are unchanged."""
     if not fields.is_instance(event):
-        return event, marks
+        return event, reserved
     kind: type = type(event)
-    return fields.flatten(event), {**(marks or {}), TYPE: lineage(kind)}
+    return fields.flatten(event), {**(reserved or {}), TYPE: lineage(kind)}
 
 
 @lru_cache(fields.MAX_CACHED_CLASSES)
@@ -73,7 +73,7 @@ def field_names(kind: type) -> list[str]:
 
 def rebuild(event: Event, wanted: Iterable[type]) -> Any:
     """An instance of the nearest class below those wanted that is known here, and fits."""
-    chain = event._mark(TYPE)
+    chain = event._reserved(TYPE)
     # The brokers have matched it against one of them.
     kind = max((each for each in wanted if chain.startswith(lineage(each))), key=lineage)
     known = [kind]
@@ -95,7 +95,7 @@ def instance_of(kind: type[T], event: Event) -> T:
     if not (is_class(kind) and isinstance(event, Event)):
         raise InputError("instance_of takes a dataclass, and then an event that was received")
     fields.check(kind)
-    chain = event._mark(TYPE)
+    chain = event._reserved(TYPE)
     if not (isinstance(chain, str) and chain.startswith(lineage(cast(type, kind)))):
         found = f"{chain!r:.80}" if chain else "a plain event"
         raise EventError(f"this is no {kind.__name__}: it was published as {found}")

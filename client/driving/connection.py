@@ -7,11 +7,11 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
-from contrada.client.core.redial import Redial
+from contrada.client.core.backoff import Backoff
 from contrada.client.driving import clock
+from contrada.client.driving.client_socket import ClientSocket
 from contrada.client.driving.clock import now
 from contrada.client.driving.driver import Driver
-from contrada.client.driving.plug import Plug
 from contrada.errors import ClosedError, ConnectError
 from contrada.protocol import wire
 from contrada.protocol.address import Address
@@ -20,7 +20,7 @@ from contrada.protocol.reasons import os_reason
 
 logger = logging.getLogger("contrada.client")
 
-Dial = Callable[[Address], Awaitable[Plug]]
+Dial = Callable[[Address], Awaitable[ClientSocket]]
 
 _CONNECT_TIMEOUT_SECONDS = 8.0
 
@@ -30,10 +30,10 @@ class Connection:
         self._driver = driver
         self._session = driver.session
         self._addresses = addresses
-        self._open_plug = dial
+        self._open_socket = dial
         self._refusals: dict[Address, str] = {}
         self._denials = 0
-        self._redial = Redial(len(addresses))
+        self._backoff = Backoff(len(addresses))
         self._reader = wire.FrameReader()
         self._scope = anyio.CancelScope()
         self._failures = 0
@@ -45,7 +45,7 @@ class Connection:
         """Try each broker once, in order."""
         failures = []
         for position, address in enumerate(self._addresses):
-            self._redial.broker = position
+            self._backoff.broker = position
             if (failure := await self._dial()) is None:
                 return
             failures.append(f"{address}: {failure}")
@@ -53,7 +53,7 @@ class Connection:
 
     async def run(self) -> None:
         """Serve the session, through any number of connections, until it ends."""
-        if self._driver.plug is None:
+        if self._driver.sock is None:
             self.is_running.set()
         while not self._session.end:
             # asyncio's shutdown cancels every task, shielded or not. This one outlasts that too,
@@ -77,8 +77,8 @@ class Connection:
         self._driver.wake_all()
 
     async def _serve_once(self) -> None:
-        address, lasted = self._addresses[self._redial.broker], 0.0
-        if self._driver.plug is None and (failure := await self._dial()):
+        address, lasted = self._addresses[self._backoff.broker], 0.0
+        if self._driver.sock is None and (failure := await self._dial()):
             self._note_failure(address, failure)
             if self._session.end:
                 return
@@ -92,7 +92,7 @@ class Connection:
                 return
             logger.warning("lost the connection to %s: %s", address, self._session.lost)
             self._hang_up("")
-        await anyio.sleep(self._redial.after_failure(lasted, random.random()))
+        await anyio.sleep(self._backoff.after_failure(lasted, random.random()))
 
     def _note_failure(self, address: Address, failure: str) -> None:
         self._failures += 1
@@ -110,17 +110,17 @@ class Connection:
 
     async def _dial(self) -> str | None:
         """Connect and shake hands, or else say why not."""
-        address, session = self._addresses[self._redial.broker], self._session
+        address, session = self._addresses[self._backoff.broker], self._session
         session.denied = False
         reason = f"no answer in {_CONNECT_TIMEOUT_SECONDS:g} s"
         try:
             with anyio.move_on_after(_CONNECT_TIMEOUT_SECONDS):
-                plug = self._driver.plug = await self._open_plug(address)
-                await plug.secure()
+                sock = self._driver.sock = await self._open_socket(address)
+                await sock.secure()
                 self._reader = wire.FrameReader()
                 self._driver.call(session.connected)
                 self._driver.transmit()
-                await self._receive(plug, until=lambda: session.welcome)
+                await self._receive(sock, until=lambda: session.welcome)
                 reason = session.lost or reason
         except OSError as error:
             reason = os_reason(error)
@@ -133,8 +133,8 @@ class Connection:
         return None
 
     async def _converse(self) -> None:
-        plug, welcome = self._driver.plug, self._session.welcome
-        assert plug
+        sock, welcome = self._driver.sock, self._session.welcome
+        assert sock
         assert welcome
 
         async def beat() -> None:
@@ -146,21 +146,21 @@ class Connection:
             tasks.cancel_scope.cancel()
 
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._driver.keep_writing, plug)
+            tasks.start_soon(self._driver.keep_writing, sock)
             tasks.start_soon(beat)
-            await self._receive(plug, until=lambda: False)
+            await self._receive(sock, until=lambda: False)
             tasks.cancel_scope.cancel()
 
     def _hang_up(self, reason: str) -> None:
-        if (plug := self._driver.unplug()) is None:
+        if (sock := self._driver.detach_socket()) is None:
             return
-        if self._session.end and self._session.welcome and not plug.unsent:
+        if self._session.end and self._session.welcome and not sock.unsent:
             last = [*self._session.interest.last_frames(), Goodbye("")]
-            plug.send(b"".join(map(wire.encode, last)))
-        plug.close()
+            sock.send(b"".join(map(wire.encode, last)))
+        sock.close()
         self._driver.tell(self._session.lose, reason or "it was closed")
 
-    async def _receive(self, plug: Plug, until: Callable[[], object]) -> None:
+    async def _receive(self, sock: ClientSocket, until: Callable[[], object]) -> None:
         driver, session = self._driver, self._session
 
         def take(data: bytes | memoryview) -> bool:
@@ -169,6 +169,6 @@ class Connection:
 
         try:
             if not (session.lost or session.end):
-                await plug.read(take)
+                await sock.read(take)
         except OSError as error:
             driver.tell(session.lose, os_reason(error))

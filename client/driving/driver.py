@@ -19,16 +19,16 @@ from typing import Any, NoReturn, TypeVar
 import anyio
 import anyio.lowlevel
 
-from contrada.client.core.consuming import Share
+from contrada.client.core.consuming import ConsumerState
 from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.core.receiving.subscribing import NewGap
 from contrada.client.core.requests import Request
 from contrada.client.core.sending.outbox import RESERVE
-from contrada.client.core.sending.rows import Marks, RowEncoder
+from contrada.client.core.sending.rows import Reserved, RowEncoder
 from contrada.client.core.session import Session
 from contrada.client.driving import clock
+from contrada.client.driving.client_socket import ClientSocket
 from contrada.client.driving.clock import now, unstepped
-from contrada.client.driving.plug import Plug
 from contrada.client.driving.waiting import Waiters
 from contrada.errors import BufferFullError, Error, InputError, RefusedError, TimedOutError
 from contrada.files.spelling import suggest
@@ -64,7 +64,7 @@ class Driver:
         session.interest.clock = now
         session.outbox.clocks.follow(unstepped)
         session.subscribing.reply = partial(self.call, session.reply)
-        self.plug: Plug | None = None
+        self.sock: ClientSocket | None = None
         self.call_in_loop: Callable[[Callable[[], None]], object] = lambda function: function()
         """Runs a function in the event loop's thread, and need not wait for it."""
         if loop:
@@ -103,8 +103,8 @@ class Driver:
         self.is_inherited = True
         self._lock = self._holds_lock = _ParentsLock()
         # Or the broker would not notice the parent's death.
-        if self.plug:
-            self.plug.close()
+        if self.sock:
+            self.sock.close()
 
     def call(self, method: Callable[..., T], *arguments: object) -> T:
         """Call a method of the session, and see that what it has to say is sent."""
@@ -121,29 +121,29 @@ class Driver:
         event: Mapping[str, Any],
         payload: bytes | None,
         priority: int = NORMAL,
-        marks: Marks | None = None,
+        reserved: Reserved | None = None,
     ) -> bool:
         """False if it must wait for room, and nothing was done."""
         session = self.session
         if self._holds_lock():
-            RowEncoder().encode(event, marks)
+            RowEncoder().encode(event, reserved)
             payload = None if payload is None else values.payload(payload)
             event = copy.deepcopy(dict(event))
-            self.add_at_once(priority, partial(session.publish, event, payload, priority, marks))
+            self.add_at_once(priority, partial(session.publish, event, payload, priority, reserved))
             return True
         with self._lock:
             if self._deferred:
                 self._take_deferred()
-            if not session.publish(event, payload, priority, marks):
+            if not session.publish(event, payload, priority, reserved):
                 return False
-        lane = session.outbox.lanes[priority]
+        queue = session.outbox.send_queues[priority]
         if self._writer_asleep:
             # A lone event goes at once. Those that follow it gather until the writer's turn.
-            if lane.held == 1:
+            if queue.held == 1:
                 self.transmit()
             else:
                 self._wake_writer()
-        if lane.dropped and (dropped := session.outbox.dropped) >= self._warn_at_dropped:
+        if queue.dropped and (dropped := session.outbox.dropped) >= self._warn_at_dropped:
             self._warn_at_dropped = dropped * 10
             logger.warning("unacknowledged events were dropped: %d so far", dropped)
         return True
@@ -177,7 +177,7 @@ class Driver:
             try:
                 self._add_from_reserve(add)
             except Error as error:
-                outbox.lanes[priority].dropped += 1
+                outbox.send_queues[priority].dropped += 1
                 outbox.refusal = RefusedError(f"an event from a handler was dropped: {error}")
                 logger.error("%s", outbox.refusal)
 
@@ -192,7 +192,7 @@ class Driver:
             has_frames = subscribing.has_frames
         if has_frames:
             self._wake_writer()
-        if inbox.terms.conflation and not inbox.has_warned and (lacking := inbox.lacking):
+        if inbox.spec.conflation and not inbox.has_warned and (lacking := inbox.lacking):
             inbox.has_warned = True
             report_keyless("latest_by", *lacking, "are all delivered")
         return events
@@ -201,13 +201,13 @@ class Driver:
         """Send all that the session has ready, unless the socket is still busy."""
         outbox = self.session.outbox
         with self._lock:
-            plug, refusal, expired = self.plug, outbox.refusal, outbox.expired
-            if plug is None or plug.unsent:
+            sock, refusal, expired = self.sock, outbox.refusal, outbox.expired
+            if sock is None or sock.unsent:
                 return
             if frames := self.session.take_frames(now()):
-                plug.send(b"".join(map(wire.encode, frames)))
+                sock.send(b"".join(map(wire.encode, frames)))
             refused = outbox.refusal is not refusal
-        if plug.unsent:
+        if sock.unsent:
             self._wake_writer()
         if refused:
             logger.error("%s", outbox.refusal)
@@ -243,7 +243,7 @@ class Driver:
         if request.error:
             raise request.error.with_traceback(None)
 
-    async def readable(self, inbox: Inbox | Share, deadline: float | None) -> None:
+    async def readable(self, inbox: Inbox | ConsumerState, deadline: float | None) -> None:
         """`deadline` is by `clock.steady`."""
         if deadline is None:
             await self.until(inbox, lambda: inbox.ready)
@@ -270,7 +270,7 @@ class Driver:
             if goal > self._checked_for_disk[1]:
                 self._checked_for_disk = self._checked_for_disk[1], goal
             firsts = self._checked_for_disk[0]
-            if any(lane.last_volatile >= firsts[lane.priority] for lane in outbox.lanes):
+            if any(queue.last_volatile >= firsts[queue.priority] for queue in outbox.send_queues):
                 raise RefusedError(
                     "the events were published, but are only in memory: give the broker a data_dir"
                 )
@@ -305,22 +305,22 @@ class Driver:
                 self.wake(key)
         self.transmit()
 
-    async def keep_writing(self, plug: Plug) -> None:
+    async def keep_writing(self, sock: ClientSocket) -> None:
         while True:
             self._writer_asleep = True
             self.transmit()
-            while plug.unsent:
+            while sock.unsent:
                 self._writer_asleep = False
-                await plug.writable()
+                await sock.writable()
                 with self._lock:
-                    plug.send_unsent()
+                    sock.send_unsent()
             await self.until(self, lambda: not self._writer_asleep)
 
-    def unplug(self) -> Plug | None:
+    def detach_socket(self) -> ClientSocket | None:
         """No thread will write to it any more."""
         with self._lock:
-            plug, self.plug = self.plug, None
-        return plug
+            sock, self.sock = self.sock, None
+        return sock
 
 
 def _no_reserve() -> BufferFullError:

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from contrada.client.faces.connect_options import addresses
+from contrada.client.api.connect_options import addresses
 from contrada.errors import ConnectError
 from contrada.operations.access import Access
 from contrada.protocol.address import DEFAULT_URL

@@ -7,7 +7,7 @@ import click
 from contrada.cli.options import access_options, treat_termination_as_interrupt
 from contrada.cli.output import say, write
 from contrada.cli.values import DURATION, WholeNumber, typed_filter
-from contrada.client.faces.arguments import key
+from contrada.client.api.arguments import key
 from contrada.errors import InputError
 from contrada.operations.access import Access
 from contrada.protocol.priorities import NAMES, Priority

@@ -4,17 +4,19 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Unpack
 
-from contrada.client.driving.plug import Plug
-from contrada.client.faces.asynchronous import Client
-from contrada.client.faces.connect_options import ConnectOptions
-from contrada.client.faces.connecting import open_driver
+from contrada.client.api.asynchronous import Client
+from contrada.client.api.connect_options import ConnectOptions
+from contrada.client.api.connecting import open_driver
+from contrada.client.driving.client_socket import ClientSocket
 from contrada.protocol.address import Address
 from contrada.router.server.broker import Server
 
 
-def dialler(server: Server, *, insider: bool = False) -> Callable[[Address], Awaitable[Plug]]:
-    async def dial(_: Address) -> Plug:
-        return Plug(server.attach(insider))
+def dialler(
+    server: Server, *, insider: bool = False
+) -> Callable[[Address], Awaitable[ClientSocket]]:
+    async def dial(_: Address) -> ClientSocket:
+        return ClientSocket(server.attach(insider))
 
     return dial
 

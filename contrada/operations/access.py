@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from contrada.client.faces.connect_options import ConnectOptions, authority
+from contrada.client.api.connect_options import ConnectOptions, authority
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 import contrada
-from contrada.client.faces import arguments
+from contrada.client.api import arguments
 from contrada.errors import DisconnectedError, InputError
 from contrada.operations.access import Access
 from contrada.operations.client_log import client_log_shown

@@ -22,7 +22,7 @@ _PRESENT_SCALARS = SCALARS - {type(None)}
 
 
 Replier = Callable[[Publishable, bytes | None, int, dict[str, object]], None]
-"""Publishes attributes and a payload, at a priority and with marks."""
+"""Publishes attributes and a payload, at a priority and with reserved attributes."""
 
 
 class _Queued:
@@ -38,11 +38,11 @@ QUEUED = _Queued()
 class Source:
     """What the events of one delivery share."""
 
-    __slots__ = ("clock_offset", "flat_names", "marks", "reply", "retained", "stamp")
+    __slots__ = ("clock_offset", "flat_names", "reply", "reserved", "retained", "stamp")
 
-    def __init__(self, stamp: Stamp, marks: dict[str, int], retained: bool) -> None:
+    def __init__(self, stamp: Stamp, reserved: dict[str, int], retained: bool) -> None:
         self.stamp = stamp
-        self.marks = marks
+        self.reserved = reserved
         self.retained = retained
         self.reply: Replier | None = None
         self.flat_names: tuple[str, ...] | None = None
@@ -86,21 +86,21 @@ class Event(Mapping[str, Any]):
     @property
     def id(self) -> str:
         """Opaque text that is the same for every subscriber, and for no other event."""
-        if self._source.marks and type(imported := self._mark(ID)) is str:
+        if self._source.reserved and type(imported := self._reserved(ID)) is str:
             return imported
         stamp = self._source.stamp
         return f"{stamp.publisher}-{stamp.number + self._offset}"
 
     @property
     def _trusted_id(self) -> str:
-        if not (self._source.marks and type(origin := self._mark(FROM)) is str):
+        if not (self._source.reserved and type(origin := self._reserved(FROM)) is str):
             return self.id
         return scoped_id(origin, self.id).hex()
 
     @property
     def origin(self) -> str:
         """Where it was published, as `cluster/broker`."""
-        if self._source.marks and type(imported := self._mark(FROM)) is str:
+        if self._source.reserved and type(imported := self._reserved(FROM)) is str:
             return imported
         return origin_of(self._source.stamp.stream)
 
@@ -117,7 +117,7 @@ class Event(Mapping[str, Any]):
     @property
     def retain_key(self) -> str | None:
         """The key whose value it is, if it was published with one."""
-        return key if type(key := self._mark(KEY)) is str else None
+        return key if type(key := self._reserved(KEY)) is str else None
 
     @property
     def retained(self) -> bool:
@@ -127,18 +127,18 @@ class Event(Mapping[str, Any]):
     @property
     def transaction(self) -> str | None:
         """Opaque text that the events of one transaction share."""
-        stamp, group = self._source.stamp, self._mark(GROUP)
+        stamp, group = self._source.stamp, self._reserved(GROUP)
         if type(group) is str:
             return group
         return f"{stamp.publisher}-{stamp.number}" if group else None
 
-    def _mark(self, name: str) -> Any:
-        column = self._source.marks.get(name)
+    def _reserved(self, name: str) -> Any:
+        column = self._source.reserved.get(name)
         return None if column is None else self._row[column]
 
-    def _with_marks(self) -> dict[str, Any]:
+    def _with_reserved(self) -> dict[str, Any]:
         """What a permission sees of it."""
-        columns = self._columns | self._source.marks
+        columns = self._columns | self._source.reserved
         return {name: self._row[at] for name, at in columns.items() if self._row[at] is not None}
 
     def ack(self) -> Awaitable[None]:
@@ -150,7 +150,7 @@ class Event(Mapping[str, Any]):
     @property
     def is_request(self) -> bool:
         """Whether its publisher waits for a `reply`."""
-        is_marked = type(self._mark(REPLY_TO)) is str and type(self._mark(REQUEST)) is int
+        is_marked = type(self._reserved(REPLY_TO)) is str and type(self._reserved(REQUEST)) is int
         return is_marked and self._source.reply is not None
 
     def reply(self, attributes: Publishable, payload: bytes | None = None) -> Awaitable[None]:
@@ -160,8 +160,8 @@ class Event(Mapping[str, Any]):
                 "this event came from publish(), not request(), so nobody waits for a reply: "
                 "check event.is_request first"
             )
-        marks = {TO: self._mark(REPLY_TO), REQUEST: self._mark(REQUEST)}
-        send(attributes, payload, priority_of(self._source.stamp.stream), marks)
+        reserved = {TO: self._reserved(REPLY_TO), REQUEST: self._reserved(REQUEST)}
+        send(attributes, payload, priority_of(self._source.stamp.stream), reserved)
         return QUEUED
 
     def to_dict(self) -> dict[str, Any]:
@@ -210,9 +210,9 @@ def unpack(
         rows = [rows[position] for position in positions]
         offsets = [offsets[position] for position in positions]
         payloads = payloads and [payloads[position] for position in positions]
-    columns, marks = (_cached_columns if len(names) <= _MAX_CACHED_NAMES else _columns)(names)
-    sources = repeat(source := Source(stamp, marks, retained))
-    if batch.kinds and batch.kinds <= _PRESENT_SCALARS and not marks:
+    columns, reserved = (_cached_columns if len(names) <= _MAX_CACHED_NAMES else _columns)(names)
+    sources = repeat(source := Source(stamp, reserved, retained))
+    if batch.kinds and batch.kinds <= _PRESENT_SCALARS and not reserved:
         source.flat_names = names
     return list(map(Event, repeat(columns), rows, payloads or repeat(None), sources, offsets))
 

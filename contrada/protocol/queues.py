@@ -13,7 +13,7 @@ MAX_ID_LENGTH = 100
 _SET_ASIDE = "set-aside/"
 
 
-def set_aside_mailbox(queue: str) -> str:
+def dead_letter_mailbox(queue: str) -> str:
     return _SET_ASIDE + queue
 
 

@@ -32,13 +32,13 @@ _REASONS = {
 }
 
 
-class GuestContext(ssl.SSLContext):
+class PeerContext(ssl.SSLContext):
     """Trusts somebody else's authority, which has no say in what its holders are called here."""
 
     guest: str
 
 
-def calling_card(cluster: str) -> str:
+def peer_server_name(cluster: str) -> str:
     """The server name that a cluster asks its peers for, so that they know whom to trust."""
     return f"{hashlib.sha256(cluster.encode()).hexdigest()[:32]}.peer.contrada.invalid"
 
@@ -69,7 +69,7 @@ class Tls:
         # A resumed session's certificate may have been verified by another authority.
         if self._ssl.session_reused or not self.certificate:
             return None
-        if isinstance(context := self._ssl.context, GuestContext):
+        if isinstance(context := self._ssl.context, PeerContext):
             return context.guest
         fields = (field for group in self.certificate.get("subject", ()) for field in group)
         names = [value for key, value in fields if key == "commonName"]

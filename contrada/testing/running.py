@@ -7,7 +7,7 @@ from typing import Any
 
 import trio
 
-from contrada.client.faces.asynchronous import connect
+from contrada.client.api.asynchronous import connect
 from contrada.errors import Error, InputError, StartupError
 from contrada.gateways.queues.serving import serve_queues
 from contrada.protocol.address import Address

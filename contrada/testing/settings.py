@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from typing import Any, TypeVar
 
-from contrada.client.faces import arguments
-from contrada.client.faces.connect_options import token
-from contrada.client.faces.selecting import as_filter
+from contrada.client.api import arguments
+from contrada.client.api.connect_options import token
+from contrada.client.api.selecting import as_filter
 from contrada.errors import InputError
 from contrada.files.units import format_size, parse_duration, parse_size
 from contrada.protocol.limits import (

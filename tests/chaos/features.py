@@ -5,8 +5,8 @@ from collections import defaultdict
 from dataclasses import replace
 from itertools import pairwise
 
-from contrada.client.core.receiving.terms import Terms
-from contrada.client.core.sending.transaction import Group
+from contrada.client.core.receiving.spec import SubscriptionSpec
+from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.covering.reserved import EXPIRES, KEY
 from contrada.errors import ClosedError
 from contrada.protocol.aliases import publisher_alias
@@ -92,14 +92,14 @@ class FeatureTrial(Trial):
             self.readers.remove(reader)
             self.dead_readers.append(reader)
             if not self.readers:
-                self.subscribe_at(node, Terms())
+                self.subscribe_at(node, SubscriptionSpec())
 
     # Subscribers
 
     def subscribe(self):
         rng, home = self.rng, self.rng.choice(self.homes)
         interval = rng.choice([0.0, 0.1, _LONGEST_INTERVAL_SECONDS])
-        terms = Terms(
+        terms = SubscriptionSpec(
             f"d{rng.getrandbits(32)}" if rng.random() < 0.5 else None,
             local=rng.random() < 0.3,
             current=rng.random() < 0.4,
@@ -160,7 +160,7 @@ class FeatureTrial(Trial):
             priority, ttl = NORMAL, None
         deadline = {EXPIRES: microseconds(writer.node.unstepped.steady + ttl)} if ttl else {}
         is_group = rng.random() < 0.3 and not self.is_calm
-        group, members = Group(priority) if is_group else None, []
+        group, members = TransactionBuffer(priority) if is_group else None, []
         for _ in range(count):
             retains = rng.random() < 0.5
             forgets = retains and not (group or self.is_calm) and rng.random() < 0.2
@@ -178,12 +178,12 @@ class FeatureTrial(Trial):
             else:
                 session.publish(event, None, priority, marks | deadline or None)
         if group:
-            group.marks |= deadline
+            group.reserved |= deadline
             session.commit(group)
         writer.node.wake_writer()
 
     def note(self, writer, x, priority, retains, ttl, group):
-        lane, n = writer.node.session.outbox.lanes[priority], len(self.writes)
+        lane, n = writer.node.session.outbox.send_queues[priority], len(self.writes)
         key = self.rng.choice([self.rng.choice(self.shared_keys), lane.publisher])
         key += "" if retains else " in passing"
         write = Write(n, x, priority, lane.publisher, self.clock.now, key, retains, ttl, group)
@@ -234,7 +234,7 @@ class FeatureTrial(Trial):
 
     def check_state(self):
         latecomers = [
-            self.subscribe_at(self.rng.choice(self.homes), Terms(current=True), values)
+            self.subscribe_at(self.rng.choice(self.homes), SubscriptionSpec(current=True), values)
             for values in (self.some_values(), VALUES)
         ]
         self.heal()

@@ -48,7 +48,7 @@ class QuenchTrial(Trial):
     def publish(self, writer=None):
         writer = writer or self.rng.choice(self.writers)
         session, x, number = writer.node.session, self.rng.choice(VALUES), len(self.events)
-        lane, quenched = session.outbox.lanes[NORMAL], session.publishing.quenched
+        lane, quenched = session.outbox.send_queues[NORMAL], session.publishing.quenched
         self.by_id[publisher_alias(lane.publisher), lane.published] = number
         self.note_event(writer, x)
         session.publish({"x": x, "n": number}, None)

@@ -11,20 +11,20 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from unittest import mock
 
-from contrada.client.core.consuming import Share
-from contrada.client.core.receiving.terms import Terms
+from contrada.client.core.consuming import ConsumerState
+from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.covering.filter import Filter
 from contrada.covering.reserved import TO
 from contrada.errors import ClosedError
 from contrada.gateways.cursors import CursorsInMemory
 from contrada.gateways.queues import backlog
-from contrada.gateways.queues.keeper import TICK_SECONDS, Keeper
+from contrada.gateways.queues.dispatcher import TICK_SECONDS, Dispatcher
 from contrada.gateways.queues.leases import GRACE_SECONDS
 from contrada.protocol.batch import Batch
 from contrada.protocol.frames import Grant
 from contrada.protocol.instant import Instant
 from contrada.protocol.priorities import PRIORITIES
-from contrada.protocol.queues import set_aside_mailbox
+from contrada.protocol.queues import dead_letter_mailbox
 from contrada.simulations.allowed_losses import Reported
 from contrada.simulations.broker_node import WALL_AT_START
 from contrada.simulations.client_node import ClientNode
@@ -38,7 +38,7 @@ QUEUED = range(1, 6)
 @dataclass(eq=False)
 class Worker:
     node: ClientNode
-    share: Share
+    share: ConsumerState
     is_busy: bool = False
     is_dead: bool = False
     holds: dict = field(default_factory=dict)
@@ -46,7 +46,7 @@ class Worker:
     dropped_at: list = field(default_factory=list)
 
 
-class WatchedKeeper(Keeper):
+class WatchedKeeper(Dispatcher):
     def take_frames(self, now):
         frames = super().take_frames(now)
         for frame in frames:
@@ -271,7 +271,7 @@ class QueueTrial(Storm):
         facts = self.home.router.status()["queues"].get("q")
         if not facts or facts["waiting"] or facts["leased"] or facts["more_in_logs"]:
             return f"the queue is not empty: {facts}"
-        if self.keeper.session._ledger.steps:
+        if self.keeper.session._tracker.steps:
             return "the keeper's cursor is behind"
         return None
 
@@ -297,7 +297,7 @@ class QueueTrial(Storm):
     def read_set_aside(self):
         node, found = self.client(), set()
         self.clock.run_to(self.clock.now + 5)
-        terms = Terms(current=True, mailbox=set_aside_mailbox("q"))
+        terms = SubscriptionSpec(current=True, mailbox=dead_letter_mailbox("q"))
         inbox, request = node.session.subscribe(["TRUE"], terms, node.now)
         for _ in range(1000):
             node.wake_writer()

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 import networkx
 
 from contrada.client.core.receiving.inbox import Inbox
+from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.receiving.subscribing import NewGap
-from contrada.client.core.receiving.terms import Terms
 from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import parse_shared
 from contrada.gateways.cursors import CursorsInMemory
@@ -24,7 +24,7 @@ VALUES = range(6)
 @dataclass(eq=False)
 class Reader:
     node: ClientNode
-    terms: Terms
+    terms: SubscriptionSpec
     slow: bool
     filters: list
     """Sets of values. While `request` is unanswered, the last two may both be in force."""
@@ -72,7 +72,7 @@ class Trial(Storm):
         rng = self.rng
         durable = f"d{len(self.readers)}" if rng.random() < 0.4 else None
         replay = rng.uniform(0, self.clock.now - 1.5) if rng.random() < 0.2 else None
-        terms = Terms(durable, replay_seconds=replay, local=rng.random() < 0.3)
+        terms = SubscriptionSpec(durable, replay_seconds=replay, local=rng.random() < 0.3)
         terms = replace(terms, asks_clocks=bool(durable))
         reader = Reader(rng.choice(self.homes), terms, rng.random() < 0.25, [self.some_values()])
         self.readers.append(reader)
@@ -124,7 +124,7 @@ class Trial(Storm):
 
     def publish(self, writer=None):
         writer = writer or self.rng.choice(self.writers)
-        outbox = writer.node.session.outbox.lanes[NORMAL]
+        outbox = writer.node.session.outbox.send_queues[NORMAL]
         for _ in range(self.rng.choice([1, 1, 2, 6])):
             x, number = self.rng.choice(writer.values), len(self.events)
             self.by_id[publisher_alias(outbox.publisher), outbox.published] = number

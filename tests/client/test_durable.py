@@ -10,8 +10,8 @@ import contrada
 import contrada.testing
 from contrada.client.core.receiving.cursor import Start
 from contrada.client.core.receiving.inbox import Inbox
-from contrada.client.core.receiving.ledger import Ledger
-from contrada.client.core.receiving.terms import Terms
+from contrada.client.core.receiving.spec import SubscriptionSpec
+from contrada.client.core.receiving.tracker import AckTracker
 from contrada.client.driving.state_file import StateFile
 from contrada.protocol.frames import Position
 from contrada.protocol.instant import Instant
@@ -173,13 +173,13 @@ async def test_a_closed_client_leaves_its_state_file_alone(brokers, tmp_path, ca
 
 def test_progress_does_not_pile_up_while_nobody_reads(tmp_path):
     state = StateFile(tmp_path / "state")
-    ledger = Ledger("d", state, Start(0), Instant(0, 0))
-    inbox = Inbox(0, [], Start(0), ledger, Terms())
+    tracker = AckTracker("d", state, Start(0), Instant(0, 0))
+    inbox = Inbox(0, [], Start(0), tracker, SubscriptionSpec())
     for sequence in range(1000):
         for origin in "ab":
             inbox.move(origin, Position(1, sequence))
     assert inbox.read(many=False, steady=0) == []
-    assert len(ledger.steps) == 2
+    assert len(tracker.steps) == 2
     inbox.save()
-    assert ledger.cursor.positions == {"a": (1, 999), "b": (1, 999)}
+    assert tracker.cursor.positions == {"a": (1, 999), "b": (1, 999)}
     state.close()

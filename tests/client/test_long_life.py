@@ -12,8 +12,8 @@ import contrada
 import contrada.testing
 from contrada.client.core.receiving.cursor import Start
 from contrada.client.core.receiving.inbox import Inbox
-from contrada.client.core.receiving.ledger import Ledger, Step
-from contrada.client.core.receiving.terms import Terms
+from contrada.client.core.receiving.spec import SubscriptionSpec
+from contrada.client.core.receiving.tracker import AckTracker, Step
 from contrada.client.driving.state_file import StateFile
 from contrada.protocol import wire
 from contrada.protocol.frames import Loss, Position, Stamp
@@ -135,7 +135,7 @@ def test_what_was_published_under_many_advertisements_offline_arrives(brokers):
 
 
 def test_gaps_do_not_pile_up_while_nobody_reads():
-    inbox = Inbox(0, [""], Start(0), None, Terms())
+    inbox = Inbox(0, [""], Start(0), None, SubscriptionSpec())
 
     def size_after(gaps):
         for start in itertools.islice(serial, gaps):
@@ -148,9 +148,9 @@ def test_gaps_do_not_pile_up_while_nobody_reads():
 
 def test_nor_does_progress_behind_an_event_that_is_not_acknowledged(tmp_path):
     with contextlib.closing(StateFile(tmp_path / "state")) as state:
-        ledger = Ledger("d", state, Start(0), Instant(0, 0))
-        inbox = Inbox(0, [""], Start(0), ledger, Terms("d", manual_ack=True))
-        ledger.steps.append(
+        tracker = AckTracker("d", state, Start(0), Instant(0, 0))
+        inbox = Inbox(0, [""], Start(0), tracker, SubscriptionSpec("d", manual_ack=True))
+        tracker.steps.append(
             held := Step("test/a", Position(1, 1), False, Stamp("a", 1, 0, "p", 0, 0, 0))
         )
         for n in range(2, 100):
@@ -158,11 +158,11 @@ def test_nor_does_progress_behind_an_event_that_is_not_acknowledged(tmp_path):
                 inbox.miss(stream, Loss(n - 1, n, "expired"))
                 inbox.move(stream, Position(1, n))
             assert inbox.read(False, 0) == []
-        assert len(ledger.steps) == 4
-        assert ledger.cursor.positions == {}
+        assert len(tracker.steps) == 4
+        assert tracker.cursor.positions == {}
         held.done = True
-        ledger.advance()
-        assert ledger.cursor.positions == {"test/a": (1, 99), "test/b": (1, 99)}
+        tracker.advance()
+        assert tracker.cursor.positions == {"test/a": (1, 99), "test/b": (1, 99)}
 
 
 @pytest.mark.parametrize("subscriptions", [1, 10])
@@ -185,7 +185,9 @@ def test_lone_events_count_as_unread_for_about_the_memory_that_they_take(subscri
 def test_subscriptions_made_together_share_one_list_of_running_brokers():
     network = chain("a", "b")
     session = network.client("a", "reader")
-    inboxes = [session.subscribe([f"n = {n}"], Terms(), network.now)[0] for n in range(3)]
+    inboxes = [
+        session.subscribe([f"n = {n}"], SubscriptionSpec(), network.now)[0] for n in range(3)
+    ]
     network.settle()
     assert len(inboxes[0].running) == 2
     assert all(inbox.running is inboxes[0].running for inbox in inboxes)

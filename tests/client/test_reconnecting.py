@@ -6,7 +6,7 @@ import pytest
 
 import contrada
 import contrada.testing
-from contrada.client.core.redial import Redial
+from contrada.client.core.backoff import Backoff
 from contrada.protocol import wire
 from contrada.protocol.frames import Welcome
 from tests.client.helpers import Relay, Server, numbers, publish_all, wait_until
@@ -98,12 +98,12 @@ def test_events_whose_acknowledgement_was_lost_come_once(brokers, watched, secon
 
 @pytest.mark.parametrize("welcomes", [False, True])
 def test_a_server_that_accepts_and_drops_is_redialled_ever_more_slowly(welcomes, monkeypatch):
-    def record(*arguments, after_failure=Redial.after_failure):
+    def record(*arguments, after_failure=Backoff.after_failure):
         pauses.append(after_failure(*arguments))
         return 0
 
     pauses = []
-    monkeypatch.setattr(Redial, "after_failure", record)
+    monkeypatch.setattr(Backoff, "after_failure", record)
     with (
         Server(lambda connection: welcomes and greet(connection, 60.0)) as server,
         contrada.connect_sync(server.url, wait=False),
@@ -115,7 +115,7 @@ def test_a_server_that_accepts_and_drops_is_redialled_ever_more_slowly(welcomes,
 
 
 def test_each_broker_gets_its_turn_and_a_steady_connection_resets_the_backoff():
-    redial = Redial(3)
+    redial = Backoff(3)
     turns = [(redial.after_failure(0, jitter=1), redial.broker) for _ in range(30)]
     assert [broker for _, broker in turns] == [1, 2, 0] * 10
     assert redial.after_failure(60, jitter=1) == turns[0][0] < turns[-1][0]

@@ -48,7 +48,7 @@ def test_drop_oldest_keeps_the_newest_when_a_broker_takes_events_and_never_answe
         outbox.add({"n": n}, None, None)
         outbox.take_frames(Instant(0, 0))
     assert (outbox.held, outbox.dropped) == (5, 95)
-    outbox.on_taken(Ack(10))
+    outbox.on_ack(Ack(10))
     assert outbox.dropped == 85
     outbox.start_over()
     [resent] = [frame for frame in outbox.take_frames(Instant(0, 0)) if isinstance(frame, Publish)]

@@ -63,7 +63,7 @@ def test_events_come_out_as_they_went_in_however_they_are_batched_and_resent(see
             if isinstance(frame, frames.Publish):
                 arrived.update(enumerate(unpack(STAMP, None, frame.batch, None), frame.number))
             elif rng.random() < 0.5:
-                outbox.on_taken(frames.Ack(frame.position))
+                outbox.on_ack(frames.Ack(frame.position))
 
     for _ in range(400):
         event = like(rng, event) if rng.random() < 0.8 else random_event(rng)

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 import contrada
 import contrada.testing
 from contrada.cli.main import _contrada
-from contrada.client.driving.plug import Plug
+from contrada.client.driving.client_socket import ClientSocket
 from contrada.protocol.address import Address
 
 FAR = "broker.invalid:7470"
@@ -21,13 +21,13 @@ def guarded():
 @pytest.fixture(autouse=True)
 def dialled(guarded, monkeypatch):
     """The addresses that were asked for. Each leads to this test's broker, unresolved."""
-    asked, connect = [], Plug.connect
+    asked, connect = [], ClientSocket.connect
 
     async def redirect(address, context):
         asked.append(str(address))
         return await connect(Address.parse(guarded.url()), context)
 
-    monkeypatch.setattr(Plug, "connect", redirect)
+    monkeypatch.setattr(ClientSocket, "connect", redirect)
     monkeypatch.delenv("CONTRADA_CA", raising=False)
     monkeypatch.setenv("CONTRADA_TOKEN", "secret")
     return asked

@@ -5,7 +5,7 @@ from itertools import permutations
 
 import pytest
 
-from contrada.client.core.receiving.detector import Detector, Moment, Sighting
+from contrada.client.core.receiving.detector import Candidate, Detector, Moment
 
 WINDOW = 8
 END = Moment(10**6)
@@ -17,7 +17,7 @@ def stream(rng, parts):
     moments = sorted(Moment(time, rng.choice("abc"), n) for n, time in enumerate(times))
     choose = lambda: rng.sample(range(parts), rng.choice([1, 1, 2]))  # noqa: E731
     return [
-        Sighting(m, rng.randrange(2), dict.fromkeys(choose(), n)) for n, m in enumerate(moments)
+        Candidate(m, rng.randrange(2), dict.fromkeys(choose(), n)) for n, m in enumerate(moments)
     ]
 
 
@@ -87,8 +87,8 @@ def test_too_little_room_is_counted_and_never_fires_a_false_absence(seed):
 def test_a_late_event_starts_nothing_but_still_cancels():
     detector = Detector("absence", 2, WINDOW, 10)
     for time, key in [(1, "x"), (2, "y")]:
-        detector.add(Sighting(Moment(time), key, {0: key}))
+        detector.add(Candidate(Moment(time), key, {0: key}))
     assert (detector.advance(Moment(5)), detector.due_microseconds) == ([], 1 + WINDOW)
-    detector.add(Sighting(Moment(3), "x", {1: "x"}))
-    detector.add(Sighting(Moment(4), "z", {0: "z"}))
+    detector.add(Candidate(Moment(3), "x", {1: "x"}))
+    detector.add(Candidate(Moment(4), "z", {0: "z"}))
     assert (detector.advance(END), detector.late) == ([(("y",), 2, 2 + WINDOW)], 2)

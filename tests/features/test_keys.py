@@ -3,7 +3,7 @@
 import pytest
 
 import contrada
-from contrada.client.core.sending.transaction import Group
+from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.operations.publishing.handling import Handling
 from contrada.protocol.frames import Conflation, Loss
 from contrada.protocol.priorities import NORMAL
@@ -100,7 +100,7 @@ def test_nor_is_a_transactions_event_that_another_of_them_overtook():
     network = chain("b", "a", "c")
     subscriber = Subscriber(network, "b", conflation=Conflation(["k"], 30.0))
     (publisher := Publisher(network, "a")).publish(0, k="a")
-    group = Group(NORMAL)
+    group = TransactionBuffer(NORMAL)
     for n, key in enumerate("bac", 1):
         group.add({"n": n, "k": key}, None, None)
     publisher.session.commit(group)

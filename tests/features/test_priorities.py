@@ -45,7 +45,7 @@ def test_an_urgent_event_waits_behind_one_window_at_most(hop, backlog, urgent):
     network.wire(*hop).paused = True
     for n in range(100):
         send(publisher, n, backlog, SIZE)
-    assert publisher.session.outbox.lanes[backlog].unsent
+    assert publisher.session.outbox.send_queues[backlog].unsent
     send(publisher, 1000, urgent)
     network.wire(*hop).paused = False
     network.run_until(lambda: len(subscriber.received) == 101)

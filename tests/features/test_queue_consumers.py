@@ -20,9 +20,9 @@ def test_a_user_with_too_many_consumers_keeps_out_only_its_own_until_some_end():
 
     assert answered("greedy", range(MOST + 10)) == MOST
     assert answered("modest", [0]) == 1
-    assert leases.takers.crowded_users == {"greedy"}
+    assert leases.consumers.crowded_users == {"greedy"}
     for number in range(MOST):
         leases.on_left(Left("q", ConsumerAddress("a", number, "greedy")), 0.0)
     leases.sweep(0.1)
     assert answered("greedy", range(MOST, MOST + 10), serial=2) == 10
-    assert (leases.facts(0.1)["consumers"], leases.takers.crowded_users) == (11, set())
+    assert (leases.facts(0.1)["consumers"], leases.consumers.crowded_users) == (11, set())

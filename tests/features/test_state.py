@@ -8,7 +8,7 @@ import pytest
 
 import contrada
 import contrada.testing
-from contrada.client.core.receiving import sifting
+from contrada.client.core.receiving import conflation
 from contrada.covering.reserved import EXPIRES, FORGET, GROUP, KEY
 from contrada.protocol import frames
 from contrada.protocol.batch import Batch
@@ -298,7 +298,7 @@ def test_a_drain_sends_what_is_held_for_conflation():
 
 
 def test_a_conflated_reader_with_ever_new_keys_leaves_them_counted_as_unread(monkeypatch):
-    monkeypatch.setattr(sifting, "MAX_LATEST_SIZE", 5000)
+    monkeypatch.setattr(conflation, "MAX_LATEST_SIZE", 5000)
     network = chain("a")
     subscriber = Subscriber(network, "a", conflation=Conflation(["n"], 0.0))
     Publisher(network, "a").publish(*range(100), size=1000)

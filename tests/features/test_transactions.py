@@ -4,7 +4,7 @@ import pytest
 
 import contrada
 import contrada.testing
-from contrada.client.core.sending.transaction import Group
+from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.protocol.priorities import NORMAL
 from tests.network import Publisher, Subscriber, chain
 
@@ -90,7 +90,7 @@ def test_a_durable_reader_that_stops_half_way_gets_it_all_again(brokers, tmp_pat
 
 
 def commit_three(publisher):
-    group = Group(NORMAL)
+    group = TransactionBuffer(NORMAL)
     for n in range(3):
         group.add({"n": n}, None, None)
     publisher.session.commit(group)

@@ -13,8 +13,8 @@ import trio
 
 import contrada
 import contrada.testing
+from contrada.client.api.selecting import as_filter
 from contrada.client.core import fields, typed
-from contrada.client.faces.selecting import as_filter
 
 
 class Side(enum.Enum):

@@ -2,7 +2,7 @@
 
 import time
 
-from contrada.client.core import redial
+from contrada.client.core import backoff
 from contrada.gateways.federation import importer, interest
 from contrada.router.core.edge import absences, certainty
 from contrada.router.core.routing import peers
@@ -28,4 +28,4 @@ def prepare_all(*steps):
 
 
 def redial_hastily():
-    redial._LONGEST_SECONDS = peers.LONGEST_REDIAL_SECONDS = 0.2
+    backoff._LONGEST_SECONDS = peers.LONGEST_REDIAL_SECONDS = 0.2

@@ -15,7 +15,7 @@ from contrada.protocol import frames, wire
 from contrada.protocol.address import Address
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.federation import DURABLES, GAP, GAPS
-from contrada.protocol.tls import calling_card
+from contrada.protocol.tls import peer_server_name
 from tests.federation.world import ADMIN, World, ask_over, read
 from tests.forking import run
 from tests.processes import PATIENCE_SECONDS, wait_until
@@ -190,7 +190,7 @@ def context_of(world, owner):
 
 
 def open_to_shop(world, context, calls_itself, broker="hub", session=None):
-    name = calling_card(calls_itself) if calls_itself else "localhost"
+    name = peer_server_name(calls_itself) if calls_itself else "localhost"
     plain = socket.create_connection(Address.parse(world.urls["shop", broker]), PATIENCE_SECONDS)
     return context.wrap_socket(plain, server_hostname=name, session=session)
 

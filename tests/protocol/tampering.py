@@ -10,7 +10,7 @@ import random
 import tempfile
 from pathlib import Path
 
-from contrada.client.core.receiving.terms import Terms
+from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.session import Session
 from contrada.covering.advertisement import ANYTHING
 from contrada.covering.filter import EVERYTHING
@@ -140,7 +140,9 @@ def _describe(frame):
 
 def _steps(network, session, turn, inboxes, shares):
     def subscribe(text, **terms):
-        return lambda: inboxes.append(session.subscribe([text], Terms(**terms), network.now)[0])
+        return lambda: inboxes.append(
+            session.subscribe([text], SubscriptionSpec(**terms), network.now)[0]
+        )
 
     def publish(priority, marks):
         return lambda: session.publish({"n": turn, "k": "x"}, b"p", priority, marks)

@@ -58,7 +58,7 @@ class Toil:
 def burst(publisher, numbers, retained=False):
     for n in numbers:
         marks = {KEY: str(n)} if retained else None
-        publisher.session.publish({"n": n, "zero": 0}, None, marks=marks)
+        publisher.session.publish({"n": n, "zero": 0}, None, reserved=marks)
 
 
 @pytest.mark.parametrize("on_disk", [False, True], ids=["in memory", "on disk"])
@@ -147,7 +147,7 @@ def test_events_age_by_exactly_as_long_as_matching_keeps_them(home, on_disk, mon
     toil, marks = Toil(network, monkeypatch), {EXPIRES: microseconds(network.now.wall + 10**6)}
     for numbers in (range(100), range(100, 200)):
         for n in numbers:
-            publisher.session.publish({"n": n, "zero": 0}, None, marks=marks)
+            publisher.session.publish({"n": n, "zero": 0}, None, reserved=marks)
         toil.run_until_held("a")
     toil.run()
     toil.check_that_nobody_noticed()

@@ -5,7 +5,7 @@ from itertools import permutations
 
 import pytest
 
-from contrada.client.core.receiving.terms import Terms
+from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.session import Session
 from contrada.covering.reserved import EXPIRES, KEY
 from contrada.gateways.cursors import CursorsInMemory
@@ -127,7 +127,7 @@ def test_a_replay_and_a_time_to_live_count_seconds_that_really_passed(tmp_path, 
 def test_a_durable_start_outlasts_its_clients_clock_being_set_back(local):
     network, state = chain("a", "b"), CursorsInMemory()
     (publisher := Publisher(network, "a")).publish(0)
-    terms = Terms("d", local=local, asks_clocks=True)
+    terms = SubscriptionSpec("d", local=local, asks_clocks=True)
     for name, skew in [("first", 0), ("second", -DAY)]:
         network.advance(1)
         network.skews[None] = skew

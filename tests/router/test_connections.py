@@ -88,7 +88,7 @@ def test_a_client_notices_a_silent_broker():
 def flood(network, publisher, count):
     sent = 0
     while sent < count and publisher.outbox.held < 20:
-        publisher.publish({"n": publisher.outbox.lanes[NORMAL].published}, bytes(100_000))
+        publisher.publish({"n": publisher.outbox.send_queues[NORMAL].published}, bytes(100_000))
         sent += 1
         network.settle()
     return sent
@@ -112,8 +112,11 @@ def test_a_slow_reader_holds_the_publisher_back_and_loses_nothing(congested):
     while events := network.read(subscriber, inbox):
         received += [event["n"] for event in events]
         network.settle()
-    assert received == list(range(publisher.outbox.lanes[NORMAL].published))
-    assert publisher.outbox.lanes[NORMAL].acknowledged == publisher.outbox.lanes[NORMAL].published
+    assert received == list(range(publisher.outbox.send_queues[NORMAL].published))
+    assert (
+        publisher.outbox.send_queues[NORMAL].acknowledged
+        == publisher.outbox.send_queues[NORMAL].published
+    )
 
 
 def test_heartbeats_and_subscriptions_pass_a_full_queue(congested):
@@ -129,13 +132,16 @@ def test_heartbeats_and_subscriptions_pass_a_full_queue(congested):
 def test_a_reader_that_stalls_lets_the_others_go_on_and_catches_up_later(congested):
     network, publisher, subscriber, inbox = congested
     network.advance(14.5)
-    assert publisher.outbox.lanes[NORMAL].acknowledged == publisher.outbox.lanes[NORMAL].published
+    assert (
+        publisher.outbox.send_queues[NORMAL].acknowledged
+        == publisher.outbox.send_queues[NORMAL].published
+    )
     assert network.routers["b"].status()["counters"]["clients_stalled"] == 1
     received = []
     while events := network.read(subscriber, inbox):
         received += [event["n"] for event in events]
         network.settle()
-    assert received == list(range(publisher.outbox.lanes[NORMAL].published))
+    assert received == list(range(publisher.outbox.send_queues[NORMAL].published))
     assert not inbox.gaps
 
 

@@ -6,9 +6,9 @@ from itertools import count, pairwise
 import networkx
 import pytest
 
-from contrada.client.core.receiving.terms import Terms
+from contrada.client.api.surveys import gather
+from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.session import Session
-from contrada.client.faces.surveys import gather
 from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import Filter
 from contrada.errors import ProtocolError
@@ -60,7 +60,7 @@ class World:
     def subscriber(self, broker, filter):
         """Returns a function that gives the numbers so far."""
         node, numbers = self.client(broker), []
-        inbox, request = node.session.subscribe([filter], Terms(), node.now)
+        inbox, request = node.session.subscribe([filter], SubscriptionSpec(), node.now)
         self.answer(node, request)
 
         def received():
@@ -271,5 +271,7 @@ def test_a_link_that_became_slow_while_idle_holds_up_no_subscription():
     node.wake_writer()
     world.wait(1)
     reader = world.client("b")
-    _, request = reader.session.subscribe(["kind = 'bulk' OR n = 1"], Terms(), reader.now)
+    _, request = reader.session.subscribe(
+        ["kind = 'bulk' OR n = 1"], SubscriptionSpec(), reader.now
+    )
     assert world.answer(reader, request) < 3

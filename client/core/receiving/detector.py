@@ -1,8 +1,8 @@
 """Finding composite events among simple ones. A pure machine: its only time is what it is told.
 
-Sightings come in any order, and wait. `advance` promises that none at or before a horizon is still
-to come, and those are then taken in order. So the result depends on the events alone, and not on
-how they arrived. A sighting that breaks the promise is late.
+Candidate events come in any order, and wait. `advance` gives a watermark, which promises that no
+event at or before it is still to come. Those that wait are then taken in order. So the result
+depends on the events alone, and not on how they arrived. An event that breaks the promise is late.
 
 - A sequence or an all_of is complete at the first event that allows it. It takes the earliest
   events that will do, part by part, and uses them up.
@@ -32,14 +32,14 @@ BEGINNING = Moment(-1)
 
 
 @dataclass(order=True, slots=True)
-class Sighting:
+class Candidate:
     moment: Moment
     key: Hashable = field(compare=False)
     parts: Mapping[int, Any] = field(compare=False)
     """For each part that it matches, what stands for it in a result."""
 
 
-class Found(NamedTuple):
+class Detection(NamedTuple):
     values: tuple[Any, ...]
     start_microseconds: int
     end_microseconds: int
@@ -48,18 +48,18 @@ class Found(NamedTuple):
 class Detector:
     def __init__(self, shape: Shape, parts: int, window_microseconds: int, max_held: int) -> None:
         self.late = self.evicted = 0
-        self.horizon = BEGINNING
+        self.watermark = BEGINNING
         self._shape = shape
         self._parts = parts
         self._window = window_microseconds
         self._max_held = max_held
         self._reached = BEGINNING
-        """Past the horizon only if too many had to wait."""
-        self._waiting: list[Sighting] = []
-        self._open: OrderedDict[Moment, Sighting] = OrderedDict()
-        self._queues: dict[tuple[Hashable, int], OrderedDict[Moment, Sighting]] = {}
+        """Past the watermark only if too many had to wait."""
+        self._waiting: list[Candidate] = []
+        self._open: OrderedDict[Moment, Candidate] = OrderedDict()
+        self._queues: dict[tuple[Hashable, int], OrderedDict[Moment, Candidate]] = {}
         """The open ones by key and part, with none empty."""
-        self._found: list[Found] = []
+        self._found: list[Detection] = []
 
     @property
     def held(self) -> int:
@@ -67,28 +67,28 @@ class Detector:
 
     @property
     def due_microseconds(self) -> int | None:
-        """Nothing can be found until the horizon passes this. None if it takes another event."""
+        """Nothing can be found until the watermark passes this. None if it takes another event."""
         times = [self._waiting[0].moment.microseconds] if self._waiting else []
         if self._shape == "absence" and self._open:
             times.append(next(iter(self._open)).microseconds + self._window)
         return min(times, default=None)
 
-    def add(self, sighting: Sighting) -> None:
-        if sighting.moment <= self._reached:
+    def add(self, candidate: Candidate) -> None:
+        if candidate.moment <= self._reached:
             self.late += 1
-            if self._shape == "absence" and 1 in sighting.parts:
-                self._cancel_before(sighting)
+            if self._shape == "absence" and 1 in candidate.parts:
+                self._cancel_before(candidate)
             return
-        heapq.heappush(self._waiting, sighting)
+        heapq.heappush(self._waiting, candidate)
         if len(self._waiting) > self._max_held:
             self._take(heapq.heappop(self._waiting))
 
-    def advance(self, horizon: Moment) -> list[Found]:
+    def advance(self, watermark: Moment) -> list[Detection]:
         """All that has been found since the last call."""
-        self.horizon = horizon = max(horizon, self.horizon)
-        while self._waiting and self._waiting[0].moment <= horizon:
+        self.watermark = watermark = max(watermark, self.watermark)
+        while self._waiting and self._waiting[0].moment <= watermark:
             self._take(heapq.heappop(self._waiting))
-        self._reach(horizon)
+        self._reach(watermark)
         found, self._found = self._found, []
         return found
 
@@ -100,33 +100,33 @@ class Detector:
             if (end := start + self._window) >= moment.microseconds:
                 return
             self._close(oldest)
-            if self._shape == "absence" and end < self.horizon.microseconds:
-                self._found.append(Found((oldest.parts[0],), start, end))
+            if self._shape == "absence" and end < self.watermark.microseconds:
+                self._found.append(Detection((oldest.parts[0],), start, end))
             elif self._shape == "absence":
                 self.evicted += 1  # What would cancel it may yet come.
 
-    def _take(self, sighting: Sighting) -> None:
-        self._reach(sighting.moment)
+    def _take(self, candidate: Candidate) -> None:
+        self._reach(candidate.moment)
         if self._shape == "absence":
-            if 1 in sighting.parts:
-                self._cancel_before(sighting)
-            if 0 in sighting.parts:
-                self._keep(sighting)
+            if 1 in candidate.parts:
+                self._cancel_before(candidate)
+            if 0 in candidate.parts:
+                self._keep(candidate)
         else:
-            self._keep(sighting)
-            key = sighting.key
+            self._keep(candidate)
+            key = candidate.key
             if chosen := self._chain(key) if self._shape == "sequence" else self._assign(key, []):
                 for each in chosen:
                     self._close(each)
                 values = tuple(each.parts[part] for part, each in enumerate(chosen))
                 start = min(chosen).moment.microseconds
-                self._found.append(Found(values, start, sighting.moment.microseconds))
+                self._found.append(Detection(values, start, candidate.moment.microseconds))
         if len(self._open) > self._max_held:
             self._close(next(iter(self._open.values())))
             self.evicted += 1
 
-    def _chain(self, key: Hashable) -> list[Sighting] | None:
-        chosen: list[Sighting] = []
+    def _chain(self, key: Hashable) -> list[Candidate] | None:
+        chosen: list[Candidate] = []
         for part in range(self._parts):
             # The chain so far is the earliest there will ever be. What precedes it cannot follow.
             while (first := self._first(key, part)) and chosen and first <= chosen[-1]:
@@ -136,7 +136,7 @@ class Detector:
             chosen.append(first)
         return chosen
 
-    def _assign(self, key: Hashable, chosen: list[Sighting]) -> list[Sighting] | None:
+    def _assign(self, key: Hashable, chosen: list[Candidate]) -> list[Candidate] | None:
         """An event may match several parts, so a choice may have to be taken back."""
         if len(chosen) == self._parts:
             return chosen
@@ -148,25 +148,27 @@ class Detector:
                 return whole
         return None
 
-    def _cancel_before(self, sighting: Sighting) -> None:
-        while (first := self._first(sighting.key, 0)) and first < sighting:
+    def _cancel_before(self, candidate: Candidate) -> None:
+        while (first := self._first(candidate.key, 0)) and first < candidate:
             self._close(first)
 
-    def _first(self, key: Hashable, part: int) -> Sighting | None:
+    def _first(self, key: Hashable, part: int) -> Candidate | None:
         queue = self._queues.get((key, part))
         return next(iter(queue.values())) if queue else None
 
-    def _keep(self, sighting: Sighting) -> None:
-        self._open[sighting.moment] = sighting
-        for part in sighting.parts:
-            self._queues.setdefault((sighting.key, part), OrderedDict())[sighting.moment] = sighting
+    def _keep(self, candidate: Candidate) -> None:
+        self._open[candidate.moment] = candidate
+        for part in candidate.parts:
+            self._queues.setdefault((candidate.key, part), OrderedDict())[candidate.moment] = (
+                candidate
+            )
 
-    def _close(self, sighting: Sighting) -> None:
-        del self._open[sighting.moment]
-        for part in sighting.parts:
-            self._unqueue(sighting, part)
+    def _close(self, candidate: Candidate) -> None:
+        del self._open[candidate.moment]
+        for part in candidate.parts:
+            self._unqueue(candidate, part)
 
-    def _unqueue(self, sighting: Sighting, part: int) -> None:
-        queue = self._queues.get((sighting.key, part))
-        if queue and queue.pop(sighting.moment, None) and not queue:
-            del self._queues[sighting.key, part]
+    def _unqueue(self, candidate: Candidate, part: int) -> None:
+        queue = self._queues.get((candidate.key, part))
+        if queue and queue.pop(candidate.moment, None) and not queue:
+            del self._queues[candidate.key, part]

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from contrada.client.core.receiving.conflation import Conflater, NewestVersions, skip
 from contrada.client.core.receiving.cursor import Cursor, Gap, Spans, Start
-from contrada.client.core.receiving.ledger import (
+from contrada.client.core.receiving.spec import SubscriptionSpec
+from contrada.client.core.receiving.tracker import (
     MAX_UNACKNOWLEDGED,
     REMEMBERED_AHEAD,
-    Ledger,
+    AckTracker,
     Step,
 )
-from contrada.client.core.receiving.sifting import Latest, Versions, skip
-from contrada.client.core.receiving.terms import Terms
 from contrada.client.core.sending.outbox import Counts
 from contrada.covering.reserved import EXPIRES
 from contrada.errors import Error, InputError, ProtocolError
@@ -48,14 +48,19 @@ class Arrival(NamedTuple):
 
 class Inbox:
     def __init__(
-        self, number: int, filters: list[str], start: Start, ledger: Ledger | None, terms: Terms
+        self,
+        number: int,
+        filters: list[str],
+        start: Start,
+        tracker: AckTracker | None,
+        spec: SubscriptionSpec,
     ) -> None:
         self.number = number
         self.filters = filters
-        self.terms = terms
-        self.ledger = ledger
-        self.start = ledger.start if ledger else start
-        self.cursor = ledger.cursor.copy() if ledger else Cursor({}, Spans())
+        self.spec = spec
+        self.tracker = tracker
+        self.start = tracker.start if tracker else start
+        self.cursor = tracker.cursor.copy() if tracker else Cursor({}, Spans())
         """Its positions are those of what has arrived, and its spans of what has been unpacked."""
         self.pending_streams: set[str] = set()
         self.gaps: list[Gap] = []
@@ -63,8 +68,8 @@ class Inbox:
         self.guard: Callable[[Callable[[], None]], object] = lambda action: action()
         """Runs what `Event.ack` does, which any thread may call."""
         self.reply: Replier | None = None
-        self.running = ledger.running if ledger else []
-        self.was_served = bool(ledger and not ledger.is_new)
+        self.running = tracker.running if tracker else []
+        self.was_served = bool(tracker and not tracker.is_new)
         self.is_served = self.paused = False
         self.updated_after: Counts = ()
         self.unread_bytes = self.expired = 0
@@ -75,9 +80,9 @@ class Inbox:
         self._events: list[Event] = []
         self._last_read: list[Event] = []
         self._may_expire = False
-        self._versions = Versions() if terms.current else None
-        self._latest = Latest(terms.conflation.attributes) if terms.conflation else None
-        self._ahead = dict.fromkeys(ledger.ahead if ledger else ()) if terms.conflation else None
+        self._versions = NewestVersions() if spec.current else None
+        self._latest = Conflater(spec.conflation.attributes) if spec.conflation else None
+        self._ahead = dict.fromkeys(tracker.ahead if tracker else ()) if spec.conflation else None
         self.has_warned = False
 
     @property
@@ -118,7 +123,7 @@ class Inbox:
             self.cursor.positions.pop(stream, None)
         else:
             self.cursor.positions[stream] = position
-        if self.ledger:
+        if self.tracker:
             self._queue_step(Step(stream, position))
 
     def miss(self, stream: str, loss: Loss) -> Gap | None:
@@ -137,8 +142,8 @@ class Inbox:
     def _forget_epoch(self, broker: str) -> None:
         """Or each broker that it resumes at would ask after that one again."""
         self.running = [each for each in self.running if each[0] != broker]
-        if self.ledger:
-            self.ledger.note_running(self.running)
+        if self.tracker:
+            self.tracker.note_running(self.running)
 
     def _queue_step(self, step: Step) -> None:
         if not step.merges_into(reversed(self._arrivals.get(priority_of(step.origin), ()))):
@@ -153,14 +158,14 @@ class Inbox:
 
     def take_unpacked(self) -> Event | None:
         """As `read`, in the usual case that taking the next event changes nothing else."""
-        if self._events and not (self.ledger or self._may_expire):
+        if self._events and not (self.tracker or self._may_expire):
             return self._events.pop()
         return None
 
     def read(self, many: bool, steady: float) -> list[Event]:
         """The next event, or the next that came together. Empty if it has to wait."""
-        if self.ledger:
-            self._settle(self.ledger)
+        if self.tracker:
+            self._settle(self.tracker)
         while True:
             if not self._events and not self._refill(many):
                 if self.end:
@@ -172,13 +177,13 @@ class Inbox:
                 events = [self._events.pop()]
             if not self._may_expire or (events := self._unexpired(events, steady)):
                 break
-        if self.ledger:
+        if self.tracker:
             self._last_read = events.copy()
         return events
 
     def put_back(self, events: list[Event]) -> None:
         """These, the last to be read, are not done, and are read next."""
-        if self.ledger:
+        if self.tracker:
             del self._last_read[-len(events) :]
             self._events += reversed(events)
 
@@ -187,13 +192,13 @@ class Inbox:
         self.unread_bytes = 0
         self._arrivals, self._events, self._latest = {}, [], None
         self.save(cleanly)
-        self.ledger = None
+        self.tracker = None
 
     def save(self, last_read_is_done: bool = False) -> None:
-        if self.ledger:
+        if self.tracker:
             if last_read_is_done:
                 self._finish_last_read()
-            self.ledger.save()
+            self.tracker.save()
 
     def _refill(self, many: bool) -> bool:
         latest = self._latest
@@ -220,18 +225,18 @@ class Inbox:
             return self._unpack(item)
         if item.splits:
             self.cursor.spans.split()
-        if self.ledger and not item.merges_into(reversed(self.ledger.steps)):
-            self.ledger.steps.append(item)
+        if self.tracker and not item.merges_into(reversed(self.tracker.steps)):
+            self.tracker.steps.append(item)
         return []
 
     def _unexpired(self, events: list[Event], steady: float) -> list[Event]:
         kept = []
         for event in events:
-            deadline, source = event._mark(EXPIRES), event._source
+            deadline, source = event._reserved(EXPIRES), event._source
             # A transaction that has begun to be read is read to its end.
             if type(deadline) is not int or deadline > source.clock_offset + steady * 1e6:
                 kept.append(event)
-                if event.transaction and not self.terms.one_by_one:
+                if event.transaction and not self.spec.one_by_one:
                     source.clock_offset = -math.inf
             else:
                 self.expired += 1
@@ -239,15 +244,15 @@ class Inbox:
         return kept
 
     def _finish_last_read(self) -> None:
-        for event in () if self.terms.manual_ack else self._last_read:
+        for event in () if self.spec.manual_ack else self._last_read:
             event.ack()
         self._last_read = []
 
-    def _settle(self, ledger: Ledger) -> None:
+    def _settle(self, tracker: AckTracker) -> None:
         self._finish_last_read()
         if not (self._events or self._latest):
-            ledger.save()
-            if ledger.events_held - 1 > MAX_UNACKNOWLEDGED:
+            tracker.save()
+            if tracker.events_held - 1 > MAX_UNACKNOWLEDGED:
                 raise InputError(
                     f"over {MAX_UNACKNOWLEDGED:,} events follow one that is not acknowledged: "
                     "call ack() on every event"
@@ -268,8 +273,8 @@ class Inbox:
             events = self._unseen(arrival, events)
         if self._versions:
             events = [event for event in events if not self._versions.is_stale(event)]
-        if self.ledger:
-            self._record(self.ledger, arrival, events)
+        if self.tracker:
+            self._record(self.tracker, arrival, events)
         return events
 
     def _unseen(self, arrival: Arrival, events: list[Event]) -> list[Event]:
@@ -290,7 +295,7 @@ class Inbox:
             spans.extend(stamp, stamp.number + events[0]._offset, stamp.number + events[-1]._offset)
         return events
 
-    def _record(self, ledger: Ledger, arrival: Arrival, events: list[Event]) -> None:
+    def _record(self, tracker: AckTracker, arrival: Arrival, events: list[Event]) -> None:
         stamp, retained = arrival.stamp, arrival.delivery.retained
         is_ahead = arrival.is_ahead
         is_one = retained or bool(events and events[0].transaction and not is_ahead)
@@ -300,15 +305,15 @@ class Inbox:
             step = Step(stamp.stream, after, False, stamp, numbers, moves=not is_one, is_event=True)
             if is_ahead:
                 step.position, step.is_ahead = arrival.end, True
-            ledger.steps.append(step)
+            tracker.steps.append(step)
             event._acknowledge = partial(self._acknowledge, step)
-        ledger.events_held += len(events)
-        ledger.steps.append(last := Step(stamp.stream, arrival.end))
+        tracker.events_held += len(events)
+        tracker.steps.append(last := Step(stamp.stream, arrival.end))
         if is_one and not retained:
             last.stamp = stamp
             last.numbers = stamp.number + events[0]._offset, stamp.number + events[-1]._offset
 
     def _acknowledge(self, step: Step, by_application: bool) -> None:
         step.done = True
-        if by_application and self.terms.manual_ack:
+        if by_application and self.spec.manual_ack:
             self.guard(self.save)

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from contrada.client.core.receiving.cursor import Gap, Start
 from contrada.client.core.receiving.inbox import Arrival, Inbox
-from contrada.client.core.receiving.ledger import Ledger
-from contrada.client.core.receiving.terms import Terms
+from contrada.client.core.receiving.spec import SubscriptionSpec
+from contrada.client.core.receiving.tracker import AckTracker
 from contrada.client.core.requests import Request, Requests
 from contrada.client.core.sending.outbox import Counts
 from contrada.client.core.state import State
@@ -74,24 +74,26 @@ class Subscribing:
 
     # For the application
 
-    def subscribe(self, filters: list[str], terms: Terms, now: Instant) -> tuple[Inbox, Request]:
-        began = now.steady - (terms.replay_seconds or 0)
-        start = Start(began, terms.since_microseconds, terms.clocks)
-        ledger = terms.ledger
-        if terms.durable is not None:
-            ledger = Ledger(terms.durable, self._state_for(terms.durable), start, now)
-        elif ledger and ledger.is_new and terms.clocks:
-            ledger.note_start(replace(ledger.start, clocks=terms.clocks))
-        inbox = Inbox(next(self._numbers), filters, start, ledger, terms)
+    def subscribe(
+        self, filters: list[str], spec: SubscriptionSpec, now: Instant
+    ) -> tuple[Inbox, Request]:
+        began = now.steady - (spec.replay_seconds or 0)
+        start = Start(began, spec.since_microseconds, spec.clocks)
+        tracker = spec.tracker
+        if spec.durable is not None:
+            tracker = AckTracker(spec.durable, self._state_for(spec.durable), start, now)
+        elif tracker and tracker.is_new and spec.clocks:
+            tracker.note_start(replace(tracker.start, clocks=spec.clocks))
+        inbox = Inbox(next(self._numbers), filters, start, tracker, spec)
         inbox.reply = self.reply
-        if not (inbox.was_served or terms.replay_seconds):
-            inbox.running = _merged(self._known_running, terms.running or self._known_running)
-            if ledger and terms.running:
-                ledger.note_running(inbox.running)
+        if not (inbox.was_served or spec.replay_seconds):
+            inbox.running = _merged(self._known_running, spec.running or self._known_running)
+            if tracker and spec.running:
+                tracker.note_running(inbox.running)
         self._inboxes[inbox.number] = inbox
-        if ledger:
-            self._durables[ledger.name] = inbox
-        return inbox, self._open(inbox, terms.looks_back or inbox.was_served, terms.local, now)
+        if tracker:
+            self._durables[tracker.name] = inbox
+        return inbox, self._open(inbox, spec.looks_back or inbox.was_served, spec.local, now)
 
     def update(self, inbox: Inbox, filters: list[str], published: Counts) -> Request:
         """It waits for the client's own earlier events, which were meant for the old filters."""
@@ -104,7 +106,7 @@ class Subscribing:
                 inbox.filters = old
 
         return self._requests.make(
-            lambda number: _subscribe(number, inbox, inbox.terms.local, None),
+            lambda number: _subscribe(number, inbox, inbox.spec.local, None),
             undo_if_refused,
             after_events=published,
         )
@@ -114,11 +116,11 @@ class Subscribing:
         if self._inboxes.pop(inbox.number, None) is None:
             return None
         self._paused.pop(inbox, None)
-        if inbox.ledger:
-            del self._durables[inbox.ledger.name]
+        if inbox.tracker:
+            del self._durables[inbox.tracker.name]
         self._unread_bytes -= inbox.unread_bytes
         request = self._requests.make(
-            lambda number: [frames.Unsubscribe(number, inbox.number, inbox.terms.local)],
+            lambda number: [frames.Unsubscribe(number, inbox.number, inbox.spec.local)],
             after_events=inbox.updated_after,
         )
         inbox.close(ClosedError("the subscription is closed"), cleanly)
@@ -130,7 +132,7 @@ class Subscribing:
     def delete_durable(self, name: str) -> bool:
         if (state := self._state_for(name)).load_cursor(name) is not None:
             with contextlib.suppress(FileError):  # A damaged one can still be deleted.
-                self.release(Ledger(name, state, Start(0), Instant(0, 0)).identity)
+                self.release(AckTracker(name, state, Start(0), Instant(0, 0)).identity)
         return state.delete_cursor(name)
 
     def release(self, identity: str, local: bool = True) -> Request:
@@ -177,7 +179,7 @@ class Subscribing:
         # The state file is about to close. What is read from here on comes again next time.
         self.save()
         for inbox in self._durables.values():
-            inbox.ledger = None
+            inbox.tracker = None
         self._durables.clear()
 
     def take_ended(self) -> list[Inbox]:
@@ -190,8 +192,8 @@ class Subscribing:
             self._has_beaten = False
             self._served_at.append(now)
             for inbox in self._durables.values():
-                if inbox.ledger and inbox.is_served:
-                    inbox.ledger.note_served(self._served_at[0].wall)
+                if inbox.tracker and inbox.is_served:
+                    inbox.tracker.note_served(self._served_at[0].wall)
 
     def beat(self) -> None:
         self._has_beaten = True
@@ -219,11 +221,11 @@ class Subscribing:
 
     def on_delivery(self, delivery: frames.Deliver, now: Instant) -> Iterator[Inbox]:
         stamp = frames.Stamp(self._prefix + delivery.stamp.stream, *delivery.stamp[1:])
-        share = (len(delivery.batch.body) + _DELIVERY_OVERHEAD) // max(1, len(delivery.targets))
+        consumer = (len(delivery.batch.body) + _DELIVERY_OVERHEAD) // max(1, len(delivery.targets))
         for number, positions in delivery.targets:
             # One that we have just closed may still be sent events.
             if inbox := self._inboxes.get(number):
-                size = share + _ARRIVAL_OVERHEAD + _BYTES_PER_POSITION * len(positions or ())
+                size = consumer + _ARRIVAL_OVERHEAD + _BYTES_PER_POSITION * len(positions or ())
                 inbox.put(Arrival(stamp, delivery, positions, size, now.steady))
                 self._unread_bytes += size
                 yield inbox
@@ -241,7 +243,7 @@ class Subscribing:
                 inbox.pending_streams.add(origin)
             else:
                 inbox.pending_streams.discard(origin)
-            if inbox.ledger:
+            if inbox.tracker:
                 yield inbox
 
     def _open(self, inbox: Inbox, resumes: bool, local: bool, now: Instant) -> Request:
@@ -257,11 +259,11 @@ class Subscribing:
                 if not inbox.was_served:
                     inbox.running = _merged(inbox.running, self._running)
                     # Each clock must stay with the epoch in which it was read.
-                    inbox.running = _merged(inbox.running, inbox.terms.running or inbox.running)
-                    if inbox.ledger:
-                        inbox.ledger.note_running(inbox.running)
+                    inbox.running = _merged(inbox.running, inbox.spec.running or inbox.running)
+                    if inbox.tracker:
+                        inbox.tracker.note_running(inbox.running)
                 inbox.was_served = inbox.is_served = True
-                if inbox.terms.asks_clocks and inbox.start.clocks is None:
+                if inbox.spec.asks_clocks and inbox.start.clocks is None:
                     self._ask_clocks(inbox)
                 inbox.pending_streams = {self._prefix + o for o in request.done.pending_streams}
             elif request.error and not inbox.end:
@@ -276,7 +278,7 @@ class Subscribing:
         age = microseconds(asked_at - inbox.start.steady)
 
         def note(request: Request) -> None:
-            if request.done and inbox.ledger:
+            if request.done and inbox.tracker:
                 took = microseconds(self.heard_at - asked_at) + 1
                 clocks = [
                     (name, max(0, facts["earlier"] - took))
@@ -284,7 +286,7 @@ class Subscribing:
                     if "earlier" in facts
                 ]
                 inbox.start = replace(inbox.start, clocks=clocks)
-                inbox.ledger.note_start(inbox.start)
+                inbox.tracker.note_start(inbox.start)
 
         self._requests.make(
             lambda n: [frames.Survey(n, frames.CLOCK, age)], note, needs_broker=True
@@ -297,13 +299,13 @@ class Subscribing:
             if origin.startswith(self._prefix)
         ]
         age = float(self._welcomed_at - inbox.start.steady)
-        since, terms = inbox.start.since_microseconds, inbox.terms
+        since, spec = inbox.start.since_microseconds, inbox.spec
         clocks = inbox.start.clocks
         away = min(age, self._away_seconds)
-        if inbox.ledger:
-            away = max(0.0, now.wall - inbox.ledger.served_wall)
+        if inbox.tracker:
+            away = max(0.0, now.wall - inbox.tracker.served_wall)
         return frames.Resume(
-            cursor, age, since, inbox.was_served, inbox.running, terms.current, clocks, away
+            cursor, age, since, inbox.was_served, inbox.running, spec.current, clocks, away
         )
 
     def _pause(self, inbox: Inbox, paused: bool) -> None:
@@ -345,9 +347,9 @@ def _subscribe(
 ) -> list[Frame]:
     pieces: Iterable[list[str]] = list(chunks(inbox.filters, len)) or [[]]
     *more, last = pieces
-    mailbox, conflation = inbox.terms.mailbox, inbox.terms.conflation
+    mailbox, conflation = inbox.spec.mailbox, inbox.spec.conflation
     subscribe = frames.Subscribe(request, inbox.number, last, local, resume, mailbox, conflation)
-    subscribe.may_return = inbox.terms.may_return
-    if inbox.ledger and inbox.terms.durable is not None:
-        subscribe.durable = inbox.ledger.identity
+    subscribe.may_return = inbox.spec.may_return
+    if inbox.tracker and inbox.spec.durable is not None:
+        subscribe.durable = inbox.tracker.identity
     return [*map(frames.MoreFilters, more), subscribe]

@@ -47,13 +47,13 @@ class Fencing:
         self._clock_less_steady = clock - microseconds(steady) if clock else None
         self._margin_seconds, self._refusals = _MARGIN_SECONDS, 0
 
-    def on_taken(self, taken: Ack, steady: float) -> None:
-        if not taken.clock:
+    def on_ack(self, ack: Ack, steady: float) -> None:
+        if not ack.clock:
             return
-        self._floor, self._refusals = max(self._floor, taken.clock), 0
-        self._clock_less_steady = taken.clock - microseconds(steady)
-        if taken.position >= self._unacknowledged.get(taken.priority, (0, 0))[0]:
-            self._unacknowledged.pop(taken.priority, None)
+        self._floor, self._refusals = max(self._floor, ack.clock), 0
+        self._clock_less_steady = ack.clock - microseconds(steady)
+        if ack.position >= self._unacknowledged.get(ack.priority, (0, 0))[0]:
+            self._unacknowledged.pop(ack.priority, None)
         if not self._unacknowledged:
             self._waiting_since = None
 

@@ -173,8 +173,8 @@ class Interest:
         return watch.request
 
     def _request(self, number: int, watch: _Watch) -> None:
-        terms = number, watch.serial, not watch.asked, watch.quenches
-        watch.request = self._requests.make(lambda n: [frames.Watch(n, *terms)])
+        spec = number, watch.serial, not watch.asked, watch.quenches
+        watch.request = self._requests.make(lambda n: [frames.Watch(n, *spec)])
         self.has_frames = not self._requests.offline
 
 

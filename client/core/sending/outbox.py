@@ -7,11 +7,17 @@ import cbor2
 
 from contrada.client.core.sending.clocks import Clocks
 from contrada.client.core.sending.fencing import Fencing
-from contrada.client.core.sending.lane import Lane
+from contrada.client.core.sending.pending_batch import (
+    BATCH_SIZE,
+    PendingBatch,
+    event_size,
+    excess,
+    overhead,
+)
 from contrada.client.core.sending.permission import Permission
-from contrada.client.core.sending.rows import Marks
-from contrada.client.core.sending.run import BATCH_SIZE, Run, event_size, excess, overhead
-from contrada.client.core.sending.transaction import Group
+from contrada.client.core.sending.rows import Reserved
+from contrada.client.core.sending.send_queue import SendQueue
+from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.client.core.state import Outgoing, State
 from contrada.covering.reserved import EXPIRES, FORGET, KEY
 from contrada.errors import BufferFullError, Error, EventError, RefusedError
@@ -41,9 +47,9 @@ class Outbox:
     def __init__(
         self, nonce: int, max_buffered: int, when_full: WhenFull, state: State | None
     ) -> None:
-        self.lanes = [Lane(nonce, priority, state) for priority in PRIORITIES]
-        earlier = {run.publisher for lane in self.lanes for run in lane.unsent}
-        self.clocks = Clocks(state, [lane.publisher for lane in self.lanes], earlier)
+        self.send_queues = [SendQueue(nonce, priority, state) for priority in PRIORITIES]
+        earlier = {run.publisher for queue in self.send_queues for run in queue.unsent}
+        self.clocks = Clocks(state, [queue.publisher for queue in self.send_queues], earlier)
         self.fencing = Fencing(self.clocks.highest_fence)
         self.expired = 0
         self.refusal: Error | None = None
@@ -61,30 +67,32 @@ class Outbox:
 
     @property
     def held(self) -> int:
-        low, normal, high = self.lanes
+        low, normal, high = self.send_queues
         return low.held + normal.held + high.held
 
     @property
     def dropped(self) -> int:
-        low, normal, high = self.lanes
+        low, normal, high = self.send_queues
         return low.dropped + normal.dropped + high.dropped
 
     @property
     def published(self) -> Counts:
-        return tuple([lane.published for lane in self.lanes])
+        return tuple([queue.published for queue in self.send_queues])
 
     def has_acknowledged(self, counts: Counts) -> bool:
-        return all(lane.acknowledged >= n for lane, n in zip(self.lanes, counts, strict=False))
+        return all(
+            queue.acknowledged >= n for queue, n in zip(self.send_queues, counts, strict=False)
+        )
 
     def is_full(self, priority: int) -> bool:
         """Each priority has its own room, so that a backlog never keeps urgent events out."""
-        lane = self.lanes[priority]
-        if lane.held < self._max_buffered and lane.held_bytes < MAX_BUFFERED_BYTES:
+        queue = self.send_queues[priority]
+        if queue.held < self._max_buffered and queue.held_bytes < MAX_BUFFERED_BYTES:
             return False
         return not (
             self.uses_reserve
-            and lane.held < self._max_buffered + RESERVE
-            and lane.held_bytes < 2 * MAX_BUFFERED_BYTES
+            and queue.held < self._max_buffered + RESERVE
+            and queue.held_bytes < 2 * MAX_BUFFERED_BYTES
         )
 
     # Taking events
@@ -93,58 +101,60 @@ class Outbox:
         self,
         event: Mapping[str, Any],
         payload: bytes | None,
-        offers: AdvertisementSet | None,
+        advertisements: AdvertisementSet | None,
         priority: int = NORMAL,
-        marks: Marks | None = None,
+        reserved: Reserved | None = None,
     ) -> bool:
-        """`offers` must admit it."""
-        encoder = (lane := self.lanes[priority]).encoder
+        """`advertisements` must admit it."""
+        encoder = (queue := self.send_queues[priority]).encoder
         full = self.is_full(priority)
         # Most events are like the one before, and need none of the checks below.
         if (
-            not (full or marks or self._checks_each)
+            not (full or reserved or self._checks_each)
             and payload is None
             and (usual := encoder.encode_usual(event))
-            and (offers is None or offers.plainly_admit(event))
-            and lane.extend(usual)
+            and (advertisements is None or advertisements.plainly_admit(event))
+            and queue.extend(usual)
         ):
             return True
         if full and self._when_full == "wait":
             return False
-        row, encoded = encoder.encode(event, marks)
-        if offers or self._permission.restricts:
-            self.check_rights(encoder.names, (row,), offers)
+        row, encoded = encoder.encode(event, reserved)
+        if advertisements or self._permission.restricts:
+            self.check_rights(encoder.names, (row,), advertisements)
         if payload is not None:
             payload = values.payload(payload)
         names = encoder.encoded_names
         if (size := event_size(encoded, payload) + overhead(names)) > self._max_event_size:
-            if len(own_names := (*event, *(marks or ()))) < len(encoder.names):
+            if len(own_names := (*event, *(reserved or ()))) < len(encoder.names):
                 # Other events' names may be all that takes it over the limit.
                 encoder.use_names(own_names)
-                return self.add(event, payload, offers, priority, marks)
+                return self.add(event, payload, advertisements, priority, reserved)
             raise EventError(self._too_large("an event", size))
         if size > BATCH_SIZE and (fault := excess(names, [encoded])):
             raise EventError(fault)
         if full or self._state:
-            self._make_way(lane, names, [(encoded, payload)])
-        lane.hold(lane.publisher, names, encoded, payload, None)
+            self._make_way(queue, names, [(encoded, payload)])
+        queue.hold(queue.publisher, names, encoded, payload, None)
         return True
 
-    def add_group(self, group: Group, offers: AdvertisementSet | None) -> bool:
+    def add_transaction(
+        self, group: TransactionBuffer, advertisements: AdvertisementSet | None
+    ) -> bool:
         if self.is_full(group.priority) and self._when_full == "wait":
             return False
         names, rows = group.table()
-        self.check_rights(names, rows, offers)
-        lane, encoded_names = self.lanes[group.priority], cbor2.dumps(names)
+        self.check_rights(names, rows, advertisements)
+        queue, encoded_names = self.send_queues[group.priority], cbor2.dumps(names)
         events = list(zip(map(cbor2.dumps, rows), group.payloads, strict=True))
         size = sum(event_size(*event) for event in events) + overhead(encoded_names)
         if size > self._max_event_size:
             raise EventError(self._too_large("a transaction", size))
         if fault := excess(encoded_names, [row for row, _ in events]):
             raise EventError(fault)
-        self._make_way(lane, encoded_names, events)
+        self._make_way(queue, encoded_names, events)
         for position, (row, payload) in enumerate(events):
-            lane.hold(lane.publisher, encoded_names, row, payload, position > 0)
+            queue.hold(queue.publisher, encoded_names, row, payload, position > 0)
         return True
 
     def add_forgetting(self, key: str, priority: int) -> bool:
@@ -152,87 +162,92 @@ class Outbox:
             raise RefusedError(self._permission.refusal)
         if self.is_full(priority) and self._when_full == "wait":
             return False
-        lane, row = self.lanes[priority], cbor2.dumps([key])
-        self._make_way(lane, _FORGETTING, [(row, None)])
-        lane.hold(lane.publisher, _FORGETTING, row, None, None)
+        queue, row = self.send_queues[priority], cbor2.dumps([key])
+        self._make_way(queue, _FORGETTING, [(row, None)])
+        queue.hold(queue.publisher, _FORGETTING, row, None, None)
         return True
 
     def check_rights(
-        self, names: tuple[str, ...], rows: Sequence[list[Any]], offers: AdvertisementSet | None
+        self,
+        names: tuple[str, ...],
+        rows: Sequence[list[Any]],
+        advertisements: AdvertisementSet | None,
     ) -> None:
-        if offers and not offers.admit(names, rows):
-            raise EventError(_unadvertised(offers))
+        if advertisements and not advertisements.admit(names, rows):
+            raise EventError(_unadvertised(advertisements))
         if not self._permission.admits(names, rows):
             raise RefusedError(self._permission.refusal)
 
-    def _make_way(self, lane: Lane, names: bytes, events: list[tuple[bytes, bytes | None]]) -> None:
-        if self._when_full == "raise" and self.is_full(lane.priority):
+    def _make_way(
+        self, queue: SendQueue, names: bytes, events: list[tuple[bytes, bytes | None]]
+    ) -> None:
+        if self._when_full == "raise" and self.is_full(queue.priority):
             raise BufferFullError(
-                f"{lane.held:,} events ({lane.held_bytes:,} bytes) are not yet acknowledged: "
+                f"{queue.held:,} events ({queue.held_bytes:,} bytes) are not yet acknowledged: "
                 "publish later, or raise max_buffered"
             )
         if self._state:
             stored = [
-                Outgoing(lane.published + position, lane.publisher, names, *event, position > 0)
+                Outgoing(queue.published + position, queue.publisher, names, *event, position > 0)
                 for position, event in enumerate(events)
             ]
-            self._state.add_events(lane.priority, stored)
+            self._state.add_events(queue.priority, stored)
             self.clocks.save()
-        while self.is_full(lane.priority):
-            lane.drop_oldest()
+        while self.is_full(queue.priority):
+            queue.drop_oldest()
 
     # Sending them
 
     def take_frames(self, now: Instant) -> list[Frame]:
         """All that the windows allow."""
         frames: list[Frame] = []
-        for lane in reversed(self.lanes):
-            if not lane.unsent:
+        for queue in reversed(self.send_queues):
+            if not queue.unsent:
                 continue
-            while lane.unsent and lane.may_send:
-                run = lane.unsent.popleft()
+            while queue.unsent and queue.may_send:
+                run = queue.unsent.popleft()
                 clock = 0
-                if run.has_mark(EXPIRES):
+                if run.has_name(EXPIRES):
                     clock = microseconds(self.clocks.for_deadlines(run.publisher, now.wall))
-                if self._is_fit(lane, run, clock):
-                    frames += lane.send(run, clock, self._fence(lane, run, now))
-            frames += lane.end_sending()
-            if lane.unsent:
+                if self._is_fit(queue, run, clock):
+                    frames += queue.send(run, clock, self._fence(queue, run, now))
+            frames += queue.end_sending()
+            if queue.unsent:
                 break
         return frames
 
-    def _fence(self, lane: Lane, run: Run, now: Instant) -> int:
-        if not (run.has_mark(KEY) or run.has_mark(FORGET)):
+    def _fence(self, queue: SendQueue, run: PendingBatch, now: Instant) -> int:
+        if not (run.has_name(KEY) or run.has_name(FORGET)):
             return 0
-        self.clocks.save(fence := self.fencing.fence(lane.priority, run.end, now.steady))
+        self.clocks.save(fence := self.fencing.fence(queue.priority, run.end, now.steady))
         return fence
 
-    def _is_fit(self, lane: Lane, run: Run, clock: int) -> bool:
+    def _is_fit(self, queue: SendQueue, run: PendingBatch, clock: int) -> bool:
         """If it is not, it has been dropped, or put back in pieces."""
         if clock and (good := unexpired(run.batch(), clock))[:1] != [0]:
             self.expired += (count := good[0] if good else len(run.rows))
-            lane.forget(run.split(count))
+            queue.forget(run.split(count))
             if not good:
                 return False
-        if (fault := self._fault(lane, run)) is None:
+        if (fault := self._fault(queue, run)) is None:
             return True
-        if len(run.rows) > 1 and not run.is_group:
-            lane.unsent.extendleft([run, run.split(len(run.rows) // 2)])
+        if len(run.rows) > 1 and not run.is_transaction:
+            queue.unsent.extendleft([run, run.split(len(run.rows) // 2)])
         else:
-            what = "a transaction" if run.is_group else "an event"
+            what = "a transaction" if run.is_transaction else "an event"
             self.refusal = RefusedError(f"{what} was dropped: {fault}")
-            lane.dropped += len(run.rows)
-            lane.forget(run)
+            queue.dropped += len(run.rows)
+            queue.forget(run)
         return False
 
-    def _fault(self, lane: Lane, run: Run) -> str | None:
-        """It may have been published offline, or to a broker with other terms."""
+    def _fault(self, queue: SendQueue, run: PendingBatch) -> str | None:
+        """It may have been published offline, or to a broker with other limits."""
         if (size := run.size + overhead(run.names)) > self._max_event_size:
             return self._too_large("an event", size)
         # A state file from release 0.1 may hold such an event.
         if self._state and size > BATCH_SIZE and (fault := excess(run.names, run.rows)):
             return fault
-        if run.first < self._permitted_from[lane.priority] and self._permission.restricts:
+        if run.first < self._permitted_from[queue.priority] and self._permission.restricts:
             names, rows, _ = (batch := run.batch()).contents
             may_forget = batch.forgets and self._permission.may_forget
             if not (may_forget or self._permission.admits(names, rows)):
@@ -247,26 +262,24 @@ class Outbox:
         self._checks_each = self._state is not None or not is_lenient
         self.retry()
 
-    def on_taken(self, taken: Ack) -> None:
-        self.lanes[taken.priority].on_taken(taken.position, self._durable)
+    def on_ack(self, ack: Ack) -> None:
+        self.send_queues[ack.priority].on_ack(ack.position, self._durable)
 
-    def on_unlogged(self, unlogged: Nack) -> None:
-        if unlogged.attempt != (lane := self.lanes[unlogged.priority]).attempt:
+    def on_nack(self, nack: Nack) -> None:
+        if nack.attempt != (queue := self.send_queues[nack.priority]).attempt:
             return
-        lane.start_over()
-        if not unlogged.clock:
-            self.refusal = RefusedError(
-                f"{unlogged.reason}; {self.held:,} events wait to be retried"
-            )
-            lane.suspended = True
+        queue.start_over()
+        if not nack.clock:
+            self.refusal = RefusedError(f"{nack.reason}; {self.held:,} events wait to be retried")
+            queue.suspended = True
 
     def retry(self) -> None:
-        for lane in self.lanes:
-            lane.suspended = False
+        for queue in self.send_queues:
+            queue.suspended = False
 
     def start_over(self) -> None:
-        for lane in self.lanes:
-            lane.start_over()
+        for queue in self.send_queues:
+            queue.start_over()
 
     def _too_large(self, what: str, size: int) -> str:
         return (
@@ -275,8 +288,8 @@ class Outbox:
         )
 
 
-def _unadvertised(offers: AdvertisementSet) -> str:
-    first, *others = offers.by_number.values()
+def _unadvertised(advertisements: AdvertisementSet) -> str:
+    first, *others = advertisements.by_number.values()
     what = str(first.filter)[:200]
     if first.attributes is not None:
         what += f", with no top-level attributes but {', '.join(sorted(first.attributes))[:200]}"

@@ -11,8 +11,8 @@ from typing import Any
 from contrada.client.core.requests import Request, Requests
 from contrada.client.core.sending.interest import Interest
 from contrada.client.core.sending.outbox import Counts, Outbox
-from contrada.client.core.sending.rows import Marks, RowEncoder
-from contrada.client.core.sending.transaction import Group
+from contrada.client.core.sending.rows import Reserved, RowEncoder
+from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.covering.advertisement import ANYTHING, Advertisement
 from contrada.covering.reserved import KEY, REPLY_TO
 from contrada.errors import ClosedError, Error
@@ -31,7 +31,7 @@ class Publishing:
         self._requests = requests
         self._fail = fail
         self._numbers = count()
-        self._offers = AdvertisementSet()
+        self._advertisements = AdvertisementSet()
         """What the application has advertised, once it is in force."""
         self._coming: set[int] = set()
         self._implicit: int | None = None
@@ -50,23 +50,23 @@ class Publishing:
             # Whatever an earlier process advertised, it checked its events against that.
             self._retiring[next(self._numbers)] = (ANYTHING, outbox.published)
 
-    def advertise(self, offer: Advertisement, quench: bool = False) -> tuple[int, Request]:
+    def advertise(self, advertisement: Advertisement, quench: bool = False) -> tuple[int, Request]:
         if quench:
             self.interest.check_room()
         self._coming.add(number := next(self._numbers))
 
         def take_effect(request: Request) -> None:
             if number in self._coming and not request.error:
-                self._offers.add(number, offer)
+                self._advertisements.add(number, advertisement)
                 if quench:
-                    self._quenching.add(number, offer)
+                    self._quenching.add(number, advertisement)
                     self.publish = self._publish_if_wanted
                 if (implicit := self._implicit) is not None:
                     self._implicit = None
                     self._retire(implicit, ANYTHING)
             self._coming.discard(number)
 
-        request = self._send(number, offer, take_effect)
+        request = self._send(number, advertisement, take_effect)
         if quench:
             self.interest.ask(number, quenches=True)
         return number, request
@@ -77,29 +77,37 @@ class Publishing:
             self._quenching.remove(number)
             if not self._quenching.by_number:
                 self.publish = self._publish
-        if number in self._offers.by_number:
-            return self._retire(number, self._offers.remove(number))
+        if number in self._advertisements.by_number:
+            return self._retire(number, self._advertisements.remove(number))
         if number in self._coming:
             self._coming.remove(number)
             return self._requests.make(lambda request: [Unadvertise(request, number)])
         return None
 
     def _publish(
-        self, event: Mapping[str, Any], payload: bytes | None, priority: int, marks: Marks | None
+        self,
+        event: Mapping[str, Any],
+        payload: bytes | None,
+        priority: int,
+        reserved: Reserved | None,
     ) -> bool:
-        if self._offers.by_number:
-            return self._outbox.add(event, payload, self._offers, priority, marks)
-        taken = self._outbox.add(event, payload, None, priority, marks)
+        if self._advertisements.by_number:
+            return self._outbox.add(event, payload, self._advertisements, priority, reserved)
+        taken = self._outbox.add(event, payload, None, priority, reserved)
         if taken and self._implicit is None:
             self._advertise_anything()
         return taken
 
     def _publish_if_wanted(
-        self, event: Mapping[str, Any], payload: bytes | None, priority: int, marks: Marks | None
+        self,
+        event: Mapping[str, Any],
+        payload: bytes | None,
+        priority: int,
+        reserved: Reserved | None,
     ) -> bool:
         # Retained values are for later subscribers too, and requests make their own inquiry.
-        if not (marks and (KEY in marks or REPLY_TO in marks)):
-            names, row = self._checked(event, marks)
+        if not (reserved and (KEY in reserved or REPLY_TO in reserved)):
+            names, row = self._checked(event, reserved)
             numbers = self._quenching.admitting(names, row)
             # The filters told for any one advertisement are all that could match its events.
             if any(self.interest.quenches(number, names, row) for number in numbers):
@@ -107,12 +115,14 @@ class Publishing:
                     values.payload(payload)
                 self.quenched += 1
                 return True
-        return self._publish(event, payload, priority, marks)
+        return self._publish(event, payload, priority, reserved)
 
-    def wanted(self, number: int, event: Mapping[str, Any], marks: Marks | None = None) -> bool:
+    def wanted(
+        self, number: int, event: Mapping[str, Any], reserved: Reserved | None = None
+    ) -> bool:
         self.watch(number)
-        names, row = self._checked(event, marks)
-        admitting = self._offers.admitting(names, row)
+        names, row = self._checked(event, reserved)
+        admitting = self._advertisements.admitting(names, row)
         return number not in admitting or self.interest.wants(number, names, row)
 
     def is_any_wanted(self, number: int) -> bool:
@@ -120,38 +130,42 @@ class Publishing:
         return self.interest.wants_any(number)
 
     def watch(self, number: int) -> Request | None:
-        if number not in self._offers.by_number:
+        if number not in self._advertisements.by_number:
             raise ClosedError("the advertisement is closed")
         return self.interest.ask(number)
 
-    def prepare_request(self, event: Mapping[str, Any], marks: Marks | None) -> bytes:
+    def prepare_request(self, event: Mapping[str, Any], reserved: Reserved | None) -> bytes:
         """Check and advertise it, and give it as the subject of a survey."""
-        names, row = self._checked(event, marks)
-        if not self._offers.by_number and self._implicit is None:
+        names, row = self._checked(event, reserved)
+        if not self._advertisements.by_number and self._implicit is None:
             self._advertise_anything()
         return Batch(contents=Contents(names, [row], None)).body
 
     def reply(
-        self, event: Mapping[str, Any], payload: bytes | None, priority: int, marks: Marks | None
+        self,
+        event: Mapping[str, Any],
+        payload: bytes | None,
+        priority: int,
+        reserved: Reserved | None,
     ) -> bool:
-        taken = self._outbox.add(event, payload, None, priority, marks)
+        taken = self._outbox.add(event, payload, None, priority, reserved)
         if taken and self._replies is None:
             self._replies = next(self._numbers)
             self._send_before_events(self._replies, REPLIES)
         return taken
 
     def _checked(
-        self, event: Mapping[str, Any], marks: Marks | None
+        self, event: Mapping[str, Any], reserved: Reserved | None
     ) -> tuple[tuple[str, ...], list[Any]]:
-        row, _ = self._encoder.encode(event, marks)
-        offers = self._offers if self._offers.by_number else None
-        self._outbox.check_rights(self._encoder.names, (row,), offers)
+        row, _ = self._encoder.encode(event, reserved)
+        advertisements = self._advertisements if self._advertisements.by_number else None
+        self._outbox.check_rights(self._encoder.names, (row,), advertisements)
         return self._encoder.names, row
 
-    def commit(self, group: Group) -> bool:
-        offers = self._offers if self._offers.by_number else None
-        taken = self._outbox.add_group(group, offers)
-        if taken and offers is None and self._implicit is None:
+    def commit(self, group: TransactionBuffer) -> bool:
+        advertisements = self._advertisements if self._advertisements.by_number else None
+        taken = self._outbox.add_transaction(group, advertisements)
+        if taken and advertisements is None and self._implicit is None:
             self._advertise_anything()
         return taken
 
@@ -163,14 +177,14 @@ class Publishing:
         """Tell a new connection's broker all that stands."""
         is_done = self._outbox.has_acknowledged
         self._retiring = {n: each for n, each in self._retiring.items() if not is_done(each[1])}
-        for number, offer in self._offers.by_number.items():
-            self._send_before_events(number, offer)
+        for number, advertisement in self._advertisements.by_number.items():
+            self._send_before_events(number, advertisement)
         if self._implicit is not None:
             self._send_before_events(self._implicit, ANYTHING)
         if self._replies is not None:
             self._send_before_events(self._replies, REPLIES)
-        for number, (offer, _) in self._retiring.items():
-            self._send_before_events(number, offer)
+        for number, (advertisement, _) in self._retiring.items():
+            self._send_before_events(number, advertisement)
             self._withdraw(number)
         self.interest.restore()
 
@@ -180,26 +194,26 @@ class Publishing:
         return [] if self._gate else self._outbox.take_frames(now)
 
     def _send(
-        self, number: int, offer: Advertisement, on_answer: Callable[[Request], None]
+        self, number: int, advertisement: Advertisement, on_answer: Callable[[Request], None]
     ) -> Request:
-        text, listed = str(offer.filter), offer.attributes
+        text, listed = str(advertisement.filter), advertisement.attributes
         attributes = None if listed is None else sorted(listed)
         return self._requests.make(lambda n: [Advertise(n, number, text, attributes)], on_answer)
 
-    def _send_before_events(self, number: int, offer: Advertisement) -> None:
+    def _send_before_events(self, number: int, advertisement: Advertisement) -> None:
         def check(request: Request) -> None:
             if request.error:
                 self._fail(request.error)
 
-        if not (request := self._send(number, offer, check)).answered:
+        if not (request := self._send(number, advertisement, check)).answered:
             self._gate.append(request)
 
-    def _retire(self, number: int, offer: Advertisement) -> Request:
+    def _retire(self, number: int, advertisement: Advertisement) -> Request:
         if self._requests.offline and len(self._retiring) >= _MAX_RETIRING_OFFLINE:
             # They would pile up for as long as the outage lasts. One wide one stands for the rest.
             self._retiring.popitem()
-            offer = ANYTHING
-        self._retiring[number] = (offer, self._outbox.published)
+            advertisement = ANYTHING
+        self._retiring[number] = (advertisement, self._outbox.published)
         return self._withdraw(number)
 
     def _withdraw(self, number: int) -> Request:

@@ -21,45 +21,45 @@ _SPARE_NAMES = 64
 _SUSPECT = re.compile(rb"[\xc2\xc3\xf9](?:(?<!\xf9)[\x49-\x5b]|(?<=\xf9)\x7e\x00)").search
 
 
-Marks = dict[str, object]
+Reserved = dict[str, object]
 
 
 class RowEncoder:
-    _marked_names: tuple[object, ...] | None
-    """The names and marks of the last event that had marks, all of which are among `names`."""
+    _names_with_reserved: tuple[object, ...] | None
+    """The names of the last event that had reserved attributes. All are among `names`."""
 
     def __init__(self) -> None:
         self.use_names(())
 
     def encode_usual(self, event: Mapping[str, Any]) -> bytes | None:
         """As `encode`, for a flat dict with the same names as the last. None for any other."""
-        if type(event) is not dict or tuple(event) != self._unmarked_names:
+        if type(event) is not dict or tuple(event) != self._plain_names:
             return None
         return _encode_scalars([*event.values()])
 
     def encode(
-        self, event: Mapping[str, Any], marks: Marks | None = None
+        self, event: Mapping[str, Any], reserved: Reserved | None = None
     ) -> tuple[list[Any], bytes]:
         """The event's plain values under `names`, which change if they must, and those encoded."""
         if type(event) is not dict and not isinstance(event, Mapping):
             raise EventError(f"an event is a mapping of names, not a {type(event).__name__}")
-        if (names := tuple(event)) == self._unmarked_names and not marks:
+        if (names := tuple(event)) == self._plain_names and not reserved:
             row = list(event.values())
-        elif marks and (names, *marks) == self._marked_names:
-            row = list(map({**event, **marks}.get, self.names))
+        elif reserved and (names, *reserved) == self._names_with_reserved:
+            row = list(map({**event, **reserved}.get, self.names))
         else:
             for name in IMPLICIT.intersection(own_names := names):
                 values.check_name(name)
-            if marks:
-                event, names = {**event, **marks}, (*names, *marks)
+            if reserved:
+                event, names = {**event, **reserved}, (*names, *reserved)
             new = [name for name in names if name not in self._name_set]
             if len(self.names) + len(new) > len(names) + _SPARE_NAMES:
                 self.use_names(names)
             elif new:
                 self.use_names((*self.names, *new))
             row = list(map(event.get, self.names))
-            if marks:
-                self._marked_names = (own_names, *marks)
+            if reserved:
+                self._names_with_reserved = (own_names, *reserved)
         if encoded := _encode_scalars(row):
             return row, encoded
         row = values.plain_row(row, self.names)
@@ -73,8 +73,8 @@ class RowEncoder:
                     values.check_name(name)
             encoded = cbor2.dumps([values.plain(name, name) for name in names])
         self.names, self._name_set, self.encoded_names = names, frozenset(names), encoded
-        self._unmarked_names = names if IMPLICIT.isdisjoint(names) else None
-        self._marked_names = None
+        self._plain_names = names if IMPLICIT.isdisjoint(names) else None
+        self._names_with_reserved = None
 
 
 def _encode_scalars(row: list[Any]) -> bytes | None:

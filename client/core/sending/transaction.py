@@ -6,7 +6,7 @@ on has to know of transactions to keep them whole.
 
 from typing import Any
 
-from contrada.client.core.sending.rows import Marks, RowEncoder
+from contrada.client.core.sending.rows import Reserved, RowEncoder
 from contrada.client.core.typed import Publishable, unwrap
 from contrada.covering.reserved import GROUP
 from contrada.errors import ClosedError, EventError
@@ -14,11 +14,11 @@ from contrada.protocol import values
 from contrada.protocol.limits import EVENT_SIZE_CEILING, MAX_BATCH_EVENTS
 
 
-class Group:
+class TransactionBuffer:
     def __init__(self, priority: int) -> None:
         self.priority = priority
         self.payloads: list[bytes | None] = []
-        self.marks: Marks = {GROUP: True}
+        self.reserved: Reserved = {GROUP: True}
         """For all its events."""
         self.is_open = True
         self._events: list[dict[str, Any]] = []
@@ -26,10 +26,10 @@ class Group:
         self._size = 0
         self._encoder = RowEncoder()
 
-    def add(self, event: Publishable, payload: bytes | None, marks: Marks | None) -> None:
+    def add(self, event: Publishable, payload: bytes | None, reserved: Reserved | None) -> None:
         if not self.is_open:
             raise ClosedError("the transaction is over: publish inside its block")
-        row, encoded = self._encoder.encode(*unwrap(event, marks))
+        row, encoded = self._encoder.encode(*unwrap(event, reserved))
         payload = None if payload is None else values.payload(payload)
         plain = {n: v for n, v in zip(self._encoder.names, row, strict=True) if v is not None}
         names = self._names | dict.fromkeys(plain)
@@ -48,5 +48,5 @@ class Group:
         self._names, self._size = names, size
 
     def table(self) -> tuple[tuple[str, ...], list[list[Any]]]:
-        names = (*map(str.__str__, self._names), *self.marks)
-        return names, [list(map((event | self.marks).get, names)) for event in self._events]
+        names = (*map(str.__str__, self._names), *self.reserved)
+        return names, [list(map((event | self.reserved).get, names)) for event in self._events]

@@ -25,7 +25,7 @@ from contrada.protocol.federation import NOTHING, VIA, not_via, via
 from contrada.protocol.priorities import priority_of
 from contrada.topology.model import Cluster, PeerCluster
 
-_KEPT_MARKS = (TYPE, EXPIRES, MQTT, PARTIAL)
+_KEPT_RESERVED = (TYPE, EXPIRES, MQTT, PARTIAL)
 _ORIGIN = re.compile(r"(\w[\w.-]{0,62})/\w[\w.-]{0,62}")
 _MAX_ID_LENGTH = 128
 
@@ -61,7 +61,7 @@ class Crossing:
     def has_relayed(self, events: list[Event]) -> bool:
         """Whether any of these, which were delivered together, was published beyond the peer."""
         own = f"{self.peer.name}/"
-        is_marked = FROM in events[0]._source.marks
+        is_marked = FROM in events[0]._source.reserved
         return is_marked and not all(event.origin.startswith(own) for event in events)
 
     def admits_origin(self, origin: str) -> bool:
@@ -133,8 +133,8 @@ class Translator:
         first, last_hop = events[0], VIA + self._crossing.peer.name
         kept = first._columns | {
             name: column
-            for name, column in first._source.marks.items()
-            if name in _KEPT_MARKS or (name.startswith(VIA) and name != last_hop)
+            for name, column in first._source.reserved.items()
+            if name in _KEPT_RESERVED or (name.startswith(VIA) and name != last_hop)
         }
         columns, transaction = list(kept.values()), first.transaction
         rows = [

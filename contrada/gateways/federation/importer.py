@@ -17,13 +17,13 @@ import trio
 
 from contrada.client.core.receiving.cursor import Gap
 from contrada.client.core.receiving.inbox import Inbox
-from contrada.client.core.receiving.terms import Terms
+from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.requests import Request
 from contrada.client.core.state import State
 from contrada.client.driving import clock
+from contrada.client.driving.client_socket import ClientSocket
 from contrada.client.driving.clock import now
 from contrada.client.driving.driver import Driver
-from contrada.client.driving.plug import Plug
 from contrada.covering.reserved import EXPIRES
 from contrada.errors import ClosedError, RefusedError
 from contrada.gateways.federation.crossing import Crossing, Oversized, Translator
@@ -54,7 +54,7 @@ from contrada.protocol.federation import (
     TO_DURABLES,
 )
 from contrada.protocol.priorities import NAMES, stream_name
-from contrada.protocol.tls import calling_card
+from contrada.protocol.tls import peer_server_name
 from contrada.router.core.edge.certainty import RETURN_SECONDS
 from contrada.router.server.broker import Server
 
@@ -71,7 +71,7 @@ _MAX_ECHOES = 1000
 _BYTES_PER_OWNER = 64
 
 # If it waited for far brokers, two gateways could each wait for the other's round.
-_TERMS = Terms(durable=CURSOR, local=True, one_by_one=True, asks_clocks=True)
+_SPEC = SubscriptionSpec(durable=CURSOR, local=True, one_by_one=True, asks_clocks=True)
 
 
 class Importer:
@@ -133,14 +133,14 @@ class Importer:
         self._far.call(self._abroad.subscribing.release, CURSOR)
         self._far.transmit()
 
-    async def _dial(self, address: Address) -> Plug:
+    async def _dial(self, address: Address) -> ClientSocket:
         credentials, name = self._server.credentials, self.crossing.peer.name
         if credentials is None:
-            return await Plug.connect(address, None)
+            return await ClientSocket.connect(address, None)
         if name not in credentials.dialling_peers:
             raise ConnectionError("it has been removed from the file")
-        card = calling_card(self._server.cluster.name)
-        return await Plug.connect(address, credentials.dialling_peers[name], card)
+        card = peer_server_name(self._server.cluster.name)
+        return await ClientSocket.connect(address, credentials.dialling_peers[name], card)
 
     def _on_failure(self, failure: str) -> None:
         """TLS knows nothing of the two files, in which the fix lies."""
@@ -211,8 +211,8 @@ class Importer:
             far.call(abroad.delete_durable, CURSOR)
             inbox = None
         if inbox is None:
-            terms = replace(_TERMS, replay_seconds=self._unwatched_seconds())
-            self._inbox, request = far.call(abroad.subscribe, filters, terms, now())
+            spec = replace(_SPEC, replay_seconds=self._unwatched_seconds())
+            self._inbox, request = far.call(abroad.subscribe, filters, spec, now())
             self._inbox.on_gap = self._on_gap
             self._nursery.start_soon(self._pump, self._inbox)
             self._place.store()
@@ -253,8 +253,8 @@ class Importer:
     def _follow_notes(self) -> bool:
         """Start, if need be. Says whether all that are there so far have been read."""
         if self._notes is None:
-            terms = Terms(current=True, local=True, mailbox=DURABLES)
-            self._notes = self._near.call(self._home.subscribe, [str(TO_DURABLES)], terms, now())
+            spec = SubscriptionSpec(current=True, local=True, mailbox=DURABLES)
+            self._notes = self._near.call(self._home.subscribe, [str(TO_DURABLES)], spec, now())
             self._nursery.start_soon(self._read_notes, self._notes[0])
         inbox, request = self._notes
         return request.answered and not (inbox.pending_streams or inbox.ready)
@@ -271,7 +271,7 @@ class Importer:
         home, interest = self._home, self._interest
         notes, lapsed = [], []
         for note in events:
-            key, end = note.retain_key, note._mark(EXPIRES)
+            key, end = note.retain_key, note._reserved(EXPIRES)
             filters = filters_in(note.payload or b"")
             if not key or type(end) is not int or filters is None:
                 continue

@@ -20,8 +20,8 @@ import trio
 
 from contrada.client.core.receiving.cursor import Gap, Start
 from contrada.client.core.receiving.inbox import Inbox
-from contrada.client.core.receiving.ledger import Ledger
-from contrada.client.core.receiving.terms import Terms
+from contrada.client.core.receiving.spec import SubscriptionSpec
+from contrada.client.core.receiving.tracker import AckTracker
 from contrada.client.core.state import State
 from contrada.client.driving.clock import now
 from contrada.client.driving.driver import Driver
@@ -141,14 +141,16 @@ class Merger:
     def _subscribe(self, place: Place) -> Inbox:
         # Other borders may have begun before us. With no disk, what we merged before would repeat.
         start = Start(self._began, FROM_THE_OLDEST if self._folder else None)
-        ledger = Ledger(CURSOR, place.read, start, now())
-        self._is_new = ledger.is_new
-        if ledger.is_new and not self._folder:
+        tracker = AckTracker(CURSOR, place.read, start, now())
+        self._is_new = tracker.is_new
+        if tracker.is_new and not self._folder:
             for border in self._server.cluster.brokers.keys() - {self._server.name}:
                 self._on_gap(Gap(f"/{border}", 0, None, "restarted"))
         mailbox = _mailbox(self._server.name)
-        terms = Terms(manual_ack=True, replay_seconds=0, local=True, mailbox=mailbox, ledger=ledger)
-        inbox, _ = self._driver.call(self._home.subscribe, [""], terms, now())
+        spec = SubscriptionSpec(
+            manual_ack=True, replay_seconds=0, local=True, mailbox=mailbox, tracker=tracker
+        )
+        inbox, _ = self._driver.call(self._home.subscribe, [""], spec, now())
         inbox.on_gap = self._on_gap
         return inbox
 

@@ -60,11 +60,17 @@ class Notary:
                 seconds = limits.forget_after * (1 + 1 / RENEWALS_PER_EXPIRY)
                 for key, note in notes.items():
                     expiry = microseconds(unstepped().steady + seconds)
-                    marks: dict[str, object] = {KEY: DURABLES + key, EXPIRES: expiry, TO: DURABLES}
+                    reserved: dict[str, object] = {
+                        KEY: DURABLES + key,
+                        EXPIRES: expiry,
+                        TO: DURABLES,
+                    }
                     payload = cbor2.dumps(note.filters)
                     if len(payload) > limits.max_event_size // 2:
                         payload = cbor2.dumps(["TRUE"])
-                    while not driver.publish({CONTINUES: note.continues}, payload, NORMAL, marks):
+                    while not driver.publish(
+                        {CONTINUES: note.continues}, payload, NORMAL, reserved
+                    ):
                         await driver.room(NORMAL)
                 await driver.flush()
                 for key, note in notes.items():

@@ -8,10 +8,10 @@ from typing import NamedTuple, Unpack
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 
-from contrada.client.faces.asynchronous import Client
-from contrada.client.faces.connect_options import ConnectOptions
-from contrada.gateways.http.farewells import Farewells
+from contrada.client.api.asynchronous import Client
+from contrada.client.api.connect_options import ConnectOptions
 from contrada.gateways.http.listening import Connection
+from contrada.gateways.http.shutdown import Shutdown
 from contrada.gateways.local import connect_locally
 from contrada.protocol.event import Event
 from contrada.router.core.transport.access import Access, DeniedError
@@ -36,7 +36,7 @@ class Admission:
     def __init__(self, server: Server) -> None:
         self.server = server
         self.denied = 0
-        self.farewells = Farewells()
+        self.shutdown = Shutdown()
         self._under_way = Counter[tuple[str, Quota]]()
 
     @contextmanager
@@ -83,7 +83,7 @@ class Admission:
             if (cluster := self.server.cluster) is first or not cluster.users:
                 return True
             user = cluster.users.get(name)
-            return user is not None and user.subscribe.matches(event._with_marks())
+            return user is not None and user.subscribe.matches(event._with_reserved())
 
         return may_still_see
 

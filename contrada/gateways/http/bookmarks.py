@@ -21,7 +21,7 @@ from typing import Any
 import cbor2
 
 from contrada.client.core.receiving.cursor import CLOSED, Cursor, Gap, Spans, Start
-from contrada.client.core.receiving.ledger import Ledger
+from contrada.client.core.receiving.tracker import AckTracker
 from contrada.errors import InputError, ProtocolError
 from contrada.protocol import cbor
 from contrada.protocol.event import Event
@@ -42,8 +42,8 @@ _FORM = re.compile(r"1\.([A-Za-z0-9_-]+)\.([0-9]{1,4})")
 _HEXADECIMAL = re.compile(r"(?:[0-9a-f]{2})+")
 
 
-class Bookmark(Ledger):
-    """A ledger that is stored nowhere."""
+class Bookmark(AckTracker):
+    """A tracker that is stored nowhere."""
 
     def __init__(
         self, cluster: str, start: Start, now: Instant, date: Callable[[], float] | None = None

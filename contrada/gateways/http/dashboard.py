@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from contrada.client.faces.asynchronous import Client
+from contrada.client.api.asynchronous import Client
 from contrada.covering.language.syntax import render_scalar
 from contrada.errors import InputError
 from contrada.gateways.http.admission import Admission, Quota

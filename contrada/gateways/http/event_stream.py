@@ -39,7 +39,7 @@ async def subscribe(admission: Admission, request: Request) -> Response:
     last_event_id = request.headers.get("last-event-id") or options.text("last_event_id")
 
     async def produce(write: Write) -> None:
-        with admission.farewells.awaited() as until_stop:
+        with admission.shutdown.stream() as until_stop:
             await follow(write, until_stop)
 
     async def follow(write: Write, until_stop: trio.CancelScope) -> None:

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import trio
 
+from contrada.client.api.asynchronous import Client
+from contrada.client.api.open_subscription import with_clocks
+from contrada.client.api.subscribe_options import spec_of
+from contrada.client.api.subscription import Subscription
 from contrada.client.core.receiving.cursor import Gap, Start
 from contrada.client.driving.clock import now
-from contrada.client.faces.asynchronous import Client
-from contrada.client.faces.open_subscription import with_clocks
-from contrada.client.faces.subscribe_options import terms_of
-from contrada.client.faces.subscription import Subscription
 from contrada.errors import TimedOutError
 from contrada.files.json_lines import to_json, wrap
 from contrada.gateways.http.admission import Sight
@@ -51,8 +51,8 @@ class Follower:
     def __init__(self, server: Server, options: Options, last_event_id: str | None) -> None:
         self.filter = options.filter()
         self._envelope = options.flag("envelope")
-        terms, moment = terms_of(options.for_subscribe()), now()
-        start = Start(moment.steady - (terms.replay_seconds or 0), terms.since_microseconds)
+        spec, moment = spec_of(options.for_subscribe()), now()
+        start = Start(moment.steady - (spec.replay_seconds or 0), spec.since_microseconds)
         cluster = server.cluster
         date = server.hybrid_seconds if cluster.peers else None
         self._bookmark = bookmark = Bookmark(cluster.name, start, moment, date)
@@ -60,8 +60,8 @@ class Follower:
         if last_event_id:
             self._gaps = bookmark.restore(last_event_id, moment, server.knows)
             # It looks back to the bookmark's start, even if no broker has served it yet.
-            terms = dataclasses.replace(terms, replay_seconds=0.0, local=True)
-        self._terms = dataclasses.replace(terms, ledger=bookmark, may_return=True)
+            spec = dataclasses.replace(spec, replay_seconds=0.0, local=True)
+        self._spec = dataclasses.replace(spec, tracker=bookmark, may_return=True)
         self._resumes = bool(last_event_id)
         self.first_bookmark = self._told = last_event_id or bookmark.here()
 
@@ -69,8 +69,8 @@ class Follower:
     async def subscribed(self, client: Client) -> AsyncIterator[None]:
         driver = client._driver
         with trio.move_on_after(ANSWER_SECONDS) as patience:
-            terms = await with_clocks(driver, self._terms)
-            inbox, request = driver.call(driver.session.subscribe, [str(self.filter)], terms, now())
+            spec = await with_clocks(driver, self._spec)
+            inbox, request = driver.call(driver.session.subscribe, [str(self.filter)], spec, now())
             inbox.on_gap = self._note_gap
             self._subscription = await Subscription(driver, inbox)._confirm(request)
         if patience.cancelled_caught:
@@ -105,7 +105,7 @@ class Follower:
         return News(gaps, iter(()), None if self._told == told else self._told)
 
     def _bookmarks(self, events: list[Event]) -> list[str]:
-        if not (events[0].retained or self._terms.conflation):
+        if not (events[0].retained or self._spec.conflation):
             bookmarks = self._bookmark.after_each(events)
             self._told = bookmarks[-1]
             return bookmarks

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from typing import Any
 from urllib.parse import parse_qsl
 
-from contrada.client.faces import arguments
-from contrada.client.faces.subscribe_options import SubscribeOptions
+from contrada.client.api import arguments
+from contrada.client.api.subscribe_options import SubscribeOptions
 from contrada.covering.filter import Filter
 from contrada.errors import InputError
 from contrada.files.units import parse_duration, parse_since
@@ -65,7 +65,7 @@ class Options:
     def for_publish(self) -> dict[str, Any]:
         priority, key = self._given.get("priority", "normal"), self.text("retain_key")
         arguments.priority(priority)
-        arguments.marks(None, key)
+        arguments.reserved(None, key)
         return {"priority": priority, "ttl": self.seconds("ttl"), "retain_key": key}
 
     def for_subscribe(self) -> SubscribeOptions:

@@ -9,7 +9,7 @@ from math import inf
 
 import trio
 
-from contrada.client.faces.asynchronous import Client
+from contrada.client.api.asynchronous import Client
 from contrada.errors import Error
 from contrada.gateways.local import connect_locally
 from contrada.router.server.broker import Server

@@ -8,9 +8,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from contrada.client.api import arguments
+from contrada.client.api.asynchronous import Client
 from contrada.client.core.sending.outbox import Outbox
-from contrada.client.faces import arguments
-from contrada.client.faces.asynchronous import Client
 from contrada.errors import DisconnectedError, Error, InputError, RefusedError
 from contrada.gateways.http.admission import Admission, token_of
 from contrada.gateways.http.bodies import json_response, read_body
@@ -56,7 +56,7 @@ async def check(
     driver = client._driver
     if (welcome := driver.session.welcome) is None:
         raise DisconnectedError("the broker is stopping or reloading: try again")
-    marks = arguments.marks(options["ttl"], options["retain_key"])
+    reserved = arguments.reserved(options["ttl"], options["retain_key"])
     containers = 0
     for count, event in enumerate(events):
         if count == MAX_EVENTS:
@@ -69,7 +69,7 @@ async def check(
         if count % _EVENTS_PER_REHEARSAL == 0:
             rehearsal = Outbox(0, MAX_EVENTS, "wait", None)
             rehearsal.on_welcome(welcome)
-        rehearsal.add(event, None, None, marks=marks)
+        rehearsal.add(event, None, None, reserved=reserved)
         good.append(event)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import trio
 
 from contrada.errors import StartupError
-from contrada.gateways.http.farewells import Farewells
+from contrada.gateways.http.shutdown import Shutdown
 from contrada.protocol.address import Address
 from contrada.router.server.accepting import listen
 from contrada.router.server.broker import Server
@@ -16,7 +16,7 @@ _EXTRA = ("hypercorn", "prometheus_client", "starlette")
 
 class Gateway(NamedTuple):
     address: Address
-    farewells: Farewells
+    shutdown: Shutdown
 
 
 async def serve_http(
@@ -38,7 +38,7 @@ async def serve_http(
     assert address is not None, "only a broker with an http address serves one"
     listeners = await listen(f"{server.name}'s HTTP server", address)
     address = Address(address.host, listeners[0].socket.getsockname()[1])
-    task_status.started(Gateway(address, admission.farewells))
+    task_status.started(Gateway(address, admission.shutdown))
     async with trio.open_nursery() as nursery:
         routes = [
             *events.routes(admission, nursery),

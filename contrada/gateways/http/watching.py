@@ -11,8 +11,8 @@ from typing import Any
 
 import trio
 
-from contrada.client.faces.asynchronous import Client
-from contrada.client.faces.subscription import Subscription
+from contrada.client.api.asynchronous import Client
+from contrada.client.api.subscription import Subscription
 from contrada.errors import Error
 from contrada.gateways.http.admission import Sight
 from contrada.gateways.http.bodies import Write, json_line

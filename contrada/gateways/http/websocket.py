@@ -7,7 +7,7 @@ from typing import Any, cast
 import trio
 from starlette.websockets import WebSocket
 
-from contrada.client.faces.asynchronous import Client
+from contrada.client.api.asynchronous import Client
 from contrada.errors import Error, InputError, RefusedError
 from contrada.gateways.http.admission import Admission, Sight
 from contrada.gateways.http.bodies import parse_object
@@ -43,7 +43,7 @@ class _CloseError(Exception):
 
 async def converse(admission: Admission, socket: WebSocket) -> None:
     await socket.accept()
-    with admission.farewells.awaited() as until_stop:
+    with admission.shutdown.stream() as until_stop:
         with until_stop:
             await _serve(admission, socket)
         if until_stop.cancelled_caught:

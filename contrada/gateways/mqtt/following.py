@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from contrada.client.core.receiving.cursor import Start
 from contrada.client.core.receiving.inbox import Inbox
-from contrada.client.core.receiving.ledger import Ledger
-from contrada.client.core.receiving.terms import Terms
+from contrada.client.core.receiving.spec import SubscriptionSpec
+from contrada.client.core.receiving.tracker import AckTracker
 from contrada.client.core.requests import Request
 from contrada.client.core.session import Session
 from contrada.covering.filter import EVERYTHING, Filter
@@ -72,7 +72,9 @@ class Following:
         self._replies = replies
         self._receiver = receiver
         self._permission = permission
-        self._terms = Terms(durable=DURABLE_NAME if is_durable else None, asks_clocks=is_durable)
+        self._spec = SubscriptionSpec(
+            durable=DURABLE_NAME if is_durable else None, asks_clocks=is_durable
+        )
         self._inbox: Inbox | None = None
         self._retained: deque[_Retained] = deque()
         self._resumed = Moment()
@@ -191,7 +193,7 @@ class Following:
         if inbox := self._inbox:
             request = session.update(inbox, table.filters)
         else:
-            inbox, request = session.subscribe(table.filters, self._terms, self._erring_early())
+            inbox, request = session.subscribe(table.filters, self._spec, self._erring_early())
         while not request.answered:
             yield
         if not request.error:
@@ -213,7 +215,7 @@ class Following:
         request = self._session.survey("clock", 0)
         while not request.answered:
             yield
-        read = Terms().with_clocks(request.reports)
+        read = SubscriptionSpec().with_clocks(request.reports)
         clocks = dict(read.clocks or ())
         return Moment(clocks, max(clocks.values(), default=0), dict(read.running or ()))
 
@@ -233,9 +235,11 @@ class Following:
         wanting, state.holder = Subscriptions(held[p] for p in owed.patterns if p in held), owed
         clocks, running = list(moment.clocks.items()), list(moment.epochs.items())
         start = Start(self.now.steady, None, clocks)
-        ledger = Ledger(f"retained {next(self._numbers)}", state, start, self.now)
-        terms = Terms(local=True, current=True, clocks=clocks, running=running, ledger=ledger)
-        inbox, request = self._session.subscribe(wanting.filters, terms, self.now)
+        tracker = AckTracker(f"retained {next(self._numbers)}", state, start, self.now)
+        spec = SubscriptionSpec(
+            local=True, current=True, clocks=clocks, running=running, tracker=tracker
+        )
+        inbox, request = self._session.subscribe(wanting.filters, spec, self.now)
         self._retained.append(_Retained(inbox, request, wanting, owed))
 
     # Reading

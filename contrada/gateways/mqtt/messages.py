@@ -47,7 +47,7 @@ class Outgoing(NamedTuple):
 
     @property
     def as_judged(self) -> dict[str, Any]:
-        return self.event._with_marks() if isinstance(self.event, Event) else self.event
+        return self.event._with_reserved() if isinstance(self.event, Event) else self.event
 
 
 def signature(*names: str) -> bytes:
@@ -61,22 +61,22 @@ def publish(session: Session, message: Message, sender: bytes, wall: float) -> s
     """
     topic, payload, properties = message.topic, message.payload, message.properties
     flags = message.qos | _RETAIN if message.retain else message.qos
-    marks: dict[str, object] = {MQTT: b"%c%b%b" % (flags, sender, properties.forwarded)}
+    reserved: dict[str, object] = {MQTT: b"%c%b%b" % (flags, sender, properties.forwarded)}
     if message.retain and payload:
-        marks[KEY] = _key(topic)
+        reserved[KEY] = _key(topic)
     if properties.values and Property.MESSAGE_EXPIRY in properties.values:
         # With no time at all, it could not even reach those who are waiting for it.
         seconds = max(1, properties.values[Property.MESSAGE_EXPIRY])
-        marks[EXPIRES] = microseconds(unstepped_wall(session, wall) + seconds)
+        reserved[EXPIRES] = microseconds(unstepped_wall(session, wall) + seconds)
     attributes, fault = _attributes(message)
     try:
-        session.publish(attributes, payload, NORMAL, marks | _IS_PARTIAL if fault else marks)
+        session.publish(attributes, payload, NORMAL, reserved | _IS_PARTIAL if fault else reserved)
     except EventError as error:
-        marks, fault = marks | _IS_PARTIAL, str(error)
+        reserved, fault = reserved | _IS_PARTIAL, str(error)
         try:
-            session.publish(_fit(attributes), payload, NORMAL, marks)
+            session.publish(_fit(attributes), payload, NORMAL, reserved)
         except EventError:
-            session.publish({"topic": topic}, payload, NORMAL, marks)
+            session.publish({"topic": topic}, payload, NORMAL, reserved)
     if message.retain and not payload:
         session.forget(_key(topic))
     return fault
@@ -84,7 +84,7 @@ def publish(session: Session, message: Message, sender: bytes, wall: float) -> s
 
 def unstepped_wall(session: Session, wall: float) -> float:
     """What the wall clock would read, had it not been set since the broker started."""
-    return session.outbox.clocks.for_deadlines(session.outbox.lanes[NORMAL].publisher, wall)
+    return session.outbox.clocks.for_deadlines(session.outbox.send_queues[NORMAL].publisher, wall)
 
 
 def as_judged(message: Message) -> dict[str, Any]:
@@ -122,7 +122,7 @@ def _key(topic: str) -> str:
 
 def contents(event: Event) -> tuple[bytes, int, bool, bytes, bytes]:
     """Its payload, QoS, RETAIN flag, sender's signature and properties."""
-    mark = event._mark(MQTT)
+    mark = event._reserved(MQTT)
     if type(mark) is bytes and (len(mark) == _HEAD_SIZE or _has_sound_properties(mark)):
         flags, sender, properties = mark[0], mark[1:_HEAD_SIZE], mark[_HEAD_SIZE:]
         return event.payload or b"", flags & 3, flags & _RETAIN != 0, sender, properties
@@ -141,7 +141,7 @@ def _has_sound_properties(mark: bytes) -> bool:
 
 def expires_at(event: Event, now: Instant) -> float | None:
     """By our steady clock."""
-    if type(deadline := event._mark(EXPIRES)) is not int:
+    if type(deadline := event._reserved(EXPIRES)) is not int:
         return None
     steady = (deadline - event._source.clock_offset) / 1e6
     return steady if steady - now.steady < FOREVER else None

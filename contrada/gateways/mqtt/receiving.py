@@ -31,7 +31,7 @@ class Receiving:
     ) -> None:
         """`on_partial` is given a message's topic, and why some of its fields were not read."""
         self._session = session
-        self._lane = session.outbox.lanes[NORMAL]
+        self._lane = session.outbox.send_queues[NORMAL]
         self._memory = memory
         memory.publisher = self._lane.publisher
         self._replies = replies

@@ -236,7 +236,7 @@ class Sessions:
                 self._server.unread_payloads.add(key[1], memory.will.topic, fault)
             if memory.will.qos == 2:
                 self._settle(memory)
-                lane, link.is_held = session.outbox.lanes[NORMAL], True
+                lane, link.is_held = session.outbox.send_queues[NORMAL], True
                 memory.publisher, memory.unconfirmed[WILL] = lane.publisher, lane.published
                 with contextlib.suppress(MqttError):  # To risk a repeat is better than to lose it.
                     await self._save_now(key)

@@ -1,1 +1,1 @@
-"""Work queues. Each has a keeper, which is a client inside its broker's process."""
+"""Work queues. Each has a dispatcher, which is a client inside its broker's process."""

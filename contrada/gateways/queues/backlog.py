@@ -1,4 +1,4 @@
-"""The events that a keeper has read from the logs, and is not yet done with."""
+"""The events that a dispatcher has read from the logs, and is not yet done with."""
 
 import math
 from collections import Counter, deque
@@ -34,7 +34,7 @@ class Item:
     was_leased: bool = False
 
     def is_allowed_by(self, permission: Filter) -> bool:
-        return permission.matches(self.event._with_marks())
+        return permission.matches(self.event._with_reserved())
 
 
 class Backlog:
@@ -48,11 +48,11 @@ class Backlog:
         self._waiting_events: Counter[int] = Counter()
         self._waiting_bytes: Counter[int] = Counter()
         # Those that wait, in the order in which they go out, for each permission in use.
-        self._lines: dict[Filter, SortedDict[tuple[int, int], Item]] = {EVERYTHING: SortedDict()}
+        self._views: dict[Filter, SortedDict[tuple[int, int], Item]] = {EVERYTHING: SortedDict()}
 
     @property
     def waiting(self) -> int:
-        return len(self._lines[EVERYTHING])
+        return len(self._views[EVERYTHING])
 
     def has_room(self, priority: int) -> bool:
         return (
@@ -62,7 +62,7 @@ class Backlog:
         )
 
     def add(self, event: Event) -> Item:
-        source, deadline = event._source, event._mark(EXPIRES)
+        source, deadline = event._source, event._reserved(EXPIRES)
         expires_at = (deadline - source.clock_offset) / 1e6 if type(deadline) is int else math.inf
         priority = priority_of(source.stamp.stream)
         item = Item(
@@ -89,47 +89,45 @@ class Backlog:
         self._first_expiry = min(self._first_expiry, item.expires_at)
         self._waiting_events[item.priority] += 1
         self._waiting_bytes[item.priority] += len(item.body)
-        for permission, line in self._lines.items():
+        for permission, view in self._views.items():
             if permission is EVERYTHING or item.is_allowed_by(permission):
-                line[_place(item)] = item
+                view[_order_key(item)] = item
 
     def take(self, item: Item) -> None:
-        if (place := _place(item)) in self._lines[EVERYTHING]:
+        if (key := _order_key(item)) in self._views[EVERYTHING]:
             self._waiting_events[item.priority] -= 1
             self._waiting_bytes[item.priority] -= len(item.body)
-            for line in self._lines.values():
-                line.pop(place, None)
+            for view in self._views.values():
+                view.pop(key, None)
 
     def first(self, permission: Filter) -> Item | None:
-        if (line := self._lines.get(permission)) is None:
-            everything = self._lines[EVERYTHING].items()
-            allowed = (
-                (place, item) for place, item in everything if item.is_allowed_by(permission)
-            )
-            line = self._lines[permission] = SortedDict(allowed)
-        return line.peekitem(0)[1] if line else None
+        if (view := self._views.get(permission)) is None:
+            everything = self._views[EVERYTHING].items()
+            allowed = ((key, item) for key, item in everything if item.is_allowed_by(permission))
+            view = self._views[permission] = SortedDict(allowed)
+        return view.peekitem(0)[1] if view else None
 
-    def keep_lines(self, permissions: set[Filter]) -> None:
-        for unused in self._lines.keys() - permissions - {EVERYTHING}:
-            del self._lines[unused]
+    def keep_views(self, permissions: set[Filter]) -> None:
+        for unused in self._views.keys() - permissions - {EVERYTHING}:
+            del self._views[unused]
 
     def expired(self, steady: float) -> list[Item]:
         """Those that wait, for the caller to finish."""
         if steady < self._first_expiry:
             return []
-        waiting = self._lines[EVERYTHING].values()
+        waiting = self._views[EVERYTHING].values()
         later = (item.expires_at for item in waiting if item.expires_at > steady)
         self._first_expiry = min(later, default=math.inf)
         return [item for item in waiting if item.expires_at <= steady]
 
 
-def _place(item: Item) -> tuple[int, int]:
+def _order_key(item: Item) -> tuple[int, int]:
     return -item.priority, item.order
 
 
 def _alone(event: Event) -> bytes:
     """With none of the names that only its neighbours use."""
-    columns, row = event._columns | event._source.marks, event._row
+    columns, row = event._columns | event._source.reserved, event._row
     names = tuple(name for name, column in columns.items() if row[column] is not None)
     payloads: list[bytes | None] | None = None if event.payload is None else [event.payload]
     return Batch(contents=Contents(names, [[row[columns[n]] for n in names]], payloads)).body

@@ -5,17 +5,17 @@
   Only then does it count as a try. It ends sooner if the consumer has gone and is not soon back.
 - An acknowledgement counts however late it is.
 - A grant's serial is also the ticket of its leases. It starts from the last `Ask`'s serial, and so
-  keeps rising through a restart of the keeper.
+  keeps rising through a restart of the dispatcher.
 """
 
 import math
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 
-from contrada.client.core.receiving.sifting import skip
+from contrada.client.core.receiving.conflation import skip
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.gateways.queues.backlog import Backlog, Item
-from contrada.gateways.queues.takers import GRANTS_PER_ASK, Lease, Taker, Takers
+from contrada.gateways.queues.consumers import GRANTS_PER_ASK, Consumer, Consumers, Lease
 from contrada.protocol.event import Event
 from contrada.protocol.federation import NOTHING
 from contrada.protocol.frames import Ask, Grant, Job, Left
@@ -26,32 +26,32 @@ from contrada.topology.model import Queue, User
 GRACE_SECONDS = 3.0
 """For a consumer that has lost its connection to come back with what it holds."""
 
-_MAX_RUMOURS = 100_000
+_MAX_EARLY_REPORTS = 100_000
 _MAX_UNREAD_SIZE = 4 * MIB
 _LONG_SECONDS = 1e9
 
 
 class Leases:
     def __init__(self, queue: Queue, users: Mapping[str, User], tries: dict[str, int | None]):
-        """`tries` is what an earlier keeper's `progress` was."""
+        """`tries` is what an earlier dispatcher's `progress` was."""
         self.queue, self.users = queue, users
         self.backlog = Backlog()
-        self.spent: dict[Item, None] = {}
-        """They have had their tries, and are the keeper's to set aside."""
+        self.exhausted: dict[Item, None] = {}
+        """They have had their tries, and are the dispatcher's to set aside."""
         self.acknowledged = self.expired = self.changes = 0
         self._earlier = tries
-        self.takers = Takers()
-        self._hungry: OrderedDict[Taker, None] = OrderedDict()
-        self._owed: dict[Taker, None] = {}
+        self.consumers = Consumers()
+        self._wanting: OrderedDict[Consumer, None] = OrderedDict()
+        self._owed: dict[Consumer, None] = {}
         self._leases: dict[str, Lease] = {}
         # What consumers say of events that have yet to be read again after a restart.
-        self._rumours: OrderedDict[str, tuple[Taker, int, int]] = OrderedDict()
+        self._early_reports: OrderedDict[str, tuple[Consumer, int, int]] = OrderedDict()
 
     def facts(self, now: float) -> dict[str, int]:
         return {
             "waiting": self.backlog.waiting,
             "leased": len(self._leases),
-            "consumers": sum(taker.is_present(now) for taker in self.takers),
+            "consumers": sum(consumer.is_present(now) for consumer in self.consumers),
             "acknowledged": self.acknowledged,
         }
 
@@ -71,109 +71,121 @@ class Leases:
             return
         item.tries = min(tries, self.queue.max_tries - 1)
         self.backlog.put(item)
-        if rumour := self._rumours.pop(item.id, None):
-            taker, ticket, state = rumour
-            if state == DONE or taker.is_present(now):
-                self._hear(taker, item.id, ticket, state, now)
+        if report := self._early_reports.pop(item.id, None):
+            consumer, ticket, state = report
+            if state == DONE or consumer.is_present(now):
+                self._hear(consumer, item.id, ticket, state, now)
 
     def finish(self, item: Item) -> None:
         if lease := self._leases.get(item.id):
             self._drop(lease)
-        self.spent.pop(item, None)
+        self.exhausted.pop(item, None)
         self.backlog.finish(item)
         self.changes += 1
         skip(item.event)
 
     def on_ask(self, ask: Ask, now: float) -> None:
-        if (seat := ask.address) is None or ask.serial >= 2**62 // GRANTS_PER_ASK:
+        if (address := ask.address) is None or ask.serial >= 2**62 // GRANTS_PER_ASK:
             return
-        taker = self.takers.find_or_add(ask.consumer, seat)
-        if taker is None or ask.serial <= taker.asked:
+        consumer = self.consumers.find_or_add(ask.consumer, address)
+        if consumer is None or ask.serial <= consumer.asked:
             return
-        self.takers.move(taker, seat)
-        taker.asked, taker.heard_at = ask.serial, now
-        taker.left_at = now if ask.leaving else math.inf
+        self.consumers.move(consumer, address)
+        consumer.asked, consumer.heard_at = ask.serial, now
+        consumer.left_at = now if ask.leaving else math.inf
         for id, ticket, state in ask.holdings:
-            self._hear(taker, id, ticket, state, now)
+            self._hear(consumer, id, ticket, state, now)
             if state >= DONE:
-                taker.confirmed.append((id, ticket, state))
+                consumer.confirmed.append((id, ticket, state))
         if ask.whole:
-            taker.is_known = True
+            consumer.is_known = True
             listed = {(id, ticket) for id, ticket, _ in ask.holdings}
-            for id, lease in list(taker.leases.items()):
+            for id, lease in list(consumer.leases.items()):
                 if (ask.leaving or lease.ticket <= ask.seen) and (id, lease.ticket) not in listed:
                     self._end(lease)
-        if ask.whole or taker.confirmed or not taker.is_known:
-            self._owed[taker] = None
-        taker.room = min(ask.room, MAX_PREFETCH) if taker.is_known else 0
-        self._hungry[taker] = None
+        if ask.whole or consumer.confirmed or not consumer.is_known:
+            self._owed[consumer] = None
+        consumer.room = min(ask.room, MAX_PREFETCH) if consumer.is_known else 0
+        self._wanting[consumer] = None
 
     def on_left(self, left: Left, now: float) -> None:
-        for taker in self.takers.at(left.address):
-            taker.left_at = min(taker.left_at, now)
+        for consumer in self.consumers.at(left.address):
+            consumer.left_at = min(consumer.left_at, now)
 
     def sweep(self, now: float) -> None:
         for lease in list(self._leases.values()):
-            if now >= min(lease.ends_at, lease.taker.left_at + GRACE_SECONDS):
+            if now >= min(lease.ends_at, lease.consumer.left_at + GRACE_SECONDS):
                 if not lease.begun:
-                    lease.taker.room = 0  # It is not reading, so others get their turn.
+                    lease.consumer.room = 0  # It is not reading, so others get their turn.
                 self._end(lease)
         for item in self.backlog.expired(now):
             self._expire(item)
-        for taker in self.takers.forget_gone(now):
-            self._hungry.pop(taker, None)
-        self.backlog.keep_lines(set(map(self._permission, self.takers.by_user)))
+        for consumer in self.consumers.forget_gone(now):
+            self._wanting.pop(consumer, None)
+        self.backlog.keep_views(set(map(self._permission, self.consumers.by_user)))
 
     def hand_out(self, now: float) -> None:
         """One at a time to each in turn, so that work spreads."""
         unserved = []
-        while self._hungry and self.backlog.waiting:
-            taker, _ = self._hungry.popitem(last=False)
-            is_full = taker.unread >= taker.room or taker.unread_bytes >= _MAX_UNREAD_SIZE
-            if is_full or not taker.is_present(now):
+        while self._wanting and self.backlog.waiting:
+            consumer, _ = self._wanting.popitem(last=False)
+            is_full = consumer.unread >= consumer.room or consumer.unread_bytes >= _MAX_UNREAD_SIZE
+            if is_full or not consumer.is_present(now):
                 continue
-            if (item := self.backlog.first(self._permission(taker.seat.user))) is None:
-                unserved.append(taker)
+            if (item := self.backlog.first(self._permission(consumer.address.user))) is None:
+                unserved.append(consumer)
                 continue
-            self._hungry[taker] = None
+            self._wanting[consumer] = None
             if item.expires_at <= now:
                 self._expire(item)
                 continue
-            self._lease(item, taker, taker.next_serial, now)
+            self._lease(item, consumer, consumer.next_serial, now)
             event, good = item.event, min(item.expires_at - now, _LONG_SECONDS)
             job = Job(event._source.stamp, event._offset, item.body, item.tries + 1, good)
-            taker.jobs.append(job)
-            self._owed[taker] = None
-        self._hungry.update(dict.fromkeys(unserved))
+            consumer.jobs.append(job)
+            self._owed[consumer] = None
+        self._wanting.update(dict.fromkeys(unserved))
 
     def take_grants(self) -> Iterator[Grant]:
         owed, self._owed = self._owed, {}
         name, seconds = self.queue.name, float(self.queue.ack_timeout)
-        for taker in owed:
-            previous, taker.serial = taker.serial, taker.next_serial
-            jobs, confirmed, taker.jobs, taker.confirmed = taker.jobs, taker.confirmed, [], []
+        for consumer in owed:
+            previous, consumer.serial = consumer.serial, consumer.next_serial
+            jobs, confirmed, consumer.jobs, consumer.confirmed = (
+                consumer.jobs,
+                consumer.confirmed,
+                [],
+                [],
+            )
             yield Grant(
-                name, taker.name, taker.seat, taker.serial, previous, seconds, confirmed, jobs
+                name,
+                consumer.name,
+                consumer.address,
+                consumer.serial,
+                previous,
+                seconds,
+                confirmed,
+                jobs,
             )
 
-    def _hear(self, taker: Taker, id: str, ticket: int, state: int, now: float) -> None:
+    def _hear(self, consumer: Consumer, id: str, ticket: int, state: int, now: float) -> None:
         if (item := self.backlog.items.get(id)) is None:
             if state in (WORKING, DONE):
-                self._rumours[id] = taker, ticket, state
-                if len(self._rumours) > _MAX_RUMOURS:
-                    self._rumours.popitem(last=False)
+                self._early_reports[id] = consumer, ticket, state
+                if len(self._early_reports) > _MAX_EARLY_REPORTS:
+                    self._early_reports.popitem(last=False)
             return
-        lease = taker.leases.get(id)
-        if not (lease or item.is_allowed_by(self._permission(taker.seat.user))):
+        lease = consumer.leases.get(id)
+        if not (lease or item.is_allowed_by(self._permission(consumer.address.user))):
             return
         if state == DONE:
             self.acknowledged += 1
             self.finish(item)
             return
         if state == WORKING and not item.was_leased:
-            # An earlier keeper granted it, and may have counted this try.
+            # An earlier dispatcher granted it, and may have counted this try.
             item.tries = max(0, item.tries - 1)
-            lease = self._lease(item, taker, ticket, now)
+            lease = self._lease(item, consumer, ticket, now)
         if lease and lease.ticket == ticket:
             if state in (WORKING, FAILED) and not lease.begun:
                 self._count_unread(lease, -1)
@@ -183,30 +195,30 @@ class Leases:
             if state > DONE:
                 self._end(lease)
 
-    def _lease(self, item: Item, taker: Taker, ticket: int, now: float) -> Lease:
+    def _lease(self, item: Item, consumer: Consumer, ticket: int, now: float) -> Lease:
         self.backlog.take(item)
         item.was_leased = True
-        lease = Lease(item, taker, ticket, now + self.queue.ack_timeout)
-        self._leases[item.id] = taker.leases[item.id] = lease
+        lease = Lease(item, consumer, ticket, now + self.queue.ack_timeout)
+        self._leases[item.id] = consumer.leases[item.id] = lease
         self._count_unread(lease, 1)
         return lease
 
     def _end(self, lease: Lease) -> None:
         self._drop(lease)
         if lease.item.tries >= self.queue.max_tries:
-            self.spent[lease.item] = None
+            self.exhausted[lease.item] = None
         else:
             self.backlog.put(lease.item)
 
     def _drop(self, lease: Lease) -> None:
-        del self._leases[lease.item.id], lease.taker.leases[lease.item.id]
+        del self._leases[lease.item.id], lease.consumer.leases[lease.item.id]
         if not lease.begun:
             self._count_unread(lease, -1)
-            self._hungry[lease.taker] = None
+            self._wanting[lease.consumer] = None
 
     def _count_unread(self, lease: Lease, change: int) -> None:
-        lease.taker.unread += change
-        lease.taker.unread_bytes += change * len(lease.item.body)
+        lease.consumer.unread += change
+        lease.consumer.unread_bytes += change * len(lease.item.body)
 
     def _expire(self, item: Item) -> None:
         self.expired += 1

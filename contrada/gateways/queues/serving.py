@@ -1,4 +1,4 @@
-"""Running the keepers of one broker's queues, as its cluster file changes."""
+"""Running the dispatchers of one broker's queues, as its cluster file changes."""
 
 import contextlib
 import logging
@@ -14,7 +14,7 @@ from contrada.client.driving.state_file import StateFile
 from contrada.errors import FileError
 from contrada.gateways.cursors import CursorsInMemory
 from contrada.gateways.local import dialler
-from contrada.gateways.queues.keeper import TICK_SECONDS, Keeper
+from contrada.gateways.queues.dispatcher import TICK_SECONDS, Dispatcher
 from contrada.router.server.broker import Server
 from contrada.topology.model import Queue
 
@@ -31,14 +31,14 @@ async def serve_queues(
     async with trio.open_nursery() as nursery:
         reloaded = server.reloaded
         for name in _ours(server):
-            await nursery.start(_keep, server, name, running)
+            await nursery.start(_dispatch, server, name, running)
         task_status.started()
         while True:
             await reloaded.wait()
             reloaded = server.reloaded
             for name in _ours(server).keys() - running:
                 try:
-                    await nursery.start(_keep, server, name, running)
+                    await nursery.start(_dispatch, server, name, running)
                 except FileError as error:
                     logger.error("%s: queue %s cannot start: %s", server.name, name, error)
 
@@ -47,7 +47,7 @@ def _ours(server: Server) -> dict[str, Queue]:
     return {name: q for name, q in server.cluster.queues.items() if q.broker == server.name}
 
 
-async def _keep(
+async def _dispatch(
     server: Server, name: str, running: set[str], task_status: trio.TaskStatus[None]
 ) -> None:
     def warn(message: str) -> None:
@@ -62,7 +62,7 @@ async def _keep(
         if folder := cluster.brokers[server.name].data_dir:
             file = StateFile(folder / f"queue-{name}.sqlite")
             state = stack.enter_context(contextlib.closing(file))
-        keeper = Keeper(
+        dispatcher = Dispatcher(
             cluster.queues[name],
             cluster.users,
             state,
@@ -71,27 +71,27 @@ async def _keep(
             warn,
             server.has_lost_log,
         )
-        driver = Driver(keeper)
+        driver = Driver(dispatcher)
         connection = Connection(driver, [server.address], dialler(server, insider=True))
         running.add(name)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(connection.run)
             try:
                 with trio.move_on_after(_START_SECONDS):
-                    while not keeper.is_collecting:
+                    while not dispatcher.is_collecting:
                         await trio.sleep(TICK_SECONDS / 20)
                 task_status.started()
-                await _tick(server, name, keeper, driver)
+                await _tick(server, name, dispatcher, driver)
             finally:
-                keeper.save()
+                dispatcher.save()
                 connection.stop()
     running.remove(name)
 
 
-async def _tick(server: Server, name: str, keeper: Keeper, driver: Driver) -> None:
+async def _tick(server: Server, name: str, dispatcher: Dispatcher, driver: Driver) -> None:
     """Until the queue is no longer this broker's."""
     while queue := _ours(server).get(name):
-        keeper.configure(queue, server.cluster.users)
+        dispatcher.configure(queue, server.cluster.users)
         reloaded = server.reloaded
         while not reloaded.is_set():
             driver.transmit()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import contrada
-from contrada.client.faces import arguments
+from contrada.client.api import arguments
 from contrada.errors import InputError
 from contrada.protocol.keys import Key
 from contrada.protocol.priorities import Priority
@@ -25,7 +25,7 @@ class Handling:
     def __post_init__(self) -> None:
         if self.retain_key is not None and self.retain_by is not None:
             raise InputError("give --retain-key or --retain-by, not both")
-        arguments.marks(self.ttl_seconds, self.retain_key)
+        arguments.reserved(self.ttl_seconds, self.retain_key)
 
     @contextlib.contextmanager
     def sender(self, client: contrada.SyncClient) -> Iterator[Send]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from contrada.client.faces.calling import TIMEOUT_SECONDS
+from contrada.client.api.request_reply import TIMEOUT_SECONDS
 from contrada.files.json_lines import format_events
 from contrada.operations.publishing.publisher import Destination, publisher
 from contrada.protocol.priorities import Priority

@@ -81,7 +81,7 @@ def run_broker(
                 await mqtt.drain()
             await server.drain()
             if http:
-                await http.farewells.say()
+                await http.shutdown.close_streams()
             logger.info("stopped")
             nursery.cancel_scope.cancel()
 

@@ -6,7 +6,7 @@ from typing import Any
 import trio
 
 import contrada
-from contrada.client.faces.connect_options import ConnectOptions
+from contrada.client.api.connect_options import ConnectOptions
 from contrada.errors import Error
 from contrada.operations.service.logs import logger
 from contrada.protocol.address import Address

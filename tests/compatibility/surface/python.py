@@ -9,7 +9,7 @@ import typing
 import contrada
 import contrada.simulations
 import contrada.testing
-from contrada.client.faces import connect_options, subscribe_options
+from contrada.client.api import connect_options, subscribe_options
 from contrada.protocol.values import Instance
 
 MODULES = (contrada, contrada.testing, contrada.simulations)

@@ -64,14 +64,14 @@ def check(data):
         assert piece.number >= next_number
         count, next_number = count + len(imported), piece.number + len(imported)
         for event in imported:
-            marks = {name for name in event._source.marks if event._mark(name) is not None}
+            marks = {name for name in event._source.reserved if event._reserved(name) is not None}
             assert not {VIA + "shop", VIA + "bank"} & marks
             assert {name for name in marks if not name.startswith(VIA)} <= OURS
             assert event.origin.partition("/")[0] not in ("shop", "bank")
             assert event["n"] < 9
             if len(by_id) == len(events):
                 sent = by_id[event.id]
-                assert repr(event._mark(PARTIAL)) == repr(sent._mark(PARTIAL))
+                assert repr(event._reserved(PARTIAL)) == repr(sent._reserved(PARTIAL))
                 assert (repr(event.to_dict()), event.payload) == (
                     repr(sent.to_dict()),
                     sent.payload,

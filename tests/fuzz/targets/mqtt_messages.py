@@ -76,7 +76,7 @@ def _check_attributes(event, topic, payload):
         return
     fields = {name: value for name, value in fields.items() if value is not None} | {"topic": topic}
     assert all(repr(event[name]) == repr(fields[name]) for name in event)
-    assert event._mark(PARTIAL) or event.keys() == fields.keys()
+    assert event._reserved(PARTIAL) or event.keys() == fields.keys()
 
 
 def check(data):

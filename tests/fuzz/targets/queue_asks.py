@@ -73,4 +73,4 @@ def check(data):
         assert facts["waiting"] + facts["leased"] + len(leases.spent) == len(held)
     # Whoever falls silent is forgotten, with all that it held.
     leases.sweep(now + 100)
-    assert (leases.facts(now)["leased"], list(leases.takers)) == (0, [])
+    assert (leases.facts(now)["leased"], list(leases.consumers)) == (0, [])

@@ -1,0 +1,77 @@
+"""What is on offer in the cluster, as it changes.
+
+The brokers are asked, since routing tables hold only the widest advertisements, or none.
+"""
+
+import contextlib
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import anyio
+
+from contrada.client.api import surveys
+from contrada.client.api.arguments import Seconds, deadline_after
+from contrada.client.driving import clock
+from contrada.client.driving.driver import Driver, logger
+from contrada.covering.filter import Filter
+from contrada.errors import ClosedError, DisconnectedError, TimedOutError
+from contrada.protocol.frames import ADVERTISEMENTS
+
+_PAUSE_SECONDS = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Offered:
+    """What one or more publishers at a broker have advertised."""
+
+    filter: Filter
+    """What their events match."""
+    attributes: frozenset[str] | None
+    """All that those may have, if they listed them."""
+    origin: str
+    """As `cluster/broker`."""
+
+
+class Advertisements:
+    """Lists of all that is on offer. Read them with `async for` or `get`."""
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._last: list[Offered] | None = None
+        self._next_survey = -math.inf
+        self._has_warned = False
+
+    async def get(self, timeout: Seconds | None = None) -> list[Offered]:
+        """What is on offer: the first time at once, and then when it has changed."""
+        deadline = deadline_after(timeout)
+        with anyio.move_on_after(None if deadline is None else deadline - clock.steady()):
+            while True:
+                await anyio.sleep(max(0, self._next_survey - clock.steady()))
+                self._next_survey = clock.steady() + _PAUSE_SECONDS
+                with contextlib.suppress(DisconnectedError):
+                    if (found := await self._survey()) != self._last:
+                        self._last = found
+                        return found.copy()
+        raise TimedOutError("what is on offer did not change in time")
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> list[Offered]:
+        try:
+            return await self.get()
+        except ClosedError:
+            raise StopAsyncIteration from None
+
+    async def _survey(self) -> list[Offered]:
+        welcome, reports = await surveys.ask(self._driver, ADVERTISEMENTS)
+        found = []
+        for broker, facts in sorted(reports.items()):
+            if facts.get("more") and not self._has_warned:
+                self._has_warned = True
+                logger.warning("%s has too many advertisements to list them all", broker)
+            for text, names in sorted(facts.get("offers", ()), key=repr):
+                listed = None if names is None else frozenset(names)
+                found.append(Offered(Filter(text), listed, f"{welcome.cluster}/{broker}"))
+        return found

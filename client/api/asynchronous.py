@@ -1,0 +1,232 @@
+"""The client for trio and asyncio."""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterable
+from typing import Any, TypeVar, Unpack, overload
+
+from contrada.client.api import arguments, request_reply, surveys
+from contrada.client.api.advertisement import Advertisement
+from contrada.client.api.advertisements import Advertisements
+from contrada.client.api.arguments import Seconds
+from contrada.client.api.composite import CompositeSubscription
+from contrada.client.api.connect_options import ConnectOptions, Urls
+from contrada.client.api.connecting import open_driver
+from contrada.client.api.consumer import PREFETCH, Consumer, open_consumer
+from contrada.client.api.counters import Counters
+from contrada.client.api.entering import explains_misuse
+from contrada.client.api.handles import Opening
+from contrada.client.api.open_subscription import open_subscription
+from contrada.client.api.patterns import Pattern
+from contrada.client.api.selecting import (
+    Condition,
+    FilterLike,
+    Instances,
+    as_filter,
+    class_of,
+    narrowed,
+)
+from contrada.client.api.subscribe_options import SubscribeOptions
+from contrada.client.api.subscription import Subscription
+from contrada.client.core.sending.transaction import TransactionBuffer
+from contrada.client.core.typed import Publishable, unwrap
+from contrada.covering import advertisement as covering
+from contrada.protocol.event import Event
+from contrada.protocol.frames import EXPLAIN, ROUTES, STATUS
+from contrada.protocol.priorities import NORMAL, Priority
+
+T = TypeVar("T")
+
+
+class Transaction:
+    """Events that are published together when its block ends, unless an exception ends it."""
+
+    def __init__(self, group: TransactionBuffer) -> None:
+        self._group = group
+
+    async def publish(
+        self,
+        event: Publishable,
+        payload: bytes | None = None,
+        *,
+        retain_key: str | None = None,
+    ) -> None:
+        """Add an event. It is checked and copied at once."""
+        self._group.add(event, payload, arguments.reserved(None, retain_key))
+
+
+class Client(Counters):
+    """A way into the cluster, through one of its brokers at a time. `connect` makes one."""
+
+    @overload
+    def subscribe(
+        self, filter: Pattern, **options: Unpack[SubscribeOptions]
+    ) -> Opening[CompositeSubscription]: ...
+    @overload
+    def subscribe(
+        self,
+        filter: type[T] | Instances[T],
+        *,
+        where: Condition = None,
+        **options: Unpack[SubscribeOptions],
+    ) -> Opening[Subscription[T]]: ...
+    @overload
+    def subscribe(
+        self, filter: Condition = None, **options: Unpack[SubscribeOptions]
+    ) -> Opening[Subscription[Event]]: ...
+    def subscribe(
+        self,
+        filter: FilterLike | Pattern = None,
+        *,
+        where: Condition = None,
+        **options: Unpack[SubscribeOptions],
+    ) -> Opening[Any]:
+        """Subscribe, and wait until that is in force on every reachable broker."""
+        filter = narrowed(filter, where)
+        if isinstance(filter, Pattern):
+            return open_subscription(self._driver, filter._plan.filters, filter._plan, options)
+        checked = filter if class_of(filter) else as_filter(filter)
+        return open_subscription(self._driver, [checked], None, options)
+
+    @overload
+    def subscribe_many(
+        self, filters: Iterable[Condition], **options: Unpack[SubscribeOptions]
+    ) -> Opening[Subscription[Event]]: ...
+    @overload
+    def subscribe_many(
+        self, filters: Iterable[type[T] | Instances[T]], **options: Unpack[SubscribeOptions]
+    ) -> Opening[Subscription[T]]: ...
+    def subscribe_many(
+        self, filters: Iterable[FilterLike], **options: Unpack[SubscribeOptions]
+    ) -> Opening[Subscription[Any]]:
+        """One subscription to all that match any of the filters, each event once."""
+        return open_subscription(self._driver, arguments.several_filters(filters), None, options)
+
+    def consume(self, queue: str, *, prefetch: int = PREFETCH) -> Opening[Consumer]:
+        """Take a share of a work queue, with up to `prefetch` events fetched ahead."""
+        return open_consumer(self._driver, queue, prefetch)
+
+    async def delete_durable(self, name: str) -> bool:
+        """Forget a durable subscription that is not open. False if there was none."""
+        delete = self._driver.session.delete_durable
+        existed = self._driver.call(delete, arguments.name("a durable name", name))
+        self._driver.transmit()
+        return existed
+
+    def advertise(
+        self,
+        filter: FilterLike = None,
+        *,
+        where: Condition = None,
+        attributes: Iterable[str] | None = None,
+        quench: bool = False,
+    ) -> Opening[Advertisement]:
+        """Promise that events will match `filter`, and carry no attributes beyond those listed.
+
+        With `quench`, those that nobody wants are not sent.
+        """
+        filter = narrowed(filter, where)
+        names = None if attributes is None else arguments.attribute_names("attributes", attributes)
+        driver, advertisement = self._driver, covering.Advertisement(as_filter(filter), names)
+        arguments.flag("quench", quench)
+
+        async def open() -> Advertisement:
+            number, request = driver.call(driver.session.advertise, advertisement, quench)
+            watching = driver.call(driver.session.interest.try_out, number)
+            handle = await Advertisement(driver, number)._confirm(request)
+            return await handle._confirm(watching or request)
+
+        return Opening(open)
+
+    def advertisements(self) -> Advertisements:
+        """What is on offer in the cluster, as it changes."""
+        return Advertisements(self._driver)
+
+    async def request(
+        self,
+        event: Publishable,
+        payload: bytes | None = None,
+        *,
+        timeout: Seconds = request_reply.TIMEOUT_SECONDS,
+        priority: Priority = "normal",
+    ) -> Event:
+        """Publish an event, and return the first reply. Raises NoListenersError or TimeoutError."""
+        rank = arguments.priority(priority)
+        return await request_reply.request(self._driver, event, payload, timeout, rank)
+
+    async def publish(
+        self,
+        event: Publishable,
+        payload: bytes | None = None,
+        *,
+        priority: Priority = "normal",
+        ttl: Seconds | None = None,
+        retain_key: str | None = None,
+    ) -> None:
+        """Queue an event, waiting only for room. If this is cancelled, it was not queued."""
+        driver = self._driver
+        rank = NORMAL if priority == "normal" else arguments.priority(priority)
+        reserved = (
+            None if ttl is None and retain_key is None else arguments.reserved(ttl, retain_key)
+        )
+        if driver.turn_is_over:
+            await driver.pass_turn()
+        if type(event) is not dict:
+            event, reserved = unwrap(event, reserved)
+        while not driver.publish(event, payload, rank, reserved):
+            await driver.room(rank)
+
+    async def forget(self, retain_key: str, *, priority: Priority = "normal") -> None:
+        """Leave this key with no value. It takes its turn among the events of that priority."""
+        driver, key, rank = self._driver, arguments.key(retain_key), arguments.priority(priority)
+        while not driver.call(driver.session.forget, key, rank):
+            await driver.room(rank)
+
+    @contextlib.asynccontextmanager
+    async def transaction(
+        self, *, priority: Priority = "normal", ttl: Seconds | None = None
+    ) -> AsyncIterator[Transaction]:
+        """Its events are logged, and their matching part delivered, together or not at all."""
+        with arguments.group(priority, ttl) as group:
+            yield Transaction(group)
+        await self._commit(group)
+
+    async def _commit(self, group: TransactionBuffer) -> None:
+        driver = self._driver
+        while group.payloads and not driver.call(driver.session.commit, group):
+            await driver.room(group.priority)
+
+    async def flush(self, *, durable: bool = False) -> None:
+        """Wait until all so far is acknowledged. With `durable`, fail unless it is on disk."""
+        await self._driver.flush(arguments.flag("durable", durable))
+
+    async def status(self) -> dict[str, Any]:
+        """The counters and links of every reachable broker."""
+        return surveys.gather(*await surveys.ask(self._driver, STATUS))
+
+    async def routes(self, *, limit: int = 100) -> dict[str, Any]:
+        """The filters and advertisements that stand on each link, up to `limit` of each."""
+        return surveys.gather(*await surveys.ask(self._driver, ROUTES, limit))
+
+    async def explain(
+        self, event: Publishable, *, client: str | None = None, limit: int = 20
+    ) -> dict[str, Any]:
+        """Where this event would go from here, and why other subscriptions would miss it.
+
+        Each broker lists up to `limit` of either kind, and with `client` only that client's.
+        """
+        name = "" if client is None else arguments.name("a client's name", client)
+        subject = surveys.encode_subject(event)
+        return surveys.trace(*await surveys.ask(self._driver, EXPLAIN, limit, subject, name))
+
+
+@explains_misuse
+@contextlib.asynccontextmanager
+async def connect(urls: Urls = None, **options: Unpack[ConnectOptions]) -> AsyncIterator[Client]:
+    """Connect to the first of `urls` that answers. Use it with `async with`.
+
+    With no URL, it uses `CONTRADA_URL`, or else 127.0.0.1:7470. If the connection is lost, it moves
+    among the brokers until one answers, and carries on where it was. Leaving flushes, and raises if
+    an event is then neither acknowledged nor in the state file.
+    """
+    async with open_driver(urls, **options) as driver:
+        yield Client(driver)

@@ -1,0 +1,218 @@
+"""The client for threads: the async one, running in a thread of its own.
+
+A trip to that thread takes far longer than an event does. So publishing and reading go straight to
+the driver, and make the trip only to wait.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, TypeVar, Unpack, overload
+
+from contrada.client.api import arguments, request_reply
+from contrada.client.api.arguments import Seconds
+from contrada.client.api.asynchronous import Client, Transaction
+from contrada.client.api.blocking_handles import (
+    SyncAdvertisement,
+    SyncAdvertisements,
+    SyncCompositeSubscription,
+    SyncConsumer,
+    SyncSubscription,
+    blocking_subscription,
+)
+from contrada.client.api.bridge import Bridge, documented_as
+from contrada.client.api.connect_options import ConnectOptions, Urls, settings_of
+from contrada.client.api.consumer import PREFETCH
+from contrada.client.api.counters import Counters
+from contrada.client.api.entering import explains_misuse
+from contrada.client.api.patterns import Pattern
+from contrada.client.api.selecting import Condition, FilterLike, Instances, narrowed
+from contrada.client.api.subscribe_options import SubscribeOptions
+from contrada.client.core.sending.transaction import TransactionBuffer
+from contrada.client.core.typed import Publishable, unwrap
+from contrada.client.driving.driver import Driver
+from contrada.protocol.event import Event
+from contrada.protocol.priorities import NORMAL, Priority
+
+T = TypeVar("T")
+
+
+@documented_as(Transaction)
+class SyncTransaction:
+    """As `Transaction`."""
+
+    def __init__(self, group: TransactionBuffer) -> None:
+        self._group = group
+
+    def publish(
+        self,
+        event: Publishable,
+        payload: bytes | None = None,
+        *,
+        retain_key: str | None = None,
+    ) -> None:
+        self._group.add(event, payload, arguments.reserved(None, retain_key))
+
+
+@documented_as(Client)
+class SyncClient(Counters):
+    """As `Client`, but blocking, and safe to share among threads. `connect_sync` makes one."""
+
+    def __init__(self, bridge: Bridge) -> None:
+        self._latest = bridge
+
+    @property
+    def _bridge(self) -> Bridge:
+        self._latest = self._latest.here()
+        return self._latest
+
+    @property
+    def _driver(self) -> Driver:  # type: ignore[override]
+        return self._bridge.driver
+
+    @property
+    def _client(self) -> Client:
+        return Client(self._driver)
+
+    @overload
+    def subscribe(
+        self, filter: Pattern, **options: Unpack[SubscribeOptions]
+    ) -> SyncCompositeSubscription: ...
+    @overload
+    def subscribe(
+        self,
+        filter: type[T] | Instances[T],
+        *,
+        where: Condition = None,
+        **options: Unpack[SubscribeOptions],
+    ) -> SyncSubscription[T]: ...
+    @overload
+    def subscribe(
+        self, filter: Condition = None, **options: Unpack[SubscribeOptions]
+    ) -> SyncSubscription[Event]: ...
+    def subscribe(
+        self,
+        filter: FilterLike | Pattern = None,
+        *,
+        where: Condition = None,
+        **options: Unpack[SubscribeOptions],
+    ) -> SyncSubscription[Any]:
+        target: Any = narrowed(filter, where)
+        opening = self._client.subscribe(target, **options)
+        return blocking_subscription(self._bridge, self._bridge.run(lambda: opening))
+
+    @overload
+    def subscribe_many(
+        self, filters: Iterable[Condition], **options: Unpack[SubscribeOptions]
+    ) -> SyncSubscription[Event]: ...
+    @overload
+    def subscribe_many(
+        self, filters: Iterable[type[T] | Instances[T]], **options: Unpack[SubscribeOptions]
+    ) -> SyncSubscription[T]: ...
+    def subscribe_many(
+        self, filters: Iterable[FilterLike], **options: Unpack[SubscribeOptions]
+    ) -> SyncSubscription[Any]:
+        targets: Any = filters
+        opening = self._client.subscribe_many(targets, **options)
+        return blocking_subscription(self._bridge, self._bridge.run(lambda: opening))
+
+    def consume(self, queue: str, *, prefetch: int = PREFETCH) -> SyncConsumer:
+        opening = self._client.consume(queue, prefetch=prefetch)
+        return SyncConsumer(self._bridge, self._bridge.run(lambda: opening))
+
+    def delete_durable(self, name: str) -> bool:
+        return self._bridge.run(self._client.delete_durable, name)
+
+    def advertise(
+        self,
+        filter: FilterLike = None,
+        *,
+        where: Condition = None,
+        attributes: Iterable[str] | None = None,
+        quench: bool = False,
+    ) -> SyncAdvertisement:
+        opening = self._client.advertise(filter, where=where, attributes=attributes, quench=quench)
+        return SyncAdvertisement(self._bridge, self._bridge.run(lambda: opening))
+
+    def advertisements(self) -> SyncAdvertisements:
+        return SyncAdvertisements(self._bridge, self._client.advertisements())
+
+    def request(
+        self,
+        event: Publishable,
+        payload: bytes | None = None,
+        *,
+        timeout: Seconds = request_reply.TIMEOUT_SECONDS,
+        priority: Priority = "normal",
+    ) -> Event:
+        return self._bridge.run(
+            lambda: self._client.request(event, payload, timeout=timeout, priority=priority)
+        )
+
+    def publish(
+        self,
+        event: Publishable,
+        payload: bytes | None = None,
+        *,
+        priority: Priority = "normal",
+        ttl: Seconds | None = None,
+        retain_key: str | None = None,
+    ) -> None:
+        if (driver := self._latest.driver).is_inherited:
+            driver = self._driver
+        rank = NORMAL if priority == "normal" else arguments.priority(priority)
+        reserved = (
+            None if ttl is None and retain_key is None else arguments.reserved(ttl, retain_key)
+        )
+        if type(event) is not dict:
+            event, reserved = unwrap(event, reserved)
+        while not driver.publish(event, payload, rank, reserved):
+            add = partial(driver.session.publish, event, payload, rank, reserved)
+            if not self._latest.wait_for_room(rank, add):
+                return
+
+    def forget(self, retain_key: str, *, priority: Priority = "normal") -> None:
+        key, rank = arguments.key(retain_key), arguments.priority(priority)
+        self._add(rank, partial(self._driver.session.forget, key, rank))
+
+    @contextlib.contextmanager
+    def transaction(
+        self, *, priority: Priority = "normal", ttl: Seconds | None = None
+    ) -> Iterator[SyncTransaction]:
+        with arguments.group(priority, ttl) as group:
+            yield SyncTransaction(group)
+        if group.payloads:
+            self._add(group.priority, partial(self._driver.session.commit, group))
+
+    def _add(self, priority: int, add: Callable[[], bool]) -> None:
+        driver = self._driver
+        while driver.is_reentered or not driver.call(add):
+            if not self._latest.wait_for_room(priority, add):
+                return
+
+    def flush(self, *, durable: bool = False) -> None:
+        self._bridge.run(lambda: self._client.flush(durable=durable))
+
+    def status(self) -> dict[str, Any]:
+        return self._bridge.run(self._client.status)
+
+    def routes(self, *, limit: int = 100) -> dict[str, Any]:
+        return self._bridge.run(lambda: self._client.routes(limit=limit))
+
+    def explain(
+        self, event: Publishable, *, client: str | None = None, limit: int = 20
+    ) -> dict[str, Any]:
+        return self._bridge.run(lambda: self._client.explain(event, client=client, limit=limit))
+
+
+@explains_misuse
+@contextlib.contextmanager
+def connect_sync(urls: Urls = None, **options: Unpack[ConnectOptions]) -> Iterator[SyncClient]:
+    """As `connect`, for code with no event loop. Use it with `with`."""
+    client = SyncClient(Bridge(settings_of(urls, None, options)))
+    try:
+        yield client
+    except BaseException as failure:
+        client._latest.close(failure)
+        raise
+    client._latest.close(None)

@@ -1,0 +1,181 @@
+"""What the blocking client hands out. Each wraps its async twin."""
+
+import contextlib
+from typing import Any, Generic, Self
+
+from contrada.client.api.advertisement import Advertisement
+from contrada.client.api.advertisements import Advertisements, Offered
+from contrada.client.api.arguments import Seconds, deadline_after
+from contrada.client.api.bridge import Bridge, documented_as
+from contrada.client.api.composite import CompositeSubscription
+from contrada.client.api.consumer import Consumer
+from contrada.client.api.handles import Handle
+from contrada.client.api.patterns import Match
+from contrada.client.api.processing import ProcessedSubscription
+from contrada.client.api.selecting import FilterLike
+from contrada.client.api.subscription import Item, Subscription
+from contrada.client.core.consuming import QueuedEvent
+from contrada.client.core.receiving.cursor import Gap
+from contrada.client.core.typed import Publishable
+from contrada.errors import ClosedError
+
+
+@documented_as(Handle)
+class _SyncHandle:
+    def __init__(self, bridge: Bridge, handle: Handle) -> None:
+        self._bridge = bridge
+        self._handle = handle
+
+    def close(self) -> None:
+        self.__exit__(None, None, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *outcome: Any) -> None:
+        if self._bridge.driver.is_inherited:
+            return
+        with contextlib.suppress(ClosedError):
+            self._bridge.run(self._handle.__aexit__, *outcome)
+
+
+@documented_as(Advertisement)
+class SyncAdvertisement(_SyncHandle):
+    """As `Advertisement`."""
+
+    _handle: Advertisement
+
+    def wanted(self, event: Publishable) -> bool:
+        driver, number = self._bridge.driver, self._handle._number
+        request = driver.call(driver.session.publishing.watch, number)
+        if request and not request.answered:
+            self._bridge.run(driver.answer, request)
+        return self._handle.wanted(event)
+
+    def wait_until_wanted(self, timeout: Seconds | None = None) -> None:
+        self._bridge.run(self._handle.wait_until_wanted, timeout)
+
+
+@documented_as(Advertisements)
+class SyncAdvertisements:
+    """As `Advertisements`."""
+
+    def __init__(self, bridge: Bridge, lists: Advertisements) -> None:
+        self._bridge = bridge
+        self._lists = lists
+
+    def get(self, timeout: Seconds | None = None) -> list[Offered]:
+        return self._bridge.run(self._lists.get, timeout)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> list[Offered]:
+        try:
+            return self.get()
+        except ClosedError:
+            raise StopIteration from None
+
+
+@documented_as(Subscription)
+class SyncSubscription(_SyncHandle, Generic[Item]):
+    """As `Subscription`. If several threads read it, each event goes to one of them."""
+
+    _handle: Subscription[Item]
+
+    @property
+    def gaps(self) -> list[Gap]:
+        return self._handle.gaps
+
+    @property
+    def pending_origins(self) -> frozenset[str]:
+        return self._handle.pending_origins
+
+    @property
+    def events_expired(self) -> int:
+        return self._handle.events_expired
+
+    @property
+    def events_unfit(self) -> int:
+        return self._handle.events_unfit
+
+    def get(self, timeout: Seconds | None = None) -> Item:
+        return self._read(timeout, many=False)[0]
+
+    def get_many(self, timeout: Seconds | None = None) -> list[Item]:
+        return self._read(timeout, many=True)
+
+    def update(self, filter: FilterLike) -> None:
+        self._bridge.run(self._handle.update, filter)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Item:
+        try:
+            return self._read(None, many=False)[0]
+        except ClosedError:
+            raise StopIteration from None
+
+    def _read(self, timeout: Seconds | None, many: bool) -> list[Item]:
+        driver, inbox = self._bridge.driver, self._handle._inbox
+        deadline = deadline_after(timeout)
+        while not (events := driver.read(inbox, many)):
+            self._bridge.run(driver.readable, inbox, deadline)
+        return events  # type: ignore[return-value]
+
+
+class _SyncProcessedSubscription(SyncSubscription[Item]):
+    _handle: ProcessedSubscription[Item]
+
+    def _read(self, timeout: Seconds | None, many: bool) -> list[Item]:
+        steps = self._handle._steps(deadline := deadline_after(timeout), many)
+        while not (results := next(steps)):
+            if results is None:
+                self._bridge.run(self._handle._wait, deadline)
+        return results
+
+
+@documented_as(CompositeSubscription)
+class SyncCompositeSubscription(_SyncProcessedSubscription[Match]):
+    """As `CompositeSubscription`."""
+
+    _handle: CompositeSubscription
+
+    @property
+    def events_late(self) -> int:
+        return self._handle.events_late
+
+    @property
+    def events_evicted(self) -> int:
+        return self._handle.events_evicted
+
+
+def blocking_subscription(bridge: Bridge, handle: Subscription[Any]) -> SyncSubscription[Any]:
+    if isinstance(handle, CompositeSubscription):
+        return SyncCompositeSubscription(bridge, handle)
+    if isinstance(handle, ProcessedSubscription):
+        return _SyncProcessedSubscription(bridge, handle)
+    return SyncSubscription(bridge, handle)
+
+
+@documented_as(Consumer)
+class SyncConsumer(_SyncHandle):
+    """As `Consumer`. If several threads read it, each event goes to one of them."""
+
+    _handle: Consumer
+
+    def get(self, timeout: Seconds | None = None) -> QueuedEvent:
+        deadline = deadline_after(timeout)
+        while (event := self._handle._take()) is None:
+            self._bridge.run(self._bridge.driver.readable, self._handle._consumer, deadline)
+        return event
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> QueuedEvent:
+        try:
+            return self.get()
+        except ClosedError:
+            raise StopIteration from None

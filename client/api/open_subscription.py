@@ -1,0 +1,106 @@
+"""Opening the kind of subscription that the filters and options call for."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from contrada.client.api import surveys
+from contrada.client.api.composite import CompositeSubscription
+from contrada.client.api.handles import Opening
+from contrada.client.api.patterns import Plan
+from contrada.client.api.processing import ProcessedSubscription
+from contrada.client.api.selecting import FilterLike, as_filter, class_of
+from contrada.client.api.subscribe_options import SubscribeOptions, spec_of
+from contrada.client.api.subscription import Subscription
+from contrada.client.core import fields
+from contrada.client.core.receiving.inbox import Inbox
+from contrada.client.core.receiving.spec import SubscriptionSpec
+from contrada.client.core.requests import Request
+from contrada.client.driving.clock import now
+from contrada.client.driving.driver import Driver
+from contrada.errors import DisconnectedError, FilterError, InputError
+from contrada.protocol.frames import CLOCK
+
+
+def open_subscription(
+    driver: Driver, filters: Iterable[FilterLike], pattern: Plan | None, options: SubscribeOptions
+) -> Opening[Subscription[Any]]:
+    spec = spec_of(options)
+    if pattern:
+        _check_for_pattern(spec)
+
+    def subscribe(texts: list[str], spec: SubscriptionSpec) -> tuple[Inbox, Request]:
+        inbox, request = driver.session.subscribe(texts, spec, now())
+        inbox.on_gap, inbox.guard = options.get("on_gap"), driver.call
+        return inbox, request
+
+    async def open() -> Subscription[Any]:
+        texts, kinds = await _parse(driver, filters)
+        make = _maker(pattern, kinds, options)
+        inbox, request = driver.call(subscribe, texts, await with_clocks(driver, spec))
+        return await make(driver, inbox)._confirm(request)
+
+    return Opening(open)
+
+
+async def with_clocks(driver: Driver, spec: SubscriptionSpec) -> SubscriptionSpec:
+    """Ask the brokers where state ends, or where a new durable subscription begins."""
+    is_new = bool(spec.tracker and spec.tracker.is_new)
+    if spec.durable is not None:
+        spec = dataclasses.replace(spec, asks_clocks=spec.since_microseconds is None)
+        is_new = driver.call(driver.session.subscribing.is_new, spec.durable)
+    if (spec.current or (is_new and not spec.looks_back)) and not spec.local:
+        with contextlib.suppress(DisconnectedError):
+            _, reports = await surveys.ask(driver, CLOCK)
+            return spec.with_clocks(reports)
+    return spec
+
+
+async def _parse(
+    driver: Driver, filters: Iterable[FilterLike]
+) -> tuple[list[str], set[type | None]]:
+    """Only the text is kept, as a million parsed filters would fill the memory."""
+    texts: list[str] = []
+    kinds: set[type | None] = set()
+    for filter in filters:
+        try:
+            texts.append(str(as_filter(filter)))
+        except FilterError as error:
+            error.add_note(f"This is filter {len(texts)} of the list, counting from 0.")
+            raise
+        kinds.add(class_of(filter))
+        if driver.turn_is_over:
+            await driver.pass_turn()
+    return texts, kinds
+
+
+def _maker(
+    pattern: Plan | None, kinds: set[type | None], options: SubscribeOptions
+) -> Callable[[Driver, Inbox], Subscription[Any]]:
+    """None is the kind of a plain filter."""
+    classes = [kind for kind in kinds if kind]
+    if classes and None in kinds:
+        raise InputError("subscribe_many takes classes, or else filters: subscribe to each apart")
+    for kind in filter(None, pattern.classes if pattern else classes):
+        fields.check(kind)
+    if pattern:
+        return lambda driver, inbox: CompositeSubscription(driver, inbox, pattern, options)
+    if classes or options.get("accept") is not None:
+        return lambda driver, inbox: ProcessedSubscription(driver, inbox, classes, options)
+    return Subscription
+
+
+def _check_for_pattern(spec: SubscriptionSpec) -> None:
+    if spec.durable is not None:
+        raise InputError(
+            "a pattern cannot have durable=, as its partial matches live only in memory: "
+            "resume with since="
+        )
+    for options, is_given in (
+        ("set_aside=", spec.mailbox),
+        ("current=", spec.current),
+        ("latest_by= or min_interval=", spec.conflation),
+    ):
+        if is_given:
+            raise InputError(f"a pattern cannot have {options}, as it needs every event, in order")

@@ -1,0 +1,95 @@
+"""A subscription, for trio and asyncio."""
+
+from typing import TYPE_CHECKING, Generic, Self, TypeVar
+
+from contrada.client.api.arguments import Seconds, deadline_after
+from contrada.client.api.handles import Handle
+from contrada.client.api.selecting import FilterLike, as_filter, class_of
+from contrada.client.core.receiving.cursor import Gap
+from contrada.client.core.receiving.inbox import Inbox
+from contrada.client.core.requests import Request
+from contrada.client.driving.driver import Driver
+from contrada.errors import ClosedError, InputError
+from contrada.protocol.event import Event
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    Item = typing_extensions.TypeVar("Item", default=Event)
+else:
+    Item = TypeVar("Item")
+
+
+class Subscription(Handle, Generic[Item]):
+    """Matching events, in order. Read them with `async for` or `get`."""
+
+    def __init__(self, driver: Driver, inbox: Inbox) -> None:
+        self._driver = driver
+        self._inbox = inbox
+        self._unfit = 0
+
+    @property
+    def gaps(self) -> list[Gap]:
+        """What it may have missed, oldest first."""
+        return list(self._inbox.gaps)
+
+    @property
+    def pending_origins(self) -> frozenset[str]:
+        """The origins that it has yet to catch up with, as `cluster/broker`."""
+        return self._driver.call(lambda: self._inbox.pending_origins)
+
+    @property
+    def events_expired(self) -> int:
+        """How many of its events outlived their `ttl` while they waited to be read."""
+        return self._inbox.expired
+
+    @property
+    def events_unfit(self) -> int:
+        """How many could not be built into their class, or made `accept` raise."""
+        return self._unfit
+
+    async def get(self, timeout: Seconds | None = None) -> Item:
+        """The next event. Raises TimeoutError if none comes within `timeout` seconds."""
+        return (await self._read(timeout, many=False))[0]
+
+    async def get_many(self, timeout: Seconds | None = None) -> list[Item]:
+        """The next events that arrived together: at least one. Cheaper than a `get` for each."""
+        return await self._read(timeout, many=True)
+
+    async def update(self, filter: FilterLike) -> None:
+        """Change the filter. No event that matches both is lost or repeated."""
+        driver = self._driver
+        await driver.answer(
+            driver.call(driver.session.update, self._inbox, self._texts_for(filter))
+        )
+
+    def _texts_for(self, filter: FilterLike) -> list[str]:
+        if kind := class_of(filter):
+            raise InputError(f"update cannot change what is built: subscribe to {kind.__name__}")
+        return [str(as_filter(filter))]
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Item:
+        try:
+            return (await self._read(None, many=False))[0]
+        except ClosedError:
+            raise StopAsyncIteration from None
+
+    async def _read(self, timeout: Seconds | None, many: bool) -> list[Item]:
+        driver = self._driver
+        deadline = deadline_after(timeout)
+        # Nothing is awaited once an event is taken, so cancelling cannot lose one.
+        if driver.turn_is_over:
+            await driver.pass_turn()
+        while not (events := driver.read(self._inbox, many)):
+            await driver.readable(self._inbox, deadline)
+        return events  # type: ignore[return-value]  # Others than Event come from subclasses.
+
+    def _undo(self, cleanly: bool) -> Request | None:
+        request = self._driver.call(
+            self._driver.session.subscribing.unsubscribe, self._inbox, cleanly
+        )
+        self._driver.wake(self._inbox)
+        return request

@@ -1,0 +1,71 @@
+"""Asking every broker, and putting their reports together into one answer."""
+
+from typing import Any
+
+from contrada.client.api import arguments
+from contrada.client.core.requests import Request
+from contrada.client.core.sending.rows import RowEncoder
+from contrada.client.core.typed import Publishable, unwrap
+from contrada.client.driving.driver import Driver
+from contrada.errors import EventError
+from contrada.protocol.batch import Batch, Contents
+from contrada.protocol.frames import Welcome
+from contrada.protocol.limits import MAX_EXPLAINED_SIZE
+
+Report = dict[str, Any]
+
+
+async def ask(
+    driver: Driver, topic: str, limit: int = 0, event: bytes = b"", client: str = ""
+) -> tuple[Welcome, dict[str, Report]]:
+    """The broker that was asked, and each broker's report. Raises DisconnectedError."""
+    limit = min(arguments.count("limit", limit, least=0), 2**32)
+
+    def begin() -> tuple[Welcome | None, Request]:
+        return driver.session.welcome, driver.session.survey(topic, limit, event, client)
+
+    welcome, request = driver.call(begin)
+    await driver.answer(request)
+    assert welcome
+    return welcome, request.reports
+
+
+def gather(welcome: Welcome, reports: dict[str, Report]) -> Report:
+    brokers = dict(sorted(reports.items()))
+    named = {name for facts in brokers.values() for name in facts.get("links", ())}
+    named.update(*(facts.pop("members", ()) for facts in brokers.values()))
+    unreachable = sorted(named - brokers.keys())
+    return {"cluster": welcome.cluster, "unreachable": unreachable, "brokers": brokers}
+
+
+def encode_subject(event: Publishable) -> bytes:
+    encoder = RowEncoder()
+    row, _ = encoder.encode(*unwrap(event, None))
+    body = Batch(contents=Contents(encoder.names, [row], None)).body
+    if len(body) > MAX_EXPLAINED_SIZE:
+        raise EventError(
+            f"explain takes an event of at most {MAX_EXPLAINED_SIZE:,} bytes, not {len(body):,}: "
+            "leave its large attributes out"
+        )
+    return body
+
+
+def trace(welcome: Welcome, reports: dict[str, Report]) -> Report:
+    """Add each hop from the origin outward, with how many subscriptions match behind it."""
+    origin, report = welcome.broker, gather(welcome, reports)
+    brokers = report["brokers"]
+    hops: list[Report] = []
+    stack = [(origin, "", False)]
+    while stack:
+        name, parent, standing = stack.pop()
+        if parent:
+            hops.append({"from": parent, "to": name, "standing": standing})
+        onward = sorted(brokers[name].pop("onward", {}).items(), reverse=True)
+        stack += [(peer, name, wanted) for peer, wanted in onward if peer in brokers]
+    behind = {name: facts.get("matching", 0) for name, facts in brokers.items()}
+    for hop in reversed(hops):
+        hop["matching"] = behind[hop["to"]]
+        # A filter may not stand here yet, but a publisher's advertisement would pull it.
+        hop["crosses"] = hop["standing"] or hop["matching"] > 0
+        behind[hop["from"]] += hop["matching"]
+    return {"origin": origin, "hops": hops, **report}

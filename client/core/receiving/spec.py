@@ -1,0 +1,45 @@
+"""How a subscription is to be served, beyond its filters."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from contrada.client.core.receiving.tracker import AckTracker
+from contrada.protocol.frames import Conflation
+
+
+@dataclass(frozen=True, slots=True)
+class SubscriptionSpec:
+    durable: str | None = None
+    manual_ack: bool = False
+    replay_seconds: float | None = None
+    since_microseconds: int | None = None
+    local: bool = False
+    current: bool = False
+    clocks: list[tuple[str, int]] | None = None
+    """Where it begins, at the origins that could be asked."""
+    running: list[tuple[str, int]] | None = None
+    """The epochs in which those were read."""
+    asks_clocks: bool = False
+    """For a durable one that could not wait for `clocks`: ask for them once it is served."""
+    conflation: Conflation | None = None
+    mailbox: str | None = None
+    one_by_one: bool = False
+    """Its reader splits transactions up, so each of their events may still expire."""
+    tracker: AckTracker | None = None
+    """In place of `durable`, for a reader who keeps the cursor elsewhere."""
+    may_return: bool = False
+    """That reader may leave and come back."""
+
+    @property
+    def looks_back(self) -> bool:
+        return self.current or (self.replay_seconds, self.since_microseconds) != (None, None)
+
+    def with_clocks(self, reports: Mapping[str, Mapping[str, Any]]) -> Self:
+        """From the brokers' answers to a survey of their clocks."""
+        answers = sorted(reports.items())
+        return replace(
+            self,
+            clocks=[(name, facts["clock"]) for name, facts in answers],
+            running=[(name, facts["epoch"]) for name, facts in answers if "epoch" in facts],
+        )

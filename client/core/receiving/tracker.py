@@ -1,0 +1,160 @@
+"""The part of a durable subscription that outlives its process: the cursor of what is done.
+
+Events may be acknowledged in any order, but the cursor moves only over an unbroken run of them.
+"""
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from hashlib import blake2b
+
+import cbor2
+
+from contrada.client.core.receiving.cursor import Cursor, Spans, Start
+from contrada.client.core.state import State
+from contrada.errors import FileError, ProtocolError
+from contrada.protocol import cbor
+from contrada.protocol.frames import Position, Stamp
+from contrada.protocol.instant import Instant
+from contrada.protocol.limits import MAX_SENT_AHEAD
+
+MAX_UNACKNOWLEDGED = 100_000
+REMEMBERED_AHEAD = 2 * MAX_SENT_AHEAD
+
+# An idle subscription is written no more often than this. Seeming to be away longer is safe.
+_IDLE_SAVE_SECONDS = 60
+
+
+Identity = tuple[str, int]
+"""An event's publisher and number."""
+
+
+@dataclass(slots=True)
+class Step:
+    """One move of the cursor: over an event, over events that did not match, or over a gap."""
+
+    origin: str
+    position: Position | None
+    """None forgets the origin, or with `splits` leaves it as it is."""
+    done: bool = True
+    stamp: Stamp | None = None
+    numbers: tuple[int, int] = (0, 0)
+    """With a stamp: the first and last of its publisher's events that this stands for."""
+    moves: bool = True
+    """False for all but the last of the events that must come again together, or not at all."""
+    splits: bool = False
+    is_event: bool = False
+    is_ahead: bool = False
+    """Its event overtook others. So it lies past `position`, and stands for none before it."""
+
+    def merges_into(self, earlier: Iterable[object]) -> bool:
+        """Whether one of these, newest first, can stand for it from now on, with no event between.
+
+        Progress and gaps keep coming while nobody reads or acknowledges, and must not pile up.
+        """
+        for step in earlier:
+            if not isinstance(step, Step) or step.stamp:
+                break
+            if step.splits:
+                return self.splits
+            if step.origin == self.origin and not self.splits:
+                step.position = self.position
+                return True
+        return False
+
+
+class AckTracker:
+    events_held = 0
+    """Those among `steps`."""
+    ahead: tuple[Identity, ...] = ()
+    """What is done, though neither the cursor nor a span may say so."""
+
+    def __init__(self, name: str, state: State, start: Start, now: Instant) -> None:
+        """Takes up the stored subscription of this name, or else stores a new one."""
+        self.name = name
+        self.steps: deque[Step] = deque()
+        self.running: list[tuple[str, int]] = []
+        self.served_wall = now.wall
+        """When a broker last served it, at the earliest."""
+        self._state = state
+        stored = state.load_cursor(name)
+        self.is_new = self._unsaved = stored is None
+        if stored is None:
+            self.cursor, self.start = Cursor({}, Spans()), start
+            self._started_wall = now.wall - (now.steady - start.steady)
+            self.save()
+            return
+        try:
+            record = cbor.decode(stored)
+            self._started_wall, since, positions, spans, running, served = record[:6]
+            clocks, ahead = record[6:] or (None, ())
+            clocks = clocks and [(name, clock) for name, clock in clocks]
+            self.ahead = tuple((str(publisher), int(number)) for publisher, number in ahead)
+            self.served_wall = float(served)
+            self.running = [(name, epoch) for name, epoch in running]
+            self.start = Start(now.steady - max(0, now.wall - self._started_wall), since, clocks)
+            self.cursor = Cursor({k: Position(*v) for k, v in positions.items()}, Spans(spans))
+        except (ProtocolError, ValueError, TypeError, AttributeError, KeyError):
+            raise FileError(
+                f"the state file's cursor for {name!r} is damaged: call delete_durable({name!r})"
+            ) from None
+
+    @property
+    def identity(self) -> str:
+        """Tells it from others' subscriptions of the same name."""
+        return blake2b(repr((self.name, self._started_wall)).encode(), digest_size=16).hexdigest()
+
+    def note_running(self, running: list[tuple[str, int]]) -> None:
+        self.running, self._unsaved = running, True
+        self.save()
+
+    def note_start(self, start: Start) -> None:
+        self.start, self._unsaved = start, True
+        self.save()
+
+    def note_served(self, wall: float) -> None:
+        if wall > self.served_wall:
+            self._unsaved |= wall // _IDLE_SAVE_SECONDS > self.served_wall // _IDLE_SAVE_SECONDS
+            self.served_wall = wall
+
+    def advance(self) -> None:
+        cursor, steps = self.cursor, self.steps
+        while steps and steps[0].done:
+            step = steps.popleft()
+            self._unsaved = True
+            self.events_held -= step.is_event
+            if step.splits:
+                cursor.spans.split()
+            elif not step.moves:
+                continue
+            elif step.position is None:
+                cursor.positions.pop(step.origin, None)
+            else:
+                cursor.positions[step.origin] = step.position
+                if step.stamp and step.is_ahead:
+                    identity = step.stamp.publisher, step.numbers[0]
+                    self.ahead = (*self.ahead[1 - REMEMBERED_AHEAD :], identity)
+                elif step.stamp:
+                    cursor.spans.extend(step.stamp, *step.numbers)
+
+    def _is_spanned(self, publisher: str, number: int) -> bool:
+        spans = self.cursor.spans.by_publisher.get(publisher, ())
+        return any(first <= number <= last for _, first, last in spans)
+
+    def save(self) -> None:
+        self.advance()
+        if self._unsaved:
+            cursor, since = self.cursor, self.start.since_microseconds
+            self.ahead = tuple(each for each in self.ahead if not self._is_spanned(*each))
+            record = [
+                self._started_wall,
+                since,
+                cursor.positions,
+                cursor.spans.by_publisher,
+                self.running,
+                self.served_wall,
+                self.start.clocks,
+                self.ahead,
+            ]
+            self._state.save_cursor(self.name, cbor2.dumps(record))
+            self._unsaved = False

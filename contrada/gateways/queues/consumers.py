@@ -1,0 +1,102 @@
+"""A queue's consumers, as its dispatcher knows them. Each user has its own room for them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from contrada.gateways.queues.backlog import Item
+from contrada.protocol.frames import ConsumerAddress, Job
+from contrada.protocol.limits import HEARTBEAT_SECONDS, SILENT_BEATS
+
+MAX_PER_USER = 20_000
+GRANTS_PER_ASK = 2**24
+
+_SILENCE_SECONDS = SILENT_BEATS * HEARTBEAT_SECONDS
+# Until then, an overtaken Ask of one that has gone is known for what it is.
+_FORGET_SECONDS = 60.0
+
+
+@dataclass(eq=False, slots=True)
+class Consumer:
+    name: str
+    address: ConsumerAddress
+    asked: int = 0
+    serial: int = 0
+    room: int = 0
+    heard_at: float = 0.0
+    left_at: float = math.inf
+    is_known: bool = False
+    """Whether it has told all that it holds."""
+    leases: "dict[str, Lease]" = field(default_factory=dict)
+    unread: int = 0
+    unread_bytes: int = 0
+    # For its next grant
+    confirmed: list[tuple[str, int, int]] = field(default_factory=list)
+    jobs: list[Job] = field(default_factory=list)
+
+    @property
+    def next_serial(self) -> int:
+        return max(self.serial + 1, self.asked * GRANTS_PER_ASK)
+
+    def is_present(self, now: float) -> bool:
+        return self.left_at == math.inf and now - self.heard_at < _SILENCE_SECONDS
+
+
+@dataclass(eq=False, slots=True)
+class Lease:
+    item: Item
+    consumer: Consumer
+    ticket: int
+    ends_at: float
+    begun: bool = False
+
+
+class Consumers:
+    def __init__(self) -> None:
+        self.by_user: dict[str, dict[str, Consumer]] = {}
+        self.crowded_users: set[str] = set()
+        """Those that had a consumer turned away, and have had no room since."""
+        self._by_address: dict[ConsumerAddress, set[Consumer]] = {}
+
+    def __iter__(self) -> Iterator[Consumer]:
+        return (consumer for own in self.by_user.values() for consumer in own.values())
+
+    def find_or_add(self, name: str, address: ConsumerAddress) -> Consumer | None:
+        """None if its user has no room. It asks again at each heartbeat."""
+        own = self.by_user.setdefault(address.user, {})
+        if name not in own:
+            if len(own) >= MAX_PER_USER:
+                self.crowded_users.add(address.user)
+                return None
+            own[name] = Consumer(name, address)
+            self._by_address.setdefault(address, set()).add(own[name])
+        return own[name]
+
+    def at(self, address: ConsumerAddress) -> set[Consumer]:
+        return self._by_address.get(address, set())
+
+    def move(self, consumer: Consumer, address: ConsumerAddress) -> None:
+        if address != consumer.address:
+            self._remove_address(consumer)
+            consumer.address = address
+            self._by_address.setdefault(address, set()).add(consumer)
+
+    def forget_gone(self, now: float) -> list[Consumer]:
+        """A user that has no room gets that of all its consumers that are not there."""
+        gone = []
+        for user, own in list(self.by_user.items()):
+            is_full = len(own) >= MAX_PER_USER
+            for consumer in [each for each in own.values() if not each.leases]:
+                is_forgotten = now - consumer.heard_at > _FORGET_SECONDS
+                if is_forgotten or (is_full and not consumer.is_present(now)):
+                    gone.append(own.pop(consumer.name))
+                    self._remove_address(consumer)
+                    self.crowded_users.discard(user)
+            if not own:
+                del self.by_user[user]
+        return gone
+
+    def _remove_address(self, consumer: Consumer) -> None:
+        (others := self._by_address[consumer.address]).remove(consumer)
+        if not others:
+            del self._by_address[consumer.address]
