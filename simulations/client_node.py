@@ -4,6 +4,7 @@ import random
 from collections.abc import Callable, Iterable, Sequence
 
 from contrada.client.core.backoff import Backoff
+from contrada.client.core.clock import Clock
 from contrada.client.core.session import Session
 from contrada.protocol.frames import Frame
 from contrada.protocol.instant import Instant
@@ -19,24 +20,23 @@ class ClientNode:
     def __init__(
         self,
         network: Network,
-        session: Session,
+        make_session: Callable[[Clock], Session],
         paths: Sequence[Sequence[str]],
         on_change: Callable[[object], None],
         skew: float = 0.0,
     ) -> None:
         """Each path leads to one of its brokers. `on_change` hears what the session changes."""
-        self.session = session
         self.wire: Wire | None = None
         self.skew = self._first_skew = skew
         """How far its wall clock is ahead. Changing this steps the clock."""
         self._network = network
         self._clock = network.clock
         self._on_change = on_change
-        self._rng = random.Random(session.outbox.send_queues[NORMAL].publisher)
+        self.session = make_session(Clock(lambda: self.now, lambda: self.unstepped))
+        self._rng = random.Random(self.session.outbox.send_queues[NORMAL].publisher)
         self._paths, self._redial = paths, Backoff(len(paths))
         self._connected_at = 0.0
         self._writer_awake = False
-        session.outbox.clocks.follow(lambda: self.unstepped)
         self._dial()
 
     @property

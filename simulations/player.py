@@ -167,8 +167,13 @@ class Player:
     def _client(self, home: str) -> ClientNode:
         number = len(self._clients)
         # The nonce is as long as a random one, so that frames are their true size.
-        session = Session(f"client{number}", nonce=2**61 + number * 2**32)
-        node = ClientNode(self._network, session, self._paths_from(home), self._on_change)
+        name, nonce = f"client{number}", 2**61 + number * 2**32
+        node = ClientNode(
+            self._network,
+            lambda clock: Session(name, nonce, clock=clock),
+            self._paths_from(home),
+            self._on_change,
+        )
         self._clients.append((home, node))
         return node
 

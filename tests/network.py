@@ -8,6 +8,7 @@ from collections import deque
 from itertools import count, pairwise
 from operator import itemgetter
 
+from contrada.client.core.clock import Clock
 from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.session import Session
 from contrada.protocol import frames, wire
@@ -158,9 +159,15 @@ class Network:
 
     # Clients
 
+    @property
+    def client_clock(self):
+        return Clock(lambda: self.now, lambda: Instant(self.now.wall, self.now.wall))
+
     def client(self, broker, name=None):
         name = name or f"client{len(self.sessions)}"
-        session = self.sessions[name] = Session(name, nonce=len(self.sessions) << 32)
+        session = self.sessions[name] = Session(
+            name, len(self.sessions) << 32, clock=self.client_clock
+        )
         self.roam(session, broker)
         return session
 

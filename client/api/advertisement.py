@@ -1,13 +1,11 @@
 """An advertisement, for trio and asyncio."""
 
-import anyio
-
 from contrada.client.api.arguments import Seconds, deadline_after
 from contrada.client.api.handles import Handle
 from contrada.client.core.requests import Request
 from contrada.client.core.typed import Publishable, unwrap
-from contrada.client.driving import clock
 from contrada.client.driving.driver import Driver
+from contrada.client.driving.waiting import move_on_at
 from contrada.errors import TimedOutError
 
 
@@ -26,7 +24,7 @@ class Advertisement(Handle):
     async def wait_until_wanted(self, timeout: Seconds | None = None) -> None:
         """Wait until some event of this advertisement may be wanted, or raise TimeoutError."""
         driver, publishing, deadline = self._driver, self._publishing, deadline_after(timeout)
-        with anyio.move_on_after(None if deadline is None else deadline - clock.steady()):
+        with move_on_at(deadline):
             await self._watch()
             await driver.until(
                 publishing.interest,

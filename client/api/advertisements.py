@@ -6,16 +6,18 @@ The brokers are asked, since routing tables hold only the widest advertisements,
 import contextlib
 import math
 from dataclasses import dataclass
-from typing import Self
 
 import anyio
 
 from contrada.client.api import surveys
 from contrada.client.api.arguments import Seconds, deadline_after
+from contrada.client.api.reading import Reader
 from contrada.client.driving import clock
-from contrada.client.driving.driver import Driver, logger
+from contrada.client.driving.driver import Driver
+from contrada.client.driving.waiting import move_on_at
+from contrada.client.driving.warnings import logger
 from contrada.covering.filter import Filter
-from contrada.errors import ClosedError, DisconnectedError, TimedOutError
+from contrada.errors import DisconnectedError, TimedOutError
 from contrada.protocol.frames import ADVERTISEMENTS
 
 _PAUSE_SECONDS = 0.5
@@ -33,7 +35,7 @@ class Offered:
     """As `cluster/broker`."""
 
 
-class Advertisements:
+class Advertisements(Reader[list[Offered]]):
     """Lists of all that is on offer. Read them with `async for` or `get`."""
 
     def __init__(self, driver: Driver) -> None:
@@ -44,25 +46,19 @@ class Advertisements:
 
     async def get(self, timeout: Seconds | None = None) -> list[Offered]:
         """What is on offer: the first time at once, and then when it has changed."""
+        return (await self._read(timeout, many=False))[0]
+
+    async def _read(self, timeout: Seconds | None, many: bool) -> list[list[Offered]]:
         deadline = deadline_after(timeout)
-        with anyio.move_on_after(None if deadline is None else deadline - clock.steady()):
+        with move_on_at(deadline):
             while True:
                 await anyio.sleep(max(0, self._next_survey - clock.steady()))
                 self._next_survey = clock.steady() + _PAUSE_SECONDS
                 with contextlib.suppress(DisconnectedError):
                     if (found := await self._survey()) != self._last:
                         self._last = found
-                        return found.copy()
+                        return [found.copy()]
         raise TimedOutError("what is on offer did not change in time")
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> list[Offered]:
-        try:
-            return await self.get()
-        except ClosedError:
-            raise StopAsyncIteration from None
 
     async def _survey(self) -> list[Offered]:
         welcome, reports = await surveys.ask(self._driver, ADVERTISEMENTS)

@@ -9,7 +9,6 @@ from inspect import iscoroutinefunction
 from pathlib import Path
 from typing import TypeVar, get_args
 
-from contrada.client.core.sending.rows import Reserved
 from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.client.driving import clock
 from contrada.client.driving.clock import unstepped
@@ -20,6 +19,7 @@ from contrada.protocol import values
 from contrada.protocol.instant import microseconds
 from contrada.protocol.limits import MAX_ATTRIBUTES_TEXT, MAX_KEY_LENGTH, MAX_NAME_LENGTH
 from contrada.protocol.priorities import NAMES, Priority
+from contrada.protocol.values import Reserved
 
 T = TypeVar("T")
 

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Iterable
+from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeVar, Unpack, overload
 
 from contrada.client.api import arguments, request_reply, surveys
@@ -9,12 +10,11 @@ from contrada.client.api.advertisement import Advertisement
 from contrada.client.api.advertisements import Advertisements
 from contrada.client.api.arguments import Seconds
 from contrada.client.api.composite import CompositeSubscription
-from contrada.client.api.connect_options import ConnectOptions, Urls
-from contrada.client.api.connecting import open_driver
+from contrada.client.api.connect_options import ConnectOptions, Urls, settings_of
 from contrada.client.api.consumer import PREFETCH, Consumer, open_consumer
 from contrada.client.api.counters import Counters
-from contrada.client.api.entering import explains_misuse
-from contrada.client.api.handles import Opening
+from contrada.client.api.handles import Opening, Unentered
+from contrada.client.api.lifetime import Lifetime
 from contrada.client.api.open_subscription import open_subscription
 from contrada.client.api.patterns import Pattern
 from contrada.client.api.selecting import (
@@ -29,6 +29,7 @@ from contrada.client.api.subscribe_options import SubscribeOptions
 from contrada.client.api.subscription import Subscription
 from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.client.core.typed import Publishable, unwrap
+from contrada.client.driving.connection import Dial
 from contrada.covering import advertisement as covering
 from contrada.protocol.event import Event
 from contrada.protocol.frames import EXPLAIN, ROUTES, STATUS
@@ -219,14 +220,31 @@ class Client(Counters):
         return surveys.trace(*await surveys.ask(self._driver, EXPLAIN, limit, subject, name))
 
 
-@explains_misuse
-@contextlib.asynccontextmanager
-async def connect(urls: Urls = None, **options: Unpack[ConnectOptions]) -> AsyncIterator[Client]:
+class Connecting(Unentered):
+    """Not a generator, which an ending event loop would close apart from the task that holds it."""
+
+    _advice = "write `async with contrada.connect(...) as client`, or use connect_sync"
+    __await__ = __enter__ = __exit__ = Unentered._refuse
+
+    def __init__(self, urls: Urls, options: ConnectOptions, dial: Dial | None = None) -> None:
+        self._urls, self._options, self._dial = urls, options, dial
+
+    async def __aenter__(self) -> Client:
+        self._lifetime = Lifetime(settings_of(self._urls, self._dial, self._options))
+        await self._lifetime.open()
+        return Client(self._lifetime.driver)
+
+    async def __aexit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
+        await self._lifetime.close(failure)
+
+
+def connect(
+    urls: Urls = None, **options: Unpack[ConnectOptions]
+) -> AbstractAsyncContextManager[Client]:
     """Connect to the first of `urls` that answers. Use it with `async with`.
 
     With no URL, it uses `CONTRADA_URL`, or else 127.0.0.1:7470. If the connection is lost, it moves
     among the brokers until one answers, and carries on where it was. Leaving flushes, and raises if
     an event is then neither acknowledged nor in the state file.
     """
-    async with open_driver(urls, **options) as driver:
-        yield Client(driver)
+    return Connecting(urls, options)

@@ -6,6 +6,7 @@ the driver, and make the trip only to wait.
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, TypeVar, Unpack, overload
 
@@ -18,13 +19,12 @@ from contrada.client.api.blocking_handles import (
     SyncCompositeSubscription,
     SyncConsumer,
     SyncSubscription,
-    blocking_subscription,
 )
 from contrada.client.api.bridge import Bridge, documented_as
 from contrada.client.api.connect_options import ConnectOptions, Urls, settings_of
 from contrada.client.api.consumer import PREFETCH
 from contrada.client.api.counters import Counters
-from contrada.client.api.entering import explains_misuse
+from contrada.client.api.handles import Unentered
 from contrada.client.api.patterns import Pattern
 from contrada.client.api.selecting import Condition, FilterLike, Instances, narrowed
 from contrada.client.api.subscribe_options import SubscribeOptions
@@ -99,7 +99,8 @@ class SyncClient(Counters):
     ) -> SyncSubscription[Any]:
         target: Any = narrowed(filter, where)
         opening = self._client.subscribe(target, **options)
-        return blocking_subscription(self._bridge, self._bridge.run(lambda: opening))
+        kind = SyncCompositeSubscription if isinstance(target, Pattern) else SyncSubscription
+        return kind(self._bridge, self._bridge.run(lambda: opening))
 
     @overload
     def subscribe_many(
@@ -114,7 +115,7 @@ class SyncClient(Counters):
     ) -> SyncSubscription[Any]:
         targets: Any = filters
         opening = self._client.subscribe_many(targets, **options)
-        return blocking_subscription(self._bridge, self._bridge.run(lambda: opening))
+        return SyncSubscription(self._bridge, self._bridge.run(lambda: opening))
 
     def consume(self, queue: str, *, prefetch: int = PREFETCH) -> SyncConsumer:
         opening = self._client.consume(queue, prefetch=prefetch)
@@ -205,14 +206,23 @@ class SyncClient(Counters):
         return self._bridge.run(lambda: self._client.explain(event, client=client, limit=limit))
 
 
-@explains_misuse
-@contextlib.contextmanager
-def connect_sync(urls: Urls = None, **options: Unpack[ConnectOptions]) -> Iterator[SyncClient]:
+class _Connecting(Unentered):
+    _advice = "write `with contrada.connect_sync(...) as client`, or use connect"
+    __await__ = __aenter__ = __aexit__ = Unentered._refuse
+
+    def __init__(self, urls: Urls, options: ConnectOptions) -> None:
+        self._urls, self._options = urls, options
+
+    def __enter__(self) -> SyncClient:
+        self._client = SyncClient(Bridge(settings_of(self._urls, None, self._options)))
+        return self._client
+
+    def __exit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
+        self._client._latest.close(failure)
+
+
+def connect_sync(
+    urls: Urls = None, **options: Unpack[ConnectOptions]
+) -> AbstractContextManager[SyncClient]:
     """As `connect`, for code with no event loop. Use it with `with`."""
-    client = SyncClient(Bridge(settings_of(urls, None, options)))
-    try:
-        yield client
-    except BaseException as failure:
-        client._latest.close(failure)
-        raise
-    client._latest.close(None)
+    return _Connecting(urls, options)

@@ -1,7 +1,7 @@
 """What the blocking client hands out. Each wraps its async twin."""
 
 import contextlib
-from typing import Any, Generic, Self
+from typing import Any, Generic, Self, TypeVar
 
 from contrada.client.api.advertisement import Advertisement
 from contrada.client.api.advertisements import Advertisements, Offered
@@ -11,7 +11,7 @@ from contrada.client.api.composite import CompositeSubscription
 from contrada.client.api.consumer import Consumer
 from contrada.client.api.handles import Handle
 from contrada.client.api.patterns import Match
-from contrada.client.api.processing import ProcessedSubscription
+from contrada.client.api.reading import Reader
 from contrada.client.api.selecting import FilterLike
 from contrada.client.api.subscription import Item, Subscription
 from contrada.client.core.consuming import QueuedEvent
@@ -19,10 +19,34 @@ from contrada.client.core.receiving.cursor import Gap
 from contrada.client.core.typed import Publishable
 from contrada.errors import ClosedError
 
+T = TypeVar("T")
+
+
+class _SyncReader(Generic[T]):
+    """As `Reader`. It goes to the event loop only to wait."""
+
+    _bridge: Bridge
+    _handle: Reader[T]
+
+    def _read(self, timeout: Seconds | None, many: bool) -> list[T]:
+        deadline = None if timeout is None else deadline_after(timeout)
+        while not (items := self._handle._take(many)):
+            self._bridge.run(self._handle._wait, deadline, items is None)
+        return items
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T:
+        try:
+            return self._read(None, False)[0]
+        except ClosedError:
+            raise StopIteration from None
+
 
 @documented_as(Handle)
 class _SyncHandle:
-    def __init__(self, bridge: Bridge, handle: Handle) -> None:
+    def __init__(self, bridge: Bridge, handle: Any) -> None:
         self._bridge = bridge
         self._handle = handle
 
@@ -57,28 +81,22 @@ class SyncAdvertisement(_SyncHandle):
 
 
 @documented_as(Advertisements)
-class SyncAdvertisements:
+class SyncAdvertisements(_SyncReader[list[Offered]]):
     """As `Advertisements`."""
 
-    def __init__(self, bridge: Bridge, lists: Advertisements) -> None:
+    def __init__(self, bridge: Bridge, handle: Advertisements) -> None:
         self._bridge = bridge
-        self._lists = lists
+        self._handle = handle
 
     def get(self, timeout: Seconds | None = None) -> list[Offered]:
-        return self._bridge.run(self._lists.get, timeout)
+        return self._read(timeout, many=False)[0]
 
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> list[Offered]:
-        try:
-            return self.get()
-        except ClosedError:
-            raise StopIteration from None
+    def _read(self, timeout: Seconds | None, many: bool) -> list[list[Offered]]:
+        return self._bridge.run(self._handle._read, timeout, many)
 
 
 @documented_as(Subscription)
-class SyncSubscription(_SyncHandle, Generic[Item]):
+class SyncSubscription(_SyncHandle, _SyncReader[Item]):
     """As `Subscription`. If several threads read it, each event goes to one of them."""
 
     _handle: Subscription[Item]
@@ -108,36 +126,9 @@ class SyncSubscription(_SyncHandle, Generic[Item]):
     def update(self, filter: FilterLike) -> None:
         self._bridge.run(self._handle.update, filter)
 
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Item:
-        try:
-            return self._read(None, many=False)[0]
-        except ClosedError:
-            raise StopIteration from None
-
-    def _read(self, timeout: Seconds | None, many: bool) -> list[Item]:
-        driver, inbox = self._bridge.driver, self._handle._inbox
-        deadline = deadline_after(timeout)
-        while not (events := driver.read(inbox, many)):
-            self._bridge.run(driver.readable, inbox, deadline)
-        return events  # type: ignore[return-value]
-
-
-class _SyncProcessedSubscription(SyncSubscription[Item]):
-    _handle: ProcessedSubscription[Item]
-
-    def _read(self, timeout: Seconds | None, many: bool) -> list[Item]:
-        steps = self._handle._steps(deadline := deadline_after(timeout), many)
-        while not (results := next(steps)):
-            if results is None:
-                self._bridge.run(self._handle._wait, deadline)
-        return results
-
 
 @documented_as(CompositeSubscription)
-class SyncCompositeSubscription(_SyncProcessedSubscription[Match]):
+class SyncCompositeSubscription(SyncSubscription[Match]):
     """As `CompositeSubscription`."""
 
     _handle: CompositeSubscription
@@ -151,31 +142,11 @@ class SyncCompositeSubscription(_SyncProcessedSubscription[Match]):
         return self._handle.events_evicted
 
 
-def blocking_subscription(bridge: Bridge, handle: Subscription[Any]) -> SyncSubscription[Any]:
-    if isinstance(handle, CompositeSubscription):
-        return SyncCompositeSubscription(bridge, handle)
-    if isinstance(handle, ProcessedSubscription):
-        return _SyncProcessedSubscription(bridge, handle)
-    return SyncSubscription(bridge, handle)
-
-
 @documented_as(Consumer)
-class SyncConsumer(_SyncHandle):
+class SyncConsumer(_SyncHandle, _SyncReader[QueuedEvent]):
     """As `Consumer`. If several threads read it, each event goes to one of them."""
 
     _handle: Consumer
 
     def get(self, timeout: Seconds | None = None) -> QueuedEvent:
-        deadline = deadline_after(timeout)
-        while (event := self._handle._take()) is None:
-            self._bridge.run(self._bridge.driver.readable, self._handle._consumer, deadline)
-        return event
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> QueuedEvent:
-        try:
-            return self.get()
-        except ClosedError:
-            raise StopIteration from None
+        return self._read(timeout, many=False)[0]

@@ -16,7 +16,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, cast
 
 from contrada.client.api.connect_options import Settings
-from contrada.client.api.connecting import Lifetime
+from contrada.client.api.lifetime import Lifetime
 from contrada.client.driving import process
 from contrada.client.driving.log_thread import LogThread
 from contrada.client.driving.loop_thread import LoopThread

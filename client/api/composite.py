@@ -18,7 +18,8 @@ from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.core.receiving.watermark import LONGEST_PAUSE_SECONDS, Watermark
 from contrada.client.core.requests import Request
 from contrada.client.driving import clock
-from contrada.client.driving.driver import Driver, report_keyless
+from contrada.client.driving.driver import Driver
+from contrada.client.driving.warnings import report_keyless
 from contrada.covering.reserved import TYPE
 from contrada.errors import InputError
 from contrada.protocol.event import Event
@@ -38,7 +39,7 @@ class CompositeSubscription(ProcessedSubscription[Match]):
         self._key = Key(pattern.same)
         window = round(pattern.within_seconds * 1e6)
         self._detector = Detector(pattern.shape, len(pattern.filters), window, pattern.max_held)
-        self._watermark = Watermark(driver.session, inbox, pattern.patience_seconds)
+        self._watermark = Watermark(driver.session.requests, inbox, pattern.patience_seconds)
         self._matches: deque[tuple[Event, Match]] = deque()
         """Each with its last event, to blame if `accept` fails."""
         self._detecting = threading.Lock()
@@ -59,10 +60,10 @@ class CompositeSubscription(ProcessedSubscription[Match]):
             if self._is_closed:
                 self._matches.clear()
             if not self._matches and not self._detect():
-                return None
+                return []
             count = len(self._matches) if many else min(1, len(self._matches))
             matches = [self._matches.popleft() for _ in range(count)]
-        return [match for event, match in matches if self._accepts(event, match)]
+        return [match for event, match in matches if self._accepts(event, match)] or None
 
     def _accepts(self, event: Event, match: Match) -> bool:
         try:
@@ -116,7 +117,7 @@ class CompositeSubscription(ProcessedSubscription[Match]):
         is_uncertain = found.start_microseconds <= self._watermark.uncertain_microseconds
         return events[-1], Match(values, at, is_uncertain and self._pattern.shape == "absence")
 
-    async def _wait(self, deadline: float | None) -> None:
+    async def _wait_until(self, deadline: float | None) -> None:
         now, request = clock.steady(), self._watermark.request
         # Neither a gap nor the end of catching up wakes a reader, so it looks now and then.
         ends = min(self._watermark.ask_at, now + LONGEST_PAUSE_SECONDS, deadline or math.inf)
@@ -128,7 +129,7 @@ class CompositeSubscription(ProcessedSubscription[Match]):
 
             if request:
                 tasks.start_soon(await_answer)
-            await super()._wait(ends)
+            await super()._wait_until(ends)
             tasks.cancel_scope.cancel()
 
     def _texts_for(self, filter: FilterLike) -> list[str]:

@@ -1,17 +1,16 @@
 """A consumer of a work queue, for trio and asyncio."""
 
 import logging
-from typing import Self
 
 import anyio
 
 from contrada.client.api import arguments
-from contrada.client.api.arguments import Seconds, deadline_after
+from contrada.client.api.arguments import Seconds
 from contrada.client.api.handles import Handle, Opening
+from contrada.client.api.reading import Reader
 from contrada.client.core.consuming import ConsumerState, QueuedEvent
 from contrada.client.driving import clock
 from contrada.client.driving.driver import Driver
-from contrada.errors import ClosedError
 from contrada.protocol.queues import MAX_PREFETCH
 
 logger = logging.getLogger("contrada.client")
@@ -20,7 +19,7 @@ PREFETCH = 4
 _LEAVING_SECONDS = 10.0
 
 
-class Consumer(Handle):
+class Consumer(Handle, Reader[QueuedEvent]):
     """Its share of a queue's events. Read them with `async for` or `get`, and `ack` each."""
 
     def __init__(self, driver: Driver, consumer: ConsumerState) -> None:
@@ -29,32 +28,21 @@ class Consumer(Handle):
 
     async def get(self, timeout: Seconds | None = None) -> QueuedEvent:
         """The next event. Raises TimeoutError if none comes within `timeout` seconds."""
-        deadline = deadline_after(timeout)
-        if self._driver.turn_is_over:
-            await self._driver.pass_turn()
-        while (event := self._take()) is None:
-            await self._driver.readable(self._consumer, deadline)
-        return event
+        return (await self._read(timeout, many=False))[0]
 
     async def close(self) -> None:
         """Give back all that is not acknowledged, and wait until the queue has heard."""
         self._undo(cleanly=True)
         await _until_heard(self._driver, [self._consumer], _LEAVING_SECONDS)
 
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> QueuedEvent:
-        try:
-            return await self.get()
-        except ClosedError:
-            raise StopAsyncIteration from None
-
-    def _take(self) -> QueuedEvent | None:
+    def _take(self, many: bool) -> list[QueuedEvent]:
         event = self._driver.call(self._consumer.read, clock.steady())
         # At once, or an event that crashes its consumer would never count as tried.
         self._driver.transmit()
-        return event
+        return [] if event is None else [event]
+
+    async def _wait(self, deadline: float | None, broke_off: bool) -> None:
+        await self._driver.readable(self._consumer, deadline)
 
     def _undo(self, cleanly: bool) -> None:
         self._driver.call(self._driver.session.consuming.leave, self._consumer)
@@ -67,8 +55,7 @@ def open_consumer(driver: Driver, queue: str, prefetch: int) -> Opening[Consumer
     ahead = arguments.count("prefetch", prefetch, least=1, most=MAX_PREFETCH)
 
     async def open() -> Consumer:
-        consumer, request = driver.call(driver.session.consume, name, ahead)
-        consumer.guard, consumer.reply = driver.call, driver.session.subscribing.reply
+        consumer, request = driver.call(driver.session.consume, name, ahead, driver.backchannel)
         return await Consumer(driver, consumer)._confirm(request)
 
     return Opening(open)

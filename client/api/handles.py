@@ -2,8 +2,7 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable, Generator
-from types import TracebackType
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeVar
 
 from contrada.client.core.requests import Request
 from contrada.client.driving.driver import Driver
@@ -34,12 +33,7 @@ class Handle:
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if error is None:
             await self.close()
         elif not self._driver.is_inherited:
@@ -74,3 +68,15 @@ class Opening(Generic[H]):
 
         def __aiter__(self):
             raise TypeError("open it first: `async with ... as events`, and then `async for`")
+
+
+class Unentered:
+    """Says what to write when the result of `connect` or `connect_sync` is used as a client."""
+
+    _advice: str
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"this is not yet a client, and has no {name}: {self._advice}")
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise TypeError(self._advice)

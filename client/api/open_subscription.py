@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from contrada.client.api import surveys
@@ -14,10 +14,7 @@ from contrada.client.api.selecting import FilterLike, as_filter, class_of
 from contrada.client.api.subscribe_options import SubscribeOptions, spec_of
 from contrada.client.api.subscription import Subscription
 from contrada.client.core import fields
-from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.core.receiving.spec import SubscriptionSpec
-from contrada.client.core.requests import Request
-from contrada.client.driving.clock import now
 from contrada.client.driving.driver import Driver
 from contrada.errors import DisconnectedError, FilterError, InputError
 from contrada.protocol.frames import CLOCK
@@ -30,16 +27,15 @@ def open_subscription(
     if pattern:
         _check_for_pattern(spec)
 
-    def subscribe(texts: list[str], spec: SubscriptionSpec) -> tuple[Inbox, Request]:
-        inbox, request = driver.session.subscribe(texts, spec, now())
-        inbox.on_gap, inbox.guard = options.get("on_gap"), driver.call
-        return inbox, request
-
     async def open() -> Subscription[Any]:
         texts, kinds = await _parse(driver, filters)
-        make = _maker(pattern, kinds, options)
-        inbox, request = driver.call(subscribe, texts, await with_clocks(driver, spec))
-        return await make(driver, inbox)._confirm(request)
+        classes = _classes(pattern, kinds)
+        inbox, request = driver.subscribe(texts, await with_clocks(driver, spec))
+        if pattern:
+            return await CompositeSubscription(driver, inbox, pattern, options)._confirm(request)
+        if classes or options.get("accept") is not None:
+            return await ProcessedSubscription(driver, inbox, classes, options)._confirm(request)
+        return await Subscription(driver, inbox)._confirm(request)
 
     return Opening(open)
 
@@ -75,20 +71,14 @@ async def _parse(
     return texts, kinds
 
 
-def _maker(
-    pattern: Plan | None, kinds: set[type | None], options: SubscribeOptions
-) -> Callable[[Driver, Inbox], Subscription[Any]]:
-    """None is the kind of a plain filter."""
+def _classes(pattern: Plan | None, kinds: set[type | None]) -> list[type]:
+    """The classes to build, once they are checked. None is the kind of a plain filter."""
     classes = [kind for kind in kinds if kind]
     if classes and None in kinds:
         raise InputError("subscribe_many takes classes, or else filters: subscribe to each apart")
     for kind in filter(None, pattern.classes if pattern else classes):
         fields.check(kind)
-    if pattern:
-        return lambda driver, inbox: CompositeSubscription(driver, inbox, pattern, options)
-    if classes or options.get("accept") is not None:
-        return lambda driver, inbox: ProcessedSubscription(driver, inbox, classes, options)
-    return Subscription
+    return classes
 
 
 def _check_for_pattern(spec: SubscriptionSpec) -> None:

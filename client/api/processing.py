@@ -1,26 +1,23 @@
-"""Subscriptions that make something of their events: instances of a class, or a local choice.
+"""Subscriptions that process their events: they build instances of a class, or ask `accept`.
 
 That work runs the application's code. So it is done by whoever calls `get`, outside the driver's
-lock, in steps that never wait. The async and the blocking client share the steps.
+lock, in slices of time that never wait.
 """
 
 import contextlib
 import logging
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import Any
 
-import anyio
-
-from contrada.client.api.arguments import Seconds, deadline_after
 from contrada.client.api.selecting import FilterLike, as_filter, class_of
 from contrada.client.api.subscribe_options import SubscribeOptions
 from contrada.client.api.subscription import Item, Subscription
 from contrada.client.core import typed
-from contrada.client.core.receiving.conflation import skip
 from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.driving import clock
 from contrada.client.driving.driver import Driver
+from contrada.client.driving.waiting import move_on_at
 from contrada.errors import Error, EventError, TimedOutError
 from contrada.protocol.event import Event
 
@@ -28,6 +25,7 @@ logger = logging.getLogger("contrada.client")
 
 # Even with no time to wait, a `get` looks for this long among the events that have come.
 _LEAST_SEARCH_SECONDS = 0.02
+_SLICE_SECONDS = 0.002
 
 
 class ProcessedSubscription(Subscription[Item]):
@@ -44,34 +42,24 @@ class ProcessedSubscription(Subscription[Item]):
         self._is_durable = inbox.spec.durable is not None
         self._processing = threading.RLock() if self._is_durable else contextlib.nullcontext()
 
-    async def _read(self, timeout: Seconds | None, many: bool) -> list[Item]:
-        driver, deadline = self._driver, deadline_after(timeout)
-        steps = self._steps(deadline, many)
-        while True:
-            # Nothing is awaited once a result is taken, so cancelling cannot lose one.
-            if driver.turn_is_over:
-                await driver.pass_turn()
-            if results := next(steps):
-                return results
-            if results is None:
-                await self._wait(deadline)
+    def _take(self, many: bool) -> list[Item] | None:
+        slice_ends = clock.steady() + _SLICE_SECONDS
+        while (results := self._step(many)) is None and clock.steady() < slice_ends:
+            pass
+        return results
 
-    def _steps(self, deadline: float | None, many: bool) -> Iterator[list[Item] | None]:
-        search_ends = clock.steady() + _LEAST_SEARCH_SECONDS
-        while True:
-            results = self._step(many)
-            if not results and deadline is not None:
-                ends = deadline if results is None else max(deadline, search_ends)
-                if clock.steady() >= ends:
-                    raise TimedOutError("no event came in time")
-            yield results
+    async def _wait(self, deadline: float | None, broke_off: bool) -> None:
+        spare_seconds = _LEAST_SEARCH_SECONDS if broke_off else 0
+        if deadline is not None and clock.steady() >= deadline + spare_seconds:
+            raise TimedOutError("no event came in time")
+        await (self._driver.pass_turn() if broke_off else self._wait_until(deadline))
 
     def _step(self, many: bool) -> list[Item] | None:
-        """None if it has to wait. Empty if nothing came of this step, but more may be ready."""
+        """Empty if it has to wait. None if nothing came of this step, but more may be ready."""
         # Another thread's read would count this one's events as done, before they are known to fit.
         with self._processing:
             events = self._driver.read(self._inbox, many)
-            return self._process(events) if events else None
+            return (self._process(events) or None) if events else []
 
     def _process(self, events: list[Event]) -> list[Item]:
         results: list[Item] = []
@@ -95,11 +83,11 @@ class ProcessedSubscription(Subscription[Item]):
                     ) from error
                 # It is the application's to acknowledge, as any other that it is given.
                 continue
-            skip(event)
+            event._skip()
         return results
 
-    async def _wait(self, deadline: float | None) -> None:
-        with anyio.move_on_after(None if deadline is None else deadline - clock.steady()):
+    async def _wait_until(self, deadline: float | None) -> None:
+        with move_on_at(deadline):
             await self._driver.readable(self._inbox, None)
 
     def _report_unfit(self, event: Event, error: Exception) -> bool:

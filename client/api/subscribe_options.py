@@ -84,6 +84,7 @@ def spec_of(given: SubscribeOptions) -> SubscriptionSpec:
         *_since(since),
         local=arguments.choice("wait", options["wait"], Wait) == "local",
         current=current,
+        on_gap=options["on_gap"],
         mailbox=mailbox,
         conflation=_conflation(options["latest_by"], options["min_interval"]),
     )

@@ -1,15 +1,16 @@
 """A subscription, for trio and asyncio."""
 
-from typing import TYPE_CHECKING, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from contrada.client.api.arguments import Seconds, deadline_after
+from contrada.client.api.arguments import Seconds
 from contrada.client.api.handles import Handle
+from contrada.client.api.reading import Reader
 from contrada.client.api.selecting import FilterLike, as_filter, class_of
 from contrada.client.core.receiving.cursor import Gap
 from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.core.requests import Request
 from contrada.client.driving.driver import Driver
-from contrada.errors import ClosedError, InputError
+from contrada.errors import InputError
 from contrada.protocol.event import Event
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ else:
     Item = TypeVar("Item")
 
 
-class Subscription(Handle, Generic[Item]):
+class Subscription(Handle, Reader[Item]):
     """Matching events, in order. Read them with `async for` or `get`."""
 
     def __init__(self, driver: Driver, inbox: Inbox) -> None:
@@ -68,24 +69,12 @@ class Subscription(Handle, Generic[Item]):
             raise InputError(f"update cannot change what is built: subscribe to {kind.__name__}")
         return [str(as_filter(filter))]
 
-    def __aiter__(self) -> Self:
-        return self
+    def _take(self, many: bool) -> list[Item] | None:
+        # Items other than events come from subclasses.
+        return self._driver.read(self._inbox, many)  # type: ignore[return-value]
 
-    async def __anext__(self) -> Item:
-        try:
-            return (await self._read(None, many=False))[0]
-        except ClosedError:
-            raise StopAsyncIteration from None
-
-    async def _read(self, timeout: Seconds | None, many: bool) -> list[Item]:
-        driver = self._driver
-        deadline = deadline_after(timeout)
-        # Nothing is awaited once an event is taken, so cancelling cannot lose one.
-        if driver.turn_is_over:
-            await driver.pass_turn()
-        while not (events := driver.read(self._inbox, many)):
-            await driver.readable(self._inbox, deadline)
-        return events  # type: ignore[return-value]  # Others than Event come from subclasses.
+    async def _wait(self, deadline: float | None, broke_off: bool) -> None:
+        await self._driver.readable(self._inbox, deadline)
 
     def _undo(self, cleanly: bool) -> Request | None:
         request = self._driver.call(

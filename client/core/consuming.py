@@ -1,19 +1,20 @@
-"""A client's side of work queues. Any frame to or from a keeper may be lost, or overtaken.
+"""A client's side of work queues. Frames to or from a dispatcher may be lost or overtaken.
 
 - A consumer tells of each change at once, and of all that it holds at every heartbeat, on a new
   connection, and when it sees that it has missed a `Grant`.
-- It repeats how it has settled an event until the keeper confirms that.
+- It repeats how it has settled an event until the dispatcher confirms that.
 - It gives back what stays unread for long, and then asks for no more until it is read again.
 """
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Iterator
 from dataclasses import dataclass
 from itertools import count, islice
 
+from contrada.client.core.backchannel import Backchannel
 from contrada.client.core.requests import Request, Requests
 from contrada.errors import ClosedError, Error
 from contrada.protocol.batch import Batch
-from contrada.protocol.event import QUEUED, Event, Replier, unpack
+from contrada.protocol.event import QUEUED, Event, unpack
 from contrada.protocol.frames import Ask, Frame, Grant, Job, Join
 from contrada.protocol.limits import SILENT_BEATS
 from contrada.protocol.queues import DONE, FAILED, MAX_HOLDINGS, UNREAD, UNTRIED, WORKING
@@ -28,10 +29,11 @@ class QueuedEvent(Event):
     __slots__ = ("_consumer", "_ticket", "_tries")
 
     def __init__(self, job: Job, consumer: "ConsumerState", ticket: int) -> None:
-        event = unpack(job.stamp, [job.offset], Batch(job.body), None)[0]
+        event = unpack(
+            job.stamp, [job.offset], Batch(job.body), None, reply=consumer.backchannel.reply
+        )[0]
         super().__init__(event._columns, event._row, event._payload, event._source, job.offset)
         self._consumer, self._ticket, self._tries = consumer, ticket, job.tries
-        self._source.reply = consumer.reply
 
     @property
     def tries(self) -> int:
@@ -40,12 +42,14 @@ class QueuedEvent(Event):
 
     def ack(self) -> Awaitable[None]:
         """Say that it is done."""
-        self._consumer.guard(self._consumer.settle, self._trusted_id, self._ticket, DONE)
+        self._consumer.backchannel.call(self._consumer.settle, self._trusted_id, self._ticket, DONE)
         return QUEUED
 
     def release(self) -> Awaitable[None]:
         """Give it back at once, as a try that failed."""
-        self._consumer.guard(self._consumer.settle, self._trusted_id, self._ticket, FAILED)
+        self._consumer.backchannel.call(
+            self._consumer.settle, self._trusted_id, self._ticket, FAILED
+        )
         return QUEUED
 
 
@@ -60,13 +64,11 @@ class _Lease:
 class ConsumerState:
     """What one consumer has of a queue."""
 
-    def __init__(self, queue: str, name: str, prefetch: int) -> None:
+    def __init__(self, queue: str, name: str, prefetch: int, backchannel: Backchannel) -> None:
         self.queue = queue
         self.name = name
         self.end: Error | None = None
-        self.guard: Callable[..., object] = lambda action, *arguments: action(*arguments)
-        """Runs what an event's methods do, which any thread may call."""
-        self.reply: Replier | None = None
+        self.backchannel = backchannel
         self.must_tell_all = True
         self.silent_beats = 0
         self._prefetch = prefetch
@@ -88,7 +90,7 @@ class ConsumerState:
 
     @property
     def has_asked(self) -> bool:
-        """Whether a keeper may know of it."""
+        """Whether a dispatcher may know of it."""
         return self._asked > 0
 
     def read(self, steady: float) -> QueuedEvent | None:
@@ -130,7 +132,7 @@ class ConsumerState:
             lease = self._leases.get(id)
             if lease and (lease.ticket, lease.state) == (ticket, state):
                 del self._leases[id]
-        # The rest of the lease is for the keeper to hear that the work has begun.
+        # The rest of the lease is for the dispatcher to hear that the work has begun.
         patience = min(grant.lease_seconds / 2, _LONGEST_UNREAD_SECONDS)
         for job in () if self.end else grant.jobs:
             id = (event := QueuedEvent(job, self, grant.serial))._trusted_id
@@ -172,8 +174,10 @@ class Consuming:
         self._requests = requests
         self._names = (f"{nonce:x}-{number}" for number in count())
 
-    def consume(self, queue: str, prefetch: int) -> tuple[ConsumerState, Request]:
-        consumer = ConsumerState(queue, next(self._names), prefetch)
+    def consume(
+        self, queue: str, prefetch: int, backchannel: Backchannel
+    ) -> tuple[ConsumerState, Request]:
+        consumer = ConsumerState(queue, next(self._names), prefetch, backchannel)
         self.consumers[consumer.name] = consumer
         return consumer, self._join(consumer)
 

@@ -7,10 +7,10 @@ from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.receiving.subscribing import Subscribing
 from contrada.client.core.requests import Request
-from contrada.client.core.sending.rows import Reserved
 from contrada.covering.reserved import REPLY_TO, REQUEST
 from contrada.protocol.event import Event
 from contrada.protocol.instant import Instant
+from contrada.protocol.values import Reserved
 
 
 @dataclass(eq=False, slots=True)

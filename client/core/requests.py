@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from contrada.client.core.sending.outbox import Counts
 from contrada.errors import Error, ProtocolError, RefusedError
-from contrada.protocol.frames import Done, Frame, Refused, Report
+from contrada.protocol.frames import Done, Frame, Refused, Report, Survey
 from contrada.protocol.limits import MAX_PENDING_REQUESTS
+from contrada.protocol.priorities import Counts
 
 
 @dataclass(eq=False, slots=True)
@@ -56,6 +56,10 @@ class Requests:
         else:
             self._unsent.append(build(number))
         return request
+
+    def survey(self, topic: str, limit: int, event: bytes = b"", client: str = "") -> Request:
+        """Ask every broker for a report. With no connection, the request fails."""
+        return self.make(lambda n: [Survey(n, topic, limit, event, client)], needs_broker=True)
 
     def take_frames(self, has_acknowledged: Callable[[Counts], bool]) -> list[Frame]:
         while self._deferred and has_acknowledged(self._deferred[0][0]):

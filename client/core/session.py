@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from contrada.client.core.backchannel import DIRECT, Backchannel
+from contrada.client.core.clock import Clock
 from contrada.client.core.consuming import ConsumerState, Consuming
 from contrada.client.core.mailbox import Mailbox
 from contrada.client.core.receiving.inbox import Inbox
@@ -16,7 +18,6 @@ from contrada.client.core.receiving.subscribing import Subscribing
 from contrada.client.core.requests import Request, Requests
 from contrada.client.core.sending.outbox import MAX_BUFFERED, Outbox, WhenFull
 from contrada.client.core.sending.publishing import Publishing
-from contrada.client.core.sending.rows import Reserved
 from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.client.core.state import State
 from contrada.client.core.typed import Publishable, unwrap
@@ -28,6 +29,7 @@ from contrada.protocol.instant import Instant
 from contrada.protocol.layouts import wire_name
 from contrada.protocol.limits import SILENT_BEATS
 from contrada.protocol.priorities import NORMAL
+from contrada.protocol.values import Reserved
 
 
 class Session:
@@ -39,6 +41,7 @@ class Session:
         max_buffered: int = MAX_BUFFERED,
         when_full: WhenFull = "wait",
         token: str = "",
+        clock: Clock | None = None,
     ) -> None:
         """`nonce` is a random number below 2**62."""
         self.welcome: frames.Welcome | None = None
@@ -48,12 +51,12 @@ class Session:
         self.denied = False
         """Whether that was for its token."""
         self.end: Error | None = None
-        self.outbox = Outbox(nonce, max_buffered, when_full, state)
+        self.outbox = Outbox(nonce, max_buffered, when_full, state, clock)
         self._hello = frames.Hello(OLDEST_VERSION, NEWEST_VERSION, [], name, None, token)
-        self._requests = Requests(DisconnectedError("the client has not connected yet"))
-        self.publishing = Publishing(self.outbox, self._requests, self.finish)
-        self.subscribing = Subscribing(self._requests, state)
-        self.consuming = Consuming(self._requests, nonce)
+        self.requests = Requests(DisconnectedError("the client has not connected yet"))
+        self.publishing = Publishing(self.outbox, self.requests, clock)
+        self.subscribing = Subscribing(self.requests, state)
+        self.consuming = Consuming(self.requests, nonce)
         self.interest = self.publishing.interest
         self._mailbox: Mailbox | None = None
         self._urgent: list[Frame] = []
@@ -62,17 +65,23 @@ class Session:
     # For the application
 
     def subscribe(
-        self, filters: list[str], spec: SubscriptionSpec, now: Instant
+        self,
+        filters: list[str],
+        spec: SubscriptionSpec,
+        now: Instant,
+        backchannel: Backchannel = DIRECT,
     ) -> tuple[Inbox, Request]:
         self._check_open()
-        return self.subscribing.subscribe(filters, spec, now)
+        return self.subscribing.subscribe(filters, spec, now, backchannel)
 
     def update(self, inbox: Inbox, filters: list[str]) -> Request:
         return self.subscribing.update(inbox, filters, self.outbox.published)
 
-    def consume(self, queue: str, prefetch: int) -> tuple[ConsumerState, Request]:
+    def consume(
+        self, queue: str, prefetch: int, backchannel: Backchannel = DIRECT
+    ) -> tuple[ConsumerState, Request]:
         self._check_open()
-        return self.consuming.consume(queue, prefetch)
+        return self.consuming.consume(queue, prefetch, backchannel)
 
     def delete_durable(self, name: str) -> bool:
         self._check_open()
@@ -125,9 +134,7 @@ class Session:
             )
 
     def survey(self, topic: str, limit: int, event: bytes = b"", client: str = "") -> Request:
-        return self._requests.make(
-            lambda n: [frames.Survey(n, topic, limit, event, client)], needs_broker=True
-        )
+        return self.requests.survey(topic, limit, event, client)
 
     def finish(self, reason: Error) -> None:
         """From now on everything raises `reason`, though unread events can still be read."""
@@ -136,7 +143,7 @@ class Session:
             self.outbox.clocks.save()
             self.subscribing.finish(reason)
             self.consuming.leave_all(reason)
-            self._requests.drop(reason, for_good=True)
+            self.requests.drop(reason, for_good=True)
 
     # For the connection
 
@@ -150,7 +157,7 @@ class Session:
         if self.welcome and not self.end:
             if self.interest.has_frames:
                 ready += self.interest.take_frames(now)
-            ready += self._requests.take_frames(self.outbox.has_acknowledged)
+            ready += self.requests.take_frames(self.outbox.has_acknowledged)
             ready += self.subscribing.take_frames()
             ready += self.publishing.take_frames(now)
             if self.consuming.consumers:
@@ -196,7 +203,7 @@ class Session:
         if self.end:
             return []
         error = DisconnectedError(f"the client is not connected to a broker: {reason}")
-        return [self.interest, *self._requests.drop(error, for_good=False)]
+        return [self.interest, *self.requests.drop(error, for_good=False)]
 
     def _handle(self, frame: Frame, now: Instant) -> Iterable[object]:
         if self.welcome is None and not isinstance(frame, frames.Goodbye):
@@ -216,7 +223,10 @@ class Session:
             case frames.Progress() | frames.Pending() | frames.Missed():
                 return self.subscribing.on_news(frame)
             case frames.Report() | frames.Done() | frames.Refused():
-                return [self._requests.receive(frame), *self.subscribing.take_ended()]
+                request = self.requests.receive(frame)
+                if self.publishing.failure:
+                    self.finish(self.publishing.failure)
+                return [request, *self.subscribing.take_ended()]
             case frames.Grant():
                 return self.consuming.on_grant(frame, now.steady)
             case frames.Wanted() | frames.Lease():
@@ -236,14 +246,14 @@ class Session:
 
     def _on_welcome(self, welcome: Frame, now: Instant) -> None:
         if not isinstance(welcome, frames.Welcome):
-            raise ProtocolError(f"the broker began with {type(welcome).__name__}, not Welcome")
+            raise ProtocolError(f"the broker began with {wire_name(type(welcome))}, not Welcome")
         if not OLDEST_VERSION <= welcome.version <= NEWEST_VERSION:
             raise ProtocolError(f"the broker chose protocol version {welcome.version}")
         if not welcome.heartbeat_seconds > 0:
             raise ProtocolError(f"the broker chose a heartbeat of {welcome.heartbeat_seconds} s")
         self.outbox.on_welcome(welcome)
         self.outbox.fencing.on_welcome(welcome.clock, now.steady)
-        self.welcome, self._requests.offline = welcome, None
+        self.welcome, self.requests.offline = welcome, None
         self.publishing.restore()
         self.consuming.restore()
         self.subscribing.restore(welcome.cluster, now)

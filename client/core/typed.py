@@ -13,13 +13,13 @@ from functools import lru_cache
 from typing import Any, TypeGuard, TypeVar, cast
 
 from contrada.client.core import fields
-from contrada.client.core.sending.rows import Reserved
 from contrada.covering.filter import Filter
 from contrada.covering.reserved import TYPE
 from contrada.errors import EventError, InputError
 from contrada.protocol.event import Event
 from contrada.protocol.limits import MAX_NAME_LENGTH
 from contrada.protocol.values import Publishable as Publishable
+from contrada.protocol.values import Reserved
 
 T = TypeVar("T")
 

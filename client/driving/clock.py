@@ -4,6 +4,7 @@ import sys
 import time
 from functools import partial
 
+from contrada.client.core.clock import Clock
 from contrada.protocol.instant import Instant
 
 # Ages must go on while the machine sleeps, and `time.monotonic` may stand still then.
@@ -24,3 +25,6 @@ def now() -> Instant:
 def unstepped() -> Instant:
     """The wall clock, and what it would read had it not been set since this process began."""
     return Instant(steady() + _WALL_LESS_STEADY, time.time())
+
+
+REAL = Clock(now, unstepped)

@@ -10,6 +10,7 @@ half changed. What it publishes is *deferred* until the lock is next taken. Othe
 import asyncio
 import copy
 import logging
+import operator
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
@@ -19,22 +20,25 @@ from typing import Any, NoReturn, TypeVar
 import anyio
 import anyio.lowlevel
 
+from contrada.client.core.backchannel import Backchannel
 from contrada.client.core.consuming import ConsumerState
 from contrada.client.core.receiving.inbox import Inbox
+from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.receiving.subscribing import NewGap
 from contrada.client.core.requests import Request
 from contrada.client.core.sending.outbox import RESERVE
-from contrada.client.core.sending.rows import Reserved, RowEncoder
+from contrada.client.core.sending.rows import RowEncoder
 from contrada.client.core.session import Session
 from contrada.client.driving import clock
 from contrada.client.driving.client_socket import ClientSocket
-from contrada.client.driving.clock import now, unstepped
-from contrada.client.driving.waiting import Waiters
+from contrada.client.driving.clock import now
+from contrada.client.driving.waiting import Waiters, move_on_at
+from contrada.client.driving.warnings import report_gap, report_keyless
 from contrada.errors import BufferFullError, Error, InputError, RefusedError, TimedOutError
-from contrada.files.spelling import suggest
 from contrada.protocol import values, wire
 from contrada.protocol.event import Event
 from contrada.protocol.priorities import NORMAL, PRIORITIES
+from contrada.protocol.values import Reserved
 
 logger = logging.getLogger("contrada.client")
 
@@ -61,18 +65,13 @@ class Driver:
     def __init__(self, session: Session, loop: asyncio.AbstractEventLoop | None = None) -> None:
         """`loop` is given if it runs in another thread than the application."""
         self.session = session
-        session.interest.clock = now
-        session.outbox.clocks.follow(unstepped)
-        session.subscribing.reply = partial(self.call, session.reply)
+        self.backchannel = Backchannel(self.call, partial(self.call, session.reply))
         self.sock: ClientSocket | None = None
-        self.call_in_loop: Callable[[Callable[[], None]], object] = lambda function: function()
-        """Runs a function in the event loop's thread, and need not wait for it."""
-        if loop:
-            self.call_in_loop = loop.call_soon_threadsafe
+        self._call_in_loop: Callable[[Callable[[], None]], object] = (
+            loop.call_soon_threadsafe if loop else operator.call
+        )
         self.has_own_thread = loop is not None
         self.is_inherited = False
-        self.block: object = None
-        """The context manager that closes it."""
         # Only this kind of lock knows its owner. It is never taken twice.
         self._lock: Any = threading.RLock()
         self._holds_lock: Callable[[], bool] = self._lock._is_owned  # type: ignore[attr-defined]
@@ -116,6 +115,9 @@ class Driver:
         self._wake_writer()
         return result
 
+    def subscribe(self, filters: list[str], spec: SubscriptionSpec) -> tuple[Inbox, Request]:
+        return self.call(self.session.subscribe, filters, spec, now(), self.backchannel)
+
     def publish(
         self,
         event: Mapping[str, Any],
@@ -158,7 +160,7 @@ class Driver:
             raise _no_reserve()
         else:
             self._deferred.append((priority, add))
-            self.call_in_loop(lambda: self.call(lambda: None))
+            self._call_in_loop(lambda: self.call(lambda: None))
 
     def _add_from_reserve(self, add: Callable[[], bool]) -> None:
         outbox = self.session.outbox
@@ -212,12 +214,12 @@ class Driver:
         if refused:
             logger.error("%s", outbox.refusal)
         if refused or outbox.expired != expired:
-            self.call_in_loop(lambda: self.wake(outbox))
+            self._call_in_loop(lambda: self.wake(outbox))
 
     def _wake_writer(self) -> None:
         if self._writer_asleep and not self.session.end:
             self._writer_asleep = False
-            self.call_in_loop(lambda: self.wake(self))
+            self._call_in_loop(lambda: self.wake(self))
 
     # For the application, in the event loop
 
@@ -244,11 +246,11 @@ class Driver:
             raise request.error.with_traceback(None)
 
     async def readable(self, inbox: Inbox | ConsumerState, deadline: float | None) -> None:
-        """`deadline` is by `clock.steady`."""
+        """Wait until there is something to read, or raise TimedOutError."""
         if deadline is None:
             await self.until(inbox, lambda: inbox.ready)
             return
-        with anyio.move_on_after(deadline - clock.steady()):
+        with move_on_at(deadline):
             await self.until(inbox, lambda: inbox.ready)
             # Another thread may take the event first. Then the caller just waits again.
             return
@@ -300,7 +302,7 @@ class Driver:
             changed = method(*arguments)
         for key in changed:
             if isinstance(key, NewGap):
-                _report(key)
+                report_gap(key)
             else:
                 self.wake(key)
         self.transmit()
@@ -328,28 +330,3 @@ def _no_reserve() -> BufferFullError:
         "the buffer and its reserve are full, and this caller cannot wait for room, as it "
         "interrupts the client: publish later, or raise max_buffered"
     )
-
-
-def report_keyless(option: str, name: str, event: Event, result: str) -> None:
-    message = "%s names %.60r, which event %s lacks (%s). Events without it %s"
-    maps = {top: value for top, value in event.items() if isinstance(value, dict)}
-    known = [*event, *(f"{top}.{key}" for top, keys in maps.items() for key in keys)]
-    logger.warning(message, option, name, event.id, suggest(name, known), result)
-
-
-def _report(news: NewGap) -> None:
-    inbox, gap = news
-    if gap.reason == "evicted":
-        logger.warning("%s has dropped retained values for want of room", gap.origin)
-    elif gap.end == gap.start + 1:
-        logger.warning(
-            "event %d of %s may have been missed (%s)", gap.start, gap.origin, gap.reason
-        )
-    else:
-        span = f"from {gap.start} on" if gap.end is None else f"{gap.start} to {gap.end - 1}"
-        logger.warning("events %s of %s may have been missed (%s)", span, gap.origin, gap.reason)
-    if inbox.on_gap:
-        try:
-            inbox.on_gap(gap)
-        except Exception:
-            logger.exception("on_gap failed")

@@ -13,7 +13,7 @@ import sqlite3
 from collections.abc import Iterable
 from pathlib import Path
 
-from contrada.client.core.state import Outgoing
+from contrada.client.core.state import CLOCKS, Outgoing
 from contrada.files.database import Format, damaged, explain, open_database, sealed, transaction
 
 logger = logging.getLogger("contrada.client")
@@ -30,8 +30,6 @@ FORMAT = Format(
         " checksum INTEGER NOT NULL)",
     ),
 )
-_CLOCKS = ""
-"""Its row is among the cursors. No durable subscription can have this name."""
 _EVENT = "number, publisher, names, row, payload, joined"
 _COLUMNS = {"events": f"priority, {_EVENT}, checksum", "cursors": "name, cursor, checksum"}
 
@@ -40,7 +38,8 @@ class StateFile:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = Path(path)
         self._database = open_database(self._path, FORMAT, synchronous="NORMAL")
-        self._saved: set[str] = set()
+        self._saved = {CLOCKS}
+        """A failure to save these does no worse than repeat events, and so is only logged."""
         if fault := self._find_damage():
             self.close()
             raise damaged(self._path, FORMAT, fault)
@@ -63,12 +62,6 @@ class StateFile:
     def remove_events(self, priority: int, first: int, last: int) -> None:
         statement = "DELETE FROM events WHERE priority = ? AND number BETWEEN ? AND ?"
         self._try(statement, priority, first, last)
-
-    def load_clocks(self) -> bytes | None:
-        return self.load_cursor(_CLOCKS)
-
-    def save_clocks(self, data: bytes) -> None:
-        self._try("REPLACE INTO cursors VALUES (?, ?, ?)", *sealed(_CLOCKS, data))
 
     def load_cursor(self, name: str) -> bytes | None:
         found = self._run("SELECT cursor FROM cursors WHERE name = ?", name).fetchone()

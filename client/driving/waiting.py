@@ -5,9 +5,16 @@ from collections.abc import Awaitable
 
 import anyio
 
+from contrada.client.driving import clock
+
 
 def is_asyncio() -> bool:
     return anyio.get_cancelled_exc_class() is asyncio.CancelledError
+
+
+def move_on_at(deadline: float | None) -> anyio.CancelScope:
+    """`deadline` is by `clock.steady`, and None is never."""
+    return anyio.move_on_after(None if deadline is None else deadline - clock.steady())
 
 
 class Waiters:

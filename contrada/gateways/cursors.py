@@ -1,28 +1,16 @@
-"""State for the gateways' sessions. They keep no events: the logs or the devices have them."""
+"""Where a gateway's session keeps its cursors: in the broker's data_dir, or else in memory."""
 
 from collections.abc import Iterable
+from contextlib import ExitStack, closing
+from pathlib import Path
 
-from contrada.client.core.state import Outgoing
-
-
-class NoEvents:
-    def events(self, priority: int) -> Iterable[Outgoing]:
-        return ()
-
-    def add_events(self, priority: int, events: list[Outgoing]) -> None:
-        pass
-
-    def remove_events(self, priority: int, first: int, last: int) -> None:
-        pass
-
-    def load_clocks(self) -> bytes | None:
-        return None
-
-    def save_clocks(self, data: bytes) -> None:
-        pass
+from contrada.client.core.state import Outgoing, State
+from contrada.client.driving.state_file import StateFile
 
 
-class CursorsInMemory(NoEvents):
+class CursorsInMemory:
+    """It keeps no events, as the session that it serves holds those in memory already."""
+
     def __init__(self) -> None:
         self._cursors: dict[str, bytes] = {}
 
@@ -34,3 +22,19 @@ class CursorsInMemory(NoEvents):
 
     def delete_cursor(self, name: str) -> bool:
         return self._cursors.pop(name, None) is not None
+
+    def events(self, priority: int) -> Iterable[Outgoing]:
+        return ()
+
+    def add_events(self, priority: int, events: list[Outgoing]) -> None:
+        pass
+
+    def remove_events(self, priority: int, first: int, last: int) -> None:
+        pass
+
+
+def open_state(data_dir: Path | None, file_name: str, stack: ExitStack) -> State:
+    """The file closes with `stack`. Raises FileError."""
+    if data_dir is None:
+        return CursorsInMemory()
+    return stack.enter_context(closing(StateFile(data_dir / file_name)))

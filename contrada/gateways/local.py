@@ -1,12 +1,10 @@
 """A client of the broker in whose process it runs."""
 
-import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from typing import Unpack
 
-from contrada.client.api.asynchronous import Client
+from contrada.client.api.asynchronous import Connecting
 from contrada.client.api.connect_options import ConnectOptions
-from contrada.client.api.connecting import open_driver
 from contrada.client.driving.client_socket import ClientSocket
 from contrada.protocol.address import Address
 from contrada.router.server.broker import Server
@@ -21,11 +19,7 @@ def dialler(
     return dial
 
 
-@contextlib.asynccontextmanager
-async def connect_locally(
-    server: Server, **options: Unpack[ConnectOptions]
-) -> AsyncIterator[Client]:
+def connect_locally(server: Server, **options: Unpack[ConnectOptions]) -> Connecting:
     """As `contrada.connect`. It has the rights of `token`, and never those of CONTRADA_TOKEN."""
     options["token"] = options.get("token") or ""
-    async with open_driver(server.address.url, dialler(server), **options) as driver:
-        yield Client(driver)
+    return Connecting(server.address.url, options, dialler(server))

@@ -3,13 +3,14 @@
 import copy
 import math
 from collections.abc import Awaitable, Callable, Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from hashlib import blake2b
 from itertools import repeat
 from typing import Any
 
-from contrada.covering.reserved import FROM, GROUP, ID, KEY, REPLY_TO, REQUEST, TO
+from contrada.covering.reserved import EXPIRES, FROM, GROUP, ID, KEY, REPLY_TO, REQUEST, TO
 from contrada.errors import InputError
 from contrada.protocol.batch import SCALARS, Batch
 from contrada.protocol.frames import Stamp
@@ -23,6 +24,8 @@ _PRESENT_SCALARS = SCALARS - {type(None)}
 
 Replier = Callable[[Publishable, bytes | None, int, dict[str, object]], None]
 """Publishes attributes and a payload, at a priority and with reserved attributes."""
+Acknowledger = Callable[[int, bool], None]
+"""Takes an event's offset, and whether the application asks, and so holds none of our locks."""
 
 
 class _Queued:
@@ -35,20 +38,20 @@ class _Queued:
 QUEUED = _Queued()
 
 
+@dataclass(eq=False, slots=True)
 class Source:
     """What the events of one delivery share."""
 
-    __slots__ = ("clock_offset", "flat_names", "reply", "reserved", "retained", "stamp")
-
-    def __init__(self, stamp: Stamp, reserved: dict[str, int], retained: bool) -> None:
-        self.stamp = stamp
-        self.reserved = reserved
-        self.retained = retained
-        self.reply: Replier | None = None
-        self.flat_names: tuple[str, ...] | None = None
-        """The batch's names, if they are all the user's and each has a scalar in every row."""
-        self.clock_offset = -math.inf
-        """The publisher's clock less our steady one, in microseconds, if the events may expire."""
+    stamp: Stamp
+    reserved: dict[str, int]
+    """The column of each reserved attribute."""
+    retained: bool
+    reply: Replier | None
+    acknowledge: Acknowledger | None
+    flat_names: tuple[str, ...] | None
+    """The batch's names, if they are all the user's and each has a scalar in every row."""
+    clock_offset: float = -math.inf
+    """The publisher's clock less our steady one, in microseconds, if the events may expire."""
 
 
 class Event(Mapping[str, Any]):
@@ -58,7 +61,7 @@ class Event(Mapping[str, Any]):
     client's other subscriptions, so change only those of `to_dict`.
     """
 
-    __slots__ = ("_acknowledge", "_columns", "_offset", "_payload", "_row", "_source")
+    __slots__ = ("_columns", "_offset", "_payload", "_row", "_source")
 
     def __init__(
         self,
@@ -75,8 +78,6 @@ class Event(Mapping[str, Any]):
         self._payload = payload
         self._source = source
         self._offset = offset
-        self._acknowledge: Callable[[bool], None] | None = None
-        """Its argument says whether the application asks, and so holds none of our locks."""
 
     @property
     def payload(self) -> bytes | None:
@@ -143,9 +144,20 @@ class Event(Mapping[str, Any]):
 
     def ack(self) -> Awaitable[None]:
         """Say that a durable subscription need not deliver it again. Others ignore this."""
-        if self._acknowledge:
-            self._acknowledge(True)
+        if acknowledge := self._source.acknowledge:
+            acknowledge(self._offset, True)
         return QUEUED
+
+    def _skip(self) -> None:
+        """The application will never see it, so a durable cursor must not wait for it."""
+        if acknowledge := self._source.acknowledge:
+            acknowledge(self._offset, False)
+
+    @property
+    def _expires_at(self) -> float:
+        """By our steady clock."""
+        deadline = self._reserved(EXPIRES)
+        return (deadline - self._source.clock_offset) / 1e6 if type(deadline) is int else math.inf
 
     @property
     def is_request(self) -> bool:
@@ -199,6 +211,8 @@ def unpack(
     batch: Batch,
     positions: Sequence[int] | None,
     retained: bool = False,
+    reply: Replier | None = None,
+    acknowledge: Acknowledger | None = None,
 ) -> list[Event]:
     """The events at `positions` of a batch, or all of them. IndexError if one is not there."""
     names, rows, payloads = batch.contents
@@ -211,9 +225,9 @@ def unpack(
         offsets = [offsets[position] for position in positions]
         payloads = payloads and [payloads[position] for position in positions]
     columns, reserved = (_cached_columns if len(names) <= _MAX_CACHED_NAMES else _columns)(names)
-    sources = repeat(source := Source(stamp, reserved, retained))
-    if batch.kinds and batch.kinds <= _PRESENT_SCALARS and not reserved:
-        source.flat_names = names
+    is_flat = batch.kinds and batch.kinds <= _PRESENT_SCALARS and not reserved
+    source = Source(stamp, reserved, retained, reply, acknowledge, names if is_flat else None)
+    sources = repeat(source)
     return list(map(Event, repeat(columns), rows, payloads or repeat(None), sources, offsets))
 
 

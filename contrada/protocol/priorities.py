@@ -8,6 +8,8 @@ Priority = Literal["low", "normal", "high"]
 
 PRIORITIES = LOW, NORMAL, HIGH = range(3)
 Rank = Annotated[int, AtMost(HIGH)]
+Counts = tuple[int, ...]
+"""A number of events for each priority."""
 HIGHEST_FIRST = PRIORITIES[::-1]
 NAMES: tuple[Priority, ...] = ("low", "normal", "high")
 

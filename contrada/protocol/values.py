@@ -20,6 +20,8 @@ class Instance(Protocol):
 
 
 Publishable = Mapping[str, Any] | Instance
+Reserved = dict[str, object]
+"""Attributes of Contrada's own, such as a retain key, that travel hidden in an event."""
 
 
 class Members(list[Any]):

@@ -25,7 +25,6 @@ class QuenchTrial(Trial):
     def begin(self):
         super().begin()
         for writer in self.writers:
-            writer.node.session.interest.clock = lambda node=writer.node: node.now
             writer.node.session.advertise(Advertisement(parse_shared(text_of(VALUES))), quench=True)
 
     def some_values(self):

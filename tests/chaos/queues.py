@@ -133,7 +133,9 @@ class QueueTrial(Storm):
         nonce = self.rng.getrandbits(62)
         session = WatchedKeeper(self.queue, {}, self.state, nonce, now, str, has_lost_log)
         session.on_grant, session._note = self.on_grant, self.on_gap
-        self.keeper = KeeperNode(self.network, session, [[self.home.name]], lambda key: None)
+        self.keeper = KeeperNode(
+            self.network, lambda _: session, [[self.home.name]], lambda key: None
+        )
         self.keeper_router = self.home.router
         self.keeper_runs += 1
 

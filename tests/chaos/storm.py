@@ -91,7 +91,9 @@ class Storm:
         self.heal()
 
     def client(self, state=None, skew=0.0):
-        session = Session("client", self.rng.getrandbits(62), state)
+        def session(clock):
+            return Session("client", self.rng.getrandbits(62), state, clock=clock)
+
         self.nodes.append(ClientNode(self.network, session, self.paths(), self.on_change, skew))
         return self.nodes[-1]
 

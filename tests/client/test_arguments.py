@@ -133,7 +133,7 @@ def test_any_value_works_or_is_refused_briefly_and_the_connection_stands(
 ):
     monkeypatch.chdir(tmp_path)
     with contrada.connect_sync(brokers.url()) as client:
-        client.url, connection = brokers.url(), client._driver.plug
+        client.url, connection = brokers.url(), client._driver.sock
         messages = []
         for value in ODD_VALUES:
             try:
@@ -141,7 +141,7 @@ def test_any_value_works_or_is_refused_briefly_and_the_connection_stands(
             except contrada.Error as error:
                 messages.append(str(error))
         client.status()
-        assert client._driver.plug is connection
+        assert client._driver.sock is connection
     assert 0 < max(map(len, messages)) < 400
 
 

@@ -99,9 +99,9 @@ def test_an_exception_that_ends_the_client_closes_it_for_other_threads_too(broke
     def fail_while_another_waits(pool):
         with contrada.connect_sync(brokers.url()) as client:
             (offers := client.advertisements()).get(30)
-            asked_at = offers._lists._next_survey
+            asked_at = offers._handle._next_survey
             waiting.append(pool.submit(list, offers))
-            wait_until(lambda: offers._lists._next_survey > asked_at)
+            wait_until(lambda: offers._handle._next_survey > asked_at)
             raise KeyError
 
     waiting = []

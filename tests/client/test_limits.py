@@ -79,7 +79,7 @@ def refusals(url, folder):
     for name, (attempt, most, far, _) in LIMITS.items():
         state = folder / "state" if name == "durable name" else None
         with contrada.connect_sync(url, state_file=state) as client:
-            client.url, connection, found[name] = url, client._driver.plug, []
+            client.url, connection, found[name] = url, client._driver.sock, []
             for size in (most, most + 1, far):
                 try:
                     attempt(client, size)
@@ -87,7 +87,7 @@ def refusals(url, folder):
                 except contrada.InputError as error:
                     found[name].append(str(error))
             client.flush()
-            assert client._driver.plug is connection, name
+            assert client._driver.sock is connection, name
     return found
 
 

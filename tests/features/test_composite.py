@@ -151,7 +151,7 @@ def test_patience_runs_out_and_what_comes_after_is_late():
         wait_until(lambda: not sales.pending_origins)
         send(far, PAID, 3)
         assert (sales.get(timeout=30)[0]["id"], sales.events_late) == (3, 1)
-        assert not sales._handle._horizon._silent_since
+        assert not sales._handle._watermark._silent_since
 
 
 def test_a_match_spans_a_failover_and_a_gap_puts_absences_in_doubt():
@@ -174,7 +174,7 @@ def test_a_match_spans_a_failover_and_a_gap_puts_absences_in_doubt():
         brokers.start("shop")
         wait_until(lambda: debts.gaps)
         assert debts.get(timeout=30).uncertain
-        while debts._handle._horizon.doubt_microseconds == float("inf"):
+        while debts._handle._watermark.uncertain_microseconds == float("inf"):
             assert_silent(debts, 0.05)
         send(shop, PLACED, 2)
         assert not debts.get(timeout=30).uncertain

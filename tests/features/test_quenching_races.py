@@ -23,7 +23,6 @@ TRIANGLE = [("a", "b"), ("b", "c"), ("c", "d"), ("b", "d", 10)]
 class Quencher(Publisher):
     def __init__(self, network, broker, quench=True):
         super().__init__(network, broker)
-        self.session.interest.clock = lambda: network.now
         self.number, _ = self.session.advertise(Advertisement(Filter("n >= 0")), quench)
         self.session.interest.try_out(self.number)
         network.settle()
@@ -99,7 +98,6 @@ def test_a_subscription_older_than_the_advertisement_is_never_unwanted(seed):
     network = chain("a", "b", "c")
     Subscriber(network, "c", "n = 1")
     session = network.client("a")
-    session.interest.clock = lambda: network.now
     number, request = session.advertise(Advertisement(Filter("n >= 0")), True)
 
     def check():

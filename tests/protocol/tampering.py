@@ -61,8 +61,9 @@ class Tampered(Network):
 
     def be_busy(self, broker):
         """Returns the busy client, which goes on until the fuzzer's bytes are used up."""
-        session = self.sessions["busy"] = Session("busy", 1 << 40, CursorsInMemory())
-        session.interest.clock = lambda: self.now
+        session = self.sessions["busy"] = Session(
+            "busy", 1 << 40, CursorsInMemory(), clock=self.client_clock
+        )
         inboxes, shares = [], []
         for turn in range(3):
             for step in _steps(self, session, turn, inboxes, shares):

@@ -40,9 +40,11 @@ class World:
         self._nonces = count(1)
 
     def client(self, broker):
-        session = Session("client", nonce=next(self._nonces) << 32)
+        def session(clock):
+            return Session("client", nonce=next(self._nonces) << 32, clock=clock)
+
         node = ClientNode(self.network, session, [[broker]], lambda change: None)
-        self.seconds_until(lambda: session.welcome)
+        self.seconds_until(lambda: node.session.welcome)
         return node
 
     def seconds_until(self, condition, at_most=600):
@@ -247,7 +249,6 @@ def test_nothing_is_quenched_before_a_frozen_broker_has_said_what_it_wants():
     received = world.subscriber("b", "n = 1")
     world.network.brokers["b"].freeze()
     session = (node := world.client("a")).session
-    session.interest.clock = lambda: node.now
     number, _ = session.advertise(Advertisement(Filter("n >= 0")), quench=True)
     assert world.answer(node, session.interest.try_out(number)) == about(1)
     world.wait(0.1)

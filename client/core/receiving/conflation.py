@@ -15,12 +15,6 @@ MAX_LATEST_SIZE = 32 * MIB
 _EVENT_OVERHEAD = 300
 
 
-def skip(event: Event) -> None:
-    """The application will never see it, so a durable cursor must not wait for it."""
-    if event._acknowledge:
-        event._acknowledge(False)
-
-
 def _version(event: Event) -> Version:
     return event._source.stamp.version(event._offset)
 
@@ -72,10 +66,10 @@ class Conflater:
         if (read and version.is_passed_by(read[0])) or (
             held and _version(held[0]).conflates(version)
         ):
-            skip(event)
+            event._skip()
             return
         if held:
-            skip(held[0])
+            held[0]._skip()
             self._unread_size -= held[1]
         self._unread[key] = event, size + _EVENT_OVERHEAD
         self._unread_size += size + _EVENT_OVERHEAD

@@ -36,6 +36,16 @@ class Gap:
     """Each has its own count."""
 
 
+def describe_gap(gap: Gap) -> str:
+    if gap.reason == "evicted":
+        return f"{gap.origin} has dropped retained values for want of room"
+    what = f"events from {gap.start} on"
+    if gap.end is not None:
+        is_one = gap.end == gap.start + 1
+        what = f"event {gap.start}" if is_one else f"events {gap.start} to {gap.end - 1}"
+    return f"{what} of {gap.origin} may have been missed ({gap.reason})"
+
+
 class Spans:
     __slots__ = ("_count", "by_publisher")
 

@@ -2,11 +2,11 @@
 
 import math
 from collections import deque
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from contrada.client.core.receiving.conflation import Conflater, NewestVersions, skip
+from contrada.client.core.backchannel import DIRECT, Backchannel
+from contrada.client.core.receiving.conflation import Conflater, NewestVersions
 from contrada.client.core.receiving.cursor import Cursor, Gap, Spans, Start
 from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.receiving.tracker import (
@@ -15,12 +15,10 @@ from contrada.client.core.receiving.tracker import (
     AckTracker,
     Step,
 )
-from contrada.client.core.sending.outbox import Counts
-from contrada.covering.reserved import EXPIRES
 from contrada.errors import Error, InputError, ProtocolError
-from contrada.protocol.event import Event, Replier, unpack
+from contrada.protocol.event import Event, unpack
 from contrada.protocol.frames import IN_STATE, Deliver, Loss, Position, Stamp
-from contrada.protocol.priorities import NAMES, origin_of, priority_of
+from contrada.protocol.priorities import NAMES, Counts, origin_of, priority_of
 
 MAX_GAPS = 1000
 """A subscription lists this many of its latest gaps."""
@@ -54,6 +52,7 @@ class Inbox:
         start: Start,
         tracker: AckTracker | None,
         spec: SubscriptionSpec,
+        backchannel: Backchannel = DIRECT,
     ) -> None:
         self.number = number
         self.filters = filters
@@ -64,10 +63,7 @@ class Inbox:
         """Its positions are those of what has arrived, and its spans of what has been unpacked."""
         self.pending_streams: set[str] = set()
         self.gaps: list[Gap] = []
-        self.on_gap: Callable[[Gap], object] | None = None
-        self.guard: Callable[[Callable[[], None]], object] = lambda action: action()
-        """Runs what `Event.ack` does, which any thread may call."""
-        self.reply: Replier | None = None
+        self._backchannel = backchannel
         self.running = tracker.running if tracker else []
         self.was_served = bool(tracker and not tracker.is_new)
         self.is_served = self.paused = False
@@ -146,8 +142,8 @@ class Inbox:
             self.tracker.note_running(self.running)
 
     def _queue_step(self, step: Step) -> None:
-        if not step.merges_into(reversed(self._arrivals.get(priority_of(step.origin), ()))):
-            self._queue(step.origin, step)
+        if not step.merges_into(reversed(self._arrivals.get(priority_of(step.stream), ()))):
+            self._queue(step.stream, step)
 
     def _queue(self, stream: str, item: Arrival | Step) -> None:
         if (queue := self._arrivals.get(priority := priority_of(stream))) is None:
@@ -232,15 +228,14 @@ class Inbox:
     def _unexpired(self, events: list[Event], steady: float) -> list[Event]:
         kept = []
         for event in events:
-            deadline, source = event._reserved(EXPIRES), event._source
             # A transaction that has begun to be read is read to its end.
-            if type(deadline) is not int or deadline > source.clock_offset + steady * 1e6:
+            if event._expires_at > steady:
                 kept.append(event)
                 if event.transaction and not self.spec.one_by_one:
-                    source.clock_offset = -math.inf
+                    event._source.clock_offset = -math.inf
             else:
                 self.expired += 1
-                skip(event)
+                event._skip()
         return kept
 
     def _finish_last_read(self) -> None:
@@ -260,21 +255,30 @@ class Inbox:
 
     def _unpack(self, arrival: Arrival) -> list[Event]:
         stamp, delivery, positions, _, steady = arrival
+        steps: dict[int, Step] = {}
         try:
-            events = unpack(stamp, delivery.offsets, delivery.batch, positions, delivery.retained)
+            events = unpack(
+                stamp,
+                delivery.offsets,
+                delivery.batch,
+                positions,
+                retained=delivery.retained,
+                reply=self._backchannel.reply if stamp.sent_microseconds else None,
+                acknowledge=partial(self._acknowledge, steps) if self.tracker else None,
+            )
         except IndexError:
             raise ProtocolError("a delivery names a row that it does not hold") from None
+        # Only events that may expire have this time, and every request is one of those.
         if stamp.sent_microseconds and events:
             clock = stamp.sent_microseconds + delivery.age_microseconds
             events[0]._source.clock_offset, self._may_expire = clock - steady * 1e6, True
-            events[0]._source.reply = self.reply  # Every request may expire.
         # Retained values are picked from all over a stream, and say nothing of what lies between.
         if not delivery.retained:
             events = self._unseen(arrival, events)
         if self._versions:
             events = [event for event in events if not self._versions.is_stale(event)]
         if self.tracker:
-            self._record(self.tracker, arrival, events)
+            steps |= self._track(self.tracker, arrival, events)
         return events
 
     def _unseen(self, arrival: Arrival, events: list[Event]) -> list[Event]:
@@ -295,7 +299,9 @@ class Inbox:
             spans.extend(stamp, stamp.number + events[0]._offset, stamp.number + events[-1]._offset)
         return events
 
-    def _record(self, tracker: AckTracker, arrival: Arrival, events: list[Event]) -> None:
+    def _track(self, tracker: AckTracker, arrival: Arrival, events: list[Event]) -> dict[int, Step]:
+        """Give the tracker a step for each event, and return those by the events' offsets."""
+        steps: dict[int, Step] = {}
         stamp, retained = arrival.stamp, arrival.delivery.retained
         is_ahead = arrival.is_ahead
         is_one = retained or bool(events and events[0].transaction and not is_ahead)
@@ -305,15 +311,15 @@ class Inbox:
             step = Step(stamp.stream, after, False, stamp, numbers, moves=not is_one, is_event=True)
             if is_ahead:
                 step.position, step.is_ahead = arrival.end, True
-            tracker.steps.append(step)
-            event._acknowledge = partial(self._acknowledge, step)
+            tracker.steps.append(steps.setdefault(event._offset, step))
         tracker.events_held += len(events)
         tracker.steps.append(last := Step(stamp.stream, arrival.end))
         if is_one and not retained:
             last.stamp = stamp
             last.numbers = stamp.number + events[0]._offset, stamp.number + events[-1]._offset
+        return steps
 
-    def _acknowledge(self, step: Step, by_application: bool) -> None:
-        step.done = True
+    def _acknowledge(self, steps: dict[int, Step], offset: int, by_application: bool) -> None:
+        steps[offset].done = True
         if by_application and self.spec.manual_ack:
-            self.guard(self.save)
+            self._backchannel.call(self.save)

@@ -1,9 +1,10 @@
 """How a subscription is to be served, beyond its filters."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from contrada.client.core.receiving.cursor import Gap
 from contrada.client.core.receiving.tracker import AckTracker
 from contrada.protocol.frames import Conflation
 
@@ -27,9 +28,11 @@ class SubscriptionSpec:
     one_by_one: bool = False
     """Its reader splits transactions up, so each of their events may still expire."""
     tracker: AckTracker | None = None
-    """In place of `durable`, for a reader who keeps the cursor elsewhere."""
+    """For a reader who keeps the cursor elsewhere than in the session's state."""
     may_return: bool = False
     """That reader may leave and come back."""
+    on_gap: Callable[[Gap], object] | None = None
+    """For the driver to call, when the session returns a `NewGap`."""
 
     @property
     def looks_back(self) -> bool:

@@ -6,25 +6,25 @@ subscriptions alike, so one that hoards the room is paused: its events wait in t
 
 import contextlib
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
+from contrada.client.core.backchannel import DIRECT, Backchannel
 from contrada.client.core.receiving.cursor import Gap, Start
 from contrada.client.core.receiving.inbox import Arrival, Inbox
 from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.receiving.tracker import AckTracker
 from contrada.client.core.requests import Request, Requests
-from contrada.client.core.sending.outbox import Counts
 from contrada.client.core.state import State
 from contrada.errors import ClosedError, Error, FileError, InputError, RefusedError
 from contrada.protocol import frames
-from contrada.protocol.event import Event, Replier
+from contrada.protocol.event import Event
 from contrada.protocol.frames import Frame, Position
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.limits import MIB, SILENT_BEATS
-from contrada.protocol.priorities import HIGHEST_FIRST
+from contrada.protocol.priorities import HIGHEST_FIRST, Counts
 from contrada.protocol.wire import chunks
 
 MAX_UNREAD = 32 * MIB
@@ -45,8 +45,6 @@ class NewGap(NamedTuple):
 
 
 class Subscribing:
-    reply: Replier | None = None
-
     def __init__(self, requests: Requests, state: State | None) -> None:
         self.heard_at = 0.0
         """When frames last came, by the steady clock."""
@@ -75,17 +73,20 @@ class Subscribing:
     # For the application
 
     def subscribe(
-        self, filters: list[str], spec: SubscriptionSpec, now: Instant
+        self,
+        filters: list[str],
+        spec: SubscriptionSpec,
+        now: Instant,
+        backchannel: Backchannel = DIRECT,
     ) -> tuple[Inbox, Request]:
         began = now.steady - (spec.replay_seconds or 0)
         start = Start(began, spec.since_microseconds, spec.clocks)
         tracker = spec.tracker
-        if spec.durable is not None:
+        if tracker is None and spec.durable is not None:
             tracker = AckTracker(spec.durable, self._state_for(spec.durable), start, now)
         elif tracker and tracker.is_new and spec.clocks:
             tracker.note_start(replace(tracker.start, clocks=spec.clocks))
-        inbox = Inbox(next(self._numbers), filters, start, tracker, spec)
-        inbox.reply = self.reply
+        inbox = Inbox(next(self._numbers), filters, start, tracker, spec, backchannel)
         if not (inbox.was_served or spec.replay_seconds):
             inbox.running = _merged(self._known_running, spec.running or self._known_running)
             if tracker and spec.running:
@@ -147,7 +148,7 @@ class Subscribing:
         finally:
             self._unread_bytes += inbox.unread_bytes
             if inbox.paused and not inbox.unread_bytes:
-                self._pause(inbox, False)
+                self.pause(inbox, False)
 
     def save(self, cleanly: bool = False) -> None:
         for inbox in self._durables.values():
@@ -164,7 +165,7 @@ class Subscribing:
             if not inbox.end:
                 self._open(inbox, resumes=True, local=True, now=now)
                 if inbox.paused:
-                    self._pause(inbox, False)
+                    self.pause(inbox, False)
 
     def lose(self) -> None:
         self._running = []
@@ -203,7 +204,7 @@ class Subscribing:
             for inbox in sorted(self._inboxes.values(), key=lambda each: -each.unread_bytes):
                 if not inbox.paused and unpaused_bytes > MAX_UNREAD // 4:
                     unpaused_bytes -= inbox.unread_bytes
-                    self._pause(inbox, True)
+                    self.pause(inbox, True)
 
     @property
     def has_frames(self) -> bool:
@@ -232,17 +233,17 @@ class Subscribing:
 
     def on_news(self, news: frames.Progress | frames.Pending | frames.Missed) -> Iterator[object]:
         # A gap at a peer comes with the name of its cluster.
-        origin = news.stream if "/" in news.stream else self._prefix + news.stream
+        stream = news.stream if "/" in news.stream else self._prefix + news.stream
         for inbox in filter(None, map(self._inboxes.get, news.subscriptions)):
             if isinstance(news, frames.Progress):
-                inbox.move(origin, Position(news.epoch, news.sequence))
+                inbox.move(stream, Position(news.epoch, news.sequence))
             elif isinstance(news, frames.Missed):
-                if gap := inbox.miss(origin, news.loss):
+                if gap := inbox.miss(stream, news.loss):
                     yield NewGap(inbox, gap)
             elif news.pending:
-                inbox.pending_streams.add(origin)
+                inbox.pending_streams.add(stream)
             else:
-                inbox.pending_streams.discard(origin)
+                inbox.pending_streams.discard(stream)
             if inbox.tracker:
                 yield inbox
 
@@ -294,9 +295,9 @@ class Subscribing:
 
     def _resume(self, inbox: Inbox, now: Instant) -> frames.Resume:
         cursor = [
-            (origin.removeprefix(self._prefix), epoch, sequence)
-            for origin, (epoch, sequence) in inbox.cursor.positions.items()
-            if origin.startswith(self._prefix)
+            (stream.removeprefix(self._prefix), epoch, sequence)
+            for stream, (epoch, sequence) in inbox.cursor.positions.items()
+            if stream.startswith(self._prefix)
         ]
         age = float(self._welcomed_at - inbox.start.steady)
         since, spec = inbox.start.since_microseconds, inbox.spec
@@ -308,7 +309,8 @@ class Subscribing:
             cursor, age, since, inbox.was_served, inbox.running, spec.current, clocks, away
         )
 
-    def _pause(self, inbox: Inbox, paused: bool) -> None:
+    def pause(self, inbox: Inbox, paused: bool) -> None:
+        """Have the broker leave its events in the logs, or go on. Reading them all unpauses it."""
         inbox.paused = paused
         if paused:
             self._paused[inbox] = None
@@ -345,8 +347,7 @@ def _merged(older: list[tuple[str, int]], newer: list[tuple[str, int]]) -> list[
 def _subscribe(
     request: int, inbox: Inbox, local: bool, resume: frames.Resume | None
 ) -> list[Frame]:
-    pieces: Iterable[list[str]] = list(chunks(inbox.filters, len)) or [[]]
-    *more, last = pieces
+    *more, last = list(chunks(inbox.filters, len)) or [[]]
     mailbox, conflation = inbox.spec.mailbox, inbox.spec.conflation
     subscribe = frames.Subscribe(request, inbox.number, last, local, resume, mailbox, conflation)
     subscribe.may_return = inbox.spec.may_return

@@ -11,7 +11,7 @@ from hashlib import blake2b
 import cbor2
 
 from contrada.client.core.receiving.cursor import Cursor, Spans, Start
-from contrada.client.core.state import State
+from contrada.client.core.state import CursorStore
 from contrada.errors import FileError, ProtocolError
 from contrada.protocol import cbor
 from contrada.protocol.frames import Position, Stamp
@@ -33,9 +33,9 @@ Identity = tuple[str, int]
 class Step:
     """One move of the cursor: over an event, over events that did not match, or over a gap."""
 
-    origin: str
+    stream: str
     position: Position | None
-    """None forgets the origin, or with `splits` leaves it as it is."""
+    """None forgets the stream, or with `splits` leaves it as it is."""
     done: bool = True
     stamp: Stamp | None = None
     numbers: tuple[int, int] = (0, 0)
@@ -57,7 +57,7 @@ class Step:
                 break
             if step.splits:
                 return self.splits
-            if step.origin == self.origin and not self.splits:
+            if step.stream == self.stream and not self.splits:
                 step.position = self.position
                 return True
         return False
@@ -69,7 +69,7 @@ class AckTracker:
     ahead: tuple[Identity, ...] = ()
     """What is done, though neither the cursor nor a span may say so."""
 
-    def __init__(self, name: str, state: State, start: Start, now: Instant) -> None:
+    def __init__(self, name: str, state: CursorStore, start: Start, now: Instant) -> None:
         """Takes up the stored subscription of this name, or else stores a new one."""
         self.name = name
         self.steps: deque[Step] = deque()
@@ -128,9 +128,9 @@ class AckTracker:
             elif not step.moves:
                 continue
             elif step.position is None:
-                cursor.positions.pop(step.origin, None)
+                cursor.positions.pop(step.stream, None)
             else:
-                cursor.positions[step.origin] = step.position
+                cursor.positions[step.stream] = step.position
                 if step.stamp and step.is_ahead:
                     identity = step.stamp.publisher, step.numbers[0]
                     self.ahead = (*self.ahead[1 - REMEMBERED_AHEAD :], identity)

@@ -11,8 +11,7 @@ import math
 from contrada.client.core.receiving.cursor import Gap
 from contrada.client.core.receiving.detector import BEGINNING, Moment
 from contrada.client.core.receiving.inbox import Inbox
-from contrada.client.core.requests import Request
-from contrada.client.core.session import Session
+from contrada.client.core.requests import Request, Requests
 from contrada.protocol.frames import REMOVED, WATERMARK
 from contrada.protocol.priorities import origin_of
 
@@ -21,12 +20,12 @@ LONGEST_PAUSE_SECONDS = 1.0
 
 
 class Watermark:
-    def __init__(self, session: Session, inbox: Inbox, patience_seconds: float | None) -> None:
+    def __init__(self, requests: Requests, inbox: Inbox, patience_seconds: float | None) -> None:
         self.request: Request | None = None
         self.ask_at = math.inf
         self.uncertain_microseconds = -math.inf
         """Events up to this time may have been missed."""
-        self._session = session
+        self._requests = requests
         self._inbox = inbox
         self._patience = math.inf if patience_seconds is None else patience_seconds
         self._read_to: dict[str, Moment] = {}
@@ -80,7 +79,7 @@ class Watermark:
             # A clock may be stepped, so no estimate is trusted for long.
             self.ask_at = self._answered_at + max(self._pause, min(ahead, 60))
         if self.ask_at <= steady:
-            self.request, self.ask_at = self._session.survey(WATERMARK, 0), math.inf
+            self.request, self.ask_at = self._requests.survey(WATERMARK, 0), math.inf
             self._asked_since_gap = True
 
     def _collect_answer(self, streams: set[str], steady: float) -> bool:

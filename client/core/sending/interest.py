@@ -5,11 +5,12 @@ If nobody asks, that *trial* soon ends, and from then on it costs nothing.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
+from contrada.client.core.clock import Clock
 from contrada.client.core.requests import Request, Requests
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.covering.matching.match_index import MatchIndex
@@ -45,10 +46,9 @@ class _Watch:
 
 
 class Interest:
-    clock: Callable[[], Instant]
-    """Set by the driver. A lease may end at any moment, and not only at an input."""
-
-    def __init__(self, requests: Requests) -> None:
+    def __init__(self, requests: Requests, clock: Clock | None) -> None:
+        """With no `clock` it cannot tell when a lease ends, and so everything is wanted."""
+        self._clock = clock
         self._requests = requests
         self._watches: dict[int, _Watch] = {}
         self._unsent: list[frames.Frame] = []
@@ -95,7 +95,7 @@ class Interest:
         """As `not wants`, for an event that will then be held back."""
         if self.wants(number, names, row):
             return False
-        self._watches[number].quenched_at = self.clock().steady
+        self._watches[number].quenched_at = self._now().steady
         return True
 
     def wants_any(self, number: int) -> bool:
@@ -104,8 +104,11 @@ class Interest:
 
     def _is_leased(self) -> bool:
         # The steady clock stands still while a machine sleeps, and the other may be set back.
-        now, ends = self.clock(), self._lease_ends
+        now, ends = self._now(), self._lease_ends
         return now.steady < ends.steady and now.wall < ends.wall
+
+    def _now(self) -> Instant:
+        return self._clock.now() if self._clock else Instant(math.inf, math.inf)
 
     # The connection
 
@@ -141,7 +144,7 @@ class Interest:
 
     def _report(self) -> None:
         if any(watch.quenched_at is not None for watch in self._watches.values()):
-            self._unsent.append(self._heard_at(self.clock().steady))
+            self._unsent.append(self._heard_at(self._now().steady))
             self.has_frames = True
 
     def _heard_at(self, steady: float) -> frames.Heard:

@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 import cbor2
 
-from contrada.client.core.sending.clocks import Clocks
+from contrada.client.core.clock import Clock
+from contrada.client.core.sending.deadlines import DeadlineClocks
 from contrada.client.core.sending.fencing import Fencing
 from contrada.client.core.sending.pending_batch import (
     BATCH_SIZE,
@@ -15,7 +16,6 @@ from contrada.client.core.sending.pending_batch import (
     overhead,
 )
 from contrada.client.core.sending.permission import Permission
-from contrada.client.core.sending.rows import Reserved
 from contrada.client.core.sending.send_queue import SendQueue
 from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.client.core.state import Outgoing, State
@@ -27,11 +27,10 @@ from contrada.protocol.expiry import unexpired
 from contrada.protocol.frames import Ack, Frame, Nack, Welcome
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.limits import MIB, Limits
-from contrada.protocol.priorities import NORMAL, PRIORITIES
+from contrada.protocol.priorities import NORMAL, PRIORITIES, Counts
+from contrada.protocol.values import Reserved
 
 WhenFull = Literal["wait", "drop_oldest", "raise"]
-Counts = tuple[int, ...]
-"""A number of events for each priority."""
 
 MAX_BUFFERED = 100_000
 MAX_BUFFERED_BYTES = 64 * MIB
@@ -45,11 +44,18 @@ class Outbox:
     """Each `add` takes all that it is given, or raises, or returns False to wait for room."""
 
     def __init__(
-        self, nonce: int, max_buffered: int, when_full: WhenFull, state: State | None
+        self,
+        nonce: int,
+        max_buffered: int,
+        when_full: WhenFull,
+        state: State | None,
+        clock: Clock | None = None,
     ) -> None:
         self.send_queues = [SendQueue(nonce, priority, state) for priority in PRIORITIES]
         earlier = {run.publisher for queue in self.send_queues for run in queue.unsent}
-        self.clocks = Clocks(state, [queue.publisher for queue in self.send_queues], earlier)
+        self.clocks = DeadlineClocks(
+            clock, state, [queue.publisher for queue in self.send_queues], earlier
+        )
         self.fencing = Fencing(self.clocks.highest_fence)
         self.expired = 0
         self.refusal: Error | None = None

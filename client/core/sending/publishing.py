@@ -8,10 +8,11 @@ from collections.abc import Callable, Mapping
 from itertools import count
 from typing import Any
 
+from contrada.client.core.clock import Clock
 from contrada.client.core.requests import Request, Requests
 from contrada.client.core.sending.interest import Interest
-from contrada.client.core.sending.outbox import Counts, Outbox
-from contrada.client.core.sending.rows import Reserved, RowEncoder
+from contrada.client.core.sending.outbox import Outbox
+from contrada.client.core.sending.rows import RowEncoder
 from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.covering.advertisement import ANYTHING, Advertisement
 from contrada.covering.reserved import KEY, REPLY_TO
@@ -21,15 +22,18 @@ from contrada.protocol.advertisements import REPLIES, AdvertisementSet
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.frames import Advertise, Frame, Unadvertise
 from contrada.protocol.instant import Instant
+from contrada.protocol.priorities import Counts
+from contrada.protocol.values import Reserved
 
 _MAX_RETIRING_OFFLINE = 16
 
 
 class Publishing:
-    def __init__(self, outbox: Outbox, requests: Requests, fail: Callable[[Error], None]) -> None:
+    def __init__(self, outbox: Outbox, requests: Requests, clock: Clock | None) -> None:
         self._outbox = outbox
         self._requests = requests
-        self._fail = fail
+        self.failure: Error | None = None
+        """The broker has refused an advertisement that events depend on. The session must end."""
         self._numbers = count()
         self._advertisements = AdvertisementSet()
         """What the application has advertised, once it is in force."""
@@ -40,12 +44,10 @@ class Publishing:
         self._gate: list[Request] = []
         self._replies: int | None = None
         """Advertises replies, from the first on."""
-        self.interest = Interest(requests)
+        self.interest = Interest(requests, clock)
         self.quenched = 0
         self._quenching = AdvertisementSet()
         self._encoder = RowEncoder()
-        self.publish = self._publish
-        """Replaced while there is something to quench, so that others pay nothing for that."""
         if outbox.held:
             # Whatever an earlier process advertised, it checked its events against that.
             self._retiring[next(self._numbers)] = (ANYTHING, outbox.published)
@@ -60,7 +62,6 @@ class Publishing:
                 self._advertisements.add(number, advertisement)
                 if quench:
                     self._quenching.add(number, advertisement)
-                    self.publish = self._publish_if_wanted
                 if (implicit := self._implicit) is not None:
                     self._implicit = None
                     self._retire(implicit, ANYTHING)
@@ -75,8 +76,6 @@ class Publishing:
         self.interest.close(number)
         if number in self._quenching.by_number:
             self._quenching.remove(number)
-            if not self._quenching.by_number:
-                self.publish = self._publish
         if number in self._advertisements.by_number:
             return self._retire(number, self._advertisements.remove(number))
         if number in self._coming:
@@ -84,38 +83,39 @@ class Publishing:
             return self._requests.make(lambda request: [Unadvertise(request, number)])
         return None
 
-    def _publish(
+    def publish(
         self,
         event: Mapping[str, Any],
         payload: bytes | None,
         priority: int,
         reserved: Reserved | None,
     ) -> bool:
+        """False if it must wait for room, and nothing was done."""
         if self._advertisements.by_number:
+            if self._quenching.by_number and self._quench(event, payload, reserved):
+                return True
             return self._outbox.add(event, payload, self._advertisements, priority, reserved)
         taken = self._outbox.add(event, payload, None, priority, reserved)
         if taken and self._implicit is None:
             self._advertise_anything()
         return taken
 
-    def _publish_if_wanted(
-        self,
-        event: Mapping[str, Any],
-        payload: bytes | None,
-        priority: int,
-        reserved: Reserved | None,
+    def _quench(
+        self, event: Mapping[str, Any], payload: bytes | None, reserved: Reserved | None
     ) -> bool:
+        """Drop the event if nobody wants it, and say whether it did."""
         # Retained values are for later subscribers too, and requests make their own inquiry.
-        if not (reserved and (KEY in reserved or REPLY_TO in reserved)):
-            names, row = self._checked(event, reserved)
-            numbers = self._quenching.admitting(names, row)
-            # The filters told for any one advertisement are all that could match its events.
-            if any(self.interest.quenches(number, names, row) for number in numbers):
-                if payload is not None:
-                    values.payload(payload)
-                self.quenched += 1
-                return True
-        return self._publish(event, payload, priority, reserved)
+        if reserved and (KEY in reserved or REPLY_TO in reserved):
+            return False
+        names, row = self._checked(event, reserved)
+        numbers = self._quenching.admitting(names, row)
+        # The filters told for any one advertisement are all that could match its events.
+        if not any(self.interest.quenches(number, names, row) for number in numbers):
+            return False
+        if payload is not None:
+            values.payload(payload)
+        self.quenched += 1
+        return True
 
     def wanted(
         self, number: int, event: Mapping[str, Any], reserved: Reserved | None = None
@@ -202,8 +202,7 @@ class Publishing:
 
     def _send_before_events(self, number: int, advertisement: Advertisement) -> None:
         def check(request: Request) -> None:
-            if request.error:
-                self._fail(request.error)
+            self.failure = self.failure or request.error
 
         if not (request := self._send(number, advertisement, check)).answered:
             self._gate.append(request)

@@ -14,14 +14,12 @@ from contrada.covering.reserved import IMPLICIT
 from contrada.errors import EventError
 from contrada.protocol import values
 from contrada.protocol.batch import SCALARS
+from contrada.protocol.values import Reserved
 
 # An absent attribute costs a byte. So events may share a list with this many names that they lack.
 _SPARE_NAMES = 64
 # How a huge integer and a NaN are encoded. Other values may hold these bytes by chance.
 _SUSPECT = re.compile(rb"[\xc2\xc3\xf9](?:(?<!\xf9)[\x49-\x5b]|(?<=\xf9)\x7e\x00)").search
-
-
-Reserved = dict[str, object]
 
 
 class RowEncoder:

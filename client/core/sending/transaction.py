@@ -6,12 +6,13 @@ on has to know of transactions to keep them whole.
 
 from typing import Any
 
-from contrada.client.core.sending.rows import Reserved, RowEncoder
+from contrada.client.core.sending.rows import RowEncoder
 from contrada.client.core.typed import Publishable, unwrap
 from contrada.covering.reserved import GROUP
 from contrada.errors import ClosedError, EventError
 from contrada.protocol import values
 from contrada.protocol.limits import EVENT_SIZE_CEILING, MAX_BATCH_EVENTS
+from contrada.protocol.values import Reserved
 
 
 class TransactionBuffer:

@@ -211,9 +211,8 @@ class Importer:
             far.call(abroad.delete_durable, CURSOR)
             inbox = None
         if inbox is None:
-            spec = replace(_SPEC, replay_seconds=self._unwatched_seconds())
-            self._inbox, request = far.call(abroad.subscribe, filters, spec, now())
-            self._inbox.on_gap = self._on_gap
+            spec = replace(_SPEC, replay_seconds=self._unwatched_seconds(), on_gap=self._on_gap)
+            self._inbox, request = far.subscribe(filters, spec)
             self._nursery.start_soon(self._pump, self._inbox)
             self._place.store()
             self._store.delete_cursor(IDLE_AT)
@@ -254,7 +253,7 @@ class Importer:
         """Start, if need be. Says whether all that are there so far have been read."""
         if self._notes is None:
             spec = SubscriptionSpec(current=True, local=True, mailbox=DURABLES)
-            self._notes = self._near.call(self._home.subscribe, [str(TO_DURABLES)], spec, now())
+            self._notes = self._near.subscribe([str(TO_DURABLES)], spec)
             self._nursery.start_soon(self._read_notes, self._notes[0])
         inbox, request = self._notes
         return request.answered and not (inbox.pending_streams or inbox.ready)

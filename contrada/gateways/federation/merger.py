@@ -148,11 +148,14 @@ class Merger:
                 self._on_gap(Gap(f"/{border}", 0, None, "restarted"))
         mailbox = _mailbox(self._server.name)
         spec = SubscriptionSpec(
-            manual_ack=True, replay_seconds=0, local=True, mailbox=mailbox, tracker=tracker
+            manual_ack=True,
+            replay_seconds=0,
+            local=True,
+            mailbox=mailbox,
+            tracker=tracker,
+            on_gap=self._on_gap,
         )
-        inbox, _ = self._driver.call(self._home.subscribe, [""], spec, now())
-        inbox.on_gap = self._on_gap
-        return inbox
+        return self._driver.subscribe([""], spec)[0]
 
     async def _pump(self, inbox: Inbox, relayed: Relayed) -> None:
         driver, home = self._driver, self._home

@@ -6,7 +6,7 @@ import cbor2
 import trio
 
 from contrada.client.core.session import Session
-from contrada.client.driving.clock import unstepped
+from contrada.client.driving.clock import REAL, unstepped
 from contrada.covering.advertisement import Advertisement
 from contrada.covering.reserved import EXPIRES, KEY, TO
 from contrada.errors import Error
@@ -43,7 +43,7 @@ class Notary:
         await self._has_work.wait()
         while True:
             try:
-                await self._serve(Session("durable subscriptions' notes", nonce))
+                await self._serve(Session("durable subscriptions' notes", nonce, clock=REAL))
             except* Error:
                 nonce += 1
             await trio.sleep(_RETRY_SECONDS)

@@ -81,7 +81,7 @@ class Home(Session):
         self.send(Piece(self._gap_publisher, number, batch, priority_of(stream), 0))
 
     def watch(self, advertisement: int) -> Request:
-        return self._requests.make(lambda n: [frames.Watch(n, advertisement, 0, False)])
+        return self.requests.make(lambda n: [frames.Watch(n, advertisement, 0, False)])
 
     def confirm(self, round: int, now: Instant) -> None:
         """Lets the `subscribe()` calls behind this round return, and renews the lease."""

@@ -61,7 +61,9 @@ class Follower:
             self._gaps = bookmark.restore(last_event_id, moment, server.knows)
             # It looks back to the bookmark's start, even if no broker has served it yet.
             spec = dataclasses.replace(spec, replay_seconds=0.0, local=True)
-        self._spec = dataclasses.replace(spec, tracker=bookmark, may_return=True)
+        self._spec = dataclasses.replace(
+            spec, tracker=bookmark, may_return=True, on_gap=self._note_gap
+        )
         self._resumes = bool(last_event_id)
         self.first_bookmark = self._told = last_event_id or bookmark.here()
 
@@ -70,8 +72,7 @@ class Follower:
         driver = client._driver
         with trio.move_on_after(ANSWER_SECONDS) as patience:
             spec = await with_clocks(driver, self._spec)
-            inbox, request = driver.call(driver.session.subscribe, [str(self.filter)], spec, now())
-            inbox.on_gap = self._note_gap
+            inbox, request = driver.subscribe([str(self.filter)], spec)
             self._subscription = await Subscription(driver, inbox)._confirm(request)
         if patience.cancelled_caught:
             raise TimedOutError("the cluster did not take the subscription in time: try again")
@@ -140,4 +141,4 @@ class Follower:
         driver, inbox = self._subscription._driver, self._subscription._inbox
         while True:
             await driver.until(inbox, lambda: inbox.unread_bytes > MAX_UNREAD and not inbox.paused)
-            driver.call(driver.session.subscribing._pause, inbox, True)
+            driver.call(driver.session.subscribing.pause, inbox, True)

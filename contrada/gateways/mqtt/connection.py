@@ -10,10 +10,9 @@ from functools import partial
 import trio
 
 from contrada.gateways.mqtt import messages, packets
-from contrada.gateways.mqtt.conversation import Admission, Conversation, largest_packet, may_last
+from contrada.gateways.mqtt.conversation import Admission, Conversation, largest_packet
 from contrada.gateways.mqtt.device_socket import DeviceSocket
 from contrada.gateways.mqtt.link import Link, Links, logger
-from contrada.gateways.mqtt.memory import CursorState
 from contrada.gateways.mqtt.reasons import MqttError, Reason, violation
 from contrada.gateways.mqtt.replies import Replies
 from contrada.gateways.mqtt.sessions import Sessions
@@ -86,11 +85,12 @@ class Connection:
         return None
 
     async def _serve(self, connect: packets.Connect, on_admitted: Callable[[], None]) -> None:
-        client_id, sessions, state = _client_id(connect), self._sessions, CursorState()
+        client_id, sessions = _client_id(connect), self._sessions
         self._name = f"the MQTT device {client_id!r}"
         token = connect.password[: 4 * MAX_TOKEN_LENGTH + 1].decode(errors="replace")
-        kept = state if may_last(connect) else None
-        with contextlib.closing(Link(self._links, client_id, token, self._address, kept)) as link:
+        with contextlib.closing(
+            Link(self._links, client_id, token, self._address, self._work)
+        ) as link:
             user = await self._admit(link, connect, token)
             on_admitted()
             key, longest = (user.name, client_id), sessions.longest_expiry_seconds
@@ -99,7 +99,7 @@ class Connection:
                 if link.session.lost:
                     raise MqttError(Reason.UNAVAILABLE, link.session.lost)
                 memory, is_resumed = held
-                state.holder, signature = memory, sessions.signature(key)
+                signature = sessions.signature(key)
                 save = partial(sessions.save_soon, key, link.wake)
                 admission = Admission(
                     connect,
@@ -112,7 +112,7 @@ class Connection:
                     partial(self._links.server.unread_payloads.add, client_id),
                 )
                 conversation = Conversation(admission, self._splitter, link.session, memory)
-                self._link, self._conversation, link.work = link, conversation, self._work
+                self._link, self._conversation = link, conversation
                 await self._converse(link, conversation)
                 await link.flush(sessions.limits.drain_timeout)
                 link.close()
@@ -166,8 +166,8 @@ class Connection:
 
     def _work(self, now: Instant) -> None:
         link, conversation, device = self._link, self._conversation, self._socket
-        assert link
-        assert conversation
+        if not (link and conversation):
+            return  # It is not admitted yet.
         if lost := link.session.lost:
             # A reload has changed its user, or the terms that it was told.
             reason = Reason.ADMINISTRATIVE_ACTION if "limits." in lost else Reason.NOT_AUTHORIZED

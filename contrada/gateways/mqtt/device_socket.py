@@ -15,13 +15,22 @@ _ROOM = 128 * 1024
 
 
 class _Outlet(Outlet):
-    on_room: Callable[[], None] | None = None
+    def __init__(
+        self,
+        sock: socket.socket,
+        tls: Tls | None,
+        nursery: trio.Nursery,
+        on_room: Callable[[], None],
+    ) -> None:
+        super().__init__(sock, tls, nursery)
+        self._on_room = on_room
+        self._was_full = False
 
     def flush(self) -> None:
         super().flush()
-        if self.on_room and not self.unsent_bytes:
-            on_room, self.on_room = self.on_room, None
-            on_room()
+        was_full, self._was_full = self._was_full, bool(self.unsent_bytes)
+        if was_full and not self._was_full:
+            self._on_room()
 
 
 class DeviceSocket:
@@ -64,8 +73,6 @@ class DeviceSocket:
             return
         self._outlet.write(data)
         self._outlet.flush()
-        if self._outlet.unsent_bytes:
-            self._outlet.on_room = self._on_change
 
     def close_soon(self) -> None:
         if not (self.has_ended or self._is_closing):
@@ -81,7 +88,7 @@ class DeviceSocket:
         """Until it ends. It is closed then."""
         try:
             async with trio.open_nursery() as nursery:
-                self._outlet = _Outlet(self._plug, self._tls, nursery)
+                self._outlet = _Outlet(self._plug, self._tls, nursery, self._on_change)
                 self._scope = nursery.cancel_scope
                 task_status.started()
                 with contextlib.suppress(OSError):

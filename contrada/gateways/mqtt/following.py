@@ -72,9 +72,7 @@ class Following:
         self._replies = replies
         self._receiver = receiver
         self._permission = permission
-        self._spec = SubscriptionSpec(
-            durable=DURABLE_NAME if is_durable else None, asks_clocks=is_durable
-        )
+        self._is_durable = is_durable
         self._inbox: Inbox | None = None
         self._retained: deque[_Retained] = deque()
         self._resumed = Moment()
@@ -193,7 +191,9 @@ class Following:
         if inbox := self._inbox:
             request = session.update(inbox, table.filters)
         else:
-            inbox, request = session.subscribe(table.filters, self._spec, self._erring_early())
+            inbox, request = session.subscribe(
+                table.filters, self._spec(now := self._erring_early()), now
+            )
         while not request.answered:
             yield
         if not request.error:
@@ -202,6 +202,12 @@ class Following:
         elif inbox is not self._inbox:
             session.subscribing.unsubscribe(inbox, cleanly=False)
         return request.error
+
+    def _spec(self, now: Instant) -> SubscriptionSpec:
+        if not self._is_durable:
+            return SubscriptionSpec()
+        tracker = durable_tracker(self._memory, now)
+        return SubscriptionSpec(DURABLE_NAME, asks_clocks=True, tracker=tracker)
 
     def _erring_early(self) -> Instant:
         """The time to give a cursor, whose age counts for origins that it has no clock of.
@@ -231,11 +237,11 @@ class Following:
             self._ask_for_retained(owed, moment)
 
     def _ask_for_retained(self, owed: Owed, moment: Moment) -> None:
-        held, state = self._memory.subscriptions.by_pattern, CursorState()
-        wanting, state.holder = Subscriptions(held[p] for p in owed.patterns if p in held), owed
+        held = self._memory.subscriptions.by_pattern
+        wanting = Subscriptions(held[p] for p in owed.patterns if p in held)
         clocks, running = list(moment.clocks.items()), list(moment.epochs.items())
         start = Start(self.now.steady, None, clocks)
-        tracker = AckTracker(f"retained {next(self._numbers)}", state, start, self.now)
+        tracker = AckTracker(f"retained {next(self._numbers)}", CursorState(owed), start, self.now)
         spec = SubscriptionSpec(
             local=True, current=True, clocks=clocks, running=running, tracker=tracker
         )
@@ -277,6 +283,11 @@ class Following:
         reading.inbox.save(last_read_is_done=True)
         self._memory.is_unsaved = True
         return bool(events)
+
+
+def durable_tracker(memory: Memory, now: Instant) -> AckTracker:
+    """Takes up the session's cursor, or else begins one now."""
+    return AckTracker(DURABLE_NAME, CursorState(memory), Start(now.steady), now)
 
 
 def _check_pattern(pattern: str) -> None:

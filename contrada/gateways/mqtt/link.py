@@ -14,8 +14,7 @@ import trio
 
 from contrada.client.core.receiving.subscribing import NewGap
 from contrada.client.core.session import Session
-from contrada.client.core.state import State
-from contrada.client.driving.clock import now, unstepped
+from contrada.client.driving.clock import REAL, now, steady
 from contrada.gateways.wording import one_line
 from contrada.protocol.frames import Frame, Heartbeat
 from contrada.protocol.instant import Instant
@@ -49,7 +48,7 @@ class Links:
 
     def run(self, first: "Link | None" = None) -> None:
         """Give turns for a slice of time. What is left then goes on in `keep_running`."""
-        due, deadline = self._due, time.monotonic() + _SLICE_SECONDS
+        due, deadline = self._due, steady() + _SLICE_SECONDS
         self._is_running = True
         try:
             # Its answers go out before its messages do, so that it can send more meanwhile.
@@ -87,13 +86,18 @@ class Links:
 
 class Link:
     def __init__(
-        self, links: Links, client_id: str, token: str, address: str, state: State | None = None
+        self,
+        links: Links,
+        client_id: str,
+        token: str,
+        address: str,
+        work: Callable[[Instant], None] | None = None,
     ) -> None:
+        """`work` runs in each turn, between hearing from the broker and speaking to it."""
         self._name = f"mqtt:{client_id}"[:MAX_NAME_LENGTH]
-        self.session = Session(self._name, secrets.randbits(62), state, token=token)
-        self.session.outbox.clocks.follow(unstepped)
-        self.work: Callable[[Instant], None] = lambda _: None
-        """Runs in each turn, between hearing from the broker and speaking to it."""
+        self.session = Session(self._name, secrets.randbits(62), token=token, clock=REAL)
+        self._work = work
+        self._is_closed = False
         self.is_held = False
         """It says nothing to the broker meanwhile."""
         self._links = links
@@ -121,7 +125,7 @@ class Link:
             await self.until(lambda: session.lost or session.end or not session.outbox.held)
 
     def close(self) -> None:
-        self.work, self._arrived = lambda _: None, []
+        self._is_closed, self._arrived = True, []
         self.session.lose("it was closed")
         self._links.server.lines.close(self._line)
 
@@ -136,7 +140,8 @@ class Link:
         if self._heartbeats >= _HEARTBEATS_PER_BEAT and session.welcome:
             self._heartbeats = 0
             session.beat()
-        self.work(instant)
+        if self._work and not self._is_closed:
+            self._work(instant)
         held = session.outbox.held
         if not self.is_held and (frames := session.take_frames(instant)):
             self._links.server.lines.send(self._line, frames)

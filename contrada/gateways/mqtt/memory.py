@@ -14,9 +14,9 @@ QoS 2 holds through a crash because each step that cannot be repeated is on disk
 
 from collections import deque
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from contrada.covering.filter import Filter
-from contrada.gateways.cursors import NoEvents
 from contrada.gateways.mqtt.fields import Property
 from contrada.gateways.mqtt.messages import Outgoing
 from contrada.gateways.mqtt.packets import Message
@@ -89,8 +89,8 @@ class Memory:
                     del self.in_flight[packet_id]
 
 
-class CursorState(NoEvents):
-    """Keeps one cursor in its `holder`."""
+class CursorState(NamedTuple):
+    """A `CursorStore` that keeps its one cursor in `holder`."""
 
     holder: Memory | Owed
 
@@ -101,7 +101,3 @@ class CursorState(NoEvents):
         self.holder.cursor = data
         if isinstance(self.holder, Memory):
             self.holder.is_unsaved = True
-
-    def delete_cursor(self, name: str) -> bool:
-        had_one, self.holder.cursor = self.holder.cursor is not None, None
-        return had_one

@@ -13,12 +13,12 @@ from contrada.covering.reserved import EXPIRES, KEY, MQTT, PARTIAL
 from contrada.errors import EventError
 from contrada.files.json_lines import to_json
 from contrada.gateways.mqtt.fields import FORWARDED, Property, read_properties, string
-from contrada.gateways.mqtt.packets import FOREVER, Message
+from contrada.gateways.mqtt.packets import Message
 from contrada.gateways.mqtt.payloads import read_fields
 from contrada.gateways.mqtt.reasons import MqttError
 from contrada.protocol import values
 from contrada.protocol.event import Event
-from contrada.protocol.instant import Instant, microseconds
+from contrada.protocol.instant import microseconds
 from contrada.protocol.limits import MAX_KEY_LENGTH
 from contrada.protocol.priorities import NORMAL
 
@@ -137,11 +137,3 @@ def _has_sound_properties(mark: bytes) -> bool:
     except MqttError:
         return False
     return len(mark) > _HEAD_SIZE
-
-
-def expires_at(event: Event, now: Instant) -> float | None:
-    """By our steady clock."""
-    if type(deadline := event._reserved(EXPIRES)) is not int:
-        return None
-    steady = (deadline - event._source.clock_offset) / 1e6
-    return steady if steady - now.steady < FOREVER else None

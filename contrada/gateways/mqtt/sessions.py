@@ -13,9 +13,9 @@ import trio
 from contrada.client.driving.clock import now
 from contrada.errors import Error, FileError
 from contrada.gateways.mqtt import messages, records
-from contrada.gateways.mqtt.following import DURABLE_NAME
+from contrada.gateways.mqtt.following import durable_tracker
 from contrada.gateways.mqtt.link import Link, Links
-from contrada.gateways.mqtt.memory import WILL, CursorState, Key, Memory
+from contrada.gateways.mqtt.memory import WILL, Key, Memory
 from contrada.gateways.mqtt.packets import FOREVER, Connect
 from contrada.gateways.mqtt.reasons import MqttError, Reason
 from contrada.gateways.mqtt.saving import Saving
@@ -210,15 +210,12 @@ class Sessions:
         """Let peers stop sending for a session that has ended."""
         if (token := self._token_of(key[0])) is None:
             return
-        state = CursorState()
-        state.holder = memory
-        with contextlib.closing(Link(self._links, key[1], token, "a session's end", state)) as link:
+        with contextlib.closing(Link(self._links, key[1], token, "a session's end")) as link:
             session = link.session
             await link.until(lambda: session.welcome or session.lost)
             with contextlib.suppress(Error), trio.move_on_after(self.limits.drain_timeout):
-                session.delete_durable(DURABLE_NAME)
-                behind_it = session.subscribing.release("")
-                await link.until(lambda: behind_it.answered or session.lost)
+                request = session.subscribing.release(durable_tracker(memory, now()).identity)
+                await link.until(lambda: request.answered or session.lost)
 
     async def _publish_will(self, key: Key, memory: Memory) -> None:
         """With the rights that its user has by now."""

@@ -15,7 +15,7 @@ from contrada.covering.language.patterns import topic_levels, topic_test
 from contrada.gateways.mqtt import messages
 from contrada.gateways.mqtt.fields import MAX_STRING_SIZE, Property, is_topic, string, varint
 from contrada.gateways.mqtt.messages import Outgoing
-from contrada.gateways.mqtt.packets import Options
+from contrada.gateways.mqtt.packets import FOREVER, Options
 from contrada.protocol.event import Event
 from contrada.protocol.instant import Instant
 
@@ -110,7 +110,7 @@ class Subscriptions:
             properties += each.label
         if granted < 0:
             return None
-        expires_at = messages.expires_at(event, now)
+        expires_at = at if (at := event._expires_at) - now.steady < FOREVER else None
         qos = qos if qos < granted else granted
         return Outgoing(encoded_topic, payload, qos, retain, properties, expires_at, event)
 

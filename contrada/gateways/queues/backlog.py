@@ -9,7 +9,6 @@ from itertools import count
 from sortedcontainers import SortedDict
 
 from contrada.covering.filter import EVERYTHING, Filter
-from contrada.covering.reserved import EXPIRES
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.event import Event
 from contrada.protocol.limits import MIB
@@ -62,12 +61,8 @@ class Backlog:
         )
 
     def add(self, event: Event) -> Item:
-        source, deadline = event._source, event._reserved(EXPIRES)
-        expires_at = (deadline - source.clock_offset) / 1e6 if type(deadline) is int else math.inf
-        priority = priority_of(source.stamp.stream)
-        item = Item(
-            event._trusted_id, event, _alone(event), priority, next(self._orders), expires_at
-        )
+        priority, order = priority_of(event._source.stamp.stream), next(self._orders)
+        item = Item(event._trusted_id, event, _alone(event), priority, order, event._expires_at)
         self.items[item.id] = item
         self._unpassed.append(item.id)
         self._size += len(item.body)

@@ -11,11 +11,10 @@ from typing import Any
 
 import cbor2
 
-from contrada.client.core.receiving.cursor import Gap
+from contrada.client.core.receiving.cursor import Gap, describe_gap
 from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.receiving.subscribing import NewGap
 from contrada.client.core.receiving.tracker import MAX_UNACKNOWLEDGED
-from contrada.client.core.sending.outbox import Counts
 from contrada.client.core.session import Session
 from contrada.client.core.state import State
 from contrada.covering.reserved import KEY, PARTIAL, TO, TYPE
@@ -27,7 +26,7 @@ from contrada.protocol import cbor
 from contrada.protocol.frames import FROM_THE_OLDEST, Ask, Frame, Keep, Left, Welcome
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.limits import MAX_BATCH_EVENTS
-from contrada.protocol.priorities import NAMES, origin_of, priority_of
+from contrada.protocol.priorities import NAMES, Counts, origin_of, priority_of
 from contrada.protocol.queues import dead_letter_mailbox
 from contrada.topology.model import Queue, User
 
@@ -147,8 +146,7 @@ class Dispatcher(Session):
     def _note(self, gap: Gap) -> None:
         self._gaps += 1
         self._leases.changes += 1
-        span = f"from {gap.start} on" if gap.end is None else f"{gap.start} to {gap.end - 1}"
-        self._warn(f"events {span} of {gap.origin} may have been missed ({gap.reason})")
+        self._warn(describe_gap(gap))
 
     def _read(self, steady: float) -> None:
         inbox, leases = self._inbox, self._leases

@@ -12,7 +12,6 @@ import math
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 
-from contrada.client.core.receiving.conflation import skip
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.gateways.queues.backlog import Backlog, Item
 from contrada.gateways.queues.consumers import GRANTS_PER_ASK, Consumer, Consumers, Lease
@@ -63,7 +62,7 @@ class Leases:
     def add(self, event: Event, now: float) -> None:
         if event._trusted_id in self.backlog.items:
             # Its publisher sent it twice, around a gap.
-            skip(event)
+            event._skip()
             return
         item = self.backlog.add(event)
         if (tries := self._earlier.pop(item.id, 0)) is None:
@@ -82,7 +81,7 @@ class Leases:
         self.exhausted.pop(item, None)
         self.backlog.finish(item)
         self.changes += 1
-        skip(item.event)
+        item.event._skip()
 
     def on_ask(self, ask: Ask, now: float) -> None:
         if (address := ask.address) is None or ask.serial >= 2**62 // GRANTS_PER_ASK:

@@ -6,13 +6,11 @@ import secrets
 
 import trio
 
-from contrada.client.core.state import State
 from contrada.client.driving.clock import now
 from contrada.client.driving.connection import Connection
 from contrada.client.driving.driver import Driver
-from contrada.client.driving.state_file import StateFile
 from contrada.errors import FileError
-from contrada.gateways.cursors import CursorsInMemory
+from contrada.gateways.cursors import open_state
 from contrada.gateways.local import dialler
 from contrada.gateways.queues.dispatcher import TICK_SECONDS, Dispatcher
 from contrada.router.server.broker import Server
@@ -58,10 +56,7 @@ async def _dispatch(
         task_status.started()
         return
     with contextlib.ExitStack() as stack:
-        state: State = CursorsInMemory()
-        if folder := cluster.brokers[server.name].data_dir:
-            file = StateFile(folder / f"queue-{name}.sqlite")
-            state = stack.enter_context(contextlib.closing(file))
+        state = open_state(cluster.brokers[server.name].data_dir, f"queue-{name}.sqlite", stack)
         dispatcher = Dispatcher(
             cluster.queues[name],
             cluster.users,

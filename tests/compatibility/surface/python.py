@@ -1,6 +1,7 @@
 """The public names, by introspection. Types are spelt out here, as each Python has its own way."""
 
 import collections.abc
+import contextlib
 import inspect
 import sys
 import types
@@ -125,11 +126,18 @@ def describe_function(name, function, module=None):
         if not default and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
             required.append(each.name)
     result, form = signature.return_annotation, "def"
+
+    def is_made(is_generator, manager):
+        """Whether it gives that kind of context manager, by a decorator or by its annotation."""
+        return (plain is not function and is_generator(plain)) or typing.get_origin(
+            result
+        ) is manager
+
     if inspect.iscoroutinefunction(plain):
         form = "async def"
-    elif plain is not function and inspect.isasyncgenfunction(plain):
+    elif is_made(inspect.isasyncgenfunction, contextlib.AbstractAsyncContextManager):
         result, form = typing.get_args(result)[0], "async with"
-    elif plain is not function and inspect.isgeneratorfunction(plain):
+    elif is_made(inspect.isgeneratorfunction, contextlib.AbstractContextManager):
         result, form = typing.get_args(result)[0], "with"
     if name != "__init__":
         lines[f"gives {_spell(result, module)}"] = {}

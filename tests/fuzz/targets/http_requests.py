@@ -59,7 +59,7 @@ def _subscribe(options):
     session, now = Session("http", 1), Instant(1000.0, 2e9)
     session.connected()
     session.receive([frames.Welcome(frames.NEWEST_VERSION, [], "c", "a", 2.0, 2**20, 1, True)], now)
-    session.subscribe([str(follower.filter)], follower._terms, now)
+    session.subscribe([str(follower.filter)], follower._spec, now)
     sent = session.take_frames(now)
     assert len(list(wire.FrameReader().feed(b"".join(map(wire.encode, sent))))) == len(sent)
     json_line([[gap.origin, gap.start] for gap in follower._gaps])

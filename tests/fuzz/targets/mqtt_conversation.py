@@ -12,7 +12,7 @@ from contrada.covering.filter import EVERYTHING
 from contrada.gateways.mqtt import packets, records
 from contrada.gateways.mqtt.conversation import Admission, Conversation
 from contrada.gateways.mqtt.fields import Property
-from contrada.gateways.mqtt.memory import CursorState, Memory
+from contrada.gateways.mqtt.memory import Memory
 from contrada.protocol.instant import Instant, microseconds
 from contrada.router.core.effects import Close, Send
 from contrada.router.core.logs.log import no_history
@@ -61,9 +61,9 @@ class Device(Packing):
     def connect(self):
         self.router.disconnected(self.line, "it left", self.now)
         self.line += 1
-        state, self.splitter, self.conversation = CursorState(), packets.Splitter(), None
+        self.splitter, self.conversation = packets.Splitter(), None
         self.memory = records.decode(records.encode(self.memory, self.now), self.now)
-        state.holder, self.session = self.memory, Session("d", self.line, state)
+        self.session = Session("d", self.line)
         self.session.connected()
         self.arrived = []
         self.carry_out(self.router.connected(self.line, "here", self.now))

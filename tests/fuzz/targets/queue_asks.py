@@ -70,7 +70,7 @@ def check(data):
                 tickets[f"p-{job.offset}"] = grant.serial
         held, facts = leases.backlog.items, leases.facts(now)
         assert {f"p-{n}" for n in range(COUNT - len(unread))} - held.keys() <= acknowledged
-        assert facts["waiting"] + facts["leased"] + len(leases.spent) == len(held)
+        assert facts["waiting"] + facts["leased"] + len(leases.exhausted) == len(held)
     # Whoever falls silent is forgotten, with all that it held.
     leases.sweep(now + 100)
     assert (leases.facts(now)["leased"], list(leases.consumers)) == (0, [])

@@ -4,11 +4,12 @@ Deadlines are by a clock that starts with the wall clock, and ignores its steps.
 its own. Only the time from one process to the next is measured by the wall clock.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import cbor2
 
-from contrada.client.core.state import State
+from contrada.client.core.clock import Clock
+from contrada.client.core.state import CLOCKS, State
 from contrada.protocol import cbor
 from contrada.protocol.instant import Instant
 
@@ -17,24 +18,22 @@ _LEAST_STEP_SECONDS = 0.5
 _FENCE_SLACK_MICROSECONDS = 5_000_000
 
 
-class Clocks:
-    def __init__(self, state: State | None, own: list[str], earlier: Iterable[str]) -> None:
-        """These are this process's publisher ids, and those of the events in the file."""
+class DeadlineClocks:
+    def __init__(
+        self, clock: Clock | None, state: State | None, own: list[str], earlier: Iterable[str]
+    ) -> None:
+        """`own` are this process's publisher ids, and `earlier` those of the events in the file."""
         self._state, self._own = state, own
-        self._source: Callable[[], Instant] | None = None
-        self._step_at_start = 0.0
-        stored = state.load_clocks() if state else None
+        self._source = clock.unstepped if clock else None
+        self._step_at_start = self._step()
+        stored = state.load_cursor(CLOCKS) if state else None
         fence, steps = cbor.decode(stored) if stored else (0, dict[str, float]())
         self._steps: dict[str, float] = {name: steps.get(name, 0.0) for name in earlier}
         """By publisher: how far the wall clock was ahead of the one for its deadlines."""
         self.highest_fence: int = fence if self._steps else 0
 
-    def follow(self, source: Callable[[], Instant]) -> None:
-        """Its steady clock is the one for deadlines. Until this is called, the wall clock is."""
-        self._source, now = source, source()
-        self._step_at_start = now.wall - now.steady
-
     def for_deadlines(self, publisher: str, wall: float) -> float:
+        """The time now by this publisher's deadline clock. With no `Clock`, that is `wall`."""
         if self._source is None:
             return wall
         if publisher in self._own:
@@ -45,8 +44,7 @@ class Clocks:
         """Store any step of the wall clock, and a fence that is about to be sent."""
         if not self._state:
             return
-        now = self._source() if self._source else Instant(0, 0)
-        step = now.wall - now.steady
+        step = self._step()
         has_stepped = abs(step - self._steps.get(self._own[0], 0.0)) > _LEAST_STEP_SECONDS
         if not has_stepped and fence <= self.highest_fence:
             return
@@ -58,4 +56,8 @@ class Clocks:
             name: each if name in self._own else each + since_start
             for name, each in self._steps.items()
         }
-        self._state.save_clocks(cbor2.dumps([self.highest_fence, steps]))
+        self._state.save_cursor(CLOCKS, cbor2.dumps([self.highest_fence, steps]))
+
+    def _step(self) -> float:
+        now = self._source() if self._source else Instant(0, 0)
+        return now.wall - now.steady

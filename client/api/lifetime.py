@@ -10,16 +10,16 @@ import os
 import secrets
 import sys
 import threading
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 import anyio
 import anyio.lowlevel
 
-from contrada.client.api.connect_options import ConnectOptions, Settings, Urls, settings_of
+from contrada.client.api.connect_options import Settings
 from contrada.client.api.consumer import leave_queues
 from contrada.client.core.session import Session
-from contrada.client.driving import process
-from contrada.client.driving.connection import Connection, Dial
+from contrada.client.driving import clock, process
+from contrada.client.driving.connection import Connection
 from contrada.client.driving.driver import Driver
 from contrada.client.driving.waiting import is_asyncio
 from contrada.errors import Error, InputError, TimedOutError
@@ -46,7 +46,13 @@ class Lifetime:
         name, nonce = settings.name or f"process-{os.getpid()}", secrets.randbits(62)
         try:
             session = Session(
-                name, nonce, self._state, settings.max_buffered, settings.when_full, settings.token
+                name,
+                nonce,
+                self._state,
+                settings.max_buffered,
+                settings.when_full,
+                settings.token,
+                clock.REAL,
             )
         except BaseException:
             if self._state:
@@ -223,27 +229,6 @@ class Lifetime:
         process.open_clients.discard(self)
         self._closed.set()
         self._left.set()
-
-
-class _Block:
-    """Not a generator, which an ending event loop would close apart from the one that holds it."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-
-    async def __aenter__(self) -> Driver:
-        self._lifetime = Lifetime(self._settings)
-        await self._lifetime.open()
-        return self._lifetime.driver
-
-    async def __aexit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
-        await self._lifetime.close(failure)
-
-
-def open_driver(
-    urls: Urls, dial: Dial | None = None, /, **options: Unpack[ConnectOptions]
-) -> _Block:
-    return _Block(settings_of(urls, dial, options))
 
 
 def _report(error: BaseException | None) -> None:
