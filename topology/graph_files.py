@@ -9,7 +9,7 @@ from contrada.files.text import read_text
 from contrada.protocol.limits import MIB
 from contrada.topology.cluster_file import load_outline
 from contrada.topology.formats.brite import read_brite
-from contrada.topology.formats.draft import Draft
+from contrada.topology.formats.builder import GraphBuilder
 from contrada.topology.formats.edge_list import read_edge_list
 from contrada.topology.formats.gml import read_gml
 from contrada.topology.formats.graphml import read_graphml
@@ -62,9 +62,9 @@ def read_graph(
     kind = _format(os.path.splitext(name)[1].lower(), text)
     if kind == "cluster":
         return _read_cluster(name, text)
-    draft = Draft(name, notify)
-    _READERS[kind](text, draft)
-    return prepare(draft.finish(), lambda note: notify(f"{name}: {note}"))
+    builder = GraphBuilder(name, notify)
+    _READERS[kind](text, builder)
+    return prepare(builder.finish(), lambda note: notify(f"{name}: {note}"))
 
 
 def _format(extension: str, text: str) -> str:

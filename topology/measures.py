@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from contrada.errors import InputError
-from contrada.files.columns import BLANKS, Shape, shape_of
+from contrada.files.numbers import BLANKS, Shape, shape_of
 
 FIBRE_KILOMETRES_PER_MS = 299.792458 * 2 / 3
 LEAST_DELAY_MS = 0.01
@@ -107,15 +107,9 @@ def _delay_ms(key: str, written: Any, unit: str) -> float:
 
 def _unambiguous(key: str, value: Any) -> float | None:
     if isinstance(value, str) and shape_of(text := value.strip()) is Shape.UNCLEAR_COMMA:
-        readings = " or ".join(both_readings(text.replace(",", ".")))
+        readings = f"{float(text.replace(',', '.'))} or {text.replace(',', '')}"
         raise InputError(f"{key} is {text!r}, which can be read two ways: write {readings}")
     return as_written_number(value)
-
-
-def both_readings(number: str) -> tuple[str, str]:
-    """`1.500` as `1.5` and as `1500`, each written so that it has only one meaning."""
-    decimal = number[:-2] + number[-2:].rstrip("0") if number.endswith("0") else number + "0"
-    return decimal, re.sub("[.,]", "", number)
 
 
 def _shown(value: Any) -> str:

@@ -1,6 +1,8 @@
 """The command that publishes."""
 
+import sys
 from collections.abc import Sequence
+from typing import Any
 
 import click
 
@@ -29,10 +31,8 @@ from contrada.protocol.priorities import NAMES, Priority
 @click.option("--transaction", is_flag=True, help="Publish the whole file, or none of it.")
 @click.option("--request", is_flag=True, help="Print the first reply, waiting up to --ttl or 10 s.")
 @access_options
-@click.option(
-    "--format", "file_format", metavar="FORMAT", help="json or csv, if the file's name misleads."
-)
-@click.option("--encoding", metavar="NAME", help="The file's, such as shift-jis.")
+@click.option("--format", metavar="FORMAT", help="json or csv, if the file's name misleads.")
+@click.option("--encoding", metavar="NAME", help="The file's, if not UTF-8: such as utf-16.")
 @click.option("--delimiter", metavar="CHARACTER", help="CSV: one character, or tab.")
 @click.option("--decimal", metavar="MARK", help="CSV: the decimal mark, . or ,")
 @click.option(
@@ -41,7 +41,9 @@ from contrada.protocol.priorities import NAMES, Priority
     metavar="N",
     help="CSV: the line that names the columns.",
 )
-@click.option("--text", multiple=True, metavar="COLUMN", help="CSV: keep this column as text.")
+@click.option(
+    "--text", "text_columns", multiple=True, metavar="COLUMN", help="CSV: keep this column as text."
+)
 @click.option("--missing", multiple=True, metavar="CELL", help="CSV: this cell means no value.")
 @click.option(
     "--state-file",
@@ -67,15 +69,9 @@ def pub(
     transaction: bool,
     request: bool,
     access: Access,
-    file_format: str | None,
-    encoding: str | None,
-    delimiter: str | None,
-    decimal: str | None,
-    header_line: int | None,
-    text: Sequence[str],
-    missing: Sequence[str],
     state_file: str | None,
     give_up_after: float,
+    **reading: Any,
 ) -> None:
     """Publish one event, or a file of them.
 
@@ -85,23 +81,19 @@ def pub(
     from contrada.operations.attributes import parse_attributes
     from contrada.operations.publishing.handling import Handling
     from contrada.operations.publishing.publisher import Destination
-    from contrada.operations.publishing.single import forget_keys, publish_one
+    from contrada.operations.publishing.single import forget_keys, publish_one, request_one
 
     treat_termination_as_interrupt()
     given = parse_attributes(attributes)
     promise = None if advertise is None else typed_filter(advertise)
     to = Destination(access, promise, state_file, give_up_after)
     handling = Handling(priority, ttl, retain_key, retain_by, transaction)
-    if file is None and any(
-        (file_format, encoding, delimiter, decimal, header_line, text, missing)
-    ):
+    if file is None and any(reading.values()):
         raise InputError(
             "--format, --encoding and the options for CSV say how to read --file. For text in an "
             """argument, write 'NAME:="42"'"""
         )
     if request:
-        from contrada.operations.publishing.request import request_one
-
         if not given or file or forget or state_file or handling != Handling(priority, ttl):
             raise InputError(
                 "--request sends one event: give NAME=VALUE pairs, and no --file, --forget, "
@@ -121,14 +113,6 @@ def pub(
         return
     from contrada.files.read_options import ReadOptions
     from contrada.operations.publishing.file import publish_file
+    from contrada.operations.publishing.progress import Progress
 
-    options = ReadOptions(
-        format=file_format,
-        encoding=encoding,
-        delimiter=delimiter,
-        decimal=decimal,
-        header_line=header_line,
-        text_columns=text,
-        missing=missing,
-    )
-    publish_file(to, file, options, given, handling, say)
+    publish_file(to, file, ReadOptions(**reading), given, handling, Progress(say, sys.stderr))

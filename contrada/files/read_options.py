@@ -4,7 +4,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from contrada.errors import InputError
-from contrada.files.text import check_encoding
 
 FORMATS = {"json": "json", "jsonl": "json", "ndjson": "json", "csv": "csv", "tsv": "csv"}
 """Each name or extension, and the reader that it stands for."""
@@ -26,8 +25,12 @@ class ReadOptions:
     def __post_init__(self) -> None:
         if self.format is not None and str(self.format).lower() not in FORMATS:
             raise InputError(f"--format takes one of {', '.join(FORMATS)}, not {self.format!r}")
-        if self.encoding is not None:
-            check_encoding(self.encoding)
+        try:
+            "a".encode("utf-8" if self.encoding is None else self.encoding)
+        except (LookupError, TypeError, ValueError):
+            raise InputError(
+                f"--encoding takes a name such as utf-16 or windows-1252, not {self.encoding!r}"
+            ) from None
         if self.delimiter in ("tab", "\\t"):
             object.__setattr__(self, "delimiter", "\t")
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):

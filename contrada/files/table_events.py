@@ -1,72 +1,61 @@
-"""Events from CSV and its kin: a row each, named by the header.
+"""Events from CSV and its kin: one for each row, with the header's names for attributes.
 
 A file is read twice, first to check its rows and type its columns, so a bad table yields nothing.
 A pipe can be read only once, so there the rows that arrive first settle the types.
 """
 
+import contextlib
 import itertools
 import re
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from contrada.errors import InputError
-from contrada.files.columns import Column, decimal_mark
+from contrada.errors import FileError
+from contrada.files.columns import Column, settle_types
 from contrada.files.read_options import ReadOptions
+from contrada.files.rows import DELIMITERS, Row, split_rows
 from contrada.files.spelling import suggest
-from contrada.files.table_layout import (
-    DELIMITERS,
-    MAX_COLUMNS,
-    Row,
-    find_delimiter,
-    find_header,
-    split_rows,
-)
-from contrada.files.text import MAX_LINE_LENGTH, TextSource
+from contrada.files.table_header import MAX_COLUMNS, find_delimiter, find_header
+from contrada.files.text import MAX_LINE_LENGTH, Source, TextFile
 
 _BLOCK_ROWS = 512
-_UNKNOWN = object()
 _SAMPLE_LENGTH = 1_000_000
-# Of empty rows in the sample. They tell nothing, and each trial of a delimiter reads them all.
-_MAX_EMPTY_LENGTH = 1_000_000
 _PIPE_WAIT_SECONDS = 0.25
+_UNKNOWN = object()
 _REST_OF_A_FILLED_LINE = re.compile(rf'[^\s"{DELIMITERS}].*')
 
 
 def read_table(
-    source: TextSource, chunks: Iterator[str], options: ReadOptions
+    file: TextFile,
+    chunks: Iterator[str],
+    read_again: Callable[[], Iterator[str]],
+    options: ReadOptions,
 ) -> Iterator[tuple[int, dict[str, Any]]]:
-    start, whole_lines = _read_ahead(source, chunks, options.header_line)
-    delimiter = options.delimiter or find_delimiter(source, whole_lines, options.header_line)
-    header = find_header(source, whole_lines, delimiter, options.header_line)
+    """Yield each event, after the line on which it starts."""
+    start, sample = _read_ahead(file, chunks, options.header_line or 1)
+    delimiter = options.delimiter or find_delimiter(file, sample, options.header_line)
+    header = find_header(file, sample, delimiter, options.header_line)
     if header is None:
-        if any(map(str.strip, itertools.chain([start[len(whole_lines) :]], chunks))):
-            raise source.error(1, "found no header, only empty rows: remove those at the top")
+        if any(map(str.strip, itertools.chain([start[len(sample) :]], chunks))):
+            raise file.error(1, "found no header, only empty rows: remove those at the top")
         return
-    columns = _name_columns(source, header, delimiter, options)
-
-    everything: Iterable[str] = itertools.chain([start], chunks)
-    if source.is_file:
-        rows = _body(source, everything, delimiter, header, marks_quotes=True)
+    columns = _name_columns(file, header, delimiter, options)
+    chunks = itertools.chain([start], chunks)
+    if file.is_pipe:
+        rows: list[Row] = []
+        # The sample may end inside a quoted cell. A real fault will be met again.
+        with contextlib.suppress(FileError):
+            rows += _body(file, [sample], delimiter, header, marks_quotes=True)
+        _observe(file, iter(rows), columns)
     else:
-        rows = _until_fault(_body(source, [whole_lines], delimiter, header, marks_quotes=True))
-    _survey(source, rows, columns)
-    if source.is_file:
-        everything = source.chunks()
-    if any(column.has_bare_numbers for column in columns):
-        for column in columns:
-            column.take_quotes_for_text()
-    mark = options.decimal or decimal_mark(source, columns, delimiter)
-    for column in columns:
-        column.settle(mark)
-    rows = _body(source, everything, delimiter, header, marks_quotes=not source.is_file)
-    yield from _events(rows, columns)
+        _observe(file, _body(file, chunks, delimiter, header, marks_quotes=True), columns)
+        chunks = read_again()
+    settle_types(columns, options.decimal)
 
-
-def _events(rows: Iterator[Row], columns: list[Column]) -> Iterator[tuple[int, dict[str, Any]]]:
-    names, known = [column.name for column in columns], [column.known for column in columns]
-    for line, cells in rows:
+    names, known = header[1], [column.known for column in columns]
+    for line, cells in _body(file, chunks, delimiter, header, marks_quotes=file.is_pipe):
         values: list[Any] = list(map(dict.get, known, cells, itertools.repeat(_UNKNOWN)))
         position = 0
         for _ in range(values.count(_UNKNOWN)):
@@ -78,66 +67,30 @@ def _events(rows: Iterator[Row], columns: list[Column]) -> Iterator[tuple[int, d
         yield line, event
 
 
-def _survey(source: TextSource, rows: Iterator[Row], columns: list[Column]) -> None:
-    """Show each column its cells, a block at a time, since counting is then done in C."""
-    unnamed: dict[int, int] = {}
-    last: Row = (0, [""])
-    while block := _next_block(source, rows):
-        last = block[-1]
-        lines, table = zip(*block, strict=True)
-        for position, cells in enumerate(zip(*table, strict=True)):
-            columns[position].observe(lines, cells)
-            if not columns[position].name and any(cells):
-                unnamed.setdefault(position, next(itertools.compress(lines, cells)))
-    for position, line in unnamed.items():
-        source.note(line, f"column {position + 1} has no name, so is left out")
-    if last[1][0].lower().rstrip(":") in ("total", "totals", "sum"):
-        source.note(last[0], "this looks like a row of totals, but is read as an event")
-
-
-def _next_block(source: TextSource, rows: Iterator[Row]) -> list[Row]:
-    """It ends with the chunk, so that long rows take no more memory than short ones."""
-    block, position = [], source.position
-    for row in itertools.islice(rows, _BLOCK_ROWS):
-        block.append(row)
-        if source.position != position:
-            break
-    return block
-
-
-def _read_ahead(
-    source: TextSource, chunks: Iterator[str], header_line: int | None
-) -> tuple[str, str]:
-    """A header and a row, and whatever else has arrived. Then the same, less any part-line."""
-    pieces, length, empty_length, has_a_row = [], 0, 0, False
+def _read_ahead(file: TextFile, chunks: Iterator[str], header_line: int) -> tuple[str, str]:
+    """Read a header, a row, and what else has arrived. Return that, and its whole lines."""
+    text, empty_length, has_a_row = "", 0, False
     # One deadline for the whole, or a steady trickle would be held back for ever.
     deadline = time.monotonic() + _PIPE_WAIT_SECONDS
     for chunk in chunks:
-        pieces.append(chunk)
-        length += len(chunk)
+        text += chunk
         empty_length += 0 if _REST_OF_A_FILLED_LINE.search(chunk) else len(chunk)
-        has_a_row = has_a_row or ("\n" in chunk and _has_a_row("".join(pieces), header_line or 1))
-        most = _SAMPLE_LENGTH if has_a_row else MAX_LINE_LENGTH
-        is_enough = length > most or empty_length > _MAX_EMPTY_LENGTH
+        if "\n" in chunk and not has_a_row:
+            rest = text.split("\n", min(header_line - 1, len(text)))[-1]
+            filled = _REST_OF_A_FILLED_LINE.finditer(rest, 0, rest.rfind("\n") + 1)
+            has_a_row = len(list(itertools.islice(filled, 2))) == 2
         left = deadline - time.monotonic()
-        if is_enough or (
-            has_a_row and not (source.is_file or (left > 0 and source.has_more(left)))
+        if (
+            len(text) > (_SAMPLE_LENGTH if has_a_row else MAX_LINE_LENGTH)
+            or empty_length > _SAMPLE_LENGTH
+            or (has_a_row and file.is_pipe and not (left > 0 and file.has_more(left)))
         ):
-            text = "".join(pieces)
             return text, text[: text.rfind("\n") + 1] or text
-    text = "".join(pieces)
     return text, text
 
 
-def _has_a_row(text: str, header_line: int) -> bool:
-    """Whether two whole lines hold anything, from that line on."""
-    rest = text.split("\n", min(header_line - 1, len(text)))[-1]
-    filled = _REST_OF_A_FILLED_LINE.finditer(rest, 0, rest.rfind("\n") + 1)
-    return len(list(itertools.islice(filled, 2))) == 2
-
-
 def _name_columns(
-    source: TextSource, header: Row, delimiter: str, options: ReadOptions
+    source: Source, header: Row, delimiter: str, options: ReadOptions
 ) -> list[Column]:
     line, names = header
     if len(names) > MAX_COLUMNS:
@@ -147,7 +100,7 @@ def _name_columns(
             "--delimiter if that was misjudged",
         )
     if len(names) == 1 and len(names[0].split()) > 1 and options.delimiter is None:
-        source.note(line, f"{names[0][:40]!r} is read as the only column. If not, pass --delimiter")
+        source.warn(line, f"{names[0][:40]!r} is read as the only column. If not, pass --delimiter")
     for name, count in Counter(filter(None, names)).items():
         if count > 1:
             raise source.error(line, f"{count} columns are named {name!r}: give each its own name")
@@ -162,40 +115,54 @@ def _name_columns(
 
 
 def _body(
-    source: TextSource, text: Iterable[str], delimiter: str, header: Row, *, marks_quotes: bool
+    source: Source, chunks: Iterable[str], delimiter: str, header: Row, *, marks_quotes: bool
 ) -> Iterator[Row]:
-    """The rows under the header, each exactly as wide as it."""
+    """Yield the rows under the header, each exactly as wide as it."""
     header_line, names = header
     width = len(names)
     named_width = max(position for position, name in enumerate(names, 1) if name)
     # A title may hold stray quotes, so it is not parsed again.
     lines = itertools.chain(
         itertools.repeat("\n", header_line - 1),
-        itertools.islice(source.lines(text), header_line - 1, None),
+        itertools.islice(source.lines(chunks), header_line - 1, None),
     )
-    for line, cells in split_rows(source, lines, delimiter, strict=True, marks_quotes=marks_quotes):
+    for line, cells in split_rows(source, lines, delimiter, marks_quotes=marks_quotes):
         # Files joined end to end repeat the header.
         if line == header_line or (cells == names and width > 1):
             continue
-        if len(cells) != width:
-            if len(cells) < named_width or any(cells[width:]):
-                raise source.error(line, _wrong_width(len(cells), header, delimiter))
+        if (count := len(cells)) != width:
+            if count < named_width or any(cells[width:]):
+                fix = f"quote any cell that holds {delimiter!r}" if count > width else "complete it"
+                raise source.error(
+                    line,
+                    f"this row has {count} cell{'s' * (count != 1)}, but the header on line "
+                    f"{header_line} has {width}: {fix}, or pass --delimiter or --header-line if "
+                    "those were misjudged",
+                )
             cells = (cells + [""] * width)[:width]
         yield line, cells
 
 
-def _wrong_width(count: int, header: Row, delimiter: str) -> str:
-    line, names = header
-    fix = f"quote any cell that holds {delimiter!r}" if count > len(names) else "complete the row"
-    return (
-        f"this row has {count} cell{'s' * (count != 1)}, but the header on line {line} has "
-        f"{len(names)}: {fix}, or pass --delimiter or --header-line if those were misjudged"
-    )
+def _observe(source: Source, rows: Iterator[Row], columns: list[Column]) -> None:
+    """Show each column its cells, a block at a time, since counting is then done in C."""
+    last: Row = (0, [""])
+    while block := _next_block(rows):
+        last = block[-1]
+        lines, table = zip(*block, strict=True)
+        for position, cells in enumerate(zip(*table, strict=True)):
+            columns[position].observe(lines, cells)
+            if not columns[position].name and any(cells):
+                line = next(itertools.compress(lines, cells))
+                source.warn(line, f"column {position + 1} has no name, so is left out")
+    if last[1][0].lower().rstrip(":") in ("total", "totals", "sum"):
+        source.warn(last[0], "this looks like a row of totals, but is read as an event")
 
 
-def _until_fault(rows: Iterator[Row]) -> Iterator[Row]:
-    """The start of a pipe may end inside a quoted cell. A real fault will be met again."""
-    try:
-        yield from rows
-    except InputError:
-        return
+def _next_block(rows: Iterator[Row]) -> list[Row]:
+    """A block of long rows is cut short, so that it takes no more memory than one of short rows."""
+    block, length = [], 0
+    for row in itertools.islice(rows, _BLOCK_ROWS):
+        block.append(row)
+        if (length := length + len("".join(row[1]))) > _SAMPLE_LENGTH:
+            break
+    return block

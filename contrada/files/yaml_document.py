@@ -6,6 +6,7 @@ a pydantic model converts it. Mistakes are collected, so that one run reports th
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import Any, TypeAlias, TypeVar
 
@@ -16,13 +17,14 @@ from contrada.errors import FileError
 from contrada.files.spelling import suggest
 from contrada.files.text import read_text
 from contrada.files.units import comma_hint
-from contrada.files.yaml_nodes import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY, compose, line_of
-from contrada.files.yaml_slips import (
-    SPLIT_NUMBER,
-    has_split_number,
-    is_split_number,
-    unseen_slip,
-    without_slips,
+from contrada.files.yaml_nodes import (
+    MAX_DEPTH,
+    MAX_VALUES,
+    ODD_SPACES,
+    TOO_DEEP,
+    TOO_MANY,
+    compose,
+    line_of,
 )
 from contrada.protocol.limits import MIB
 
@@ -35,7 +37,21 @@ Place: TypeAlias = tuple[str | int, ...]
 
 Model = TypeVar("Model", bound=pydantic.BaseModel)
 
+# Curly quotes and invisible characters, but not the two joiners, which some scripts need.
+_UNSEEN = "\u2018-\u201f\xad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff"
+NEEDS_ESCAPE = re.compile(f"[{_UNSEEN}{ODD_SPACES}\x85\u2028\u2029]")
+"""What a program that writes YAML for us must escape, beside what YAML itself asks."""
+
+# These come in by pasting, and would change a token or a filter. U+2019 may be an apostrophe.
+_PASTED = re.compile(
+    rf"[{_UNSEEN}](?!(?<=\w\u2019)\w)|\A(?:[^']*'[^']*')*[^']*'[^']*[{ODD_SPACES}]"
+)
+# [1,2] is two numbers, but [1,000] and [0,5, 1] were not meant as YAML reads them.
+_SPLIT_NUMBER = re.compile(r"(?=[^'\"]*\Z)(?=.*\d,\d)(?=.*(?:\d,0\d|, ))")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_COMMA_IN_BRACKETS = (
+    "inside brackets, a comma ends the number: write 1.5 or 1000, or put a space after the comma"
+)
 _NOTHING = frozenset({"", "~", "null", "Null", "NULL"})
 _EXPECTED = {
     "model_type": "keys with values",
@@ -125,13 +141,15 @@ class YamlDocument:
         self._spend(node, depth)
         self._lines[place] = line_of(label)
         if isinstance(node, yaml.ScalarNode):
-            if slip := self._slip_in(node):
-                self._note_slip(place, slip)
-                return without_slips(node.value)
+            if fault := self._bad_character(node):
+                self._reject(place, fault)
             return None if not node.style and node.value in _NOTHING else str(node.value)
         if isinstance(node, yaml.SequenceNode):
-            if has_split_number(node.value):
-                self._note_slip(place, SPLIT_NUMBER)
+            is_flat = node.flow_style and all(
+                isinstance(item, yaml.ScalarNode) for item in node.value
+            )
+            if is_flat and _SPLIT_NUMBER.match(self._as_saved(node)):
+                self._reject(place, _COMMA_IN_BRACKETS)
             return [
                 self._convert(item, (*place, index), item, depth + 1)
                 for index, item in enumerate(node.value)
@@ -148,22 +166,25 @@ class YamlDocument:
         """A map's own entries, then those that `<<` merges in. The first of each name counts."""
         first_lines: dict[str, int] = {}
         merged: list[yaml.Node] = []
-        name, before = "", node
+        name = ""
         for key, value in node.value:
             self._spend(key, depth)
             if not isinstance(key, yaml.ScalarNode):
                 self.complain(place, "a key must be a plain name", line_of(key))
             elif key.value == "<<" and not key.style:
                 merged += value.value if isinstance(value, yaml.SequenceNode) else [value]
-            elif value.value == "" and is_split_number(before, key):
-                self._note_slip((*place, name), SPLIT_NUMBER)
-            elif (name := self._name(key, place)) in first_lines:
+            elif name and key.value[:1].isdigit() and value.start_mark.index == key.end_mark.index:
+                self._reject((*place, name), _COMMA_IN_BRACKETS)
+            elif fault := self._bad_character(key):
+                self.complain(place, fault, line_of(key))
+            elif not key.value.isprintable():
+                self.complain(place, "a key holds a line break or control character", line_of(key))
+            elif (name := str(key.value)) in first_lines:
                 message = f"given twice, first on line {first_lines[name]}: keep one"
                 self.complain((*place, name), message, line_of(key))
             else:
                 first_lines[name] = line_of(key)
                 yield name, key, value
-            before = key if value.value == "" else value
         for other in merged:
             self._spend(other, depth)
             if isinstance(other, yaml.MappingNode):
@@ -171,23 +192,22 @@ class YamlDocument:
             else:
                 self.complain(place, "<< takes a map, as in <<: *defaults", line_of(other))
 
-    def _name(self, key: yaml.Node, place: Place) -> str:
-        if slip := self._slip_in(key):
-            self.complain(place, slip, line_of(key))
-        elif not key.value.isprintable():
-            self.complain(place, "a key holds a line break or control character", line_of(key))
-        else:
-            return str(key.value)
-        return "".join(filter(str.isprintable, without_slips(key.value)))
-
-    def _slip_in(self, scalar: yaml.Node) -> str | None:
+    def _bad_character(self, scalar: yaml.Node) -> str | None:
+        """An escape such as "\\u201c" gets through. No message quotes the value, a secret maybe."""
         if _SURROGATE.search(scalar.value):
             return "an escape here is half a character: write it whole, as in \\U0001F600"
-        return unseen_slip(self._text[scalar.start_mark.index : scalar.end_mark.index])
+        if found := _PASTED.search(self._as_saved(scalar)):
+            name = f"U+{ord(found[0][-1]):04X} {unicodedata.name(found[0][-1], '')}".rstrip()
+            return f"this holds {name}: type it again, with straight quotes and plain spaces"
+        return None
 
-    def _note_slip(self, place: Place, message: str) -> None:
+    def _reject(self, place: Place, message: str) -> None:
+        """Note a mistake in how a value is written. Its meaning then draws no more complaints."""
         self.complain(place, message)
         self._garbled.add(place)
+
+    def _as_saved(self, node: yaml.Node) -> str:
+        return self._text[node.start_mark.index : node.end_mark.index]
 
 
 def describe(value: object) -> str:

@@ -80,7 +80,8 @@ def test_a_large_table_arrives_whole_and_in_order(urls, tmp_path):
         subscriber(urls["c"], "n % 2 = 0", "--count", 10_000, launch=Running, stdout=sink) as sub,
     ):
         published = run(
-            "pub", "--url", urls["a"], "--file", table, "site=x", "--advertise", "n >= 0"
+            *("pub", "--url", urls["a"], "--file", table, "--encoding", "utf-16"),
+            *("site=x", "--advertise", "n >= 0"),
         )
         assert published.stderr.splitlines()[-1] == "published 20,000 events"
         assert sub.finish() == 0

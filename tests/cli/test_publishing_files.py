@@ -1,20 +1,21 @@
 """What `pub --file` shows on its way, and how it stops."""
 
+import contextlib
 import os
 import signal
-import sys
 
 import pytest
 
-import contrada
 from contrada.files.read_options import ReadOptions
 from contrada.operations.access import Access
-from contrada.operations.publishing import file as publish_file
+from contrada.operations.publishing.file import publish_file
 from contrada.operations.publishing.handling import Handling
+from contrada.operations.publishing.progress import Progress
 from contrada.operations.publishing.publisher import Destination
 from tests.files.reading import file_holding
 
-ROWS = b"n\n" + b"".join(b"%d\n" % n for n in range(1000, 1100))
+# Just under two reads of 1 MiB each.
+ROWS = b"n,text\n" + b"".join(b"%d,%b\n" % (n, b"x" * 20_950) for n in range(1000, 1100))
 
 
 @pytest.fixture
@@ -24,11 +25,11 @@ def said():
 
 @pytest.fixture
 def publish(brokers, said):
-    def publish():
+    def publish(handling=Handling, stream=None, every_seconds=0):
         to = Destination(Access([brokers.url("a")], None, None), None, None, 30)
-        with file_holding(ROWS, chunk_size=251) as path:
-            options = ReadOptions()
-            publish_file.publish_file(to, path, options, {}, Handling(), said.append)
+        progress = Progress(said.append, stream, every_seconds)
+        with file_holding(ROWS) as path:
+            publish_file(to, path, ReadOptions(), {}, handling(), progress)
 
     # pub keeps time with the same timer as pytest-timeout.
     timer = signal.getitimer(signal.ITIMER_REAL)
@@ -38,45 +39,39 @@ def publish(brokers, said):
     signal.setitimer(signal.ITIMER_REAL, *timer)
 
 
-@pytest.fixture
-def eager_progress(monkeypatch):
-    for name in ("_TERMINAL_SECONDS", "_LOG_SECONDS", "_SMALL_SIZE"):
-        monkeypatch.setattr(publish_file, name, 0)
+class Interrupting(Handling):
+    @contextlib.contextmanager
+    def sender(self, client):
+        def send_and_interrupt(event):
+            client.publish(event)
+            if event["n"] == 1002:
+                signal.raise_signal(signal.SIGINT)
+
+        yield send_and_interrupt
 
 
-def test_ctrl_c_just_after_an_event_is_taken_still_counts_it(publish, said, monkeypatch):
-    send = contrada.SyncClient.publish
-
-    def send_and_interrupt(client, event):
-        send(client, event)
-        if event["n"] == 1002:
-            signal.raise_signal(signal.SIGINT)
-
-    monkeypatch.setattr(contrada.SyncClient, "publish", send_and_interrupt)
+def test_ctrl_c_just_after_an_event_is_taken_still_counts_it(publish, said):
     with pytest.raises(KeyboardInterrupt):
-        publish()
+        publish(Interrupting, every_seconds=3600)
     assert said == [
         "Interrupted. Published 3 events, the last from line 4, and nothing after that."
     ]
 
 
-@pytest.mark.usefixtures("eager_progress")
 def test_a_log_gets_plain_lines_of_progress(publish, said):
     publish()
     assert said[0] == "checking the file: 50%"
     assert said[-3:] == [
-        "49 events so far: 100%",
+        "50 events so far: 100%",
         "100 events so far: 100%",
         "published 100 events",
     ]
 
 
-@pytest.mark.usefixtures("eager_progress")
-def test_a_terminal_gets_one_line_that_is_wiped(publish, said, monkeypatch):
+def test_a_terminal_gets_one_line_that_is_wiped(publish, said):
     screen, terminal = os.openpty()
     with open(terminal, "w") as stream, open(screen, "rb", buffering=0) as output:
-        monkeypatch.setattr(sys, "stderr", stream)
-        publish()
+        publish(stream=stream)
         print("end", file=stream, flush=True)
         shown = b""
         while b"end" not in shown:

@@ -73,7 +73,7 @@ def test_bad_input(tmp_path, monkeypatch, arguments, message):
     ],
 )
 def test_a_file_of_the_other_kind_gets_a_hint_that_works(tmp_path, name, text, is_scenario):
-    (tmp_path / name).write_text(text, encoding="utf-16")
+    (tmp_path / name).write_text(text, encoding="utf-8-sig")
     right = (str(tmp_path / name), None) if is_scenario else (None, str(tmp_path / name))
     with pytest.raises(FileError, match="Drop --topology" if is_scenario else "add --topology"):
         choose_scenario(*reversed(right), pytest.fail)

@@ -2,20 +2,15 @@
 
 import tempfile
 from contextlib import contextmanager
-from unittest import mock
 
 from contrada.errors import FileError
-from contrada.files import text
 from contrada.files.events import read_events
 from contrada.files.read_options import ReadOptions
 
 
 @contextmanager
-def file_holding(data, chunk_size=65_536):
-    with (
-        tempfile.TemporaryFile(buffering=0) as file,
-        mock.patch.object(text, "_CHUNK_SIZE", chunk_size),
-    ):
+def file_holding(data):
+    with tempfile.TemporaryFile(buffering=0) as file:
         file.write(data)
         file.seek(0)
         yield f"/dev/fd/{file.fileno()}"
@@ -24,8 +19,8 @@ def file_holding(data, chunk_size=65_536):
 def events_in(data, chunk_size=65_536, notes=None, **options):
     """Each with its line. Raises FileError."""
     notify = None if notes is None else notes.append
-    with file_holding(data, chunk_size) as path:
-        return list(read_events(path, ReadOptions(**options), notify=notify))
+    with file_holding(data) as path:
+        return list(read_events(path, ReadOptions(**options), notify=notify, chunk_size=chunk_size))
 
 
 def events_or_none(data, chunk_size=65_536, **options):

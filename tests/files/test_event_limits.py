@@ -49,7 +49,7 @@ def outcome(make, size, options):
 @pytest.mark.parametrize(
     ("make", "most", "events", "complaint"),
     [
-        (json_line, LENGTH, 2, ":2: this line is over 33,554,432 characters"),
+        (json_line, LENGTH, 2, ":2: this value is over 33,554,432 characters"),
         (json_item, LENGTH, 2, ":1: this value is over 33,554,432 characters"),
         (tall_row, LENGTH, 1, ":2: this row is over 33,554,432 characters"),
         (table, 16_384, 1, ":1: the header has over 16,384 columns"),
@@ -107,7 +107,7 @@ def test_memory_does_not_grow_with_the_file(start, row, end):
     with file_holding(data) as path:
         tracemalloc.start()
         try:
-            assert sum("b" in event for _, event in read_events(path)) == 400
+            assert sum("b" in event for _, event in read_events(path, chunk_size=65_536)) == 400
             _, peak = tracemalloc.get_traced_memory()
         finally:
             tracemalloc.stop()

@@ -1,5 +1,4 @@
 import bz2
-import contextlib
 import csv
 import gzip
 import io
@@ -10,7 +9,6 @@ import re
 import pytest
 
 from contrada.errors import FileError, InputError
-from contrada.files import table_events, text
 from contrada.files.events import read_events
 from contrada.files.read_options import ReadOptions
 
@@ -30,16 +28,11 @@ SAVED = {
     "mark.csv": CSV.encode("utf-8-sig"),
     "crlf.csv": CSV.replace("\n", "\r\n").encode(),
     "cr.csv": CSV.replace("\n", "\r").encode(),
-    "utf16.csv": CSV.encode("utf-16"),
-    "utf16-unmarked.csv": CSV.encode("utf-16-be"),
-    "windows.csv": CSV.encode("windows-1252"),
-    "german.csv": GERMAN.encode("windows-1252"),
+    "german.csv": GERMAN.encode(),
     "declared.csv": f"sep=;\n{GERMAN}".encode(),
     "tabs.tsv": TABS.encode(),
     "title.csv": f"Prices, by city\n\n{CSV}".encode(),
     "padded-title.csv": f"Prices;;;\n;;;\n{GERMAN};;;\n".encode(),
-    "dated-title.csv": f"Exported,2026-01-31,by,\n{CSV}".encode(),
-    "wide-title.csv": f"Year;2026;Week;5\n\n{GERMAN}".encode(),
     "bracketed-title": f"[Prices]\n{CSV}".encode(),
     "declared-and-padded.csv": f"sep=;;;;\n{GERMAN}".encode(),
     "joined.csv": "\n\ufeff".join(
@@ -49,7 +42,7 @@ SAVED = {
     "trailing-commas.csv": CSV.replace("\n", ",\n").encode(),
     "unended.csv": CSV.rstrip().encode(),
     "lines.jsonl": LINES.encode(),
-    "powershell.JSONL": LINES.replace("\n", "\r\n\r\n").encode("utf-16"),
+    "powershell.JSONL": LINES.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
     "lines.txt": LINES.encode(),
     "array.json": json.dumps(EVENTS).encode(),
     "pretty.json": json.dumps(EVENTS, indent=2).encode("utf-8-sig"),
@@ -59,11 +52,12 @@ SAVED = {
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, name="events.csv", notes=None, **table):
+    def read(content, name="events.csv", notes=None, chunk_size=65_536, **table):
         path = tmp_path / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         notify = ([] if notes is None else notes).append
-        return [event for _, event in read_events(path, ReadOptions(**table), notify=notify)]
+        events = read_events(path, ReadOptions(**table), notify=notify, chunk_size=chunk_size)
+        return [event for _, event in events]
 
     return read
 
@@ -86,9 +80,23 @@ def pipe():
 
 @pytest.mark.parametrize("chunk_size", [5, 65_536])
 @pytest.mark.parametrize("name", SAVED)
-def test_every_way_of_saving_gives_the_same_events(read, monkeypatch, name, chunk_size):
-    monkeypatch.setattr(text, "_CHUNK_SIZE", chunk_size)
-    assert read(SAVED[name], name) == EVENTS
+def test_every_way_of_saving_gives_the_same_events(read, name, chunk_size):
+    assert read(SAVED[name], name, chunk_size=chunk_size) == EVENTS
+
+
+@pytest.mark.parametrize("encoding", ["windows-1252", "cp850", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize(("name", "content"), [("a.csv", GERMAN), ("a.jsonl", LINES)])
+def test_another_encoding_is_refused_until_it_is_named(read, name, content, encoding):
+    with pytest.raises(FileError, match=r":[12]: this is not UTF-8 text .*pass --encoding"):
+        read(content.encode(encoding), name)
+    assert read(content.encode(encoding), name, chunk_size=5, encoding=encoding) == EVENTS
+
+
+@pytest.mark.parametrize("content", [f"Exported,2026-01-31,by,\n{CSV}", f"Year;2026;W;5\n{GERMAN}"])
+def test_a_title_as_wide_as_the_table_is_refused_until_the_header_is_named(read, content):
+    with pytest.raises(FileError, match=r":1: .*--header-line"):
+        read(content)
+    assert read(content, header_line=2) == EVENTS
 
 
 @pytest.mark.parametrize(
@@ -168,8 +176,10 @@ def test_an_odd_cell_stops_the_reading_and_is_named(read, cells, line):
 
 
 def test_a_row_of_units_is_named(read):
+    with pytest.raises(FileError, match=r":1: cannot tell .* or line 2.* no units below it"):
+        read(content := "time,heat\ns,degC\n1,20.5\n2,21\n")
     with pytest.raises(FileError, match=":2: column 'time' holds numbers, but here it has 's'"):
-        read("time,heat\ns,degC\n1,20.5\n2,21\n")
+        read(content, header_line=1)
 
 
 @pytest.mark.parametrize("delimiter", ",;\t")
@@ -207,7 +217,7 @@ def test_quoted_codes_stay_text_in_a_pipe(pipe):
         ("Report\na,b\n1,2\n", ":2: taking this line as the header"),
         ("a,b\n1,$5\n", ":2: column 'b' is read as text, because of '$5'"),
         ("a\n1\n2\n3\n4\n5A\n6A\n7A\n8A\n", ":6: column 'a' is read as text, because of '5A'"),
-        ('a,b\nx,1\ny,"2"\n', ":3: the quoted '2' is read as a number"),
+        ('a,b\nx,1\ny,"2"\n', ":3: column 'b' is read as numbers, even the quoted '2'"),
         ("a,b\n1,NA\n", ":2: column 'b' holds only 'NA'"),
         (",a,b\n0,1,2\n", ":2: column 1 has no name"),
         ('a,b\nx,"1,23,456"\n', ":2: column 'b' is read as text"),
@@ -215,7 +225,6 @@ def test_quoted_codes_stay_text_in_a_pipe(pipe):
         ('a,b\nx,"1,2"\n', ":2: '1,2' is read as the number 1.2. If that is wrong"),
         ("a;b,c\nx;y,z\n", ":1: both ';' and ',' cut the rows evenly"),
         ("a  b\n1  2\n", ":1: 'a  b' is read as the only column"),
-        ("a\nx\nŁódź\n".encode("cp1250"), ":3: this is not UTF-8, so it is read as Windows"),
         ("a,b\nx,1\nTotal,1\n", ":3: this looks like a row of totals"),
     ],
 )
@@ -229,24 +238,27 @@ def test_a_guess_is_never_silent(read, content, note):
     ("name", "content", "complaint"),
     [
         ("a.csv", "a,b\n1,2\n1,2,3\n", ":3: this row has 3 cells.*has 2"),
-        ("a.csv", "a,b\nx,y,z\nx,1,z\n", ":2: this row has 3 cells.*has 2"),
+        (
+            "a.csv",
+            "a,b\nx,y,z\nx,1,z\n",
+            ":1: cannot tell whether the header is this line or line 2",
+        ),
         ("a.csv", "a,b\n1,2\n1\n", ":3: this row has 1 cell"),
         ("a.csv", 'a,b\n1,"open\n3,4\n', ":2: bad quoting"),
         ("a.csv", "a,a\n1,2\n", ":1: 2 columns are named 'a'"),
-        ("a.csv", "a\né\n".encode() + b"\xe9\n", ":3: byte 0xe9 is not utf-8"),
-        ("a.xlsx", b"PK\x03\x04\x00", "is a spreadsheet"),
-        ("a.csv.gz", gzip.compress(b"a\n1\n", mtime=0), "is compressed with gzip"),
-        ("a.csv.bz2", bz2.compress(b"a\n1\n"), "is compressed with bzip2"),
+        ("a.csv", "a\né\n".encode() + b"\xe9\n", r":3: this is not UTF-8 text \(byte 0xe9"),
+        ("a.xlsx", b"PK\x03\x04\x00", "Save a spreadsheet as CSV"),
+        ("a.csv.gz", gzip.compress(b"a\n1\n", mtime=0), "unpack a compressed file"),
+        ("a.csv.bz2", bz2.compress(b"a\n1\n"), "unpack a compressed file"),
         ("a.xls", "<html>\n<table>\n", "is HTML or XML"),
         ("a.csv", '{"a":1}\n{"a":2}\n', ":1: this looks like JSON.*--format json"),
         ("a.json", "\na,b\n1,2\n", ":2: expected an object.*--format csv"),
         ("a.csv", "By;Ann\n\na;b\nx;5\n", ":1: .*--header-line 1 or --header-line 3"),
-        ("a.jsonl", '{"a": 1}\n{"a": 2}\n'.encode("utf-16-be") + b"\xdc\x00", ":3: byte 0xdc"),
         ("a.jsonl", '{"a": 1}\n{"a": \n{"a": 3}\n', ":2: not valid JSON"),
         ("a.jsonl", '{"a": 1}\n[1]\n', ":2: an event is an object"),
         ("a.jsonl", '{"a": 1, "a": 2}\n', ":1: the name 'a' is given twice"),
         ("a.json", '[{"a": 1},\n {"a": 2}', ":2: .*the end of the text"),
-        ("a.json", '[{"a": 1},\n {"a":\n oops}]', ":3: not valid JSON.*oops"),
+        ("a.json", '[{"a": 1},\n {"a":\n oops}]', ":2: not valid JSON.*oops.*1 line down"),
         pytest.param("a.json", "[" * 200_000, "nested too deeply", id="deep"),
     ],
 )
@@ -300,20 +312,20 @@ def test_a_title_is_skipped(read, content, options, last):
 @pytest.mark.parametrize("titles", [1, 3])
 @pytest.mark.parametrize("rows", [2, 100])
 @pytest.mark.parametrize(("header", "row"), [("name,price", "a,1.5"), ("name;price", "a;1,5")])
-def test_a_title_with_a_comma_is_skipped_however_well_it_fits(read, header, row, rows, titles):
+def test_a_title_with_a_comma_is_never_taken_for_the_header(read, header, row, rows, titles):
     content = "Sales, Q3\n" + "\n".join(["Unaudited"] * (titles - 1) + [header] + [row] * rows)
-    assert read(content) == [{"name": "a", "price": 1.5}] * rows
+    options = {}
+    if "," in header:
+        with pytest.raises(FileError, match="--header-line"):
+            read(content)
+        options["header_line"] = titles + 1
+    assert read(content, **options) == [{"name": "a", "price": 1.5}] * rows
 
 
-@pytest.mark.parametrize(
-    "content", ["Sales, Q3\nname,city\nann,Rome\n", "Sales,Summary\nname,price\na,1.5\nb,2.5\n"]
-)
-def test_a_header_that_may_be_a_title_is_noted(read, content):
-    # Under a title, a name among numbers stops the reading too.
-    with contextlib.suppress(FileError):
-        read(content, notes=(notes := []))
-    assert ":1: taking this line as the header" in notes[0]
-    assert "may be a title. If so, pass --header-line 2" in notes[0]
+def test_a_header_that_may_be_a_title_gets_a_warning(read):
+    read("Sales, Q3\nname,city\nann,Rome\n", notes=(notes := []))
+    assert ":1: taking this line as the header, though it may be a title" in notes[0]
+    assert "--header-line" in notes[0]
 
 
 @pytest.mark.parametrize(("cell", "is_noted"), [("12E3", True), ("1.2E+04", False)])
@@ -330,23 +342,18 @@ def test_a_named_encoding_wins(tmp_path):
         ReadOptions(encoding="klingon")
 
 
-def test_a_byte_order_mark_overrules_a_named_encoding(read):
-    assert read("a\né\n".encode("utf-8-sig"), encoding="latin-1") == [{"a": "é"}]
+def test_a_byte_order_mark_is_dropped_when_utf_8_is_named(read):
+    assert read("a\né\n".encode("utf-8-sig"), encoding="utf-8") == [{"a": "é"}]
 
 
-def test_what_comes_late_in_a_file_counts_as_if_it_came_first(read, monkeypatch):
-    monkeypatch.setattr(text, "_CHUNK_SIZE", 100)
-    monkeypatch.setattr(table_events, "_SAMPLE_LENGTH", 100)
-    content = "zip;price;city\n" + "50667;2;x\n" * 2000 + "01234;2,5;Köln\n"
-    events = read(content.encode("windows-1252"))
-    assert events[0] == {"zip": "50667", "price": 2, "city": "x"}
+def test_what_comes_late_in_a_file_counts_as_if_it_came_first(read):
+    events = read("zip;price;city\n" + f"50667;2;{'x' * 1000}\n" * 2000 + "01234;2,5;Köln\n")
+    assert events[0] == {"zip": "50667", "price": 2, "city": "x" * 1000}
     assert events[-1] == {"zip": "01234", "price": 2.5, "city": "Köln"}
 
 
-def test_many_empty_rows_do_not_hide_the_table(read, monkeypatch):
-    monkeypatch.setattr(text, "_CHUNK_SIZE", 100)
-    monkeypatch.setattr(table_events, "_SAMPLE_LENGTH", 100)
-    assert read(",,\n" * 100 + "a,b\n1,2\n") == [{"a": 1, "b": 2}]
+def test_many_empty_rows_do_not_hide_the_table(read):
+    assert read(("," * 999 + "\n") * 900 + "a,b\n1,2\n") == [{"a": 1, "b": 2}]
 
 
 def test_cells_that_span_lines_do_not_hide_the_delimiter(read):

@@ -116,7 +116,7 @@ def test_every_mistake_is_told_at_once_with_its_line(mistakes):
         (CHAIN + "workload: {rate: nan}", "2: workload.rate: expected a finite number"),
         ("topology: {file: graphs\\net.gml}", "1: topology.file: 'graphs\\\\net.gml' is a Windows"),
         ("topology: {file: .}", "1: topology.file: cannot read"),
-        ("topology: {kind: \u201cchain\u201d}", "1: topology.kind: replace the curly quotes"),
+        ("topology: {kind: \u201cchain\u201d}", "1: topology.kind: this holds U+201C"),
         (CHAIN + "workload: {events: 1,000}", "2: workload.events: inside brackets, a comma"),
         (CHAIN + "workload: {events: 1.000}", "2: workload.events: expected a whole number"),
         (

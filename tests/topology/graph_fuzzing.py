@@ -39,7 +39,7 @@ def check_file(name, data):
         assert all(node and node.encode() for node in graph)
         assert all(0 < delay <= 2000 for _, _, delay in graph.edges(data="delay_ms"))
         return
-    assert re.search(rf"{name}(:[1-9]\d*: | is )", refusal), refusal
+    assert re.search(rf"{name}(:[1-9]\d*|:\w+\[\d+\])?: ", refusal), refusal
     assert len(refusal) < 2000
 
 
@@ -62,7 +62,7 @@ def check_written(name, data, write):
     """`write` gives the text of a graph."""
     graph = drawn_graph(data)
     text = write(graph)
-    found = read(name, text.encode(random.Random(data).choice(["utf-8", "utf-8-sig", "utf-16"])))
+    found = read(name, text.encode(random.Random(data).choice(["utf-8", "utf-8-sig"])))
     assert set(found) == set(graph), text
     for first, second, delay in graph.edges(data="delay"):
         assert math.isclose(found.edges[first, second]["delay_ms"], delay), text

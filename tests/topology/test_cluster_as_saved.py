@@ -25,10 +25,9 @@ HUB = "brokers:\n  hub:\n    address: 127.0.0.1:1\n"
 ANN = HUB + "users:\n  ann:\n    token: QZXJ\n"
 SAME = {
     "utf-8 with a mark": CLEAN.encode("utf-8-sig"),
-    "utf-16 with CRLF": CLEAN.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16 with no mark": CLEAN.encode("utf-16-le"),
+    "CRLF": CLEAN.replace("\n", "\r\n").encode(),
     "CR": CLEAN.replace("\n", "\r").encode(),
-    "windows-1252 with no-break spaces": CLEAN.replace(" ", "\xa0").encode("windows-1252"),
+    "no-break spaces": CLEAN.replace(" ", "\xa0").encode(),
     "em spaces": CLEAN.replace(" ", "\u2003").encode(),
     "tabs after colons": CLEAN.replace(": ", ":\t").replace("\n", "\t\n\t\n").encode(),
     "empty documents": f"---\n---\n{CLEAN}---\n# nothing\n".encode(),
@@ -58,26 +57,29 @@ def test_it_means_the_same(tmp_path, how):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        (ANN + "    publish: kind = \u2018a\u2019", "7: users.ann.publish: replace the curly"),
-        (ANN + "    publish: k <> '\u2018a\u2019'", "7: users.ann.publish: replace the curly"),
-        (ANN + "    publish: k <> 'a\u2019 AND k <> \u2018b'", "7: users.ann.publish: replace the"),
+        (ANN + "    publish: kind = \u2018a\u2019", "7: users.ann.publish: this holds U+201"),
+        (ANN + "    publish: k <> '\u2018a\u2019'", "7: users.ann.publish: this holds U+201"),
+        (
+            ANN + "    publish: k <> 'a\u2019 AND k <> \u2018b'",
+            "7: users.ann.publish: this holds U+201",
+        ),
         (
             ANN + "    publish: k <> 'a\xa0b'",
-            "7: users.ann.publish: between the quotes is a special",
+            "7: users.ann.publish: this holds U+00A0 NO-BREAK",
         ),
-        (ANN + "    publish: k <> 'a\u200b'", "7: users.ann.publish: there is an invisible"),
+        (ANN + "    publish: k <> 'a\u200b'", "7: users.ann.publish: this holds U+200B"),
         (ANN + '    publish: k <> "a"', "7: users.ann.publish: bad filter at column 6"),
         (ANN + "    publish: ! (kind = 'a')", "7: YAML takes a leading ! for a tag"),
         (ANN + "    publish: no", "7: users.ann.publish: one word is taken for an attribute"),
         (ANN + "    publish: x < 1,5", "7: users.ann.publish: bad filter at column 6"),
-        (ANN + "    \u201cadmin\u201d: true", "7: users.ann: replace the curly"),
-        (ANN.replace("QZXJ", "\u201cQZXJ\u201d"), "6: users.ann.token: replace the curly"),
+        (ANN + "    \u201cadmin\u201d: true", "7: users.ann: this holds U+201"),
+        (ANN.replace("QZXJ", "\u201cQZXJ\u201d"), "6: users.ann.token: this holds U+201"),
         (ANN.replace("QZXJ", "!secret QZXJ"), "6: YAML takes a leading ! for a tag"),
         (ANN.replace("QZXJ", "$QZXJ"), "6: users.ann.token: it has a bad variable: write ${NAME}"),
         (ANN.replace("QZXJ", "$(cat QZXJ)"), "6: users.ann.token: it has a bad variable"),
         (ANN.replace("QZXJ", "'`cat QZXJ`'"), "6: users.ann.token: it has a bad variable"),
         (ANN.replace("QZXJ", "'{{ QZXJ }}'"), "6: users.ann.token: it has a bad variable"),
-        (HUB + "    data_dir: \u201cd\u201d", "4: brokers.hub.data_dir: replace the curly"),
+        (HUB + "    data_dir: \u201cd\u201d", "4: brokers.hub.data_dir: this holds U+201"),
         (HUB + "    data_dir: data\\east", "4: brokers.hub.data_dir: 'data\\\\east' is a Windows"),
         (HUB + "    data_dir: false", "4: brokers.hub.data_dir: write none for memory"),
         (HUB + "    data_dir: C:/data", "4: brokers.hub.data_dir: 'C:/data' is a Windows path"),
@@ -98,7 +100,7 @@ def test_it_means_the_same(tmp_path, how):
     ],
     ids=lambda value: ascii(value[-30:]),
 )
-def test_one_slip_gets_one_line(text, expected):
+def test_one_mistake_gets_one_line(text, expected):
     with pytest.raises(FileError, match=rf"\Ac.yaml:{re.escape(expected)}.*\Z") as caught:
         load(text)
     assert "QZXJ" not in str(caught.value)
@@ -135,6 +137,13 @@ def test_only_its_own_broker_needs_the_variable_in_a_list():
     assert list(load(text, broker="hub").brokers) == ["hub", "web"]
     with pytest.raises(FileError, match=r"\Ac.yaml:4: .*TEST_UNSET is not set.*\Z"):
         load(text, broker="web")
+
+
+@pytest.mark.parametrize("encoding", ["windows-1252", "utf-16", "utf-16-le"])
+def test_another_encoding_is_refused(tmp_path, encoding):
+    (tmp_path / "c.yaml").write_bytes(CLEAN.encode(encoding))
+    with pytest.raises(FileError, match=r"c.yaml:1: this is not UTF-8 text .*: save it as UTF-8"):
+        load_cluster(tmp_path / "c.yaml")
 
 
 def test_a_directory_is_named_as_one(tmp_path):

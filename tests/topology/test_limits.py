@@ -207,9 +207,6 @@ LIMITS = {
     "header": Limit(
         "g.csv", lambda n: "Title,,\n" * (n - 1) + "to,from,delay\na,b,1", 50, 500, "with #"
     ),
-    "cell": Limit(
-        "g.csv", lambda n: 'from,to,note\na,b,"x' + "\nx" * (n - 1) + '"', 51, 10_000, "bad quoting"
-    ),
     "node name": Limit("g.edges", lambda n: "a " + "b" * n, 200, 90_000, "longer than 200"),
     "line": Limit("g.edges", lambda n: "a b".rjust(n), 100_000, 4 * MI, "100,000 characters"),
     "gml depth": Limit(
@@ -217,9 +214,6 @@ LIMITS = {
     ),
     "xml depth": Limit(
         "g.xml", nested('<graphml><node id="1"/>', "<a>", "</a>", "</graphml>"), 99, MI, "100 deep"
-    ),
-    "json depth": Limit(
-        "g.json", nested('{"nodes": [{}], "links": [], "a": ', "[", "]", "}"), 99, MI, "100 deep"
     ),
     "json lists": Limit(
         "g.json",

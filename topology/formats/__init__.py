@@ -1,1 +1,1 @@
-"""A reader for each format of graph file. Each takes the text and fills a Draft."""
+"""A reader for each format of graph file. Each takes the text and fills a GraphBuilder."""

@@ -1,160 +1,175 @@
 """A link on each line, as typed or as a spreadsheet saves it.
 
 With a header, the columns may come in any order, and whatever stands above it is a title. Without
-one, each row is two names and perhaps a delay.
+one, each row is two names and perhaps a delay. Spaces may stand in for a delimiter.
 """
 
 import ast
+import io
 import itertools
 import re
 import warnings
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from contrada.topology.formats.decimal_marks import settle_marks
-from contrada.topology.formats.draft import Draft
-from contrada.topology.formats.rows import (
-    DELIMITERS,
-    SPACES,
-    cells_of,
-    checked_cells,
-    commonest_delimiter,
-    rows_of,
-    split_off_braces,
-)
+from contrada.files.numbers import Shape, decimal_mark, shape_of
+from contrada.files.rows import DELIMITERS, EXCEL_DELIMITER_LINE, SAMPLE_ROWS, Row, split_rows
+from contrada.topology.formats.builder import MAX_LINE_LENGTH, GraphBuilder
+from contrada.topology.measures import is_measure_key
 
-_SAMPLE_ROWS = 50
+_DELIMITERS = DELIMITERS + " "
 _FIRST_END = re.compile(r"(source|src|from|origin|start)(node|id|name)?|(node|end|site)[1a]")
 _SECOND_END = re.compile(r"(target|dst|dest|destination|to|end)(node|id|name)?|(node|end|site)[2b]")
 _HEADING = re.compile(r"[^\W\d]{5}")
 _HEADER_HINT = "Start a title with #, and name columns as in source,target,delay"
+_COMMENT_LINE = re.compile(r'\s*+(?:[#%]|"#[^"]*"?[\s,;|]*$)')
+# Outside quotes, a row may end in the {...} that networkx writes, and in a comment.
+_ROW = re.compile(r'((?:"[^"]*"?|(?!\s#\s)[^{])*+)((?:(?!\s#\s).)*)', re.DOTALL)
+_IN_OTHER_QUOTES = re.compile("['\u2018].+['\u2019]")
+_CURLY_QUOTES = re.compile('(?<![^\\s,;|])\u201c([^\u201c\u201d"]*)\u201d(?![^\\s,;|])')
+_SPACES_AFTER_A_CELL = re.compile(r'("(?:[^"]|"")*")(?:[ \xa0]+(?=[,;|\t]|$))?')
+_ENDS_IN_DELAY = re.compile(r"\S*[^\s,] +\S*[^\s,] +[0-9]\S*")
+_NUMBER = re.compile(r"[-+]?[0-9.,]*(?:[eE][-+]?[0-9]+)?")
 
 
-class _Columns(NamedTuple):
-    names: list[str]
-    first_end: int = 0
-    second_end: int = 1
-
-    def has_gap_between_ends(self) -> bool:
-        left, right = sorted((self.first_end, self.second_end))
-        return "" in self.names[left:right]
-
-    def without_gaps(self) -> "_Columns":
-        ends = (end - self.names[:end].count("") for end in (self.first_end, self.second_end))
-        return _Columns([name for name in self.names if name], *ends)
-
-
-class _Link(NamedTuple):
+class _Header(NamedTuple):
     line: int
-    source: str
-    target: str
-    attributes: dict[str, Any]
+    names: list[str]
+    ends: tuple[str, str]
+    """The names of the two columns that hold a link's ends."""
 
 
-def read_edge_list(text: str, draft: Draft) -> None:
-    sample = list(itertools.islice(rows_of(text, draft), _SAMPLE_ROWS))
-    for delimiter in DELIMITERS:
-        table = [(line, cells_of(row, delimiter) or []) for line, row in sample]
-        if delimiter == SPACES:
+_NO_HEADER = _Header(0, ["source", "target", "delay"], ("source", "target"))
+
+
+def read_edge_list(text: str, builder: GraphBuilder) -> None:
+    header, delimiter = _find_layout(text, builder)
+    links: list[tuple[int, dict[str, Any]]] = []
+    dictionaries: dict[int, str] = {}
+    lines = _lines(text, builder, delimiter, None if header.line else dictionaries)
+    # Tabs that only line the columns up leave empty cells, also between the header's ends.
+    first, second = sorted(map(header.names.index, header.ends))
+    is_aligned = delimiter == "\t" and (not header.line or "" in header.names[first:second])
+    names = [name for name in header.names if name or not is_aligned]
+    for line, cells in split_rows(builder, lines, delimiter):
+        cells = [_unquoted(cell) for cell in cells if cell or not is_aligned]
+        if line < header.line and sum(map(bool, cells)) > 1:
+            builder.warn(line, f"skipped, as it is above the header on line {header.line}")
+        if line <= header.line or cells == names:
+            continue
+        if not (header.line or links or line in dictionaries or any(cells[1:])):
+            builder.warn(line, "skipped as a title, since it names no link")
+            continue
+        link: dict[str, Any] = {n: cell for n, cell in zip(names, cells, strict=False) if cell}
+        if not all(end in link for end in header.ends) or any(cells[len(names) :]):
+            expected = ", ".join(filter(None, names))[:200]
+            expected = expected if header.line else "two names and perhaps a delay"
+            found = ", ".join(cells)[:60]
+            raise builder.error(line, f"expected {expected}, but found {found!r}. {_HEADER_HINT}")
+        if not (header.line or links) and _HEADING.match(delay := link.get("delay", "")):
+            raise builder.error(line, f"delay is {delay[:40]!r}, not a number. {_HEADER_HINT}")
+        if line in dictionaries:
+            link = _dictionary(line, dictionaries.pop(line), builder) | link
+        links.append((line, link))
+        builder.check_link_count(line, len(links))
+    _settle_decimal_mark(links, delimiter, builder)
+    for line, link in links:
+        builder.add_link_and_ends(line, link.pop(header.ends[0]), link.pop(header.ends[1]), link)
+
+
+def _lines(
+    text: str, builder: GraphBuilder, delimiter: str, dictionaries: dict[int, str] | None = None
+) -> Iterator[str]:
+    """Yield each line as `csv` can read it. `dictionaries` takes any {...}, by its line."""
+    for number, line in enumerate(builder.lines(io.StringIO(text), MAX_LINE_LENGTH), 1):
+        if _COMMENT_LINE.match(line) or EXCEL_DELIMITER_LINE.match(line):
+            line = ""
+        line = _CURLY_QUOTES.sub(r'"\1"', line)
+        if (dictionaries is not None or delimiter == " ") and (found := _ROW.match(line)):
+            line = found[0]
+            if found[2] and dictionaries is not None:
+                line, dictionaries[number] = found.groups()
+        if delimiter == " ":
+            line = re.sub(r"[^\S\n]", " ", line.strip())
+        elif delimiter == "\t" and dictionaries is not None and "\t" not in line:
+            line = line if '"' in line else "\t".join(line.split())
+        yield _SPACES_AFTER_A_CELL.sub(r"\1", line.rstrip("\n")) + "\n"
+
+
+def _find_layout(text: str, builder: GraphBuilder) -> tuple[_Header, str]:
+    """Find a delimiter that gives a header, or else the one that most rows have."""
+    for delimiter in _DELIMITERS:
+        rows = split_rows(builder, _lines(text, builder, delimiter), delimiter, strict=False)
+        sample = list(itertools.islice(rows, SAMPLE_ROWS))
+        if delimiter == " ":
             # A title such as "From Milan to Rome" has more words than the rows below it.
-            table = [(line, cells) for line, cells in table if len(cells) <= len(table[-1][1])]
-        if header := _find_header(table, text):
-            _read_table(text, *header, delimiter, draft)
-            return
-    _read_plain(text, commonest_delimiter(sample), draft)
+            sample = [row for row in sample if len(row[1]) <= len(sample[-1][1])]
+        if header := _find_header(sample, text):
+            return header, delimiter
+    votes: Counter[str] = Counter()
+    filled = filter(str.strip, _lines(text, builder, ",", {}))
+    for line in itertools.islice(filled, SAMPLE_ROWS):
+        bare = re.sub(r'"[^"]*"', "x", line).strip()
+        # Rocketfuel's names hold commas, as in `Perth,+Australia4162`, and so may a delay.
+        if ",+" in bare or _ENDS_IN_DELAY.fullmatch(bare):
+            bare = bare.replace(",", "")
+        votes[next((each for each in DELIMITERS if each in bare), " ")] += 1
+    return _NO_HEADER, max(_DELIMITERS, key=votes.__getitem__)
 
 
-def _find_header(table: list[tuple[int, list[str]]], text: str) -> tuple[int, _Columns] | None:
-    for line, cells in table:
-        words = [re.sub(r"[\W_]", "", cell).lower() for cell in cells]
-        firsts = [index for index, word in enumerate(words) if _FIRST_END.fullmatch(word)]
-        seconds = [index for index, word in enumerate(words) if _SECOND_END.fullmatch(word)]
-        if firsts and seconds:
-            columns = _Columns(cells, firsts[0], seconds[0])
-            if not _is_a_link(columns, [other for _, other in table if other != cells], text):
-                return line, columns
+def _find_header(sample: list[Row], text: str) -> _Header | None:
+    for line, cells in sample:
+        names = list(map(_unquoted, cells))
+        words = {name: re.sub(r"[\W_]", "", name).lower() for name in names}
+        first = next((name for name in names if _FIRST_END.fullmatch(words[name])), None)
+        second = next((name for name in names if _SECOND_END.fullmatch(words[name])), None)
+        if first is None or second is None:
+            continue
+        # A network may well have nodes called `start` and `end`, or `node1` and `node2`.
+        places = names.index(first), names.index(second)
+        other_ends = {row[at] for _, row in sample for at in places if row != cells and row[at:]}
+        if not (
+            any(name[:1].isdigit() or name[:1] == "{" for name in names)
+            or other_ends & {first, second}
+            or any(end[-1].isdigit() and text.count(end) > 1 for end in (first, second))
+        ):
+            return _Header(line, names, (first, second))
     return None
 
 
-def _is_a_link(header: _Columns, others: list[list[str]], text: str) -> bool:
-    """A network may well have nodes called `start` and `end`, or `node1` and `node2`."""
-    places = header.first_end, header.second_end
-    ends = [header.names[place] for place in places]
-    return (
-        any(cell[:1].isdigit() or cell[:1] == "{" for cell in header.names)
-        or any(row[place] in ends for row in others for place in places if place < len(row))
-        or any(end[-1].isdigit() and text.count(end) > 1 for end in ends)
-    )
+def _unquoted(cell: str) -> str:
+    return cell[1:-1] if _IN_OTHER_QUOTES.fullmatch(cell) else cell
 
 
-def _read_table(
-    text: str, header_line: int, columns: _Columns, delimiter: str, draft: Draft
-) -> None:
-    # Tabs that only line the columns up leave gaps in the header.
-    is_aligned = delimiter == "\t" and columns.has_gap_between_ends()
-    if is_aligned:
-        columns = columns.without_gaps()
-    links: list[_Link] = []
-    for line, row in rows_of(text, draft):
-        if line < header_line:
-            if sum(map(bool, cells_of(row, delimiter) or ())) > 1:
-                draft.note(line, f"skipped, as it is above the header on line {header_line}")
-            continue
-        cells = checked_cells(line, row, delimiter, draft)
-        cells = [cell for cell in cells if cell or not is_aligned]
-        if line > header_line and cells != columns.names:
-            expected = ", ".join(filter(None, columns.names))[:200]
-            links.append(_link(line, cells, columns, expected, draft))
-            draft.check_link_count(line, len(links))
-    _add_links(links, delimiter, draft)
-
-
-def _read_plain(text: str, delimiter: str, draft: Draft) -> None:
-    columns = _Columns(["source", "target", "delay"])
-    links: list[_Link] = []
-    for line, row in rows_of(text, draft):
-        start, braces = split_off_braces(row)
-        is_spaced = delimiter == "\t" and "\t" not in start
-        cells = checked_cells(line, start, SPACES if is_spaced else delimiter, draft)
-        cells = [cell for cell in cells if cell or delimiter != "\t"]
-        if not (links or braces or any(cells[1:])):
-            draft.note(line, "skipped as a title, since it names no link")
-            continue
-        if not links and cells[2:] and _HEADING.match(cells[2]):
-            raise draft.error(line, f"delay is {cells[2][:40]!r}, not a number. {_HEADER_HINT}")
-        link = _link(line, cells, columns, "two names and perhaps a delay", draft)
-        if braces:
-            link.attributes.update(_dictionary(line, braces, draft))
-        links.append(link)
-        draft.check_link_count(line, len(links))
-    _add_links(links, delimiter, draft)
-
-
-def _link(line: int, cells: list[str], columns: _Columns, expected: str, draft: Draft) -> _Link:
-    ends = [cells[end] for end in (columns.first_end, columns.second_end) if end < len(cells)]
-    if len(ends) < 2 or not all(ends) or any(cells[len(columns.names) :]):
-        found = ", ".join(cells)[:60]
-        raise draft.error(line, f"expected {expected}, but found {found!r}. {_HEADER_HINT}")
-    others = (
-        (name, cell)
-        for index, (name, cell) in enumerate(zip(columns.names, cells, strict=False))
-        if cell and index not in (columns.first_end, columns.second_end)
-    )
-    return _Link(line, ends[0], ends[1], dict(others))
-
-
-def _add_links(links: list[_Link], delimiter: str, draft: Draft) -> None:
-    settle_marks([(link.line, link.attributes) for link in links], delimiter, draft)
-    for link in links:
-        draft.add_link_and_ends(*link)
-
-
-def _dictionary(line: int, text: str, draft: Draft) -> dict[str, Any]:
-    """The attributes as networkx's `write_edgelist` puts them."""
+def _dictionary(line: int, text: str, builder: GraphBuilder) -> dict[str, Any]:
+    """Read the attributes as networkx's `write_edgelist` puts them."""
     try:
         with warnings.catch_warnings(action="ignore"):
             attributes = ast.literal_eval(text.strip())
     except (ValueError, TypeError, SyntaxError, OverflowError, MemoryError, RecursionError):
         attributes = None
     if not (isinstance(attributes, dict) and all(isinstance(key, str) for key in attributes)):
-        raise draft.error(line, f"expected attributes such as {{'delay': 5}}, not {text[:40]!r}")
+        raise builder.error(line, f"expected attributes such as {{'delay': 5}}, not {text[:40]!r}")
     return attributes
+
+
+def _settle_decimal_mark(
+    links: list[tuple[int, dict[str, Any]]], delimiter: str, builder: GraphBuilder
+) -> None:
+    """Apply the rule of a table of events to delays and bandwidths such as `1,500` and `1.500`."""
+    examples: dict[Shape, tuple[int, str]] = {}
+    unclear = []
+    for line, link in links:
+        for key, cell in link.items():
+            if isinstance(cell, str) and is_measure_key(key) and (number := _NUMBER.match(cell)):
+                examples.setdefault(shape := shape_of(number[0]), (line, number[0]))
+                unclear += [(link, key)] if shape is Shape.UNCLEAR_COMMA else []
+    if not examples.keys() & {Shape.UNCLEAR_POINT, Shape.UNCLEAR_COMMA}:
+        return
+    fix = "write thousands with no mark, as in 1500, and show the decimal mark once, as in 1.5"
+    if decimal_mark(builder, examples, delimiter, fix) == ",":
+        if point := examples.get(Shape.UNCLEAR_POINT):
+            raise builder.error(point[0], f"{point[1]!r} is ambiguous among decimal commas: {fix}")
+        for link, key in unclear:
+            link[key] = link[key].replace(",", ".")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from xml.parsers import expat
 
-from contrada.topology.formats.draft import Draft, quote_hint
+from contrada.topology.formats.builder import GraphBuilder
 from contrada.topology.measures import fold, is_read
 
 
@@ -16,13 +16,13 @@ class _Element:
     data: dict[str, str] = field(default_factory=dict)
 
 
-def read_graphml(text: str, draft: Draft) -> None:
-    _Reader(draft).read(text)
+def read_graphml(text: str, builder: GraphBuilder) -> None:
+    _Reader(builder).read(text)
 
 
 class _Reader:
-    def __init__(self, draft: Draft) -> None:
-        self._draft = draft
+    def __init__(self, builder: GraphBuilder) -> None:
+        self._builder = builder
         self._parser = expat.ParserCreate()
         self._open: list[_Element] = []
         self._key_names: dict[str, str] = {}
@@ -42,15 +42,13 @@ class _Reader:
             self._parser.Parse(text.lstrip().replace("\xa0", " "), True)
         except expat.ExpatError as error:
             cause = f"{expat.ErrorString(error.code)} at column {error.offset + 1}"
-            raise self._draft.error(
-                self._line(), f"not valid XML: {cause}{quote_hint(text, self._line())}"
-            ) from None
+            raise self._builder.error(self._line(), f"not valid XML: {cause}") from None
 
     def _line(self) -> int:
         return self._parser.CurrentLineNumber + self._skipped_lines
 
     def _refuse_declaration(self, *declaration: object) -> None:
-        raise self._draft.error(
+        raise self._builder.error(
             self._line(),
             "entities are refused, and so are attribute lists, as they can expand without bound: "
             "write their text in place",
@@ -59,15 +57,15 @@ class _Reader:
     def _start(self, name: str, attributes: dict[str, str]) -> None:
         tag, line = name.rpartition(":")[2], self._line()
         if not self._open and tag != "graphml":
-            raise self._draft.error(line, f"expected <graphml>, but found <{name[:40]}>")
+            raise self._builder.error(line, f"expected <graphml>, but found <{name[:40]}>")
         if tag == "hyperedge":
-            raise self._draft.error(line, "a link has two ends: write <edge>, not <hyperedge>")
+            raise self._builder.error(line, "a link has two ends: write <edge>, not <hyperedge>")
         if tag == "graph" and len(self._open) == 1:
             if self._has_graph:
-                raise self._draft.error(line, "this is a second graph: keep one in each file")
+                raise self._builder.error(line, "this is a second graph: keep one in each file")
             self._has_graph = True
         self._open.append(_Element(tag, line, attributes))
-        self._draft.check_depth(line, len(self._open))
+        self._builder.check_depth(line, len(self._open))
 
     def _end(self, name: str) -> None:
         element = self._open.pop()
@@ -81,10 +79,12 @@ class _Reader:
                 key = get("key", "")
                 self._open[-1].data[self._key_names.get(key, key)] = text
             case "node":
-                self._draft.add_node(element.line, get("id"), self._defaults["node"] | element.data)
+                self._builder.add_node(
+                    element.line, get("id"), self._defaults["node"] | element.data
+                )
             case "edge":
                 data = self._defaults["edge"] | element.data
-                self._draft.add_edge(element.line, get("source"), get("target"), data)
+                self._builder.add_edge(element.line, get("source"), get("target"), data)
 
     def _declare(self, key: _Element) -> None:
         identifier = key.attributes.get("id", "")

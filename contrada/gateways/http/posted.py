@@ -6,14 +6,13 @@ from typing import Any
 
 from contrada.errors import EventError, FileError
 from contrada.files.json_events import read_json
-from contrada.files.text import TextSource
+from contrada.files.text import Source
 
 MAX_VALUES = 100_000
 """In one event, nested ones too. The broker does nothing else while it reads and checks them."""
 
 _TOO_MANY_VALUES = f"an event sent over HTTP holds at most {MAX_VALUES:,} values: split it"
 _PIECE_LENGTH = 256 * 1024
-_MAX_LINES_READ_SINGLY = 500_000
 _NESTING = frozenset({list, dict})
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b"[]{},"))
 
@@ -34,7 +33,7 @@ def check_values(event: Attributes) -> int:
     return containers
 
 
-class Body(TextSource):
+class Body(Source):
     def __init__(self, data: bytes) -> None:
         self.is_text = True
         self.line: int | None = None
@@ -42,8 +41,8 @@ class Body(TextSource):
         self._data = data
         self._was_cut_short = False
 
-    def error(self, line: int, message: str) -> FileError:
-        self.line = line
+    def error(self, line: int | str, message: str) -> FileError:
+        self.line = int(line)
         return FileError(message)
 
     def events(self) -> Iterator[Attributes]:
@@ -59,9 +58,6 @@ class Body(TextSource):
 
     def _pieces(self, text: str) -> Iterator[str]:
         """They stop inside an event with far too many values. Those before it are still read."""
-        if text.count("\n") > _MAX_LINES_READ_SINGLY:
-            # After such a start it is not read line by line, and blank lines are skipped in bulk.
-            yield " "
         tally = _Tally()
         for end in range(_PIECE_LENGTH, len(text) + _PIECE_LENGTH, _PIECE_LENGTH):
             yield (piece := text[end - _PIECE_LENGTH : end])
@@ -70,7 +66,7 @@ class Body(TextSource):
                 return
 
     def _text(self) -> str:
-        """As a file is read. Windows-1252 is not guessed, as nobody could be asked to check it."""
+        """Decode the body as `json` would, and turn each line ending into a newline."""
         encoding = json.detect_encoding(self._data)
         try:
             text = self._data.decode(encoding)

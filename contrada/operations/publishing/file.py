@@ -2,8 +2,6 @@
 
 import contextlib
 import itertools
-import sys
-import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,16 +11,12 @@ from contrada.client.core.sending.outbox import MAX_BUFFERED
 from contrada.errors import Error, FileError, InputError, RefusedError
 from contrada.files.events import NumberedEvent, read_events
 from contrada.files.read_options import ReadOptions
-from contrada.files.text import source_name
+from contrada.files.text import Source
 from contrada.operations.attributes import dotted_name_note
 from contrada.operations.publishing.handling import Handling
+from contrada.operations.publishing.progress import Progress
 from contrada.operations.publishing.publisher import Destination, Stopper, fate, stoppable_client
 from contrada.operations.tables import count_of
-from contrada.protocol.limits import MIB
-
-_TERMINAL_SECONDS = 0.5
-_LOG_SECONDS = 10
-_SMALL_SIZE = MIB
 
 
 def publish_file(
@@ -31,19 +25,20 @@ def publish_file(
     options: ReadOptions,
     additions: dict[str, Any],
     handling: Handling,
-    say: Callable[[str], None],
+    progress: Progress,
 ) -> None:
     """Stop at the first bad row. The error's note says what got through."""
-    ledger = _Ledger(to.state_file)
-    progress = _Progress(ledger, say)
-    events = read_events(path, options, notify=progress.say, on_read=progress.on_read)
+    sent = _Sent(to.state_file)
+    events = read_events(
+        path, options, notify=progress.say, on_read=lambda *read: progress.show(sent.count, *read)
+    )
     rows = _completed(events, additions, progress.say)
     try:
         # A file that cannot be read at all is the user's first problem, before any broker.
         rows = itertools.chain(list(itertools.islice(rows, 1)), rows)
-        with stoppable_client(to, progress.say) as (client, stopper), ledger.closing(client):
+        with stoppable_client(to, progress.say) as (client, stopper), sent.closing(client):
             try:
-                _send_all(source_name(path), rows, client, handling, ledger, stopper)
+                _send_all(Source(path).name, rows, client, handling, sent, stopper)
             except (InputError, RefusedError, KeyboardInterrupt) as error:
                 # What was read before is good. If it cannot be sent, the account says so.
                 with contextlib.suppress(Error):
@@ -52,17 +47,17 @@ def publish_file(
                 raise
             client.flush()
     except KeyboardInterrupt:
-        progress.say(f"Interrupted. {ledger.account()}")
+        progress.say(f"Interrupted. {sent.account()}")
         raise
     except Error as error:
-        error.add_note(ledger.account())
+        error.add_note(sent.account())
         raise
     finally:
         progress.clear()
-    say(ledger.summary())
+    progress.say(sent.summary())
 
 
-class _Ledger:
+class _Sent:
     """Which lines were handed to the client, and what became of them."""
 
     def __init__(self, state_file: str | None) -> None:
@@ -100,8 +95,8 @@ class _Ledger:
             return f"{published}, and nothing after that."
         span = f"line {last}" if self._line(left) == last else f"lines {self._line(left)} to {last}"
         which = f"the {'next' if done else 'first'} {count_of(left, 'event')}, from {span}"
-        doubt = [fate(which, self._state_file), "Nothing after that was published."]
-        return "\n".join([f"{published}.", *doubt] if done else doubt)
+        rest = [fate(which, self._state_file), "Nothing after that was published."]
+        return "\n".join([f"{published}.", *rest] if done else rest)
 
     def _line(self, from_end: int) -> int:
         return self.lines[-min(from_end, len(self.lines))]
@@ -112,10 +107,10 @@ def _send_all(
     events: Iterator[tuple[int, dict[str, Any]]],
     client: contrada.SyncClient,
     handling: Handling,
-    ledger: _Ledger,
+    sent: _Sent,
     stopper: Stopper,
 ) -> None:
-    ledger.is_uncommitted = handling.as_transaction
+    sent.is_uncommitted = handling.as_transaction
     with handling.sender(client) as send:
         for line, event in events:
             stopper.hold()
@@ -125,11 +120,11 @@ def _send_all(
                 raise FileError(f"{name}:{line}: {error}") from None
             except RefusedError as error:
                 raise RefusedError(f"{name}:{line}: {error}") from None
-            ledger.count += 1
-            ledger.lines.append(line)
+            sent.count += 1
+            sent.lines.append(line)
             stopper.release()
         stopper.hold()  # Leaving the block commits a transaction.
-    ledger.is_uncommitted = False
+    sent.is_uncommitted = False
     stopper.release()
 
 
@@ -142,41 +137,3 @@ def _completed(
         if note is None and (note := dotted_name_note(event)):
             say(note)
         yield line, event
-
-
-class _Progress:
-    """On a terminal, one line that is rewritten. In a log, a rare line, and none for a pipe."""
-
-    def __init__(self, ledger: _Ledger, say: Callable[[str], None]) -> None:
-        self._ledger = ledger
-        self._say = say
-        self._is_terminal = sys.stderr is not None and sys.stderr.isatty()
-        self._interval_seconds = _TERMINAL_SECONDS if self._is_terminal else _LOG_SECONDS
-        self._due = time.monotonic() + self._interval_seconds
-        self._shown = ""
-
-    def say(self, text: str) -> None:
-        self.clear()
-        self._say(text)
-
-    def on_read(self, position: int, size: int | None) -> None:
-        if position < _SMALL_SIZE or time.monotonic() < self._due:
-            return
-        self._due = time.monotonic() + self._interval_seconds
-        count = self._ledger.count
-        doing = f"{count_of(count, 'event')} so far" if count else "checking the file"
-        text = f"{doing}: {min(position / size, 1):.0%}" if size else doing
-        if self._is_terminal:
-            self._show(text)
-        elif size:
-            self._say(text)
-
-    def clear(self) -> None:
-        if self._shown:
-            self._show("")
-
-    def _show(self, text: str) -> None:
-        with contextlib.suppress(OSError):
-            sys.stderr.write(f"\r{text.ljust(len(self._shown))}\r")
-            sys.stderr.flush()
-        self._shown = text

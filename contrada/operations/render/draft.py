@@ -12,8 +12,7 @@ from typing import Any, NamedTuple, cast
 import yaml
 
 from contrada.errors import InputError
-from contrada.files.yaml_document import YamlDocument
-from contrada.files.yaml_slips import NEEDS_ESCAPE
+from contrada.files.yaml_document import NEEDS_ESCAPE, YamlDocument
 from contrada.operations.render.names import label, map_apart, token_variable
 from contrada.topology.cluster_data import means_memory
 from contrada.topology.cluster_file import load_outline

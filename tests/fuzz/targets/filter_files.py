@@ -9,8 +9,8 @@ from tests.files.reading import file_holding
 SEEDS = [
     b"# Late ones\n\ndelay > 60\n@hub: origin = 'a: b'\r\n @New York : x IN (1, 2)\n",
     b"@a:b: price < 100\n@a: name LIKE 'K\xc3\xb6%'",
-    "@hub:\nx = \u201cy\u201d\n".encode("windows-1252"),
-    "a = 1\r\nb = 2\r\n".encode("utf-16"),
+    "@hub:\nx = \u201cy\u201d\n".encode("utf-8-sig"),
+    "a = 1\r\nb = 2\r\n".encode("utf-8-sig"),
 ]
 WORDS = [b"@", b":", b"#", b"hub", b" AND ", b"\xef\xbb\xbf"]
 ROUNDS = 500

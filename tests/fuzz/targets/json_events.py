@@ -8,7 +8,7 @@ SEEDS = [
     b'{"a": 1, "b": "x\\u00e9\\ud83d\\ude00"}\n\n{"a": -2.5e3, "c": [true, null]}\n',
     b'[{"a": {"b": [1, 2]}}, {"c": "\xc3\xa9", "d": -Infinity}, {}]',
     b'[\r\n {\r\n  "a": false\r\n },\r\n {\r\n  "a": "]}"\r\n }\r\n]\r\n',
-    '{\n "a": 1\n}\n{\n "a": 2\n}'.encode("utf-16"),
+    '{\n "a": 1\n}\n{\n "a": 2\n}'.encode("utf-8-sig"),
 ]
 WORDS = [b"{", b"}", b"[", b"]", b",", b":", b"\\u", b"NaN", b"true", b"1e999", b'"a"']
 ROUNDS = 500

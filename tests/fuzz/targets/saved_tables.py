@@ -13,7 +13,6 @@ ROUNDS = 400
 NAMES = ["city", "price", "Größe", "net price", "zip_code", "is open", "when", "count (all)"]
 TEXTS = ["Köln, DE", "it's", 'a "b"', "x;y", "two\nlines", "Rome", "é|è", "tab\there", "€uro"]
 TITLES = [[], [], [["Prices"]], [["Prices by city"], []], [["Report"], ["First quarter"], []]]
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "windows-1252"]
 
 
 def _cell(chance, kind, mark):
@@ -59,7 +58,9 @@ def check(data):
     csv.writer(saved, delimiter=delimiter, quoting=quoting).writerows(titles + rows)
     text = saved.getvalue().replace("\r\n", "\n").replace("\n", chance.choice(["\n", "\r\n", "\r"]))
     try:
-        read = events_in(text.encode(chance.choice(ENCODINGS)), chance.choice([16, 65_536]))
+        read = events_in(
+            text.encode(chance.choice(["utf-8", "utf-8-sig"])), chance.choice([16, 65_536])
+        )
     except FileError as error:
         raise AssertionError(f"{text!r} was refused") from error
     assert repr([event for _, event in read]) == repr(events), repr(text)

@@ -8,9 +8,9 @@ from tests.files.reading import events_or_none
 
 SEEDS = [
     b'city,price,zip,open\nZ\xc3\xbcrich,99.5,01234,true\n"K\xc3\xb6ln, DE",NA,50667,false\n',
-    b"Prices;;\r\n;;\r\ncity;price;n\r\nK\xf6ln;1.234,25;7\r\nRom;-3,5;\r\nTotal;1;2\r\n",
+    b"Prices;;\r\n;;\r\ncity;price;n\r\nK\xc3\xb6ln;1.234,25;7\r\nRom;-3,5;\r\nTotal;1;2\r\n",
     b'sep=|\na|b\n"x\ny"|1e5\n"say ""hi"""|1 000\n',
-    "Report\t2026\n\na\tb\n1\t$5\n2\t12%\n".encode("utf-16"),
+    "Report\t2026\n\na\tb\n1\t$5\n2\t12%\n".encode("utf-8-sig"),
     b"\xef\xbb\xbfprice\r1,5\r2,25\r",
 ]
 WORDS = [b"sep=", b"NA", b"1,234", b"1.234", b'""', b"\xef\xbb\xbf", b"true", b"1e999", b";", b","]
@@ -19,9 +19,7 @@ ROUNDS = 400
 
 def check(data):
     events = events_or_none(data, format="csv")
-    # The first chunk shows the encoding, so it must be long enough.
-    if b"\0" not in data:
-        assert repr(events_or_none(data, 7, format="csv")) == repr(events)
+    assert repr(events_or_none(data, 7, format="csv")) == repr(events)
     types = defaultdict(set)
     for _, event in events or ():
         for name, value in event.items():

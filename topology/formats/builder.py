@@ -1,9 +1,8 @@
-"""A graph as a file states it, with the line of each part, so that a mistake can be placed."""
+"""Collects the nodes and edges of a graph file, each with its line for any error about it."""
 
 from __future__ import annotations
 
 import io
-import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
@@ -11,55 +10,46 @@ from typing import Any, TypeAlias
 
 import networkx
 
-from contrada.errors import FileError, InputError
+from contrada.errors import InputError
+from contrada.files.text import Source
 from contrada.topology import measures
 from contrada.topology.graph import MAX_BROKERS, MAX_LINKS, distinct_names
 
 Attributes: TypeAlias = Mapping[str, Any]
+Line: TypeAlias = int | str
 
 MAX_DEPTH = 100
 MAX_LINE_LENGTH = 100_000
 MAX_NAME_LENGTH = 200
 
-_MAX_NOTES = 5
-_LINE = re.compile(r"[^\n]+")
 _INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u2060\ufeff]")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _NOT_A_MEASURE = re.compile(r"id|key|source|target|nr|no|")
 
 
-class Draft:
-    def __init__(self, file_name: str, notify: Callable[[str], None]) -> None:
-        self._file_name = file_name
-        self._notify = notify
-        self._notes = 0
-        self._nodes: dict[str, tuple[int, str, measures.Position | None]] = {}
-        self._edges: list[tuple[int, str, str, dict[str, float]]] = []
-        self._unread_number: tuple[int, str] | None = None
+class GraphBuilder(Source):
+    """Where a method takes a `line`, a format that has none may pass a place, such as links[3]."""
 
-    def error(self, line: int, message: str) -> FileError:
-        return FileError(f"{self._file_name}:{line}: {message}")
+    def __init__(self, name: str, notify: Callable[[str], None]) -> None:
+        super().__init__(name, notify)
+        self._nodes: dict[str, tuple[Line, str, measures.Position | None]] = {}
+        self._edges: list[tuple[Line, str, str, dict[str, float]]] = []
+        self._unread_number: tuple[Line, str] | None = None
 
-    def note(self, line: int, message: str) -> None:
-        self._notes += 1
-        if self._notes <= _MAX_NOTES:
-            self._notify(f"{self._file_name}:{line}: {message}")
-
-    def check_depth(self, line: int, depth: int) -> None:
+    def check_depth(self, line: Line, depth: int) -> None:
         if depth > MAX_DEPTH:
             raise self.error(line, f"nested more than {MAX_DEPTH} deep: is something never closed?")
 
-    def check_link_count(self, line: int, count: int) -> None:
+    def check_link_count(self, line: Line, count: int) -> None:
         if count > MAX_LINKS:
             raise self.error(line, f"more than {MAX_LINKS:,} edges, which is the most: use a part")
 
-    def add_node(self, line: int, identifier: object, attributes: Attributes) -> None:
+    def add_node(self, line: Line, identifier: object, attributes: Attributes) -> None:
         key = self._key(line, identifier, "this node has no id")
         if key in self._nodes:
-            first_line = self._nodes[key][0]
-            raise self.error(
-                line, f"the id {key!r} is also on line {first_line}: give each its own"
-            )
+            first = self._nodes[key][0]
+            where = f"on line {first}" if isinstance(first, int) else f"in {first}"
+            raise self.error(line, f"the id {key!r} is also {where}: give each its own")
         if len(self._nodes) == MAX_BROKERS:
             raise self.error(
                 line, f"more than {MAX_BROKERS:,} nodes, which is the most: use a part"
@@ -70,19 +60,19 @@ class Draft:
             raise self.error(line, str(error)) from None
         self._nodes[key] = line, self._label(line, attributes) or key, position
 
-    def imply_node(self, line: int, identifier: str) -> None:
+    def imply_node(self, line: Line, identifier: str) -> None:
         """For formats in which a node exists by being mentioned."""
         if self._name(line, identifier) not in self._nodes:
             self.add_node(line, identifier, {})
 
     def add_link_and_ends(
-        self, line: int, source: str, target: str, attributes: Attributes
+        self, line: Line, source: str, target: str, attributes: Attributes
     ) -> None:
         self.imply_node(line, source)
         self.imply_node(line, target)
         self.add_edge(line, source, target, attributes)
 
-    def add_edge(self, line: int, source: object, target: object, attributes: Attributes) -> None:
+    def add_edge(self, line: Line, source: object, target: object, attributes: Attributes) -> None:
         self.check_link_count(line, len(self._edges) + 1)
         try:
             given = measures.given(attributes)
@@ -108,30 +98,30 @@ class Draft:
                 if end not in names:
                     raise self.error(line, f"this edge ends at {end!r}, which is no node's id")
             graph.add_edge(names[first], names[second], **given)
-        self._note_unread_number()
+        self._warn_of_unread_number()
         return graph
 
-    def _note_unread_number(self) -> None:
+    def _warn_of_unread_number(self) -> None:
         """A `weight` may have been meant as a delay, and nothing else would show that it is not."""
         positions = (position for _, _, position in self._nodes.values() if position)
         has_delays = any("delay_ms" in given for *_, given in self._edges)
         if self._unread_number and not (has_delays or any(p.is_geographic for p in positions)):
             line, key = self._unread_number
-            self.note(line, f"all links take 1 ms: if {key[:40]!r} is a delay, name it delay_ms")
+            self.warn(line, f"all links take 1 ms: if {key[:40]!r} is a delay, name it delay_ms")
 
-    def _key(self, line: int, identifier: object, complaint: str) -> str:
+    def _key(self, line: Line, identifier: object, complaint: str) -> str:
         if identifier is None or isinstance(identifier, dict):
             raise self.error(line, complaint)
         if not (key := self._name(line, identifier)):
             raise self.error(line, complaint)
         return key
 
-    def _label(self, line: int, attributes: Attributes) -> str:
+    def _label(self, line: Line, attributes: Attributes) -> str:
         values = (attributes.get(key) for key in ("label", "name"))
         labels = (self._name(line, value) for value in values if isinstance(value, str | int))
         return next(filter(None, labels), "")
 
-    def _name(self, line: int, value: object) -> str:
+    def _name(self, line: Line, value: object) -> str:
         """Names that look alike are alike."""
         name = str(value)
         if not name.isascii():
@@ -145,23 +135,11 @@ class Draft:
         return name
 
 
-def numbered_lines(text: str, draft: Draft) -> Iterator[tuple[int, str]]:
-    """Those that are not blank."""
-    line, end = 1, 0
-    for found in _LINE.finditer(text):
-        line, end = line + found.start() - end, found.end()
-        if len(found[0]) > MAX_LINE_LENGTH:
-            raise draft.error(
-                line, f"this line is over {MAX_LINE_LENGTH:,} characters: write one link on each"
-            )
-        if not found[0].isspace():
-            yield line, found[0]
-
-
-def quote_hint(text: str, line: int) -> str:
-    """To add to a syntax error on this line."""
-    row = next(itertools.islice(io.StringIO(text), line - 1, None), "")
-    return "; use straight quotes, not curly ones" if re.search("[\u201c-\u201e]", row) else ""
+def numbered_lines(text: str, builder: GraphBuilder) -> Iterator[tuple[int, str]]:
+    """Yield the lines that are not blank."""
+    for number, line in enumerate(builder.lines(io.StringIO(text), MAX_LINE_LENGTH), 1):
+        if not line.isspace():
+            yield number, line
 
 
 def _numeric_keys(attributes: Attributes) -> Iterator[str]:
