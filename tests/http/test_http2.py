@@ -1,5 +1,6 @@
 """HTTP/2, which a browser needs for more than six streams; and HEAD."""
 
+import json
 import ssl
 from collections import defaultdict
 from contextlib import contextmanager
@@ -106,7 +107,7 @@ def test_a_stream_outlasts_many_requests_and_one_that_is_refused_early(site):
 
 
 def test_a_stream_that_is_not_read_is_cut_off_though_others_go_on(site):
-    hasty = partial(set_limits, {"listening.PATIENCE_SECONDS": 1.5})
+    hasty = partial(set_limits, {"server.connection.PATIENCE_SECONDS": 1.5})
     with site.broker(prepare=hasty), shared(site) as connection:
         assert connection.status(connection.ask("/events")) == 200
 
@@ -119,6 +120,36 @@ def test_a_stream_that_is_not_read_is_cut_off_though_others_go_on(site):
             pytest.raises((ConnectionError, ssl.SSLError)),
         ):
             wait_until(keep_busy)
+
+
+def test_a_large_body_arrives_and_a_stream_that_is_reset_ends_its_subscription(site):
+    body = b'{"n": 1}\n' * 30_000
+    with site.broker(), shared(site) as connection, site.client(tls=site.authority) as client:
+        h2, stream = connection.h2, connection.ask("/events?filter=n=2")
+        assert connection.status(stream) == 200
+        post = connection.ask("/events", "POST")
+        for start in range(0, len(body), 10_000):
+            connection.until(lambda: h2.local_flow_control_window(post) >= 10_000)
+            h2.send_data(post, body[start : start + 10_000])
+        h2.end_stream(post)
+        connection.until(lambda: post in connection.ended)
+        assert connection.bodies[post] == b'{"published":30000}\n'
+        h2.reset_stream(stream)
+        assert connection.status(connection.ask("/healthz")) == 200
+        wait_until(lambda: not client.status()["brokers"]["a"]["subscriptions"])
+
+
+def test_a_stream_that_ends_while_its_window_is_shut_keeps_its_last_event_whole(site):
+    with site.broker(), site.client(tls=site.authority) as client, shared(site) as connection:
+        client.publish({"text": "x" * 100_000})
+        client.flush()
+        ticket = json.loads(site.ask("/tickets", {"ttl": 2})[1])["ticket"]
+        stream = connection.ask(f"/events?since=1m&ticket={ticket}")
+        connection.until(lambda: len(connection.bodies[stream]) == 65_535)
+        wait_until(lambda: not client.status()["brokers"]["a"]["subscriptions"])
+        connection.h2.increment_flow_control_window(2**20, stream)
+        connection.until(lambda: stream in connection.ended)
+    assert b"x" * 100_000 + b'"}\n\nevent: end' in connection.bodies[stream]
 
 
 def test_head_ends_with_the_headers_of_get(open_site):

@@ -6,11 +6,14 @@ import socket
 
 import pytest
 import trio
+import trio.testing
 from starlette.routing import Route
 
-from contrada.gateways.http import listening, watching
+from contrada.gateways.http import watching
 from contrada.gateways.http.bodies import MAX_BODY_SIZE, Stream
 from contrada.gateways.http.guard import Guard
+from contrada.gateways.http.server import listening
+from contrada.gateways.http.server.connection import MAX_ANONYMOUS_CONNECTIONS, PATIENCE_SECONDS
 from contrada.gateways.http.serving import serve_http
 from contrada.gateways.local import connect_locally
 from contrada.protocol.address import Address
@@ -37,7 +40,6 @@ UPGRADE = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade\r\nU
         POST + b"Content-Length: -1\r\n\r\n",
         POST + b"Content-Length: 100\r\n\r\n{",
         POST + b"Transfer-Encoding: chunked\r\n\r\nzz\r\n",
-        UPGRADE + b"h2c\r\nHTTP2-Settings: \xff!\r\n\r\n",
         UPGRADE + b"websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: a\r\n\r\n",
     ],
     ids=lambda data: repr(data[:24] + data[-16:]),
@@ -49,6 +51,25 @@ def test_malformed_requests_leave_the_broker_well(open_site, data):
         connection.shutdown(socket.SHUT_WR)
         assert not connection.recv(100).startswith(b"HTTP/1.1 200")
     assert open_site.ask("/readyz") == (200, "ok\n")
+
+
+def test_an_upgrade_to_cleartext_http2_is_declined_and_the_request_answered(open_site):
+    with open_site.dial() as connection:
+        connection.sendall(UPGRADE + b"h2c\r\nHTTP2-Settings: \xff!\r\n\r\n")
+        assert connection.recv(100).startswith(b"HTTP/1.1 200")
+
+
+def test_one_connection_serves_a_body_that_waits_for_leave_and_then_pipelined_requests(open_site):
+    with open_site.dial() as connection, connection.makefile("rb") as answers:
+        connection.sendall(POST + b"Expect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n")
+        assert answers.readline().startswith(b"HTTP/1.1 100")
+        get = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n"
+        connection.sendall(
+            b"2\r\n{}\r\n0\r\n\r\n" + get + b"\r\n" + get + b"Connection: close\r\n\r\n"
+        )
+        rest = answers.read()
+    assert (rest.count(b"HTTP/1.1 200"), rest.count(b"\r\ndate: ")) == (3, 3)
+    assert b'"brokers"' in rest
 
 
 @pytest.mark.parametrize(
@@ -84,7 +105,7 @@ def test_explain_keeps_values_that_javascript_would_not(open_site):
 
 def test_strangers_push_out_each_other_but_not_a_watch(open_site):
     with open_site.watch("crowd = TRUE") as updates, contextlib.ExitStack() as stack:
-        count = listening.MAX_ANONYMOUS_CONNECTIONS + 20
+        count = MAX_ANONYMOUS_CONNECTIONS + 20
         strangers = [stack.enter_context(open_site.dial()) for _ in range(count)]
         for stranger in strangers:
             with contextlib.suppress(ConnectionError):
@@ -131,7 +152,7 @@ def test_a_small_event_is_shown_exactly_and_a_large_one_abridged(open_site):
     assert max(len(json.dumps(each)) for each in shown) < 5000
 
 
-# These shorten a limit, so their broker is in this process.
+# These hold the clock, so their broker is in this process.
 
 
 @pytest.fixture
@@ -140,8 +161,7 @@ async def server(nursery):
     return await nursery.start(serve, cluster, "a")
 
 
-async def test_a_firehose_ends_its_watch(server, nursery, monkeypatch):
-    monkeypatch.setattr(watching, "MAX_RATE", 1)
+async def test_a_firehose_ends_its_watch(server, nursery, mock_clock):
     address, _ = await nursery.start(serve_http, server)
     body = b'{"filter": ""}'
     head = POST.replace(b"status", b"watch") + b"Connection: close\r\nContent-Length: 14\r\n\r\n"
@@ -149,32 +169,36 @@ async def test_a_firehose_ends_its_watch(server, nursery, monkeypatch):
         await stream.send_all(head + body)
         assert b" 200 " in await stream.receive_some()
         async with connect_locally(server) as client:
-            for n in range(1000):
+            for n in range(6 * watching.MAX_RATE):
                 await client.publish({"n": n})
+        await trio.testing.wait_all_tasks_blocked()
+        mock_clock.rate = 1
         assert b"narrow the filter" in b"".join([piece async for piece in stream])
     assert server.status()["subscriptions"] == 0
 
 
-async def test_a_request_that_trickles_is_cut_off(server, nursery, monkeypatch):
-    monkeypatch.setattr(listening, "PATIENCE_SECONDS", 0.2)
+async def test_a_request_that_trickles_is_cut_off(server, nursery, mock_clock):
     address, _ = await nursery.start(serve_http, server)
     async with await trio.open_tcp_stream(*address) as stream:
+        await stream.send_all(POST + b"Expect: 100-continue\r\nContent-Length: 1000\r\n\r\n")
+        assert b" 100 " in await stream.receive_some()
 
-        async def trickle():
-            await stream.send_all(POST + b"Content-Length: 1000\r\n\r\n")
-            for _ in range(900):
+        async def trickle(seconds):
+            for _ in range(seconds):
                 await stream.send_all(b" ")
-                await trio.sleep(0.02)
+                mock_clock.jump(1)
+                await trio.testing.wait_all_tasks_blocked()
 
+        await trickle(int(PATIENCE_SECONDS) - 1)
         with pytest.raises(trio.BrokenResourceError):
-            await trickle()
+            await trickle(900)
 
 
-async def test_a_reader_that_stops_is_cut_off(server, nursery, monkeypatch):
-    ended = trio.Event()
+async def test_a_reader_that_stops_is_cut_off(server, nursery, mock_clock):
+    began, ended = trio.Event(), trio.Event()
 
     async def flood(write):
-        monkeypatch.setattr(listening, "PATIENCE_SECONDS", 0.2)
+        began.set()
         try:
             for _ in range(1000):
                 await write(bytes(1_000_000))
@@ -186,4 +210,8 @@ async def test_a_reader_that_stops_is_cut_off(server, nursery, monkeypatch):
     nursery.start_soon(listening.serve_connections, server, app, listeners)
     async with await trio.open_tcp_stream(*listeners[0].socket.getsockname()) as stream:
         await stream.send_all(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
-        await ended.wait()
+        await began.wait()
+        while not ended.is_set():
+            await trio.testing.wait_all_tasks_blocked()
+            mock_clock.jump(1)
+    assert PATIENCE_SECONDS <= trio.current_time() < 3 * PATIENCE_SECONDS

@@ -16,7 +16,7 @@ LONG_SECONDS = 3600
 
 def set_limits(limits):
     for path, seconds in limits.items():
-        module_name, name = path.split(".")
+        module_name, name = path.rsplit(".", 1)
         module = import_module(f"contrada.gateways.http.{module_name}")
         assert hasattr(module, name)
         setattr(module, name, seconds)
@@ -25,14 +25,14 @@ def set_limits(limits):
 @contextmanager
 def hasty(site, *names):
     """The limit on any request is lifted, so that it cannot be what ends the wait."""
-    limits = {"listening.PATIENCE_SECONDS": LONG_SECONDS} | dict.fromkeys(names, 0.1)
+    limits = {"server.connection.PATIENCE_SECONDS": LONG_SECONDS} | dict.fromkeys(names, 0.1)
     with site.broker(prepare=partial(set_limits, limits)):
         yield site
 
 
 def test_a_connection_that_is_idle_or_does_not_finish_its_head_is_closed(tmp_path):
     head = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n"
-    with hasty(Site(tmp_path), "listening._IDLE_SECONDS") as site:
+    with hasty(Site(tmp_path), "server.connection.IDLE_SECONDS") as site:
         for sent, said in [(b"", b""), (head, b""), (head + b"\r\n", b"HTTP/1.1 200")]:
             with site.dial() as connection, connection.makefile("rb") as answer:
                 connection.sendall(sent)

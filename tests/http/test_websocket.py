@@ -1,8 +1,8 @@
 import pytest
 import websocket
 
+from contrada.gateways.http.server.websockets import MAX_MESSAGE_LENGTH
 from contrada.gateways.http.websocket import MAX_SUBSCRIPTIONS
-from contrada.gateways.http.websocket_limits import MAX_MESSAGE_LENGTH
 from tests.http.site import OPERATOR
 from tests.http.streams import post, stream, web_socket
 

@@ -10,7 +10,7 @@ from starlette.requests import HTTPConnection
 
 from contrada.client.api.asynchronous import Client
 from contrada.client.api.connect_options import ConnectOptions
-from contrada.gateways.http.listening import Connection
+from contrada.gateways.http.server.connection import Connection
 from contrada.gateways.http.shutdown import Shutdown
 from contrada.gateways.local import connect_locally
 from contrada.protocol.event import Event

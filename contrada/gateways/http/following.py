@@ -17,8 +17,8 @@ from contrada.errors import TimedOutError
 from contrada.files.json_lines import to_json, wrap
 from contrada.gateways.http.admission import Sight
 from contrada.gateways.http.bookmarks import Bookmark
-from contrada.gateways.http.listening import ANSWER_SECONDS
 from contrada.gateways.http.options import Options
+from contrada.gateways.http.server.connection import ANSWER_SECONDS
 from contrada.protocol.event import Event
 from contrada.protocol.limits import MIB
 from contrada.router.server.broker import Server

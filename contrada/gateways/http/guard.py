@@ -9,7 +9,6 @@ import ipaddress
 import logging
 from collections.abc import Sequence
 
-import trio
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -18,9 +17,7 @@ from starlette.routing import BaseRoute, Route, Router
 from starlette.types import Message, Receive, Scope, Send
 
 from contrada.errors import Error, InputError, RefusedError
-from contrada.gateways.http import websocket_limits
 from contrada.gateways.http.bodies import json_response
-from contrada.gateways.http.listening import Connection
 from contrada.protocol.address import Address
 from contrada.protocol.reasons import first_error
 from contrada.router.server.broker import Server
@@ -58,15 +55,8 @@ class Guard:
         self._router = Router([*probes, *routes], redirect_slashes=False)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with Connection.of(scope).timed() as scope["note_progress"]:
-            await self._answer(scope, receive, send)
-
-    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
-        connection, answered = Connection.of(scope), False
-        headers = Headers(scope=scope)
+        headers, answered = Headers(scope=scope), False
         cors = self._cors_headers(scope["path"], headers.get("origin", ""))
-        if scope["type"] == "websocket":
-            websocket_limits.limit(send, connection.end_soon)
 
         async def send_guarded(message: Message) -> None:
             nonlocal answered
@@ -74,7 +64,6 @@ class Guard:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_HEADERS | cors)
             await send(message)
-            scope["note_progress"]()
 
         scope["app"] = self  # So the router raises its 404 and 405, which are then told as JSON.
         try:
@@ -88,16 +77,11 @@ class Guard:
                 await self._router(scope, receive, send_guarded)
         except Exception as error:
             failure = refusal(self._server, error)
-            if answered:
-                connection.end_soon()  # hypercorn would leave an HTTP/2 stream open, and silent.
-            else:
+            if not answered:  # Or else the server breaks the answer off.
                 response = json_response({"error": failure.detail}, failure.status_code)
                 # Its body may be unread.
                 response.headers.update({**(failure.headers or {}), "connection": "close"})
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(_discard_body, receive)
-                    await response(scope, receive, send_guarded)
-                    nursery.cancel_scope.cancel()
+                await response(scope, receive, send_guarded)
 
     def _cors_headers(self, path: str, origin: str) -> dict[str, str]:
         listed = self._server.cluster.brokers[self._server.name].http_origins
@@ -134,12 +118,6 @@ def refusal(server: Server, error: BaseException) -> HTTPException:
             return HTTPException(503, str(error))
     logger.error("%s: an HTTP request failed: %.300r", server.name, error)
     return HTTPException(500, "the broker could not answer: see its log")
-
-
-async def _discard_body(receive: Receive) -> None:
-    """Left unread, it would hold up the other requests of an HTTP/2 connection."""
-    while not (await receive())["type"].endswith("disconnect"):
-        pass
 
 
 def _check_origin(path: str, headers: Headers) -> None:

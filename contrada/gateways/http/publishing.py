@@ -15,10 +15,10 @@ from contrada.errors import DisconnectedError, Error, InputError, RefusedError
 from contrada.gateways.http.admission import Admission, token_of
 from contrada.gateways.http.bodies import json_response, read_body
 from contrada.gateways.http.guard import refusal
-from contrada.gateways.http.listening import ANSWER_SECONDS
 from contrada.gateways.http.options import PUBLISHING, Options
 from contrada.gateways.http.posted import Attributes, Body, check_values
 from contrada.gateways.http.publishers import Publishers
+from contrada.gateways.http.server.connection import ANSWER_SECONDS
 from contrada.protocol.limits import MIB
 
 MAX_BODY_SIZE = 16 * MIB

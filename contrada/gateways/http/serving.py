@@ -11,7 +11,7 @@ from contrada.protocol.address import Address
 from contrada.router.server.accepting import listen
 from contrada.router.server.broker import Server
 
-_EXTRA = ("hypercorn", "prometheus_client", "starlette")
+_EXTRA = ("h11", "h2", "prometheus_client", "starlette", "wsproto")
 
 
 class Gateway(NamedTuple):
@@ -31,7 +31,7 @@ async def serve_http(
     from contrada.gateways.http import dashboard, events, monitoring
     from contrada.gateways.http.admission import Admission
     from contrada.gateways.http.guard import Guard
-    from contrada.gateways.http.listening import serve_connections
+    from contrada.gateways.http.server.listening import serve_connections
 
     admission = Admission(server)
     address = server.cluster.brokers[server.name].http

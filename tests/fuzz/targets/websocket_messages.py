@@ -4,17 +4,15 @@ Each is answered once, as its type allows, or else closes the connection with a 
 """
 
 import json
-from socket import socket as unconnected
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import trio
 
 from contrada.gateways.http import websocket
 from contrada.gateways.http.admission import Admission
-from contrada.gateways.http.listening import Connection
 from contrada.protocol.address import Address
 from contrada.router.server.broker import serve
-from contrada.router.server.descriptors import Descriptors, Guest
 from contrada.topology.model import Broker, Cluster
 
 ROUNDS = 120
@@ -52,8 +50,8 @@ WORDS += [b'"id": 1, ', b'"type": "publish", ', b'"ttl": 1e-9, ', b'"ticket": ""
 class Socket:
     """As much of Starlette's WebSocket as the gateway uses."""
 
-    def __init__(self, connection):
-        self.scope, self.headers = {"state": {"connection": connection}}, {}
+    def __init__(self):
+        self.scope, self.headers = {"connection": SimpleNamespace(admitted=nullcontext)}, {}
         self.application_state = SimpleNamespace(name="CONNECTED")
         self.to_broker, self._from_client = trio.open_memory_channel(1)
         self._to_client, self.from_broker = trio.open_memory_channel(float("inf"))
@@ -131,9 +129,7 @@ async def _play(socket, lines):
 async def _run(lines):
     async with trio.open_nursery() as nursery:
         server = await nursery.start(serve, CLUSTER, "a")
-        connection = Connection(Guest(unconnected(), Descriptors(CLUSTER, "a"), "http"), {})
-        connection.stream.socket.close()
-        socket = Socket(connection)
+        socket = Socket()
         nursery.start_soon(websocket.converse, Admission(server), socket)
         with trio.fail_after(PATIENCE_SECONDS):
             published = await _play(socket, lines)

@@ -1,0 +1,64 @@
+"""Accepting HTTP connections, choosing their version, and closing them."""
+
+import logging
+
+import trio
+from starlette.types import ASGIApp
+
+from contrada.gateways.http.server.connection import Connection
+from contrada.gateways.http.server.http1 import serve_http1
+from contrada.gateways.http.server.http2 import Http2
+from contrada.router.core.transport.strangers import Strangers
+from contrada.router.server.accepting import accept_forever
+from contrada.router.server.broker import Server
+from contrada.router.server.descriptors import Guest
+
+logger = logging.getLogger("contrada.http")
+
+_LINGER_SECONDS = 2.0
+
+
+async def serve_connections(
+    server: Server, app: ASGIApp, listeners: list[trio.SocketListener]
+) -> None:
+    anonymous: Strangers[Connection] = Strangers()
+
+    async def converse(guest: Guest) -> None:
+        tcp = trio.SocketStream(trio.socket.from_stdlib_socket(guest.plug))
+        context = server.credentials and server.credentials.serving_http
+        tls = context and trio.SSLStream(tcp, context, server_side=True, https_compatible=True)
+        connection = Connection(guest, tls or tcp, app, anonymous)
+
+        async def close_at_the_end() -> None:
+            """A write is shielded from cancellation, but fails on a closed socket."""
+            try:
+                await trio.sleep_forever()
+            finally:
+                anonymous.discard(connection)
+                tcp.socket.close()
+
+        with connection.life:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(close_at_the_end)
+                if tls:
+                    with connection.timed():
+                        await tls.do_handshake()
+                if tls and tls.selected_alpn_protocol() == "h2":
+                    await Http2(connection).serve()
+                else:
+                    await serve_http1(connection)
+                # To close with bytes unread is a reset, which could destroy our last answer.
+                connection.life.relative_deadline = _LINGER_SECONDS
+                await tcp.send_eof()
+                while await tcp.receive_some():
+                    pass
+                connection.life.cancel()
+
+    async def converse_or_drop(guest: Guest) -> None:
+        try:
+            await converse(guest)
+        except Exception as error:
+            # A broken connection or malformed input is the sender's affair.
+            logger.debug("%s: dropped an HTTP connection: %r", server.name, error)
+
+    await accept_forever(server.descriptors, listeners, converse_or_drop)
