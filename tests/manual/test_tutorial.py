@@ -5,7 +5,6 @@ import re
 import signal
 import subprocess
 import sys
-from contextlib import suppress
 
 import pytest
 
@@ -65,7 +64,7 @@ def shell(tmp_path, addresses):
     shell = Shell(tmp_path, addresses["127.0.0.1:7470"])
     with shell.process:
         yield shell
-        with suppress(ProcessLookupError):
+        if shell.process.poll() is None:
             os.killpg(shell.process.pid, signal.SIGKILL)
 
 
