@@ -1,4 +1,8 @@
-"""What a publisher promises about its events."""
+"""What a publisher promises about its events.
+
+As in Siena, a subscription is forwarded only toward advertisements that overlap it, and an
+advertisement is not forwarded on a link where one that covers it already was.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from contrada.covering.algebra.normal_form import NormalForm
-from contrada.covering.algebra.normalization import finish
+from contrada.covering.algebra.normalization import with_implied
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.covering.language.evaluation import plain
 from contrada.covering.reserved import IMPLICIT
@@ -68,7 +72,7 @@ class Advertisement:
     def _normal_form(self) -> NormalForm:
         if self._form is None:
             listed = None if self._attributes is None else self._attributes | IMPLICIT
-            parts = (finish(part, listed) for part in self._filter._normal_form().parts)
+            parts = (with_implied(part, listed) for part in self._filter._normal_form().parts)
             self._form = NormalForm(part for part in parts if part is not None)
         return self._form
 

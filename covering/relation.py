@@ -1,4 +1,12 @@
-"""How two filters relate, with events that show it. For people, so it tries harder than routing."""
+"""How two filters relate, with events that show it. This is what `contrada covers` prints.
+
+Routing needs a quick answer, and may miss a covering. This module is for people, and tries harder:
+
+- It subtracts each filter's boxes from the other's. If nothing is left of one, it is covered.
+- It looks for example events in what is left, and in what the two have in common.
+- Each example is checked by evaluating both filters on it, so an example is never wrong.
+- The work is bounded. What is neither proved nor shown by examples is reported as unknown.
+"""
 
 import math
 from collections.abc import Iterator
@@ -8,7 +16,7 @@ from typing import Any, Literal, TypeAlias
 
 from contrada.covering.algebra import value_set
 from contrada.covering.algebra.conjunction import REVERSED, Conjunction, Part
-from contrada.covering.algebra.normalization import conjoin, finish
+from contrada.covering.algebra.normalization import conjoin, with_implied
 from contrada.covering.algebra.value_set import ANY_VALUE, ValueSet
 from contrada.covering.filter import Filter
 from contrada.covering.language import syntax
@@ -94,12 +102,12 @@ def _cut(box: Conjunction, cutter: Conjunction) -> Iterator[Conjunction]:
     for dimension, values in cutter.sets.items():
         own = box.along(dimension)
         if outside := value_set.intersection([own, values.complement()]):
-            piece = finish(Conjunction(sets | {dimension: outside}, box.leftovers))
+            piece = with_implied(Conjunction(sets | {dimension: outside}, box.residuals))
             if piece is not None:
                 yield piece
         sets[dimension] = value_set.intersection([own, values])
-    if not cutter.leftovers.keys() <= box.leftovers.keys():
-        yield Conjunction(sets, box.leftovers)
+    if not cutter.residuals.keys() <= box.residuals.keys():
+        yield Conjunction(sets, box.residuals)
 
 
 def _example(

@@ -19,6 +19,7 @@ from contrada.covering.algebra.conjunction import Conjunction, Dimension
 from contrada.covering.algebra.normalization import MIRRORED, equalities_last, normalize
 from contrada.covering.algebra.value_set import ValueSet
 from contrada.covering.language import limits, syntax, tokens
+from contrada.covering.language.conversion import INTEGERS
 from contrada.covering.language.parser import parse
 from contrada.covering.language.patterns import check_like, plain_prefix, topic_levels
 from contrada.covering.language.syntax import Attribute, Literal, Node, render_scalar
@@ -89,7 +90,7 @@ def recognize(
 def _print_bound(value: Any) -> str:
     """Raises ValueError unless the value may stand in any hole, just as it is."""
     kind = type(value)
-    if (kind is int and -(2**64) <= value < 2**64) or (kind is float and math.isfinite(value)):
+    if (kind is int and value in INTEGERS) or (kind is float and math.isfinite(value)):
         return repr(value)
     if kind is str and len(value) <= _MAX_CHARACTERS:
         return render_scalar(value)
@@ -201,7 +202,7 @@ def _set_maker(term: Node) -> tuple[str, _SetMaker] | None:
     if _HOLE.search(text := syntax.render(term)):
         return None
     match normalize(term, len(text)):
-        case [Conjunction() as box] if len(box.sets) == 1 and not box.leftovers:
+        case [Conjunction() as box] if len(box.sets) == 1 and not box.residuals:
             [(dimension, values)] = box.sets.items()
             if isinstance(dimension, str):
                 return dimension, lambda constants: values

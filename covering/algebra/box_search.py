@@ -1,7 +1,7 @@
 """Searching a box tree for the conjunctions that may stand in some relation to a given one.
 
 Each search yields the entries of the buckets that it cannot rule out, and may repeat some. The
-tree may hold boxes with facets, but the given one is always plain.
+tree may hold boxes with projections, but the given one is always plain.
 """
 
 import math
@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeAlias
 
-from contrada.covering.algebra import facets
+from contrada.covering.algebra import projections
 from contrada.covering.algebra.box_tree import FEW_PARTITIONS, Bucket, Partition
 from contrada.covering.algebra.conjunction import Conjunction, Dimension, Part
-from contrada.covering.algebra.facets import is_facet
+from contrada.covering.algebra.projections import is_projection
 from contrada.covering.algebra.range_tree import Envelope, RangeTree
 from contrada.covering.algebra.value_set import (
     ABSENT,
@@ -30,6 +30,7 @@ _Worth: TypeAlias = Callable[[Bucket | RangeTree], bool]
 
 
 def around(root: Bucket, box: Conjunction) -> Entries:
+    """Search for the conjunctions that cover this one."""
     worth = partial(_may_hold, box, True)
     stack = [root]
     while stack:
@@ -40,15 +41,18 @@ def around(root: Bucket, box: Conjunction) -> Entries:
             continue
         # A list of attributes says something of every other one.
         every = len(partitions) <= FEW_PARTITIONS or box.attributes is not None
-        for partition in partitions.values() if every else partitions.reachable(facets.names(box)):
+        for partition in (
+            partitions.values() if every else partitions.reachable(projections.names(box))
+        ):
             dimension = partition.dimension
-            if dimension in box.sets or not is_facet(dimension):
+            if dimension in box.sets or not is_projection(dimension):
                 _enter_wider(partition, box.along(dimension), stack, worth)
             else:
-                yield from _enter_facet(partition, box, True, stack, worth)
+                yield from _enter_projection(partition, box, True, stack, worth)
 
 
 def inside(root: Bucket, box: Conjunction) -> Entries:
+    """Search for the conjunctions that this one covers."""
     worth = partial(_may_hold, box, False)
     needed = set(required_paths(box))
     stack = [root]
@@ -60,8 +64,8 @@ def inside(root: Bucket, box: Conjunction) -> Entries:
             if not needed <= partition.named:
                 continue
             values = box.sets.get(partition.dimension, ANY_VALUE)
-            if values is ANY_VALUE and is_facet(partition.dimension):
-                yield from _enter_facet(partition, box, False, stack, worth)
+            if values is ANY_VALUE and is_projection(partition.dimension):
+                yield from _enter_projection(partition, box, False, stack, worth)
                 continue
             if partition.points and not _is_too_loose(partition, box):
                 yield from _enter_points(partition, values, stack)
@@ -70,13 +74,16 @@ def inside(root: Bucket, box: Conjunction) -> Entries:
 
 
 def touching(root: Bucket, box: Conjunction) -> Entries:
+    """Search for the conjunctions that overlap this one."""
     stack = [root]
     while stack:
         bucket = stack.pop()
         if bucket.entries:
             yield bucket.entries
         for partition in bucket.partitions.values() if bucket.partitions else ():
-            values = ANY_VALUE if is_facet(partition.dimension) else box.along(partition.dimension)
+            values = (
+                ANY_VALUE if is_projection(partition.dimension) else box.along(partition.dimension)
+            )
             yield from _enter_points(partition, values, stack)
             _enter_ranges(partition, values, stack, None)
 
@@ -88,7 +95,7 @@ def required_paths(box: Conjunction) -> list[Dimension]:
         for dimension, values in box.sets.items()
         if not values.flags & ABSENT and not isinstance(dimension, Part)
     ]
-    return names + facets.leftover_names(box) if box.leftovers else names
+    return names + projections.residual_names(box) if box.residuals else names
 
 
 def _is_too_loose(partition: Partition, box: Conjunction) -> bool:
@@ -98,10 +105,10 @@ def _is_too_loose(partition: Partition, box: Conjunction) -> bool:
     return False
 
 
-def _enter_facet(
+def _enter_projection(
     partition: Partition, box: Conjunction, wider: bool, stack: list[Bucket], worth: _Worth
 ) -> Entries:
-    values, inverted = facets.view(box, partition.dimension, wider)
+    values, inverted = projections.view(box, partition.dimension, wider)
     if wider != inverted and values:
         if values.points and len(values.points) > 1:
             # What covers them all is filed under each, so the least crowded will do.
@@ -164,8 +171,8 @@ def _may_hold(box: Conjunction, wider: bool, node: Bucket | RangeTree) -> bool:
     """Whether something below the node may be wider than the box, or else narrower."""
     for dimension, (least_low, greatest_low, least_high, greatest_high) in _envelope(node).items():
         values, outward = box.sets.get(dimension), wider
-        if values is None and is_facet(dimension):
-            values, inverted = facets.view(box, dimension, wider)
+        if values is None and is_projection(dimension):
+            values, inverted = projections.view(box, dimension, wider)
             outward = wider != inverted
             if outward and not values:
                 continue

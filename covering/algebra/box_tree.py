@@ -1,12 +1,15 @@
 """The structure under every index: conjunctions, sorted by whatever tells them apart.
 
+It alternates between choosing an attribute and sorting by its values, as does the BE-Tree of
+Sadoghi and Jacobsen (SIGMOD 2011).
+
 - A `Bucket` holds a few conjunctions. When it overflows, it finds the dimension on which they
   differ most, and moves those that constrain it into a `Partition`. An equality that all of them
   share tells nothing apart, so it is the last resort.
 - A partition files single values in a dict and ranges in a `RangeTree`. Both lead to more buckets.
   An IN list is filed under each of its values, or if it is very long, as their range.
 - A conjunction goes to the bucket's oldest partition that can file it. So adding and removing
-  take the same way, and a new partition never disturbs an older one.
+  take the same path, and a new partition never disturbs an older one.
 - Only what demands a present value is filed, so a search skips the partitions of absent attributes.
 - The tree narrows a search and proves nothing. Callers check each conjunction that they reach.
 """
@@ -25,14 +28,9 @@ from contrada.covering.algebra.conjunction import Conjunction, Dimension
 from contrada.covering.algebra.range_tree import Envelope, RangeTree, repair
 from contrada.covering.algebra.value_set import Cuts, Unlisted, ValueSet
 
-BUCKET_SIZE = 8
 _SAMPLE_SIZE = 12
 _MAX_DEPTH = 24
 _MAX_COPIES = 256
-_MAX_FILED_POINTS = 16_384
-# By one division, so that no addition takes long.
-_MAX_MOVED = 1024
-_MAX_MOVED_POINTS = 32_768
 _MAX_PIECE_DIMENSIONS = 32
 _MAX_SCORED_DIMENSIONS = 64
 FEW_PARTITIONS = 16
@@ -48,15 +46,21 @@ class Bucket:
 
     __slots__ = ("entries", "envelope", "limit", "partitions", "trail")
 
-    # How many times the usual fanout the range trees above such buckets have.
-    breadth: ClassVar[int] = 1
+    # A subclass may tune these. All the buckets of a tree are of the root's class.
+    capacity: ClassVar[int] = 8
+    few: ClassVar[int] = 8  # So many entries are quicker to scan than to search.
+    fanout: ClassVar[int] = 16  # Of the range trees above such buckets.
     # A bucket of ranges splits if their dimension scores this share of the best one's score.
     odds: ClassVar[float] = 0.6
+    max_filed_points: ClassVar[int] = 16_384  # Of one filter.
+    # One division moves no more than this, so that no addition takes long.
+    max_moved: ClassVar[int] = 1024
+    max_moved_points: ClassVar[int] = 32_768
 
     def __init__(self, trail: Trail = ()) -> None:
         self.entries: dict[Conjunction, Any] = {}
         self.partitions: Partitions | None = None
-        self.limit = self.capacity()
+        self.limit = self.capacity
         self.trail = trail
         self.envelope: Envelope | None = None  # Made by the searches that use it.
 
@@ -78,7 +82,7 @@ class Bucket:
         if box in self.entries:
             self.drop(box)
             if self.limit > 2 * len(self.entries):
-                self.limit = max(self.capacity(), 2 * len(self.entries))
+                self.limit = max(self.capacity, 2 * len(self.entries))
         else:
             assert self.partitions
             partition = self.partitions.home_of(box)
@@ -88,9 +92,6 @@ class Bucket:
                 self.partitions.indirect.pop(partition.dimension, None)
         return not self.entries and not self.partitions
 
-    def capacity(self) -> int:
-        return BUCKET_SIZE
-
     def keep(self, box: Conjunction, owner: object) -> None:
         self.entries[box] = owner
 
@@ -98,26 +99,26 @@ class Bucket:
         return self.entries.pop(box)
 
     def after_split(self) -> None:
-        self.limit = max(self.capacity(), len(self.entries) * 3 // 2)
+        self.limit = max(self.capacity, len(self.entries) * 3 // 2)
 
     def divide(self, scores: dict[Dimension, float]) -> None:
         count = len(self.entries)
-        crowded = count > 2 * BUCKET_SIZE
+        crowded = count > 2 * self.few
         if scores and len(self.trail) < _MAX_DEPTH and not self._move_out(scores, crowded):
             self.limit = 0  # The next addition goes on with it.
             return
         # What cannot be told apart is looked at again only once it has grown by a good part.
         is_futile = count - len(self.entries) <= 1
-        growth = min(len(self.entries), _MAX_MOVED // 2) if crowded or is_futile else 0
-        self.limit = max(self.capacity(), len(self.entries) + growth)
+        growth = min(len(self.entries), self.max_moved // 2) if crowded or is_futile else 0
+        self.limit = max(self.capacity, len(self.entries) + growth)
 
     def _move_out(self, scores: dict[Dimension, float], crowded: bool) -> bool:
         """False if long lists made it stop early."""
         partitions = self.partitions = self.partitions or Partitions()
         best = max(scores, key=scores.__getitem__)
         moved_points = 0
-        for box in reversed(list(islice(reversed(self.entries), _MAX_MOVED))):
-            if moved_points > _MAX_MOVED_POINTS:
+        for box in reversed(list(islice(reversed(self.entries), self.max_moved))):
+            if moved_points > self.max_moved_points:
                 return False
             home = partitions.home_of(box)
             if home is None and _can_file(box, best):
@@ -236,7 +237,7 @@ class Partition:
         """The buckets of the single values that are in this set."""
         if values.points is not None and len(values.points) <= 4 * len(self.points):
             return filter(None, map(self.points.get, values.points))
-        if len(self.points) <= BUCKET_SIZE + len(values.numbers) + len(values.strings):
+        if len(self.points) <= self.kind.few + len(values.numbers) + len(values.strings):
             return (
                 bucket
                 for point, bucket in self.points.items()
@@ -261,8 +262,8 @@ class Partition:
             tree = RangeTree()
             tree.insert(0, self.kind((*self.trail[:-1], None)), key, [key[1]])
             self._set_tree(key, tree)
-        way = tree.admit(key)
-        tree, index = way[-1]
+        path = tree.admit(key)
+        tree, index = path[-1]
         bucket: Bucket = tree.children[index]
         if not bucket.put(box, owner):
             return
@@ -270,8 +271,12 @@ class Partition:
         # One more bucket in this tree is cheaper to search than one more level, so it gets odds.
         own_score, best_score = scores.get(self.dimension, 0), max(scores.values(), default=0)
         sideways = not bucket.partitions and own_score > bucket.odds * best_score
-        if sideways and len(bucket.entries) <= 2 * _MAX_MOVED and self._split(bucket, tree, index):
-            repair(way, bucket.breadth)
+        if (
+            sideways
+            and len(bucket.entries) <= 2 * bucket.max_moved
+            and self._split(bucket, tree, index)
+        ):
+            repair(path, bucket.fanout)
         else:
             bucket.divide(scores)
 
@@ -294,18 +299,18 @@ class Partition:
     def _remove_range(self, box: Conjunction, key: Cuts) -> None:
         root = self.strings if type(key[0]) is str else self.numbers
         assert root
-        way = root.way_to(key)
-        tree, index = way[-1]
+        path = root.path_to(key)
+        tree, index = path[-1]
         bucket: Bucket = tree.children[index]
         if bucket.remove(box):
             tree.delete(index)
-        elif bucket.partitions or len(bucket.entries) > 2 * BUCKET_SIZE:
+        elif bucket.partitions or len(bucket.entries) > 2 * bucket.few:
             return  # Loose bounds are safe, and these would be slow to find.
         elif key[1] in (tree.nearest[index], tree.farthest[index]):
             tree.tighten(index, [high for _, high in self._keys(bucket)])
         else:
             return
-        repair(way, bucket.breadth)
+        repair(path, bucket.fanout)
         if not root.children:
             self._set_tree(key, None)
 
@@ -319,9 +324,11 @@ class Partition:
             self.numbers = tree
 
 
-def rationed(boxes: tuple[Conjunction, ...]) -> tuple[Conjunction, ...]:
+def with_capped_lists(
+    boxes: tuple[Conjunction, ...], kind: type[Bucket] = Bucket
+) -> tuple[Conjunction, ...]:
     """The same union, with only so many values and ranges to file one by one in all its boxes."""
-    room = 2 * _MAX_FILED_POINTS
+    room = 2 * kind.max_filed_points
     changed: dict[Conjunction, Conjunction] = {}
     for box in boxes:
         for dimension, values in box.sets.items():
@@ -331,15 +338,17 @@ def rationed(boxes: tuple[Conjunction, ...]) -> tuple[Conjunction, ...]:
                 room -= cuts
                 continue
             if box not in changed:
-                changed[box] = Conjunction(dict(box.sets), box.leftovers, box.attributes)
+                changed[box] = Conjunction(dict(box.sets), box.residuals, box.attributes)
             changed[box].sets[dimension] = Unlisted(values.numbers, values.strings, values.flags)
     return tuple(changed.get(box, box) for box in boxes) if changed else boxes
 
 
-def pieces(boxes: tuple[Conjunction, ...], index_size: int) -> tuple[Conjunction, ...]:
+def split_scattered(
+    boxes: tuple[Conjunction, ...], index_size: int, kind: type[Bucket]
+) -> tuple[Conjunction, ...]:
     """The same union, with scattered ranges taken apart, since their hull would say little."""
     result: list[Conjunction] = []
-    for box in (boxes := rationed(boxes)):
+    for box in (boxes := with_capped_lists(boxes, kind)):
         for dimension, values in box.sets.items():
             if len(values.numbers) + len(values.strings) <= 2 or type(values) is Unlisted:
                 continue
@@ -347,7 +356,7 @@ def pieces(boxes: tuple[Conjunction, ...], index_size: int) -> tuple[Conjunction
                 result += [
                     Conjunction(
                         box.sets | {dimension: value_set.on_line(cuts)},
-                        box.leftovers,
+                        box.residuals,
                         box.attributes,
                     )
                     for line in (values.numbers, values.strings)

@@ -40,8 +40,8 @@ class Part(NamedTuple):
 Dimension: TypeAlias = Path | Part
 
 
-class Leftover:
-    """A condition that no value set expresses. It is known to imply only itself."""
+class Residual:
+    """A predicate that no value set expresses, such as `a + b > 5`. It implies only itself."""
 
     __slots__ = ("_evaluate", "node", "text")
 
@@ -56,22 +56,22 @@ class Leftover:
         return self._evaluate(event) is True
 
 
-NO_LEFTOVERS: Mapping[str, Leftover] = {}
+NO_RESIDUALS: Mapping[str, Residual] = {}
 
 
 class Conjunction:
     """Immutable, and hashed by identity. With `attributes`, all others are absent."""
 
-    __slots__ = ("attributes", "leftovers", "sets")
+    __slots__ = ("attributes", "residuals", "sets")
 
     def __init__(
         self,
         sets: dict[Dimension, ValueSet],
-        leftovers: Mapping[str, Leftover] = NO_LEFTOVERS,
+        residuals: Mapping[str, Residual] = NO_RESIDUALS,
         attributes: frozenset[str] | None = None,
     ) -> None:
         self.sets = sets
-        self.leftovers = leftovers
+        self.residuals = residuals
         self.attributes = attributes
 
     def along(self, dimension: Dimension) -> ValueSet:
@@ -95,6 +95,7 @@ class Conjunction:
         )
 
     def covers(self, other: Conjunction) -> bool:
+        """Whether each set here holds the other's, and each residual here is also the other's."""
         theirs = other.sets
         for dimension, values in self.sets.items():
             inner = theirs.get(dimension)
@@ -102,7 +103,7 @@ class Conjunction:
                 inner = other.along(dimension)
             if inner is not values and not values.covers(inner):
                 return False
-        if self.leftovers and not self.leftovers.keys() <= other.leftovers.keys():
+        if self.residuals and not self.residuals.keys() <= other.residuals.keys():
             return False
         if self.attributes is None:
             return True
@@ -111,6 +112,7 @@ class Conjunction:
         )
 
     def overlaps(self, other: Conjunction) -> bool:
+        """Whether the two share a value along every dimension. Residuals are taken to hold."""
         ours, theirs = self.sets, other.sets
         for dimension, values in ours.items():
             met = theirs.get(dimension)

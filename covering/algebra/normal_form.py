@@ -1,11 +1,16 @@
-"""A union of conjunctions, and how two of them relate."""
+"""An OR of conjunctions, and when one covers or overlaps another.
+
+Both answers err only on the safe side. `covers` may miss a covering that takes several conjunctions
+together, and `overlaps` may report an overlap that no event shows. Either way a filter crosses a
+link that it could have been spared, and no event is lost.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
 from contrada.covering.algebra import box_search
-from contrada.covering.algebra.box_tree import Bucket, rationed
+from contrada.covering.algebra.box_tree import Bucket, with_capped_lists
 from contrada.covering.algebra.conjunction import Conjunction
 
 _MAX_SCANNED = 32
@@ -24,7 +29,7 @@ class NormalForm:
         if len(self.parts) != 1:
             return False
         [part] = self.parts
-        return not part.sets and not part.leftovers and part.attributes is None
+        return not part.sets and not part.residuals and part.attributes is None
 
     def covers(self, other: NormalForm) -> bool:
         """Whether each part of the other lies within a single part of this one."""
@@ -56,7 +61,7 @@ class NormalForm:
         """Two long OR chains would otherwise be compared pair by pair."""
         if self._tree is None:
             tree = Bucket()
-            for part in rationed(self.parts):
+            for part in with_capped_lists(self.parts):
                 tree.add(part, None)
             self._tree = tree
         return self._tree

@@ -3,7 +3,7 @@
 - Logic has three values, so NOT is no complement. Each node is expanded for the truth value
   wanted of it, and NOT only swaps that.
 - OR adds alternatives and AND multiplies them. A factor that would multiply past the cap stays
-  whole, as a leftover inside the one box that holds all its alternatives.
+  whole, as a residual inside the one box that holds all its alternatives.
 """
 
 from collections.abc import Iterable
@@ -11,12 +11,12 @@ from itertools import chain
 
 from contrada.covering.algebra import value_set
 from contrada.covering.algebra.conjunction import (
-    NO_LEFTOVERS,
+    NO_RESIDUALS,
     REVERSED,
     Conjunction,
     Dimension,
-    Leftover,
     Part,
+    Residual,
     parents,
 )
 from contrada.covering.algebra.value_set import ABSENT, ANY_STRING, ANY_VALUE, PRESENT, ValueSet
@@ -26,7 +26,7 @@ from contrada.covering.language.patterns import fixed_start, like_runs, plain_pr
 from contrada.covering.language.syntax import Attribute, Literal, Node, Path
 
 _MAX_PRODUCT = 256
-# Of all that multiplying makes, in ranges and leftovers.
+# Of all that multiplying makes, in ranges and residuals.
 _SPARE_WEIGHT = 8192
 _MAX_WEIGHT = 32_768
 _MAX_TOPIC_LEVELS = 32
@@ -35,21 +35,21 @@ _ORDINARY_TOPICS = value_set.intersection([ANY_STRING, value_set.starting_with("
 
 
 def normalize(tree: Node, text_length: int) -> list[Conjunction]:
-    return [done for draft in drafts(tree, text_length) if (done := finish(draft)) is not None]
+    return [done for box in expand(tree, text_length) if (done := with_implied(box)) is not None]
 
 
-def drafts(tree: Node, text_length: int) -> list[Conjunction]:
+def expand(tree: Node, text_length: int) -> list[Conjunction]:
     """The alternatives, naming only the paths that the tree does."""
     # Work in proportion to the text, whatever its shape, and never more than a broker can spare.
     return _Expansion(budget=min(_SPARE_WEIGHT + 2 * text_length, _MAX_WEIGHT)).expand(tree, True)
 
 
-def finish(draft: Conjunction, attributes: frozenset[str] | None = None) -> Conjunction | None:
+def with_implied(box: Conjunction, attributes: frozenset[str] | None = None) -> Conjunction | None:
     """A new conjunction with the ties between paths spelled out, or None if nothing matches it."""
-    sets = equalities_last(draft.sets)
-    result = Conjunction(sets, draft.leftovers, attributes)
+    sets = equalities_last(box.sets)
+    result = Conjunction(sets, box.residuals, attributes)
     paths = []
-    for path, values in draft.sets.items():
+    for path, values in box.sets.items():
         if (attributes is not None or type(path) is not str) and not isinstance(path, Part):
             paths.append((path, values))
     for path, values in paths:
@@ -84,10 +84,10 @@ def conjoin(parts: list[Conjunction]) -> Conjunction | None:
         return _conjoin_pair(*parts)
     sets: dict[Dimension, ValueSet] = {}
     repeated: dict[Dimension, list[ValueSet]] = {}
-    leftovers: dict[str, Leftover] = {}
+    residuals: dict[str, Residual] = {}
     for part in parts:
-        if part.leftovers:
-            leftovers.update(part.leftovers)
+        if part.residuals:
+            residuals.update(part.residuals)
         for dimension, values in part.sets.items():
             if dimension in sets:
                 repeated.setdefault(dimension, [sets[dimension]]).append(values)
@@ -97,7 +97,7 @@ def conjoin(parts: list[Conjunction]) -> Conjunction | None:
         sets[dimension] = values = value_set.intersection(group)
         if not values:
             return None
-    return Conjunction(sets, leftovers or NO_LEFTOVERS)
+    return Conjunction(sets, residuals or NO_RESIDUALS)
 
 
 def _conjoin_pair(left: Conjunction, right: Conjunction) -> Conjunction | None:
@@ -108,8 +108,8 @@ def _conjoin_pair(left: Conjunction, right: Conjunction) -> Conjunction | None:
             if not values:
                 return None
             sets[dimension] = values
-    if left.leftovers or right.leftovers:
-        return Conjunction(sets, {**left.leftovers, **right.leftovers})
+    if left.residuals or right.residuals:
+        return Conjunction(sets, {**left.residuals, **right.residuals})
     return Conjunction(sets)
 
 
@@ -192,7 +192,7 @@ class _Expansion:
 def _weight(parts: list[Conjunction]) -> int:
     weight = 0
     for part in parts:
-        weight += len(part.leftovers)
+        weight += len(part.residuals)
         for values in part.sets.values():
             weight += 1 + (len(values.numbers) + len(values.strings)) // 2
     return weight
@@ -204,7 +204,7 @@ def _add(parts: Iterable[Conjunction]) -> list[Conjunction]:
     repeated: dict[Dimension, list[ValueSet]] = {}
     others = []
     for part in parts:
-        if part.leftovers or len(part.sets) > 1:
+        if part.residuals or len(part.sets) > 1:
             others.append(part)
         elif not part.sets:
             return [part]
@@ -274,8 +274,8 @@ def _opaque(
     printed: dict[int, str] | None = None,
 ) -> Conjunction:
     node = node if wanted else syntax.Not(node)
-    leftover = Leftover(node, syntax.render(node, printed))
-    return Conjunction(bounds, {leftover.text: leftover})
+    residual = Residual(node, syntax.render(node, printed))
+    return Conjunction(bounds, {residual.text: residual})
 
 
 def _pattern(

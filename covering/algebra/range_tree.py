@@ -14,7 +14,6 @@ from typing import Any, TypeAlias
 from contrada.covering.algebra.conjunction import Dimension
 from contrada.covering.algebra.value_set import Cuts
 
-_FANOUT = 16
 _FEW_CHILDREN = 3
 
 # For each dimension that all below are bounded on: the least and greatest low end, and high end.
@@ -40,10 +39,10 @@ class RangeTree:
         self.reach: list[Any] | None = None  # Likewise: the running maximum of `farthest`.
 
     def admit(self, key: Cuts) -> list[tuple[RangeTree, int]]:
-        """The way down to a range's bucket, with the bounds along it widened to hold the range."""
-        way = self.way_to(key)
+        """The path down to a range's bucket, with the bounds along it widened to hold the range."""
+        path = self.path_to(key)
         low, high = key
-        for tree, index in way:
+        for tree, index in path:
             tree.envelope = None
             if index == 0 and key < tree.keys[0]:
                 tree.keys[0], tree.lows[0] = key, low
@@ -51,16 +50,16 @@ class RangeTree:
                 tree.farthest[index], tree.reach = high, None
             elif high < tree.nearest[index]:
                 tree.nearest[index] = high
-        return way
+        return path
 
-    def way_to(self, key: Cuts) -> list[tuple[RangeTree, int]]:
-        way = []
+    def path_to(self, key: Cuts) -> list[tuple[RangeTree, int]]:
+        path = []
         tree = self
         while type(tree) is RangeTree:
             index = (bisect_right(tree.keys, key) or 1) - 1
-            way.append((tree, index))
+            path.append((tree, index))
             tree = tree.children[index]
-        return way
+        return path
 
     def insert(self, index: int, child: object, key: Cuts, highs: list[Any]) -> None:
         self.reach = None
@@ -79,7 +78,7 @@ class RangeTree:
         for column in (self.children, self.keys, self.lows, self.nearest, self.farthest):
             del column[where]
 
-    def stab(self, value: Any, found: list[Any]) -> None:
+    def find_containing(self, value: Any, found: list[Any]) -> None:
         """Add the buckets that may hold a range around the value."""
         farthest, reach = self.farthest, self.reach
         if reach is None:
@@ -89,7 +88,7 @@ class RangeTree:
             if value <= farthest[index]:
                 child = self.children[index]
                 if type(child) is RangeTree:
-                    child.stab(value, found)
+                    child.find_containing(value, found)
                 else:
                     found.append(child)
             index -= 1
@@ -127,12 +126,11 @@ class RangeTree:
         return other
 
 
-def repair(way: list[tuple[RangeTree, int]], breadth: int) -> None:
-    """After a change at the end of a way: split full nodes, drop empty ones, and tighten bounds."""
-    fanout = _FANOUT * breadth
-    for depth in range(len(way) - 1, 0, -1):
-        tree = way[depth][0]
-        parent, index = way[depth - 1]
+def repair(path: list[tuple[RangeTree, int]], fanout: int) -> None:
+    """After a change at the end of a path, split full nodes, drop empty ones and tighten bounds."""
+    for depth in range(len(path) - 1, 0, -1):
+        tree = path[depth][0]
+        parent, index = path[depth - 1]
         if not tree.children:
             parent.delete(index)
             continue
@@ -140,7 +138,7 @@ def repair(way: list[tuple[RangeTree, int]], breadth: int) -> None:
             upper = tree._cut_off(fanout // 2)
             parent.insert(index + 1, upper, upper.keys[0], upper._highs())
         parent.tighten(index, tree._highs())
-    root = way[0][0]
+    root = path[0][0]
     if len(root.children) > fanout:
         upper = root._cut_off(fanout // 2)
         for half in (upper, root._cut_off(0)):

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
-from contrada.covering.algebra.conjunction import NO_LEFTOVERS, Conjunction, Part
-from contrada.covering.algebra.normalization import conjoin, drafts
+from contrada.covering.algebra.conjunction import NO_RESIDUALS, Conjunction, Part
+from contrada.covering.algebra.normalization import conjoin, expand
 from contrada.covering.language import syntax
 from contrada.covering.language.evaluation import compile_value, descend
 from contrada.covering.language.syntax import Node
@@ -62,30 +62,30 @@ def event_of(columns: Columns, row: Sequence[Any], memo: Memo) -> dict[str, Any]
 
 
 def holds(box: Conjunction, columns: Columns, row: Sequence[Any], memo: Memo) -> bool:
-    """Whether all of the box's leftovers hold. Filters that share one share its evaluation."""
-    for text, leftover in box.leftovers.items():
+    """Whether all of the box's residuals hold. Filters that share one share its evaluation."""
+    for text, residual in box.residuals.items():
         truth = memo.get(text)
         if truth is None:
-            truth = memo[text] = leftover.holds(memo.get(None) or event_of(columns, row, memo))
+            truth = memo[text] = residual.holds(memo.get(None) or event_of(columns, row, memo))
         if not truth:
             return False
     return True
 
 
 def with_formulas(boxes: tuple[Conjunction, ...]) -> tuple[Conjunction, ...]:
-    """The same union, with a value set for each leftover that compares arithmetic to constants."""
+    """The same union, with a value set for each residual that compares arithmetic to constants."""
     for box in boxes:
-        if box.leftovers:
+        if box.residuals:
             return tuple(map(_with_formulas, boxes))
     return boxes
 
 
 def _with_formulas(box: Conjunction) -> Conjunction:
-    tests = {text: _as_box(text, leftover.node) for text, leftover in box.leftovers.items()}
+    tests = {text: _as_box(text, residual.node) for text, residual in box.residuals.items()}
     if not any(tests.values()):
         return box
-    others = {text: box.leftovers[text] for text, test in tests.items() if test is None}
-    rest = Conjunction(box.sets, others or NO_LEFTOVERS)
+    others = {text: box.residuals[text] for text, test in tests.items() if test is None}
+    rest = Conjunction(box.sets, others or NO_RESIDUALS)
     return conjoin([*filter(None, tests.values()), rest]) or box
 
 
@@ -104,8 +104,8 @@ def _as_box(text: str, node: Node) -> Conjunction | None:
         return None
     change: dict[str, Any] = {field: _STAND_IN}
     simple: Node = dataclasses.replace(test, **change)
-    parts = drafts(simple if test is node else syntax.Not(simple), len(text))
-    if len(parts) != 1 or parts[0].leftovers or _STAND_IN.path not in parts[0].sets:
+    parts = expand(simple if test is node else syntax.Not(simple), len(text))
+    if len(parts) != 1 or parts[0].residuals or _STAND_IN.path not in parts[0].sets:
         return None
     formula: Any = _formulas.get(key := syntax.render(arithmetic))
     if formula is None:

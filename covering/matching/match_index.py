@@ -1,8 +1,15 @@
-"""Which targets want which rows of a batch. This is the broker's inner loop.
+"""Which targets want which events of a batch. This is the broker's inner loop.
 
-Filters are filed in a box tree, whose buckets keep their entries in slabs of bitmaps. The walk of
-the tree and the tests of a row are written out in one function, because a Python call costs as
-much as any of them.
+A target is whatever a filter was added for, such as a subscription. An event is a row of cells.
+
+- Each conjunction of each filter is filed in a box tree.
+- A row walks down that tree. At each partition, its value leads to the few buckets that may match.
+- In a bucket, slabs of bitmaps test the row against all the entries at once. Entries that are not
+  yet packed into a slab are tested one by one.
+- Residual predicates are evaluated last, and at most once for each row.
+- The result is always what `Filter.matches` would give.
+
+The walk and the tests are written out in one function, as a Python call costs as much as any test.
 """
 
 import sys
@@ -13,7 +20,7 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any, Generic, TypeVar
 
-from contrada.covering.algebra.box_tree import FEW_PARTITIONS, pieces
+from contrada.covering.algebra.box_tree import FEW_PARTITIONS, split_scattered
 from contrada.covering.algebra.conjunction import Conjunction
 from contrada.covering.filter import Filter
 from contrada.covering.matching.derived import Columns, Memo, derive, holds, with_formulas
@@ -22,16 +29,15 @@ from contrada.covering.matching.slabs import SlabBucket, flag_position
 K = TypeVar("K", bound=Hashable)
 
 _MAX_CACHED_NAMES = 128
-_FEW_ENTRIES = 2  # No slab is quicker than testing these one by one.
 # How many cuts a search may pack into slabs. What is left over waits for the next batch.
 _PACKING_PER_CALL = 2000
 _PACKING_PER_ROW = 100
-_SCREENED_PER_UNIT = 4
+_PREFILTERED_PER_UNIT = 4
 
 
 @dataclass(slots=True)
 class Budget:
-    """How much work may be done before a pause: a unit for each slab, leftover and hit."""
+    """How much work may be done before a pause: a unit for each slab, residual and hit."""
 
     left: int = sys.maxsize
 
@@ -65,9 +71,9 @@ class MatchIndex(Generic[K]):
 
     __slots__ = ("_count", "_filters", "_tree", "_unconditional")
 
-    def __init__(self) -> None:
+    def __init__(self, bucket: type[SlabBucket] = SlabBucket) -> None:
         self._filters: dict[Filter, _Targets[K]] = {}
-        self._tree = SlabBucket()
+        self._tree = bucket()
         # For each target, how many of its filters match everything.
         self._unconditional: dict[K, int] = {}
         self._count = 0
@@ -80,7 +86,8 @@ class MatchIndex(Generic[K]):
         targets = self._filters.get(filter)
         if targets is None:
             boxes = () if form.is_everything() else with_formulas(form.parts)
-            targets = self._filters[filter] = _Targets(target, pieces(boxes, len(self._filters)))
+            boxes = split_scattered(boxes, len(self._filters), type(self._tree))
+            targets = self._filters[filter] = _Targets(target, boxes)
             for box in targets.boxes:
                 self._tree.add(box, targets)
         elif target in (many := targets.spread()):
@@ -164,7 +171,7 @@ class MatchIndex(Generic[K]):
     ) -> Iterator[None]:
         """Fill `found`; or without it `selected`, leaving each row at its first match."""
         columns = _cached_columns(names) if len(names) <= _MAX_CACHED_NAMES else _columns(names)
-        column_of = columns.get
+        column_of, never_packed = columns.get, self._tree.never_packed
         left = budget.left - len(rows)
         shared: dict[_Targets[K], list[int]] = {}
         hits: list[_Targets[K]] = []
@@ -175,11 +182,12 @@ class MatchIndex(Generic[K]):
         for number, row in enumerate(rows):
             bucket = self._tree
             while True:
-                if bucket.loose and len(bucket.entries) > _FEW_ENTRIES and allowance > 0:
+                if bucket.unpacked and len(bucket.entries) > never_packed and allowance > 0:
                     allowance -= bucket.pack_if_due()
+                # Test the bucket's packed entries.
                 for slab in bucket.slabs:
                     left -= 1
-                    mask = slab.everyone
+                    mask = slab.all_bits
                     for dimension, numbers, by_number, strings, by_string, by_flag in slab.lines:
                         at = column_of(dimension)
                         value = derive(dimension, columns, row, memo) if at is None else row[at]
@@ -193,8 +201,8 @@ class MatchIndex(Generic[K]):
                         if not mask:
                             break
                     else:
-                        if slab.unsure and mask & slab.unsure:
-                            left -= (mask & slab.unsure).bit_count() // _SCREENED_PER_UNIT
+                        if slab.unconfirmed and mask & slab.unconfirmed:
+                            left -= (mask & slab.unconfirmed).bit_count() // _PREFILTERED_PER_UNIT
                             mask = slab.confirm(mask, columns, row, memo, found is None)
                         while mask:
                             position = mask.bit_length() - 1
@@ -202,8 +210,9 @@ class MatchIndex(Generic[K]):
                             hits.append(slab.owners[position])
                         if found is None and _any_wanted(hits):
                             break
-                if bucket.loose:
-                    for box, owner in bucket.loose.items():
+                # Test the rest, one by one.
+                if bucket.unpacked:
+                    for box, owner in bucket.unpacked.items():
                         for dimension, values in box.sets.items():
                             at = column_of(dimension)
                             value = derive(dimension, columns, row, memo) if at is None else row[at]
@@ -217,7 +226,7 @@ class MatchIndex(Generic[K]):
                             elif value not in values:
                                 break
                         else:
-                            if not box.leftovers or holds(box, columns, row, memo):
+                            if not box.residuals or holds(box, columns, row, memo):
                                 hits.append(owner)
                                 if found is None:
                                     break
@@ -225,6 +234,7 @@ class MatchIndex(Generic[K]):
                     selected.append(number)
                     stack.clear()
                     break
+                # Find the buckets below that may hold a match.
                 if partitions := bucket.partitions:
                     few = len(partitions) <= FEW_PARTITIONS
                     for partition in partitions.values() if few else partitions.reachable(names):
@@ -241,7 +251,7 @@ class MatchIndex(Generic[K]):
                         else:
                             continue
                         if tree is not None:
-                            tree.stab(value, stack)
+                            tree.find_containing(value, stack)
                         child = partition.points.get(value)
                         if child is not None:
                             stack.append(child)

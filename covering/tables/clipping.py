@@ -10,19 +10,20 @@ from contrada.errors import FilterError
 _MAX_PAIRS = 256
 
 
-def clip(filter: Filter, offer: Advertisement) -> list[str]:
-    """Filters that take all that this one does of the offer, and hold none of its other constants.
+def clip(filter: Filter, advertisement: Advertisement) -> list[str]:
+    """Return filters that match all the advertised events that this one does.
 
-    Conditions that are no set of values are left out, so they may take more.
+    They hold none of its constants that lie outside the advertisement. Residual predicates are left
+    out, so they may match more.
     """
-    ours, theirs = filter._normal_form().parts, offer._normal_form().parts
+    ours, theirs = filter._normal_form().parts, advertisement._normal_form().parts
     if len(ours) * len(theirs) > _MAX_PAIRS:
-        return [str(offer.filter)]
+        return [str(advertisement.filter)]
     texts = [_print(part, within) for part in ours for within in theirs if part.overlaps(within)]
     try:
         return [str(Filter(text)) for text in texts]
     except FilterError:
-        return [str(offer.filter)]
+        return [str(advertisement.filter)]
 
 
 def _print(part: Conjunction, within: Conjunction) -> str:

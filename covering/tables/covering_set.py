@@ -1,11 +1,25 @@
-"""A multiset of filters or offers that keeps track of those that no other one covers.
+"""Which filters to forward on a link: those that no other one covers.
 
-- The members form a forest, in which each hangs under one that covers it. Only roots are indexed.
-- A new member *waits*, as do the children of a removed root, and `settle` finds each a place.
-  So no single call does more than it was given the budget for.
-- A flat forest would make removing a chain from its wide end quadratic: each root would hand all
-  the rest to the next. So neighbours in the queue are first played against each other, as in a
-  pairing heap, and whatever is hung sinks along the line of *heirs* for as long as they cover it.
+This is the partially ordered set of filters in Siena (Carzaniga, Rosenblum and Wolf, 2001). Siena
+links a filter to all those directly above it. Here one is enough, so the members form a forest.
+Advertisements are handled in the same way.
+
+- Each member hangs under one that covers it. The roots are the ones to forward.
+- A new member goes under a root that covers it, if there is one. Otherwise it becomes a root, and
+  the roots that it covers go under it.
+- When a root is removed, its children are *uncovered*, and each is placed again as if it were new.
+  When any other member is removed, its children pass to its parent, which covers them too.
+- `changes` reports the roots that were gained and lost, for the broker to forward and to retract.
+
+For example, with `price < 100` and `price < 50`, only the first is a root. Once it is removed,
+`changes` reports the second as gained and the first as lost.
+
+Two more rules keep each step short:
+
+- Members wait in a queue to be placed, and `settle` does only as much as its budget allows.
+- In a flat forest, removing a chain from its wide end would take quadratic time, as each root would
+  hand all the rest to the next. So neighbours in the queue are first compared with each other, as
+  in a pairing heap, and a member sinks down a branch of its tree for as long as that covers it.
 """
 
 from __future__ import annotations
@@ -28,57 +42,59 @@ _MIN_DISPLACED = 64
 _COMPARISONS_PER_PLACING = 64
 
 
-class _Brood(Generic[T]):
-    """The children of one parent, which can change hands as a whole. With none, they wait."""
+class _Children(Generic[T]):
+    """The children of one parent, which can be handed over whole. With no parent, they wait."""
 
-    __slots__ = ("children", "heir", "parent")
+    __slots__ = ("branch", "members", "parent")
 
     def __init__(self, parent: _Member[T] | None) -> None:
         self.parent: _Member[T] | None = parent
-        self.children: dict[_Member[T], None] = {}
-        self.heir: _Member[T] | None = None  # The latest child to bring children of its own.
+        self.members: dict[_Member[T], None] = {}
+        self.branch: _Member[T] | None = None  # The latest child to bring children of its own.
 
 
 class _Member(Generic[T]):
-    __slots__ = ("brood", "count", "home", "value")
+    __slots__ = ("below", "count", "siblings", "value")
 
-    def __init__(self, value: T, home: _Brood[T]) -> None:
+    def __init__(self, value: T, siblings: _Children[T]) -> None:
         self.value: T = value
         self.count = 1
-        self.home: _Brood[T] | None = home  # None for a root, and once removed.
-        self.brood: _Brood[T] | None = None
+        self.siblings: _Children[T] | None = siblings  # None for a root, and once removed.
+        self.below: _Children[T] | None = None
 
     def waits(self) -> bool:
-        return self.home is not None and self.home.parent is None
+        return self.siblings is not None and self.siblings.parent is None
 
     def covers(self, other: _Member[T]) -> bool:
         return self.value._normal_form().covers(other.value._normal_form())
 
-    def leave_home(self) -> None:
-        if self.home is not None:
-            del self.home.children[self]
-            if self.home.heir is self:
-                self.home.heir = None
-            self.home = None
+    def detach(self) -> None:
+        if self.siblings is not None:
+            del self.siblings.members[self]
+            if self.siblings.branch is self:
+                self.siblings.branch = None
+            self.siblings = None
 
     def adopt(self, child: _Member[T]) -> None:
-        child.leave_home()
-        if self.brood is None:
-            self.brood = _Brood(self)
-        self.brood.children[child] = None
-        child.home = self.brood
-        if child.brood is not None:
-            self.brood.heir = child
+        child.detach()
+        if self.below is None:
+            self.below = _Children(self)
+        self.below.members[child] = None
+        child.siblings = self.below
+        if child.below is not None:
+            self.below.branch = child
 
 
 class CoveringSet(Generic[T]):
+    """A multiset of filters, or of advertisements. `roots` is an empty index to keep roots in."""
+
     __slots__ = ("_arrivals", "_changed", "_members", "_newest_root", "_queue", "_roots")
 
-    def __init__(self) -> None:
+    def __init__(self, roots: FilterIndex[T] | None = None) -> None:
         self._members: dict[T, _Member[T]] = {}
-        self._roots: FilterIndex[T] = FilterIndex()
-        self._arrivals: _Brood[T] = _Brood(None)
-        # All that wait, among some that no longer do.
+        self._roots: FilterIndex[T] = FilterIndex() if roots is None else roots
+        self._arrivals: _Children[T] = _Children(None)
+        # Every member that waits, and some that have since been placed or removed.
         self._queue: deque[_Member[T]] = deque()
         # A root that may still cover other roots.
         self._newest_root: _Member[T] | None = None
@@ -98,7 +114,7 @@ class CoveringSet(Generic[T]):
             member.count += 1
             return
         member = self._members[value] = _Member(value, self._arrivals)
-        self._arrivals.children[member] = None
+        self._arrivals.members[member] = None
         self._queue.append(member)
 
     def remove(self, value: T) -> None:
@@ -108,20 +124,21 @@ class CoveringSet(Generic[T]):
         if member.count:
             return
         del self._members[value]
-        home, brood = member.home, member.brood
-        member.leave_home()
-        member.brood = None
-        if home is None:
+        siblings, below = member.siblings, member.below
+        member.detach()
+        member.below = None
+        if siblings is None:
             self._demote(member)
         if self._newest_root is member:
             self._newest_root = None
-        if brood is None:
+        if below is None:
             return
-        if home is None or home.parent is None:
-            brood.parent = None
-            self._queue.extend(brood.children)
+        if siblings is None or siblings.parent is None:
+            # Its children are uncovered, so they wait to be placed again.
+            below.parent = None
+            self._queue.extend(below.members)
         else:
-            _merge(home.parent, home, brood)
+            _merge(siblings.parent, siblings, below)
 
     def settle(self, budget: int) -> bool:
         """Place about `budget` members. True if none is left waiting."""
@@ -132,7 +149,7 @@ class CoveringSet(Generic[T]):
             else:
                 budget -= 1
                 member = self._queue.popleft()
-                if member.waits() and not self._play_next(member):
+                if member.waits() and not self._pair_with_next(member):
                     self._place(member)
             budget -= (self._roots.compared - compared) // _COMPARISONS_PER_PLACING
         return not (self._queue or self._newest_root)
@@ -149,33 +166,35 @@ class CoveringSet(Generic[T]):
         self.settle(sys.maxsize)
         return list(self._roots)
 
-    def _play_next(self, member: _Member[T]) -> bool:
-        """If this member or the next covers the other, it takes it along to the back."""
-        rival = self._queue[0] if self._queue else member
-        if rival is member or not rival.waits():
+    def _pair_with_next(self, member: _Member[T]) -> bool:
+        """If this member or the next covers the other, it adopts it and goes to the back."""
+        following = self._queue[0] if self._queue else member
+        if following is member or not following.waits():
             return False
-        if member.covers(rival):
-            winner, loser = member, rival
-        elif rival.covers(member):
-            winner, loser = rival, member
+        if member.covers(following):
+            wider, narrower = member, following
+        elif following.covers(member):
+            wider, narrower = following, member
         else:
             return False
         self._queue.popleft()
-        winner.adopt(loser)
-        self._queue.append(winner)
+        wider.adopt(narrower)
+        self._queue.append(wider)
         return True
 
     def _place(self, member: _Member[T]) -> None:
+        """Hang it under a root that covers it, or else make it a root."""
         root = next(self._roots.covering(member.value), None)
         if root is not None:
-            _hang(member, self._members[root])
+            _attach(member, self._members[root])
             return
-        member.leave_home()
+        member.detach()
         self._roots.add(member.value)
-        self._note(member.value, maximal=True)
+        self._record(member.value, maximal=True)
         self._newest_root = member
 
     def _displace(self, root: _Member[T], limit: int) -> int:
+        """Hang up to `limit` of the roots that this one covers under it, and return how many."""
         covered = []
         for value in self._roots.covered_by(root.value):
             if value is not root.value:
@@ -184,35 +203,36 @@ class CoveringSet(Generic[T]):
                     break
         for member in covered:
             self._demote(member)
-            _hang(member, root)
+            _attach(member, root)
         if len(covered) < limit:
             self._newest_root = None
         return len(covered)
 
     def _demote(self, member: _Member[T]) -> None:
         self._roots.remove(member.value)
-        self._note(member.value, maximal=False)
+        self._record(member.value, maximal=False)
 
-    def _note(self, value: T, maximal: bool) -> None:
+    def _record(self, value: T, maximal: bool) -> None:
         # The two kinds of change alternate, so a second one cancels the first.
         if self._changed.pop(value, None) is None:
             self._changed[value] = maximal
 
 
-def _hang(member: _Member[T], parent: _Member[T]) -> None:
+def _attach(member: _Member[T], parent: _Member[T]) -> None:
+    """Hang it under the parent, or further down the parent's branch if that covers it too."""
     for _ in range(min(_MAX_SINKING, MAX_EFFORT // member.value._length())):
-        heir = parent.brood.heir if parent.brood else None
-        if heir is None or not heir.covers(member):
+        branch = parent.below.branch if parent.below else None
+        if branch is None or not branch.covers(member):
             break
-        parent = heir
+        parent = branch
     parent.adopt(member)
 
 
-def _merge(parent: _Member[T], one: _Brood[T], other: _Brood[T]) -> None:
-    """Give both broods to the parent, moving the children of the smaller."""
-    small, large = (one, other) if len(one.children) < len(other.children) else (other, one)
-    for child in small.children:
-        child.home = large
-    large.children.update(small.children)
-    large.heir = large.heir or small.heir
-    large.parent, parent.brood = parent, large
+def _merge(parent: _Member[T], one: _Children[T], other: _Children[T]) -> None:
+    """Give both sets of children to the parent, moving the children of the smaller."""
+    small, large = (one, other) if len(one.members) < len(other.members) else (other, one)
+    for child in small.members:
+        child.siblings = large
+    large.members.update(small.members)
+    large.branch = large.branch or small.branch
+    large.parent, parent.below = parent, large

@@ -1,12 +1,14 @@
-"""A set of filters or offers that finds which of them cover, are covered by, or overlap another.
+"""Finds which members of a set cover, are covered by, or overlap a given filter or advertisement.
 
-A member with alternatives, such as `to IN ('all', 'ann')`, may share one of them with every other
-member. But it is covered only if all of them are. So it is filed twice: whole, and by a *witness*,
-its rarest alternative, for the search for what is covered.
+A box tree narrows each search, and what it finds is then checked exactly. Two kinds of member would
+defeat the tree, and so are filed twice:
 
-A negated list, such as `to NOT IN ('all', 'ann')`, is the mirror image: it covers only what leaves
-out all of its values. So it is its own witness, and for the search for what covers, it is filed
-*relaxed*, as if it left out only the rarest.
+- A member with alternatives, such as `to IN ('all', 'ann')`, may share one of them with every other
+  member. But it is covered only if all of them are. So the search for what is covered looks only
+  at its rarest alternative, its *representative*.
+- A negated list, such as `to NOT IN ('all', 'ann')`, is the mirror image: it covers only what
+  leaves out all of its values. So it is its own representative. For the search for what covers, it
+  is filed *relaxed*, as if it left out only the rarest value.
 """
 
 from collections import Counter
@@ -16,20 +18,18 @@ from typing import Any, Generic, TypeVar
 
 from contrada.covering.advertisement import Advertisement
 from contrada.covering.algebra import box_search, value_set
-from contrada.covering.algebra.box_tree import BUCKET_SIZE, Bucket, pieces, rationed
+from contrada.covering.algebra.box_tree import Bucket, split_scattered, with_capped_lists
 from contrada.covering.algebra.conjunction import Conjunction, Dimension
-from contrada.covering.algebra.facets import with_facets
+from contrada.covering.algebra.projections import with_projections
 from contrada.covering.algebra.value_set import ANY_VALUE, Unlisted, ValueSet
 from contrada.covering.filter import Filter
 
 T = TypeVar("T", Filter, Advertisement)
 
-_RARE = 16
 # From each end of a list of alternatives.
 _SAMPLED = 3
 # In characters of filters.
 _LONG = 256
-_LEAST_EFFORT = 100_000
 MAX_EFFORT = 1_000_000
 _EFFORT_PER_CHARACTER = 16
 
@@ -43,9 +43,9 @@ class _Effort:
 
     __slots__ = ("_left", "_length")
 
-    def __init__(self, query: Filter | Advertisement) -> None:
+    def __init__(self, query: Filter | Advertisement, least: int) -> None:
         self._length = query._length()
-        self._left = min(MAX_EFFORT, _LEAST_EFFORT + _EFFORT_PER_CHARACTER * self._length)
+        self._left = min(MAX_EFFORT, least + _EFFORT_PER_CHARACTER * self._length)
 
     def is_spent_on(self, member: Filter | Advertisement, shares: int = 1) -> bool:
         if self._length > _LONG and (length := member._length()) > _LONG:
@@ -57,23 +57,25 @@ class FilterIndex(Generic[T]):
     """Members are indexed by the first query that needs it, so adding costs next to nothing.
 
     Among many long members, a search for covering may miss some.
-    Queries are lazy: finish or drop one before changing the set.
+    Queries are lazy: with_implied or drop one before changing the set.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, bucket: type[Bucket] = Bucket, least_effort: int = 100_000) -> None:
+        self._bucket = bucket
+        self._least_effort = least_effort
         self.compared = 0
         """How many members the searches for covering have looked at."""
-        # Each member's boxes, once it is filed. If there are several, the last is the witness.
+        # Each member's boxes, once it is filed. Of several, the last is the representative.
         self._members: dict[T, tuple[Conjunction, ...] | None] = {}
         self._pending: dict[T, None] = {}
         self._unsatisfiable: dict[T, None] = {}
-        self._simple, self._compound, self._witnesses = Bucket(), Bucket(), Bucket()
-        # How many witnesses have each set of values.
-        self._witnessed: Counter[int] = Counter()
+        self._simple, self._compound, self._representatives = bucket(), bucket(), bucket()
+        # How many representatives have each set of values.
+        self._represented: Counter[int] = Counter()
         # How many negated lists leave out each value.
         self._left_out: Counter[Any] = Counter()
-        # The simple boxes and the witnesses by what they name. Those that list attributes are
-        # under None too, as they speak of all the others.
+        # The simple boxes and the representatives, by what they name. Those that list attributes
+        # are under None too, as they speak of all the others.
         self._naming: dict[Dimension | None, dict[Conjunction, T]] = {}
 
     def __len__(self) -> int:
@@ -92,7 +94,7 @@ class FilterIndex(Generic[T]):
     def remove(self, member: T) -> None:
         """Raises KeyError if it is not a member."""
         boxes = self._members.pop(member)
-        if len(self._members) == BUCKET_SIZE:
+        if len(self._members) == self._bucket.few:
             self._members = _compacted(self._members)
         if boxes is None:
             del self._pending[member]
@@ -102,6 +104,7 @@ class FilterIndex(Generic[T]):
             self._unfile(member, boxes)
 
     def covering(self, query: T) -> Iterator[T]:
+        """Yield the members that cover the query."""
         form = query._normal_form()
         candidates: Iterable[T] = self._members
         if form.parts and self._use_tree():
@@ -109,7 +112,7 @@ class FilterIndex(Generic[T]):
             searches = list(map(self._around, _sample_all(form.parts)))
             candidates = searches[0] if len(searches) == 1 else _until_one_ends(searches)
         seen = set()
-        effort = _Effort(query)
+        effort = _Effort(query, self._least_effort)
         for member in candidates:
             self.compared += 1
             if id(member) in seen:
@@ -121,8 +124,9 @@ class FilterIndex(Generic[T]):
                 return
 
     def covered_by(self, query: T) -> Iterator[T]:
+        """Yield the members that the query covers."""
         form = query._normal_form()
-        effort = _Effort(query)
+        effort = _Effort(query, self._least_effort)
         if form.is_everything() or not self._use_tree():
             for member in self._members:
                 if member is query or form.covers(member._normal_form()):
@@ -170,7 +174,7 @@ class FilterIndex(Generic[T]):
 
     def prepare(self, query: Filter | Advertisement, budget: int) -> bool:
         """Index up to `budget` members ahead of `near(query)`. True when none is left."""
-        if len(self._members) <= BUCKET_SIZE or query._normal_form().is_everything():
+        if len(self._members) <= self._bucket.few or query._normal_form().is_everything():
             return True
         for _ in range(min(budget, len(self._pending))):
             self._file(self._pending.popitem()[0])
@@ -192,39 +196,45 @@ class FilterIndex(Generic[T]):
                 if isinstance(name, str) and not values.covers(ANY_VALUE)
             )
         for name in names:
-            if len(naming := self._naming.get(name, {})) <= _RARE:
+            if len(naming := self._naming.get(name, {})) <= 2 * self._bucket.few:
                 return [naming]
         found = box_search.inside(self._simple, part)
-        return chain(found, box_search.inside(self._witnesses, part)) if self._witnessed else found
+        return (
+            chain(found, box_search.inside(self._representatives, part))
+            if self._represented
+            else found
+        )
 
     def _use_tree(self) -> bool:
         """Bring the trees up to date, unless there are so few members that a scan is quicker."""
-        if len(self._members) <= BUCKET_SIZE:
+        if len(self._members) <= self._bucket.few:
             return False
         while self._pending:
             self._file(self._pending.popitem()[0])
         return True
 
     def _file(self, member: T) -> None:
-        parts = pieces(member._normal_form().parts, len(self._members))
+        parts = split_scattered(member._normal_form().parts, len(self._members), self._bucket)
         if not parts:
             self._members[member] = ()
             self._unsatisfiable[member] = None
             return
-        left_out = _all_left_out(member)
+        left_out = _all_left_out(member, self._bucket)
         if left_out:
             self._left_out.update(left_out)
-        boxes = tuple(map(with_facets, map(self._relaxed, parts) if left_out else parts))
+        boxes = tuple(map(with_projections, map(self._relaxed, parts) if left_out else parts))
         samples = _sample_all(parts)
         if len(samples) == 1 and not left_out:
             self._simple.add(boxes[0], member)
         else:
             for box in boxes:
                 self._compound.add(box, member)
-            witness = min(map(with_facets, samples), key=lambda box: self._witnessed[_key(box)])
-            self._witnesses.add(witness, member)
-            self._witnessed[_key(witness)] += 1
-            boxes += (witness,)
+            representative = min(
+                map(with_projections, samples), key=lambda box: self._represented[_key(box)]
+            )
+            self._representatives.add(representative, member)
+            self._represented[_key(representative)] += 1
+            boxes += (representative,)
         self._members[member] = boxes
         for name in _names(last := boxes[-1]):
             self._naming.setdefault(name, {})[last] = member
@@ -236,22 +246,22 @@ class FilterIndex(Generic[T]):
                 rarest = min(listed, key=self._left_out.__getitem__)
                 others = value_set.one_of(value for value in listed if value is not rarest)
                 sets[dimension] = value_set.union([values, others])
-        return Conjunction(sets, box.leftovers, box.attributes)
+        return Conjunction(sets, box.residuals, box.attributes)
 
     def _unfile(self, member: T, boxes: tuple[Conjunction, ...]) -> None:
         *whole, last = boxes
         for box in whole:
             self._compound.remove(box)
-        (self._witnesses if whole else self._simple).remove(last)
+        (self._representatives if whole else self._simple).remove(last)
         if whole:
-            _discount(self._witnessed, [_key(last)])
-            _discount(self._left_out, _all_left_out(member))
+            _discount(self._represented, [_key(last)])
+            _discount(self._left_out, _all_left_out(member, self._bucket))
         for name in _names(last):
             naming = self._naming[name]
             del naming[last]
             if not naming:
                 del self._naming[name]
-            elif len(naming) == _RARE:
+            elif len(naming) == 2 * self._bucket.few:
                 self._naming[name] = _compacted(naming)
 
 
@@ -275,13 +285,13 @@ def _samples(box: Conjunction) -> list[Conjunction]:
     if len(longest) < 2:
         return [box]
     sets = (value_set.one_of(each if type(each) is tuple else [each]) for each in _ends(longest))
-    return [Conjunction(box.sets | {listed: each}, box.leftovers, box.attributes) for each in sets]
+    return [Conjunction(box.sets | {listed: each}, box.residuals, box.attributes) for each in sets]
 
 
-def _all_left_out(member: Filter | Advertisement) -> list[Any]:
+def _all_left_out(member: Filter | Advertisement, bucket: type[Bucket]) -> list[Any]:
     return [
         value
-        for part in rationed(member._normal_form().parts)
+        for part in with_capped_lists(member._normal_form().parts, bucket)
         for values in part.sets.values()
         if values.points is None
         for value in _left_out(values)
@@ -309,7 +319,7 @@ def _compacted(entries: dict[Any, Any]) -> dict[Any, Any]:
 
 
 def _key(box: Conjunction) -> int:
-    """Boxes that are alike share it. If others do too, a witness is merely less well chosen."""
+    """Boxes that are alike share it. A collision only makes for a worse representative."""
     return hash(tuple((d, v.numbers, v.strings, v.flags) for d, v in box.sets.items()))
 
 

@@ -1,7 +1,9 @@
-"""Distinct filters, joined wherever their union is exactly one conjunction.
+"""Perfect merging: filters are joined wherever their union is exactly one conjunction.
 
-- A node is a member, or a group of nodes that differ only along its *axis*. Those with no parent
-  stand. A group is a node like any other, so it can join again along another axis.
+That is so when they differ along only one attribute, which is called the *axis*.
+
+- A node is a member, or a group of nodes that were joined along an axis. Those with no parent are
+  forwarded. A group is a node like any other, so it can join again along another axis.
 - A node is listed under one key per axis: all of its outline but that axis. Equal keys can join.
 - When a node changes, it and all above it leave their groups and wait to be placed again.
 - Ranges join before lists do. `region IN (..) AND <range>` is a dead end, where a region's ranges
@@ -18,7 +20,7 @@ from itertools import islice
 from contrada.covering.filter import Filter
 from contrada.covering.language.syntax import Path
 from contrada.covering.tables.merging import MAX_RANGES, Outline, exact_outline, join, size
-from contrada.covering.tables.tally import Tally
+from contrada.covering.tables.net_changes import NetChanges
 
 # One that leaves makes its group unite the others again.
 _MAX_CHILDREN = 256
@@ -27,7 +29,7 @@ _UNREAD = Outline({}, ())
 
 
 class _Node:
-    __slots__ = ("axis", "children", "keys", "member", "outline", "parent", "standing")
+    __slots__ = ("axis", "children", "forwarded", "keys", "member", "outline", "parent")
 
     def __init__(self, member: Filter | None, axis: Path | None = None) -> None:
         self.member = member
@@ -36,14 +38,14 @@ class _Node:
         self.children: dict[_Node, None] = {}
         self.parent: _Node | None = None
         self.keys: dict[Path, Hashable] = {}
-        self.standing: Filter | None = None
+        self.forwarded: Filter | None = None
 
     def parts_along(self, axis: Path) -> dict[_Node, None]:
         return self.children if self.axis == axis else {self: None}
 
 
 class JoiningSet:
-    __slots__ = ("_listed", "_members", "_queue", "_tally", "_unprinted")
+    __slots__ = ("_listed", "_members", "_net", "_queue", "_unprinted")
 
     def __init__(self) -> None:
         self._members: dict[Filter, _Node] = {}
@@ -51,7 +53,7 @@ class JoiningSet:
         self._queue: deque[_Node] = deque()
         # Printing waits until all are placed, since a group may grow many times before that.
         self._unprinted: dict[_Node, None] = {}
-        self._tally = Tally()
+        self._net = NetChanges()
 
     def add(self, value: Filter) -> None:
         node = self._members[value] = _Node(value)
@@ -69,13 +71,13 @@ class JoiningSet:
                 self._place(self._queue.popleft())
             else:
                 node = self._unprinted.popitem()[0]
-                node.standing = node.member or node.outline.to_filter()
-                self._tally.note(node.standing, 1)
+                node.forwarded = node.member or node.outline.to_filter()
+                self._net.note(node.forwarded, 1)
         return not (self._queue or self._unprinted)
 
     def changes(self) -> tuple[list[Filter], list[Filter]]:
         self.settle(sys.maxsize)
-        return self._tally.take()
+        return self._net.take()
 
     def _place(self, node: _Node) -> None:
         is_new = node.member is not None and node.outline is _UNREAD
@@ -134,9 +136,9 @@ class JoiningSet:
         while True:
             self._unlist(node)
             self._unprinted.pop(node, None)
-            if node.standing is not None:
-                self._tally.note(node.standing, -1)
-                node.standing = None
+            if node.forwarded is not None:
+                self._net.note(node.forwarded, -1)
+                node.forwarded = None
             parent, node.parent = node.parent, None
             if parent is None:
                 return

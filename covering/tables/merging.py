@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from contrada.covering.algebra import value_set
 from contrada.covering.algebra.conjunction import Conjunction, Part
 from contrada.covering.algebra.normal_form import NormalForm
-from contrada.covering.algebra.normalization import drafts, enclose, finish
+from contrada.covering.algebra.normalization import enclose, expand, with_implied
 from contrada.covering.algebra.printing import is_printable, print_term
 from contrada.covering.algebra.value_set import ANY_VALUE, OTHER, Cuts, ValueSet
 from contrada.covering.filter import Filter, parse_shared, share_printed
@@ -40,7 +40,7 @@ class Outline(NamedTuple):
         text = " AND ".join((*terms, *self.rest)) or "TRUE"
         # A negation may not be printed in its canonical form.
         is_simple = not self.rest and not any(values.flags & OTHER for values in sets.values())
-        box = finish(Conjunction(dict(sets.items()))) if is_simple else None
+        box = with_implied(Conjunction(dict(sets.items()))) if is_simple else None
         if box is None:
             return parse_shared(text)
         is_disjunction = len(terms) == 1 and text.startswith("(")
@@ -110,7 +110,7 @@ def names_of(path: Path) -> tuple[str, ...]:
 def _read(filter: Filter, with_bounds: bool) -> Outline:
     """`with_bounds` adds what the rest implies, which outlasts it if it has to be dropped."""
     parts = filter._normal_form().parts
-    if len(parts) == 1 and not parts[0].leftovers:
+    if len(parts) == 1 and not parts[0].residuals:
         plain = {name: values for name, values in parts[0].sets.items() if isinstance(name, str)}
         if len(plain) == len(parts[0].sets):
             return Outline({name: plain[name] for name in sorted(plain)}, ())
@@ -119,7 +119,7 @@ def _read(filter: Filter, with_bounds: bool) -> Outline:
     rest = set()
     for term in tree.terms if isinstance(tree, syntax.And) else [tree]:
         text = syntax.render(syntax.And([term]))
-        boxes = drafts(term, len(text))
+        boxes = expand(term, len(text))
         is_plain = _is_plain(boxes)
         if not is_plain:
             rest.add(text)
@@ -132,7 +132,7 @@ def _read(filter: Filter, with_bounds: bool) -> Outline:
 
 
 def _is_plain(boxes: list[Conjunction]) -> bool:
-    if len(boxes) != 1 or boxes[0].leftovers:
+    if len(boxes) != 1 or boxes[0].residuals:
         return False
     return not any(isinstance(dimension, Part) for dimension in boxes[0].sets)
 

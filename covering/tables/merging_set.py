@@ -1,4 +1,11 @@
-"""A multiset of filters, and the few mergers that can stand for them."""
+"""Merging: forwarding one filter, a *merger*, in place of several that do not cover each other.
+
+A perfect merger matches exactly what its members do, as `x IN (1, 2)` does for `x = 1` and `x = 2`.
+An imperfect one matches more, so the table is smaller but some unwanted events cross the link. See
+Mühl, Fiege and Buchmann, "Filter Similarities in Content-Based Publish/Subscribe Systems" (2002).
+
+`joining_set` makes the perfect mergers, and `widening_set` the imperfect ones.
+"""
 
 import sys
 from itertools import pairwise
@@ -10,9 +17,9 @@ from contrada.covering.tables.widening_set import WideningSet
 
 
 class MergingSet:
-    """What stands matches the same events as the members, in no more filters than covering needs.
+    """It forwards no more filters than covering would, which match the same events as the members.
 
-    With a `budget`, at most that many stand, and they may match more.
+    With a `budget`, it forwards at most that many, which may match more.
     """
 
     __slots__ = ("_stages",)
@@ -46,6 +53,6 @@ class MergingSet:
         return self._stages[-1].settle(budget)
 
     def changes(self) -> tuple[list[Filter], list[Filter]]:
-        """Settle, and say what newly stands and what no longer does, since the last call."""
+        """Settle, and say what to forward and what to retract, since the last call."""
         self.settle(sys.maxsize)
         return self._stages[-1].changes()

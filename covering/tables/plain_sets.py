@@ -1,30 +1,30 @@
 """Summaries that know nothing of covering: the baselines that it is measured against."""
 
 from contrada.covering.filter import Filter
-from contrada.covering.tables.tally import Tally
+from contrada.covering.tables.net_changes import NetChanges
 
 
 class VerbatimSet:
-    """Every filter stands for itself, as often as it was added."""
+    """Forwards every filter, as often as it was added."""
 
     def __init__(self) -> None:
-        self._tally = Tally()
+        self._net = NetChanges()
 
     def add(self, value: Filter) -> None:
-        self._tally.note(value, 1)
+        self._net.note(value, 1)
 
     def remove(self, value: Filter) -> None:
-        self._tally.note(value, -1)
+        self._net.note(value, -1)
 
     def settle(self, budget: int) -> bool:
         return True
 
     def changes(self) -> tuple[list[Filter], list[Filter]]:
-        return self._tally.take()
+        return self._net.take()
 
 
 class DistinctSet(VerbatimSet):
-    """Equal filters stand once."""
+    """Forwards equal filters once."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,9 +1,9 @@
-"""Filters, widened until no more than a given number stand.
+"""Imperfect merging: filters are widened until no more than a given number must be forwarded.
 
 - The members are kept in an order that puts like ones side by side. The widest gaps between
-  neighbours cut that order into *runs*, and one filter stands for each run.
-- A newcomer widens its run's filter. A short run narrows as soon as a member leaves. A long one
-  waits until a share of it has, so that the cost of reading it again is spread over them.
+  neighbours cut that order into *runs*, and one filter is forwarded for each run.
+- A new member widens its run's filter. A short run narrows as soon as a member leaves. A long one
+  waits until a share of its members have, so that the cost of reading it again is spread over them.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from sortedcontainers import SortedList
 from contrada.covering.algebra.value_set import ValueSet
 from contrada.covering.filter import Filter
 from contrada.covering.tables.merging import Outline, distance, loose_outline, names_of, widen
-from contrada.covering.tables.tally import Tally
+from contrada.covering.tables.net_changes import NetChanges
 
 _MEMBERS_READ_PER_DEPARTURE = 32
 
@@ -40,7 +40,7 @@ class _Member:
 @dataclass(slots=True)
 class _Run:
     outline: Outline | None = None  # None if it must be read again.
-    standing: Filter | None = None
+    forwarded: Filter | None = None
     departures: int = 0
 
 
@@ -59,7 +59,7 @@ class WideningSet:
         self._runs: dict[str, _Run] = {}
         # The runs to print again, by their first text, each with the outlines that it has gained.
         self._touched: dict[str, list[Outline]] = {}
-        self._tally = Tally()
+        self._net = NetChanges()
 
     def add(self, value: Filter) -> None:
         self._arrivals[value] = None
@@ -93,7 +93,7 @@ class WideningSet:
 
     def changes(self) -> tuple[list[Filter], list[Filter]]:
         self.settle(sys.maxsize)
-        return self._tally.take()
+        return self._net.take()
 
     def _insert(self, value: Filter) -> None:
         outline = loose_outline(value)
@@ -133,8 +133,8 @@ class WideningSet:
         """Its members fall to the run before it."""
         self._starts.remove(place)
         self._touched.pop(place[-1], None)
-        if standing := self._runs.pop(place[-1]).standing:
-            self._tally.note(standing, -1)
+        if forwarded := self._runs.pop(place[-1]).forwarded:
+            self._net.note(forwarded, -1)
         if run := self._touch(place):
             run.outline = None
 
@@ -162,10 +162,10 @@ class WideningSet:
         else:
             return 1
         run.outline = widen(outlines)
-        if run.standing is not None:
-            self._tally.note(run.standing, -1)
-        run.standing = first.value if end - start == 1 else run.outline.to_filter()
-        self._tally.note(run.standing, 1)
+        if run.forwarded is not None:
+            self._net.note(run.forwarded, -1)
+        run.forwarded = first.value if end - start == 1 else run.outline.to_filter()
+        self._net.note(run.forwarded, 1)
         return len(outlines)
 
 

@@ -14,7 +14,7 @@ def described(parts):
     return [
         (
             [(d, v.numbers, v.strings, v.flags, v.points, v.hull) for d, v in part.sets.items()],
-            list(part.leftovers),
+            list(part.residuals),
         )
         for part in parts
     ]

@@ -214,7 +214,7 @@ SHAPES = {
     "lists": lambda rng: " AND ".join(
         f"{name} IN {(*rng.sample(range(40), rng.randint(1, 24)), True)}" for name in "xy"
     ),
-    "leftovers": lambda rng: f"x + y > {rng.randrange(30)} AND x < {rng.randrange(200)}",
+    "residuals": lambda rng: f"x + y > {rng.randrange(30)} AND x < {rng.randrange(200)}",
     "negations": lambda rng: _negation(rng, rng.choice(["x", "x", "m.x"])),
     "pairs of negations": lambda rng: f"{_negation(rng, 'x')} AND {_negation(rng, 'y')}",
     "negated text": lambda rng: rng.choice(

@@ -33,20 +33,22 @@ def test_offers_never_err_on_the_unsafe_side():
         {name: value for name, value in random_event(rng).items() if rng.random() < 0.5}
         for _ in range(600)
     ]
-    offers = []
+    advertisements = []
     for _ in range(120):
         text, truth = condition(rng, depth=1)
         listed = rng.choice([None, frozenset(rng.sample("xyzp", rng.randint(0, 3)))])
-        offer = Advertisement(Filter(text), listed)
+        advertisement = Advertisement(Filter(text), listed)
         admitted = {
             number
             for number in matched(truth, events)
             if listed is None
             or all(k in listed or v is None or v != v for k, v in events[number].items())
         }
-        assert matched(offer.admits, events) == admitted
-        offers.append((offer, admitted, matched(truth, events)))
-    for (one, admitted, _), (other, other_admitted, other_matched) in product(offers, repeat=2):
+        assert matched(advertisement.admits, events) == admitted
+        advertisements.append((advertisement, admitted, matched(truth, events)))
+    for (one, admitted, _), (other, other_admitted, other_matched) in product(
+        advertisements, repeat=2
+    ):
         assert not one.covers(other) or admitted >= other_admitted, (one, other)
         assert one.overlaps(other.filter) or not admitted & other_matched, (one, other)
 
@@ -98,13 +100,13 @@ def test_strict_covering(wide, narrow):
 
 
 def test_listed_attributes_make_all_others_absent():
-    offer = Advertisement(Filter("kind = 'quote'"), frozenset({"kind", "price"}))
+    advertisement = Advertisement(Filter("kind = 'quote'"), frozenset({"kind", "price"}))
     for text in ("wind > 3", "pos.lat > 3", "wind + price > 3", "t MATCHES '+/a'"):
-        assert not offer.overlaps(Filter(text))
+        assert not advertisement.overlaps(Filter(text))
         assert ANYTHING.overlaps(Filter(text))
-    assert offer.overlaps(Filter("wind IS NULL AND price.bid > 3"))
-    assert Advertisement(Filter("wind IS NULL")).covers(offer)
-    assert not offer.covers(Advertisement(offer.filter))
+    assert advertisement.overlaps(Filter("wind IS NULL AND price.bid > 3"))
+    assert Advertisement(Filter("wind IS NULL")).covers(advertisement)
+    assert not advertisement.covers(Advertisement(advertisement.filter))
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import cProfile
 import random
 from collections import Counter
 from itertools import pairwise
@@ -5,29 +6,31 @@ from itertools import pairwise
 import pytest
 
 from contrada.covering.advertisement import ANYTHING, Advertisement
-from contrada.covering.algebra import box_tree, range_tree
+from contrada.covering.algebra.box_tree import Bucket
 from contrada.covering.algebra.conjunction import Conjunction
 from contrada.covering.filter import EVERYTHING, Filter
-from contrada.covering.matching import match_index, screens, slabs
 from contrada.covering.matching.match_index import MatchIndex
-from contrada.covering.tables import filter_index
+from contrada.covering.matching.slabs import SlabBucket
 from contrada.covering.tables.covering_set import CoveringSet
 from contrada.covering.tables.filter_index import FilterIndex
 from tests.covering.samples import NUMBERS, OPERATORS, SHAPES, VALUES, literal, shaped_event
 
 
 @pytest.fixture(params=SHAPES)
-def shape(request, monkeypatch):
-    # Small nodes give a few hundred filters the depth that a million would have.
-    monkeypatch.setattr(box_tree, "BUCKET_SIZE", 3)
-    monkeypatch.setattr(range_tree, "_FANOUT", 4)
-    monkeypatch.setattr(box_tree, "_MAX_MOVED", 16)
-    monkeypatch.setattr(box_tree, "_MAX_MOVED_POINTS", 20)
-    monkeypatch.setattr(box_tree, "_MAX_FILED_POINTS", 20)
+def shape(request):
     return SHAPES[request.param]
 
 
-def random_offer(rng, shape):
+def tuned(kind, **sizes):
+    return type("Tuned", (kind,), sizes)
+
+
+# Small nodes give a few hundred filters the depth that a million would have.
+SMALL = {"few": 3, "fanout": 4, "max_moved": 16, "max_moved_points": 20, "max_filed_points": 20}
+SmallBucket = tuned(Bucket, capacity=3, **SMALL)
+
+
+def random_advertisement(rng, shape):
     listed = rng.choice([None, None, frozenset(rng.sample("xyzpst", 4))])
     return Advertisement(Filter(shape(rng)), listed)
 
@@ -47,20 +50,19 @@ ROUNDS = [(6, 0), (200, 20), (60, 120), (60, 30), (0, 1000), (20, 0)]
 
 # Each forces some of the match index's shortcuts on, or off, with few filters.
 TUNINGS = {
-    "deep": {"_BUCKET_SIZE": 4, "_SLAB_SIZE": 8, "_PATIENCE": -(10**9)},
-    "many slabs": {"_BUCKET_SIZE": 10_000, "_SLAB_SIZE": 7, "_MAX_CUTS": 4},
-    "as shipped": {},
-    "never packed": {"_BUCKET_SIZE": 20, "_PATIENCE": 10**9},
+    "deep": tuned(
+        SlabBucket,
+        capacity=4,
+        slab_size=8,
+        packing_cost=-(10**9),
+        never_packed=0,
+        least_prefiltered=1,
+        **SMALL,
+    ),
+    "many slabs": tuned(SlabBucket, capacity=10_000, slab_size=7, max_cuts=4, **SMALL),
+    "as shipped": SlabBucket,
+    "never packed": tuned(SlabBucket, capacity=20, packing_cost=10**9, **SMALL),
 }
-
-
-def tune(monkeypatch, tuning):
-    monkeypatch.setattr(slabs.SlabBucket, "breadth", 1)
-    for name, value in TUNINGS[tuning].items():
-        monkeypatch.setattr(slabs, name, value)
-    if tuning == "deep":
-        monkeypatch.setattr(match_index, "_FEW_ENTRIES", 0)
-        monkeypatch.setattr(screens, "_MIN_ENTRIES", 1)
 
 
 def expected_rows(pairs, events):
@@ -80,8 +82,8 @@ def assert_agrees(index, pairs, events):
     assert index.match(names, rows) == expected
 
 
-def assert_agrees_under_churn(rng, make_text, make_event):
-    index, pairs = MatchIndex(), []
+def assert_agrees_under_churn(tuning, make_text, make_event):
+    rng, index, pairs = random.Random(tuning), MatchIndex(TUNINGS[tuning]), []
 
     def make_pair():
         parsed = rng.choice(pairs)[0] if pairs and rng.random() < 0.1 else Filter(make_text(rng))
@@ -94,9 +96,8 @@ def assert_agrees_under_churn(rng, make_text, make_event):
 
 
 @pytest.mark.parametrize("tuning", TUNINGS)
-def test_the_match_index_agrees_with_evaluation_under_churn(shape, tuning, monkeypatch):
-    tune(monkeypatch, tuning)
-    assert_agrees_under_churn(random.Random(tuning), shape, shaped_event)
+def test_the_match_index_agrees_with_evaluation_under_churn(shape, tuning):
+    assert_agrees_under_churn(tuning, shape, shaped_event)
 
 
 def arithmetic(rng):
@@ -128,13 +129,12 @@ def substrings(rng):
 
 @pytest.mark.parametrize("tuning", TUNINGS)
 @pytest.mark.parametrize("make_text", [arithmetic, two_attributes, substrings])
-def test_the_match_index_agrees_on_what_no_value_set_expresses(make_text, tuning, monkeypatch):
+def test_the_match_index_agrees_on_what_no_value_set_expresses(make_text, tuning):
     def make_event(rng):
         odd = {name: rng.choice(NUMBERS) for name in "xy" if rng.random() < 0.4}
         return shaped_event(rng) | odd | {"t": "".join(rng.choices("ab%", k=rng.choice([3, 300])))}
 
-    tune(monkeypatch, tuning)
-    assert_agrees_under_churn(random.Random(tuning), make_text, make_event)
+    assert_agrees_under_churn(tuning, make_text, make_event)
 
 
 def test_the_match_index_tells_apart_integers_that_floats_cannot():
@@ -166,9 +166,8 @@ def test_the_targets_of_one_filter_share_one_list():
     assert found[0] is found[3]
 
 
-def test_long_lists_are_filed_a_few_at_a_time(monkeypatch):
-    monkeypatch.setattr(box_tree, "_MAX_MOVED_POINTS", 100)
-    index, filed = MatchIndex(), [0]
+def test_long_lists_are_filed_a_few_at_a_time():
+    index, filed = MatchIndex(tuned(SlabBucket, max_moved_points=100)), [0]
     for number in range(200):
         index.add(Filter("x IN :v", params={"v": range(20 * number, 20 * number + 20)}), number)
         filed.append(len(index) - len(index._tree.entries))
@@ -196,35 +195,38 @@ def test_a_target_that_wants_everything_gets_each_row_once():
     assert index.select(("x",), [[1], [2]]) == [0]
 
 
-@pytest.mark.parametrize("offers", [False, True])
-def test_the_filter_index_agrees_with_a_scan(shape, offers):
+@pytest.mark.parametrize("advertisements", [False, True])
+def test_the_filter_index_agrees_with_a_scan(shape, advertisements):
     rng = random.Random(10)
-    index, members = FilterIndex(), []
+    index, members = FilterIndex(SmallBucket), []
 
     def make(shape=shape):
-        return random_offer(rng, shape) if offers else Filter(shape(rng))
+        return random_advertisement(rng, shape) if advertisements else Filter(shape(rng))
 
     for added, removed in ROUNDS:
         churn(rng, index.add, index.remove, make, members, added, removed)
         assert list(index) == members
-        everything = ANYTHING if offers else EVERYTHING
+        everything = ANYTHING if advertisements else EVERYTHING
         for query in [everything, *members[:3], *(make() for _ in range(5)), make(SHAPES["mixed"])]:
             assert Counter(index.covering(query)) == Counter(m for m in members if m.covers(query))
             assert Counter(index.covered_by(query)) == Counter(filter(query.covers, members))
-            if offers:
+            if advertisements:
                 other, expected = query.filter, (m for m in members if m.overlaps(query.filter))
             else:
-                other = random_offer(rng, shape)
+                other = random_advertisement(rng, shape)
                 expected = filter(other.overlaps, members)
             assert Counter(index.overlapping(other)) == Counter(expected)
 
 
-@pytest.mark.parametrize("offers", [False, True])
-def test_the_covering_set_reports_the_maximal_members(shape, offers):
+@pytest.mark.parametrize("advertisements", [False, True])
+def test_the_covering_set_reports_the_maximal_members(shape, advertisements):
     rng = random.Random(11)
-    pool = [random_offer(rng, shape) if offers else Filter(shape(rng)) for _ in range(90)]
-    pool.append(ANYTHING if offers else EVERYTHING)
-    covering, held, reported = CoveringSet(), [], set()
+    pool = [
+        random_advertisement(rng, shape) if advertisements else Filter(shape(rng))
+        for _ in range(90)
+    ]
+    pool.append(ANYTHING if advertisements else EVERYTHING)
+    covering, held, reported = CoveringSet(FilterIndex(SmallBucket)), [], set()
     for step in range(1, 801):
         if held and (step > 550 or rng.random() < 0.4):
             covering.remove(held.pop(rng.randrange(len(held))))
@@ -256,16 +258,11 @@ def test_a_wide_filter_comes_and_goes_in_small_steps():
 
 
 @pytest.fixture
-def comparisons(monkeypatch):
-    calls = Counter()
-    covers = Conjunction.covers
-
-    def counted(self, other):
-        calls["covers"] += 1
-        return covers(self, other)
-
-    monkeypatch.setattr(Conjunction, "covers", counted)
-    return calls
+def comparisons():
+    """Returns how often one conjunction has been asked whether it covers another."""
+    with cProfile.Profile(subcalls=False, builtins=False) as profile:
+        code = Conjunction.covers.__code__
+        yield lambda: sum(each.callcount for each in profile.getstats() if each.code is code)
 
 
 @pytest.mark.parametrize(
@@ -298,7 +295,7 @@ def test_unrelated_filters_are_not_compared_pair_by_pair(template, comparisons):
     for number in range(640):
         covering.add(Filter(template.format(n=number)))
     assert len(covering.changes()[0]) == 640
-    assert comparisons["covers"] < 640 * 17  # Pair by pair, it would be 640 * 640.
+    assert comparisons() < 640 * 17  # Pair by pair, it would be 640 * 640.
 
 
 @pytest.mark.parametrize("word", ["IN", "NOT IN"])
@@ -307,7 +304,7 @@ def test_long_lists_that_share_most_values_are_compared_a_few_times_each(word, c
     for number in range(30):
         covering.add(Filter(f"x {word} :v", params={"v": [*range(1100), 2000 + number]}))
     assert len(covering.changes()[0]) == 30
-    assert comparisons["covers"] < 30 * 17
+    assert comparisons() < 30 * 17
     # Among them, the index still finds all that a wider one covers.
     wider = Filter(f"x {word} :v", params={"v": range(3000 if word == "IN" else 1100)})
     covering.add(wider)
@@ -315,13 +312,12 @@ def test_long_lists_that_share_most_values_are_compared_a_few_times_each(word, c
     assert covering.maximal() == [wider]
 
 
-def test_long_lists_that_no_index_tells_apart_cost_each_a_bounded_search(comparisons, monkeypatch):
-    monkeypatch.setattr(filter_index, "_LEAST_EFFORT", 0)
-    covering = CoveringSet()
+def test_long_lists_that_no_index_tells_apart_cost_each_a_bounded_search(comparisons):
+    covering = CoveringSet(FilterIndex(least_effort=0))
     for number in range(150):
         covering.add(Filter("x NOT IN :v", params={"v": set(range(150)) - {number}}))
     assert len(covering.changes()[0]) == 150
-    assert comparisons["covers"] < 150 * 40  # Pair by pair, it would be 150 * 150.
+    assert comparisons() < 150 * 40  # Pair by pair, it would be 150 * 150.
 
 
 @pytest.mark.parametrize(
@@ -332,14 +328,18 @@ def test_long_lists_that_no_index_tells_apart_cost_each_a_bounded_search(compari
     ],
     ids=["a list and a range", "many lists"],
 )
-def test_one_filter_takes_a_bounded_number_of_places_in_an_index(text, monkeypatch):
-    index = MatchIndex()
+def test_one_filter_takes_a_bounded_number_of_places_in_an_index(text):
+    class Counting(SlabBucket):
+        def put(self, box, owner):
+            places.append(self)
+            return super().put(box, owner)
+
+    index, places = MatchIndex(Counting), []
     for number in range(300):
         index.add(Filter(f"x = {-1 - number}"), "others")
-    put, places = box_tree.Bucket.put, []
-    monkeypatch.setattr(box_tree.Bucket, "put", lambda *given: places.append(1) or put(*given))
+    places.clear()
     index.add(Filter(text), "large")
-    assert len(places) < 17_000
+    assert 0 < len(places) < 17_000
     rows = [[0, 0], [39_999, 19], [0.5, 0], [40_000, 0]]
     assert index.match(("x", "y"), rows) == {"large": [0, 1]}
 
@@ -359,4 +359,4 @@ def test_tearing_down_a_chain_is_not_quadratic(order, removal, comparisons):
         covering.remove(member)
         covering.changes()
     assert len(list(covering.maximal())) == 700
-    assert comparisons["covers"] < 1400 * 60
+    assert 0 < comparisons() < 1400 * 60

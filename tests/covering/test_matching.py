@@ -182,6 +182,6 @@ def test_identity():
     assert str(EVERYTHING) == "TRUE"
     assert len({Filter("x!=1 and(y==2)"), Filter("x <> 1 AND y = 2")}) == 1
     assert parse_shared("x = 1") is parse_shared("x = 1")
-    offer = Advertisement(Filter("x = 1"), frozenset("x"))
-    assert offer.admits({"x": 1})
-    assert pickle.loads(pickle.dumps(offer)) == offer
+    advertisement = Advertisement(Filter("x = 1"), frozenset("x"))
+    assert advertisement.admits({"x": 1})
+    assert pickle.loads(pickle.dumps(advertisement)) == advertisement

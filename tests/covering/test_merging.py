@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from contrada.covering.filter import Filter
-from contrada.covering.tables import joining_set, merging, widening_set
+from contrada.covering.tables import merging
 from contrada.covering.tables.covering_set import CoveringSet
 from contrada.covering.tables.merging import exact_outline, loose_outline, widen
 from contrada.covering.tables.merging_set import MergingSet
@@ -115,19 +115,31 @@ def test_exact_joins(texts, merged):
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("budget", [None, 1, 6])
-@pytest.mark.parametrize("cramped", [False, True])
-def test_what_stands_under_churn(family, budget, cramped, monkeypatch):
-    if cramped:
-        for module in (merging, joining_set):
-            monkeypatch.setattr(module, "MAX_RANGES", 3)
-        monkeypatch.setattr(joining_set, "_MAX_CHILDREN", 4)
-        monkeypatch.setattr(widening_set, "_MEMBERS_READ_PER_DEPARTURE", 2)
-    rng = random.Random(f"{family} {budget} {cramped}")
-    shape, make_event = FAMILIES[family]
+def test_what_is_forwarded_under_churn(family, budget):
+    check_under_churn(random.Random(f"{family} {budget}"), *FAMILIES[family], budget, 0)
+
+
+def crowded(rng):
+    """Past what one merger may hold: over 64 separate values, or over 256 adjacent ranges."""
+    low = rng.randrange(330)
+    return rng.choice(
+        [f"x = {2 * low} AND z = 0", *[f"x BETWEEN {low} AND {low + 1} AND z = 1"] * 3]
+    )
+
+
+@pytest.mark.parametrize("budget", [None, 1, 6])
+def test_what_is_forwarded_when_mergers_are_full(budget):
+    def make_event(rng):
+        return {"x": rng.randrange(1320) / 2, "z": rng.randrange(2)}
+
+    check_under_churn(random.Random(budget or 0), crowded, make_event, budget, 1200)
+
+
+def check_under_churn(rng, shape, make_event, budget, first_members):
     events = [make_event(rng) for _ in range(100)]
     link, covering, members = Link(budget), CoveringSet(), []
-    for step in range(300):
-        if members and rng.random() < (0.3 if step < 150 else 0.6):
+    for step in range(-first_members, 300):
+        if step >= 0 and members and rng.random() < (0.3 if step < 150 else 0.6):
             value, _ = members.pop(rng.randrange(len(members)))
             link.merging.remove(value)
             covering.remove(value)
@@ -137,7 +149,7 @@ def test_what_stands_under_churn(family, budget, cramped, monkeypatch):
             link.merging.add(value)
             covering.add(value)
         link.merging.settle(rng.choice([0, 1, 2, 50]))
-        if rng.random() < 0.15:
+        if step >= 0 and rng.random() < 0.15:
             link.flush()
             wanted = set().union(*(numbers for _, numbers in members))
             found = matched(link.standing, events)

@@ -103,13 +103,13 @@ def test_shapes_are_bounded():
 
 
 @pytest.mark.parametrize("negation", ["", "NOT "])
-def test_nested_leftovers_are_printed_as_they_would_be_alone(negation):
+def test_nested_residuals_are_printed_as_they_would_be_alone(negation):
     wide = " OR ".join(f"a{number} = 1" for number in range(20))
     text = f"({wide}) AND (b = 1 OR {negation}(" * 6 + wide + "))" * 6
     parts = Filter(text)._normal_form().parts
-    leftovers = [leftover for part in parts for leftover in part.leftovers.values()]
-    assert leftovers
-    assert all(leftover.text == syntax.render(leftover.node) for leftover in leftovers)
+    residuals = [residual for part in parts for residual in part.residuals.values()]
+    assert residuals
+    assert all(residual.text == syntax.render(residual.node) for residual in residuals)
 
 
 NUMBERS = [-math.inf, -(2**53) - 1, *range(30), 5e-324, 2**53 - 1, 2**53, 2**53 + 1, math.inf]
@@ -140,15 +140,16 @@ def inside(values):
     return {repr(probe) for probe in PROBES if probe in values}
 
 
-@pytest.mark.parametrize("many_cuts", [4, 1000])
-def test_value_sets_combine_as_their_members_do(monkeypatch, many_cuts):
-    monkeypatch.setattr(value_set, "_MANY_CUTS", many_cuts)
+@pytest.mark.parametrize(("padding", "rounds"), [(0, 1500), (500, 200)])
+def test_value_sets_combine_as_their_members_do(padding, rounds):
+    # A set with a thousand cuts is kept in another way. The padding lies between two probes.
+    far = value_set.one_of(range(1000, 1000 + 2 * padding, 2))
     rng = random.Random(1)
-    for _ in range(1500):
-        sets = [random_set(rng) for _ in range(rng.randint(2, 4))]
+    for _ in range(rounds):
+        sets = [value_set.union([random_set(rng), far]) for _ in range(rng.randint(2, 4))]
         members = list(map(inside, sets))
         assert sets[0].covers(sets[1]) == (members[0] >= members[1])
-        assert sets[0].overlaps(sets[1]) == bool(members[0] & members[1])
+        assert sets[0].overlaps(sets[1]) == bool(members[0] & members[1] or padding)
         union, intersection = value_set.union(sets), value_set.intersection(sets)
         assert inside(union) == set.union(*members)
         assert inside(intersection) == set.intersection(*members)

@@ -3,18 +3,16 @@
 import math
 import random
 from itertools import product
-from unittest import mock
 
 from contrada import Filter
 from contrada.covering.advertisement import Advertisement
-from contrada.covering.algebra import box_tree, normalization
+from contrada.covering.algebra.box_tree import Bucket
 from contrada.covering.language.evaluation import compile_condition
 from contrada.covering.language.parser import parse
 from contrada.covering.language.syntax import render_scalar
-from contrada.covering.matching import match_index, screens, slabs
 from contrada.covering.matching.match_index import MatchIndex
+from contrada.covering.matching.slabs import SlabBucket
 from contrada.covering.relation import compare
-from contrada.covering.tables import filter_index
 from contrada.covering.tables.clipping import clip
 from contrada.covering.tables.filter_index import FilterIndex
 from contrada.covering.tables.merging_set import MergingSet
@@ -86,13 +84,18 @@ class _Writer:
 
 
 # So small that a dozen filters reach what would otherwise take thousands.
-@mock.patch.multiple(box_tree, BUCKET_SIZE=2, _MAX_FILED_POINTS=3, _MAX_MOVED_POINTS=2)
-@mock.patch.object(filter_index, "BUCKET_SIZE", 2)
-@mock.patch.object(filter_index, "_RARE", 1)
-@mock.patch.object(normalization, "_MAX_PRODUCT", 4)
-@mock.patch.object(match_index, "_FEW_ENTRIES", 0)
-@mock.patch.object(screens, "_MIN_ENTRIES", 1)
-@mock.patch.multiple(slabs, _BUCKET_SIZE=4, _SLAB_SIZE=6, _PATIENCE=8, _MAX_CUTS=6)
+class _SmallBucket(Bucket):
+    capacity = few = max_moved_points = 2
+    max_filed_points = 3
+
+
+class _SmallSlabBucket(SlabBucket):
+    few = max_moved_points = 2
+    max_filed_points = 3
+    capacity, slab_size, packing_cost, max_cuts = 4, 6, 8, 6
+    never_packed, least_prefiltered = 0, 1
+
+
 def check(data):
     writer = _Writer(data)
     trees = {}
@@ -119,7 +122,7 @@ def _matched_by_any(texts, events):
 
 
 def _check_matching(wanted, events):
-    index, held = MatchIndex(), dict(wanted)
+    index, held = MatchIndex(_SmallSlabBucket), dict(wanted)
     for each in held:
         index.add(each, each)
     while held:
@@ -136,7 +139,7 @@ def _check_relations(wanted):
     for f, g in product(wanted, repeat=2):
         assert wanted[f] >= wanted[g] or (f, g) not in covers, (f, g)
         assert (f, g) in overlaps or not wanted[f] & wanted[g], (f, g)
-    index = FilterIndex()
+    index = FilterIndex(_SmallBucket)
     for each in wanted:
         index.add(each)
     for f in wanted:

@@ -1,4 +1,8 @@
-"""Ruling out many leftovers of one form at once. What passes a screen must still be evaluated."""
+"""Cheap tests that rule out many residual predicates of one form at once.
+
+A prefilter may pass an entry that does not match, so what passes must still be evaluated. It never
+rules out one that does. There is one for LIKE patterns, and one for comparisons with arithmetic.
+"""
 
 from __future__ import annotations
 
@@ -20,8 +24,7 @@ from contrada.covering.language.patterns import like_runs
 from contrada.covering.language.syntax import Node, Path
 from contrada.covering.matching.derived import Columns, Memo, read
 
-_MIN_ENTRIES = 4
-_MAX_LEFTOVER_CHARACTERS = 200
+_MAX_RESIDUAL_CHARACTERS = 200
 _MAX_NEEDLE_CHARACTERS = 12
 _GAP = "\ud800"  # No filter can hold a lone surrogate.
 _OPPOSITES = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
@@ -30,11 +33,11 @@ _OPPOSITES = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 class _Needles:
     """For each piece of text that some LIKE patterns demand, the bitmap of their entries."""
 
-    __slots__ = ("everyone", "lengths", "masks", "path")
+    __slots__ = ("all_bits", "lengths", "masks", "path")
 
     def __init__(self, path: Path, needles: dict[int, str]) -> None:
         self.path = path
-        self.everyone = sum(needles)
+        self.all_bits = sum(needles)
         self.lengths = set(map(len, needles.values()))
         self.masks: dict[str, int] = {}
         for bit, needle in needles.items():
@@ -73,11 +76,11 @@ _Operand: TypeAlias = _Step | Path | int
 class _Comparisons:
     """Comparisons that differ only in their constants, evaluated a list of constants at a time."""
 
-    __slots__ = ("bits", "constants", "everyone", "form")
+    __slots__ = ("all_bits", "bits", "constants", "form")
 
     def __init__(self, form: _Step, constants: dict[int, list[Any]]) -> None:
         self.form = form
-        self.everyone = sum(constants)
+        self.all_bits = sum(constants)
         self.bits = list(constants)
         # A constant that all agree on stands alone, so that it is worked with once.
         self.constants = [
@@ -89,10 +92,10 @@ class _Comparisons:
         try:
             truths = self._evaluate(self.form, columns, row, memo)
         except ArithmeticError:
-            return self.everyone  # The rules for odd values are the evaluator's business.
+            return self.all_bits  # The rules for odd values are the evaluator's business.
         if type(truths) is list:
             return sum(compress(self.bits, truths))
-        return self.everyone if truths else 0
+        return self.all_bits if truths else 0
 
     def _evaluate(self, step: _Operand, columns: Columns, row: Sequence[Any], memo: Memo) -> Any:
         """One value for all the entries, or a list with one for each."""
@@ -116,27 +119,27 @@ class _Comparisons:
         return result
 
 
-Screen: TypeAlias = _Needles | _Comparisons
+Prefilter: TypeAlias = _Needles | _Comparisons
 
 
-def screens_for(boxes: Iterable[Conjunction]) -> tuple[Screen, ...]:
-    """Box i is bit i. A screen has the bits of `everyone` it knows, and gives those `passing`."""
+def prefilters_for(boxes: Iterable[Conjunction], least: int) -> tuple[Prefilter, ...]:
+    """Make one for each form that `least` or more of the boxes share. Box i is bit i."""
     needles: dict[Path, dict[int, str]] = {}
     comparisons: dict[_Step, dict[int, list[Any]]] = {}
     for position, box in enumerate(boxes):
-        for text, leftover in box.leftovers.items():
-            if len(text) > _MAX_LEFTOVER_CHARACTERS:
+        for text, residual in box.residuals.items():
+            if len(text) > _MAX_RESIDUAL_CHARACTERS:
                 continue
             constants: list[Any] = []
-            if found := _needle(leftover.node):
+            if found := _needle(residual.node):
                 needles.setdefault(found[0], {})[1 << position] = found[1]
                 break
-            if form := _comparison(leftover.node, constants):
+            if form := _comparison(residual.node, constants):
                 comparisons.setdefault(form, {})[1 << position] = constants
                 break
     return (
-        *(_Needles(*group) for group in needles.items() if len(group[1]) >= _MIN_ENTRIES),
-        *(_Comparisons(*group) for group in comparisons.items() if len(group[1]) >= _MIN_ENTRIES),
+        *(_Needles(*group) for group in needles.items() if len(group[1]) >= least),
+        *(_Comparisons(*group) for group in comparisons.items() if len(group[1]) >= least),
     )
 
 

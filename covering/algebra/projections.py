@@ -1,9 +1,9 @@
-"""Made-up dimensions, by which a box tree can sort what it otherwise could not.
+"""Derived dimensions, by which a box tree can sort what it otherwise could not.
 
 A tree cannot tell `x <> 1` from `x <> 2`, nor file a set that holds unlike types or the absent
-value. But it can file one *facet* of such a set: its numbers, say, or the numbers that it leaves
-out. If one set covers another, then so does each facet, except that with what is left out it is
-the other way round.
+value. But it can file one *projection* of such a set: its numbers, say, or the numbers that it
+leaves out. If one set covers another, then so does each projection, except that with what is left
+out it is the other way round.
 """
 
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ from contrada.covering.algebra.value_set import (
 
 # No filter can hold a lone surrogate, so no attribute's name starts with one.
 _MARK = "\ud800"
-_LEFTOVER, _NUMBERS, _STRINGS, _NUMBERS_OUT, _STRINGS_OUT, _ANY_OUT = (_MARK + c for c in "LNSnsa")
+_RESIDUAL, _NUMBERS, _STRINGS, _NUMBERS_OUT, _STRINGS_OUT, _ANY_OUT = (_MARK + c for c in "LNSnsa")
 _LEFT_OUT = (_NUMBERS_OUT, _STRINGS_OUT, _ANY_OUT)
 _YES, _NO = ValueSet(flags=TRUE), ValueSet()
 
@@ -32,40 +32,44 @@ class View(NamedTuple):
     """The wider box has the narrower set here."""
 
 
-def with_facets(box: Conjunction) -> Conjunction:
-    """The box as it should be filed. Each leftover gets a dimension too."""
-    facets = dict.fromkeys(leftover_names(box), _YES) if box.leftovers else {}
+def with_projections(box: Conjunction) -> Conjunction:
+    """The box as it should be filed. Each residual gets a dimension too."""
+    projections = dict.fromkeys(residual_names(box), _YES) if box.residuals else {}
     for dimension, values in box.sets.items():
         if type(values) is Unlisted:
             continue
         if values.points is None and (values.hull is None or _has_holes(values)):
             for kind in _telling_kinds(values):
-                facets[_name(kind, dimension)] = _facet(kind, values)
-    return Conjunction(box.sets | facets, box.leftovers, box.attributes) if facets else box
+                projections[_name(kind, dimension)] = _projection(kind, values)
+    return (
+        Conjunction(box.sets | projections, box.residuals, box.attributes) if projections else box
+    )
 
 
-def is_facet(dimension: Dimension) -> bool:
+def is_projection(dimension: Dimension) -> bool:
     first = dimension if isinstance(dimension, str) else dimension[0]
     return first[:1] == _MARK
 
 
-def view(box: Conjunction, facet: Any, as_covered: bool) -> View:
-    """What a plain box has along a made-up dimension. One that covers asks only what it names."""
-    kind, dimension = (facet[:2], facet[2:]) if isinstance(facet, str) else facet
-    if kind == _LEFTOVER:
-        return View(_YES if dimension in box.leftovers else _NO, inverted=True)
+def view(box: Conjunction, projection: Any, as_covered: bool) -> View:
+    """What a plain box has along a derived dimension. One that covers asks only what it names."""
+    kind, dimension = (
+        (projection[:2], projection[2:]) if isinstance(projection, str) else projection
+    )
+    if kind == _RESIDUAL:
+        return View(_YES if dimension in box.residuals else _NO, inverted=True)
     values = box.along(dimension) if as_covered else box.sets.get(dimension, ANY_VALUE)
-    return View(_facet(kind, values), kind in _LEFT_OUT)
+    return View(_projection(kind, values), kind in _LEFT_OUT)
 
 
-def leftover_names(box: Conjunction) -> list[Dimension]:
-    return [_LEFTOVER + text for text in box.leftovers]
+def residual_names(box: Conjunction) -> list[Dimension]:
+    return [_RESIDUAL + text for text in box.residuals]
 
 
 def names(box: Conjunction) -> Iterator[Dimension]:
-    """All the attributes, real or made up, that a box around this one may be filed by."""
+    """All the attributes, real or derived, that a box around this one may be filed by."""
     yield from box.sets
-    yield from leftover_names(box)
+    yield from residual_names(box)
     for dimension in box.sets:
         if isinstance(dimension, str):
             yield from (kind + dimension for kind in (_NUMBERS, _STRINGS, *_LEFT_OUT))
@@ -80,7 +84,7 @@ def _has_holes(values: ValueSet) -> bool:
 
 
 def _telling_kinds(values: ValueSet) -> list[str]:
-    """The facets that are not empty, and that say most."""
+    """The projections that are not empty, and that say most."""
     kinds = []
     for cuts, held, left_out in (
         (values.numbers, _NUMBERS, _NUMBERS_OUT),
@@ -93,7 +97,7 @@ def _telling_kinds(values: ValueSet) -> list[str]:
     return kinds or ([] if values.covers(ANY_VALUE) else [_ANY_OUT])
 
 
-def _facet(kind: str, values: ValueSet) -> ValueSet:
+def _projection(kind: str, values: ValueSet) -> ValueSet:
     if kind == _ANY_OUT:
         return _NO if values.covers(ANY_VALUE) else _YES
     if kind in _LEFT_OUT:

@@ -3,7 +3,7 @@
 from contrada.covering.filter import Filter
 
 
-class Tally:
+class NetChanges:
     __slots__ = ("_net",)
 
     def __init__(self) -> None:
