@@ -20,7 +20,7 @@ from contrada.protocol.limits import Retention
 from contrada.protocol.priorities import PRIORITIES, priority_of
 from contrada.router.core.clock import MAX_SEGMENTS
 from contrada.router.core.effects import Load, Store
-from contrada.router.core.logs.log import (
+from contrada.router.core.storage import (
     ENTRY_OVERHEAD,
     MAX_PUBLISHERS,
     Entry,

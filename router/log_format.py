@@ -13,7 +13,7 @@ from contrada.files.database import Format, sealed
 from contrada.protocol.frames import Stamp
 from contrada.protocol.priorities import stream_name
 from contrada.router.core.clock import Segment
-from contrada.router.core.logs.log import Entry, Value
+from contrada.router.core.storage import Entry, Value
 
 Row = Sequence[Any]
 

@@ -3,16 +3,16 @@
 import math
 import sqlite3
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from contrada.protocol.frames import Frame
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.priorities import NORMAL
+from contrada.router.core import inputs
 from contrada.router.core.effects import Close, Dial, Effect, Load, Log, Send, Stop, Store
-from contrada.router.core.logs.log import Entry, no_history
 from contrada.router.core.router import Router
+from contrada.router.core.storage import Entry, no_history
 from contrada.router.disk_log import DiskLog
 from contrada.router.log_format import FORMAT
 from contrada.simulations.allowed_losses import LogLife
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 
 WALL_AT_START = 1_800_000_000.0
 _DISK_SECONDS = 0.001
-
-_Step = Callable[[Router, Instant], list[Effect]]
 
 
 class BrokerNode:
@@ -49,7 +47,7 @@ class BrokerNode:
         self._disk = self._new_disk() if has_disk else None
         self._alarm = math.inf
         self._freezes = 0
-        self._missed: list[_Step] = []
+        self._missed: list[inputs.Input] = []
         self.start()
 
     @property
@@ -66,8 +64,8 @@ class BrokerNode:
                 history = self._disk.begin_epoch(
                     self._cluster.name, self.name, microseconds(now.wall)
                 )
-            self.router = Router(self._cluster, self.name, history, now)
-            self._feed(lambda router, now: [])
+            self.router = Router(self._cluster, self.name, history, now, self._network.tuning)
+            self._set_alarm(self.router)
 
     def crash(self, keeps_disk: bool, silently: bool = False) -> None:
         """A process that dies has its sockets closed. A host that loses power says nothing."""
@@ -91,34 +89,35 @@ class BrokerNode:
     def thaw(self) -> None:
         self._freezes -= 1
         missed, self._missed = self._missed, []
-        for step in missed:
-            self._feed(step)
+        for input in missed:
+            self.step(input)
 
     # Inputs
 
     def accept(self, wire: Wire, dialled: str | None = None) -> None:
         self.wires[wire.connection] = wire
-        self._feed(lambda router, now: router.connected(wire.connection, "a wire", now, dialled))
+        self.step(inputs.Connected(wire.connection, "a wire", dialled))
 
     def on_frames(self, wire: Wire, arrived: list[Frame]) -> None:
-        self._feed(lambda router, now: router.received(wire.connection, arrived, now))
+        self.step(inputs.Received(wire.connection, arrived))
 
     def on_closed(self, wire: Wire) -> None:
-        self._feed(lambda router, now: router.disconnected(wire.connection, "it was reset", now))
+        self.step(inputs.Disconnected(wire.connection, "it was reset"))
 
     def _ring(self, alarm: float) -> None:
         if alarm == self._alarm:
             self._alarm = math.inf
-            self._feed(Router.tick)
+            self.step(inputs.Tick())
 
-    def _feed(self, step: _Step) -> None:
+    def step(self, input: inputs.Input) -> None:
+        """Give the router an input, or keep it while the host is frozen."""
         if (router := self.router) is None:
             return
         if self._freezes:
-            self._missed.append(step)
+            self._missed.append(input)
             return
-        log = router.parts.logs[NORMAL]
-        head, effects = log.head, step(router, self._now())
+        log = router.parts.writers[NORMAL].log
+        head, effects = log.head, router.step(input, self._now())
         if self.on_logged and not self._disk and log.head > head:
             for entry in log.entries_from(head, 0):
                 self.on_logged(self.log, entry)
@@ -127,6 +126,9 @@ class BrokerNode:
                 self.wires[effect.connection].send(effect.frame)
             else:
                 self._carry_out(router, effect)
+        self._set_alarm(router)
+
+    def _set_alarm(self, router: Router) -> None:
         if (deadline := router.deadline) < self._alarm:
             self._alarm = deadline
             self._clock.at(deadline, self._ring, deadline)
@@ -141,7 +143,7 @@ class BrokerNode:
             case Close():
                 self.wires.pop(effect.connection).close()
             case Dial():
-                self._later(router, 0, lambda: self._dial(effect.peer))
+                self._later(router, 0, lambda: self._dial(effect.neighbour))
             case Store() | Load():
                 self._later(router, _DISK_SECONDS, lambda: self._use_disk(router, effect))
             case Log():
@@ -158,26 +160,26 @@ class BrokerNode:
 
         self._clock.at(self._clock.now + seconds, act)
 
-    def _dial(self, peer: str) -> None:
-        if wire := self._network.connect(self, (self.name, peer)):
-            self.accept(wire, peer)
+    def _dial(self, neighbour: str) -> None:
+        if wire := self._network.connect(self, (self.name, neighbour)):
+            self.accept(wire, neighbour)
         else:
-            self._feed(lambda router, now: router.dial_failed(peer, "it is unreachable", now))
+            self.step(inputs.DialFailed(neighbour, "it is unreachable"))
 
     def _use_disk(self, router: Router, job: Store | Load) -> None:
         """The answer comes a moment later, so a crash may fall between the two."""
         assert self._disk
-        answer: Callable[..., list[Effect]]
+        answer: inputs.Input
         if isinstance(job, Load):
-            answer = partial(router.loaded, job.request, *self._disk.load(job))
+            answer = inputs.Loaded(job.request, *self._disk.load(job))
         elif self.disk_is_full:
-            answer = partial(router.store_failed, "the disk is full")
+            answer = inputs.StoreFailed(job.priority, "the disk is full")
         else:
-            answer = partial(router.stored, self._disk.store(job))
+            answer = inputs.Stored(job.priority, self._disk.store(job))
             if self.on_logged and job.priority == NORMAL:
                 for entry in job.entries:
                     self.on_logged(self.log, entry)
-        self._later(router, _DISK_SECONDS, lambda: self._feed(lambda _, now: answer(now)))
+        self._later(router, _DISK_SECONDS, lambda: self.step(answer))
 
     def _new_disk(self) -> DiskLog:
         database = sqlite3.connect(":memory:", isolation_level=None)

@@ -6,6 +6,7 @@ from itertools import count, pairwise
 
 import networkx
 
+from contrada.router.core.tuning import DEFAULT_TUNING, Tuning
 from contrada.simulations.broker_node import BrokerNode
 from contrada.simulations.clock import Clock
 from contrada.simulations.wires import Hop, Receiver, Traffic, Wire
@@ -23,8 +24,10 @@ class Network:
         bandwidth_mbps: float | None = None,
         disks: Collection[str] = (),
         skews: Mapping[str, float] | None = None,
+        tuning: Tuning = DEFAULT_TUNING,
     ) -> None:
         """The brokers in `disks` keep their logs there. `skews` sets their clocks apart."""
+        self.tuning = tuning
         self.clock = Clock()
         self.traffic = Traffic(self.clock)
         self.hops: dict[tuple[str, str], Hop] = {}

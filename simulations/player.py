@@ -15,7 +15,7 @@ from contrada.errors import Error, InputError
 from contrada.protocol.aliases import publisher_alias
 from contrada.protocol.priorities import NORMAL
 from contrada.protocol.values import plain
-from contrada.router.core.logs.log import Entry
+from contrada.router.core.storage import Entry
 from contrada.simulations.allowed_losses import LogLife, Place, Reported
 from contrada.simulations.client_node import ClientNode
 from contrada.simulations.faults import Crash, Cut, Fault, Freeze, Roam, ends_at

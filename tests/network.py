@@ -15,9 +15,12 @@ from contrada.protocol import frames, wire
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.limits import HEARTBEAT_SECONDS, MEMORY_RETENTION, Limits
 from contrada.protocol.priorities import NORMAL
+from contrada.router.core import inputs
 from contrada.router.core.effects import Close, Dial, Load, Log, Send, Stop, Store
-from contrada.router.core.logs.log import no_history
+from contrada.router.core.features import FEATURES
 from contrada.router.core.router import Router
+from contrada.router.core.storage import no_history
+from contrada.router.core.tuning import DEFAULT_TUNING
 from contrada.router.disk_log import DiskLog
 from contrada.topology.model import Broker, Cluster, Link
 
@@ -56,7 +59,19 @@ class Disk:
 
 
 class Network:
-    def __init__(self, links, brokers=(), disks=(), skews=(), retention=MEMORY_RETENTION, **limits):
+    tuning = DEFAULT_TUNING
+    features = FEATURES
+
+    def __init__(
+        self,
+        links,
+        brokers=(),
+        disks=(),
+        skews=(),
+        retention=MEMORY_RETENTION,
+        tuning=None,
+        **limits,
+    ):
         """`disks` gives some brokers a folder, and `skews` puts some clocks ahead by seconds."""
         names = list(dict.fromkeys([*brokers, *(name for link in links for name in link[:2])]))
         members = {
@@ -66,6 +81,7 @@ class Network:
             for name in names
         }
         self.cluster = Cluster("test", members, tuple(Link(*link) for link in links))
+        self.tuning = tuning or self.tuning
         self.seconds = 0.0
         self.skews = dict(skews)
         self.routers = {}
@@ -99,7 +115,7 @@ class Network:
         if broker.data_dir:
             disk = self.disks[name] = Disk(broker)
             history = disk.log.begin_epoch("test", name, microseconds(now.wall))
-        self.routers[name] = Router(self.cluster, name, history, now)
+        self.routers[name] = Router(self.cluster, name, history, now, self.tuning, self.features)
 
     def crash(self, name):
         """Its connections are reset, and it keeps only what it had committed."""
@@ -150,8 +166,8 @@ class Network:
     def status(self, broker):
         return self.routers[broker].status()
 
-    def link(self, broker, peer):
-        return self.status(broker)["links"][peer]
+    def link(self, broker, neighbour):
+        return self.status(broker)["links"][neighbour]
 
     def crossed(self, sender, receiver, kind):
         """The frames of a kind that a broker has sent to another."""
@@ -190,7 +206,7 @@ class Network:
         number = self._connect(name, broker)
         self._client_wires[name] = self.wires[name, number]
         session.connected()
-        self._input(broker, Router.connected, number, name)
+        self.give(broker, inputs.Connected(number, name))
         while not (session.welcome or session.lost):
             self._collect()
             for each in (self.wires[name, number], self.wires[broker, number]):
@@ -222,7 +238,7 @@ class Network:
         elif isinstance(choice, Disk):
             self._work(choice)
         else:
-            self._input(choice, Router.tick)
+            self.give(choice, inputs.Tick())
 
     def settle(self):
         for _ in range(100_000):
@@ -263,16 +279,16 @@ class Network:
         elif each.receiver not in self.routers:
             return
         elif arrived is None:
-            self._input(each.receiver, Router.disconnected, each.number, "reset")
+            self.give(each.receiver, inputs.Disconnected(each.number, "reset"))
         else:
-            self._input(each.receiver, Router.received, each.number, arrived)
+            self.give(each.receiver, inputs.Received(each.number, arrived))
 
     def deliver_together(self, each):
         """All that is on its way to a broker, in one read."""
         self._collect()
         arrived = each.reader.feed(b"".join(map(wire.encode, each.frames)))
         each.frames.clear()
-        self._input(each.receiver, Router.received, each.number, arrived)
+        self.give(each.receiver, inputs.Received(each.number, arrived))
 
     def _wait(self, end):
         self.seconds = min(end, self._next_beat, *(r.deadline for r in self.routers.values()))
@@ -307,22 +323,23 @@ class Network:
         job = disk.jobs.popleft()
         if isinstance(job, Load):
             loaded = disk.log.load(job)
-            self._input(disk.broker, Router.loaded, job.request, *loaded)
+            self.give(disk.broker, inputs.Loaded(job.request, *loaded))
         elif disk.failure:
-            self._input(disk.broker, Router.store_failed, disk.failure)
+            self.give(disk.broker, inputs.StoreFailed(job.priority, disk.failure))
         else:
-            self._input(disk.broker, Router.stored, disk.log.store(job))
+            self.give(disk.broker, inputs.Stored(job.priority, disk.log.store(job)))
 
-    def _dial(self, broker, peer):
-        if peer not in self.routers or self.refusing & {peer, (broker, peer)}:
-            self._input(broker, Router.dial_failed, peer, "refused")
+    def _dial(self, broker, neighbour):
+        if neighbour not in self.routers or self.refusing & {neighbour, (broker, neighbour)}:
+            self.give(broker, inputs.DialFailed(neighbour, "refused"))
             return
-        number = self._connect(broker, peer)
-        self._input(peer, Router.connected, number, broker)
-        self._input(broker, Router.connected, number, peer, dialled=peer)
+        number = self._connect(broker, neighbour)
+        self.give(neighbour, inputs.Connected(number, broker))
+        self.give(broker, inputs.Connected(number, neighbour, dialled=neighbour))
 
-    def _input(self, broker, method, *arguments, **keywords):
-        for effect in method(self.routers[broker], *arguments, self.now_at(broker), **keywords):
+    def give(self, broker, input):
+        """Step one router, and carry out its effects."""
+        for effect in self.routers[broker].step(input, self.now_at(broker)):
             match effect:
                 case Send():
                     each = self.wires[broker, effect.connection]
@@ -330,8 +347,8 @@ class Network:
                     self.sent.append((broker, each.receiver, effect.frame))
                 case Close():
                     self.wires[broker, effect.connection].frames.append(None)
-                case Dial(peer):
-                    self._dial(broker, peer)
+                case Dial(neighbour):
+                    self._dial(broker, neighbour)
                 case Store() | Load():
                     self.disks[broker].jobs.append(effect)
                 case Log():

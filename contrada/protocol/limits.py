@@ -76,6 +76,9 @@ MAX_CONTAINERS = 100_000
 """The lists and maps among them. An empty one is a byte to send, and 60 once it is decoded."""
 MAX_BATCH_EVENTS = 4096
 MAX_PENDING_REQUESTS = 1024
+MAX_TOLD = 256
+MAX_TOLD_TEXT = 32 * 1024
+"""Filters, and their characters, that a publisher or gateway is told of. More count as TRUE."""
 MAX_WATCHES = 256
 MAX_FILTER_TEXT = 512 * MIB
 """Characters in all of one client's filters together."""

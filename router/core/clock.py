@@ -6,6 +6,7 @@ past a stamp. When the wall clock is set back further, it runs slow until that h
 
 `HybridClock` is the hybrid logical clock that orders retained values.
 It runs with the steady clock, and jumps ahead to any time that it hears, the log's included.
+See Kulkarni, Demirbas and others, "Logical Physical Clocks", 2014.
 """
 
 from bisect import bisect_right

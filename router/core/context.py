@@ -1,65 +1,79 @@
-"""What all parts of one router share: who it is, the time, and its way to the outside."""
+"""What all parts of one router share: who it is, the time, the scheduler and the effects."""
 
-import heapq
-import math
 from collections import Counter
-from collections.abc import Callable
-from itertools import count
+from dataclasses import dataclass
 from typing import Literal
 
 from contrada.protocol.instant import Instant
 from contrada.router.core.clock import HybridClock, LogClock
 from contrada.router.core.effects import Effect, Log
-from contrada.router.core.logs.log import History
-from contrada.router.core.turns import Turns
+from contrada.router.core.scheduler import Scheduler, Signal
+from contrada.router.core.storage import History
+from contrada.router.core.tuning import Tuning
 from contrada.topology.model import Cluster
 
 _INCIDENT_SECONDS = 60.0
 _MAX_INCIDENTS = 1000
 
 
-class Context:
-    step_seconds = 0.0
-    """From one step of a replay to the next, beside live events. For a driver in real time."""
+@dataclass(slots=True)
+class Reloaded(Signal):
+    """The context now has a new cluster file."""
 
-    def __init__(self, cluster: Cluster, name: str, histories: list[History], now: Instant) -> None:
+    before: Cluster
+
+
+class Context:
+    def __init__(
+        self,
+        cluster: Cluster,
+        name: str,
+        histories: list[History],
+        now: Instant,
+        tuning: Tuning,
+        scheduler: Scheduler,
+    ) -> None:
         self.name = name
-        self.configure(cluster)
-        self.draining = False
-        self.takes_links = True
-        """It does at the start of a drain too, for a while."""
+        self.now = now
+        self.tuning = tuning
+        self.scheduler = scheduler
+        self.emit = scheduler.emit
+        self.effects: list[Effect] = []
+        self.counters: Counter[str] = Counter()
         self.facts: dict[str, object] = {}
         """What only the driver knows, for the status."""
         self.epoch = histories[0].epochs[-1].epoch
-        self.now = now
+        """Tells this run of the broker from all others."""
+        self.is_durable = histories[0].durable
+        self.draining = False
+        self.takes_links = True
+        """It still does at the start of a drain, for a while."""
         last = max(each.last_microseconds for each in histories)
         self.clock = LogClock(histories[0].segments, last, self.epoch, now)
-        versions = (each.last_version for each in histories)
-        self.hybrid_clock = HybridClock(max(versions), now)
-        self.effects: list[Effect] = []
-        self.counters: Counter[str] = Counter()
-        self.exported: Counter[str] = Counter()
-        """Events, by peer."""
-        self.routed_at = -math.inf
-        """When a live event last came."""
-        self.turns = Turns()
-        self.next_timer = math.inf
-        self._timers: list[tuple[float, int, Callable[[], None], bool]] = []
-        self._order = count()
+        self.hybrid_clock = HybridClock(max(each.last_version for each in histories), now)
         self._incidents: dict[object, float] = {}
+        self._configure(cluster)
 
-    def configure(self, cluster: Cluster) -> None:
+    def reload(self, cluster: Cluster) -> None:
+        """Take up a new cluster file, and tell the parts."""
+        self.emit(Reloaded(self.cluster))
+        self._configure(cluster)
+
+    def _configure(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.broker = cluster.brokers[self.name]
         self.limits = self.broker.limits
 
     def read_clock(self) -> int:
+        """The log's clock, in microseconds."""
         return self.clock.read(self.now)
 
     def pin_time(self) -> int:
+        """A reading of the log's clock that may be kept, as no later one is lower."""
         return self.clock.pin(self.now)
 
     def stamp_time(self) -> int:
+        """The same, raised if need be so that no two are equal."""
         return self.clock.stamp(self.now)
 
     def age_of(self, time: int) -> int:
@@ -67,45 +81,22 @@ class Context:
         return self.clock.between(time, self.read_clock())
 
     def hybrid_time(self) -> int:
+        """The hybrid logical clock, which is never behind the log's."""
         self.hear_time(self.read_clock())
         return self.hybrid_clock.read(self.now)
 
     def hear_time(self, hybrid_time: int) -> None:
+        """Move the hybrid logical clock up to another's."""
         self.hybrid_clock.hear(hybrid_time, self.now)
 
     def log(self, level: Literal["info", "warning", "error"], message: str) -> None:
         self.effects.append(Log(level, message))
 
     def warn_once(self, incident: object, message: str) -> None:
-        """One who is refused tries again and again, which is still one incident."""
+        """Warn at most once a minute. A refused client retries, which is still one incident."""
         now, incidents = self.now.steady, self._incidents
         while incidents and now - incidents[oldest := next(iter(incidents))] > _INCIDENT_SECONDS:
             del incidents[oldest]
         if incident not in incidents and len(incidents) < _MAX_INCIDENTS:
             incidents[incident] = now
             self.log("warning", message)
-
-    def after(self, seconds: float, action: Callable[[], None], *, punctual: bool = False) -> None:
-        """A timer cannot be cancelled: its action checks whether it is still wanted.
-
-        A punctual one does not wait for its turn, and so must be harmless while the router is held.
-        """
-        due = self.now.steady + seconds
-        heapq.heappush(self._timers, (due, next(self._order), action, punctual))
-        self.next_timer = self._timers[0][0]
-
-    def every(self, seconds: float, action: Callable[[], None], *, punctual: bool = False) -> None:
-        def repeat() -> None:
-            self.after(seconds, repeat, punctual=punctual)
-            action()
-
-        self.after(seconds, repeat, punctual=punctual)
-
-    def run_timers(self) -> None:
-        while self._timers and self._timers[0][0] <= self.now.steady:
-            _, _, action, punctual = heapq.heappop(self._timers)
-            if punctual:
-                action()
-            else:
-                self.turns.take(action)
-        self.next_timer = self._timers[0][0] if self._timers else math.inf

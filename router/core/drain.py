@@ -6,7 +6,7 @@
    be that this one or one whose events may have to pass through it. The survey keeps its place
    among the events, so one round brings in all that was on its way here, and the next follows it
    out. Hence two rounds in a row must find nobody behind.
-3. Meanwhile each client is sent away once it has taken all that those brokers have for it. The
+3. Meanwhile each client is dismissed once it has taken all that those brokers have for it. The
    rounds go on until the last has left.
 4. Each link must take what was queued for it.
 """
@@ -16,12 +16,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from contrada.protocol.frames import Report, Survey
-from contrada.router.core.edge.clients import Client
 from contrada.router.core.effects import Drained
+from contrada.router.core.overlay.neighbours import LONGEST_REDIAL_SECONDS
+from contrada.router.core.overlay.surveys import Poll
 from contrada.router.core.parts import Parts
-from contrada.router.core.routing.peers import LONGEST_REDIAL_SECONDS
-from contrada.router.core.surveys.survey import DRAIN, Poll
-from contrada.router.core.transport.connections import STOPPING, Connection
+from contrada.router.core.sessions.clients import Client
+from contrada.router.core.transport.connections import STOPPING
+
+DRAIN = "drain"
+"""The topic of its survey."""
 
 _STEP_SECONDS = 0.02
 _STEPS_BETWEEN_ROUNDS = 5
@@ -31,9 +34,10 @@ _RELINK_SECONDS = LONGEST_REDIAL_SECONDS + 1
 
 
 def drain_facts(parts: Parts) -> dict[str, Any]:
+    """This broker's answer to the survey: whether it is stopping, and whom it still reads from."""
     # Ahead of the survey, so that those who have had all of a stopping origin's events know it.
-    parts.streams.send_marks()
-    behind = [feed.origin for feed in parts.streams.feeds.values() if feed.behind]
+    parts.feeds.send_marks()
+    behind = [stream.feed.origin for stream in parts.readers if stream.behind]
     return {"draining": parts.context.draining, "behind": behind}
 
 
@@ -56,7 +60,7 @@ class _Round:
         self.is_over = True
 
 
-class Drain:
+class Draining:
     """Its steps are generators, which yield for as long as they must wait."""
 
     def __init__(self, parts: Parts) -> None:
@@ -71,6 +75,7 @@ class Drain:
         self._steps = self._run()
 
     def begin(self) -> None:
+        """Unless it has begun. The effect `Drained` follows, within `limits.drain_timeout`."""
         context = self._context
         if not context.draining:
             context.draining = True
@@ -81,7 +86,7 @@ class Drain:
         context = self._context
         if _is_waiting(self._steps):
             if context.now.steady < self._deadline:
-                context.after(_STEP_SECONDS, self._step)
+                context.scheduler.after(_STEP_SECONDS, self._step)
                 return
             context.log(
                 "warning",
@@ -90,36 +95,36 @@ class Drain:
             )
         context.takes_links = False
         for connection in list(self._parts.connections.by_number.values()):
-            self._parts.connections.send_away(connection, STOPPING)
+            self._parts.connections.dismiss(connection, STOPPING)
         context.effects.append(Drained())
 
     def _run(self) -> Iterator[None]:
         parts = self._parts
-        while parts.committing:
+        while any(writer.committing for writer in parts.writers):
             yield
-        parts.membership.announce_end([log.head for log in parts.logs])
-        connections = parts.connections.by_number.values()
-        waits = [self._survey_until_clear(), *map(self._release, connections)]
+        parts.membership.announce_end([writer.log.head for writer in parts.writers])
+        waits = [self._survey_until_clear(), *map(self._release, parts.clients)]
         while waits := list(filter(_is_waiting, waits)):
             yield
-        waits = [each.channel.hand_over() for each in connections if each.party]
+        waits = [each.flush() for each in parts.connections.by_number.values() if each.role]
         while waits := list(filter(_is_waiting, waits)):
             yield
 
     def _await_links(self) -> Iterator[None]:
-        peers, context = self._parts.peers, self._context
-        log = max(self._parts.logs, key=lambda each: each.last_microseconds)
+        parts, context = self._parts, self._context
+        log = max((each.log for each in parts.writers), key=lambda each: each.last_microseconds)
         began = context.now.steady
         last_event_at = began - context.age_of(log.last_microseconds) / 1e6
         missed_some = [
-            peer
-            for peer in (peers.by_name.values() if log.head and not log.history.durable else ())
-            if not peer.drops or peer.drops[-1] <= last_event_at + 1e-6
+            name
+            for name, each in parts.neighbours.by_name.items()
+            if log.head and not context.is_durable
+            if not each.drops or each.drops[-1] <= last_event_at + 1e-6
         ]
         while apart := [
-            peer.name
-            for peer in missed_some
-            if not ((way := peers.way_to(peer.name)) and way.ready)
+            name
+            for name in missed_some
+            if not parts.propagation.is_ready(parts.neighbours.next_hop(name))
         ]:
             if context.now.steady > began + _RELINK_SECONDS:
                 fate = "events published since it went down may be lost"
@@ -132,38 +137,34 @@ class Drain:
         yield from self._await_links()
         parts, clear_rounds = self._parts, 0
         all_have_heard_at = self._context.now.steady + _SKEW_SECONDS
-        while clear_rounds < 2 or parts.clients.connected:
-            answers, links = _Round(), parts.peers.tree_channels()
+        while clear_rounds < 2 or parts.clients:
+            answers = _Round()
             is_early = self._context.now.steady < all_have_heard_at
             poll = Poll(answers.hear, answers.end)
-            parts.surveys.start(poll, Survey(0, DRAIN, 0), drain_facts(parts), links)
+            parts.surveys.answer(poll, Survey(0, DRAIN, 0), drain_facts(parts), behind_events=True)
             while not answers.is_over:
                 yield
             self._stopping = answers.stopping | (answers.awaited if is_early else set())
             clear_rounds = clear_rounds + 1 if self._stopping.isdisjoint(answers.awaited) else 0
-            if not clear_rounds or (clear_rounds > 1 and parts.clients.connected):
+            if not clear_rounds or (clear_rounds > 1 and parts.clients):
                 yield from [None] * _STEPS_BETWEEN_ROUNDS
 
-    def _release(self, connection: Connection) -> Iterator[None]:
-        client, channel = connection.party, connection.channel
-        if not isinstance(client, Client):
-            return
+    def _release(self, client: Client) -> Iterator[None]:
         while True:
             while self._is_owed_events(client):
                 yield
             self._parts.delivery.flush(client.subscriptions.values())
-            yield from channel.hand_over()
+            yield from client.connection.flush()
             # Meanwhile it may have stalled, or another broker may have begun to stop.
             if not self._is_owed_events(client):
                 break
-        if not channel.closed:
-            self._parts.connections.send_away(connection, STOPPING)
+        self._parts.connections.dismiss(client.connection, STOPPING)
 
     def _is_owed_events(self, client: Client) -> bool:
         if not self._stopping:
             return bool(client.subscriptions)
-        feeds = [f for f in self._parts.streams.feeds.values() if f.origin in self._stopping]
-        return any(each in feed.behind for feed in feeds for each in client.subscriptions.values())
+        behind = [s.behind for s in self._parts.readers if s.feed.origin in self._stopping]
+        return any(each in those for those in behind for each in client.subscriptions.values())
 
 
 def _is_waiting(steps: Iterator[None]) -> bool:

@@ -7,7 +7,7 @@ from contrada.protocol.frames import Frame
 from contrada.protocol.limits import MIB
 from contrada.protocol.priorities import NORMAL
 from contrada.router.core.clock import Segment
-from contrada.router.core.logs.log import Entry, Value
+from contrada.router.core.storage import Entry, Value
 
 
 @dataclass(slots=True)
@@ -25,9 +25,9 @@ class Close:
 
 @dataclass(slots=True)
 class Dial:
-    """Connect to a broker, and answer with `Router.connected` or `Router.dial_failed`."""
+    """Connect to a broker, and answer with `Connected` or `DialFailed`."""
 
-    peer: str
+    neighbour: str
 
 
 @dataclass(slots=True)
@@ -45,7 +45,7 @@ class Compress:
 
 @dataclass(slots=True)
 class Store:
-    """Commit to disk, apply the retention, and answer with `Router.stored` or `store_failed`.
+    """Commit to disk, apply the retention, and answer with `Stored` or `StoreFailed`.
 
     Nothing is forwarded or acknowledged before that. Stores and loads are answered in order.
     """
@@ -62,7 +62,7 @@ class Store:
 
 @dataclass(slots=True)
 class Load:
-    """Read the first entries at or after both a number and a time. Answer with `Router.loaded`."""
+    """Read the first entries at or after both a number and a time. Answer with `Loaded`."""
 
     request: int
     sequence: int
@@ -73,13 +73,13 @@ class Load:
 
 
 @dataclass(slots=True)
-class Note:
+class DurableFilters:
     """Tell the federation gateways a durable subscription's filters. With none, it is deleted."""
 
     key: str
     filters: list[str]
     continues: bool = False
-    """It relies on an earlier note."""
+    """It relies on what the gateways were told before."""
 
 
 @dataclass(slots=True)
@@ -94,4 +94,4 @@ class Drained:
     """It has handed over what it could, and closed every connection."""
 
 
-Effect = Send | Close | Dial | Log | Compress | Store | Load | Note | Stop | Drained
+Effect = Send | Close | Dial | Log | Compress | Store | Load | DurableFilters | Stop | Drained

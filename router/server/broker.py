@@ -6,7 +6,6 @@ import math
 import os
 import socket
 import time
-from collections.abc import Callable
 from contextlib import AsyncExitStack, closing
 from importlib.metadata import version
 from typing import Any
@@ -20,14 +19,15 @@ from contrada.protocol.address import Address
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.reasons import os_reason
 from contrada.protocol.tls import Tls
-from contrada.router.core import effects
-from contrada.router.core.effects import Effect, Load, Store
-from contrada.router.core.logs.log import no_history
+from contrada.router.core import effects, inputs
+from contrada.router.core.effects import DurableFilters, Load, Store
+from contrada.router.core.queries.status import timestamp, trouble
 from contrada.router.core.router import Router
-from contrada.router.core.surveys import reports
+from contrada.router.core.storage import no_history
+from contrada.router.core.tuning import Tuning
 from contrada.router.disk_log import DiskLog
 from contrada.router.server.accepting import accept_forever, far_end, listen, unwrap
-from contrada.router.server.descriptors import Descriptors, Guest
+from contrada.router.server.descriptors import Descriptors, Inbound, Port
 from contrada.router.server.lines import Lines
 from contrada.router.server.sockets import Sockets
 from contrada.topology.changes import check_reloadable
@@ -38,7 +38,7 @@ logger = logging.getLogger("contrada.broker")
 
 _DIAL_TIMEOUT_SECONDS = 5.0
 # A replay then takes about a third of the time.
-_STEP_SECONDS = 0.006
+TUNING = Tuning(replay_step_seconds=0.006)
 _LONGEST_LOG_LINE = 500
 _WENT_BACK = "was restored, copied or cut short: subscriptions from before now will get a gap"
 
@@ -47,6 +47,7 @@ async def serve(
     cluster: Cluster,
     name: str,
     listeners: list[trio.SocketListener] | None = None,
+    tuning: Tuning | None = None,
     *,
     task_status: "trio.TaskStatus[Server]" = trio.TASK_STATUS_IGNORED,
 ) -> None:
@@ -74,7 +75,7 @@ async def serve(
                 logger.error("%s: publishers will be refused for now: %s", name, disk.trouble)
         nursery = await stack.enter_async_context(trio.open_nursery())
         address = Address(address.host, listeners[0].socket.getsockname()[1])
-        router = Router(cluster, name, history, _now())
+        router = Router(cluster, name, history, _now(), tuning or TUNING)
         server = Server(router, address, credentials, disk, nursery)
         task_status.started(server)
         await accept_forever(server.descriptors, listeners, server._accept)
@@ -118,19 +119,18 @@ class Server:
         self.address = address
         self.reloaded = trio.Event()
         """Each reload sets it, and puts a new one here."""
-        self.on_note: Callable[[effects.Note], None] = lambda note: None
-        self.imports = router.parts.border.imports
-        """Where each peer's gateway keeps its part of the status."""
-        self.unread_payloads = router.parts.unread_payloads
+        self.tuning = router.parts.context.tuning
+        self.feature = router.feature
+        self._to_gateway, self.durable_filters = trio.open_memory_channel[DurableFilters](math.inf)
+        """For the federation gateway to read."""
         self._disk = disk
         self._nursery = nursery
         self._router = router
         self._router.parts.context.facts["version"] = version("contrada")
-        self._router.parts.context.step_seconds = _STEP_SECONDS
         self._use(credentials)
         self.descriptors = Descriptors(self.cluster, self.name)
-        self._sockets = Sockets(self._router, self.descriptors, _now, self._carry_out)
-        self.lines = Lines(self._router, _now, self._carry_out)
+        self._sockets = Sockets(self._router, self.descriptors, self._step)
+        self.lines = Lines(self._step)
         self._alarm = trio.CancelScope()
         self._drained = trio.Event()
         # One commit is under way at a time, and each reader has only a few loads.
@@ -142,7 +142,8 @@ class Server:
 
     @property
     def trouble(self) -> str | None:
-        return reports.trouble(self._router.parts)
+        """Why clients should go elsewhere, if they should."""
+        return trouble(self._router.parts)
 
     def status(self) -> dict[str, Any]:
         """This broker's own part of the cluster's status."""
@@ -151,17 +152,19 @@ class Server:
     @property
     def knows_demand(self) -> bool:
         """False while its publishers are told that everything is wanted, for want of knowing."""
-        return self._router.parts.certainty.is_sure
+        return self._router.parts.convergence.is_confirmed
 
     def hybrid_seconds(self) -> float:
         """The time on which the brokers agree. Setting a clock back does not slow it."""
         return self._router.parts.context.hybrid_clock.read(_now()) / 1e6
 
     def is_logging(self, publisher: str) -> bool:
-        return any(origin.is_logging(publisher) for origin in self._router.parts.origins)
+        """Whether some of its events wait for a commit."""
+        return any(writer.is_logging(publisher) for writer in self._router.parts.writers)
 
     def next_number(self, publisher: str, priority: int) -> int:
-        return self._router.parts.origins[priority].next_number(publisher)
+        """One past the highest number that is logged for it."""
+        return self._router.parts.writers[priority].next_number(publisher)
 
     def has_lost_log(self, broker: str, since: float) -> bool:
         """As far as the cluster remembers. `since` is by trio's clock."""
@@ -169,17 +172,17 @@ class Server:
 
     def knows(self, broker: str) -> bool:
         """Whether it is in this broker's file, or has been heard of from others."""
-        return broker in self.cluster.brokers or broker in self._router.parts.membership.records
+        return self._router.parts.membership.knows(broker)
 
     def attach(self, insider: bool = False) -> socket.socket:
         """A connection from within the process. It needs no TLS, but a token unless `insider`."""
         if not insider and (refusal := self.descriptors.refusal()):
             raise ConnectionError(refusal)
         ours, theirs = socket.socketpair()
-        (guest := Guest(ours, self.descriptors, None)).hold(0 if insider else 2)
+        (inbound := Inbound(ours, self.descriptors, Port())).hold(0 if insider else 2)
 
         async def converse() -> None:
-            with closing(guest):
+            with closing(inbound):
                 certified = self.name if insider else None
                 await self._sockets.converse(ours, "a gateway", None, certified=certified)
 
@@ -191,84 +194,86 @@ class Server:
         check_reloadable(self.cluster, cluster, self.name)
         self._use(credentials or credentials_of(cluster, self.name))
         self.cluster = cluster
-        self.descriptors.follow_file(cluster)
+        self.descriptors.reload(cluster)
         if self._disk:
             self._disk.retention = cluster.brokers[self.name].retention
-        self._carry_out(self._router.reconfigure(cluster, _now()))
+        self._step(inputs.Reload(cluster))
         self.reloaded.set()
         self.reloaded = trio.Event()
 
     async def drain(self) -> None:
-        """Hand over what is on its way, and send everyone away. It can then be cancelled."""
-        self._carry_out(self._router.drain(_now()))
+        """Hand over what is on its way, and dismiss everyone. It can then be cancelled."""
+        self._step(inputs.Drain())
         await self._drained.wait()
         await self._sockets.until_closed()
 
     def _use(self, credentials: Credentials | None) -> None:
         self.credentials = credentials
-        expiry = reports.timestamp(credentials.expires_at) if credentials else None
+        expiry = timestamp(credentials.expires_at) if credentials else None
         self._router.parts.context.facts["certificate_expires_at"] = expiry
 
     async def _keep_time(self) -> None:
         while True:
             with trio.CancelScope(deadline=self._router.deadline) as self._alarm:
                 await trio.sleep_forever()
-            self._carry_out(self._router.tick(_now()))
+            self._step(inputs.Tick())
 
     async def _work_disk(self, disk: DiskLog) -> None:
         """A failure to write refuses the publishers. A failure to read ends the broker."""
         async for job in self._next_disk_job:
             if isinstance(job, Load):
                 floor, entries = await trio.to_thread.run_sync(disk.load, job)
-                self._carry_out(self._router.loaded(job.request, floor, entries, _now()))
+                self._step(inputs.Loaded(job.request, floor, entries))
                 continue
             try:
                 floor = await trio.to_thread.run_sync(disk.store, job)
             except FileError as error:
-                self._carry_out(self._router.store_failed(str(error), _now()))
+                self._step(inputs.StoreFailed(job.priority, str(error)))
             else:
-                self._carry_out(self._router.stored(floor, _now()))
+                self._step(inputs.Stored(job.priority, floor))
 
-    async def _accept(self, guest: Guest) -> None:
+    async def _accept(self, inbound: Inbound) -> None:
         tls = Tls(self.credentials.accepting) if self.credentials else None
-        await self._sockets.converse(guest.plug, far_end(guest.plug), tls, guest=guest)
+        await self._sockets.converse(inbound.socket, far_end(inbound.socket), tls, inbound=inbound)
 
-    async def _dial(self, peer: str, address: Address) -> None:
+    async def _dial(self, neighbour: str, address: Address) -> None:
         try:
             with trio.fail_after(_DIAL_TIMEOUT_SECONDS):
                 stream = await trio.open_tcp_stream(*address)
         except (OSError, trio.TooSlowError) as error:
             cause = os_reason(error) if isinstance(error, OSError) else "no answer"
             reason = f"cannot reach {address}: {cause}"
-            self._carry_out(self._router.dial_failed(peer, reason, _now()))
+            self._step(inputs.DialFailed(neighbour, reason))
         else:
             tls = Tls(self.credentials.dialling, dials=address.host) if self.credentials else None
-            await self._sockets.converse(unwrap(stream), str(address), tls, peer)
+            await self._sockets.converse(unwrap(stream), str(address), tls, neighbour)
 
-    def _carry_out(self, due: list[Effect]) -> None:
+    def _step(self, input: inputs.Input) -> None:
+        """Give the router an input, and carry out its effects."""
+        due = self._router.step(input, _now())
         # A frame that goes to many is encoded once. The list keeps each alive, so ids are unique.
         encoded: dict[int, bytes] = {}
         for effect in due:
             match effect:
                 case effects.Send():
                     if effect.connection < 0:
-                        self.lines.takers[effect.connection](effect.frame)
+                        self.lines.receivers[effect.connection](effect.frame)
                         continue
                     if (data := encoded.get(key := id(effect.frame))) is None:
                         data = encoded[key] = wire.encode(effect.frame)
                     self._sockets.write(effect.connection, data)
                 case effects.Close() if effect.connection < 0:
-                    del self.lines.takers[effect.connection]
+                    del self.lines.receivers[effect.connection]
                 case effects.Close():
                     self._sockets.close(effect.connection)
-                case effects.Dial():
-                    self._nursery.start_soon(self._dial, effect.peer, self._way_to(effect.peer))
+                case effects.Dial(neighbour):
+                    self._nursery.start_soon(self._dial, neighbour, self._address_of(neighbour))
                 case effects.Compress():
                     self._sockets.compress(effect.connection)
                 case Store() | Load():
                     self._disk_jobs.send_nowait(effect)
-                case effects.Note():
-                    self.on_note(effect)
+                case DurableFilters():
+                    self._to_gateway.send_nowait(effect)
                 case effects.Drained():
                     self._drained.set()
                 case effects.Stop():
@@ -280,9 +285,9 @@ class Server:
         if (deadline := self._router.deadline) < self._alarm.deadline:
             self._alarm.deadline = deadline
 
-    def _way_to(self, peer: str) -> Address:
-        via = self._router.parts.peers.by_name[peer].settings.via
-        address = via or self._router.parts.context.cluster.brokers[peer].address
+    def _address_of(self, neighbour: str) -> Address:
+        via = self._router.parts.neighbours.by_name[neighbour].settings.via
+        address = via or self._router.parts.context.cluster.brokers[neighbour].address
         assert address is not None, "the cluster file lets nobody dial a broker with no address"
         return address
 

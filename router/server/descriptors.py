@@ -2,17 +2,16 @@
 
 - The broker first sets aside what it needs for its links, queues, peers, files and reloads.
 - Clients may have most of the rest. Further ones are refused, and told why.
-- Strangers, who have yet to be admitted, have what is left. One more pushes the oldest out. So
-  every listener keeps accepting, and a broker that dials in is always heard.
+- Pending handshakes have what is left, up to a limit for each port. One more evicts the oldest, as
+  refusing the newest would let anyone lock the door. So every listener keeps accepting, and a
+  broker that dials in is always heard. One that is refused stays pending while it keeps its socket.
 """
 
-import contextlib
 import logging
 import math
 import resource
 import socket
-from collections import defaultdict
-from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import trio
 
@@ -28,20 +27,30 @@ _PER_LINK = 3
 _PER_QUEUE = 4
 # As for a queue, with a connection each way and their replacements.
 _PER_PEER = 8
-_FEWEST_STRANGERS, _MOST_KEPT_FOR_STRANGERS = 4, 64
+_FEWEST_PENDING, _MOST_KEPT_FOR_PENDING = 4, 64
 _INCIDENT_SECONDS = 60.0
+_CROWDED = "too many connections are in their handshake, for the limit on open files (ulimit -n)"
+
+
+@dataclass(slots=True)
+class Port:
+    """The pending handshakes of one protocol, oldest first."""
+
+    limit: int | None = None
+    """By default, `limits.max_handshakes`."""
+    pending: dict["Inbound", None] = field(default_factory=dict)
 
 
 class Descriptors:
     def __init__(self, cluster: Cluster, name: str) -> None:
         self.name = name
         self.held_by_clients = 0
-        self.strangers: defaultdict[object, dict[Guest, None]] = defaultdict(dict)
-        """For each listener, the oldest first."""
+        self.ports: list[Port] = []
         self._quiet_until = -math.inf
-        self.follow_file(cluster)
+        self.reload(cluster)
 
-    def follow_file(self, cluster: Cluster) -> None:
+    def reload(self, cluster: Cluster) -> None:
+        self.max_handshakes = cluster.brokers[self.name].limits.max_handshakes
         links = sum(self.name in (link.dialler, link.listener) for link in cluster.links)
         queues = sum(queue.broker == self.name for queue in cluster.queues.values())
         peers = len(cluster.peers_of(self.name))
@@ -50,24 +59,24 @@ class Descriptors:
     def refusal(self) -> str | None:
         """Why there is no room for another client."""
         room = self._room()
-        if self.held_by_clients < room - min(room / 4, _MOST_KEPT_FOR_STRANGERS):
+        if self.held_by_clients < room - min(room / 4, _MOST_KEPT_FOR_PENDING):
             return None
         return "the broker is full: it may open no more files (ulimit -n)"
 
     async def make_room(self) -> None:
-        """The busiest listener gives way, so that a storm at one leaves the others open."""
-        count = sum(map(len, self.strangers.values()))
-        if count <= max(self._room() - self.held_by_clients, _FEWEST_STRANGERS):
+        """If files are short, the busiest port gives way, so that a storm leaves others open."""
+        count = sum(len(port.pending) for port in self.ports)
+        if count <= max(self._room() - self.held_by_clients, _FEWEST_PENDING):
             return
-        busiest = max(self.strangers.values(), key=len)
-        oldest = next(iter(busiest))
-        oldest.hold(0)
-        oldest.push_out()
+        busiest = max(self.ports, key=lambda port: len(port.pending))
+        oldest = next(iter(busiest.pending))
+        oldest.evict(_CROWDED)
         self.warn("connections are dropped in their handshake")
         with trio.move_on_after(0.1):
             await oldest.closed.wait()
 
     def warn(self, trouble: str) -> None:
+        """Log a shortage of files, at most once a minute."""
         if trio.current_time() >= self._quiet_until:
             self._quiet_until = trio.current_time() + _INCIDENT_SECONDS
             logger.error("%s: %s, for want of open files: raise ulimit -n", self.name, trouble)
@@ -79,42 +88,52 @@ class Descriptors:
         return max(files - self._reserved, files // 4)
 
 
-class Guest:
-    """A connection that the broker did not ask for. It begins as a stranger."""
+class Inbound:
+    """A connection that the broker did not ask for. It begins as a pending handshake."""
 
-    def __init__(self, plug: socket.socket, descriptors: Descriptors, listener: object) -> None:
-        self.plug = plug
+    def __init__(self, sock: socket.socket, descriptors: Descriptors, port: Port) -> None:
+        self.socket = sock
+        self.scope = trio.CancelScope()
+        """It is served in this scope, which an eviction cancels."""
+        self.eviction: str | None = None
+        """Why it was evicted."""
         self.closed = trio.Event()
-        self.push_out: Callable[[], None] = self._hang_up
         self._descriptors = descriptors
-        self._strangers = descriptors.strangers[listener]
+        self._port = port
         self._held = 0
-        self.become_stranger()
+
+    @property
+    def is_pending(self) -> bool:
+        return self in self._port.pending
 
     def admit(self) -> str | None:
         """Count it as a client, or else say why not."""
         if not self._held:
-            if refusal := self._descriptors.refusal():
+            if refusal := self.eviction or self._descriptors.refusal():
                 return refusal
             self.hold(1)
         return None
 
     def hold(self, count: int) -> None:
-        """Take so many of the clients' descriptors. It is then no stranger."""
-        self._strangers.pop(self, None)
+        """Take so many of the clients' descriptors. It is then no longer pending."""
+        self._port.pending.pop(self, None)
         self._descriptors.held_by_clients += count - self._held
         self._held = count
 
-    def become_stranger(self) -> None:
+    def become_pending(self) -> None:
+        """If its port has too many, the oldest is evicted."""
         self.hold(0)
-        self._strangers[self] = None
+        (pending := self._port.pending)[self] = None
+        if len(pending) > (limit := self._port.limit or self._descriptors.max_handshakes):
+            reason = f"over {limit:,} connections are in their handshake (limits.max_handshakes)"
+            next(iter(pending)).evict(reason)
+
+    def evict(self, reason: str) -> None:
+        self.hold(0)
+        self.eviction = reason
+        self.scope.cancel()
 
     def close(self) -> None:
         self.hold(0)
-        self.plug.close()
+        self.socket.close()
         self.closed.set()
-
-    def _hang_up(self) -> None:
-        """Whoever reads it then finds its end, and tidies up."""
-        with contextlib.suppress(OSError):
-            self.plug.shutdown(socket.SHUT_RDWR)

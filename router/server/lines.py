@@ -7,31 +7,25 @@ from collections.abc import Callable
 from itertools import count
 
 from contrada.protocol.frames import Frame
-from contrada.protocol.instant import Instant
-from contrada.router.core.effects import Effect
-from contrada.router.core.router import Router
+from contrada.router.core.inputs import Connected, Disconnected, Input, Received
 
 
 class Lines:
-    def __init__(
-        self, router: Router, now: Callable[[], Instant], carry_out: Callable[[list[Effect]], None]
-    ) -> None:
-        self.takers: dict[int, Callable[[Frame], None]] = {}
-        self._router = router
-        self._now = now
-        self._carry_out = carry_out
+    def __init__(self, step: Callable[[Input], None]) -> None:
+        self.receivers: dict[int, Callable[[Frame], None]] = {}
+        self._step = step
         self._numbers = count(-1, -1)
 
-    def open(self, address: str, take: Callable[[Frame], None]) -> int:
-        """`take` is called amid the router's effects, so it must only put the frame aside."""
-        self.takers[line := next(self._numbers)] = take
-        self._carry_out(self._router.connected(line, address, self._now(), None))
+    def open(self, address: str, receive: Callable[[Frame], None]) -> int:
+        """`receive` is called amid the router's effects, so it must only put the frame aside."""
+        self.receivers[line := next(self._numbers)] = receive
+        self._step(Connected(line, address))
         return line
 
     def send(self, line: int, frames: list[Frame]) -> None:
-        if line in self.takers:
-            self._carry_out(self._router.received(line, frames, self._now()))
+        if line in self.receivers:
+            self._step(Received(line, frames))
 
     def close(self, line: int) -> None:
-        if line in self.takers:
-            self._carry_out(self._router.disconnected(line, "it was closed", self._now()))
+        if line in self.receivers:
+            self._step(Disconnected(line, "it was closed"))

@@ -21,11 +21,11 @@ _GRACE_SECONDS = 2.0
 
 
 class Outlet:
-    def __init__(self, plug: socket.socket, tls: Tls | None, nursery: trio.Nursery) -> None:
+    def __init__(self, sock: socket.socket, tls: Tls | None, nursery: trio.Nursery) -> None:
         """`nursery` is the connection's own. A failure to write is the reader's to report."""
         self.unsent_bytes = 0
         self.tls = tls
-        self._socket = plug
+        self._socket = sock
         self._nursery = nursery
         self._frames: list[bytes] = []
         self._packed = b""

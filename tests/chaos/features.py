@@ -21,8 +21,8 @@ _LONGEST_INTERVAL_SECONDS = 2
 
 
 class FeatureTrial(Trial):
-    def __init__(self, seed):
-        super().__init__(seed)
+    def __init__(self, seed, tuning):
+        super().__init__(seed, tuning)
         self.faults += [self.crash_client] * 3
         self.writes, self.dead_readers, self.freezes = [], [], []
         self.states = {}

@@ -16,8 +16,8 @@ from tests.chaos.trial import VALUES, Trial, text_of
 class QuenchTrial(Trial):
     command = "tests.chaos.quenching"
 
-    def __init__(self, seed):
-        super().__init__(seed)
+    def __init__(self, seed, tuning):
+        super().__init__(seed, tuning)
         self.changes = [self.subscribe, self.subscribe, self.go_away]
         self.quenched = {}
         """For each such event: when, and the log of its publisher's broker."""

@@ -25,6 +25,7 @@ from contrada.protocol.frames import Grant
 from contrada.protocol.instant import Instant
 from contrada.protocol.priorities import PRIORITIES
 from contrada.protocol.queues import dead_letter_mailbox
+from contrada.router.core import inputs
 from contrada.simulations.allowed_losses import Reported
 from contrada.simulations.broker_node import WALL_AT_START
 from contrada.simulations.client_node import ClientNode
@@ -80,8 +81,8 @@ class KeeperNode(ClientNode):
 class QueueTrial(Storm):
     command = "tests.chaos.queues"
 
-    def __init__(self, seed):
-        super().__init__(seed)
+    def __init__(self, seed, tuning):
+        super().__init__(seed, tuning)
         rng = self.rng
         self.is_calm = seed % 4 == 0
         timeout = 60 if self.is_calm else rng.choice([1, 4, 15])
@@ -89,7 +90,7 @@ class QueueTrial(Storm):
         self.cluster = dataclasses.replace(self.cluster, queues={"q": self.queue})
         for node in self.network.brokers.values():
             node._cluster = self.cluster
-            node._feed(lambda router, now: router.reconfigure(self.cluster, now))
+            node.step(inputs.Reload(self.cluster))
         self.home = self.network.brokers[self.queue.broker]
         self.changes = [self.hire, self.retire]
         self.faults = [self.hire] if self.is_calm else [*self.faults, self.kill, self.crash_home]

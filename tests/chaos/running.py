@@ -7,17 +7,13 @@ import random
 import sys
 import traceback
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from unittest import mock
 
 from contrada.client.core.receiving import subscribing
-from contrada.router.core import parts, turns
-from contrada.router.core.context import Context
-from contrada.router.core.logs.log import Log
-from contrada.router.core.recovery import pacing, pages
-from contrada.router.core.routing import propagation
-from contrada.router.core.transport import connections, lane
-from contrada.router.core.transport import window as windows
+from contrada.router.core.streams.log import Log
+from contrada.router.core.tuning import Tuning
 from contrada.router.disk_log import DiskLog
 from contrada.simulations.broker_node import BrokerNode
 from contrada.simulations.run import no_collections
@@ -32,7 +28,7 @@ def _ring_late(seconds, ring=BrokerNode._ring):
     """Each slice of matching takes time, so that other inputs come while a batch is half done."""
 
     def ring_late(node, alarm):
-        if node.router and node.router.parts.context.turns.is_held:
+        if node.router and node.router.parts.context.scheduler.is_held:
             node._clock.at(node._clock.now + seconds, ring, node, alarm)
         else:
             ring(node, alarm)
@@ -43,22 +39,21 @@ def _ring_late(seconds, ring=BrokerNode._ring):
 def run_trial(seed, kind=None, check=None):
     """Raises if anything was wrong. Returns counts of what happened."""
     rng = random.Random(f"sizes {seed}")
-    window = rng.choice([600, 3000, 10**6])
-    sizes = [
-        (lane, "WINDOW_SIZE", window),
-        (windows, "FIRST_SIZE", least := rng.choice([300, 4096])),
-        (windows, "LEAST_SIZE", least),
-        (pacing, "STEP_SIZE", rng.choice([1, 2000, 10**5])),
-        (Context, "step_seconds", rng.choice([0.0, 0.002])),
-        (propagation, "PATIENCE_SECONDS", rng.choice([0.001, 0.02, 1.0])),
-        (pages, "PAGE_SIZE", rng.choice([1, 1000, 10**5])),
-        (parts, "TAIL_SIZE", rng.choice([800, 10**6])),
-        (propagation, "_SLICE", rng.choice([1, 400])),
-        (subscribing, "MAX_UNREAD", rng.choice([1000, 10**7])),
-        (connections, "SILENT_BEATS_OF_CLIENT", 4),
-        (turns, "_SLICE", rng.choice([1, 8, 10**6, 10**6])),
-        (BrokerNode, "_ring", _ring_late(rng.choice([0.0, 0.0002, 0.002]))),
-    ]
+    tuning = Tuning(
+        window_size=rng.choice([600, 3000, 10**6]),
+        first_window_size=(least := rng.choice([300, 4096])),
+        least_window_size=least,
+        client_silent_beats=4,
+        replay_step_size=rng.choice([1, 2000, 10**5]),
+        replay_step_seconds=rng.choice([0.0, 0.002]),
+        patience_seconds=rng.choice([0.001, 0.02, 1.0]),
+        page_size=rng.choice([1, 1000, 10**5]),
+        tail_size=rng.choice([800, 10**6]),
+        background_slice=rng.choice([1, 400]),
+    )
+    sizes = [(subscribing, "MAX_UNREAD", rng.choice([1000, 10**7]))]
+    tuning = replace(tuning, matching_slice=rng.choice([1, 8, 10**6, 10**6]))
+    sizes.append((BrokerNode, "_ring", _ring_late(rng.choice([0.0, 0.0002, 0.002]))))
     kind = kind or KINDS[seed % len(KINDS)]
     append, store = Log.append, DiskLog.store
 
@@ -77,7 +72,7 @@ def run_trial(seed, kind=None, check=None):
             stack.enter_context(mock.patch.object(*patch))
         stack.enter_context(no_collections())
         try:
-            trial = kind(seed)
+            trial = kind(seed, tuning)
             trial.run()
             (check or kind.check)(trial)
         except Exception as error:

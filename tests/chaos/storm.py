@@ -26,7 +26,7 @@ class Storm:
     command = "tests.chaos"
     steps_clocks = True
 
-    def __init__(self, seed):
+    def __init__(self, seed, tuning):
         self.rng = rng = random.Random(seed)
         self.names = names = [f"b{n}" for n in range(rng.randint(2, 6))]
         self.graph = graph = networkx.Graph()
@@ -55,7 +55,7 @@ class Storm:
         self.cluster = Cluster("chaos", brokers, links, parse_strategy(self.strategy))
         self.disks = {name for name in names if rng.random() < 0.5}
         skews = {name: self.skew() for name in names}
-        self.network = Network(self.cluster, graph, None, self.disks, skews)
+        self.network = Network(self.cluster, graph, None, self.disks, skews, tuning)
         self.clock = self.network.clock
         self.nodes = []
         self.first_logs = {name: node.log for name, node in self.network.brokers.items()}

@@ -13,7 +13,7 @@ from contrada.covering.filter import parse_shared
 from contrada.gateways.cursors import CursorsInMemory
 from contrada.protocol.aliases import publisher_alias
 from contrada.protocol.priorities import NORMAL
-from contrada.router.core.edge.absences import MOVE_SECONDS
+from contrada.router.core.sessions.clients import GRACE_SECONDS
 from contrada.simulations.allowed_losses import Reported
 from contrada.simulations.client_node import ClientNode
 from tests.chaos.storm import EXACT_STRATEGIES, Storm
@@ -48,8 +48,8 @@ def text_of(values):
 
 
 class Trial(Storm):
-    def __init__(self, seed):
-        super().__init__(seed)
+    def __init__(self, seed, tuning):
+        super().__init__(seed, tuning)
         self.readers, self.events = [], []
         self.by_id = {}
         self.logged = defaultdict(set)
@@ -174,7 +174,7 @@ class Trial(Storm):
         wires = [node.wire for node in self.nodes] + [w for b in brokers for w in b.wires.values()]
         if self.network.traffic.in_flight or any(not wire or wire.broken for wire in wires):
             return "frames are in flight, or a connection is dead"
-        if any(broker.router.parts.context.turns.is_busy for broker in brokers):
+        if any(broker.router.parts.context.scheduler.is_busy for broker in brokers):
             return "a broker is still matching"
         if any(not node.session.welcome or node.session.outbox.held for node in self.nodes):
             return "a client is offline, or has unacknowledged events"
@@ -223,7 +223,7 @@ class Trial(Storm):
     def come_to_rest(self):
         self.heal()
         # The filters of a client that has vanished stand for this long.
-        self.clock.run_to(self.clock.now + MOVE_SECONDS)
+        self.clock.run_to(self.clock.now + GRACE_SECONDS)
         self.heal()
 
     def check_tree_and_traffic(self):
@@ -266,7 +266,7 @@ class Trial(Storm):
         self.readers = []
         self.come_to_rest()
         for node in self.network.brokers.values():
-            assert not node.router.parts.table.filters
-            assert not any(feed.behind for feed in node.router.parts.streams.feeds.values())
+            assert not node.router.parts.table.subscriptions
+            assert not any(feed.behind for feed in node.router.parts.readers)
             assert not node.router.status()["counters"]["protocol_errors"], node.messages
         assert not any(link["filters_sent"] for link in self.links().values())

@@ -13,7 +13,7 @@ from contrada.protocol import frames
 from contrada.protocol.instant import microseconds
 from contrada.protocol.limits import WINDOW_SIZE
 from contrada.protocol.priorities import HIGH, LOW, NORMAL
-from contrada.router.core.router import Router
+from contrada.router.core import inputs
 from tests.network import Network, Publisher, Subscriber, chain
 from tests.processes import wait_until
 
@@ -113,7 +113,7 @@ def test_a_drain_survives_the_first_event_of_a_priority():
     subscriber, publisher = Subscriber(network, "b"), Publisher(network, "a")
     send(publisher, 0)
     network.wire(subscriber.name, "b").paused = True
-    network._input("b", Router.drain)
+    network.give("b", inputs.Drain())
     network.advance(0.2)
     send(publisher, 1, HIGH)
     network.release(subscriber.name, "b")

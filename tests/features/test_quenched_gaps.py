@@ -8,9 +8,8 @@ import pytest
 import contrada
 from contrada.protocol.instant import microseconds
 from contrada.protocol.limits import HEARTBEAT_SECONDS, LEASE_SECONDS
-from contrada.router.core.edge import spans
-from contrada.router.core.edge.absences import MOVE_SECONDS
-from contrada.router.core.edge.certainty import RETURN_SECONDS
+from contrada.router.core.sessions.clients import GRACE_SECONDS
+from contrada.router.core.tuning import DEFAULT_TUNING, Tuning
 from tests.features.test_quenching import is_quenched
 from tests.features.test_quenching_races import Quencher, shuffle_through
 from tests.network import Subscriber, chain
@@ -61,7 +60,7 @@ def test_a_replay_gets_a_gap_only_if_it_may_have_wanted_what_was_quenched(networ
     assert reasons(since) == []
 
 
-@pytest.mark.parametrize("seconds", [MOVE_SECONDS / 2, MOVE_SECONDS + 1])
+@pytest.mark.parametrize("seconds", [GRACE_SECONDS / 2, GRACE_SECONDS + 1])
 def test_a_subscriber_that_reconnects_has_the_event_or_a_gap(network, seconds):
     reader, publisher = Subscriber(network, "b", "n >= 0"), Quencher(network, "a")
     network.disconnect(reader.session)
@@ -69,7 +68,7 @@ def test_a_subscriber_that_reconnects_has_the_event_or_a_gap(network, seconds):
     is_sent = publisher.sends(1)
     network.roam(reader.session, "b")
     network.advance(1)
-    assert is_sent == (seconds < MOVE_SECONDS)
+    assert is_sent == (seconds < GRACE_SECONDS)
     expected = ([1], []) if is_sent else ([], [("test/a", "quenched")])
     assert (reader.received, reasons(reader)) == expected
 
@@ -173,12 +172,11 @@ def test_a_lease_that_outlasts_its_brokers_crash_is_reported(tmp_path):
     assert reasons(reader) == [("test/a", "quenched")]
 
 
-def test_filters_that_change_too_fast_stop_the_quenching_for_a_while(monkeypatch):
-    monkeypatch.setattr(spans, "_MAX_BURST", 2000)
-    network = chain("a", "b")
+def test_filters_that_change_too_fast_stop_the_quenching_for_a_while():
+    network = chain("a", "b", tuning=Tuning(quench_burst_size=2000))
     publisher = Quencher(network, "a")
     for n in range(100, 110):
         Subscriber(network, "b", f"n = {n}")
     assert publisher.sends(1)
-    network.advance(RETURN_SECONDS + HEARTBEAT_SECONDS)
+    network.advance(DEFAULT_TUNING.return_seconds + HEARTBEAT_SECONDS)
     assert not publisher.sends(2)

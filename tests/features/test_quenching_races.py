@@ -11,9 +11,8 @@ from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import Filter
 from contrada.protocol import frames
 from contrada.protocol.limits import HEARTBEAT_SECONDS, LEASE_SECONDS
-from contrada.router.core.edge import demand
-from contrada.router.core.edge.absences import MOVE_SECONDS
-from contrada.router.core.edge.certainty import RETURN_SECONDS
+from contrada.router.core.sessions.clients import GRACE_SECONDS
+from contrada.router.core.tuning import DEFAULT_TUNING, Tuning
 from contrada.topology.strategy import STRATEGIES
 from tests.network import TREE_SECONDS, Network, Publisher, Subscriber, chain
 
@@ -158,10 +157,10 @@ def test_the_subscribers_of_a_restarted_broker_get_time_to_return():
     network = chain("a", "b")
     publisher, subscriber = Quencher(network, "a"), Subscriber(network, "b", "n = 1")
     network.restart("b")
-    network.advance(RETURN_SECONDS / 2)
+    network.advance(DEFAULT_TUNING.return_seconds / 2)
     publisher.publish(1)
     network.roam(subscriber.session, "b")
-    network.advance(RETURN_SECONDS)
+    network.advance(DEFAULT_TUNING.return_seconds)
     assert (subscriber.received, publisher.wanted(2)) == ([1], False)
 
 
@@ -171,14 +170,14 @@ def test_a_subscriber_that_is_moving_still_wants_its_events_and_requests(old, ne
     network = chain("a", "b", "c")
     publisher, subscriber = Quencher(network, "a"), Subscriber(network, old, "n = 1")
     network.disconnect(subscriber.session)
-    network.advance(MOVE_SECONDS - 0.1)
+    network.advance(GRACE_SECONDS - 0.1)
     publisher.publish(1)
     assert not nobody_listens(network, publisher.session, 1)
     network.roam(subscriber.session, new)
-    network.advance(MOVE_SECONDS)
+    network.advance(GRACE_SECONDS)
     assert (subscriber.received, subscriber.gaps, publisher.wanted(1)) == ([1], [], True)
     network.disconnect(subscriber.session)
-    network.advance(MOVE_SECONDS + 0.1)
+    network.advance(GRACE_SECONDS + 0.1)
     assert not publisher.wanted(1)
     assert nobody_listens(network, publisher.session, 1)
 
@@ -222,9 +221,8 @@ def test_offline_everything_is_sent_and_the_next_broker_is_asked():
 
 
 @pytest.mark.parametrize("tracked", [300, 10_000])
-def test_with_too_many_filters_everything_is_wanted_until_they_leave(tracked, monkeypatch):
-    monkeypatch.setattr(demand, "MAX_TRACKED", tracked)
-    network = chain("a", "b")
+def test_with_too_many_filters_everything_is_wanted_until_they_leave(tracked):
+    network = chain("a", "b", tuning=Tuning(max_quench_filters=tracked))
     publisher = Quencher(network, "a")
     Subscriber(network, "b", "n = 0.5")
     many = Subscriber(network, "b", *(f"n = {n}" for n in range(400)))
@@ -242,8 +240,7 @@ def test_an_advertisement_that_never_asks_soon_costs_nothing():
     network.sent.clear()
     Subscriber(network, "b", "n = 1")
     network.advance(2 * HEARTBEAT_SECONDS)
-    parts = network.routers["a"].parts
-    assert (parts.table.observer, parts.propagation.publishers) == (None, None)
+    assert network.routers["a"].parts.table.journals == []
     assert not network.crossed("a", publisher.name, frames.Wanted | frames.Lease)
     assert publisher.wanted(2)
     network.settle()

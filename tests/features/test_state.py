@@ -15,8 +15,8 @@ from contrada.protocol.batch import Batch
 from contrada.protocol.frames import Conflation
 from contrada.protocol.limits import Retention
 from contrada.protocol.priorities import HIGH, NORMAL
-from contrada.router.core.recovery import pages
-from contrada.router.core.router import Router
+from contrada.router.core import inputs
+from contrada.router.core.tuning import Tuning
 from tests.network import Network, Publisher, Subscriber, chain
 
 BRIEF = Retention(5.0, 10**9)
@@ -88,9 +88,8 @@ def test_it_stays_forgotten_when_the_broker_that_was_told_is_lost():
 
 
 @pytest.mark.parametrize("fails_over", [False, True])
-def test_state_comes_in_pages_and_before_any_change(monkeypatch, fails_over):
-    monkeypatch.setattr(pages, "PAGE_SIZE", 1)
-    network = Network([("a", "b"), ("b", "c"), ("a", "c", 5)])
+def test_state_comes_in_pages_and_before_any_change(fails_over):
+    network = Network([("a", "b"), ("b", "c"), ("a", "c", 5)], tuning=Tuning(page_size=1))
     far, near = Publisher(network, "a"), Publisher(network, "c")
     for n in range(20):
         retain(far, f"k{n}", n)
@@ -292,7 +291,7 @@ def test_a_drain_sends_what_is_held_for_conflation():
     network = chain("a")
     subscriber = Subscriber(network, "a", conflation=Conflation([], 60.0))
     Publisher(network, "a").publish(0, 1, 2)
-    network._input("a", Router.drain)
+    network.give("a", inputs.Drain())
     network.run_until(lambda: subscriber.session.lost)
     assert subscriber.received == [2]
 

@@ -8,8 +8,8 @@ from paho.mqtt.client import topic_matches_sub
 from contrada.covering.reserved import KEY
 from contrada.protocol.batch import Batch
 from contrada.protocol.priorities import NORMAL
-from contrada.router.core.logs import value_index
-from contrada.router.core.recovery import pages
+from contrada.router.core.features.state import snapshots, value_index
+from contrada.router.core.tuning import DEFAULT_TUNING, Tuning
 from tests.network import Subscriber, chain
 
 COUNT = 3000
@@ -25,7 +25,7 @@ def decoded(monkeypatch):
             super().__init__(body, contents)
             bodies.append(body)
 
-    for module in (value_index, pages):
+    for module in (value_index, snapshots):
         monkeypatch.setattr(module, "Batch", Counted)
     return bodies
 
@@ -73,17 +73,15 @@ def test_only_the_first_reader_pays_for_values_that_it_does_not_want(
 
 
 @pytest.mark.parametrize("text", ["n = 2999", "n * 2 = 5998"])
-def test_a_page_reads_few_values_so_that_live_events_pass(decoded, monkeypatch, text):
+def test_a_page_reads_few_values_so_that_live_events_pass(decoded, text):
     network, _ = filled()
-    fetch, costs = pages.Pages.fetch, []
-
-    def counted(self, request):
+    inbox, _ = network.subscribe(session := network.client("b"), text, current=True)
+    costs = []
+    while choices := network.ready():
         decoded.clear()
-        fetch(self, request)
+        network.step(choices[0])
         costs.append(len(decoded))
-
-    monkeypatch.setattr(pages.Pages, "fetch", counted)
-    assert Subscriber(network, "b", text, current=True).received == [2999]
+    assert [event["n"] for event in network.read(session, inbox)] == [2999]
     assert sum(costs) >= COUNT
     assert max(costs) < 700
 
@@ -98,7 +96,7 @@ def test_indexes_are_bounded_and_make_way_once_idle(decoded):
         return len(decoded)
 
     assert [cost(f"a{n} = 1") for n in range(17)] == [0] * 16 + [200]
-    network.seconds += value_index._IDLE_SECONDS
+    network.seconds += DEFAULT_TUNING.index_idle_seconds
     network.advance(10)
     assert cost("a16 = 1") == 0
 
@@ -133,11 +131,9 @@ def random_test(rng):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_state_is_right_while_values_change_under_half_built_indexes(monkeypatch, seed):
-    for module in (value_index, pages):
-        monkeypatch.setattr(module, "SLICE", 7)
-    monkeypatch.setattr(value_index, "_IDLE_SECONDS", 0.015)
-    rng, network, held, published = random.Random(seed), chain("a", "b"), {}, []
+def test_state_is_right_while_values_change_under_half_built_indexes(seed):
+    network = chain("a", "b", tuning=Tuning(values_per_slice=7, index_idle_seconds=0.015))
+    rng, held, published = random.Random(seed), {}, []
     session = network.client("a")
 
     def change():

@@ -1,18 +1,18 @@
 """Shorter timers, for a broker's process that is about to start."""
 
 import time
+from dataclasses import replace
 
 from contrada.client.core import backoff
 from contrada.gateways.federation import importer, interest
-from contrada.router.core.edge import absences, certainty
-from contrada.router.core.routing import peers
+from contrada.router.core.overlay import neighbours
+from contrada.router.server import broker
 
 
-def hasten(linger_seconds, absence_seconds):
+def hasten(linger_seconds, grace_seconds):
     interest.LINGER_SECONDS = linger_seconds
-    interest.ABSENCE_SECONDS = absences.ABSENCE_SECONDS = absence_seconds
+    broker.TUNING = replace(broker.TUNING, peer_grace_seconds=grace_seconds, return_seconds=0.5)
     importer._TICK_SECONDS = 0.05
-    certainty.RETURN_SECONDS = 0.5
     redial_hastily()
 
 
@@ -28,4 +28,4 @@ def prepare_all(*steps):
 
 
 def redial_hastily():
-    backoff._LONGEST_SECONDS = peers.LONGEST_REDIAL_SECONDS = 0.2
+    backoff._LONGEST_SECONDS = neighbours.LONGEST_REDIAL_SECONDS = 0.2

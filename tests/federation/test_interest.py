@@ -20,7 +20,7 @@ def note(interest, key, *filters, until=100.0):
 
 
 def test_past_the_most_notes_all_is_asked_for_until_the_unlisted_one_would_expire():
-    interest = Interest(CursorsInMemory(), at(0))
+    interest = Interest(CursorsInMemory(), at(0), 60)
     for key in range(MOST):
         note(interest, key, "n = 1")
     note(interest, 0, "n = 2", until=300.0)
@@ -35,10 +35,10 @@ def test_past_the_most_notes_all_is_asked_for_until_the_unlisted_one_would_expir
 
 @pytest.mark.parametrize("step", [-1e6, 1e6])
 def test_a_note_lasts_for_the_time_that_its_border_runs_whatever_the_wall_clock_says(step):
-    interest = Interest(store := CursorsInMemory(), at(0))
+    interest = Interest(store := CursorsInMemory(), at(0), 60)
     note(interest, "key", "n = 1")
     assert interest.texts(set(), True, Instant(60, step)) == {"n = 1"}
-    restarted = Interest(store, Instant(5, 2 * step))
+    restarted = Interest(store, Instant(5, 2 * step), 60)
     restarted.note("key", ["n = 1"], 1, Instant(5, 2 * step), is_old=True)
     assert restarted.texts(set(), True, Instant(44, step)) == {"n = 1"}
     assert restarted.texts(set(), True, Instant(45, step)) == set()
@@ -46,13 +46,13 @@ def test_a_note_lasts_for_the_time_that_its_border_runs_whatever_the_wall_clock_
 
 def test_a_note_that_release_0_1_stored_lasts_until_its_date():
     (store := CursorsInMemory()).save_cursor("notes", cbor2.dumps({"key": (["n = 1"], 1100.0)}))
-    interest = Interest(store, Instant(0, 1000))
+    interest = Interest(store, Instant(0, 1000), 60)
     assert interest.texts(set(), True, Instant(99, 1099)) == {"n = 1"}
     assert interest.texts(set(), True, Instant(100, 1100)) == set()
 
 
 def test_past_the_most_filters_all_is_asked_for():
-    interest, filters = Interest(CursorsInMemory(), at(0)), {f"n = {n}" for n in range(MOST)}
+    interest, filters = Interest(CursorsInMemory(), at(0), 60), {f"n = {n}" for n in range(MOST)}
     note(interest, "many", *filters)
     assert interest.texts(set(), True, at(0)) == filters
     note(interest, "more", "n < 0")
@@ -65,12 +65,12 @@ def test_past_the_most_filters_all_is_asked_for():
     ("how", "seconds"), [("closed", 1), ("out of reach", 60), ("restarted", 60)]
 )
 def test_a_filter_stays_a_while_after_its_subscriber_has_gone(how, seconds):
-    interest = Interest(store := CursorsInMemory(), at(0))
+    interest = Interest(store := CursorsInMemory(), at(0), 60)
     interest.texts({"n = 1"}, True, at(0))
     if how == "out of reach":
         interest.texts(EVERYTHING, False, at(5))
     elif how == "restarted":
-        interest = Interest(store, at(10))
+        interest = Interest(store, at(10), 60)
     for later in (0, seconds - 0.01):
         assert interest.texts(set(), True, at(10 + later)) == {"n = 1"}
     assert interest.texts(set(), True, at(10 + seconds)) == set()

@@ -21,7 +21,7 @@ from contrada.protocol import frames, wire
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.instant import microseconds
 from contrada.protocol.priorities import HIGH, LOW, NORMAL
-from contrada.router.core.router import Router
+from contrada.router.core import inputs
 from contrada.topology.model import Queue
 from tests.network import Network, Publisher, Subscriber
 from tests.protocol.senseless import Senseless
@@ -42,7 +42,7 @@ class Tampered(Network):
         queues = {"jobs": Queue("jobs", "a", EVERYTHING)}
         self.cluster = dataclasses.replace(self.cluster, queues=queues)
         for name in self.routers:
-            self._input(name, Router.reconfigure, self.cluster)
+            self.give(name, inputs.Reload(self.cluster))
         self.publisher = Publisher(self, "a")
         self.subscribers = [Subscriber(self, "a"), Subscriber(self, "b", "", current=True)]
         self.published = 0
@@ -107,7 +107,7 @@ class Tampered(Network):
         number = self._connect("busy", broker)
         self._client_wires["busy"] = self.wires["busy", number]
         session.connected()
-        self._input(broker, Router.connected, number, "busy")
+        self.give(broker, inputs.Connected(number, "busy"))
         self.settle()
 
 

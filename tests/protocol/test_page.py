@@ -16,9 +16,10 @@ from contrada.protocol.batch import Batch
 from contrada.protocol.instant import Instant
 from contrada.protocol.layouts import wire_name
 from contrada.protocol.priorities import Rank
+from contrada.router.core import inputs
 from contrada.router.core.effects import Send
-from contrada.router.core.logs.log import no_history
 from contrada.router.core.router import Router
+from contrada.router.core.storage import no_history
 from contrada.topology.model import Broker, Cluster
 
 PAGE = (Path(__file__).parents[2] / "docs" / "protocol.md").read_text(encoding="utf-8")
@@ -111,10 +112,10 @@ def exchange(sent):
     lines, connection = [], 0
     for data in sent:
         if cbor2.loads(data[4:])[0] == "Hello":
-            router.connected(connection := connection + 1, "here", now)
-        effects = router.received(connection, wire.FrameReader().feed(data), now)
+            router.step(inputs.Connected(connection := connection + 1, "here"), now)
+        effects = router.step(inputs.Received(connection, wire.FrameReader().feed(data)), now)
         while router.deadline <= now.steady:
-            effects += router.tick(now)
+            effects += router.step(inputs.Tick(), now)
         answers = [("<", wire.encode(each.frame)) for each in effects if type(each) is Send]
         for arrow, each in [(">", data), *answers]:
             lines.append(f"{arrow} {show(cbor2.loads(each[4:]))}")

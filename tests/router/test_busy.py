@@ -9,8 +9,8 @@ from contrada.covering.reserved import EXPIRES, KEY
 from contrada.protocol import frames
 from contrada.protocol.instant import microseconds
 from contrada.protocol.limits import HEARTBEAT_SECONDS
-from contrada.router.core import turns
-from contrada.router.server import sockets
+from contrada.router.core.tuning import Tuning
+from contrada.router.server import broker, sockets
 from tests.network import Publisher, Subscriber, chain
 from tests.processes import PATIENCE_SECONDS
 
@@ -18,6 +18,11 @@ from tests.processes import PATIENCE_SECONDS
 FILTERS = ["n % 2 = zero", *(f"n * {k} + zero = -1" for k in range(1, 40))]
 EVEN = list(range(0, 200, 2))
 EVALUATION_SECONDS = 0.008
+
+
+@pytest.fixture(autouse=True)
+def short_slices(tune):
+    tune(matching_slice=100)
 
 
 class Toil:
@@ -32,7 +37,6 @@ class Toil:
             return derive(*arguments)
 
         monkeypatch.setattr(match_index, "derive", count)
-        monkeypatch.setattr(turns, "_SLICE", 100)
 
     def run(self, until=lambda: False):
         network = self.network
@@ -44,8 +48,8 @@ class Toil:
                 self.longest_step_seconds = max(self.longest_step_seconds, seconds)
                 network.pass_time(seconds)
 
-    def run_until_held(self, broker):
-        self.run(until=lambda: self.network.routers[broker].parts.context.turns.is_held)
+    def run_until_held(self, name):
+        self.run(until=lambda: self.network.routers[name].parts.context.scheduler.is_held)
 
     def check_that_nobody_noticed(self):
         network = self.network
@@ -157,7 +161,7 @@ def test_events_age_by_exactly_as_long_as_matching_keeps_them(home, on_disk, mon
 
 
 def test_on_sockets_a_backlog_stops_the_reading_and_loses_nothing(monkeypatch):
-    monkeypatch.setattr(turns, "_SLICE", 100)
+    monkeypatch.setattr(broker, "TUNING", Tuning(matching_slice=100))
     monkeypatch.setattr(sockets, "_READ_SIZE", 2000)
     with (
         contrada.testing.cluster("a") as brokers,

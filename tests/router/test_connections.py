@@ -9,6 +9,7 @@ from contrada.protocol import frames
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.limits import MIB, WINDOW_SIZE
 from contrada.protocol.priorities import NORMAL
+from contrada.router.core import inputs
 from contrada.router.core.effects import Send
 from tests.network import Network, chain
 
@@ -17,8 +18,8 @@ STRATEGY = "covering+advertisements"
 
 def answer_to_hello(network, broker, hello):
     router = network.routers[broker]
-    router.connected(999, "stranger", network.now)
-    effects = router.received(999, [hello], network.now)
+    router.step(inputs.Connected(999, "stranger"), network.now)
+    effects = router.step(inputs.Received(999, [hello]), network.now)
     return next(e.frame for e in effects if isinstance(e, Send) and e.connection == 999)
 
 
@@ -54,8 +55,10 @@ def test_a_bad_hello_is_told_why_and_disturbs_no_link(hello, reason):
 def test_a_connection_that_never_says_hello_is_closed():
     network = chain("a")
     router = network.routers["a"]
-    router.connected(999, "stranger", network.now)
-    effects = [e for t in (2, 4, 6, 8) for e in router.tick(network.now._replace(steady=t))]
+    router.step(inputs.Connected(999, "stranger"), network.now)
+    effects = [
+        e for t in (2, 4, 6, 8) for e in router.step(inputs.Tick(), network.now._replace(steady=t))
+    ]
     assert Send(999, frames.Goodbye("no handshake came for 6 s")) in effects
 
 
@@ -223,6 +226,6 @@ def test_a_broker_that_breaks_the_protocol_leaves_no_routes_behind(frame):
     network.wire("a", "b").frames.append(frame)
     network.settle()
     assert network.link("b", "a")["state"] == "down"
-    assert not network.routers["b"].parts.table.filters
+    assert not network.routers["b"].parts.table.subscriptions
     network.advance(0.2)
     assert network.link("b", "a")["state"] == "active"

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from contrada.router.core.router import Router
+from contrada.router.core import inputs
 from contrada.topology.model import Broker, Link
 from tests.network import Publisher, Subscriber, chain
 
@@ -33,7 +33,7 @@ def test_what_stopping_brokers_have_acknowledged_reaches_every_subscriber(seed):
 
     stopping = {origin, *rng.sample(NAMES, rng.randrange(len(NAMES) + 1))}
     for name in rng.sample(sorted(stopping), len(stopping)):
-        network._input(name, Router.drain)
+        network.give(name, inputs.Drain())
         network.advance(rng.choice([0, 0, 0.03, 0.15]))
     for wire in slow:
         network.advance(rng.choice([0, 0.1, 0.8]))
@@ -58,9 +58,9 @@ def test_a_lagging_subscriber_is_kept_for_an_origin_that_hears_of_the_stop_a_mom
     (reading := network.wire("b", subscriber.name)).paused = True
     publisher.publish(*range(1, 20), size=len(PAYLOAD))
     network.run_until(lambda: publisher.lane.acknowledged == 20)
-    network._input("b", Router.drain)
+    network.give("b", inputs.Drain())
     network.advance(skew_seconds)
-    network._input("a", Router.drain)
+    network.give("a", inputs.Drain())
     network.advance(1)
     # It takes what was queued for it, while the rest is still in the origin's log.
     reading.paused, (pages := network.wire("a", "b")).paused = False, True
@@ -82,7 +82,7 @@ def test_events_from_an_outage_get_one_more_chance_to_leave(origin, comes_back):
     network.advance(4)
     if comes_back:
         network.refusing.clear()
-    network._input(origin, Router.drain)
+    network.give(origin, inputs.Drain())
     network.advance(3.5)
     assert not network.routers[origin].parts.connections.by_number
     assert subscriber.received == ([0, 1] if comes_back else [0])
@@ -96,7 +96,7 @@ def test_a_restart_without_a_disk_is_a_gap_only_after_a_publisher(has_published)
     subscriber = Subscriber(network, "b")
     if has_published:
         Publisher(network, "a").publish(0)
-    network._input("a", Router.drain)
+    network.give("a", inputs.Drain())
     network.advance(0.5)
     network.restart("a")
     network.advance(10)
@@ -115,7 +115,7 @@ def test_a_subscriber_that_moves_to_a_broker_just_added_is_told_of_no_gap():
         brokers={**network.cluster.brokers, "new": Broker("new")},
         links=(*network.cluster.links, Link("new", "b")),
     )
-    network._input("b", Router.reconfigure, network.cluster)
+    network.give("b", inputs.Reload(network.cluster))
     network.start("new")
     network.roam(subscriber.session, "new")
     publisher.publish(1)

@@ -15,10 +15,10 @@ from contrada.errors import ProtocolError
 from contrada.protocol import frames, wire
 from contrada.protocol.limits import WINDOW_SIZE
 from contrada.protocol.priorities import HIGH
-from contrada.router.core.transport import greeter
 from contrada.simulations.client_node import ClientNode
 from contrada.simulations.network import Network
 from contrada.topology.model import Broker, Cluster, Link
+from tests.network import Network as InMemory
 from tests.network import Publisher, Subscriber, chain
 
 SLOW = 20_000
@@ -147,15 +147,15 @@ def test_a_link_that_becomes_longer_is_filled_again():
     assert world.seconds_until(world.backlog(6 * WINDOW_SIZE, WINDOW_SIZE // 16)) < 20
 
 
-def test_a_broker_that_reads_no_fragments_is_sent_none(monkeypatch):
-    connect = greeter.Greeter._welcome
+class WithOlderBrokers(InMemory):
+    def deliver(self, each):
+        if isinstance(hello := each.frames[0], frames.Hello):
+            hello.capabilities.clear()
+        super().deliver(each)
 
-    def as_an_older_one(self, connection, version, capabilities, heartbeat):
-        capabilities.clear()
-        connect(self, connection, version, capabilities, heartbeat)
 
-    monkeypatch.setattr(greeter.Greeter, "_welcome", as_an_older_one)
-    network = chain("a", "b")
+def test_a_broker_that_reads_no_fragments_is_sent_none():
+    network = WithOlderBrokers([("a", "b")])
     subscriber = Subscriber(network, "b")
     Publisher(network, "a").publish(0, size=100_000)
     assert (subscriber.received, network.crossed("a", "b", frames.Fragment)) == ([0], [])

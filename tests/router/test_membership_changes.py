@@ -9,7 +9,7 @@ import pytest
 
 import contrada
 from contrada.protocol.limits import HEARTBEAT_SECONDS
-from contrada.router.core.router import Router
+from contrada.router.core import inputs
 from tests.network import Publisher, Subscriber, chain
 from tests.processes import PATIENCE_SECONDS, Brokers, wait_until
 
@@ -26,13 +26,13 @@ def without(cluster, name):
 
 def reload(network, cluster, names):
     for name in names:
-        network._input(name, Router.reconfigure, cluster)
+        network.give(name, inputs.Reload(cluster))
     network.advance(NOTICED_SECONDS)
 
 
 def remove(network, name, drains=True):
     if drains:
-        network._input(name, Router.drain)
+        network.give(name, inputs.Drain())
         network.run_until(lambda: not network.routers[name].parts.connections.by_number)
         network.settle()
     network.crash(name)

@@ -187,8 +187,12 @@ def check_traffic(trial):
         ours = {each.boxes[-1] for each in trial.subscribers if each.broker not in behind}
         due = {box for box in ours if any(box.points & ad.points for ad in offered)}
         widest = {box.text for box in due if not any(o.covers(box) for o in due - {box})}
-        link = next(link for link in network.routers[near].parts.table.links if link.peer == far)
-        assert set(map(str, link.filters_sent.standing.values())) == widest
+        link = next(
+            link
+            for link in network.routers[near].parts.table.interfaces
+            if link.link.neighbour == far
+        )
+        assert set(map(str, link.subscriptions_out.forwarded.values())) == widest
 
 
 def check_tables_end_empty(trial):
@@ -198,16 +202,16 @@ def check_tables_end_empty(trial):
         session.publishing.unadvertise(number)
     trial.network.settle()
     for router in trial.network.routers.values():
-        assert not router.parts.table.filters
-        assert not router.parts.table.offers
-        for link in router.parts.table.links:
+        assert not router.parts.table.subscriptions
+        assert not router.parts.table.advertisements
+        for link in router.parts.table.interfaces:
             assert not (link.wanted)
-            assert not (link.offered)
-            assert not (link.pulls)
-            assert not (link.pulled_by)
-            for received in (link.filters_received, link.offers_received):
+            assert not (link.advertised)
+            assert not (link.attracts)
+            assert not (link.attracted_by)
+            for received in (link.subscriptions_in, link.advertisements_in):
                 assert not (received.by_number)
                 assert not (received.counts)
-            for sent in (link.filters_sent, link.offers_sent):
-                assert not (sent.standing)
-                assert not (sent.candidates)
+            for sent in (link.subscriptions_out, link.advertisements_out):
+                assert not (sent.forwarded)
+                assert not (sent.total)

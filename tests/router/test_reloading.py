@@ -7,7 +7,7 @@ from itertools import combinations
 import networkx
 import pytest
 
-from contrada.router.core.router import Router
+from contrada.router.core import inputs
 from contrada.topology.model import Link
 from tests.network import Network, Publisher, Subscriber
 
@@ -39,7 +39,7 @@ def test_brokers_take_up_new_links_one_by_one_with_nothing_lost(seed):
             for _ in range(rng.randrange(20)):
                 if choices := network.ready():
                     network.step(rng.choice(choices))
-            network._input(name, Router.reconfigure, cluster)
+            network.give(name, inputs.Reload(cluster))
             if rng.random() < 0.5:
                 network.advance(rng.choice([0.01, 0.3]))
     network.advance(40)

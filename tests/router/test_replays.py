@@ -4,8 +4,7 @@ import pytest
 
 from contrada.protocol import batch, frames
 from contrada.protocol.limits import Retention
-from contrada.router.core import parts
-from contrada.router.core.context import Context
+from contrada.router.core.tuning import Tuning
 from tests.network import Publisher, Subscriber, chain
 
 BATCHES = 60
@@ -14,10 +13,9 @@ STEP_SECONDS = 0.005
 
 
 @pytest.fixture(params=["in memory", "on disk"])
-def logged(request, tmp_path, monkeypatch):
+def logged(request, tmp_path, tune):
     """Makes a network, and a publisher at a that has filled its log."""
-    monkeypatch.setattr(parts, "TAIL_SIZE", 5 * SIZE)
-    monkeypatch.setattr(Context, "step_seconds", STEP_SECONDS)
+    tune(tail_size=5 * SIZE, replay_step_seconds=STEP_SECONDS)
 
     def make(**settings):
         disks = {"a": tmp_path} if request.param == "on disk" else {}
@@ -39,7 +37,7 @@ def replay(network, broker, filter):
 def test_no_input_decodes_more_than_two_batches(logged, broker, monkeypatch):
     network, _ = logged()
     network.advance(2)
-    decoded, check, take = [0], batch._checked, network._input
+    decoded, check, take = [0], batch._checked, network.give
 
     def counting(value):
         decoded[-1] += 1
@@ -50,7 +48,7 @@ def test_no_input_decodes_more_than_two_batches(logged, broker, monkeypatch):
         take(*arguments, **keywords)
 
     monkeypatch.setattr(batch, "_checked", counting)
-    monkeypatch.setattr(network, "_input", taking)
+    monkeypatch.setattr(network, "give", taking)
     network.sent.clear()
     # With no live events, it needs no time.
     reader = replay(network, broker, "n IN (3, 50)")
@@ -106,9 +104,8 @@ def test_so_it_does_where_the_broker_is_too_busy_ever_to_rest():
         network.step("a")
 
 
-def test_a_step_waits_for_a_commit_but_not_for_good(tmp_path, monkeypatch):
-    monkeypatch.setattr(Context, "step_seconds", STEP_SECONDS)
-    network = chain("a", disks={"a": tmp_path})
+def test_a_step_waits_for_a_commit_but_not_for_good(tmp_path):
+    network = chain("a", disks={"a": tmp_path}, tuning=Tuning(replay_step_seconds=STEP_SECONDS))
     (publisher := Publisher(network, "a")).publish(*range(BATCHES), size=SIZE)
     reader = replay(network, "a", "n >= 0")
     network.disks["a"].paused = True

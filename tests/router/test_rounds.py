@@ -83,7 +83,7 @@ def test_a_long_run_of_additions_goes_on_ahead_but_is_answered_only_at_its_end()
     advertised(network, "c")
     _, request = network.subscribe(network.client("a"), *[f"x = {i}" for i in range(4500)])
     network.run_until(lambda: network.crossed("a", "b", Routes))
-    assert len(network.routers["a"].parts.table.filters) < 4500
+    assert len(network.routers["a"].parts.table.subscriptions) < 4500
     network.run_until(lambda: request.answered)
     assert network.link("c", "b")["filters_received"] == 4500
 
@@ -108,10 +108,10 @@ def test_a_link_is_not_ready_until_all_that_was_due_is_in_force():
     network.subscribe(network.client("a"), *[f"x = {i}" for i in range(4500)])
     network.settle()
     table = network.routers["a"].parts.table
-    [old] = table.links
+    [old] = table.interfaces
     network.sever("a", "b")
-    assert not old.pulled_by
-    assert not old.filters_sent.candidates
+    assert not old.attracted_by
+    assert not old.subscriptions_out.total
     network.mend("a", "b")
     network.run_until(lambda: network.link("b", "a")["state"] == "active")
     assert network.link("b", "a")["filters_received"] == 4500

@@ -9,7 +9,7 @@ from contrada.client.core.receiving.cursor import MAX_SPANS, Spans
 from contrada.protocol.frames import Position, Stamp
 from contrada.protocol.limits import MIB, Retention
 from contrada.protocol.priorities import PRIORITIES
-from contrada.router.core.recovery import streams
+from contrada.router.core.tuning import Tuning
 from tests.network import Publisher, Subscriber, chain
 
 BRIEF = Retention(max_age=2, max_size=MIB)
@@ -272,9 +272,8 @@ def test_an_advertisement_outlasts_its_publisher_until_the_commit(network, prior
     assert (subscriber.received, subscriber.gaps) == ([0, 1, 2], [])
 
 
-def test_cursors_cannot_make_a_broker_follow_ever_more_origins(monkeypatch):
-    monkeypatch.setattr(streams, "_MAX_FEEDS", 2)
-    network = chain("a", "b")
+def test_cursors_cannot_make_a_broker_follow_ever_more_origins():
+    network = chain("a", "b", tuning=Tuning(max_feeds=2))
     subscriber = Subscriber(network, "b")
     network.disconnect(subscriber.session)
     subscriber.inbox.cursor.positions.update({f"test/{name}": Position(1, 7) for name in "xyz"})

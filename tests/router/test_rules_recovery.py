@@ -404,4 +404,4 @@ def test_an_origin_that_only_one_cursor_names_concerns_nobody_else():
     assert odd.inbox.pending_origins == {"test/invented"}
     network.disconnect(odd.session)
     network.advance(31)
-    assert (network.routers["b"].parts.streams.feeds, earlier.gaps, later.gaps) == ({}, [], [])
+    assert (network.routers["b"].parts.feeds.by_stream, earlier.gaps, later.gaps) == ({}, [], [])

@@ -8,6 +8,7 @@ from functools import partial
 import pytest
 
 import contrada
+import contrada.testing
 from contrada.operations.ports import free_ports
 from contrada.protocol import frames, wire
 from contrada.protocol.address import Address
@@ -28,7 +29,7 @@ def cramped(tmp_path):
         yield broker, urls["a"]
 
 
-def test_strangers_cannot_take_every_descriptor(cramped):
+def test_pending_handshakes_cannot_take_every_descriptor(cramped):
     broker, url = cramped
     with contrada.connect_sync(url) as early, ExitStack() as crowd:
         for _ in range(2 * OPEN_FILES):
@@ -38,6 +39,21 @@ def test_strangers_cannot_take_every_descriptor(cramped):
             assert seen.get(timeout=PATIENCE_SECONDS) == {"n": 1}
     assert "ulimit -n" in broker.wait_for("[a] cut off")
     assert not [line for line in broker.messages if "must wait" in line]
+
+
+def test_pending_handshakes_are_limited_and_evict_only_each_other():
+    with (
+        contrada.testing.cluster("a", limits={"max_handshakes": 3}) as brokers,
+        contrada.connect_sync(brokers.url("a")) as known,
+        ExitStack() as crowd,
+    ):
+        dial = partial(socket.create_connection, Address.parse(brokers.url("a")), PATIENCE_SECONDS)
+        pending = [crowd.enter_context(dial()) for _ in range(10)]
+        for each in pending[:7]:
+            assert b"over 3 connections are in their handshake" in each.recv(1000)
+        assert all(map(greet_natively, pending[7:]))
+        status = known.status()["brokers"]["a"]
+        assert (status["clients"], status["counters"]["handshakes_failed"]) == (4, 7)
 
 
 def test_running_out_is_one_line_and_passes(cramped):

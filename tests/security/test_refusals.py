@@ -11,7 +11,8 @@ import trio
 import contrada
 from contrada.operations.certificates.issuing import issue_certificates
 from contrada.protocol import frames, wire
-from contrada.router.core.effects import Close, Log
+from contrada.router.core import inputs
+from contrada.router.core.effects import Log
 from contrada.topology.credentials import load_credentials
 from contrada.topology.model import Certificates
 from contrada.topology.strategy import DEFAULT_STRATEGY
@@ -157,25 +158,16 @@ async def test_a_missing_key_is_named(secure):
         load_credentials(own, "b")
 
 
-def test_strangers_are_limited_and_push_out_only_each_other():
-    network = chain("a", max_handshakes=3)
-    router, known = network.routers["a"], network.client("a")
-    closed = [
-        effect.connection
-        for number in range(100, 110)
-        for effect in router.connected(number, f"10.0.0.1:{number}", network.now)
-        if isinstance(effect, Close)
-    ]
-    assert closed == list(range(100, 107))
-    assert (router.status()["clients"], known.lost) == (1, None)
-
-
 def test_a_refusal_that_repeats_is_one_line_in_the_log():
     network = chain("a")
     router, lines = network.routers["a"], []
     for number in range(100, 110):
-        router.connected(number, f"10.0.0.1:{number}", network.now)
-        lines += [e for e in router.not_secured(number, "no", network.now) if isinstance(e, Log)]
+        router.step(inputs.Connected(number, f"10.0.0.1:{number}"), network.now)
+        lines += [
+            e
+            for e in router.step(inputs.HandshakeFailed(number, "no"), network.now)
+            if isinstance(e, Log)
+        ]
     assert (len(lines), router.status()["counters"]["handshakes_failed"]) == (1, 10)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from contrada.client.core.receiving.cursor import Gap
 from contrada.client.core.receiving.subscribing import Subscribing
-from contrada.router.core.logs.quenched import QuenchLog
+from contrada.router.core.features.quenching.notices import Notices
 from contrada.simulations import Crash, Cut, simulate
 from contrada.simulations.allowed_losses import LogLife, Place, Reported
 from contrada.simulations.oracle import Oracle, Published, Subscribed, Verdict
@@ -141,6 +141,6 @@ def test_a_queue_storm_catches_a_planted_loss_or_repeat(change, complaint):
 
 
 def test_a_storm_catches_quenching_that_goes_unreported():
-    with mock.patch.object(QuenchLog, "read", return_value=[]):
+    with mock.patch.object(Notices, "read", return_value=[]):
         assert attempt(0, QuenchTrial)["failed"]
     assert run_trial(0, QuenchTrial)["quenched though owed"]

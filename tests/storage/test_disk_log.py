@@ -9,8 +9,8 @@ from contrada.protocol.limits import DISK_RETENTION, Retention
 from contrada.protocol.priorities import NORMAL
 from contrada.router import disk_log
 from contrada.router.core.effects import Load, Store
-from contrada.router.core.logs.log import Entry
-from contrada.router.core.recovery.pages import SCAN_SIZE
+from contrada.router.core.storage import Entry
+from contrada.router.core.streams.pages import SCAN_SIZE
 from contrada.router.disk_log import FILE_NAME, DiskLog
 from tests.processes import wait_until
 

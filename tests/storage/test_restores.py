@@ -14,7 +14,8 @@ from contrada.protocol.frames import Loss, Position, Stamp
 from contrada.protocol.limits import DISK_RETENTION
 from contrada.protocol.priorities import NORMAL
 from contrada.router.core.effects import Store
-from contrada.router.core.logs.log import Entry, Log
+from contrada.router.core.storage import Entry
+from contrada.router.core.streams.log import Log
 from contrada.router.disk_log import FILE_NAME, DiskLog
 from tests.processes import wait_until
 
@@ -27,7 +28,7 @@ def run_broker(folder, started, events):
         epoch, head = history.epochs[-1]
         disk.store(Store([Entry(Stamp("a", epoch, head, "p", 0, head, started), events, b"x")], 0))
     await_tick(folder)
-    return Log("a", history, DISK_RETENTION)
+    return Log("a", history, DISK_RETENTION.max_size)
 
 
 def await_tick(folder):
@@ -159,7 +160,7 @@ def test_commits_that_the_write_ahead_file_lost_after_a_crash_are_a_gap(tmp_path
     for file, content in at_the_crash.items():
         file.write_bytes(content)
     with closing(DiskLog.open(tmp_path, DISK_RETENTION)) as disk:
-        log = Log("a", disk.begin_epoch("test", "a", 2000)[NORMAL], DISK_RETENTION)
+        log = Log("a", disk.begin_epoch("test", "a", 2000)[NORMAL], DISK_RETENTION.max_size)
     losses = [] if head == 9 else [Loss(5, None, "restarted")]
     assert (log.head, log.follow(Position(1000, 3))) == (head, (3, losses))
     assert disk.went_back == bool(losses)

@@ -55,7 +55,7 @@ from contrada.protocol.federation import (
 )
 from contrada.protocol.priorities import NAMES, stream_name
 from contrada.protocol.tls import peer_server_name
-from contrada.router.core.edge.certainty import RETURN_SECONDS
+from contrada.router.core.tuning import DEFAULT_TUNING
 from contrada.router.server.broker import Server
 
 IDLE_AT = "idle"
@@ -65,7 +65,7 @@ _TICK_SECONDS = 0.25
 _SETTLE_SECONDS = 0.25
 # With `ONWARD_SECONDS` it stays within the lease, for which a `subscribe()` waits at most.
 _ANSWER_SECONDS = 2.0
-_START_SECONDS = RETURN_SECONDS + 5
+_START_SECONDS = DEFAULT_TUNING.return_seconds + 5
 _ECHO_SECONDS = 60.0
 _MAX_ECHOES = 1000
 _BYTES_PER_OWNER = 64

@@ -12,7 +12,6 @@ from contrada.errors import ProtocolError
 from contrada.gateways.federation.crossing import Crossing
 from contrada.protocol import cbor
 from contrada.protocol.instant import Instant
-from contrada.router.core.edge.absences import ABSENCE_SECONDS
 
 ALL = frozenset({str(EVERYTHING)})
 MAX_NOTES = 10_000
@@ -31,14 +30,15 @@ _OVERFLOW = ""
 class Interest:
     """The filters of open subscriptions, of those just gone, and of durable ones."""
 
-    def __init__(self, store: State, now: Instant) -> None:
+    def __init__(self, store: State, now: Instant, grace_seconds: float) -> None:
         self.was_refused = False
         """The peer would not take the filters, and so is asked for all that may come in."""
         self._store = store
+        self._grace_seconds = grace_seconds
         self._stored = frozenset(cbor2.loads(store.load_cursor(_STORED_FILTERS) or b"\x80"))
         self._wanted: Set[str] = frozenset()
         self._was_known = True
-        self._leaving = dict.fromkeys(self._stored, now.steady + ABSENCE_SECONDS)
+        self._leaving = dict.fromkeys(self._stored, now.steady + grace_seconds)
         self._notes: dict[str, tuple[list[str], float]]
         """Filters, and until when by `_clock`."""
         self._notes = cbor2.loads((notes := store.load_cursor(_STORED_NOTES)) or b"\xa0")
@@ -79,7 +79,7 @@ class Interest:
         """Without `is_known`, `wanted` is only the broker's caution."""
         if is_known:
             # A broker that was out of reach may have restarted, and forgotten whom it waited for.
-            until = now.steady + (LINGER_SECONDS if self._was_known else ABSENCE_SECONDS)
+            until = now.steady + (LINGER_SECONDS if self._was_known else self._grace_seconds)
             for text in self._wanted - wanted:
                 self._leaving[text] = max(until, self._leaving.get(text, 0))
             self._wanted = wanted

@@ -16,7 +16,7 @@ from contrada.protocol.advertisements import REPLIES
 from contrada.protocol.federation import CONTINUES, DURABLES, RENEWALS_PER_EXPIRY, TO_DURABLES
 from contrada.protocol.instant import microseconds
 from contrada.protocol.priorities import NORMAL
-from contrada.router.core.effects import Note
+from contrada.router.core.effects import DurableFilters
 from contrada.router.server.broker import Server
 
 _RETRY_SECONDS = 1.0
@@ -26,17 +26,18 @@ _OFFER = Advertisement(REPLIES.filter & TO_DURABLES, frozenset({CONTINUES}))
 class Notary:
     def __init__(self, server: Server) -> None:
         self._server = server
-        self._unsent: dict[str, Note] = {}
+        self._unsent: dict[str, DurableFilters] = {}
         self._has_work = trio.Event()
-        server.on_note = self._take
 
-    def _take(self, note: Note) -> None:
-        if (earlier := self._unsent.get(note.key)) and earlier.filters:
-            note.continues &= earlier.continues
-        # With more than this, the gateways ask for everything anyway.
-        if len(self._unsent) <= MAX_KEYS or earlier:
-            self._unsent[note.key] = note
-            self._has_work.set()
+    async def collect(self) -> None:
+        """Keep the latest of what the router says of each durable subscription."""
+        async for note in self._server.durable_filters:
+            if (earlier := self._unsent.get(note.key)) and earlier.filters:
+                note.continues &= earlier.continues
+            # With more than this, the gateways ask for everything anyway.
+            if len(self._unsent) <= MAX_KEYS or earlier:
+                self._unsent[note.key] = note
+                self._has_work.set()
 
     async def run(self, nonce: int) -> None:
         """It connects only once there is a note, since a broker with a publisher has a stream."""

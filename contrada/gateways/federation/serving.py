@@ -21,6 +21,7 @@ from contrada.gateways.federation.place import CURSOR
 from contrada.gateways.wording import one_line
 from contrada.protocol.federation import NOTHING
 from contrada.protocol.reasons import first_error
+from contrada.router.core.features.federation import Federation
 from contrada.router.server.broker import Server
 
 logger = logging.getLogger("contrada.broker")
@@ -37,7 +38,8 @@ async def serve_federation(
     gateways: dict[str, _Gateway] = {}
     is_merging = False
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(Notary(server).run, secrets.randbits(61))
+        nursery.start_soon((notary := Notary(server)).collect)
+        nursery.start_soon(notary.run, secrets.randbits(61))
 
         def start_new() -> None:
             nonlocal is_merging
@@ -87,7 +89,7 @@ class _Gateway:
     async def run(self) -> None:
         """Until this broker no longer imports from the peer."""
         server, name = self._server, self._name
-        server.imports[name] = self._facts
+        server.feature(Federation).imports[name] = self._facts
         with contextlib.ExitStack() as stack:
             store: State = CursorsInMemory()
             interest = None
@@ -97,7 +99,7 @@ class _Gateway:
                         if folder := server.cluster.brokers[server.name].data_dir:
                             file = StateFile(folder / f"peer-{name}.sqlite")
                             store = stack.enter_context(contextlib.closing(file))
-                        interest = Interest(store, now())
+                        interest = Interest(store, now(), server.tuning.peer_grace_seconds)
                     importer = Importer(server, crossing, store, interest, self._facts, self._warn)
                     await self._until_changed(importer)
                 except* Error as errors:
@@ -107,7 +109,7 @@ class _Gateway:
                     await trio.sleep(_RETRY_SECONDS)
             if interest:
                 self._forget(interest, store)
-        del server.imports[name]
+        del server.feature(Federation).imports[name]
 
     def _forget(self, interest: Interest, store: State) -> None:
         """So that if the peer is added again, it starts from then."""

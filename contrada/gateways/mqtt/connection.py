@@ -19,6 +19,7 @@ from contrada.gateways.mqtt.sessions import Sessions
 from contrada.protocol.instant import Instant
 from contrada.protocol.limits import MAX_NAME_LENGTH, MAX_TOKEN_LENGTH, MIB
 from contrada.protocol.tls import FIRST_BYTE, Tls
+from contrada.router.core.features.unread_payloads import UnreadPayloads
 from contrada.router.core.transport.access import ANYBODY
 from contrada.topology.model import User
 
@@ -50,13 +51,9 @@ class Connection:
         self._dismissal, self._waits_to_settle = error, when_settled
         self._wake()
 
-    def abort(self) -> None:
-        self._socket.abort()
-
-    async def run(self, on_open: Callable[[], None], on_admitted: Callable[[], None]) -> None:
+    async def run(self, on_admitted: Callable[[], None]) -> None:
         async with trio.open_nursery() as nursery:
             await nursery.start(self._socket.run)
-            on_open()
             try:
                 if connect := await self._read_connect():
                     await self._serve(connect, on_admitted)
@@ -109,7 +106,7 @@ class Connection:
                     longest,
                     is_resumed,
                     save,
-                    partial(self._links.server.unread_payloads.add, client_id),
+                    partial(self._links.server.feature(UnreadPayloads).add, client_id),
                 )
                 conversation = Conversation(admission, self._splitter, link.session, memory)
                 self._link, self._conversation = link, conversation

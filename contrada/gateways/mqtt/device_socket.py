@@ -81,15 +81,11 @@ class DeviceSocket:
             self._outlet.flush()
             self.want_bytes(True)
 
-    def abort(self) -> None:
-        self._scope.cancel()
-
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
         """Until it ends. It is closed then."""
         try:
             async with trio.open_nursery() as nursery:
                 self._outlet = _Outlet(self._plug, self._tls, nursery, self._on_change)
-                self._scope = nursery.cancel_scope
                 task_status.started()
                 with contextlib.suppress(OSError):
                     await self._read()

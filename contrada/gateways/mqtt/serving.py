@@ -1,4 +1,4 @@
-"""A broker's MQTT side: listening, keeping strangers few, and stopping in good order."""
+"""A broker's MQTT side: listening and stopping in good order."""
 
 import contextlib
 
@@ -11,10 +11,9 @@ from contrada.gateways.mqtt.sessions import Sessions
 from contrada.gateways.mqtt.store import Store
 from contrada.protocol.address import Address
 from contrada.router.core.transport.connections import STOPPING
-from contrada.router.core.transport.strangers import Strangers
 from contrada.router.server.accepting import accept_forever, far_end, listen
 from contrada.router.server.broker import Server
-from contrada.router.server.descriptors import Guest
+from contrada.router.server.descriptors import Inbound
 
 _SETTLING_SECONDS = 1.0
 # The broker's own drain follows, and supervisors wait only a little longer than that may take.
@@ -28,7 +27,6 @@ class Gateway:
         self._links = links
         self._sessions = sessions
         self._open: dict[Connection, trio.Event] = {}
-        self._strangers: Strangers[Connection] = Strangers()
         self._is_stopping = False
 
     async def drain(self) -> None:
@@ -47,30 +45,24 @@ class Gateway:
         self.sweeping.cancel()
         await self._sessions.save()
 
-    async def converse(self, guest: Guest) -> None:
+    async def converse(self, inbound: Inbound) -> None:
         if self._is_stopping:
             return
-        connection = Connection(guest.plug, far_end(guest.plug), self._links, self._sessions)
+        connection = Connection(
+            inbound.socket, far_end(inbound.socket), self._links, self._sessions
+        )
 
         def admit() -> None:
-            if refusal := guest.admit():
+            if refusal := inbound.admit():
                 raise MqttError(Reason.UNAVAILABLE, refusal)
-            self._strangers.discard(connection)
 
         self._open[connection] = trio.Event()
         try:
-            await connection.run(lambda: self._note_stranger(connection), admit)
+            await connection.run(admit)
         finally:
-            self._strangers.discard(connection)
+            if inbound.eviction:
+                self._links.warn("connections", f"cut off an MQTT device: {inbound.eviction}")
             self._open.pop(connection).set()
-
-    def _note_stranger(self, connection: Connection) -> None:
-        room = self._sessions.limits.max_handshakes
-        if oldest := self._strangers.add(connection, room):
-            oldest.abort()
-            self._links.warn(
-                "connections", f"over {room:,} MQTT connections are in their handshake"
-            )
 
     async def _dismiss_all(self, farewell: MqttError, *, when_settled: bool) -> None:
         for connection in self._open:

@@ -22,6 +22,7 @@ from contrada.gateways.mqtt.saving import Saving
 from contrada.gateways.mqtt.store import Store
 from contrada.protocol.limits import Limits
 from contrada.protocol.priorities import NORMAL
+from contrada.router.core.features.unread_payloads import UnreadPayloads
 
 _SWEEP_SECONDS = 0.5
 _CLOCK_STEP_SECONDS = 1.0
@@ -230,7 +231,7 @@ class Sessions:
                 self._links.warn("wills", f"the will of {key[1]!r} was not published: {error}")
                 return
             if fault:
-                self._server.unread_payloads.add(key[1], memory.will.topic, fault)
+                self._server.feature(UnreadPayloads).add(key[1], memory.will.topic, fault)
             if memory.will.qos == 2:
                 self._settle(memory)
                 lane, link.is_held = session.outbox.send_queues[NORMAL], True

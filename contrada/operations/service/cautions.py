@@ -6,7 +6,7 @@ import trio
 
 from contrada.operations.service.logs import logger
 from contrada.protocol.hosts import is_loopback
-from contrada.router.core.surveys.reports import timestamp
+from contrada.router.core.queries.status import timestamp
 from contrada.router.server.broker import Server
 
 _DAY_SECONDS = 86_400

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from contrada.errors import ProtocolError
 from contrada.protocol.batch import Batch
 from contrada.protocol.bounds import First, Id, Lead, Name, Offset, Published, Time
 from contrada.protocol.priorities import NORMAL, Rank
@@ -67,6 +68,27 @@ class Events:
     batch: Batch
     age_microseconds: int = 0
     """How long it has waited in logs and queues. Only kept for events that may expire."""
+
+    @property
+    def end(self) -> int:
+        """The sequence number after the last of these."""
+        if self.offsets is None:
+            return self.stamp.sequence + len(self.batch.contents.rows)
+        return self.stamp.sequence + self.offsets[-1] + 1
+
+    def part(self, positions: list[int]) -> "Events":
+        """The rows at these ascending positions."""
+        batch, offsets = self.batch.part(positions), self.offsets
+        if batch is self.batch:
+            return self
+        offsets = positions if offsets is None else [offsets[each] for each in positions]
+        return Events(self.stamp, offsets, batch, self.age_microseconds)
+
+    def check_rows(self) -> None:
+        """Call this on arrival, as a fault that is found later cannot be laid at the sender."""
+        rows = len(self.batch.contents.rows)
+        if self.offsets is not None and len(self.offsets) != rows:
+            raise ProtocolError("a batch must have one offset for each row")
 
 
 @dataclass(slots=True)

@@ -1,126 +1,89 @@
-"""Spreading changes of the table along the tree, and learning when they are in force.
+"""Spreading changes of the table along the tree.
 
-Changes are jobs, done strictly in the order they came, a slice at a time. After the jobs in hand,
-each link is sent their net effect, so that one round serves them all. Only a long run of additions
-is sent as it goes, so that the brokers along the way work side by side. A removal ends that: what
-it uncovers may be about to go too.
+Every change is a job, whether it comes from a client or a neighbour. One background loop does:
 
-1. On a link, additions go before retractions, so nothing wanted throughout is ever uncovered.
-2. An advertisement's withdrawal queues behind the link's events. Ahead of them, it would release
-   the subscriptions that they need at the next broker.
-3. A change is answered only after what it pulled has been sent, and once every round then
-   outstanding on the other links is in force. That includes rounds of earlier changes: a filter
-   that sends nothing may be covered by one still on its way.
-4. A link that leaves the tree owes nothing.
-5. Publishers that watch what is wanted count as one more link.
-6. News of a lost link goes ahead of the retractions that it causes, so that nobody takes those to
-   mean that the subscribers have left.
-7. Whoever can do without a round's answer waits for it only briefly, as a link may be slow or a
-   broker frozen.
+1. Apply the jobs in hand to the table, strictly in the order in which they came.
+2. Send each link their net effect, so that one round serves them all.
+3. Answer whoever has waited for a change that is now in force.
+
+Only a long run of additions is sent as it goes, so that the brokers along the way work side by
+side. A removal ends that: what it uncovers may be about to go too.
 """
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
 
-from contrada.covering.advertisement import Advertisement
-from contrada.covering.filter import Filter, parse_shared
 from contrada.errors import FilterError, ProtocolError
 from contrada.protocol.frames import InForce, Routes, Withdraw
-from contrada.protocol.wire import chunks
 from contrada.router.core.context import Context
-from contrada.router.core.routing.link import Sent, TreeLink
-from contrada.router.core.routing.table import Table, Work, cost_of
-from contrada.router.core.transport.channel import Channel
+from contrada.router.core.overlay.link import TreeLink
+from contrada.router.core.overlay.membership import Membership
+from contrada.router.core.routing import rounds
+from contrada.router.core.routing.acknowledgements import Acknowledgements, Waiter
+from contrada.router.core.routing.interface import Interface, Rounds
+from contrada.router.core.routing.table import Table
+from contrada.router.core.scheduler import Signal, Task, Work
+from contrada.router.core.transport.connections import Connections
 
-T = TypeVar("T", Filter, Advertisement)
-
-# About 10 ms of work. An event may wait for a slice or two at every broker on its way.
-_SLICE = 200
 _SENT_EARLY = 2000
 _JOBS_PER_ROUND = 64
-# Longer than a round over healthy links, since going on without one makes far readers catch up.
-PATIENCE_SECONDS = 1.0
 
 
 @dataclass(slots=True)
-class _Answer:
-    """Either a round to acknowledge on `source`, or something to do for a client."""
+class RoutesSent(Signal):
+    """The links have been sent the latest changes, and nobody has been answered yet."""
 
-    source: TreeLink | None
-    due: int | Callable[[], None]
-    links_awaited: int = 0
-
-
-class Publishers(Protocol):
-    round_sent: int
-
-    @property
-    def round_in_force(self) -> int: ...
-    @property
-    def is_idle(self) -> bool: ...
-    def send_changes(self) -> Work: ...
+    jobs: list[Work]
+    """A listener that must tell others of them too adds its job here."""
 
 
 class Propagation:
-    before_sending: Callable[[], None]
-    on_fault: Callable[[Channel, str], None]
-
-    def __init__(self, context: Context, table: Table) -> None:
+    def __init__(
+        self, context: Context, connections: Connections, membership: Membership, table: Table
+    ) -> None:
+        self.interfaces: dict[TreeLink, Interface] = {}
+        """Of the links that are now in the tree. The table follows as its jobs are done."""
+        self.other_rounds: list[Rounds] = []
+        """Besides the links', a change waits for these."""
         self._context = context
+        self._connections = connections
+        self._membership = membership
         self._table = table
-        self.publishers: Publishers | None = None
+        self._acknowledgements = Acknowledgements()
         self._jobs: deque[Work] = deque()
-        self._running: Work | None = None
-        self._fresh_answers: list[_Answer] = []
-        self._follow_ups: deque[tuple[Callable[[], None], int]] = deque()
-        self._awaiting: dict[TreeLink | Publishers, deque[tuple[int, _Answer]]] = {}
-
-    @property
-    def busy(self) -> bool:
-        return bool(self._jobs) or self._running is not None
-
-    @property
-    def fresh(self) -> bool:
-        """There are jobs, and none is half done."""
-        return bool(self._jobs) and self._running is None
+        self._after_sending: deque[tuple[Task, int]] = deque()
+        self._is_running = False
 
     def submit(self, job: Work) -> None:
+        """Queue a job that changes the table."""
         self._jobs.append(job)
+        if not self._is_running:
+            self._is_running = True
+            self._context.scheduler.in_background(self._run())
 
-    def work(self) -> None:
-        """Do one slice of what is to be done."""
-        if self._running is None:
-            self._running = self._run()
-        spent = 0
-        for cost in self._running:
-            spent += cost
-            if spent >= _SLICE:
-                return
-        self._running = None
+    # Waiting for a change
 
-    def when_in_force(self, action: Callable[[], None]) -> None:
-        """From within a job: act once all done so far holds on every reachable broker."""
-        self._fresh_answers.append(_Answer(None, action))
+    def when_in_force(self, task: Task) -> None:
+        """From within a job: run a task once all done so far holds on every reachable broker."""
+        self._acknowledgements.add(Waiter(task))
 
-    def once_in_force(self, action: Callable[[], None]) -> None:
+    def after_in_force(self, task: Task) -> None:
         """The same from outside a job, for all the jobs now in hand."""
+        self.submit(_as_job(lambda: self.when_in_force(task)))
 
-        def job() -> Work:
-            self.when_in_force(action)
-            yield 0
+    def after_sending(self, task: Task, costly: bool = False) -> None:
+        """Run a task once the jobs now in hand are done, and their changes sent."""
+        cost = self._context.tuning.background_slice if costly else 1
+        self.submit(_as_job(lambda: self._after_sending.append((task, cost))))
 
-        self.submit(job())
+    def limit_wait(self, task: Task, if_late: Task) -> Callable[[], None]:
+        """Returns what to call when a wait is over, which runs `task`.
 
-    def limit_wait(
-        self, action: Callable[[], None], if_late: Callable[[], None]
-    ) -> Callable[[], None]:
-        """Returns `action`, to call when the wait is over. If that is not soon, `if_late` runs
-        instead, once the changes so far have been sent."""
-        if not self._table.links:
-            return action
-        choices = [action, if_late]
+        A link may be slow, or a broker frozen. So if it is not called soon, `if_late` runs instead,
+        once the changes so far have been sent.
+        """
+        choices = [task, if_late]
 
         def choose(index: int) -> None:
             if choices:
@@ -132,198 +95,118 @@ class Propagation:
             if choices:
                 self.after_sending(lambda: choose(1))
 
-        self._context.after(PATIENCE_SECONDS, give_up)
+        if self._table.interfaces:
+            self._context.scheduler.after(self._context.tuning.patience_seconds, give_up)
         return lambda: choose(0)
 
-    def after_sending(self, action: Callable[[], None], costly: bool = False) -> None:
-        """Act once the jobs now in hand are done, and their changes sent."""
-        self.submit(self._follow_up(action, _SLICE if costly else 1))
+    def take_late_links(self) -> list[TreeLink]:
+        """The links beyond which our advertisements may not be in force, each once for a round."""
+        late = []
+        for link, each in self.interfaces.items():
+            if each.last_advertising_round > max(each.rounds.in_force, each.last_late_round):
+                each.last_late_round = each.last_advertising_round
+                late.append(link)
+        return late
 
-    def _follow_up(self, action: Callable[[], None], cost: int) -> Work:
-        self._follow_ups.append((action, cost))
-        yield 0
+    def is_ready(self, link: TreeLink | None) -> bool:
+        """Whether it is in the tree, and the routes that it opened with are in force."""
+        return link in self.interfaces and self.interfaces[link].is_ready
 
-    # Jobs for what happens on a link
+    # What happens on a link
 
-    def admit(self, link: TreeLink) -> Work:
-        self._awaiting[link] = deque()
-        yield from self._table.add_link(link)
+    def on_link_joined(self, link: TreeLink) -> None:
+        interface = self.interfaces[link] = Interface(link, self._context.cluster.strategy)
+        self.submit(self._table.add_interface(interface))
 
-    def expel(self, link: TreeLink) -> Work:
-        yield from self._table.remove_link(link)
-        link.round_in_force = link.round_sent
+    def on_link_left(self, link: TreeLink) -> None:
+        self.submit(self._remove(self.interfaces.pop(link)))
 
-    def receive(self, link: TreeLink, frame: Routes | Withdraw | InForce) -> Work:
-        if link.closed:
+    def on_frame(self, link: TreeLink, frame: Routes | Withdraw | InForce) -> None:
+        self.submit(self._apply(self.interfaces[link], frame))
+
+    def _remove(self, interface: Interface) -> Work:
+        yield from self._table.remove_interface(interface)
+        # Nobody waits for a link that has left the tree.
+        interface.rounds.in_force = interface.rounds.sent
+
+    def _apply(self, source: Interface, frame: Routes | Withdraw | InForce) -> Work:
+        if source.link.closed:
             return
         try:
             if isinstance(frame, Routes):
-                yield from self._apply(link, frame)
+                yield from rounds.apply_routes(self._table, source, frame)
+                self._acknowledgements.add(Waiter(None, source, frame.round))
             elif isinstance(frame, Withdraw):
-                for number in frame.advertisements:
-                    yield from self._table.remove_offer(link.offers_received.take(number), link)
-                    yield 1
-            elif link.round_in_force < frame.round <= link.round_sent:
-                link.round_in_force = frame.round
+                yield from rounds.apply_withdrawals(self._table, source, frame)
+            elif source.rounds.in_force < frame.round <= source.rounds.sent:
+                source.rounds.in_force = frame.round
             else:
                 raise ProtocolError(f"round {frame.round} was not outstanding")
         except (ProtocolError, FilterError) as error:
-            self.on_fault(link.channel, str(error))
+            self._connections.on_protocol_error(source.link.connection, str(error))
+            yield 0  # So that its later jobs find the link closed.
 
-    def _apply(self, link: TreeLink, routes: Routes) -> Work:
-        if routes.advertisements and not link.takes_offers:
-            raise ProtocolError("this cluster's strategy has no advertisements")
-        for number, text, attributes in routes.advertisements:
-            offer = parse_offer(text, attributes)
-            link.offers_received.put(number, offer)
-            yield from self._table.add_offer(offer, link)
-            yield cost_of(offer.filter)
-        for number, text in routes.subscriptions:
-            filter = parse_shared(text)
-            link.filters_received.put(number, filter)
-            self._table.add_filter(filter, link)
-            yield cost_of(filter)
-        for number in routes.retractions:
-            filter = link.filters_received.take(number)
-            self._table.remove_filter(filter, link)
-            yield cost_of(filter)
-        self._fresh_answers.append(_Answer(link, routes.round))
-
-    # Sending
+    # The loop
 
     def _run(self) -> Work:
         while self._jobs:
-            cut_short = yield from self._do_jobs()
-            self.before_sending()
-            for link in self._table.links:
-                if link.offers_sent.changed or link.filters_sent.changed or link.needs_round:
-                    yield from _send_changes(link)
-            if self.publishers:
-                yield from self.publishers.send_changes()
-            self._send_answers()
-            while self._follow_ups:
-                action, cost = self._follow_ups.popleft()
-                action()
+            was_cut_short = yield from self._apply_jobs()
+            yield from self._send()
+            yield from self._answer()
+            while self._after_sending:
+                task, cost = self._after_sending.popleft()
+                task()
                 yield cost
-            if cut_short:
-                yield _SLICE  # Effects leave when a slice ends.
+            if was_cut_short:
+                yield self._context.tuning.background_slice  # Effects leave when a slice ends.
+        self._is_running = False
 
-    def _do_jobs(self) -> Generator[int, None, bool]:
+    def _apply_jobs(self) -> Generator[int, None, bool]:
         """Do the jobs in hand. True if it left some, so that the first can be on their way."""
-        links = self._table.links
+        interfaces = self._table.interfaces
         for done in range(len(self._jobs)):
-            if done == _JOBS_PER_ROUND and _only_added(links):
+            if done == _JOBS_PER_ROUND and _only_added(interfaces):
                 return True
             for cost in self._jobs.popleft():
                 yield cost
-                for link in links:
-                    sent = link.filters_sent
-                    if sent.additions >= _SENT_EARLY and not sent.removals:
-                        yield from _send_filters(link)
+                for each in interfaces:
+                    outgoing = each.subscriptions_out
+                    if outgoing.additions >= _SENT_EARLY and not outgoing.removals:
+                        yield from rounds.send_subscriptions(each)
         return False
 
-    def _send_answers(self) -> None:
-        ready = []
-        for link, awaiting in list(self._awaiting.items()):
-            while awaiting and awaiting[0][0] <= link.round_in_force:
-                _, answer = awaiting.popleft()
-                answer.links_awaited -= 1
-                if not answer.links_awaited:
-                    ready.append(answer)
-            if isinstance(link, TreeLink) and link.closed and link not in self._table.links:
-                del self._awaiting[link]
-        outstanding: list[TreeLink | Publishers] = [
-            link for link in self._table.links if link.round_in_force < link.round_sent
-        ]
-        if publishers := self.publishers:
-            self._awaiting.setdefault(publishers, deque())
-            if publishers.round_in_force < publishers.round_sent:
-                outstanding.append(publishers)
-            elif publishers.is_idle:
-                del self._awaiting[publishers]
-                self.publishers = None
-        for answer in self._fresh_answers:
-            for link in outstanding:
-                if link is not answer.source:
-                    self._awaiting[link].append((link.round_sent, answer))
-                    answer.links_awaited += 1
-            if not answer.links_awaited:
-                ready.append(answer)
-        self._fresh_answers.clear()
-        _send(ready)
+    def _send(self) -> Work:
+        # News of a lost link goes ahead of the retractions that it causes, so that nobody takes
+        # those to mean that the subscribers have left.
+        self._membership.flood()
+        for each in self._table.interfaces:
+            has_changed = each.advertisements_out.has_changed or each.subscriptions_out.has_changed
+            if has_changed or each.needs_round:
+                yield from rounds.send_changes(each)
+        self._context.emit(sent := RoutesSent([]))
+        yield 0
+        for job in sent.jobs:
+            yield from job
+
+    def _answer(self) -> Work:
+        everyone = [each.rounds for each in self._table.interfaces] + self.other_rounds
+        # `InForce` speaks for all earlier rounds too, so each link needs only its latest.
+        latest: dict[Interface, int] = {}
+        for waiter in self._acknowledgements.take_ready(everyone):
+            if waiter.task:
+                waiter.task()
+                yield 0
+            elif waiter.source:
+                latest[waiter.source] = max(waiter.round, latest.get(waiter.source, 0))
+        for interface, round in latest.items():
+            interface.link.send(InForce(round))
 
 
-def parse_offer(text: str, attributes: list[str] | None) -> Advertisement:
-    return Advertisement(parse_shared(text), None if attributes is None else frozenset(attributes))
+def _as_job(task: Task) -> Work:
+    task()
+    yield 0
 
 
-def _only_added(links: list[TreeLink]) -> bool:
-    sent = [link.filters_sent for link in links]
-    return any(each.additions for each in sent) and not any(each.removals for each in sent)
-
-
-def _send_changes(link: TreeLink) -> Work:
-    before = link.round_sent
-    yield from _settle(link.offers_sent)
-    offers, withdrawals = link.offers_sent.take_changes()
-    for advertisements in chunks(map(_offer_entry, offers), _offer_entry_size):
-        _send_round(link, Routes(0, advertisements=advertisements))
-        yield len(advertisements) // 16
-    if link.round_sent > before or link.needs_round:
-        link.last_pulling_round = max(link.round_sent, before + 1)
-    yield from _send_filters(link)
-    for numbers in _number_chunks(withdrawals):
-        link.enqueue(Withdraw(numbers))
-        yield len(numbers) // 16
-    if link.needs_round and link.round_sent == before:
-        _send_round(link, Routes(0))
-    link.needs_round = False
-    if not link.last_opening_round:
-        link.last_opening_round = link.last_pulling_round = link.round_sent
-
-
-def _send_filters(link: TreeLink) -> Work:
-    yield from _settle(link.filters_sent)
-    filters, retractions = link.filters_sent.take_changes()
-    texts = ((number, str(filter)) for number, filter in filters)
-    for subscriptions in chunks(texts, lambda entry: len(entry[1])):
-        _send_round(link, Routes(0, subscriptions=subscriptions))
-        yield len(subscriptions) // 16
-    for numbers in _number_chunks(retractions):
-        _send_round(link, Routes(0, retractions=numbers))
-        yield len(numbers) // 16
-
-
-def _send_round(link: TreeLink, routes: Routes) -> None:
-    link.round_sent = routes.round = link.round_sent + 1
-    link.send(routes)
-
-
-def _settle(sent: Sent[T]) -> Work:
-    while not sent.summary.settle(_SLICE):
-        yield _SLICE
-
-
-def _send(answers: list[_Answer]) -> None:
-    """`InForce` speaks for all earlier rounds too, so each link needs only its latest."""
-    rounds: dict[TreeLink, int] = {}
-    for answer in answers:
-        if not isinstance(answer.due, int):
-            answer.due()
-        elif answer.source:
-            rounds[answer.source] = max(answer.due, rounds.get(answer.source, 0))
-    for link, round in rounds.items():
-        link.send(InForce(round))
-
-
-def _offer_entry(entry: tuple[int, Advertisement]) -> tuple[int, str, list[str] | None]:
-    number, offer = entry
-    return number, str(offer.filter), None if offer.attributes is None else sorted(offer.attributes)
-
-
-def _offer_entry_size(entry: tuple[int, str, list[str] | None]) -> int:
-    return len(entry[1]) + sum(map(len, entry[2] or ()))
-
-
-def _number_chunks(numbers: Iterable[int]) -> Iterable[list[int]]:
-    return chunks(numbers, lambda _: 1)
+def _only_added(interfaces: list[Interface]) -> bool:
+    outgoing = [each.subscriptions_out for each in interfaces]
+    return any(each.additions for each in outgoing) and not any(each.removals for each in outgoing)

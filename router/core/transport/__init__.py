@@ -1,1 +1,1 @@
-"""Connections to clients and brokers alike: who is let in, heartbeats, and pacing."""
+"""Connections to clients and brokers alike: access, heartbeats and flow control."""

@@ -1,7 +1,7 @@
 """Who is let in, and as what.
 
-A connection's rights never change. If a reload changes a user, its clients are sent away, and come
-back under the new terms.
+A connection's rights never change. If a reload changes a user, its clients are disconnected, and
+come back under the new terms.
 """
 
 import hashlib
@@ -28,6 +28,7 @@ class Access:
         self._digests = [(_digest(u.token), u) for u in cluster.users.values() if u.token]
 
     def user_for(self, token: str, certified: str | None) -> User:
+        """Who a client is, by its token and the name in its certificate, or DeniedError."""
         if certified and certified.startswith(PEER):
             return self._peer(certified)
         if token.startswith(PEER) and not (self._cluster.users or self._cluster.tls):
@@ -51,6 +52,7 @@ class Access:
         return self._peers[name]
 
     def still_admits(self, user: User) -> bool:
+        """Whether a user of an earlier cluster file has the same rights in this one."""
         if user.peer:
             return self._peers.get(user.name) == user
         if user is ANYBODY:
@@ -58,6 +60,7 @@ class Access:
         return user is INSIDER or self._cluster.users.get(user.name) == user
 
     def check_dialler(self, name: str, token: str, certified: str | None) -> None:
+        """Raise DeniedError unless the broker that has dialled us is who it says."""
         self.check_certificate(name, certified)
         if self.own_token and not self._is_own(token):
             raise DeniedError(

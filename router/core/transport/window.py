@@ -9,13 +9,13 @@ import math
 from collections import deque
 from dataclasses import dataclass
 
-FIRST_SIZE = 16 * 1024
-LEAST_SIZE = 4 * 1024
+from contrada.router.core.tuning import Tuning
+
 _QUEUE_SECONDS = 0.2
 # For each round trip. A shaper lets a first burst through at once, which says nothing of the rate.
 _GROWTH = 3
 # A link may have become slow during a pause. On a long path, each round trip of opening the window
-# again costs more, so it starts over from `FIRST_SIZE` for each so many seconds of a round trip.
+# again costs more, so it starts over from its first size for each so many seconds of a round trip.
 _PAUSE_SECONDS = 2.0
 _SHORT_PATH_SECONDS = 0.01
 # How long a path is believed to have become. Less while events come the other way too, or each
@@ -34,26 +34,28 @@ class Path:
 
 
 class Window:
-    def __init__(self, path: Path, ceiling: int) -> None:
+    def __init__(self, path: Path, tuning: Tuning) -> None:
         self.path = path
-        self.size = min(FIRST_SIZE, ceiling)
-        self._ceiling = ceiling
+        self.size = min(tuning.first_window_size, tuning.window_size)
+        self._tuning = tuning
         self._measured_at = math.inf
         self._checkpoints: deque[tuple[int, int, float]] = deque()
         """A position, the bytes that were unanswered when it was sent, and the time."""
 
     def starts_over(self, now: float) -> bool:
+        """Shrink it if the link has been idle, and say whether it has."""
         if self._checkpoints or now - self._measured_at < _PAUSE_SECONDS:
             return False
         self._measured_at = math.inf
         distance = max(1.0, self.path.round_trip_seconds / _SHORT_PATH_SECONDS)
-        self.size = int(min(self.size, FIRST_SIZE * distance))
+        self.size = int(min(self.size, self._tuning.first_window_size * distance))
         return True
 
     def on_checkpoint(self, position: int, unanswered: int, now: float) -> None:
         self._checkpoints.append((position, unanswered, now))
 
-    def on_taken(self, position: int, now: float) -> None:
+    def on_ack(self, position: int, now: float) -> None:
+        """Resize it by how long the acknowledged bytes took."""
         latest = None
         while self._checkpoints and self._checkpoints[0][0] <= position:
             latest = self._checkpoints.popleft()
@@ -61,7 +63,8 @@ class Window:
             return
         (_, unanswered, sent_at), self._measured_at = latest, now
         path, seconds, rise = self.path, now - sent_at, 0.0
-        if self.size <= LEAST_SIZE and unanswered < 2 * LEAST_SIZE:
+        least = self._tuning.least_window_size
+        if self.size <= least and unanswered < 2 * least:
             # With so little ahead of it, the path itself may have become longer.
             is_opposed = path.opposed_at >= sent_at
             rise = _LONGEST_RISE_IF_OPPOSED_SECONDS if is_opposed else _LONGEST_RISE_SECONDS
@@ -71,4 +74,4 @@ class Window:
         size = int(unanswered / max(seconds / allowed, 1 / _GROWTH))
         if seconds <= allowed:
             size = max(size, self.size)
-        self.size = min(max(size, LEAST_SIZE), self._ceiling)
+        self.size = min(max(size, least), self._tuning.window_size)

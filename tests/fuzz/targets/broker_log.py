@@ -12,7 +12,7 @@ from contrada.errors import FileError
 from contrada.protocol.frames import Stamp
 from contrada.protocol.limits import Retention
 from contrada.router.core.effects import Load, Store
-from contrada.router.core.logs.log import Entry, Value
+from contrada.router.core.storage import Entry, Value
 from contrada.router.disk_log import FILE_NAME, DiskLog
 
 SECOND = 1_000_000

@@ -40,9 +40,9 @@ WORDS = [cbor2.dumps(name) for name in [*sorted(OURS), KEY, TO, VIA + "shop", VI
 
 def _check_note(data):
     store = CursorsInMemory()
-    (interest := Interest(store, NOW)).note("key", filters_in(data) or [], 1, NOW)
+    (interest := Interest(store, NOW, 60)).note("key", filters_in(data) or [], 1, NOW)
     texts = interest.texts(set(), True, NOW)
-    assert Interest(store, NOW).texts(set(), True, NOW) == texts
+    assert Interest(store, NOW, 60).texts(set(), True, NOW) == texts
     for text in Summary(CROSSING).of(texts):
         assert not Filter(text).matches({"n": 9, "s": "x"})
         assert not Filter(text).matches({"n": 5, "s": "x", VIA + "shop": True})

@@ -14,9 +14,10 @@ from contrada.gateways.mqtt.conversation import Admission, Conversation
 from contrada.gateways.mqtt.fields import Property
 from contrada.gateways.mqtt.memory import Memory
 from contrada.protocol.instant import Instant, microseconds
+from contrada.router.core import inputs
 from contrada.router.core.effects import Close, Send
-from contrada.router.core.logs.log import no_history
 from contrada.router.core.router import Router
+from contrada.router.core.storage import no_history
 from contrada.topology.model import Broker, Cluster
 from tests.fuzz.targets.mqtt_packets import cut_plainly
 from tests.mqtt.raw import Packing, packet, text
@@ -59,14 +60,14 @@ class Device(Packing):
         self.connect()
 
     def connect(self):
-        self.router.disconnected(self.line, "it left", self.now)
+        self.router.step(inputs.Disconnected(self.line, "it left"), self.now)
         self.line += 1
         self.splitter, self.conversation = packets.Splitter(), None
         self.memory = records.decode(records.encode(self.memory, self.now), self.now)
         self.session = Session("d", self.line)
         self.session.connected()
         self.arrived = []
-        self.carry_out(self.router.connected(self.line, "here", self.now))
+        self.carry_out(self.router.step(inputs.Connected(self.line, "here"), self.now))
         self.settle()
         [(_, hello)], _ = cut_plainly(self.hello("d", clean=False, SessionExpiryInterval=300))
         terms = Admission(
@@ -103,8 +104,8 @@ class Device(Packing):
                 elif first == 0x62:
                     self.splitter.feed(packet(0x70, body[:2]))
             if frames := self.session.take_frames(now):
-                self.carry_out(self.router.received(self.line, frames, now))
-            self.carry_out(self.router.tick(now))
+                self.carry_out(self.router.step(inputs.Received(self.line, frames), now))
+            self.carry_out(self.router.step(inputs.Tick(), now))
             if not (arrived or data or frames or self.arrived or self.router.deadline < now.steady):
                 return got
 

@@ -17,8 +17,7 @@ from wsgiref.handlers import format_date_time
 import trio
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from contrada.router.core.transport.strangers import Strangers
-from contrada.router.server.descriptors import Guest
+from contrada.router.server.descriptors import Inbound
 
 MAX_ANONYMOUS_CONNECTIONS = 256
 """Those with no user's request under way. One more pushes the oldest out."""
@@ -33,23 +32,15 @@ _BROKEN = (trio.BrokenResourceError, trio.ClosedResourceError)
 
 
 class Connection:
-    def __init__(
-        self,
-        guest: Guest,
-        stream: trio.abc.Stream,
-        app: ASGIApp,
-        anonymous: Strangers["Connection"],
-    ) -> None:
+    def __init__(self, inbound: Inbound, stream: trio.abc.Stream, app: ASGIApp) -> None:
         self.life = trio.CancelScope(relative_deadline=IDLE_SECONDS)
         """All work for it runs in this scope."""
-        self._guest = guest
+        self._inbound = inbound
         self._stream = stream
         self._app = app
-        self._anonymous = anonymous
         self._deadlines: dict[object, float] = {}
         self._admitted = 0
         self._writing = trio.StrictFIFOLock()
-        self._become_anonymous()
 
     @staticmethod
     def of(scope: Scope) -> "Connection":
@@ -124,16 +115,10 @@ class Connection:
     def admitted(self) -> Iterator[None]:
         """Meanwhile, anonymous connections cannot push it out, unless the broker is full."""
         self._admitted += 1
-        self._guest.admit()
-        self._anonymous.discard(self)
+        self._inbound.admit()
         try:
             yield
         finally:
             self._admitted -= 1
             if not (self._admitted or self.life.cancel_called):
-                self._become_anonymous()
-
-    def _become_anonymous(self) -> None:
-        self._guest.become_stranger()
-        if oldest := self._anonymous.add(self, MAX_ANONYMOUS_CONNECTIONS):
-            oldest.life.cancel()
+                self._inbound.become_pending()

@@ -5,13 +5,12 @@ import logging
 import trio
 from starlette.types import ASGIApp
 
-from contrada.gateways.http.server.connection import Connection
+from contrada.gateways.http.server.connection import MAX_ANONYMOUS_CONNECTIONS, Connection
 from contrada.gateways.http.server.http1 import serve_http1
 from contrada.gateways.http.server.http2 import Http2
-from contrada.router.core.transport.strangers import Strangers
 from contrada.router.server.accepting import accept_forever
 from contrada.router.server.broker import Server
-from contrada.router.server.descriptors import Guest
+from contrada.router.server.descriptors import Inbound
 
 logger = logging.getLogger("contrada.http")
 
@@ -21,20 +20,17 @@ _LINGER_SECONDS = 2.0
 async def serve_connections(
     server: Server, app: ASGIApp, listeners: list[trio.SocketListener]
 ) -> None:
-    anonymous: Strangers[Connection] = Strangers()
-
-    async def converse(guest: Guest) -> None:
-        tcp = trio.SocketStream(trio.socket.from_stdlib_socket(guest.plug))
+    async def converse(inbound: Inbound) -> None:
+        tcp = trio.SocketStream(trio.socket.from_stdlib_socket(inbound.socket))
         context = server.credentials and server.credentials.serving_http
         tls = context and trio.SSLStream(tcp, context, server_side=True, https_compatible=True)
-        connection = Connection(guest, tls or tcp, app, anonymous)
+        connection = Connection(inbound, tls or tcp, app)
 
         async def close_at_the_end() -> None:
             """A write is shielded from cancellation, but fails on a closed socket."""
             try:
                 await trio.sleep_forever()
             finally:
-                anonymous.discard(connection)
                 tcp.socket.close()
 
         with connection.life:
@@ -54,11 +50,11 @@ async def serve_connections(
                     pass
                 connection.life.cancel()
 
-    async def converse_or_drop(guest: Guest) -> None:
+    async def converse_or_drop(inbound: Inbound) -> None:
         try:
-            await converse(guest)
+            await converse(inbound)
         except Exception as error:
             # A broken connection or malformed input is the sender's affair.
             logger.debug("%s: dropped an HTTP connection: %r", server.name, error)
 
-    await accept_forever(server.descriptors, listeners, converse_or_drop)
+    await accept_forever(server.descriptors, listeners, converse_or_drop, MAX_ANONYMOUS_CONNECTIONS)

@@ -1,1 +1,0 @@
-"""What a broker does for its own clients."""

@@ -1,0 +1,47 @@
+"""What a feature is: something that is added to a router, and that nothing else there knows of.
+
+A feature is made after all the parts, and may call any of them. It names the frames and signals
+that it wants, and sees each before the parts do. A handler that returns True keeps it from them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from contrada.router.core.overlay.link import TreeLink
+from contrada.router.core.overlay.neighbours import Neighbour
+from contrada.router.core.parts import Parts
+from contrada.router.core.sessions.clients import Client
+
+
+@dataclass(slots=True)
+class Handlers:
+    """Each table is by the class of a frame or a signal."""
+
+    from_client: dict[type, Callable[[Client, Any], bool | None]] = field(default_factory=dict)
+    """Under `object`, a handler sees every frame, ahead of all other handlers."""
+    from_link: dict[type, Callable[[TreeLink, Any], bool | None]] = field(default_factory=dict)
+    """For frames that belong to one incarnation of a link, and are dropped once that is over."""
+    from_neighbour: dict[type, Callable[[Neighbour, Any], bool | None]] = field(
+        default_factory=dict
+    )
+    """For frames that belong to the connection, whether or not its link is in the tree."""
+    signals: dict[type, Callable[[Any], bool | None]] = field(default_factory=dict)
+
+
+class Feature:
+    def __init__(self, parts: Parts) -> None:
+        self.parts = parts
+        self.context = parts.context
+
+    def handlers(self) -> Handlers:
+        """What it listens to. This is asked once."""
+        return Handlers()
+
+    def status(self) -> dict[str, Any]:
+        """What it adds to its broker's status."""
+        return {}
+
+    def explain(self, event: dict[str, Any]) -> dict[str, Any]:
+        """What it adds when its broker is asked what would become of an event."""
+        return {}

@@ -1,0 +1,124 @@
+"""Work queues: passing frames between a queue's consumers and its dispatcher, along the tree.
+
+The dispatcher is a client of the queue's broker (`contrada/gateways/queues`). Nothing here is
+logged or sent again. A frame with no next hop, or no room, is dropped: its sender repeats it.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from contrada.errors import ProtocolError
+from contrada.protocol.frames import Ask, ConsumerAddress, Done, Grant, Join, Keep, Left, Subscribe
+from contrada.protocol.layouts import wire_name
+from contrada.protocol.priorities import HIGH
+from contrada.protocol.queues import MAX_HOLDINGS, MAX_ID_LENGTH, no_such, queue_of_mailbox
+from contrada.router.core.feature import Feature, Handlers
+from contrada.router.core.parts import Parts
+from contrada.router.core.sessions.clients import Client, ClientLeft
+from contrada.router.core.transport.access import ANYBODY, INSIDER
+
+
+class Queues(Feature):
+    def __init__(self, parts: Parts) -> None:
+        super().__init__(parts)
+        self._dispatchers: dict[str, tuple[Client, dict[str, Any]]] = {}
+        """By queue, with its status."""
+        self._consumers: dict[Client, set[str]] = {}
+        """With the queues that each has asked."""
+
+    def handlers(self) -> Handlers:
+        return Handlers(
+            from_client={
+                Subscribe: self._guard_mailbox,
+                Join: self._on_join,
+                Ask: self._on_ask,
+                Keep: self._from_dispatcher,
+                Grant: self._from_dispatcher,
+            },
+            from_neighbour=dict.fromkeys((Ask, Left, Grant), lambda _, frame: self._pass_on(frame)),
+            signals={ClientLeft: self._on_client_left},
+        )
+
+    def status(self) -> dict[str, Any]:
+        return {"queues": {queue: facts for queue, (_, facts) in self._dispatchers.items()}}
+
+    def _guard_mailbox(self, client: Client, request: Subscribe) -> bool:
+        """Refuse a subscription to the dead letters of a queue that does not exist."""
+        queue = queue_of_mailbox(request.mailbox or "")
+        is_returning = request.resume and request.resume.returning
+        if queue is None or queue in self.context.cluster.queues or is_returning:
+            return False
+        self.parts.subscriptions.on_subscribe(client, request, no_such(queue))
+        return True
+
+    def _on_join(self, client: Client, join: Join) -> None:
+        client.begin_request()
+        exists = join.queue in self.context.cluster.queues
+        if reason := client.read_refusal if exists else no_such(join.queue):
+            self.parts.clients.refuse(client, join.request, reason)
+        else:
+            client.send(Done(join.request))
+
+    def _on_ask(self, client: Client, ask: Ask) -> None:
+        ids = [ask.consumer, *(each[0] for each in ask.holdings)]
+        if len(ask.holdings) > MAX_HOLDINGS or max(map(len, ids)) > MAX_ID_LENGTH:
+            raise ProtocolError(f"an Ask lists at most {MAX_HOLDINGS:,} events, by their ids")
+        if ask.queue in self.context.cluster.queues and not client.read_refusal:
+            self._consumers.setdefault(client, set()).add(ask.queue)
+            self._pass_on(replace(ask, address=self._address_of(client), hops=0))
+
+    def _from_dispatcher(self, client: Client, frame: Keep | Grant) -> None:
+        queue = self.context.cluster.queues.get(frame.queue)
+        if not _is_trusted(client):
+            raise ProtocolError(f"only a queue's dispatcher may send {wire_name(type(frame))}")
+        if isinstance(frame, Grant):
+            self._pass_on(frame)
+        elif queue and queue.broker == self.context.name:
+            self._dispatchers[queue.name] = client, frame.facts
+
+    def _on_client_left(self, signal: ClientLeft) -> None:
+        client = signal.client
+        self._dispatchers = {q: d for q, d in self._dispatchers.items() if d[0] is not client}
+        for queue in sorted(self._consumers.pop(client, ())):
+            self._pass_on(Left(queue, self._address_of(client)))
+
+    def _pass_on(self, frame: Ask | Left | Grant) -> None:
+        cluster = self.context.cluster
+        if isinstance(frame, Grant):
+            broker = frame.address.broker
+        elif queue := cluster.queues.get(frame.queue):
+            broker = queue.broker
+        else:
+            return
+        if broker == self.context.name:
+            # Ahead of its events, which it may not take until it has had this.
+            if client := self._addressee(frame):
+                client.send(frame)
+        elif frame.hops < len(cluster.brokers) and (link := self.parts.neighbours.next_hop(broker)):
+            # An acknowledgement that waited behind a backlog would come too late.
+            urgent = link.connection.queue(HIGH)
+            if urgent.has_room:
+                urgent.enqueue(replace(frame, hops=frame.hops + 1), _size(frame))
+
+    def _addressee(self, frame: Ask | Left | Grant) -> Client | None:
+        if not isinstance(frame, Grant):
+            return self._dispatchers[frame.queue][0] if frame.queue in self._dispatchers else None
+        client = self.parts.clients.by_connection.get(frame.address.connection)
+        # After a restart, another user's connection may have that number.
+        is_consumer = client in self._consumers and self._address_of(client) == frame.address
+        return client if is_consumer else None
+
+    def _address_of(self, client: Client) -> ConsumerAddress:
+        user = "" if _is_trusted(client) else client.user.name
+        return ConsumerAddress(self.context.name, client.connection.number, user)
+
+
+def _is_trusted(client: Client) -> bool:
+    return client.user is INSIDER or client.user is ANYBODY
+
+
+def _size(frame: Ask | Left | Grant) -> int:
+    if isinstance(frame, Grant):
+        events = sum(len(job.body) for job in frame.jobs)
+        return events + MAX_ID_LENGTH * (len(frame.jobs) + len(frame.confirmed))
+    return MAX_ID_LENGTH * len(frame.holdings) if isinstance(frame, Ask) else 0

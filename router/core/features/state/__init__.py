@@ -1,0 +1,62 @@
+"""Current state: each key's last retained event, kept at its origin beyond the life of the log.
+
+`retained.py` holds the values, `snapshots.py` gives them to a new subscription, and
+`read_repair.py` settles which origin has a key's newest value.
+"""
+
+from typing import Any
+
+from contrada.protocol.frames import IN_STATE, Nack, Publish, Survey
+from contrada.router.core.feature import Feature, Handlers
+from contrada.router.core.features.state.read_repair import ReadRepair
+from contrada.router.core.features.state.retained import Retained, values_in
+from contrada.router.core.features.state.snapshots import Snapshots
+from contrada.router.core.parts import Parts
+from contrada.router.core.sessions.clients import Client
+from contrada.router.core.sessions.publishing import Published
+from contrada.router.core.streams.repair import FetchArrived
+
+
+class State(Feature):
+    def __init__(self, parts: Parts) -> None:
+        super().__init__(parts)
+        self._retained = Retained(self.context, parts.writers)
+        self._read_repair = ReadRepair(parts, self._retained)
+        self._snapshots = Snapshots(parts, self._retained, self._read_repair)
+
+    def handlers(self) -> Handlers:
+        return Handlers(
+            from_client={Publish: self._check_fence},
+            from_link={Survey: self._read_repair.on_survey},
+            signals={Published: self._retain, FetchArrived: self._on_fetch},
+        )
+
+    def status(self) -> dict[str, Any]:
+        return {"retained": {"keys": len(self._retained), "bytes": self._retained.size}}
+
+    def _check_fence(self, client: Client, frame: Publish) -> None:
+        """Refuse a batch that is late: its publisher may have put newer values elsewhere."""
+        if frame.fence and not self.context.draining:
+            client.connection.queue(frame.priority).tells_time = True
+            if (time := self.context.hybrid_time()) >= frame.fence:
+                nack = Nack(frame.attempt, "its fence has passed", frame.priority, time)
+                self.parts.publishing.refuse(client, nack)
+
+    def _retain(self, published: Published) -> None:
+        """Values are committed with their events, and count only from then on."""
+        if not (values := values_in(published.batch, published.stamp, published.client.user)):
+            return
+
+        def put(has_worked: bool) -> None:
+            if has_worked:
+                for value in values:
+                    self._retained.put(value)
+                self._read_repair.announce(value for value in values if not value.body)
+
+        published.writer.save(values, [], put)
+
+    def _on_fetch(self, signal: FetchArrived) -> bool:
+        position = signal.fetch.position
+        if wants_snapshot := position is not None and position.epoch == IN_STATE:
+            self._snapshots.read(self.parts.pages.with_exact_start(signal.fetch))
+        return wants_snapshot

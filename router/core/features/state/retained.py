@@ -1,0 +1,156 @@
+"""The retained values that were published here. They outlive the log.
+
+A key's newest value wins wherever it is. A user who may publish only some events must not undo
+others', so its writes count only against values that it could have published, and room is made at
+the cost of the user who takes up most.
+"""
+
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from sortedcontainers import SortedDict
+
+from contrada.covering.algebra.conjunction import Conjunction
+from contrada.covering.filter import EVERYTHING
+from contrada.covering.reserved import FORGET, KEY
+from contrada.protocol.batch import Batch
+from contrada.protocol.frames import KeyVersion, Stamp
+from contrada.protocol.priorities import PRIORITIES, priority_of
+from contrada.router.core.context import Context
+from contrada.router.core.features.state.value_index import Place, ValueIndex
+from contrada.router.core.storage import Value
+from contrada.router.core.streams.writer import Writer
+from contrada.topology.model import User
+
+# What a value occupies besides its event.
+_VALUE_OVERHEAD = 600
+
+
+def values_in(batch: Batch, stamp: Stamp, user: User) -> list[Value]:
+    """What a batch retains or forgets: the last for each key."""
+    forgets = batch.forgets
+    if not (forgets or KEY in batch.contents.names):
+        return []
+    keys = enumerate(batch.column(FORGET if forgets else KEY))
+    last = {key: offset for offset, key in keys if type(key) is str}
+    author = "" if user.publish == EVERYTHING else user.name
+    return [
+        Value(key, author, stamp, offset, b"" if forgets else batch.part([offset]).body)
+        for key, offset in last.items()
+    ]
+
+
+class Retained:
+    def __init__(self, context: Context, writers: list[Writer]) -> None:
+        self.size = 0
+        self.has_evicted = [False for _ in PRIORITIES]
+        self.forgotten: dict[Value, None] = {}
+        self._context = context
+        self._writers = writers
+        self._by_key: dict[str, tuple[Value, ...]] = {}
+        self._by_time: list[SortedDict[Place, Value]] = [SortedDict() for _ in PRIORITIES]
+        self._indexes = [ValueIndex(context, values) for values in self._by_time]
+        self._by_user: defaultdict[str, OrderedDict[Value, None]] = defaultdict(OrderedDict)
+        self._user_sizes: Counter[str] = Counter()
+        rows = (value for writer in writers for value in writer.log.history.values)
+        stored = (value for value in rows if not value.user.startswith("/"))
+        for value in sorted(stored, key=_place):
+            self.put(value)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._by_time)) - len(self.forgotten)
+
+    def __contains__(self, value: Value) -> bool:
+        return value in self._by_key.get(value.key, ())
+
+    def candidates(
+        self, priority: int, boxes: Sequence[Conjunction], start: int, end: int
+    ) -> Iterator[Value] | None:
+        """Those that may match, from one time until before another, oldest first.
+
+        None while an index is being built. Each call takes that further.
+        """
+        places = self._indexes[priority].find(boxes, start, end)
+        return None if places is None else map(self._by_time[priority].__getitem__, places)
+
+    def put(self, value: Value) -> None:
+        """Keep it, unless a newer one is here. Over the limit, the oldest are evicted."""
+        for other in self._by_key.get(value.key, ()):
+            if other.user == value.user:
+                # The commits of different priorities may end in either order.
+                if _place(other) > _place(value):
+                    return
+                # On disk, this one has taken its place.
+                self._remove(other)
+        newer = self.reconcile([version_of(value)])
+        self._by_key[value.key] = (*self._by_key.get(value.key, ()), value)
+        priority, place = priority_of(value.stamp.stream), _place(value)
+        self._by_time[priority][place] = value
+        self._indexes[priority].add(place, value)
+        self._by_user[value.user][value] = None
+        self._user_sizes[value.user] += _size(value)
+        self.size += _size(value)
+        if not value.body:
+            self.forgotten[value] = None
+        self.reconcile(newer)
+        while self.size > self._context.limits.max_retained_size:
+            self._evict()
+
+    def reconcile(self, versions: Iterable[KeyVersion]) -> list[KeyVersion]:
+        """Drop what these outdate. Returns our versions that are newer."""
+        newer = []
+        for theirs in versions:
+            self._context.hear_time(theirs.version.microseconds)
+            for value in self._by_key.get(theirs.key, ()):
+                ours = version_of(value)
+                if ours.version.outdates(theirs.version):
+                    newer.append(ours)
+                elif theirs.version.outdates(ours.version) and self._may_undo(theirs.user, value):
+                    self._drop(value)
+        return newer
+
+    def _may_undo(self, name: str, value: Value) -> bool:
+        if name in ("", value.user):
+            return True
+        if not (value.body and (user := self._context.cluster.users.get(name))):
+            return False
+        names, rows, _ = Batch(value.body).contents
+        return user.publish.matches(dict(zip(names, rows[0], strict=True)))
+
+    def _evict(self) -> None:
+        [(user, _)] = self._user_sizes.most_common(1)
+        oldest = next(iter(self._by_user[user]))
+        self._drop(oldest)
+        self.has_evicted[priority_of(oldest.stamp.stream)] |= bool(oldest.body)
+        self._context.counters["keys_evicted"] += 1
+        message = "the oldest retained keys are being dropped (limits.max_retained_size)"
+        self._context.warn_once(message, message)
+
+    def _drop(self, value: Value) -> None:
+        self._remove(value)
+        self._writers[priority_of(value.stamp.stream)].discard(value)
+
+    def _remove(self, value: Value) -> None:
+        if others := tuple(each for each in self._by_key.pop(value.key) if each is not value):
+            self._by_key[value.key] = others
+        priority, place = priority_of(value.stamp.stream), _place(value)
+        del self._by_time[priority][place]
+        self._indexes[priority].remove(place, value)
+        del self._by_user[value.user][value]
+        self._user_sizes[value.user] -= _size(value)
+        self.size -= _size(value)
+        if not value.body:
+            del self.forgotten[value]
+
+
+def version_of(value: Value) -> KeyVersion:
+    """What other origins are told of it."""
+    return KeyVersion(value.key, value.stamp.version(value.offset), value.user)
+
+
+def _place(value: Value) -> Place:
+    return value.stamp.microseconds, value.offset
+
+
+def _size(value: Value) -> int:
+    return len(value.key) + len(value.body) + _VALUE_OVERHEAD

@@ -1,0 +1,93 @@
+"""Answering a fetch with retained values.
+
+A subscription to current state first reads the values from before its start, oldest first.
+An empty page then gives its position in the log, so the two meet with no hole and no overlap.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+
+from contrada.covering.algebra.conjunction import Conjunction
+from contrada.covering.filter import EVERYTHING, parse_shared
+from contrada.errors import FilterError
+from contrada.protocol.batch import Batch
+from contrada.protocol.frames import IN_STATE, Fetch, Loss, Page, Part, Position
+from contrada.protocol.priorities import priority_of
+from contrada.router.core.features.state.read_repair import ReadRepair
+from contrada.router.core.features.state.retained import Retained
+from contrada.router.core.parts import Parts
+from contrada.router.core.scheduler import Matching
+from contrada.router.core.storage import ENTRY_OVERHEAD, Value
+from contrada.router.core.streams.pages import SCAN_SIZE
+
+_COMMIT_SECONDS = 0.005
+
+
+class Snapshots:
+    def __init__(self, parts: Parts, retained: Retained, read_repair: ReadRepair) -> None:
+        self._scheduler = parts.context.scheduler
+        self._tuning = parts.context.tuning
+        self._writers = parts.writers
+        self._pages = parts.pages
+        self._retained = retained
+        self._read_repair = read_repair
+
+    def read(self, fetch: Fetch) -> None:
+        """Send the next page of values. The fetch's position is the time to go on from."""
+        self._scheduler.match(self._read(fetch))
+
+    def _read(self, fetch: Fetch) -> Matching:
+        assert fetch.position
+        start, until = fetch.position.sequence, fetch.since_microseconds
+        uncommitted_since = self._writers[
+            priority := priority_of(fetch.stream)
+        ].log.uncommitted_since
+        if uncommitted_since and uncommitted_since < until:
+            self._scheduler.after(_COMMIT_SECONDS, partial(self.read, fetch))
+            return
+        wanted: list[Value] = []
+        size = scanned = examined = 0
+        values = self._retained.candidates(priority, _boxes(fetch.filters), start, until)
+        if values is None:
+            # An empty page, so that other work goes on before its reader asks again.
+            until = start
+        for stamp, together in groupby(values or (), lambda value: value.stamp):
+            is_full = size >= self._tuning.page_size or scanned >= SCAN_SIZE
+            if is_full or examined >= self._tuning.values_per_slice:
+                until = stamp.microseconds
+                break
+            for value in together:
+                scanned, examined = scanned + len(value.body), examined + 1
+                if value.body and (yield from self._pages.select(fetch, stamp, Batch(value.body))):
+                    wanted.append(value)
+                    size += len(value.body) + ENTRY_OVERHEAD
+        if values is not None and not examined:
+            changes = replace(fetch, position=None, since_microseconds=max(start, until))
+            losses = [Loss(0, None, "evicted")] if self._retained.has_evicted[priority] else []
+            yield from self._pages.seek(changes, losses)
+            return
+        send = partial(self._send, fetch, wanted, Position(IN_STATE, until))
+        # A survey may end amid other work, as when a link is lost, and delivering is a job.
+        self._read_repair.check(wanted, lambda: self._scheduler.after(0, send))
+
+    def _send(self, fetch: Fetch, values: list[Value], end: Position) -> None:
+        newest = groupby(filter(self._retained.__contains__, values), lambda each: each.stamp)
+        parts = [_joined(list(together)) for _, together in newest]
+        self._pages.send(Page(fetch.request, fetch.path, fetch.stream, [], parts, end, False))
+
+
+def _joined(values: list[Value]) -> Part:
+    """Those of one published batch, as a part of it."""
+    batch = Batch.joined([Batch(value.body) for value in values])
+    return Part(values[0].stamp, [value.offset for value in values], len(values), batch.body)
+
+
+def _boxes(texts: list[str] | None) -> Sequence[Conjunction]:
+    """Their union holds all that the filters match."""
+    try:
+        filters = [EVERYTHING] if texts is None else list(map(parse_shared, texts))
+    except FilterError:
+        filters = [EVERYTHING]
+    return [box for filter in filters for box in filter._normal_form().parts]

@@ -1,0 +1,105 @@
+"""What a driver tells the router. It numbers the connections, and never uses a number twice."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from contrada.protocol.frames import Frame
+from contrada.router.core.storage import Entry, Floor
+from contrada.topology.model import Cluster
+
+
+@dataclass(slots=True)
+class Connected:
+    """A connection was accepted, or was made in answer to `Dial(dialled)`."""
+
+    connection: int
+    address: str
+    dialled: str | None = None
+
+
+@dataclass(slots=True)
+class Certified:
+    """The other side has shown a verified certificate with this name, or none."""
+
+    connection: int
+    name: str | None
+
+
+@dataclass(slots=True)
+class Received:
+    """Bytes came, which completed these frames, if any. Iterating may raise ProtocolError."""
+
+    connection: int
+    frames: Iterable[Frame]
+    lack_of_room: str | None = None
+    """Why the driver cannot afford the connection, should it turn out to be a new client's."""
+
+
+@dataclass(slots=True)
+class HandshakeFailed:
+    connection: int
+    reason: str
+
+
+@dataclass(slots=True)
+class Disconnected:
+    connection: int
+    reason: str
+
+
+@dataclass(slots=True)
+class DialFailed:
+    neighbour: str
+    reason: str
+
+
+@dataclass(slots=True)
+class Stored:
+    priority: int
+    floor: Floor
+
+
+@dataclass(slots=True)
+class StoreFailed:
+    priority: int
+    reason: str
+
+
+@dataclass(slots=True)
+class Loaded:
+    request: int
+    floor: Floor
+    entries: list[Entry]
+
+
+@dataclass(slots=True)
+class Reload:
+    """The cluster file has changed. The cluster's name and strategy must be as they were."""
+
+    cluster: Cluster
+
+
+@dataclass(slots=True)
+class Drain:
+    """Begin to stop. The effect `Drained` says when that is done."""
+
+
+@dataclass(slots=True)
+class Tick:
+    """`Router.deadline` has come."""
+
+
+Input = (
+    Connected
+    | Certified
+    | Received
+    | HandshakeFailed
+    | Disconnected
+    | DialFailed
+    | Stored
+    | StoreFailed
+    | Loaded
+    | Reload
+    | Drain
+    | Tick
+)

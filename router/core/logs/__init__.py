@@ -1,1 +1,0 @@
-"""What is published at this broker: numbering, logging and retaining it."""

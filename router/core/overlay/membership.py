@@ -1,0 +1,289 @@
+"""Who is in the cluster, and the tree that follows from that.
+
+This is link-state routing, as in OSPF (RFC 2328), but with one tree that all brokers share.
+
+- Each broker floods a record of its live links. A link counts only if both ends list it, so a dead
+  broker's last record joins nothing.
+- Every broker derives the same minimum-cost tree from the same records, once per burst of changes.
+- A restarted broker numbers its record above any old copy that it hears. If its record is raised
+  above in turn, then two brokers run under one name, and the younger stops.
+"""
+
+import math
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
+
+from contrada.protocol.frames import Record, Records
+from contrada.protocol.priorities import NORMAL
+from contrada.protocol.wire import chunks
+from contrada.router.core.context import Context
+from contrada.router.core.effects import Stop
+from contrada.router.core.scheduler import Signal
+from contrada.router.core.storage import History
+from contrada.router.core.transport.connection import Connection
+from contrada.topology.model import Link
+from contrada.topology.tree import first_hops, spanning_tree
+
+_GATHERING_SECONDS = 0.02
+# Time for every neighbour that is running to have redialled.
+_RECALL_SECONDS = 5.0
+# Few links change from one tree to the next, and making them is much of the cost of deriving it.
+_link = lru_cache(maxsize=8192)(Link)
+
+
+@dataclass(slots=True)
+class LinksChanged(Signal):
+    """Some link in the cluster may have come or gone, if only for a moment."""
+
+
+@dataclass(slots=True)
+class TreeChanged(Signal):
+    """`Membership.next_hops` has been derived anew."""
+
+
+@dataclass(slots=True)
+class LogLost(Signal):
+    """A broker that we knew has only now been found to have lost a log."""
+
+    record: Record
+
+
+@dataclass(slots=True)
+class StreamsAnnounced(Signal):
+    """A record has come that lists some streams, which may be new."""
+
+    record: Record
+
+
+class Membership:
+    def __init__(self, context: Context, histories: list[History]) -> None:
+        streams = [priority for priority, each in enumerate(histories) if each.epochs[-1].sequence]
+        broker = context.broker
+        own = Record(
+            broker.name,
+            1,
+            context.epoch,
+            0,
+            broker.transit,
+            streams,
+            float(broker.retention.max_age),
+            [],
+        )
+        self.records = {broker.name: own}
+        self.next_hops: dict[str, str] = {}
+        """For each reachable broker, the neighbour that leads to it."""
+        self.fingerprint = 0
+        """Brokers that agree on the tree have the same."""
+        self.settled = True
+        """Whether the tree has been derived from the latest records."""
+        self.unsent: dict[str, Connection | None] = {}
+        """Records to flood, each with where it came from."""
+        self.started_at = context.now.steady
+        self._context = context
+        self._name = broker.name
+        self._history = histories[NORMAL]
+        self._neighbours: dict[Connection, None] = {}
+        self._first_heard = {broker.name: context.now.steady}
+        self._first_epochs = {broker.name: context.epoch}
+        self._unreachable_since: dict[str, float] = {}
+
+    @property
+    def own(self) -> Record:
+        return self.records[self._name]
+
+    def epoch_running_at(self, broker: str, time: float) -> int:
+        """The broker's present epoch, if we had heard of it by then. Otherwise 0."""
+        return self.records[broker].epoch if self._first_heard.get(broker, math.inf) <= time else 0
+
+    def has_lost_log(self, broker: str, since: float) -> bool:
+        """As far as is remembered, and only if its present run is not much older than that time."""
+        is_recent = self._first_heard.get(broker, math.inf) > since - _RECALL_SECONDS
+        return is_recent and broker in self.records and self.records[broker].lost_log
+
+    def running_at(self, time: float) -> list[tuple[str, int]]:
+        """The epochs of the brokers within reach, if we had heard of them by then.
+
+        An origin that is out of reach has 0, so that the subscription at least remembers it.
+        """
+        return [
+            (name, record.epoch if self._reaches(name) else 0)
+            for name, record in self.records.items()
+            if (self._first_heard[name] <= time if self._reaches(name) else record.streams)
+        ]
+
+    def first_epoch_since(self, broker: str, time: float) -> int:
+        """The broker's earliest epoch that we know of, if we have been running since then."""
+        return self._first_epochs.get(broker, 0) if self.started_at <= time else 0
+
+    def is_remembered(self, neighbours: Iterable[str]) -> bool | None:
+        """Whether the cluster knew an earlier run of this broker. None while it may yet say so."""
+        if self.own.outnumbers:
+            return True
+        waited = self._context.now.steady - self.started_at > _RECALL_SECONDS
+        return False if waited or all(name in self.records for name in neighbours) else None
+
+    def patience_for(self, broker: str) -> float:
+        """How long it may be unreachable. By then, all that we had from its log has left it."""
+        record = self.records.get(broker)
+        return max(self._context.limits.forget_after, 2 * record.retention_seconds if record else 0)
+
+    def knows(self, broker: str) -> bool:
+        """Whether it is in this broker's file, or has been heard of from others."""
+        return broker in self.records or broker in self._context.cluster.brokers
+
+    def add_neighbour(self, connection: Connection) -> None:
+        """Send it the records that we have, and flood later ones to it."""
+        self._neighbours[connection] = None
+        now = self._context.now.steady
+        # Records near the end of their time are not passed on, or they would never be forgotten.
+        records = (
+            record
+            for name, record in self.records.items()
+            if now - self._unreachable_since.get(name, now) < self.patience_for(name) / 2
+        )
+        for chunk in chunks(records, _size):
+            connection.send(Records(chunk))
+
+    def remove_neighbour(self, connection: Connection) -> None:
+        del self._neighbours[connection]
+
+    def set_links(self, links: list[tuple[str, float]], missing: list[str]) -> None:
+        """Announce our live links with their costs, and the neighbours that are missing."""
+        broker = self._context.broker
+        changed = self.own._replace(
+            version=self.own.version + 1,
+            transit=broker.transit,
+            retention_seconds=float(broker.retention.max_age),
+            links=links,
+            missing=missing,
+        )
+        self._accept(changed, None)
+
+    def announce_stream(self, priority: int) -> None:
+        """Announce that we have, or have had, events of this priority."""
+        if priority not in (own := self.own).streams:
+            streams = [*own.streams, priority]
+            self._accept(own._replace(version=own.version + 1, streams=streams), None)
+
+    def announce_end(self, heads: list[int]) -> None:
+        """Announce where our logs end, as this broker is stopping."""
+        self._accept(self.own._replace(version=self.own.version + 1, final_heads=heads), None)
+
+    def is_whole(self) -> bool:
+        """Whether all that any broker's file names are within reach. Any other has been removed."""
+        reached = (record for name, record in self.records.items() if self._reaches(name))
+        missing = (name for record in reached for name in record.missing)
+        return self.settled and all(
+            map(self._reaches, chain(self._context.cluster.brokers, missing))
+        )
+
+    def on_records(self, records: list[Record], source: Connection) -> None:
+        """Keep those that are newer than ours, to be flooded."""
+        corrections = []
+        for record in records:
+            known = self.records.get(record.broker)
+            if record is known:
+                continue
+            if record.broker == self._name:
+                self._hear_of_self(record)
+            elif known is None or record[1:3] > known[1:3]:
+                self._accept(record, source)
+            elif record.epoch != known.epoch:
+                # It may have restarted, and must hear its old number to rise above it.
+                corrections.append(known)
+        if corrections:
+            source.send(Records(corrections))
+
+    def flood(self) -> None:
+        """Send the new records to every neighbour but the one that each came from."""
+        if not self.unsent:
+            return
+        news, self.unsent = self.unsent, {}
+        for connection in self._neighbours:
+            records = (
+                self.records[name] for name, source in news.items() if source is not connection
+            )
+            for chunk in chunks(records, _size):
+                connection.send(Records(chunk))
+
+    def forget_unreachable(self) -> None:
+        """Drop the records of the brokers that have been out of reach for too long."""
+        now = self._context.now.steady
+        for name, since in list(self._unreachable_since.items()):
+            if now - since > self.patience_for(name) and self.settled:
+                del self.records[name], self._first_heard[name], self._unreachable_since[name]
+                del self._first_epochs[name]
+
+    def derive_tree(self) -> None:
+        """Work out the tree and the next hops, if any link has changed."""
+        if self.settled:
+            return
+        self.settled = True
+        costs = {(name, other): c for name, r in self.records.items() for other, c in r.links}
+        links = [
+            _link(name, other, max(cost, costs[other, name]))
+            for (name, other), cost in costs.items()
+            if name < other and (other, name) in costs
+        ]
+        tree = spanning_tree(links, {name for name, r in self.records.items() if not r.transit})
+        self.next_hops = first_hops(tree, self._name)
+        reached = [(link.dialler, link.listener) for link in tree if self._reaches(link.dialler)]
+        self.fingerprint = zlib.crc32(repr(reached).encode())
+        self._unreachable_since = {
+            name: self._unreachable_since.get(name, self._context.now.steady)
+            for name in self.records
+            if not self._reaches(name)
+        }
+        self._context.emit(TreeChanged())
+
+    def _reaches(self, name: str) -> bool:
+        return name in self.next_hops or name == self._name
+
+    def _hear_of_self(self, record: Record) -> None:
+        own = self.own
+        if record.epoch == own.epoch:
+            return
+        if record.outnumbers == own.epoch:
+            message = f"another broker is running as {self._name}: give each its own name"
+            if record.epoch < own.epoch:
+                self._context.effects.append(Stop(message))
+                return
+            self._context.log("error", message)
+        lost_log = own.lost_log or record.lost_log or not self._history.spans(record.epoch)
+        if record[1:3] > own[1:3] or not own.outnumbers or lost_log != own.lost_log:
+            version = max(own.version, record.version) + 1
+            raised = own._replace(version=version, outnumbers=record.epoch, lost_log=lost_log)
+            self._accept(raised, None)
+        for priority in record.streams:
+            # Those who missed the end of that stream must learn that it is gone.
+            self.announce_stream(priority)
+
+    def _accept(self, record: Record, source: Connection | None) -> None:
+        known = self.records.get(record.broker)
+        self.records[record.broker] = record
+        self.unsent[record.broker] = source
+        if known is None or known.epoch != record.epoch:
+            self._first_heard[record.broker] = self._context.now.steady
+            self._first_epochs.setdefault(record.broker, record.epoch)
+        same_links = known and (known.links, known.transit) == (record.links, record.transit)
+        if not (same_links and known and _only_announces(known, record)):
+            self._context.emit(LinksChanged())
+        if self.settled and not same_links:
+            self.settled = False
+            self._context.scheduler.after(_GATHERING_SECONDS, self.derive_tree)
+        if record.lost_log and known and not known.lost_log:
+            self._context.emit(LogLost(record))
+        if record.streams:
+            self._context.emit(StreamsAnnounced(record))
+
+
+def _only_announces(old: Record, new: Record) -> bool:
+    added = len(new.streams) - len(old.streams)
+    return old.epoch == new.epoch and new.version - old.version == added
+
+
+def _size(record: Record) -> int:
+    return 64 * (1 + len(record.links))

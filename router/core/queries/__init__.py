@@ -1,0 +1,1 @@
+"""What a broker answers when it is asked about itself: status, routes and explain."""

@@ -1,0 +1,118 @@
+"""What one broker would do with an event. Nothing is published."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from contrada.covering.mismatches import Mismatch, mismatches
+from contrada.errors import ProtocolError
+from contrada.protocol.batch import Batch
+from contrada.protocol.frames import Survey
+from contrada.protocol.limits import MAX_EXPLAINED_SIZE
+from contrada.router.core.feature import Feature
+from contrada.router.core.overlay.surveys import Asker
+from contrada.router.core.parts import Parts
+from contrada.router.core.queries.status import interface_of, link_state
+from contrada.router.core.sessions.clients import Client, Subscription
+
+# Misses are worked out filter by filter, while events wait. This is about 50 ms of that.
+_MAX_EXAMINED_TEXT = 30_000
+_MAX_LISTED = 1000
+_MAX_SHOWN_TEXT = 500
+_MAX_SHOWN_ITEMS = 8
+
+
+def explain(
+    parts: Parts, features: Sequence[Feature], survey: Survey, asker: Asker
+) -> dict[str, Any]:
+    """The links that it would cross, the subscriptions that it matches, and the nearest misses."""
+    if len(survey.event) > MAX_EXPLAINED_SIZE:
+        raise ProtocolError(f"explain takes an event of at most {MAX_EXPLAINED_SIZE:,} bytes")
+    (batch := Batch(survey.event)).check_new()
+    names, rows, _ = batch.contents
+    if len(rows) != 1:
+        raise ProtocolError("explain takes one event")
+    event = dict(zip(names, rows[0], strict=True))
+    limit = min(survey.limit, _MAX_LISTED)
+    clients = [each for each in parts.clients if survey.client in ("", each.name)]
+    matching = {each: None for each in parts.clients.index.match(names, rows) if each.active}
+    listed = [each for each in matching if survey.client in ("", each.client.name)]
+    missing = sorted(_near_misses(clients, matching, event), key=lambda each: len(each["fails"]))
+    behind, neighbours = [stream.behind for stream in parts.readers], parts.neighbours.by_name
+    return {
+        "advertised": any(each.advertisements.admit(names, rows) for each in parts.clients),
+        "links": {name: {"state": link_state(parts, each)} for name, each in neighbours.items()},
+        "onward": {
+            name: interface.takes_all_events or bool(interface.wanted.select(names, rows))
+            for name, each in neighbours.items()
+            if (interface := interface_of(parts, each)) and each.connection is not asker
+        },
+        "matching": len(matching),
+        "missing": sum(len(_ordinary(each)) for each in parts.clients) - len(matching),
+        "matches": [
+            {**_identity(each), "catching_up": any(each in those for those in behind)}
+            for each in listed[:limit]
+        ],
+        "misses": missing[:limit],
+        **{name: fact for each in features for name, fact in each.explain(event).items()},
+    }
+
+
+def _ordinary(client: Client) -> list[Subscription]:
+    """No published event is for a mailbox, and its name is its owner's secret."""
+    return [each for each in client.subscriptions.values() if not each.mailbox]
+
+
+def _near_misses(
+    clients: list[Client], matching: dict[Subscription, None], event: dict[str, Any]
+) -> Iterator[dict[str, Any]]:
+    """Each client gets a share of the work, so that one with many filters hides no other."""
+    clients = [client for client in clients if _ordinary(client)]
+    room = _MAX_EXAMINED_TEXT
+    for position, client in enumerate(clients):
+        share = max(room // (len(clients) - position), min(room, _MAX_SHOWN_TEXT))
+        for subscription in _ordinary(client):
+            if subscription in matching:
+                continue
+            tried = []
+            for filter in subscription.filters:
+                if share <= 0 or (size := len(str(filter)) + 20) > room:
+                    break
+                share, room = share - size, room - size
+                tried.append((mismatches(filter, event), filter))
+            if not tried:
+                break
+            fails, nearest = min(tried, key=lambda each: len(each[0]))
+            yield {
+                **_identity(subscription),
+                "filter": _short(str(nearest)),
+                "forbidden": not client.user.subscribe.matches(event),
+                "fails": list(map(_describe, fails[:_MAX_SHOWN_ITEMS])),
+            }
+
+
+def _identity(subscription: Subscription) -> dict[str, Any]:
+    client, filters = subscription.client, subscription.filters
+    return {
+        "client": client.name,
+        "user": client.user.name or None,
+        "filter": _short(str(filters[0])) if len(filters) == 1 else None,
+        "filters": len(filters),
+    }
+
+
+def _describe(miss: Mismatch) -> dict[str, Any]:
+    found = list(miss.found.items())[:_MAX_SHOWN_ITEMS]
+    return {
+        "condition": _short(miss.condition),
+        "found": {_short(name): _shown(value) for name, value in found},
+    }
+
+
+def _shown(value: object) -> object:
+    if value is None or isinstance(value, int | float):
+        return value
+    return _short(value) if isinstance(value, str) else "(not a string, number or boolean)"
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= _MAX_SHOWN_TEXT else text[:_MAX_SHOWN_TEXT] + "..."

@@ -1,0 +1,87 @@
+"""Who may make which survey, and what this broker answers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from contrada.errors import ProtocolError
+from contrada.protocol.frames import (
+    ADVERTISEMENTS,
+    CLOCK,
+    EXPLAIN,
+    ROUTES,
+    STATUS,
+    WATERMARK,
+    Survey,
+)
+from contrada.router.core.drain import DRAIN, drain_facts
+from contrada.router.core.feature import Feature
+from contrada.router.core.overlay.link import TreeLink
+from contrada.router.core.overlay.surveys import PATIENCE_SECONDS, Asker
+from contrada.router.core.parts import Parts
+from contrada.router.core.queries.explain import explain
+from contrada.router.core.queries.routes import advertisements, routes
+from contrada.router.core.queries.status import status
+from contrada.router.core.routing.convergence import TREE
+from contrada.router.core.sessions.clients import Client
+
+
+class Queries:
+    def __init__(self, parts: Parts, features: Sequence[Feature]) -> None:
+        self._parts = parts
+        self._features = features
+
+    def from_client(self, client: Client, survey: Survey) -> None:
+        """Only admins may ask about other clients."""
+        client.begin_request()
+        if survey.versions:
+            raise ProtocolError("a client may not make claims")
+        # Any user may ask these, so nothing else that it sent may travel to every broker.
+        if survey.topic == ADVERTISEMENTS:
+            survey = Survey(survey.request, survey.topic, 0, within=str(client.user.subscribe))
+        elif survey.topic in (CLOCK, WATERMARK):
+            survey = Survey(survey.request, survey.topic, survey.limit)
+        elif not client.user.admin:
+            reason = f"this is for admins, and user {client.user.name} is not one"
+            self._parts.clients.refuse(client, survey.request, reason)
+            return
+        # So that it can tell who has not answered.
+        members = {"members": list(self._parts.context.cluster.brokers)}
+        seconds = PATIENCE_SECONDS if survey.topic == STATUS else None
+        self._answer(client, survey, {} if survey.topic == ADVERTISEMENTS else members, seconds)
+
+    def from_link(self, link: TreeLink, survey: Survey) -> None:
+        """A neighbour has already checked who asks."""
+        if survey.topic == TREE:
+            self._parts.convergence.answer(link.connection, survey)
+        else:
+            self._answer(link.connection, survey, {}, None)
+
+    def _answer(
+        self, asker: Asker, survey: Survey, more: dict[str, Any], seconds: float | None
+    ) -> None:
+        facts, behind = self._facts(asker, survey) | more, survey.topic in (DRAIN, WATERMARK)
+        self._parts.surveys.answer(
+            asker, survey, facts, behind_events=behind, within_seconds=seconds
+        )
+
+    def _facts(self, asker: Asker, survey: Survey) -> dict[str, Any]:
+        """A topic from a later version gets none, and is still passed on."""
+        parts, context = self._parts, self._parts.context
+        if survey.topic == STATUS:
+            return status(parts, self._features)
+        if survey.topic == ROUTES:
+            return routes(parts, survey.limit)
+        if survey.topic == ADVERTISEMENTS:
+            return advertisements(parts, survey.within)
+        if survey.topic == EXPLAIN:
+            return explain(parts, self._features, survey, asker)
+        if survey.topic == DRAIN:
+            return drain_facts(parts)
+        if survey.topic == CLOCK:
+            clock = context.stamp_time()
+            earlier = context.clock.before(context.pin_time(), survey.limit)
+            return {"clock": clock, "epoch": context.epoch, "earlier": earlier}
+        if survey.topic == WATERMARK:
+            unsent = filter(None, (writer.log.uncommitted_since for writer in parts.writers))
+            return {"clock": min(unsent, default=context.stamp_time())}
+        return {}

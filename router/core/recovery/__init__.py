@@ -1,1 +1,0 @@
-"""Repairing a stream from its origin's log: interruptions, probes, fetches and fences."""

@@ -1,0 +1,1 @@
+"""A broker's own clients: what they publish, advertise and subscribe to, and what they get."""

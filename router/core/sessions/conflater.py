@@ -1,0 +1,227 @@
+"""Conflation: keeping only each key's newest event for a subscription that is slow or wants few.
+
+What is held is flushed together, in the order in which it came. Only a *leading* event, the first
+of a key that is new or has been quiet for the interval, is sent ahead of that. Such a delivery
+leaves the cursor before what is held, and progress waits too. So the client's cursor never passes
+an event that it is still owed, and another broker can take over.
+"""
+
+import math
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
+from itertools import groupby
+
+from contrada.covering.reserved import GROUP
+from contrada.protocol.batch import Batch
+from contrada.protocol.expiry import later
+from contrada.protocol.frames import Conflation, Events, Position, Progress
+from contrada.protocol.keys import Key
+from contrada.protocol.limits import MAX_SENT_AHEAD
+from contrada.protocol.priorities import priority_of
+from contrada.protocol.versions import Version
+from contrada.router.core.context import Context
+from contrada.router.core.sessions.clients import Subscription
+from contrada.router.core.sessions.packing import send_matches
+
+# How often a busy connection is looked at again.
+_RETRY_SECONDS = 0.02
+# A timer outlives a subscription that closes, and keeps it in memory.
+_LONGEST_TIMER_SECONDS = 60.0
+_HELD_OVERHEAD = 600
+_SENT_OVERHEAD = 200
+
+
+class Conflater:
+    def __init__(self, context: Context, subscription: Subscription, terms: Conflation) -> None:
+        self._context = context
+        self._client = subscription.client
+        self._number = subscription.number
+        self._key = Key(terms.attributes)
+        self._interval = terms.interval_seconds
+        self._held: dict[Hashable, tuple[Events, int, float]] = {}
+        """Each is one event, with its size and when it came."""
+        self._size = 0
+        self._leading: dict[Hashable, None] = {}
+        """The keys among those that need not wait for the flush."""
+        self._owed_from: dict[str, Position] = {}
+        """By stream, where the first of the others was."""
+        self._reached: dict[str, Position] = {}
+        """By stream, where the cursor belongs once nothing is held."""
+        self._sent_ahead = 0
+        self._sent_at: OrderedDict[int, float] = OrderedDict()
+        """By a hash of each key that was sent within the interval, as a key may be large."""
+        self._priorities: set[int] = set()
+        """Of what is held."""
+        self._queued_at: dict[int, float] = {}
+        """When it last added to the send queue of each priority."""
+        self._flush_at, self._latest_flush_at = -math.inf, math.inf
+        self._timer_at = math.inf
+
+    def add(self, events: Events, positions: list[int]) -> None:
+        """Hold these rows, each in place of any older one with its key."""
+        batch, stamp, now = events.batch, events.stamp, self._context.now.steady
+        names, rows, _ = batch.contents
+        columns = [(name, at) for at, name in enumerate(names) if name in self._key.attributes]
+        last: dict[Hashable, int] = {}
+        for position in positions:
+            key = self._key.of({name: rows[position][at] for name, at in columns})
+            # With no key, nothing can take its place.
+            last[_Keyless() if key is None else key] = position
+        self._context.counters["events_thinned"] += len(positions) - len(last)
+        self._priorities.add(priority_of(stamp.stream))
+        for key, position in sorted(last.items(), key=lambda each: each[1]):
+            offset = events.offsets[position] if events.offsets else position
+            one = Events(stamp, [offset], batch.part([position]), events.age_microseconds)
+            self._hold(key, one, len(one.batch.body) + _HELD_OVERHEAD, now)
+            self._reached[stamp.stream] = _position(one, after=True)
+        self._send_if_due()
+
+    def defers(self, stream: str, position: Position) -> bool:
+        """Whether the cursor must wait for what is held. If so, the flush will move it."""
+        if self._held:
+            self._reached[stream] = position
+        return bool(self._held)
+
+    def stop(self) -> None:
+        self._held.clear()
+
+    def _hold(self, key: Hashable, one: Events, size: int, now: float) -> None:
+        due = self._sent_at.get(_hash(key), -math.inf) + self._interval if self._sent_at else now
+        if held := self._held.get(key):
+            self._context.counters["events_thinned"] += 1
+            # If it went ahead, the one that it replaced could follow it after a failover.
+            self._leading.pop(key, None)
+            self._owe(held[0])
+            # Another origin's older events may be catching up.
+            if _version(held[0]).conflates(_version(one)):
+                return
+            self._size -= self._held.pop(key)[1]
+        if held or due > now:
+            self._owe(one)
+        else:
+            self._leading[key] = None
+        if due > now:
+            # The flush waits until every key is due, but ever new keys cannot put it off for ever.
+            self._latest_flush_at = min(self._latest_flush_at, due + self._interval)
+            self._flush_at = max(self._flush_at, min(due, self._latest_flush_at))
+        self._held[key] = one, size, now
+        self._size += size
+
+    def _owe(self, one: Events) -> None:
+        stream, position = one.stamp.stream, _position(one)
+        if one.batch.column(GROUP)[0]:
+            # A cursor inside a transaction counts as past it.
+            position = Position(position.epoch, one.stamp.sequence)
+        first = self._owed_from.setdefault(stream, position)
+        if first.epoch == position.epoch:
+            self._owed_from[stream] = min(first, position)
+        else:
+            self._latest_flush_at = self._flush_at = -math.inf
+
+    def _send_if_due(self) -> None:
+        context, now = self._context, self._context.now.steady
+        is_clear = any(map(self._is_clear, self._priorities))
+        # With too many keys to hold, it is sent them all, and may fall behind as others do.
+        is_full = self._size > context.limits.max_queue_size
+        if is_full or context.draining or (is_clear and now >= self._flush_at):
+            self.flush()
+        elif is_clear and self._leading:
+            self._send_leading()
+        if self._held:
+            is_busy = self._leading or now >= self._flush_at
+            wait = _RETRY_SECONDS if is_busy else min(self._flush_at - now, _LONGEST_TIMER_SECONDS)
+            if now + wait < self._timer_at:
+                self._timer_at = now + wait
+                context.scheduler.after(wait, partial(self._on_timer, self._timer_at))
+
+    def _send_leading(self) -> None:
+        now, leading = self._context.now.steady, [self._held[key][0] for key in self._leading]
+        owed = [self._owed_from.get(one.stamp.stream) for one in leading]
+        self._sent_ahead += sum(position is not None for position in owed)
+        # A delivery cannot leave the cursor in an earlier epoch than its own.
+        if self._sent_ahead > MAX_SENT_AHEAD or any(
+            first and first.epoch != one.stamp.epoch
+            for one, first in zip(leading, owed, strict=True)
+        ):
+            self.flush()
+            return
+        for key, first in zip(self._leading, owed, strict=True):
+            one, size, came = self._held.pop(key)
+            self._size -= size
+            self._queued_at[priority_of(one.stamp.stream)] = now
+            after = _position(one, after=True)
+            self._send(_joined([one], now - came), min(after, first or after).sequence)
+        self._note_sent(self._leading, now)
+        self._leading = {}
+
+    def _note_sent(self, keys: Iterable[Hashable], now: float) -> None:
+        sent_at = self._sent_at
+        for key in keys if self._interval else ():
+            if type(key) is not _Keyless:
+                sent_at[hashed := _hash(key)] = now
+                sent_at.move_to_end(hashed)
+        most = self._context.limits.max_queue_size // _SENT_OVERHEAD
+        while sent_at and (
+            len(sent_at) > most or next(iter(sent_at.values())) + self._interval < now
+        ):
+            sent_at.popitem(last=False)
+
+    def _is_clear(self, priority: int) -> bool:
+        """Whether its last events have left. Others' may keep the send queue busy for ever."""
+        return self._client.connection.queue(priority).waiting_since > self._queued_at.get(
+            priority, -math.inf
+        )
+
+    def _on_timer(self, set_for: float) -> None:
+        if set_for == self._timer_at:
+            self._timer_at = math.inf
+            if self._held:
+                self._send_if_due()
+
+    def _send(self, events: Events, end: int) -> None:
+        matches = {self._client: [(self._number, list(range(len(events.batch.contents.rows))))]}
+        # With itself as the source, a queue that has grown too long still stalls.
+        queue = self._client.connection.queue(priority_of(events.stamp.stream))
+        for _ in send_matches(self._context, events, matches, queue, None, end):
+            pass
+
+    def flush(self) -> None:
+        """Send all that is held."""
+        now, held, reached = self._context.now.steady, self._held, self._reached
+        self._queued_at.update(dict.fromkeys(self._priorities, now))
+        self._held, self._size, self._priorities, self._reached = {}, 0, set(), {}
+        self._leading, self._owed_from, self._sent_ahead = {}, {}, 0
+        self._flush_at, self._latest_flush_at = -math.inf, math.inf
+        self._note_sent(held, now)
+        for (stamp, came), together in groupby(held.values(), lambda x: (x[0].stamp, x[2])):
+            singles = [one for one, _, _ in together]
+            after = _position(singles[-1], after=True)
+            self._send(_joined(singles, now - came), after.sequence)
+            if reached.get(stamp.stream) == after:
+                del reached[stamp.stream]
+        for stream, position in reached.items():
+            queue = self._client.connection.queue(priority_of(stream))
+            queue.enqueue(Progress(stream, *position, [self._number]))
+
+
+class _Keyless:
+    pass
+
+
+def _hash(key: Hashable) -> int:
+    return hash(repr(key))
+
+
+def _position(one: Events, after: bool = False) -> Position:
+    return Position(one.stamp.epoch, one.stamp.sequence + (one.offsets or [0])[0] + after)
+
+
+def _version(one: Events) -> Version:
+    return one.stamp.version(one.offsets[0] if one.offsets else 0)
+
+
+def _joined(singles: Sequence[Events], waited_seconds: float) -> Events:
+    first, offsets = singles[0], [offset for each in singles for offset in each.offsets or ()]
+    age = later(first.age_microseconds, waited_seconds) if first.stamp.sent_microseconds else 0
+    return Events(first.stamp, offsets, Batch.joined([each.batch for each in singles]), age)

@@ -1,0 +1,216 @@
+"""Where each of this broker's subscriptions is in each stream.
+
+In each stream, a subscription is either *live*, and shares the feed's position, or *behind*, with a
+position of its own. One that is behind ignores the live events, so nothing is buffered for it. It
+reads them from the log (`catch_up.py`), and is live again from the fence on.
+
+- A new subscription starts live only where the feed is fenced. A resumed one always fetches.
+- An interruption puts all behind, and voids every request made before it. If it keeps the requests,
+  pages go on, but a fence counts only after a new probe.
+- A change of filters voids the subscription's own requests.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from contrada.protocol.frames import Position
+from contrada.protocol.limits import HEARTBEAT_SECONDS
+from contrada.router.core.context import Context
+from contrada.router.core.scheduler import Signal
+from contrada.router.core.sessions.clients import Client, Clients, Subscription
+from contrada.router.core.sessions.delivery import Delivery
+from contrada.router.core.streams.feeds import Arrived, Feed, Interrupted
+from contrada.router.core.streams.repair import EpochChanged
+
+_CURSORS_MOVED_PER_SECOND = 20_000
+
+
+@dataclass(slots=True)
+class Requests:
+    """The requests about one stream since it was last interrupted."""
+
+    needs_probe: bool = True
+    probe: int | None = None
+    """The one that is unanswered."""
+    fences_from: float = math.inf
+    """An earlier fetch may have been ahead of subscriptions that the live events need."""
+    reading: int | None = None
+    """The origin's clock, once the probe is answered."""
+    read_at: float = 0.0
+    fetches: dict[int, list[Subscription]] = field(default_factory=dict)
+    fetching: dict[Subscription, int] = field(default_factory=dict)
+
+
+@dataclass(eq=False, slots=True)
+class StreamReaders:
+    """This broker's subscriptions, as readers of one stream."""
+
+    feed: Feed
+    is_fenced: bool = False
+    """Whether they can rely on the live events."""
+    behind: dict[Subscription, Position | None] = field(default_factory=dict)
+    """Those that are catching up, and from where. None means from their start."""
+    requests: Requests | None = None
+    interrupted_at: float = -math.inf
+    removed_at: float | None = None
+    """When its origin was taken out of the cluster. Nobody waits for it then."""
+    reported: Position | None = None
+
+
+@dataclass(slots=True)
+class JoinedRemoved(Signal):
+    """A new subscription is behind in a stream whose origin has left the cluster."""
+
+    stream: StreamReaders
+    subscription: Subscription
+
+
+class Readers:
+    def __init__(self, context: Context, clients: Clients, delivery: Delivery) -> None:
+        self.by_feed: dict[Feed, StreamReaders] = {}
+        self.due: dict[StreamReaders, None] = {}
+        """Those that may have a request to make."""
+        self._context = context
+        self._clients = clients
+        self._delivery = delivery
+        # Those that started live during this input. One frame tells a client of all its own.
+        self._started: dict[tuple[str, Position | None], list[Subscription]] = {}
+        context.scheduler.after(HEARTBEAT_SECONDS, self._report_progress)
+
+    def __iter__(self) -> Iterator[StreamReaders]:
+        return iter(self.by_feed.values())
+
+    # What subscriptions do
+
+    def start(
+        self, subscription: Subscription, cursor: dict[str, Position | None], may_be_live: bool
+    ) -> list[str]:
+        """Give it a place in every stream. Returns those that it has to catch up with."""
+        subscription.active = True
+        pending = []
+        for feed, stream in self.by_feed.items():
+            if stream.is_fenced and may_be_live:
+                self._started.setdefault((feed.stream, feed.position), []).append(subscription)
+            elif feed.is_confirmed or feed.stream in cursor:
+                stream.behind[subscription] = cursor.get(feed.stream)
+                self.due[stream] = None
+                pending.append(feed.stream)
+                if stream.removed_at is not None:
+                    self._context.emit(JoinedRemoved(stream, subscription))
+        return pending
+
+    def report_starts(self) -> None:
+        """Call this after each input, to give those that have started live their cursors."""
+        if self._started:
+            for (stream, position), started in self._started.items():
+                self._delivery.progress(stream, position, started)
+            self._started.clear()
+
+    def void_fetches(self, subscription: Subscription) -> None:
+        """The pages that are on their way were selected by filters that it no longer has."""
+        for stream in self:
+            if stream.requests and stream.requests.fetching.pop(subscription, None) is not None:
+                self.due[stream] = None
+
+    def stop(self, subscription: Subscription) -> None:
+        """It takes no more events."""
+        subscription.active = False
+        self._delivery.stop(subscription)
+        for stream in self:
+            stream.behind.pop(subscription, None)
+        self.void_fetches(subscription)
+
+    def leave_behind(
+        self, subscriptions: Iterable[Subscription], priority: int | None = None
+    ) -> None:
+        """Take these off the live events of every stream, or of those of one priority."""
+        subscriptions = [each for each in subscriptions if each.active]
+        for feed, stream in self.by_feed.items():
+            if priority in (None, feed.priority) and feed.is_confirmed:
+                self._fall_behind(stream, subscriptions, feed.position)
+
+    def go_live(self, stream: StreamReaders, subscriptions: list[Subscription]) -> None:
+        """These have had all their events up to the feed's position."""
+        feed = stream.feed
+        stream.is_fenced = True
+        self._delivery.progress(feed.stream, feed.position, subscriptions)
+        live = [each for each in subscriptions if not each.paused]
+        self._delivery.pending(feed.stream, False, live)
+        for each in subscriptions:
+            stream.behind[each] = feed.position
+            if stream.requests:
+                stream.requests.fetching.pop(each, None)
+        for each in live:
+            del stream.behind[each]
+        self.due[stream] = None
+
+    def on_stalled(self, client: Client, priority: int) -> None:
+        self._context.counters["clients_stalled"] += 1
+        self._context.log("warning", f"client {client.name!r} is too slow, and will catch up")
+        self.leave_behind(client.subscriptions.values(), priority)
+
+    def on_room(self) -> None:
+        """A client may be able to take pages again."""
+        self.due.update((stream, None) for stream in self if stream.behind)
+
+    # What feeds do
+
+    def on_arrived(self, arrived: Arrived) -> None:
+        """Deliver live events to the subscriptions that are not behind."""
+        stream = self.by_feed[arrived.feed]
+        if stream.is_fenced and self._clients.index:
+            behind = stream.behind
+            job = self._delivery.deliver(
+                arrived.events,
+                lambda each: each.active and each not in behind,
+                arrived.source,
+                arrived.since,
+            )
+            self._context.scheduler.match(job)
+
+    def on_feed_added(self, feed: Feed) -> None:
+        stream = self.by_feed.setdefault(feed, StreamReaders(feed))
+        if feed.is_confirmed:
+            self._fall_behind(stream, self._clients.active(), None)
+
+    def on_interrupted(self, signal: Interrupted) -> None:
+        """All fall behind."""
+        if (stream := self.by_feed.get(signal.feed)) is None:
+            return
+        if not signal.keeps_requests:
+            stream.requests, stream.interrupted_at = None, self._context.now.steady
+            # Subscriptions may have been waiting for its snapshot before they take others' changes.
+            self.on_room()
+        elif stream.requests:
+            stream.requests.needs_probe, stream.requests.fences_from = True, math.inf
+        self.due[stream] = None
+        if stream.is_fenced:
+            stream.is_fenced = False
+            self._fall_behind(stream, self._clients.active(), signal.position)
+
+    def on_epoch_changed(self, signal: EpochChanged) -> None:
+        """Those that were live may have missed the end of the last epoch."""
+        if (stream := self.by_feed.get(signal.feed)) and stream.is_fenced:
+            self.on_interrupted(Interrupted(signal.feed, signal.position))
+
+    def _fall_behind(
+        self, stream: StreamReaders, subscriptions: Iterable[Subscription], at: Position | None
+    ) -> None:
+        if live := [each for each in subscriptions if each not in stream.behind]:
+            stream.behind.update(dict.fromkeys(live, at))
+            self._delivery.progress(stream.feed.stream, at, live)
+            self._delivery.pending(stream.feed.stream, True, live)
+            self.due[stream] = None
+
+    def _report_progress(self) -> None:
+        """Move the cursors of live subscriptions, which stand still if they match nothing."""
+        moved = 0
+        for feed, stream in self.by_feed.items():
+            if stream.is_fenced and feed.position != stream.reported:
+                live = [each for each in self._clients.active() if each not in stream.behind]
+                self._delivery.progress(feed.stream, feed.position, live)
+                moved += len(live)
+            stream.reported = feed.position
+        pause = max(HEARTBEAT_SECONDS, moved / _CURSORS_MOVED_PER_SECOND)
+        self._context.scheduler.after(pause, self._report_progress)

@@ -1,0 +1,84 @@
+"""What a broker stores: the records that pass between the router and its disk."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from contrada.protocol.frames import Position, Stamp
+from contrada.protocol.priorities import PRIORITIES
+from contrada.router.core.clock import Segment
+
+# What an entry occupies besides its events.
+ENTRY_OVERHEAD = 300
+MAX_PUBLISHERS = 100_000
+"""How many publishers' numbers a log keeps, to drop what they send again."""
+
+
+class Entry(NamedTuple):
+    """One published batch."""
+
+    stamp: Stamp
+    rows: int
+    body: bytes
+
+    @property
+    def end(self) -> int:
+        return self.stamp.sequence + self.rows
+
+    @property
+    def is_notice(self) -> bool:
+        """Whether the broker wrote it itself. A notice has a number, but holds no events."""
+        return not self.stamp.publisher
+
+    @property
+    def size(self) -> int:
+        return len(self.body) + ENTRY_OVERHEAD
+
+
+class Value(NamedTuple):
+    """A row of the key-value table that is committed with the log, such as a retained event."""
+
+    key: str
+    user: str
+    """Empty for one who may publish anything. A feature's own rows have one that starts with /."""
+    stamp: Stamp
+    offset: int
+    body: bytes
+    """A batch of that one event. Empty if the key was forgotten."""
+
+
+class Floor(NamedTuple):
+    """Where a log starts, and the time of the last event that it has dropped."""
+
+    sequence: int = 0
+    microseconds: int = 0
+    oldest_microseconds: int = 0
+    """For a log on disk, the time of the first event that it has kept, if any."""
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """What one of a broker's streams starts from."""
+
+    epochs: list[Position]
+    """Where each began, oldest first. The last is this run's, and begins at the head."""
+    born_microseconds: int
+    """Events from before this may be missing. It is no later than the last epoch."""
+    durable: bool = False
+    floor: Floor = field(default_factory=Floor)
+    last_microseconds: int = 0
+    publishers: dict[str, int] = field(default_factory=dict)
+    """The next number expected of each, least recent first."""
+    values: list[Value] = field(default_factory=list)
+    last_version: int = 0
+    """The latest time on the hybrid clock."""
+    segments: list[Segment] = field(default_factory=list)
+    """How the clock ran in earlier epochs. All of a broker's streams share these."""
+
+    def spans(self, epoch: int) -> bool:
+        """Whether the log has been kept without a break since that epoch began."""
+        return epoch >= self.born_microseconds and any(epoch == each.epoch for each in self.epochs)
+
+
+def no_history(microseconds: int) -> list[History]:
+    """What a broker with no disk starts from, for each priority."""
+    return [History([Position(max(1, microseconds), 0)], microseconds) for _ in PRIORITIES]

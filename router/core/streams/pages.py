@@ -1,0 +1,231 @@
+"""Reading a page of one of this broker's logs, in answer to a fetch.
+
+A page has the events after the reader's position that match its filters, and says what the log no
+longer has. A reader with no position starts at a time. The page that reaches the head is a fence.
+"""
+
+from collections.abc import Generator, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
+from itertools import count
+
+from contrada.covering.filter import parse_shared
+from contrada.covering.matching.match_index import MatchIndex
+from contrada.covering.reserved import GROUP
+from contrada.errors import FilterError
+from contrada.protocol.batch import Batch
+from contrada.protocol.expiry import unexpired
+from contrada.protocol.frames import FROM_THE_OLDEST, Fetch, Loss, Page, Part, Position, Stamp
+from contrada.protocol.limits import MIB
+from contrada.protocol.priorities import priority_of
+from contrada.router.core.context import Context
+from contrada.router.core.effects import Load
+from contrada.router.core.overlay.membership import Membership
+from contrada.router.core.scheduler import Matching, Signal
+from contrada.router.core.storage import ENTRY_OVERHEAD, Entry, Floor
+from contrada.router.core.streams.log import Log
+from contrada.router.core.streams.pacing import Pacing
+
+SCAN_SIZE = 1 * MIB
+"""A page ends once this much of the log has been read, however little of it matched."""
+
+
+@dataclass(slots=True)
+class PageRead(Signal):
+    """It is ready to be sent. `notices` are the broker's own entries in that stretch of the log."""
+
+    page: Page
+    notices: Sequence[Entry]
+
+
+@dataclass(slots=True)
+class _Scan:
+    """A page in the making."""
+
+    fetch: Fetch
+    """Its position moves on with each step."""
+    only_seeks: bool = False
+    losses: list[Loss] = field(default_factory=list)
+    parts: list[Part] = field(default_factory=list)
+    notices: list[Entry] = field(default_factory=list)
+    size: int = 0
+    scanned: int = 0
+    step_end: int = 0
+    """What `scanned` may reach in this step."""
+
+
+class Pages:
+    def __init__(
+        self, context: Context, membership: Membership, logs: dict[str, Log], pacing: Pacing
+    ) -> None:
+        self._context = context
+        self._membership = membership
+        self._logs = logs
+        self._pacing = pacing
+        self._loading: dict[int, _Scan] = {}
+        self._numbers = count()
+
+    def read(self, fetch: Fetch) -> None:
+        """Read a page, a step at a time. `PageRead` follows."""
+        scan = _Scan(self.with_exact_start(fetch))
+        self._pacing.begin(self._logs[fetch.stream], partial(self._step, scan))
+
+    def seek(self, fetch: Fetch, losses: list[Loss]) -> Matching:
+        """Answer with an empty page, which only gives the reader its position."""
+        return self._read_step(_Scan(fetch, only_seeks=True, losses=losses))
+
+    def with_exact_start(self, fetch: Fetch) -> Fetch:
+        """Work out when its reader began, by a clock that may have been stepped since."""
+        clock, since = self._context.clock, fetch.since_microseconds
+        if fetch.reading:
+            # The time that we were down may have been a step, and so is not trusted if it need not.
+            downtime = clock.downtime_since(fetch.running_epoch) if fetch.was_running else 0
+            since = clock.before(fetch.reading, fetch.reading - since + downtime)
+        if fetch.was_running:
+            # All that later runs have logged came after its start, whatever their clocks said.
+            history, epoch = self._logs[fetch.stream].history, fetch.running_epoch
+            end = clock.end_of(epoch) if history.spans(epoch) else history.born_microseconds
+            since = min(since, end)
+        return replace(fetch, since_microseconds=since, reading=0)
+
+    def select(
+        self, fetch: Fetch, stamp: Stamp, batch: Batch
+    ) -> Generator[None, None, Sequence[int]]:
+        """The rows that match the reader's filters and have not expired."""
+        names, rows, _ = batch.contents
+        index = None if fetch.filters is None else _index(tuple(fetch.filters))
+        matching: Sequence[int] = range(len(rows))
+        if index is not None:
+            matching = yield from index.select_within(self._context.scheduler.budget, names, rows)
+        if not stamp.sent_microseconds:
+            return matching
+        age = self._context.age_of(stamp.microseconds)
+        good = sorted(set(unexpired(batch, stamp.sent_microseconds + age)).intersection(matching))
+        self._context.counters["events_expired"] += len(matching) - len(good)
+        return good
+
+    def send(self, page: Page, notices: Sequence[Entry] = ()) -> None:
+        """Date a finished page, and emit `PageRead`."""
+        page.microseconds = page.read_at_microseconds = self._context.read_clock()
+        for at, part in enumerate(page.parts):
+            if part.stamp.sent_microseconds:
+                age = self._context.age_of(part.stamp.microseconds)
+                page.parts[at] = part._replace(age_microseconds=age)
+        self._context.emit(PageRead(page, notices))
+
+    def on_loaded(self, request: int, floor: Floor, entries: list[Entry]) -> None:
+        scan = self._loading.pop(request)
+        (log := self._logs[scan.fetch.stream]).floor = floor
+        end = entries[-1].end if entries else log.head
+        self._context.scheduler.match(self._scan(scan, entries, end))
+
+    def _step(self, scan: _Scan, size: int) -> None:
+        scan.step_end = min(scan.scanned + size, SCAN_SIZE)
+        self._context.scheduler.match(self._read_step(scan))
+
+    def _read_step(self, scan: _Scan) -> Matching:
+        log = self._logs[scan.fetch.stream]
+        sequence, since, _ = self._locate(log, scan.fetch)
+        if log.holds(sequence, since):
+            yield from self._scan(scan, log.entries_from(sequence, since), log.head)
+        else:
+            self._loading[number := next(self._numbers)] = scan
+            size = max(1, scan.step_end - scan.scanned)
+            load = Load(number, sequence, since, priority_of(log.stream), size)
+            self._context.effects.append(load)
+
+    def _locate(self, log: Log, fetch: Fetch) -> tuple[int, int, list[Loss]]:
+        """The number and the time to read from, and what is missing there."""
+        floor = log.floor
+        if fetch.position:
+            since = 0
+            sequence, losses = log.follow(fetch.position)
+            expired = sequence < floor.sequence
+        else:
+            sequence, since, losses = 0, fetch.since_microseconds, []
+            if self._follows_lost_log(log, fetch):
+                losses.append(Loss(0, None, "restarted"))
+            expired = floor.sequence > 0 and since <= floor.microseconds
+        if expired:
+            losses.append(Loss(sequence, floor.sequence, "expired"))
+        return sequence, since, losses
+
+    def _follows_lost_log(self, log: Log, fetch: Fetch) -> bool:
+        """Whether an earlier log may have held events from after the reader's start."""
+        history, since = log.history, fetch.since_microseconds
+        if since == FROM_THE_OLDEST or history.spans(fetch.running_epoch):
+            return False
+        if fetch.was_running:
+            return True
+        if since >= history.born_microseconds:
+            return False
+        if fetch.running_epoch or log.was_restored or self._membership.own.lost_log:
+            return True
+        if fetch.first_epoch:
+            return not history.spans(fetch.first_epoch)
+        # With no witness, a log in memory cannot tell a first start from a restart.
+        return not history.durable
+
+    def _scan(self, scan: _Scan, entries: Iterable[Entry], end: int) -> Matching:
+        """`end` is where this step ends if it takes in all of `entries`."""
+        fetch, page_size = scan.fetch, self._context.tuning.page_size
+        sequence, _, losses = self._locate(log := self._logs[fetch.stream], fetch)
+        if losses and scan.scanned:
+            # The log has dropped what came next. That belongs at the top of another page.
+            self._finish(scan, Position(log.epoch, sequence), False)
+            return
+        scan.losses[:0] = losses
+        for entry in entries:
+            if scan.size >= page_size or scan.scanned >= scan.step_end:
+                end = entry.stamp.sequence
+                break
+            scan.scanned += entry.size
+            if entry.is_notice:
+                scan.notices.append(entry)
+                scan.size += entry.size
+            elif part := (yield from self._part(fetch, entry, sequence - entry.stamp.sequence)):
+                scan.parts.append(part)
+                scan.size += len(part.body) + ENTRY_OVERHEAD
+        position = Position(log.epoch, end)
+        if scan.only_seeks or end == log.head:
+            self._finish(scan, position, not scan.only_seeks)
+            return
+        self._pacing.note_step(log)
+        # A reader here has no round trip to save, and its page is matched all at once.
+        if (scan.parts and not fetch.path) or scan.size >= page_size or scan.scanned >= SCAN_SIZE:
+            self._finish(scan, position, False)
+        else:
+            scan.fetch = replace(fetch, position=position)
+            self._pacing.go_on(log, partial(self._step, scan))
+
+    def _finish(self, scan: _Scan, end: Position, is_fence: bool) -> None:
+        fetch = scan.fetch
+        page = Page(fetch.request, fetch.path, fetch.stream, scan.losses, scan.parts, end, is_fence)
+        self.send(page, scan.notices)
+
+    def _part(self, fetch: Fetch, entry: Entry, skipped: int) -> Generator[None, None, Part | None]:
+        if fetch.filters is None and skipped <= 0 and not entry.stamp.sent_microseconds:
+            return Part(entry.stamp, None, entry.rows, entry.body)
+        batch = Batch(entry.body)
+        # A cursor stops inside a transaction only after all of it that was wanted at the time.
+        if skipped > 0 and all(batch.column(GROUP)):
+            return None
+        selected = yield from self.select(fetch, entry.stamp, batch)
+        positions = [each for each in selected if each >= skipped]
+        if not positions:
+            return None
+        offsets = None if len(positions) == entry.rows else positions
+        return Part(entry.stamp, offsets, len(positions), batch.part(positions).body)
+
+
+@lru_cache(maxsize=32)
+def _index(texts: tuple[str, ...]) -> MatchIndex[None] | None:
+    """A reader sends the same filters for page after page."""
+    index: MatchIndex[None] = MatchIndex()
+    try:
+        for filter in dict.fromkeys(map(parse_shared, texts)):
+            index.add(filter, None)
+    except FilterError:
+        # A later version's syntax. The reader's own broker filters the page anyway.
+        return None
+    return index

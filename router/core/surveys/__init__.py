@@ -1,1 +1,0 @@
-"""Questions put to the whole cluster, and what each broker answers."""

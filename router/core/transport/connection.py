@@ -1,0 +1,132 @@
+"""One connection. Control frames go at once, and events through their priority's send queue.
+
+Each send queue has a window of its own, so an urgent event gets through a broker that is holding
+the others back. A queue sends little while a more urgent one has frames waiting.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal
+
+from contrada.protocol.frames import Ack, Fragment, Frame, Heartbeat
+from contrada.protocol.priorities import HIGHEST_FIRST, NORMAL
+from contrada.protocol.wire import Fragments
+from contrada.router.core.context import Context
+from contrada.router.core.effects import Send
+from contrada.router.core.scheduler import Backlog
+from contrada.router.core.transport.ageing import older
+from contrada.router.core.transport.send_queue import SendQueue
+from contrada.router.core.transport.window import Path
+
+
+class Connection:
+    def __init__(self, context: Context, number: int, address: str, dialled: str | None) -> None:
+        self.number = number
+        self.address = address
+        self.dialled = dialled
+        """The neighbour that we dialled. None if the other side came to us."""
+        self.role: Literal["client", "link"] | None = None
+        """None until the handshake is over."""
+        self.name = ""
+        """A client's, for the log."""
+        self.certified: str | None = None
+        """The name in its certificate."""
+        self.lack_of_room: str | None = None
+        self.has_reserved_room = False
+        """Links and peers get in however many clients there are."""
+        self.closed = False
+        self.silent_beats = 0
+        self.backlog = Backlog(context.scheduler)
+        self._context = context
+        self._effects = context.effects
+        # Only a link has these.
+        self.takes_fragments = False
+        self._path: Path | None = None
+        self._fragments: Fragments | None = None
+        self._began_at: dict[int, float] = {}
+        # Most urgent first. Most connections only ever need one.
+        self._queues = {NORMAL: SendQueue(context, self, NORMAL)}
+
+    @property
+    def queued_bytes(self) -> int:
+        return sum(queue.queued_bytes for queue in self._queues.values())
+
+    def become_link(self, takes_fragments: bool) -> None:
+        """From now on, its windows follow the rate of the network."""
+        self.role, self.silent_beats, self.has_reserved_room = "link", 0, True
+        self.takes_fragments, self._fragments = takes_fragments, Fragments()
+        self._path = Path()
+        self._queues[NORMAL].follow_rate(self._path)
+        # To time a round trip while the link is still empty.
+        self.ping()
+
+    def reassemble(self, arrived: Iterable[Frame]) -> Iterator[Frame]:
+        """The frames that have arrived, with fragments joined."""
+        now = self._context.now.steady
+        for frame in arrived:
+            if type(frame) is not Fragment or not self._fragments:
+                yield frame
+                continue
+            if frame.first:
+                self._began_at[frame.priority] = now
+            if whole := self._fragments.join(frame):
+                # Its sender aged it only up to the first.
+                yield older(whole, now - self._began_at[frame.priority])
+
+    def queue(self, priority: int) -> SendQueue:
+        """The send queue of a priority, which is made when it is first needed."""
+        if priority not in self._queues:
+            self._queues[priority] = SendQueue(self._context, self, priority)
+            if self._path:
+                self._queues[priority].follow_rate(self._path)
+            self._queues = dict(sorted(self._queues.items(), reverse=True))
+        return self._queues[priority]
+
+    def send(self, frame: Frame) -> None:
+        """Send a control frame, ahead of any events that wait."""
+        if not self.closed:
+            self._effects.append(Send(self.number, frame))
+
+    def send_heartbeat(self) -> None:
+        """Between brokers, it carries the hybrid logical clock."""
+        self.send(Heartbeat(self._context.hybrid_time() if self.role == "link" else 0))
+
+    def enqueue(self, frame: Frame) -> None:
+        """Send a frame behind the events of every priority that wait."""
+        waiting = [queue for queue in self._queues.values() if queue.queued_bytes]
+        (waiting[-1] if waiting else self._queues[NORMAL]).enqueue(frame)
+
+    def must_yield(self, priority: int) -> bool:
+        """Whether more urgent frames are waiting."""
+        queues = self._queues
+        return len(queues) > 1 and any(queues[p].queued_bytes for p in queues if p > priority)
+
+    def has_waited_longest(self, queue: SendQueue) -> bool:
+        """Whether its first frame is older than any that is more urgent."""
+        urgent = (each for each in self._queues.values() if each.priority > queue.priority)
+        return all(queue.waiting_since < each.waiting_since for each in urgent)
+
+    def on_ack(self, ack: Ack) -> bool:
+        """Send what the window now allows. True if that made room where there was none."""
+        size = self.queue(ack.priority).on_ack(ack.position)
+        full = [queue for queue in self._queues.values() if not queue.has_room]
+        for queue in self._queues.values():
+            if queue.priority < ack.priority:
+                queue.on_overtaken(size)
+            queue.transmit_waiting()
+        return any(queue.has_room for queue in full)
+
+    def ping(self) -> Callable[[], bool]:
+        """Returns a test of whether the other side has answered since now, and so is alive."""
+        return self._queues[NORMAL].ping()
+
+    def flush(self) -> Iterator[None]:
+        """Yields until the other side has acknowledged all that is now queued, or has gone."""
+        # A queue may be added while this waits.
+        for priority in HIGHEST_FIRST:
+            if queue := self._queues.get(priority):
+                yield from queue.flush()
+
+    def clear(self) -> None:
+        """Throw away the frames that wait."""
+        for queue in self._queues.values():
+            queue.clear()
