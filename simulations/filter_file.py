@@ -23,13 +23,15 @@ class FilterLine(NamedTuple):
     """In canonical form."""
 
 
-def read_filters(path: str | os.PathLike[str], brokers: Collection[str]) -> list[FilterLine]:
-    """Raises FileError."""
+def read_filters(
+    path: str | os.PathLike[str], brokers: Collection[str], most: int = MAX_COUNT
+) -> list[FilterLine]:
+    """Read the filters. Raises FileError with the first few mistakes."""
     filters: list[FilterLine] = []
     mistakes = []
     for number, place, line in _lines(path):
-        if len(filters) == MAX_COUNT:
-            raise FileError(f"{place}: a file holds at most {MAX_COUNT:,} filters: cut it here")
+        if len(filters) == most:
+            raise FileError(f"{place}: a file holds at most {most:,} filters: cut it here")
         try:
             filters.append(FilterLine(number, *_parse(place, line, brokers)))
         except FileError as error:

@@ -15,11 +15,14 @@ from contrada.errors import FileError
 from contrada.files.units import format_size
 from contrada.protocol.limits import MIB
 from contrada.simulations.script import Workload
-from contrada.simulations.workloads import WORKLOADS
+from contrada.simulations.sensors import Sensors
+from contrada.simulations.stocks import Stocks
+from contrada.simulations.trace import Trace
 from contrada.topology.generators import GENERATORS
 from contrada.topology.graph import Graph
 
 MAX_ATTACHMENT_SIZE = 1024 * MIB
+WORKLOADS: dict[str, type[Workload]] = {"stocks": Stocks, "sensors": Sensors, "trace": Trace}
 DEFAULT_TREE = "minimum-latency"
 DEFAULT_STRATEGIES = ("flooding", "simple", "covering", "covering+advertisements")
 

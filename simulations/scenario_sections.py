@@ -10,6 +10,7 @@ from contrada.errors import InputError
 from contrada.files.yaml_document import Place, Value, YamlDocument
 from contrada.simulations.faults import Fault, check_fault
 from contrada.simulations.scenario import (
+    WORKLOADS,
     Attachment,
     FixedTopology,
     GeneratedTopology,
@@ -24,7 +25,6 @@ from contrada.simulations.scenario_schema import (
     path_fields,
     section_for,
 )
-from contrada.simulations.workloads import WORKLOADS
 from contrada.topology.generators import GENERATORS
 from contrada.topology.graph_files import read_graph
 

@@ -3,11 +3,11 @@
 import functools
 import hashlib
 import json
-import os
 from importlib.metadata import version
 from pathlib import Path
 
 from contrada import errors
+from contrada.files.atomic import write_atomically
 from contrada.simulations.results import BrokerLoad, LinkLoad, Run
 from contrada.simulations.scenario import Job
 
@@ -35,23 +35,12 @@ def code_fingerprint() -> str:
     return digest.hexdigest()
 
 
-def write_atomically(path: Path, text: str) -> None:
-    """A reader finds the old file or the new one, never a part."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 class RunStore:
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, fingerprint: str | None = None) -> None:
+        """A run is reused only by code with the same `fingerprint`, by default this code's."""
         directory.mkdir(parents=True, exist_ok=True)
         self._directory = directory
+        self._fingerprint = fingerprint or code_fingerprint()
 
     def load(self, job: Job) -> Run | None:
         """None if the run is absent or its file is damaged. Either way it can be done again."""
@@ -65,15 +54,9 @@ class RunStore:
 
     def save(self, job: Job, run: Run) -> None:
         record = {"format": FORMAT_VERSION, "run": run.to_dict()}
-        write_atomically(self._path(job), json.dumps(record))
+        write_atomically((self._path(job), json.dumps(record).encode(), None))
 
     def _path(self, job: Job) -> Path:
-        inputs = [
-            FORMAT_VERSION,
-            code_fingerprint(),
-            job.setting.identity(),
-            job.strategy,
-            job.seed,
-        ]
+        inputs = [FORMAT_VERSION, self._fingerprint, job.setting.identity(), job.strategy, job.seed]
         text = json.dumps(inputs, sort_keys=True, default=repr)
         return self._directory / f"{hashlib.sha256(text.encode()).hexdigest()[:32]}.json"

@@ -5,6 +5,7 @@ import logging
 import os
 import random
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, fields
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,8 +18,8 @@ from contrada.files.events import NumberedEvent, read_events
 from contrada.files.read_options import ReadOptions
 from contrada.files.spelling import suggest
 from contrada.protocol.values import check_name, plain
-from contrada.simulations.filter_doubts import doubts
 from contrada.simulations.filter_file import read_filters
+from contrada.simulations.filter_warnings import filter_warnings
 from contrada.simulations.script import (
     MAX_COUNT,
     MAX_PUBLISHERS,
@@ -104,8 +105,8 @@ class Trace:
         rows = self._read()
         events = [row.attributes for row in rows]
         if _log.isEnabledFor(logging.WARNING):  # A sweep's workers need not look again.
-            for line, doubt in doubts(filters[:count], events):
-                _log.warning("%s:%d: %s", self.filters, line, doubt)
+            for line, warning in filter_warnings(filters[:count], events):
+                _log.warning("%s:%d: %s", self.filters, line, warning)
         owners = self._owners(rows)
         shares: list[list[dict[str, Any]]] = [[] for _ in homes]
         for owner, event in zip(owners, events, strict=True):
@@ -129,11 +130,8 @@ class Trace:
             notify=lambda note: _log.warning(_without_flags(note)),
         )
         try:
-            rows = list(map(self._checked, itertools.islice(source, self.max_events or MAX_COUNT)))
-            if self.max_events is None and (extra := next(source, None)):
-                raise self._error(
-                    extra.line, f"a trace holds at most {MAX_COUNT:,} events: set max_events"
-                )
+            wanted = itertools.islice(source, self.max_events)
+            rows = list(map(self._checked, at_most(MAX_COUNT, wanted, self.events)))
         except FileError as error:
             raise FileError(_without_flags(str(error))) from None
         if not rows:
@@ -190,14 +188,14 @@ class Trace:
         """Events, or else the values of `partition_by`, are dealt to the publishers in turn."""
         if self.partition_by is None:
             return [index % self.publishers for index in range(len(rows))]
-        turns: dict[object, int] = {}
+        positions: dict[object, int] = {}
         owners = []
         for line, event in rows:
             if isinstance(value := event.get(self.partition_by), list | dict):
                 raise self._error(
                     line, f"{self.partition_by} is a list or a map, which partition_by cannot use"
                 )
-            owners.append(turns.setdefault(value, len(turns)) % self.publishers)
+            owners.append(positions.setdefault(value, len(positions)) % self.publishers)
         return owners
 
     def _publisher(self, broker: str, events: list[dict[str, Any]]) -> Publisher:
@@ -210,6 +208,15 @@ class Trace:
 
     def _error(self, line: int, message: str) -> FileError:
         return FileError(f"{self.events}:{line}: {message}")
+
+
+def at_most(most: int, rows: Iterable[NumberedEvent], path: object) -> Iterator[NumberedEvent]:
+    """Yield the rows, and raise FileError at the first that is one too many."""
+    for count, row in enumerate(rows):
+        if count == most:
+            problem = f"a trace holds at most {most:,} events: set max_events"
+            raise FileError(f"{path}:{row.line}: {problem}")
+        yield row
 
 
 def _advertisement(column: str, events: list[dict[str, Any]]) -> str | None:

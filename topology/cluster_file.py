@@ -151,7 +151,7 @@ class _Loader:
             return Broker(name)
         section = self._document.validate(BrokerSection, value or {}, place) or BrokerSection()
         keys = [place, (*place, "address"), (*place, "listen")]
-        if not (section.address or section.listen or any(map(self.variables.is_doubtful, keys))):
+        if not (section.address or section.listen or any(map(self.variables.is_unreadable, keys))):
             self._complain(place, "add address: HOST:PORT, or listen: HOST:PORT if it only dials")
         own_limits = self._settings(LimitsSection, section.limits, (*place, "limits"))
         own_retention = self._settings(RetentionSection, section.retention, (*place, "retention"))

@@ -9,7 +9,7 @@ from contrada.protocol.address import Address
 from contrada.protocol.hosts import can_be_dialled, canonical, is_loopback, is_wildcard
 from contrada.topology.cluster_variables import Variables
 from contrada.topology.model import Broker, Link
-from contrada.topology.shape import islands, leaves_of, partitions
+from contrada.topology.shape import components, leaves_of, partitions
 
 
 class Layout:
@@ -25,7 +25,7 @@ class Layout:
         self._document = document
         self._complain = document.complain
         self._variables = variables
-        self._is_doubtful = variables.is_doubtful
+        self._is_unreadable = variables.is_unreadable
         self._brokers = brokers
         self._placed_links = links
         self._links = list(links.values())
@@ -71,7 +71,7 @@ class Layout:
         for name, broker in self._brokers.items():
             key = "listen" if broker.listen else "address"
             bound = broker.listen or broker.address
-            if bound and (broker.listen or not self._is_doubtful(("brokers", name, "listen"))):
+            if bound and (broker.listen or not self._is_unreadable(("brokers", name, "listen"))):
                 taken.setdefault(bound.port, []).append((name, key, canonical(bound.host)))
         for name, gateway in itertools.product(self._brokers, ("http", "mqtt")):
             if (bound := getattr(self._brokers[name], gateway)) is None or bound.port == 0:
@@ -104,13 +104,13 @@ class Layout:
         for place, link in self._placed_links.items():
             listener = self._brokers[link.listener]
             address_place = ("brokers", link.listener, "address")
-            if link.via or self._is_doubtful((*place, "via")):
+            if link.via or self._is_unreadable((*place, "via")):
                 if link.via and not can_be_dialled(link.via):
                     self._complain(
                         (*place, "via"), f"{link.via} cannot be dialled: give a real host and port"
                     )
             elif listener.address is None:
-                if listener.listen and not self._is_doubtful(address_place):
+                if listener.listen and not self._is_unreadable(address_place):
                     self._complain(
                         place,
                         f"{link.dialler} dials {link.listener}, which has no address: give it one, "
@@ -124,7 +124,7 @@ class Layout:
                 )
 
     def _check_reach(self) -> None:
-        groups = islands(self._brokers, self._links)
+        groups = components(self._brokers, self._links)
         # Each link that was refused may have been meant to join one group.
         refused = self._count_refused_links()
         if len(groups) == 1 and not refused:

@@ -1,6 +1,6 @@
 """The cluster file's `tls`, `users` and `insecure`.
 
-Two rules hold throughout. No slip of the pen gives anybody more rights. And no message quotes text
+Two rules hold throughout. No typing mistake gives anybody more rights. And no message quotes text
 from `users` that a missing space or a stray comma could have cut from a token.
 """
 
@@ -33,7 +33,7 @@ class SecurityReader:
         self._document = document
         self._complain = document.complain
         self._unset = variables.unset
-        self._is_doubtful = variables.is_doubtful
+        self._is_unreadable = variables.is_unreadable
 
     def certificates(self, value: Value, directory: Path) -> Certificates | None:
         if not self._is_given("tls") or ("tls", "dir") in self._unset:
@@ -81,14 +81,14 @@ class SecurityReader:
     def check_exposure(self, brokers: Mapping[str, Broker], *, insecure: bool) -> None:
         wanted = {"tls": "tls: {dir: certs}", "users": f"users: {{{_EXAMPLE_USER}}}"}
         missing = [text for key, text in wanted.items() if not self._is_written(key)]
-        if insecure or not missing or self._is_doubtful(("insecure",)):
+        if insecure or not missing or self._is_unreadable(("insecure",)):
             return
         exposed = []
         for name, broker in brokers.items():
-            has_listen = broker.listen or self._is_doubtful(("brokers", name, "listen"))
+            has_listen = broker.listen or self._is_unreadable(("brokers", name, "listen"))
             for key in ("listen" if has_listen else "address", "http", "mqtt"):
                 place, bound = ("brokers", name, key), getattr(broker, key)
-                if bound and not (is_loopback(bound.host) or self._is_doubtful(place)):
+                if bound and not (is_loopback(bound.host) or self._is_unreadable(place)):
                     exposed.append((place, bound))
         if exposed:
             # One fix serves them all.
@@ -118,7 +118,7 @@ class SecurityReader:
         section = self._document.validate(UserSection, keys, place)
         if section is None:
             return None
-        if "token" not in keys and not self._is_doubtful((*place, "token")):
+        if "token" not in keys and not self._is_unreadable((*place, "token")):
             self._complain(place, 'add token: "${VARIABLE}", or the token itself')
         publish = subscribe = unstated_permission(keys)
         if "publish" in keys:

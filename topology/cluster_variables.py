@@ -28,7 +28,7 @@ class Variables:
         """The places that were left out, and why."""
         self.expanded = self._expand(document.data, ())
 
-    def is_doubtful(self, place: Place) -> bool:
+    def is_unreadable(self, place: Place) -> bool:
         """Whether something was written here that could not be read."""
         return place in self.unset or self._document.has_mistake(place)
 

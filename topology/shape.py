@@ -6,7 +6,7 @@ from contrada.topology.model import Broker, Link
 from contrada.topology.tree import neighbours, spanning_tree
 
 
-def islands(names: Iterable[str], links: Iterable[Link]) -> list[list[str]]:
+def components(names: Iterable[str], links: Iterable[Link]) -> list[list[str]]:
     """The groups of `names` that can reach each other without leaving `names`, largest first."""
     beside = neighbours(links)
     unvisited = dict.fromkeys(names)
@@ -33,7 +33,7 @@ def partitions(brokers: Collection[Broker], links: Iterable[Link]) -> list[list[
     """The groups that would exchange events if only these brokers ran, largest first."""
     names = dict.fromkeys(broker.name for broker in brokers)
     usable = (link for link in links if link.dialler in names and link.listener in names)
-    return islands(names, spanning_tree(usable, leaves_of(brokers)))
+    return components(names, spanning_tree(usable, leaves_of(brokers)))
 
 
 def descend(tree: Iterable[Link], root: str) -> Iterator[tuple[int, str, str]]:

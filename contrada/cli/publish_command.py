@@ -85,8 +85,8 @@ def pub(
 
     treat_termination_as_interrupt()
     given = parse_attributes(attributes)
-    promise = None if advertise is None else typed_filter(advertise)
-    to = Destination(access, promise, state_file, give_up_after)
+    advertisement = None if advertise is None else typed_filter(advertise)
+    to = Destination(access, advertisement, state_file, give_up_after)
     handling = Handling(priority, ttl, retain_key, retain_by, transaction)
     if file is None and any(reading.values()):
         raise InputError(

@@ -33,6 +33,6 @@ def typed_filter(text: str) -> contrada.Filter:
     from contrada.covering.warnings import first_warning
 
     parsed = contrada.Filter(text)
-    if doubt := first_warning(text):
-        say(f"note: {doubt}")
+    if warning := first_warning(text):
+        say(f"note: {warning}")
     return parsed

@@ -12,7 +12,7 @@ import contrada
 from contrada.errors import Error
 from contrada.operations.ports import free_ports
 from contrada.operations.service.assignment import Assignment
-from contrada.operations.service.signals import until_signalled
+from contrada.operations.service.signals import Orders, run_service
 from contrada.operations.service.supervisor import supervise
 from contrada.operations.tables import format_table
 from contrada.protocol.address import Address
@@ -23,7 +23,7 @@ from contrada.topology.shape import behind, descend
 Quote = dict[str, Any]
 
 _QUOTE_COUNT = 10_000
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 _PUBLISHER = "exchange"
 _ADVERTISEMENT = "kind = 'quote'"
 _USUAL_PRICES = {"ACME": 100, "BOLT": 42, "CRUX": 250, "DYNA": 18, "ECHO": 75, "FLUX": 130}
@@ -84,18 +84,19 @@ def _quotes() -> list[Quote]:
 
 
 def run_demo(say: Callable[[str], None], show: Callable[[str], None]) -> None:
-    async def work() -> None:
+    async def work(orders: Orders) -> None:
         path, text = "demo.yaml", _CLUSTER_FILE.format(*free_ports(4))
         cluster = load_cluster(path, text=text)
         say("Starting four brokers, a process each...")
-        with trio.move_on_after(_PATIENCE_SECONDS):
+        with orders.until_stop, trio.move_on_after(_TIMEOUT_SECONDS):
             async with supervise(Assignment.check(path, text, cluster.brokers)) as supervisor:
                 await _demonstrate(cluster, await supervisor.start(), show)
             return
-        raise Error(f"the demo did not finish within {_PATIENCE_SECONDS}s")
+        if orders.until_stop.cancel_called:
+            raise KeyboardInterrupt
+        raise Error(f"the demo did not finish within {_TIMEOUT_SECONDS}s")
 
-    if trio.run(until_signalled, work):
-        raise KeyboardInterrupt
+    run_service(work)
 
 
 async def _demonstrate(
@@ -143,7 +144,12 @@ def _report(
 ) -> str:
     toward_publisher = {far: near for near, far in links}
     deliveries = [
-        (each.broker, each.filter_text, len(each.received), _fate(each, toward_publisher, routes))
+        (
+            each.broker,
+            each.filter_text,
+            len(each.received),
+            _how_far(each, toward_publisher, routes),
+        )
         for each in subscribers
     ]
     traffic = [
@@ -164,7 +170,9 @@ def _report(
     )
 
 
-def _fate(subscriber: _Subscriber, toward_publisher: dict[str, str], routes: dict[str, Any]) -> str:
+def _how_far(
+    subscriber: _Subscriber, toward_publisher: dict[str, str], routes: dict[str, Any]
+) -> str:
     """Follow a filter through the brokers' real tables, to where it stopped."""
     own, broker = contrada.Filter(subscriber.filter_text), subscriber.broker
     while broker != _PUBLISHER:

@@ -39,8 +39,8 @@ class Reader:
 
         A batch is acknowledged when the caller comes back for the next.
         """
-        patience = math.inf if silence_seconds is None else silence_seconds
-        deadline = time.monotonic() + patience
+        timeout = math.inf if silence_seconds is None else silence_seconds
+        deadline = time.monotonic() + timeout
         while count != 0:
             try:
                 events = self._take(max(0, min(_IDLE_SECONDS, deadline - time.monotonic())))
@@ -57,7 +57,7 @@ class Reader:
             # Last first, so that the cursor moves, and is saved, only once.
             for event in reversed(events):
                 event.ack()
-            deadline = time.monotonic() + patience
+            deadline = time.monotonic() + timeout
 
     def _take(self, timeout: float) -> list[contrada.Event]:
         if isinstance(self._events, contrada.SyncConsumer):

@@ -24,7 +24,7 @@ from contrada.topology.cluster_data import means_memory
 from contrada.topology.cluster_schema import parse_name
 from contrada.topology.model import Broker, Link, Queue, User
 from contrada.topology.permissions import guarded, unstated_permission
-from contrada.topology.shape import islands
+from contrada.topology.shape import components
 
 Folder = str | os.PathLike[str]
 _Settings = TypeVar("_Settings", Limits, Retention)
@@ -61,7 +61,7 @@ def links(given: Iterable[tuple[str, str]] | None, names: list[str]) -> tuple[Li
         if frozenset(pair) in joined:
             raise InputError(f"the link {pair!r} is given twice")
         joined[frozenset(pair)] = Link(*pair)
-    joint, *apart = islands(names, joined.values())
+    joint, *apart = components(names, joined.values())
     if apart:
         raise InputError(f"no link joins {apart[0]} to {joint}: add one")
     return tuple(joined.values())

@@ -61,7 +61,7 @@ def test_two_runs_at_once_report_what_a_witness_saw(urls):
 
 
 def test_events_that_never_arrive_are_named(urls, lone):
-    plan = Plan(20, None, payload_bytes=0, filters=1, subscribers=1, rate=1, patience_seconds=0.1)
+    plan = Plan(20, None, payload_bytes=0, filters=1, subscribers=1, rate=1, timeout_seconds=0.1)
     with pytest.raises(contrada.Error, match="1: 20 of 20 events never arrived: 0 to 19"):
         run_bench(plan, Access([urls["a"]]), Access([lone.urls["lone"]]), print)
 

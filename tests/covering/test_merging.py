@@ -120,7 +120,7 @@ def test_what_is_forwarded_under_churn(family, budget):
 
 
 def crowded(rng):
-    """Past what one merger may hold: over 64 separate values, or over 256 adjacent ranges."""
+    """Far more separate values and ranges than the 64 that one merger may hold."""
     low = rng.randrange(330)
     return rng.choice(
         [f"x = {2 * low} AND z = 0", *[f"x BETWEEN {low} AND {low + 1} AND z = 1"] * 3]
@@ -133,6 +133,13 @@ def test_what_is_forwarded_when_mergers_are_full(budget):
         return {"x": rng.randrange(1320) / 2, "z": rng.randrange(2)}
 
     check_under_churn(random.Random(budget or 0), crowded, make_event, budget, 1200)
+
+
+def test_adjacent_ranges_are_joined_a_few_hundred_at_a_time():
+    link = Link(texts=[f"x >= {n} AND x < {n + 1}" for n in range(600)])
+    assert 1 < len(link.texts()) <= 4
+    events = [{"x": n / 2} for n in range(-2, 1202)]
+    assert matched(link.standing, events) == set(range(2, 1202))
 
 
 def check_under_churn(rng, shape, make_event, budget, first_members):

@@ -10,7 +10,7 @@ from contrada.simulations.script import Publication, Publisher, Script, Subscrib
 from tests.chaos import run_trial
 from tests.chaos.quenching import QuenchTrial
 from tests.chaos.queues import QueueTrial
-from tests.chaos.storm import Storm
+from tests.chaos.running import KINDS
 from tests.processes import run
 
 
@@ -30,9 +30,11 @@ def test_nothing_is_lost_silently_under_random_faults(first):
         pytest.param(4195, id="an event expires while a broker is matching another"),
     ],
 )
-def test_a_rare_race_with_steady_clocks(seed, monkeypatch):
-    monkeypatch.setattr(Storm, "steps_clocks", False)
-    assert run_trial(seed)["deliveries"] > 0
+def test_a_rare_race_with_steady_clocks(seed):
+    class Steady(KINDS[seed % len(KINDS)]):
+        steps_clocks = False
+
+    assert run_trial(seed, Steady)["deliveries"] > 0
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import networkx
 import pytest
 
 from contrada.errors import FileError, InputError
+from contrada.files.events import read_events
 from contrada.simulations import (
     Crash,
     Publication,
@@ -92,15 +93,16 @@ def test_a_trace_spans_a_day_at_most(play):
             play(f"at\n0\n{late}\n", time_column="at")
 
 
-def test_a_trace_holds_only_so_many(play, monkeypatch):
+def test_a_trace_holds_only_so_many(tmp_path):
     """The real limit would take minutes to reach."""
-    monkeypatch.setattr(trace, "MAX_COUNT", 2)
-    monkeypatch.setattr(filter_file, "MAX_COUNT", 2)
-    assert len(play("at\n1\n2\n", "at > 0\n" * 2).publications) == 2
+    (events := tmp_path / "events").write_text("at\n1\n2\n3\n")
+    (filters := tmp_path / "filters").write_text("at > 0\n" * 3)
+    assert len(list(trace.at_most(3, read_events(events), events))) == 3
+    assert len(filter_file.read_filters(filters, GRAPH, most=3)) == 3
     with pytest.raises(FileError, match="events:4: a trace holds at most 2 events: set max_events"):
-        play("at\n1\n2\n3\n")
+        list(trace.at_most(2, read_events(events), events))
     with pytest.raises(FileError, match="filters:3: a file holds at most 2 filters"):
-        play("at\n1\n", "at > 0\n" * 3)
+        filter_file.read_filters(filters, GRAPH, most=2)
 
 
 @pytest.mark.parametrize("mistakes", [20, 10_000])

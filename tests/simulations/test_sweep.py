@@ -6,7 +6,7 @@ import pytest
 from distributed import LocalCluster
 
 from contrada.errors import Error
-from contrada.simulations import Trace, read_graph, simulate, sweep_store
+from contrada.simulations import Trace, read_graph, simulate
 from contrada.simulations.scenario_file import load_scenario
 from contrada.simulations.sweep import Sweep, run_job
 from contrada.simulations.sweep_executors import dask_cluster, local_processes
@@ -101,10 +101,10 @@ def test_a_run_is_reused_only_if_its_inputs_are_the_same(path, store, name, old,
     assert Sweep(load_scenario(path), store).finished == reused
 
 
-def test_runs_of_other_code_are_not_reused(path, store, monkeypatch):
+def test_runs_of_other_code_are_not_reused(path, store):
     run_here(Sweep(load_scenario(path), store))
-    monkeypatch.setattr(sweep_store, "code_fingerprint", lambda: "another")
-    assert Sweep(load_scenario(path), store).finished == 0
+    assert Sweep(load_scenario(path), RunStore(path.with_name("runs"))).finished == 8
+    assert Sweep(load_scenario(path), RunStore(path.with_name("runs"), "another")).finished == 0
 
 
 @pytest.mark.parametrize("damage", ["", '{"run": {"li', "[]", '{"run": {}}'])

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from contrada.topology.model import Link
-from contrada.topology.shape import behind, islands
+from contrada.topology.shape import behind, components
 from contrada.topology.tree import spanning_tree
 
 NAMES = "abcdefgh"
@@ -39,7 +39,7 @@ def test_neither_order_nor_direction_changes_the_tree(links, chance):
 @given(link_lists)
 def test_islands_are_the_connected_components(links):
     expected = nx.connected_components(graph_of(links))
-    assert sorted(map(sorted, islands(NAMES, links))) == sorted(map(sorted, expected))
+    assert sorted(map(sorted, components(NAMES, links))) == sorted(map(sorted, expected))
 
 
 @given(link_lists)

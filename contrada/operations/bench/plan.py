@@ -30,7 +30,7 @@ class Plan:
     filters: int
     subscribers: int
     rate: int | None
-    patience_seconds: float = 10.0
+    timeout_seconds: float = 10.0
     """After this much silence, what has not arrived is missing. It outlasts a failover."""
     run: str = field(default_factory=lambda: secrets.token_hex(8))
 

@@ -103,7 +103,7 @@ async def subscribe(client: contrada.Client, plan: Plan, pipe: Connection) -> No
             asked = time.monotonic()
             while (
                 arrivals.end < published
-                and time.monotonic() < max(asked, last_arrival) + plan.patience_seconds
+                and time.monotonic() < max(asked, last_arrival) + plan.timeout_seconds
             ):
                 await anyio.sleep(_POLL_SECONDS)
             faults = [*arrivals.faults(published), *map(_describe_gap, subscription.gaps)]

@@ -19,14 +19,14 @@ def run_bench(
 ) -> dict[str, Any]:
     """Raises Error unless every subscriber got every event, once and in order."""
     with contextlib.ExitStack() as stack:
-        crew = _Crew(stack, plan)
-        publisher = crew.start("the publisher", roles.publish, publish_at)
-        [origin] = crew.hear([publisher])
+        workers = _Workers(stack, plan)
+        publisher = workers.start("the publisher", roles.publish, publish_at)
+        [origin] = workers.receive([publisher])
         subscribers = [
-            crew.start(f"subscriber {number + 1}", roles.subscribe, subscribe_at)
+            workers.start(f"subscriber {number + 1}", roles.subscribe, subscribe_at)
             for number in range(plan.subscribers)
         ]
-        brokers = sorted(set(crew.hear(subscribers)))
+        brokers = sorted(set(workers.receive(subscribers)))
         for broker in brokers:
             if broker.rpartition("/")[0] != origin.rpartition("/")[0]:
                 raise InputError(
@@ -36,9 +36,9 @@ def run_bench(
         phases, published = [], 0
         for name in ("throughput", "latency"):
             say(f"measuring {name}")
-            [sent] = crew.ask([publisher], None)
+            [sent] = workers.ask([publisher], None)
             published += sent.events
-            phases.append(phase := Phase(sent, crew.ask(subscribers, published)))
+            phases.append(phase := Phase(sent, workers.ask(subscribers, published)))
             _check(phase, origin, brokers)
     return build_report(plan, origin, brokers, *phases)
 
@@ -53,7 +53,7 @@ def _check(phase: Phase, origin: str, brokers: list[str]) -> None:
         raise Error("\n".join([f"delivery from {origin} to {', '.join(brokers)} failed:", *faults]))
 
 
-class _Crew:
+class _Workers:
     """The processes, each known by its pipe. They end when `stack` closes."""
 
     def __init__(self, stack: contextlib.ExitStack, plan: Plan) -> None:
@@ -72,9 +72,9 @@ class _Crew:
             # If it has ended, its pipe still holds the reason.
             with contextlib.suppress(ConnectionError):
                 pipe.send(order)
-        return self.hear(pipes)
+        return self.receive(pipes)
 
-    def hear(self, pipes: list[Connection]) -> list[Any]:
+    def receive(self, pipes: list[Connection]) -> list[Any]:
         """An answer from each of these. A failure of any process at all is raised."""
         answers: dict[Connection, Any] = {}
         while len(answers) < len(pipes):

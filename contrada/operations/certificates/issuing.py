@@ -10,7 +10,6 @@ import fcntl
 import ipaddress
 import os
 import secrets
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -22,6 +21,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from contrada.errors import FileError, InputError
+from contrada.files.atomic import write_atomically
 from contrada.files.spelling import suggest
 from contrada.operations.certificates.checks import (
     LOOPBACK_HOSTS,
@@ -270,25 +270,10 @@ def _locked(folder: Path) -> Iterator[None]:
 def _write_pair(
     path: Path, certificate: x509.Certificate, key_path: Path, key: ec.EllipticCurvePrivateKey
 ) -> list[Path]:
-    """Both are on disk before either takes its place, so a full disk leaves the old pair."""
     pem = serialization.Encoding.PEM
     secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    contents = ((key_path, secret, 0o600), (path, certificate.public_bytes(pem), 0o644))
-    drafts: dict[Path, Path] = {}
     try:
-        for target, data, mode in contents:
-            descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=".draft-")
-            drafts[target] = Path(draft)
-            with open(descriptor, "wb") as file:
-                file.write(data)
-                file.flush()
-                os.fchmod(descriptor, mode)
-                os.fsync(descriptor)
-        for target, finished in drafts.items():
-            finished.replace(target)
+        write_atomically((key_path, secret, 0o600), (path, certificate.public_bytes(pem), 0o644))
     except OSError as error:
-        raise FileError(f"cannot write {target}: {error.strerror}") from None
-    finally:
-        for leftover in drafts.values():
-            leftover.unlink(missing_ok=True)
+        raise FileError(f"cannot write {error.filename}: {error.strerror}") from None
     return [path, key_path]

@@ -34,11 +34,11 @@ def _draw_tree(cluster: Cluster, tree: list[Link]) -> str:
     beside = neighbours(tree)
     root = max(cluster.brokers, key=lambda name: len(beside[name]))
     costs = {frozenset((link.dialler, link.listener)): link.cost for link in tree}
-    rows = [(root, _whereabouts(cluster.brokers[root]), "")]
+    rows = [(root, _describe_broker(cluster.brokers[root]), "")]
     rows += [
         (
             f"{'   ' * (depth - 1)}+- {name}",
-            _whereabouts(cluster.brokers[name]),
+            _describe_broker(cluster.brokers[name]),
             f"{costs[frozenset((parent, name))]:g}",
         )
         for depth, parent, name in descend(tree, root)
@@ -60,7 +60,7 @@ def _describe_queues(cluster: Cluster) -> str:
     return "\n".join([format_table(headings, rows), *warnings])
 
 
-def _whereabouts(broker: Broker) -> str:
+def _describe_broker(broker: Broker) -> str:
     facts = (
         broker.address and str(broker.address),
         broker.listen and f"listens on {broker.listen}",

@@ -76,7 +76,7 @@ def describe_right(permission: Filter) -> str:
     return str(permission) if permission.overlaps(EVERYTHING) else "nothing"
 
 
-def _doubts(cluster: Cluster) -> Iterator[str]:
+def _filter_warnings(cluster: Cluster) -> Iterator[str]:
     filters = {f"queues.{name}.filter": queue.filter for name, queue in cluster.queues.items()}
     for name, user in cluster.users.items():
         filters[f"users.{name}.publish"] = user.publish
@@ -85,12 +85,12 @@ def _doubts(cluster: Cluster) -> Iterator[str]:
         filters[f"peers.{name}.export"] = peer.export
         filters[f"peers.{name}.import"] = peer.imports
     for key, filter in filters.items():
-        if doubt := first_warning(str(filter), in_shell=False):
-            yield f"{key}: {doubt}"
+        if warning := first_warning(str(filter), in_shell=False):
+            yield f"{key}: {warning}"
 
 
 def _warnings(cluster: Cluster) -> list[str]:
-    warnings = list(_doubts(cluster))
+    warnings = list(_filter_warnings(cluster))
     if short := [
         name for name, user in cluster.users.items() if len(user.token) < _SHORTEST_GOOD_TOKEN
     ]:

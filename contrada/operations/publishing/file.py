@@ -15,7 +15,12 @@ from contrada.files.text import Source
 from contrada.operations.attributes import dotted_name_note
 from contrada.operations.publishing.handling import Handling
 from contrada.operations.publishing.progress import Progress
-from contrada.operations.publishing.publisher import Destination, Stopper, fate, stoppable_client
+from contrada.operations.publishing.publisher import (
+    Destination,
+    Interrupter,
+    describe_unacknowledged,
+    interruptible_client,
+)
 from contrada.operations.tables import count_of
 
 
@@ -36,9 +41,9 @@ def publish_file(
     try:
         # A file that cannot be read at all is the user's first problem, before any broker.
         rows = itertools.chain(list(itertools.islice(rows, 1)), rows)
-        with stoppable_client(to, progress.say) as (client, stopper), sent.closing(client):
+        with interruptible_client(to, progress.say) as (client, interrupter), sent.closing(client):
             try:
-                _send_all(Source(path).name, rows, client, handling, sent, stopper)
+                _send_all(Source(path).name, rows, client, handling, sent, interrupter)
             except (InputError, RefusedError, KeyboardInterrupt) as error:
                 # What was read before is good. If it cannot be sent, the account says so.
                 with contextlib.suppress(Error):
@@ -95,7 +100,10 @@ class _Sent:
             return f"{published}, and nothing after that."
         span = f"line {last}" if self._line(left) == last else f"lines {self._line(left)} to {last}"
         which = f"the {'next' if done else 'first'} {count_of(left, 'event')}, from {span}"
-        rest = [fate(which, self._state_file), "Nothing after that was published."]
+        rest = [
+            describe_unacknowledged(which, self._state_file),
+            "Nothing after that was published.",
+        ]
         return "\n".join([f"{published}.", *rest] if done else rest)
 
     def _line(self, from_end: int) -> int:
@@ -108,12 +116,12 @@ def _send_all(
     client: contrada.SyncClient,
     handling: Handling,
     sent: _Sent,
-    stopper: Stopper,
+    interrupter: Interrupter,
 ) -> None:
     sent.is_uncommitted = handling.as_transaction
     with handling.sender(client) as send:
         for line, event in events:
-            stopper.hold()
+            interrupter.hold()
             try:
                 send(event)
             except InputError as error:
@@ -122,10 +130,10 @@ def _send_all(
                 raise RefusedError(f"{name}:{line}: {error}") from None
             sent.count += 1
             sent.lines.append(line)
-            stopper.release()
-        stopper.hold()  # Leaving the block commits a transaction.
+            interrupter.release()
+        interrupter.hold()  # Leaving the block commits a transaction.
     sent.is_uncommitted = False
-    stopper.release()
+    interrupter.release()
 
 
 def _completed(

@@ -21,12 +21,12 @@ _CHECKS_WHILE_HELD = 5
 @dataclass(frozen=True, slots=True)
 class Destination:
     access: Access
-    promise: contrada.Filter | None
+    advertisement: contrada.Filter | None
     state_file: str | None
-    patience_seconds: float
+    timeout_seconds: float
 
 
-class Stopper:
+class Interrupter:
     """Ends a command on Ctrl-C, or when its broker stays away, by raising from a signal.
 
     Only a signal ends a wait for the broker and a wait for input alike. But one that fell between
@@ -72,11 +72,11 @@ class Stopper:
                 self.release()
         elif self._client.connected:
             self._last_connected = time.monotonic()
-        elif time.monotonic() - self._last_connected > self._to.patience_seconds:
+        elif time.monotonic() - self._last_connected > self._to.timeout_seconds:
             self._last_connected = math.inf
             self._stop(
                 Error(
-                    f"gave up after {self._to.patience_seconds:g} s without a connection to "
+                    f"gave up after {self._to.timeout_seconds:g} s without a connection to "
                     f"{' or '.join(self._to.access.urls)} (--give-up-after)"
                 )
             )
@@ -89,33 +89,35 @@ class Stopper:
 
 
 @contextlib.contextmanager
-def stoppable_client(
+def interruptible_client(
     to: Destination, say: Callable[[str], None]
-) -> Iterator[tuple[contrada.SyncClient, Stopper]]:
+) -> Iterator[tuple[contrada.SyncClient, Interrupter]]:
     """The caller flushes."""
     options = to.access.options
     options.update({"state_file": to.state_file, "wait": to.state_file is None, "close_timeout": 0})
     with contrada.connect_sync(to.access.urls, **options) as client:
-        stopper = Stopper(client, to)
-        with client_log_shown(say), stopper.watching():
-            if to.promise is not None:
-                client.advertise(to.promise)
-            yield client, stopper
+        interrupter = Interrupter(client, to)
+        with client_log_shown(say), interrupter.watching():
+            if to.advertisement is not None:
+                client.advertise(to.advertisement)
+            yield client, interrupter
 
 
 @contextlib.contextmanager
 def publisher(to: Destination, say: Callable[[str], None]) -> Iterator[contrada.SyncClient]:
     """The same, but an error gets a note of what was left unacknowledged."""
-    with stoppable_client(to, say) as (client, _):
+    with interruptible_client(to, say) as (client, _):
         try:
             yield client
         except Error as error:
             if left := client.events_unacknowledged:
-                error.add_note(fate(f"the last {count_of(left, 'event')}", to.state_file))
+                error.add_note(
+                    describe_unacknowledged(f"the last {count_of(left, 'event')}", to.state_file)
+                )
             raise
 
 
-def fate(events: str, state_file: str | None) -> str:
+def describe_unacknowledged(events: str, state_file: str | None) -> str:
     if state_file is None:
         return f"Not acknowledged, and so perhaps not published: {events}."
     return (

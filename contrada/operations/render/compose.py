@@ -10,10 +10,10 @@ from typing import Any
 
 from contrada.operations.render import containers
 from contrada.operations.render.containers import HTTP_PORT, USER_ID
-from contrada.operations.render.draft import (
+from contrada.operations.render.plan import (
     FILE_NAME,
     Deployment,
-    Draft,
+    Plan,
     Step,
     to_yaml,
     variables_in,
@@ -23,39 +23,39 @@ from contrada.protocol.hosts import canonical, is_loopback, is_wildcard
 from contrada.topology.model import Certificates
 
 
-def render_compose(draft: Draft, out: Path, image: str) -> Deployment:
-    may_be_exposed = containers.may_be_exposed(draft)
-    local = {name for name in draft.labels if _is_local(draft.entry(name), may_be_exposed)}
-    local |= _bypass_local_tunnels(draft)
-    http_ports = _choose_http_ports(draft, local)
+def render_compose(plan: Plan, out: Path, image: str) -> Deployment:
+    may_be_exposed = containers.may_be_exposed(plan)
+    local = {name for name in plan.labels if _is_local(plan.entry(name), may_be_exposed)}
+    local |= _bypass_local_tunnels(plan)
+    http_ports = _choose_http_ports(plan, local)
     # Before the addresses are rewritten: the host publishes what the broker would have bound.
-    ports = {name: _publish(draft, name, http_ports[name], may_be_exposed) for name in draft.labels}
-    containers.move_into_containers(draft, local)
-    for name in draft.labels:
+    ports = {name: _publish(plan, name, http_ports[name], may_be_exposed) for name in plan.labels}
+    containers.move_into_containers(plan, local)
+    for name in plan.labels:
         # The health check needs one, but only from within the container.
-        host = "0.0.0.0" if draft.entry(name).get("http") else "127.0.0.1"
-        draft.entry(name)["http"] = f"{host}:{http_ports[name]}"
+        host = "0.0.0.0" if plan.entry(name).get("http") else "127.0.0.1"
+        plan.entry(name)["http"] = f"{host}:{http_ports[name]}"
     if not may_be_exposed:
-        draft.note(
+        plan.note(
             "A container must listen beyond its own loopback, so the derived file says "
             "insecure: true. Ports are published on this host's loopback only, but whatever can "
             "reach the Compose network is let in too. Add tls and users before you go further."
         )
     services = {
-        service: _service(draft, name, image, ports[name], http_ports[name])
-        for name, service in draft.labels.items()
+        service: _service(plan, name, image, ports[name], http_ports[name])
+        for name, service in plan.labels.items()
     }
     volumes = {
-        f"{service}-data": {"name": f"contrada_{draft.name}_{service}"}
-        for name, service in draft.labels.items()
-        if draft.has_disk(name)
+        f"{service}-data": {"name": f"contrada_{plan.name}_{service}"}
+        for name, service in plan.labels.items()
+        if plan.has_disk(name)
     }
     document = {"services": services} | ({"volumes": volumes} if volumes else {})
-    files = {"compose.yaml": to_yaml(document), f"config/{FILE_NAME}": to_yaml(draft.tree)}
+    files = {"compose.yaml": to_yaml(document), f"config/{FILE_NAME}": to_yaml(plan.tree)}
     is_spread = _share_a_port(ports.values()) or any(
-        draft.entry(name).get("address") for name in draft.labels.keys() - local
+        plan.entry(name).get("address") for name in plan.labels.keys() - local
     )
-    return Deployment(files, _steps(draft, out, image, is_spread))
+    return Deployment(files, _steps(plan, out, image, is_spread))
 
 
 def _share_a_port(mappings: Iterable[list[str]]) -> bool:
@@ -80,23 +80,23 @@ def _is_local(entry: dict[str, Any], may_be_exposed: bool) -> bool:
     return is_loopback(_split(entry["address"])[0]) or not (may_be_exposed or entry.get("listen"))
 
 
-def _bypass_local_tunnels(draft: Draft) -> set[str]:
+def _bypass_local_tunnels(plan: Plan) -> set[str]:
     """Returns the brokers that need an address as a result."""
     listeners = set()
-    for dialler, listener, keys in draft.links():
+    for dialler, listener, keys in plan.links():
         if keys.get("via") and is_loopback(_split(keys["via"])[0]):
             tunnel = keys.pop("via")
-            draft.note(f"{dialler} dials {listener} directly: a container cannot reach {tunnel}.")
+            plan.note(f"{dialler} dials {listener} directly: a container cannot reach {tunnel}.")
             listeners.add(listener)
-    return {name for name in listeners if not draft.entry(name).get("address")}
+    return {name for name in listeners if not plan.entry(name).get("address")}
 
 
-def _choose_http_ports(draft: Draft, local: set[str]) -> dict[str, int]:
+def _choose_http_ports(plan: Plan, local: set[str]) -> dict[str, int]:
     """The loader cannot see containers, so brokers whose addresses may share a host need two."""
-    ports = dict.fromkeys(draft.labels, HTTP_PORT)
+    ports = dict.fromkeys(plan.labels, HTTP_PORT)
     earlier = Counter[str]()
-    for name in draft.labels:
-        if name not in local and (address := draft.entry(name).get("address")):
+    for name in plan.labels:
+        if name not in local and (address := plan.entry(name).get("address")):
             host = _split(address)[0]
             host = "" if variables_in(host) else canonical(host)
             ports[name] += earlier[host]
@@ -104,21 +104,21 @@ def _choose_http_ports(draft: Draft, local: set[str]) -> dict[str, int]:
     return ports
 
 
-def _publish(draft: Draft, name: str, http_port: int, may_be_exposed: bool) -> list[str]:
-    entry = draft.entry(name)
+def _publish(plan: Plan, name: str, http_port: int, may_be_exposed: bool) -> list[str]:
+    entry = plan.entry(name)
     bound = {DEFAULT_PORT: entry.get("listen") or entry["address"], http_port: entry.get("http")}
-    bound[containers.mqtt_port(draft, name)] = entry.get("mqtt")
+    bound[containers.mqtt_port(plan, name)] = entry.get("mqtt")
     ports = []
     for inner, address in bound.items():
         if not address:
             continue
         host, port = _split(address)
         if port is None:
-            draft.note(f"{name}'s {address} is not published, as it shows no port. Add :PORT.")
+            plan.note(f"{name}'s {address} is not published, as it shows no port. Add :PORT.")
             continue
         interface = _interface(host) if may_be_exposed else "127.0.0.1:"
         if not (interface or is_wildcard(host)):
-            draft.note(
+            plan.note(
                 f"{name}'s port {port} is published on every interface, as Docker cannot bind "
                 f"{host}. To narrow that, give an IP address in its place, or under listen."
             )
@@ -138,31 +138,29 @@ def _interface(host: str) -> str:
     return f"[{address}]:" if address.version == 6 else f"{address}:"
 
 
-def _service(
-    draft: Draft, name: str, image: str, ports: list[str], http_port: int
-) -> dict[str, Any]:
-    service = draft.labels[name]
+def _service(plan: Plan, name: str, image: str, ports: list[str], http_port: int) -> dict[str, Any]:
+    service = plan.labels[name]
     # Directories, since a file that is mounted by itself stays the old one when it is replaced.
     volumes = [f"./config:{containers.CONFIG_DIRECTORY}:ro"]
-    if draft.certificates:
+    if plan.certificates:
         volumes.append(f"./keys/{service}:{containers.CERTIFICATE_DIRECTORY}:ro")
-    if draft.has_disk(name):
+    if plan.has_disk(name):
         volumes.append(f"{service}-data:{containers.VOLUME_DIRECTORY}")
     settings = {
         "image": image,
         "command": containers.arguments(name),
-        "environment": draft.variables(name),
+        "environment": plan.variables(name),
         "ports": ports,
         "volumes": volumes,
         "healthcheck": {
-            "test": ["CMD", "python", "-I", "-c", _health_check(draft, http_port)],
+            "test": ["CMD", "python", "-I", "-c", _health_check(plan, http_port)],
             "interval": "10s",
             "timeout": "5s",
             "retries": 3,
             "start_period": "60s",
         },
         "restart": "unless-stopped",
-        "stop_grace_period": f"{draft.stop_seconds(name)}s",
+        "stop_grace_period": f"{plan.stop_seconds(name)}s",
         "user": f"{USER_ID}:{USER_ID}",
         "read_only": True,
         "tmpfs": ["/tmp"],
@@ -172,10 +170,10 @@ def _service(
     return {key: value for key, value in settings.items() if value}
 
 
-def _health_check(draft: Draft, port: int) -> str:
+def _health_check(plan: Plan, port: int) -> str:
     """The image has no curl, and urllib would send this to any proxy that Docker configures."""
     modules, connection = "http.client, sys", f'HTTPConnection("127.0.0.1", {port})'
-    if draft.certificates:
+    if plan.certificates:
         modules = "http.client, ssl, sys"
         authority = Certificates(Path(containers.CERTIFICATE_DIRECTORY)).authority
         context = f'ssl.create_default_context(cafile="{authority}")'
@@ -188,9 +186,9 @@ def _health_check(draft: Draft, port: int) -> str:
     )
 
 
-def _steps(draft: Draft, out: Path, image: str, is_spread: bool) -> list[Step]:
+def _steps(plan: Plan, out: Path, image: str, is_spread: bool) -> list[Step]:
     steps = [Step("Build the image, in a clone of Contrada", [f"docker build -t {image} ."])]
-    if source := draft.certificates:
+    if source := plan.certificates:
         commands = [
             f"sudo install -D -m 400 -o {USER_ID} -t "
             + shlex.join(
@@ -202,20 +200,20 @@ def _steps(draft: Draft, out: Path, image: str, is_spread: bool) -> list[Step]:
                     source.key(name),
                 )
             )
-            for name, service in draft.labels.items()
+            for name, service in plan.labels.items()
         ]
         commands += [
             f"sudo install -m 400 -o {USER_ID} "
             + shlex.join([str(path), str(out / "keys" / service / file)])
-            for name, service in draft.labels.items()
-            for file, path in draft.peer_authorities(name).items()
+            for name, service in plan.labels.items()
+            for file, path in plan.peer_authorities(name).items()
         ]
         steps.append(Step("Give each broker its own key, from `contrada certs`", commands))
-    if variables := variables_in(draft.tree):
+    if variables := variables_in(plan.tree):
         purpose = f"Export these, or put them in {out / '.env'} with mode 600"
         steps.append(Step(purpose, [f"{variable}=..." for variable in variables]))
     start = f"docker compose -f {shlex.quote(str(out / 'compose.yaml'))} up -d"
     if not is_spread:
         return [*steps, Step("Start the cluster", [start])]
     purpose = "Start each broker on its own host, which needs the image and only that broker's key"
-    return [*steps, Step(purpose, [f"{start} {service}" for service in draft.labels.values()])]
+    return [*steps, Step(purpose, [f"{start} {service}" for service in plan.labels.values()])]

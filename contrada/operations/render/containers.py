@@ -5,7 +5,7 @@ from collections.abc import Collection
 from importlib.metadata import version
 
 from contrada.errors import InputError
-from contrada.operations.render.draft import FILE_NAME, Draft
+from contrada.operations.render.plan import FILE_NAME, Plan
 from contrada.protocol.address import DEFAULT_PORT
 
 # The Dockerfile makes this user, and gives it the volume's directory.
@@ -30,41 +30,41 @@ def arguments(broker: str) -> list[str]:
     return ["broker", f"{CONFIG_DIRECTORY}/{FILE_NAME}", "--name", broker]
 
 
-def may_be_exposed(draft: Draft) -> bool:
+def may_be_exposed(plan: Plan) -> bool:
     """Whether the file, as it stands, lets a broker bind beyond loopback."""
-    is_secured = draft.tree.get("tls") and draft.tree.get("users")
-    waiver = draft.tree.get("insecure") or ""
-    return bool(is_secured or (draft.cluster.insecure and "${" not in waiver))
+    is_secured = plan.tree.get("tls") and plan.tree.get("users")
+    waiver = plan.tree.get("insecure") or ""
+    return bool(is_secured or (plan.cluster.insecure and "${" not in waiver))
 
 
-def mqtt_port(draft: Draft, broker: str) -> int:
+def mqtt_port(plan: Plan, broker: str) -> int:
     """Each has its own, as the loader takes brokers whose addresses share a host for neighbours."""
-    serving = [name for name in draft.labels if name == broker or draft.entry(name).get("mqtt")]
+    serving = [name for name in plan.labels if name == broker or plan.entry(name).get("mqtt")]
     return MQTT_PORT + serving.index(broker)
 
 
-def move_into_containers(draft: Draft, local: Collection[str]) -> None:
+def move_into_containers(plan: Plan, local: Collection[str]) -> None:
     """Give every broker the image's paths and port. Those in `local` are dialled by service name.
 
     This may add `insecure: true`, so the caller must fence the brokers in, and say so.
     """
-    if not may_be_exposed(draft):
-        draft.tree["insecure"] = True
-    if draft.certificates:
-        draft.move_certificates(CERTIFICATE_DIRECTORY)
-    for name, peer in draft.cluster.peers.items():
-        draft.note(f"Peer {name} must be able to reach {peer.broker}: open its port to it.")
-    for name, service in draft.labels.items():
-        entry = draft.entry(name)
+    if not may_be_exposed(plan):
+        plan.tree["insecure"] = True
+    if plan.certificates:
+        plan.move_certificates(CERTIFICATE_DIRECTORY)
+    for name, peer in plan.cluster.peers.items():
+        plan.note(f"Peer {name} must be able to reach {peer.broker}: open its port to it.")
+    for name, service in plan.labels.items():
+        entry = plan.entry(name)
         entry["listen"] = f"0.0.0.0:{DEFAULT_PORT}"
         if entry.get("mqtt"):
-            entry["mqtt"] = f"0.0.0.0:{mqtt_port(draft, name)}"
+            entry["mqtt"] = f"0.0.0.0:{mqtt_port(plan, name)}"
         if name in local:
             entry["address"] = f"{service}:{DEFAULT_PORT}"
-        if draft.has_disk(name):
+        if plan.has_disk(name):
             entry["data_dir"] = f"{VOLUME_DIRECTORY}/{service}"
         if service != name:
             advice = (
                 f" For clients to dial it so: contrada certs FILE --name {name} --host {service}"
             )
-            draft.note(f"The service of {name} is {service}.{advice if draft.certificates else ''}")
+            plan.note(f"The service of {name} is {service}.{advice if plan.certificates else ''}")

@@ -8,10 +8,10 @@ from typing import Any
 from contrada.errors import InputError
 from contrada.operations.render import containers
 from contrada.operations.render.containers import HTTP_PORT, USER_ID
-from contrada.operations.render.draft import (
+from contrada.operations.render.plan import (
     FILE_NAME,
     Deployment,
-    Draft,
+    Plan,
     Step,
     to_yaml,
     variables_in,
@@ -28,42 +28,42 @@ _CLIENT_LABEL = "contrada-client"
 _PORTS = {"contrada": DEFAULT_PORT, "http": HTTP_PORT}
 
 
-def render_kubernetes(draft: Draft, out: Path, image: str) -> Deployment:
-    may_be_exposed = containers.may_be_exposed(draft)
-    for dialler, listener, keys in draft.links():
+def render_kubernetes(plan: Plan, out: Path, image: str) -> Deployment:
+    may_be_exposed = containers.may_be_exposed(plan)
+    for dialler, listener, keys in plan.links():
         if via := keys.pop("via", None):
-            draft.note(f"{dialler} dials the Service of {listener}, not {via}.")
-    if not all(draft.entry(name).get("http") for name in draft.labels):
-        draft.note(f"Every broker serves HTTP on port {HTTP_PORT}, which the probes need.")
-    containers.move_into_containers(draft, draft.labels)
-    for name in draft.labels:
-        draft.entry(name)["http"] = f"0.0.0.0:{HTTP_PORT}"
-    manifests = [_config_map(draft)]
+            plan.note(f"{dialler} dials the Service of {listener}, not {via}.")
+    if not all(plan.entry(name).get("http") for name in plan.labels):
+        plan.note(f"Every broker serves HTTP on port {HTTP_PORT}, which the probes need.")
+    containers.move_into_containers(plan, plan.labels)
+    for name in plan.labels:
+        plan.entry(name)["http"] = f"0.0.0.0:{HTTP_PORT}"
+    manifests = [_config_map(plan)]
     if not may_be_exposed:
-        manifests.append(_network_policy(draft))
-        draft.note(
+        manifests.append(_network_policy(plan))
+        plan.note(
             "A pod must listen beyond its own loopback, so the derived file says insecure: true. "
             "Nothing is exposed outside Kubernetes, and a NetworkPolicy admits only the brokers "
-            f"and pods labelled {_CLIENT_LABEL}={draft.name}. If your network plugin ignores "
+            f"and pods labelled {_CLIENT_LABEL}={plan.name}. If your network plugin ignores "
             "policies, every pod is let in. Add tls and users before you go further."
         )
-    for name in draft.labels:
-        manifests += [_service(draft, name), _stateful_set(draft, name, image)]
-    return Deployment({_MANIFESTS: to_yaml(*manifests)}, _steps(draft, out, image))
+    for name in plan.labels:
+        manifests += [_service(plan, name), _stateful_set(plan, name, image)]
+    return Deployment({_MANIFESTS: to_yaml(*manifests)}, _steps(plan, out, image))
 
 
-def _labels(draft: Draft, broker: str | None = None) -> dict[str, str]:
-    labels = {"app.kubernetes.io/name": "contrada", "app.kubernetes.io/instance": draft.name}
-    return labels | ({"app.kubernetes.io/component": draft.labels[broker]} if broker else {})
+def _labels(plan: Plan, broker: str | None = None) -> dict[str, str]:
+    labels = {"app.kubernetes.io/name": "contrada", "app.kubernetes.io/instance": plan.name}
+    return labels | ({"app.kubernetes.io/component": plan.labels[broker]} if broker else {})
 
 
-def _shared_name(draft: Draft) -> str:
+def _shared_name(plan: Plan) -> str:
     """Of the ConfigMap, the NetworkPolicy and the Secret that holds the variables."""
-    return f"contrada-{draft.name}"
+    return f"contrada-{plan.name}"
 
 
-def _key_secret(draft: Draft, broker: str) -> str:
-    return f"{_shared_name(draft)}-{draft.labels[broker]}-tls"
+def _key_secret(plan: Plan, broker: str) -> str:
+    return f"{_shared_name(plan)}-{plan.labels[broker]}-tls"
 
 
 def _key_files(certificates: Certificates, broker: str) -> dict[str, Path]:
@@ -75,82 +75,82 @@ def _key_files(certificates: Certificates, broker: str) -> dict[str, Path]:
     }
 
 
-def _head(version: str, kind: str, draft: Draft, broker: str | None = None) -> _Manifest:
-    name = draft.labels[broker] if broker else _shared_name(draft)
-    metadata = {"name": name, "labels": _labels(draft, broker)}
+def _head(version: str, kind: str, plan: Plan, broker: str | None = None) -> _Manifest:
+    name = plan.labels[broker] if broker else _shared_name(plan)
+    metadata = {"name": name, "labels": _labels(plan, broker)}
     return {"apiVersion": version, "kind": kind, "metadata": metadata}
 
 
-def _config_map(draft: Draft) -> _Manifest:
-    text = to_yaml(draft.tree)
+def _config_map(plan: Plan) -> _Manifest:
+    text = to_yaml(plan.tree)
     if (size := len(text.encode())) > MIB:
         raise InputError(
             f"the derived cluster file has {size:,} bytes, and a ConfigMap holds 1 MiB: "
             "shorten the file, or deploy with systemd or Compose"
         )
-    return _head("v1", "ConfigMap", draft) | {"data": {FILE_NAME: text}}
+    return _head("v1", "ConfigMap", plan) | {"data": {FILE_NAME: text}}
 
 
-def _network_policy(draft: Draft) -> _Manifest:
-    brokers = {"podSelector": {"matchLabels": _labels(draft)}}
-    clients = {"podSelector": {"matchLabels": {_CLIENT_LABEL: draft.name}}}
+def _network_policy(plan: Plan) -> _Manifest:
+    brokers = {"podSelector": {"matchLabels": _labels(plan)}}
+    clients = {"podSelector": {"matchLabels": {_CLIENT_LABEL: plan.name}}}
     spec = brokers | {"policyTypes": ["Ingress"], "ingress": [{"from": [brokers, clients]}]}
-    return _head("networking.k8s.io/v1", "NetworkPolicy", draft) | {"spec": spec}
+    return _head("networking.k8s.io/v1", "NetworkPolicy", plan) | {"spec": spec}
 
 
-def _ports(draft: Draft, broker: str) -> dict[str, int]:
-    serves_mqtt = draft.entry(broker).get("mqtt")
-    return _PORTS | ({"mqtt": containers.mqtt_port(draft, broker)} if serves_mqtt else {})
+def _ports(plan: Plan, broker: str) -> dict[str, int]:
+    serves_mqtt = plan.entry(broker).get("mqtt")
+    return _PORTS | ({"mqtt": containers.mqtt_port(plan, broker)} if serves_mqtt else {})
 
 
-def _service(draft: Draft, broker: str) -> _Manifest:
+def _service(plan: Plan, broker: str) -> _Manifest:
     spec = {
         "clusterIP": "None",
         # A broker may need its neighbours to dial it before it can become ready.
         "publishNotReadyAddresses": True,
-        "selector": _labels(draft, broker),
-        "ports": [{"name": name, "port": port} for name, port in _ports(draft, broker).items()],
+        "selector": _labels(plan, broker),
+        "ports": [{"name": name, "port": port} for name, port in _ports(plan, broker).items()],
     }
-    return _head("v1", "Service", draft, broker) | {"spec": spec}
+    return _head("v1", "Service", plan, broker) | {"spec": spec}
 
 
-def _stateful_set(draft: Draft, broker: str, image: str) -> _Manifest:
+def _stateful_set(plan: Plan, broker: str, image: str) -> _Manifest:
     spec = {
-        "serviceName": draft.labels[broker],
+        "serviceName": plan.labels[broker],
         "replicas": 1,
         # Under the default, a pod that never became ready is not replaced by a corrected one.
         "podManagementPolicy": "Parallel",
-        "selector": {"matchLabels": _labels(draft, broker)},
+        "selector": {"matchLabels": _labels(plan, broker)},
         "template": {
-            "metadata": {"labels": _labels(draft, broker)},
-            "spec": _pod(draft, broker, image),
+            "metadata": {"labels": _labels(plan, broker)},
+            "spec": _pod(plan, broker, image),
         },
     }
-    if draft.has_disk(broker):
-        retention = draft.sizing(broker, "retention", "max_size").retention
+    if plan.has_disk(broker):
+        retention = plan.sizing(broker, "retention", "max_size").retention
         # Each priority may fill a log. As much again is for SQLite's indexes and free pages.
         storage = f"{math.ceil(2 * len(PRIORITIES) * retention.max_size / (1024 * MIB))}Gi"
         claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": storage}}}
         spec["volumeClaimTemplates"] = [{"metadata": {"name": "data"}, "spec": claim}]
-    return _head("apps/v1", "StatefulSet", draft, broker) | {"spec": spec}
+    return _head("apps/v1", "StatefulSet", plan, broker) | {"spec": spec}
 
 
-def _pod(draft: Draft, broker: str, image: str) -> _Manifest:
+def _pod(plan: Plan, broker: str, image: str) -> _Manifest:
     volumes: list[_Manifest] = [
-        {"name": "config", "configMap": {"name": _shared_name(draft)}},
+        {"name": "config", "configMap": {"name": _shared_name(plan)}},
         {"name": "tmp", "emptyDir": {}},
     ]
-    if draft.certificates:
-        files = _key_files(draft.certificates, broker)
+    if plan.certificates:
+        files = _key_files(plan.certificates, broker)
         secret = {
-            "secretName": _key_secret(draft, broker),
+            "secretName": _key_secret(plan, broker),
             "defaultMode": 0o440,
             "items": [{"key": key, "path": path.name} for key, path in files.items()]
-            + [{"key": file, "path": file} for file in draft.peer_authorities(broker)],
+            + [{"key": file, "path": file} for file in plan.peer_authorities(broker)],
         }
         volumes.append({"name": "certs", "secret": secret})
     return {
-        "terminationGracePeriodSeconds": draft.stop_seconds(broker),
+        "terminationGracePeriodSeconds": plan.stop_seconds(broker),
         "automountServiceAccountToken": False,
         # They would set HUB_PORT and the like, which the file may use as its own variables.
         "enableServiceLinks": False,
@@ -163,14 +163,14 @@ def _pod(draft: Draft, broker: str, image: str) -> _Manifest:
             "fsGroupChangePolicy": "OnRootMismatch",
             "seccompProfile": {"type": "RuntimeDefault"},
         },
-        "containers": [_container(draft, broker, image)],
+        "containers": [_container(plan, broker, image)],
         "volumes": volumes,
     }
 
 
-def _container(draft: Draft, broker: str, image: str) -> _Manifest:
+def _container(plan: Plan, broker: str, image: str) -> _Manifest:
     def probe(path: str, period_seconds: int, failures: int) -> _Manifest:
-        scheme = "HTTPS" if draft.certificates else "HTTP"
+        scheme = "HTTPS" if plan.certificates else "HTTP"
         return {
             "httpGet": {"path": path, "port": "http", "scheme": scheme},
             "periodSeconds": period_seconds,
@@ -183,22 +183,22 @@ def _container(draft: Draft, broker: str, image: str) -> _Manifest:
         {"name": "config", "mountPath": containers.CONFIG_DIRECTORY, "readOnly": True},
         {"name": "tmp", "mountPath": "/tmp"},
     ]
-    if draft.certificates:
+    if plan.certificates:
         mounts.append(
             {"name": "certs", "mountPath": containers.CERTIFICATE_DIRECTORY, "readOnly": True}
         )
-    if draft.has_disk(broker):
+    if plan.has_disk(broker):
         mounts.append({"name": "data", "mountPath": containers.VOLUME_DIRECTORY})
     container = {
         "name": "broker",
         "image": image,
         "args": [*containers.arguments(broker), "--log-format", "json"],
         "env": [
-            {"name": key, "valueFrom": {"secretKeyRef": {"name": _shared_name(draft), "key": key}}}
-            for key in draft.variables(broker)
+            {"name": key, "valueFrom": {"secretKeyRef": {"name": _shared_name(plan), "key": key}}}
+            for key in plan.variables(broker)
         ],
         "ports": [
-            {"name": name, "containerPort": port} for name, port in _ports(draft, broker).items()
+            {"name": name, "containerPort": port} for name, port in _ports(plan, broker).items()
         ],
         "startupProbe": probe("/healthz", 2, 150),
         "readinessProbe": probe("/readyz", 5, 3),
@@ -214,31 +214,31 @@ def _container(draft: Draft, broker: str, image: str) -> _Manifest:
     return {key: value for key, value in container.items() if value}
 
 
-def _steps(draft: Draft, out: Path, image: str) -> list[Step]:
-    kubectl = f"kubectl -n {_shared_name(draft)}"
+def _steps(plan: Plan, out: Path, image: str) -> list[Step]:
+    kubectl = f"kubectl -n {_shared_name(plan)}"
     steps = [
         Step(
             "Build the image, in a clone of Contrada, and push it to where the nodes can pull it",
             [f"docker build -t {image} ."],
         ),
-        Step("Give the cluster a namespace", [f"kubectl create namespace {_shared_name(draft)}"]),
+        Step("Give the cluster a namespace", [f"kubectl create namespace {_shared_name(plan)}"]),
     ]
-    if draft.certificates:
+    if plan.certificates:
         commands = [
-            f"{kubectl} create secret generic {_key_secret(draft, name)} "
+            f"{kubectl} create secret generic {_key_secret(plan, name)} "
             + shlex.join(
                 f"--from-file={key}={path}"
                 for key, path in (
-                    _key_files(draft.certificates, name) | draft.peer_authorities(name)
+                    _key_files(plan.certificates, name) | plan.peer_authorities(name)
                 ).items()
             )
-            for name in draft.labels
+            for name in plan.labels
         ]
         steps.append(Step("Give each broker its own key, from `contrada certs`", commands))
-    if variables := variables_in(draft.tree):
-        create = f"{kubectl} create secret generic {_shared_name(draft)} --from-env-file=FILE"
+    if variables := variables_in(plan.tree):
+        create = f"{kubectl} create secret generic {_shared_name(plan)} --from-env-file=FILE"
         steps.append(Step(f"Set {', '.join(variables)} in a FILE of NAME=VALUE lines", [create]))
-    first = next(iter(draft.labels.values()))
+    first = next(iter(plan.labels.values()))
     return [
         *steps,
         Step("Start the cluster", [f"{kubectl} apply -f {shlex.quote(str(out / _MANIFESTS))}"]),

@@ -40,7 +40,9 @@ def token_variable(user: str) -> str:
     return "CONTRADA_TOKEN_" + spell_in_ascii(user).upper().replace("-", "_")
 
 
-def map_apart(kind: str, names: Iterable[str], convert: Callable[[str], str]) -> dict[str, str]:
+def convert_distinctly(
+    kind: str, names: Iterable[str], convert: Callable[[str], str]
+) -> dict[str, str]:
     """Convert each name, and refuse two that come out the same."""
     owners: dict[str, str] = {}
     for name in names:

@@ -4,16 +4,16 @@ import os
 import shlex
 from pathlib import Path, PurePosixPath
 
-from contrada.operations.render.draft import (
+from contrada.operations.render.names import shorten
+from contrada.operations.render.plan import (
     FILE_NAME,
     HEADER,
     Deployment,
-    Draft,
+    Plan,
     Step,
     to_yaml,
     variables_in,
 )
-from contrada.operations.render.names import shorten
 
 _UNIT_DIRECTORY = "/etc/systemd/system"
 _LONGEST_ACCOUNT = 31
@@ -77,64 +77,64 @@ WantedBy=multi-user.target
 """
 
 
-def render_systemd(draft: Draft, out: Path) -> Deployment:
-    if draft.certificates:
-        draft.move_certificates(f"{_directory(draft)}/certs")
+def render_systemd(plan: Plan, out: Path) -> Deployment:
+    if plan.certificates:
+        plan.move_certificates(f"{_directory(plan)}/certs")
     files = {"backoff.conf": _BACKOFF}
     install = ["sudo python3 -m venv /opt/contrada", 'sudo /opt/contrada/bin/pip install ".[http]"']
     share = [
-        _install(_directory(draft), out / FILE_NAME),
+        _install(_directory(plan), out / FILE_NAME),
         _install(f"{_UNIT_DIRECTORY}/contrada-.service.d", out / "backoff.conf"),
     ]
     steps = [
         Step("On each host, install Contrada from a clone", install),
         Step("On each host, install the files that all brokers share", share),
     ]
-    if variables := variables_in(draft.tree):
-        path = _environment_file(draft)
+    if variables := variables_in(plan.tree):
+        path = _environment_file(plan)
         purpose = f"On each host, set {', '.join(variables)} as NAME=VALUE lines"
         create = f"sudo sh -c 'umask 077 && touch {path}'"
         steps.append(Step(purpose, [create, f"sudoedit {path}"]))
-    for broker in draft.labels:
-        own_data_dir = _place_data_dir(draft, broker)
-        files[f"{_unit_name(draft, broker)}.service"] = _unit(draft, broker, own_data_dir)
-        steps.append(Step(f"On the host of {broker}", _commands(draft, broker, own_data_dir, out)))
-    return Deployment(files | {FILE_NAME: to_yaml(draft.tree)}, steps)
+    for broker in plan.labels:
+        own_data_dir = _place_data_dir(plan, broker)
+        files[f"{_unit_name(plan, broker)}.service"] = _unit(plan, broker, own_data_dir)
+        steps.append(Step(f"On the host of {broker}", _commands(plan, broker, own_data_dir, out)))
+    return Deployment(files | {FILE_NAME: to_yaml(plan.tree)}, steps)
 
 
-def _directory(draft: Draft) -> str:
-    return f"/etc/contrada/{draft.name}"
+def _directory(plan: Plan) -> str:
+    return f"/etc/contrada/{plan.name}"
 
 
-def _environment_file(draft: Draft) -> str:
-    return f"{_directory(draft)}/environment"
+def _environment_file(plan: Plan) -> str:
+    return f"{_directory(plan)}/environment"
 
 
-def _state_directory(draft: Draft, broker: str) -> str:
+def _state_directory(plan: Plan, broker: str) -> str:
     """Within /var/lib."""
-    return f"contrada/{draft.name}/{draft.labels[broker]}"
+    return f"contrada/{plan.name}/{plan.labels[broker]}"
 
 
-def _unit_name(draft: Draft, broker: str) -> str:
-    return f"contrada-{draft.name}-{draft.labels[broker]}"
+def _unit_name(plan: Plan, broker: str) -> str:
+    return f"contrada-{plan.name}-{plan.labels[broker]}"
 
 
-def _account(draft: Draft, broker: str) -> str:
+def _account(plan: Plan, broker: str) -> str:
     # Not DynamicUser: the broker's key is given to its account before it starts.
-    return shorten(_unit_name(draft, broker), _LONGEST_ACCOUNT)
+    return shorten(_unit_name(plan, broker), _LONGEST_ACCOUNT)
 
 
-def _place_data_dir(draft: Draft, broker: str) -> str | None:
+def _place_data_dir(plan: Plan, broker: str) -> str | None:
     """Move it to the unit's state directory, or return the path that the operator chose."""
-    entry = draft.entry(broker)
-    if not draft.has_disk(broker):
+    entry = plan.entry(broker)
+    if not plan.has_disk(broker):
         return None
-    state = f"/var/lib/{_state_directory(draft, broker)}"
+    state = f"/var/lib/{_state_directory(plan, broker)}"
     if not (written := entry.get("data_dir")):
         entry["data_dir"] = state
         return None
     if variables_in(written):
-        draft.note(
+        plan.note(
             f"{broker} may write only in {state}. Point {written} there, or add its path to "
             "ReadWritePaths with `systemctl edit`."
         )
@@ -143,7 +143,7 @@ def _place_data_dir(draft: Draft, broker: str) -> str | None:
     if path.is_absolute() and not any(map(path.is_relative_to, _HIDDEN_BY_SANDBOX)):
         return str(path)
     entry["data_dir"] = state
-    draft.note(f"{broker} keeps its log in {state}, not in {written}.")
+    plan.note(f"{broker} keeps its log in {state}, not in {written}.")
     return None
 
 
@@ -153,8 +153,8 @@ def _quote(word: str) -> str:
     return f'"{escaped}"'
 
 
-def _needs_low_port(draft: Draft, broker: str) -> bool:
-    entry = draft.entry(broker)
+def _needs_low_port(plan: Plan, broker: str) -> bool:
+    entry = plan.entry(broker)
     bound = (
         entry.get("listen") or entry["address"],
         *(entry.get(k) or "" for k in ("http", "mqtt")),
@@ -163,24 +163,24 @@ def _needs_low_port(draft: Draft, broker: str) -> bool:
     return any(port.isdecimal() and 0 < int(port) < 1024 for port in ports)
 
 
-def _unit(draft: Draft, broker: str, own_data_dir: str | None) -> str:
+def _unit(plan: Plan, broker: str, own_data_dir: str | None) -> str:
     settings = []
-    if draft.variables(broker):
-        settings.append(f"EnvironmentFile={_environment_file(draft)}")
+    if plan.variables(broker):
+        settings.append(f"EnvironmentFile={_environment_file(plan)}")
     if own_data_dir:
         settings.append(f"ReadWritePaths={_quote(own_data_dir)}")
-    elif draft.has_disk(broker):
-        settings += [f"StateDirectory={_state_directory(draft, broker)}", "StateDirectoryMode=0700"]
+    elif plan.has_disk(broker):
+        settings += [f"StateDirectory={_state_directory(plan, broker)}", "StateDirectoryMode=0700"]
     return HEADER + _UNIT.format(
         broker=broker,
         argument=_quote(broker),
-        unit=_unit_name(draft, broker),
-        account=_account(draft, broker),
-        directory=_directory(draft),
+        unit=_unit_name(plan, broker),
+        account=_account(plan, broker),
+        directory=_directory(plan),
         file=FILE_NAME,
         settings="".join(f"{line}\n" for line in settings),
-        stop_seconds=draft.stop_seconds(broker),
-        capabilities="CAP_NET_BIND_SERVICE" if _needs_low_port(draft, broker) else "",
+        stop_seconds=plan.stop_seconds(broker),
+        capabilities="CAP_NET_BIND_SERVICE" if _needs_low_port(plan, broker) else "",
     )
 
 
@@ -188,15 +188,15 @@ def _install(directory: str, *files: Path, access: str = "-m 644") -> str:
     return f"sudo install -D {access} -t {shlex.join([directory, *map(str, files)])}"
 
 
-def _commands(draft: Draft, broker: str, own_data_dir: str | None, out: Path) -> list[str]:
-    account, unit = _account(draft, broker), _unit_name(draft, broker)
+def _commands(plan: Plan, broker: str, own_data_dir: str | None, out: Path) -> list[str]:
+    account, unit = _account(plan, broker), _unit_name(plan, broker)
     commands = [f"sudo useradd --system --user-group --shell /usr/sbin/nologin {account}"]
-    if source := draft.certificates:
-        directory = draft.tree["tls"]["dir"]
+    if source := plan.certificates:
+        directory = plan.tree["tls"]["dir"]
         commands.append(_install(directory, source.authority, source.certificate(broker)))
         commands += [
             "sudo install -m 644 " + shlex.join([str(path), f"{directory}/{file}"])
-            for file, path in draft.peer_authorities(broker).items()
+            for file, path in plan.peer_authorities(broker).items()
         ]
         commands.append(_install(directory, source.key(broker), access=f"-m 400 -o {account}"))
     if own_data_dir:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from contrada.covering.language.syntax import render_scalar
-from contrada.operations.reports.phrases import describe_client, describe_unread, join_lines
+from contrada.operations.reports.common import describe_client, describe_unread, join_lines
 from contrada.operations.tables import count_of
 
 

@@ -3,31 +3,31 @@
 from collections.abc import Mapping
 from typing import Any
 
-from contrada.operations.reports.phrases import heading, join_lines
+from contrada.operations.reports.common import heading, join_lines
 
 
 def describe_routes(report: Mapping[str, Any]) -> str:
     sections = [heading(report)]
     for name, broker in sorted(report["brokers"].items()):
-        for peer, link in sorted(broker["links"].items()):
+        for neighbour, link in sorted(broker["links"].items()):
             lines = [
                 *_listing("subscribes", link["subscriptions"], link["subscriptions_total"]),
                 *_listing(
                     "advertises",
-                    [_advertisement(offer) for offer in link["advertisements"]],
+                    [_advertisement(advertisement) for advertisement in link["advertisements"]],
                     link["advertisements_total"],
                 ),
             ]
-            title = f"{name} -> {peer} ({link['state']})"
+            title = f"{name} -> {neighbour} ({link['state']})"
             sections.append(join_lines([title, *(lines or ["  nothing"])]))
     return "\n\n".join(sections)
 
 
-def _advertisement(offer: Mapping[str, Any]) -> str:
-    text: str = offer["filter"] or "(anything)"
-    if offer["attributes"] is None:
+def _advertisement(advertisement: Mapping[str, Any]) -> str:
+    text: str = advertisement["filter"] or "(anything)"
+    if advertisement["attributes"] is None:
         return text
-    return f"{text}  (attributes: {', '.join(offer['attributes'])})"
+    return f"{text}  (attributes: {', '.join(advertisement['attributes'])})"
 
 
 def _listing(verb: str, texts: list[str], total: int) -> list[str]:

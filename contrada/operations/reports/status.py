@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from contrada.operations.reports.phrases import (
+from contrada.operations.reports.common import (
     describe_client,
     describe_unread,
     heading,
@@ -53,9 +53,9 @@ _PEER_COLUMNS = {
 def describe_status(report: Mapping[str, Any]) -> str:
     brokers = sorted(report["brokers"].items())
     links = [
-        (f"{name} -> {peer}", link)
+        (f"{name} -> {neighbour}", link)
         for name, broker in brokers
-        for peer, link in sorted(broker["links"].items())
+        for neighbour, link in sorted(broker["links"].items())
     ]
     broker_rows = [[name, *map(broker.get, _BROKER_COLUMNS.values())] for name, broker in brokers]
     link_rows = [[name, *map(link.get, _LINK_COLUMNS.values())] for name, link in links]
@@ -74,7 +74,7 @@ def describe_status(report: Mapping[str, Any]) -> str:
         for name, link in links
         if link["last_error"]
     ]
-    faults += [f"{name}: {line}" for name, broker in brokers for line in _worries(broker)]
+    faults += [f"{name}: {line}" for name, broker in brokers for line in _problems(broker)]
     faults += [
         f"{name} keeps dropping, so the tree avoids it for now"
         for name, link in links
@@ -111,7 +111,7 @@ def _set_up(name: str, broker: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def _worries(broker: Mapping[str, Any]) -> Iterator[str]:
+def _problems(broker: Mapping[str, Any]) -> Iterator[str]:
     if broker["trouble"]:
         yield broker["trouble"]
     for queue, facts in broker["queues"].items():

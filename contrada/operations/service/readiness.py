@@ -51,9 +51,9 @@ def what_is_awaited(
 ) -> str | None:
     """Judged on one answer, since a link that was up in an earlier one may have lost its place."""
     for name in group:
-        for peer, link in reports[name]["links"].items() if name in reports else ():
-            if peer in local and link["state"] == "down":
-                return f"the link {name} - {peer}: {link['last_error'] or 'not agreed yet'}"
+        for neighbour, link in reports[name]["links"].items() if name in reports else ():
+            if neighbour in local and link["state"] == "down":
+                return f"the link {name} - {neighbour}: {link['last_error'] or 'not agreed yet'}"
     trees = {reports[name]["tree"] if name in reports else None for name in group}
     if None in trees or len(trees) > 1:
         return f"{', '.join(group)} to agree on the tree"

@@ -28,7 +28,7 @@ from contrada.protocol.hosts import is_wildcard
 _FIRST_BACKOFF_SECONDS = 0.25
 _LONGEST_BACKOFF_SECONDS = 10.0
 _STEADY_SECONDS = 30.0
-# Beyond a broker's drain_timeout, for its last words and for closing its log.
+# Beyond a broker's drain_timeout, for closing its connections and its log.
 _STOP_MARGIN_SECONDS = 10.0
 
 
@@ -48,7 +48,7 @@ class Supervisor:
 
     async def start(self) -> dict[str, Address]:
         """Returns the brokers' addresses, once they are linked."""
-        self._start_missing(as_founders=True)
+        self._start_missing(at_startup=True)
         children = list(self._children.values())
         for child in children:
             await child.has_tried.wait()
@@ -67,15 +67,15 @@ class Supervisor:
         self.assignment = assignment
         for child in self._children.values():
             child.reload(assignment)
-        self._start_missing(as_founders=False)
+        self._start_missing(at_startup=False)
 
     async def drain(self) -> None:
         await self._drain(list(self._children))
 
-    def _start_missing(self, *, as_founders: bool) -> None:
+    def _start_missing(self, *, at_startup: bool) -> None:
         for name in self.assignment.clusters:
             if name not in self._children:
-                child = self._children[name] = _Child(name, self.assignment, as_founders)
+                child = self._children[name] = _Child(name, self.assignment, at_startup)
                 self._nursery.start_soon(child.keep_running)
 
     async def _drain(self, names: list[str]) -> None:
@@ -87,16 +87,16 @@ class Supervisor:
 
 
 class _Child:
-    def __init__(self, name: str, assignment: Assignment, is_founder: bool) -> None:
+    def __init__(self, name: str, assignment: Assignment, at_startup: bool) -> None:
         self.name = name
         self.address: Address | None = None
         self.has_tried = trio.Event()
         self.has_ended = trio.Event()
         self.failure: str | None = None
-        """Why a founder did not start. One that joins later is tried again and again instead."""
-        self.is_quiet = is_founder
+        """Why it did not start with the cluster. One that is added later is retried instead."""
+        self.is_quiet = at_startup
         """While the cluster starts, failed dials are expected and not worth showing."""
-        self._is_on_trial = is_founder
+        self._must_start = at_startup
         self._assignment = assignment
         self._changed = trio.Event()
         self._stopping = trio.Event()
@@ -116,7 +116,7 @@ class _Child:
             ending = await self._run_once()
             if self._stopping.is_set():
                 break
-            if self._is_on_trial:
+            if self._must_start:
                 reason = self._last_error or f"it {ending}"
                 if not reason.startswith(f"{self.name} "):
                     reason = f"{self.name} cannot start: {reason}"
@@ -147,7 +147,7 @@ class _Child:
                 async for data in process.stderr:
                     *lines, rest = (rest + data).split(b"\n")
                     for line in lines:
-                        self._hear(line.decode(errors="replace"))
+                        self._read_log_line(line.decode(errors="replace"))
                 code = await process.wait()
                 nursery.cancel_scope.cancel()
         finally:
@@ -182,13 +182,13 @@ class _Child:
         await self._stopping.wait()
         await process.stdin.aclose()
         limits = self._assignment.clusters[self.name].brokers[self.name].limits
-        await trio.sleep(patience := limits.drain_timeout + _STOP_MARGIN_SECONDS)
-        logger.error("broker %s has not stopped after %g s, and is killed", self.name, patience)
+        await trio.sleep(timeout := limits.drain_timeout + _STOP_MARGIN_SECONDS)
+        logger.error("broker %s has not stopped after %g s, and is killed", self.name, timeout)
         process.kill()
 
-    def _hear(self, line: str) -> None:
+    def _read_log_line(self, line: str) -> None:
         if line == "ready":
-            self._is_on_trial = False
+            self._must_start = False
             self.has_tried.set()
             return
         entry = read_entry(line, self.name)
@@ -197,7 +197,7 @@ class _Child:
             if is_wildcard(host):
                 host = "::1" if ":" in host else "127.0.0.1"
             self.address = Address(host, port)
-        if self._is_on_trial and entry["level"] == "error":
+        if self._must_start and entry["level"] == "error":
             self._last_error = entry["message"]
         elif not self.is_quiet or entry["level"] != "info" or "dashboard" in entry:
             repeat(entry)

@@ -1,7 +1,7 @@
 """The keys of the scenario file, with their defaults."""
 
 from contrada.simulations import scenario_schema as schema
-from contrada.simulations.workloads import WORKLOADS
+from contrada.simulations.scenario import WORKLOADS
 from contrada.topology.generators import GENERATORS
 from contrada.topology.graph import TREES
 from tests.compatibility.surface.cluster_file import describe_section

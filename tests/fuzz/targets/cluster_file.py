@@ -7,7 +7,7 @@ import networkx
 
 from contrada.errors import FileError
 from contrada.files.yaml_document import YamlDocument
-from contrada.operations.render.draft import to_yaml
+from contrada.operations.render.plan import to_yaml
 from contrada.topology.cluster_file import load_outline
 
 FULL = Path(__file__).parents[2] / "compatibility/files/cluster.yaml"

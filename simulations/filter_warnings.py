@@ -10,7 +10,7 @@ from contrada.covering.warnings import first_warning
 from contrada.files.spelling import suggest
 from contrada.simulations.filter_file import FilterLine
 
-MAX_DOUBTS = 5
+MAX_WARNINGS = 5
 
 _MAX_SHOWN_CHARACTERS = 80
 _TEXT, _NUMBER, _BOOLEAN = "text", "a number", "a boolean"
@@ -20,10 +20,10 @@ _Held: TypeAlias = Mapping[syntax.Path, set[str]]
 """The kinds of value that each attribute has in some event."""
 
 
-def doubts(
+def filter_warnings(
     filters: Iterable[FilterLine], events: Iterable[Mapping[str, Any]]
 ) -> Iterator[tuple[int, str]]:
-    """A line and a message for the first few. Each doubt is told where it first arises."""
+    """Yield a line and a message for the first few, each at the line where it first arises."""
     held = _kinds_held(events)
     told: set[object] = set()
     for line, _, text in filters:
@@ -38,8 +38,8 @@ def doubts(
                 told.add(message := misuse)
             else:
                 continue
-            if len(told) > MAX_DOUBTS:
-                yield line, f"checking the filters stopped here, after {MAX_DOUBTS} notes"
+            if len(told) > MAX_WARNINGS:
+                yield line, f"checking the filters stopped here, after {MAX_WARNINGS} notes"
                 return
             yield line, message
 

@@ -13,7 +13,7 @@ import yaml
 
 from contrada.errors import InputError
 from contrada.files.yaml_document import NEEDS_ESCAPE, YamlDocument
-from contrada.operations.render.names import label, map_apart, token_variable
+from contrada.operations.render.names import convert_distinctly, label, token_variable
 from contrada.topology.cluster_data import means_memory
 from contrada.topology.cluster_file import load_outline
 from contrada.topology.cluster_variables import VARIABLE
@@ -36,14 +36,14 @@ class Deployment(NamedTuple):
     steps: list[Step]
 
 
-class Draft:
+class Plan:
     def __init__(self, path: str) -> None:
         self.cluster = load_outline(path)
         self.tree = cast("dict[str, Any]", YamlDocument(path).data)
         self.notes: list[str] = []
         """What differs from the source in a way that its author should know."""
         self.name = label(self.tree.get("cluster") or self.cluster.name)
-        self.labels = map_apart("brokers", self.cluster.brokers, label)
+        self.labels = convert_distinctly("brokers", self.cluster.brokers, label)
         self.certificates = self.cluster.tls
         """Where they are before they are deployed."""
         self._refer_to_tokens()
@@ -123,7 +123,7 @@ class Draft:
         for name in literal:
             users[name]["token"] = None
         taken = variables_in(self.tree)
-        for name, variable in map_apart("users", literal, token_variable).items():
+        for name, variable in convert_distinctly("users", literal, token_variable).items():
             if variable in taken:
                 raise InputError(
                     f"the token of {name} would become ${{{variable}}}, which the file uses for "
