@@ -49,6 +49,7 @@ class Relation:
 
 
 def compare(first: Filter, second: Filter) -> Relation:
+    """Work out how two filters relate, with an example event for each way of matching them."""
     guesses = _guesses(first, second)
     first_rest, second_rest = _difference(first, second), _difference(second, first)
     common = _common(first, second)

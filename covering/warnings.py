@@ -13,7 +13,7 @@ _MAX_SHOWN_CHARACTERS = 80
 
 
 def first_warning(text: str, *, in_shell: bool = True) -> str | None:
-    """For someone who has just typed this valid filter."""
+    """Return a warning for someone who has just typed this valid filter, if it needs one."""
     return next(_warnings(text, in_shell), None)
 
 

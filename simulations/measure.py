@@ -19,6 +19,7 @@ from contrada.topology.graph import Graph
 def measure(
     strategy: str, seed: int, tree: Graph, script: Script, network: Network, player: Player
 ) -> Run:
+    """Judge the deliveries of a run that has ended, and total its traffic."""
     latencies = sorted(player.latencies)
     waits = sorted(
         s.in_force_at - s.called_at for s in player.subscribed if s.owed_from is not None

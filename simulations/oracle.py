@@ -61,6 +61,7 @@ class Oracle:
         self._by_value: dict[str, dict[Hashable, list[int]]] = {}
 
     def judge(self, subscriptions: Sequence[Subscribed], longest_latency: float) -> Verdict:
+        """Count the deliveries, and those that were missed, repeated, unwanted or out of order."""
         verdict = Verdict()
         for each in subscriptions:
             matching, received = self.matching(each.filter), set(each.received)

@@ -60,7 +60,7 @@ def simulate(
     from_root = networkx.single_source_shortest_path(overlay, root)
 
     def paths_from(home: str) -> Sequence[Sequence[str]]:
-        """Each way to a broker that may serve a client. With one name, it crosses no link."""
+        """The path to each broker that may serve a client. With one name, it crosses no link."""
         if strategy.centralized:
             return [from_root[home][::-1]]
         return [[name] for name in [home, *sorted(physical[home])[:2]]]

@@ -123,7 +123,7 @@ class Setting:
     """The swept keys, and their values here."""
 
     def file_names(self) -> dict[str, str]:
-        """Of its input files, by their keys. Directories are left out, as reports get passed on."""
+        """Name its input files by their keys. Folders are left out, as reports get passed on."""
         attachments = self.workload.attachments
         names = {f"workload.{key}": each.file_name for key, each in attachments.items()}
         if isinstance(self.topology, FixedTopology) and self.topology.file_name:

@@ -50,7 +50,7 @@ class Sections:
         self.faults = self._read_faults(faults)
 
     def read(self, data: Mapping[str, Value]) -> tuple[Topology, WorkloadRecipe] | None:
-        """Those of one setting, unless too little of them is sound."""
+        """Return the topology and workload of one setting, or None if either has a mistake."""
         topology = self._once(self._topology, data.get("topology"))
         workload = self._once(self._workload, data.get("workload"))
         if topology is None or workload is None:

@@ -56,7 +56,7 @@ class Sweep:
 
 
 def run_job(job: Job, fingerprint: str) -> Run:
-    """What a worker does."""
+    """Do one run, in a worker whose code must have this fingerprint."""
     if fingerprint != code_fingerprint():
         raise Error(
             "a worker has another version of Contrada or networkx, or the code was edited during "

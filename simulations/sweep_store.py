@@ -43,7 +43,7 @@ class RunStore:
         self._fingerprint = fingerprint or code_fingerprint()
 
     def load(self, job: Job) -> Run | None:
-        """None if the run is absent or its file is damaged. Either way it can be done again."""
+        """Return a saved run, or None if its file is absent or damaged. It can be done again."""
         try:
             fields = json.loads(self._path(job).read_bytes())["run"]
             fields["links"] = tuple(LinkLoad(**link) for link in fields["links"])

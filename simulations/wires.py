@@ -82,6 +82,7 @@ class Wire:
         self._underway: deque[tuple[float, list[Frame], dict[int, int]]] = deque()
 
     def send(self, frame: Frame) -> None:
+        """Count a frame on each hop, and schedule its arrival."""
         if self.broken:
             return
         # What a frame holds is counted with its last fragment.

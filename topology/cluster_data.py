@@ -19,7 +19,7 @@ def chosen_folder(directory: Path, data_dir: str) -> Path | None:
 
 
 def default_folder(path: str | os.PathLike[str] | None, cluster: str) -> Path:
-    """Each broker gets a folder of its name in this one."""
+    """Return the folder in which each broker gets one of its own name."""
     file = Path(os.path.abspath(path or ""))
     if path in (None, "-") or str(file.parent) in _STREAM_FOLDERS:
         return Path.cwd() / f"{cluster}.data"

@@ -33,7 +33,7 @@ MAX_LINKS = 10_000
 
 
 def read_cluster_text(path: str | os.PathLike[str]) -> str:
-    """To pass as `text`, where several loads must see one version of the file."""
+    """Read a file to pass as `text`, where several loads must see one version of it."""
     return read_text(path, MAX_LENGTH)
 
 
@@ -57,7 +57,7 @@ def load_outline(
     on_unknown_host: Callable[[str], None] = lambda message: None,
     text: str | None = None,
 ) -> Cluster:
-    """The same, for one who does not yet know which brokers will run: none needs its variables.
+    """Load a cluster file without needing the variables of any one broker.
 
     A token whose variable is unset is "". `on_unknown_host` hears of each address left out.
     """

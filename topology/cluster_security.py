@@ -65,7 +65,7 @@ class SecurityReader:
         return users
 
     def check_file_names(self, brokers: Collection[str]) -> None:
-        """Each name becomes two files, perhaps on a disk that ignores case."""
+        """Check that the brokers' key files would differ, even on a disk that ignores case."""
         if not self._is_given("tls"):
             return
         owners = {"ca": "the certificate authority"}
@@ -79,6 +79,7 @@ class SecurityReader:
                 self._complain(("brokers", name), message)
 
     def check_exposure(self, brokers: Mapping[str, Broker], *, insecure: bool) -> None:
+        """Refuse an address beyond loopback, unless there are TLS and users, or `insecure`."""
         wanted = {"tls": "tls: {dir: certs}", "users": f"users: {{{_EXAMPLE_USER}}}"}
         missing = [text for key, text in wanted.items() if not self._is_written(key)]
         if insecure or not missing or self._is_unreadable(("insecure",)):
@@ -146,7 +147,7 @@ class SecurityReader:
 
 
 def digest_of(settings: Value) -> str:
-    """Of a valid file before its variables are expanded. It says nothing about any token."""
+    """Hash a valid file before its variables are expanded, leaving out every token."""
 
     def without_tokens(value: Value, place: Place) -> Value:
         match value, place:

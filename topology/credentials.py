@@ -35,7 +35,7 @@ def credentials_of(cluster: Cluster, broker: str) -> Credentials | None:
 def load_credentials(
     files: Certificates, broker: str, peers: Iterable[PeerCluster] = ()
 ) -> Credentials:
-    """Raises FileError for files that no other broker would accept."""
+    """Load a broker's certificate. Raises FileError if no other broker would accept it."""
     accepting = _context(ssl.PROTOCOL_TLS_SERVER, files, broker)
     # Clients show no certificate. A broker that shows none is refused once it says what it is.
     accepting.verify_mode = ssl.CERT_OPTIONAL

@@ -55,7 +55,7 @@ def as_number(value: Any) -> float | None:
 
 
 def as_written_number(value: Any) -> float | None:
-    """The same, or text with a decimal comma."""
+    """Do as `as_number` does, but take a decimal comma too."""
     is_comma = isinstance(value, str) and _DECIMAL_COMMA.fullmatch(value.strip())
     return as_number(value.replace(",", ".") if is_comma else value)
 
@@ -118,7 +118,7 @@ def _shown(value: Any) -> str:
 
 
 def position(attributes: Mapping[Any, Any]) -> Position | None:
-    """Raises InputError for a longitude or latitude that is no number, as delays depend on it."""
+    """Read a node's position. Raises InputError for a longitude or latitude that is no number."""
     folded = _folded(attributes)
     for keys in (*_GEOGRAPHIC, ("x", "y")):
         x, y = (as_written_number(folded.get(key)) for key in keys)

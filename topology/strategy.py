@@ -17,9 +17,9 @@ T = TypeVar("T", Filter, Advertisement)
 
 
 class Summary(Protocol[T]):
-    """Decides what stands on one link in place of the filters that are due there.
+    """Decides which filters to forward on one link, in place of all that are due there.
 
-    Delivery is exact as long as what stands matches every event that those filters do.
+    Delivery is exact as long as the forwarded filters match every event that the due ones do.
     """
 
     def add(self, value: T, /) -> None:

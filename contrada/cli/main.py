@@ -24,7 +24,7 @@ from contrada.protocol.reasons import first_error
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        """In the order that a new user needs them."""
+        """List them in the order that a new user needs them."""
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> object:

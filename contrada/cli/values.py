@@ -29,7 +29,7 @@ SIZE = _naming_the_option(parse_size)
 
 
 def typed_filter(text: str) -> contrada.Filter:
-    """Also tells the user if it may not mean what was meant."""
+    """Parse a filter from the command line, and warn if it seems to have lost its quotes."""
     from contrada.covering.warnings import first_warning
 
     parsed = contrada.Filter(text)

@@ -55,6 +55,7 @@ class Column:
         self._has_bare_numbers = False
 
     def observe(self, lines: Sequence[int], cells: Sequence[str]) -> None:
+        """Take note of some of the column's cells, each with its line."""
         bare: Iterable[str] = cells
         if Quoted in map(type, cells):
             bare = (cell for cell in cells if type(cell) is not Quoted)

@@ -89,7 +89,7 @@ def transaction(
 
 
 def make_folder(folder: Path, mode: int = 0o777) -> None:
-    """With any parents that it lacks, so that a power cut cannot take it away again."""
+    """Make a folder and any missing parents, and sync them so that a power cut leaves them."""
     missing = [each for each in (folder, *folder.parents) if not each.exists()]
     folder.mkdir(mode, parents=True, exist_ok=True)
     for each in missing:
@@ -97,7 +97,7 @@ def make_folder(folder: Path, mode: int = 0o777) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    """Where that can be done: some file systems refuse, and so does a folder we may not list."""
+    """Sync a folder if possible. Some file systems refuse, as does one that we may not list."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -111,7 +111,7 @@ def file_error(message: str, cause: OSError) -> FileError:
 
 
 def sealed(*values: object) -> tuple[object, ...]:
-    """A row, with a checksum last. SQLite would not notice a changed value."""
+    """Return a row with a checksum added last, since SQLite would not notice a changed value."""
     return (*values, zlib.crc32(cbor2.dumps(values)))
 
 

@@ -12,12 +12,12 @@ _STATX = struct.Struct("=I76xqI164x")
 
 
 def identity(path: Path) -> int:
-    """An inode's number is second best: ext4 and XFS give that of a deleted file to the next."""
+    """Return a file's time of birth or else its inode, which ext4 and XFS may give out again."""
     return birth_nanoseconds(path) or path.stat().st_ino % 2**63
 
 
 def birth_nanoseconds(path: Path) -> int | None:
-    """None where the system does not say, or lets a copy keep it, as macOS does."""
+    """Return None where the system does not say, or lets a copy keep the time, as macOS does."""
     statx = getattr(ctypes.CDLL(None), "statx", None)
     answer = ctypes.create_string_buffer(_STATX.size)
     if statx is None or statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, answer):

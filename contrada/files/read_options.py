@@ -11,7 +11,7 @@ FORMATS = {"json": "json", "jsonl": "json", "ndjson": "json", "csv": "csv", "tsv
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ReadOptions:
-    """Each settles what would otherwise be inferred from the file."""
+    """The options of `pub --file`. Each overrules a default, or what the file would imply."""
 
     format: str | None = None
     encoding: str | None = None
@@ -40,7 +40,7 @@ class ReadOptions:
 
     @property
     def table_flags(self) -> list[str]:
-        """Those given that make sense only for a table."""
+        """The options that were given, and that make sense only for a table."""
         values = {
             "--delimiter": self.delimiter,
             "--decimal": self.decimal,

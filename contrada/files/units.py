@@ -63,7 +63,7 @@ def parse_duration(text: str) -> float:
 
 
 def comma_hint(text: str) -> str | None:
-    """For a number that was refused. `1,500` has two meanings, so no comma is ever guessed at."""
+    """Return advice if a comma is why a number was refused. `1,500` has two meanings."""
     is_to_blame = re.search(r"[0-9],[0-9]", text)
     return "write it like 1.5 or 1500, with no comma" if is_to_blame else None
 

@@ -220,7 +220,7 @@ def describe(value: object) -> str:
 
 
 def describe_place(place: Place) -> str:
-    """As in `links[2].cost`."""
+    """Write a place as a message shows it, such as `links[2].cost`."""
     parts = (f"[{part}]" if isinstance(part, int) else f".{part[:80]}" for part in place)
     return "".join(parts).removeprefix(".")
 

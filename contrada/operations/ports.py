@@ -12,7 +12,7 @@ def free_ports(count: int) -> list[int]:
 
 
 def is_this_host(host: str) -> bool:
-    """Only one of our own addresses can be bound, so try. Nothing is sent to it."""
+    """Whether the address can be bound, as only our own can. Nothing is sent to it."""
     try:
         candidates = socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):

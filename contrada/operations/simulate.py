@@ -45,6 +45,7 @@ class _Notes(logging.Handler):
 
 
 def choose_scenario(file: str | None, topology: str | None, say: Say) -> Scenario:
+    """Load the scenario file, or make the default scenario for a graph file."""
     if file is not None and topology is None:
         notes = _Notes(say)
         logging.getLogger("contrada").addHandler(notes)
@@ -89,7 +90,7 @@ def _guess_kind(file: str) -> Literal["scenario", "graph"] | None:
 def run_scenario(
     scenario: Scenario, out: Path | None, jobs: int | None, scheduler: str | None, say: Say
 ) -> list[Outcome]:
-    """With `out`, keep each run there as it finishes, and write the reports at the end."""
+    """Do all the runs. With `out`, keep each there as it ends, and then write the reports."""
     sweep = Sweep(scenario, None if out is None else _open_store(out))
     total = count_of(len(sweep.jobs), "run")
     if sweep.finished:

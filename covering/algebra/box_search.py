@@ -89,7 +89,7 @@ def touching(root: Bucket, box: Conjunction) -> Entries:
 
 
 def required_paths(box: Conjunction) -> list[Dimension]:
-    """What every conjunction that this one covers must name."""
+    """List the dimensions that every conjunction covered by this one must name."""
     names: list[Dimension] = [
         dimension
         for dimension, values in box.sets.items()

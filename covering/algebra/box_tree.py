@@ -69,7 +69,7 @@ class Bucket:
             self.divide(_scores(self))
 
     def put(self, box: Conjunction, owner: object) -> bool:
-        """Add without dividing. True if this bucket has overflowed."""
+        """Add without dividing, and return whether this bucket has overflowed."""
         self.envelope = None
         if self.partitions and (partition := self.partitions.home_of(box)):
             partition.add(box, owner)
@@ -78,7 +78,7 @@ class Bucket:
         return len(self.entries) > self.limit
 
     def remove(self, box: Conjunction) -> bool:
-        """True if this bucket is now empty."""
+        """Remove the conjunction, and return whether this bucket is now empty."""
         if box in self.entries:
             self.drop(box)
             if self.limit > 2 * len(self.entries):
@@ -102,6 +102,7 @@ class Bucket:
         self.limit = max(self.capacity, len(self.entries) * 3 // 2)
 
     def divide(self, scores: dict[Dimension, float]) -> None:
+        """Move entries into partitions, by the dimension with the best score if possible."""
         count = len(self.entries)
         crowded = count > 2 * self.few
         if scores and len(self.trail) < _MAX_DEPTH and not self._move_out(scores, crowded):
@@ -170,6 +171,8 @@ class Partitions(dict[Dimension, "Partition"]):
 
 
 class Partition:
+    """The conjunctions below a bucket that are sorted by one dimension."""
+
     __slots__ = (
         "dimension",
         "kind",
@@ -220,7 +223,7 @@ class Partition:
             bucket.add(box, owner)
 
     def remove(self, box: Conjunction) -> bool:
-        """True if this partition is now empty."""
+        """Remove the conjunction, and return whether this partition is now empty."""
         values = box.sets[self.dimension]
         points = _filed_points(box, values)
         if points is None:
@@ -327,7 +330,7 @@ class Partition:
 def with_capped_lists(
     boxes: tuple[Conjunction, ...], kind: type[Bucket] = Bucket
 ) -> tuple[Conjunction, ...]:
-    """The same union, with only so many values and ranges to file one by one in all its boxes."""
+    """Mark the sets past a total size as `Unlisted`, so that one filter cannot flood an index."""
     room = 2 * kind.max_filed_points
     changed: dict[Conjunction, Conjunction] = {}
     for box in boxes:
@@ -346,7 +349,7 @@ def with_capped_lists(
 def split_scattered(
     boxes: tuple[Conjunction, ...], index_size: int, kind: type[Bucket]
 ) -> tuple[Conjunction, ...]:
-    """The same union, with scattered ranges taken apart, since their hull would say little."""
+    """Split each box that has scattered ranges into one for each, as their hull says little."""
     result: list[Conjunction] = []
     for box in (boxes := with_capped_lists(boxes, kind)):
         for dimension, values in box.sets.items():

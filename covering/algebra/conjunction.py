@@ -60,7 +60,7 @@ NO_RESIDUALS: Mapping[str, Residual] = {}
 
 
 class Conjunction:
-    """Immutable, and hashed by identity. With `attributes`, all others are absent."""
+    """An immutable box, hashed by identity. If it lists `attributes`, all others are absent."""
 
     __slots__ = ("attributes", "residuals", "sets")
 

@@ -17,7 +17,7 @@ _MAX_SCANNED = 32
 
 
 class NormalForm:
-    """Immutable. With no parts it matches nothing."""
+    """An immutable OR of conjunctions. With no parts it matches nothing."""
 
     __slots__ = ("_tree", "parts")
 

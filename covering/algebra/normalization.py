@@ -77,7 +77,7 @@ def equalities_last(sets: dict[Dimension, ValueSet]) -> dict[Dimension, ValueSet
 
 
 def conjoin(parts: list[Conjunction]) -> Conjunction | None:
-    """What all the parts match, or None if that is nothing."""
+    """Return the AND of the parts, or None if nothing matches it."""
     if len(parts) == 1:
         return parts[0]
     if len(parts) == 2:
@@ -156,6 +156,7 @@ class _Expansion:
     def multiply(
         self, terms: list[Node], factors: list[list[Conjunction]], wanted: bool
     ) -> list[Conjunction]:
+        """Distribute an AND over the alternatives of its terms, as far as the budget allows."""
         if not all(factors):
             return []
         common = [factor[0] for factor in factors if len(factor) == 1]

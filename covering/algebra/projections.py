@@ -52,7 +52,7 @@ def is_projection(dimension: Dimension) -> bool:
 
 
 def view(box: Conjunction, projection: Any, as_covered: bool) -> View:
-    """What a plain box has along a derived dimension. One that covers asks only what it names."""
+    """Project a plain box onto a derived dimension. One that covers asks only what it names."""
     kind, dimension = (
         (projection[:2], projection[2:]) if isinstance(projection, str) else projection
     )

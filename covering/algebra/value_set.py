@@ -222,7 +222,7 @@ _shared_by_number = lru_cache(maxsize=4096, typed=True)(_compared)
 
 
 def between(low: Any, high: Any) -> ValueSet:
-    """Both ends included. They must be on the same line."""
+    """Return the range with both ends included. They must be two numbers or two strings."""
     cuts = (low, *after(high)) if low <= high else ()
     return ValueSet((), cuts) if type(low) is str else ValueSet(cuts)
 

@@ -27,7 +27,7 @@ class UnfitError(ValueError):
 
 
 def convert(value: object) -> Any:
-    """None if it is absent, and else a built-in scalar. A collection or buffer is left as it is."""
+    """Return a built-in scalar, or None for an absent value. A collection is left as it is."""
     kind = type(value)
     if kind is str or kind is int or kind is bool or kind is list or kind is dict or value is None:
         return value

@@ -60,6 +60,7 @@ def compile_condition(node: Node) -> Evaluator:
 
 
 def compile_value(node: Node) -> Evaluator:
+    """Turn a tree into a function that evaluates it on an event."""
     match node:
         case syntax.Literal(constant):
             return lambda event: constant

@@ -40,7 +40,7 @@ def check_length(text: str) -> None:
 
 
 def count_tokens(text: str) -> int:
-    """Never more than the text's length. Raises FilterError where it passes the limit."""
+    """Count the tokens, which never exceed the text's length. Raises FilterError past the limit."""
     count = 0
     for offset, weight in _weights(text):
         count += weight

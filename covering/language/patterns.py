@@ -56,7 +56,7 @@ def fixed_start(run: Run) -> str:
 
 
 def like_test(pattern: str, escape: str | None) -> Callable[[str], bool]:
-    """Each run has one length, so its leftmost place is the best, and nothing backtracks."""
+    """Compile a LIKE pattern. Each run has one length, so the test never has to backtrack."""
     first, *others = like_runs(pattern, escape)
     find_first, first_length = _finder(first), len(first)
     if not others:

@@ -73,7 +73,7 @@ def holds(box: Conjunction, columns: Columns, row: Sequence[Any], memo: Memo) ->
 
 
 def with_formulas(boxes: tuple[Conjunction, ...]) -> tuple[Conjunction, ...]:
-    """The same union, with a value set for each residual that compares arithmetic to constants."""
+    """Replace each residual that compares arithmetic to constants with a set for a `Formula`."""
     for box in boxes:
         if box.residuals:
             return tuple(map(_with_formulas, boxes))

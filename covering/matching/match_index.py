@@ -146,7 +146,7 @@ class MatchIndex(Generic[K]):
     def select_within(
         self, budget: Budget, names: tuple[str, ...], rows: Sequence[Sequence[object]]
     ) -> Generator[None, None, list[int]]:
-        """Likewise for `select`."""
+        """Do as `select` does, but yield whenever the budget is spent."""
         if self._unconditional:
             return list(range(len(rows)))
         selected: list[int] = []

@@ -29,7 +29,7 @@ _MAX_REST_LENGTH = 4096
 
 
 class Outline(NamedTuple):
-    """Both parts are sorted, so that the order of a filter's terms does not matter."""
+    """A filter as value sets and other terms. Both are sorted, so the order typed is lost."""
 
     sets: dict[Path, ValueSet]
     rest: tuple[str, ...]
@@ -49,7 +49,7 @@ class Outline(NamedTuple):
 
 
 def exact_outline(filter: Filter) -> Outline | None:
-    """One that matches the same events, or None if the filter is unfit for joining."""
+    """Return an outline that matches the same events, or None if the filter cannot be joined."""
     sets, rest = _read(filter, with_bounds=False)
     if len(sets) > _MAX_PATHS or not _is_modest(rest):
         return None
@@ -63,7 +63,7 @@ def exact_outline(filter: Filter) -> Outline | None:
 
 
 def loose_outline(filter: Filter) -> Outline:
-    """One that matches at least the same events."""
+    """Return an outline that matches at least the same events."""
     sets, rest = _read(filter, with_bounds=True)
     usable = [item for item in sets.items() if item[1] and is_printable(*item)]
     sets = {path: _coarsened(values) for path, values in usable[:_MAX_PATHS]}

@@ -14,7 +14,7 @@ class NetChanges:
             self._net[value] = net
 
     def take(self) -> tuple[list[Filter], list[Filter]]:
-        """What was gained and what was lost, each as often as it was, since the last call."""
+        """Return the filters gained and lost since the last call, each as often as it was."""
         net, self._net = self._net.items(), {}
         gained = [value for value, change in net for _ in range(change)]
         return gained, [value for value, change in net for _ in range(-change)]

@@ -34,7 +34,7 @@ def format_json(name: str, outcomes: Sequence[Outcome]) -> str:
 
 
 def format_csv_files(outcomes: Sequence[Outcome]) -> dict[str, str]:
-    """By file name. Every row starts with the same columns, so that the files can be joined."""
+    """Return each file's text by its name. All start with the same columns, to join them on."""
     headings = ["run", *outcomes[0].job.setting.parameters, "strategy", "seed"]
     keyed = [
         (

@@ -33,7 +33,7 @@ def style() -> Iterator[None]:
 
 
 def render(figure: Figure, image_format: str) -> bytes:
-    """The same figure always gives the same bytes."""
+    """Return the figure as an image. The same figure always gives the same bytes."""
     image = io.BytesIO()
     metadata = {"Date": None, "Creator": None} if image_format == "svg" else {"Software": None}
     figure.savefig(image, format=image_format, dpi=100, metadata=metadata)

@@ -12,7 +12,7 @@ Point = tuple[float, float]
 
 
 def place_brokers(graph: Graph, tree_links: Iterable[tuple[str, str]]) -> dict[str, Point]:
-    """By their coordinates if most have them, and otherwise in rings around the tree's centre."""
+    """Place them by their coordinates if most have some, and otherwise in rings."""
     known = {
         name: (float(data["x"]), float(data["y"]))
         for name, data in graph.nodes(data=True)

@@ -19,7 +19,7 @@ _DASHES = ("-", "--", "-.", ":")
 
 
 def plot_bars(groups: Sequence[Group], measures: Sequence[str]) -> Figure:
-    """For one setting."""
+    """Plot a bar for each strategy, at one setting."""
     figure, panels = _panels(len(measures), 0.9 + 0.27 * len(groups))
     for index, (axes, measure) in enumerate(zip(panels, measures, strict=True)):
         for row, group in enumerate(groups):
@@ -39,7 +39,7 @@ def plot_bars(groups: Sequence[Group], measures: Sequence[str]) -> Figure:
 
 
 def plot_sweep(groups: Sequence[Group], key: str, measures: Sequence[str]) -> Figure:
-    """For settings that differ only in `key`."""
+    """Plot a line for each strategy, across settings that differ only in `key`."""
     figure, panels = _panels(len(measures), 2.9, 0.5)
     strategies = list(dict.fromkeys(group.strategy for group in groups))
     values = list(dict.fromkeys(group.parameters[key] for group in groups))

@@ -61,7 +61,7 @@ class GraphBuilder(Source):
         self._nodes[key] = line, self._label(line, attributes) or key, position
 
     def imply_node(self, line: Line, identifier: str) -> None:
-        """For formats in which a node exists by being mentioned."""
+        """Add a node unless it exists, for formats in which mentioning one creates it."""
         if self._name(line, identifier) not in self._nodes:
             self.add_node(line, identifier, {})
 

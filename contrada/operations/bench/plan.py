@@ -56,7 +56,7 @@ class Plan:
 
     @property
     def latency_rate(self) -> int:
-        """By default it spares large events a queue, which is all that their latency would show."""
+        """The default is lower for large events, whose latency would otherwise be all queueing."""
         spread = self._events_in(_LATENCY_BYTES // _LATENCY_SECONDS)
         return self.rate or min(_DEFAULT_RATE, spread)
 

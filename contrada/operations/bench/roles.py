@@ -26,7 +26,7 @@ class Sent(NamedTuple):
 
 
 class Received(NamedTuple):
-    """A subscriber's."""
+    """A subscriber's account of a phase."""
 
     ended: float
     latencies_seconds: "array[float]"
@@ -57,6 +57,7 @@ def _first_event(plan: Plan) -> dict[str, Any]:
 
 
 async def publish(client: contrada.Client, plan: Plan, pipe: Connection) -> None:
+    """Publish as fast as possible for the throughput phase, and then at a steady rate."""
     event, payload = _first_event(plan), bytes(plan.payload_bytes) or None
     await client.advertise(f"bench_run = '{plan.run}'", attributes=list(event))
     await _ask(pipe, client.broker)
@@ -83,6 +84,7 @@ async def publish(client: contrada.Client, plan: Plan, pipe: Connection) -> None
 
 
 async def subscribe(client: contrada.Client, plan: Plan, pipe: Connection) -> None:
+    """Receive events, and after each phase report their latencies and any faults."""
     subscription = await client.subscribe_many(
         f"bench_run = '{plan.run}' AND bench_slot = {slot}" for slot in range(plan.filters)
     )

@@ -17,7 +17,7 @@ from contrada.operations.bench.report import Phase, build_report
 def run_bench(
     plan: Plan, publish_at: Access, subscribe_at: Access, say: Callable[[str], None]
 ) -> dict[str, Any]:
-    """Raises Error unless every subscriber got every event, once and in order."""
+    """Measure and report. Raises Error unless each subscriber got each event once, in order."""
     with contextlib.ExitStack() as stack:
         workers = _Workers(stack, plan)
         publisher = workers.start("the publisher", roles.publish, publish_at)

@@ -23,7 +23,7 @@ _SHORTEST_GOOD_TOKEN = 16
 
 
 def describe_security(cluster: Cluster) -> list[str]:
-    """Paragraphs."""
+    """Return a paragraph each on TLS, on users and on warnings."""
     tls = _describe_certificates(cluster, cluster.tls) if cluster.tls else "TLS: off"
     warnings = "\n".join(f"warning: {warning}" for warning in _warnings(cluster))
     return list(filter(None, (tls, _describe_users(cluster), warnings)))

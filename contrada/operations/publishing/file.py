@@ -87,6 +87,7 @@ class _Sent:
         return f"published {count_of(self.count - self._unsent, 'event')}{expired}"
 
     def account(self) -> str:
+        """Say which lines were published, and which may not have been."""
         if self.is_uncommitted or not self.count:
             return "Nothing was published."
         left, last = self._unacknowledged, self.lines[-1]

@@ -92,7 +92,7 @@ class Interrupter:
 def interruptible_client(
     to: Destination, say: Callable[[str], None]
 ) -> Iterator[tuple[contrada.SyncClient, Interrupter]]:
-    """The caller flushes."""
+    """Connect a client that Ctrl-C or a long outage interrupts. The caller must flush it."""
     options = to.access.options
     options.update({"state_file": to.state_file, "wait": to.state_file is None, "close_timeout": 0})
     with contrada.connect_sync(to.access.urls, **options) as client:
@@ -105,7 +105,7 @@ def interruptible_client(
 
 @contextlib.contextmanager
 def publisher(to: Destination, say: Callable[[str], None]) -> Iterator[contrada.SyncClient]:
-    """The same, but an error gets a note of what was left unacknowledged."""
+    """Connect a client. An error in the block gets a note of what was left unacknowledged."""
     with interruptible_client(to, say) as (client, _):
         try:
             yield client

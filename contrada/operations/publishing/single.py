@@ -23,7 +23,7 @@ def forget_keys(
 def publish_one(
     to: Destination, event: dict[str, Any], handling: Handling, say: Callable[[str], None]
 ) -> None:
-    """With no attributes, it only sends what the state file holds."""
+    """Publish an event or, if it has no attributes, only what the state file holds."""
     if note := dotted_name_note(event):
         say(note)
     with publisher(to, say) as client:

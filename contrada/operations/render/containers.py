@@ -26,7 +26,7 @@ def choose_image(image: str | None) -> str:
 
 
 def arguments(broker: str) -> list[str]:
-    """What follows the image's entry point, `contrada`."""
+    """Return the arguments for the image's entry point, `contrada`."""
     return ["broker", f"{CONFIG_DIRECTORY}/{FILE_NAME}", "--name", broker]
 
 
@@ -38,7 +38,7 @@ def may_be_exposed(plan: Plan) -> bool:
 
 
 def mqtt_port(plan: Plan, broker: str) -> int:
-    """Each has its own, as the loader takes brokers whose addresses share a host for neighbours."""
+    """Give each broker its own port, as the loader refuses two alike on what may be one host."""
     serving = [name for name in plan.labels if name == broker or plan.entry(name).get("mqtt")]
     return MQTT_PORT + serving.index(broker)
 

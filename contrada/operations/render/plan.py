@@ -63,12 +63,12 @@ class Plan:
         return not means_memory(self.entry(broker).get("data_dir") or "")
 
     def links(self) -> Iterator[tuple[str, str, dict[str, Any]]]:
-        """Each link's dialler, listener and keys."""
+        """Yield each link's dialler, listener and keys."""
         for link, written in zip(self.cluster.links, self.tree.get("links") or (), strict=True):
             yield link.dialler, link.listener, written if isinstance(written, dict) else {}
 
     def variables(self, broker: str) -> list[str]:
-        """Those that this broker needs."""
+        """List the environment variables that this broker needs."""
         needed: list[object] = [self.entry(broker)]
         needed += [value for key, value in self.tree.items() if key not in ("brokers", "links")]
         for dialler, listener, keys in self.links():

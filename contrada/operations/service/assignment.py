@@ -17,7 +17,7 @@ class Assignment:
 
     @classmethod
     def check(cls, path: str, text: str, names: Iterable[str]) -> "Assignment":
-        """Raises FileError for a variable or a certificate that one of them lacks."""
+        """Load it for each broker. Raises FileError if one lacks a variable or certificate."""
         clusters = {name: load_cluster(path, broker=name, text=text) for name in names}
         for name, cluster in clusters.items():
             credentials_of(cluster, name)

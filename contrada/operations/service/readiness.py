@@ -19,7 +19,7 @@ _COMPLAIN_SECONDS = 10.0
 
 
 async def wait_until_linked(cluster: Cluster, addresses: Mapping[str, Address]) -> None:
-    """Only links among these brokers count: other hosts may come up much later."""
+    """Wait for the links among these brokers only, since other hosts may start much later."""
     complain_at = trio.current_time() + _COMPLAIN_SECONDS
     for group in partitions([cluster.brokers[name] for name in addresses], cluster.links):
         while awaited := await _ask(cluster, addresses, group):

@@ -47,7 +47,7 @@ class Supervisor:
         self._children: dict[str, _Child] = {}
 
     async def start(self) -> dict[str, Address]:
-        """Returns the brokers' addresses, once they are linked."""
+        """Start the brokers, and return their addresses once they are linked."""
         self._start_missing(at_startup=True)
         children = list(self._children.values())
         for child in children:
@@ -110,6 +110,7 @@ class _Child:
         self._stopping.set()
 
     async def keep_running(self) -> None:
+        """Run the broker, and restart it after a growing pause whenever it dies."""
         backoff = _FIRST_BACKOFF_SECONDS
         while not self._stopping.is_set():
             started_at = trio.current_time()

@@ -19,6 +19,7 @@ from contrada.topology.model import Broker
 
 
 def run_cluster(path: str, say: Callable[[str], None]) -> None:
+    """Supervise this host's brokers until told to stop, and then drain them."""
     assignment = _assign(path, None)
     for name, broker in assignment.cluster.brokers.items():
         if name not in assignment.clusters:
