@@ -7,6 +7,7 @@ change, run with CONTRADA_REWRITE_TRANSCRIPTS=1, and read the diff.
 import itertools
 import json
 import os
+import re
 import shlex
 from pathlib import Path
 
@@ -53,7 +54,8 @@ class Player:
         self.handles.setdefault((broker, new), []).append((session, inbox))
 
     def publish(self, broker, *pairs):
-        event = {name: json.loads(value) for name, value in (p.split("=") for p in pairs)}
+        named = (pair.split("=") for pair in pairs)
+        event = {name: value if value.isalpha() else json.loads(value) for name, value in named}
         self._client(broker).publish(event, None)
 
     def leave(self, broker):
@@ -97,16 +99,31 @@ class Player:
                 yield f"{hop} event {' '.join(pairs)}"
 
 
-@pytest.mark.parametrize("path", TRANSCRIPTS, ids=lambda path: path.stem)
-def test_transcript(path):
-    player = Player()
+def played(player, text):
+    """The same text, with the indented lines as the routers now give them."""
     lines = []
-    for line in path.read_text().splitlines():
+    for line in text.splitlines():
         if not line.startswith(" "):
             lines.append(line)
             if line and not line.startswith("#"):
                 lines += player.play(line)
-    actual = "\n".join(lines) + "\n"
+    return "\n".join(lines) + "\n"
+
+
+def check(path, actual):
     if os.environ.get("CONTRADA_REWRITE_TRANSCRIPTS"):
         path.write_text(actual)
     assert actual == path.read_text()
+
+
+@pytest.mark.parametrize("path", TRANSCRIPTS, ids=lambda path: path.stem)
+def test_transcript(path):
+    check(path, played(Player(), path.read_text()))
+
+
+def test_the_worked_example_in_the_manual():
+    player, page = Player(), Path(__file__).parents[2] / "docs" / "routing.md"
+    blocks = re.compile(r"(?<=```transcript\n).*?(?=```)", re.DOTALL)
+    actual, count = blocks.subn(lambda block: played(player, block[0]), page.read_text())
+    assert count
+    check(page, actual)
