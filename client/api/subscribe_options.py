@@ -12,7 +12,7 @@ from contrada.errors import InputError
 from contrada.protocol.event import Event
 from contrada.protocol.frames import Conflation
 from contrada.protocol.instant import microseconds
-from contrada.protocol.limits import MAX_THINNING_ATTRIBUTES
+from contrada.protocol.limits import MAX_CONFLATION_ATTRIBUTES
 from contrada.protocol.queues import dead_letter_mailbox
 
 Since = timedelta | datetime | None
@@ -105,9 +105,9 @@ def _since(since: Since) -> tuple[float | None, int | None]:
 
 def _conflation(latest_by: Names, interval: Seconds | None) -> Conflation | None:
     names, seconds = arguments.key_names("latest_by", latest_by), 0.0
-    if len(names) > MAX_THINNING_ATTRIBUTES:
+    if len(names) > MAX_CONFLATION_ATTRIBUTES:
         raise InputError(
-            f"latest_by takes at most {MAX_THINNING_ATTRIBUTES} attributes, not {len(names):,}"
+            f"latest_by takes at most {MAX_CONFLATION_ATTRIBUTES} attributes, not {len(names):,}"
         )
     if interval is not None and arguments.seconds("min_interval", interval):
         seconds = arguments.period("min_interval", interval)

@@ -60,11 +60,11 @@ MAX_NAME_LENGTH = 256
 """Characters in the name of a client, a stream, a mailbox or a durable subscription."""
 MAX_TOKEN_LENGTH = 1024
 MAX_ATTRIBUTES_TEXT = 250_000
-"""Characters in the names that an advertisement lists, or that events are thinned by."""
+"""Characters in the names that an advertisement lists, or that events are conflated by."""
 MAX_EXPLAINED_SIZE = 1 * MIB
 """The event that a survey asks about."""
 MAX_KEY_LENGTH = 1024
-MAX_THINNING_ATTRIBUTES = 16
+MAX_CONFLATION_ATTRIBUTES = 16
 MAX_SENT_AHEAD = 1000
 """Thinned events that a broker may deliver ahead of a cursor."""
 MAX_ORIGINS = 10_000

@@ -6,7 +6,9 @@ import pytest
 
 from tests.manual.pages import FENCED, PAGES, README, ROOT
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+each_page = pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.stem
+)
 
 
 def prose(page):

@@ -34,7 +34,7 @@ class Queries:
         """Only admins may ask about other clients."""
         client.begin_request()
         if survey.versions:
-            raise ProtocolError("a client may not make claims")
+            raise ProtocolError("only a broker may send versions of retained keys")
         # Any user may ask these, so nothing else that it sent may travel to every broker.
         if survey.topic == ADVERTISEMENTS:
             survey = Survey(survey.request, survey.topic, 0, within=str(client.user.subscribe))

@@ -86,7 +86,7 @@ class Incoming(Generic[T]):
 
     def put(self, number: int, entry: T) -> None:
         if number in self.by_number:
-            raise ProtocolError(f"routing entry {number} already stands")
+            raise ProtocolError(f"routing entry {number} is already in use")
         self.by_number[number] = entry
 
     def pop(self, number: int) -> T:

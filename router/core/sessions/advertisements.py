@@ -44,7 +44,7 @@ class Advertisements:
         client.begin_request()
         held = client.advertisements
         if request.advertisement in held.by_number:
-            raise ProtocolError(f"advertisement {request.advertisement} already stands")
+            raise ProtocolError(f"advertisement {request.advertisement} is already in use")
         try:
             asked = parse_advertisement(request.filter, request.attributes)
             # Every event is checked against the advertisements, and so against this too.

@@ -14,9 +14,9 @@ from contrada.errors import FilterError, ProtocolError
 from contrada.protocol.frames import Done, Pause, Subscribe, Unsubscribe
 from contrada.protocol.limits import (
     MAX_ATTRIBUTES_TEXT,
+    MAX_CONFLATION_ATTRIBUTES,
     MAX_FILTER_TEXT,
     MAX_ORIGINS,
-    MAX_THINNING_ATTRIBUTES,
 )
 from contrada.router.core.context import Context
 from contrada.router.core.overlay.membership import Membership
@@ -216,8 +216,8 @@ def _check_sizes(request: Subscribe) -> None:
                 f"a cursor of {len(entries):,} origins is over the limit of {MAX_ORIGINS:,}"
             )
     names = request.conflation.attributes if request.conflation else []
-    if len(names) > MAX_THINNING_ATTRIBUTES or sum(map(len, names)) > MAX_ATTRIBUTES_TEXT:
-        raise ProtocolError(f"events are thinned by at most {MAX_THINNING_ATTRIBUTES} attributes")
+    if len(names) > MAX_CONFLATION_ATTRIBUTES or sum(map(len, names)) > MAX_ATTRIBUTES_TEXT:
+        raise ProtocolError(f"a conflation key has at most {MAX_CONFLATION_ATTRIBUTES} attributes")
 
 
 def _parse(text: str, subscription: Subscription) -> Filter:
