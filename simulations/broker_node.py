@@ -37,8 +37,8 @@ class BrokerNode:
         self.messages: list[str] = []
         self.disk_is_full = False
         self.log = LogLife(name, network.clock.now)
-        self.on_logged: Callable[[LogLife, Entry], None] | None = None
-        """Hears of the batches of normal priority."""
+        self.logged: list[tuple[LogLife, Entry]] = []
+        """Every batch of normal priority that it has logged, if the network `records_logs`."""
         self.skew = skew
         """How far its wall clock is ahead. Changing this steps the clock."""
         self._network = network
@@ -118,9 +118,8 @@ class BrokerNode:
             return
         log = router.parts.writers[NORMAL].log
         head, effects = log.head, router.step(input, self._now())
-        if self.on_logged and not self._disk and log.head > head:
-            for entry in log.entries_from(head, 0):
-                self.on_logged(self.log, entry)
+        if self._network.records_logs and not self._disk and log.head > head:
+            self.logged += [(self.log, entry) for entry in log.entries_from(head, 0)]
         for effect in effects:
             if type(effect) is Send:
                 self.wires[effect.connection].send(effect.frame)
@@ -176,9 +175,8 @@ class BrokerNode:
             answer = inputs.StoreFailed(job.priority, "the disk is full")
         else:
             answer = inputs.Stored(job.priority, self._disk.store(job))
-            if self.on_logged and job.priority == NORMAL:
-                for entry in job.entries:
-                    self.on_logged(self.log, entry)
+            if self._network.records_logs and job.priority == NORMAL:
+                self.logged += [(self.log, entry) for entry in job.entries]
         self._later(router, _DISK_SECONDS, lambda: self.step(answer))
 
     def _new_disk(self) -> DiskLog:

@@ -50,7 +50,7 @@ class ClientNode:
 
     @property
     def is_cut_off(self) -> bool:
-        """Whether faults now block its way to every one of its brokers."""
+        """Whether faults now block its path to every one of its brokers."""
         return not any(map(self._network.is_open, self._paths))
 
     def wake_writer(self) -> None:

@@ -25,9 +25,11 @@ class Network:
         disks: Collection[str] = (),
         skews: Mapping[str, float] | None = None,
         tuning: Tuning = DEFAULT_TUNING,
+        records_logs: bool = False,
     ) -> None:
         """The brokers in `disks` keep their logs there. `skews` sets their clocks apart."""
         self.tuning = tuning
+        self.records_logs = records_logs
         self.clock = Clock()
         self.traffic = Traffic(self.clock)
         self.hops: dict[tuple[str, str], Hop] = {}

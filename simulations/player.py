@@ -15,8 +15,7 @@ from contrada.errors import Error, InputError
 from contrada.protocol.aliases import publisher_alias
 from contrada.protocol.priorities import NORMAL
 from contrada.protocol.values import plain
-from contrada.router.core.storage import Entry
-from contrada.simulations.allowed_losses import LogLife, Place, Reported
+from contrada.simulations.allowed_losses import Place, Reported
 from contrada.simulations.client_node import ClientNode
 from contrada.simulations.faults import Crash, Cut, Fault, Freeze, Roam, ends_at
 from contrada.simulations.network import Network
@@ -24,7 +23,7 @@ from contrada.simulations.oracle import Published, Subscribed
 from contrada.simulations.script import Publication, Script, Subscriber
 
 # No run that is making progress comes near this much virtual time with nothing new to do.
-_PATIENCE_SECONDS = 100_000.0
+_TIMEOUT_SECONDS = 100_000.0
 # Long enough for every timeout and redial that the last fault sets off.
 _AFTERMATH_SECONDS = 25.0
 
@@ -37,7 +36,7 @@ class Player:
         faults: Sequence[Fault],
         paths_from: Callable[[str], Sequence[Sequence[str]]],
     ) -> None:
-        """`paths_from` gives the ways from a client's home to the brokers that may serve it."""
+        """`paths_from` gives the paths from a client's home to the brokers that may serve it."""
         self.published: list[Published] = []
         self.subscribed: list[Subscribed] = []
         self.latencies: list[float] = []
@@ -53,21 +52,21 @@ class Player:
         self._readers: dict[str, ClientNode] = {}
         self._numbers: dict[str, int] = {}
         self._watched: dict[object, Subscribed] = {}
-        self._last_upset: float | None = None
+        self._last_fault_at: float | None = None
         self._crashes_in_force: Counter[str] = Counter()
 
     def play(self) -> None:
         script = self._script
-        for host in self._network.brokers.values() if self._faults else ():
-            host.on_logged = self._on_logged
         self._network.form()
         self._publishers = [self._client(publisher.broker) for publisher in script.publishers]
         for broker in dict.fromkeys(each.broker for each in script.subscribers):
             self._readers[broker] = self._client(broker)
         self._settle()
         for node, publisher in zip(self._publishers, script.publishers, strict=True):
-            offer = Advertisement(parse_shared(publisher.advertisement or ""), publisher.attributes)
-            node.session.advertise(offer)
+            advertisement = Advertisement(
+                parse_shared(publisher.advertisement or ""), publisher.attributes
+            )
+            node.session.advertise(advertisement)
             node.wake_writer()
         self._settle()
         early = [(each, self._subscribe(each)) for each in script.subscribers if _is_early(each)]
@@ -86,8 +85,9 @@ class Player:
         aftermath = [ends_at(fault) + _AFTERMATH_SECONDS for fault in self._faults]
         self._clock.run_to(start + max([_duration(script), *aftermath]))
         self._settle()
-        self._upset(lambda: None)
+        self._apply_fault(lambda: None)
         if self._faults:
+            self._note_places()
             self._note_lasting_faults()
 
     def _note_lasting_faults(self) -> None:
@@ -101,15 +101,18 @@ class Player:
             elif node.is_cut_off:
                 record.stranded_from = brokers
         for node in self._publishers:
-            lane = node.session.outbox.send_queues[NORMAL]
-            for number in range(lane.acknowledged, lane.published) if node.is_cut_off else ():
-                self._event(publisher_alias(lane.publisher), number).is_stuck = True
+            queue = node.session.outbox.send_queues[NORMAL]
+            for number in range(queue.acknowledged, queue.published) if node.is_cut_off else ():
+                self._event(publisher_alias(queue.publisher), number).is_stuck = True
 
-    def _on_logged(self, log: LogLife, entry: Entry) -> None:
-        stamp = entry.stamp
-        for offset in range(entry.rows):
-            place = Place(log, stamp.sequence + offset)
-            self._event(stamp.publisher, stamp.number + offset).places.append(place)
+    def _note_places(self) -> None:
+        """Note where each event was logged, for the oracle to judge the gaps by."""
+        for host in self._network.brokers.values():
+            for log, entry in host.logged:
+                stamp = entry.stamp
+                for offset in range(entry.rows):
+                    place = Place(log, stamp.sequence + offset)
+                    self._event(stamp.publisher, stamp.number + offset).places.append(place)
 
     def _event(self, publisher: str, number: int) -> Published:
         return self.published[self._numbers[f"{publisher}-{number}"]]
@@ -128,18 +131,20 @@ class Player:
                 begin = partial(network.cut, fault.first, fault.second, silently=False)
                 end = partial(network.mend, fault.first, fault.second)
             case Roam():
-                self._clock.at(start + fault.at_seconds, self._upset, partial(self._roam, fault))
+                self._clock.at(
+                    start + fault.at_seconds, self._apply_fault, partial(self._roam, fault)
+                )
                 return
-        self._clock.at(start + fault.at_seconds, self._upset, begin)
+        self._clock.at(start + fault.at_seconds, self._apply_fault, begin)
         if fault.for_seconds is not None:
-            self._clock.at(start + ends_at(fault), self._upset, end)
+            self._clock.at(start + ends_at(fault), self._apply_fault, end)
 
-    def _upset(self, change: Callable[[], None]) -> None:
-        if self._last_upset is not None:
+    def _apply_fault(self, change: Callable[[], None]) -> None:
+        if self._last_fault_at is not None:
             self.healing_seconds.append(
-                max(0, self._network.traffic.last_healing - self._last_upset)
+                max(0, self._network.traffic.last_healing - self._last_fault_at)
             )
-        self._last_upset = self._clock.now
+        self._last_fault_at = self._clock.now
         change()
 
     def _crash(self, fault: Crash) -> None:
@@ -158,7 +163,7 @@ class Player:
                 node.start_from_first_path()
 
     def _settle(self) -> None:
-        if not self._network.settle(_PATIENCE_SECONDS):
+        if not self._network.settle(_TIMEOUT_SECONDS):
             raise InputError("the links are too slow: this workload takes them over a day to carry")
         for _, node in self._clients:
             if node.session.end:
@@ -204,14 +209,14 @@ class Player:
 
     def _publish(self, publication: Publication) -> None:
         node = self._publishers[publication.publisher]
-        number = (lane := node.session.outbox.send_queues[NORMAL]).published
+        number = (queue := node.session.outbox.send_queues[NORMAL]).published
         if not node.session.publish(publication.event, None):
             raise InputError(
                 f"a publisher has {node.session.outbox.held:,} events waiting for its broker: "
                 "lower the workload's rate, or shorten the outage"
             )
         node.wake_writer()
-        self._numbers[f"{publisher_alias(lane.publisher)}-{number}"] = len(self.published)
+        self._numbers[f"{publisher_alias(queue.publisher)}-{number}"] = len(self.published)
         event = {name: plain(value, name) for name, value in publication.event.items()}
         self.published.append(Published(event, publication.publisher, self._clock.now))
 

@@ -67,7 +67,7 @@ def simulate(
 
     with no_collections():
         disks = {fault.broker for fault in faults if isinstance(fault, Crash) and fault.disk}
-        network = Network(cluster, wired, bandwidth_mbps, disks)
+        network = Network(cluster, wired, bandwidth_mbps, disks, records_logs=bool(faults))
         player = Player(network, script, faults, paths_from)
         player.play()
         return measure(strategy.name, seed, overlay, script, network, player)

@@ -8,7 +8,7 @@ _MAX_LISTED = 12
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """Offer the nearest known name, or else list them."""
+    """Suggest the nearest known name, or else list them."""
     by_folded = {name.casefold(): name for name in known}
     if (composed := unicodedata.normalize("NFC", word)) != word and composed in by_folded.values():
         return "it has its accents as separate characters: type it again"

@@ -40,14 +40,14 @@ def write(workload):
     return workload.script(GRAPH, random.Random(1))
 
 
-def offers(script):
+def advertisements(script):
     return [
         Advertisement(Filter(each.advertisement), each.attributes) for each in script.publishers
     ]
 
 
 def keeps_its_promises(script):
-    promised = offers(script)
+    promised = advertisements(script)
     return all(promised[each.publisher].admits(each.event) for each in script.publications)
 
 
@@ -64,7 +64,9 @@ def deliveries(script):
 def test_publishers_own_disjoint_shares_and_filters_are_canonical(kind):
     script = write(pickle.loads(pickle.dumps(kind())))
     assert keeps_its_promises(script)
-    assert [sum(a.overlaps(b) for b in offers(script)) for a in offers(script)] == [1] * 10
+    assert [sum(a.overlaps(b) for b in advertisements(script)) for a in advertisements(script)] == [
+        1
+    ] * 10
     assert all(str(Filter(each.filter)) == each.filter for each in script.subscribers)
     assert script.publications[500].at_seconds == 0.5
 
@@ -96,7 +98,9 @@ def test_zipf_interest_has_favourites():
 @generated
 def test_full_locality_stays_with_the_nearest_publisher(kind):
     script = write(kind(subscriptions=200, publishers=12, locality=1))
-    own = dict(zip((each.broker for each in script.publishers), offers(script), strict=True))
+    own = dict(
+        zip((each.broker for each in script.publishers), advertisements(script), strict=True)
+    )
     assert all(own[each.broker].overlaps(Filter(each.filter)) for each in script.subscribers)
 
 
@@ -221,7 +225,13 @@ def test_partitions_are_advertised(trace, publishers):
     events = "".join(f'{{"a.b": {value}, "n": 1}}\n' for value in values)
     script = trace(events, publishers=publishers, partition_by="a.b")
     assert keeps_its_promises(script)
-    assert sum(offer.overlaps(Filter("\"a.b\" = 'x'")) for offer in offers(script)) == 1
+    assert (
+        sum(
+            advertisement.overlaps(Filter("\"a.b\" = 'x'"))
+            for advertisement in advertisements(script)
+        )
+        == 1
+    )
 
 
 @pytest.mark.parametrize(

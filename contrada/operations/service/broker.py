@@ -14,8 +14,8 @@ import trio
 from contrada.errors import Error, InputError
 from contrada.gateways.federation.serving import serve_federation
 from contrada.gateways.queues.serving import serve_queues
-from contrada.operations.service.cautions import warn_daily, warn_of_risks
 from contrada.operations.service.logs import log_refused, log_reloaded, logger, speak_as
+from contrada.operations.service.risks import warn_daily, warn_of_risks
 from contrada.operations.service.signals import Orders, run_service
 from contrada.operations.service.systemd import notify
 from contrada.protocol.address import DEFAULT_URL, Address
