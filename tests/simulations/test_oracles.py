@@ -141,6 +141,8 @@ def test_a_queue_storm_catches_a_planted_loss_or_repeat(change, complaint):
 
 
 def test_a_storm_catches_quenching_that_goes_unreported():
+    """Which storms expose the fault depends on the order of their frames, so several are tried."""
     with mock.patch.object(Notices, "read", return_value=[]):
-        assert attempt(0, QuenchTrial)["failed"]
-    assert run_trial(0, QuenchTrial)["quenched though owed"]
+        caught = next((seed for seed in range(12) if attempt(seed, QuenchTrial)["failed"]), None)
+    assert caught is not None
+    assert run_trial(caught, QuenchTrial)["quenched though owed"]
