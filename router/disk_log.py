@@ -81,6 +81,7 @@ class DiskLog:
 
     @classmethod
     def open(cls, data_dir: Path, retention: Retention) -> "DiskLog":
+        """Open or make the log in a folder, and migrate it if it is of an earlier format."""
         path = data_dir / FILE_NAME
         log = cls(open_database(path, FORMAT, synchronous="FULL"), path, retention)
         log._witness = Witness(data_dir)

@@ -74,15 +74,18 @@ class Witness:
             raise file_error(message, error) from None
 
     def note(self, events: int) -> None:
+        """Record how many events have ever been logged."""
         # The events are safe by now, and must be acknowledged whatever comes of this.
         if self._counter:
             with suppress(OSError):
                 self._counter = self._counter.replace(self._folder / f"{_COUNT}.{events}")
 
     def idle_epochs(self) -> list[int]:
+        """The starts that the log had no room to store."""
         return list(self._numbered(_EPOCH))
 
     def note_idle_epoch(self, epoch: int) -> None:
+        """Record such a start."""
         # Without it, a cursor in this epoch would get a needless gap after the next start.
         with suppress(OSError):
             (self._folder / f"{_EPOCH}.{epoch}").touch()

@@ -39,10 +39,12 @@ class Segment(NamedTuple):
     """Of the wall clock, at its start."""
 
     def reading_at(self, elapsed: int) -> int:
+        """What the log's clock read when so much had elapsed."""
         passed = elapsed - self.elapsed
         return self.start + (round(passed * _SLOW_RATE) if self.is_slow else passed)
 
     def elapsed_at(self, reading: int) -> int:
+        """The inverse of `reading_at`."""
         passed = reading - self.start
         return self.elapsed + (round(passed / _SLOW_RATE) if self.is_slow else passed)
 
@@ -64,6 +66,7 @@ class LogClock:
         self._begin(Segment(start, elapsed, epoch, False, elapsed - until, start - wall))
 
     def read(self, now: Instant) -> int:
+        """The time now. A step of the wall clock begins a new segment."""
         segment, wall = self._segments[-1], microseconds(now.wall)
         elapsed = self._elapsed_less_steady + round(now.steady * 1e6)
         expected = segment.reading_at(elapsed)
@@ -103,6 +106,7 @@ class LogClock:
         return min(found, segments[following].start) if following < len(segments) else found
 
     def downtime_since(self, epoch: int) -> int:
+        """For how long the broker has been down, in all, since that run of it."""
         return sum(each.downtime for each in self._segments if each.epoch > epoch)
 
     def end_of(self, epoch: int) -> int:
@@ -110,6 +114,7 @@ class LogClock:
         return next((each.start for each in self._segments if each.epoch > epoch), _LATEST)
 
     def note_saved(self, segments: list[Segment]) -> None:
+        """These segments are now on disk."""
         if segments:
             self.unsaved = [each for each in self.unsaved if each not in segments]
 
@@ -141,6 +146,7 @@ class HybridClock:
         return self._latest
 
     def hear(self, time: int, now: Instant) -> None:
+        """Jump ahead to another clock's time, if that is later."""
         if time > self._latest:
             self._latest = time = min(time, _LATEST)
             self._less_steady = max(self._less_steady, time - round(now.steady * 1e6))

@@ -44,6 +44,7 @@ class Dispatch:
         self._signals = _merged(each.signals for each in handlers)
 
     def on_signal(self, signal: Signal) -> None:
+        """Hand it to the features that listen, and then to the parts."""
         for handler in self._signals.get(type(signal), ()):
             if handler(signal):
                 return

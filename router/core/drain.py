@@ -102,7 +102,7 @@ class Draining:
         parts = self._parts
         while any(writer.committing for writer in parts.writers):
             yield
-        parts.membership.announce_end([writer.log.head for writer in parts.writers])
+        parts.membership.announce_end([log.head for log in parts.logs.values()])
         waits = [self._survey_until_clear(), *map(self._release, parts.clients)]
         while waits := list(filter(_is_waiting, waits)):
             yield
@@ -112,7 +112,7 @@ class Draining:
 
     def _await_links(self) -> Iterator[None]:
         parts, context = self._parts, self._context
-        log = max((each.log for each in parts.writers), key=lambda each: each.last_microseconds)
+        log = max(parts.logs.values(), key=lambda each: each.last_microseconds)
         began = context.now.steady
         last_event_at = began - context.age_of(log.last_microseconds) / 1e6
         missed_some = [

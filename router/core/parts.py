@@ -50,6 +50,7 @@ class Parts:
         # Streams
         streams = {stream_name(context.name, at): each for at, each in enumerate(histories)}
         logs = {name: Log(name, each, max_held_bytes(context)) for name, each in streams.items()}
+        self.logs = logs
         self.feeds = feeds = Feeds(context, membership, neighbours, table, propagation, logs)
         self.writers = [Writer(context, feeds, log) for log in logs.values()]
         """By priority."""

@@ -22,6 +22,7 @@ class Entry(NamedTuple):
 
     @property
     def end(self) -> int:
+        """The sequence number after its last event."""
         return self.stamp.sequence + self.rows
 
     @property

@@ -50,6 +50,7 @@ class Descriptors:
         self.reload(cluster)
 
     def reload(self, cluster: Cluster) -> None:
+        """Work out what the broker must set aside under this cluster file."""
         self.max_handshakes = cluster.brokers[self.name].limits.max_handshakes
         links = sum(self.name in (link.dialler, link.listener) for link in cluster.links)
         queues = sum(queue.broker == self.name for queue in cluster.queues.values())
@@ -129,6 +130,7 @@ class Inbound:
             next(iter(pending)).evict(reason)
 
     def evict(self, reason: str) -> None:
+        """End it, to make room for another."""
         self.hold(0)
         self.eviction = reason
         self.scope.cancel()

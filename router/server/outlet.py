@@ -39,6 +39,7 @@ class Outlet:
         self._compressor = Compressor()
 
     def write(self, frame: bytes) -> None:
+        """Buffer an encoded frame until the next `flush`."""
         self._frames.append(frame)
         self.unsent_bytes += len(frame)
 
@@ -48,6 +49,7 @@ class Outlet:
         self._nursery.cancel_scope.deadline = trio.current_time() + _GRACE_SECONDS
 
     def flush(self) -> None:
+        """Send what is buffered, unless a task is already sending."""
         if self._draining or self._nursery.cancel_scope.cancel_called:
             return
         data = self.tls.encrypt(self._take()) if self.tls else self._take()

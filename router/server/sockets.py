@@ -56,6 +56,7 @@ class Sockets:
         self._unflushed[outlet] = None
 
     def flush_soon(self) -> None:
+        """Flush a few sockets now, or many once all that are ready have been read."""
         if len(self._unflushed) > _FLUSHED_AT_ONCE:
             self._flusher.unpark_all()
         elif self._unflushed:

@@ -43,6 +43,7 @@ class Handshake:
         self._connections.keep_beating(connection, heartbeat)
 
     def on_dial_failed(self, name: str, reason: str) -> None:
+        """Try again later, if the link is still wanted."""
         if neighbour := self._neighbours.end_dial(name):
             self._neighbours.lose(neighbour, reason)
 

@@ -148,6 +148,7 @@ class Membership:
             connection.send(Records(chunk))
 
     def remove_neighbour(self, connection: Connection) -> None:
+        """Flood nothing more to it."""
         del self._neighbours[connection]
 
     def set_links(self, links: list[tuple[str, float]], missing: list[str]) -> None:

@@ -102,6 +102,7 @@ class Neighbours:
         return neighbour.link if neighbour else None
 
     def tree_links(self) -> list[TreeLink]:
+        """This broker's links that are now in the tree."""
         return [each.link for each in self.by_name.values() if each.link]
 
     def send_heartbeats(self) -> None:
@@ -161,6 +162,7 @@ class Neighbours:
             scheduler.after(_DAMPED_SECONDS, lambda: self._undamp(neighbour, connection))
 
     def on_closed(self, closed: Closed) -> None:
+        """If it was a neighbour's connection, the link is down."""
         if neighbour := self.by_connection.pop(closed.connection.number, None):
             self.lose(neighbour, closed.reason, closed.code)
 

@@ -96,6 +96,7 @@ class Surveys:
                 self._end(number)
 
     def on_link_left(self, link: TreeLink) -> None:
+        """No survey waits for it any more."""
         for number in list(self._open):
             self.on_done(link.connection, number)
 

@@ -38,7 +38,7 @@ _MAX_LAGGING = 20
 def status(parts: Parts, features: Sequence[Feature]) -> dict[str, Any]:
     """docs/monitoring.md says what each entry means."""
     context, clients, membership = parts.context, parts.clients, parts.membership
-    logs = [writer.log for writer in parts.writers]
+    logs = parts.logs.values()
     oldest = min(filter(None, (log.oldest_microseconds for log in logs)), default=None)
     reached = {context.name, *membership.next_hops}
     return {

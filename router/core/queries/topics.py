@@ -82,6 +82,6 @@ class Queries:
             earlier = context.clock.before(context.pin_time(), survey.limit)
             return {"clock": clock, "epoch": context.epoch, "earlier": earlier}
         if survey.topic == WATERMARK:
-            unsent = filter(None, (writer.log.uncommitted_since for writer in parts.writers))
+            unsent = filter(None, (log.uncommitted_since for log in parts.logs.values()))
             return {"clock": min(unsent, default=context.stamp_time())}
         return {}

@@ -43,6 +43,7 @@ class Convergence:
         self._waiting: list[Task] = []
 
     def on_links_changed(self) -> None:
+        """End convergence, and void any survey that is under way."""
         self._changes += 1
         if self.is_confirmed:
             self.is_confirmed = False

@@ -38,4 +38,5 @@ def forward(
             if not wanted:
                 continue
             part = events.part(wanted)
-        link.connection.queue(source.priority).enqueue(part, len(part.batch.body), source, since)
+        queue = link.connection.queue_for(events.stamp.stream)
+        queue.enqueue(part, len(part.batch.body), source, since)

@@ -85,11 +85,13 @@ class Incoming(Generic[T]):
         self.counts: Multiset[T] = Multiset()
 
     def put(self, number: int, entry: T) -> None:
+        """Note an entry, or raise ProtocolError if its number is in use."""
         if number in self.by_number:
             raise ProtocolError(f"routing entry {number} is already in use")
         self.by_number[number] = entry
 
     def pop(self, number: int) -> T:
+        """Take back an entry, or raise ProtocolError if there is none."""
         if number not in self.by_number:
             raise ProtocolError(f"there is no routing entry {number} to take back")
         return self.by_number.pop(number)

@@ -115,13 +115,16 @@ class Propagation:
     # What happens on a link
 
     def on_link_joined(self, link: TreeLink) -> None:
+        """Give it an empty interface, and queue the job that fills it."""
         interface = self.interfaces[link] = Interface(link, self._context.cluster.strategy)
         self.submit(self._table.add_interface(interface))
 
     def on_link_left(self, link: TreeLink) -> None:
+        """Queue the job that removes all that came over it."""
         self.submit(self._remove(self.interfaces.pop(link)))
 
     def on_frame(self, link: TreeLink, frame: Routes | Withdraw | InForce) -> None:
+        """Queue a neighbour's routing frame as a job."""
         self.submit(self._apply(self.interfaces[link], frame))
 
     def _remove(self, interface: Interface) -> Work:

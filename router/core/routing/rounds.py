@@ -85,6 +85,7 @@ def apply_withdrawals(table: Table, source: Interface, withdraw: Withdraw) -> Wo
 
 
 def parse_advertisement(text: str, attributes: list[str] | None) -> Advertisement:
+    """From the form that it has in frames. It raises FilterError."""
     return Advertisement(parse_shared(text), None if attributes is None else frozenset(attributes))
 
 

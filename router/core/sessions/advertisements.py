@@ -41,6 +41,7 @@ class Advertisements:
         self._publishing = publishing
 
     def on_advertise(self, client: Client, request: Advertise) -> None:
+        """Add it, narrowed to what the user may publish, or refuse it."""
         client.begin_request()
         held = client.advertisements
         if request.advertisement in held.by_number:
@@ -63,6 +64,7 @@ class Advertisements:
         self._propagation.submit(self._then_answer(job, client, request.request))
 
     def on_unadvertise(self, client: Client, request: Unadvertise) -> None:
+        """Withdraw it, behind the client's events."""
         client.begin_request()
         job: Iterable[int] = ()
         if request.advertisement in client.advertisements.by_number:
@@ -72,6 +74,7 @@ class Advertisements:
         self._submit_behind_events(client, self._then_answer(job, client, request.request))
 
     def on_client_left(self, client: Client) -> None:
+        """Withdraw them all, behind its events."""
         if client.advertisements.by_number:
             self._submit_behind_events(client, self._remove_all(client))
 

@@ -99,7 +99,7 @@ class CatchUp:
             self._repair.request(fetch)
 
     def _may_fetch(self, stream: StreamReaders, subscription: Subscription) -> bool:
-        queue = subscription.client.connection.queue(stream.feed.priority)
+        queue = subscription.client.connection.queue_for(stream.feed.stream)
         if subscription.paused or not queue.has_room:
             return False
         if not subscription.resume.current or _wants_snapshot(stream, subscription):

@@ -188,6 +188,7 @@ class Clients:
         context.emit(ClientJoined(client))
 
     def on_closed(self, closed: Closed) -> None:
+        """If it was a client's connection, emit `ClientLeft`."""
         if client := self.by_connection.pop(closed.connection.number, None):
             self._delivered_to_former += client.events_delivered
             self._context.emit(ClientLeft(client))

@@ -18,11 +18,11 @@ from contrada.protocol.expiry import later
 from contrada.protocol.frames import Conflation, Events, Position, Progress
 from contrada.protocol.keys import Key
 from contrada.protocol.limits import MAX_SENT_AHEAD
-from contrada.protocol.priorities import priority_of
 from contrada.protocol.versions import Version
 from contrada.router.core.context import Context
 from contrada.router.core.sessions.clients import Subscription
 from contrada.router.core.sessions.packing import send_matches
+from contrada.router.core.transport.send_queue import SendQueue
 
 # How often a busy connection is looked at again.
 _RETRY_SECONDS = 0.02
@@ -36,6 +36,7 @@ class Conflater:
     def __init__(self, context: Context, subscription: Subscription, terms: Conflation) -> None:
         self._context = context
         self._client = subscription.client
+        self._queue_for = subscription.client.connection.queue_for
         self._number = subscription.number
         self._key = Key(terms.attributes)
         self._interval = terms.interval_seconds
@@ -51,10 +52,10 @@ class Conflater:
         self._sent_ahead = 0
         self._sent_at: OrderedDict[int, float] = OrderedDict()
         """By a hash of each key that was sent within the interval, as a key may be large."""
-        self._priorities: set[int] = set()
-        """Of what is held."""
-        self._queued_at: dict[int, float] = {}
-        """When it last added to the send queue of each priority."""
+        self._queues: set[SendQueue] = set()
+        """Those that what is held will go to."""
+        self._queued_at: dict[SendQueue, float] = {}
+        """When it last added to each send queue."""
         self._flush_at, self._latest_flush_at = -math.inf, math.inf
         self._timer_at = math.inf
 
@@ -69,7 +70,7 @@ class Conflater:
             # With no key, nothing can take its place.
             last[_Keyless() if key is None else key] = position
         self._context.counters["events_thinned"] += len(positions) - len(last)
-        self._priorities.add(priority_of(stamp.stream))
+        self._queues.add(self._queue_for(stamp.stream))
         for key, position in sorted(last.items(), key=lambda each: each[1]):
             offset = events.offsets[position] if events.offsets else position
             one = Events(stamp, [offset], batch.part([position]), events.age_microseconds)
@@ -84,6 +85,7 @@ class Conflater:
         return bool(self._held)
 
     def stop(self) -> None:
+        """Drop what is held, as the subscription has closed."""
         self._held.clear()
 
     def _hold(self, key: Hashable, one: Events, size: int, now: float) -> None:
@@ -121,7 +123,7 @@ class Conflater:
 
     def _send_if_due(self) -> None:
         context, now = self._context, self._context.now.steady
-        is_clear = any(map(self._is_clear, self._priorities))
+        is_clear = any(map(self._is_clear, self._queues))
         # With too many keys to hold, it is sent them all, and may fall behind as others do.
         is_full = self._size > context.limits.max_queue_size
         if is_full or context.draining or (is_clear and now >= self._flush_at):
@@ -149,7 +151,7 @@ class Conflater:
         for key, first in zip(self._leading, owed, strict=True):
             one, size, came = self._held.pop(key)
             self._size -= size
-            self._queued_at[priority_of(one.stamp.stream)] = now
+            self._queued_at[self._queue_for(one.stamp.stream)] = now
             after = _position(one, after=True)
             self._send(_joined([one], now - came), min(after, first or after).sequence)
         self._note_sent(self._leading, now)
@@ -167,11 +169,9 @@ class Conflater:
         ):
             sent_at.popitem(last=False)
 
-    def _is_clear(self, priority: int) -> bool:
+    def _is_clear(self, queue: SendQueue) -> bool:
         """Whether its last events have left. Others' may keep the send queue busy for ever."""
-        return self._client.connection.queue(priority).waiting_since > self._queued_at.get(
-            priority, -math.inf
-        )
+        return queue.waiting_since > self._queued_at.get(queue, -math.inf)
 
     def _on_timer(self, set_for: float) -> None:
         if set_for == self._timer_at:
@@ -182,15 +182,15 @@ class Conflater:
     def _send(self, events: Events, end: int) -> None:
         matches = {self._client: [(self._number, list(range(len(events.batch.contents.rows))))]}
         # With itself as the source, a queue that has grown too long still stalls.
-        queue = self._client.connection.queue(priority_of(events.stamp.stream))
+        queue = self._queue_for(events.stamp.stream)
         for _ in send_matches(self._context, events, matches, queue, None, end):
             pass
 
     def flush(self) -> None:
         """Send all that is held."""
         now, held, reached = self._context.now.steady, self._held, self._reached
-        self._queued_at.update(dict.fromkeys(self._priorities, now))
-        self._held, self._size, self._priorities, self._reached = {}, 0, set(), {}
+        self._queued_at.update(dict.fromkeys(self._queues, now))
+        self._held, self._size, self._queues, self._reached = {}, 0, set(), {}
         self._leading, self._owed_from, self._sent_ahead = {}, {}, 0
         self._flush_at, self._latest_flush_at = -math.inf, math.inf
         self._note_sent(held, now)
@@ -201,8 +201,7 @@ class Conflater:
             if reached.get(stamp.stream) == after:
                 del reached[stamp.stream]
         for stream, position in reached.items():
-            queue = self._client.connection.queue(priority_of(stream))
-            queue.enqueue(Progress(stream, *position, [self._number]))
+            self._queue_for(stream).enqueue(Progress(stream, *position, [self._number]))
 
 
 class _Keyless:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from contrada.covering.reserved import TO
 from contrada.protocol.frames import Conflation, Events, Loss, Missed, Pending, Position, Progress
-from contrada.protocol.priorities import origin_of, priority_of
+from contrada.protocol.priorities import origin_of
 from contrada.router.core.context import Context
 from contrada.router.core.scheduler import Matching, Signal
 from contrada.router.core.sessions.clients import Client, Clients, Subscription
@@ -131,7 +131,7 @@ class Delivery:
 def _by_queue(
     stream: str, subscriptions: Iterable[Subscription]
 ) -> Iterable[tuple[SendQueue, list[int]]]:
-    numbers, priority = defaultdict(list), priority_of(stream)
+    numbers = defaultdict(list)
     for each in subscriptions:
         numbers[each.client.connection].append(each.number)
-    return ((connection.queue(priority), those) for connection, those in numbers.items())
+    return ((connection.queue_for(stream), those) for connection, those in numbers.items())

@@ -9,7 +9,6 @@ from dataclasses import replace
 from itertools import chain
 
 from contrada.protocol.frames import Deliver, Events
-from contrada.protocol.priorities import priority_of
 from contrada.router.core.context import Context
 from contrada.router.core.scheduler import Matching
 from contrada.router.core.sessions.clients import Client
@@ -36,7 +35,7 @@ def send_matches(
     """Queue each client's rows, and move its cursor to `end`. A full queue holds `source` back."""
     parts: dict[tuple[int, ...], Events] = {}
     frames: dict[tuple[int, int], Deliver] = {}
-    priority, budget = priority_of(events.stamp.stream), context.scheduler.budget
+    stream, budget = events.stamp.stream, context.scheduler.budget
     for client, matches in by_client.items():
         pieces = _split(matches) if len(matches) > 1 else [(matches, len(matches[0][1]))]
         for some, count in pieces:
@@ -50,7 +49,7 @@ def send_matches(
                 frame = replace(frame, batch=frame.batch.without_unused_names())
             client.events_delivered += count
             size = len(frame.batch.body) + count * _BYTES_PER_MATCH
-            client.connection.queue(priority).enqueue(frame, size, source, since)
+            client.connection.queue_for(stream).enqueue(frame, size, source, since)
             budget.left -= 1 + count // MATCHES_PER_UNIT
             if budget.left < 0:
                 yield

@@ -146,6 +146,7 @@ class Readers:
         self.due[stream] = None
 
     def on_stalled(self, client: Client, priority: int) -> None:
+        """A slow client stops getting live events, so that it holds nobody back."""
         self._context.counters["clients_stalled"] += 1
         self._context.log("warning", f"client {client.name!r} is too slow, and will catch up")
         self.leave_behind(client.subscriptions.values(), priority)
@@ -170,6 +171,7 @@ class Readers:
             self._context.scheduler.match(job)
 
     def on_feed_added(self, feed: Feed) -> None:
+        """All that are already active must read a new stream from their own start."""
         stream = self.by_feed.setdefault(feed, StreamReaders(feed))
         if feed.is_confirmed:
             self._fall_behind(stream, self._clients.active(), None)

@@ -75,6 +75,7 @@ class Subscriptions:
         self._propagation.submit(self._subscribe(client, request, texts, refusal))
 
     def on_unsubscribe(self, client: Client, request: Unsubscribe) -> None:
+        """Close a subscription. One that does not exist is answered all the same."""
         client.begin_request()
         self._propagation.submit(self._unsubscribe(client, request))
 
@@ -88,6 +89,7 @@ class Subscriptions:
                 self._readers.on_room()
 
     def on_client_left(self, client: Client) -> None:
+        """Stop its deliveries at once, and queue the job that removes its filters."""
         for subscription in client.subscriptions.values():
             self._readers.stop(subscription)
         self._propagation.submit(self._remove_all(client))

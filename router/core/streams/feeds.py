@@ -26,7 +26,7 @@ from dataclasses import dataclass
 
 from contrada.protocol.frames import Begin, Events, Interrupt, Marks, Position, Record
 from contrada.protocol.limits import HEARTBEAT_SECONDS
-from contrada.protocol.priorities import NORMAL, origin_of, priority_of, stream_name
+from contrada.protocol.priorities import origin_of, priority_of, stream_name
 from contrada.router.core.context import Context
 from contrada.router.core.overlay.link import TreeLink
 from contrada.router.core.overlay.membership import Membership
@@ -131,15 +131,17 @@ class Feeds:
 
     def announce(self, stream: str) -> Feed:
         """Tell the cluster of one of our streams, as it has events or is about to."""
-        self._membership.announce_stream(priority := priority_of(stream))
-        self._has_begun |= priority == NORMAL
+        self._membership.announce_stream(priority_of(stream))
+        self._has_begun |= stream == self._context.name
         return self.get(stream)
 
     def on_announced(self, record: Record) -> None:
+        """Have a feed for each stream that a broker's record lists."""
         for priority in record.streams:
             self.get(stream_name(record.broker, priority))
 
     def remove(self, feed: Feed) -> None:
+        """Forget a stream whose origin has been given up."""
         self._interrupt([feed])
         del self.by_stream[feed.stream]
 
@@ -154,6 +156,7 @@ class Feeds:
         return self._neighbours.next_hop(origin_of(stream))
 
     def can_reach(self, feed: Feed) -> bool:
+        """Whether its log can be fetched from."""
         return feed.upstream is not None or self.serves(feed.stream)
 
     def from_upstream(self, source: TreeLink, stream: str) -> Feed | None:
@@ -167,7 +170,7 @@ class Feeds:
         """Pass on what a neighbour has sent."""
         events.check_rows()
         stamp = events.stamp
-        source = link.connection.queue(priority_of(stamp.stream))
+        source = link.connection.queue_for(stamp.stream)
         source.on_events(len(events.batch.body))
         self._context.hear_time(stamp.microseconds + stamp.lead_microseconds)
         feed = self.from_upstream(link, stamp.stream)
@@ -194,11 +197,14 @@ class Feeds:
             for link, is_live in feed.downstream.items():
                 if is_live and feed.position and feed.position != feed.marked.get(link):
                     feed.marked[link] = feed.position
-                    moved[link, feed.priority].append((feed.stream, *feed.position))
-        for (link, priority), positions in moved.items():
-            link.connection.queue(priority).enqueue(Marks(positions))
+                    moved[link.connection.queue_for(feed.stream)].append(
+                        (feed.stream, *feed.position)
+                    )
+        for queue, positions in moved.items():
+            queue.enqueue(Marks(positions))
 
     def on_marks(self, source: TreeLink, marks: Marks) -> None:
+        """Move the feeds on, past the events that nobody here wanted."""
         for stream, epoch, sequence in marks.positions:
             feed = self.from_upstream(source, stream)
             if feed and feed.position and feed.position.epoch == epoch:
@@ -215,6 +221,7 @@ class Feeds:
             self.announce(log.stream)
 
     def on_begin(self, source: TreeLink | None, begin: Begin) -> None:
+        """Start a new stream live, here and on every other link."""
         feed, start = self.get(begin.stream), Position(begin.epoch, 0)
         # The stream may have come by another path already.
         overtaken = feed.position and feed.position.epoch == begin.epoch and feed.position != start
@@ -246,6 +253,7 @@ class Feeds:
             feed.marked.pop(link, None)
 
     def on_interrupt(self, source: TreeLink, interrupt: Interrupt) -> None:
+        """Pass on an interruption from upstream."""
         feeds = (self.from_upstream(source, stream) for stream in interrupt.streams)
         self._interrupt(list(filter(None, feeds)), interrupt.keeps_requests)
 
@@ -275,8 +283,8 @@ def _interrupt_link(link: TreeLink, feeds: Iterable[Feed], keeps_requests: bool)
     concerned = defaultdict(list)
     for feed in feeds:
         if feed.downstream.pop(link, None) is not None:
-            concerned[feed.priority].append(feed.stream)
+            concerned[link.connection.queue_for(feed.stream)].append(feed.stream)
             if keeps_requests:
                 feed.downstream[link] = False
-    for priority, streams in concerned.items():
-        link.connection.queue(priority).enqueue(Interrupt(streams, keeps_requests))
+    for queue, streams in concerned.items():
+        queue.enqueue(Interrupt(streams, keeps_requests))

@@ -31,6 +31,7 @@ class Log:
 
     @property
     def oldest_microseconds(self) -> int | None:
+        """The time of the first event that is kept, if any is."""
         if self.floor.sequence >= self.head:
             return None
         if self.history.durable:

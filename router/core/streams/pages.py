@@ -114,6 +114,7 @@ class Pages:
         self._context.emit(PageRead(page, notices))
 
     def on_loaded(self, request: int, floor: Floor, entries: list[Entry]) -> None:
+        """Go on with a page whose entries had to come from the disk."""
         scan = self._loading.pop(request)
         (log := self._logs[scan.fetch.stream]).floor = floor
         end = entries[-1].end if entries else log.head

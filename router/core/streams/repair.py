@@ -73,6 +73,7 @@ class Repair:
     # Requests
 
     def on_request(self, source: TreeLink, request: Probe | Fetch) -> None:
+        """Pass on a neighbour's request, and note that its link now reads these streams."""
         for stream in request.streams if isinstance(request, Probe) else [request.stream]:
             self._feeds.get(stream).downstream.setdefault(source, False)
         # A request that has come full circle met a passing disagreement about the tree.
@@ -113,6 +114,7 @@ class Repair:
         self._pass_answer(self._feeds.get(answer.stream), answer)
 
     def on_answer(self, source: TreeLink, answer: Reading | Page) -> None:
+        """Take an answer one hop further back along its request's path."""
         if feed := self._feeds.from_upstream(source, answer.stream):
             if isinstance(answer, Reading):
                 self._propagation.after_sending(partial(self._pass_answer, feed, answer))
@@ -135,7 +137,7 @@ class Repair:
             return
         answer = replace(answer, path=answer.path[:-1])
         allowance = _PAGE_ALLOWANCE * self._context.limits.max_queue_size
-        queue = link.connection.queue(feed.priority)
+        queue = link.connection.queue_for(feed.stream)
         if isinstance(answer, Reading):
             queue.enqueue(answer)
         elif answer.parts and queue.queued_event_bytes > allowance:

@@ -59,6 +59,7 @@ class Writer:
         context.scheduler.every(HEARTBEAT_SECONDS, self._expire)
 
     def reload(self) -> None:
+        """Follow a change of the retention."""
         self.log.max_held_bytes = max_held_bytes(self._context)
 
     def append(self, frame: Publish, source: SendQueue) -> tuple[Stamp, Batch] | None:

@@ -69,6 +69,7 @@ class Access:
             )
 
     def check_certificate(self, name: str, certified: str | None) -> None:
+        """With TLS, raise DeniedError unless the certificate is that of this broker."""
         if self._cluster.tls and certified != name:
             shown = "no certificate" if certified is None else f"the certificate of {certified!r}"
             raise DeniedError(f"it should be broker {name!r}, but shows {shown}")

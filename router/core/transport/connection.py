@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
 from contrada.protocol.frames import Ack, Fragment, Frame, Heartbeat
-from contrada.protocol.priorities import HIGHEST_FIRST, NORMAL
+from contrada.protocol.priorities import HIGHEST_FIRST, NORMAL, priority_of
 from contrada.protocol.wire import Fragments
 from contrada.router.core.context import Context
 from contrada.router.core.effects import Send
@@ -80,6 +80,10 @@ class Connection:
                 self._queues[priority].follow_rate(self._path)
             self._queues = dict(sorted(self._queues.items(), reverse=True))
         return self._queues[priority]
+
+    def queue_for(self, stream: str) -> SendQueue:
+        """The send queue for a stream's events, and for what must keep its place among them."""
+        return self.queue(priority_of(stream))
 
     def send(self, frame: Frame) -> None:
         """Send a control frame, ahead of any events that wait."""

@@ -42,6 +42,7 @@ class Connections:
         context.scheduler.every(HEARTBEAT_SECONDS, self._beat_for_clients, punctual=True)
 
     def reload(self) -> None:
+        """Take up the users of a new cluster file."""
         self.access = Access(self._context.cluster, self._context.name)
 
     def open(self, number: int, address: str, dialled: str | None) -> Connection:

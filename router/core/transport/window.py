@@ -52,6 +52,7 @@ class Window:
         return True
 
     def on_checkpoint(self, position: int, unanswered: int, now: float) -> None:
+        """Note when a checkpoint was sent, to time its acknowledgement."""
         self._checkpoints.append((position, unanswered, now))
 
     def on_ack(self, position: int, now: float) -> None:

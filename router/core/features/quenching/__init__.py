@@ -6,7 +6,7 @@ so `spans.py` and `notices.py` record when there were some, and `gaps.py` tells 
 """
 
 from contrada.protocol.frames import IN_STATE, Heard, Unadvertise, Unwatch, Watch
-from contrada.protocol.priorities import NORMAL, priority_of
+from contrada.protocol.priorities import NORMAL
 from contrada.router.core.feature import Feature, Handlers
 from contrada.router.core.features.quenching.gaps import report_gaps
 from contrada.router.core.features.quenching.notices import Notices
@@ -54,7 +54,7 @@ class Quenching(Feature):
 
     def _add_notices(self, signal: PageRead) -> None:
         page = signal.page
-        is_at_head = page.fence and priority_of(page.stream) == NORMAL
+        is_at_head = page.fence and page.stream == self._notices.stream
         head = page.end.sequence if is_at_head and page.end else None
         page.quenched = self._notices.read(signal.notices, head)
 

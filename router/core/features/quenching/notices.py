@@ -43,6 +43,7 @@ class Span:
 
 class Notices:
     def __init__(self, context: Context, feeds: Feeds, writer: Writer) -> None:
+        self.stream = writer.log.stream
         self._context = context
         self._writer = writer
         self._numbers = count()
@@ -52,7 +53,7 @@ class Notices:
         self._unlogged: dict[Span, bytes] = {}
         for span in (Span(each) for each in writer.log.history.values if each.user == _SPANS):
             # So that nobody starts live, ahead of the notice that it will leave.
-            feeds.announce(writer.log.stream)
+            feeds.announce(self.stream)
             self._open.add(span)
             self.begin_to_end(span)
             context.scheduler.after(LEASE_SECONDS, partial(self._end_as_used, span))

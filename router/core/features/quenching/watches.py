@@ -110,12 +110,14 @@ class Watches:
         self._propagation.after_in_force(lambda: self._convergence.check(start))
 
     def on_unwatch(self, client: Client, frame: Unwatch | Unadvertise) -> None:
+        """The client no longer wants to be told about this advertisement."""
         watcher = self._watchers.get(client)
         if watcher and (watch := watcher.watches.pop(frame.advertisement, None)):
             watch.spans.close(is_reported=True)
             self._propagation.submit(self._close(watch))
 
     def on_client_left(self, client: Client) -> None:
+        """Unless it said goodbye, it is taken to have quenched until now."""
         if watcher := self._watchers.pop(client, None):
             watcher.heard = self._rounds.sent
             while watcher.watches:
@@ -124,6 +126,7 @@ class Watches:
                 self._propagation.submit(self._close(watch))
 
     def on_routes_sent(self, signal: RoutesSent) -> None:
+        """Tell the publishers of a routing change, before anyone is told that it is in force."""
         if self._watches or self._unheard:
             signal.jobs.append(self._send_changes())
 

@@ -15,7 +15,6 @@ from contrada.covering.filter import EVERYTHING
 from contrada.covering.reserved import FORGET, KEY
 from contrada.protocol.batch import Batch
 from contrada.protocol.frames import KeyVersion, Stamp
-from contrada.protocol.priorities import PRIORITIES, priority_of
 from contrada.router.core.context import Context
 from contrada.router.core.features.state.value_index import Place, ValueIndex
 from contrada.router.core.storage import Value
@@ -42,14 +41,16 @@ def values_in(batch: Batch, stamp: Stamp, user: User) -> list[Value]:
 
 class Retained:
     def __init__(self, context: Context, writers: list[Writer]) -> None:
+        self._writers = {each.log.stream: each for each in writers}
         self.size = 0
-        self.has_evicted = [False for _ in PRIORITIES]
+        self.has_evicted = dict.fromkeys(self._writers, False)
         self.forgotten: dict[Value, None] = {}
         self._context = context
-        self._writers = writers
         self._by_key: dict[str, tuple[Value, ...]] = {}
-        self._by_time: list[SortedDict[Place, Value]] = [SortedDict() for _ in PRIORITIES]
-        self._indexes = [ValueIndex(context, values) for values in self._by_time]
+        self._by_time: dict[str, SortedDict[Place, Value]] = {
+            s: SortedDict() for s in self._writers
+        }
+        self._indexes = {s: ValueIndex(context, values) for s, values in self._by_time.items()}
         self._by_user: defaultdict[str, OrderedDict[Value, None]] = defaultdict(OrderedDict)
         self._user_sizes: Counter[str] = Counter()
         rows = (value for writer in writers for value in writer.log.history.values)
@@ -58,35 +59,35 @@ class Retained:
             self.put(value)
 
     def __len__(self) -> int:
-        return sum(map(len, self._by_time)) - len(self.forgotten)
+        return sum(map(len, self._by_time.values())) - len(self.forgotten)
 
     def __contains__(self, value: Value) -> bool:
         return value in self._by_key.get(value.key, ())
 
     def candidates(
-        self, priority: int, boxes: Sequence[Conjunction], start: int, end: int
+        self, stream: str, boxes: Sequence[Conjunction], start: int, end: int
     ) -> Iterator[Value] | None:
         """Those that may match, from one time until before another, oldest first.
 
         None while an index is being built. Each call takes that further.
         """
-        places = self._indexes[priority].find(boxes, start, end)
-        return None if places is None else map(self._by_time[priority].__getitem__, places)
+        places = self._indexes[stream].find(boxes, start, end)
+        return None if places is None else map(self._by_time[stream].__getitem__, places)
 
     def put(self, value: Value) -> None:
         """Keep it, unless a newer one is here. Over the limit, the oldest are evicted."""
         for other in self._by_key.get(value.key, ()):
             if other.user == value.user:
-                # The commits of different priorities may end in either order.
+                # The commits of different streams may end in either order.
                 if _place(other) > _place(value):
                     return
                 # On disk, this one has taken its place.
                 self._remove(other)
         newer = self.reconcile([version_of(value)])
         self._by_key[value.key] = (*self._by_key.get(value.key, ()), value)
-        priority, place = priority_of(value.stamp.stream), _place(value)
-        self._by_time[priority][place] = value
-        self._indexes[priority].add(place, value)
+        stream, place = value.stamp.stream, _place(value)
+        self._by_time[stream][place] = value
+        self._indexes[stream].add(place, value)
         self._by_user[value.user][value] = None
         self._user_sizes[value.user] += _size(value)
         self.size += _size(value)
@@ -121,21 +122,21 @@ class Retained:
         [(user, _)] = self._user_sizes.most_common(1)
         oldest = next(iter(self._by_user[user]))
         self._drop(oldest)
-        self.has_evicted[priority_of(oldest.stamp.stream)] |= bool(oldest.body)
+        self.has_evicted[oldest.stamp.stream] |= bool(oldest.body)
         self._context.counters["keys_evicted"] += 1
         message = "the oldest retained keys are being dropped (limits.max_retained_size)"
         self._context.warn_once(message, message)
 
     def _drop(self, value: Value) -> None:
         self._remove(value)
-        self._writers[priority_of(value.stamp.stream)].discard(value)
+        self._writers[value.stamp.stream].discard(value)
 
     def _remove(self, value: Value) -> None:
         if others := tuple(each for each in self._by_key.pop(value.key) if each is not value):
             self._by_key[value.key] = others
-        priority, place = priority_of(value.stamp.stream), _place(value)
-        del self._by_time[priority][place]
-        self._indexes[priority].remove(place, value)
+        stream, place = value.stamp.stream, _place(value)
+        del self._by_time[stream][place]
+        self._indexes[stream].remove(place, value)
         del self._by_user[value.user][value]
         self._user_sizes[value.user] -= _size(value)
         self.size -= _size(value)

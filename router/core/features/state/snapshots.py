@@ -14,7 +14,6 @@ from contrada.covering.filter import EVERYTHING, parse_shared
 from contrada.errors import FilterError
 from contrada.protocol.batch import Batch
 from contrada.protocol.frames import IN_STATE, Fetch, Loss, Page, Part, Position
-from contrada.protocol.priorities import priority_of
 from contrada.router.core.features.state.read_repair import ReadRepair
 from contrada.router.core.features.state.retained import Retained
 from contrada.router.core.parts import Parts
@@ -29,7 +28,7 @@ class Snapshots:
     def __init__(self, parts: Parts, retained: Retained, read_repair: ReadRepair) -> None:
         self._scheduler = parts.context.scheduler
         self._tuning = parts.context.tuning
-        self._writers = parts.writers
+        self._logs = parts.logs
         self._pages = parts.pages
         self._retained = retained
         self._read_repair = read_repair
@@ -41,15 +40,13 @@ class Snapshots:
     def _read(self, fetch: Fetch) -> Matching:
         assert fetch.position
         start, until = fetch.position.sequence, fetch.since_microseconds
-        uncommitted_since = self._writers[
-            priority := priority_of(fetch.stream)
-        ].log.uncommitted_since
+        uncommitted_since = self._logs[stream := fetch.stream].uncommitted_since
         if uncommitted_since and uncommitted_since < until:
             self._scheduler.after(_COMMIT_SECONDS, partial(self.read, fetch))
             return
         wanted: list[Value] = []
         size = scanned = examined = 0
-        values = self._retained.candidates(priority, _boxes(fetch.filters), start, until)
+        values = self._retained.candidates(stream, _boxes(fetch.filters), start, until)
         if values is None:
             # An empty page, so that other work goes on before its reader asks again.
             until = start
@@ -65,7 +62,7 @@ class Snapshots:
                     size += len(value.body) + ENTRY_OVERHEAD
         if values is not None and not examined:
             changes = replace(fetch, position=None, since_microseconds=max(start, until))
-            losses = [Loss(0, None, "evicted")] if self._retained.has_evicted[priority] else []
+            losses = [Loss(0, None, "evicted")] if self._retained.has_evicted[stream] else []
             yield from self._pages.seek(changes, losses)
             return
         send = partial(self._send, fetch, wanted, Position(IN_STATE, until))

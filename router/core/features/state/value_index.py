@@ -56,7 +56,7 @@ class _Index:
 
 
 class ValueIndex:
-    """Over one priority's values. It must be told of each that comes or goes."""
+    """Over one stream's values. It must be told of each that comes or goes."""
 
     def __init__(self, context: Context, values: "SortedDict[Place, Value]") -> None:
         self._context = context
