@@ -21,7 +21,7 @@ FORKS.set_forkserver_preload(
         "contrada.operations.service.broker",
         "contrada.topology.cluster_schema",
         "contrada.gateways.http.dashboard",
-        "contrada.gateways.http.events",
+        "contrada.gateways.http.routes",
         "contrada.gateways.http.monitoring",
         "contrada.gateways.mqtt.serving",
     ]

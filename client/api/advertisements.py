@@ -1,4 +1,4 @@
-"""What is on offer in the cluster, as it changes.
+"""What is advertised in the cluster, as it changes.
 
 The brokers are asked, since routing tables hold only the widest advertisements, or none.
 """
@@ -36,7 +36,7 @@ class Offered:
 
 
 class Advertisements(Reader[list[Offered]]):
-    """Lists of all that is on offer. Read them with `async for` or `get`."""
+    """Lists of all that is advertised. Read them with `async for` or `get`."""
 
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
@@ -45,7 +45,7 @@ class Advertisements(Reader[list[Offered]]):
         self._has_warned = False
 
     async def get(self, timeout: Seconds | None = None) -> list[Offered]:
-        """What is on offer: the first time at once, and then when it has changed."""
+        """What is advertised: the first time at once, and then when it has changed."""
         return (await self._read(timeout, many=False))[0]
 
     async def _read(self, timeout: Seconds | None, many: bool) -> list[list[Offered]]:

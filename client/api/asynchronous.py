@@ -139,7 +139,7 @@ class Client(Counters):
         return Opening(open)
 
     def advertisements(self) -> Advertisements:
-        """What is on offer in the cluster, as it changes."""
+        """What is advertised in the cluster, as it changes."""
         return Advertisements(self._driver)
 
     async def request(
@@ -169,8 +169,8 @@ class Client(Counters):
         reserved = (
             None if ttl is None and retain_key is None else arguments.reserved(ttl, retain_key)
         )
-        if driver.turn_is_over:
-            await driver.pass_turn()
+        if driver.should_yield:
+            await driver.yield_now()
         if type(event) is not dict:
             event, reserved = unwrap(event, reserved)
         while not driver.publish(event, payload, rank, reserved):

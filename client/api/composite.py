@@ -79,7 +79,7 @@ class CompositeSubscription(ProcessedSubscription[Match]):
         events = driver.read(self._inbox, True)
         for event in events:
             stamp = event._source.stamp
-            watermark.note(moment := Moment(stamp.microseconds, stamp.stream, event._offset))
+            watermark.observe(moment := Moment(stamp.microseconds, stamp.stream, event._offset))
             if candidate := self._candidate(event, moment):
                 detector.add(candidate)
         reached = driver.call(watermark.locate, not events, clock.steady())

@@ -66,8 +66,8 @@ async def _parse(
             error.add_note(f"This is filter {len(texts)} of the list, counting from 0.")
             raise
         kinds.add(class_of(filter))
-        if driver.turn_is_over:
-            await driver.pass_turn()
+        if driver.should_yield:
+            await driver.yield_now()
     return texts, kinds
 
 

@@ -52,7 +52,7 @@ class ProcessedSubscription(Subscription[Item]):
         spare_seconds = _LEAST_SEARCH_SECONDS if broke_off else 0
         if deadline is not None and clock.steady() >= deadline + spare_seconds:
             raise TimedOutError("no event came in time")
-        await (self._driver.pass_turn() if broke_off else self._wait_until(deadline))
+        await (self._driver.yield_now() if broke_off else self._wait_until(deadline))
 
     def _step(self, many: bool) -> list[Item] | None:
         """Empty if it has to wait. None if nothing came of this step, but more may be ready."""

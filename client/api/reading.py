@@ -25,8 +25,8 @@ class Reader(Generic[T]):
     async def _read(self, timeout: Seconds | None, many: bool) -> list[T]:
         deadline = None if timeout is None else deadline_after(timeout)
         # Nothing is awaited once an item is taken, so cancelling cannot lose one.
-        if self._driver.turn_is_over:
-            await self._driver.pass_turn()
+        if self._driver.should_yield:
+            await self._driver.yield_now()
         while not (items := self._take(many)):
             await self._wait(deadline, items is None)
         return items

@@ -1,8 +1,9 @@
 """A client's side of work queues. Frames to or from a dispatcher may be lost or overtaken.
 
-- A consumer tells of each change at once, and of all that it holds at every heartbeat, on a new
-  connection, and when it sees that it has missed a `Grant`.
-- It repeats how it has settled an event until the dispatcher confirms that.
+- A consumer reports each change at once, in an `Ask`. It reports all that it holds at every
+  heartbeat, on a new connection, and when it sees that it has missed a `Grant`.
+- An event's *ticket* is the serial of the `Grant` that brought it. It tells two tries apart.
+- A consumer repeats how it has settled an event until the dispatcher confirms that.
 - It gives back what stays unread for long, and then asks for no more until it is read again.
 """
 
@@ -94,6 +95,7 @@ class ConsumerState:
         return self._asked > 0
 
     def read(self, steady: float) -> QueuedEvent | None:
+        """The next event that may still be begun, if any. It now counts as being worked on."""
         if self.end:
             raise self.end.with_traceback(None)
         self._is_idle = False
@@ -108,6 +110,7 @@ class ConsumerState:
         return None
 
     def settle(self, id: str, ticket: int, outcome: int) -> None:
+        """Record that the application is done with an event, or has given it back."""
         lease = self._leases.get(id)
         if outcome == DONE:
             # However late it is, the work need not be done again.
@@ -141,6 +144,7 @@ class ConsumerState:
                 self._leases[id], self._unread[id] = _Lease(grant.serial, UNREAD, until), event
 
     def take_ask(self, steady: float) -> Ask | None:
+        """What to tell the dispatcher, if anything."""
         if whole := self.must_tell_all:
             self._let_go(steady)
         is_full = self.end or self._is_idle or len(self._leases) > MAX_HOLDINGS // 2

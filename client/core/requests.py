@@ -45,7 +45,10 @@ class Requests:
         after_events: Counts = (),
         needs_broker: bool = False,
     ) -> Request:
-        """`build` is given its number. It is sent once `after_events` are acknowledged."""
+        """Queue a request, whose frames `build` makes from its number.
+
+        It is sent once `after_events` are acknowledged. With `needs_broker`, it fails if offline.
+        """
         request = Request(on_answer, needs_broker)
         if self.offline:
             _settle(request, self.offline if needs_broker else None)
@@ -62,6 +65,7 @@ class Requests:
         return self.make(lambda n: [Survey(n, topic, limit, event, client)], needs_broker=True)
 
     def take_frames(self, has_acknowledged: Callable[[Counts], bool]) -> list[Frame]:
+        """The requests that may be sent now, within the limit on unanswered ones."""
         while self._deferred and has_acknowledged(self._deferred[0][0]):
             self._unsent.append(self._deferred.popleft()[1])
         frames = []
@@ -71,6 +75,7 @@ class Requests:
         return frames
 
     def receive(self, frame: Report | Done | Refused) -> Request:
+        """Record an answer, or a part of one, and return its request."""
         request = self._open.get(frame.request)
         if request is None:
             raise ProtocolError(f"the broker answered request {frame.request}, which is not open")

@@ -98,16 +98,18 @@ class Session:
         priority: int = NORMAL,
         reserved: Reserved | None = None,
     ) -> bool:
-        """False if it must wait for room, and nothing was done. So too for the next two."""
+        """Queue an event. False if it must wait for room, and nothing was done."""
         if self.end:
             raise self.end.with_traceback(None)
         return self.publishing.publish(event, payload, priority, reserved)
 
     def commit(self, group: TransactionBuffer) -> bool:
+        """Queue a transaction. False if it must wait for room."""
         self._check_open()
         return self.publishing.commit(group)
 
     def forget(self, key: str, priority: int = NORMAL) -> bool:
+        """Queue the removal of a retained key. False if it must wait for room."""
         self._check_open()
         return self.outbox.add_forgetting(key, priority)
 
@@ -116,7 +118,7 @@ class Session:
         return self.publishing.prepare_request(event, reserved)
 
     def open_mailbox(self, name: str, now: Instant) -> Mailbox:
-        """The one that is open, if there is one."""
+        """The mailbox for replies. It is opened under `name`, unless one is open already."""
         if self._mailbox and self._mailbox.inbox.end:
             self.subscribing.unsubscribe(self._mailbox.inbox, cleanly=False)
             self._mailbox = None
@@ -148,6 +150,7 @@ class Session:
     # For the connection
 
     def connected(self) -> None:
+        """A socket is open. The next frames to send begin with `Hello`."""
         self.lost, self._silent_beats = None, 0
         self._urgent = [replace(self._hello, clock=self.outbox.fencing.floor)]
 
@@ -221,7 +224,7 @@ class Session:
             case frames.Heartbeat():
                 self.subscribing.on_heartbeat(now)
             case frames.Progress() | frames.Pending() | frames.Missed():
-                return self.subscribing.on_news(frame)
+                return self.subscribing.on_progress(frame)
             case frames.Report() | frames.Done() | frames.Refused():
                 request = self.requests.receive(frame)
                 if self.publishing.failure:

@@ -1,6 +1,6 @@
 """Dataclasses as events.
 
-An instance travels as its fields, with a mark that names its class and those above it, the root
+An instance travels as its fields. A reserved attribute names its class and those above it, the root
 first: `Quote/Trade/`. So a class is a filter on a prefix, and covers its subclasses as any prefix
 covers a longer one. Modules are left out of the names, as scripts seldom agree on them.
 """

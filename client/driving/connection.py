@@ -26,7 +26,15 @@ _CONNECT_TIMEOUT_SECONDS = 8.0
 
 
 class Connection:
-    def __init__(self, driver: Driver, addresses: list[Address], dial: Dial) -> None:
+    def __init__(
+        self,
+        driver: Driver,
+        addresses: list[Address],
+        dial: Dial,
+        on_failure: Callable[[str], None] | None = None,
+    ) -> None:
+        """With `on_failure`, it tells that of each failed dial, and never gives up."""
+        self._on_failure = on_failure
         self._driver = driver
         self._session = driver.session
         self._addresses = addresses
@@ -95,6 +103,9 @@ class Connection:
         await anyio.sleep(self._backoff.after_failure(lasted, random.random()))
 
     def _note_failure(self, address: Address, failure: str) -> None:
+        if self._on_failure:
+            self._on_failure(f"cannot connect to {address}: {failure}")
+            return
         self._failures += 1
         if self._failures == len(self._addresses):
             self.has_tried.set()

@@ -46,7 +46,7 @@ T = TypeVar("T")
 
 # A task switch per event would cost more than the event. So a caller who never has to wait still
 # lets other tasks run, but only this often.
-_TURN_SECONDS = 0.002
+_YIELD_SECONDS = 0.002
 
 
 class _ParentsLock:
@@ -78,7 +78,7 @@ class Driver:
         self._deferred: deque[tuple[int, Callable[[], bool]]] = deque()
         self._waiters = Waiters(loop)
         self._writer_asleep = False
-        self._turn_ends = 0.0
+        self._yield_at = 0.0
         self._checked_for_disk = ((0,) * len(PRIORITIES),) * 2
         """The events that the latest durable flush answered for lie between these."""
         self._warn_at_dropped = 1
@@ -224,12 +224,12 @@ class Driver:
     # For the application, in the event loop
 
     @property
-    def turn_is_over(self) -> bool:
-        return clock.steady() > self._turn_ends
+    def should_yield(self) -> bool:
+        return clock.steady() > self._yield_at
 
-    async def pass_turn(self) -> None:
+    async def yield_now(self) -> None:
         await anyio.lowlevel.checkpoint()
-        self._turn_ends = clock.steady() + _TURN_SECONDS
+        self._yield_at = clock.steady() + _YIELD_SECONDS
 
     async def until(self, key: object, condition: Callable[[], object]) -> None:
         """Wait for a condition, which can only change when the session names `key` or ends."""
@@ -238,7 +238,7 @@ class Driver:
                 if condition():
                     return
             await self._waiters.wait(key)
-            self._turn_ends = clock.steady() + _TURN_SECONDS
+            self._yield_at = clock.steady() + _YIELD_SECONDS
 
     async def answer(self, request: Request) -> None:
         await self.until(request, lambda: request.answered)

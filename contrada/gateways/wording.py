@@ -1,4 +1,4 @@
-"""Putting failures into words, where those may quote a stranger."""
+"""Making untrusted text safe to quote in a log or a message."""
 
 
 def one_line(text: str, most: int) -> str:

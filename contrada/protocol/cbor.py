@@ -1,4 +1,4 @@
-"""CBOR from a stranger: plain values only, so that decoding builds nothing but data."""
+"""Untrusted CBOR: plain values only, so that decoding builds nothing but data."""
 
 import io
 import re

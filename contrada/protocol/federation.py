@@ -16,7 +16,7 @@ VIA = "$contrada_via/"
 GAP = "$contrada_gap"
 """As `[stream, start, end, reason]`, in an event that is addressed to `GAPS`."""
 OWNERS = "$contrada_gap_owners"
-"""Beside a `GAP` that is only for some durable subscriptions: the keys of their notes."""
+"""Beside a `GAP` that is only for some durable subscriptions: the keys of their announcements."""
 FILTERS = "$contrada_gap_filters"
 """Beside a `GAP` that is only for the subscriptions that these cover."""
 GAPS = "$gaps"
@@ -26,12 +26,12 @@ DURABLES = "$durables"
 RELAYED = "$relayed/"
 """It begins the mailbox of a broker that lets in one copy of each relayed event."""
 CONTINUES = "continues"
-"""In a note whose subscription relies on an earlier one."""
+"""In an announcement whose subscription relies on an earlier one."""
 PEER = "peer/"
 """With its name after it, what a peer is known as. No broker's or user's name has a slash."""
 
 RENEWALS_PER_EXPIRY = 24
-"""How often an open durable subscription's note is written in each `limits.forget_after`."""
+"""How often an open durable subscription is announced in each `limits.forget_after`."""
 ONWARD_SECONDS = 0.5
 """How long a gateway holds up a `subscribe()` for its filter to spread within the peer."""
 

@@ -46,7 +46,7 @@ class _Layout:
         self._kind = kind
         self.name = wire_name(kind)
         hints = get_type_hints(kind, include_extras=True)
-        self._fields = [(name, *_bounded(hint), _reader(hint)) for name, hint in hints.items()]
+        self._fields = [(name, *_bounded(hint), reader(hint)) for name, hint in hints.items()]
         paths = [f"{name}.body" if hint is Batch else name for name, hint in hints.items()]
         self.values_of: Callable[[Any], Iterable[Any]] = (
             attrgetter(*paths)
@@ -83,7 +83,8 @@ def _bounded(hint: Any) -> tuple[Any, int]:
     return hint, MAX_COUNT
 
 
-def _reader(hint: Any) -> _Reader:
+def reader(hint: Any) -> _Reader:
+    """A function that checks a decoded value against this annotation, or raises ProtocolError."""
     kind, limit = _bounded(hint)
     if kind in (int, str):
         return partial(_count if kind is int else _text, limit)
@@ -99,7 +100,7 @@ def _reader(hint: Any) -> _Reader:
 
 
 def _compound_reader(origin: Any, parts: tuple[Any, ...]) -> _Reader:
-    first, *others = readers = list(map(_reader, parts))
+    first, *others = readers = list(map(reader, parts))
     if origin is list and (item := _bounded(parts[0]))[0] is int:
         return partial(_counts, item[1])
     if origin is list:

@@ -66,7 +66,7 @@ MAX_EXPLAINED_SIZE = 1 * MIB
 MAX_KEY_LENGTH = 1024
 MAX_CONFLATION_ATTRIBUTES = 16
 MAX_SENT_AHEAD = 1000
-"""Thinned events that a broker may deliver ahead of a cursor."""
+"""Conflated events that a broker may deliver ahead of a cursor."""
 MAX_ORIGINS = 10_000
 """In one cursor."""
 MAX_NESTING = 32

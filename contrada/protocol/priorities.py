@@ -18,6 +18,7 @@ _SUFFIXES = ("!low", "", "!high")
 
 
 def stream_name(broker: str, priority: int) -> str:
+    """The stream in which this broker logs what is published to it at this priority."""
     return broker + _SUFFIXES[priority]
 
 

@@ -1,4 +1,4 @@
-"""What a work queue's keeper and its consumers agree on, besides their frames."""
+"""What a work queue's dispatcher and its consumers agree on, besides their frames."""
 
 # How an event stands with a consumer. From DONE on, it is settled.
 UNREAD, WORKING, DONE, FAILED, UNTRIED = range(5)

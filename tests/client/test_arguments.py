@@ -148,7 +148,7 @@ def test_any_value_works_or_is_refused_briefly_and_the_connection_stands(
 @pytest.mark.parametrize(
     "off", [{"min_interval": 0}, {"latest_by": []}, {"min_interval": timedelta()}]
 )
-def test_thinning_by_nothing_costs_no_event(brokers, off):
+def test_conflation_by_nothing_costs_no_event(brokers, off):
     with (
         contrada.connect_sync(brokers.url()) as client,
         client.subscribe("n >= 0", **off) as events,

@@ -104,8 +104,7 @@ def test_an_unread_subscription_does_not_block_its_sibling(brokers):
         assert unread.gaps == sibling.gaps == []
 
 
-def test_a_reader_that_stalls_holds_up_nobody_and_loses_nothing(monkeypatch):
-    monkeypatch.setattr(subscribing, "MAX_UNREAD", MIB)
+def test_a_reader_that_stalls_holds_up_nobody_and_loses_nothing():
     limits = {"max_queue_size": "256KiB", "stall_timeout": "200ms"}
     with (
         contrada.testing.cluster("a", "b", limits=limits) as brokers,
@@ -116,7 +115,7 @@ def test_a_reader_that_stalls_holds_up_nobody_and_loses_nothing(monkeypatch):
         quick.subscribe() as prompt,
     ):
         for n in range(400):
-            publisher.publish({"n": n}, bytes(50_000))
+            publisher.publish({"n": n}, bytes(125_000))
             assert numbers(prompt, 1) == [n]
         assert quick.status()["brokers"]["b"]["counters"]["clients_stalled"] >= 1
         assert numbers(late, 400) == list(range(400))

@@ -118,10 +118,8 @@ def test_the_buffer_holds_64_mib_of_each_priority():
             fill()
 
 
-def test_only_so_many_events_may_follow_one_that_is_not_acknowledged(
-    brokers, tmp_path, monkeypatch
-):
-    monkeypatch.setattr("contrada.client.core.receiving.inbox.MAX_UNACKNOWLEDGED", most := 20)
+def test_only_so_many_events_may_follow_one_that_is_not_acknowledged(brokers, tmp_path):
+    most = 100_000
     with (
         contrada.connect_sync(brokers.url(), state_file=tmp_path / "state") as client,
         client.subscribe("n >= 0", durable="d", ack="manual") as events,
@@ -129,13 +127,14 @@ def test_only_so_many_events_may_follow_one_that_is_not_acknowledged(
         held = []
 
         def hold_more(count):
-            for n in range(count):
-                client.publish({"n": n})
-                held.append(events.get(30))
+            with contrada.connect_sync(brokers.url()) as publisher:
+                for n in range(count):
+                    publisher.publish({"n": n})
+            held.extend(events.get(30) for _ in range(count))
 
         hold_more(most + 2)
-        with pytest.raises(contrada.InputError, match="over 20 events follow"):
+        with pytest.raises(contrada.InputError, match="over 100,000 events follow"):
             hold_more(1)
-        for event in held:
+        for event in reversed(held):
             event.ack()
         assert events.get(30)["n"] >= 0

@@ -1,6 +1,8 @@
 """Moving among brokers, backing off, and working with no broker at all."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import pytest
 
@@ -97,28 +99,31 @@ def test_events_whose_acknowledgement_was_lost_come_once(brokers, watched, secon
 
 
 @pytest.mark.parametrize("welcomes", [False, True])
-def test_a_server_that_accepts_and_drops_is_redialled_ever_more_slowly(welcomes, monkeypatch):
-    def record(*arguments, after_failure=Backoff.after_failure):
-        pauses.append(after_failure(*arguments))
-        return 0
+def test_a_server_that_accepts_and_drops_is_redialled_ever_more_slowly(welcomes):
+    def drop(connection):
+        dialled_at.append(time.monotonic())
+        if welcomes:
+            greet(connection, 60.0)
 
-    pauses = []
-    monkeypatch.setattr(Backoff, "after_failure", record)
-    with (
-        Server(lambda connection: welcomes and greet(connection, 60.0)) as server,
-        contrada.connect_sync(server.url, wait=False),
-    ):
-        wait_until(lambda: len(pauses) >= 10)
-    assert pauses[:6] == sorted(pauses[:6])
-    assert all(2.5 <= pause <= 5 for pause in pauses[6:])
-    assert len(set(pauses[6:])) > 1
+    dialled_at = []
+    with Server(drop) as server, contrada.connect_sync(server.url, wait=False):
+        wait_until(lambda: len(dialled_at) >= 5)
+    pauses = [later - earlier for earlier, later in pairwise(dialled_at)]
+    assert all(pause >= least for pause, least in zip(pauses, [0.05, 0.1, 0.2, 0.4], strict=False))
+
+
+def test_the_backoff_doubles_up_to_five_seconds_of_which_half_is_jitter():
+    for jitter, longest in [(0, 2.5), (1, 5)]:
+        backoff = Backoff(1)
+        pauses = [backoff.after_failure(0, jitter) for _ in range(10)]
+        assert pauses == [longest / 50 * 2**n for n in range(6)] + [longest] * 4
 
 
 def test_each_broker_gets_its_turn_and_a_steady_connection_resets_the_backoff():
-    redial = Backoff(3)
-    turns = [(redial.after_failure(0, jitter=1), redial.broker) for _ in range(30)]
+    backoff = Backoff(3)
+    turns = [(backoff.after_failure(0, jitter=1), backoff.broker) for _ in range(30)]
     assert [broker for _, broker in turns] == [1, 2, 0] * 10
-    assert redial.after_failure(60, jitter=1) == turns[0][0] < turns[-1][0]
+    assert backoff.after_failure(60, jitter=1) == turns[0][0] < turns[-1][0]
 
 
 def test_a_silent_broker_is_left_for_the_next(brokers, watched, caplog):

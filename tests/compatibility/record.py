@@ -52,10 +52,10 @@ def record_conversation():
     network = Tapped()
     session = network.client("a", "old")
     expires = {EXPIRES: microseconds(network.now.wall + DECADES_SECONDS)}
-    offer = Advertisement(Filter("n > 0"), frozenset({"n", "text"}))
+    advertisement = Advertisement(Filter("n > 0"), frozenset({"n", "text"}))
     inbox, _ = network.subscribe(session, "n > 1")
     for step in [
-        lambda: session.advertise(offer),
+        lambda: session.advertise(advertisement),
         lambda: [session.publish({"n": n}, None) for n in (1, 2)],
         lambda: session.publish({"n": 3, "text": "Zoë"}, b"\x00", NORMAL, expires),
         lambda: session.update(inbox, ["n = 1", "n = 4"]),

@@ -20,7 +20,7 @@ CLAIM = f.KeyVersion("attic", Version(TIME, "hub", "5f1d0c3a9b7e2468", 21), "ali
 RESUME = f.Resume(
     [("hub", EPOCH, 42)], 12.5, TIME, True, [("east", EPOCH + 1)], True, [("west", TIME + 2)], 3.5
 )
-THINNING = f.Conflation(["symbol"], 0.25)
+CONFLATION = f.Conflation(["symbol"], 0.25)
 RECORD = f.Record(
     "hub", 4, EPOCH, EPOCH - 1, True, [1, 2], 600.0, [("east", 1.5)], True, ["w"], [3]
 )
@@ -43,7 +43,7 @@ SAMPLES = [
     f.Fragment(b"\x00\x00\x01", True, 2),
     f.Ack(22, 2, TIME),
     f.MoreFilters(["price < 1"]),
-    f.Subscribe(1, 5, ["price < 100"], True, RESUME, "box", THINNING, "audit", True),
+    f.Subscribe(1, 5, ["price < 100"], True, RESUME, "box", CONFLATION, "audit", True),
     f.Unsubscribe(2, 5, True, "audit"),
     f.Advertise(3, 8, "price > 0", ["price", "symbol"]),
     f.Unadvertise(4, 8),

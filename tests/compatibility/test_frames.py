@@ -94,11 +94,11 @@ def test_every_frame_and_field_has_golden_bytes():
 def dial(url):
     """Gives a socket, and the arrays that come over it."""
     with (
-        socket.create_connection(Address.parse(url), PATIENCE_SECONDS) as plug,
-        plug.makefile("rb") as file,
+        socket.create_connection(Address.parse(url), PATIENCE_SECONDS) as sock,
+        sock.makefile("rb") as file,
     ):
         bodies = iter(lambda: file.read(int.from_bytes(file.read(4))), b"")
-        yield plug, map(cbor2.loads, bodies)
+        yield sock, map(cbor2.loads, bodies)
 
 
 def test_a_real_broker_takes_an_old_clients_conversation(release):
@@ -110,10 +110,10 @@ def test_a_real_broker_takes_an_old_clients_conversation(release):
         contrada.testing.cluster() as brokers,
         contrada.connect_sync(brokers.url()) as client,
         client.subscribe() as watcher,
-        dial(brokers.url()) as (plug, arriving),
+        dial(brokers.url()) as (sock, arriving),
     ):
         for said in load(release, "conversation"):
-            plug.sendall(bytes.fromhex(said["hex"]))
+            sock.sendall(bytes.fromhex(said["hex"]))
             while awaited := answers.get(said["frame"]):
                 heard.append(next(arriving))
                 assert heard[-1][0] not in ("Refused", "Goodbye"), heard[-1]
@@ -146,22 +146,22 @@ def test_a_later_client_is_told_to_keep_to_this_version(brokers):
     with (
         contrada.connect_sync(brokers.url("c")) as client,
         client.subscribe() as subscription,
-        dial(brokers.url("a")) as (plug, arriving),
+        dial(brokers.url("a")) as (sock, arriving),
     ):
-        plug.sendall(framed(["Hello", 1, 9, ["teleport"], "later", None, "", 0, "more"]))
+        sock.sendall(framed(["Hello", 1, 9, ["teleport"], "later", None, "", 0, "more"]))
         assert next(arriving)[:3] == ["Welcome", frames.NEWEST_VERSION, []]
-        plug.sendall(framed(["Advertise", 1, 1, "TRUE", None]) + framed(["Survey", 2, "new", 0]))
+        sock.sendall(framed(["Advertise", 1, 1, "TRUE", None]) + framed(["Survey", 2, "new", 0]))
         answers = (array for array in arriving if array[0] == "Done")
         assert {next(answers)[1], next(answers)[1]} == {1, 2}
         batch = cbor2.dumps([["n", "$contrada_later"], [[1, "hidden"]], None])
-        plug.sendall(framed(["Publish", "later", 0, 0, batch]) + framed(["Teleport"]))
+        sock.sendall(framed(["Publish", "later", 0, 0, batch]) + framed(["Teleport"]))
         assert take(subscription, 1) == [{"n": 1}]
         assert list(arriving)[-1] == ["Goodbye", "there is no frame called 'Teleport'", ""]
 
 
 def test_with_no_version_in_common_each_side_says_so(brokers):
-    with dial(brokers.url()) as (plug, arriving):
-        plug.sendall(framed(["Hello", 8, 9, [], "later"]))
+    with dial(brokers.url()) as (sock, arriving):
+        sock.sendall(framed(["Hello", 8, 9, [], "later"]))
         [[_, reason, _]] = arriving
     assert reason.endswith("and the other side 8 to 9: upgrade the older")
 

@@ -92,7 +92,7 @@ def test_every_error_is_exported_unless_it_never_leaves_the_library():
 
 
 @pytest.mark.parametrize("name", [name for name in contrada.__all__ if name.startswith("Sync")])
-def test_the_blocking_face_offers_what_the_async_one_does(name):
+def test_the_blocking_client_has_what_the_async_one_does(name):
     def offer(kind):
         text = re.sub(r"Opening\[(.*)\]$", r"\1", as_text(python.describe_class(kind)), flags=re.M)
         return re.sub(r"async |Sync|supports next\(\)\n", "", text)

@@ -110,8 +110,7 @@ def test_no_absence_fires_while_the_origin_or_the_own_broker_is_lost(lost):
         assert debts.get(timeout=30)[0]["id"] == 2
 
 
-def test_a_backlog_does_not_pass_for_silence(brokers, monkeypatch):
-    monkeypatch.setattr("contrada.client.core.receiving.subscribing.MAX_UNREAD", 100_000)
+def test_a_backlog_does_not_pass_for_silence(brokers):
     with (
         contrada.connect_sync(brokers.url("a")) as shop,
         contrada.connect_sync(brokers.url("c")) as reader,
@@ -121,7 +120,7 @@ def test_a_backlog_does_not_pass_for_silence(brokers, monkeypatch):
         with clocks_held():
             send(shop, PLACED, 1, 2)
             for _ in range(60):
-                shop.publish({"filler": True}, bytes(100_000))
+                shop.publish({"filler": True}, bytes(660_000))
             send(shop, PAID, 1)
         try:
             match = debts.get(timeout=0.5)

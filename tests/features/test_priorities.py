@@ -92,7 +92,7 @@ def test_a_withdrawal_waits_behind_every_priority():
     assert (kinds[-1], subscriber.received) == (frames.Withdraw, list(range(30)))
 
 
-def test_a_link_that_stays_saturated_still_moves_a_lower_lane():
+def test_a_link_that_stays_saturated_still_moves_a_lower_priority():
     network, publisher, subscriber = warmed()
     answers = network.wire("b", "a")
     answers.paused = True

@@ -111,11 +111,11 @@ def test_clipping_loses_no_event_of_the_advertisement():
         return contrada.Filter(" OR ".join(alternatives))
 
     for _ in range(300):
-        filter, offer = some_filter(), Advertisement(some_filter())
-        clipped = list(map(contrada.Filter, clip(filter, offer)))
+        filter, advertisement = some_filter(), Advertisement(some_filter())
+        clipped = list(map(contrada.Filter, clip(filter, advertisement)))
         for event in events:
-            if filter.matches(event) and offer.admits(event):
-                assert any(each.matches(event) for each in clipped), (filter, offer, event)
+            if filter.matches(event) and advertisement.admits(event):
+                assert any(each.matches(event) for each in clipped), (filter, advertisement, event)
 
 
 async def test_advertisements_are_listed_as_they_change(brokers):

@@ -4,7 +4,8 @@ import pytest
 
 import contrada
 import contrada.testing
-from contrada.gateways.queues import backlog, leases
+from contrada.gateways.queues import backlog
+from contrada.protocol.limits import MIB
 from tests.processes import PATIENCE_SECONDS, wait_until
 
 SIZE, COUNT = 10_000, 12
@@ -19,10 +20,10 @@ def client():
         yield client
 
 
-def publish(client, numbers, priority="normal"):
+def publish(client, numbers, priority="normal", size=SIZE):
     """Each as a batch of its own, since a queue reads a batch whole."""
     for n in numbers:
-        client.publish({"n": n}, bytes(SIZE), priority=priority)
+        client.publish({"n": n}, bytes(size), priority=priority)
         client.flush()
 
 
@@ -41,14 +42,13 @@ def finish(jobs, count):
     return numbers
 
 
-def test_each_priority_has_a_window_and_the_rest_waits_in_the_logs(client, monkeypatch):
-    monkeypatch.setattr(backlog, "_WINDOW_SIZE", 3 * SIZE)
-    publish(client, range(COUNT))
+def test_each_priority_has_a_window_and_the_rest_waits_in_the_logs(client):
+    publish(client, range(5), size=16 * MIB // 3)
     wait_for(client, waiting=3, more_in_logs=True)
     publish(client, [99], "high")
     wait_for(client, waiting=4)
     with client.consume("jobs") as jobs:
-        assert finish(jobs, COUNT + 1) == [99, *range(COUNT)]
+        assert finish(jobs, 6) == [99, *range(5)]
 
 
 def test_what_consumers_hold_counts_toward_all_that_a_queue_may_hold(client, monkeypatch):
@@ -59,9 +59,8 @@ def test_what_consumers_hold_counts_toward_all_that_a_queue_may_hold(client, mon
         assert finish(jobs, COUNT) == list(range(COUNT))
 
 
-def test_a_consumers_prefetch_is_bounded_in_bytes_too(client, monkeypatch):
-    monkeypatch.setattr(leases, "_MAX_UNREAD_SIZE", 2 * SIZE)
+def test_a_consumers_prefetch_is_bounded_in_bytes_too(client):
     with client.consume("jobs", prefetch=COUNT) as jobs:
-        publish(client, range(COUNT))
-        wait_for(client, waiting=COUNT - 2, leased=2)
-        assert finish(jobs, COUNT) == list(range(COUNT))
+        publish(client, range(4), size=2 * MIB)
+        wait_for(client, waiting=2, leased=2)
+        assert finish(jobs, 4) == list(range(4))

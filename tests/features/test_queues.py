@@ -11,7 +11,6 @@ import trio
 
 import contrada
 import contrada.testing
-from contrada.gateways.queues import backlog
 from tests.forking import forked, run
 from tests.processes import Brokers, Running, wait_until
 
@@ -105,7 +104,7 @@ def test_an_unacknowledged_event_comes_again_and_is_then_set_aside(brokers):
                 tried.append(jobs.get(timeout=0.05))
             return facts(client, "hasty")["set_aside"]
 
-        # A try does not count if the keeper hears of it too late, as it may on a busy machine.
+        # A try does not count if the dispatcher hears of it too late, as it may on a busy machine.
         wait_until(is_set_aside)
         first = tried[0]
         assert {(job.id, job.tries) for job in tried} == {(first.id, 1), (first.id, 2)}
@@ -132,15 +131,14 @@ def test_closing_gives_back_the_rest_and_what_was_only_prefetched_was_not_tried(
     assert sorted(rest) == [(1, 2), (2, 1), (3, 1), (4, 1), (5, 1)]
 
 
-def test_urgent_events_overtake_a_backlog_and_expired_ones_are_not_handed_out(brokers, monkeypatch):
-    monkeypatch.setattr(backlog, "WINDOW_EVENTS", 100)
+def test_urgent_events_overtake_a_backlog_and_expired_ones_are_not_handed_out(brokers):
     with contrada.connect_sync(brokers.url("a")) as client:
         publish(client, "urgent", [-1], ttl=0.2)
         with client.transaction(ttl=0.2) as transaction:
             transaction.publish({"queue": "urgent", "n": -2})
-        for first in range(0, 500, 50):
-            publish(client, "urgent", range(first, first + 50), priority="low")
-        wait_until(lambda: facts(client, "urgent")["waiting"] >= 100)
+        for first in range(0, 11_000, 500):
+            publish(client, "urgent", range(first, first + 500), priority="low")
+        wait_until(lambda: facts(client, "urgent")["waiting"] >= 10_000)
         publish(client, "urgent", [-3], ttl=0.2, priority="high")
 
         def expired():
@@ -150,12 +148,12 @@ def test_urgent_events_overtake_a_backlog_and_expired_ones_are_not_handed_out(br
 
         wait_until(lambda: expired() >= 3)
         waiting = facts(client, "urgent")["waiting"]
-        assert waiting < 500
+        assert waiting < 11_000
         publish(client, "urgent", [-4], priority="high")
         wait_for_facts(client, "urgent", waiting=waiting + 1)
         with client.consume("urgent", prefetch=500) as jobs:
-            order = numbers(finish(jobs, 501))
-    assert (order[0], sorted(order[1:])) == (-4, list(range(500)))
+            order = numbers(finish(jobs, 11_001))
+    assert (order[0], sorted(order[1:])) == (-4, list(range(11_000)))
 
 
 def test_large_events_cross_the_tree(brokers):

@@ -8,7 +8,6 @@ import pytest
 
 import contrada
 import contrada.testing
-from contrada.client.core.receiving import conflation
 from contrada.covering.reserved import EXPIRES, FORGET, GROUP, KEY
 from contrada.protocol import frames
 from contrada.protocol.batch import Batch
@@ -296,14 +295,16 @@ def test_a_drain_sends_what_is_held_for_conflation():
     assert subscriber.received == [2]
 
 
-def test_a_conflated_reader_with_ever_new_keys_leaves_them_counted_as_unread(monkeypatch):
-    monkeypatch.setattr(conflation, "MAX_LATEST_SIZE", 5000)
+def test_a_conflated_reader_with_ever_new_keys_leaves_them_counted_as_unread():
     network = chain("a")
     subscriber = Subscriber(network, "a", conflation=Conflation(["n"], 0.0))
-    Publisher(network, "a").publish(*range(100), size=1000)
-    [first] = subscriber.session.subscribing.read(subscriber.inbox, False, network.seconds)
-    assert subscriber.inbox.unread_bytes > 90_000
-    assert [first["n"], *subscriber.received] == list(range(100))
+    Publisher(network, "a").publish(*range(100), size=500_000)
+    firsts = []
+    for _ in range(2):
+        firsts += subscriber.session.subscribing.read(subscriber.inbox, False, network.seconds)
+        network.advance(0.5)
+    assert subscriber.inbox.unread_bytes > 10_000_000
+    assert [*(event["n"] for event in firsts), *subscriber.received] == list(range(100))
 
 
 async def test_one_users_keys_do_not_push_out_those_of_another():

@@ -41,7 +41,7 @@ class Trade(Quote):
 
 @dataclass(slots=True)
 class Block_Trade(Trade):
-    shares: int = 0
+    consumers: int = 0
 
 
 @dataclass

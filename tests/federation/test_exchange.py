@@ -176,8 +176,8 @@ def test_the_command_line_shows_peers(world):
 
 @contextmanager
 def dial_shop(world, owner, calls_itself, hello, broker="hub"):
-    with open_to_shop(world, context_of(world, owner), calls_itself, broker) as plug:
-        ask = partial(ask_over, plug, wire.FrameReader(), [])
+    with open_to_shop(world, context_of(world, owner), calls_itself, broker) as sock:
+        ask = partial(ask_over, sock, wire.FrameReader(), [])
         yield ask(hello), ask
 
 
@@ -269,8 +269,8 @@ def test_a_peers_session_cannot_be_resumed_as_an_insiders(world):
 )
 def test_not_even_an_admin_may_write_the_gateways_marks(world, marks):
     context = ssl.create_default_context(cafile=world.certificate("shop"))
-    with open_to_shop(world, context, None) as plug:
-        ask = partial(ask_over, plug, wire.FrameReader(), [])
+    with open_to_shop(world, context, None) as sock:
+        ask = partial(ask_over, sock, wire.FrameReader(), [])
         ask(frames.Hello(1, 1, [], "forger", None, ADMIN))
         ask(frames.Advertise(1, 1, "TRUE", None), until=frames.Done)
         batch = Batch(contents=Contents(tuple(marks), [list(marks.values())], None))

@@ -208,7 +208,7 @@ def test_a_full_disk_does_not_end_a_border_whose_peer_is_removed(tmp_path, monke
         world.start(("depot", "hub"))
         world.peers = {"shop": {}, "depot": {}}
         world.reload("depot")
-        world.running["depot", "hub"].wait_for("[hub] peer shop: its place is still stored")
+        world.running["depot", "hub"].wait_for("[hub] peer shop: its cursor is still stored")
         assert world.status("depot") == {}
 
 
@@ -234,11 +234,11 @@ def test_an_event_of_an_old_log_that_is_over_the_limit_on_values_is_a_gap(tmp_pa
             world.start(("shop", "hub"))
         batch = Batch(contents=Contents(("n",), [[0], [[[]] * 150_000], [2]], None))
         address = Address.parse(world.urls["shop", "hub"])
-        with socket.create_connection(address, PATIENCE_SECONDS) as plug:
-            ask = partial(ask_over, plug, wire.FrameReader(), [])
+        with socket.create_connection(address, PATIENCE_SECONDS) as sock:
+            ask = partial(ask_over, sock, wire.FrameReader(), [])
             ask(frames.Hello(1, 1, [], "old", None, ""))
             ask(frames.Advertise(1, 1, "TRUE", None), until=frames.Done)
-            plug.sendall(wire.encode(frames.Publish("p", 1, 0, batch)))
+            sock.sendall(wire.encode(frames.Publish("p", 1, 0, batch)))
             ask(frames.Checkpoint(1), until=frames.Ack)
         world.kill("shop")
         world.start()

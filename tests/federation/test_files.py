@@ -8,7 +8,7 @@ import yaml
 from contrada.covering.filter import Filter
 from contrada.covering.reserved import FROM, KEY
 from contrada.errors import FileError
-from contrada.gateways.federation.crossing import Crossing, Translator
+from contrada.gateways.federation.policy import ImportPolicy, Translator
 from contrada.operations.render.run import render_deployment
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.event import unpack
@@ -73,7 +73,7 @@ def test_a_deployment_has_the_peers_authority(tmp_path, target):
 def test_a_peer_is_held_to_the_import_and_cannot_pass_events_off_as_others():
     peers = {name: PeerCluster(name, "hub", imports=Filter("n < 9")) for name in ("depot", "bank")}
     translator = Translator(
-        Crossing(Cluster("shop", {}, peers=peers), peers["depot"]), b"secret", lambda *_: 0
+        ImportPolicy(Cluster("shop", {}, peers=peers), peers["depot"]), b"secret", lambda *_: 0
     )
     names = ("n", FROM, VIA + "shop", VIA + "bank", VIA + "farm", KEY)
     rows = [

@@ -15,18 +15,18 @@ def at(seconds):
     return Instant(seconds, seconds)
 
 
-def note(interest, key, *filters, until=100.0):
-    interest.note(str(key), list(filters), until, at(0))
+def announce(interest, key, *filters, until=100.0):
+    interest.announce(str(key), list(filters), until, at(0))
 
 
-def test_past_the_most_notes_all_is_asked_for_until_the_unlisted_one_would_expire():
+def test_past_the_most_announcements_all_is_asked_for_until_the_unlisted_one_would_expire():
     interest = Interest(CursorsInMemory(), at(0), 60)
     for key in range(MOST):
-        note(interest, key, "n = 1")
-    note(interest, 0, "n = 2", until=300.0)
+        announce(interest, key, "n = 1")
+    announce(interest, 0, "n = 2", until=300.0)
     assert interest.texts(set(), True, at(0)) == {"n = 1", "n = 2"}
-    note(interest, MOST, "n = 3", until=200.0)
-    note(interest, MOST + 1, "n = 4", until=150.0)
+    announce(interest, MOST, "n = 3", until=200.0)
+    announce(interest, MOST + 1, "n = 4", until=150.0)
     assert interest.texts(set(), True, at(0)) >= EVERYTHING
     assert interest.texts(set(), True, at(199)) == {"n = 2"} | EVERYTHING
     assert interest.holds(str(MOST))
@@ -34,17 +34,17 @@ def test_past_the_most_notes_all_is_asked_for_until_the_unlisted_one_would_expir
 
 
 @pytest.mark.parametrize("step", [-1e6, 1e6])
-def test_a_note_lasts_for_the_time_that_its_border_runs_whatever_the_wall_clock_says(step):
+def test_an_announcement_lasts_for_the_time_that_its_border_runs_whatever_the_wall_clock_says(step):
     interest = Interest(store := CursorsInMemory(), at(0), 60)
-    note(interest, "key", "n = 1")
+    announce(interest, "key", "n = 1")
     assert interest.texts(set(), True, Instant(60, step)) == {"n = 1"}
     restarted = Interest(store, Instant(5, 2 * step), 60)
-    restarted.note("key", ["n = 1"], 1, Instant(5, 2 * step), is_old=True)
+    restarted.announce("key", ["n = 1"], 1, Instant(5, 2 * step), is_old=True)
     assert restarted.texts(set(), True, Instant(44, step)) == {"n = 1"}
     assert restarted.texts(set(), True, Instant(45, step)) == set()
 
 
-def test_a_note_that_release_0_1_stored_lasts_until_its_date():
+def test_an_announcement_that_release_0_1_stored_lasts_until_its_date():
     (store := CursorsInMemory()).save_cursor("notes", cbor2.dumps({"key": (["n = 1"], 1100.0)}))
     interest = Interest(store, Instant(0, 1000), 60)
     assert interest.texts(set(), True, Instant(99, 1099)) == {"n = 1"}
@@ -53,11 +53,11 @@ def test_a_note_that_release_0_1_stored_lasts_until_its_date():
 
 def test_past_the_most_filters_all_is_asked_for():
     interest, filters = Interest(CursorsInMemory(), at(0), 60), {f"n = {n}" for n in range(MOST)}
-    note(interest, "many", *filters)
+    announce(interest, "many", *filters)
     assert interest.texts(set(), True, at(0)) == filters
-    note(interest, "more", "n < 0")
+    announce(interest, "more", "n < 0")
     assert interest.texts(set(), True, at(0)) == EVERYTHING
-    note(interest, "more")
+    announce(interest, "more")
     assert interest.texts(set(), True, at(0)) == filters
 
 

@@ -155,8 +155,8 @@ def test_one_whose_filter_reaches_the_peer_late_gets_a_gap(world, current):
         assert (read(early, 1), early.gaps) == ([1], [])
 
 
-def quench_one(shop, offer, n):
-    wait_until(lambda: not offer.wanted({"n": n}))
+def quench_one(shop, advertisement, n):
+    wait_until(lambda: not advertisement.wanted({"n": n}))
     before = shop.events_quenched
     shop.publish({"n": n})
     assert shop.events_quenched == before + 1
@@ -171,16 +171,16 @@ def test_what_a_peers_publisher_quenched_is_a_gap_only_for_those_it_was_owed(tmp
             world.start()
             world.wait_until_connected()
             with world.connect("shop") as shop, world.connect("depot") as depot:
-                offer, readers = shop.advertise("n > 0", quench=True), []
+                advertisement, readers = shop.advertise("n > 0", quench=True), []
                 for n in (1, 2):
-                    quench_one(shop, offer, n)
+                    quench_one(shop, advertisement, n)
                     readers.append(depot.subscribe(f"n = {n}"))
                     shop.publish({"n": n})
                     assert read(readers[-1], 1) == [n]
                 assert [reader.gaps for reader in readers] == [[], []]
                 proxy.target = f"127.0.0.1:{dead_end.getsockname()[1]}"
                 proxy.reset()
-                quench_one(shop, offer, 1)
+                quench_one(shop, advertisement, 1)
                 proxy.target = world.urls["shop", "hub"]
                 [gap] = wait_until(lambda: readers[0].gaps)
                 assert (gap.origin, gap.reason) == ("shop/hub", "quenched")

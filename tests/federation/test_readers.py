@@ -99,7 +99,9 @@ def test_a_persistent_mqtt_session_gets_far_messages_as_they_were_sent(world):
         wait_until_nothing_is_wanted(world)
 
 
-def test_a_durable_subscriptions_note_is_renewed_and_then_expires_with_a_gap(world, tmp_path):
+def test_a_durable_subscriptions_announcement_is_renewed_and_then_expires_with_a_gap(
+    world, tmp_path
+):
     change_depot(world, limits={"forget_after": "1s"})
     with world.connect("depot", state_file=tmp_path / "state") as depot:
         with depot.subscribe("n > 0", durable="left") as left, world.connect("shop") as shop:
@@ -123,12 +125,12 @@ def test_a_queue_keeps_two_clusters_events_of_one_id_and_all_is_in_the_metrics(w
         wait_until(lambda: "job = 1" in str(shop.explain({"job": 2})))
     for n, name in enumerate(("shop", "depot")):
         address = Address.parse(world.urls[name, "hub"])
-        with socket.create_connection(address, PATIENCE_SECONDS) as plug:
-            ask = partial(ask_over, plug, wire.FrameReader(), [])
+        with socket.create_connection(address, PATIENCE_SECONDS) as sock:
+            ask = partial(ask_over, sock, wire.FrameReader(), [])
             ask(frames.Hello(1, 1, [], "twin", None, ""))
             ask(frames.Advertise(1, 1, "TRUE", None), until=frames.Done)
             batch = Batch(contents=Contents(("job", "n"), [[1, n]], None))
-            plug.sendall(wire.encode(frames.Publish("p", 1, 0, batch)))
+            sock.sendall(wire.encode(frames.Publish("p", 1, 0, batch)))
             ask(frames.Checkpoint(1), until=frames.Ack)
     site = site_at(world.brokers["depot"]["hub"]["http"])
 

@@ -136,12 +136,11 @@ def test_a_crash_of_either_border_under_load_loses_and_repeats_nothing(world):
         assert reader.gaps == []
 
 
-def test_only_events_that_reached_the_log_are_remembered_and_only_the_latest(tmp_path, monkeypatch):
-    monkeypatch.setattr(relayed, "MAX_REMEMBERED", 2)
+def test_only_events_that_reached_the_log_are_remembered_and_only_the_latest(tmp_path):
     a, b, c = ((1, id) for id in (b"a", b"b", b"c"))
-    with closing(relayed.Relayed(tmp_path / "file")) as events:
+    with closing(relayed.Relayed(tmp_path / "file", capacity=2)) as events:
         assert events.admit([a, a, b]) == [0, None, 1]
-    with closing(relayed.Relayed(tmp_path / "file")) as events:
+    with closing(relayed.Relayed(tmp_path / "file", capacity=2)) as events:
         events.go_on_from([0, 1, 0])
         assert events.admit([a, c, b]) == [None, 1, 2]
         assert events.admit([b, c, a]) == [None, None, 3]

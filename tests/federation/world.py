@@ -128,11 +128,11 @@ def site_at(address):
     return site
 
 
-def ask_over(plug, reader, unread, frame, until=frames.Goodbye | frames.Welcome):
-    plug.sendall(wire.encode(frame))
+def ask_over(sock, reader, unread, frame, until=frames.Goodbye | frames.Welcome):
+    sock.sendall(wire.encode(frame))
     while True:
         while not unread:
-            if not (data := plug.recv(65536)):
+            if not (data := sock.recv(65536)):
                 raise ConnectionError
             unread.extend(reader.feed(data))
         if isinstance(answer := unread.pop(0), until):

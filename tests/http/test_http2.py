@@ -39,8 +39,8 @@ def site(tmp_path):
 class Shared:
     """One connection. It opens no window but its own, and so reads 64 KiB of each stream."""
 
-    def __init__(self, plug):
-        self.plug, self.h2 = plug, H2Connection()
+    def __init__(self, sock):
+        self.sock, self.h2 = sock, H2Connection()
         self.statuses, self.bodies, self.ended = {}, defaultdict(bytes), set()
         self.h2.initiate_connection()
         self.h2.increment_flow_control_window(2**30)
@@ -53,8 +53,8 @@ class Shared:
 
     def until(self, condition):
         while not condition():
-            self.plug.sendall(self.h2.data_to_send())
-            if not (data := self.plug.recv(65_536)):
+            self.sock.sendall(self.h2.data_to_send())
+            if not (data := self.sock.recv(65_536)):
                 raise ConnectionResetError
             for event in self.h2.receive_data(data):
                 if isinstance(event, events.ResponseReceived):
@@ -73,9 +73,9 @@ class Shared:
 def shared(site):
     context = ssl.create_default_context(cafile=site.authority)
     context.set_alpn_protocols(["h2", "http/1.1"])
-    with context.wrap_socket(site.dial(), server_hostname="localhost") as plug:
-        assert plug.selected_alpn_protocol() == "h2"
-        yield Shared(plug)
+    with context.wrap_socket(site.dial(), server_hostname="localhost") as sock:
+        assert sock.selected_alpn_protocol() == "h2"
+        yield Shared(sock)
 
 
 def test_a_browser_gets_twenty_streams_and_a_web_socket(site):
@@ -154,9 +154,9 @@ def test_a_stream_that_ends_while_its_window_is_shut_keeps_its_last_event_whole(
 
 def test_head_ends_with_the_headers_of_get(open_site):
     head = "HEAD /events{} HTTP/1.1\r\nHost: localhost\r\n\r\n"
-    with open_site.dial() as plug:
-        plug.sendall((head.format("") + head.format("?filter=(")).encode())
-        first, second, rest = plug.makefile("rb").read().split(b"\r\n\r\n")
+    with open_site.dial() as sock:
+        sock.sendall((head.format("") + head.format("?filter=(")).encode())
+        first, second, rest = sock.makefile("rb").read().split(b"\r\n\r\n")
     assert first.startswith(b"HTTP/1.1 200")
     assert b"text/event-stream" in first
     assert (second[:12], rest) == (b"HTTP/1.1 400", b"")

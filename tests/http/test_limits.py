@@ -11,7 +11,7 @@ from starlette.routing import Route
 
 from contrada.gateways.http import watching
 from contrada.gateways.http.bodies import MAX_BODY_SIZE, Stream
-from contrada.gateways.http.guard import Guard
+from contrada.gateways.http.middleware import Middleware
 from contrada.gateways.http.server import listening
 from contrada.gateways.http.server.connection import MAX_ANONYMOUS_CONNECTIONS, PATIENCE_SECONDS
 from contrada.gateways.http.serving import serve_http
@@ -103,7 +103,7 @@ def test_explain_keeps_values_that_javascript_would_not(open_site):
     assert ["n", "9007199254740993"] in found
 
 
-def test_strangers_push_out_each_other_but_not_a_watch(open_site):
+def test_anonymous_connections_push_out_each_other_but_not_a_watch(open_site):
     with open_site.watch("crowd = TRUE") as updates, contextlib.ExitStack() as stack:
         count = MAX_ANONYMOUS_CONNECTIONS + 20
         strangers = [stack.enter_context(open_site.dial()) for _ in range(count)]
@@ -119,7 +119,7 @@ def test_strangers_push_out_each_other_but_not_a_watch(open_site):
         assert any(update["events"] for update in updates)
 
 
-def test_a_burst_is_thinned_and_counted_exactly(open_site):
+def test_a_burst_is_sampled_and_counted_exactly(open_site):
     total, seen = 20_000, 0
     with open_site.watch("burst >= 0") as updates:
         with open_site.client() as client:
@@ -205,7 +205,7 @@ async def test_a_reader_that_stops_is_cut_off(server, nursery, mock_clock):
         finally:
             ended.set()
 
-    app = Guard(server, probes=[], routes=[Route("/", Stream("text/plain", flood))])
+    app = Middleware(server, probes=[], routes=[Route("/", Stream("text/plain", flood))])
     listeners = await listen("a", LOOPBACK)
     nursery.start_soon(listening.serve_connections, server, app, listeners)
     async with await trio.open_tcp_stream(*listeners[0].socket.getsockname()) as stream:

@@ -48,14 +48,14 @@ def test_a_websocket_that_says_no_hello_is_closed(tmp_path):
 
 
 def test_quiet_readers_get_heartbeats(tmp_path):
-    limits = ("following.HEARTBEAT_SECONDS", "websocket.HEARTBEAT_SECONDS")
+    limits = ("remote_subscription.HEARTBEAT_SECONDS", "websocket.HEARTBEAT_SECONDS")
     with hasty(Site(tmp_path), *limits) as site, stream(site) as reader, web_socket(site) as socket:
         assert [reader.block() for _ in range(2)] == [{"": ""}] * 2
         assert [json.loads(socket.raw.recv()) for _ in range(2)] == [{"type": "heartbeat"}] * 2
 
 
 def test_a_posts_client_ends_when_idle_and_the_next_post_gets_another(tmp_path):
-    with hasty(Site(tmp_path), "publishers._IDLE_SECONDS") as site, site.client() as client:
+    with hasty(Site(tmp_path), "client_pool._IDLE_SECONDS") as site, site.client() as client:
         for _ in range(2):
             assert post(site, {"n": 1}) == (200, {"published": 1})
             wait_until(lambda: client.status()["brokers"]["a"]["clients"] == 1)
@@ -63,7 +63,7 @@ def test_a_posts_client_ends_when_idle_and_the_next_post_gets_another(tmp_path):
 
 def test_a_cluster_that_does_not_answer_is_a_503(tmp_path):
     site = Site(tmp_path, [{"between": ["b", "a"], "heartbeat": "1m"}])
-    limits = ("publishing.ANSWER_SECONDS", "following.ANSWER_SECONDS")
+    limits = ("publishing.ANSWER_SECONDS", "remote_subscription.ANSWER_SECONDS")
     with hasty(site, *limits), site.broker("b") as far, site.client("b") as client:
         wait_until(lambda: not what_is_awaited(client.status()["brokers"], ["a", "b"], ["a", "b"]))
         client.advertise("n > 0")

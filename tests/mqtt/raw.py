@@ -167,7 +167,7 @@ class Raw(Packing):
         self.send(0xE0, body)
         assert self.read() is None
 
-    def farewell(self):
+    def close_reason(self):
         """The reason for which the broker closes. Version 3.1.1 is given none."""
         last = self.read()
         if last is None:

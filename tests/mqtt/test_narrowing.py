@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 import trio
 
-from contrada.gateways.http.following import Follower
+from contrada.gateways.http.remote_subscription import RemoteSubscription
 from tests.http.site import Site
 from tests.http.streams import stream, web_socket
 from tests.mqtt.site import MqttSite
@@ -51,7 +51,7 @@ def test_a_session_is_sent_nothing_that_its_user_may_no_longer_see(tmp_path, res
         will = ("will", payload("will", False), 0x20, {"WillDelayInterval": 200})
         site.device().connect("mortal", login=METER, will=will, **LASTING).close()
         site.reload(broker, users=narrowed)
-        assert meter.farewell() == 0x87
+        assert meter.close_reason() == 0x87
         if not restarts:
             come_back()
     if restarts:
@@ -62,14 +62,14 @@ def test_a_session_is_sent_nothing_that_its_user_may_no_longer_see(tmp_path, res
 
 def hold_streams_until(path):
     """As a reader that is slow does, once its socket is full."""
-    news = Follower.news
+    next_update = RemoteSubscription.next_update
 
     async def held(self, *arguments):
         while not path.exists():
             await trio.sleep(0.01)
-        return await news(self, *arguments)
+        return await next_update(self, *arguments)
 
-    Follower.news = held
+    RemoteSubscription.next_update = held
 
 
 def test_a_slow_http_reader_is_sent_nothing_that_it_may_no_longer_see(tmp_path):

@@ -58,7 +58,7 @@ def test_users_over_tls(tmp_path):
             assert answer[1][:3] == b"\0\1\x87"
         for version, qos, reason in [(5, 0, 0x87), (4, 0, None), (4, 1, None)]:
             (refused := connect(METER, version)).post("other", b"", qos)
-            assert refused.farewell() == reason
+            assert refused.close_reason() == reason
         for topic in ["other", "own/a"]:
             owner.post(topic, b"x" * 100_000)
         assert [owner.get().topic, owner.get().topic] == ["other", "own/a"]
@@ -66,7 +66,7 @@ def test_users_over_tls(tmp_path):
 
         assert run("certs", site.path, "--renew", "--name", "a").returncode == 0
         site.reload(broker, users={"owner": USERS["owner"]})
-        assert meter.farewell() == 0x87
+        assert meter.close_reason() == 0x87
         owner.ping()
         serials = {each.socket.getpeercert()["serialNumber"] for each in [owner, connect(OWNER)]}
         assert len(serials) == 2
@@ -165,7 +165,7 @@ def test_a_session_survives_a_stop_exactly_and_a_crash_with_nothing_lost(tmp_pat
         assert (writer.read()[0], reader.get().payload) == (0x50, b"in flight")
         broker.process.terminate()
         for device in [mortal, reader, writer]:
-            assert device.farewell() == 0x8B
+            assert device.close_reason() == 0x8B
             device.close()
         assert broker.finish() == 0
     expected = [b"in flight", b"unreleased", b"will", b"after"]
@@ -195,7 +195,7 @@ def test_a_session_survives_a_stop_exactly_and_a_crash_with_nothing_lost(tmp_pat
             _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
             resource.prlimit(broker.process.pid, resource.RLIMIT_FSIZE, (1, most))
             late.socket.sendall(late.subscribing({"unsaved": 1}))
-            assert late.farewell() == connect("unsaved", **LASTING).code == 0x97
+            assert late.close_reason() == connect("unsaved", **LASTING).code == 0x97
             broker.process.kill()
 
 
@@ -214,7 +214,7 @@ def test_a_damaged_session_is_dropped_with_a_warning_and_the_others_go_on(tmp_pa
     assert resumed == [0, 1]
 
 
-def test_sessions_wills_and_strangers_are_bounded(tmp_path):
+def test_sessions_wills_and_handshakes_are_bounded(tmp_path):
     limits = {"max_connections": 4, "max_handshakes": 2, "max_event_size": "64KiB"}
     site = MqttSite(tmp_path, limits=limits)
     with site.broker():
@@ -240,7 +240,7 @@ def test_a_loss_is_logged_however_many_devices_are_refused(tmp_path):
         device.leave()
         for _ in range(25):
             (noisy := site.device().connect()).send(0xD0)
-            assert noisy.farewell() == 0x81
+            assert noisy.close_reason() == 0x81
         writer = site.device().connect()
         for _ in range(20):
             writer.publish("t", bytes(200_000))

@@ -83,7 +83,7 @@ def test_a_bad_beginning_is_refused(dial, sent, answer):
 )
 def test_4_13_1_1_a_bad_packet_costs_only_its_own_connection(dial, sender, sent, reason):
     (device := dial().connect()).socket.sendall(sent)
-    assert device.farewell() == reason
+    assert device.close_reason() == reason
     sender.ping()
 
 
@@ -115,7 +115,7 @@ def test_3_2_2_16_an_identifier_is_assigned_and_what_is_missing_declared(dial):
 
 def test_3_1_2_22_silence_ends_the_connection_and_3_1_2_8_publishes_the_will(dial, sender, topic):
     sender.subscribe({topic: 0})
-    assert dial().connect(keep_alive=1, will=(topic, "gone", 0, {})).farewell() == 0x8D
+    assert dial().connect(keep_alive=1, will=(topic, "gone", 0, {})).close_reason() == 0x8D
     assert sender.get().payload == b"gone"
 
 
@@ -135,7 +135,7 @@ def test_3_1_4_3_a_take_over_puts_the_old_will_before_the_new_messages(
     sender.subscribe({topic: 0})
     old, new = dial(version).connect(topic, will=(topic, "offline", 0, {})), dial(version)
     new.socket.sendall(new.hello(topic) + new.publishing(topic, b"online"))
-    assert old.farewell() == (0x8E if version == 5 else None)
+    assert old.close_reason() == (0x8E if version == 5 else None)
     assert [sender.get().payload, sender.get().payload] == [b"offline", b"online"]
 
 
@@ -320,7 +320,7 @@ def test_3_1_2_24_an_answer_that_would_be_too_large_ends_the_connection(dial):
     assert dial().connect(MaximumPacketSize=10).code == 0x97
     device = dial().connect(MaximumPacketSize=20)
     device.socket.sendall(device.subscribing({str(n): 0 for n in range(20)}))
-    assert device.farewell() == 0x97
+    assert device.close_reason() == 0x97
 
 
 def test_3_3_4_10_a_smaller_window_holds_up_no_pubrel(dial, sender, topic):

@@ -1,15 +1,11 @@
 """What happens as each time limit runs out. A broker starts with just that limit cut short."""
 
-from contrada.gateways.mqtt import connection, serving
+from contrada.gateways.mqtt import connection
 from tests.mqtt.site import MqttSite
 
 
 def shorten_the_handshake():
     connection.HANDSHAKE_SECONDS = 0.1
-
-
-def shorten_the_settling():
-    serving._SETTLING_SECONDS = 0.1
 
 
 def test_a_connection_that_does_not_finish_its_connect_is_closed(tmp_path):
@@ -22,10 +18,10 @@ def test_a_connection_that_does_not_finish_its_connect_is_closed(tmp_path):
 
 def test_a_device_that_never_answers_does_not_hold_up_a_stop(tmp_path):
     site = MqttSite(tmp_path)
-    with site.broker(prepare=shorten_the_settling) as broker:
+    with site.broker() as broker:
         device = site.device().connect()
         device.subscribe({"t": 1})
         site.device().connect().publish("t", b"unanswered")
         assert device.get().qos == 1
         broker.process.terminate()
-        assert device.farewell() == 0x8B
+        assert device.close_reason() == 0x8B

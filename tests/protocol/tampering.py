@@ -64,9 +64,9 @@ class Tampered(Network):
         session = self.sessions["busy"] = Session(
             "busy", 1 << 40, CursorsInMemory(), clock=self.client_clock
         )
-        inboxes, shares = [], []
+        inboxes, consumers = [], []
         for turn in range(3):
-            for step in _steps(self, session, turn, inboxes, shares):
+            for step in _steps(self, session, turn, inboxes, consumers):
                 if not (session.welcome or session.end):
                     self._reconnect(session, broker)
                 with contextlib.suppress(Error):
@@ -139,10 +139,10 @@ def _describe(frame):
     return repr(wire.encode(frame)[4:400]) if hasattr(frame, "batch") else f"{frame!r:.400}"
 
 
-def _steps(network, session, turn, inboxes, shares):
-    def subscribe(text, **terms):
+def _steps(network, session, turn, inboxes, consumers):
+    def subscribe(text, **spec):
         return lambda: inboxes.append(
-            session.subscribe([text], SubscriptionSpec(**terms), network.now)[0]
+            session.subscribe([text], SubscriptionSpec(**spec), network.now)[0]
         )
 
     def publish(priority, marks):
@@ -152,8 +152,8 @@ def _steps(network, session, turn, inboxes, shares):
         for inbox in inboxes:
             with contextlib.suppress(Error):
                 list(map(examine, network.read(session, inbox)))
-        for share in shares:
-            while event := share.read(network.seconds):
+        for consumer in consumers:
+            while event := consumer.read(network.seconds):
                 examine(event).ack()
 
     return [
@@ -168,7 +168,7 @@ def _steps(network, session, turn, inboxes, shares):
         lambda: inboxes and session.update(inboxes[0], ["n > 0", "good > 0"]),
         lambda: session.survey(network.senseless.pick(_TOPICS), 10, _SUBJECT),
         lambda: session.open_mailbox("box", network.now),
-        lambda: shares.append(session.consume("jobs", 2)[0]),
+        lambda: consumers.append(session.consume("jobs", 2)[0]),
         lambda: session.forget("l"),
         read,
         lambda: inboxes and session.subscribing.unsubscribe(inboxes.pop(), cleanly=True),

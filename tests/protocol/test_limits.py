@@ -155,14 +155,14 @@ LAST = 2**40
 def raw_refusal(url, frames):
     """The first reason that the broker gives, or None if it still answers after all of them."""
     with (
-        socket.create_connection(Address.parse(url), PATIENCE_SECONDS) as plug,
-        plug.makefile("rb") as file,
+        socket.create_connection(Address.parse(url), PATIENCE_SECONDS) as sock,
+        sock.makefile("rb") as file,
     ):
         answers = map(cbor2.loads, iter(lambda: file.read(int.from_bytes(file.read(4))), b""))
-        plug.sendall(framed(frames[0]))
+        sock.sendall(framed(frames[0]))
         if (answer := next(answers))[0] == "Welcome":
             for frame in [*frames[1:], ["Unsubscribe", LAST, LAST]]:
-                plug.sendall(framed(frame))
+                sock.sendall(framed(frame))
                 if frame is ADVERTISE:
                     assert ["Done", 0] in (answer[:2] for answer in answers)
             ends = (a for a in answers if a[0] in ("Goodbye", "Refused") or a[:2] == ["Done", LAST])

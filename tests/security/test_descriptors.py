@@ -67,19 +67,19 @@ def test_running_out_is_one_line_and_passes(cramped):
     assert sum("must wait" in line for line in broker.messages) == 1
 
 
-def greet_natively(plug):
-    plug.sendall(wire.encode(frames.Hello(1, 1, [], "one of many")))
-    return b"the broker is full" not in plug.recv(1000)
+def greet_natively(sock):
+    sock.sendall(wire.encode(frames.Hello(1, 1, [], "one of many")))
+    return b"the broker is full" not in sock.recv(1000)
 
 
-def greet_by_mqtt(plug):
-    plug.sendall(Packing(4).hello(unique()))
-    return {0: True, 3: False}[plug.recv(4)[3]]
+def greet_by_mqtt(sock):
+    sock.sendall(Packing(4).hello(unique()))
+    return {0: True, 3: False}[sock.recv(4)[3]]
 
 
-def greet_by_http(plug):
-    plug.sendall(b"GET /events HTTP/1.1\r\nHost: localhost\r\n\r\n")
-    return {b"200": True, b"503": False}[plug.recv(12)[9:]]
+def greet_by_http(sock):
+    sock.sendall(b"GET /events HTTP/1.1\r\nHost: localhost\r\n\r\n")
+    return {b"200": True, b"503": False}[sock.recv(12)[9:]]
 
 
 @pytest.mark.parametrize(

@@ -74,10 +74,10 @@ def test_clients(url):
 
 def test_the_broker_itself_refuses_a_reader_that_forgets(url):
     forgetting = frames.Publish("p", 1, 0, Batch(contents=Contents((FORGET,), [["key"]], None)))
-    with socket.create_connection(Address.parse(url), PATIENCE_SECONDS) as plug:
-        plug.sendall(wire.encode(frames.Hello(1, 1, [], "c", None, "reader")))
-        plug.sendall(wire.encode(forgetting))
-        *_, last = wire.FrameReader().feed(plug.makefile("rb").read())
+    with socket.create_connection(Address.parse(url), PATIENCE_SECONDS) as sock:
+        sock.sendall(wire.encode(frames.Hello(1, 1, [], "c", None, "reader")))
+        sock.sendall(wire.encode(forgetting))
+        *_, last = wire.FrameReader().feed(sock.makefile("rb").read())
     assert "'reader' may not publish" in last.reason
 
 

@@ -1,4 +1,7 @@
-"""Leaving out the events that a newer one has made pointless."""
+"""Leaving out the events that a newer one with the same key has replaced.
+
+The broker conflates what waits there. This does the same for what has arrived and is not yet read.
+"""
 
 from collections import OrderedDict
 from collections.abc import Hashable

@@ -1,4 +1,11 @@
-"""What has come for one subscription. Events stay encoded until they are asked for."""
+"""What has come for one subscription.
+
+- Deliveries wait encoded, in a queue for each priority. The highest priority is read first.
+- As a delivery is unpacked, events are dropped if they repeat earlier ones (`cursor.py`), are out
+  of date (`conflation.py`), or have expired.
+- `cursor` says how far events have *arrived*, and a new connection resumes from there. A durable
+  subscription also has a `tracker`, which says how far they are *done*, for the next process.
+"""
 
 import math
 from collections import deque
@@ -25,6 +32,8 @@ MAX_GAPS = 1000
 
 
 class Arrival(NamedTuple):
+    """One delivery, as it waits for one subscription. `positions` are that one's rows."""
+
     stamp: Stamp
     delivery: Deliver
     positions: list[int] | None
@@ -115,6 +124,7 @@ class Inbox:
         self.unread_bytes += arrival.size
 
     def move(self, stream: str, position: Position | None) -> None:
+        """Set the cursor for a stream, or with None forget that stream."""
         if position is None:
             self.cursor.positions.pop(stream, None)
         else:
@@ -123,7 +133,7 @@ class Inbox:
             self._queue_step(Step(stream, position))
 
     def miss(self, stream: str, loss: Loss) -> Gap | None:
-        """None if it is known already: a connection may end between a gap and the move past it."""
+        """Record a gap. None if it is known already, as after a reconnect just behind it."""
         gap = Gap(origin_of(stream), *loss, NAMES[priority_of(stream)])
         self._queue_step(Step(stream, None, splits=True))
         if gap.reason == "gone":
@@ -184,6 +194,7 @@ class Inbox:
             self._events += reversed(events)
 
     def close(self, reason: Error, cleanly: bool) -> None:
+        """Drop what is unread. With `cleanly`, the events that were read last count as done."""
         self.end = reason
         self.unread_bytes = 0
         self._arrivals, self._events, self._latest = {}, [], None

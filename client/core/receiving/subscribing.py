@@ -79,6 +79,7 @@ class Subscribing:
         now: Instant,
         backchannel: Backchannel = DIRECT,
     ) -> tuple[Inbox, Request]:
+        """Open a subscription. It is in force once the request is answered."""
         began = now.steady - (spec.replay_seconds or 0)
         start = Start(began, spec.since_microseconds, spec.clocks)
         tracker = spec.tracker
@@ -157,6 +158,7 @@ class Subscribing:
     # The connection
 
     def restore(self, cluster: str, now: Instant) -> None:
+        """Resume every subscription on a new connection, each from its cursor."""
         self._prefix, self._welcomed_at = f"{cluster}/", now.steady
         if not self._served_at:
             self._served_at.append(now)
@@ -197,6 +199,7 @@ class Subscribing:
                     inbox.tracker.note_served(self._served_at[0].wall)
 
     def beat(self) -> None:
+        """Store the durable cursors, and pause the subscriptions that hoard the room."""
         self._has_beaten = True
         self.save()
         unpaused_bytes = self._unpaused_bytes()
@@ -211,6 +214,7 @@ class Subscribing:
         return bool(self._unsent) or (bool(self._owed) and any(map(self._has_room, self._owed)))
 
     def take_frames(self) -> list[Frame]:
+        """Pauses, and the acknowledgements for which there is now room."""
         ready, self._unsent = self._unsent, []
         for priority in HIGHEST_FIRST if self._owed else ():
             if priority in self._owed and self._has_room(priority):
@@ -221,6 +225,7 @@ class Subscribing:
         self._owed[checkpoint.priority] = checkpoint.position
 
     def on_delivery(self, delivery: frames.Deliver, now: Instant) -> Iterator[Inbox]:
+        """Hand a delivery to its subscriptions, and yield those."""
         stamp = frames.Stamp(self._prefix + delivery.stamp.stream, *delivery.stamp[1:])
         consumer = (len(delivery.batch.body) + _DELIVERY_OVERHEAD) // max(1, len(delivery.targets))
         for number, positions in delivery.targets:
@@ -231,16 +236,19 @@ class Subscribing:
                 self._unread_bytes += size
                 yield inbox
 
-    def on_news(self, news: frames.Progress | frames.Pending | frames.Missed) -> Iterator[object]:
+    def on_progress(
+        self, frame: frames.Progress | frames.Pending | frames.Missed
+    ) -> Iterator[object]:
+        """Yield each new gap, and the durable subscriptions whose cursors may have moved."""
         # A gap at a peer comes with the name of its cluster.
-        stream = news.stream if "/" in news.stream else self._prefix + news.stream
-        for inbox in filter(None, map(self._inboxes.get, news.subscriptions)):
-            if isinstance(news, frames.Progress):
-                inbox.move(stream, Position(news.epoch, news.sequence))
-            elif isinstance(news, frames.Missed):
-                if gap := inbox.miss(stream, news.loss):
+        stream = frame.stream if "/" in frame.stream else self._prefix + frame.stream
+        for inbox in filter(None, map(self._inboxes.get, frame.subscriptions)):
+            if isinstance(frame, frames.Progress):
+                inbox.move(stream, Position(frame.epoch, frame.sequence))
+            elif isinstance(frame, frames.Missed):
+                if gap := inbox.miss(stream, frame.loss):
                     yield NewGap(inbox, gap)
-            elif news.pending:
+            elif frame.pending:
                 inbox.pending_streams.add(stream)
             else:
                 inbox.pending_streams.discard(stream)
@@ -278,7 +286,7 @@ class Subscribing:
         asked_at = self.heard_at
         age = microseconds(asked_at - inbox.start.steady)
 
-        def note(request: Request) -> None:
+        def record_clocks(request: Request) -> None:
             if request.done and inbox.tracker:
                 took = microseconds(self.heard_at - asked_at) + 1
                 clocks = [
@@ -290,7 +298,7 @@ class Subscribing:
                 inbox.tracker.note_start(inbox.start)
 
         self._requests.make(
-            lambda n: [frames.Survey(n, frames.CLOCK, age)], note, needs_broker=True
+            lambda n: [frames.Survey(n, frames.CLOCK, age)], record_clocks, needs_broker=True
         )
 
     def _resume(self, inbox: Inbox, now: Instant) -> frames.Resume:

@@ -118,6 +118,7 @@ class AckTracker:
             self.served_wall = wall
 
     def advance(self) -> None:
+        """Move the cursor over the steps at the front that are done."""
         cursor, steps = self.cursor, self.steps
         while steps and steps[0].done:
             step = steps.popleft()
@@ -142,6 +143,7 @@ class AckTracker:
         return any(first <= number <= last for _, first, last in spans)
 
     def save(self) -> None:
+        """Advance, and store the cursor if it has changed."""
         self.advance()
         if self._unsaved:
             cursor, since = self.cursor, self.start.since_microseconds

@@ -1,9 +1,10 @@
-"""The moment up to which a subscription has read every event, from whichever origin.
+"""A subscription's watermark: the moment up to which it has read every event, from any origin.
 
-A stream's events come in the order of their times, so each vouches for those before it. For a
-silent stream, the brokers are asked for their clocks, and their answers travel behind their events.
-An answer counts for a stream that is not catching up and has nothing unread. So this machine's own
-clock decides only when to ask, and a dead connection or a backlog cannot pass for silence.
+- A stream's events come in the order of their times, so each vouches for those before it.
+- For a silent stream, the brokers are asked for their clocks. Their answers travel behind their
+  events, and count for a stream that is not catching up and has nothing unread.
+- This machine's own clock decides only when to ask. So a dead connection or a backlog cannot pass
+  for silence.
 """
 
 import math
@@ -37,12 +38,12 @@ class Watermark:
         self._last_gap: Gap | None = None
         self._asked_since_gap = False
 
-    def note(self, moment: Moment) -> None:
+    def observe(self, moment: Moment) -> None:
         """An event has been read."""
         self._read_to[moment.stream] = max(moment, self._read_to.get(moment.stream, BEGINNING))
 
     def locate(self, is_idle: bool, steady: float) -> Moment:
-        """Where it stands. This and `plan` need the driver's lock."""
+        """The watermark now. This and `plan` need the driver's lock."""
         inbox = self._inbox
         followed = inbox.cursor.positions.items()
         streams = inbox.pending_streams | {s for s, at in followed if at.sequence < REMOVED}
@@ -54,7 +55,7 @@ class Watermark:
             unread = inbox.unread_streams
             for stream in streams - inbox.pending_streams - unread:
                 if (clock := self._clocks.get(_broker(stream))) is not None:
-                    self.note(Moment(clock, stream, -1))
+                    self.observe(Moment(clock, stream, -1))
             self._read_to = {s: self._read_to[s] for s in (streams | unread) & self._read_to.keys()}
         # One that has caught up is waited for again, whatever the last answer said.
         silent = {s: since for s, since in self._silent_since.items() if s in inbox.pending_streams}

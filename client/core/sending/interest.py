@@ -1,7 +1,11 @@
-"""What a client knows of who wants its events. Whenever it is unsure, everything is wanted.
+"""Quenching, as a publisher sees it: which of its events anybody wants.
 
-An advertisement is watched from its start, so that the first question already has an exact answer.
-If nobody asks, that *trial* soon ends, and from then on it costs nothing.
+- For a *watched* advertisement, the broker sends the filters that overlap it, as they change.
+- Those count only while the broker's lease runs. Whenever the client is unsure, all is wanted.
+- A client that has held events back says so before it takes in a change, so that a later reader
+  can be told of the gap.
+- An advertisement is watched on trial from its start, so that the first question already has an
+  exact answer. If nobody asks, the trial soon ends, and from then on it costs nothing.
 """
 
 import math
@@ -58,6 +62,7 @@ class Interest:
         self.has_frames = False
 
     def try_out(self, number: int) -> Request | None:
+        """Watch an advertisement on trial, unless too many are watched."""
         if watch := self._watches.get(number):
             return watch.request
         if len(self._watches) < _MAX_TRIALS:
@@ -89,6 +94,7 @@ class Interest:
             self.has_frames = True
 
     def wants(self, number: int, names: tuple[str, ...], row: Sequence[Any]) -> bool:
+        """False only if it is certain that nobody wants this event."""
         return not self._is_leased() or bool(self._watches[number].index.select(names, [row]))
 
     def quenches(self, number: int, names: tuple[str, ...], row: Sequence[Any]) -> bool:

@@ -1,4 +1,11 @@
-"""What a client publishes: checking it, making room for it, and sending the most urgent first."""
+"""What a client publishes, from `publish` until the broker has acknowledged it.
+
+- An event is checked as it is added: its values, its size, the advertisements and the permission.
+- Each priority has its own `SendQueue` and its own room. When that is full, `when_full` decides.
+- With a state file, an event is stored before `add` returns.
+- The highest priority is sent first, and a lower one only once the higher have nothing unsent.
+- An event is checked again as it is sent, since it may have expired, or may meet another broker.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -52,7 +59,7 @@ class Outbox:
         clock: Clock | None = None,
     ) -> None:
         self.send_queues = [SendQueue(nonce, priority, state) for priority in PRIORITIES]
-        earlier = {run.publisher for queue in self.send_queues for run in queue.unsent}
+        earlier = {pending.publisher for queue in self.send_queues for pending in queue.unsent}
         self.clocks = DeadlineClocks(
             clock, state, [queue.publisher for queue in self.send_queues], earlier
         )
@@ -211,50 +218,50 @@ class Outbox:
             if not queue.unsent:
                 continue
             while queue.unsent and queue.may_send:
-                run = queue.unsent.popleft()
+                pending = queue.unsent.popleft()
                 clock = 0
-                if run.has_name(EXPIRES):
-                    clock = microseconds(self.clocks.for_deadlines(run.publisher, now.wall))
-                if self._is_fit(queue, run, clock):
-                    frames += queue.send(run, clock, self._fence(queue, run, now))
+                if pending.has_name(EXPIRES):
+                    clock = microseconds(self.clocks.for_deadlines(pending.publisher, now.wall))
+                if self._is_fit(queue, pending, clock):
+                    frames += queue.send(pending, clock, self._fence(queue, pending, now))
             frames += queue.end_sending()
             if queue.unsent:
                 break
         return frames
 
-    def _fence(self, queue: SendQueue, run: PendingBatch, now: Instant) -> int:
-        if not (run.has_name(KEY) or run.has_name(FORGET)):
+    def _fence(self, queue: SendQueue, pending: PendingBatch, now: Instant) -> int:
+        if not (pending.has_name(KEY) or pending.has_name(FORGET)):
             return 0
-        self.clocks.save(fence := self.fencing.fence(queue.priority, run.end, now.steady))
+        self.clocks.save(fence := self.fencing.fence(queue.priority, pending.end, now.steady))
         return fence
 
-    def _is_fit(self, queue: SendQueue, run: PendingBatch, clock: int) -> bool:
+    def _is_fit(self, queue: SendQueue, pending: PendingBatch, clock: int) -> bool:
         """If it is not, it has been dropped, or put back in pieces."""
-        if clock and (good := unexpired(run.batch(), clock))[:1] != [0]:
-            self.expired += (count := good[0] if good else len(run.rows))
-            queue.forget(run.split(count))
+        if clock and (good := unexpired(pending.batch(), clock))[:1] != [0]:
+            self.expired += (count := good[0] if good else len(pending.rows))
+            queue.forget(pending.split(count))
             if not good:
                 return False
-        if (fault := self._fault(queue, run)) is None:
+        if (fault := self._fault(queue, pending)) is None:
             return True
-        if len(run.rows) > 1 and not run.is_transaction:
-            queue.unsent.extendleft([run, run.split(len(run.rows) // 2)])
+        if len(pending.rows) > 1 and not pending.is_transaction:
+            queue.unsent.extendleft([pending, pending.split(len(pending.rows) // 2)])
         else:
-            what = "a transaction" if run.is_transaction else "an event"
+            what = "a transaction" if pending.is_transaction else "an event"
             self.refusal = RefusedError(f"{what} was dropped: {fault}")
-            queue.dropped += len(run.rows)
-            queue.forget(run)
+            queue.dropped += len(pending.rows)
+            queue.forget(pending)
         return False
 
-    def _fault(self, queue: SendQueue, run: PendingBatch) -> str | None:
+    def _fault(self, queue: SendQueue, pending: PendingBatch) -> str | None:
         """It may have been published offline, or to a broker with other limits."""
-        if (size := run.size + overhead(run.names)) > self._max_event_size:
+        if (size := pending.size + overhead(pending.names)) > self._max_event_size:
             return self._too_large("an event", size)
         # A state file from release 0.1 may hold such an event.
-        if self._state and size > BATCH_SIZE and (fault := excess(run.names, run.rows)):
+        if self._state and size > BATCH_SIZE and (fault := excess(pending.names, pending.rows)):
             return fault
-        if run.first < self._permitted_from[queue.priority] and self._permission.restricts:
-            names, rows, _ = (batch := run.batch()).contents
+        if pending.first < self._permitted_from[queue.priority] and self._permission.restricts:
+            names, rows, _ = (batch := pending.batch()).contents
             may_forget = batch.forgets and self._permission.may_forget
             if not (may_forget or self._permission.admits(names, rows)):
                 return self._permission.refusal

@@ -52,8 +52,8 @@ class PendingBatch:
         """A transaction is never split, and shares its batch with nothing."""
         return self.has_name(GROUP)
 
-    def has_name(self, mark: str) -> bool:
-        return mark.encode() in self.names and mark in cbor2.loads(self.names)
+    def has_name(self, name: str) -> bool:
+        return name.encode() in self.names and name in cbor2.loads(self.names)
 
     def has_room_for(self, publisher: str, first: int, names: bytes, count: int, size: int) -> bool:
         return (
@@ -76,7 +76,7 @@ class PendingBatch:
         return fits
 
     def split(self, count: int) -> "PendingBatch":
-        """Take the first events off, as a run of their own."""
+        """Take the first events off, as a batch of their own."""
         head = PendingBatch(self.publisher, self.first, self.names)
         head.rows, head.payloads = self.rows[:count], self.payloads[:count]
         head.size = sum(map(event_size, head.rows, head.payloads))

@@ -53,6 +53,7 @@ class Publishing:
             self._retiring[next(self._numbers)] = (ANYTHING, outbox.published)
 
     def advertise(self, advertisement: Advertisement, quench: bool = False) -> tuple[int, Request]:
+        """Returns its number, and the request after whose answer it is in force."""
         if quench:
             self.interest.check_room()
         self._coming.add(number := next(self._numbers))
@@ -120,6 +121,7 @@ class Publishing:
     def wanted(
         self, number: int, event: Mapping[str, Any], reserved: Reserved | None = None
     ) -> bool:
+        """False only if this advertisement admits the event, and surely nobody wants it."""
         self.watch(number)
         names, row = self._checked(event, reserved)
         admitting = self._advertisements.admitting(names, row)
@@ -189,6 +191,7 @@ class Publishing:
         self.interest.restore()
 
     def take_frames(self, now: Instant) -> list[Frame]:
+        """The events to send: none until the advertisements that they rely on are in force."""
         while self._gate and self._gate[-1].answered:
             self._gate.pop()
         return [] if self._gate else self._outbox.take_frames(now)

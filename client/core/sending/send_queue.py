@@ -1,7 +1,7 @@
-"""One priority's events on their way out. Each is numbered, and kept until it is acknowledged.
+"""One priority's outgoing events. Each is numbered, and kept until it is acknowledged.
 
 An *attempt* sends them in order from the first that is unacknowledged. A new one starts with each
-connection, and after a broker has failed to log some.
+connection, and after a `Nack`. The numbers stay the same, so a broker can drop what it has logged.
 """
 
 from collections import deque
@@ -46,8 +46,8 @@ class SendQueue:
     @property
     def acknowledged(self) -> int:
         """No event before this number is still held."""
-        runs = self._sent or self.unsent
-        return runs[0].first if runs else self.published
+        batches = self._sent or self.unsent
+        return batches[0].first if batches else self.published
 
     @property
     def may_send(self) -> bool:
@@ -56,89 +56,100 @@ class SendQueue:
     def hold(
         self, publisher: str, names: bytes, row: bytes, payload: bytes | None, joins: bool | None
     ) -> None:
-        """`joins` says whether it goes in the last run. With None, it does if it fits."""
-        size, runs = event_size(row, payload), self.unsent
+        """Add an event. `joins` says whether it goes in the last batch: with None, if it fits."""
+        size, batches = event_size(row, payload), self.unsent
         if joins is None:
-            joins = bool(runs) and runs[-1].has_room_for(publisher, self.published, names, 1, size)
+            joins = bool(batches) and batches[-1].has_room_for(
+                publisher, self.published, names, 1, size
+            )
         if not joins:
-            runs.append(PendingBatch(publisher, self.published, names))
-        run = runs[-1]
-        run.rows.append(row)
-        run.payloads.append(payload)
-        run.size += size
+            batches.append(PendingBatch(publisher, self.published, names))
+        pending = batches[-1]
+        pending.rows.append(row)
+        pending.payloads.append(payload)
+        pending.size += size
         self.held += 1
         self.held_bytes += size
         self.published += 1
 
     def extend(self, row: bytes) -> bool:
-        """As `hold`, for a row of our encoder's with no payload, if it fits in the last run."""
-        if not self.unsent or (run := self.unsent[-1]).names is not self.encoder.encoded_names:
+        """As `hold`, for a row of our encoder's with no payload, if it fits in the last batch."""
+        if not self.unsent or (pending := self.unsent[-1]).names is not self.encoder.encoded_names:
             return False
         size = len(row) + 1  # As `event_size` has it.
-        if run.size + size > BATCH_SIZE or len(run.rows) == MAX_BATCH_EVENTS:
+        if pending.size + size > BATCH_SIZE or len(pending.rows) == MAX_BATCH_EVENTS:
             return False
-        run.rows.append(row)
-        run.payloads.append(None)
-        run.size += size
+        pending.rows.append(row)
+        pending.payloads.append(None)
+        pending.size += size
         self.held += 1
         self.held_bytes += size
         self.published += 1
         return True
 
-    def send(self, run: PendingBatch, clock_microseconds: int, fence: int) -> Iterator[Frame]:
-        size = run.size + overhead(run.names)
-        self._sent.append(run)
+    def send(self, pending: PendingBatch, clock_microseconds: int, fence: int) -> Iterator[Frame]:
+        size = pending.size + overhead(pending.names)
+        self._sent.append(pending)
         self._sent_bytes += size
         self._unmarked_bytes += size
-        batch = run.batch()
+        batch = pending.batch()
         yield Publish(
-            run.publisher, self.attempt, run.first, batch, self.priority, clock_microseconds, fence
+            pending.publisher,
+            self.attempt,
+            pending.first,
+            batch,
+            self.priority,
+            clock_microseconds,
+            fence,
         )
         if self._unmarked_bytes >= BATCH_SIZE:
             yield from self.end_sending()
 
     def end_sending(self) -> Iterator[Frame]:
+        """A `Checkpoint`, if events have been sent since the last."""
         if self._unmarked_bytes:
             self._unmarked_bytes = 0
             yield Checkpoint(self._sent[-1].end, self.priority)
 
     def on_ack(self, position: int, durable: bool) -> None:
+        """Forget the batches up to this position. `durable` says that they are on disk."""
         while self._abandoned and self._abandoned[0].end <= position:
-            run = self._abandoned.popleft()
-            self._sent_bytes -= run.size
-            self.dropped -= len(run.rows)
+            pending = self._abandoned.popleft()
+            self._sent_bytes -= pending.size
+            self.dropped -= len(pending.rows)
         while self._sent and self._sent[0].end <= position:
-            run = self._sent.popleft()
-            self._sent_bytes -= run.size + overhead(run.names)
-            self.forget(run)
+            pending = self._sent.popleft()
+            self._sent_bytes -= pending.size + overhead(pending.names)
+            self.forget(pending)
             if not durable:
-                self.last_volatile = run.end - 1
+                self.last_volatile = pending.end - 1
 
     def start_over(self) -> None:
+        """Begin a new attempt: all that is unacknowledged is sent again."""
         self.attempt += 1
-        runs: deque[PendingBatch] = deque()
-        for run in [*self._sent, *self.unsent]:
-            if not (runs and runs[-1].absorb(run)):
-                runs.append(run)
-        self.unsent = runs
+        batches: deque[PendingBatch] = deque()
+        for pending in [*self._sent, *self.unsent]:
+            if not (batches and batches[-1].absorb(pending)):
+                batches.append(pending)
+        self.unsent = batches
         self._sent.clear()
         self._sent_bytes = 0
         self._abandoned.clear()
 
     def drop_oldest(self) -> None:
-        runs = self._sent or self.unsent
-        oldest = runs[0].split(len(runs[0].rows) if runs[0].is_transaction else 1)
-        if runs is self._sent:
+        batches = self._sent or self.unsent
+        oldest = batches[0].split(len(batches[0].rows) if batches[0].is_transaction else 1)
+        if batches is self._sent:
             self._abandoned.append(oldest)
-        if not runs[0].rows:
-            runs.popleft()
-            if runs is self._sent:
+        if not batches[0].rows:
+            batches.popleft()
+            if batches is self._sent:
                 self._sent_bytes -= overhead(oldest.names)
         self.dropped += len(oldest.rows)
         self.forget(oldest)
 
-    def forget(self, run: PendingBatch) -> None:
-        self.held -= len(run.rows)
-        self.held_bytes -= run.size
+    def forget(self, pending: PendingBatch) -> None:
+        self.held -= len(pending.rows)
+        self.held_bytes -= pending.size
         if self._state:
-            self._state.remove_events(self.priority, run.first, run.end - 1)
+            self._state.remove_events(self.priority, pending.first, pending.end - 1)

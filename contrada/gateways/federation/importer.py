@@ -1,11 +1,12 @@
-"""One peer's events on their way in.
+"""Importing one peer's events.
 
 - There is one durable subscription at the peer. While nobody here wants anything it has no filters,
-  and only keeps a place, for those who subscribe while this broker is down.
+  and only keeps a cursor, for those who subscribe while this broker is down.
 - Its cursor is stored only once all that it has passed, gaps too, is acknowledged here.
 - Any failure of our own ends the run. The next starts from the stored cursor.
 """
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -23,24 +24,23 @@ from contrada.client.core.state import State
 from contrada.client.driving import clock
 from contrada.client.driving.client_socket import ClientSocket
 from contrada.client.driving.clock import now
+from contrada.client.driving.connection import Connection
 from contrada.client.driving.driver import Driver
-from contrada.covering.reserved import EXPIRES
 from contrada.errors import ClosedError, RefusedError
-from contrada.gateways.federation.crossing import Crossing, Oversized, Translator
+from contrada.gateways.federation.checkpointer import CURSOR, Checkpointer, secret_in
 from contrada.gateways.federation.interest import ALL, Interest, Summary, filters_in
 from contrada.gateways.federation.merger import (
-    PARCELS_OFFER,
-    WRAPPING_SIZE,
+    ENVELOPE_SIZE,
+    ENVELOPES_ADVERTISEMENT,
     merging_broker,
     wrapped,
 )
-from contrada.gateways.federation.place import CURSOR, Place, secret_in
+from contrada.gateways.federation.policy import ImportPolicy, Oversized, Translator
 from contrada.gateways.federation.sessions import (
-    GAPS_OFFER,
-    Abroad,
-    Home,
-    Persistent,
-    connected_home,
+    GAPS_ADVERTISEMENT,
+    LocalSession,
+    PeerSession,
+    connected_locally,
 )
 from contrada.protocol.address import Address
 from contrada.protocol.event import Event
@@ -66,8 +66,8 @@ _SETTLE_SECONDS = 0.25
 # With `ONWARD_SECONDS` it stays within the lease, for which a `subscribe()` waits at most.
 _ANSWER_SECONDS = 2.0
 _START_SECONDS = DEFAULT_TUNING.return_seconds + 5
-_ECHO_SECONDS = 60.0
-_MAX_ECHOES = 1000
+_GAP_REPEAT_SECONDS = 60.0
+_MAX_RECENT_GAPS = 1000
 _BYTES_PER_OWNER = 64
 
 # If it waited for far brokers, two gateways could each wait for the other's round.
@@ -78,63 +78,66 @@ class Importer:
     def __init__(
         self,
         server: Server,
-        crossing: Crossing,
+        policy: ImportPolicy,
         store: State,
         interest: Interest,
         facts: dict[str, Any],
         on_error: Callable[[str], None],
     ) -> None:
-        self.crossing = crossing
+        self.policy = policy
         self._server = server
         self._store = store
         self._interest = interest
         self._facts = facts
         self._on_error = on_error
-        self._translator = Translator(crossing, secret_in(store), server.next_number)
-        self._summary = Summary(crossing)
-        self._stirred = trio.Event()
-        self._home = Home(f"gateway from {crossing.peer.name}", self._on_wanted)
-        self._place = Place(store, self._home)
+        self._translator = Translator(policy, secret_in(store), server.next_number)
+        self._summary = Summary(policy)
+        self._woken = trio.Event()
+        self._local = LocalSession(f"gateway from {policy.peer.name}", self._on_wanted)
+        self._checkpointer = Checkpointer(store, self._local)
         cluster = server.cluster
         token = "" if cluster.tls else PEER + cluster.name
-        self._abroad = Abroad(
-            f"{cluster.name}/{server.name}", crossing.peer.name, self._place.read, token
+        self._peer_session = PeerSession(
+            f"{cluster.name}/{server.name}", policy.peer.name, self._checkpointer.read, token
         )
-        self._far = Driver(self._abroad)
+        self._peer_driver = Driver(self._peer_session)
         self._inbox: Inbox | None = None
         self._asked: frozenset[str] = frozenset()
         self._told_at: float | None = None
-        """Since when a `subscribe()` may have been waiting for its turn."""
-        self._notes: tuple[Inbox, Request] | None = None
-        self._echoes: dict[Gap, float] = {}
+        """Since when a `subscribe()` may have been waiting for this gateway."""
+        self._announcements: tuple[Inbox, Request] | None = None
+        self._recent_gaps: dict[Gap, float] = {}
 
     async def run(self, on_ready: Callable[[], None]) -> None:
         """Until it is cancelled, or raises."""
-        home, address = self._home, self.crossing.peer.address
+        local, address = self._local, self.policy.peer.address
         assert address
-        connection = Persistent(self._far, [address], self._dial)
-        connection.on_failure = self._on_failure
-        async with connected_home(self._server, home) as near, trio.open_nursery() as nursery:
-            self._near, self._nursery = near, nursery
+        # It dials again even after a refusal, since the other side's file may change.
+        connection = Connection(self._peer_driver, [address], self._dial, self._on_failure)
+        async with (
+            connected_locally(self._server, local) as local_driver,
+            trio.open_nursery() as nursery,
+        ):
+            self._local_driver, self._nursery = local_driver, nursery
             try:
                 nursery.start_soon(self._tick)
-                for offer in (GAPS_OFFER, PARCELS_OFFER):
-                    await near.answer(near.call(home.advertise, offer)[1])
-                number, advertising = near.call(home.advertise, self.crossing.offer)
-                await near.answer(advertising)
-                await near.answer(near.call(home.watch, number))
-                await self._steer(connection, on_ready)
+                for advertisement in (GAPS_ADVERTISEMENT, ENVELOPES_ADVERTISEMENT):
+                    await local_driver.answer(local_driver.call(local.advertise, advertisement)[1])
+                number, advertising = local_driver.call(local.advertise, self.policy.advertisement)
+                await local_driver.answer(advertising)
+                await local_driver.answer(local_driver.call(local.watch, number))
+                await self._follow_interest(connection, on_ready)
             finally:
-                self._place.store()
+                self._checkpointer.store()
                 connection.stop()
 
     def leave(self) -> None:
         """Tell the peer, if it is there, that we will not be back."""
-        self._far.call(self._abroad.subscribing.release, CURSOR)
-        self._far.transmit()
+        self._peer_driver.call(self._peer_session.subscribing.release, CURSOR)
+        self._peer_driver.transmit()
 
     async def _dial(self, address: Address) -> ClientSocket:
-        credentials, name = self._server.credentials, self.crossing.peer.name
+        credentials, name = self._server.credentials, self.policy.peer.name
         if credentials is None:
             return await ClientSocket.connect(address, None)
         if name not in credentials.dialling_peers:
@@ -148,78 +151,78 @@ class Importer:
             ours = self._server.cluster.name
             failure += f": its file needs {ours} under peers, with that broker and our ca.pem"
         elif "is not from the certificate authority" in failure:
-            failure += f": the ca of {self.crossing.peer.name} must be a copy of its ca.pem"
+            failure += f": the ca of {self.policy.peer.name} must be a copy of its ca.pem"
         self._on_error(failure)
 
     async def _tick(self) -> None:
         """Keeps the lease, however long the peer takes to answer."""
-        home, was_connected = self._home, False
-        while not home.end:
-            self._near.call(home.confirm, 0, now())
-            self._place.store()
-            self._stir()
-            if was_connected and self._abroad.lost:
-                self._on_error(f"lost the connection: {self._abroad.lost}")
-            was_connected = bool(self._abroad.welcome)
+        local, was_connected = self._local, False
+        while not local.end:
+            self._local_driver.call(local.confirm, 0, now())
+            self._checkpointer.store()
+            self._wake()
+            if was_connected and self._peer_session.lost:
+                self._on_error(f"lost the connection: {self._peer_session.lost}")
+            was_connected = bool(self._peer_session.welcome)
             await trio.sleep(_TICK_SECONDS)
-        raise home.end
+        raise local.end
 
     # What is asked for
 
     def _on_wanted(self) -> None:
         self._told_at = self._told_at or trio.current_time()
-        self._stir()
+        self._wake()
 
-    def _stir(self) -> None:
-        self._stirred.set()
+    def _wake(self) -> None:
+        self._woken.set()
 
-    async def _steer(self, connection: Persistent, on_ready: Callable[[], None]) -> None:
-        home, server = self._home, self._server
+    async def _follow_interest(self, connection: Connection, on_ready: Callable[[], None]) -> None:
+        local, server = self._local, self._server
         # At a start the broker does not yet know who wants what, and the cursor can wait for that.
         dial_at: float | None = clock.steady() + _START_SECONDS
         known_since: float | None = None
         while True:
-            self._stirred = trio.Event()
-            round, moment = home.round_told, now()
+            self._woken = trio.Event()
+            round, moment = local.round_told, now()
             known_since = (known_since or moment.steady) if server.knows_demand else None
             # The broker's word lags its knowledge by a moment.
             is_settled = known_since is not None and moment.steady - known_since >= _SETTLE_SECONDS
-            is_known = home.wanted != ALL or is_settled
-            texts = self._interest.texts(home.wanted, is_known, moment)
+            is_known = local.wanted != ALL or is_settled
+            texts = self._interest.texts(local.wanted, is_known, moment)
             is_late = dial_at is not None and moment.steady > dial_at
-            if dial_at and (is_known or is_late) and (self._follow_notes() or is_late):
+            if dial_at and (is_known or is_late) and (self._follow_announcements() or is_late):
                 dial_at = None
                 self._nursery.start_soon(connection.run)
             await self._ask(ALL if dial_at else texts)
-            self._near.call(home.confirm, round, now())
-            welcome = self._abroad.welcome
+            self._local_driver.call(local.confirm, round, now())
+            welcome = self._peer_session.welcome
             self._facts["state"] = "connected" if welcome else "starting" if dial_at else "down"
             on_ready()
-            await self._stirred.wait()
+            await self._woken.wait()
 
     async def _ask(self, texts: frozenset[str]) -> None:
-        far, abroad, inbox = self._far, self._abroad, self._inbox
+        peer_driver, peer_session, inbox = self._peer_driver, self._peer_session, self._inbox
         filters, added, self._asked = self._summary.of(texts), texts - self._asked, texts
         deadline, self._told_at = (self._told_at or trio.current_time()) + _ANSWER_SECONDS, None
         if filters and self._interest.was_refused:
-            filters = [str(self.crossing.everything)]
+            filters = [str(self.policy.everything)]
         self._facts["filters_sent"] = len(filters)
         if inbox and filters and not inbox.filters:
-            # Nobody is owed anything from before now, however far the place lags.
-            far.call(abroad.subscribing.unsubscribe, inbox, True)
-            far.wake(inbox)
-            far.call(abroad.delete_durable, CURSOR)
+            # Nobody is owed anything from before now, however far the cursor lags.
+            peer_driver.call(peer_session.subscribing.unsubscribe, inbox, True)
+            peer_driver.wake(inbox)
+            peer_driver.call(peer_session.delete_durable, CURSOR)
             inbox = None
         if inbox is None:
             spec = replace(_SPEC, replay_seconds=self._unwatched_seconds(), on_gap=self._on_gap)
-            self._inbox, request = far.subscribe(filters, spec)
+            self._inbox, request = peer_driver.subscribe(filters, spec)
             self._nursery.start_soon(self._pump, self._inbox)
-            self._place.store()
+            self._checkpointer.store()
             self._store.delete_cursor(IDLE_AT)
             await self._until_in_force(request, deadline)
         elif filters != inbox.filters:
             is_wider = not set(filters).issubset(inbox.filters)
-            request = far.call(abroad.update, inbox, filters)
+            request = peer_driver.call(peer_session.update, inbox, filters)
             if is_wider and not await self._until_in_force(request, deadline) and added:
                 self._nursery.start_soon(self._report_if_missed, inbox, request, added)
 
@@ -229,76 +232,87 @@ class Importer:
 
     async def _until_in_force(self, request: Request, deadline: float) -> bool:
         """False if the peer is too slow."""
-        far = self._far
+        peer_driver = self._peer_driver
         with trio.move_on_at(deadline):
             try:
-                await far.answer(request)
+                await peer_driver.answer(request)
             except RefusedError:
                 self._interest.was_refused = True
                 raise
             # The peer's logs keep the rest, but its quenching publishers and gateways must hear.
             with trio.move_on_after(ONWARD_SECONDS):
-                await far.answer(far.call(self._abroad.subscribing.release, "", False))
+                await peer_driver.answer(
+                    peer_driver.call(self._peer_session.subscribing.release, "", False)
+                )
         return request.answered
 
     async def _report_if_missed(self, inbox: Inbox, late: Request, texts: frozenset[str]) -> None:
         """`subscribe()` has returned, and the peer may still be passing over what it wants."""
         before = dict(inbox.cursor.positions)
-        await self._far.answer(late)
+        await self._peer_driver.answer(late)
         if late.done or inbox.cursor.positions != before:
             fits = sum(len(text.encode()) + 8 for text in texts) < self._max_size // 2
-            self._tell_of_lapse({FILTERS: sorted(texts)} if fits else {})
+            self._report_lapse({FILTERS: sorted(texts)} if fits else {})
 
-    def _follow_notes(self) -> bool:
+    def _follow_announcements(self) -> bool:
         """Start, if need be. Says whether all that are there so far have been read."""
-        if self._notes is None:
+        if self._announcements is None:
             spec = SubscriptionSpec(current=True, local=True, mailbox=DURABLES)
-            self._notes = self._near.subscribe([str(TO_DURABLES)], spec)
-            self._nursery.start_soon(self._read_notes, self._notes[0])
-        inbox, request = self._notes
+            self._announcements = self._local_driver.subscribe([str(TO_DURABLES)], spec)
+            self._nursery.start_soon(self._read_announcements, self._announcements[0])
+        inbox, request = self._announcements
         return request.answered and not (inbox.pending_streams or inbox.ready)
 
-    async def _read_notes(self, inbox: Inbox) -> None:
-        near = self._near
+    async def _read_announcements(self, inbox: Inbox) -> None:
+        local_driver = self._local_driver
         while True:
-            await near.readable(inbox, None)
-            await self._take_notes(near.read(inbox, many=True))
-            self._stir()
-            await near.pass_turn()
+            await local_driver.readable(inbox, None)
+            await self._take_announcements(local_driver.read(inbox, many=True))
+            self._wake()
+            await local_driver.yield_now()
 
-    async def _take_notes(self, events: list[Event]) -> None:
-        home, interest = self._home, self._interest
-        notes, lapsed = [], []
-        for note in events:
-            key, end = note.retain_key, note._reserved(EXPIRES)
-            filters = filters_in(note.payload or b"")
-            if not key or type(end) is not int or filters is None:
+    async def _take_announcements(self, events: list[Event]) -> None:
+        local, interest = self._local, self._interest
+        announcements, lapsed = [], []
+        for announcement in events:
+            key, left = announcement.retain_key, announcement._expires_at - clock.steady()
+            filters = filters_in(announcement.payload or b"")
+            if not key or left == math.inf or filters is None:
                 continue
-            if note.retained and interest.has_lapsed(key) and not note.get(CONTINUES):
+            if (
+                announcement.retained
+                and interest.has_lapsed(key)
+                and not announcement.get(CONTINUES)
+            ):
                 continue  # Its origin restarted with its clock set back, and so still has it.
-            left = (end - note._source.clock_offset) / 1e6 - clock.steady()
-            notes.append((key, filters, left, now(), note.retained))
-            is_kept = interest.holds(key) or (note.retained and interest.is_new)
-            if note.get(CONTINUES) and not is_kept and any(map(self.crossing.narrow, filters)):
+            announcements.append((key, filters, left, now(), announcement.retained))
+            is_kept = interest.holds(key) or (announcement.retained and interest.is_new)
+            if (
+                announcement.get(CONTINUES)
+                and not is_kept
+                and any(map(self.policy.narrow, filters))
+            ):
                 lapsed.append(key.removeprefix(DURABLES))
         if lapsed:
             most = self._max_size // _BYTES_PER_OWNER
             for start in range(0, len(lapsed), most):
-                self._tell_of_lapse({OWNERS: lapsed[start : start + most]})
-            # Until the gap is logged, a restart must find the notes missing again.
-            await self._near.until(home.outbox, partial(home.has_taken, list(home.sent_bytes)))
-        for each in notes:
-            interest.note(*each)
+                self._report_lapse({OWNERS: lapsed[start : start + most]})
+            # Until the gap is logged, a restart must find the announcements missing again.
+            await self._local_driver.until(
+                local.outbox, partial(local.is_acknowledged, list(local.sent_bytes))
+            )
+        for each in announcements:
+            interest.announce(*each)
 
     # What comes
 
     async def _pump(self, inbox: Inbox) -> None:
-        near, far, home = self._near, self._far, self._home
+        local_driver, peer_driver, local = self._local_driver, self._peer_driver, self._local
         while True:
-            await far.readable(inbox, None)
-            await near.until(home.outbox, lambda: home.has_room)
+            await peer_driver.readable(inbox, None)
+            await local_driver.until(local.outbox, lambda: local.has_room)
             try:
-                events = far.read(inbox, many=True)
+                events = peer_driver.read(inbox, many=True)
             except ClosedError:
                 return
             except RefusedError:
@@ -306,45 +320,47 @@ class Importer:
                 raise
             # Nothing is awaited until all are handed over, as the next save counts them as done.
             if events:
-                self._hand_over(events)
-                far.call(inbox.save, True)
-            if far.turn_is_over:
-                await far.pass_turn()
+                self._publish(events)
+                peer_driver.call(inbox.save, True)
+            if peer_driver.should_yield:
+                await peer_driver.yield_now()
 
-    def _hand_over(self, events: list[Event]) -> None:
+    def _publish(self, events: list[Event]) -> None:
         cluster, translator, max_size = self._server.cluster, self._translator, self._max_size
-        merger = merging_broker(cluster) if self.crossing.has_relayed(events) else None
+        merger = merging_broker(cluster) if self.policy.has_relayed(events) else None
         if merger:
-            max_size = min(max_size - WRAPPING_SIZE, cluster.brokers[merger].limits.max_event_size)
-        for piece in translator.translate(events, max_size):
-            if isinstance(piece, Oversized):
-                self._tell_of_gap(*piece, "oversized")
+            max_size = min(max_size - ENVELOPE_SIZE, cluster.brokers[merger].limits.max_event_size)
+        for numbered in translator.translate(events, max_size):
+            if isinstance(numbered, Oversized):
+                self._report_gap(*numbered, "oversized")
             else:
-                self._near.call(self._home.send, wrapped(piece, merger) if merger else piece)
-                self._facts["events_imported"] += len(piece.batch.contents.rows)
+                self._local_driver.call(
+                    self._local.send, wrapped(numbered, merger) if merger else numbered
+                )
+                self._facts["events_imported"] += len(numbered.batch.contents.rows)
         self._facts["events_dropped"] += translator.dropped
         translator.dropped = 0
 
     def _on_gap(self, gap: Gap) -> None:
-        if not (self._inbox and self._inbox.filters and self.crossing.admits_gap(gap)):
+        if not (self._inbox and self._inbox.filters and self.policy.admits_gap(gap)):
             return
         has_transit = any(peer.transit for peer in self._server.cluster.peers.values())
-        if has_transit and not gap.origin.startswith(f"{self.crossing.peer.name}/"):
-            # It has no record of its way, and could go round a cycle.
+        if has_transit and not gap.origin.startswith(f"{self.policy.peer.name}/"):
+            # It has no record of its path, and could go round a cycle.
             moment = clock.steady()
-            recent = [each for each in self._echoes.items() if each[1] > moment]
-            self._echoes = dict(recent[-_MAX_ECHOES:])
-            if gap in self._echoes:
+            recent = [each for each in self._recent_gaps.items() if each[1] > moment]
+            self._recent_gaps = dict(recent[-_MAX_RECENT_GAPS:])
+            if gap in self._recent_gaps:
                 return
-            self._echoes[gap] = moment + _ECHO_SECONDS
+            self._recent_gaps[gap] = moment + _GAP_REPEAT_SECONDS
         stream = stream_name(gap.origin, NAMES.index(gap.priority))
-        self._tell_of_gap(stream, gap.start, gap.end, gap.reason)
+        self._report_gap(stream, gap.start, gap.end, gap.reason)
 
-    def _tell_of_lapse(self, only_for: dict[str, list[str]]) -> None:
-        self._tell_of_gap(f"{self.crossing.peer.name}/*", 0, None, "lapsed", only_for)
+    def _report_lapse(self, only_for: dict[str, list[str]]) -> None:
+        self._report_gap(f"{self.policy.peer.name}/*", 0, None, "lapsed", only_for)
 
-    def _tell_of_gap(self, *gap: Any) -> None:
-        self._near.call(self._home.tell_of_gap, *gap)
+    def _report_gap(self, *gap: Any) -> None:
+        self._local_driver.call(self._local.report_gap, *gap)
         self._facts["gaps"] += 1
 
     @property

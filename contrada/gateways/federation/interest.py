@@ -1,4 +1,8 @@
-"""What this cluster wants of a peer. Leaving a filter out too early would lose events."""
+"""What this cluster wants of a peer. Leaving a filter out too early would lose events.
+
+It is the filters of open subscriptions, of those that have just gone, and of announced durable
+ones. All are stored, as a broker that restarts does not know at once who wants what.
+"""
 
 import math
 from collections.abc import Set
@@ -9,27 +13,25 @@ from contrada.client.core.state import State
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.covering.tables.covering_set import CoveringSet
 from contrada.errors import ProtocolError
-from contrada.gateways.federation.crossing import Crossing
+from contrada.gateways.federation.policy import ImportPolicy
 from contrada.protocol import cbor
 from contrada.protocol.instant import Instant
 
 ALL = frozenset({str(EVERYTHING)})
-MAX_NOTES = 10_000
+MAX_ANNOUNCEMENTS = 10_000
 MAX_KEYS = 100_000
-"""Past `MAX_NOTES` a note stands for everything, and past this its owner is not remembered."""
+"""Past the first limit, one asks for everything. Past this, its owner is not remembered."""
 # A filter that is lost with a link may be withdrawn just before word of the failure comes.
 LINGER_SECONDS = 1.0
 
 _MAX_FILTERS = 10_000
 _SAVE_CLOCK_SECONDS = 10.0
-_STORED_FILTERS, _STORED_NOTES = "filters", "notes"
+_STORED_FILTERS, _STORED_ANNOUNCEMENTS = "filters", "notes"
 _STORED_CLOCK, _STORED_LAPSED = "clock", "lapsed"
 _OVERFLOW = ""
 
 
 class Interest:
-    """The filters of open subscriptions, of those just gone, and of durable ones."""
-
     def __init__(self, store: State, now: Instant, grace_seconds: float) -> None:
         self.was_refused = False
         """The peer would not take the filters, and so is asked for all that may come in."""
@@ -38,61 +40,70 @@ class Interest:
         self._stored = frozenset(cbor2.loads(store.load_cursor(_STORED_FILTERS) or b"\x80"))
         self._wanted: Set[str] = frozenset()
         self._was_known = True
-        self._leaving = dict.fromkeys(self._stored, now.steady + grace_seconds)
-        self._notes: dict[str, tuple[list[str], float]]
+        self._lingering = dict.fromkeys(self._stored, now.steady + grace_seconds)
+        self._announcements: dict[str, tuple[list[str], float]]
         """Filters, and until when by `_clock`."""
-        self._notes = cbor2.loads((notes := store.load_cursor(_STORED_NOTES)) or b"\xa0")
-        self.is_new = notes is None
-        """No note can have lapsed yet."""
+        self._announcements = cbor2.loads(
+            (announcements := store.load_cursor(_STORED_ANNOUNCEMENTS)) or b"\xa0"
+        )
+        self.is_new = announcements is None
+        """No announcement can have lapsed yet."""
         self._lapsed: dict[str, None] = cbor2.loads(store.load_cursor(_STORED_LAPSED) or b"\xa0")
-        """The keys of the latest notes to lapse, oldest first."""
-        self._noted: frozenset[str] | None = None
+        """The keys of the latest announcements to lapse, oldest first."""
+        self._announced: frozenset[str] | None = None
         self._next_expiry = math.inf
         clock = store.load_cursor(_STORED_CLOCK)
         self._clock_less_steady = (cbor2.loads(clock) if clock else now.wall) - now.steady
         self._clock_saved_at = -math.inf
 
     def holds(self, key: str) -> bool:
-        return key in self._notes
+        return key in self._announcements
 
     def has_lapsed(self, key: str) -> bool:
-        return key in self._lapsed and key not in self._notes
+        return key in self._lapsed and key not in self._announcements
 
-    def note(
+    def announce(
         self, key: str, filters: list[str], seconds: float, now: Instant, is_old: bool = False
     ) -> None:
-        """An old note's time may have been cut short by a step of its origin's clock."""
+        """Record a durable subscription's filters for so many seconds.
+
+        An old announcement's time may have been cut short by a step of its origin's clock.
+        """
         end = self._clock(now) + seconds
-        if key not in self._notes and len(self._notes) >= MAX_NOTES and filters:
+        if (
+            key not in self._announcements
+            and len(self._announcements) >= MAX_ANNOUNCEMENTS
+            and filters
+        ):
             filters = list(ALL)
-            if len(self._notes) >= MAX_KEYS:
+            if len(self._announcements) >= MAX_KEYS:
                 key, is_old = _OVERFLOW, True
-        if is_old and key in self._notes:
-            end = max(end, self._notes[key][1])
+        if is_old and key in self._announcements:
+            end = max(end, self._announcements[key][1])
         if filters:
-            self._notes[key] = filters, end
+            self._announcements[key] = filters, end
         else:
-            self._notes.pop(key, None)
-        self._noted = None
+            self._announcements.pop(key, None)
+        self._announced = None
 
     def texts(self, wanted: Set[str], is_known: bool, now: Instant) -> frozenset[str]:
-        """Without `is_known`, `wanted` is only the broker's caution."""
+        """The filters to ask for. Without `is_known`, `wanted` is only the broker's caution."""
         if is_known:
             # A broker that was out of reach may have restarted, and forgotten whom it waited for.
             until = now.steady + (LINGER_SECONDS if self._was_known else self._grace_seconds)
             for text in self._wanted - wanted:
-                self._leaving[text] = max(until, self._leaving.get(text, 0))
+                self._lingering[text] = max(until, self._lingering.get(text, 0))
             self._wanted = wanted
         self._was_known = is_known
-        self._leaving = {text: end for text, end in self._leaving.items() if end > now.steady}
-        if (known := frozenset(self._leaving).union(self._wanted)) != self._stored:
+        self._lingering = {text: end for text, end in self._lingering.items() if end > now.steady}
+        if (known := frozenset(self._lingering).union(self._wanted)) != self._stored:
             self._store.save_cursor(_STORED_FILTERS, cbor2.dumps(sorted(known)))
             self._stored = known
         texts = known.union(wanted, self._durable_texts(self._clock(now)))
         return ALL if len(texts) > _MAX_FILTERS else texts
 
     def forget(self) -> None:
-        for name in (_STORED_FILTERS, _STORED_NOTES, _STORED_LAPSED):
+        for name in (_STORED_FILTERS, _STORED_ANNOUNCEMENTS, _STORED_LAPSED):
             self._store.delete_cursor(name)
 
     def _clock(self, now: Instant) -> float:
@@ -100,26 +111,32 @@ class Interest:
         return float(self._clock_less_steady + now.steady)
 
     def _durable_texts(self, clock: float) -> frozenset[str]:
-        if self._notes and clock > self._clock_saved_at + _SAVE_CLOCK_SECONDS:
+        if self._announcements and clock > self._clock_saved_at + _SAVE_CLOCK_SECONDS:
             self._store.save_cursor(_STORED_CLOCK, cbor2.dumps(clock))
             self._clock_saved_at = clock
-        if self._noted is None or self._next_expiry <= clock:
-            notes = {key: note for key, note in self._notes.items() if note[1] > clock}
-            if lapsed := self._notes.keys() - notes.keys():
+        if self._announced is None or self._next_expiry <= clock:
+            announcements = {
+                key: announcement
+                for key, announcement in self._announcements.items()
+                if announcement[1] > clock
+            }
+            if lapsed := self._announcements.keys() - announcements.keys():
                 self.is_new = False
-                self._lapsed = dict.fromkeys([*self._lapsed, *lapsed][-MAX_NOTES:])
+                self._lapsed = dict.fromkeys([*self._lapsed, *lapsed][-MAX_ANNOUNCEMENTS:])
                 self._store.save_cursor(_STORED_LAPSED, cbor2.dumps(self._lapsed))
-            self._notes = notes
-            self._store.save_cursor(_STORED_NOTES, cbor2.dumps(notes))
-            self._next_expiry = min((end for _, end in notes.values()), default=math.inf)
-            self._noted = frozenset(text for texts, _ in notes.values() for text in texts)
-        return self._noted
+            self._announcements = announcements
+            self._store.save_cursor(_STORED_ANNOUNCEMENTS, cbor2.dumps(announcements))
+            self._next_expiry = min((end for _, end in announcements.values()), default=math.inf)
+            self._announced = frozenset(
+                text for texts, _ in announcements.values() for text in texts
+            )
+        return self._announced
 
 
-def filters_in(note: bytes) -> list[str] | None:
-    """None if it is no note."""
+def filters_in(announcement: bytes) -> list[str] | None:
+    """None if it is no announcement."""
     try:
-        filters = None if cbor.excess(note) else cbor.decode(note)
+        filters = None if cbor.excess(announcement) else cbor.decode(announcement)
     except ProtocolError:
         return None
     is_sound = isinstance(filters, list) and all(type(each) is str for each in filters)
@@ -129,8 +146,8 @@ def filters_in(note: bytes) -> list[str] | None:
 class Summary:
     """The fewest filters that ask a peer for all that some texts want of it."""
 
-    def __init__(self, crossing: Crossing) -> None:
-        self._crossing = crossing
+    def __init__(self, policy: ImportPolicy) -> None:
+        self._policy = policy
         self._narrowed: dict[str, Filter | None] = {}
         self._set: CoveringSet[Filter] = CoveringSet()
         self._filters: list[str] = []
@@ -138,7 +155,7 @@ class Summary:
     def of(self, texts: frozenset[str]) -> list[str]:
         if texts != self._narrowed.keys():
             for text in texts - self._narrowed.keys():
-                self._narrowed[text] = narrowed = self._crossing.narrow(text)
+                self._narrowed[text] = narrowed = self._policy.narrow(text)
                 if narrowed:
                     self._set.add(narrowed)
             for text in self._narrowed.keys() - texts:

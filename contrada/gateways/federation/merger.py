@@ -1,11 +1,11 @@
 """Letting in one copy of an event that several peers relay.
 
 Peers may have different borders, and may each pass on a different part of a stream. So one broker
-decides, event by event. The borders log what is relayed as *parcels* for that broker's mailbox,
+decides, event by event. The borders log what is relayed as *envelopes* for that broker's mailbox,
 which no subscription gets. It publishes the first copy of each event in them.
 
 - An event is recorded, with its number, before it is published. After a crash, those that our log
-  lacks are struck off again, and their parcels are read anew.
+  lacks are struck off again, and their envelopes are read anew.
 - A copy can only be the first once a log of ours has it. So no event waits for a path that failed.
 """
 
@@ -25,30 +25,35 @@ from contrada.client.core.receiving.tracker import AckTracker
 from contrada.client.core.state import State
 from contrada.client.driving.clock import now
 from contrada.client.driving.driver import Driver
-from contrada.client.driving.state_file import StateFile
 from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import Filter
 from contrada.covering.reserved import FROM, ID, TO
 from contrada.errors import Error
-from contrada.gateways.cursors import CursorsInMemory
-from contrada.gateways.federation.crossing import Piece
-from contrada.gateways.federation.place import CURSOR, Place, secret_in
+from contrada.gateways.cursors import open_state
+from contrada.gateways.federation.checkpointer import CURSOR, Checkpointer, secret_in
+from contrada.gateways.federation.policy import NumberedBatch, publishers_clock
 from contrada.gateways.federation.relayed import Relayed
-from contrada.gateways.federation.sessions import GAPS_OFFER, Home, connected_home
+from contrada.gateways.federation.sessions import (
+    GAPS_ADVERTISEMENT,
+    LocalSession,
+    connected_locally,
+)
 from contrada.protocol.advertisements import REPLIES
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.event import Event, scoped_id
 from contrada.protocol.federation import NOTHING, RELAYED
 from contrada.protocol.frames import FROM_THE_OLDEST
-from contrada.protocol.priorities import NAMES, PRIORITIES, priority_of, stream_name
+from contrada.protocol.priorities import NAMES, PRIORITIES, stream_name
 from contrada.protocol.reasons import first_error
 from contrada.router.server.broker import Server
 from contrada.topology.model import Cluster
 
 logger = logging.getLogger("contrada.broker")
 
-WRAPPING_SIZE = 128
-PARCELS_OFFER = Advertisement(REPLIES.filter & Filter(f""""{TO}" LIKE '{RELAYED}%'"""), frozenset())
+ENVELOPE_SIZE = 128
+ENVELOPES_ADVERTISEMENT = Advertisement(
+    REPLIES.filter & Filter(f""""{TO}" LIKE '{RELAYED}%'"""), frozenset()
+)
 
 _IMPORTED = Advertisement(Filter(f'"{FROM}" IS NOT NULL'))
 _STATE_FILE, _RELAYED_FILE = "merger.sqlite", "relayed.sqlite"
@@ -67,15 +72,17 @@ def merging_broker(cluster: Cluster) -> str | None:
 
 
 def has_merged(server: Server) -> bool:
-    """If so, parcels may still wait for it, whatever the file says now."""
+    """If so, envelopes may still wait for it, whatever the file says now."""
     folder = server.cluster.brokers[server.name].data_dir
     return bool(folder and (folder / _STATE_FILE).exists())
 
 
-def wrapped(piece: Piece, broker: str) -> Piece:
+def wrapped(numbered: NumberedBatch, broker: str) -> NumberedBatch:
     """It takes the number of its last event."""
-    parcel = Batch(contents=Contents((TO,), [[_mailbox(broker)]], [piece.batch.body]))
-    return piece._replace(batch=parcel, number=piece.number + len(piece.batch.contents.rows) - 1)
+    envelope = Batch(contents=Contents((TO,), [[_mailbox(broker)]], [numbered.batch.body]))
+    return numbered._replace(
+        batch=envelope, number=numbered.number + len(numbered.batch.contents.rows) - 1
+    )
 
 
 def _mailbox(broker: str) -> str:
@@ -91,17 +98,13 @@ class Merger:
     async def run(self) -> None:
         server, folder, last_error = self._server, self._folder, ""
         with contextlib.ExitStack() as stack:
-            store: State | None = None if folder else CursorsInMemory()
-            relayed = None
+            store = relayed = None
             while True:
                 try:
-                    if store is None and folder:
-                        file = StateFile(folder / _STATE_FILE)
-                        store = stack.enter_context(contextlib.closing(file))
+                    store = store or open_state(folder, _STATE_FILE, stack)
                     if relayed is None:
                         relayed = Relayed(folder and folder / _RELAYED_FILE)
                         stack.callback(relayed.close)
-                    assert store is not None
                     await self._serve(store, relayed)
                 except* Error as errors:
                     if (error := str(first_error(errors))) != last_error and not server.trouble:
@@ -111,24 +114,24 @@ class Merger:
 
     async def _serve(self, store: State, relayed: Relayed) -> None:
         server = self._server
-        home = self._home = Home("merger of relayed events", lambda: None)
-        self._publisher, place = secret_in(store).hex(), Place(store, home)
+        local = self._local = LocalSession("merger of relayed events", lambda: None)
+        self._publisher, checkpointer = secret_in(store).hex(), Checkpointer(store, local)
         while server.is_logging(self._publisher):
             await trio.sleep(_TICK_SECONDS)
         relayed.go_on_from(self._logged(store))
-        async with connected_home(server, home) as driver, trio.open_nursery() as nursery:
+        async with connected_locally(server, local) as driver, trio.open_nursery() as nursery:
             self._driver: Driver = driver
-            for offer in (GAPS_OFFER, _IMPORTED):
-                await driver.answer(driver.call(home.advertise, offer)[1])
-            nursery.start_soon(self._pump, self._subscribe(place), relayed)
+            for advertisement in (GAPS_ADVERTISEMENT, _IMPORTED):
+                await driver.answer(driver.call(local.advertise, advertisement)[1])
+            nursery.start_soon(self._pump, self._subscribe(checkpointer), relayed)
             try:
-                while not home.end:
+                while not local.end:
                     self._logged(store)
-                    place.store()
+                    checkpointer.store()
                     await trio.sleep(_TICK_SECONDS)
-                raise home.end
+                raise local.end
             finally:
-                place.store()
+                checkpointer.store()
 
     def _logged(self, store: State) -> list[int]:
         """Our next numbers. They are stored too, as a log forgets a publisher that is long idle."""
@@ -138,10 +141,10 @@ class Merger:
             store.save_cursor(_LOGGED, cbor2.dumps(logged))
         return logged
 
-    def _subscribe(self, place: Place) -> Inbox:
+    def _subscribe(self, checkpointer: Checkpointer) -> Inbox:
         # Other borders may have begun before us. With no disk, what we merged before would repeat.
         start = Start(self._began, FROM_THE_OLDEST if self._folder else None)
-        tracker = AckTracker(CURSOR, place.read, start, now())
+        tracker = AckTracker(CURSOR, checkpointer.read, start, now())
         self._is_new = tracker.is_new
         if tracker.is_new and not self._folder:
             for border in self._server.cluster.brokers.keys() - {self._server.name}:
@@ -158,44 +161,42 @@ class Merger:
         return self._driver.subscribe([""], spec)[0]
 
     async def _pump(self, inbox: Inbox, relayed: Relayed) -> None:
-        driver, home = self._driver, self._home
+        driver, local = self._driver, self._local
         while True:
             await driver.readable(inbox, None)
-            await driver.until(home.outbox, lambda: home.has_room)
-            parcels: list[tuple[Event, Batch]] = []
+            await driver.until(local.outbox, lambda: local.has_room)
+            envelopes: list[tuple[Event, Batch]] = []
             ids: list[tuple[int, bytes]] = []
             # They are acknowledged by hand, so that several can share a commit.
             while len(ids) < _EVENTS_PER_COMMIT and (events := driver.read(inbox, many=True)):
-                for parcel in events:
-                    parcels.append((parcel, batch := Batch(parcel.payload or b"")))
-                    ids += ((NAMES.index(parcel.priority), id) for id in _ids(batch))
+                for envelope in events:
+                    envelopes.append((envelope, batch := Batch(envelope.payload or b"")))
+                    ids += ((NAMES.index(envelope.priority), id) for id in _ids(batch))
             numbers = iter(await trio.to_thread.run_sync(relayed.admit, ids))
-            for parcel, batch in parcels:
+            for envelope, batch in envelopes:
                 given = enumerate(islice(numbers, len(batch.contents.rows)))
                 if new := {at: number for at, number in given if number is not None}:
-                    self._publish(parcel, batch.part(list(new)), min(new.values()))
-                parcel.ack()
+                    self._publish(envelope, batch.part(list(new)), min(new.values()))
+                envelope.ack()
 
-    def _publish(self, parcel: Event, batch: Batch, number: int) -> None:
-        stamp = parcel._source.stamp
-        clock = parcel._source.clock_offset + now().steady * 1e6 if stamp.sent_microseconds else 0
-        priority = priority_of(stamp.stream)
-        piece = Piece(self._publisher, number, batch, priority, int(max(clock, 0)))
+    def _publish(self, envelope: Event, batch: Batch, number: int) -> None:
+        priority, clock = NAMES.index(envelope.priority), publishers_clock(envelope)
+        numbered = NumberedBatch(self._publisher, number, batch, priority, clock)
         limit = self._server.cluster.brokers[self._server.name].limits.max_event_size
         if len(batch.body) <= limit:
-            self._driver.call(self._home.send, piece)
+            self._driver.call(self._local.send, numbered)
         else:
-            self._on_gap(Gap(parcel.origin, 0, None, "oversized", parcel.priority))
+            self._on_gap(Gap(envelope.origin, 0, None, "oversized", envelope.priority))
 
     def _on_gap(self, gap: Gap) -> None:
-        """Parcels are lost. It does not say whose, so it counts for each peer of that border."""
+        """Envelopes are lost. It does not say whose, so it counts for each peer of that border."""
         border = gap.origin.partition("/")[2]
         if self._is_new and (border, gap.reason, gap.start) == (self._server.name, "expired", 0):
-            return  # Our own log is older than our first parcel.
+            return  # Our own log is older than our first envelope.
         for peer in self._server.cluster.peers_of(border).values():
             if peer.imports != NOTHING:
                 stream = stream_name(f"{peer.name}/*", NAMES.index(gap.priority))
-                self._driver.call(self._home.tell_of_gap, stream, 0, None, gap.reason)
+                self._driver.call(self._local.report_gap, stream, 0, None, gap.reason)
 
 
 def _ids(batch: Batch) -> Iterator[bytes]:

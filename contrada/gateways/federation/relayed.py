@@ -25,7 +25,8 @@ _TAKE_BACK = "DELETE FROM events WHERE priority = ? AND number >= ?"
 
 
 class Relayed:
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, capacity: int = MAX_REMEMBERED) -> None:
+        self._capacity = capacity
         self._path = path or Path(":memory:")
         self._next_numbers = [0 for _ in PRIORITIES]
         if path:
@@ -53,5 +54,5 @@ class Relayed:
                 is_new = database.execute(_ADD, (priority, following[priority], id)).rowcount
                 numbers.append(following[priority] if is_new else None)
                 following[priority] += is_new
-            database.executemany(_TRIM, enumerate(each - MAX_REMEMBERED for each in following))
+            database.executemany(_TRIM, enumerate(each - self._capacity for each in following))
         return numbers

@@ -9,15 +9,14 @@ import trio
 
 from contrada.client.core.state import State
 from contrada.client.driving.clock import now
-from contrada.client.driving.state_file import StateFile
 from contrada.errors import Error, FileError
-from contrada.gateways.cursors import CursorsInMemory
-from contrada.gateways.federation.crossing import Crossing
+from contrada.gateways.cursors import open_state
+from contrada.gateways.federation.announcer import Announcer
+from contrada.gateways.federation.checkpointer import CURSOR
 from contrada.gateways.federation.importer import IDLE_AT, Importer
 from contrada.gateways.federation.interest import Interest
 from contrada.gateways.federation.merger import Merger, has_merged, merging_broker
-from contrada.gateways.federation.notes import Notary
-from contrada.gateways.federation.place import CURSOR
+from contrada.gateways.federation.policy import ImportPolicy
 from contrada.gateways.wording import one_line
 from contrada.protocol.federation import NOTHING
 from contrada.protocol.reasons import first_error
@@ -38,8 +37,8 @@ async def serve_federation(
     gateways: dict[str, _Gateway] = {}
     is_merging = False
     async with trio.open_nursery() as nursery:
-        nursery.start_soon((notary := Notary(server)).collect)
-        nursery.start_soon(notary.run, secrets.randbits(61))
+        nursery.start_soon((announcer := Announcer(server)).collect)
+        nursery.start_soon(announcer.run, secrets.randbits(61))
 
         def start_new() -> None:
             nonlocal is_merging
@@ -49,7 +48,7 @@ async def serve_federation(
                 is_merging = True
                 nursery.start_soon(Merger(server).run)
             for name in server.cluster.peers:
-                if name not in gateways and _crossing(server, name):
+                if name not in gateways and _policy(server, name):
                     gateways[name] = _Gateway(server, name)
                     nursery.start_soon(keep, name)
 
@@ -69,10 +68,10 @@ async def serve_federation(
             start_new()
 
 
-def _crossing(server: Server, name: str) -> Crossing | None:
+def _policy(server: Server, name: str) -> ImportPolicy | None:
     """None unless this broker imports from that peer."""
     peer = server.cluster.peers_of(server.name).get(name)
-    return Crossing(server.cluster, peer) if peer and peer.imports != NOTHING else None
+    return ImportPolicy(server.cluster, peer) if peer and peer.imports != NOTHING else None
 
 
 class _Gateway:
@@ -91,23 +90,20 @@ class _Gateway:
         server, name = self._server, self._name
         server.feature(Federation).imports[name] = self._facts
         with contextlib.ExitStack() as stack:
-            store: State = CursorsInMemory()
-            interest = None
-            while crossing := _crossing(server, name):
+            store = interest = None
+            while policy := _policy(server, name):
                 try:
-                    if interest is None:
-                        if folder := server.cluster.brokers[server.name].data_dir:
-                            file = StateFile(folder / f"peer-{name}.sqlite")
-                            store = stack.enter_context(contextlib.closing(file))
-                        interest = Interest(store, now(), server.tuning.peer_grace_seconds)
-                    importer = Importer(server, crossing, store, interest, self._facts, self._warn)
+                    folder = server.cluster.brokers[server.name].data_dir
+                    store = store or open_state(folder, f"peer-{name}.sqlite", stack)
+                    interest = interest or Interest(store, now(), server.tuning.peer_grace_seconds)
+                    importer = Importer(server, policy, store, interest, self._facts, self._warn)
                     await self._until_changed(importer)
                 except* Error as errors:
                     self._facts["state"] = "down"
                     self._warn(str(first_error(errors)))
                     self.ready.set()
                     await trio.sleep(_RETRY_SECONDS)
-            if interest:
+            if interest and store:
                 self._forget(interest, store)
         del server.feature(Federation).imports[name]
 
@@ -118,15 +114,15 @@ class _Gateway:
             store.delete_cursor(CURSOR)
             store.delete_cursor(IDLE_AT)
         except FileError as error:
-            self._warn(f"its place is still stored, so delete peer-{self._name}.sqlite: {error}")
+            self._warn(f"its cursor is still stored, so delete peer-{self._name}.sqlite: {error}")
 
     async def _until_changed(self, importer: Importer) -> None:
         server = self._server
         async with trio.open_nursery() as nursery:
             nursery.start_soon(importer.run, self.ready.set)
-            while (crossing := _crossing(server, self._name)) == importer.crossing:
+            while (policy := _policy(server, self._name)) == importer.policy:
                 await server.reloaded.wait()
-            if crossing is None:
+            if policy is None:
                 importer.leave()
             nursery.cancel_scope.cancel()
         self._facts["state"] = "starting"

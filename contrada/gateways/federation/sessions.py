@@ -16,10 +16,9 @@ from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import EVERYTHING
 from contrada.covering.reserved import TO
 from contrada.errors import DisconnectedError, ProtocolError, RefusedError
-from contrada.gateways.federation.crossing import Piece
+from contrada.gateways.federation.policy import NumberedBatch
 from contrada.gateways.local import dialler
 from contrada.protocol import frames
-from contrada.protocol.address import Address
 from contrada.protocol.advertisements import REPLIES
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.federation import FILTERS, GAP, GAPS, OWNERS, TO_GAPS, read_gap
@@ -29,10 +28,10 @@ from contrada.protocol.limits import WINDOW_SIZE
 from contrada.protocol.priorities import PRIORITIES, priority_of
 from contrada.router.server.broker import Server
 
-GAPS_OFFER = Advertisement(REPLIES.filter & TO_GAPS, frozenset({GAP, OWNERS, FILTERS}))
+GAPS_ADVERTISEMENT = Advertisement(REPLIES.filter & TO_GAPS, frozenset({GAP, OWNERS, FILTERS}))
 
 
-class Home(Session):
+class LocalSession(Session):
     """It numbers events as it is told, and says when it has heard what is wanted.
 
     It lasts for one connection, and keeps no events: the peer's logs have them.
@@ -43,7 +42,7 @@ class Home(Session):
         self.wanted = {str(EVERYTHING)}
         self.round_told = self._round_heard = 0
         self.sent_bytes = [0 for _ in PRIORITIES]
-        self._taken_bytes = [0 for _ in PRIORITIES]
+        self._acknowledged_bytes = [0 for _ in PRIORITIES]
         self._attempt = secrets.randbits(62)
         self._gap_publisher, self._gap_numbers = secrets.token_hex(16), count()
         self._on_wanted = on_wanted
@@ -51,20 +50,22 @@ class Home(Session):
 
     @property
     def has_room(self) -> bool:
-        return self.has_taken([sent - WINDOW_SIZE // 2 for sent in self.sent_bytes])
+        return self.is_acknowledged([sent - WINDOW_SIZE // 2 for sent in self.sent_bytes])
 
-    def has_taken(self, sent_bytes: list[int]) -> bool:
-        return all(taken >= sent for taken, sent in zip(self._taken_bytes, sent_bytes, strict=True))
+    def is_acknowledged(self, sent_bytes: list[int]) -> bool:
+        return all(
+            taken >= sent for taken, sent in zip(self._acknowledged_bytes, sent_bytes, strict=True)
+        )
 
-    def send(self, piece: Piece) -> None:
-        publisher, number, batch, priority, clock = piece
+    def send(self, numbered: NumberedBatch) -> None:
+        publisher, number, batch, priority, clock = numbered
         self.sent_bytes[priority] += len(batch.body)
         self._unsent += (
             frames.Publish(publisher, self._attempt, number, batch, priority, clock),
             frames.Checkpoint(self.sent_bytes[priority], priority),
         )
 
-    def tell_of_gap(
+    def report_gap(
         self,
         stream: str,
         start: int,
@@ -78,7 +79,7 @@ class Home(Session):
         event = {TO: GAPS, GAP: notice, **(only_for or {})}
         batch = Batch(contents=Contents(tuple(event), [list(event.values())], None))
         number = next(self._gap_numbers)
-        self.send(Piece(self._gap_publisher, number, batch, priority_of(stream), 0))
+        self.send(NumberedBatch(self._gap_publisher, number, batch, priority_of(stream), 0))
 
     def watch(self, advertisement: int) -> Request:
         return self.requests.make(lambda n: [frames.Watch(n, advertisement, 0, False)])
@@ -104,7 +105,7 @@ class Home(Session):
     def _handle(self, frame: Frame, now: Instant) -> list[object]:
         match frame:
             case frames.Ack():
-                self._taken_bytes[frame.priority] = frame.position
+                self._acknowledged_bytes[frame.priority] = frame.position
                 return [self.outbox]
             case frames.Wanted():
                 self.wanted = self.wanted.difference(frame.removed).union(frame.added)
@@ -119,7 +120,7 @@ class Home(Session):
         return []
 
 
-class Abroad(Session):
+class PeerSession(Session):
     def __init__(self, name: str, peer: str, state: State, token: str) -> None:
         super().__init__(name, secrets.randbits(62), state, token=token)
         self._peer = peer
@@ -133,19 +134,10 @@ class Abroad(Session):
         super()._on_welcome(welcome, now)
 
 
-class Persistent(Connection):
-    """It dials again even after a refusal, since the other side's file may change."""
-
-    on_failure: Callable[[str], None] = staticmethod(lambda failure: None)
-
-    def _note_failure(self, address: Address, failure: str) -> None:
-        self.on_failure(f"cannot connect to {address}: {failure}")
-
-
 @contextlib.asynccontextmanager
-async def connected_home(server: Server, session: Session) -> AsyncIterator[Driver]:
+async def connected_locally(server: Server, session: Session) -> AsyncIterator[Driver]:
     driver = Driver(session)
-    connection = Persistent(driver, [server.address], dialler(server, insider=True))
+    connection = Connection(driver, [server.address], dialler(server, insider=True), lambda _: None)
     await connection.open()
     async with trio.open_nursery() as nursery:
         nursery.start_soon(connection.run)

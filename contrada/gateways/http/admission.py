@@ -18,7 +18,7 @@ from contrada.router.core.transport.access import Access, DeniedError
 from contrada.router.server.broker import Server
 from contrada.topology.model import User
 
-Sight = Callable[[Event], bool]
+PermissionCheck = Callable[[Event], bool]
 """Whether a user may still see an event that has waited for it, perhaps through a reload."""
 
 
@@ -76,7 +76,9 @@ class Admission:
             async with connect_locally(self.server, **options) as client:
                 yield client
 
-    def sight(self, request: HTTPConnection, shown: str | None = None) -> Sight:
+    def permission_check(
+        self, request: HTTPConnection, shown: str | None = None
+    ) -> PermissionCheck:
         name, first = self.identify(request, shown).name, self.server.cluster
 
         def may_still_see(event: Event) -> bool:

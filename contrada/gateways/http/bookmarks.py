@@ -14,7 +14,6 @@ import base64
 import re
 import secrets
 import zlib
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -23,11 +22,14 @@ import cbor2
 from contrada.client.core.receiving.cursor import CLOSED, Cursor, Gap, Spans, Start
 from contrada.client.core.receiving.tracker import AckTracker
 from contrada.errors import InputError, ProtocolError
+from contrada.gateways.cursors import CursorsInMemory
 from contrada.protocol import cbor
+from contrada.protocol.bounds import Name
 from contrada.protocol.event import Event
 from contrada.protocol.frames import REMOVED, Position
 from contrada.protocol.instant import Instant, microseconds
-from contrada.protocol.limits import MAX_BATCH_EVENTS, MAX_NAME_LENGTH
+from contrada.protocol.layouts import reader
+from contrada.protocol.limits import MAX_BATCH_EVENTS
 from contrada.protocol.priorities import NAMES, origin_of, priority_of
 
 MAX_LENGTH = 6000
@@ -39,6 +41,7 @@ _MAX_RECORD_SIZE = (MAX_LENGTH - 16) * 3 // 4
 _CHECKSUM_SIZE = 4
 _SKEW_SECONDS = 5
 _FORM = re.compile(r"1\.([A-Za-z0-9_-]+)\.([0-9]{1,4})")
+_count, _name = reader(int), reader(Name)
 _HEXADECIMAL = re.compile(r"(?:[0-9a-f]{2})+")
 
 
@@ -49,26 +52,21 @@ class Bookmark(AckTracker):
         self, cluster: str, start: Start, now: Instant, date: Callable[[], float] | None = None
     ) -> None:
         """With `date`, each text says when it was made, by seconds that are never set back."""
-        self.served_wall = now.wall
+        super().__init__(secrets.token_hex(8), CursorsInMemory(), start, now)
+        self._started_wall = max(0, self._started_wall)
         self._date = date
-        self.name = secrets.token_hex(8)
-        self.steps = deque()
-        self.running = []
-        self.is_new = self._unsaved = True
-        self.cursor, self.start = Cursor({}, Spans()), start
-        self._started_wall = max(0, now.wall - (now.steady - start.steady))
         self._prefix = f"{cluster}/"
 
     def save(self) -> None:
         self.advance()
 
     def here(self) -> str:
-        """The place after all that is done."""
+        """The bookmark after all that is done."""
         self.advance()
         return f"{self._record()}.0"
 
     def after_each(self, events: list[Event]) -> list[str]:
-        """The place after each of the events just read, which are of one delivery from a log."""
+        """The bookmark after each of the events just read, which are of one delivery from a log."""
         self.advance()
         stamp, first = events[0]._source.stamp, events[0]._offset
         positions, spans = self.cursor.positions, self.cursor.spans
@@ -90,7 +88,9 @@ class Bookmark(AckTracker):
     def _record(self) -> str:
         self._trim_spans()
         skipped = len(self._prefix)
-        positions = [(name[skipped:], *place) for name, place in self.cursor.positions.items()]
+        positions = [
+            (name[skipped:], *position) for name, position in self.cursor.positions.items()
+        ]
         spans = [_pack(*each) for each in self.cursor.spans.by_publisher.items()]
         start = [microseconds(self._started_wall), self.start.since_microseconds, self.is_new]
         start.append(int(self._date()) if self._date else 0)
@@ -121,7 +121,7 @@ class Bookmark(AckTracker):
         return zlib.crc32(self._prefix.encode() + data).to_bytes(_CHECKSUM_SIZE)
 
     def restore(self, text: str, now: Instant, knows: Callable[[str], bool]) -> list[Gap]:
-        """Go to this place. Returns a gap for each origin that the broker does not know.
+        """Go to this bookmark. Returns a gap for each origin that the broker does not know.
 
         Those are kept from the broker, which would wait for them on every subscriber's behalf.
         """
@@ -140,12 +140,12 @@ class Bookmark(AckTracker):
         self.start = Start(now.steady - (now.wall - self._started_wall), since, clocks or None)
         self.running = [(name, epoch) for name, epoch, *_ in known]
         self.cursor, gaps = Cursor({}, Spans(spans)), []
-        for stream, place in positions.items():
+        for stream, position in positions.items():
             if knows(origin := origin_of(stream)):
-                self.cursor.positions[self._prefix + stream] = place
-            elif place.sequence < REMOVED:
+                self.cursor.positions[self._prefix + stream] = position
+            elif position.sequence < REMOVED:
                 priority = NAMES[priority_of(stream)]
-                gaps.append(Gap(self._prefix + origin, place.sequence, None, "gone", priority))
+                gaps.append(Gap(self._prefix + origin, position.sequence, None, "gone", priority))
         return gaps
 
     def _read(self, text: str) -> tuple[Any, ...]:
@@ -186,15 +186,3 @@ def _unpack(publisher: object, *spans: Any) -> tuple[str, list[list[int]]]:
         [CLOSED if attempt == CLOSED else _count(attempt), _count(first), _count(last)]
         for attempt, first, last in spans
     ]
-
-
-def _count(value: object) -> int:
-    if type(value) is not int or not 0 <= value < 2**63:
-        raise ValueError
-    return value
-
-
-def _name(value: object) -> str:
-    if type(value) is not str or len(value) > MAX_NAME_LENGTH:
-        raise ValueError
-    return value

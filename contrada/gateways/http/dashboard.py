@@ -53,7 +53,7 @@ def routes(admission: Admission) -> list[Route]:
 
     async def events(request: Request) -> Response:
         async def produce(write: Write) -> None:
-            may_see = admission.sight(request)
+            may_see = admission.permission_check(request)
             async with admission.client(request, _CLIENT_NAME, WATCHES) as client:
                 await watch(client, _text(await read_object(request), "filter"), may_see, write)
 

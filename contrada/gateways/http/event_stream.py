@@ -11,11 +11,11 @@ from starlette.responses import Response
 
 from contrada.errors import InputError
 from contrada.gateways.http import tickets
-from contrada.gateways.http.admission import Admission, Quota, Sight
+from contrada.gateways.http.admission import Admission, PermissionCheck, Quota
 from contrada.gateways.http.bodies import Stream, Write, json_line, json_response, read_object
-from contrada.gateways.http.following import Follower
-from contrada.gateways.http.guard import refusal
+from contrada.gateways.http.middleware import refusal
 from contrada.gateways.http.options import SUBSCRIBING, Options
+from contrada.gateways.http.remote_subscription import RemoteSubscription
 from contrada.router.core.transport.connections import STOPPING
 
 STREAMS = Quota("streams and WebSockets", 1024)
@@ -43,17 +43,17 @@ async def subscribe(admission: Admission, request: Request) -> Response:
             await follow(write, until_stop)
 
     async def follow(write: Write, until_stop: trio.CancelScope) -> None:
-        may_see = admission.sight(request, token)
-        follower, has_begun = Follower(server, options, last_event_id), False
+        may_see = admission.permission_check(request, token)
+        subscription, has_begun = RemoteSubscription(server, options, last_event_id), False
         try:
             async with (
                 admission.client(request, "http", STREAMS, token) as client,
-                follower.subscribed(client),
+                subscription.subscribed(client),
             ):
                 has_begun = True
-                await write(_opening(follower))
+                await write(_opening(subscription))
                 with until_stop, trio.move_on_after(seconds):
-                    await _relay(follower, may_see, write)
+                    await _relay(subscription, may_see, write)
             reason = STOPPING if until_stop.cancelled_caught else "the ticket has expired"
         except Exception as error:
             failure = refusal(server, error)
@@ -62,20 +62,20 @@ async def subscribe(admission: Admission, request: Request) -> Response:
                 is_event_source = _MEDIA_TYPE in request.headers.get("accept", "")
                 if not (is_event_source and failure.status_code in _PASSING):
                     raise failure from None
-                await write(_opening(follower))
+                await write(_opening(subscription))
             reason = failure.detail
         await write(_message("end", {"error": reason}))
 
     return Stream(_MEDIA_TYPE, produce)
 
 
-def _opening(follower: Follower) -> bytes:
-    return f"retry: {_RETRY_MILLISECONDS}\nid: {follower.first_bookmark}\n\n".encode()
+def _opening(subscription: RemoteSubscription) -> bytes:
+    return f"retry: {_RETRY_MILLISECONDS}\nid: {subscription.first_bookmark}\n\n".encode()
 
 
-async def _relay(follower: Follower, may_see: Sight, write: Write) -> None:
+async def _relay(subscription: RemoteSubscription, may_see: PermissionCheck, write: Write) -> None:
     while True:
-        gaps, pieces, progress = await follower.news(may_see)
+        gaps, pieces, progress = await subscription.next_update(may_see)
         if gaps:
             await write(b"".join(_message("gap", dataclasses.asdict(gap)) for gap in gaps))
         piece = None

@@ -14,10 +14,10 @@ from contrada.client.core.sending.outbox import Outbox
 from contrada.errors import DisconnectedError, Error, InputError, RefusedError
 from contrada.gateways.http.admission import Admission, token_of
 from contrada.gateways.http.bodies import json_response, read_body
-from contrada.gateways.http.guard import refusal
+from contrada.gateways.http.client_pool import ClientPool
+from contrada.gateways.http.middleware import refusal
 from contrada.gateways.http.options import PUBLISHING, Options
 from contrada.gateways.http.posted import Attributes, Body, check_values
-from contrada.gateways.http.publishers import Publishers
 from contrada.gateways.http.server.connection import ANSWER_SECONDS
 from contrada.protocol.limits import MIB
 
@@ -26,16 +26,16 @@ MAX_EVENTS = 100_000
 MAX_CONTAINERS = 1_000_000
 """In all its events, which are kept decoded until the last is checked."""
 
-_EVENTS_PER_REHEARSAL = 256
+_EVENTS_PER_DRY_RUN = 256
 
 
-async def publish(admission: Admission, publishers: Publishers, request: Request) -> Response:
+async def publish(admission: Admission, pool: ClientPool, request: Request) -> Response:
     events: list[Attributes] = []
     with admission.user(request):
         options = Options.of_query(request.scope["query_string"], PUBLISHING).for_publish()
         body = Body(await read_body(request, MAX_BODY_SIZE))
         request.scope["note_progress"]()
-        async with publishers.lend(token_of(request)) as client:
+        async with pool.lend(token_of(request)) as client:
             try:
                 await check(client, body.events(), options, events)
             except (InputError, RefusedError) as error:
@@ -61,15 +61,15 @@ async def check(
     for count, event in enumerate(events):
         if count == MAX_EVENTS:
             raise HTTPException(413, f"a request holds at most {MAX_EVENTS:,} events: split it")
-        if driver.turn_is_over:
-            await driver.pass_turn()
+        if driver.should_yield:
+            await driver.yield_now()
         if (containers := containers + check_values(event)) > MAX_CONTAINERS:
             limit = f"{MAX_CONTAINERS:,} lists and objects"
             raise HTTPException(413, f"a request holds at most {limit}: split it")
-        if count % _EVENTS_PER_REHEARSAL == 0:
-            rehearsal = Outbox(0, MAX_EVENTS, "wait", None)
-            rehearsal.on_welcome(welcome)
-        rehearsal.add(event, None, None, reserved=reserved)
+        if count % _EVENTS_PER_DRY_RUN == 0:
+            dry_run = Outbox(0, MAX_EVENTS, "wait", None)
+            dry_run.on_welcome(welcome)
+        dry_run.add(event, None, None, reserved=reserved)
         good.append(event)
 
 

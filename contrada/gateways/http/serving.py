@@ -28,9 +28,8 @@ async def serve_http(
             f"brokers.{server.name}.http needs {', '.join(missing)}: "
             'in a clone of Contrada, pip install ".[http]"'
         )
-    from contrada.gateways.http import dashboard, events, monitoring
     from contrada.gateways.http.admission import Admission
-    from contrada.gateways.http.guard import Guard
+    from contrada.gateways.http.routes import application
     from contrada.gateways.http.server.listening import serve_connections
 
     admission = Admission(server)
@@ -40,10 +39,4 @@ async def serve_http(
     address = Address(address.host, listeners[0].socket.getsockname()[1])
     task_status.started(Gateway(address, admission.shutdown))
     async with trio.open_nursery() as nursery:
-        routes = [
-            *events.routes(admission, nursery),
-            monitoring.metrics(admission),
-            *dashboard.routes(admission),
-        ]
-        app = Guard(server, probes=monitoring.probes(server), routes=routes)
-        await serve_connections(server, app, listeners)
+        await serve_connections(server, application(admission, nursery), listeners)

@@ -15,7 +15,7 @@ class Shutdown:
 
     @contextmanager
     def stream(self) -> Iterator[trio.CancelScope]:
-        """A scope to enter, which a stop cancels. It then waits for the rest of this block."""
+        """A scope for a stream to enter. A stop cancels it, and waits for the rest of the block."""
         self._streams[scope := trio.CancelScope()] = trio.Event()
         if self.has_begun:
             scope.cancel()

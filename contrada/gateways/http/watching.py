@@ -14,7 +14,7 @@ import trio
 from contrada.client.api.asynchronous import Client
 from contrada.client.api.subscription import Subscription
 from contrada.errors import Error
-from contrada.gateways.http.admission import Sight
+from contrada.gateways.http.admission import PermissionCheck
 from contrada.gateways.http.bodies import Write, json_line
 from contrada.protocol.event import Event
 
@@ -47,7 +47,7 @@ class _Sample:
             self.end = str(error)
         await subscription.close()
 
-    def take(self, may_see: Sight) -> dict[str, Any]:
+    def take(self, may_see: PermissionCheck) -> dict[str, Any]:
         events = list(map(_abridged, filter(may_see, self.latest)))
         skipped = self.count - len(events)
         self.latest.clear()
@@ -55,7 +55,7 @@ class _Sample:
         return {"events": events, "skipped": skipped, "end": self.end}
 
 
-async def watch(client: Client, filter: str, may_see: Sight, write: Write) -> None:
+async def watch(client: Client, filter: str, may_see: PermissionCheck, write: Write) -> None:
     """Write a line of JSON for each update. The last one's `end` says why there are no more."""
     subscription, sample = await client.subscribe(filter, wait="local"), _Sample()
     async with trio.open_nursery() as nursery:

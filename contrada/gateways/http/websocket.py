@@ -9,14 +9,14 @@ from starlette.websockets import WebSocket
 
 from contrada.client.api.asynchronous import Client
 from contrada.errors import Error, InputError, RefusedError
-from contrada.gateways.http.admission import Admission, Sight
+from contrada.gateways.http.admission import Admission, PermissionCheck
 from contrada.gateways.http.bodies import parse_object
 from contrada.gateways.http.event_stream import STREAMS
-from contrada.gateways.http.following import HEARTBEAT_SECONDS, Follower
-from contrada.gateways.http.guard import refusal
+from contrada.gateways.http.middleware import refusal
 from contrada.gateways.http.options import PUBLISHING, SUBSCRIBING, Options
 from contrada.gateways.http.posted import Attributes
 from contrada.gateways.http.publishing import check
+from contrada.gateways.http.remote_subscription import HEARTBEAT_SECONDS, RemoteSubscription
 from contrada.protocol.reasons import first_error
 from contrada.router.core.transport.connections import STOPPING
 from contrada.router.server.broker import Server
@@ -54,7 +54,7 @@ async def _serve(admission: Admission, socket: WebSocket) -> None:
     server = admission.server
     try:
         token = await _hello(socket)
-        may_see = admission.sight(socket, token)
+        may_see = admission.permission_check(socket, token)
         async with admission.client(
             socket, "websocket", STREAMS, token, close_timeout=_CLOSING_SECONDS
         ) as client:
@@ -97,7 +97,9 @@ async def _hello(socket: WebSocket) -> str | None:
 class _Conversation:
     _nursery: trio.Nursery
 
-    def __init__(self, server: Server, socket: WebSocket, client: Client, may_see: Sight) -> None:
+    def __init__(
+        self, server: Server, socket: WebSocket, client: Client, may_see: PermissionCheck
+    ) -> None:
         self._may_see = may_see
         self._server = server
         self._socket = socket
@@ -108,7 +110,7 @@ class _Conversation:
     async def run(self) -> None:
         await self._say("welcome", broker=self._client.broker)
         async with trio.open_nursery() as self._nursery:
-            self._nursery.start_soon(self._keep_watch)
+            self._nursery.start_soon(self._send_heartbeats)
             self._nursery.start_soon(self._acknowledge)
             while True:
                 await self._handle(await _receive(self._socket))
@@ -173,24 +175,26 @@ class _Conversation:
             raise RefusedError(
                 f"a WebSocket holds {MAX_SUBSCRIPTIONS} subscriptions: end one first"
             )
-        follower = Follower(self._server, options, options.text("last_event_id"))
+        subscription = RemoteSubscription(self._server, options, options.text("last_event_id"))
         scope = self._subscriptions[id] = trio.CancelScope()
-        self._nursery.start_soon(self._follow, id, follower, scope)
+        self._nursery.start_soon(self._follow, id, subscription, scope)
 
-    async def _follow(self, id: _Id, follower: Follower, scope: trio.CancelScope) -> None:
+    async def _follow(
+        self, id: _Id, subscription: RemoteSubscription, scope: trio.CancelScope
+    ) -> None:
         with scope:
             try:
-                async with follower.subscribed(self._client):
-                    await self._say("subscribed", id=id, last_event_id=follower.first_bookmark)
+                async with subscription.subscribed(self._client):
+                    await self._say("subscribed", id=id, last_event_id=subscription.first_bookmark)
                     while True:
-                        await self._relay(id, follower)
+                        await self._relay(id, subscription)
             except* Error as errors:
                 if self._subscriptions.get(id) is scope:
                     del self._subscriptions[id]
                 await self._refuse(id, errors)
 
-    async def _relay(self, id: _Id, follower: Follower) -> None:
-        gaps, pieces, progress = await follower.news(self._may_see)
+    async def _relay(self, id: _Id, subscription: RemoteSubscription) -> None:
+        gaps, pieces, progress = await subscription.next_update(self._may_see)
         for gap in gaps:
             await self._say("gap", id=id, **dataclasses.asdict(gap))
         for piece in pieces:
@@ -202,7 +206,7 @@ class _Conversation:
         if progress:
             await self._say("progress", id=id, last_event_id=progress)
 
-    async def _keep_watch(self) -> None:
+    async def _send_heartbeats(self) -> None:
         driver = self._client._driver
         while not driver.session.end:
             with trio.move_on_after(HEARTBEAT_SECONDS):

@@ -10,9 +10,9 @@ from functools import partial
 import trio
 
 from contrada.gateways.mqtt import messages, packets
+from contrada.gateways.mqtt.broker_client import BrokerClient, Scheduler, logger
 from contrada.gateways.mqtt.conversation import Admission, Conversation, largest_packet
 from contrada.gateways.mqtt.device_socket import DeviceSocket
-from contrada.gateways.mqtt.link import Link, Links, logger
 from contrada.gateways.mqtt.reasons import MqttError, Reason, violation
 from contrada.gateways.mqtt.replies import Replies
 from contrada.gateways.mqtt.sessions import Sessions
@@ -30,25 +30,27 @@ _ROUTINE = (Reason.SHUTTING_DOWN, Reason.TAKEN_OVER, Reason.ADMINISTRATIVE_ACTIO
 
 
 class Connection:
-    def __init__(self, plug: socket.socket, address: str, links: Links, sessions: Sessions) -> None:
-        credentials = links.server.credentials
+    def __init__(
+        self, sock: socket.socket, address: str, scheduler: Scheduler, sessions: Sessions
+    ) -> None:
+        credentials = scheduler.server.credentials
         tls = Tls(credentials.serving_http) if credentials else None
-        self._socket = DeviceSocket(plug, tls, self._on_bytes, self._wake)
+        self._socket = DeviceSocket(sock, tls, self._on_bytes, self._wake)
         self._address = address
-        self._links = links
+        self._scheduler = scheduler
         self._sessions = sessions
         self._splitter = packets.Splitter()
         self._replies = Replies()
-        self._news = trio.Event()
+        self._changed = trio.Event()
         self._name = "an MQTT device"
-        self._link: Link | None = None
+        self._client: BrokerClient | None = None
         self._conversation: Conversation | None = None
-        self._dismissal: MqttError | None = None
+        self._close_reason: MqttError | None = None
         self._waits_to_settle = False
         self._unread_answers = 0
 
-    def dismiss(self, error: MqttError, *, when_settled: bool = False) -> None:
-        self._dismissal, self._waits_to_settle = error, when_settled
+    def close_with(self, error: MqttError, *, when_settled: bool = False) -> None:
+        self._close_reason, self._waits_to_settle = error, when_settled
         self._wake()
 
     async def run(self, on_admitted: Callable[[], None]) -> None:
@@ -66,7 +68,7 @@ class Connection:
 
     async def _read_connect(self) -> packets.Connect | None:
         with trio.move_on_after(HANDSHAKE_SECONDS):
-            while not (self._socket.has_ended or self._dismissal):
+            while not (self._socket.has_ended or self._close_reason):
                 if (first := self._splitter.first_byte) == FIRST_BYTE:
                     raise violation("it uses TLS, and this cluster does not")
                 if first not in (None, packets.CONNECT):
@@ -77,8 +79,8 @@ class Connection:
                     self._replies = Replies.to(connect)
                     return connect
                 self._socket.want_bytes(True)
-                self._news = trio.Event()
-                await self._news.wait()
+                self._changed = trio.Event()
+                await self._changed.wait()
         return None
 
     async def _serve(self, connect: packets.Connect, on_admitted: Callable[[], None]) -> None:
@@ -86,18 +88,18 @@ class Connection:
         self._name = f"the MQTT device {client_id!r}"
         token = connect.password[: 4 * MAX_TOKEN_LENGTH + 1].decode(errors="replace")
         with contextlib.closing(
-            Link(self._links, client_id, token, self._address, self._work)
-        ) as link:
-            user = await self._admit(link, connect, token)
+            BrokerClient(self._scheduler, client_id, token, self._address, self._work)
+        ) as client:
+            user = await self._admit(client, connect, token)
             on_admitted()
             key, longest = (user.name, client_id), sessions.longest_expiry_seconds
             taken_over = MqttError(Reason.TAKEN_OVER, "another connection has its identifier")
-            async with sessions.hold(key, connect, lambda: self.dismiss(taken_over)) as held:
-                if link.session.lost:
-                    raise MqttError(Reason.UNAVAILABLE, link.session.lost)
-                memory, is_resumed = held
+            async with sessions.hold(key, connect, lambda: self.close_with(taken_over)) as held:
+                if client.session.lost:
+                    raise MqttError(Reason.UNAVAILABLE, client.session.lost)
+                state, is_resumed = held
                 signature = sessions.signature(key)
-                save = partial(sessions.save_soon, key, link.wake)
+                save = partial(sessions.save_soon, key, client.wake)
                 admission = Admission(
                     connect,
                     client_id,
@@ -106,21 +108,21 @@ class Connection:
                     longest,
                     is_resumed,
                     save,
-                    partial(self._links.server.feature(UnreadPayloads).add, client_id),
+                    partial(self._scheduler.server.feature(UnreadPayloads).add, client_id),
                 )
-                conversation = Conversation(admission, self._splitter, link.session, memory)
-                self._link, self._conversation = link, conversation
-                await self._converse(link, conversation)
-                await link.flush(sessions.limits.drain_timeout)
-                link.close()
+                conversation = Conversation(admission, self._splitter, client.session, state)
+                self._client, self._conversation = client, conversation
+                await self._converse(client, conversation)
+                await client.flush(sessions.limits.drain_timeout)
+                client.close()
 
-    async def _admit(self, link: Link, connect: packets.Connect, token: str) -> User:
+    async def _admit(self, client: BrokerClient, connect: packets.Connect, token: str) -> User:
         """The broker judges the token. That it is the named user's is checked here."""
-        session = link.session
-        await link.until(lambda: session.welcome or session.lost)
+        session = client.session
+        await client.until(lambda: session.welcome or session.lost)
         if session.lost and not session.denied:
             raise MqttError(Reason.UNAVAILABLE, session.lost)
-        users = self._links.server.cluster.users
+        users = self._scheduler.server.cluster.users
         user = users.get(connect.user or "") if users else ANYBODY
         if (
             session.denied
@@ -133,11 +135,11 @@ class Connection:
             _check_will(connect.will, user, largest_packet(session))
         return user
 
-    async def _converse(self, link: Link, conversation: Conversation) -> None:
+    async def _converse(self, client: BrokerClient, conversation: Conversation) -> None:
         patience, heard_at = conversation.patience_seconds, trio.current_time()
         while not conversation.is_over:
             with trio.move_on_at(heard_at + patience):
-                await link.until(lambda: conversation.is_over)
+                await client.until(lambda: conversation.is_over)
             now = trio.current_time()
             # While it is we who do not listen, its silence says nothing.
             heard_at = now if self._socket.is_paused else self._socket.heard_at
@@ -150,62 +152,62 @@ class Connection:
     def _on_bytes(self, data: bytes) -> None:
         self._splitter.feed(data)
         self._socket.want_bytes(False)
-        if self._link:
-            self._links.run(self._link)
+        if self._client:
+            self._scheduler.run(self._client)
         else:
-            self._news.set()
+            self._changed.set()
 
     def _wake(self) -> None:
-        if self._link:
-            self._link.wake()
+        if self._client:
+            self._client.wake()
         else:
-            self._news.set()
+            self._changed.set()
 
     def _work(self, now: Instant) -> None:
-        link, conversation, device = self._link, self._conversation, self._socket
-        if not (link and conversation):
+        client, conversation, device = self._client, self._conversation, self._socket
+        if not (client and conversation):
             return  # It is not admitted yet.
-        if lost := link.session.lost:
-            # A reload has changed its user, or the terms that it was told.
+        if lost := client.session.lost:
+            # A reload has changed its user, or the limits that it was told.
             reason = Reason.ADMINISTRATIVE_ACTION if "limits." in lost else Reason.NOT_AUTHORIZED
             conversation.end(MqttError(reason, lost))
-        elif link.session.end:
-            conversation.end(MqttError(Reason.QUOTA_EXCEEDED, str(link.session.end)))
-        elif self._dismissal and not self._waits_to_settle:
-            conversation.end(self._dismissal)
+        elif client.session.end:
+            conversation.end(MqttError(Reason.QUOTA_EXCEEDED, str(client.session.end)))
+        elif self._close_reason and not self._waits_to_settle:
+            conversation.end(self._close_reason)
         try:
-            data = conversation.turn(room := device.room, now)
+            data = conversation.step(room := device.room, now)
         except Exception:
             # A fault of ours with one device must not take the broker from all the others.
-            logger.exception("%s: failed to serve %s", self._links.server.name, self._name)
+            logger.exception("%s: failed to serve %s", self._scheduler.server.name, self._name)
             conversation.end(MqttError(Reason.UNSPECIFIED, "the broker failed: see its log"))
-            data = conversation.turn(room := 0, now)
-        link.is_held = conversation.is_saving
+            data = conversation.step(room := 0, now)
+        client.is_held = conversation.is_saving
         self._unread_answers = self._unread_answers + len(data) if room <= 0 else 0
         if self._unread_answers > _MAX_UNREAD_ANSWERS:
             conversation.end(MqttError(Reason.QUOTA_EXCEEDED, "it reads no answers"))
         elif device.has_ended:
             conversation.end()
-        elif self._dismissal and conversation.is_settled:
-            conversation.end(self._dismissal)
+        elif self._close_reason and conversation.is_settled:
+            conversation.end(self._close_reason)
         if conversation.is_over:
-            device.send(data + conversation.turn(0, now))
+            device.send(data + conversation.step(0, now))
             device.close_soon()
             return
         if data:
             device.send(data)
         device.want_bytes(conversation.wants_bytes)
         if conversation.has_more:
-            link.wake()
+            client.wake()
 
     def _report(self, error: Exception) -> None:
         if not (isinstance(error, MqttError) and error.reason in _ROUTINE):
             host = self._address.rpartition(":")[0]
-            self._links.warn("connections", f"cut off {self._name} at {host}: {error}")
+            self._scheduler.warn("connections", f"cut off {self._name} at {host}: {error}")
 
 
 def _check_will(will: packets.Message, user: User, max_size: int) -> None:
-    if not user.publish.matches(messages.as_judged(will)):
+    if not user.publish.matches(messages.attributes_for_permission(will)):
         text = f"the will is refused: this user may publish only what matches {user.publish}"
         raise MqttError(Reason.NOT_AUTHORIZED, text)
     size = len(will.topic.encode()) + len(will.payload) + len(will.properties.forwarded)

@@ -14,21 +14,20 @@ from contrada.covering.filter import Filter
 from contrada.errors import RefusedError
 from contrada.gateways.mqtt import packets
 from contrada.gateways.mqtt.fields import Property, string
-from contrada.gateways.mqtt.following import Following
-from contrada.gateways.mqtt.memory import Memory
 from contrada.gateways.mqtt.reasons import MqttError, Reason, malformed, violation
 from contrada.gateways.mqtt.receiving import MAX_TOPIC_ALIASES, Receiving
 from contrada.gateways.mqtt.replies import Replies, packet
-from contrada.gateways.mqtt.saving import Saving
 from contrada.gateways.mqtt.sending import MAX_IN_FLIGHT, Sending
+from contrada.gateways.mqtt.session_state import PendingSave, SessionState
+from contrada.gateways.mqtt.subscriber import Subscriber
 from contrada.protocol.instant import Instant
 
 _ANSWERS = (packets.PUBACK, packets.PUBREC, packets.PUBCOMP)
 _GRACE = 1.5
 # What an event takes besides its message's topic, payload and properties.
 _EVENT_OVERHEAD = 128
-_PACKETS_PER_TURN = 2000
-_READS_PER_TURN = 64
+_PACKETS_PER_STEP = 2000
+_READS_PER_STEP = 64
 _MAX_OTHER_SIZE = 128 * 1024
 
 
@@ -39,38 +38,42 @@ class Admission(NamedTuple):
     may_receive: Filter
     longest_expiry_seconds: int
     is_resumed: bool
-    save: Callable[[], Saving | None]
+    save: Callable[[], PendingSave | None]
     on_partial: Callable[[str, str], None]
 
 
 class Conversation:
     def __init__(
-        self, admission: Admission, splitter: packets.Splitter, session: Session, memory: Memory
+        self,
+        admission: Admission,
+        splitter: packets.Splitter,
+        session: Session,
+        state: SessionState,
     ) -> None:
         connect, signature = admission.connect, admission.signature
         self.fault: MqttError | None = None
         self.wants_bytes = False
         self.has_more = False
-        """Whether another turn would get further, even with no new input."""
+        """Whether another step would get further, even with no new input."""
         self._has_ended = False
-        self._saving: Saving | None = None
+        self._saving: PendingSave | None = None
         self._admission = admission
         self._splitter = splitter
         self._session = session
-        self._memory = memory
+        self._state = state
         self._output: list[bytes] = []
         self._replies = replies = Replies.to(connect)
         window = connect.properties.values.get(Property.RECEIVE_MAXIMUM, MAX_IN_FLIGHT)
-        self._receiving = Receiving(session, memory, replies, signature, admission.on_partial)
-        memory.drop_forbidden(admission.may_receive)
-        self._sending = Sending(memory, replies, window, self._output)
-        self._following = Following(
-            session, memory, replies, signature, admission.may_receive, may_last(connect)
+        self._receiving = Receiving(session, state, replies, signature, admission.on_partial)
+        state.drop_forbidden(admission.may_receive)
+        self._sending = Sending(state, replies, window, self._output)
+        self._subscriber = Subscriber(
+            session, state, replies, signature, admission.may_receive, may_persist(connect)
         )
         self._is_accepted = False
         self._was_heard = False
         """Whether its CONNACK has gone out."""
-        self._steps: Iterator[None] | None = self._accept()
+        self._in_progress: Iterator[None] | None = self._accept()
         splitter.max_size = largest_packet(session)
 
     @property
@@ -89,19 +92,19 @@ class Conversation:
     @property
     def is_settled(self) -> bool:
         """Whether no message is under way, in either direction."""
-        memory = self._memory
-        is_busy = self._steps or memory.waiting or memory.in_flight or memory.unreleased
+        state = self._state
+        is_busy = self._in_progress or state.waiting or state.in_flight or state.unreleased
         return not (is_busy or self._saving or self.has_more or self._session.outbox.held)
 
-    def turn(self, room: int, now: Instant) -> bytes:
+    def step(self, room: int, now: Instant) -> bytes:
         """Do what can be done, and return what to send: with at most about `room` of messages."""
         self.has_more = False
         if self._saving:
             self._check_saving(self._saving)
         elif not self._has_ended:
             self._work(room, now)
-        if self._memory.must_save:
-            self._memory.must_save, self._saving = False, self._admission.save()
+        if self._state.must_save:
+            self._state.must_save, self._saving = False, self._admission.save()
         if self._saving:
             self.wants_bytes = self.has_more = False
             return b""
@@ -111,10 +114,10 @@ class Conversation:
         return data
 
     def end(self, error: MqttError | None = None) -> None:
-        """A later turn has the last words, if there is an error to tell."""
+        """A later step has the last words, if there is an error to tell."""
         if self._has_ended:
             return
-        self._has_ended, self.fault, self._steps = True, error, None
+        self._has_ended, self.fault, self._in_progress = True, error, None
         if error and self._is_accepted:
             self._output += [*self._receiving.take_answers(), self._replies.disconnect(error)]
         elif error:
@@ -124,7 +127,7 @@ class Conversation:
             self._output.append(self._replies.refuse(refusal))
 
     def _work(self, room: int, now: Instant) -> None:
-        self._following.now = now
+        self._subscriber.now = now
         try:
             self._take_packets(now)
             self._output += self._receiving.take_answers()
@@ -133,8 +136,8 @@ class Conversation:
         except MqttError as error:
             self.end(error)
 
-    def _check_saving(self, saving: Saving) -> None:
-        """This turn does no more, so that what has waited goes before the next save holds it."""
+    def _check_saving(self, saving: PendingSave) -> None:
+        """This step does no more, so that what has waited goes before the next save holds it."""
         if not saving.is_done:
             return
         self._saving, self.has_more = None, True
@@ -142,13 +145,13 @@ class Conversation:
             saving.check()
         except MqttError as error:
             self._session.finish(RefusedError(str(error)))
-            self._has_ended, self.fault, self._steps = True, error, None
+            self._has_ended, self.fault, self._in_progress = True, error, None
             last = self._replies.disconnect if self._was_heard else self._replies.refuse
             self._output[:] = [last(error)]
 
     def _accept(self) -> Iterator[None]:
-        yield from self._following.resume()
-        admission, expiry = self._admission, self._memory.expiry_seconds
+        yield from self._subscriber.resume()
+        admission, expiry = self._admission, self._state.expiry_seconds
         properties = [
             Property.MAXIMUM_PACKET_SIZE.encode(self._splitter.max_size.to_bytes(4)),
             Property.TOPIC_ALIAS_MAXIMUM.encode(MAX_TOPIC_ALIASES.to_bytes(2)),
@@ -159,18 +162,18 @@ class Conversation:
         if not admission.connect.client_id:
             properties.append(Property.ASSIGNED_CLIENT_ID.encode(string(admission.client_id)))
         self._output.append(self._replies.accept(admission.is_resumed, b"".join(properties)))
-        self._memory.will, self._memory.is_unsaved = admission.connect.will, True
+        self._state.will, self._state.is_unsaved = admission.connect.will, True
         self._is_accepted = True
 
     def _take_packets(self, now: Instant) -> None:
         receiving, take = self._receiving, self._splitter.take
         self.wants_bytes = False
         self._output += receiving.take_answers()
-        for _ in range(_PACKETS_PER_TURN):
-            if self._steps:
-                if next(self._steps, True) is None:
+        for _ in range(_PACKETS_PER_STEP):
+            if self._in_progress:
+                if next(self._in_progress, True) is None:
                     return
-                self._steps = None
+                self._in_progress = None
                 # What an earlier connection left unanswered goes before any new answer.
                 self._sending.send(0, now.steady)
             if self._has_ended or not receiving.has_room:
@@ -186,7 +189,7 @@ class Conversation:
         self.has_more = True
 
     def _on_control(self, first: int, body: bytes) -> None:
-        is_v5, following = self._replies.is_v5, self._following
+        is_v5, subscriber = self._replies.is_v5, self._subscriber
         if first in _ANSWERS:
             self._sending.on_answer(first, *packets.acknowledgement(body, is_v5))
         elif first == packets.PUBREL:
@@ -195,9 +198,11 @@ class Conversation:
             text = f"it has {len(body):,} bytes, and only PUBLISH may have over {_MAX_OTHER_SIZE:,}"
             raise MqttError(Reason.TOO_LARGE, text)
         elif first == packets.SUBSCRIBE:
-            self._steps = self._answer(following.subscribe(packets.subscribe(body, is_v5)))
+            self._in_progress = self._answer(subscriber.subscribe(packets.subscribe(body, is_v5)))
         elif first == packets.UNSUBSCRIBE:
-            self._steps = self._answer(following.unsubscribe(*packets.unsubscribe(body, is_v5)))
+            self._in_progress = self._answer(
+                subscriber.unsubscribe(*packets.unsubscribe(body, is_v5))
+            )
         elif first == packets.PINGREQ and not body:
             self._output.append(packet(packets.PINGRESP, b""))
         elif first == packets.DISCONNECT:
@@ -210,27 +215,27 @@ class Conversation:
     def _answer(self, steps: Generator[None, None, bytes]) -> Iterator[None]:
         answer = yield from steps
         self._output += [*self._receiving.take_answers(), answer]
-        self._memory.must_save = True
+        self._state.must_save = True
 
     def _on_disconnect(self, reason: int, expiry_seconds: int | None) -> None:
-        memory = self._memory
+        state = self._state
         if expiry_seconds is not None:
-            if expiry_seconds and not memory.expiry_seconds:
+            if expiry_seconds and not state.expiry_seconds:
                 raise violation("a session that began with no expiry interval cannot be given one")
-            memory.expiry_seconds = min(expiry_seconds, self._admission.longest_expiry_seconds)
-        if reason == Reason.SUCCESS and memory.will:
-            memory.will, memory.must_save = None, True
+            state.expiry_seconds = min(expiry_seconds, self._admission.longest_expiry_seconds)
+        if reason == Reason.SUCCESS and state.will:
+            state.will, state.must_save = None, True
         self.end()
 
     def _deliver(self, room: int, steady: float) -> None:
-        if room <= 0 or self._steps:
+        if room <= 0 or self._in_progress:
             return
         sending, output = self._sending, self._output
-        for _ in range(_READS_PER_TURN):
+        for _ in range(_READS_PER_STEP):
             if (room := sending.send(room, steady)) <= 0:
                 self.has_more |= bool(output)
                 break
-            if self._memory.waiting or not self._following.read():
+            if self._state.waiting or not self._subscriber.read():
                 break
         else:
             self.has_more = True
@@ -241,6 +246,6 @@ def largest_packet(session: Session) -> int:
     return session.welcome.max_event_size - _EVENT_OVERHEAD
 
 
-def may_last(connect: packets.Connect) -> bool:
+def may_persist(connect: packets.Connect) -> bool:
     """Whether it may take up or leave a cursor."""
     return bool(connect.expiry_seconds) or not connect.clean_start

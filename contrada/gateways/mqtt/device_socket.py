@@ -36,7 +36,7 @@ class _Outlet(Outlet):
 class DeviceSocket:
     def __init__(
         self,
-        plug: socket.socket,
+        sock: socket.socket,
         tls: Tls | None,
         on_bytes: Callable[[bytes], None],
         on_change: Callable[[], None],
@@ -45,7 +45,7 @@ class DeviceSocket:
         self.has_ended = False
         self.failure: TlsError | None = None
         self.heard_at = trio.current_time()
-        self._plug = plug
+        self._socket = sock
         self._tls = tls
         self._on_bytes = on_bytes
         self._on_change = on_change
@@ -85,24 +85,24 @@ class DeviceSocket:
         """Until it ends. It is closed then."""
         try:
             async with trio.open_nursery() as nursery:
-                self._outlet = _Outlet(self._plug, self._tls, nursery, self._on_change)
+                self._outlet = _Outlet(self._socket, self._tls, nursery, self._on_change)
                 task_status.started()
                 with contextlib.suppress(OSError):
                     await self._read()
                 nursery.cancel_scope.cancel()
         finally:
             self.has_ended = True
-            trio.lowlevel.notify_closing(self._plug)
-            self._plug.close()
+            trio.lowlevel.notify_closing(self._socket)
+            self._socket.close()
             self._on_change()
 
     async def _read(self) -> None:
         while True:
-            await trio.lowlevel.wait_readable(self._plug)
+            await trio.lowlevel.wait_readable(self._socket)
             while not (self._is_wanted or self._is_closing):
                 await self._paused.park()
             try:
-                if not (data := self._plug.recv(_READ_SIZE)):
+                if not (data := self._socket.recv(_READ_SIZE)):
                     return
             except BlockingIOError:
                 continue

@@ -1,7 +1,7 @@
 """An MQTT message as an event, and an event as an MQTT message.
 
-The event's payload is the message's. What only MQTT subscribers need travels in one hidden mark:
-a byte for QoS and RETAIN, the sender's signature, and the properties as they were encoded.
+The event's payload is the message's. What only MQTT subscribers need travels in one reserved
+attribute: a byte for QoS and RETAIN, the sender's signature, and the encoded properties.
 """
 
 import contextlib
@@ -46,7 +46,7 @@ class Outgoing(NamedTuple):
     """It is judged again at each connection, since its user may have been narrowed."""
 
     @property
-    def as_judged(self) -> dict[str, Any]:
+    def attributes_for_permission(self) -> dict[str, Any]:
         return self.event._with_reserved() if isinstance(self.event, Event) else self.event
 
 
@@ -87,7 +87,7 @@ def unstepped_wall(session: Session, wall: float) -> float:
     return session.outbox.clocks.for_deadlines(session.outbox.send_queues[NORMAL].publisher, wall)
 
 
-def as_judged(message: Message) -> dict[str, Any]:
+def attributes_for_permission(message: Message) -> dict[str, Any]:
     """What a permission sees of it."""
     attributes, fault = _attributes(message)
     kept = _fit(attributes)
@@ -122,18 +122,18 @@ def _key(topic: str) -> str:
 
 def contents(event: Event) -> tuple[bytes, int, bool, bytes, bytes]:
     """Its payload, QoS, RETAIN flag, sender's signature and properties."""
-    mark = event._reserved(MQTT)
-    if type(mark) is bytes and (len(mark) == _HEAD_SIZE or _has_sound_properties(mark)):
-        flags, sender, properties = mark[0], mark[1:_HEAD_SIZE], mark[_HEAD_SIZE:]
+    extras = event._reserved(MQTT)
+    if type(extras) is bytes and (len(extras) == _HEAD_SIZE or _has_sound_properties(extras)):
+        flags, sender, properties = extras[0], extras[1:_HEAD_SIZE], extras[_HEAD_SIZE:]
         return event.payload or b"", flags & 3, flags & _RETAIN != 0, sender, properties
     # A native event is as sure as any subscription can ask for.
     return to_json(event.to_dict()).encode(), 2, event.retain_key is not None, b"", _AS_JSON
 
 
-def _has_sound_properties(mark: bytes) -> bool:
-    """Any client can write a mark, and must not be able to break a device's connection with it."""
+def _has_sound_properties(extras: bytes) -> bool:
+    """Any client can write this, and must not be able to break a device's connection with it."""
     try:
-        read_properties(mark[_HEAD_SIZE:], FORWARDED)
+        read_properties(extras[_HEAD_SIZE:], FORWARDED)
     except MqttError:
         return False
-    return len(mark) > _HEAD_SIZE
+    return len(extras) > _HEAD_SIZE

@@ -1,6 +1,6 @@
 """The fields of a payload that is a JSON object, or what firmware makes of one with printf.
 
-Only slips that have one meaning are mended. For any other, the reason is given.
+Only quirks that have one meaning are mended. For any other, the reason is given.
 """
 
 import json
@@ -14,10 +14,10 @@ _OBJECT_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+\{").match
 _SMALL_JSON_SIZE = 4096
 _scan = json.JSONDecoder().raw_decode
 # Python's own gives up at an integer of 4,300 digits. What is cut short is still too large to keep.
-_WARY = json.JSONDecoder(parse_int=lambda digits: int(digits[:30]), strict=False)
+_LENIENT = json.JSONDecoder(parse_int=lambda digits: int(digits[:30]), strict=False)
 
 _STRAY_BYTES_AS_LATIN_1 = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
-_SLIP = re.compile(
+_QUIRK = re.compile(
     r"""
       " (?: [^"\\] | \\. )*+ "?                    # Text is left as it is.
     | ' (?P<quoted> [^'"\\]*+ ) '
@@ -28,7 +28,7 @@ _SLIP = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
-_MENDED = {"spare": " ", "null": "null", "infinity": "Infinity"}
+_REPAIRED = {"spare": " ", "null": "null", "infinity": "Infinity"}
 
 
 def read_fields(payload: bytes) -> tuple[dict[str, Any], str | None]:
@@ -49,9 +49,9 @@ def read_fields(payload: bytes) -> tuple[dict[str, Any], str | None]:
     text = data.rstrip().decode(errors="surrogateescape").translate(_STRAY_BYTES_AS_LATIN_1)
     try:
         try:
-            fields = _WARY.decode(text)
+            fields = _LENIENT.decode(text)
         except ValueError:
-            fields = _WARY.decode(_SLIP.sub(_mend, text))
+            fields = _LENIENT.decode(_QUIRK.sub(_repair, text))
     except json.JSONDecodeError as error:
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
         return {}, f"the payload is not JSON near character {error.pos + 1} ({cause})"
@@ -60,9 +60,9 @@ def read_fields(payload: bytes) -> tuple[dict[str, Any], str | None]:
     return fields, "the payload goes on after a NUL" if rest.strip(b"\0 \t\r\n") else None
 
 
-def _mend(slip: re.Match[str]) -> str:
-    if slip.lastgroup == "quoted":
-        return f'"{slip["quoted"]}"'
-    if slip.lastgroup == "boolean":
-        return slip[0].lower()
-    return _MENDED.get(slip.lastgroup or "", slip[0])
+def _repair(quirk: re.Match[str]) -> str:
+    if quirk.lastgroup == "quoted":
+        return f'"{quirk["quoted"]}"'
+    if quirk.lastgroup == "boolean":
+        return quirk[0].lower()
+    return _REPAIRED.get(quirk.lastgroup or "", quirk[0])

@@ -7,9 +7,9 @@ from contrada.client.core.session import Session
 from contrada.errors import EventError, RefusedError
 from contrada.gateways.mqtt import messages, packets
 from contrada.gateways.mqtt.fields import Property
-from contrada.gateways.mqtt.memory import Memory
 from contrada.gateways.mqtt.reasons import MqttError, Reason, violation
 from contrada.gateways.mqtt.replies import Replies
+from contrada.gateways.mqtt.session_state import SessionState
 from contrada.protocol.limits import MIB
 from contrada.protocol.priorities import NORMAL
 
@@ -24,16 +24,16 @@ class Receiving:
     def __init__(
         self,
         session: Session,
-        memory: Memory,
+        state: SessionState,
         replies: Replies,
         sender: bytes,
         on_partial: Callable[[str, str], None],
     ) -> None:
         """`on_partial` is given a message's topic, and why some of its fields were not read."""
         self._session = session
-        self._lane = session.outbox.send_queues[NORMAL]
-        self._memory = memory
-        memory.publisher = self._lane.publisher
+        self._queue = session.outbox.send_queues[NORMAL]
+        self._state = state
+        state.publisher = self._queue.publisher
         self._replies = replies
         self._sender = sender
         self._on_partial = on_partial
@@ -43,8 +43,8 @@ class Receiving:
 
     @property
     def has_room(self) -> bool:
-        lane = self._lane
-        return lane.held + len(self._answers) < _MAX_HELD and lane.held_bytes < _MAX_HELD_BYTES
+        queue = self._queue
+        return queue.held + len(self._answers) < _MAX_HELD and queue.held_bytes < _MAX_HELD_BYTES
 
     def on_publish(self, first: int, body: bytes, wall: float) -> None:
         packet_id, message = packets.publish(first, body, self._replies.is_v5)
@@ -52,7 +52,7 @@ class Receiving:
             self._apply_alias(message)
         if not message.topic:
             raise violation("a message needs a topic, or an alias")
-        qos, unreleased = message.qos, self._memory.unreleased
+        qos, unreleased = message.qos, self._state.unreleased
         answer = packets.PUBACK if qos == 1 else packets.PUBREC
         if qos == 2 and packet_id in unreleased:
             self._answer(self._replies.acknowledge(answer, packet_id))
@@ -72,32 +72,32 @@ class Receiving:
             self._on_partial(message.topic, fault)
         if qos == 2:
             unreleased.add(packet_id)
-            self._memory.unconfirmed[packet_id] = self._lane.published
-            self._memory.must_save = True
+            self._state.unconfirmed[packet_id] = self._queue.published
+            self._state.must_save = True
         if qos:
             self._answer(self._replies.acknowledge(answer, packet_id), packet_id if qos == 2 else 0)
 
     def on_release(self, packet_id: int) -> None:
-        memory, reason = self._memory, Reason.PACKET_ID_NOT_FOUND
-        if packet_id in memory.unreleased:
-            memory.unreleased.remove(packet_id)
-            memory.unconfirmed.pop(packet_id, None)
-            memory.must_save, reason = True, Reason.SUCCESS
+        state, reason = self._state, Reason.PACKET_ID_NOT_FOUND
+        if packet_id in state.unreleased:
+            state.unreleased.remove(packet_id)
+            state.unconfirmed.pop(packet_id, None)
+            state.must_save, reason = True, Reason.SUCCESS
         self._answer(self._replies.acknowledge(packets.PUBCOMP, packet_id, reason))
 
     def take_answers(self) -> list[bytes]:
-        answers, acknowledged, due = self._answers, self._lane.acknowledged, []
+        answers, acknowledged, due = self._answers, self._queue.acknowledged, []
         while answers and answers[0][0] <= acknowledged:
             count, packet, packet_id = answers.popleft()
             due.append(packet)
-            if packet_id and self._memory.unconfirmed.get(packet_id) == count:
+            if packet_id and self._state.unconfirmed.get(packet_id) == count:
                 # The log forgets a publisher along with its events.
-                del self._memory.unconfirmed[packet_id]
-                self._memory.is_unsaved = True
+                del self._state.unconfirmed[packet_id]
+                self._state.is_unsaved = True
         return due
 
     def _answer(self, packet: bytes, packet_id: int = 0) -> None:
-        self._answers.append((self._lane.published, packet, packet_id))
+        self._answers.append((self._queue.published, packet, packet_id))
 
     def _apply_alias(self, message: packets.Message) -> None:
         if (alias := message.properties.values.get(Property.TOPIC_ALIAS)) is None:

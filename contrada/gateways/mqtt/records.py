@@ -11,41 +11,41 @@ import cbor2
 
 from contrada.gateways.mqtt import messages
 from contrada.gateways.mqtt.fields import FORWARDED, Properties, Property, read_properties
-from contrada.gateways.mqtt.memory import Memory, Owed
 from contrada.gateways.mqtt.messages import Outgoing
 from contrada.gateways.mqtt.packets import Message, Options
 from contrada.gateways.mqtt.reasons import MqttError
+from contrada.gateways.mqtt.session_state import PendingRetained, SessionState
 from contrada.gateways.mqtt.subscriptions import Moment, Subscription, Subscriptions
 from contrada.protocol.instant import Instant
 
 
-def encode(memory: Memory, now: Instant) -> bytes:
+def encode(state: SessionState, now: Instant) -> bytes:
     to_wall = now.wall - now.steady
     by_moment: dict[Moment, list[object]] = {}
-    for each in memory.subscriptions.by_pattern.values():
-        terms = [each.pattern, each.options, str(each.content or ""), each.identifier]
-        by_moment.setdefault(each.began, []).append(terms)
+    for each in state.subscriptions.by_pattern.values():
+        fields = [each.pattern, each.options, str(each.content or ""), each.identifier]
+        by_moment.setdefault(each.began, []).append(fields)
     subscriptions = [[at.clocks, at.latest, group, at.epochs] for at, group in by_moment.items()]
     will = None
-    if message := memory.will:
+    if message := state.will:
         given = message.properties
         properties = [given.values, given.user, given.forwarded]
         will = [message.topic, message.payload, message.qos, message.retain, properties]
     flow = [
-        [_stored(each, to_wall) for each in memory.waiting],
-        [(number, sent and _stored(sent, to_wall)) for number, sent in memory.in_flight.items()],
-        memory.last_packet_id,
-        [[each.patterns, each.cursor] for each in memory.owed],
+        [_stored(each, to_wall) for each in state.waiting],
+        [(number, sent and _stored(sent, to_wall)) for number, sent in state.in_flight.items()],
+        state.last_packet_id,
+        [[each.patterns, each.cursor] for each in state.pending_retained],
     ]
-    life = [memory.expiry_seconds, _moved(memory.left_at, to_wall), will]
-    received = [sorted(memory.unreleased), memory.publisher, memory.unconfirmed]
-    return cbor2.dumps([*life, subscriptions, memory.cursor, flow, *received])
+    life = [state.expiry_seconds, _moved(state.left_at, to_wall), will]
+    received = [sorted(state.unreleased), state.publisher, state.unconfirmed]
+    return cbor2.dumps([*life, subscriptions, state.cursor, flow, *received])
 
 
-def decode(data: bytes, now: Instant) -> Memory:
+def decode(data: bytes, now: Instant) -> SessionState:
     to_steady = now.steady - now.wall
     expiry, left_at, will, subscriptions, cursor, flow, unreleased, *more = cbor2.loads(data)
-    waiting, in_flight, last_packet_id, owed = flow
+    waiting, in_flight, last_packet_id, pending_retained = flow
     if will:
         topic, payload, qos, retain, properties = will
         will = Message(topic, payload, qos, retain, Properties(*properties))
@@ -55,13 +55,13 @@ def decode(data: bytes, now: Instant) -> Memory:
         for pattern, options, content, identifier in group:
             made.append(Subscription(pattern, Options(*options), content, identifier, began))
     publisher, unconfirmed = more or ("", {})
-    return Memory(
+    return SessionState(
         expiry,
         now.steady if left_at is None else min(now.steady, left_at + to_steady),
         will,
         Subscriptions(made),
         cursor,
-        [Owed(*each) for each in owed],
+        [PendingRetained(*each) for each in pending_retained],
         deque(_outgoing(each, to_steady) for each in waiting),
         {number: sent and _outgoing(sent, to_steady) for number, sent in in_flight},
         last_packet_id,
@@ -73,7 +73,9 @@ def decode(data: bytes, now: Instant) -> Memory:
 
 
 def _stored(message: Outgoing, to_wall: float) -> Outgoing:
-    return message._replace(expires_at=_moved(message.expires_at, to_wall), event=message.as_judged)
+    return message._replace(
+        expires_at=_moved(message.expires_at, to_wall), event=message.attributes_for_permission
+    )
 
 
 def _outgoing(stored: list[Any], to_steady: float) -> Outgoing:
@@ -88,7 +90,7 @@ def _event_of(topic: bytes, payload: bytes, properties: bytes) -> dict[str, Any]
     # Several subscription identifiers are more than a device may send, and so cannot be read.
     with contextlib.suppress(MqttError):
         given = read_properties(properties, {*FORWARDED, Property.SUBSCRIPTION_ID})
-    return messages.as_judged(Message(topic[2:].decode(), payload, 0, False, given))
+    return messages.attributes_for_permission(Message(topic[2:].decode(), payload, 0, False, given))
 
 
 def _moved(time: float | None, seconds: float) -> float | None:

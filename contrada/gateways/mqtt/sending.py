@@ -5,10 +5,10 @@ from collections import deque
 
 from contrada.gateways.mqtt import packets
 from contrada.gateways.mqtt.fields import Property
-from contrada.gateways.mqtt.memory import Memory
 from contrada.gateways.mqtt.messages import Outgoing
 from contrada.gateways.mqtt.reasons import Reason, violation
 from contrada.gateways.mqtt.replies import Replies, packet, sized
+from contrada.gateways.mqtt.session_state import SessionState
 from contrada.protocol.limits import MIB
 
 MAX_IN_FLIGHT = 1024
@@ -17,21 +17,23 @@ _DUPLICATE = 0x08
 
 
 class Sending:
-    def __init__(self, memory: Memory, replies: Replies, window: int, output: list[bytes]) -> None:
-        self._memory = memory
+    def __init__(
+        self, state: SessionState, replies: Replies, window: int, output: list[bytes]
+    ) -> None:
+        self._state = state
         self._replies = replies
         self._window = min(window, MAX_IN_FLIGHT)
         self._output = output
-        self._in_flight_bytes = sum(map(_size, memory.in_flight.values()))
-        self._to_resend = deque(memory.in_flight)
+        self._in_flight_bytes = sum(map(_size, state.in_flight.values()))
+        self._to_resend = deque(state.in_flight)
         """What an earlier connection left unanswered. This one's window may be smaller."""
 
     def send(self, room: int, steady: float) -> int:
         """Send what waits, until `room` bytes are used or the window is full. Returns the rest."""
         if self._to_resend and not self._resend(steady):
             return 0
-        memory = self._memory
-        waiting, in_flight = memory.waiting, memory.in_flight
+        state = self._state
+        waiting, in_flight = state.waiting, state.in_flight
         while waiting and room > 0:
             message, packet_id = waiting[0], 0
             if message.qos:
@@ -48,12 +50,12 @@ class Sending:
             if packet_id:
                 in_flight[packet_id] = message
                 self._in_flight_bytes += _size(message)
-                memory.must_save |= message.qos == 2
+                state.must_save |= message.qos == 2
         return room
 
     def on_answer(self, first: int, packet_id: int, reason: int) -> None:
         """To a PUBACK, PUBREC or PUBCOMP."""
-        in_flight = self._memory.in_flight
+        in_flight = self._state.in_flight
         if packet_id not in in_flight:
             if first == packets.PUBREC and reason < Reason.UNSPECIFIED:
                 self._release(packet_id, Reason.PACKET_ID_NOT_FOUND)
@@ -64,8 +66,8 @@ class Sending:
             raise violation(f"that is not the answer which message {packet_id} awaits")
         del in_flight[packet_id]
         self._in_flight_bytes -= _size(sent)
-        self._memory.is_unsaved = True
-        self._memory.must_save |= first == packets.PUBREC
+        self._state.is_unsaved = True
+        self._state.must_save |= first == packets.PUBREC
         if self._to_resend and packet_id in self._to_resend:
             self._to_resend.remove(packet_id)
         if first == packets.PUBREC and reason < Reason.UNSPECIFIED:
@@ -73,7 +75,7 @@ class Sending:
             self._release(packet_id)
 
     def _resend(self, steady: float) -> bool:
-        in_flight, due = self._memory.in_flight, self._to_resend
+        in_flight, due = self._state.in_flight, self._to_resend
         while due:
             if (message := in_flight[due[0]]) is None:
                 self._release(due.popleft())
@@ -95,10 +97,10 @@ class Sending:
         self._output.append(self._replies.acknowledge(packets.PUBREL, packet_id, reason))
 
     def _next_packet_id(self) -> int:
-        memory = self._memory
+        state = self._state
         while True:
-            memory.last_packet_id = number = memory.last_packet_id % 0xFFFF + 1
-            if number not in memory.in_flight:
+            state.last_packet_id = number = state.last_packet_id % 0xFFFF + 1
+            if number not in state.in_flight:
                 return number
 
     def _encode(self, message: Outgoing, packet_id: int, steady: float, flags: int = 0) -> bytes:

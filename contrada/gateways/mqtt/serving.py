@@ -4,8 +4,8 @@ import contextlib
 
 import trio
 
+from contrada.gateways.mqtt.broker_client import Scheduler, logger
 from contrada.gateways.mqtt.connection import Connection
-from contrada.gateways.mqtt.link import Links, logger
 from contrada.gateways.mqtt.reasons import MqttError, Reason
 from contrada.gateways.mqtt.sessions import Sessions
 from contrada.gateways.mqtt.store import Store
@@ -21,10 +21,10 @@ _LONGEST_DRAIN_SECONDS = 8.0
 
 
 class Gateway:
-    def __init__(self, address: Address, links: Links, sessions: Sessions) -> None:
+    def __init__(self, address: Address, scheduler: Scheduler, sessions: Sessions) -> None:
         self.address = address
         self.sweeping = trio.CancelScope()
-        self._links = links
+        self._scheduler = scheduler
         self._sessions = sessions
         self._open: dict[Connection, trio.Event] = {}
         self._is_stopping = False
@@ -32,16 +32,16 @@ class Gateway:
     async def drain(self) -> None:
         """Call this before the broker drains, while it still takes messages and wills."""
         self._is_stopping = True
-        farewell = MqttError(Reason.SHUTTING_DOWN, STOPPING)
+        reason = MqttError(Reason.SHUTTING_DOWN, STOPPING)
         limit = min(self._sessions.limits.drain_timeout, _LONGEST_DRAIN_SECONDS)
         with trio.move_on_after(limit) as patience:
             with trio.move_on_after(min(_SETTLING_SECONDS, limit / 2)):
-                await self._dismiss_all(farewell, when_settled=True)
-            await self._dismiss_all(farewell, when_settled=False)
+                await self._close_all(reason, when_settled=True)
+            await self._close_all(reason, when_settled=False)
             await self._sessions.close()
         if patience.cancelled_caught:
             text = f"stopping after {limit:g} s, though some MQTT wills may not be published"
-            logger.warning("%s: %s", self._links.server.name, text)
+            logger.warning("%s: %s", self._scheduler.server.name, text)
         self.sweeping.cancel()
         await self._sessions.save()
 
@@ -49,7 +49,7 @@ class Gateway:
         if self._is_stopping:
             return
         connection = Connection(
-            inbound.socket, far_end(inbound.socket), self._links, self._sessions
+            inbound.socket, far_end(inbound.socket), self._scheduler, self._sessions
         )
 
         def admit() -> None:
@@ -61,12 +61,12 @@ class Gateway:
             await connection.run(admit)
         finally:
             if inbound.eviction:
-                self._links.warn("connections", f"cut off an MQTT device: {inbound.eviction}")
+                self._scheduler.warn("connections", f"cut off an MQTT device: {inbound.eviction}")
             self._open.pop(connection).set()
 
-    async def _dismiss_all(self, farewell: MqttError, *, when_settled: bool) -> None:
+    async def _close_all(self, reason: MqttError, *, when_settled: bool) -> None:
         for connection in self._open:
-            connection.dismiss(farewell, when_settled=when_settled)
+            connection.close_with(reason, when_settled=when_settled)
         for closed in list(self._open.values()):
             await closed.wait()
 
@@ -81,13 +81,13 @@ async def serve_mqtt(
         store = Store(broker.data_dir) if broker.data_dir else None
         if store:
             stack.callback(store.close)
-        sessions = Sessions(links := Links(server), store)
+        sessions = Sessions(scheduler := Scheduler(server), store)
         await sessions.save()
         listeners = await listen(f"{server.name}'s MQTT server", broker.mqtt)
         address = Address(broker.mqtt.host, listeners[0].socket.getsockname()[1])
-        gateway = Gateway(address, links, sessions)
+        gateway = Gateway(address, scheduler, sessions)
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(links.keep_running)
+            nursery.start_soon(scheduler.keep_running)
             nursery.start_soon(accept_forever, server.descriptors, listeners, gateway.converse)
             task_status.started(gateway)
             with gateway.sweeping:

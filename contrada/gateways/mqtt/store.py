@@ -8,7 +8,7 @@ from pathlib import Path
 import cbor2
 
 from contrada.files.database import Format, explain, open_database, transaction
-from contrada.gateways.mqtt.memory import Key
+from contrada.gateways.mqtt.session_state import Key
 
 _FIRST = Format(
     "file of MQTT sessions",

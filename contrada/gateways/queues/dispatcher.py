@@ -66,7 +66,7 @@ class Dispatcher(Session):
         self._tracker = self._inbox.tracker
         self._streams = set(self._tracker.cursor.positions)
         self._dead_lettering: deque[tuple[Counts, Item]] = deque()
-        """Set aside, but not yet logged as that."""
+        """Published as dead letters, but not yet acknowledged."""
         self._quiet_until = self._sweep_at = self._save_at = -math.inf
         self._saved_changes = self._dropped = 0
         self._crowded_users: set[str] = set()
@@ -164,7 +164,7 @@ class Dispatcher(Session):
     def _dead_letter(self) -> None:
         leases = self._leases
         if self._dropped != self.outbox.dropped:
-            # The limit on size has fallen. To set one aside twice does no harm.
+            # The limit on size has fallen. To dead-letter one twice does no harm.
             self._dropped = self.outbox.dropped
             still_there = (
                 item for _, item in self._dead_lettering if item.id in leases.backlog.items

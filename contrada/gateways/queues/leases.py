@@ -1,6 +1,6 @@
-"""Who has which event of a queue, and until when.
+"""Which consumer has which event of a queue, and until when.
 
-- An event waits, or is leased to one consumer, or has had its tries.
+- An event waits, or is leased to one consumer, or has used up its tries and is to be dead-lettered.
 - A lease lasts `ack_timeout` from the grant, and again from when the work is heard to have begun.
   Only then does it count as a try. It ends sooner if the consumer has gone and is not soon back.
 - An acknowledgement counts however late it is.
@@ -36,7 +36,7 @@ class Leases:
         self.queue, self.users = queue, users
         self.backlog = Backlog()
         self.exhausted: dict[Item, None] = {}
-        """They have had their tries, and are the dispatcher's to set aside."""
+        """They have had their tries, and are the dispatcher's to dead-letter."""
         self.acknowledged = self.expired = self.changes = 0
         self._earlier = tries
         self.consumers = Consumers()
@@ -112,6 +112,7 @@ class Leases:
             consumer.left_at = min(consumer.left_at, now)
 
     def sweep(self, now: float) -> None:
+        """End the leases that are over, and forget expired events and consumers that are gone."""
         for lease in list(self._leases.values()):
             if now >= min(lease.ends_at, lease.consumer.left_at + GRACE_SECONDS):
                 if not lease.begun:
@@ -124,7 +125,7 @@ class Leases:
         self.backlog.keep_views(set(map(self._permission, self.consumers.by_user)))
 
     def hand_out(self, now: float) -> None:
-        """One at a time to each in turn, so that work spreads."""
+        """Lease out what waits, one event to each consumer in rotation, so that work spreads."""
         unserved = []
         while self._wanting and self.backlog.waiting:
             consumer, _ = self._wanting.popitem(last=False)

@@ -34,7 +34,7 @@ class Hello:
 
 
 class Peering(NamedTuple):
-    """Who dials whom, and on what terms."""
+    """Who dials whom, and with what settings."""
 
     cluster: str
     listener: str

@@ -26,7 +26,7 @@ class ConsumerAddress(NamedTuple):
 
 @dataclass(slots=True)
 class Ask:
-    """From a consumer to the queue's keeper."""
+    """From a consumer to the queue's dispatcher."""
 
     queue: str
     consumer: str
@@ -54,7 +54,7 @@ class Job(NamedTuple):
 
 @dataclass(slots=True)
 class Grant:
-    """From the keeper to a consumer. Its serial is the ticket of each job."""
+    """From the dispatcher to a consumer. Its serial is the ticket of each job."""
 
     queue: str
     consumer: str
@@ -69,7 +69,7 @@ class Grant:
 
 @dataclass(slots=True)
 class Left:
-    """From a consumer's broker to the keeper: this connection has ended."""
+    """From a consumer's broker to the dispatcher: this connection has ended."""
 
     queue: str
     address: ConsumerAddress
@@ -78,7 +78,7 @@ class Left:
 
 @dataclass(slots=True)
 class Keep:
-    """From a keeper to its own broker: it keeps this queue, whose status this is."""
+    """From a dispatcher to its own broker: it serves this queue, whose status this is."""
 
     queue: str
     facts: dict[str, int | bool | str | None]

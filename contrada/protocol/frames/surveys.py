@@ -29,7 +29,7 @@ class Survey:
     """To explain: list only the subscriptions of clients with this name."""
     versions: "list[KeyVersion]" = field(default_factory=list)
     within: str = "TRUE"
-    """List only the offers that overlap this filter. The asker's broker sets it."""
+    """List only the advertisements that overlap this filter. The asker's broker sets it."""
 
 
 class KeyVersion(NamedTuple):

@@ -1,6 +1,6 @@
 """A batch from a peer that keeps no rules: only what may come in does, as our broker will take it.
 
-The same bytes are also tried as a durable subscription's note.
+The same bytes are also tried as a durable subscription's announcement.
 """
 
 import cbor2
@@ -9,8 +9,8 @@ from contrada.covering.filter import Filter
 from contrada.covering.reserved import EXPIRES, FROM, GROUP, ID, KEY, MQTT, PARTIAL, TO, TYPE
 from contrada.errors import ProtocolError
 from contrada.gateways.cursors import CursorsInMemory
-from contrada.gateways.federation.crossing import Crossing, Oversized, Translator
 from contrada.gateways.federation.interest import Interest, Summary, filters_in
+from contrada.gateways.federation.policy import ImportPolicy, Oversized, Translator
 from contrada.protocol.batch import Batch
 from contrada.protocol.event import unpack
 from contrada.protocol.federation import VIA
@@ -21,7 +21,7 @@ from contrada.topology.model import Cluster, PeerCluster
 MAX_SIZE = 400
 NOW = Instant(0.0, 1e9)
 PEERS = {name: PeerCluster(name, "hub", imports=Filter("n < 9")) for name in ("depot", "bank")}
-CROSSING = Crossing(Cluster("shop", {}, peers=PEERS), PEERS["depot"])
+CROSSING = ImportPolicy(Cluster("shop", {}, peers=PEERS), PEERS["depot"])
 STAMP = Stamp("depot/hub", 1, 100, "p", 1, 0, 1)
 OURS = {TYPE, EXPIRES, MQTT, PARTIAL, FROM, ID, GROUP}
 SEEDS = [
@@ -40,7 +40,7 @@ WORDS = [cbor2.dumps(name) for name in [*sorted(OURS), KEY, TO, VIA + "shop", VI
 
 def _check_note(data):
     store = CursorsInMemory()
-    (interest := Interest(store, NOW, 60)).note("key", filters_in(data) or [], 1, NOW)
+    (interest := Interest(store, NOW, 60)).announce("key", filters_in(data) or [], 1, NOW)
     texts = interest.texts(set(), True, NOW)
     assert Interest(store, NOW, 60).texts(set(), True, NOW) == texts
     for text in Summary(CROSSING).of(texts):

@@ -14,9 +14,9 @@ from contrada.covering.filter import Filter
 from contrada.errors import InputError
 from contrada.gateways.http import tickets
 from contrada.gateways.http.bodies import json_line, parse_object
-from contrada.gateways.http.following import Follower
 from contrada.gateways.http.options import PUBLISHING, SUBSCRIBING, Options
 from contrada.gateways.http.posted import Body
+from contrada.gateways.http.remote_subscription import RemoteSubscription
 from contrada.protocol import frames, wire
 from contrada.protocol.instant import Instant
 from contrada.topology.model import Cluster, User
@@ -55,7 +55,7 @@ def _refusing_repeats(pairs):
 
 def _subscribe(options):
     """A broker must be able to read what it is then sent, and the first id must be taken back."""
-    follower = Follower(SERVER, options, options.text("last_event_id"))
+    follower = RemoteSubscription(SERVER, options, options.text("last_event_id"))
     session, now = Session("http", 1), Instant(1000.0, 2e9)
     session.connected()
     session.receive([frames.Welcome(frames.NEWEST_VERSION, [], "c", "a", 2.0, 2**20, 1, True)], now)
@@ -64,7 +64,7 @@ def _subscribe(options):
     assert len(list(wire.FrameReader().feed(b"".join(map(wire.encode, sent))))) == len(sent)
     json_line([[gap.origin, gap.start] for gap in follower._gaps])
     try:
-        Follower(SERVER, options, follower._bookmark.here())
+        RemoteSubscription(SERVER, options, follower._bookmark.here())
     except InputError as error:
         raise AssertionError("its own id is refused") from error
 

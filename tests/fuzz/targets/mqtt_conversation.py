@@ -12,7 +12,7 @@ from contrada.covering.filter import EVERYTHING
 from contrada.gateways.mqtt import packets, records
 from contrada.gateways.mqtt.conversation import Admission, Conversation
 from contrada.gateways.mqtt.fields import Property
-from contrada.gateways.mqtt.memory import Memory
+from contrada.gateways.mqtt.session_state import SessionState
 from contrada.protocol.instant import Instant, microseconds
 from contrada.router.core import inputs
 from contrada.router.core.effects import Close, Send
@@ -56,21 +56,26 @@ class Device(Packing):
     def __init__(self, version):
         super().__init__(version)
         self.router = Router(CLUSTER, "a", no_history(microseconds(NOW.wall)), NOW)
-        self.now, self.line, self.memory, self.arrived = NOW, 0, Memory(expiry_seconds=300), []
+        self.now, self.line, self.state, self.arrived = (
+            NOW,
+            0,
+            SessionState(expiry_seconds=300),
+            [],
+        )
         self.connect()
 
     def connect(self):
         self.router.step(inputs.Disconnected(self.line, "it left"), self.now)
         self.line += 1
         self.splitter, self.conversation = packets.Splitter(), None
-        self.memory = records.decode(records.encode(self.memory, self.now), self.now)
+        self.state = records.decode(records.encode(self.state, self.now), self.now)
         self.session = Session("d", self.line)
         self.session.connected()
         self.arrived = []
         self.carry_out(self.router.step(inputs.Connected(self.line, "here"), self.now))
         self.settle()
         [(_, hello)], _ = cut_plainly(self.hello("d", clean=False, SessionExpiryInterval=300))
-        terms = Admission(
+        admission = Admission(
             packets.connect(hello),
             "d",
             bytes(8),
@@ -80,7 +85,7 @@ class Device(Packing):
             lambda: None,
             lambda *_: None,
         )
-        self.conversation = Conversation(terms, self.splitter, self.session, self.memory)
+        self.conversation = Conversation(admission, self.splitter, self.session, self.state)
         assert [first for first, _ in self.settle()] == [0x20]
 
     def carry_out(self, effects):
@@ -94,7 +99,7 @@ class Device(Packing):
             self.now = now = Instant(self.now.steady + 1e-4, self.now.wall + 1e-4)
             arrived, self.arrived = self.arrived, []
             self.session.receive(arrived, now)
-            data = self.conversation.turn(10**6, now) if self.conversation else b""
+            data = self.conversation.step(10**6, now) if self.conversation else b""
             for first, body in cut_plainly(data, 10**6)[0]:
                 got.append((first, body))
                 if first >> 4 == 3 and (message := self.message(first, body)).qos:

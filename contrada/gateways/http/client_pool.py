@@ -20,7 +20,7 @@ _MAX_IDLE = 64
 _Kept = tuple[Client, trio.CancelScope]
 
 
-class Publishers:
+class ClientPool:
     def __init__(self, server: Server, nursery: trio.Nursery) -> None:
         self._server = server
         self._nursery = nursery

@@ -1,4 +1,7 @@
-"""A subscription whose reader is far away, and keeps the bookmark."""
+"""A subscription whose reader is at the far end of an event stream or a WebSocket.
+
+The reader keeps the cursor, as the text of a `Bookmark`, and so can resume at any broker.
+"""
 
 import dataclasses
 from collections.abc import AsyncIterator, Iterator
@@ -15,7 +18,7 @@ from contrada.client.core.receiving.cursor import Gap, Start
 from contrada.client.driving.clock import now
 from contrada.errors import TimedOutError
 from contrada.files.json_lines import to_json, wrap
-from contrada.gateways.http.admission import Sight
+from contrada.gateways.http.admission import PermissionCheck
 from contrada.gateways.http.bookmarks import Bookmark
 from contrada.gateways.http.options import Options
 from contrada.gateways.http.server.connection import ANSWER_SECONDS
@@ -35,7 +38,7 @@ class Entry(NamedTuple):
     bookmark: str
 
 
-class News(NamedTuple):
+class Update(NamedTuple):
     """Send the gaps first: the bookmarks may lie past them."""
 
     gaps: list[Gap]
@@ -45,7 +48,7 @@ class News(NamedTuple):
     """With no events: the bookmark, if it has moved."""
 
 
-class Follower:
+class RemoteSubscription:
     _subscription: Subscription
 
     def __init__(self, server: Server, options: Options, last_event_id: str | None) -> None:
@@ -87,23 +90,23 @@ class Follower:
         finally:
             self._subscription._undo(cleanly=False)
 
-    async def news(self, may_see: Sight) -> News:
+    async def next_update(self, may_see: PermissionCheck) -> Update:
         """What comes next, or nothing after `HEARTBEAT_SECONDS`. The last must have been sent."""
         driver, inbox = self._subscription._driver, self._subscription._inbox
         if not (self._gaps or inbox.ready):
             with trio.move_on_after(HEARTBEAT_SECONDS):
                 await driver.readable(inbox, None)
-        elif driver.turn_is_over:
-            await driver.pass_turn()
+        elif driver.should_yield:
+            await driver.yield_now()
         # A user who has been removed does not get what was waiting.
         if inbox.end:
             raise inbox.end.with_traceback(None)
         events = driver.read(inbox, many=True)
         gaps, self._gaps = self._gaps, []
         if events:
-            return News(gaps, self._pieces(events, self._bookmarks(events), may_see), None)
+            return Update(gaps, self._pieces(events, self._bookmarks(events), may_see), None)
         told, self._told = self._told, self._bookmark.here()
-        return News(gaps, iter(()), None if self._told == told else self._told)
+        return Update(gaps, iter(()), None if self._told == told else self._told)
 
     def _bookmarks(self, events: list[Event]) -> list[str]:
         if not (events[0].retained or self._spec.conflation):
@@ -118,7 +121,7 @@ class Follower:
         return [*[before] * (len(events) - 1), self._told]
 
     def _pieces(
-        self, events: list[Event], bookmarks: list[str], may_see: Sight
+        self, events: list[Event], bookmarks: list[str], may_see: PermissionCheck
     ) -> Iterator[list[Entry]]:
         piece: list[Entry] = []
         length = 0

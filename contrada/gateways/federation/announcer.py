@@ -1,4 +1,8 @@
-"""Publishing the filters of this broker's durable subscriptions, for the gateways to read."""
+"""Announcing the filters of this broker's durable subscriptions to the gateways.
+
+A closed durable subscription has no filters in the routing tables, but peers must go on sending for
+it. So its filters are published as a retained value that expires unless it is renewed.
+"""
 
 from itertools import islice
 
@@ -10,8 +14,8 @@ from contrada.client.driving.clock import REAL, unstepped
 from contrada.covering.advertisement import Advertisement
 from contrada.covering.reserved import EXPIRES, KEY, TO
 from contrada.errors import Error
-from contrada.gateways.federation.interest import MAX_KEYS, MAX_NOTES
-from contrada.gateways.federation.sessions import connected_home
+from contrada.gateways.federation.interest import MAX_ANNOUNCEMENTS, MAX_KEYS
+from contrada.gateways.federation.sessions import connected_locally
 from contrada.protocol.advertisements import REPLIES
 from contrada.protocol.federation import CONTINUES, DURABLES, RENEWALS_PER_EXPIRY, TO_DURABLES
 from contrada.protocol.instant import microseconds
@@ -20,10 +24,10 @@ from contrada.router.core.effects import DurableFilters
 from contrada.router.server.broker import Server
 
 _RETRY_SECONDS = 1.0
-_OFFER = Advertisement(REPLIES.filter & TO_DURABLES, frozenset({CONTINUES}))
+_ADVERTISEMENT = Advertisement(REPLIES.filter & TO_DURABLES, frozenset({CONTINUES}))
 
 
-class Notary:
+class Announcer:
     def __init__(self, server: Server) -> None:
         self._server = server
         self._unsent: dict[str, DurableFilters] = {}
@@ -31,51 +35,53 @@ class Notary:
 
     async def collect(self) -> None:
         """Keep the latest of what the router says of each durable subscription."""
-        async for note in self._server.durable_filters:
-            if (earlier := self._unsent.get(note.key)) and earlier.filters:
-                note.continues &= earlier.continues
+        async for announcement in self._server.durable_filters:
+            if (earlier := self._unsent.get(announcement.key)) and earlier.filters:
+                announcement.continues &= earlier.continues
             # With more than this, the gateways ask for everything anyway.
             if len(self._unsent) <= MAX_KEYS or earlier:
-                self._unsent[note.key] = note
+                self._unsent[announcement.key] = announcement
                 self._has_work.set()
 
     async def run(self, nonce: int) -> None:
-        """It connects only once there is a note, since a broker with a publisher has a stream."""
+        """It connects only once there is work, since a broker with a publisher has a stream."""
         await self._has_work.wait()
         while True:
             try:
-                await self._serve(Session("durable subscriptions' notes", nonce, clock=REAL))
+                await self._serve(
+                    Session("durable subscriptions' announcements", nonce, clock=REAL)
+                )
             except* Error:
                 nonce += 1
             await trio.sleep(_RETRY_SECONDS)
 
     async def _serve(self, session: Session) -> None:
         server = self._server
-        async with connected_home(server, session) as driver:
-            await driver.answer(driver.call(session.advertise, _OFFER)[1])
+        async with connected_locally(server, session) as driver:
+            await driver.answer(driver.call(session.advertise, _ADVERTISEMENT)[1])
             while True:
                 self._has_work = trio.Event()
-                notes = dict(islice(self._unsent.items(), MAX_NOTES))
+                announcements = dict(islice(self._unsent.items(), MAX_ANNOUNCEMENTS))
                 limits = server.cluster.brokers[server.name].limits
                 # Its subscription may stay open until just before the next renewal.
                 seconds = limits.forget_after * (1 + 1 / RENEWALS_PER_EXPIRY)
-                for key, note in notes.items():
+                for key, announcement in announcements.items():
                     expiry = microseconds(unstepped().steady + seconds)
                     reserved: dict[str, object] = {
                         KEY: DURABLES + key,
                         EXPIRES: expiry,
                         TO: DURABLES,
                     }
-                    payload = cbor2.dumps(note.filters)
+                    payload = cbor2.dumps(announcement.filters)
                     if len(payload) > limits.max_event_size // 2:
                         payload = cbor2.dumps(["TRUE"])
                     while not driver.publish(
-                        {CONTINUES: note.continues}, payload, NORMAL, reserved
+                        {CONTINUES: announcement.continues}, payload, NORMAL, reserved
                     ):
                         await driver.room(NORMAL)
                 await driver.flush()
-                for key, note in notes.items():
-                    if self._unsent[key] is note:
+                for key, announcement in announcements.items():
+                    if self._unsent[key] is announcement:
                         del self._unsent[key]
                 if not self._unsent:
                     await self._has_work.wait()

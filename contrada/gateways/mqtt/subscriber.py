@@ -22,11 +22,11 @@ from contrada.covering.language.patterns import MAX_LENGTH as MAX_PATTERN_LENGTH
 from contrada.covering.language.patterns import topic_levels
 from contrada.errors import Error, FilterError
 from contrada.gateways.mqtt.fields import Property
-from contrada.gateways.mqtt.memory import CursorState, Memory, Owed
 from contrada.gateways.mqtt.messages import unstepped_wall
 from contrada.gateways.mqtt.packets import Options, Subscribe
 from contrada.gateways.mqtt.reasons import MqttError, Reason
 from contrada.gateways.mqtt.replies import Replies
+from contrada.gateways.mqtt.session_state import CursorState, PendingRetained, SessionState
 from contrada.gateways.mqtt.subscriptions import (
     MAX_SUBSCRIPTIONS,
     MAX_TEXT,
@@ -49,17 +49,17 @@ class _Retained(NamedTuple):
     inbox: Inbox
     request: Request
     subscriptions: Subscriptions
-    owed: Owed
+    pending: PendingRetained
 
 
-class Following:
+class Subscriber:
     now: Instant
     """The time of the latest input, for steps that began at an earlier one."""
 
     def __init__(
         self,
         session: Session,
-        memory: Memory,
+        state: SessionState,
         replies: Replies,
         receiver: bytes,
         permission: Filter,
@@ -68,7 +68,7 @@ class Following:
         assert session.welcome
         self._own_origin = f"{session.welcome.cluster}/{session.welcome.broker}"
         self._session = session
-        self._memory = memory
+        self._state = state
         self._replies = replies
         self._receiver = receiver
         self._permission = permission
@@ -83,20 +83,22 @@ class Following:
     def resume(self) -> Iterator[None]:
         if self._permission == NOTHING:
             return  # The broker would refuse them, and the device may still publish.
-        if self._memory.subscriptions.by_pattern:
-            if error := (yield from self._put_in_force(self._memory.subscriptions)):
+        if self._state.subscriptions.by_pattern:
+            if error := (yield from self._put_in_force(self._state.subscriptions)):
                 raise MqttError(Reason.QUOTA_EXCEEDED, str(error))
             self._resumed = yield from self._read_clocks()
-            self._memory.owed = [owed for owed in self._memory.owed if owed.patterns]
-            for owed in self._memory.owed:
-                self._ask_for_retained(owed, self._resumed)
+            self._state.pending_retained = [
+                pending for pending in self._state.pending_retained if pending.patterns
+            ]
+            for pending in self._state.pending_retained:
+                self._ask_for_retained(pending, self._resumed)
         else:
-            self._memory.cursor, self._memory.owed = None, []
+            self._state.cursor, self._state.pending_retained = None, []
 
     def subscribe(self, request: Subscribe) -> Generator[None, None, bytes]:
         """Returns the SUBACK."""
-        old = self._memory.subscriptions.by_pattern
-        table, codes, explanation = self._judge(request)
+        old = self._state.subscriptions.by_pattern
+        table, codes, explanation = self._check_subscriptions(request)
         if new := [each for pattern, each in table.items() if each is not old.get(pattern)]:
             if error := (yield from self._put_in_force(Subscriptions(table.values()))):
                 codes = [code if code > 2 else Reason.QUOTA_EXCEEDED for code in codes]
@@ -107,14 +109,14 @@ class Following:
 
     def unsubscribe(self, packet_id: int, patterns: list[str]) -> Generator[None, None, bytes]:
         """Returns the UNSUBACK."""
-        table = dict(self._memory.subscriptions.by_pattern)
+        table = dict(self._state.subscriptions.by_pattern)
         codes = [0 if table.pop(each, None) else self._why_not_held(each) for each in patterns]
         if 0 in codes and (error := (yield from self._put_in_force(Subscriptions(table.values())))):
             raise MqttError(Reason.QUOTA_EXCEEDED, str(error))
         for position, reading in enumerate(list(self._retained)):
             kept = (s for p, s in reading.subscriptions.by_pattern.items() if p in table)
             self._retained[position] = reading._replace(subscriptions=Subscriptions(kept))
-            reading.owed.patterns = [each for each in reading.owed.patterns if each in table]
+            reading.pending.patterns = [each for each in reading.pending.patterns if each in table]
         return self._replies.unsuback(packet_id, codes)
 
     def _why_not_held(self, pattern: str) -> Reason:
@@ -126,9 +128,11 @@ class Following:
             return refusal.reason
         return Reason.NO_SUBSCRIPTION_EXISTED
 
-    def _judge(self, request: Subscribe) -> tuple[dict[str, Subscription], list[int], str]:
+    def _check_subscriptions(
+        self, request: Subscribe
+    ) -> tuple[dict[str, Subscription], list[int], str]:
         """The subscriptions as they would be, a code for each asked for, and the first refusal."""
-        table, codes, explanation = dict(self._memory.subscriptions.by_pattern), list[int](), ""
+        table, codes, explanation = dict(self._state.subscriptions.by_pattern), list[int](), ""
         contents = [value for name, value in request.properties.user if name == "filter"]
         content_size, asked = sum(map(len, contents)), 0
         held = sum(each.size for each in table.values())
@@ -198,7 +202,7 @@ class Following:
             yield
         if not request.error:
             self._inbox = inbox
-            self._memory.subscriptions, self._memory.is_unsaved = table, True
+            self._state.subscriptions, self._state.is_unsaved = table, True
         elif inbox is not self._inbox:
             session.subscribing.unsubscribe(inbox, cleanly=False)
         return request.error
@@ -206,7 +210,7 @@ class Following:
     def _spec(self, now: Instant) -> SubscriptionSpec:
         if not self._is_durable:
             return SubscriptionSpec()
-        tracker = durable_tracker(self._memory, now)
+        tracker = durable_tracker(self._state, now)
         return SubscriptionSpec(DURABLE_NAME, asks_clocks=True, tracker=tracker)
 
     def _erring_early(self) -> Instant:
@@ -215,7 +219,7 @@ class Following:
         After a step there are two wall times. The choice can only make it seem older.
         """
         walls = self.now.wall, unstepped_wall(self._session, self.now.wall)
-        return Instant(self.now.steady, max(walls) if self._memory.cursor else min(walls))
+        return Instant(self.now.steady, max(walls) if self._state.cursor else min(walls))
 
     def _read_clocks(self) -> Generator[None, None, Moment]:
         request = self._session.survey("clock", 0)
@@ -233,20 +237,22 @@ class Following:
             for each in new
             if each.options.wants_retained(is_new=each.pattern not in old)
         ]:
-            self._memory.owed.append(owed := Owed(patterns))
-            self._ask_for_retained(owed, moment)
+            self._state.pending_retained.append(pending := PendingRetained(patterns))
+            self._ask_for_retained(pending, moment)
 
-    def _ask_for_retained(self, owed: Owed, moment: Moment) -> None:
-        held = self._memory.subscriptions.by_pattern
-        wanting = Subscriptions(held[p] for p in owed.patterns if p in held)
+    def _ask_for_retained(self, pending: PendingRetained, moment: Moment) -> None:
+        held = self._state.subscriptions.by_pattern
+        wanting = Subscriptions(held[p] for p in pending.patterns if p in held)
         clocks, running = list(moment.clocks.items()), list(moment.epochs.items())
         start = Start(self.now.steady, None, clocks)
-        tracker = AckTracker(f"retained {next(self._numbers)}", CursorState(owed), start, self.now)
+        tracker = AckTracker(
+            f"retained {next(self._numbers)}", CursorState(pending), start, self.now
+        )
         spec = SubscriptionSpec(
             local=True, current=True, clocks=clocks, running=running, tracker=tracker
         )
         inbox, request = self._session.subscribe(wanting.filters, spec, self.now)
-        self._retained.append(_Retained(inbox, request, wanting, owed))
+        self._retained.append(_Retained(inbox, request, wanting, pending))
 
     # Reading
 
@@ -259,17 +265,17 @@ class Following:
             if not reading.request.answered or self._own_origin in reading.inbox.pending_origins:
                 return False
             self._session.subscribing.unsubscribe(self._retained.popleft().inbox, cleanly=True)
-            self._memory.owed.remove(reading.owed)
-            self._memory.is_unsaved = True
+            self._state.pending_retained.remove(reading.pending)
+            self._state.is_unsaved = True
         if not (self._inbox and self._inbox.ready):
             return False
-        now, memory = self.now, self._memory
+        now, state = self.now, self._state
         events = self._session.subscribing.read(self._inbox, True, now.steady)
-        message_for, is_backlog = memory.subscriptions.message_for, self._resumed.is_after
+        message_for, is_backlog = state.subscriptions.message_for, self._resumed.is_after
         for event in events:
             message = message_for(event, self._receiver, now)
             if message and (message.qos or not is_backlog(event)):
-                memory.waiting.append(message)
+                state.waiting.append(message)
         self._inbox.save(last_read_is_done=True)
         return bool(events)
 
@@ -277,17 +283,17 @@ class Following:
         if reading.request.error:
             raise MqttError(Reason.QUOTA_EXCEEDED, str(reading.request.error))
         events = self._session.subscribing.read(reading.inbox, True, self.now.steady)
-        state = (event for event in events if event.retained)
-        found = (reading.subscriptions.message_for(e, self._receiver, self.now) for e in state)
-        self._memory.waiting.extend(filter(None, found))
+        retained = (event for event in events if event.retained)
+        found = (reading.subscriptions.message_for(e, self._receiver, self.now) for e in retained)
+        self._state.waiting.extend(filter(None, found))
         reading.inbox.save(last_read_is_done=True)
-        self._memory.is_unsaved = True
+        self._state.is_unsaved = True
         return bool(events)
 
 
-def durable_tracker(memory: Memory, now: Instant) -> AckTracker:
+def durable_tracker(state: SessionState, now: Instant) -> AckTracker:
     """Takes up the session's cursor, or else begins one now."""
-    return AckTracker(DURABLE_NAME, CursorState(memory), Start(now.steady), now)
+    return AckTracker(DURABLE_NAME, CursorState(state), Start(now.steady), now)
 
 
 def _check_pattern(pattern: str) -> None:

@@ -13,13 +13,16 @@ QoS 2 holds through a crash because each step that cannot be repeated is on disk
 """
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from contrada.covering.filter import Filter
+from contrada.errors import FileError
 from contrada.gateways.mqtt.fields import Property
 from contrada.gateways.mqtt.messages import Outgoing
 from contrada.gateways.mqtt.packets import Message
+from contrada.gateways.mqtt.reasons import MqttError, Reason
 from contrada.gateways.mqtt.subscriptions import Subscriptions
 
 WILL = 0
@@ -30,7 +33,7 @@ Key = tuple[str, str]
 
 
 @dataclass(eq=False, slots=True)
-class Owed:
+class PendingRetained:
     """The retained messages of one SUBSCRIBE, until all are read. Its cursor says how many are."""
 
     patterns: list[str]
@@ -38,14 +41,14 @@ class Owed:
 
 
 @dataclass(eq=False, slots=True)
-class Memory:
+class SessionState:
     expiry_seconds: int = 0
     left_at: float | None = None
     """When its connection ended, by the steady clock. None while it has one."""
     will: Message | None = None
     subscriptions: Subscriptions = field(default_factory=Subscriptions)
     cursor: bytes | None = None
-    owed: list[Owed] = field(default_factory=list)
+    pending_retained: list[PendingRetained] = field(default_factory=list)
     waiting: deque[Outgoing] = field(default_factory=deque)
     in_flight: dict[int, Outgoing | None] = field(default_factory=dict)
     """By packet identifier, in the order sent. None once PUBREL has been sent."""
@@ -79,9 +82,11 @@ class Memory:
         self.unconfirmed.clear()
 
     def drop_forbidden(self, permission: Filter) -> None:
-        self.waiting = deque(each for each in self.waiting if permission.matches(each.as_judged))
+        self.waiting = deque(
+            each for each in self.waiting if permission.matches(each.attributes_for_permission)
+        )
         for packet_id, sent in list(self.in_flight.items()):
-            if sent and not permission.matches(sent.as_judged):
+            if sent and not permission.matches(sent.attributes_for_permission):
                 if sent.qos == 2:
                     # The device may hold its identifier until PUBREL.
                     self.in_flight[packet_id], self.must_save = None, True
@@ -92,12 +97,30 @@ class Memory:
 class CursorState(NamedTuple):
     """A `CursorStore` that keeps its one cursor in `holder`."""
 
-    holder: Memory | Owed
+    holder: SessionState | PendingRetained
 
     def load_cursor(self, name: str) -> bytes | None:
         return self.holder.cursor
 
     def save_cursor(self, name: str, data: bytes) -> None:
         self.holder.cursor = data
-        if isinstance(self.holder, Memory):
+        if isinstance(self.holder, SessionState):
             self.holder.is_unsaved = True
+
+
+class PendingSave:
+    """A write of a session to disk. Its device must not be answered before it is done."""
+
+    def __init__(self, on_done: Callable[[], None]) -> None:
+        self.is_done = False
+        self._failure: FileError | None = None
+        self._on_done = on_done
+
+    def finish(self, failure: FileError | None) -> None:
+        self.is_done, self._failure = True, failure
+        self._on_done()
+
+    def check(self) -> None:
+        if self._failure:
+            text = "the session cannot be saved: see the broker's log"
+            raise MqttError(Reason.QUOTA_EXCEEDED, text)

@@ -44,7 +44,7 @@ _PREFLIGHT_HEADERS = {
 }
 
 
-class Guard:
+class Middleware:
     """The ASGI application. `probes` reveal nothing, so they answer under any host name."""
 
     def __init__(

@@ -1,7 +1,7 @@
-"""The gateway's clients of the broker, and giving each its turn.
+"""The gateway's clients of its broker, one for each device, and the scheduler that steps them.
 
-They use lines, and not sockets. So a device costs one descriptor, and a message can go from one
-device to another within a single turn of the event loop.
+They connect within the process, with no socket. So a device costs one descriptor, and a message can
+go from one device to another without a pass through the event loop.
 """
 
 import logging
@@ -26,41 +26,41 @@ logger = logging.getLogger("contrada.mqtt")
 Kind = Literal["connections", "gaps", "sessions", "wills"]
 
 _SLICE_SECONDS = 0.01
-# A line cannot fail unnoticed, so idle devices are woken as seldom as the broker allows.
+# These clients cannot be cut off unnoticed, so idle ones are woken as seldom as the broker allows.
 _HEARTBEATS_PER_BEAT = 5
 _WARNINGS_PER_MINUTE = 20
 _LONGEST_WARNING = 500
 
 
-class Links:
+class Scheduler:
     def __init__(self, server: Server) -> None:
         self.server = server
-        self._due: dict[Link, None] = {}
+        self._due: dict[BrokerClient, None] = {}
         self._idle = trio.lowlevel.ParkingLot()
         self._is_running = False
         self._minute = 0
         self._warned: dict[str, set[str]] = {}
 
-    def wake(self, link: "Link") -> None:
-        self._due[link] = None
+    def wake(self, client: "BrokerClient") -> None:
+        self._due[client] = None
         if not self._is_running:
             self._idle.unpark_all()
 
-    def run(self, first: "Link | None" = None) -> None:
-        """Give turns for a slice of time. What is left then goes on in `keep_running`."""
+    def run(self, first: "BrokerClient | None" = None) -> None:
+        """Step the clients that are due, for a slice of time. `keep_running` does the rest."""
         due, deadline = self._due, steady() + _SLICE_SECONDS
         self._is_running = True
         try:
             # Its answers go out before its messages do, so that it can send more meanwhile.
             if first:
                 due.pop(first, None)
-                first.turn(now())
+                first.step(now())
                 if first in due:
                     del due[first]
-                    first.turn(now())
+                    first.step(now())
             while due and (instant := now()).steady < deadline:
-                del due[link := next(iter(due))]
-                link.turn(instant)
+                del due[client := next(iter(due))]
+                client.step(instant)
         finally:
             self._is_running = False
         if due:
@@ -84,37 +84,37 @@ class Links:
             logger.warning("%s: %s", self.server.name, line)
 
 
-class Link:
+class BrokerClient:
     def __init__(
         self,
-        links: Links,
+        scheduler: Scheduler,
         client_id: str,
         token: str,
         address: str,
         work: Callable[[Instant], None] | None = None,
     ) -> None:
-        """`work` runs in each turn, between hearing from the broker and speaking to it."""
+        """`work` runs in each step, between hearing from the broker and speaking to it."""
         self._name = f"mqtt:{client_id}"[:MAX_NAME_LENGTH]
         self.session = Session(self._name, secrets.randbits(62), token=token, clock=REAL)
         self._work = work
         self._is_closed = False
         self.is_held = False
         """It says nothing to the broker meanwhile."""
-        self._links = links
+        self._scheduler = scheduler
         self._arrived: list[Frame] = []
         self._heartbeats = 0
         self._awaited: tuple[Callable[[], object], trio.Event] | None = None
-        self._line = links.server.lines.open(address, self._take)
+        self._line = scheduler.server.lines.open(address, self._take)
         self.session.connected()
 
     def wake(self) -> None:
-        self._links.wake(self)
+        self._scheduler.wake(self)
 
     async def until(self, condition: Callable[[], object]) -> None:
-        """Wait for something that only a turn can change."""
+        """Wait for something that only a step can change."""
         self._awaited = condition, (met := trio.Event())
         try:
-            self._links.run(self)
+            self._scheduler.run(self)
             await met.wait()
         finally:
             self._awaited = None
@@ -127,16 +127,16 @@ class Link:
     def close(self) -> None:
         self._is_closed, self._arrived = True, []
         self.session.lose("it was closed")
-        self._links.server.lines.close(self._line)
+        self._scheduler.server.lines.close(self._line)
 
-    def turn(self, instant: Instant) -> None:
+    def step(self, instant: Instant) -> None:
         session = self.session
         if self._arrived:
             arrived, self._arrived = self._arrived, []
             for news in session.receive(arrived, instant):
                 if isinstance(news, NewGap):
                     what = f"messages from {news.gap.origin} ({news.gap.reason})"
-                    self._links.warn("gaps", f"{self._name!r} may have missed {what}")
+                    self._scheduler.warn("gaps", f"{self._name!r} may have missed {what}")
         if self._heartbeats >= _HEARTBEATS_PER_BEAT and session.welcome:
             self._heartbeats = 0
             session.beat()
@@ -144,7 +144,7 @@ class Link:
             self._work(instant)
         held = session.outbox.held
         if not self.is_held and (frames := session.take_frames(instant)):
-            self._links.server.lines.send(self._line, frames)
+            self._scheduler.server.lines.send(self._line, frames)
         if session.outbox.held < held:  # They expired unsent, so no answer will come for them.
             self.wake()
         if self._awaited and self._awaited[0]():
@@ -156,4 +156,4 @@ class Link:
             if self._heartbeats < _HEARTBEATS_PER_BEAT:
                 return
         self._arrived.append(frame)
-        self._links.wake(self)
+        self._scheduler.wake(self)

@@ -5,7 +5,7 @@ from collections import deque
 
 from contrada.client.core.state import State
 from contrada.gateways.cursors import CursorsInMemory
-from contrada.gateways.federation.sessions import Home
+from contrada.gateways.federation.sessions import LocalSession
 
 CURSOR = "cursor"
 
@@ -17,12 +17,12 @@ def secret_in(store: State) -> bytes:
     return secret
 
 
-class Place:
-    def __init__(self, store: State, home: Home) -> None:
+class Checkpointer:
+    def __init__(self, store: State, local: LocalSession) -> None:
         self.read = CursorsInMemory()
         """Holds the cursor of what has been read, for the session at the peer."""
         self._store = store
-        self._home = home
+        self._local = local
         self._newest = store.load_cursor(CURSOR)
         if self._newest:
             self.read.save_cursor(CURSOR, self._newest)
@@ -30,13 +30,14 @@ class Place:
         """At most two cursors, each with how much our broker must have taken first."""
 
     def store(self) -> None:
+        """Store the newest cursor before which our broker has acknowledged everything."""
         unstored, cursor = self._unstored, self.read.load_cursor(CURSOR)
         if cursor != self._newest:
             if len(unstored) > 1:
                 unstored.pop()
-            unstored.append((cursor, list(self._home.sent_bytes)))
+            unstored.append((cursor, list(self._local.sent_bytes)))
             self._newest = cursor
-        while unstored and self._home.has_taken(unstored[0][1]):
+        while unstored and self._local.is_acknowledged(unstored[0][1]):
             if cursor := unstored.popleft()[0]:
                 self._store.save_cursor(CURSOR, cursor)
             else:

@@ -22,6 +22,7 @@ from contrada.protocol.advertisements import AdvertisementSet
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.event import Event
 from contrada.protocol.federation import NOTHING, VIA, not_via, via
+from contrada.protocol.instant import microseconds
 from contrada.protocol.priorities import priority_of
 from contrada.topology.model import Cluster, PeerCluster
 
@@ -30,28 +31,31 @@ _ORIGIN = re.compile(r"(\w[\w.-]{0,62})/\w[\w.-]{0,62}")
 _MAX_ID_LENGTH = 128
 
 
-class Crossing:
-    """Two are equal if the same events cross."""
+class ImportPolicy:
+    """What may come in from one peer. Two are equal if they let in the same events."""
 
     def __init__(self, cluster: Cluster, peer: PeerCluster) -> None:
         self.peer = peer
         others = (p.name for p in cluster.peers.values() if p is not peer and p.imports != NOTHING)
-        self.shunned = frozenset({cluster.name, *others})
-        self._guard = not_via(self.shunned)
+        self.excluded = frozenset({cluster.name, *others})
+        self._guard = not_via(self.excluded)
         self.everything = peer.imports & self._guard
         """As the peer is asked for it."""
-        self.offer = Advertisement(self.everything & via(peer.name))
+        self.advertisement = Advertisement(self.everything & via(peer.name))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Crossing) and (self.peer, self.offer) == (other.peer, other.offer)
+        return isinstance(other, ImportPolicy) and (self.peer, self.advertisement) == (
+            other.peer,
+            other.advertisement,
+        )
 
     def __hash__(self) -> int:
-        return hash(self.offer)
+        return hash(self.advertisement)
 
     def narrow(self, text: str) -> Filter | None:
         """What to ask the peer for, on behalf of this filter."""
         try:
-            if not self.offer.overlaps(wanted := Filter(text)):
+            if not self.advertisement.overlaps(wanted := Filter(text)):
                 return None
             within = self._guard if self.peer.imports.covers(wanted) else self.everything
             return Filter(str(wanted & within))
@@ -66,14 +70,14 @@ class Crossing:
 
     def admits_origin(self, origin: str) -> bool:
         found = _ORIGIN.fullmatch(origin)
-        return bool(found and found[1] not in self.shunned)
+        return bool(found and found[1] not in self.excluded)
 
     def admits_gap(self, gap: Gap) -> bool:
         """One that has `lapsed` is of a whole cluster, as `NAME/*`."""
         return self.admits_origin(re.sub(r"/\*\Z", "/any", gap.origin))
 
 
-class Piece(NamedTuple):
+class NumberedBatch(NamedTuple):
     publisher: str
     number: int
     batch: Batch
@@ -87,21 +91,25 @@ class Oversized(NamedTuple):
     end: int
 
 
+def publishers_clock(event: Event) -> int:
+    """Deadlines stay by the publisher's clock, so a batch that is passed on says what it reads."""
+    return microseconds(event._source.clock_offset / 1e6 + steady())
+
+
 class Translator:
     def __init__(
-        self, crossing: Crossing, secret: bytes, next_number: Callable[[str, int], int]
+        self, policy: ImportPolicy, secret: bytes, next_number: Callable[[str, int], int]
     ) -> None:
         self.dropped = 0
-        self._crossing = crossing
+        self._policy = policy
         self._secret = secret
         self._next_number = next_number
-        self._offers = AdvertisementSet()
-        self._offers.add(0, crossing.offer)
+        self._advertisements = AdvertisementSet()
+        self._advertisements.add(0, policy.advertisement)
 
-    def translate(self, events: list[Event], max_size: int) -> Iterator[Piece | Oversized]:
-        """For events that were delivered together."""
-        source = events[0]._source
-        stamp, priority = source.stamp, priority_of(source.stamp.stream)
+    def translate(self, events: list[Event], max_size: int) -> Iterator[NumberedBatch | Oversized]:
+        """Turn the events of one delivery into batches to publish here."""
+        priority = priority_of((stamp := events[0]._source.stamp).stream)
         stream = f"{stamp.stream} {stamp.epoch}".encode()
         publisher = blake2b(stream, digest_size=16, key=self._secret).hexdigest()
         first_new = self._next_number(publisher, priority) - stamp.sequence
@@ -113,16 +121,14 @@ class Translator:
         payloads = [event.payload for event in events]
         has_payloads = any(each is not None for each in payloads)
         whole = Batch(contents=Contents(names, rows, payloads if has_payloads else None))
-        # Deadlines stay by the publisher's clock, so the batch says what that reads now.
-        clock = source.clock_offset + steady() * 1e6 if stamp.sent_microseconds else 0
+        clock = publishers_clock(events[0])
         waiting = [allowed] if allowed else []
         while waiting:
             positions = waiting.pop()
             batch = whole.part(positions).without_unused_names()
             end = stamp.sequence + events[positions[-1]]._offset + 1
             if len(batch.body) <= max_size and not batch.excess:
-                sent = int(min(max(clock, 0), 2**62))
-                yield Piece(publisher, end - len(positions), batch, priority, sent)
+                yield NumberedBatch(publisher, end - len(positions), batch, priority, clock)
             elif len(positions) > 1 and not events[0].transaction:
                 waiting += positions[len(positions) // 2 :], positions[: len(positions) // 2]
             else:
@@ -130,7 +136,7 @@ class Translator:
                 yield Oversized(stamp.stream, stamp.sequence + events[positions[0]]._offset, end)
 
     def _table(self, events: list[Event]) -> tuple[tuple[str, ...], list[list[Any]]]:
-        first, last_hop = events[0], VIA + self._crossing.peer.name
+        first, last_hop = events[0], VIA + self._policy.peer.name
         kept = first._columns | {
             name: column
             for name, column in first._source.reserved.items()
@@ -148,15 +154,15 @@ class Translator:
         origins = {row[-3] for row in rows}
         hops = {
             origin: names.index(hop)
-            for origin in filter(self._crossing.admits_origin, origins)
+            for origin in filter(self._policy.admits_origin, origins)
             if (hop := VIA + origin.partition("/")[0]) in names
         }
-        all_fit = self._offers.admit(names, rows)
+        all_fit = self._advertisements.admit(names, rows)
         return [
             position
             for position, row in enumerate(rows)
             if row[-3] in hops
             and row[hops[row[-3]]] is not None
             and len(row[-2]) <= _MAX_ID_LENGTH
-            and (all_fit or self._offers.admit(names, [row]))
+            and (all_fit or self._advertisements.admit(names, [row]))
         ]
