@@ -5,6 +5,7 @@ import random
 import time
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from itertools import count
 from unittest import mock
 
 import pytest
@@ -33,8 +34,7 @@ def overdue(within, **options):
 @contextmanager
 def clocks_held():
     """Whatever is published meanwhile falls within one window, however slow the machine."""
-    held = microseconds(time.time())
-    with mock.patch.object(Context, "read_clock", return_value=held):
+    with mock.patch.object(Context, "stamp_time", side_effect=count(microseconds(time.time()))):
         yield
 
 

@@ -41,7 +41,7 @@ class Trade(Quote):
 
 @dataclass(slots=True)
 class Block_Trade(Trade):
-    consumers: int = 0
+    shares: int = 0
 
 
 @dataclass
