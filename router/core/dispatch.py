@@ -21,7 +21,6 @@ from contrada.router.core.queries.topics import Queries
 from contrada.router.core.scheduler import Signal
 from contrada.router.core.sessions.catch_up import PageAccepted
 from contrada.router.core.sessions.clients import Client, ClientLeft
-from contrada.router.core.sessions.readers import JoinedRemoved
 from contrada.router.core.streams.feeds import Arrived, Begun, FeedAdded, Interrupted
 from contrada.router.core.streams.pages import PageRead
 from contrada.router.core.streams.repair import AnswerArrived, EpochChanged, FetchArrived
@@ -37,7 +36,9 @@ class Dispatch:
     def __init__(self, parts: Parts, features: Sequence[Feature]) -> None:
         self._parts = parts
         own = self._own_handlers(Queries(parts, features))
-        handlers = [*(each.handlers() for each in features), own]
+        # So that no feature decodes a batch that is past a limit.
+        guards = Handlers(from_client={frames.Publish: parts.publishing.check})
+        handlers = [guards, *(each.handlers() for each in features), own]
         self._from_client = _merged(each.from_client for each in handlers)
         self._from_link = _merged(each.from_link for each in handlers)
         self._from_neighbour = _merged(each.from_neighbour for each in handlers)
@@ -46,7 +47,7 @@ class Dispatch:
     def on_signal(self, signal: Signal) -> None:
         """Hand it to the features that listen, and then to the parts."""
         for handler in self._signals.get(type(signal), ()):
-            if handler(signal):
+            if handler(signal) is True:
                 return
 
     def on_frame(self, connection: Connection, frame: frames.Frame) -> None:
@@ -131,7 +132,6 @@ class Dispatch:
                 AnswerArrived: p.catch_up.on_answer,
                 # From sessions
                 PageAccepted: p.catch_up.on_page_accepted,
-                JoinedRemoved: lambda s: p.removals.release(s.stream, [s.subscription]),
                 ClientLeft: self._on_client_left,
             },
         )
@@ -223,7 +223,7 @@ def _hand_out(table: _Table, sender: object, frame: frames.Frame, role: str) -> 
     if (handlers := table.get(type(frame))) is None:
         raise ProtocolError(f"{role} may not send {wire_name(type(frame))}")
     for handler in handlers:
-        if handler(sender, frame):
+        if handler(sender, frame) is True:
             return
 
 

@@ -2,6 +2,7 @@
 
 A feature is made after all the parts, and may call any of them. It names the frames and signals
 that it wants, and sees each before the parts do. A handler that returns True keeps it from them.
+A signal is a subclass of `Signal`, beside the part that emits it.
 """
 
 from collections.abc import Callable
@@ -19,7 +20,7 @@ class Handlers:
     """Each table is by the class of a frame or a signal."""
 
     from_client: dict[type, Callable[[Client, Any], bool | None]] = field(default_factory=dict)
-    """Under `object`, a handler sees every frame, ahead of all other handlers."""
+    """Under `object`, a handler comes first for every kind of frame that has any handler."""
     from_link: dict[type, Callable[[TreeLink, Any], bool | None]] = field(default_factory=dict)
     """For frames that belong to one incarnation of a link, and are dropped once that is over."""
     from_neighbour: dict[type, Callable[[Neighbour, Any], bool | None]] = field(

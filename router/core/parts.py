@@ -67,6 +67,6 @@ class Parts:
         self.resuming = Resuming(context, membership, neighbours, feeds, clients, delivery, readers)
         self.catch_up = CatchUp(context, feeds, self.repair, delivery, readers, self.resuming)
         self.subscriptions = Subscriptions(
-            context, membership, table, propagation, clients, readers, self.resuming
+            context, membership, table, propagation, clients, readers, self.resuming, self.removals
         )
         self.grace_periods = GracePeriods(context, table, propagation)

@@ -63,7 +63,7 @@ class Router:
         self._scheduler.begin_input(now.steady)
         self._take(input)
         self._scheduler.end_input()
-        if not self._scheduler.is_held:
+        if not self._scheduler.is_matching:
             self._follow_up()
             self._scheduler.flush_signals()
         effects = self._context.effects.copy()

@@ -3,16 +3,16 @@
 A *task* is a plain call, such as handling one frame or one timer. It runs to its end.
 
 A *signal* is how a part tells the layers above it what has happened. Signals queue up, and are
-handed out in order after the task, never in the middle of a part's method.
+handed out in order after the task, or at a job's next `yield`.
 
 A *matching job* matches events against filters:
 
 1. It starts at once, and as a rule ends at once. Only if it uses up the input's budget is it left
    half done, to go on at the following ticks.
-2. Meanwhile the router is *held*: nothing may change a table, a feed or a queue. So the outcome is
-   that of matching without a break. Only heartbeats and handshakes go on.
+2. Meanwhile only heartbeats, handshakes and the signals of the job's own task are handled. So the
+   outcome is that of matching without a break.
 3. Other tasks wait, and then run in the order in which they came.
-4. Whoever starts a job must leave nothing to do afterwards that the job would notice.
+4. `match` may return before the job is done, so its caller must change nothing that the job reads.
 
 A *background job*, such as a change of routes, holds nothing up. Tasks run between its slices.
 """
@@ -32,6 +32,9 @@ Matching = Iterator[None]
 Work = Iterator[int]
 """A background job. It yields the cost of each piece, in short filters handled."""
 
+HANDLE_SIGNALS = 0
+"""For a background job to yield, if all that it wants is to have its signals handled."""
+
 _COST_OF_A_TASK = 100
 
 
@@ -44,9 +47,9 @@ class Signal:
 class Scheduler:
     def __init__(self, tuning: Tuning, now: float, hand_out: Callable[[Signal], None]) -> None:
         self.budget = Budget(tuning.matching_slice)
-        self.is_held = False
+        self.is_matching = False
         self.is_busy = False
-        """It is held, or some task still waits."""
+        """A matching job is half done, or some task still waits."""
         self._tuning = tuning
         self._now = now
         self._hand_out = hand_out
@@ -81,7 +84,7 @@ class Scheduler:
     def after(self, seconds: float, task: Task, *, punctual: bool = False) -> None:
         """Set a timer. It cannot be cancelled, so its task checks whether it is still wanted.
 
-        A punctual one never waits, and so must be harmless while the router is held.
+        A punctual one never waits, and so must be harmless to a matching job that is half done.
         """
         timer = self._now + seconds, next(self._timer_numbers), task, punctual
         heapq.heappush(self._timers, timer)
@@ -130,12 +133,12 @@ class Scheduler:
         while self._matching and self._advance_match():
             self.flush_signals()
         self.flush_signals()
-        while not self.is_held and self._waiting and self.budget.left > 0:
+        while not self.is_matching and self._waiting and self.budget.left > 0:
             between_tasks()
             self.budget.left -= _COST_OF_A_TASK
             self._waiting.popleft()()
             self.flush_signals()
-        self.is_busy = self.is_held or bool(self._waiting)
+        self.is_busy = self.is_matching or bool(self._waiting)
         while self._timers and self._timers[0][0] <= self._now:
             _, _, task, punctual = heapq.heappop(self._timers)
             if punctual:
@@ -156,11 +159,11 @@ class Scheduler:
     def _advance_match(self) -> bool:
         """True if the first job has ended."""
         for _ in self._matching[0]:
-            self.is_held = self.is_busy = True
+            self.is_matching = self.is_busy = True
             return False
         self._matching.popleft()
-        self.is_held = bool(self._matching)
-        self.is_busy |= self.is_held
+        self.is_matching = bool(self._matching)
+        self.is_busy |= self.is_matching
         return True
 
     def _resume_background(self) -> None:
@@ -175,7 +178,7 @@ class Scheduler:
                 if self._signals:
                     self.flush_signals()
                 left -= cost
-                if left <= 0 or self.is_held:
+                if left <= 0 or self.is_matching:
                     return
             self._background.popleft()
             self._background_is_half_done = False
@@ -205,7 +208,7 @@ class Backlog:
         self._tasks = None
 
     def _work_off(self) -> None:
-        while self._tasks and not self._scheduler.is_held:
+        while self._tasks and not self._scheduler.is_matching:
             self._tasks.popleft()()
             self._scheduler.flush_signals()
         if self._tasks:

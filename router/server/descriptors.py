@@ -4,13 +4,14 @@
 - Clients may have most of the rest. Further ones are refused, and told why.
 - Pending handshakes have what is left, up to a limit for each port. One more evicts the oldest, as
   refusing the newest would let anyone lock the door. So every listener keeps accepting, and a
-  broker that dials in is always heard. One that is refused stays pending while it keeps its socket.
+  broker that dials in is always heard. One that is refused but keeps its socket goes first.
 """
 
 import logging
 import math
 import resource
 import socket
+from collections import OrderedDict
 from dataclasses import dataclass, field
 
 import trio
@@ -34,11 +35,11 @@ _CROWDED = "too many connections are in their handshake, for the limit on open f
 
 @dataclass(slots=True)
 class Port:
-    """The pending handshakes of one protocol, oldest first."""
+    """The pending handshakes of one protocol, in the order in which they would be evicted."""
 
     limit: int | None = None
     """By default, `limits.max_handshakes`."""
-    pending: dict["Inbound", None] = field(default_factory=dict)
+    pending: OrderedDict["Inbound", None] = field(default_factory=OrderedDict)
 
 
 class Descriptors:
@@ -123,11 +124,17 @@ class Inbound:
 
     def become_pending(self) -> None:
         """If its port has too many, the oldest is evicted."""
+        if self.eviction:
+            return
         self.hold(0)
         (pending := self._port.pending)[self] = None
         if len(pending) > (limit := self._port.limit or self._descriptors.max_handshakes):
             reason = f"over {limit:,} connections are in their handshake (limits.max_handshakes)"
             next(iter(pending)).evict(reason)
+
+    def mark_refused(self) -> None:
+        """It may keep its socket for a moment, but never at the cost of another's handshake."""
+        self._port.pending.move_to_end(self, last=False)
 
     def evict(self, reason: str) -> None:
         """End it, to make room for another."""

@@ -145,6 +145,8 @@ class Sockets:
             waiting_bytes = waiting_bytes + len(data) if connection.backlog else 0
             if inbound and inbound.is_pending and connection.role:
                 inbound.hold(0 if connection.has_reserved_room else 1)
+            elif inbound and inbound.is_pending and connection.closed:
+                inbound.mark_refused()
 
     def _decrypt(
         self, number: int, outlet: Outlet, data: bytes | memoryview, is_first: bool

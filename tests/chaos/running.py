@@ -28,7 +28,7 @@ def _ring_late(seconds, ring=BrokerNode._ring):
     """Each slice of matching takes time, so that other inputs come while a batch is half done."""
 
     def ring_late(node, alarm):
-        if node.router and node.router.parts.context.scheduler.is_held:
+        if node.router and node.router.parts.context.scheduler.is_matching:
             node._clock.at(node._clock.now + seconds, ring, node, alarm)
         else:
             ring(node, alarm)

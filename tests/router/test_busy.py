@@ -49,7 +49,7 @@ class Toil:
                 network.pass_time(seconds)
 
     def run_until_held(self, name):
-        self.run(until=lambda: self.network.routers[name].parts.context.scheduler.is_held)
+        self.run(until=lambda: self.network.routers[name].parts.context.scheduler.is_matching)
 
     def check_that_nobody_noticed(self):
         network = self.network

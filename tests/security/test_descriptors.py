@@ -56,6 +56,20 @@ def test_pending_handshakes_are_limited_and_evict_only_each_other():
         assert (status["clients"], status["counters"]["handshakes_failed"]) == (4, 7)
 
 
+def test_those_who_were_refused_are_evicted_before_a_slow_handshake():
+    with (
+        contrada.testing.cluster("a", limits={"max_handshakes": 3}) as brokers,
+        ExitStack() as crowd,
+    ):
+        dial = partial(socket.create_connection, Address.parse(brokers.url("a")), PATIENCE_SECONDS)
+        slow = crowd.enter_context(dial())
+        for _ in range(5):
+            (refused := crowd.enter_context(dial())).sendall(wire.encode(frames.Heartbeat()))
+            assert b"the first frame must be Hello" in refused.recv(1000)
+        slow.sendall(wire.encode(frames.Hello(1, 1, [], "slow")))
+        assert b"Welcome" in slow.recv(1000)
+
+
 def test_running_out_is_one_line_and_passes(cramped):
     broker, url = cramped
     resource.prlimit(broker.process.pid, resource.RLIMIT_NOFILE, (1, OPEN_FILES))

@@ -16,6 +16,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from hashlib import blake2b
 from typing import Any
 
@@ -146,6 +147,12 @@ class Federation(Feature):
         for name, peer in before.peers_of(context.name).items():
             if peer.transit and not (name in peers and peers[name].transit):
                 context.effects.append(DurableFilters(_key(peer.as_user(), ""), []))
+        # A client whose user is gone should hear that first.
+        context.scheduler.after_signals(partial(self._renew_terms, before))
+
+    def _renew_terms(self, before: Cluster) -> None:
+        context = self.context
+        peers = context.cluster.peers_of(context.name)
         for client in self.parts.clients:
             self._set_terms(client)
             name, dismiss = client.user.peer, self.parts.connections.dismiss

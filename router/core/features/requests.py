@@ -35,7 +35,7 @@ class Requests(Feature):
         if is_advertised and parts.clients.index.select(names, rows):
             answer()
         else:
-            conclude = parts.propagation.limit_wait(
+            conclude = parts.propagation.with_timeout(
                 lambda: answer(is_advertised and parts.convergence.is_confirmed), answer
             )
             parts.propagation.after_in_force(lambda: parts.convergence.check(conclude))

@@ -1,6 +1,7 @@
 """Spreading changes of the table along the tree.
 
-Every change is a job, whether it comes from a client or a neighbour. One background loop does:
+Every change is a *job*, whether it comes from a client or a neighbour. They all run within one
+background job of the scheduler, which repeats these steps:
 
 1. Apply the jobs in hand to the table, strictly in the order in which they came.
 2. Send each link their net effect, so that one round serves them all.
@@ -23,7 +24,7 @@ from contrada.router.core.routing import rounds
 from contrada.router.core.routing.acknowledgements import Acknowledgements, Waiter
 from contrada.router.core.routing.interface import Interface, Rounds
 from contrada.router.core.routing.table import Table
-from contrada.router.core.scheduler import Signal, Task, Work
+from contrada.router.core.scheduler import HANDLE_SIGNALS, Signal, Task, Work
 from contrada.router.core.transport.connections import Connections
 
 _SENT_EARLY = 2000
@@ -62,6 +63,10 @@ class Propagation:
             self._is_running = True
             self._context.scheduler.in_background(self._run())
 
+    def wake(self) -> None:
+        """Go once round the loop, though the table has not changed."""
+        self.submit(iter(()))
+
     # Waiting for a change
 
     def when_in_force(self, task: Task) -> None:
@@ -77,7 +82,7 @@ class Propagation:
         cost = self._context.tuning.background_slice if costly else 1
         self.submit(_as_job(lambda: self._after_sending.append((task, cost))))
 
-    def limit_wait(self, task: Task, if_late: Task) -> Callable[[], None]:
+    def with_timeout(self, task: Task, if_late: Task) -> Callable[[], None]:
         """Returns what to call when a wait is over, which runs `task`.
 
         A link may be slow, or a broker frozen. So if it is not called soon, `if_late` runs instead,
@@ -147,7 +152,6 @@ class Propagation:
                 raise ProtocolError(f"round {frame.round} was not outstanding")
         except (ProtocolError, FilterError) as error:
             self._connections.on_protocol_error(source.link.connection, str(error))
-            yield 0  # So that its later jobs find the link closed.
 
     # The loop
 
@@ -176,6 +180,7 @@ class Propagation:
                     outgoing = each.subscriptions_out
                     if outgoing.additions >= _SENT_EARLY and not outgoing.removals:
                         yield from rounds.send_subscriptions(each)
+            yield HANDLE_SIGNALS
         return False
 
     def _send(self) -> Work:
@@ -187,7 +192,7 @@ class Propagation:
             if has_changed or each.needs_round:
                 yield from rounds.send_changes(each)
         self._context.emit(sent := RoutesSent([]))
-        yield 0
+        yield HANDLE_SIGNALS
         for job in sent.jobs:
             yield from job
 
@@ -198,7 +203,7 @@ class Propagation:
         for waiter in self._acknowledgements.take_ready(everyone):
             if waiter.task:
                 waiter.task()
-                yield 0
+                yield HANDLE_SIGNALS
             elif waiter.source:
                 latest[waiter.source] = max(waiter.round, latest.get(waiter.source, 0))
         for interface, round in latest.items():
@@ -207,7 +212,7 @@ class Propagation:
 
 def _as_job(task: Task) -> Work:
     task()
-    yield 0
+    yield from ()
 
 
 def _only_added(interfaces: list[Interface]) -> bool:

@@ -94,7 +94,7 @@ class Advertisements:
             self._feeds.interrupt_late_links()
             answer()
 
-        self._propagation.when_in_force(self._propagation.limit_wait(answer, go_ahead))
+        self._propagation.when_in_force(self._propagation.with_timeout(answer, go_ahead))
 
 
 def _size(advertisement: Advertisement) -> int:

@@ -40,7 +40,7 @@ class Client:
         self.advertisements = AdvertisementSet()
         self.events_delivered = 0
         self.told_running: list[tuple[str, int]] = []
-        # A feature may set these
+        # Federation changes these in a cluster with peers
         self.grace_seconds = GRACE_SECONDS
         self.implied_filters: tuple[Filter, ...] = ()
         """The broker adds these to each of its subscriptions that has no mailbox."""
@@ -113,7 +113,7 @@ class Subscription:
         self.in_force_at: float | None = None
         """If it is owed only what comes after it took effect everywhere."""
         self.owed_from = float("-inf")
-        """If it stands for readers elsewhere, nobody there was waiting before this."""
+        """Quenching before this time is not a gap for it. Federation sets this for a peer."""
         self.resume = FROM_NOW
         """Without its cursor."""
         self.running: Sequence[tuple[str, int]] = ()

@@ -58,10 +58,28 @@ class Publishing:
             defaultdict(_Publisher) for _ in writers
         ]
 
+    def check(self, client: Client, frame: Publish) -> None:
+        """Raise ProtocolError if it is past a limit, or else if it was not advertised."""
+        size, limit = len(frame.batch.body), self._context.limits.max_event_size
+        if size > limit:
+            raise ProtocolError(
+                f"a batch of {size:,} bytes is over the limit of {limit:,} (limits.max_event_size)"
+            )
+        frame.batch.check_new()
+        publisher = self._publishers[frame.priority][client]
+        if publisher.uncommitted_bytes > 2 * WINDOW_SIZE + 2 * EVENT_SIZE_CEILING:
+            raise ProtocolError("events kept coming past the window: wait for Taken")
+        names, rows, _ = frame.batch.contents
+        may_forget = frame.batch.forgets and client.user.publish != NOTHING
+        if not (may_forget or client.advertisements.admit(names, rows)):
+            rule = "no advertisement admits"
+            if client.user.publish != EVERYTHING:
+                rule += f", or that user {client.user.name!r} may not publish"
+            raise ProtocolError(f"an event was published that {rule}")
+
     def on_publish(self, client: Client, frame: Publish) -> None:
-        """Hand the batch to its stream's writer."""
+        """Hand a batch that has passed `check` to its stream's writer."""
         writer, publisher = self._writers[frame.priority], self._publishers[frame.priority][client]
-        self._check(client, publisher, frame)
         source = client.connection.queue(frame.priority)
         source.on_events(len(frame.batch.body))
         if self._context.draining:
@@ -120,23 +138,6 @@ class Publishing:
             client.send(Nack(publisher.attempt, writer.failure or "", writer.priority))
         for task in done.tasks:
             task()
-
-    def _check(self, client: Client, publisher: _Publisher, frame: Publish) -> None:
-        size, limit = len(frame.batch.body), self._context.limits.max_event_size
-        if size > limit:
-            raise ProtocolError(
-                f"a batch of {size:,} bytes is over the limit of {limit:,} (limits.max_event_size)"
-            )
-        frame.batch.check_new()
-        if publisher.uncommitted_bytes > 2 * WINDOW_SIZE + 2 * EVENT_SIZE_CEILING:
-            raise ProtocolError("events kept coming past the window: wait for Taken")
-        names, rows, _ = frame.batch.contents
-        may_forget = frame.batch.forgets and client.user.publish != NOTHING
-        if not (may_forget or client.advertisements.admit(names, rows)):
-            rule = "no advertisement admits"
-            if client.user.publish != EVERYTHING:
-                rule += f", or that user {client.user.name!r} may not publish"
-            raise ProtocolError(f"an event was published that {rule}")
 
 
 def _after_commit(publisher: _Publisher | None, task: Task) -> None:

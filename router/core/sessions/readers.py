@@ -17,7 +17,6 @@ from dataclasses import dataclass, field
 from contrada.protocol.frames import Position
 from contrada.protocol.limits import HEARTBEAT_SECONDS
 from contrada.router.core.context import Context
-from contrada.router.core.scheduler import Signal
 from contrada.router.core.sessions.clients import Client, Clients, Subscription
 from contrada.router.core.sessions.delivery import Delivery
 from contrada.router.core.streams.feeds import Arrived, Feed, Interrupted
@@ -58,14 +57,6 @@ class StreamReaders:
     reported: Position | None = None
 
 
-@dataclass(slots=True)
-class JoinedRemoved(Signal):
-    """A new subscription is behind in a stream whose origin has left the cluster."""
-
-    stream: StreamReaders
-    subscription: Subscription
-
-
 class Readers:
     def __init__(self, context: Context, clients: Clients, delivery: Delivery) -> None:
         self.by_feed: dict[Feed, StreamReaders] = {}
@@ -96,8 +87,6 @@ class Readers:
                 stream.behind[subscription] = cursor.get(feed.stream)
                 self.due[stream] = None
                 pending.append(feed.stream)
-                if stream.removed_at is not None:
-                    self._context.emit(JoinedRemoved(stream, subscription))
         return pending
 
     def report_starts(self) -> None:

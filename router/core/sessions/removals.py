@@ -40,7 +40,20 @@ class Removals:
         context.scheduler.every(HEARTBEAT_SECONDS, self._notice_removals)
         context.scheduler.every(15 * HEARTBEAT_SECONDS, self._forget_unreachable)
 
-    def release(self, stream: StreamReaders, subscriptions: Iterable[Subscription]) -> None:
+    def on_started(self, subscription: Subscription) -> None:
+        """A new subscription need not wait for the origins that have been removed already."""
+        for stream in self._readers:
+            if stream.removed_at is not None and subscription in stream.behind:
+                self._release(stream, [subscription])
+
+    def on_interrupted(self, feed: Feed) -> None:
+        """If its origin has been put back, its readers wait for it again."""
+        stream = self._readers.by_feed.get(feed)
+        if stream and stream.removed_at is not None and feed.upstream:
+            stream.removed_at = None
+            self._delivery.pending(feed.stream, True, stream.behind)
+
+    def _release(self, stream: StreamReaders, subscriptions: Iterable[Subscription]) -> None:
         """Tell these that they need not wait for a removed origin."""
         name = stream.feed.stream
         for each in (subscriptions := list(subscriptions)):
@@ -51,13 +64,6 @@ class Removals:
             self._delivery.progress(name, Position(epoch, sequence + REMOVED), [each])
         self._delivery.pending(name, False, subscriptions)
 
-    def on_interrupted(self, feed: Feed) -> None:
-        """If its origin has been put back, its readers wait for it again."""
-        stream = self._readers.by_feed.get(feed)
-        if stream and stream.removed_at is not None and feed.upstream:
-            stream.removed_at = None
-            self._delivery.pending(feed.stream, True, stream.behind)
-
     def _notice_removals(self) -> None:
         now, listed = self._context.now.steady, self._context.cluster.brokers
         unlisted = [stream for stream in self._readers if stream.feed.origin not in listed]
@@ -66,7 +72,7 @@ class Removals:
             has_stayed_away = is_away and now - stream.feed.upstream_changed_at >= HEARTBEAT_SECONDS
             if has_stayed_away and stream.removed_at is None:
                 stream.removed_at = now
-                self.release(stream, stream.behind)
+                self._release(stream, stream.behind)
 
     def _forget_unreachable(self) -> None:
         for feed, stream in list(self._readers.by_feed.items()):

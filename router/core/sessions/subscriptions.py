@@ -26,6 +26,7 @@ from contrada.router.core.routing.table import Table, cost_of
 from contrada.router.core.scheduler import Signal, Task, Work
 from contrada.router.core.sessions.clients import FROM_NOW, Client, Clients, Subscription, narrowed
 from contrada.router.core.sessions.readers import Readers
+from contrada.router.core.sessions.removals import Removals
 from contrada.router.core.sessions.resuming import Cursor, Resuming
 
 _Filters = dict[Filter, None]
@@ -50,6 +51,7 @@ class Subscriptions:
         clients: Clients,
         readers: Readers,
         resuming: Resuming,
+        removals: Removals,
     ) -> None:
         self._context = context
         self._membership = membership
@@ -58,6 +60,7 @@ class Subscriptions:
         self._clients = clients
         self._readers = readers
         self._resuming = resuming
+        self._removals = removals
 
     def stage(self, client: Client, filters: list[str]) -> None:
         """Keep filters for its next `Subscribe`, in which they would not fit."""
@@ -128,7 +131,7 @@ class Subscriptions:
         if request.mailbox and is_new and not request.local:
             # Replies are never quenched, so it can as well fetch those from afar.
             early = partial(self._take_effect, subscription, replace(request, local=True), is_new)
-            answer = self._propagation.limit_wait(answer, early)
+            answer = self._propagation.with_timeout(answer, early)
         self._when_due(request, answer)
 
     def _unsubscribe(self, client: Client, request: Unsubscribe) -> Work:
@@ -208,6 +211,8 @@ class Subscriptions:
                 done.running = client.told_running = running
             subscription.running = client.told_running
         client.send(done)
+        if done.pending_streams:
+            self._removals.on_started(subscription)
 
 
 def _check_sizes(request: Subscribe) -> None:

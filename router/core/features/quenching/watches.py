@@ -100,7 +100,7 @@ class Watches:
         watch.quenches = request.quenches
         # Until it is told otherwise, the client takes everything to be wanted.
         done = partial(client.send, Done(request.request))
-        answer = partial(self._answer, watch, self._propagation.limit_wait(done, done))
+        answer = partial(self._answer, watch, self._propagation.with_timeout(done, done))
 
         def start() -> None:
             self._propagation.submit(self._open(watch, advertisement))
@@ -133,7 +133,7 @@ class Watches:
     def update(self) -> None:
         """Look again at what is wanted, and at who has yet to hear of it."""
         if self._watches or self._unheard:
-            self._propagation.submit(iter(()))
+            self._propagation.wake()
 
     def _send_changes(self) -> Work:
         changed: list[Demand] = []

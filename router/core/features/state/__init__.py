@@ -26,7 +26,7 @@ class State(Feature):
 
     def handlers(self) -> Handlers:
         return Handlers(
-            from_client={Publish: self._check_fence},
+            from_client={Publish: self._check_deadline},
             from_link={Survey: self._read_repair.on_survey},
             signals={Published: self._retain, FetchArrived: self._on_fetch},
         )
@@ -34,7 +34,7 @@ class State(Feature):
     def status(self) -> dict[str, Any]:
         return {"retained": {"keys": len(self._retained), "bytes": self._retained.size}}
 
-    def _check_fence(self, client: Client, frame: Publish) -> None:
+    def _check_deadline(self, client: Client, frame: Publish) -> None:
         """Refuse a batch that is late: its publisher may have put newer values elsewhere."""
         if frame.fence and not self.context.draining:
             client.connection.queue(frame.priority).tells_time = True
