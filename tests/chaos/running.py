@@ -7,7 +7,6 @@ import random
 import sys
 import traceback
 from collections import Counter
-from dataclasses import replace
 from functools import partial
 from unittest import mock
 
@@ -50,10 +49,12 @@ def run_trial(seed, kind=None, check=None):
         page_size=rng.choice([1, 1000, 10**5]),
         tail_size=rng.choice([800, 10**6]),
         background_slice=rng.choice([1, 400]),
+        matching_slice=rng.choice([1, 8, 10**6, 10**6]),
     )
-    sizes = [(subscribing, "MAX_UNREAD", rng.choice([1000, 10**7]))]
-    tuning = replace(tuning, matching_slice=rng.choice([1, 8, 10**6, 10**6]))
-    sizes.append((BrokerNode, "_ring", _ring_late(rng.choice([0.0, 0.0002, 0.002]))))
+    sizes = [
+        (subscribing, "MAX_UNREAD", rng.choice([1000, 10**7])),
+        (BrokerNode, "_ring", _ring_late(rng.choice([0.0, 0.0002, 0.002]))),
+    ]
     kind = kind or KINDS[seed % len(KINDS)]
     append, store = Log.append, DiskLog.store
 

@@ -281,3 +281,25 @@ def test_cursors_cannot_make_a_broker_follow_ever_more_origins():
     Publisher(network, "a").publish(0)
     network.advance(1)
     assert (subscriber.received, subscriber.gaps) == ([0], [("test/z", 7, None, "gone")])
+
+
+def test_a_witness_whose_record_is_outnumbered_still_proves_a_lost_log(tmp_path):
+    network = chain("a", "b", "c", disks={"a": tmp_path})
+    Publisher(network, "a").publish(0)
+    network.sever("b", "c")
+    network.crash("a")
+    network.restart("b")
+    for file in tmp_path.iterdir():
+        file.unlink()
+    network.advance(1)
+    network.start("a")
+    # Each change of its links raises its record, in the end above the one that c has.
+    for _ in range(3):
+        network.advance(2.5)
+        network.cut("a", "b")
+    network.advance(2.5)
+    reader = Subscriber(network, "a", replay_seconds=60)
+    assert reader.gaps == []
+    network.heal("b", "c")
+    assert ("test/a", 0, None, "restarted") in reader.gaps
+    network.crash("a")

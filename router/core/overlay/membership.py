@@ -7,6 +7,8 @@ This is link-state routing, as in OSPF (RFC 2328), but with one tree that all br
 - Every broker derives the same minimum-cost tree from the same records, once per burst of changes.
 - A restarted broker numbers its record above any old copy that it hears. If its record is raised
   above in turn, then two brokers run under one name, and the younger stops.
+- An old copy is also the proof that a broker has lost a log. So one that is already outnumbered is
+  still flooded, once, until it reaches that broker.
 """
 
 import math
@@ -85,7 +87,9 @@ class Membership:
         self._context = context
         self._name = broker.name
         self._history = histories[NORMAL]
-        self._neighbours: dict[Connection, None] = {}
+        self._neighbours: dict[Connection, str] = {}
+        self._outnumbered: dict[str, Record] = {}
+        """For each broker, the highest record of another run that it may not have heard."""
         self._first_heard = {broker.name: context.now.steady}
         self._first_epochs = {broker.name: context.epoch}
         self._unreachable_since: dict[str, float] = {}
@@ -134,15 +138,15 @@ class Membership:
         """Whether it is in this broker's file, or has been heard of from others."""
         return broker in self.records or broker in self._context.cluster.brokers
 
-    def add_neighbour(self, connection: Connection) -> None:
+    def add_neighbour(self, name: str, connection: Connection) -> None:
         """Send it the records that we have, and flood later ones to it."""
-        self._neighbours[connection] = None
+        self._neighbours[connection] = name
         now = self._context.now.steady
         # Records near the end of their time are not passed on, or they would never be forgotten.
         records = (
             record
-            for name, record in self.records.items()
-            if now - self._unreachable_since.get(name, now) < self.patience_for(name) / 2
+            for each, record in chain(self.records.items(), self._outnumbered.items())
+            if now - self._unreachable_since.get(each, now) < self.patience_for(each) / 2
         )
         for chunk in chunks(records, _size):
             connection.send(Records(chunk))
@@ -195,6 +199,8 @@ class Membership:
             elif record.epoch != known.epoch:
                 # It may have restarted, and must hear its old number to rise above it.
                 corrections.append(known)
+                if record.broker != self._neighbours[source]:
+                    self._pass_on_old(record, known, source)
         if corrections:
             source.send(Records(corrections))
 
@@ -217,6 +223,7 @@ class Membership:
             if now - since > self.patience_for(name) and self.settled:
                 del self.records[name], self._first_heard[name], self._unreachable_since[name]
                 del self._first_epochs[name]
+                self._outnumbered.pop(name, None)
 
     def derive_tree(self) -> None:
         """Work out the tree and the next hops, if any link has changed."""
@@ -242,6 +249,16 @@ class Membership:
 
     def _reaches(self, name: str) -> bool:
         return name in self.next_hops or name == self._name
+
+    def _pass_on_old(self, old: Record, known: Record, source: Connection) -> None:
+        passed = self._outnumbered.get(old.broker)
+        is_news = old.streams and not known.lost_log and known.outnumbers != old.epoch
+        if is_news and (passed is None or old[1:3] > passed[1:3]):
+            self._outnumbered[old.broker] = old
+            # Behind what outnumbers it, so that nobody takes it for the latest.
+            for connection in self._neighbours:
+                if connection is not source:
+                    connection.send(Records([known, old]))
 
     def _hear_of_self(self, record: Record) -> None:
         own = self.own

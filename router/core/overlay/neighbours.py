@@ -155,7 +155,7 @@ class Neighbours:
         neighbour.last_error, neighbour.rival = neighbour.last_drop, None
         neighbour.damped = len(drops) == _FLAPS and now - drops[0] < _FLAP_WINDOW_SECONDS
         self._context.log("info", f"connected to {neighbour.name}")
-        self._membership.add_neighbour(connection)
+        self._membership.add_neighbour(neighbour.name, connection)
         self._announce()
         if neighbour.damped:
             scheduler = self._context.scheduler
