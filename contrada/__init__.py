@@ -4,8 +4,7 @@ The names here, in `contrada.testing` and in `contrada.simulations` are the publ
 module is private. docs/api.md lists all that later versions keep.
 """
 
-from contrada.client.api.advertisement import Advertisement
-from contrada.client.api.advertisements import Advertisements, Offered
+from contrada.client.api.advertisements import Advertisement, Advertisements, Offered
 from contrada.client.api.asynchronous import Client, Transaction, connect
 from contrada.client.api.blocking import SyncClient, SyncTransaction, connect_sync
 from contrada.client.api.blocking_handles import (

@@ -167,12 +167,10 @@ def reserved(ttl: Seconds | None, retain_key: str | None) -> Reserved:
 
 
 @contextmanager
-def group(urgency: Priority, ttl: Seconds | None) -> Iterator[TransactionBuffer]:
+def transaction(urgency: Priority, ttl: Seconds | None) -> Iterator[TransactionBuffer]:
     """A transaction's events. Its time to live counts from its end."""
-    gathered, lifetime = (
-        TransactionBuffer(priority(urgency)),
-        None if ttl is None else period("ttl", ttl),
-    )
+    gathered = TransactionBuffer(priority(urgency))
+    lifetime = None if ttl is None else period("ttl", ttl)
     try:
         yield gathered
     finally:

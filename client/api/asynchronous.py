@@ -6,8 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeVar, Unpack, overload
 
 from contrada.client.api import arguments, request_reply, surveys
-from contrada.client.api.advertisement import Advertisement
-from contrada.client.api.advertisements import Advertisements
+from contrada.client.api.advertisements import Advertisement, Advertisements
 from contrada.client.api.arguments import Seconds
 from contrada.client.api.composite import CompositeSubscription
 from contrada.client.api.connect_options import ConnectOptions, Urls, settings_of
@@ -41,8 +40,8 @@ T = TypeVar("T")
 class Transaction:
     """Events that are published together when its block ends, unless an exception ends it."""
 
-    def __init__(self, group: TransactionBuffer) -> None:
-        self._group = group
+    def __init__(self, buffer: TransactionBuffer) -> None:
+        self._buffer = buffer
 
     async def publish(
         self,
@@ -52,7 +51,7 @@ class Transaction:
         retain_key: str | None = None,
     ) -> None:
         """Add an event. It is checked and copied at once."""
-        self._group.add(event, payload, arguments.reserved(None, retain_key))
+        self._buffer.add(event, payload, arguments.reserved(None, retain_key))
 
 
 class Client(Counters):
@@ -166,9 +165,8 @@ class Client(Counters):
         """Queue an event, waiting only for room. If this is cancelled, it was not queued."""
         driver = self._driver
         rank = NORMAL if priority == "normal" else arguments.priority(priority)
-        reserved = (
-            None if ttl is None and retain_key is None else arguments.reserved(ttl, retain_key)
-        )
+        is_plain = ttl is None and retain_key is None
+        reserved = None if is_plain else arguments.reserved(ttl, retain_key)
         if driver.should_yield:
             await driver.yield_now()
         if type(event) is not dict:
@@ -187,14 +185,14 @@ class Client(Counters):
         self, *, priority: Priority = "normal", ttl: Seconds | None = None
     ) -> AsyncIterator[Transaction]:
         """Its events are logged, and their matching part delivered, together or not at all."""
-        with arguments.group(priority, ttl) as group:
-            yield Transaction(group)
-        await self._commit(group)
+        with arguments.transaction(priority, ttl) as buffer:
+            yield Transaction(buffer)
+        await self._commit(buffer)
 
-    async def _commit(self, group: TransactionBuffer) -> None:
+    async def _commit(self, buffer: TransactionBuffer) -> None:
         driver = self._driver
-        while group.payloads and not driver.call(driver.session.commit, group):
-            await driver.room(group.priority)
+        while buffer.payloads and not driver.call(driver.session.commit, buffer):
+            await driver.room(buffer.priority)
 
     async def flush(self, *, durable: bool = False) -> None:
         """Wait until all so far is acknowledged. With `durable`, fail unless it is on disk."""

@@ -41,8 +41,8 @@ T = TypeVar("T")
 class SyncTransaction:
     """As `Transaction`."""
 
-    def __init__(self, group: TransactionBuffer) -> None:
-        self._group = group
+    def __init__(self, buffer: TransactionBuffer) -> None:
+        self._buffer = buffer
 
     def publish(
         self,
@@ -51,7 +51,7 @@ class SyncTransaction:
         *,
         retain_key: str | None = None,
     ) -> None:
-        self._group.add(event, payload, arguments.reserved(None, retain_key))
+        self._buffer.add(event, payload, arguments.reserved(None, retain_key))
 
 
 @documented_as(Client)
@@ -162,9 +162,8 @@ class SyncClient(Counters):
         if (driver := self._latest.driver).is_inherited:
             driver = self._driver
         rank = NORMAL if priority == "normal" else arguments.priority(priority)
-        reserved = (
-            None if ttl is None and retain_key is None else arguments.reserved(ttl, retain_key)
-        )
+        is_plain = ttl is None and retain_key is None
+        reserved = None if is_plain else arguments.reserved(ttl, retain_key)
         if type(event) is not dict:
             event, reserved = unwrap(event, reserved)
         while not driver.publish(event, payload, rank, reserved):
@@ -180,10 +179,10 @@ class SyncClient(Counters):
     def transaction(
         self, *, priority: Priority = "normal", ttl: Seconds | None = None
     ) -> Iterator[SyncTransaction]:
-        with arguments.group(priority, ttl) as group:
-            yield SyncTransaction(group)
-        if group.payloads:
-            self._add(group.priority, partial(self._driver.session.commit, group))
+        with arguments.transaction(priority, ttl) as buffer:
+            yield SyncTransaction(buffer)
+        if buffer.payloads:
+            self._add(buffer.priority, partial(self._driver.session.commit, buffer))
 
     def _add(self, priority: int, add: Callable[[], bool]) -> None:
         driver = self._driver

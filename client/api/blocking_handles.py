@@ -3,8 +3,7 @@
 import contextlib
 from typing import Any, Generic, Self, TypeVar
 
-from contrada.client.api.advertisement import Advertisement
-from contrada.client.api.advertisements import Advertisements, Offered
+from contrada.client.api.advertisements import Advertisement, Advertisements, Offered
 from contrada.client.api.arguments import Seconds, deadline_after
 from contrada.client.api.bridge import Bridge, documented_as
 from contrada.client.api.composite import CompositeSubscription
@@ -17,6 +16,7 @@ from contrada.client.api.subscription import Item, Subscription
 from contrada.client.core.consuming import QueuedEvent
 from contrada.client.core.receiving.cursor import Gap
 from contrada.client.core.typed import Publishable
+from contrada.client.driving import clock
 from contrada.errors import ClosedError
 
 T = TypeVar("T")
@@ -31,7 +31,9 @@ class _SyncReader(Generic[T]):
     def _read(self, timeout: Seconds | None, many: bool) -> list[T]:
         deadline = None if timeout is None else deadline_after(timeout)
         while not (items := self._handle._take(many)):
-            self._bridge.run(self._handle._wait, deadline, items is None)
+            # A thread need not break off its search for other tasks.
+            if items is not None or (deadline is not None and clock.steady() >= deadline):
+                self._bridge.run(self._handle._wait, deadline, items is None)
         return items
 
     def __iter__(self) -> Self:

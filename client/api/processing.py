@@ -4,7 +4,6 @@ That work runs the application's code. So it is done by whoever calls `get`, out
 lock, in slices of time that never wait.
 """
 
-import contextlib
 import logging
 import threading
 from collections.abc import Callable, Collection
@@ -40,7 +39,7 @@ class ProcessedSubscription(Subscription[Item]):
         self._on_unfit = options.get("on_unfit")
         self._last_unfit: Event | None = None
         self._is_durable = inbox.spec.durable is not None
-        self._processing = threading.RLock() if self._is_durable else contextlib.nullcontext()
+        self._processing = threading.RLock()
 
     def _take(self, many: bool) -> list[Item] | None:
         slice_ends = clock.steady() + _SLICE_SECONDS
@@ -56,12 +55,13 @@ class ProcessedSubscription(Subscription[Item]):
 
     def _step(self, many: bool) -> list[Item] | None:
         """Empty if it has to wait. None if nothing came of this step, but more may be ready."""
+        if not self._is_durable:
+            return self._process(self._driver.read(self._inbox, many))
         # Another thread's read would count this one's events as done, before they are known to fit.
         with self._processing:
-            events = self._driver.read(self._inbox, many)
-            return (self._process(events) or None) if events else []
+            return self._process(self._driver.read(self._inbox, many))
 
-    def _process(self, events: list[Event]) -> list[Item]:
+    def _process(self, events: list[Event]) -> list[Item] | None:
         results: list[Item] = []
         for position, event in enumerate(events):
             try:
@@ -84,7 +84,7 @@ class ProcessedSubscription(Subscription[Item]):
                 # It is the application's to acknowledge, as any other that it is given.
                 continue
             event._skip()
-        return results
+        return None if events and not results else results
 
     async def _wait_until(self, deadline: float | None) -> None:
         with move_on_at(deadline):

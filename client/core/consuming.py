@@ -30,9 +30,8 @@ class QueuedEvent(Event):
     __slots__ = ("_consumer", "_ticket", "_tries")
 
     def __init__(self, job: Job, consumer: "ConsumerState", ticket: int) -> None:
-        event = unpack(
-            job.stamp, [job.offset], Batch(job.body), None, reply=consumer.backchannel.reply
-        )[0]
+        reply = consumer.backchannel.reply
+        event = unpack(job.stamp, [job.offset], Batch(job.body), None, reply=reply)[0]
         super().__init__(event._columns, event._row, event._payload, event._source, job.offset)
         self._consumer, self._ticket, self._tries = consumer, ticket, job.tries
 
@@ -43,14 +42,15 @@ class QueuedEvent(Event):
 
     def ack(self) -> Awaitable[None]:
         """Say that it is done."""
-        self._consumer.backchannel.call(self._consumer.settle, self._trusted_id, self._ticket, DONE)
-        return QUEUED
+        return self._settle(DONE)
 
     def release(self) -> Awaitable[None]:
         """Give it back at once, as a try that failed."""
-        self._consumer.backchannel.call(
-            self._consumer.settle, self._trusted_id, self._ticket, FAILED
-        )
+        return self._settle(FAILED)
+
+    def _settle(self, outcome: int) -> Awaitable[None]:
+        consumer = self._consumer
+        consumer.backchannel.call(consumer.settle, self._trusted_id, self._ticket, outcome)
         return QUEUED
 
 

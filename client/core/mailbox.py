@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from itertools import count
 
+from contrada.client.core.backchannel import DIRECT
 from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.receiving.subscribing import Subscribing
@@ -31,7 +32,9 @@ class Mailbox:
         self._subscribing = subscribing
         self._numbers = count()
         self._calls: dict[int, Call] = {}
-        self.inbox, self.opening = subscribing.subscribe([""], SubscriptionSpec(mailbox=name), now)
+        self.inbox, self.opening = subscribing.subscribe(
+            [""], SubscriptionSpec(mailbox=name), now, DIRECT
+        )
 
     def begin(self) -> Call:
         number = next(self._numbers)

@@ -103,10 +103,10 @@ class Session:
             raise self.end.with_traceback(None)
         return self.publishing.publish(event, payload, priority, reserved)
 
-    def commit(self, group: TransactionBuffer) -> bool:
+    def commit(self, buffer: TransactionBuffer) -> bool:
         """Queue a transaction. False if it must wait for room."""
         self._check_open()
-        return self.publishing.commit(group)
+        return self.publishing.commit(buffer)
 
     def forget(self, key: str, priority: int = NORMAL) -> bool:
         """Queue the removal of a retained key. False if it must wait for room."""

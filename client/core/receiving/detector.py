@@ -159,9 +159,8 @@ class Detector:
     def _keep(self, candidate: Candidate) -> None:
         self._open[candidate.moment] = candidate
         for part in candidate.parts:
-            self._queues.setdefault((candidate.key, part), OrderedDict())[candidate.moment] = (
-                candidate
-            )
+            queue = self._queues.setdefault((candidate.key, part), OrderedDict())
+            queue[candidate.moment] = candidate
 
     def _close(self, candidate: Candidate) -> None:
         del self._open[candidate.moment]

@@ -11,7 +11,7 @@ from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
-from contrada.client.core.backchannel import DIRECT, Backchannel
+from contrada.client.core.backchannel import Backchannel
 from contrada.client.core.receiving.cursor import Gap, Start
 from contrada.client.core.receiving.inbox import Arrival, Inbox
 from contrada.client.core.receiving.spec import SubscriptionSpec
@@ -73,11 +73,7 @@ class Subscribing:
     # For the application
 
     def subscribe(
-        self,
-        filters: list[str],
-        spec: SubscriptionSpec,
-        now: Instant,
-        backchannel: Backchannel = DIRECT,
+        self, filters: list[str], spec: SubscriptionSpec, now: Instant, backchannel: Backchannel
     ) -> tuple[Inbox, Request]:
         """Open a subscription. It is in force once the request is answered."""
         began = now.steady - (spec.replay_seconds or 0)

@@ -60,9 +60,8 @@ class Outbox:
     ) -> None:
         self.send_queues = [SendQueue(nonce, priority, state) for priority in PRIORITIES]
         earlier = {pending.publisher for queue in self.send_queues for pending in queue.unsent}
-        self.clocks = DeadlineClocks(
-            clock, state, [queue.publisher for queue in self.send_queues], earlier
-        )
+        own = [queue.publisher for queue in self.send_queues]
+        self.clocks = DeadlineClocks(clock, state, own, earlier)
         self.fencing = Fencing(self.clocks.highest_fence)
         self.expired = 0
         self.refusal: Error | None = None
@@ -152,14 +151,14 @@ class Outbox:
         return True
 
     def add_transaction(
-        self, group: TransactionBuffer, advertisements: AdvertisementSet | None
+        self, buffer: TransactionBuffer, advertisements: AdvertisementSet | None
     ) -> bool:
-        if self.is_full(group.priority) and self._when_full == "wait":
+        if self.is_full(buffer.priority) and self._when_full == "wait":
             return False
-        names, rows = group.table()
+        names, rows = buffer.table()
         self.check_rights(names, rows, advertisements)
-        queue, encoded_names = self.send_queues[group.priority], cbor2.dumps(names)
-        events = list(zip(map(cbor2.dumps, rows), group.payloads, strict=True))
+        queue, encoded_names = self.send_queues[buffer.priority], cbor2.dumps(names)
+        events = list(zip(map(cbor2.dumps, rows), buffer.payloads, strict=True))
         size = sum(event_size(*event) for event in events) + overhead(encoded_names)
         if size > self._max_event_size:
             raise EventError(self._too_large("a transaction", size))

@@ -98,7 +98,7 @@ class Publishing:
             return self._outbox.add(event, payload, self._advertisements, priority, reserved)
         taken = self._outbox.add(event, payload, None, priority, reserved)
         if taken and self._implicit is None:
-            self._advertise_anything()
+            self._advertise_implicitly()
         return taken
 
     def _quench(
@@ -139,8 +139,7 @@ class Publishing:
     def prepare_request(self, event: Mapping[str, Any], reserved: Reserved | None) -> bytes:
         """Check and advertise it, and give it as the subject of a survey."""
         names, row = self._checked(event, reserved)
-        if not self._advertisements.by_number and self._implicit is None:
-            self._advertise_anything()
+        self._advertise_implicitly()
         return Batch(contents=Contents(names, [row], None)).body
 
     def reply(
@@ -160,20 +159,23 @@ class Publishing:
         self, event: Mapping[str, Any], reserved: Reserved | None
     ) -> tuple[tuple[str, ...], list[Any]]:
         row, _ = self._encoder.encode(event, reserved)
-        advertisements = self._advertisements if self._advertisements.by_number else None
-        self._outbox.check_rights(self._encoder.names, (row,), advertisements)
+        self._outbox.check_rights(self._encoder.names, (row,), self._in_force)
         return self._encoder.names, row
 
-    def commit(self, group: TransactionBuffer) -> bool:
-        advertisements = self._advertisements if self._advertisements.by_number else None
-        taken = self._outbox.add_transaction(group, advertisements)
-        if taken and advertisements is None and self._implicit is None:
-            self._advertise_anything()
+    def commit(self, buffer: TransactionBuffer) -> bool:
+        if taken := self._outbox.add_transaction(buffer, self._in_force):
+            self._advertise_implicitly()
         return taken
 
-    def _advertise_anything(self) -> None:
-        self._implicit = next(self._numbers)
-        self._send_before_events(self._implicit, ANYTHING)
+    @property
+    def _in_force(self) -> AdvertisementSet | None:
+        """None if the application has advertised nothing, and so may publish anything."""
+        return self._advertisements if self._advertisements.by_number else None
+
+    def _advertise_implicitly(self) -> None:
+        if self._implicit is None and not self._in_force:
+            self._implicit = next(self._numbers)
+            self._send_before_events(self._implicit, ANYTHING)
 
     def restore(self) -> None:
         """Tell a new connection's broker all that stands."""

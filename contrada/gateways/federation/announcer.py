@@ -14,7 +14,7 @@ from contrada.client.driving.clock import REAL, unstepped
 from contrada.covering.advertisement import Advertisement
 from contrada.covering.reserved import EXPIRES, KEY, TO
 from contrada.errors import Error
-from contrada.gateways.federation.interest import MAX_ANNOUNCEMENTS, MAX_KEYS
+from contrada.gateways.federation.interest import MAX_DURABLES, MAX_KEYS
 from contrada.gateways.federation.sessions import connected_locally
 from contrada.protocol.advertisements import REPLIES
 from contrada.protocol.federation import CONTINUES, DURABLES, RENEWALS_PER_EXPIRY, TO_DURABLES
@@ -61,7 +61,7 @@ class Announcer:
             await driver.answer(driver.call(session.advertise, _ADVERTISEMENT)[1])
             while True:
                 self._has_work = trio.Event()
-                announcements = dict(islice(self._unsent.items(), MAX_ANNOUNCEMENTS))
+                announcements = dict(islice(self._unsent.items(), MAX_DURABLES))
                 limits = server.cluster.brokers[server.name].limits
                 # Its subscription may stay open until just before the next renewal.
                 seconds = limits.forget_after * (1 + 1 / RENEWALS_PER_EXPIRY)

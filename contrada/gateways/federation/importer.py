@@ -93,14 +93,14 @@ class Importer:
         self._translator = Translator(policy, secret_in(store), server.next_number)
         self._summary = Summary(policy)
         self._woken = trio.Event()
-        self._local = LocalSession(f"gateway from {policy.peer.name}", self._on_wanted)
-        self._checkpointer = Checkpointer(store, self._local)
+        self._session = LocalSession(f"gateway from {policy.peer.name}", self._on_wanted)
+        self._checkpointer = Checkpointer(store, self._session)
         cluster = server.cluster
         token = "" if cluster.tls else PEER + cluster.name
         self._peer_session = PeerSession(
             f"{cluster.name}/{server.name}", policy.peer.name, self._checkpointer.read, token
         )
-        self._peer_driver = Driver(self._peer_session)
+        self._peer = Driver(self._peer_session)
         self._inbox: Inbox | None = None
         self._asked: frozenset[str] = frozenset()
         self._told_at: float | None = None
@@ -110,22 +110,22 @@ class Importer:
 
     async def run(self, on_ready: Callable[[], None]) -> None:
         """Until it is cancelled, or raises."""
-        local, address = self._local, self.policy.peer.address
+        session, address = self._session, self.policy.peer.address
         assert address
         # It dials again even after a refusal, since the other side's file may change.
-        connection = Connection(self._peer_driver, [address], self._dial, self._on_failure)
+        connection = Connection(self._peer, [address], self._dial, self._on_failure)
         async with (
-            connected_locally(self._server, local) as local_driver,
+            connected_locally(self._server, session) as local,
             trio.open_nursery() as nursery,
         ):
-            self._local_driver, self._nursery = local_driver, nursery
+            self._local, self._nursery = local, nursery
             try:
                 nursery.start_soon(self._tick)
                 for advertisement in (GAPS_ADVERTISEMENT, ENVELOPES_ADVERTISEMENT):
-                    await local_driver.answer(local_driver.call(local.advertise, advertisement)[1])
-                number, advertising = local_driver.call(local.advertise, self.policy.advertisement)
-                await local_driver.answer(advertising)
-                await local_driver.answer(local_driver.call(local.watch, number))
+                    await local.answer(local.call(session.advertise, advertisement)[1])
+                number, advertising = local.call(session.advertise, self.policy.advertisement)
+                await local.answer(advertising)
+                await local.answer(local.call(session.watch, number))
                 await self._follow_interest(connection, on_ready)
             finally:
                 self._checkpointer.store()
@@ -133,8 +133,8 @@ class Importer:
 
     def leave(self) -> None:
         """Tell the peer, if it is there, that we will not be back."""
-        self._peer_driver.call(self._peer_session.subscribing.release, CURSOR)
-        self._peer_driver.transmit()
+        self._peer.call(self._peer_session.subscribing.release, CURSOR)
+        self._peer.transmit()
 
     async def _dial(self, address: Address) -> ClientSocket:
         credentials, name = self._server.credentials, self.policy.peer.name
@@ -142,8 +142,8 @@ class Importer:
             return await ClientSocket.connect(address, None)
         if name not in credentials.dialling_peers:
             raise ConnectionError("it has been removed from the file")
-        card = peer_server_name(self._server.cluster.name)
-        return await ClientSocket.connect(address, credentials.dialling_peers[name], card)
+        server_name = peer_server_name(self._server.cluster.name)
+        return await ClientSocket.connect(address, credentials.dialling_peers[name], server_name)
 
     def _on_failure(self, failure: str) -> None:
         """TLS knows nothing of the two files, in which the fix lies."""
@@ -156,16 +156,16 @@ class Importer:
 
     async def _tick(self) -> None:
         """Keeps the lease, however long the peer takes to answer."""
-        local, was_connected = self._local, False
-        while not local.end:
-            self._local_driver.call(local.confirm, 0, now())
+        session, was_connected = self._session, False
+        while not session.end:
+            self._local.call(session.confirm, 0, now())
             self._checkpointer.store()
             self._wake()
             if was_connected and self._peer_session.lost:
                 self._on_error(f"lost the connection: {self._peer_session.lost}")
             was_connected = bool(self._peer_session.welcome)
             await trio.sleep(_TICK_SECONDS)
-        raise local.end
+        raise session.end
 
     # What is asked for
 
@@ -177,31 +177,31 @@ class Importer:
         self._woken.set()
 
     async def _follow_interest(self, connection: Connection, on_ready: Callable[[], None]) -> None:
-        local, server = self._local, self._server
+        session, server = self._session, self._server
         # At a start the broker does not yet know who wants what, and the cursor can wait for that.
         dial_at: float | None = clock.steady() + _START_SECONDS
         known_since: float | None = None
         while True:
             self._woken = trio.Event()
-            round, moment = local.round_told, now()
+            round, moment = session.round_told, now()
             known_since = (known_since or moment.steady) if server.knows_demand else None
             # The broker's word lags its knowledge by a moment.
             is_settled = known_since is not None and moment.steady - known_since >= _SETTLE_SECONDS
-            is_known = local.wanted != ALL or is_settled
-            texts = self._interest.texts(local.wanted, is_known, moment)
+            is_known = session.wanted != ALL or is_settled
+            texts = self._interest.texts(session.wanted, is_known, moment)
             is_late = dial_at is not None and moment.steady > dial_at
             if dial_at and (is_known or is_late) and (self._follow_announcements() or is_late):
                 dial_at = None
                 self._nursery.start_soon(connection.run)
             await self._ask(ALL if dial_at else texts)
-            self._local_driver.call(local.confirm, round, now())
+            self._local.call(session.confirm, round, now())
             welcome = self._peer_session.welcome
             self._facts["state"] = "connected" if welcome else "starting" if dial_at else "down"
             on_ready()
             await self._woken.wait()
 
     async def _ask(self, texts: frozenset[str]) -> None:
-        peer_driver, peer_session, inbox = self._peer_driver, self._peer_session, self._inbox
+        peer, peer_session, inbox = self._peer, self._peer_session, self._inbox
         filters, added, self._asked = self._summary.of(texts), texts - self._asked, texts
         deadline, self._told_at = (self._told_at or trio.current_time()) + _ANSWER_SECONDS, None
         if filters and self._interest.was_refused:
@@ -209,20 +209,20 @@ class Importer:
         self._facts["filters_sent"] = len(filters)
         if inbox and filters and not inbox.filters:
             # Nobody is owed anything from before now, however far the cursor lags.
-            peer_driver.call(peer_session.subscribing.unsubscribe, inbox, True)
-            peer_driver.wake(inbox)
-            peer_driver.call(peer_session.delete_durable, CURSOR)
+            peer.call(peer_session.subscribing.unsubscribe, inbox, True)
+            peer.wake(inbox)
+            peer.call(peer_session.delete_durable, CURSOR)
             inbox = None
         if inbox is None:
             spec = replace(_SPEC, replay_seconds=self._unwatched_seconds(), on_gap=self._on_gap)
-            self._inbox, request = peer_driver.subscribe(filters, spec)
+            self._inbox, request = peer.subscribe(filters, spec)
             self._nursery.start_soon(self._pump, self._inbox)
             self._checkpointer.store()
             self._store.delete_cursor(IDLE_AT)
             await self._until_in_force(request, deadline)
         elif filters != inbox.filters:
             is_wider = not set(filters).issubset(inbox.filters)
-            request = peer_driver.call(peer_session.update, inbox, filters)
+            request = peer.call(peer_session.update, inbox, filters)
             if is_wider and not await self._until_in_force(request, deadline) and added:
                 self._nursery.start_soon(self._report_if_missed, inbox, request, added)
 
@@ -232,24 +232,22 @@ class Importer:
 
     async def _until_in_force(self, request: Request, deadline: float) -> bool:
         """False if the peer is too slow."""
-        peer_driver = self._peer_driver
+        peer = self._peer
         with trio.move_on_at(deadline):
             try:
-                await peer_driver.answer(request)
+                await peer.answer(request)
             except RefusedError:
                 self._interest.was_refused = True
                 raise
             # The peer's logs keep the rest, but its quenching publishers and gateways must hear.
             with trio.move_on_after(ONWARD_SECONDS):
-                await peer_driver.answer(
-                    peer_driver.call(self._peer_session.subscribing.release, "", False)
-                )
+                await peer.answer(peer.call(self._peer_session.subscribing.release, "", False))
         return request.answered
 
     async def _report_if_missed(self, inbox: Inbox, late: Request, texts: frozenset[str]) -> None:
         """`subscribe()` has returned, and the peer may still be passing over what it wants."""
         before = dict(inbox.cursor.positions)
-        await self._peer_driver.answer(late)
+        await self._peer.answer(late)
         if late.done or inbox.cursor.positions != before:
             fits = sum(len(text.encode()) + 8 for text in texts) < self._max_size // 2
             self._report_lapse({FILTERS: sorted(texts)} if fits else {})
@@ -258,48 +256,40 @@ class Importer:
         """Start, if need be. Says whether all that are there so far have been read."""
         if self._announcements is None:
             spec = SubscriptionSpec(current=True, local=True, mailbox=DURABLES)
-            self._announcements = self._local_driver.subscribe([str(TO_DURABLES)], spec)
+            self._announcements = self._local.subscribe([str(TO_DURABLES)], spec)
             self._nursery.start_soon(self._read_announcements, self._announcements[0])
         inbox, request = self._announcements
         return request.answered and not (inbox.pending_streams or inbox.ready)
 
     async def _read_announcements(self, inbox: Inbox) -> None:
-        local_driver = self._local_driver
+        local = self._local
         while True:
-            await local_driver.readable(inbox, None)
-            await self._take_announcements(local_driver.read(inbox, many=True))
+            await local.readable(inbox, None)
+            await self._take_announcements(local.read(inbox, many=True))
             self._wake()
-            await local_driver.yield_now()
+            await local.yield_now()
 
     async def _take_announcements(self, events: list[Event]) -> None:
-        local, interest = self._local, self._interest
+        session, interest = self._session, self._interest
         announcements, lapsed = [], []
-        for announcement in events:
-            key, left = announcement.retain_key, announcement._expires_at - clock.steady()
-            filters = filters_in(announcement.payload or b"")
+        for event in events:
+            key, left = event.retain_key, event._expires_at - clock.steady()
+            filters = filters_in(event.payload or b"")
             if not key or left == math.inf or filters is None:
                 continue
-            if (
-                announcement.retained
-                and interest.has_lapsed(key)
-                and not announcement.get(CONTINUES)
-            ):
+            if event.retained and interest.has_lapsed(key) and not event.get(CONTINUES):
                 continue  # Its origin restarted with its clock set back, and so still has it.
-            announcements.append((key, filters, left, now(), announcement.retained))
-            is_kept = interest.holds(key) or (announcement.retained and interest.is_new)
-            if (
-                announcement.get(CONTINUES)
-                and not is_kept
-                and any(map(self.policy.narrow, filters))
-            ):
+            announcements.append((key, filters, left, now(), event.retained))
+            is_kept = interest.holds(key) or (event.retained and interest.is_new)
+            if event.get(CONTINUES) and not is_kept and any(map(self.policy.narrow, filters)):
                 lapsed.append(key.removeprefix(DURABLES))
         if lapsed:
             most = self._max_size // _BYTES_PER_OWNER
             for start in range(0, len(lapsed), most):
                 self._report_lapse({OWNERS: lapsed[start : start + most]})
             # Until the gap is logged, a restart must find the announcements missing again.
-            await self._local_driver.until(
-                local.outbox, partial(local.is_acknowledged, list(local.sent_bytes))
+            await self._local.until(
+                session.outbox, partial(session.is_acknowledged, list(session.sent_bytes))
             )
         for each in announcements:
             interest.announce(*each)
@@ -307,12 +297,12 @@ class Importer:
     # What comes
 
     async def _pump(self, inbox: Inbox) -> None:
-        local_driver, peer_driver, local = self._local_driver, self._peer_driver, self._local
+        local, peer, session = self._local, self._peer, self._session
         while True:
-            await peer_driver.readable(inbox, None)
-            await local_driver.until(local.outbox, lambda: local.has_room)
+            await peer.readable(inbox, None)
+            await local.until(session.outbox, lambda: session.has_room)
             try:
-                events = peer_driver.read(inbox, many=True)
+                events = peer.read(inbox, many=True)
             except ClosedError:
                 return
             except RefusedError:
@@ -321,9 +311,9 @@ class Importer:
             # Nothing is awaited until all are handed over, as the next save counts them as done.
             if events:
                 self._publish(events)
-                peer_driver.call(inbox.save, True)
-            if peer_driver.should_yield:
-                await peer_driver.yield_now()
+                peer.call(inbox.save, True)
+            if peer.should_yield:
+                await peer.yield_now()
 
     def _publish(self, events: list[Event]) -> None:
         cluster, translator, max_size = self._server.cluster, self._translator, self._max_size
@@ -334,8 +324,8 @@ class Importer:
             if isinstance(numbered, Oversized):
                 self._report_gap(*numbered, "oversized")
             else:
-                self._local_driver.call(
-                    self._local.send, wrapped(numbered, merger) if merger else numbered
+                self._local.call(
+                    self._session.send, wrapped(numbered, merger) if merger else numbered
                 )
                 self._facts["events_imported"] += len(numbered.batch.contents.rows)
         self._facts["events_dropped"] += translator.dropped
@@ -360,7 +350,7 @@ class Importer:
         self._report_gap(f"{self.policy.peer.name}/*", 0, None, "lapsed", only_for)
 
     def _report_gap(self, *gap: Any) -> None:
-        self._local_driver.call(self._local.report_gap, *gap)
+        self._local.call(self._session.report_gap, *gap)
         self._facts["gaps"] += 1
 
     @property

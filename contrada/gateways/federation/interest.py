@@ -18,7 +18,7 @@ from contrada.protocol import cbor
 from contrada.protocol.instant import Instant
 
 ALL = frozenset({str(EVERYTHING)})
-MAX_ANNOUNCEMENTS = 10_000
+MAX_DURABLES = 10_000
 MAX_KEYS = 100_000
 """Past the first limit, one asks for everything. Past this, its owner is not remembered."""
 # A filter that is lost with a link may be withdrawn just before word of the failure comes.
@@ -26,7 +26,7 @@ LINGER_SECONDS = 1.0
 
 _MAX_FILTERS = 10_000
 _SAVE_CLOCK_SECONDS = 10.0
-_STORED_FILTERS, _STORED_ANNOUNCEMENTS = "filters", "notes"
+_STORED_FILTERS, _STORED_DURABLES = "filters", "notes"
 _STORED_CLOCK, _STORED_LAPSED = "clock", "lapsed"
 _OVERFLOW = ""
 
@@ -41,26 +41,24 @@ class Interest:
         self._wanted: Set[str] = frozenset()
         self._was_known = True
         self._lingering = dict.fromkeys(self._stored, now.steady + grace_seconds)
-        self._announcements: dict[str, tuple[list[str], float]]
+        self._durables: dict[str, tuple[list[str], float]]
         """Filters, and until when by `_clock`."""
-        self._announcements = cbor2.loads(
-            (announcements := store.load_cursor(_STORED_ANNOUNCEMENTS)) or b"\xa0"
-        )
-        self.is_new = announcements is None
+        self._durables = cbor2.loads((durables := store.load_cursor(_STORED_DURABLES)) or b"\xa0")
+        self.is_new = durables is None
         """No announcement can have lapsed yet."""
         self._lapsed: dict[str, None] = cbor2.loads(store.load_cursor(_STORED_LAPSED) or b"\xa0")
         """The keys of the latest announcements to lapse, oldest first."""
-        self._announced: frozenset[str] | None = None
+        self._durable_filters: frozenset[str] | None = None
         self._next_expiry = math.inf
         clock = store.load_cursor(_STORED_CLOCK)
         self._clock_less_steady = (cbor2.loads(clock) if clock else now.wall) - now.steady
         self._clock_saved_at = -math.inf
 
     def holds(self, key: str) -> bool:
-        return key in self._announcements
+        return key in self._durables
 
     def has_lapsed(self, key: str) -> bool:
-        return key in self._lapsed and key not in self._announcements
+        return key in self._lapsed and key not in self._durables
 
     def announce(
         self, key: str, filters: list[str], seconds: float, now: Instant, is_old: bool = False
@@ -70,21 +68,17 @@ class Interest:
         An old announcement's time may have been cut short by a step of its origin's clock.
         """
         end = self._clock(now) + seconds
-        if (
-            key not in self._announcements
-            and len(self._announcements) >= MAX_ANNOUNCEMENTS
-            and filters
-        ):
+        if key not in self._durables and len(self._durables) >= MAX_DURABLES and filters:
             filters = list(ALL)
-            if len(self._announcements) >= MAX_KEYS:
+            if len(self._durables) >= MAX_KEYS:
                 key, is_old = _OVERFLOW, True
-        if is_old and key in self._announcements:
-            end = max(end, self._announcements[key][1])
+        if is_old and key in self._durables:
+            end = max(end, self._durables[key][1])
         if filters:
-            self._announcements[key] = filters, end
+            self._durables[key] = filters, end
         else:
-            self._announcements.pop(key, None)
-        self._announced = None
+            self._durables.pop(key, None)
+        self._durable_filters = None
 
     def texts(self, wanted: Set[str], is_known: bool, now: Instant) -> frozenset[str]:
         """The filters to ask for. Without `is_known`, `wanted` is only the broker's caution."""
@@ -103,7 +97,7 @@ class Interest:
         return ALL if len(texts) > _MAX_FILTERS else texts
 
     def forget(self) -> None:
-        for name in (_STORED_FILTERS, _STORED_ANNOUNCEMENTS, _STORED_LAPSED):
+        for name in (_STORED_FILTERS, _STORED_DURABLES, _STORED_LAPSED):
             self._store.delete_cursor(name)
 
     def _clock(self, now: Instant) -> float:
@@ -111,26 +105,22 @@ class Interest:
         return float(self._clock_less_steady + now.steady)
 
     def _durable_texts(self, clock: float) -> frozenset[str]:
-        if self._announcements and clock > self._clock_saved_at + _SAVE_CLOCK_SECONDS:
+        if self._durables and clock > self._clock_saved_at + _SAVE_CLOCK_SECONDS:
             self._store.save_cursor(_STORED_CLOCK, cbor2.dumps(clock))
             self._clock_saved_at = clock
-        if self._announced is None or self._next_expiry <= clock:
-            announcements = {
-                key: announcement
-                for key, announcement in self._announcements.items()
-                if announcement[1] > clock
-            }
-            if lapsed := self._announcements.keys() - announcements.keys():
+        if self._durable_filters is None or self._next_expiry <= clock:
+            durables = {key: each for key, each in self._durables.items() if each[1] > clock}
+            if lapsed := self._durables.keys() - durables.keys():
                 self.is_new = False
-                self._lapsed = dict.fromkeys([*self._lapsed, *lapsed][-MAX_ANNOUNCEMENTS:])
+                self._lapsed = dict.fromkeys([*self._lapsed, *lapsed][-MAX_DURABLES:])
                 self._store.save_cursor(_STORED_LAPSED, cbor2.dumps(self._lapsed))
-            self._announcements = announcements
-            self._store.save_cursor(_STORED_ANNOUNCEMENTS, cbor2.dumps(announcements))
-            self._next_expiry = min((end for _, end in announcements.values()), default=math.inf)
-            self._announced = frozenset(
-                text for texts, _ in announcements.values() for text in texts
+            self._durables = durables
+            self._store.save_cursor(_STORED_DURABLES, cbor2.dumps(durables))
+            self._next_expiry = min((end for _, end in durables.values()), default=math.inf)
+            self._durable_filters = frozenset(
+                text for texts, _ in durables.values() for text in texts
             )
-        return self._announced
+        return self._durable_filters
 
 
 def filters_in(announcement: bytes) -> list[str] | None:

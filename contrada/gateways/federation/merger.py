@@ -77,12 +77,10 @@ def has_merged(server: Server) -> bool:
     return bool(folder and (folder / _STATE_FILE).exists())
 
 
-def wrapped(numbered: NumberedBatch, broker: str) -> NumberedBatch:
+def wrapped(inner: NumberedBatch, broker: str) -> NumberedBatch:
     """It takes the number of its last event."""
-    envelope = Batch(contents=Contents((TO,), [[_mailbox(broker)]], [numbered.batch.body]))
-    return numbered._replace(
-        batch=envelope, number=numbered.number + len(numbered.batch.contents.rows) - 1
-    )
+    envelope = Batch(contents=Contents((TO,), [[_mailbox(broker)]], [inner.batch.body]))
+    return inner._replace(batch=envelope, number=inner.number + len(inner.batch.contents.rows) - 1)
 
 
 def _mailbox(broker: str) -> str:
@@ -181,10 +179,10 @@ class Merger:
 
     def _publish(self, envelope: Event, batch: Batch, number: int) -> None:
         priority, clock = NAMES.index(envelope.priority), publishers_clock(envelope)
-        numbered = NumberedBatch(self._publisher, number, batch, priority, clock)
+        inner = NumberedBatch(self._publisher, number, batch, priority, clock)
         limit = self._server.cluster.brokers[self._server.name].limits.max_event_size
         if len(batch.body) <= limit:
-            self._driver.call(self._local.send, numbered)
+            self._driver.call(self._local.send, inner)
         else:
             self._on_gap(Gap(envelope.origin, 0, None, "oversized", envelope.priority))
 

@@ -207,7 +207,7 @@ class Connection:
 
 
 def _check_will(will: packets.Message, user: User, max_size: int) -> None:
-    if not user.publish.matches(messages.attributes_for_permission(will)):
+    if not user.publish.matches(messages.all_attributes(will)):
         text = f"the will is refused: this user may publish only what matches {user.publish}"
         raise MqttError(Reason.NOT_AUTHORIZED, text)
     size = len(will.topic.encode()) + len(will.payload) + len(will.properties.forwarded)

@@ -46,7 +46,8 @@ class Outgoing(NamedTuple):
     """It is judged again at each connection, since its user may have been narrowed."""
 
     @property
-    def attributes_for_permission(self) -> dict[str, Any]:
+    def all_attributes(self) -> dict[str, Any]:
+        """What a permission sees of it."""
         return self.event._with_reserved() if isinstance(self.event, Event) else self.event
 
 
@@ -87,7 +88,7 @@ def unstepped_wall(session: Session, wall: float) -> float:
     return session.outbox.clocks.for_deadlines(session.outbox.send_queues[NORMAL].publisher, wall)
 
 
-def attributes_for_permission(message: Message) -> dict[str, Any]:
+def all_attributes(message: Message) -> dict[str, Any]:
     """What a permission sees of it."""
     attributes, fault = _attributes(message)
     kept = _fit(attributes)

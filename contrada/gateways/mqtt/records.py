@@ -74,7 +74,7 @@ def decode(data: bytes, now: Instant) -> SessionState:
 
 def _stored(message: Outgoing, to_wall: float) -> Outgoing:
     return message._replace(
-        expires_at=_moved(message.expires_at, to_wall), event=message.attributes_for_permission
+        expires_at=_moved(message.expires_at, to_wall), event=message.all_attributes
     )
 
 
@@ -90,7 +90,7 @@ def _event_of(topic: bytes, payload: bytes, properties: bytes) -> dict[str, Any]
     # Several subscription identifiers are more than a device may send, and so cannot be read.
     with contextlib.suppress(MqttError):
         given = read_properties(properties, {*FORWARDED, Property.SUBSCRIPTION_ID})
-    return messages.attributes_for_permission(Message(topic[2:].decode(), payload, 0, False, given))
+    return messages.all_attributes(Message(topic[2:].decode(), payload, 0, False, given))
 
 
 def _moved(time: float | None, seconds: float) -> float | None:

@@ -83,10 +83,10 @@ class SessionState:
 
     def drop_forbidden(self, permission: Filter) -> None:
         self.waiting = deque(
-            each for each in self.waiting if permission.matches(each.attributes_for_permission)
+            each for each in self.waiting if permission.matches(each.all_attributes)
         )
         for packet_id, sent in list(self.in_flight.items()):
-            if sent and not permission.matches(sent.attributes_for_permission):
+            if sent and not permission.matches(sent.all_attributes):
                 if sent.qos == 2:
                     # The device may hold its identifier until PUBREL.
                     self.in_flight[packet_id], self.must_save = None, True

@@ -87,10 +87,9 @@ class Subscriber:
             if error := (yield from self._put_in_force(self._state.subscriptions)):
                 raise MqttError(Reason.QUOTA_EXCEEDED, str(error))
             self._resumed = yield from self._read_clocks()
-            self._state.pending_retained = [
-                pending for pending in self._state.pending_retained if pending.patterns
-            ]
-            for pending in self._state.pending_retained:
+            unread = [each for each in self._state.pending_retained if each.patterns]
+            self._state.pending_retained = unread
+            for pending in unread:
                 self._ask_for_retained(pending, self._resumed)
         else:
             self._state.cursor, self._state.pending_retained = None, []

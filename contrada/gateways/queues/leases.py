@@ -151,12 +151,8 @@ class Leases:
         name, seconds = self.queue.name, float(self.queue.ack_timeout)
         for consumer in owed:
             previous, consumer.serial = consumer.serial, consumer.next_serial
-            jobs, confirmed, consumer.jobs, consumer.confirmed = (
-                consumer.jobs,
-                consumer.confirmed,
-                [],
-                [],
-            )
+            jobs, consumer.jobs = consumer.jobs, []
+            confirmed, consumer.confirmed = consumer.confirmed, []
             yield Grant(
                 name,
                 consumer.name,
