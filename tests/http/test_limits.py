@@ -215,3 +215,24 @@ async def test_a_reader_that_stops_is_cut_off(server, nursery, mock_clock):
             await trio.testing.wait_all_tasks_blocked()
             mock_clock.jump(1)
     assert PATIENCE_SECONDS <= trio.current_time() < 3 * PATIENCE_SECONDS
+
+
+async def test_a_connection_that_breaks_as_it_is_pushed_out_harms_no_other(
+    server, nursery, monkeypatch
+):
+    async def app(scope, receive, send):
+        await send({"type": "http.response.start", "status": 200, "headers": []})
+        try:
+            await trio.sleep_forever()
+        finally:
+            raise trio.BrokenResourceError
+
+    monkeypatch.setattr(listening, "MAX_ANONYMOUS_CONNECTIONS", 1)
+    listeners = await listen("a", LOOPBACK)
+    nursery.start_soon(listening.serve_connections, server, app, listeners)
+    async with contextlib.AsyncExitStack() as stack:
+        for _ in range(3):
+            stream = await trio.open_tcp_stream(*listeners[0].socket.getsockname())
+            await stack.enter_async_context(stream)
+            await stream.send_all(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            assert b" 200 " in await stream.receive_some()

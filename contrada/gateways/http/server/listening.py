@@ -53,8 +53,8 @@ async def serve_connections(
     async def converse_or_drop(inbound: Inbound) -> None:
         try:
             await converse(inbound)
-        except Exception as error:
+        except* Exception as errors:  # They may come in one group with a cancellation.
             # A broken connection or malformed input is the sender's affair.
-            logger.debug("%s: dropped an HTTP connection: %r", server.name, error)
+            logger.debug("%s: dropped an HTTP connection: %r", server.name, errors)
 
     await accept_forever(server.descriptors, listeners, converse_or_drop, MAX_ANONYMOUS_CONNECTIONS)
