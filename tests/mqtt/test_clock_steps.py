@@ -18,6 +18,12 @@ def follow_steps(path):
     time.time = lambda: real() + int(path.readlink().name)
 
 
+def as_after_a_sleep():
+    """`time.monotonic` stands still while a machine sleeps, and so lags the clients' clock."""
+    real = time.monotonic
+    time.monotonic = lambda: real() - DAY
+
+
 @pytest.fixture
 def site(tmp_path):
     site, link = MqttSite(tmp_path, [["b", "a"]]), tmp_path / "step"
@@ -97,3 +103,11 @@ def test_a_clock_that_is_set_back_over_a_restart_hides_nothing(site):
     with site.broker(prepare=site.stepping):
         site.device().connect().publish("t", b"earlier by the clock")
         assert site.device().connect("reader", **LASTING).get().payload == b"earlier by the clock"
+
+
+def test_messages_flow_on_a_machine_that_has_slept(tmp_path):
+    site = MqttSite(tmp_path)
+    with site.broker(prepare=as_after_a_sleep):
+        (reader := site.device().connect()).subscribe({"t": 1})
+        site.device().connect().publish("t", b"awake")
+        assert reader.get().payload == b"awake"
