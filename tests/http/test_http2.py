@@ -89,7 +89,7 @@ def test_a_browser_gets_twenty_streams_and_a_web_socket(site):
         wait_until(lambda: browser.execute_script("return heard.size") == 20)
 
 
-def test_a_stream_outlasts_many_requests_and_one_that_is_refused_early(site):
+def test_a_stream_outlasts_many_requests_and_those_that_are_refused_early(site):
     with site.broker(), shared(site) as connection, site.client(tls=site.authority) as client:
         stream = connection.ask("/events")
         assert connection.status(stream) == 200
@@ -102,6 +102,7 @@ def test_a_stream_outlasts_many_requests_and_one_that_is_refused_early(site):
         for _ in range(21):
             asked = [connection.ask("/healthz") for _ in range(50)]
             connection.until(partial(connection.ended.issuperset, asked))
+        assert connection.status(connection.ask("/events?filter=" + "x" * 17_000)) == 431
         client.publish({"still": "there"})
         connection.until(lambda: b"there" in connection.bodies[stream])
 

@@ -56,6 +56,11 @@ def other_body(site, size):
     return posting("/tickets", site, size)
 
 
+def head(site, size):
+    start = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nLong: "
+    return send(site, start.ljust(size - 4, b"x") + b"\r\n\r\n", 0)
+
+
 def values(site, count):
     """Below a long name, which must not be copied for each."""
     return str(post(site, b'{"%b": [%b1]}' % (b"n" * MIB, b"1," * (count - 2))))
@@ -87,6 +92,7 @@ def retain_key(site, length):
 LIMITS = [
     (events_body, 16 * MIB, 1024 * MIB, '"published":1', "at most 16,777,216 bytes"),
     (other_body, 64 * KIB, 1024 * MIB, '"ticket"', "at most 65,536 bytes"),
+    (head, 16 * KIB, MIB, "HTTP/1.1 200", "HTTP/1.1 431"),
     (values, 100_000, 1_000_000, "'published': 1", "at most 100,000 values"),
     (ticket_days, 7, 10_000, '"ticket"', "at most 7 days"),
     (message, MIB, 4 * MIB, "unsubscribed", "1009"),

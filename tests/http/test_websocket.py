@@ -85,6 +85,15 @@ def test_a_malformed_message_closes_its_own_connection(open_site, opcode, data, 
         assert bystander.ask("publish", id=1, events=[{}])["type"] == "published"
 
 
+def test_a_message_may_be_cut_inside_a_character_with_a_ping_between(open_site):
+    first, _, rest = '{"type": "unsubscribe", "id": "é"}'.encode().partition(b"\xa9")
+    with web_socket(open_site) as socket:
+        for frame in [(first, 1, False), (b"ping", 9, True), (b"\xa9" + rest, 0, True)]:
+            socket.raw.send_frame(websocket.ABNF.create_frame(*frame))
+        assert socket.raw.recv_data(control_frame=True) == (10, b"ping")
+        assert socket.receive() == {"type": "unsubscribed", "id": "é"}
+
+
 def test_it_needs_a_token_and_an_origin_that_may_ask(closed_site):
     for kind, fields in (("hello", {}), ("hello", {"token": "wrong"}), ("subscribe", {"id": 1})):
         with web_socket(closed_site, greet=False) as socket:

@@ -1,20 +1,23 @@
 """One HTTP connection, in any version, and the time that it may take.
 
-- A request must make progress within every `PATIENCE_SECONDS`, or else its connection ends. With
-  HTTP/2, the progress of other requests does not count.
+- A request must make progress within every `PATIENCE_SECONDS`, or else its connection ends.
+  Progress is to send a message, or `PIECE_SIZE` bytes of a long one. With HTTP/2, the progress of
+  other requests does not count.
 - A connection with no request under way ends after `IDLE_SECONDS`.
-- A write is never cancelled half way, which would garble all that follows. It ends only with the
-  connection.
+- A task that is already cancelled sends nothing. But a write is never cancelled half way, which
+  would garble all that follows. It ends only with the connection.
 """
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import cast
 from urllib.parse import unquote
 from wsgiref.handlers import format_date_time
 
 import trio
+from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from contrada.router.server.descriptors import Inbound
@@ -24,6 +27,7 @@ MAX_ANONYMOUS_CONNECTIONS = 256
 MAX_HEAD_SIZE = 16 * 1024
 PATIENCE_SECONDS = 15.0
 """For a request to arrive and be answered, and for each further piece of a stream."""
+PIECE_SIZE = 64 * 1024
 ANSWER_SECONDS = 10.0
 """For the cluster to answer, which leaves time to say that it has not."""
 IDLE_SECONDS = 5.0
@@ -38,7 +42,8 @@ class Connection:
         self._inbound = inbound
         self._stream = stream
         self._app = app
-        self._deadlines: dict[object, float] = {}
+        self._deadlines: dict[int, float] = {}
+        """By the request's stream id. HTTP/1.1 has one request at a time, whose id is 0."""
         self._admitted = 0
         self._writing = trio.StrictFIFOLock()
 
@@ -56,7 +61,10 @@ class Connection:
         try:
             with trio.CancelScope(shield=True):
                 async with self._writing:
-                    await self._stream.send_all(data)
+                    for start in range(0, len(data), PIECE_SIZE):
+                        if start:
+                            self.note_progress()
+                        await self._stream.send_all(data[start : start + PIECE_SIZE])
         except _BROKEN:
             self.life.cancel()
         await trio.lowlevel.checkpoint_if_cancelled()
@@ -66,23 +74,27 @@ class Connection:
         kind: str,
         method: bytes,
         target: bytes,
-        headers: Iterable[tuple[bytes, bytes]],
+        headers: Sequence[tuple[bytes, bytes]],
         receive: Receive,
         send: Send,
+        stream_id: int = 0,
     ) -> None:
         """Have the application answer one request. `kind` is the type of its ASGI scope."""
         path, _, query = target.partition(b"?")
 
         async def send_timed(message: Message) -> None:
+            await trio.lowlevel.checkpoint_if_cancelled()
             if "status" in message:
                 date = format_date_time(time.time()).encode()
                 message["headers"] = [*message["headers"], (b"date", date)]
             if method == b"HEAD":
                 message["body"] = b""
             await send(message)
-            note_progress()
+            self.note_progress(stream_id)
 
-        with self.timed() as note_progress:
+        # h11 bounds only a head that comes in pieces, and h2 would end every stream for it.
+        is_too_long = _head_size(method, target, headers) > MAX_HEAD_SIZE
+        with self.timed(stream_id):
             scope = {
                 "type": kind,
                 "method": method.decode("latin-1"),
@@ -90,24 +102,24 @@ class Connection:
                 "query_string": query,
                 "headers": list(headers),
                 "connection": self,
-                "note_progress": note_progress,
+                "note_progress": partial(self.note_progress, stream_id),
             }
-            await self._app(scope, receive, send_timed)
+            await (_refuse_head if is_too_long else self._app)(scope, receive, send_timed)
 
-    @contextmanager
-    def timed(self) -> Iterator[Callable[[], None]]:
-        """Gives a function with which a request notes its progress."""
-
-        def note_progress() -> None:
-            self._deadlines[request] = trio.current_time() + PATIENCE_SECONDS
+    def note_progress(self, stream_id: int = 0) -> None:
+        if stream_id in self._deadlines:
+            self._deadlines[stream_id] = trio.current_time() + PATIENCE_SECONDS
             self.life.deadline = min(self._deadlines.values())
 
-        request = object()
-        note_progress()
+    @contextmanager
+    def timed(self, stream_id: int = 0) -> Iterator[None]:
+        """Meanwhile, a request is under way and must make progress."""
+        self._deadlines[stream_id] = 0
+        self.note_progress(stream_id)
         try:
-            yield note_progress
+            yield
         finally:
-            del self._deadlines[request]
+            del self._deadlines[stream_id]
             idle = trio.current_time() + IDLE_SECONDS
             self.life.deadline = min(self._deadlines.values(), default=idle)
 
@@ -122,3 +134,14 @@ class Connection:
             self._admitted -= 1
             if not (self._admitted or self.life.cancel_called):
                 self._inbound.become_pending()
+
+
+def _head_size(method: bytes, target: bytes, headers: Sequence[tuple[bytes, bytes]]) -> int:
+    """As HTTP/1.1 would write it."""
+    lines = [b"%b %b HTTP/1.1" % (method, target), *map(b": ".join, headers), b""]
+    return sum(len(line) + 2 for line in lines)
+
+
+async def _refuse_head(scope: Scope, receive: Receive, send: Send) -> None:
+    error = f"a request's URL and headers hold at most {MAX_HEAD_SIZE:,} bytes: send less"
+    await JSONResponse({"error": error}, 431, {"connection": "close"})(scope, receive, send)

@@ -17,9 +17,12 @@ from h2.exceptions import ProtocolError
 from h2.settings import SettingCodes
 from starlette.types import Message
 
-from contrada.gateways.http.server.connection import MAX_HEAD_SIZE, Connection
+from contrada.gateways.http.server.connection import PIECE_SIZE, Connection
 
 MAX_STREAMS = 100
+
+_FRAME_SIZE = 16 * 1024
+"""The largest that every client takes."""
 
 
 @dataclass(slots=True)
@@ -43,12 +46,7 @@ class Http2:
 
     async def serve(self) -> None:
         self._h2.initiate_connection()
-        self._h2.update_settings(
-            {
-                SettingCodes.MAX_CONCURRENT_STREAMS: MAX_STREAMS,
-                SettingCodes.MAX_HEADER_LIST_SIZE: MAX_HEAD_SIZE,
-            }
-        )
+        self._h2.update_settings({SettingCodes.MAX_CONCURRENT_STREAMS: MAX_STREAMS})
         await self._flush()
         async with trio.open_nursery() as nursery:
             try:
@@ -88,7 +86,9 @@ class Http2:
         method, target = head[b":method"], head.get(b":path", b"")
         with request.scope:
             receive, send = partial(self._receive, request), partial(self._send, request)
-            await self._connection.answer("http", method, target, headers, receive, send)
+            await self._connection.answer(
+                "http", method, target, headers, receive, send, request.stream_id
+            )
             await trio.lowlevel.checkpoint_if_cancelled()
             if not request.is_answered:
                 self._h2.reset_stream(request.stream_id, ErrorCodes.INTERNAL_ERROR)
@@ -110,16 +110,17 @@ class Http2:
         return body
 
     async def _send(self, request: _Request, message: Message) -> None:
-        await trio.lowlevel.checkpoint_if_cancelled()
         h2, id, unsent = self._h2, request.stream_id, request.unsent
         if "status" in message:
             h2.send_headers(id, [(b":status", b"%d" % message["status"]), *message["headers"]])
         unsent += message.get("body", b"")
         while unsent:
-            if (size := min(h2.local_flow_control_window(id), h2.max_outbound_frame_size)) > 0:
+            if (size := min(h2.local_flow_control_window(id), _FRAME_SIZE)) > 0:
                 h2.send_data(id, bytes(unsent[:size]))
                 del unsent[:size]
                 await self._flush()
+                if (len(unsent) + size) // PIECE_SIZE > len(unsent) // PIECE_SIZE:
+                    self._connection.note_progress(id)
             else:
                 await self._next_read.park()
                 await trio.lowlevel.checkpoint_if_cancelled()

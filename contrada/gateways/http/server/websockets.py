@@ -1,7 +1,5 @@
 """A WebSocket (RFC 6455). It declines compression, as a message must be measured as it comes."""
 
-from typing import Any
-
 import h11
 from starlette.types import Message, Send
 from wsproto import ConnectionType, WSConnection, events
@@ -35,8 +33,8 @@ class WebSocket:
         )
 
     async def _receive(self) -> Message:
-        pieces: list[Any] = []
-        length = 0
+        # A list of tiny fragments would take many times the message's size.
+        whole, length = bytearray(), 0
         while True:
             match event := next(self._parser.events(), None):
                 case None if data := await self._connection.read():
@@ -50,12 +48,13 @@ class WebSocket:
                 case events.CloseConnection():  # wsproto reports a bad frame in this way too.
                     return await self._close(event.code)
                 case events.Message():
-                    pieces += [event.data] if event.data else []
+                    whole += event.data.encode() if isinstance(event.data, str) else event.data
                     if (length := length + len(event.data)) > MAX_MESSAGE_LENGTH:
                         return await self._close(CloseReason.MESSAGE_TOO_BIG)
+                    if event.message_finished and isinstance(event.data, str):
+                        return {"type": "websocket.receive", "text": whole.decode()}
                     if event.message_finished:
-                        kind = "text" if isinstance(event.data, str) else "bytes"
-                        return {"type": "websocket.receive", kind: event.data[:0].join(pieces)}
+                        return {"type": "websocket.receive", "bytes": bytes(whole)}
 
     async def _send(self, message: Message) -> None:
         match message["type"]:
