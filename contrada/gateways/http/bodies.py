@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from typing import Any
 
 import trio
@@ -64,6 +65,8 @@ class Stream(Response):
     def __init__(self, media_type: str, produce: Callable[[Write], Awaitable[None]]) -> None:
         self.media_type = media_type
         self._produce = produce
+        self.until_sent = ExitStack()
+        """What `produce` enters here is left only after the response's last byte."""
         self.status_code = 200
         # Without this, nginx would hold the pieces back.
         self.init_headers({"x-accel-buffering": "no"})
@@ -88,7 +91,8 @@ class Stream(Response):
                 await trio.lowlevel.checkpoint()
             await send({"type": "http.response.body", "body": data, "more_body": True})
 
-        async with trio.open_nursery() as nursery:
-            await self._produce(write)
-            nursery.cancel_scope.cancel()
-        await send({"type": "http.response.body"})
+        with self.until_sent:
+            async with trio.open_nursery() as nursery:
+                await self._produce(write)
+                nursery.cancel_scope.cancel()
+            await send({"type": "http.response.body"})

@@ -39,10 +39,7 @@ async def subscribe(admission: Admission, request: Request) -> Response:
     last_event_id = request.headers.get("last-event-id") or options.text("last_event_id")
 
     async def produce(write: Write) -> None:
-        with admission.shutdown.stream() as until_stop:
-            await follow(write, until_stop)
-
-    async def follow(write: Write, until_stop: trio.CancelScope) -> None:
+        until_stop = response.until_sent.enter_context(admission.shutdown.stream())
         may_see = admission.permission_check(request, token)
         subscription, has_begun = RemoteSubscription(server, options, last_event_id), False
         try:
@@ -66,7 +63,8 @@ async def subscribe(admission: Admission, request: Request) -> Response:
             reason = failure.detail
         await write(_message("end", {"error": reason}))
 
-    return Stream(_MEDIA_TYPE, produce)
+    response = Stream(_MEDIA_TYPE, produce)
+    return response
 
 
 def _opening(subscription: RemoteSubscription) -> bytes:
