@@ -98,7 +98,7 @@ class Client extends EventEmitter {
     this.on("Done", (request, ...fields) => this.#answered(request).resolve(fields));
     this.on("Refused", (request, reason) => this.#answered(request).reject(new Error(reason)));
 
-    this.#send("Hello", 1, 1, [], "node", null, token);
+    this.#send("Hello", 2, 2, [], "node", null, token);
     const [, , , , heartbeatSeconds] = await once(this, "Welcome");
     this.welcomedAt = Date.now() / 1000;
     this.#timer = setInterval(() => {

@@ -250,7 +250,10 @@ class Session:
     def _on_welcome(self, welcome: Frame, now: Instant) -> None:
         if not isinstance(welcome, frames.Welcome):
             raise ProtocolError(f"the broker began with {wire_name(type(welcome))}, not Welcome")
-        if not OLDEST_VERSION <= welcome.version <= NEWEST_VERSION:
+        # `Hello` offers the oldest too, only so that we can say this plainly.
+        if welcome.version < NEWEST_VERSION:
+            raise ProtocolError(frames.too_old(f"broker {welcome.broker[:80]}", welcome.version))
+        if welcome.version > NEWEST_VERSION:
             raise ProtocolError(f"the broker chose protocol version {welcome.version}")
         if not welcome.heartbeat_seconds > 0:
             raise ProtocolError(f"the broker chose a heartbeat of {welcome.heartbeat_seconds} s")

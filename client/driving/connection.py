@@ -116,7 +116,8 @@ class Connection:
             self._driver.call(self._session.finish, error)
         elif self._refusals.get(address) != failure:
             self._refusals[address] = failure
-            level = logging.WARNING if self._session.denied or "TLS" in failure else logging.DEBUG
+            needs_fixing = self._session.denied or "TLS" in failure or "too old" in failure
+            level = logging.WARNING if needs_fixing else logging.DEBUG
             logger.log(level, "cannot connect to %s: %s", address, failure)
 
     async def _dial(self) -> str | None:

@@ -37,7 +37,7 @@ def watched(brokers):
 
 def greet(connection, heartbeat_seconds):
     connection.recv(65536)
-    connection.sendall(wire.encode(Welcome(1, [], "test", "x", heartbeat_seconds, 1024, 1, False)))
+    connection.sendall(wire.encode(Welcome(2, [], "test", "x", heartbeat_seconds, 1024, 1, False)))
 
 
 def test_the_environment_may_list_several_brokers(brokers, offline, watched, monkeypatch):

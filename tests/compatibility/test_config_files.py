@@ -62,7 +62,7 @@ def test_the_clusters_shape(cluster):
         Link("NO", "hub", 1, None, 2, False),
         Link("1.10", "hub", 2.5, ("127.0.0.1", 9000), 30, True),
     )
-    # Brokers of two versions compare it during an upgrade.
+    # Operators compare it across an upgrade.
     assert cluster.digest == "f73756a1f8b0"
 
 

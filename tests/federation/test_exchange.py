@@ -195,7 +195,7 @@ def open_to_shop(world, context, calls_itself, broker="hub", session=None):
     return context.wrap_socket(plain, server_hostname=name, session=session)
 
 
-CLIENT = frames.Hello(1, 1, [], "curious", None, "")
+CLIENT = frames.Hello(2, 2, [], "curious", None, "")
 
 
 def test_a_peer_may_only_subscribe_and_only_to_what_is_exported(world):
@@ -221,7 +221,7 @@ def test_a_peer_may_only_subscribe_and_only_to_what_is_exported(world):
 
 
 def test_a_peers_certificate_is_no_brokers_whatever_its_name(world):
-    hello = frames.Hello(1, 1, [], "till", frames.Peering("shop", "hub", "covering", 1, 2.0), "")
+    hello = frames.Hello(2, 2, [], "till", frames.Peering("shop", "hub", "covering", 1, 2.0), "")
     for name in ("till", "hub"):
         hello.name = name
         with dial_shop(world, "depot", "depot", hello) as (answer, _):
@@ -271,7 +271,7 @@ def test_not_even_an_admin_may_write_the_gateways_marks(world, marks):
     context = ssl.create_default_context(cafile=world.certificate("shop"))
     with open_to_shop(world, context, None) as sock:
         ask = partial(ask_over, sock, wire.FrameReader(), [])
-        ask(frames.Hello(1, 1, [], "forger", None, ADMIN))
+        ask(frames.Hello(2, 2, [], "forger", None, ADMIN))
         ask(frames.Advertise(1, 1, "TRUE", None), until=frames.Done)
         batch = Batch(contents=Contents(tuple(marks), [list(marks.values())], None))
         assert "only a broker's gateway" in ask(frames.Publish("p", 1, 0, batch)).reason

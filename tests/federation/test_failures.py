@@ -236,7 +236,7 @@ def test_an_event_of_an_old_log_that_is_over_the_limit_on_values_is_a_gap(tmp_pa
         address = Address.parse(world.urls["shop", "hub"])
         with socket.create_connection(address, PATIENCE_SECONDS) as sock:
             ask = partial(ask_over, sock, wire.FrameReader(), [])
-            ask(frames.Hello(1, 1, [], "old", None, ""))
+            ask(frames.Hello(2, 2, [], "old", None, ""))
             ask(frames.Advertise(1, 1, "TRUE", None), until=frames.Done)
             sock.sendall(wire.encode(frames.Publish("p", 1, 0, batch)))
             ask(frames.Checkpoint(1), until=frames.Ack)

@@ -127,7 +127,7 @@ def test_a_queue_keeps_two_clusters_events_of_one_id_and_all_is_in_the_metrics(w
         address = Address.parse(world.urls[name, "hub"])
         with socket.create_connection(address, PATIENCE_SECONDS) as sock:
             ask = partial(ask_over, sock, wire.FrameReader(), [])
-            ask(frames.Hello(1, 1, [], "twin", None, ""))
+            ask(frames.Hello(2, 2, [], "twin", None, ""))
             ask(frames.Advertise(1, 1, "TRUE", None), until=frames.Done)
             batch = Batch(contents=Contents(("job", "n"), [[1, n]], None))
             sock.sendall(wire.encode(frames.Publish("p", 1, 0, batch)))

@@ -17,7 +17,7 @@ def welcome_and_drop(listener, cluster):
     with listener.accept()[0] as plug:
         waited = time.monotonic() - since
         plug.recv(65_536)
-        plug.sendall(wire.encode(frames.Welcome(1, [], cluster, "b", 2.0, 2**20, 1, True)))
+        plug.sendall(wire.encode(frames.Welcome(2, [], cluster, "b", 2.0, 2**20, 1, True)))
         time.sleep(0.15)
     return waited
 

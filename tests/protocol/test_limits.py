@@ -29,7 +29,7 @@ from tests.capped import capped
 from tests.network import chain
 from tests.processes import PATIENCE_SECONDS
 
-HELLO = ["Hello", 1, 1, [], "raw"]
+HELLO = ["Hello", 2, 2, [], "raw"]
 ADVERTISE = ["Advertise", 0, 0, "TRUE", None]
 EVENT_SIZE = 2 * MIB
 LIMITS = {"max_event_size": EVENT_SIZE, "max_subscriptions": 50, "max_advertisements": 50}

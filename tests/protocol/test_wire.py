@@ -128,7 +128,7 @@ def test_a_bad_compressed_piece_is_refused_with_its_cause(data, reason):
 
 def test_a_real_broker_takes_nothing_compressed_from_a_client(brokers):
     with socket.create_connection(Address.parse(brokers.url()), timeout=30) as raw:
-        raw.sendall(wire.encode(frames.Hello(1, 1, [frames.COMPRESSION], "eager")))
+        raw.sendall(wire.encode(frames.Hello(2, 2, [frames.COMPRESSION], "eager")))
         stream = raw.makefile("rb")
         [welcome] = read(framed(stream.read(int.from_bytes(stream.read(4)))))
         raw.sendall(wire.Compressor().wrap(wire.encode(frames.Heartbeat())))

@@ -25,25 +25,25 @@ def answer_to_hello(network, broker, hello):
 
 def test_the_newest_common_version_is_chosen():
     welcome = answer_to_hello(chain("a"), "a", frames.Hello(1, 9, ["teleport"], "future"))
-    assert (welcome.version, welcome.capabilities) == (1, [])
+    assert (welcome.version, welcome.capabilities) == (2, [])
 
 
 @pytest.mark.parametrize(
     ("hello", "reason"),
     [
-        (frames.Hello(7, 9, [], "x"), "speaks 1 to 1, and the other side 7 to 9"),
+        (frames.Hello(7, 9, [], "x"), "speaks 1 to 2, and the other side 7 to 9"),
         (frames.Heartbeat(), "the first frame must be Hello"),
         (
-            frames.Hello(1, 1, [], "a", frames.Peering("other", "b", STRATEGY, 1, 2.0)),
+            frames.Hello(2, 2, [], "a", frames.Peering("other", "b", STRATEGY, 1, 2.0)),
             "of cluster 'other'",
         ),
         (
-            frames.Hello(1, 1, [], "z", frames.Peering("test", "b", STRATEGY, 1, 2.0)),
+            frames.Hello(2, 2, [], "z", frames.Peering("test", "b", STRATEGY, 1, 2.0)),
             "no link on which 'z'",
         ),
-        (frames.Hello(1, 1, [], "a", frames.Peering("test", "b", STRATEGY, 1, 0.0)), "10 ms"),
-        (frames.Hello(1, 1, [], "a", frames.Peering("test", "b", STRATEGY, 1, 2.0)), "own name"),
-        (frames.Hello(1, 1, [], "a", frames.Peering("test", "b", "simple", 1, 2.0)), "disagree"),
+        (frames.Hello(2, 2, [], "a", frames.Peering("test", "b", STRATEGY, 1, 0.0)), "10 ms"),
+        (frames.Hello(2, 2, [], "a", frames.Peering("test", "b", STRATEGY, 1, 2.0)), "own name"),
+        (frames.Hello(2, 2, [], "a", frames.Peering("test", "b", "simple", 1, 2.0)), "disagree"),
     ],
 )
 def test_a_bad_hello_is_told_why_and_disturbs_no_link(hello, reason):

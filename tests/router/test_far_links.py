@@ -18,7 +18,6 @@ from contrada.protocol.priorities import HIGH
 from contrada.simulations.client_node import ClientNode
 from contrada.simulations.network import Network
 from contrada.topology.model import Broker, Cluster, Link
-from tests.network import Network as InMemory
 from tests.network import Publisher, Subscriber, chain
 
 SLOW = 20_000
@@ -145,20 +144,6 @@ def test_a_link_that_becomes_longer_is_filled_again():
     for hop in world.network.hops.values():
         hop.delay_seconds = 0.3
     assert world.seconds_until(world.backlog(6 * WINDOW_SIZE, WINDOW_SIZE // 16)) < 20
-
-
-class WithOlderBrokers(InMemory):
-    def deliver(self, each):
-        if isinstance(hello := each.frames[0], frames.Hello):
-            hello.capabilities.clear()
-        super().deliver(each)
-
-
-def test_a_broker_that_reads_no_fragments_is_sent_none():
-    network = WithOlderBrokers([("a", "b")])
-    subscriber = Subscriber(network, "b")
-    Publisher(network, "a").publish(0, size=100_000)
-    assert (subscriber.received, network.crossed("a", "b", frames.Fragment)) == ([0], [])
 
 
 def test_an_unfinished_frame_gives_way_to_the_next():

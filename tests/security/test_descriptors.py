@@ -66,7 +66,7 @@ def test_those_who_were_refused_are_evicted_before_a_slow_handshake():
         for _ in range(5):
             (refused := crowd.enter_context(dial())).sendall(wire.encode(frames.Heartbeat()))
             assert b"the first frame must be Hello" in refused.recv(1000)
-        slow.sendall(wire.encode(frames.Hello(1, 1, [], "slow")))
+        slow.sendall(wire.encode(frames.Hello(2, 2, [], "slow")))
         assert b"Welcome" in slow.recv(1000)
 
 
@@ -82,7 +82,7 @@ def test_running_out_is_one_line_and_passes(cramped):
 
 
 def greet_natively(sock):
-    sock.sendall(wire.encode(frames.Hello(1, 1, [], "one of many")))
+    sock.sendall(wire.encode(frames.Hello(2, 2, [], "one of many")))
     return b"the broker is full" not in sock.recv(1000)
 
 
@@ -125,7 +125,7 @@ def test_clients_leave_room_for_links_peers_reloads_and_probes(tmp_path, greet, 
                 jobs.get(timeout=PATIENCE_SECONDS).ack()
         assert [site.ask(path)[0] for path in ("/healthz", "/metrics")] == [200, 200]
         peer = dial(ports[greet_natively])
-        peer.sendall(wire.encode(frames.Hello(1, 1, [], "gateway", None, f"{PEER}abroad")))
+        peer.sendall(wire.encode(frames.Hello(2, 2, [], "gateway", None, f"{PEER}abroad")))
         assert isinstance(next(iter(wire.FrameReader().feed(peer.recv(1000)))), frames.Welcome)
         with pytest.raises(contrada.ConnectError, match=r"full.*ulimit -n"):
             site.client().__enter__()

@@ -75,7 +75,7 @@ def test_clients(url):
 def test_the_broker_itself_refuses_a_reader_that_forgets(url):
     forgetting = frames.Publish("p", 1, 0, Batch(contents=Contents((FORGET,), [["key"]], None)))
     with socket.create_connection(Address.parse(url), PATIENCE_SECONDS) as sock:
-        sock.sendall(wire.encode(frames.Hello(1, 1, [], "c", None, "reader")))
+        sock.sendall(wire.encode(frames.Hello(2, 2, [], "c", None, "reader")))
         sock.sendall(wire.encode(forgetting))
         *_, last = wire.FrameReader().feed(sock.makefile("rb").read())
     assert "'reader' may not publish" in last.reason

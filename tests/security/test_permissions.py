@@ -71,7 +71,7 @@ class Raw:
     async def connect(cls, secure, *frames_after_hello):
         plain = await trio.open_tcp_stream(*secure.cluster.brokers["a"].address)
         raw = cls(trio.SSLStream(plain, secure.context(), https_compatible=True))
-        opening = [frames.Hello(1, 1, [], "raw", None, "eu-secret"), *frames_after_hello]
+        opening = [frames.Hello(2, 2, [], "raw", None, "eu-secret"), *frames_after_hello]
         await raw.stream.send_all(b"".join(map(wire.encode, opening)))
         return raw
 

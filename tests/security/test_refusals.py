@@ -19,7 +19,7 @@ from contrada.topology.strategy import DEFAULT_STRATEGY
 from tests.network import chain
 
 AS_BROKER_A = frames.Hello(
-    1, 1, [], "a", frames.Peering("test", "b", DEFAULT_STRATEGY.name, 1, 2.0)
+    2, 2, [], "a", frames.Peering("test", "b", DEFAULT_STRATEGY.name, 1, 2.0)
 )
 
 
@@ -84,7 +84,7 @@ async def test_a_dialler_with_a_bad_certificate(secure, tmp_path, caplog, until,
     ("shown", "reason"), [("c", "the certificate of 'c'"), (None, "no certificate")]
 )
 async def test_a_dialler_that_poses_as_a_broker(secure, shown, reason):
-    hello = frames.Hello(1, 1, [], "a", AS_BROKER_A.peering, "ops-secret")
+    hello = frames.Hello(2, 2, [], "a", AS_BROKER_A.peering, "ops-secret")
     async with secure.running("b"):
         answer = await first_answer(secure, secure.context(secure.cluster.tls, shown), hello)
         assert answer == frames.Goodbye(f"it should be broker 'a', but shows {reason}", "denied")
@@ -93,7 +93,7 @@ async def test_a_dialler_that_poses_as_a_broker(secure, shown, reason):
 
 
 async def test_without_tls_a_user_cannot_pose_as_a_broker(secure, until):
-    hello = frames.Hello(1, 1, [], "a", AS_BROKER_A.peering, "eu-secret")
+    hello = frames.Hello(2, 2, [], "a", AS_BROKER_A.peering, "eu-secret")
     async with secure.running("b", "c", cluster=secure.changed(tls=None)) as [b, _]:
         assert (
             "does not know this cluster's tokens"
@@ -116,7 +116,7 @@ async def test_a_listener_with_a_bad_certificate(secure, tmp_path, until, kind, 
     async def impostor(stream):
         stream = trio.SSLStream(stream, context, server_side=True, https_compatible=True)
         with contextlib.suppress(trio.BrokenResourceError):
-            await stream.send_all(wire.encode(frames.Welcome(1, [], "test", "b", 2.0, 9, 1, False)))
+            await stream.send_all(wire.encode(frames.Welcome(2, [], "test", "b", 2.0, 9, 1, False)))
             async for _ in stream:
                 pass
 

@@ -44,5 +44,5 @@ class SubscriptionSpec:
         return replace(
             self,
             clocks=[(name, facts["clock"]) for name, facts in answers],
-            running=[(name, facts["epoch"]) for name, facts in answers if "epoch" in facts],
+            running=[(name, facts["epoch"]) for name, facts in answers],
         )

@@ -288,7 +288,6 @@ class Subscribing:
                 clocks = [
                     (name, max(0, facts["earlier"] - took))
                     for name, facts in request.reports.items()
-                    if "earlier" in facts
                 ]
                 inbox.start = replace(inbox.start, clocks=clocks)
                 inbox.tracker.note_start(inbox.start)

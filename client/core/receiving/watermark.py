@@ -89,7 +89,7 @@ class Watermark:
             return False
         self.request, self._answered_at = None, steady
         reports = {} if request.error else request.reports
-        clocks = {name: facts["clock"] for name, facts in reports.items() if "clock" in facts}
+        clocks = {name: facts["clock"] for name, facts in reports.items()}
         # Patience is for origins that others cannot reach, and not for our own lost connection.
         silent = [stream for stream in streams if clocks and _broker(stream) not in clocks]
         self._silent_since = {stream: self._silent_since.get(stream, steady) for stream in silent}

@@ -20,7 +20,7 @@ class Fencing:
         self._floor = floor
         self._unacknowledged: dict[int, tuple[int, int]] = {}
         """By priority: where its last fenced batch ends, and the highest fence."""
-        self._clock_less_steady: int | None = None
+        self._clock_less_steady = 0
         self._margin_seconds = _MARGIN_SECONDS
         self._refusals = 0
         self._waiting_since: float | None = None
@@ -33,7 +33,7 @@ class Fencing:
 
     def fence(self, priority: int, end: int, steady: float) -> int:
         """For a batch that is sent now. 0 is no fence."""
-        if self._clock_less_steady is None or self._refusals >= _MAX_REFUSALS:
+        if self._refusals >= _MAX_REFUSALS:
             return 0
         fence = later(self._clock_less_steady, steady + self._margin_seconds)
         last_end, highest = self._unacknowledged.get(priority, (0, 0))
@@ -44,7 +44,7 @@ class Fencing:
 
     def on_welcome(self, clock: int, steady: float) -> None:
         self._floor, self._unacknowledged, self._waiting_since = self.floor, {}, None
-        self._clock_less_steady = clock - microseconds(steady) if clock else None
+        self._clock_less_steady = clock - microseconds(steady)
         self._margin_seconds, self._refusals = _MARGIN_SECONDS, 0
 
     def on_ack(self, ack: Ack, steady: float) -> None:

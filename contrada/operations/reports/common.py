@@ -23,9 +23,8 @@ def join_lines(lines: Iterable[str]) -> str:
 
 
 def describe_unread(broker: Mapping[str, Any]) -> list[str]:
-    """A broker of release 0.1 reports none."""
     return [
         f"filters could not see all the fields of {count_of(each['count'], 'MQTT message')} on "
         f"{each['topic']!r}. The last was from {each['client']!r}: {each['reason']}"
-        for each in broker.get("unread_payloads", ())
+        for each in broker["unread_payloads"]
     ]

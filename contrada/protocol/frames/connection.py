@@ -6,11 +6,10 @@ from typing import NamedTuple
 from contrada.protocol.bounds import Name
 
 OLDEST_VERSION = 1
-NEWEST_VERSION = 1
+"""Only a client may speak this. It compares times as text, and parses no function in a filter."""
+NEWEST_VERSION = 2
 COMPRESSION = "zlib"
 """The capability to read `Compressed`."""
-FRAGMENTS = "fragments"
-"""The capability to read `Fragment`."""
 
 # The codes of `Goodbye`
 NAME_TAKEN = "name-taken"
@@ -79,3 +78,11 @@ class Compressed:
     """The next piece of one zlib stream, which holds frames."""
 
     data: bytes
+
+
+def too_old(who: str, version: int) -> str:
+    """Why a broker or a client is refused, in words that are true in the log of either side."""
+    return (
+        f"{who} is too old: it speaks protocol version {version}, and would misread the filters "
+        f"of version {NEWEST_VERSION}. Upgrade it"
+    )

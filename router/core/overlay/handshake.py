@@ -1,9 +1,12 @@
-"""The handshake between two brokers: the dialler says `Hello`, and the listener `Welcome`."""
+"""The handshake between two brokers: the dialler says `Hello`, and the listener `Welcome`.
+
+A link needs the newest version. The dialler still offers the oldest, and refuses the `Welcome`:
+only then does a listener that is too old show our reason in its status.
+"""
 
 from contrada.errors import ProtocolError
 from contrada.protocol.frames import (
     COMPRESSION,
-    FRAGMENTS,
     NAME_TAKEN,
     NEWEST_VERSION,
     OLDEST_VERSION,
@@ -11,6 +14,7 @@ from contrada.protocol.frames import (
     Hello,
     Peering,
     Welcome,
+    too_old,
 )
 from contrada.router.core.context import Context
 from contrada.router.core.effects import Close, Compress
@@ -35,7 +39,7 @@ class Handshake:
         self._neighbours.by_connection[number] = neighbour
         cluster, heartbeat = context.cluster, float(neighbour.settings.heartbeat_seconds)
         peering = Peering(cluster.name, name, cluster.strategy.name, context.epoch, heartbeat)
-        capabilities = [FRAGMENTS, COMPRESSION] if neighbour.settings.compression else [FRAGMENTS]
+        capabilities = [COMPRESSION] if neighbour.settings.compression else []
         token = self._connections.access.own_token
         hello = Hello(OLDEST_VERSION, NEWEST_VERSION, capabilities, context.name, peering, token)
         hello.clock = context.hybrid_time()
@@ -53,6 +57,11 @@ class Handshake:
         version = common_version(hello.oldest_version, hello.newest_version)
         connections.access.check_dialler(hello.name, hello.token, connection.certified)
         neighbour = self._identify(hello.name, peering)
+        if version < NEWEST_VERSION:
+            reason = too_old(f"broker {neighbour.name}", version)
+            neighbour.last_error = neighbour.last_error if neighbour.connection else reason
+            connections.cut_off(connection, "brokers_refused", reason)
+            return
         if old := neighbour.connection:
             if neighbour.epoch != peering.epoch:
                 self._refuse_rival(connection, neighbour, old, peering.epoch)
@@ -61,7 +70,7 @@ class Handshake:
             connections.close(old, reason := "it dialled anew")
             self._neighbours.on_closed(Closed(old, reason, ""))
         self._context.hear_time(hello.clock)
-        capabilities = [name for name in hello.capabilities if name in (COMPRESSION, FRAGMENTS)]
+        capabilities = [COMPRESSION] if COMPRESSION in hello.capabilities else []
         connection.send(connections.welcome(version, capabilities, peering.heartbeat_seconds))
         self._finish(connection, neighbour, peering.epoch, capabilities)
         connections.keep_beating(connection, peering.heartbeat_seconds)
@@ -70,7 +79,10 @@ class Handshake:
         """The broker that we dialled has accepted us."""
         neighbour = self._neighbours.by_connection[connection.number]
         self._connections.access.check_certificate(neighbour.name, connection.certified)
-        common_version(welcome.version, welcome.version)
+        if common_version(welcome.version, welcome.version) < NEWEST_VERSION:
+            reason = too_old(f"broker {neighbour.name}", welcome.version)
+            self._connections.cut_off(connection, "brokers_refused", reason)
+            return
         self._context.hear_time(welcome.clock)
         self._finish(connection, neighbour, welcome.epoch, welcome.capabilities)
 
@@ -115,7 +127,7 @@ class Handshake:
     def _finish(
         self, connection: Connection, neighbour: Neighbour, epoch: int, capabilities: list[str]
     ) -> None:
-        connection.become_link(FRAGMENTS in capabilities)
+        connection.become_link()
         if COMPRESSION in capabilities:
             self._context.effects.append(Compress(connection.number))
         self._neighbours.connect(neighbour, connection, epoch)

@@ -176,8 +176,6 @@ def _events_of(part: Part, page: Page) -> Events:
     stamp, age = part.stamp, 0
     if part.age_microseconds is not None:
         age = later(part.age_microseconds, (page.microseconds - page.read_at_microseconds) / 1e6)
-    elif stamp.sent_microseconds:
-        age = max(0, page.microseconds - stamp.microseconds)
     (events := Events(stamp, part.offsets, Batch(part.body), age)).check_rows()
     return events
 

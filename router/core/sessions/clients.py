@@ -1,5 +1,6 @@
 """A broker's own clients, what each holds, and their handshake."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from operator import countOf
@@ -9,7 +10,18 @@ from contrada.covering.matching.match_index import MatchIndex
 from contrada.errors import ProtocolError
 from contrada.protocol.advertisements import AdvertisementSet
 from contrada.protocol.federation import NOTHING
-from contrada.protocol.frames import Done, Frame, Hello, Position, Refused, Resume, Subscribe
+from contrada.protocol.frames import (
+    DENIED,
+    NEWEST_VERSION,
+    Done,
+    Frame,
+    Hello,
+    Position,
+    Refused,
+    Resume,
+    Subscribe,
+    too_old,
+)
 from contrada.protocol.limits import HEARTBEAT_SECONDS, MAX_FILTER_TEXT, MAX_PENDING_REQUESTS
 from contrada.router.core.context import Context
 from contrada.router.core.scheduler import Signal
@@ -23,6 +35,7 @@ GRACE_SECONDS = 3.0
 
 # In microseconds. No client can move the hybrid clock further ahead, and so to its end.
 _CENTURY = 100 * 365 * 86_400 * 10**6
+_TIME = re.compile(r"'\d{4}-\d\d-\d\d[Tt ]\d\d:")
 
 
 class Client:
@@ -33,6 +46,8 @@ class Client:
         self.is_restricted = user.subscribe != EVERYTHING
         self.is_insider = False
         """It runs within the broker, or has its certificate."""
+        self.is_outdated = False
+        """It speaks version 1, and so must be given no filter that it could misread."""
         self.has_left = False
         """It said goodbye, and so will not be back."""
         self.welcomed_at = now
@@ -167,6 +182,9 @@ class Clients:
         context, connections = self._context, self._connections
         version = common_version(hello.oldest_version, hello.newest_version)
         user = connections.access.user_for(hello.token, connection.certified)
+        if who := version < NEWEST_VERSION and _would_misread(user):
+            connections.cut_off(connection, "clients_refused", too_old(who, version), DENIED)
+            return
         is_insider = connection.certified == context.name
         # A peer has one connection, and may dial again before the old one is known to be dead.
         peers = (client.user.peer for client in self)
@@ -178,7 +196,7 @@ class Clients:
             connections.cut_off(connection, "clients_refused", reason)
             return
         client = Client(hello.name, user, connection, context.now.steady)
-        client.is_insider = is_insider
+        client.is_insider, client.is_outdated = is_insider, version < NEWEST_VERSION
         connection.role, connection.name = "client", hello.name
         self.by_connection[connection.number] = client
         context.hear_time(min(hello.clock, context.read_clock() + _CENTURY))
@@ -219,6 +237,16 @@ class Clients:
         """Answer a request that has begun with `Refused`."""
         self._context.counters["requests_refused"] += 1
         client.send(Refused(request, reason))
+
+
+def _would_misread(user: User) -> str | None:
+    """Names a client of version 1 that would evaluate our filters by itself, and wrongly."""
+    if user.peer:
+        return f"the border broker of cluster {user.peer}"
+    # It refuses any syntax that it does not know, but takes a time for text.
+    if _TIME.search(str(user.publish)):
+        return f"this client of user {user.name!r}, whose publish filter has a time,"
+    return None
 
 
 def narrowed(filter: Filter, permission: Filter) -> Filter:

@@ -75,6 +75,8 @@ class Publishing:
             rule = "no advertisement admits"
             if client.user.publish != EVERYTHING:
                 rule += f", or that user {client.user.name!r} may not publish"
+            if client.is_outdated:
+                rule += ": upgrade this client, as it may have misread the filter"
             raise ProtocolError(f"an event was published that {rule}")
 
     def on_publish(self, client: Client, frame: Publish) -> None:

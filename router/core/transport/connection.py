@@ -39,7 +39,6 @@ class Connection:
         self._context = context
         self._effects = context.effects
         # Only a link has these.
-        self.takes_fragments = False
         self._path: Path | None = None
         self._fragments: Fragments | None = None
         self._began_at: dict[int, float] = {}
@@ -50,10 +49,10 @@ class Connection:
     def queued_bytes(self) -> int:
         return sum(queue.queued_bytes for queue in self._queues.values())
 
-    def become_link(self, takes_fragments: bool) -> None:
+    def become_link(self) -> None:
         """From now on, its windows follow the rate of the network."""
         self.role, self.silent_beats, self.has_reserved_room = "link", 0, True
-        self.takes_fragments, self._fragments = takes_fragments, Fragments()
+        self._fragments = Fragments()
         self._path = Path()
         self._queues[NORMAL].follow_rate(self._path)
         # To time a round trip while the link is still empty.

@@ -39,7 +39,6 @@ class Shared(Protocol):
 
     number: int
     closed: bool
-    takes_fragments: bool
 
     def send(self, frame: Frame) -> None: ...
     def must_yield(self, priority: int) -> bool: ...
@@ -210,7 +209,7 @@ class SendQueue:
 
     def _must_split(self, frame: Frame, size: int) -> bool:
         is_too_large = self._window_size < min(size, self._max_window_size)
-        return is_too_large and self._connection.takes_fragments and not isinstance(frame, Fragment)
+        return is_too_large and not isinstance(frame, Fragment)
 
     def _split(self, frame: Frame, size: int, since: float) -> tuple[Frame, int]:
         """Returns its first fragment, and queues the rest. Together they count as it did."""

@@ -83,7 +83,10 @@ class Watches:
             self.update()
 
     def on_watch(self, client: Client, request: Watch) -> None:
-        """Answer once the client has been told what is wanted of this advertisement."""
+        """Answer once the client has been told what is wanted of this advertisement.
+
+        One that is told nothing takes everything to be wanted.
+        """
         watcher, number = self._watchers.setdefault(client, _Watcher(client)), request.advertisement
         client.begin_request()
         is_full = number not in watcher.watches and len(watcher.watches) == MAX_WATCHES
@@ -91,6 +94,7 @@ class Watches:
         if (
             advertisement is None
             or is_full
+            or client.is_outdated
             or (request.if_cheap and len(self._table.subscriptions) > MAX_TOLD)
         ):
             client.send(Done(request.request))
