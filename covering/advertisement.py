@@ -12,7 +12,7 @@ from typing import Any
 from contrada.covering.algebra.normal_form import NormalForm
 from contrada.covering.algebra.normalization import with_implied
 from contrada.covering.filter import EVERYTHING, Filter
-from contrada.covering.language.evaluation import plain
+from contrada.covering.language.conversion import plain
 from contrada.covering.reserved import IMPLICIT
 
 

@@ -15,8 +15,8 @@ from itertools import chain, islice, product
 from typing import Any, Literal, TypeAlias
 
 from contrada.covering.algebra import value_set
-from contrada.covering.algebra.conjunction import REVERSED, Conjunction, Part
-from contrada.covering.algebra.normalization import conjoin, with_implied
+from contrada.covering.algebra.conjunction import REVERSED, Conjunction, Part, conjoin
+from contrada.covering.algebra.normalization import with_implied
 from contrada.covering.algebra.value_set import ANY_VALUE, ValueSet
 from contrada.covering.filter import Filter
 from contrada.covering.language import syntax
@@ -176,7 +176,9 @@ def _assembled(box: Conjunction, path: Path) -> Iterator[str]:
     parts = {
         dimension.level: next((s for s in _samples(values) if _is_part(s, values)), None)
         for dimension, values in box.sets.items()
-        if isinstance(dimension, Part) and dimension.path == path
+        if isinstance(dimension, Part)
+        and dimension.path == path
+        and isinstance(dimension.level, int)
     }
     ending = (parts.pop(REVERSED, None) or "")[::-1]
     present = [level for level, text in parts.items() if text is not None]

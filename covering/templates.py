@@ -16,9 +16,10 @@ from typing import Any, TypeAlias
 
 from contrada.covering.algebra import value_set
 from contrada.covering.algebra.conjunction import Conjunction, Dimension
-from contrada.covering.algebra.normalization import MIRRORED, equalities_last, normalize
+from contrada.covering.algebra.normalization import equalities_last, normalize
 from contrada.covering.algebra.value_set import ValueSet
 from contrada.covering.language import limits, syntax, tokens
+from contrada.covering.language.comparisons import MIRRORED, instant
 from contrada.covering.language.conversion import INTEGERS
 from contrada.covering.language.parser import parse
 from contrada.covering.language.patterns import check_like, plain_prefix, topic_levels
@@ -170,7 +171,7 @@ class Template:
 
     def normalize(self, constants: Constants, text_length: int) -> list[Conjunction]:
         """What `normalize` makes of the tree, which a plain conjunction does without."""
-        if self._makers is None:
+        if self._makers is None or any(map(instant, constants)):
             return normalize(self.tree(constants), text_length)
         sets: dict[Dimension, ValueSet] = {}
         for name, make in self._makers:
@@ -197,7 +198,7 @@ def _set_maker(term: Node) -> tuple[str, _SetMaker] | None:
         case syntax.In(Attribute(str(name)), holes, False) if all(type(h) is str for h in holes):
             listed = slice(int(holes[0]), int(holes[-1]) + 1)
             return name, lambda constants: value_set.one_of(constants[listed])
-        case syntax.Like(Attribute(str(name)), hole, None, False):
+        case syntax.Like(Attribute(str(name)), hole, None, False, False):
             return name, _prefix_maker(int(hole))
     if _HOLE.search(text := syntax.render(term)):
         return None
@@ -249,7 +250,8 @@ def _filled(node: Node, constants: Constants) -> Node:
             values = [constants[int(v)] if type(v) is str else v for v in node.values]
             return syntax.In(node.operand, values, node.negated)
         case syntax.Like():
-            return syntax.Like(node.operand, constants[int(node.pattern)], None, node.negated)
+            pattern = constants[int(node.pattern)]
+            return syntax.Like(node.operand, pattern, None, node.negated, node.ignores_case)
         case syntax.Matches():
             return syntax.Matches(node.operand, constants[int(node.pattern)], node.negated)
     return node

@@ -56,6 +56,8 @@ class Bucket:
     # One division moves no more than this, so that no addition takes long.
     max_moved: ClassVar[int] = 1024
     max_moved_points: ClassVar[int] = 32_768
+    # Kinds of dimension that are worth a partition only if several entries have the same one.
+    costly: ClassVar[tuple[type, ...]] = ()
 
     def __init__(self, trail: Trail = ()) -> None:
         self.entries: dict[Conjunction, Any] = {}
@@ -127,6 +129,7 @@ class Bucket:
             elif home is None and crowded:
                 # A crowd is looked at seldom, so all in it that can leave must do so now.
                 usable = [d for d in box.sets if d not in self.trail and _can_file(box, d)]
+                usable = [d for d in usable if d in scores or type(d) not in self.costly]
                 if usable:
                     dimension = max(reversed(usable), key=lambda d: scores.get(d, 0))
                     home = partitions.open(dimension, self)
@@ -440,6 +443,6 @@ def _scores(bucket: Bucket) -> dict[Dimension, float]:
             for first, second in combinations(sorted(hulls), 2):
                 if first != second:
                     score += 1 if first[1] <= second[0] else 0.3
-        if score:
+        if score and (filed > 1 or type(dimension) not in bucket.costly):
             scores[dimension] = score
     return scores

@@ -1,11 +1,11 @@
 """One alternative of a filter's normal form: a box, with a value set along each dimension.
 
-A dimension is an attribute, a path, or a `Part` of a string. Parts make topic patterns and
-suffixes into plain value sets, so that covering and the indexes need no case for them.
+A dimension is an attribute, a path, or a `Part` of a value. Parts make topic patterns, suffixes,
+times and networks into plain value sets, so that covering and the indexes need no case for them.
 
 Dimensions are compared as if they were independent. That imagines events that cannot exist, which
 can only turn a `covers` to no or an `overlaps` to yes. `Conjunction.along` wins back the ties that
-matter: a path is absent unless its parents are maps, and a known string has known parts.
+matter: a path is absent unless its parents are maps, and a known value has known parts.
 """
 
 from __future__ import annotations
@@ -14,49 +14,34 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from contrada.covering.algebra import value_set
-from contrada.covering.algebra.value_set import ABSENT, ANY_VALUE, ONLY_ABSENT, OTHER, ValueSet
-from contrada.covering.language.evaluation import Evaluator, compile_condition
-from contrada.covering.language.syntax import Node, Path
+from contrada.covering.algebra.residual import NO_RESIDUALS, Residual, all_follow
+from contrada.covering.algebra.value_set import ANY_VALUE, ONLY_ABSENT, OTHER, ValueSet
+from contrada.covering.language.functions import Function
+from contrada.covering.language.syntax import Path
 
 REVERSED = -1
-_MAX_STRINGS_TAKEN_APART = 256
+_MAX_VALUES_TAKEN_APART = 256
 
 
 class Part(NamedTuple):
-    """One topic level of a string attribute, counted from 0, or the string `REVERSED`."""
+    """A string's topic level, counted from 0; the string `REVERSED`; or a function of a value."""
 
-    path: Path
-    level: int
+    path: Dimension
+    level: int | Function
 
-    def of(self, value: object) -> str | None:
+    def of(self, value: object) -> Any:
+        level = self.level
+        if not isinstance(level, int):
+            return None if value is None or value != value else level.evaluate(value)
         if type(value) is not str:
             return None
-        if self.level == REVERSED:
+        if level == REVERSED:
             return value[::-1]
-        levels = value.split("/", self.level + 1)
-        return levels[self.level] if self.level < len(levels) else None
+        levels = value.split("/", level + 1)
+        return levels[level] if level < len(levels) else None
 
 
 Dimension: TypeAlias = Path | Part
-
-
-class Residual:
-    """A predicate that no value set expresses, such as `a + b > 5`. It implies only itself."""
-
-    __slots__ = ("_evaluate", "node", "text")
-
-    def __init__(self, node: Node, text: str) -> None:
-        self.node = node
-        self.text = text
-        self._evaluate: Evaluator | None = None
-
-    def holds(self, event: Mapping[str, Any]) -> bool:
-        if self._evaluate is None:
-            self._evaluate = compile_condition(self.node)
-        return self._evaluate(event) is True
-
-
-NO_RESIDUALS: Mapping[str, Residual] = {}
 
 
 class Conjunction:
@@ -95,7 +80,7 @@ class Conjunction:
         )
 
     def covers(self, other: Conjunction) -> bool:
-        """Whether each set here holds the other's, and each residual here is also the other's."""
+        """Whether each set here holds the other's, and each residual here follows from its."""
         theirs = other.sets
         for dimension, values in self.sets.items():
             inner = theirs.get(dimension)
@@ -103,7 +88,7 @@ class Conjunction:
                 inner = other.along(dimension)
             if inner is not values and not values.covers(inner):
                 return False
-        if self.residuals and not self.residuals.keys() <= other.residuals.keys():
+        if self.residuals and not all_follow(self.residuals, other.residuals):
             return False
         if self.attributes is None:
             return True
@@ -124,9 +109,47 @@ class Conjunction:
         return True
 
 
+def conjoin(parts: list[Conjunction]) -> Conjunction | None:
+    """Return the AND of the parts, or None if nothing matches it."""
+    if len(parts) == 1:
+        return parts[0]
+    if len(parts) == 2:
+        return conjoin_pair(*parts)
+    sets: dict[Dimension, ValueSet] = {}
+    repeated: dict[Dimension, list[ValueSet]] = {}
+    residuals: dict[str, Residual] = {}
+    for part in parts:
+        if part.residuals:
+            residuals.update(part.residuals)
+        for dimension, values in part.sets.items():
+            if dimension in sets:
+                repeated.setdefault(dimension, [sets[dimension]]).append(values)
+            else:
+                sets[dimension] = values
+    for dimension, group in repeated.items():
+        sets[dimension] = values = value_set.intersection(group)
+        if not values:
+            return None
+    return Conjunction(sets, residuals or NO_RESIDUALS)
+
+
+def conjoin_pair(left: Conjunction, right: Conjunction) -> Conjunction | None:
+    sets = left.sets | right.sets
+    if len(sets) < len(left.sets) + len(right.sets):
+        for dimension in left.sets.keys() & right.sets.keys():
+            values = value_set.intersection((left.sets[dimension], right.sets[dimension]))
+            if not values:
+                return None
+            sets[dimension] = values
+    if left.residuals or right.residuals:
+        return Conjunction(sets, {**left.residuals, **right.residuals})
+    return Conjunction(sets)
+
+
 def top_name(dimension: Dimension) -> str:
-    path = dimension.path if isinstance(dimension, Part) else dimension
-    return path if isinstance(path, str) else path[0]
+    while not isinstance(dimension, str):
+        dimension = dimension[0]
+    return dimension
 
 
 def parents(path: tuple[str, ...]) -> list[Path]:
@@ -135,12 +158,14 @@ def parents(path: tuple[str, ...]) -> list[Path]:
 
 def _parts_of(whole: ValueSet, part: Part) -> ValueSet:
     """A set that holds this part of every value in `whole`."""
+    if whole.points is not None and len(whole.points) <= _MAX_VALUES_TAKEN_APART:
+        found = [part.of(point[0] if type(point) is tuple else point) for point in whole.points]
+        present = value_set.one_of(value for value in found if value is not None)
+        return value_set.union([present, ONLY_ABSENT]) if None in found else present
+    if not isinstance(part.level, int):
+        return ONLY_ABSENT if ONLY_ABSENT.covers(whole) else ANY_VALUE
     if not whole.strings:
         return ONLY_ABSENT
-    if whole.points is not None and len(whole.points) <= _MAX_STRINGS_TAKEN_APART:
-        found = [part.of(point) for point in whole.points]
-        strings = value_set.one_of(text for text in found if text is not None).strings
-        return ValueSet((), strings, ABSENT if None in found else 0)
     if whole.hull is not None and part.level != REVERSED and not len(whole.strings) & 1:
         low, high = whole.hull
         differences = (i for i, (a, b) in enumerate(zip(low, high, strict=False)) if a != b)

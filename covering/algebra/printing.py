@@ -6,6 +6,7 @@ from typing import Any
 
 from contrada.covering.algebra import value_set
 from contrada.covering.algebra.value_set import ABSENT, OTHER, Cuts, ValueSet
+from contrada.covering.language.comparisons import instant
 from contrada.covering.language.syntax import Attribute, Path, render, render_scalar
 
 _MAX_CHARACTERS = 100
@@ -18,6 +19,9 @@ def is_printable(path: Path, values: ValueSet) -> bool:
     for text in values.strings:
         # The end of a prefix's range can be a surrogate, which no filter may hold.
         if len(text) > _MAX_CHARACTERS or text[-1:] == "\ud800":
+            return False
+        # This cut is between texts, but as a literal it would be an instant.
+        if instant(text.removesuffix("\0")):
             return False
     return all(type(cut) is float or -(2**63) <= cut < 2**63 for cut in values.numbers)
 

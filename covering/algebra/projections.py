@@ -3,10 +3,12 @@
 A tree cannot tell `x <> 1` from `x <> 2`, nor file a set that holds unlike types or the absent
 value. But it can file one *projection* of such a set: its numbers, say, or the numbers that it
 leaves out. If one set covers another, then so does each projection, except that with what is left
-out it is the other way round.
+out it is the other way round. The regions of residuals are filed by their projections too.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple
 
 from contrada.covering.algebra.conjunction import Conjunction, Dimension
@@ -15,6 +17,7 @@ from contrada.covering.algebra.value_set import (
     TRUE,
     Unlisted,
     ValueSet,
+    intersection,
     is_endless,
     on_line,
 )
@@ -23,6 +26,7 @@ from contrada.covering.algebra.value_set import (
 _MARK = "\ud800"
 _RESIDUAL, _NUMBERS, _STRINGS, _NUMBERS_OUT, _STRINGS_OUT, _ANY_OUT = (_MARK + c for c in "LNSnsa")
 _LEFT_OUT = (_NUMBERS_OUT, _STRINGS_OUT, _ANY_OUT)
+_MAX_REGIONS = 8
 _YES, _NO = ValueSet(flags=TRUE), ValueSet()
 
 
@@ -32,9 +36,23 @@ class View(NamedTuple):
     """The wider box has the narrower set here."""
 
 
+@dataclass(frozen=True, slots=True)
+class _Region:
+    """What the regions of one family of residuals have in common, along one of their dimensions."""
+
+    family: str | None
+    dimension: Dimension
+
+    def of(self, box: Conjunction, as_covered: bool) -> ValueSet:
+        regions = [r.region.parts for r in box.residuals.values() if r.family == self.family]
+        if not regions or any(len(parts) != 1 for parts in regions):
+            return _NO if as_covered else ANY_VALUE
+        return intersection([_along(part, self.dimension, as_covered) for [part] in regions])
+
+
 def with_projections(box: Conjunction) -> Conjunction:
     """The box as it should be filed. Each residual gets a dimension too."""
-    projections = dict.fromkeys(residual_names(box), _YES) if box.residuals else {}
+    projections = dict(_of_residuals(box)) if box.residuals else {}
     for dimension, values in box.sets.items():
         if type(values) is Unlisted:
             continue
@@ -57,13 +75,15 @@ def view(box: Conjunction, projection: Any, as_covered: bool) -> View:
         (projection[:2], projection[2:]) if isinstance(projection, str) else projection
     )
     if kind == _RESIDUAL:
-        return View(_YES if dimension in box.residuals else _NO, inverted=True)
-    values = box.along(dimension) if as_covered else box.sets.get(dimension, ANY_VALUE)
-    return View(_projection(kind, values), kind in _LEFT_OUT)
+        is_named = dimension in box.residuals or (
+            dimension[0] == "?" and any(r.family == dimension for r in box.residuals.values())
+        )
+        return View(_YES if is_named else _NO, inverted=True)
+    return View(_projection(kind, _along(box, dimension, as_covered)), kind in _LEFT_OUT)
 
 
 def residual_names(box: Conjunction) -> list[Dimension]:
-    return [_RESIDUAL + text for text in box.residuals]
+    return [_RESIDUAL + name for each in box.residuals.values() for name in each.names()]
 
 
 def names(box: Conjunction) -> Iterator[Dimension]:
@@ -73,6 +93,26 @@ def names(box: Conjunction) -> Iterator[Dimension]:
     for dimension in box.sets:
         if isinstance(dimension, str):
             yield from (kind + dimension for kind in (_NUMBERS, _STRINGS, *_LEFT_OUT))
+
+
+def _of_residuals(box: Conjunction) -> Iterator[tuple[Dimension, ValueSet]]:
+    yield from ((name, _YES) for name in residual_names(box))
+    regions = dict.fromkeys(
+        _Region(residual.family, dimension)
+        for residual in islice(box.residuals.values(), _MAX_REGIONS)
+        if residual.subject is not None
+        for part in residual.region.parts[:1]
+        for dimension in part.sets
+    )
+    for region in regions:
+        if (values := region.of(box, as_covered=True)).hull:
+            yield _name(_NUMBERS if values.numbers else _STRINGS, region), values
+
+
+def _along(box: Conjunction, dimension: Dimension | _Region, as_covered: bool) -> ValueSet:
+    if isinstance(dimension, _Region):
+        return dimension.of(box, as_covered)
+    return box.along(dimension) if as_covered else box.sets.get(dimension, ANY_VALUE)
 
 
 def _name(kind: str, dimension: Any) -> Dimension:

@@ -227,6 +227,14 @@ def between(low: Any, high: Any) -> ValueSet:
     return ValueSet((), cuts) if type(low) is str else ValueSet(cuts)
 
 
+def with_absolute_value_in(values: ValueSet) -> ValueSet:
+    right = _clip(values.numbers, (0,))
+    left = [after(-cut)[0] for cut in reversed(right)]
+    return on_line(
+        _unite([right, (-math.inf, *left) if len(right) & 1 else tuple(left)], -math.inf)
+    )
+
+
 def starting_with(prefix: str) -> ValueSet:
     stem = prefix.rstrip(_LAST_CHARACTER)
     return on_line((prefix, stem[:-1] + chr(ord(stem[-1]) + 1)) if stem else (prefix,))
@@ -379,3 +387,4 @@ ONLY_ABSENT = ValueSet(flags=ABSENT)
 ONLY_OTHER = ValueSet(flags=OTHER)
 PRESENT = ONLY_ABSENT.complement()
 ANY_STRING = starting_with("")
+ANY_NUMBER = ValueSet((-math.inf,))

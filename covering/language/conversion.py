@@ -13,6 +13,8 @@ from enum import Enum
 from typing import Any
 from uuid import UUID
 
+from contrada.errors import EventError
+
 INTEGERS = range(-(2**64), 2**64)
 """Those that CBOR carries without a tag."""
 
@@ -47,6 +49,14 @@ def convert(value: object) -> Any:
     if isinstance(value, Decimal):
         return None if value.is_nan() else _decimal_number(value)
     return _foreign(value)
+
+
+def plain(value: object, *path: str) -> Any:
+    """A value as it would be published, or EventError naming its path."""
+    try:
+        return convert(value)
+    except UnfitError as error:
+        raise EventError(f"{'.'.join(path)} {error}") from None
 
 
 def _date_text(value: date) -> str:

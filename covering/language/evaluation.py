@@ -2,9 +2,9 @@
 
 - A condition is True, False or None (unknown). An event matches only on True.
 - A missing attribute, None and NaN are absent. Any test of them but IS NULL is unknown.
-- Numbers compare with numbers, strings with strings, and booleans with booleans for equality.
-  Every other comparison of present values is False, `<>` included.
-- So are NOT IN, NOT LIKE and NOT MATCHES of a value whose type no constant of theirs has.
+- `comparisons.py` says how present values compare. Those of different types give False.
+- So do NOT IN, NOT LIKE and NOT MATCHES of a value whose type no constant of theirs has.
+- ANY is an OR over a list's elements, and ALL an AND. Both are False of what is no list.
 - Arithmetic is unknown if an operand is no number or the result is undefined.
 """
 
@@ -13,32 +13,23 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from contrada.covering.language import syntax
-from contrada.covering.language.conversion import UnfitError, convert
+from contrada.covering.language.comparisons import (
+    COMPARISONS,
+    FAMILIES,
+    MIRRORED,
+    NUMBERS,
+    compare,
+    instant,
+    sort_key,
+)
+from contrada.covering.language.conversion import plain
+from contrada.covering.language.functions import FUNCTIONS, LISTS, known_type, without_case
 from contrada.covering.language.patterns import like_test, topic_test
 from contrada.covering.language.syntax import Node, Path
-from contrada.errors import EventError
 
 Evaluator: TypeAlias = Callable[[Mapping[str, Any]], Any]
 
-_FAMILIES: dict[type, type] = {int: float, float: float, str: str, bool: bool}
-COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
-    "=": operator.eq,
-    "<>": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
-NUMBERS = frozenset({int, float})
 LARGEST_EXACT_RESULT = 2**64
-
-
-def plain(value: object, *path: str) -> Any:
-    """A value as it would be published, or EventError naming its path."""
-    try:
-        return convert(value)
-    except UnfitError as error:
-        raise EventError(f"{'.'.join(path)} {error}") from None
 
 
 def descend(value: Any, names: tuple[str, ...]) -> Any:
@@ -54,7 +45,7 @@ def descend(value: Any, names: tuple[str, ...]) -> Any:
 
 
 def compile_condition(node: Node) -> Evaluator:
-    if isinstance(node, syntax.Attribute):
+    if known_type(node) is None:
         node = syntax.Comparison("=", node, syntax.Literal(True))
     return compile_value(node)
 
@@ -77,9 +68,14 @@ def compile_value(node: Node) -> Evaluator:
         case syntax.In():
             return _membership(node)
         case syntax.Like():
+            node = without_case(node)
             return _string_test(node, like_test(node.pattern, node.escape))
         case syntax.Matches():
             return _string_test(node, topic_test(node.pattern))
+        case syntax.Call():
+            return _call(node)
+        case syntax.Quantified():
+            return _quantified(node)
         case syntax.IsNull():
             read = compile_value(node.operand)
             return lambda event: read(event) is None
@@ -124,40 +120,48 @@ def _junction(terms: list[Evaluator], decisive: bool) -> Evaluator:
 
 
 def _comparison(node: syntax.Comparison) -> Evaluator:
-    compare = COMPARISONS[node.operator]
-    read_left = compile_value(node.left)
-    if isinstance(node.right, syntax.Literal):
-        constant = node.right.value
-        kinds = (int, float) if type(constant) in (int, float) else (type(constant),)
+    symbol, left, right = node.operator, node.left, node.right
+    if isinstance(left, syntax.Literal) and not isinstance(right, syntax.Literal):
+        symbol, left, right = MIRRORED[symbol], right, left
+    test, read_left = COMPARISONS[symbol], compile_value(left)
+    if isinstance(right, syntax.Literal):
+        constant = right.value
+        if time := instant(constant):
+            constant, read_left = time, _as_sort_key(read_left)
+        kinds = (int, float) if type(constant) in NUMBERS else (type(constant),)
 
         def with_constant(event: Mapping[str, Any]) -> Any:
             value = read_left(event)
             if type(value) in kinds:
-                return compare(value, constant)
+                return test(value, constant)
             return None if value is None else False
 
         return with_constant
 
-    read_right = compile_value(node.right)
-    families = (float, str, bool) if node.operator in ("=", "<>") else (float, str)
+    read_right = compile_value(right)
 
     def evaluate(event: Mapping[str, Any]) -> Any:
-        left, right = read_left(event), read_right(event)
-        if left is None or right is None:
-            return None
-        family = _FAMILIES.get(type(left))
-        return family in families and family is _FAMILIES.get(type(right)) and compare(left, right)
+        one, other = read_left(event), read_right(event)
+        if type(one) in NUMBERS and type(other) in NUMBERS:
+            return test(one, other)
+        return compare(symbol, one, other)
 
     return evaluate
 
 
+def _as_sort_key(read: Evaluator) -> Evaluator:
+    return lambda event: sort_key(read(event))
+
+
 def _membership(node: syntax.In) -> Evaluator:
-    read = compile_value(node.operand)
+    read, values = compile_value(node.operand), node.values
+    if any(map(instant, values)):
+        read, values = _as_sort_key(read), list(map(sort_key, values))
     # Apart, since Python holds True equal to 1.
-    booleans = frozenset(value for value in node.values if isinstance(value, bool))
-    others = frozenset(value for value in node.values if not isinstance(value, bool))
-    families = {_FAMILIES[kind] for kind in set(map(type, node.values))}
-    kinds = {kind for kind, family in _FAMILIES.items() if family in families}
+    booleans = frozenset(value for value in values if isinstance(value, bool))
+    others = frozenset(value for value in values if not isinstance(value, bool))
+    families = {FAMILIES[kind] for kind in set(map(type, values))}
+    kinds = {kind for kind, family in FAMILIES.items() if family in families}
     negated = node.negated
 
     def evaluate(event: Mapping[str, Any]) -> bool | None:
@@ -166,6 +170,42 @@ def _membership(node: syntax.In) -> Evaluator:
         if kind in kinds:
             return (value in (booleans if kind is bool else others)) is not negated
         return None if value is None else False
+
+    return evaluate
+
+
+def _call(node: syntax.Call) -> Evaluator:
+    function, is_strict = FUNCTIONS[node.name], node.name != "COALESCE"
+    call, readers = function.evaluate, list(map(compile_value, node.arguments))
+    if function.prepare:
+        prepared = node.prepared
+        readers[-1] = lambda event: prepared
+
+    def evaluate(event: Mapping[str, Any]) -> Any:
+        values = [read(event) for read in readers]
+        return None if is_strict and None in values else call(*values)
+
+    return evaluate
+
+
+def _quantified(node: syntax.Quantified) -> Evaluator:
+    read, test = compile_value(node.source), compile_condition(node.operand)
+    paths = (each.path for each in syntax.attributes(node.operand))
+    names = {path if isinstance(path, str) else path[0] for path in paths}
+    decisive = node.quantifier == "ANY"
+
+    def evaluate(event: Mapping[str, Any]) -> bool | None:
+        if not isinstance(items := read(event), LISTS):
+            return None if items is None else False
+        scope = {name: event.get(name) for name in names}
+        result: bool | None = not decisive
+        for scope[syntax.ELEMENT] in items:
+            truth = test(scope)
+            if truth is None:
+                result = None
+            elif truth == decisive:
+                return decisive
+        return result
 
     return evaluate
 

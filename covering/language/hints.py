@@ -2,12 +2,19 @@
 
 import unicodedata
 
+from contrada.covering.language.functions import CALLABLE
 from contrada.covering.language.syntax import render_scalar
 from contrada.covering.language.tokens import NAME, unquote
 
 QUOTES = "strings go in single quotes, and unusual attribute names in double quotes"
 NULL = "write IS NULL or IS NOT NULL, since a comparison with NULL is never true"
 SHELL = "in a shell, put double quotes around the whole filter"
+
+CLOCKS = ("NOW", "CURRENT_TIMESTAMP", "CURRENT_DATE", "GETDATE", "SYSDATE", "TODAY")
+NO_CLOCK = (
+    "a filter has no clock, as it must mean the same on every broker and in a replay: "
+    "give the time as a parameter, or subscribe with since= for recent events"
+)
 
 _CURLY_QUOTES = "\u2018\u2019\u201a\u201b\u201c\u201d\u201e\u201f\u2032\u2033\xab\xbb\xb4"
 _LOOKALIKES = {
@@ -56,7 +63,9 @@ def after_condition(tokens: list[str], index: int) -> str | None:
     """Why a condition that was complete may be followed by this token."""
     token, previous = tokens[index], tokens[index - 1]
     if token == "(":
-        return "filters have no functions"
+        if previous.upper() in CLOCKS:
+            return NO_CLOCK
+        return f"the functions are {', '.join(CALLABLE)}, ANY and ALL"
     if token == "," and previous[-1].isdigit() and tokens[index + 1][:1].isdigit():
         return "numbers have a decimal point and no commas, as in 1234.5"
     if token.startswith(":") and previous.isdigit():

@@ -14,6 +14,8 @@ MAX_TOKENS = 40_000
 MAX_NESTING = 64
 MAX_PATH_NAMES = 32
 
+_PATTERNS = ("LIKE", "ILIKE", "MATCHES", "REGEXP")
+_AREAS = ("'POLYGON((", "'MULTIPOLYGON(((")
 _COUNTED_VALUES = 16
 _VALUE = rf"[-+]?(?>{STRING}|{NUMBER}|:\w+|(?i:TRUE|FALSE)\b)"
 _COUNTED = re.compile(rf"(?:,\s*{_VALUE}\s*){{{_COUNTED_VALUES},}}|{TOKEN.pattern}")
@@ -60,9 +62,10 @@ def _weights(text: str) -> Iterator[tuple[int, int]]:
             weight = 2 * _COUNTED_VALUES
         elif token[0] == "'":
             weight = max(1, len(token) // 2) if is_pattern else 1
+            weight += token.count(",") if token.startswith(_AREAS) else 0
         elif "." in token and token[0] not in ".0123456789":
             weight = 1 if isinstance(path := path_of(token), str) else len(path)
-        is_pattern = token.upper() in ("LIKE", "MATCHES") or (is_pattern and token == "(")
+        is_pattern = token.upper() in _PATTERNS or (is_pattern and token == "(")
         yield found.start(), weight
 
 

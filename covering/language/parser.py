@@ -1,29 +1,35 @@
 """From text to a tree, by recursive descent.
 
     condition  = NOT* predicate, joined by AND, joined by OR
-    predicate  = arithmetic [ comparison | [NOT] (BETWEEN | IN | LIKE | MATCHES) | IS [NOT] NULL ]
+    predicate  = arithmetic [ comparison | IS [NOT] NULL | [NOT] test ]
+    test       = BETWEEN | IN | LIKE | ILIKE | MATCHES | REGEXP, with what each takes
     arithmetic = operand, joined by * / %, joined by + -
-    operand    = (+ | -)* ( literal | :parameter | attribute | "(" condition ")" )
+    operand    = (+ | -)* ( literal | :parameter | attribute | call | element | "(" condition ")" )
+    element    = (ANY | ALL) "(" attribute ")" [ "." path ], which quantifies its predicate
 
 Only parentheses recurse, and their depth is checked first. Everything else that repeats is a
 loop that builds a flat node, so no later walk of the tree can exhaust the stack either.
 """
 
 import re
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 
 from contrada.covering.language import hints, limits, patterns, syntax, tokens
-from contrada.covering.language.conversion import INTEGERS, UnfitError, convert
+from contrada.covering.language.comparisons import NUMBERS, instant
+from contrada.covering.language.functions import CALLABLE, FUNCTIONS, known_type
+from contrada.covering.language.geometry import is_place
+from contrada.covering.language.reader import Reader
+from contrada.covering.language.regexps import MAX_PROGRAM_SIZE
 from contrada.covering.language.syntax import Attribute, Literal, Node, Scalar
-from contrada.covering.language.tokens import describe
 from contrada.errors import FilterError
 
 _COMPARISONS = {"==": "=", "!=": "<>"} | {s: s for s in ("=", "<>", "<", "<=", ">", ">=")}
 _ARITHMETIC = frozenset("+-*/%")
 _ENDS_OF_PREDICATE = frozenset(("AND", "OR", ")", ""))
+_TESTS = ("BETWEEN", "IN", "LIKE", "ILIKE", "MATCHES", "REGEXP")
+# Each is an ordinary name, unless a parenthesis or a string follows it.
+_SPECIAL_WORDS = frozenset({*CALLABLE, "ANY", "ALL", "TIMESTAMP"})
 _DIGITS = frozenset("0123456789")
-_INTEGER = re.compile(r"(0[xX][0-9a-fA-F]+|[0-9]+)[lL]?")
-_DECIMAL = re.compile(r"((?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)[fFdD]?")
 # What no attribute's name is likely to hold, and most filters do.
 _OPERATOR = re.compile(r"[=<>]|\s(?:AND|OR|IS|IN|LIKE|MATCHES|BETWEEN)[\s(]", re.IGNORECASE)
 
@@ -47,15 +53,12 @@ def parse(text: str, params: Mapping[str, object] | None = None) -> Node:
         raise
 
 
-class _Parser:
+class _Parser(Reader):
     def __init__(self, text: str, params: Mapping[str, object]) -> None:
-        self.text = text
-        self.params = params
-        self.tokens = tokens.split_tokens(text)
-        # Only ASCII is folded, since some other letters have ASCII capitals.
-        self.words = [token.upper() if token.isascii() else token for token in self.tokens]
-        self.at = 0
-        self.bound_characters = 0
+        super().__init__(text, params)
+        self.elements: list[tuple[int, syntax.Element]] = []
+        """Each ANY and ALL whose predicate has not yet ended, after the index of its token."""
+        self.regexp_size = 0
 
     def whole(self) -> Node:
         node = self.condition()
@@ -72,7 +75,7 @@ class _Parser:
             return False
         following = self.words[1]
         if following == "NOT":
-            return self.words[2] not in ("BETWEEN", "IN", "LIKE", "MATCHES")
+            return self.words[2] not in _TESTS
         return self.at == 1 and not hints.for_token(self.tokens, 1)
 
     def condition(self) -> Node:
@@ -86,12 +89,14 @@ class _Parser:
                 negations += 1
             start = self.at
             node = self.predicate()
+            if self.elements and known_type(node) is bool:
+                node = self.quantify(node, start)
             joiner = words[self.at]
             last = joiner != "AND" and joiner != "OR"
             if last and not (negations or terms or alternatives):
                 return node  # Perhaps a number in parentheses, which is the caller's to judge.
             if type(node) is not syntax.Comparison:
-                self.as_condition(node, start)
+                node = self.as_condition(node, start)
             for _ in range(negations):
                 node = _negate(node)
             terms += node.terms if isinstance(node, syntax.And) else [node]
@@ -119,15 +124,16 @@ class _Parser:
         if self.take("BETWEEN"):
             return self.between(self.as_ordered(left, start), negated)
         if self.take("IN"):
-            values = self.value_list()
-            return syntax.In(left, values, negated) if values else Literal(negated)
-        if self.take("LIKE"):
-            return self.like(self.as_string(left, start), negated)
+            return self.membership(left, start, negated)
+        if (ignores_case := self.take("ILIKE")) or self.take("LIKE"):
+            return self.like(self.as_string(left, start), negated, ignores_case)
+        if self.take("REGEXP"):
+            return self.regexp(self.as_string(left, start), negated)
         if self.take("MATCHES"):
             return self.topic(self.as_string(left, start), negated)
         if negated:
             hint = "to negate anything else, put NOT in front of it"
-            raise self.unexpected("BETWEEN, IN, LIKE or MATCHES", hint)
+            raise self.unexpected(f"{', '.join(_TESTS[:-1])} or {_TESTS[-1]}", hint)
         return left
 
     def comparison(self, left: Node, left_start: int, operator: str) -> Node:
@@ -169,6 +175,16 @@ class _Parser:
         high = self.as_ordered(self.compared_with(operand), start)
         return syntax.Between(operand, low, high, negated)
 
+    def membership(self, left: Node, start: int, negated: bool) -> Node:
+        if self.at_attribute():
+            return syntax.Call("NOT IN" if negated else "IN", [left, self.list_name()])
+        if values := self.value_list():
+            return syntax.In(left, values, negated)
+        if self.elements and self.elements[-1][0] >= start:
+            # The quantifier must stay, as ALL is true of an empty list.
+            return _negate(syntax.IsNull(left)) if negated else syntax.Comparison("<>", left, left)
+        return Literal(negated)
+
     def value_list(self) -> list[Scalar]:
         if self.at_parameter():
             return self.bound_values()
@@ -194,7 +210,7 @@ class _Parser:
                 self.expect(")", hint)
                 return values
 
-    def like(self, operand: Node, negated: bool) -> Node:
+    def like(self, operand: Node, negated: bool, ignores_case: bool) -> Node:
         start = self.at
         pattern = self.pattern()
         escape = self.pattern() if self.take("ESCAPE") else None
@@ -204,7 +220,16 @@ class _Parser:
             patterns.check_like(pattern, escape)
         except ValueError as error:
             raise self.error(start, *error.args) from None
-        return syntax.Like(operand, pattern, escape, negated)
+        return syntax.Like(operand, pattern, escape, negated, ignores_case)
+
+    def regexp(self, operand: Node, negated: bool) -> Node:
+        start = self.at
+        node = self.prepare("NOT REGEXP" if negated else "REGEXP", [operand], self.pattern(), start)
+        self.regexp_size += node.prepared.size
+        if self.regexp_size > MAX_PROGRAM_SIZE:
+            problem = f"the regular expressions pass the limit of {MAX_PROGRAM_SIZE:,} instructions"
+            raise self.error(start, problem, "use fewer of them, or lower counts than x{1000}")
+        return node
 
     def topic(self, operand: Node, negated: bool) -> Node:
         pattern = self.pattern()
@@ -250,6 +275,8 @@ class _Parser:
         return syntax.Arithmetic(first, steps) if steps else first
 
     def operand(self) -> Node:
+        if self.words[self.at] in _SPECIAL_WORDS and (special := self.special_operand()):
+            return special
         if known := _short_operands.get(token := self.tokens[self.at]):
             self.at += 1
             return known
@@ -277,6 +304,8 @@ class _Parser:
             value = self.number(token, negative=sign == "-")
             self.at += 1
             return Literal(value)
+        if sign and word in _SPECIAL_WORDS and (special := self.special_operand()):
+            return syntax.Signed(sign, self.as_number(special, start))
         if first == "'" and token != "'":
             node = Literal(tokens.unquote(token))
         elif word in ("TRUE", "FALSE"):
@@ -307,67 +336,123 @@ class _Parser:
             raise self.error(self.at, problem, hint)
         return node
 
-    def number(self, token: str, negative: bool) -> int | float:
-        if isinstance(value := tokens.plain_constant(token), (int, float)):
-            return -value if negative else value
-        if found := _INTEGER.fullmatch(token):
-            digits = found[1]
-            if digits[0] == "0" and digits[1:].isdigit():
-                hint = "drop the leading zeros for a number, or put it in single quotes for text"
-                raise self.error(self.at, f"{describe(token)} could be decimal or octal", hint)
-            # The length comes first, as Python refuses to convert a very long integer.
-            if len(digits) > 40:
-                raise self.out_of_range()
-            integer = -int(digits, 0) if negative else int(digits, 0)
-            if integer not in INTEGERS:
-                raise self.out_of_range()
-            return integer
-        if found := _DECIMAL.fullmatch(token):
-            return -float(found[1]) if negative else float(found[1])
-        raise self.error(self.at, f"{describe(token)} is not a number", hints.QUOTES)
+    # Functions and lists
 
-    def at_parameter(self) -> bool:
-        token = self.tokens[self.at]
-        return token.startswith(":") and token != ":"
+    def special_operand(self) -> Node | None:
+        """None if the word is only the name of an attribute."""
+        word, following = self.words[self.at : self.at + 2]
+        if word == "TIMESTAMP":
+            return self.timestamp() if following[:1] in ("'", ":") and following[1:] else None
+        if following != "(":
+            return None
+        self.at += 2
+        return self.element(word) if word in ("ANY", "ALL") else self.call(word)
 
-    def bound(self) -> object:
-        token = self.tokens[self.at]
-        if token[1:] in self.params:
-            return self.params[token[1:]]
-        given = ", ".join(describe(str(name)) for name in list(self.params)[:10])
-        hint = f"params holds {given}" if given else "pass its value in params={...}"
-        raise self.error(self.at, f"the parameter {describe(token)} has no value", hint)
+    def timestamp(self) -> Node:
+        start = self.at = self.at + 1
+        node = self.operand()
+        if not (isinstance(node, Literal) and instant(node.value)):
+            hint = "write it as in RFC 3339, such as '2026-03-01T12:00:00Z' or '...+02:00'"
+            raise self.error(start, "this is not a time with a zone", hint)
+        return node
 
-    def bound_values(self) -> list[Scalar]:
-        bound = self.bound()
-        items = bound if isinstance(bound, list | tuple | Set | range) else [bound]
-        values = [self.bound_scalar(item) for item in items]
-        if isinstance(bound, Set):
-            values.sort(key=lambda value: (isinstance(value, str), value))
-        self.at += 1
-        return values
+    def call(self, name: str) -> Node:
+        function, start = FUNCTIONS[name], self.at
+        hint = f"write it as in {function.usage}"
+        arguments: list[Node] = []
+        for index, kind in enumerate(function.takes):
+            if index:
+                self.expect(",", hint)
+            if function.prepare and index == len(function.takes) - 1:
+                at = self.at
+                node = self.prepare(name, arguments, self.constant(hint), at)
+                break
+            arguments.append(self.argument(kind, hint))
+        else:
+            while name == "COALESCE" and self.take(","):
+                arguments.append(self.argument(None, hint))
+            node = syntax.Call(name, arguments)
+        self.expect(")", hint)
+        if name == "DISTANCE" and not all(map(_may_be_place, (arguments[:2], arguments[2:]))):
+            hint = "the latitude comes first, from -90 to 90, and then the longitude, to 180"
+            raise self.error(start, "this place is not on the Earth", hint)
+        return node
 
-    def bound_scalar(self, bound: object) -> Scalar:
+    def argument(self, kind: type | None, hint: str) -> Node:
+        start = self.at
+        if self.tokens[start] == ")":
+            raise self.unexpected("a value", hint)
+        node = self.condition()
+        if kind is None:
+            return node
+        return self.as_string(node, start) if kind is str else self.as_number(node, start)
+
+    def constant(self, hint: str) -> object:
+        """A string, or a parameter of any type."""
+        start = self.at
+        if self.at_parameter():
+            value = self.bound()
+            self.at += 1
+            return value
+        if isinstance(node := self.operand(), Literal) and isinstance(node.value, str):
+            return node.value
+        raise self.not_constant(start, "this must be a string constant or a parameter", hint)
+
+    def prepare(self, name: str, arguments: list[Node], last: object, at: int) -> syntax.Call:
+        prepare = FUNCTIONS[name].prepare
+        assert prepare
         try:
-            value = convert(bound)
-        except UnfitError as error:
-            raise self.bad_parameter(error.problem, error.hint) from None
-        if value is None:
-            raise self.bad_parameter("is None or NaN", hints.NULL)
-        if not isinstance(value, str | int | float):
-            hint = "bind a string, number, boolean or time; lists go after IN"
-            raise self.bad_parameter(f"is of type {type(value).__name__}", hint)
-        if isinstance(value, int) and value not in INTEGERS:
-            raise self.out_of_range()
-        # Counted as we go, since one large value may be named many times.
-        self.bound_characters += len(value) + 2 if isinstance(value, str) else 2
-        if self.bound_characters > limits.MAX_LENGTH:
-            problem = f"takes the filter past the limit of {limits.MAX_LENGTH:,} characters"
-            raise self.bad_parameter(problem, "split it into several filters")
-        return value
+            prepared, text = prepare(last)
+        except ValueError as error:
+            raise self.error(at, *error.args) from None
+        self.count_characters(text, at)
+        return syntax.Call(name, [*arguments, Literal(text)], prepared)
+
+    def element(self, quantifier: str) -> Node:
+        start = self.at - 2
+        hint = f"write {quantifier}(readings) > 30; for a list of constants, write x IN (1, 2)"
+        if not self.at_attribute():
+            raise self.unexpected("the name of a list", hint)
+        source = self.list_name()
+        self.expect(")", hint)
+        path: syntax.Path = syntax.ELEMENT
+        if self.take("."):
+            if not tokens.NAME.match(self.tokens[self.at]):
+                raise self.unexpected("a name", f"write {quantifier}(items).sku = 'x'")
+            member = self.attribute(self.tokens[self.at]).path
+            path = (syntax.ELEMENT, *((member,) if isinstance(member, str) else member))
+            self.at += 1
+        self.elements.append((start, element := syntax.Element(path, quantifier, source)))
+        return element
+
+    def at_attribute(self) -> bool:
+        is_name = tokens.NAME.match(self.tokens[self.at]) and self.tokens[self.at + 1] != "("
+        return bool(is_name) and self.words[self.at] not in syntax.RESERVED_WORDS
+
+    def list_name(self) -> Attribute:
+        node = self.attribute(self.tokens[self.at])
+        self.at += 1
+        return node
+
+    def quantify(self, node: Node, start: int) -> Node:
+        """Bind the predicate that began there to the list that it names, if it names any."""
+        own = [each for each in self.elements if each[0] >= start]
+        if not own:
+            return node
+        del self.elements[-len(own) :]
+        quantifier, source = own[0][1].quantifier, own[0][1].source
+        for at, other in own:
+            if (other.quantifier, other.source) != (quantifier, source):
+                hint = "make two tests of it; for two lists that share a value, ANY(a) IN b"
+                raise self.error(at, "one test cannot have both of these", hint)
+        return syntax.Quantified(quantifier, source, node)
+
+    # Types
 
     def as_condition(self, node: Node, start: int) -> Node:
-        kind = _known_type(node)
+        kind = known_type(node)
+        if kind is None and self.elements and self.elements[-1][0] >= start:
+            return self.quantify(syntax.Comparison("=", node, Literal(True)), start)
         if kind is bool or (kind is None and not _is_quoted_filter(node)):
             return node
         hint = "compare it with something, as in price * 2 < 100 or name = 'IBM'"
@@ -381,23 +466,23 @@ class _Parser:
         raise self.error(start, "this is a value, not a condition", hint)
 
     def as_number(self, node: Node, start: int) -> Node:
-        if _known_type(node) in (bool, str):
+        if known_type(node) in (bool, str):
             raise self.error(start, "this is not a number", "arithmetic works only on numbers")
         return node
 
     def as_string(self, node: Node, start: int) -> Node:
-        if _known_type(node) in (bool, float):
+        if known_type(node) in (bool, float):
             hint = 'patterns match only strings; a name with a dash needs quotes: "device-id"'
             raise self.error(start, "this is not a string", hint)
         return node
 
     def as_ordered(self, node: Node, start: int) -> Node:
-        if _known_type(node) is bool:
+        if known_type(node) is bool:
             raise self.error(start, "booleans have no order", "compare them with = or <>")
         return node
 
     def check_equatable(self, left: Node, right: Node, start: int) -> None:
-        kinds = (_known_type(left), _known_type(right))
+        kinds = (known_type(left), known_type(right))
         if bool in kinds and (float in kinds or str in kinds):
             hint = "TRUE and FALSE are reserved; as attribute names they need double quotes"
             raise self.error(start, "a boolean is compared with a number or string", hint)
@@ -406,63 +491,20 @@ class _Parser:
         token = self.tokens[index]
         return bool(tokens.is_quoted_name(token)) and not syntax.needs_quotes(tokens.unquote(token))
 
-    def take(self, word: str) -> bool:
-        if self.words[self.at] != word:
-            return False
-        self.at += 1
-        return True
 
-    def expect(self, word: str, hint: str) -> None:
-        if not self.take(word):
-            raise self.unexpected(f"`{word}`", hint)
-
-    def bad_parameter(self, problem: str, hint: str) -> FilterError:
-        return self.error(self.at, f"{describe(self.tokens[self.at])} {problem}", hint)
-
-    def out_of_range(self) -> FilterError:
-        hint = "integers run from -2**64 to 2**64 - 1; use a float or a string"
-        return self.error(self.at, "this integer is too large", hint)
-
-    def unexpected(self, wanted: str, hint: str) -> FilterError:
-        problem = f"expected {wanted}, but found {describe(self.tokens[self.at])}"
-        return self.error(self.at, problem, hints.for_token(self.tokens, self.at) or hint)
-
-    def not_constant(self, index: int, problem: str, hint: str) -> FilterError:
-        token = self.tokens[index]
-        if tokens.is_quoted_name(token):
-            return self.error(index, _names_an_attribute(token), hints.as_string(token))
-        return self.error(index, problem, f"{hint}; {hints.SHELL}")
-
-    def string_in_double_quotes(self, index: int, otherwise: str) -> FilterError:
-        token = self.tokens[index]
-        hint = f"{hints.as_string(token)}; if you do mean an attribute, {otherwise}"
-        return self.error(index, _names_an_attribute(token), hint)
-
-    def error(self, index: int, problem: str, hint: str) -> FilterError:
-        return tokens.error_at_token(self.text, index, problem, hint)
-
-
-def _known_type(node: Node) -> type | None:
-    """bool, str, float for any number, or None if only the event can tell."""
-    if isinstance(node, Attribute):
-        return None
-    if isinstance(node, Literal):
-        return float if type(node.value) is int else type(node.value)
-    return float if isinstance(node, syntax.Value) else bool
+def _may_be_place(pair: list[Node]) -> bool:
+    degrees = [n.value if isinstance(n, Literal) and type(n.value) in NUMBERS else 0 for n in pair]
+    return is_place(float(degrees[0]), float(degrees[1]))
 
 
 def _is_quoted_filter(node: Node) -> bool:
     return type(node) is Attribute and type(node.path) is str and bool(_OPERATOR.search(node.path))
 
 
-def _names_an_attribute(token: str) -> str:
-    return f"in double quotes, {describe(token)} names an attribute"
-
-
 def _negate(node: Node) -> Node:
     if not isinstance(node, syntax.Not):
         return syntax.Not(node)
-    if isinstance(node.operand, Attribute):
+    if known_type(node.operand) is None:
         # Still a condition: the bare attribute could be any kind of value.
         return syntax.Comparison("=", node.operand, Literal(True))
     return node.operand

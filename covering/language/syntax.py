@@ -5,18 +5,21 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 Scalar: TypeAlias = str | int | float | bool
 # A top-level name, or two or more names that lead into nested maps.
 Path: TypeAlias = str | tuple[str, ...]
 
-# MATCHES is missing on purpose: JMS allows it as a name, and its position tells which it is.
+# No other word is reserved, as JMS allows them all as names. Their position tells which they are.
 RESERVED_WORDS = frozenset(
     {"AND", "BETWEEN", "ESCAPE", "FALSE", "IN", "IS", "LIKE", "NOT", "NULL", "OR", "TRUE"}
 )
 WORD = r"(?:[^\W\d]|\$)[\w$]*"
+ELEMENT = "$contrada_element"
+"""The name under which a quantified condition is given each element of its list."""
+_INFIX = frozenset({"IN", "NOT IN", "REGEXP", "NOT REGEXP"})
 _is_word = re.compile(WORD).fullmatch
 
 
@@ -28,6 +31,24 @@ class Literal:
 @dataclass(slots=True)
 class Attribute:
     path: Path
+
+
+@dataclass(slots=True)
+class Element(Attribute):
+    """`ANY(items)` or `ALL(items).sku`. Its path starts with `ELEMENT`."""
+
+    quantifier: str
+    source: Attribute
+
+
+@dataclass(slots=True)
+class Call:
+    """One of `functions.FUNCTIONS`."""
+
+    name: str
+    arguments: list[Node]
+    prepared: Any = field(default=None, compare=False, repr=False)
+    """What the function has made of its last argument, if that must be a constant."""
 
 
 @dataclass(slots=True)
@@ -80,6 +101,7 @@ class Like:
     pattern: str
     escape: str | None
     negated: bool = False
+    ignores_case: bool = False
 
 
 @dataclass(slots=True)
@@ -91,6 +113,15 @@ class Matches:
 
 @dataclass(slots=True)
 class IsNull:
+    operand: Node
+
+
+@dataclass(slots=True)
+class Quantified:
+    """Whether one predicate holds of ANY or of ALL the elements of a list."""
+
+    quantifier: str
+    source: Attribute
     operand: Node
 
 
@@ -109,8 +140,10 @@ class Or:
     terms: list[Node]
 
 
-Value: TypeAlias = Literal | Attribute | Signed | Arithmetic
-Condition: TypeAlias = Comparison | Between | In | Like | Matches | IsNull | Not | And | Or
+Value: TypeAlias = Literal | Attribute | Signed | Arithmetic | Call
+Condition: TypeAlias = (
+    Comparison | Between | In | Like | Matches | IsNull | Quantified | Not | And | Or
+)
 Node: TypeAlias = Value | Condition
 
 
@@ -131,8 +164,17 @@ def walk(root: Node) -> Iterator[Node]:
         elif isinstance(node, Arithmetic):
             stack += [operand for _, operand in reversed(node.steps)]
             stack.append(node.first)
+        elif isinstance(node, Call):
+            stack += reversed(node.arguments)
+        elif isinstance(node, Quantified):
+            stack += node.operand, node.source
         else:
             stack.append(node.operand)
+
+
+def attributes(root: Node) -> Iterator[Attribute]:
+    """The event's attributes that a tree names. A list's elements are not among them."""
+    return (node for node in walk(root) if type(node) is Attribute)
 
 
 def render(node: Node, known: dict[int, str] | None = None) -> str:
@@ -166,6 +208,15 @@ def render(node: Node, known: dict[int, str] | None = None) -> str:
             return f"{render(node.operand)} {word} {low} AND {high}"
         case In() | Like() | Matches():
             return _test(node)
+        case Element(path, quantifier, source):
+            members = () if isinstance(path, str) else path[1:]
+            return ".".join([f"{quantifier}({render(source)})", *map(_name, members)])
+        case Quantified():
+            return render(node.operand)
+        case Call(name, [left, right]) if name in _INFIX:
+            return f"{_operand(left)} {name} {render(right)}"
+        case Call(name, arguments):
+            return f"{name}({', '.join(map(render, arguments))})"
         case IsNull(operand):
             return f"{_operand(operand)} IS NULL"
         case Not(IsNull(operand)):
@@ -174,7 +225,7 @@ def render(node: Node, known: dict[int, str] | None = None) -> str:
             return f"NOT {_operand(node.operand, known)}"
         case Signed():
             text = render(node.operand)
-            return node.sign + (text if isinstance(node.operand, Attribute) else f"({text})")
+            return node.sign + (text if isinstance(node.operand, Attribute | Call) else f"({text})")
         case Arithmetic():
             steps = [f" {symbol} {_factor(operand, node)}" for symbol, operand in node.steps]
             return _factor(node.first, node) + "".join(steps)
@@ -211,7 +262,8 @@ def _compared_with(left: Node, node: Node) -> str:
 
 
 def _operand(node: Node, known: dict[int, str] | None = None) -> str:
-    return render(node) if isinstance(node, Value) else f"({render(node, known)})"
+    is_bare = isinstance(node, Value) and not (type(node) is Call and node.name in _INFIX)
+    return render(node) if is_bare else f"({render(node, known)})"
 
 
 def _factor(node: Node, parent: Arithmetic) -> str:
@@ -227,4 +279,5 @@ def _test(node: In | Like | Matches) -> str:
     if isinstance(node, Matches):
         return f"{operand} {negation}MATCHES {render_scalar(node.pattern)}"
     escape = "" if node.escape is None else f" ESCAPE {render_scalar(node.escape)}"
-    return f"{operand} {negation}LIKE {render_scalar(node.pattern)}{escape}"
+    word = "ILIKE" if node.ignores_case else "LIKE"
+    return f"{operand} {negation}{word} {render_scalar(node.pattern)}{escape}"

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
-from contrada.covering.algebra.conjunction import NO_RESIDUALS, Conjunction, Part
-from contrada.covering.algebra.normalization import conjoin, expand
+from contrada.covering.algebra.box_tree import Bucket, Partition
+from contrada.covering.algebra.conjunction import Conjunction, Part
 from contrada.covering.language import syntax
 from contrada.covering.language.evaluation import compile_value, descend
-from contrada.covering.language.syntax import Node
 
 # The position of each name in a row.
 Columns: TypeAlias = dict[Any, int]
@@ -20,20 +18,40 @@ Memo: TypeAlias = dict[Any, Any]
 
 
 class Formula:
-    """Arithmetic that serves as a dimension, so that `a + b > 5` is filed like `x > 5`."""
+    """An expression that serves as a dimension, so that `a + b > 5` is filed like `x > 5`."""
 
     __slots__ = ("__weakref__", "evaluate")
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: syntax.Node) -> None:
         self.evaluate = compile_value(node)
 
 
-_formulas: WeakValueDictionary[str, Formula] = WeakValueDictionary()
-_STAND_IN = syntax.Attribute("formula")
+class Hint:
+    """A dimension along which a row has several values. `hints.py` has the kinds."""
+
+    def buckets(
+        self, partition: Partition, columns: Columns, row: Sequence[Any], memo: Memo
+    ) -> Iterable[Bucket]:
+        """Those below a partition on this hint that may hold a match."""
+        raise NotImplementedError
+
+
+# Formulas and hints are hashed by identity, which is quickest. So filters must share equal ones.
+_shared: WeakValueDictionary[object, Any] = WeakValueDictionary()
+
+
+def formula(node: syntax.Node) -> Any:
+    text = syntax.render(node)
+    return _shared.get(text) or _shared.setdefault(text, Formula(node))
+
+
+def shared(kind: Callable[..., Hint], *arguments: object, copy: int = 1) -> Any:
+    key = (kind, copy, *arguments)
+    return _shared.get(key) or _shared.setdefault(key, kind(*arguments))
 
 
 def derive(dimension: Any, columns: Columns, row: Sequence[Any], memo: Memo) -> Any:
-    """The value along a dimension that is not a column."""
+    """The value along a dimension that is not a column. A hint stands for its own values."""
     kind = type(dimension)
     if kind is str:
         return None
@@ -43,8 +61,10 @@ def derive(dimension: Any, columns: Columns, row: Sequence[Any], memo: Memo) -> 
         value = dimension.evaluate(event_of(columns, row, memo))
     elif kind is Part:
         value = dimension.of(read(dimension.path, columns, row, memo))
-    else:
+    elif kind is tuple:
         value = descend(read(dimension[0], columns, row, memo), dimension[1:])
+    else:
+        return dimension
     memo[dimension] = value
     return value
 
@@ -70,44 +90,3 @@ def holds(box: Conjunction, columns: Columns, row: Sequence[Any], memo: Memo) ->
         if not truth:
             return False
     return True
-
-
-def with_formulas(boxes: tuple[Conjunction, ...]) -> tuple[Conjunction, ...]:
-    """Replace each residual that compares arithmetic to constants with a set for a `Formula`."""
-    for box in boxes:
-        if box.residuals:
-            return tuple(map(_with_formulas, boxes))
-    return boxes
-
-
-def _with_formulas(box: Conjunction) -> Conjunction:
-    tests = {text: _as_box(text, residual.node) for text, residual in box.residuals.items()}
-    if not any(tests.values()):
-        return box
-    others = {text: box.residuals[text] for text, test in tests.items() if test is None}
-    rest = Conjunction(box.sets, others or NO_RESIDUALS)
-    return conjoin([*filter(None, tests.values()), rest]) or box
-
-
-def _as_box(text: str, node: Node) -> Conjunction | None:
-    test = node.operand if isinstance(node, syntax.Not) else node
-    if isinstance(test, syntax.Comparison):
-        if syntax.Literal not in (type(test.left), type(test.right)):
-            return None
-        field = "right" if isinstance(test.left, syntax.Literal) else "left"
-    elif isinstance(test, syntax.In | syntax.IsNull):
-        field = "operand"
-    else:
-        return None
-    arithmetic = getattr(test, field)
-    if not isinstance(arithmetic, syntax.Arithmetic | syntax.Signed):
-        return None
-    change: dict[str, Any] = {field: _STAND_IN}
-    simple: Node = dataclasses.replace(test, **change)
-    parts = expand(simple if test is node else syntax.Not(simple), len(text))
-    if len(parts) != 1 or parts[0].residuals or _STAND_IN.path not in parts[0].sets:
-        return None
-    formula: Any = _formulas.get(key := syntax.render(arithmetic))
-    if formula is None:
-        formula = _formulas[key] = Formula(arithmetic)
-    return Conjunction({formula: parts[0].sets[_STAND_IN.path]})

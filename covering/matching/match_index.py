@@ -6,7 +6,7 @@ A target is whatever a filter was added for, such as a subscription. An event is
 - A row walks down that tree. At each partition, its value leads to the few buckets that may match.
 - In a bucket, slabs of bitmaps test the row against all the entries at once. Entries that are not
   yet packed into a slab are tested one by one.
-- Residual predicates are evaluated last, and at most once for each row.
+- Residual predicates are evaluated last, and at most once for each row. Hints narrow them down.
 - The result is always what `Filter.matches` would give.
 
 The walk and the tests are written out in one function, as a Python call costs as much as any test.
@@ -23,8 +23,10 @@ from typing import Any, Generic, TypeVar
 from contrada.covering.algebra.box_tree import FEW_PARTITIONS, split_scattered
 from contrada.covering.algebra.conjunction import Conjunction
 from contrada.covering.filter import Filter
-from contrada.covering.matching.derived import Columns, Memo, derive, holds, with_formulas
-from contrada.covering.matching.slabs import SlabBucket, flag_position
+from contrada.covering.matching.derived import Columns, Hint, Memo, derive, holds
+from contrada.covering.matching.hints import for_matching
+from contrada.covering.matching.lines import flag_position
+from contrada.covering.matching.slabs import SlabBucket
 
 K = TypeVar("K", bound=Hashable)
 
@@ -85,7 +87,7 @@ class MatchIndex(Generic[K]):
         form = filter._normal_form()
         targets = self._filters.get(filter)
         if targets is None:
-            boxes = () if form.is_everything() else with_formulas(form.parts)
+            boxes = () if form.is_everything() else for_matching(form.parts)
             boxes = split_scattered(boxes, len(self._filters), type(self._tree))
             targets = self._filters[filter] = _Targets(target, boxes)
             for box in targets.boxes:
@@ -223,7 +225,7 @@ class MatchIndex(Generic[K]):
                             elif kind is int or (kind is float and value == value):
                                 if not bisect_right(values.numbers, value) & 1:
                                     break
-                            elif value not in values:
+                            elif value not in values and value is not dimension:
                                 break
                         else:
                             if not box.residuals or holds(box, columns, row, memo):
@@ -249,6 +251,8 @@ class MatchIndex(Generic[K]):
                         elif kind is bool:
                             tree, value = None, (value,)
                         else:
+                            if isinstance(value, Hint):
+                                stack += value.buckets(partition, columns, row, memo)
                             continue
                         if tree is not None:
                             tree.find_containing(value, stack)

@@ -1,64 +1,55 @@
 """Cheap tests that rule out many residual predicates of one form at once.
 
 A prefilter may pass an entry that does not match, so what passes must still be evaluated. It never
-rules out one that does. There is one for LIKE patterns, and one for comparisons with arithmetic.
+rules out one that does. There is one for hints, and one for comparisons with arithmetic.
 """
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress, repeat
 from typing import Any, TypeAlias
 
 from contrada.covering.algebra.conjunction import Conjunction
+from contrada.covering.algebra.value_set import ValueSet
 from contrada.covering.language import syntax
-from contrada.covering.language.evaluation import (
-    COMPARISONS,
-    LARGEST_EXACT_RESULT,
-    NUMBERS,
-    OPERATIONS,
-    as_product,
-)
-from contrada.covering.language.patterns import like_runs
+from contrada.covering.language.comparisons import COMPARISONS, NUMBERS, OPPOSITE
+from contrada.covering.language.evaluation import LARGEST_EXACT_RESULT, OPERATIONS, as_product
 from contrada.covering.language.syntax import Node, Path
 from contrada.covering.matching.derived import Columns, Memo, read
+from contrada.covering.matching.hints import Listing
+from contrada.covering.matching.lines import line_of
 
 _MAX_RESIDUAL_CHARACTERS = 200
-_MAX_NEEDLE_CHARACTERS = 12
-_GAP = "\ud800"  # No filter can hold a lone surrogate.
-_OPPOSITES = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+_MAX_CUTS = 64
 
 
-class _Needles:
-    """For each piece of text that some LIKE patterns demand, the bitmap of their entries."""
+class _Hinted:
+    """The entries that have one hint. Each passes if any of the row's values is in its set."""
 
-    __slots__ = ("all_bits", "lengths", "masks", "path")
+    __slots__ = ("all_bits", "cost", "hint", "line", "points")
 
-    def __init__(self, path: Path, needles: dict[int, str]) -> None:
-        self.path = path
-        self.all_bits = sum(needles)
-        self.lengths = set(map(len, needles.values()))
-        self.masks: dict[str, int] = {}
-        for bit, needle in needles.items():
-            self.masks[needle] = self.masks.get(needle, 0) | bit
+    def __init__(self, hint: Listing, tests: list[tuple[int, ValueSet]]) -> None:
+        self.hint = hint
+        self.all_bits = sum(bit for bit, _ in tests)
+        self.cost = 2
+        self.line = line_of(hint, tests, self.all_bits)
+        self.points = {point for _, values in tests for point in values.points or ()}
 
     def passing(self, columns: Columns, row: Sequence[Any], memo: Memo) -> int:
-        text = read(self.path, columns, row, memo)
-        if type(text) is not str:
-            return 0
-        found: Iterable[str]
-        if len(text) >= len(self.masks):
-            found = filter(text.__contains__, self.masks)
-        else:
-            found = []
-            for length in self.lengths:
-                pieces = memo.get(key := (length, text))
-                if pieces is None:
-                    starts = range(len(text) - length + 1)
-                    pieces = memo[key] = {text[start : start + length] for start in starts}
-                found += self.masks.keys() & pieces
-        return sum(map(self.masks.__getitem__, found))
+        values = self.hint.values(self.points, columns, row, memo)
+        if values is None:
+            return self.all_bits
+        _, numbers, by_number, strings, by_string, _ = self.line
+        mask = 0
+        for value in values:
+            if type(value) is str:
+                mask |= by_string[bisect_right(strings, value)]
+            else:
+                mask |= by_number[bisect_right(numbers, value)]
+        return mask
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,11 +67,12 @@ _Operand: TypeAlias = _Step | Path | int
 class _Comparisons:
     """Comparisons that differ only in their constants, evaluated a list of constants at a time."""
 
-    __slots__ = ("all_bits", "bits", "constants", "form")
+    __slots__ = ("all_bits", "bits", "constants", "cost", "form")
 
     def __init__(self, form: _Step, constants: dict[int, list[Any]]) -> None:
         self.form = form
         self.all_bits = sum(constants)
+        self.cost = len(constants) // 16
         self.bits = list(constants)
         # A constant that all agree on stands alone, so that it is worked with once.
         self.constants = [
@@ -119,48 +111,37 @@ class _Comparisons:
         return result
 
 
-Prefilter: TypeAlias = _Needles | _Comparisons
+Prefilter: TypeAlias = _Hinted | _Comparisons
+"""Its `cost` is that of evaluating so many residuals."""
 
 
 def prefilters_for(boxes: Iterable[Conjunction], least: int) -> tuple[Prefilter, ...]:
     """Make one for each form that `least` or more of the boxes share. Box i is bit i."""
-    needles: dict[Path, dict[int, str]] = {}
+    hinted: dict[Listing, list[tuple[int, ValueSet]]] = {}
     comparisons: dict[_Step, dict[int, list[Any]]] = {}
     for position, box in enumerate(boxes):
+        hint: object
+        for hint, values in box.sets.items():
+            if isinstance(hint, Listing) and len(values.numbers + values.strings) <= _MAX_CUTS:
+                hinted.setdefault(hint, []).append((1 << position, values))
         for text, residual in box.residuals.items():
-            if len(text) > _MAX_RESIDUAL_CHARACTERS:
-                continue
             constants: list[Any] = []
-            if found := _needle(residual.node):
-                needles.setdefault(found[0], {})[1 << position] = found[1]
-                break
-            if form := _comparison(residual.node, constants):
+            if len(text) <= _MAX_RESIDUAL_CHARACTERS and (
+                form := _comparison(residual.node, constants)
+            ):
                 comparisons.setdefault(form, {})[1 << position] = constants
                 break
     return (
-        *(_Needles(*group) for group in needles.items() if len(group[1]) >= least),
+        *(_Hinted(*group) for group in hinted.items() if len(group[1]) >= least),
         *(_Comparisons(*group) for group in comparisons.items() if len(group[1]) >= least),
     )
-
-
-def _needle(node: Node) -> tuple[Path, str] | None:
-    """An attribute, and some text that it must contain."""
-    if not isinstance(node, syntax.Like) or not isinstance(node.operand, syntax.Attribute):
-        return None
-    if node.negated:
-        return None
-    runs = like_runs(node.pattern, node.escape)
-    # The ends of a pattern are in its box already, so the middle tells more.
-    joined = _GAP.join("".join(c or _GAP for c in run) for run in runs[1:-1] or runs)
-    needle = max(joined.split(_GAP), key=len)
-    return (node.operand.path, needle[-_MAX_NEEDLE_CHARACTERS:]) if needle else None
 
 
 def _comparison(node: Node, constants: list[Any]) -> _Step | None:
     test = node.operand if isinstance(node, syntax.Not) else node
     if not isinstance(test, syntax.Comparison):
         return None
-    symbol = test.operator if test is node else _OPPOSITES[test.operator]
+    symbol = test.operator if test is node else OPPOSITE[test.operator]
     return _step(symbol, _operand(test.left, constants), _operand(test.right, constants))
 
 

@@ -13,30 +13,16 @@ a few hundred entries.
 
 from __future__ import annotations
 
-from array import array
 from collections.abc import Sequence
-from itertools import accumulate
-from operator import xor
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 from contrada.covering.algebra.box_tree import Bucket, Trail
 from contrada.covering.algebra.conjunction import Conjunction, Dimension
-from contrada.covering.algebra.value_set import ABSENT, FALSE, OTHER, TRUE, ValueSet
-from contrada.covering.matching.derived import Columns, Memo, holds, read
+from contrada.covering.algebra.value_set import ValueSet
+from contrada.covering.matching.derived import Columns, Hint, Memo, holds, read
+from contrada.covering.matching.hints import Threshold
+from contrada.covering.matching.lines import line_of
 from contrada.covering.matching.prefilters import prefilters_for
-
-_FLAGS = (TRUE, FALSE, OTHER, ABSENT)
-
-Masks: TypeAlias = Sequence[int]
-# A dimension; its cuts and their bitmaps, for numbers and for strings; and a bitmap for each flag.
-Line: TypeAlias = tuple[Dimension, Sequence[Any], Masks, Sequence[Any], Masks, Masks]
-
-
-def flag_position(value: object) -> int:
-    """Where in `_FLAGS` a value belongs that is on neither line."""
-    if type(value) is bool:
-        return 0 if value else 1
-    return 3 if value is None or type(value) is float else 2
 
 
 class Slab:
@@ -54,8 +40,8 @@ class Slab:
         for position, box in enumerate(entries):
             bit, cuts = 1 << position, 0
             for dimension, values in box.sets.items():
-                if dimension in trail:
-                    continue  # The path to this bucket has tested it.
+                if dimension in trail or isinstance(dimension, Hint):
+                    continue  # The path to this bucket has tested it, or a prefilter will.
                 size = len(values.numbers) + len(values.strings) or 1
                 if cuts + size > bucket.max_cuts:
                     self.oversized |= bit
@@ -65,7 +51,7 @@ class Slab:
             if box.residuals:
                 self.unconfirmed |= bit
         self.unconfirmed |= self.oversized
-        self.lines = tuple(_line(*test, self.all_bits) for test in tests.items())
+        self.lines = tuple(line_of(*test, self.all_bits) for test in tests.items())
         self.prefilters = (
             prefilters_for(entries, bucket.least_prefiltered) if self.unconfirmed else ()
         )
@@ -75,8 +61,7 @@ class Slab:
     ) -> int:
         """Clear the bits of the unconfirmed entries that do not match."""
         for prefilter in self.prefilters:
-            # A prefilter costs about as much as evaluating one in sixteen of its entries.
-            if 16 * (mask & prefilter.all_bits).bit_count() >= prefilter.all_bits.bit_count():
+            if (mask & prefilter.all_bits).bit_count() > prefilter.cost:
                 mask &= ~prefilter.all_bits | prefilter.passing(columns, row, memo)
         unconfirmed = mask & self.unconfirmed
         mask ^= unconfirmed
@@ -85,7 +70,7 @@ class Slab:
             unconfirmed ^= (bit := 1 << position)
             box = self.boxes[position]
             if self.oversized & bit and not all(
-                read(dimension, columns, row, memo) in values
+                isinstance(dimension, Hint) or read(dimension, columns, row, memo) in values
                 for dimension, values in box.sets.items()
             ):
                 continue
@@ -104,6 +89,7 @@ class SlabBucket(Bucket):
     capacity = 128
     fanout = 64
     odds = 0.8
+    costly = (Threshold,)
     slab_size: ClassVar[int] = 256
     packing_cost: ClassVar[int] = 60  # Of a slab of any size, in tests of an unpacked entry.
     never_packed: ClassVar[int] = 2  # No slab is quicker than testing so few one by one.
@@ -170,38 +156,3 @@ class SlabBucket(Bucket):
                 self.gone -= 1
         if not self.slabs:
             self.unpacked = self.entries
-
-
-def _line(dimension: Dimension, tests: list[tuple[int, ValueSet]], all_bits: int) -> Line:
-    numbers: dict[Any, int] = {}
-    strings: dict[Any, int] = {}
-    flagged = []
-    indifferent = all_bits
-    for bit, values in tests:
-        indifferent ^= bit
-        for cut in values.numbers:
-            numbers[cut] = numbers.get(cut, 0) | bit
-        for cut in values.strings:
-            strings[cut] = strings.get(cut, 0) | bit
-        if values.flags:
-            flagged.append((bit, values.flags))
-    by_flag: Masks = (indifferent,) * len(_FLAGS)
-    if flagged:
-        by_flag = [indifferent | sum(bit for bit, has in flagged if has & flag) for flag in _FLAGS]
-    number_cuts, by_number = _intervals(numbers, indifferent, all_bits)
-    string_cuts, by_string = _intervals(strings, indifferent, all_bits)
-    # Side by side in memory, the cuts cost a bisection fewer cache misses.
-    if number_cuts and number_cuts[0] >= -(2**53) and number_cuts[-1] <= 2**53:
-        number_cuts = array("d", number_cuts)
-    return dimension, number_cuts, by_number, string_cuts, by_string, by_flag
-
-
-def _intervals(
-    toggles: dict[Any, int], indifferent: int, all_bits: int
-) -> tuple[Sequence[Any], Masks]:
-    """Each of an entry's cuts enters or leaves its set, and so flips its bit."""
-    if not toggles:
-        return (), (indifferent,)
-    cuts = sorted(toggles)
-    masks = list(accumulate(map(toggles.__getitem__, cuts), xor, initial=indifferent))
-    return cuts, array("Q", masks) if all_bits < 2**64 else masks

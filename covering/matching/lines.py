@@ -1,0 +1,57 @@
+"""A *line*: for each value along one dimension, the bitmap of a slab's entries that accept it."""
+
+from array import array
+from collections.abc import Sequence
+from itertools import accumulate
+from operator import xor
+from typing import Any, TypeAlias
+
+from contrada.covering.algebra.value_set import ABSENT, FALSE, OTHER, TRUE, ValueSet
+
+_FLAGS = (TRUE, FALSE, OTHER, ABSENT)
+
+Masks: TypeAlias = Sequence[int]
+# A dimension; its cuts and their bitmaps, for numbers and for strings; and a bitmap for each flag.
+Line: TypeAlias = tuple[Any, Sequence[Any], Masks, Sequence[Any], Masks, Masks]
+
+
+def flag_position(value: object) -> int:
+    """Where in `_FLAGS` a value belongs that is on neither line."""
+    if type(value) is bool:
+        return 0 if value else 1
+    return 3 if value is None or type(value) is float else 2
+
+
+def line_of(dimension: object, tests: list[tuple[int, ValueSet]], all_bits: int) -> Line:
+    numbers: dict[Any, int] = {}
+    strings: dict[Any, int] = {}
+    flagged = []
+    indifferent = all_bits
+    for bit, values in tests:
+        indifferent ^= bit
+        for cut in values.numbers:
+            numbers[cut] = numbers.get(cut, 0) | bit
+        for cut in values.strings:
+            strings[cut] = strings.get(cut, 0) | bit
+        if values.flags:
+            flagged.append((bit, values.flags))
+    by_flag: Masks = (indifferent,) * len(_FLAGS)
+    if flagged:
+        by_flag = [indifferent | sum(bit for bit, has in flagged if has & flag) for flag in _FLAGS]
+    number_cuts, by_number = _intervals(numbers, indifferent, all_bits)
+    string_cuts, by_string = _intervals(strings, indifferent, all_bits)
+    # Side by side in memory, the cuts cost a bisection fewer cache misses.
+    if number_cuts and number_cuts[0] >= -(2**53) and number_cuts[-1] <= 2**53:
+        number_cuts = array("d", number_cuts)
+    return dimension, number_cuts, by_number, string_cuts, by_string, by_flag
+
+
+def _intervals(
+    toggles: dict[Any, int], indifferent: int, all_bits: int
+) -> tuple[Sequence[Any], Masks]:
+    """Each of an entry's cuts enters or leaves its set, and so flips its bit."""
+    if not toggles:
+        return (), (indifferent,)
+    cuts = sorted(toggles)
+    masks = list(accumulate(map(toggles.__getitem__, cuts), xor, initial=indifferent))
+    return cuts, array("Q", masks) if all_bits < 2**64 else masks
