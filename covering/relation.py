@@ -134,6 +134,8 @@ def _events(box: Conjunction, guesses: dict[Path, list[Any]]) -> Iterator[Event]
     for path in dict.fromkeys([*named, *guesses]):
         values = box.sets.get(path, ANY_VALUE)
         options = chain(_assembled(box, path), _samples(values), guesses.get(path, ()))
+        if elements := _elements(box, path):
+            options = chain([elements], ([each] for each in elements), options)
         distinct = {repr(option): option for option in options if option in values}
         choices[path] = list(distinct.values())[:_MAX_CHOICES] or [None]
     # Widening all the choices together keeps the last attribute from using up the tries.
@@ -173,13 +175,17 @@ def _samples(values: ValueSet) -> Iterator[Any]:
 
 def _assembled(box: Conjunction, path: Path) -> Iterator[str]:
     """Strings put together from what the box says of their parts."""
-    parts = {
-        dimension.level: next((s for s in _samples(values) if _is_part(s, values)), None)
-        for dimension, values in box.sets.items()
-        if isinstance(dimension, Part)
-        and dimension.path == path
-        and isinstance(dimension.level, int)
-    }
+    parts = {}
+    for dimension, values in box.sets.items():
+        if not isinstance(dimension, Part) or dimension.path != path:
+            continue
+        if isinstance(dimension.level, int):
+            parts[dimension.level] = next(
+                (s for s in _samples(values) if _is_part(s, values)), None
+            )
+        else:
+            # A time in UTC is its own instant, and a text in lower case its own LOWER.
+            yield from (cut.rstrip("\0") for cut in values.strings[:4] if cut)
     ending = (parts.pop(REVERSED, None) or "")[::-1]
     present = [level for level, text in parts.items() if text is not None]
     if present:
@@ -187,6 +193,17 @@ def _assembled(box: Conjunction, path: Path) -> Iterator[str]:
         yield "/".join(parts.get(level) or "" for level in range(max(present) + 1)) + ending
     elif ending:
         yield from (start + ending for start in box.along(path).strings[:1])
+
+
+def _elements(box: Conjunction, path: Path) -> list[Any]:
+    """One element for each thing that the box asks of this list."""
+    events = (
+        next(_events(part, {}))
+        for residual in islice(box.residuals.values(), _MAX_CHOICES)
+        if isinstance(residual.subject, syntax.Quantified) and residual.subject.source.path == path
+        for part in residual.region.parts[:1]
+    )
+    return [event.get(syntax.ELEMENT) for event in events]
 
 
 def _is_part(sample: object, values: ValueSet) -> bool:
@@ -206,15 +223,30 @@ def _guesses(first: Filter, second: Filter) -> dict[Path, list[Any]]:
                 known = patterns.setdefault(path, [])
                 # Filling the gaps with what suits an earlier pattern may suit both.
                 known += [
-                    filling.join(texts) for filling in ("", "-", *known[:1]) if len(filling) < 50
+                    filling.join(texts)
+                    for filling in ("", "-", *map(str, known[:1]))
+                    if len(filling) < 50
                 ]
             case syntax.Matches(syntax.Attribute(path)):
                 topic = node.pattern.replace("+", "a").replace("#", "a")
                 patterns.setdefault(path, []).append(topic)
+            case syntax.Call("DISTANCE", arguments):
+                places = (arguments[:2], arguments[2:])
+                for one, other in (*zip(*places, strict=True), *zip(*places[::-1], strict=True)):
+                    if isinstance(one, syntax.Attribute) and isinstance(other, syntax.Literal):
+                        patterns.setdefault(one.path, []).extend([other.value, 0])
+            case syntax.Call("IN_NETWORK", [syntax.Attribute(path), syntax.Literal(str(network))]):
+                patterns.setdefault(path, []).append(network.partition("/")[0])
+            case syntax.Call("REGEXP", [syntax.Attribute(path), _]):
+                texts = [each.prefix or each.longest for each in node.prepared.literals()[:4]]
+                patterns.setdefault(path, []).extend(t + end for t in texts for end in ("", "1"))
+            case syntax.Call("LENGTH", [syntax.Attribute(path)]):
+                patterns.setdefault(path, []).extend("a" * length for length in range(5))
             case syntax.Literal(int() | float() as number) if len(shared) < _MAX_CHOICES:
                 shared += [number, number + 1, number - 1]
     for texts in patterns.values():
-        texts += [one + other for one, other in product(texts[:4], repeat=2) if one != other]
+        strings = [text for text in texts[:4] if type(text) is str]
+        texts += [one + other for one, other in product(strings, repeat=2) if one != other]
     shared[5:5] = [1000, -1000, "a"]
-    paths = dict.fromkeys(node.path for node in nodes if isinstance(node, syntax.Attribute))
+    paths = dict.fromkeys(node.path for node in nodes if type(node) is syntax.Attribute)
     return {path: patterns.get(path, [])[:_MAX_CHOICES] + shared for path in paths}

@@ -26,6 +26,16 @@ def _warnings(text: str, in_shell: bool) -> Iterator[str]:
     for node in syntax.walk(tree):
         yield from _dashed_name(node, text)
         match node:
+            case syntax.Attribute(str(name)) if (
+                name.upper().startswith("CURRENT_") and name.upper() in hints.CLOCKS
+            ):
+                yield f"`{name}` is read as an attribute's name: {hints.NO_CLOCK}"
+            case syntax.Call("WITHIN") if any(
+                180 < abs(start[0] - end[0]) < 360
+                for polygon in node.prepared.polygons
+                for start, end in polygon.edges()
+            ):
+                yield "an edge goes the long way round the Earth: to cross 180°, split the polygon"
             case syntax.Comparison(operator, syntax.Attribute(), value):
                 yield from _unquoted(text, value, in_shell, is_equality=operator in ("=", "<>"))
             case syntax.Comparison(_, syntax.Literal(str()), syntax.Literal()):

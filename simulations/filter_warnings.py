@@ -29,7 +29,7 @@ def filter_warnings(
     for line, _, text in filters:
         tree = parse(text)
         for node in syntax.walk(tree):
-            if isinstance(node, syntax.Attribute) and node.path not in held:
+            if type(node) is syntax.Attribute and node.path not in held:
                 if node.path in told:
                     continue
                 told.add(node.path)
@@ -99,7 +99,9 @@ def _mismatch(path: syntax.Path, wanted: set[str], held: _Held) -> str | None:
     if not wanted or path not in held or wanted & held[path]:
         return None
     fix = "compare it with the same"
-    if _BOOLEAN not in wanted and held[path] & {_TEXT, _NUMBER}:
+    if "a list" in held[path]:
+        fix = f"to test its elements, write ANY({_written(path)})"
+    elif _BOOLEAN not in wanted and held[path] & {_TEXT, _NUMBER}:
         fix = "write text in single quotes, and numbers without"
     asked, found = (" or ".join(sorted(kinds)) for kinds in (wanted, held[path]))
     return f"no event has {asked} in {_shown(path)}, only {found}: {fix}"

@@ -12,6 +12,7 @@ from typing import Any
 
 from contrada.covering.filter import Filter
 from contrada.covering.language import syntax
+from contrada.covering.language.comparisons import has_time
 from contrada.covering.language.parser import parse
 from contrada.simulations.allowed_losses import LogLife, Place, Reported
 
@@ -120,6 +121,8 @@ class Oracle:
         choices: list[Sequence[int]] = [range(len(self._published))]
         for term in tree.terms if isinstance(tree, syntax.And) else [tree]:
             match term:
+                case _ if has_time(term):
+                    continue  # An instant has many spellings.
                 case syntax.Comparison("=", syntax.Attribute(str(name)), syntax.Literal(value)):
                     choices.append(self._having(name).get(value, ()))
                 case syntax.In(syntax.Attribute(str(name)), values, False):

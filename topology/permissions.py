@@ -1,7 +1,7 @@
 """What a user is given, and keeping a permission from taking an unread field for an absent one.
 
-An MQTT payload may hold more than its event's attributes do. Any test but IS NULL is unknown of
-what is left out, and so lets nothing through for it.
+An MQTT payload may hold more than its event's attributes do. Any test without IS NULL or COALESCE
+is unknown of what is left out, and so lets nothing through for it.
 """
 
 from collections.abc import Container
@@ -35,4 +35,8 @@ def _asks_for_absence(node: syntax.Node, is_negated: bool = False) -> bool:
             return _asks_for_absence(node.operand, not is_negated)
         case syntax.IsNull(syntax.Attribute()):
             return not is_negated
-    return any(isinstance(each, syntax.IsNull) for each in syntax.walk(node))
+    return any(
+        isinstance(each, syntax.IsNull)
+        or (isinstance(each, syntax.Call) and each.name == "COALESCE")
+        for each in syntax.walk(node)
+    )

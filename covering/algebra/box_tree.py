@@ -25,6 +25,7 @@ from sortedcontainers import SortedList
 
 from contrada.covering.algebra import value_set
 from contrada.covering.algebra.conjunction import Conjunction, Dimension
+from contrada.covering.algebra.projections import RegionProjection
 from contrada.covering.algebra.range_tree import Envelope, RangeTree, repair
 from contrada.covering.algebra.value_set import Cuts, Unlisted, ValueSet
 
@@ -57,7 +58,7 @@ class Bucket:
     max_moved: ClassVar[int] = 1024
     max_moved_points: ClassVar[int] = 32_768
     # Kinds of dimension that are worth a partition only if several entries have the same one.
-    costly: ClassVar[tuple[type, ...]] = ()
+    costly: ClassVar[tuple[type, ...]] = (RegionProjection,)
 
     def __init__(self, trail: Trail = ()) -> None:
         self.entries: dict[Conjunction, Any] = {}

@@ -7,7 +7,6 @@ out it is the other way round. The regions of residuals are filed by their proje
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -36,10 +35,10 @@ class View(NamedTuple):
     """The wider box has the narrower set here."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Region:
+class RegionProjection(NamedTuple):
     """What the regions of one family of residuals have in common, along one of their dimensions."""
 
+    kind: str
     family: str | None
     dimension: Dimension
 
@@ -47,7 +46,8 @@ class _Region:
         regions = [r.region.parts for r in box.residuals.values() if r.family == self.family]
         if not regions or any(len(parts) != 1 for parts in regions):
             return _NO if as_covered else ANY_VALUE
-        return intersection([_along(part, self.dimension, as_covered) for [part] in regions])
+        sets = [_along(part, self.dimension, as_covered) for [part] in regions]
+        return _projection(self.kind, intersection(sets))
 
 
 def with_projections(box: Conjunction) -> Conjunction:
@@ -71,6 +71,8 @@ def is_projection(dimension: Dimension) -> bool:
 
 def view(box: Conjunction, projection: Any, as_covered: bool) -> View:
     """Project a plain box onto a derived dimension. One that covers asks only what it names."""
+    if isinstance(projection, RegionProjection):
+        return View(projection.of(box, as_covered), inverted=False)
     kind, dimension = (
         (projection[:2], projection[2:]) if isinstance(projection, str) else projection
     )
@@ -95,23 +97,22 @@ def names(box: Conjunction) -> Iterator[Dimension]:
             yield from (kind + dimension for kind in (_NUMBERS, _STRINGS, *_LEFT_OUT))
 
 
-def _of_residuals(box: Conjunction) -> Iterator[tuple[Dimension, ValueSet]]:
+def _of_residuals(box: Conjunction) -> Iterator[tuple[Any, ValueSet]]:
     yield from ((name, _YES) for name in residual_names(box))
     regions = dict.fromkeys(
-        _Region(residual.family, dimension)
+        RegionProjection(_NUMBERS if values.numbers else _STRINGS, residual.family, dimension)
         for residual in islice(box.residuals.values(), _MAX_REGIONS)
         if residual.subject is not None
         for part in residual.region.parts[:1]
-        for dimension in part.sets
+        for dimension, values in part.sets.items()
+        if values.hull
     )
     for region in regions:
-        if (values := region.of(box, as_covered=True)).hull:
-            yield _name(_NUMBERS if values.numbers else _STRINGS, region), values
+        if values := region.of(box, as_covered=True):
+            yield region, values
 
 
-def _along(box: Conjunction, dimension: Dimension | _Region, as_covered: bool) -> ValueSet:
-    if isinstance(dimension, _Region):
-        return dimension.of(box, as_covered)
+def _along(box: Conjunction, dimension: Dimension, as_covered: bool) -> ValueSet:
     return box.along(dimension) if as_covered else box.sets.get(dimension, ANY_VALUE)
 
 

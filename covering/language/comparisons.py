@@ -14,6 +14,8 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
+from contrada.covering.language import syntax
+
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "=": operator.eq,
     "<>": operator.ne,
@@ -61,6 +63,15 @@ def instant(value: object) -> str | None:
     day, minute, second, fraction, offset = found.groups()
     start = _minute_in_utc(day, minute, offset or "+00:00")
     return start and f"{start}{second}{(fraction or '').rstrip('0').rstrip('.')}+00:00"
+
+
+def has_time(root: syntax.Node) -> bool:
+    """Whether one of its constants is a time."""
+    return any(
+        any(map(instant, node.values)) if isinstance(node, syntax.In) else instant(node.value)
+        for node in syntax.walk(root)
+        if isinstance(node, syntax.In | syntax.Literal)
+    )
 
 
 def sort_key(value: object) -> Any:

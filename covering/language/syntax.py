@@ -177,6 +177,11 @@ def attributes(root: Node) -> Iterator[Attribute]:
     return (node for node in walk(root) if type(node) is Attribute)
 
 
+def is_function(node: Node) -> bool:
+    """Whether it is a call, or another form that is documented as one."""
+    return isinstance(node, Call | Quantified) or (isinstance(node, Like) and node.ignores_case)
+
+
 def render(node: Node, known: dict[int, str] | None = None) -> str:
     """The canonical text, which parses back to the same tree.
 

@@ -274,7 +274,19 @@ def comparisons():
         "s LIKE '{n}-%'",
         "t MATCHES 'a/+/{n}'",
         "a{n} = 1",
-        "a + b > {n}",
+        "a + b = {n}",
+        "a * {n} > 5",
+        "a > b + {n}",
+        "'t{n}' IN tags",
+        "'all' IN tags AND 't{n}' IN tags",
+        "ANY(xs) BETWEEN {n} AND {n} + 500",
+        "DISTANCE(lat, lon, 0.{n}1, 1) < 5",
+        "DISTANCE(lat, lon, 0.{n}1, 1) > 5",
+        "WITHIN(lat, lon, 'POLYGON((0 0.{n}1, 1 0.{n}1, 1 0.{n}11, 0 0.{n}1))')",
+        "t = '2026-03-01T12:00:00.{n}1Z'",
+        "IN_NETWORK(ip, '1:{n}::/32')",
+        "s ILIKE '{n}-%'",
+        "s REGEXP 'a{n}b'",
         "x <> {n}",
         "NOT (a.b = 'k{n}')",
         "hot = 1 AND x NOT BETWEEN {n} AND {n} + 5",
@@ -296,6 +308,15 @@ def test_unrelated_filters_are_not_compared_pair_by_pair(template, comparisons):
         covering.add(Filter(template.format(n=number)))
     assert len(covering.changes()[0]) == 640
     assert comparisons() < 640 * 17  # Pair by pair, it would be 640 * 640.
+
+
+@pytest.mark.parametrize("template", ["a + b BETWEEN {n} AND {n} + 500", "ALL(xs).s LIKE '{n}-%'"])
+def test_the_residuals_of_one_family_are_not_compared_pair_by_pair(template, comparisons):
+    covering = CoveringSet()
+    for number in range(640):
+        covering.add(Filter(template.format(n=number)))
+    assert len(covering.changes()[0]) == 640
+    assert comparisons() < 3 * 640 * 17  # To compare two filters is to compare their regions too.
 
 
 @pytest.mark.parametrize("word", ["IN", "NOT IN"])

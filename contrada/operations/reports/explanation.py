@@ -53,7 +53,8 @@ def _subscriptions(facts: Mapping[str, Any]) -> Iterator[str]:
             yield f"  user {each['user']} may not see this event"
         for fail in each["fails"]:
             found = ", ".join(_found(name, value) for name, value in fail["found"].items())
-            yield f"  fails {fail['condition']}" + (f": {found}" if found else "")
+            why = "; ".join(filter(None, [found, *fail["notes"]]))
+            yield f"  fails {fail['condition']}" + (f": {why}" if why else "")
     reached = facts["matching"] - len(facts["matches"])
     missed = facts["missing"] - len(facts["misses"])
     if reached or missed:

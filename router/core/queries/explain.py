@@ -104,14 +104,9 @@ def _describe(miss: Mismatch) -> dict[str, Any]:
     found = list(miss.found.items())[:_MAX_SHOWN_ITEMS]
     return {
         "condition": _short(miss.condition),
-        "found": {_short(name): _shown(value) for name, value in found},
+        "found": {_short(name): _short(v) if isinstance(v, str) else v for name, v in found},
+        "notes": list(map(_short, miss.notes[:_MAX_SHOWN_ITEMS])),
     }
-
-
-def _shown(value: object) -> object:
-    if value is None or isinstance(value, int | float):
-        return value
-    return _short(value) if isinstance(value, str) else "(not a string, number or boolean)"
 
 
 def _short(text: str) -> str:

@@ -1,11 +1,13 @@
 """A broker's own clients, what each holds, and their handshake."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from operator import countOf
 
 from contrada.covering.filter import EVERYTHING, Filter, parse_shared
+from contrada.covering.language.comparisons import has_time
+from contrada.covering.language.parser import parse
+from contrada.covering.language.syntax import is_function, walk
 from contrada.covering.matching.match_index import MatchIndex
 from contrada.errors import ProtocolError
 from contrada.protocol.advertisements import AdvertisementSet
@@ -35,7 +37,6 @@ GRACE_SECONDS = 3.0
 
 # In microseconds. No client can move the hybrid clock further ahead, and so to its end.
 _CENTURY = 100 * 365 * 86_400 * 10**6
-_TIME = re.compile(r"'\d{4}-\d\d-\d\d[Tt ]\d\d:")
 
 
 class Client:
@@ -243,9 +244,9 @@ def _would_misread(user: User) -> str | None:
     """Names a client of version 1 that would evaluate our filters by itself, and wrongly."""
     if user.peer:
         return f"the border broker of cluster {user.peer}"
-    # It refuses any syntax that it does not know, but takes a time for text.
-    if _TIME.search(str(user.publish)):
-        return f"this client of user {user.name!r}, whose publish filter has a time,"
+    tree = parse(str(user.publish))
+    if has_time(tree) or any(map(is_function, walk(tree))):
+        return f"this client of user {user.name!r}, whose publish filter has a time or a function,"
     return None
 
 

@@ -61,9 +61,10 @@ function describeMatch(match) {
 }
 
 function describeMiss(miss) {
-  const fail = ({ condition, found }) => {
+  const fail = ({ condition, found, notes }) => {
     const values = found.map(([name, text]) => `${name} is ${text ?? "absent"}`).join(", ");
-    return html("p", { class: "warn" }, "fails ", code(condition), values && `: ${values}`);
+    const why = [values, ...notes].filter(Boolean).join("; ");
+    return html("p", { class: "warn" }, "fails ", code(condition), why && `: ${why}`);
   };
   return html(
     "li",
