@@ -7,8 +7,10 @@ Evaluation of a Wide-Area Event Notification Service" (ACM TOCS, 2001), which de
 A good order in which to read this package:
 
 1. `filter` and `advertisement` are what the rest of Contrada uses.
-2. `language` parses a filter's text to a tree, and defines what it means to match.
-3. `algebra` turns the tree into a normal form, on which covering is decided.
+2. `language` parses a filter's text to a tree, and defines what it means to match. Its
+   `functions` has the table of functions.
+3. `algebra` turns the tree into a normal form, on which covering is decided. Its `predicates`
+   gives the bounds that each form implies.
 4. `tables` picks the filters to forward on a link. Start at `covering_set`.
 5. `matching` finds the filters that an event matches. Start at `match_index`.
 

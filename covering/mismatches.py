@@ -42,6 +42,7 @@ def _failing(node: syntax.Node, event: Mapping[str, Any]) -> list[syntax.Node]:
 def _mismatch(condition: syntax.Node, event: Mapping[str, Any]) -> Mismatch:
     found: dict[str, Scalar | None] = {}
     notes: dict[str, None] = {}
+    advice = [_advice(node, event) for node in syntax.walk(condition)]
     for node in syntax.walk(condition):
         if type(node) is syntax.Attribute or _is_telling(node):
             name, value = syntax.render(node), compile_value(node)(event)
@@ -50,9 +51,7 @@ def _mismatch(condition: syntax.Node, event: Mapping[str, Any]) -> Mismatch:
                 found[name] = round(value, 3) if is_distance and type(value) is float else value
             else:
                 notes[f"{name} is {_describe(value)}"] = None
-        if advice := _advice(node, event):
-            notes[advice] = None
-    return Mismatch(syntax.render(condition), found, list(notes))
+    return Mismatch(syntax.render(condition), found, [*notes, *dict.fromkeys(filter(None, advice))])
 
 
 def _is_telling(node: syntax.Node) -> bool:

@@ -52,6 +52,18 @@ def test_explain_names_the_condition_that_fails():
         assert (report["hops"], report["unreachable"]) == ([], ["b", "c"])
 
 
+def test_explain_gives_the_distance_and_says_what_is_a_list():
+    with contrada.testing.cluster() as brokers, contrada.connect_sync(brokers.url()) as client:
+        client.subscribe("DISTANCE(lat, lon, 0, 0) < 500 AND tags = 'a'")
+        result = run("explain", "lat=0", "lon=1", 'tags:=["a"]', "--url", brokers.url())
+    assert [line.strip() for line in result.stdout.splitlines() if "fails" in line] == [
+        "fails DISTANCE(lat, lon, 0, 0) < 500: "
+        "DISTANCE(lat, lon, 0, 0) is 111195.08, lat is 0, lon is 1",
+        "fails tags = 'a': tags is a list of 1 ('a'); "
+        "to test its elements, write ANY(tags) or ALL(tags)",
+    ]
+
+
 def test_explain_foretells_the_links_that_an_event_crosses():
     rng = random.Random(1)
     links = [("a", "b"), ("b", "c"), ("b", "d"), ("d", "e"), ("e", "a")]

@@ -27,6 +27,20 @@ def test_a_graph_file_is_enough(tmp_path):
     assert runs["simple"]["table_entries"] > runs["covering"]["table_entries"]
 
 
+def test_every_strategy_delivers_for_filters_with_functions(tmp_path):
+    events = [{"t": f"2026-03-01T1{n}:00:00+02:00", "tags": ["a"] * n, "x": n} for n in range(5)]
+    (tmp_path / "e.jsonl").write_text("\n".join(map(json.dumps, events)))
+    filters = ["t = '2026-03-01T10:00:00Z'", "'a' IN tags", "DISTANCE(x, x, 0, 0) < 200000"]
+    (tmp_path / "f.txt").write_text("\n".join(filters))
+    (path := tmp_path / "s.yaml").write_text(
+        "topology: {kind: star, brokers: 4}\nworkload: {events: e.jsonl, filters: f.txt}\n"
+        "strategies: [covering+advertisements, merging, 'merging:1']"
+    )
+    result = run("sim", path, "--json", "--jobs", 1)
+    assert (result.returncode, "no event has" in result.stderr) == (0, False)
+    assert [each["delivered"] for each in json.loads(result.stdout)["runs"]] == [1 + 4 + 2] * 3
+
+
 def test_a_second_run_reuses_the_first(tmp_path):
     path, out = tmp_path / "s.yaml", tmp_path / "new" / "out"
     path.write_text("topology: {kind: star, brokers: 4}\nworkload: {subscriptions: 9, events: 9}")

@@ -145,7 +145,12 @@ def test_an_old_client_is_not_told_what_is_wanted(version, told):
 
 @pytest.mark.parametrize(
     ("version", "publish", "answer"),
-    [(1, SINCE_NOON, "Goodbye"), (2, SINCE_NOON, "Welcome"), (1, "day = '2026-03-01'", "Welcome")],
+    [
+        (1, SINCE_NOON, "Goodbye"),
+        (2, SINCE_NOON, "Welcome"),
+        (1, "day = '2026-03-01'", "Welcome"),
+        (1, "'a' IN tags", "Goodbye"),
+    ],
 )
 def test_an_old_client_is_denied_if_it_would_misread_its_permission(version, publish, answer):
     with (

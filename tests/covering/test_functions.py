@@ -284,12 +284,26 @@ def test_a_mismatch_gives_the_distance_and_names_a_list():
     text = "DISTANCE(lat, lon, 0, 0) < 5 AND tags = 'a' AND 'x' IN s AND t > '2026-03-02T00:00:00Z'"
     far, whole, single, day = mismatches(Filter(text), event)
     assert far.found == {"DISTANCE(lat, lon, 0, 0)": 111195.08, "lat": 0, "lon": 1}
-    assert sorted(whole.notes) == [
+    assert whole.notes == [
         "tags is a list of 2 ('a', 2)",
         "to test its elements, write ANY(tags) or ALL(tags)",
     ]
     assert single.notes == ["s is not a list"]
     assert "compared as text" in day.notes[0]
+
+
+def test_a_restricted_publisher_is_told_a_function_only_if_it_lies_within_its_rights():
+    rights = Advertisement(Filter(f"region = 'eu' AND WITHIN(lat, lon, '{SQUARE}')"))
+    inside, astride = (
+        "DISTANCE(lat, lon, 43.5, 11.5) < 500",
+        "DISTANCE(lat, lon, 44.001, 11.5) < 500",
+    )
+    [told] = clip(Filter(f"{inside} AND 'a' IN tags AND LOWER(region) IN ('eu', 'us')"), rights)
+    assert inside in told
+    assert "'a' IN tags" in told
+    assert "'us'" not in told
+    [told] = clip(Filter(astride), rights)
+    assert "44.001" not in told
 
 
 def test_a_permission_takes_no_unread_field_for_an_absent_one():

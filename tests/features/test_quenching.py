@@ -138,6 +138,27 @@ async def test_advertisements_are_listed_as_they_change(brokers):
             await lists.get(timeout=0.01)
 
 
+def test_permissions_advertisements_and_quenching_take_functions():
+    users = {
+        "van": {"token": "van", "publish": "IN_NETWORK(ip, '10.0.0.0/8')"},
+        "desk": {"token": "desk", "subscribe": "'secret' NOT IN tags"},
+    }
+    report = {"ip": "10.0.0.1", "lat": 43.32, "lon": 11.33, "tags": []}
+    with (
+        contrada.testing.cluster("a", "b", users=users) as brokers,
+        contrada.connect_sync(brokers.url("a"), token="van") as van,
+        contrada.connect_sync(brokers.url("b"), token="desk") as desk,
+        van.advertise("ABS(lat) <= 90", quench=True),
+        desk.subscribe("DISTANCE(lat, lon, 43.32, 11.33) < 500") as near,
+    ):
+        with pytest.raises(contrada.Error, match="IN_NETWORK"):
+            van.publish(report | {"ip": "11.0.0.1"})
+        wait_until(lambda: is_quenched(van, report | {"lat": 43.33}))
+        wait_until(lambda: is_quenched(van, report | {"tags": ["secret"]}))
+        van.publish(report)
+        assert near.get(timeout=30).to_dict() == report
+
+
 def run_example(name):
     path = Path(__file__).parents[2] / "examples" / name
     return subprocess.check_output([sys.executable, path], text=True, timeout=120).splitlines()

@@ -51,6 +51,19 @@ def exported(world):
     return world.status("shop")["depot"]["events_exported"]
 
 
+def test_a_filter_with_functions_keeps_events_from_crossing(world):
+    before = exported(world)
+    with (
+        world.connect("shop", "till") as till,
+        world.connect("depot") as depot,
+        depot.subscribe("ANY(lines).sku REGEXP '^b[0-9]+$'") as orders,
+    ):
+        for n, sku in enumerate(["a1", "b1x", "b12"]):
+            till.publish({"kind": "order", "n": n, "lines": [{"sku": "c"}, {"sku": sku}]})
+        assert read(orders, 1) == [2]
+    assert exported(world) - before == 1
+
+
 def test_only_what_is_exported_imported_and_subscribed_to_crosses(world):
     before = exported(world)
     with world.connect("shop", "till") as till, world.connect("depot") as depot:

@@ -288,3 +288,11 @@ def test_the_file_takes_only_a_list_of_origins(tmp_path, origins):
     assert result.returncode == 2
     assert "http_origins" in result.stderr
     assert "https://example.com" in result.stderr
+
+
+def test_a_stream_compares_times_as_instants(open_site):
+    filter = "seen >= '2026-03-01T14:00:00+02:00' AND IN_NETWORK(ip, '10.0.0.0/8')"
+    with stream(open_site, filter=filter) as reader:
+        for seen, ip in [("11:59", "10.0.0.1"), ("12:00", "11.0.0.1"), ("12:00", "10.0.0.2")]:
+            post(open_site, {"seen": f"2026-03-01T{seen}:00.000Z", "ip": ip})
+        assert reader.events(1)[0]["ip"] == "10.0.0.2"

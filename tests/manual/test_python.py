@@ -1,13 +1,16 @@
 """Every Python snippet in the manual runs against real brokers, and prints what it says."""
 
 import re
+import runpy
 import subprocess
 import sys
 from contextlib import ExitStack
 
 import pytest
+import shapely
 
 from contrada.protocol.address import DEFAULT_URL
+from tests.covering.real_data import SPHERE
 from tests.forking import forked
 from tests.manual.pages import PAGES, README, ROOT, Addresses, cases, snippets
 from tests.mqtt.site import MqttSite
@@ -45,6 +48,24 @@ def test_the_readmes_subscriber_hears_its_publisher(tmp_path):
             subprocess.run([*PYTHON, publisher], check=True, timeout=PATIENCE_SECONDS)
             assert listener.process.stdout.read().split() == promised_lines(subscriber) == ["99.5"]
             assert listener.finish() == 0
+
+
+def test_the_fleet_example():
+    """GeographicLib and shapely say where the vans were."""
+    fleet = runpy.run_path(str(ROOT / "examples/fleet.py"))
+    reports = list(fleet["reports"]())
+    chianti = shapely.from_wkt(fleet["CHIANTI"])
+    near = sum(SPHERE.Inverse(r["lat"], r["lon"], 43.3188, 11.3308)["s12"] < 5000 for r in reports)
+    wine = sum(
+        "wine" in r["cargo"] and chianti.covers(shapely.Point(r["lon"], r["lat"])) for r in reports
+    )
+    assert 0 < near < wine < len(reports)
+    output = subprocess.check_output([sys.executable, ROOT / "examples/fleet.py"], text=True)
+    assert output.splitlines() == [
+        f"The vans sent {len(reports)} reports.",
+        f"siena got {near}, and {near} crossed its link.",
+        f"chianti got {wine}, and {wine} crossed its link.",
+    ]
 
 
 def test_the_quotes_example():

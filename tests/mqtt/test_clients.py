@@ -114,6 +114,18 @@ def test_a_content_filter_is_routed_and_a_bad_one_explained(chain, dial, far):
     assert f"topic MATCHES '{topic}' AND n > 5" in str(far.routes()).replace("\\", "")
 
 
+def test_a_content_filter_may_test_a_payloads_lists_and_places(dial):
+    topic, device = unique(), dial().connect()
+    filter = "'hot' IN tags AND DISTANCE(lat, lon, 43.32, 11.33) < 500"
+    assert device.subscribe({topic: 0}, UserProperty=("filter", filter)) == [0]
+    sender = dial().connect()
+    for n, (tag, lat) in enumerate([("cold", 43.32), ("hot", 43.33), ("hot", 43.321)]):
+        sender.publish(
+            topic, json.dumps({"n": n, "tags": [tag], "lat": lat, "lon": 11.33}).encode()
+        )
+    assert json.loads(device.get().payload)["n"] == 2
+
+
 def test_a_topic_filter_stays_text_and_topics_that_mqtt_cannot_carry_are_left_out(dial, far):
     topic, device = f"{unique()}' OR TRUE OR topic = '", dial().connect()
     device.subscribe({f"{topic}/#": 0})
