@@ -171,6 +171,9 @@ def _confine(node: Node, subject: Node, values: ValueSet, wanted: bool) -> list[
             return [place]
         bounds = place.sets
     node, region = _as_wanted(node, wanted), NormalForm([Conjunction({ELEMENT: values})])
+    if known_type(subject) is bool:
+        # As a subject, a quantified condition would be taken for one that is wanted to hold.
+        return [opaque(node, True, bounds)]
     family = f"?{syntax.render(subject)}"
     return [_box(bounds, Residual(node, syntax.render(node), family, region, subject))]
 
@@ -182,6 +185,8 @@ def _preimage(subject: Node, values: ValueSet) -> list[Conjunction] | None:
     match subject:
         case Literal(value):
             return [Conjunction({})] if value in values else []
+        case Call("ABS", [Call("ABS") as inner]):
+            return _preimage(inner, values)
         case Call("ABS", [operand]):
             numbers = value_set.with_absolute_value_in(values)
             others = [ANY_NUMBER.complement()] if values.flags & ABSENT else []

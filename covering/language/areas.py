@@ -13,7 +13,7 @@ from contrada.covering.language.geometry import Area, Point, Polygon, Ring, is_p
 from contrada.covering.language.limits import MAX_LENGTH, MAX_TOKENS
 
 _EXAMPLE = "write 'POLYGON((11.3 43.3, 11.4 43.3, 11.4 43.4, 11.3 43.3))', with longitudes first"
-_WKT = re.compile(r"\s*(?:SRID=4326;\s*)?(MULTI)?POLYGON\s*(?:ZM?|M)?\s*(\(.*\))\s*", re.I | re.S)
+_WKT = re.compile(r"\s*(?:SRID=4326;\s*)?(MULTI)?POLYGON\s*+(?:ZM?|M)?\s*(\(.*\))\s*", re.I | re.S)
 _POINT = re.compile(r"(?<=[(,])\s*+[^\s(),][^(),]*+")
 
 
@@ -23,7 +23,8 @@ def read_area(value: object) -> tuple[Area, str]:
     try:
         if isinstance(value, str):
             _check_length(value)
-            value = json.loads(value) if value.lstrip().startswith("{") else _from_wkt(value)
+            is_json = value.lstrip().startswith("{")
+            value = json.loads(value, parse_int=float) if is_json else _from_wkt(value)
         polygons = list(_polygons(value))
         if sum(len(ring) for rings in polygons for ring in rings) > MAX_TOKENS:
             raise ValueError(f"this area has over {MAX_TOKENS:,} points", "simplify it")

@@ -26,6 +26,7 @@ Range: TypeAlias = tuple[float, float]
 
 _MARGIN = 1e-9  # In radians, which is 6 mm.
 _MAX_EDGE_PAIRS = 20_000
+_MAX_EDGES_SCANNED = 2000
 _EDGES_PER_BAND = 8
 _MAX_BANDS = 256
 
@@ -84,7 +85,7 @@ class Circle(NamedTuple):
         return all(
             hypot(scale * (x - self.longitude), y - self.latitude) <= reach
             for polygon in other.polygons
-            for (x, y), _ in polygon.edges()
+            for x, y in polygon.outline()
         )
 
     def ellipse(self) -> tuple[float, float] | None:
@@ -120,38 +121,74 @@ class Polygon:
     def edges(self) -> Iterator[Edge]:
         return (edge for ring in self.rings for edge in pairwise(ring))
 
+    def outline(self) -> Ring:
+        """Points whose convex hull holds it: its own, or if they are many, its box's corners."""
+        if self.size > _MAX_EDGES_SCANNED:
+            return [(x, y) for x in (self.west, self.east) for y in (self.south, self.north)]
+        return [point for ring in self.rings for point in ring]
+
     def holds(self, x: float, y: float) -> bool:
-        if not (self.west <= x <= self.east and self.south <= y <= self.north):
+        if not self._may_hold(x, y):
             return False
         inside = False
         for start, end in self._bands[self._band(y)]:
             if (start[1] < y and end[1] < y) or (start[1] > y and end[1] > y):
                 continue
-            side = _side(start, end, (x, y))
-            if not side and min(start[0], end[0]) <= x <= max(start[0], end[0]):
+            if start[0] < x and end[0] < x:
+                continue
+            if start[0] > x and end[0] > x:
+                is_east = True
+            elif side := _side(start, end, (x, y)):
+                is_east = (side > 0) == (end[1] > y)
+            else:
                 return True
-            if (start[1] > y) != (end[1] > y) and (side > 0) == (end[1] > y):
+            if is_east and (start[1] > y) != (end[1] > y):
                 inside = not inside
         return inside
 
     def covers_circle(self, circle: Circle) -> bool:
         """Whether it holds the centre, and no edge comes near."""
         x, y = circle.longitude, circle.latitude
-        if not (self.holds(x, y) and (ellipse := circle.ellipse())):
+        if not (self._may_hold(x, y) and (ellipse := circle.ellipse())):
             return False
         scale, radius = ellipse
+        latitudes, [longitudes, *_] = circle.box()
+        edges = self._edges_near(latitudes, longitudes, _MAX_EDGES_SCANNED)
+        if edges is None or not self.holds(x, y):
+            return False
         return all(
             _nearest((scale * (ax - x), ay - y), (scale * (bx - x), by - y)) > radius
-            for (ax, ay), (bx, by) in self.edges()
+            for (ax, ay), (bx, by) in edges
         )
 
     def covers_polygon(self, other: Polygon) -> bool:
         """Whether no edges meet, it holds each of the other's rings, and the other none of its."""
+        if not all(self.holds(*ring[0]) for ring in other.rings):
+            return False
+        box = (other.south, other.north), (other.west, other.east)
+        edges = self._edges_near(*box, _MAX_EDGE_PAIRS)
         return (
-            all(self.holds(*ring[0]) for ring in other.rings)
+            edges is not None
             and not any(other.holds(*ring[0]) for ring in self.rings)
-            and not any(_meet(ours, theirs) for ours in self.edges() for theirs in other.edges())
+            and not any(_meet(ours, theirs) for ours in edges for theirs in other.edges())
         )
+
+    def _may_hold(self, x: float, y: float) -> bool:
+        return bool(self.west <= x <= self.east and self.south <= y <= self.north)
+
+    def _edges_near(self, latitudes: Range, longitudes: Range, most: int) -> set[Edge] | None:
+        """All that may enter a box which it overlaps. None if over `most` lie at its latitudes."""
+        (south, north), (west, east) = latitudes, longitudes
+        first, last = self._band(max(south, self.south)), self._band(min(north, self.north))
+        bands = self._bands[first : last + 1]
+        if min(self.size, sum(map(len, bands))) > most:
+            return None
+        return {
+            (start, end)
+            for band in bands
+            for start, end in band
+            if (start[0] >= west or end[0] >= west) and (start[0] <= east or end[0] <= east)
+        }
 
     @cached_property
     def _bands(self) -> list[list[Edge]]:
@@ -163,9 +200,15 @@ class Polygon:
                 band.append(edge)
         return bands
 
+    @cached_property
+    def _band_count(self) -> int:
+        """Fewer if edges are tall, as each is listed in every band that it crosses."""
+        rise = sum(abs(end[1] - start[1]) for start, end in self.edges())
+        crossings = max(_EDGES_PER_BAND, rise / ((self.north - self.south) or 1))
+        return min(int(self.size / crossings), _MAX_BANDS)
+
     def _band(self, y: float) -> int:
-        count = min(self.size // _EDGES_PER_BAND, _MAX_BANDS)
-        return int((y - self.south) / ((self.north - self.south) or 1) * count)
+        return int((y - self.south) / ((self.north - self.south) or 1) * self._band_count)
 
 
 class Area:

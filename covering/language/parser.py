@@ -59,6 +59,9 @@ class _Parser(Reader):
         self.elements: list[tuple[int, syntax.Element]] = []
         """Each ANY and ALL whose predicate has not yet ended, after the index of its token."""
         self.regexp_size = 0
+        self.open_calls = 0
+        # Where the latest of each began. One within another would multiply the work.
+        self.last_between = self.last_quantified = -1
 
     def whole(self) -> Node:
         node = self.condition()
@@ -122,6 +125,10 @@ class _Parser(Reader):
             return _negate(node) if negated else node
         negated = self.take("NOT")
         if self.take("BETWEEN"):
+            if self.last_between >= start:
+                hint = "write the inner one with >= and <="
+                raise self.error(start, "BETWEEN cannot test a value that has a BETWEEN", hint)
+            self.last_between = start
             return self.between(self.as_ordered(left, start), negated)
         if self.take("IN"):
             return self.membership(left, start, negated)
@@ -382,7 +389,12 @@ class _Parser(Reader):
         start = self.at
         if self.tokens[start] == ")":
             raise self.unexpected("a value", hint)
+        if self.open_calls == limits.MAX_CALL_NESTING:
+            problem = f"functions nest deeper than the limit of {limits.MAX_CALL_NESTING}"
+            raise self.error(start, problem, "COALESCE takes any number of arguments")
+        self.open_calls += 1
         node = self.condition()
+        self.open_calls -= 1
         if kind is None:
             return node
         return self.as_string(node, start) if kind is str else self.as_number(node, start)
@@ -439,6 +451,10 @@ class _Parser(Reader):
         own = [each for each in self.elements if each[0] >= start]
         if not own:
             return node
+        if self.last_quantified >= start:
+            hint = "make two tests of it, and join them with AND or OR"
+            raise self.error(start, "a test with ANY or ALL cannot hold another", hint)
+        self.last_quantified = start
         del self.elements[-len(own) :]
         quantifier, source = own[0][1].quantifier, own[0][1].source
         for at, other in own:

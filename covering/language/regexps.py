@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 MAX_PROGRAM_SIZE = 10_000
 """RE2's instructions, in all of a filter's patterns together."""
 
+# A Unicode class or a range is slow to compile, even if few instructions come of it.
+_WIDE_CLASS = re.compile(r"\\[pP]|-\\x\{|-[^\0-\x7f]")
+_WIDE_CLASS_SIZE = 25
 _MAX_MEMORY = 1024 * 1024
 _SYNTAX = "the syntax is RE2's, which has no back-references and no look-around"
 _PIECE = re.compile(
@@ -44,7 +47,9 @@ class Regexp:
             reason = error.args[0].decode(errors="replace")[:100]
             raise ValueError(f"this is no regular expression: {reason!r}", _SYNTAX) from None
         self.pattern = pattern
-        self.size: int = self._compiled.programsize
+        self.size: int = max(
+            self._compiled.programsize, _WIDE_CLASS_SIZE * len(_WIDE_CLASS.findall(pattern))
+        )
         self.ignores_case = pattern.startswith("(?i)")
         """If so, its literals are ASCII in lower case."""
 
@@ -56,7 +61,8 @@ class Regexp:
         alternatives: list[list[str]] = [[]]
         depth = 0
         for piece in _PIECE.findall(self.pattern.removeprefix("(?i)")):
-            if piece == r"\Q" or (piece.startswith("(?") and not depth):
+            # In `[+-[:alpha:]]`, the second bracket may end a range or start a named class.
+            if piece == r"\Q" or "-[:" in piece or (piece.startswith("(?") and not depth):
                 return [Literals("", "")]
             depth += (piece == "(") - (piece == ")")
             if piece == "|" and not depth:

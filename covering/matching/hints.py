@@ -105,6 +105,15 @@ class Substrings(Listing):
     def __init__(self, subject: Dimension | Elements, length: int) -> None:
         self.subject, self.length = subject, length
 
+    def buckets(
+        self, partition: Partition, columns: Columns, row: Sequence[Any], memo: Memo
+    ) -> Iterable[Bucket]:
+        found = list(super().buckets(partition, columns, row, memo))
+        # A filter that lists too much is filed by a range, and only points are looked for.
+        if partition.strings and ANY_STRING.hull:
+            partition.strings.search(found, ANY_STRING.hull, (None, None))
+        return found
+
     def values(
         self, points: Collection[Any], columns: Columns, row: Sequence[Any], memo: Memo
     ) -> Iterable[Any]:

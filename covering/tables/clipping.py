@@ -2,7 +2,7 @@
 
 from contrada.covering.advertisement import Advertisement
 from contrada.covering.algebra import value_set
-from contrada.covering.algebra.conjunction import Conjunction, Part, top_name
+from contrada.covering.algebra.conjunction import Conjunction, Dimension, Part, top_name
 from contrada.covering.algebra.printing import is_printable, print_term
 from contrada.covering.filter import Filter
 from contrada.covering.language import syntax
@@ -53,6 +53,26 @@ def _print(part: Conjunction, within: Conjunction) -> list[str]:
     for path, values in part.sets.items():
         if not isinstance(path, Part):
             shared = value_set.intersection([values, within.along(path)])
-            if shared and not shared.is_everything() and is_printable(path, shared):
+            is_telling = shared and not shared.is_everything() and is_printable(path, shared)
+            if is_telling and _suits_functions(Conjunction({path: shared}), within):
                 terms.append(print_term(path, shared))
     return terms
+
+
+def _suits_functions(term: Conjunction, within: Conjunction) -> bool:
+    """Whether it keeps to what the box asks of its attribute through a function or a time."""
+    [name] = map(top_name, term.sets)
+    return all(
+        values.covers(term.along(dimension))
+        for dimension, values in within.sets.items()
+        if _is_function(dimension) and top_name(dimension) == name
+    ) and not any(
+        name in _names(each.node) and any(map(syntax.is_function, syntax.walk(each.node)))
+        for each in within.residuals.values()
+    )
+
+
+def _is_function(dimension: Dimension) -> bool:
+    return isinstance(dimension, Part) and (
+        not isinstance(dimension.level, int) or _is_function(dimension.path)
+    )

@@ -316,3 +316,92 @@ def test_what_is_seldom_meant_gets_a_warning():
     assert "no clock" in first_warning("t > CURRENT_TIMESTAMP")
     assert "split" in first_warning("WITHIN(a, b, 'POLYGON((179 0, -179 0, -179 1, 179 0))')")
     assert first_warning("WITHIN(a, b, 'POLYGON((180 0, -180 0, -180 1, 180 1, 180 0))')") is None
+
+
+@pytest.mark.parametrize("tuning", TUNINGS)
+def test_the_match_index_finds_a_condition_that_is_compared_as_a_value(tuning):
+    def make(rng):
+        test = rng.choice(["= FALSE", "= TRUE", "<> TRUE", "IS NULL", "IS NOT NULL", "IN (FALSE)"])
+        inner = f"ANY(tags) LIKE '%{rng.choice('abcd')}%'"
+        return f"({rng.choice([inner, real_data.lists(rng)[0]])}) {test}"
+
+    assert_agrees_under_churn(tuning, make, real_event)
+
+
+def test_the_match_index_finds_a_pattern_in_a_filter_that_lists_too_much():
+    def make(rng):
+        listed = ", ".join(map(str, rng.sample(range(100, 999), 20)))
+        words = ("".join(rng.choices("aAbB1", k=2)) for _ in range(2))
+        return f"x IN ({listed}) OR s REGEXP '{'|'.join(words)}'"
+
+    assert_agrees_under_churn("deep", make, real_event)
+
+
+def test_a_bracket_that_ends_a_range_hides_no_alternative():
+    filter = Filter("s REGEXP '^ab[+-[:alpha:]|x]'")
+    assert filter.matches({"s": "x]"})
+    assert filter.overlaps(Filter("s = 'x]'"))
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("ANY(a) = (ANY(b) = 1)", "cannot hold another"),
+        ("COALESCE(ALL(b) = 1, TRUE) = ANY(a)", "cannot hold another"),
+        ("COALESCE(x BETWEEN 1 AND 2, 1) BETWEEN 1 AND 2", "has a BETWEEN"),
+        ("ABS(" * 9 + "x" + ")" * 9 + " > 1", "limit of 8"),
+        ("s REGEXP '" + r"\pN{0}" * 500 + "'", "instructions"),
+        ("WITHIN(a, b, 'POLYGON" + " " * 500_000 + "')", "not a POLYGON"),
+        ('WITHIN(a, b, \'{"type": ' + "1" * 5000 + "}')", "no area"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_what_would_stall_a_broker_is_refused(text, problem):
+    with pytest.raises(FilterError, match=problem):
+        Filter(text)
+
+
+def test_the_deepest_nesting_fits_the_stack():
+    text = "x"
+    for _ in range(8):
+        text = f"COALESCE(x OR x AND NOT 1 + 2 * -{text} > 1, 1)"
+    for _ in range(48):
+        text = f"x OR x AND ({text}) <> x"
+    assert Filter(text).matches({"x": True})
+    assert Filter(text).covers(Filter(text))
+
+
+def test_a_polygon_of_many_points_covers_just_the_shapes_inside_it():
+    rng, proved = random.Random(8), Counter()
+    turns = (n * math.tau / 3000 for n in range(3000))
+    star = shapely.Polygon(
+        (r * math.cos(turn), r * math.sin(turn)) for turn in turns for r in [2 + math.sin(9 * turn)]
+    )
+    outer = Filter("WITHIN(lat, lon, :a)", params={"a": star})
+    for _ in range(150):
+        x, y, size = rng.uniform(-3, 3), rng.uniform(-3, 3), rng.uniform(0.01, 0.4)
+        rim = (SPHERE.Direct(y, x, bearing, size * 1e5) for bearing in range(0, 360, 10))
+        disc = shapely.Polygon((each["lon2"], each["lat2"]) for each in rim)
+        if outer.covers(Filter(f"DISTANCE(lat, lon, {y}, {x}) < {size * 1e5}")):
+            proved["circle"] += 1
+            assert star.covers(disc)
+        square = shapely.box(x, y, x + size, y + size)
+        is_covered = outer.covers(Filter("WITHIN(lat, lon, :a)", params={"a": square}))
+        proved["square"] += is_covered
+        assert is_covered == star.covers(square)
+    assert min(proved["circle"], proved["square"]) > 10
+
+
+@pytest.mark.parametrize(
+    ("rights", "wanted", "secret"),
+    [
+        ("IN_NETWORK(ip, '10.0.0.0/8')", "ip IN ('10.0.0.1', '192.168.7.7')", "192.168"),
+        ("LOWER(region) = 'eu'", "region IN ('EU', 'us')", "'us'"),
+        (f"WITHIN(lat, lon, '{RING}')", "DISTANCE(lat, lon, 43.5, 11.5) < 50", "43.49"),
+        ("s REGEXP 'public'", "s = 'secret'", "secret"),
+    ],
+)
+def test_a_restricted_publisher_is_told_no_constant_that_a_function_forbids(rights, wanted, secret):
+    [told] = clip(Filter(wanted), Advertisement(Filter(rights)))
+    assert secret not in told
+    assert Filter(told).covers(Filter(wanted))
