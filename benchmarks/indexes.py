@@ -133,8 +133,6 @@ CASES = {
     "mixed": Case(mixed, "OR, NOT and prefixes; py-a-tree gets equality for a prefix", False),
     "hot equality": Case(template("symbol = 'S0' AND user = {n}"), "one symbol", is_hot=True),
     "arithmetic": Case(template("user + price / 1000 BETWEEN {n} AND {n}.999"), "one sum"),
-    "two attributes": Case(template("user * {top} < price - 990"), "no two are alike", events=20),
-    "substrings": Case(template("path LIKE '%/{n}/%'"), "LIKE '%x%'", events=200),
     "negations": Case(template("NOT user BETWEEN {low} AND {top}"), "NOT BETWEEN", events=500),
     "many shapes": Case(
         equality_and_ranges, "no two batches have like columns", batch_rows=5, reshapes=True

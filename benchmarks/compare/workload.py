@@ -46,7 +46,7 @@ class Workload:
         return {
             "bands": f"symbol = 'S{symbol}' AND price {between}",
             "hot": f"kind = 'quote' AND price {between}",
-            "opaque": f"price - {band * 100} BETWEEN spread AND 99.5",
+            "opaque": f"NOT (price - {band * 100} < spread) AND price - {band * 100} <= 99.5",
         }[self.family]
 
     def _place(self, number: int) -> tuple[int, int]:

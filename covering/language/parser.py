@@ -185,6 +185,9 @@ class _Parser(Reader):
     def membership(self, left: Node, start: int, negated: bool) -> Node:
         if self.at_attribute():
             return syntax.Call("NOT IN" if negated else "IN", [left, self.list_name()])
+        if self.words[self.at] in ("ANY", "ALL"):
+            hint = "IN takes the name of a list, or constants in parentheses"
+            raise self.error(self.at, "a list within a list's element cannot be searched", hint)
         if values := self.value_list():
             return syntax.In(left, values, negated)
         if self.elements and self.elements[-1][0] >= start:

@@ -54,6 +54,7 @@ def refusal(text, **params):
         (r"s REGEXP '(a)\1'", 10, "no back-references"),
         ("s REGEXP '\\pL{1000}'", 10, "too large"),
         ("ANY(a) > ALL(b)", 10, "two tests"),
+        ("'a' IN ANY(items).tags", 8, "the name of a list"),
         ("x = ANY(1, 2)", 9, "x IN (1, 2)"),
         ("t MATCHES 'a/#/b'", 11, "last level"),
         ("t LIKE 'a!' ESCAPE '!'", 8, "twice"),
