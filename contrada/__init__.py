@@ -26,6 +26,7 @@ from contrada.client.core.consuming import QueuedEvent
 from contrada.client.core.receiving.cursor import Gap
 from contrada.client.core.typed import event_of, instance_of
 from contrada.covering.filter import Filter
+from contrada.covering.query import Query
 from contrada.errors import (
     BufferFullError,
     ClosedError,
@@ -71,6 +72,7 @@ __all__ = [
     "Opening",
     "Pattern",
     "ProtocolError",
+    "Query",
     "QueuedEvent",
     "RefusedError",
     "StartupError",

@@ -1,5 +1,6 @@
 """The attributes that Contrada adds to an event. They route as others do, unseen by users."""
 
+PREFIX = "$contrada"
 KEY = "$contrada_key"
 """The event is the newest value of this key."""
 FORGET = "$contrada_forget"
@@ -24,6 +25,8 @@ MQTT = "$contrada_mqtt"
 """The event is an MQTT message, and this is what only MQTT subscribers need of it."""
 PARTIAL = "$contrada_partial"
 """The event is an MQTT message with fields that did not become attributes."""
+TRIMMED = "$contrada_kept"
+"""A batch's last name starts so if some of its rows have been trimmed. See `Batch.kept`."""
 
 IMPLICIT = frozenset({MQTT, PARTIAL, TYPE, KEY, FORGET, EXPIRES, GROUP, TO, REPLY_TO, REQUEST})
 """Those that an event may carry though its advertisement does not list them."""

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from contrada.covering.filter import Filter
+from contrada.covering.query import Query
 from contrada.errors import FileError, FilterError
 from contrada.files.spelling import suggest
 from contrada.files.text import open_text
@@ -57,7 +57,7 @@ def _parse(place: str, line: str, brokers: Collection[str]) -> tuple[str | None,
     if line.lstrip().startswith("@"):
         broker, start = _pin(place, line, brokers)
     try:
-        return broker, str(Filter(line[start:]))
+        return broker, str(Query(line[start:]))
     except FilterError as error:
         # The message counts from where the filter starts, and the user from where the line does.
         column = start + (error.column or 1)

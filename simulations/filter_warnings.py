@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from contrada.covering.language import syntax
-from contrada.covering.language.parser import parse
+from contrada.covering.language.parser import parse, parse_query
 from contrada.covering.warnings import first_warning
 from contrada.files.spelling import suggest
 from contrada.simulations.filter_file import FilterLine
@@ -27,7 +27,7 @@ def filter_warnings(
     held = _kinds_held(events)
     told: set[object] = set()
     for line, _, text in filters:
-        tree = parse(text)
+        tree = query[1] if (query := parse_query(text, None)) else parse(text)
         for node in syntax.walk(tree):
             if type(node) is syntax.Attribute and node.path not in held:
                 if node.path in told:

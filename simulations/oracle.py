@@ -10,10 +10,10 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from contrada.covering.filter import Filter
 from contrada.covering.language import syntax
 from contrada.covering.language.comparisons import has_time
 from contrada.covering.language.parser import parse
+from contrada.covering.query import Query
 from contrada.simulations.allowed_losses import LogLife, Place, Reported
 
 
@@ -94,8 +94,9 @@ class Oracle:
 
     def matching(self, text: str) -> set[int]:
         if text not in self._matches:
-            matches, published = Filter(text).matches, self._published
-            self._matches[text] = {n for n in self._candidates(text) if matches(published[n].event)}
+            filter, published = Query(text).where, self._published
+            candidates = self._candidates(str(filter))
+            self._matches[text] = {n for n in candidates if filter.matches(published[n].event)}
         return self._matches[text]
 
     def _reached(self, received: list[int]) -> dict[LogLife, int]:

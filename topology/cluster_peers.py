@@ -34,9 +34,10 @@ def read_peers(
             section.broker,
             section.address,
             authority,
-            section.export,
+            section.export.where,
             section.imports,
             section.transit,
+            section.export._selection,
         )
         try:
             peer.as_user()

@@ -3,12 +3,13 @@
 import ipaddress
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PlainValidator
 
 from contrada.covering.filter import EVERYTHING, Filter
+from contrada.covering.query import Query
 from contrada.errors import FilterError
 from contrada.files.spelling import suggest
 from contrada.files.units import format_size, parse_duration, parse_size
@@ -165,7 +166,7 @@ def _admin(text: str) -> bool:
         raise ValueError("write true or false, and check the next line's indentation") from None
 
 
-def _filter(value: object) -> Filter:
+def _filter(value: object, kind: Callable[[str], object] = Filter) -> object:
     if not (isinstance(value, str) and value.strip()):
         raise ValueError("write a filter, or TRUE to allow everything, or FALSE to allow nothing")
     if value.strip().isidentifier() and value.strip().upper() not in ("TRUE", "FALSE"):
@@ -175,7 +176,7 @@ def _filter(value: object) -> Filter:
             "nothing, or NAME = TRUE"
         )
     try:
-        return Filter(value)
+        return kind(value)
     except FilterError as error:
         if re.search(r"\btoken(\s*:|\s+\S+$)", value):
             raise ValueError("the token has run into this filter: check the indentation") from None
@@ -202,6 +203,7 @@ _Count = Annotated[int | None, from_text(_count, "1000")]
 _DataDir = Annotated[str | None, path_like("data/east"), BeforeValidator(_data_dir)]
 _Duration = Annotated[float | None, from_text(_duration, "30s")]
 _Filter = Annotated[Filter, PlainValidator(_filter)]
+_Query = Annotated[Query, PlainValidator(lambda value: _filter(value, Query))]
 _Size = Annotated[int | None, from_text(_size, "8MiB")]
 
 
@@ -248,7 +250,7 @@ class TlsSection(Section):
 class UserSection(Section):
     token: Annotated[str, PlainValidator(_token), Field(repr=False)] = ""
     publish: _Filter = EVERYTHING
-    subscribe: _Filter = EVERYTHING
+    subscribe: _Query = Query()
     admin: Annotated[bool, from_text(_admin, "false")] = False
 
 
@@ -263,7 +265,7 @@ class PeerSection(Section):
     broker: Annotated[str, from_text(parse_name, "hub"), Field(description="broker: hub")]
     address: _Address = None
     ca: Annotated[str | None, path_like("peers/depot.pem")] = None
-    export: _Filter = NOTHING
+    export: _Query = Query(str(NOTHING))
     imports: Annotated[_Filter, Field(alias="import")] = NOTHING
     transit: Switch = False
 

@@ -125,8 +125,9 @@ class SecurityReader:
         if "publish" in keys:
             publish = self._guarded((*place, "publish"), section.publish)
         if "subscribe" in keys:
-            subscribe = self._guarded((*place, "subscribe"), section.subscribe)
-        return User(name, section.token, publish, subscribe, section.admin)
+            subscribe = self._guarded((*place, "subscribe"), section.subscribe.where)
+        visible = section.subscribe._selection
+        return User(name, section.token, publish, subscribe, section.admin, visible=visible)
 
     def _guarded(self, place: Place, permission: Filter) -> Filter:
         """The guard is one more condition, which may take a filter past a limit."""

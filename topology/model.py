@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from contrada.covering.filter import EVERYTHING, Filter
+from contrada.covering.language.selection import Selection
 from contrada.protocol.address import Address
 from contrada.protocol.federation import NATIVE, NO_REQUEST, NOTHING, PEER, not_via
 from contrada.protocol.limits import HEARTBEAT_SECONDS, MEMORY_RETENTION, Limits, Retention
@@ -55,6 +56,8 @@ class User:
     admin: bool = False
     peer: str = ""
     """The name of the peer that this stands for."""
+    visible: Selection | None = None
+    """The attributes that it may see, if `subscribe` is a SELECT."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,11 +71,13 @@ class PeerCluster:
     imports: Filter = NOTHING
     transit: bool = False
     """Whether it may have what we import from others."""
+    visible: Selection | None = None
+    """The attributes that it may see, if `export` is a SELECT."""
 
     def as_user(self) -> User:
         scope = not_via([self.name]) if self.transit else NATIVE
         exported = Filter(str(guarded(self.export) & scope & NO_REQUEST))
-        return User(PEER + self.name, "", NOTHING, exported, peer=self.name)
+        return User(PEER + self.name, "", NOTHING, exported, peer=self.name, visible=self.visible)
 
     @property
     def authority_file(self) -> str:

@@ -21,6 +21,7 @@ from contrada.client.api.selecting import (
     FilterLike,
     Instances,
     as_filter,
+    as_query,
     class_of,
     narrowed,
 )
@@ -30,6 +31,7 @@ from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.client.core.typed import Publishable, unwrap
 from contrada.client.driving.connection import Dial
 from contrada.covering import advertisement as covering
+from contrada.covering.query import Query
 from contrada.protocol.event import Event
 from contrada.protocol.frames import EXPLAIN, ROUTES, STATUS
 from contrada.protocol.priorities import NORMAL, Priority
@@ -71,11 +73,11 @@ class Client(Counters):
     ) -> Opening[Subscription[T]]: ...
     @overload
     def subscribe(
-        self, filter: Condition = None, **options: Unpack[SubscribeOptions]
+        self, filter: Condition | Query = None, **options: Unpack[SubscribeOptions]
     ) -> Opening[Subscription[Event]]: ...
     def subscribe(
         self,
-        filter: FilterLike | Pattern = None,
+        filter: FilterLike | Query | Pattern = None,
         *,
         where: Condition = None,
         **options: Unpack[SubscribeOptions],
@@ -84,19 +86,19 @@ class Client(Counters):
         filter = narrowed(filter, where)
         if isinstance(filter, Pattern):
             return open_subscription(self._driver, filter._plan.filters, filter._plan, options)
-        checked = filter if class_of(filter) else as_filter(filter)
+        checked = filter if class_of(filter) else as_query(filter)
         return open_subscription(self._driver, [checked], None, options)
 
     @overload
     def subscribe_many(
-        self, filters: Iterable[Condition], **options: Unpack[SubscribeOptions]
+        self, filters: Iterable[Condition | Query], **options: Unpack[SubscribeOptions]
     ) -> Opening[Subscription[Event]]: ...
     @overload
     def subscribe_many(
         self, filters: Iterable[type[T] | Instances[T]], **options: Unpack[SubscribeOptions]
     ) -> Opening[Subscription[T]]: ...
     def subscribe_many(
-        self, filters: Iterable[FilterLike], **options: Unpack[SubscribeOptions]
+        self, filters: Iterable[FilterLike | Query], **options: Unpack[SubscribeOptions]
     ) -> Opening[Subscription[Any]]:
         """One subscription to all that match any of the filters, each event once."""
         return open_subscription(self._driver, arguments.several_filters(filters), None, options)

@@ -31,6 +31,7 @@ from contrada.client.api.subscribe_options import SubscribeOptions
 from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.client.core.typed import Publishable, unwrap
 from contrada.client.driving.driver import Driver
+from contrada.covering.query import Query
 from contrada.protocol.event import Event
 from contrada.protocol.priorities import NORMAL, Priority
 
@@ -88,11 +89,11 @@ class SyncClient(Counters):
     ) -> SyncSubscription[T]: ...
     @overload
     def subscribe(
-        self, filter: Condition = None, **options: Unpack[SubscribeOptions]
+        self, filter: Condition | Query = None, **options: Unpack[SubscribeOptions]
     ) -> SyncSubscription[Event]: ...
     def subscribe(
         self,
-        filter: FilterLike | Pattern = None,
+        filter: FilterLike | Query | Pattern = None,
         *,
         where: Condition = None,
         **options: Unpack[SubscribeOptions],
@@ -104,14 +105,14 @@ class SyncClient(Counters):
 
     @overload
     def subscribe_many(
-        self, filters: Iterable[Condition], **options: Unpack[SubscribeOptions]
+        self, filters: Iterable[Condition | Query], **options: Unpack[SubscribeOptions]
     ) -> SyncSubscription[Event]: ...
     @overload
     def subscribe_many(
         self, filters: Iterable[type[T] | Instances[T]], **options: Unpack[SubscribeOptions]
     ) -> SyncSubscription[T]: ...
     def subscribe_many(
-        self, filters: Iterable[FilterLike], **options: Unpack[SubscribeOptions]
+        self, filters: Iterable[FilterLike | Query], **options: Unpack[SubscribeOptions]
     ) -> SyncSubscription[Any]:
         targets: Any = filters
         opening = self._client.subscribe_many(targets, **options)

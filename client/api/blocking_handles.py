@@ -17,6 +17,7 @@ from contrada.client.core.consuming import QueuedEvent
 from contrada.client.core.receiving.cursor import Gap
 from contrada.client.core.typed import Publishable
 from contrada.client.driving import clock
+from contrada.covering.query import Query
 from contrada.errors import ClosedError
 
 T = TypeVar("T")
@@ -125,7 +126,7 @@ class SyncSubscription(_SyncHandle, _SyncReader[Item]):
     def get_many(self, timeout: Seconds | None = None) -> list[Item]:
         return self._read(timeout, many=True)
 
-    def update(self, filter: FilterLike) -> None:
+    def update(self, filter: FilterLike | Query) -> None:
         self._bridge.run(self._handle.update, filter)
 
 

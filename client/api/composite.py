@@ -20,6 +20,7 @@ from contrada.client.core.requests import Request
 from contrada.client.driving import clock
 from contrada.client.driving.driver import Driver
 from contrada.client.driving.warnings import report_keyless
+from contrada.covering.query import Query
 from contrada.covering.reserved import TYPE
 from contrada.errors import InputError
 from contrada.protocol.event import Event
@@ -132,7 +133,7 @@ class CompositeSubscription(ProcessedSubscription[Match]):
             await super()._wait_until(ends)
             tasks.cancel_scope.cancel()
 
-    def _texts_for(self, filter: FilterLike) -> list[str]:
+    def _texts_for(self, filter: FilterLike | Query) -> list[str]:
         raise InputError("a subscription to a pattern cannot be updated: open another")
 
     def _undo(self, cleanly: bool) -> Request | None:

@@ -10,18 +10,22 @@ from contrada.client.api.composite import CompositeSubscription
 from contrada.client.api.handles import Opening
 from contrada.client.api.patterns import Plan
 from contrada.client.api.processing import ProcessedSubscription
-from contrada.client.api.selecting import FilterLike, as_filter, class_of
+from contrada.client.api.selecting import FilterLike, as_query, class_of
 from contrada.client.api.subscribe_options import SubscribeOptions, spec_of
 from contrada.client.api.subscription import Subscription
 from contrada.client.core import fields
 from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.driving.driver import Driver
+from contrada.covering.query import Query
 from contrada.errors import DisconnectedError, FilterError, InputError
 from contrada.protocol.frames import CLOCK
 
 
 def open_subscription(
-    driver: Driver, filters: Iterable[FilterLike], pattern: Plan | None, options: SubscribeOptions
+    driver: Driver,
+    filters: Iterable[FilterLike | Query],
+    pattern: Plan | None,
+    options: SubscribeOptions,
 ) -> Opening[Subscription[Any]]:
     spec = spec_of(options)
     if pattern:
@@ -54,14 +58,14 @@ async def with_clocks(driver: Driver, spec: SubscriptionSpec) -> SubscriptionSpe
 
 
 async def _parse(
-    driver: Driver, filters: Iterable[FilterLike]
+    driver: Driver, filters: Iterable[FilterLike | Query]
 ) -> tuple[list[str], set[type | None]]:
     """Only the text is kept, as a million parsed filters would fill the memory."""
     texts: list[str] = []
     kinds: set[type | None] = set()
     for filter in filters:
         try:
-            texts.append(str(as_filter(filter)))
+            texts.append(str(as_query(filter)))
         except FilterError as error:
             error.add_note(f"This is filter {len(texts)} of the list, counting from 0.")
             raise

@@ -17,6 +17,7 @@ from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.driving import clock
 from contrada.client.driving.driver import Driver
 from contrada.client.driving.waiting import move_on_at
+from contrada.covering.query import Query
 from contrada.errors import Error, EventError, TimedOutError
 from contrada.protocol.event import Event
 
@@ -106,7 +107,7 @@ class ProcessedSubscription(Subscription[Item]):
                 logger.exception("on_unfit failed")
         return False
 
-    def _texts_for(self, filter: FilterLike) -> list[str]:
+    def _texts_for(self, filter: FilterLike | Query) -> list[str]:
         kind = class_of(filter)
         if not self._classes or (kind and not issubclass(kind, tuple(self._classes))):
             return super()._texts_for(filter)

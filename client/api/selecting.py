@@ -9,6 +9,7 @@ from contrada.client.core import fields, typed
 from contrada.covering.filter import Filter
 from contrada.covering.language import syntax
 from contrada.covering.language.parser import parse
+from contrada.covering.query import Query
 from contrada.errors import EventError, FilterError, InputError
 from contrada.files.spelling import suggest
 from contrada.protocol import values
@@ -61,7 +62,9 @@ def class_of(filter: object) -> type | None:
     return filter if typed.is_class(filter) else None
 
 
-def as_filter(filter: FilterLike) -> Filter:
+def as_filter(filter: FilterLike | Query) -> Filter:
+    if isinstance(filter, Query):
+        return Filter(str(filter))  # This refuses one that selects.
     if isinstance(filter, str):
         return Filter(filter)
     if isinstance(filter, Filter):
@@ -75,6 +78,13 @@ def as_filter(filter: FilterLike) -> Filter:
             raise FilterError(f"{filter.__name__} is not a dataclass: give it @dataclass")
         return typed.class_filter(filter)
     return Filter(filter)
+
+
+def as_query(wanted: FilterLike | Query) -> Query | Filter:
+    """Where a subscription takes a filter, it takes a query."""
+    if isinstance(wanted, str):
+        return query if (query := Query(wanted))._selection else query.where
+    return wanted if isinstance(wanted, Query) else as_filter(wanted)
 
 
 def _template_filter(template: Mapping[str, Any]) -> Filter:

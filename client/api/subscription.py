@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, TypeVar
 from contrada.client.api.arguments import Seconds
 from contrada.client.api.handles import Handle
 from contrada.client.api.reading import Reader
-from contrada.client.api.selecting import FilterLike, as_filter, class_of
+from contrada.client.api.selecting import FilterLike, as_query, class_of
 from contrada.client.core.receiving.cursor import Gap
 from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.core.requests import Request
 from contrada.client.driving.driver import Driver
+from contrada.covering.query import Query
 from contrada.errors import InputError
 from contrada.protocol.event import Event
 
@@ -57,17 +58,17 @@ class Subscription(Handle, Reader[Item]):
         """The next events that arrived together: at least one. Cheaper than a `get` for each."""
         return await self._read(timeout, many=True)
 
-    async def update(self, filter: FilterLike) -> None:
+    async def update(self, filter: FilterLike | Query) -> None:
         """Change the filter. No event that matches both is lost or repeated."""
         driver = self._driver
         await driver.answer(
             driver.call(driver.session.update, self._inbox, self._texts_for(filter))
         )
 
-    def _texts_for(self, filter: FilterLike) -> list[str]:
+    def _texts_for(self, filter: FilterLike | Query) -> list[str]:
         if kind := class_of(filter):
             raise InputError(f"update cannot change what is built: subscribe to {kind.__name__}")
-        return [str(as_filter(filter))]
+        return [str(as_query(filter))]
 
     def _take(self, many: bool) -> list[Item] | None:
         # Items other than events come from subclasses.

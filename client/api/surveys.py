@@ -63,7 +63,12 @@ def trace(welcome: Welcome, reports: dict[str, Report]) -> Report:
         onward = sorted(brokers[name].pop("onward", {}).items(), reverse=True)
         stack += [(peer, name, wanted) for peer, wanted in onward if peer in brokers]
     behind = {name: facts.get("matching", 0) for name, facts in brokers.items()}
+    needs = {name: facts.pop("needs", []) for name, facts in brokers.items()}
     for hop in reversed(hops):
+        hop["carries"], here = needs[hop["to"]], needs[hop["from"]]
+        needs[hop["from"]] = (
+            None if None in (here, hop["carries"]) else sorted({*here, *hop["carries"]})
+        )
         hop["matching"] = behind[hop["to"]]
         # A filter may not stand here yet, but a publisher's advertisement would pull it.
         hop["crosses"] = hop["standing"] or hop["matching"] > 0

@@ -8,7 +8,7 @@ import click
 import contrada
 from contrada.cli.options import access_options, treat_termination_as_interrupt
 from contrada.cli.output import check_output_is_open, say, write
-from contrada.cli.values import DURATION, WholeNumber, typed_filter
+from contrada.cli.values import DURATION, WholeNumber, typed_query
 from contrada.errors import InputError
 from contrada.files.units import parse_since
 from contrada.operations.access import Access
@@ -57,7 +57,7 @@ def sub(
 ) -> None:
     """Print the events that match a filter, as JSON Lines.
 
-    FILTER is such as "price < 100". Without it, everything.
+    FILTER is such as "price < 100", or "SELECT symbol WHERE price < 100". Without it, everything.
     """
     from contrada.files.json_lines import format_events
     from contrada.operations.subscribe import Source, delete_durable, open_source
@@ -81,7 +81,7 @@ def sub(
         "latest_by": latest_by or None,
         "min_interval": min_interval,
     }
-    source = Source(access, state_file, typed_filter(filter_text), options, queue)
+    source = Source(access, state_file, typed_query(filter_text), options, queue)
     with contextlib.suppress(KeyboardInterrupt), open_source(source, say) as reader:
         say("subscribed")
         for events in reader.batches(count, timeout, check_output_is_open):

@@ -28,6 +28,15 @@ DURATION = _naming_the_option(parse_duration)
 SIZE = _naming_the_option(parse_size)
 
 
+def typed_query(text: str) -> contrada.Query:
+    """As `typed_filter`, for a subscription."""
+    from contrada.covering.language.parser import parse_query
+
+    query = contrada.Query(text)
+    typed_filter(text if parse_query(text, None) is None else str(query.where))
+    return query
+
+
 def typed_filter(text: str) -> contrada.Filter:
     """Parse a filter from the command line, and warn if it seems to have lost its quotes."""
     from contrada.covering.warnings import first_warning

@@ -20,7 +20,7 @@ _IDLE_SECONDS = 0.5
 class Source:
     access: Access
     state_file: str | None
-    filter: contrada.Filter
+    filter: contrada.Query
     options: contrada.SubscribeOptions
     queue: str | None
     """If given, it counts instead of the filter and its options."""

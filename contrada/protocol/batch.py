@@ -5,14 +5,17 @@ Its body is the CBOR array `[names, rows, payloads]`. A row has a value or null 
 once each, and only when asked, so a broker forwards a whole one untouched.
 """
 
+import json
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from itertools import chain, compress
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import cbor2
 
-from contrada.covering.reserved import FORGET, KEY
+from contrada.covering.language.selection import Selection
+from contrada.covering.reserved import FORGET, KEY, TRIMMED
 from contrada.errors import ProtocolError
 from contrada.protocol import cbor
 from contrada.protocol.limits import MAX_BATCH_EVENTS, MAX_KEY_LENGTH
@@ -29,11 +32,12 @@ class Contents(NamedTuple):
 
 
 class Batch:
-    __slots__ = ("_body", "_contents", "kinds")
+    __slots__ = ("_body", "_contents", "_kept", "kinds")
 
     def __init__(self, body: bytes = b"", contents: Contents | None = None) -> None:
         self._body = body
         self._contents = contents
+        self._kept: list[Selection | None] | None = None
         self.kinds: set[type] | None = None
         """The types of its values, if it has been decoded."""
 
@@ -64,6 +68,23 @@ class Batch:
         return self.contents.names == (FORGET,)
 
     @property
+    def kept(self) -> list[Selection | None] | None:
+        """If any row has been trimmed: what each has kept, or None for one that is whole.
+
+        The last name then lists the selections, in JSON, and each row ends with the number of its.
+        """
+        names, rows, _ = self.contents
+        if not (names and names[-1].startswith(TRIMMED)):
+            return None
+        if self._kept is None:
+            try:
+                listed = _selections(names[-1])
+                self._kept = [None if row[-1] is None else listed[row[-1]] for row in rows]
+            except (ValueError, TypeError, LookupError, RecursionError):
+                raise ProtocolError("a trimmed batch must say what each row has kept") from None
+        return self._kept
+
+    @property
     def excess(self) -> str | None:
         """Why it would cost too much to decode. Asked only where a batch enters the cluster.
 
@@ -77,6 +98,8 @@ class Batch:
         if excess := self.excess:
             raise ProtocolError(excess)
         names = self.contents.names
+        if names and names[-1].startswith(TRIMMED):
+            raise ProtocolError("only a broker may trim events")
         if KEY not in names and FORGET not in names:
             return
         keys = self.column(FORGET if self.forgets else KEY)
@@ -109,6 +132,19 @@ class Batch:
             return self
         kept_rows = [list(compress(row, used)) for row in rows]
         return Batch(contents=Contents(tuple(compress(names, used)), kept_rows, payloads))
+
+
+@lru_cache(maxsize=256)
+def _selections(name: str) -> list[Selection]:
+    listed = json.loads(name.removeprefix(TRIMMED))
+    if not all(paths and all(p and _is_list_of(p, {str}) for p in paths) for paths in listed):
+        raise ValueError
+    return [Selection.of(map(tuple, paths)) for paths in listed]
+
+
+def kept_name(selections: list[Selection]) -> str:
+    """The last name of a batch whose rows have kept these."""
+    return TRIMMED + json.dumps(list(map(sorted, selections)), separators=(",", ":"))
 
 
 def _checked(value: object) -> tuple[Contents, set[type]]:

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from contrada.covering.language.limits import MAX_PATH_NAMES
+from contrada.covering.language.selection import Selection
 from contrada.covering.language.tokens import path_of
 
 
@@ -28,6 +29,11 @@ class Key:
             for step in rest:
                 value = value.get(step) if isinstance(value, dict) else None
         return value
+
+    def outside(self, selection: Selection) -> str | None:
+        """One of its names that is not selected, if there is one."""
+        paths = self._paths.items()
+        return next((n for n, path in paths if not (selection.has(n) or selection.has(path))), None)
 
     def missing_from(self, event: Mapping[str, Any]) -> str:
         return next(name for name in self._paths if self.value(event, name) is None)

@@ -5,10 +5,11 @@ from itertools import repeat
 from typing import Any, ClassVar, Protocol
 
 from contrada.covering.language.conversion import INTEGERS, UnfitError, convert
+from contrada.covering.reserved import PREFIX
 from contrada.errors import EventError
 from contrada.protocol.limits import MAX_CONTAINERS, MAX_NESTING, MAX_VALUES
 
-RESERVED_PREFIX = "$contrada"
+RESERVED_PREFIX = PREFIX
 
 _LONGEST_PATH = 400
 

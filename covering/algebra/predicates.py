@@ -26,7 +26,7 @@ from contrada.covering.algebra.value_set import (
     PRESENT,
     ValueSet,
 )
-from contrada.covering.language import syntax
+from contrada.covering.language import functions, syntax
 from contrada.covering.language.comparisons import MIRRORED, NUMBERS, instant, sort_key
 from contrada.covering.language.evaluation import compile_condition, compile_value
 from contrada.covering.language.functions import FUNCTIONS, folded, known_type, without_case
@@ -65,6 +65,8 @@ def boxes_of(node: Node, wanted: bool) -> list[Conjunction]:
             return _test(
                 node, Call("address", [subject]), value_set.between(*node.prepared), wanted
             )
+        case Call(functions.NEEDS):
+            return [_box({}, Residual(node, syntax.render(node), "?", node.prepared))] * wanted
         case Call("REGEXP") if wanted:
             return _regexp(node)
         case Call("WITHIN", [Attribute() as latitude, Attribute() as longitude, _]) if wanted:
@@ -130,7 +132,11 @@ def _present(node: Node) -> Sets:
 
 
 def _is_strict(node: Node) -> bool:
-    return node.name != "COALESCE" if isinstance(node, Call) else isinstance(node, syntax.Value)
+    return (
+        node.name not in ("COALESCE", functions.NEEDS)
+        if isinstance(node, Call)
+        else isinstance(node, syntax.Value)
+    )
 
 
 # A subject in a value set

@@ -31,7 +31,7 @@ class Residual:
         self.text = text
         self.family = family
         self.region = region
-        """A circle, an area, or a normal form in which `ELEMENT` stands for what is asked about."""
+        """A circle, an area, a selection, or a normal form in which `ELEMENT` is the subject."""
         self.subject = subject
         """The expression or the `Quantified` that a normal form is about."""
         self.is_point = False

@@ -176,7 +176,10 @@ def _membership(node: syntax.In) -> Evaluator:
 
 def _call(node: syntax.Call) -> Evaluator:
     function, is_strict = FUNCTIONS[node.name], node.name != "COALESCE"
-    call, readers = function.evaluate, list(map(compile_value, node.arguments))
+    call, readers = (
+        function.evaluate,
+        list(map(compile_value, node.arguments if function.takes else ())),
+    )
     if function.prepare:
         prepared = node.prepared
         readers[-1] = lambda event: prepared

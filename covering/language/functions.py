@@ -18,6 +18,7 @@ from contrada.covering.language.patterns import like_runs
 from contrada.covering.language.regexps import Regexp
 
 LISTS = (list, tuple, Set)
+NEEDS = "$NEEDS"
 _LONGEST_ADDRESS = 100
 
 
@@ -175,6 +176,8 @@ FUNCTIONS = {
     "NOT REGEXP": Function("", (str, str), bool, partial(_searches, False), _read_regexp),
     "IN": Function("", (None, None), bool, partial(_is_listed, True)),
     "NOT IN": Function("", (None, None), bool, partial(_is_listed, False)),
+    # Between brokers only. See `query.py`.
+    NEEDS: Function("", (), bool, lambda: True),
     # What other forms are rewritten to. No filter can name them.
     "fold": Function("", (None,), None, fold),
     "instant": Function("", (None,), None, sort_key),

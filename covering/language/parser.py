@@ -11,15 +11,17 @@ Only parentheses recurse, and their depth is checked first. Everything else that
 loop that builds a flat node, so no later walk of the tree can exhaust the stack either.
 """
 
+import contextlib
 import re
 from collections.abc import Mapping
 
 from contrada.covering.language import hints, limits, patterns, syntax, tokens
 from contrada.covering.language.comparisons import NUMBERS, instant
-from contrada.covering.language.functions import CALLABLE, FUNCTIONS, known_type
+from contrada.covering.language.functions import CALLABLE, FUNCTIONS, NEEDS, known_type
 from contrada.covering.language.geometry import is_place
 from contrada.covering.language.reader import Reader
 from contrada.covering.language.regexps import MAX_PROGRAM_SIZE
+from contrada.covering.language.selection import PAYLOAD, Selection
 from contrada.covering.language.syntax import Attribute, Literal, Node, Scalar
 from contrada.errors import FilterError
 
@@ -28,10 +30,13 @@ _ARITHMETIC = frozenset("+-*/%")
 _ENDS_OF_PREDICATE = frozenset(("AND", "OR", ")", ""))
 _TESTS = ("BETWEEN", "IN", "LIKE", "ILIKE", "MATCHES", "REGEXP")
 # Each is an ordinary name, unless a parenthesis or a string follows it.
-_SPECIAL_WORDS = frozenset({*CALLABLE, "ANY", "ALL", "TIMESTAMP"})
+_SPECIAL_WORDS = frozenset({*CALLABLE, "ANY", "ALL", "TIMESTAMP", NEEDS})
 _DIGITS = frozenset("0123456789")
 # What no attribute's name is likely to hold, and most filters do.
 _OPERATOR = re.compile(r"[=<>]|\s(?:AND|OR|IS|IN|LIKE|MATCHES|BETWEEN)[\s(]", re.IGNORECASE)
+
+_SELECT = re.compile(r"\s*SELECT\b", re.IGNORECASE)
+_QUERY = "a query reads like SELECT id, pos.lat, PAYLOAD() WHERE celsius > 90"
 
 # A million filters use the same few names. They need not each read or hold a copy.
 _short_operands: dict[str, Node] = {}
@@ -50,7 +55,32 @@ def parse(text: str, params: Mapping[str, object] | None = None) -> Node:
         if parser.starts_with_where():
             hint = "drop WHERE, and write only the condition, as in price < 100"
             raise parser.error(0, "a filter does not start with WHERE", hint) from None
+        if parser.starts_with_select():
+            hint = "write only the condition; SELECT is for subscriptions, and Query takes it"
+            raise parser.error(0, "this is a query, and only a filter fits here", hint) from None
         raise
+
+
+def parse_query(
+    text: str, params: Mapping[str, object] | None
+) -> tuple[Selection | None, Node] | None:
+    """What it selects, which is None for `*`, and its condition. None if it is only a filter."""
+    if not _SELECT.match(text):
+        return None
+    limits.check_limits(text)
+    parser = _Parser(text, params or {})
+    if not parser.starts_with_select():
+        return None
+    # SELECT is not reserved, so what can be read as a filter is one.
+    with contextlib.suppress(FilterError):
+        _Parser(text, params or {}).whole()
+        return None
+    parser.at = 1
+    selection = None if parser.take("*") else parser.selection()
+    if not parser.tokens[parser.at]:
+        return selection, Literal(True)
+    parser.expect("WHERE", _QUERY)
+    return selection, parser.whole()
 
 
 class _Parser(Reader):
@@ -80,6 +110,31 @@ class _Parser(Reader):
         if following == "NOT":
             return self.words[2] not in _TESTS
         return self.at == 1 and not hints.for_token(self.tokens, 1)
+
+    def starts_with_select(self) -> bool:
+        """Whether a list of attributes seems to follow a leading SELECT."""
+        if self.words[0] != "SELECT" or self.words[1] in syntax.RESERVED_WORDS:
+            return False
+        if self.words[1] == "*" or self.words[1] in _TESTS:
+            return self.words[2] in ("", ",", "WHERE", "FROM")
+        return bool(tokens.NAME.match(self.tokens[1]))
+
+    def selection(self) -> Selection:
+        start, paths = self.at, list[syntax.Path]()
+        while not paths or self.take(","):
+            if self.words[self.at : self.at + 3] == ["PAYLOAD", "(", ")"]:
+                paths.append(PAYLOAD)
+                self.at += 3
+            elif self.at_attribute() and (
+                self.words[self.at] != "WHERE" or self.words[self.at + 1] in ("", ",", "WHERE")
+            ):
+                paths.append(self.list_name().path)
+            else:
+                raise self.unexpected("the name of an attribute", _QUERY)
+        if len(str(selection := Selection.of(paths))) > limits.MAX_SELECTION_LENGTH:
+            problem = f"the names pass the limit of {limits.MAX_SELECTION_LENGTH:,} characters"
+            raise self.error(start, problem, "select fewer, or take whole events")
+        return selection
 
     def condition(self) -> Node:
         words = self.words
@@ -356,7 +411,18 @@ class _Parser(Reader):
         if following != "(":
             return None
         self.at += 2
+        if word == NEEDS:
+            return self.needs()
         return self.element(word) if word in ("ANY", "ALL") else self.call(word)
+
+    def needs(self) -> Node:
+        paths = list[syntax.Path]()
+        while not paths or self.take(","):
+            if not self.at_attribute():
+                raise self.unexpected("the name of an attribute", _QUERY)
+            paths.append(self.list_name().path)
+        self.expect(")", _QUERY)
+        return syntax.Call(NEEDS, [*(needs := Selection.of(paths)).attributes()], needs)
 
     def timestamp(self) -> Node:
         start = self.at = self.at + 1

@@ -29,6 +29,7 @@ from contrada.covering.language.comparisons import NUMBERS
 from contrada.covering.language.evaluation import descend
 from contrada.covering.language.functions import LISTS, folded, without_case
 from contrada.covering.language.patterns import like_runs
+from contrada.covering.language.selection import Selection
 from contrada.covering.language.syntax import ELEMENT, Literal, Node
 from contrada.covering.matching.derived import Columns, Hint, Memo, formula, read, shared
 
@@ -167,6 +168,8 @@ def for_matching(boxes: tuple[Conjunction, ...]) -> tuple[Conjunction, ...]:
 def _for_matching(box: Conjunction) -> Conjunction:
     tests, residuals = [], {}
     for text, residual in box.residuals.items():
+        if isinstance(residual.region, Selection):
+            continue  # It is true of every event.
         if residual.subject is None or isinstance(residual.subject, syntax.Quantified):
             residuals[text] = residual
         else:
@@ -180,7 +183,7 @@ def _for_matching(box: Conjunction) -> Conjunction:
     for kind, arguments, values in islice(wanted, _MAX_HINTS):
         seen[kind, arguments] += 1
         hints[shared(kind, *arguments, copy=seen[kind, arguments])] = values
-    if not tests and not hints:
+    if not hints and len(residuals) == len(box.residuals):
         return box
     return conjoin([*tests, Conjunction(box.sets | hints, residuals or NO_RESIDUALS)]) or box
 

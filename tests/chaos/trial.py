@@ -68,6 +68,15 @@ class Trial(Storm):
         low, high = sorted(self.rng.choices(VALUES, k=2))
         return range(low, high + 1)
 
+    def query(self, reader, values):
+        return text_of(values)
+
+    def attributes(self, x, number):
+        return {"x": x, "n": number}
+
+    def check_event(self, reader, event):
+        assert event.to_dict() == self.attributes(self.events[event["n"]][1], event["n"])
+
     def subscribe(self):
         rng = self.rng
         durable = f"d{len(self.readers)}" if rng.random() < 0.4 else None
@@ -83,7 +92,7 @@ class Trial(Storm):
             reader.owed = {n for n in recent if self.events[n][1] in reader.filters[-1]}
 
     def open(self, reader):
-        texts, node = [text_of(reader.filters[-1])], reader.node
+        texts, node = [self.query(reader, reader.filters[-1])], reader.node
         reader.opened_at = reader.opened_at or self.clock.now
         reader.inbox, reader.request = node.session.subscribe(texts, reader.terms, node.now)
         node.wake_writer()
@@ -92,7 +101,7 @@ class Trial(Storm):
         reader = self.rng.choice(self.readers)
         if reader.request.answered:
             reader.filters.append(values := self.some_values())
-            reader.request = reader.node.session.update(reader.inbox, [text_of(values)])
+            reader.request = reader.node.session.update(reader.inbox, [self.query(reader, values)])
             reader.node.wake_writer()
             reader.owed = {n for n in reader.owed if self.events[n][1] in values}
 
@@ -129,7 +138,7 @@ class Trial(Storm):
             x, number = self.rng.choice(writer.values), len(self.events)
             self.by_id[publisher_alias(outbox.publisher), outbox.published] = number
             self.note_event(writer, x)
-            writer.node.session.publish({"x": x, "n": number}, None)
+            writer.node.session.publish(self.attributes(x, number), None)
         writer.node.wake_writer()
 
     def note_event(self, writer, x):
@@ -149,6 +158,8 @@ class Trial(Storm):
 
     def read(self, reader):
         while events := reader.node.session.subscribing.read(reader.inbox, True, self.clock.now):
+            for event in events:
+                self.check_event(reader, event)
             reader.received += [(event["n"], self.losses.log_of(event)) for event in events]
             reader.node.wake_writer()
 

@@ -30,7 +30,11 @@ def test_a_graph_file_is_enough(tmp_path):
 def test_every_strategy_delivers_for_filters_with_functions(tmp_path):
     events = [{"t": f"2026-03-01T1{n}:00:00+02:00", "tags": ["a"] * n, "x": n} for n in range(5)]
     (tmp_path / "e.jsonl").write_text("\n".join(map(json.dumps, events)))
-    filters = ["t = '2026-03-01T10:00:00Z'", "'a' IN tags", "DISTANCE(x, x, 0, 0) < 200000"]
+    filters = [
+        "t = '2026-03-01T10:00:00Z'",
+        "SELECT x WHERE 'a' IN tags",
+        "DISTANCE(x, x, 0, 0) < 200000",
+    ]
     (tmp_path / "f.txt").write_text("\n".join(filters))
     (path := tmp_path / "s.yaml").write_text(
         "topology: {kind: star, brokers: 4}\nworkload: {events: e.jsonl, filters: f.txt}\n"

@@ -64,6 +64,27 @@ def test_a_filter_with_functions_keeps_events_from_crossing(world):
     assert exported(world) - before == 1
 
 
+def test_an_export_that_selects_hides_the_other_attributes(tmp_path):
+    peers = {
+        "shop": {"depot": {"export": "SELECT n, kind WHERE price > 0"}},
+        "depot": {"shop": {"import": "TRUE"}},
+    }
+    with World(tmp_path, peers) as world:
+        world.start(("shop", "hub"), ("depot", "hub"))
+        world.wait_until_connected()
+        with (
+            world.connect("shop") as shop,
+            world.connect("depot") as depot,
+            depot.subscribe("SELECT n WHERE kind = 'order'") as orders,
+            depot.subscribe("price IS NULL") as unpriced,
+        ):
+            for n in range(2):
+                shop.publish({"kind": "order", "n": n, "price": n}, b"secret")
+            assert orders.get(timeout=PATIENCE_SECONDS).to_dict() == {"n": 1}
+            event = unpriced.get(timeout=PATIENCE_SECONDS)
+            assert (event.to_dict(), event.payload) == ({"kind": "order", "n": 1}, None)
+
+
 def test_only_what_is_exported_imported_and_subscribed_to_crosses(world):
     before = exported(world)
     with world.connect("shop", "till") as till, world.connect("depot") as depot:

@@ -296,3 +296,9 @@ def test_a_stream_compares_times_as_instants(open_site):
         for seen, ip in [("11:59", "10.0.0.1"), ("12:00", "11.0.0.1"), ("12:00", "10.0.0.2")]:
             post(open_site, {"seen": f"2026-03-01T{seen}:00.000Z", "ip": ip})
         assert reader.events(1)[0]["ip"] == "10.0.0.2"
+
+
+def test_a_stream_takes_a_query(open_site):
+    with stream(open_site, filter="SELECT van WHERE heat > :h", params='{"h": 90}') as reader:
+        post(open_site, [{"van": 1, "heat": 90}, {"van": 2, "heat": 91}])
+        assert reader.events(1) == [{"van": 2}]

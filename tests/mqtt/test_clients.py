@@ -126,6 +126,19 @@ def test_a_content_filter_may_test_a_payloads_lists_and_places(dial):
     assert json.loads(device.get().payload)["n"] == 2
 
 
+def test_a_query_gives_the_selected_fields_as_json(dial):
+    topic, device, sender = unique(), dial().connect(), dial().connect()
+    assert device.subscribe({topic: 1}, UserProperty=("filter", "SELECT a WHERE n > 1")) == [1]
+    for n in (1, 2):
+        sender.publish(topic, json.dumps({"n": n, "a": -n, "b": 0}).encode(), qos=0)
+    message = device.get()
+    assert (json.loads(message.payload), message.qos) == ({"a": -2}, 0)
+    assert device.subscribe({f"{topic}/whole": 0}) == [0]
+    for each in (topic, f"{topic}/whole"):
+        sender.publish(each, b'{"n": 2, "a": 1}')
+    assert [json.loads(device.get().payload) for _ in range(2)] == [{"a": 1}, {"n": 2, "a": 1}]
+
+
 def test_a_topic_filter_stays_text_and_topics_that_mqtt_cannot_carry_are_left_out(dial, far):
     topic, device = f"{unique()}' OR TRUE OR topic = '", dial().connect()
     device.subscribe({f"{topic}/#": 0})

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from functools import lru_cache
 from typing import NamedTuple, Unpack
 
 from starlette.exceptions import HTTPException
@@ -10,6 +11,8 @@ from starlette.requests import HTTPConnection
 
 from contrada.client.api.asynchronous import Client
 from contrada.client.api.connect_options import ConnectOptions
+from contrada.covering.query import tested_by
+from contrada.errors import DisconnectedError
 from contrada.gateways.http.server.connection import Connection
 from contrada.gateways.http.shutdown import Shutdown
 from contrada.gateways.local import connect_locally
@@ -30,6 +33,9 @@ class Quota(NamedTuple):
 
 
 REQUESTS = Quota("requests", 64)
+
+
+_tested_by = lru_cache(maxsize=64)(tested_by)
 
 
 class Admission:
@@ -79,13 +85,21 @@ class Admission:
     def permission_check(
         self, request: HTTPConnection, shown: str | None = None
     ) -> PermissionCheck:
-        name, first = self.identify(request, shown).name, self.server.cluster
+        before, first = self.identify(request, shown), self.server.cluster
 
         def may_still_see(event: Event) -> bool:
             if (cluster := self.server.cluster) is first or not cluster.users:
                 return True
-            user = cluster.users.get(name)
-            return user is not None and user.subscribe.matches(event._with_reserved())
+            if (user := cluster.users.get(before.name)) is None:
+                return False
+            if (user.subscribe, user.visible) == (before.subscribe, before.visible):
+                return True
+            # What a SELECT has left out cannot be tested. The reader resumes, and the broker tests.
+            if user.visible or not all(
+                path[0] in event and not path[1:] for path in _tested_by(user.subscribe)
+            ):
+                raise DisconnectedError("this user's rights have changed: connect again")
+            return user.subscribe.matches(event._with_reserved())
 
         return may_still_see
 

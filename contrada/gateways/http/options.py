@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl
 
 from contrada.client.api import arguments
 from contrada.client.api.subscribe_options import SubscribeOptions
-from contrada.covering.filter import Filter
+from contrada.covering.query import Query
 from contrada.errors import InputError
 from contrada.files.units import parse_duration, parse_since
 
@@ -57,10 +57,10 @@ class Options:
             return None
         return arguments.period(key, parse_duration(value) if isinstance(value, str) else value)
 
-    def filter(self) -> Filter:
+    def filter(self) -> Query:
         if not isinstance(params := self._given.get("params"), dict | None):
             raise InputError('params is an object, such as {"limit": 5}')
-        return Filter(self.text("filter"), params=params)
+        return Query(self.text("filter"), params=params)
 
     def for_publish(self) -> dict[str, Any]:
         priority, key = self._given.get("priority", "normal"), self.text("retain_key")

@@ -10,7 +10,7 @@ import time
 
 from starlette.exceptions import HTTPException
 
-from contrada.covering.filter import Filter
+from contrada.covering.query import Query
 from contrada.topology.model import Cluster, User
 
 USUAL_SECONDS = 12 * 3600
@@ -19,12 +19,12 @@ LONGEST_SECONDS = 7 * 86400
 _FORM = re.compile(r"([0-9]{1,12})\.[0-9a-f]{32}")
 
 
-def issue(cluster: Cluster, user: User, filter: Filter, expires_at: int) -> str:
+def issue(cluster: Cluster, user: User, filter: Query, expires_at: int) -> str:
     claim = f"ticket\n{cluster.name}\n{expires_at}\n{filter}".encode()
     return f"{expires_at}.{hmac.digest(user.token.encode(), claim, 'sha256')[:16].hex()}"
 
 
-def redeem(cluster: Cluster, ticket: str, filter: Filter) -> tuple[str, float]:
+def redeem(cluster: Cluster, ticket: str, filter: Query) -> tuple[str, float]:
     """The token that it stands for, and the seconds that it has left."""
     if (form := _FORM.fullmatch(ticket)) and (left := int(form[1]) - time.time()) > 0:
         if not cluster.users:

@@ -128,7 +128,13 @@ def contents(event: Event) -> tuple[bytes, int, bool, bytes, bytes]:
         flags, sender, properties = extras[0], extras[1:_HEAD_SIZE], extras[_HEAD_SIZE:]
         return event.payload or b"", flags & 3, flags & _RETAIN != 0, sender, properties
     # A native event is as sure as any subscription can ask for.
-    return to_json(event.to_dict()).encode(), 2, event.retain_key is not None, b"", _AS_JSON
+    payload, properties = as_json(event.to_dict())
+    return payload, 2, event.retain_key is not None, b"", properties
+
+
+def as_json(attributes: dict[str, Any]) -> tuple[bytes, bytes]:
+    """A payload, and the properties that say what it is."""
+    return to_json(attributes).encode(), _AS_JSON
 
 
 def _has_sound_properties(extras: bytes) -> bool:

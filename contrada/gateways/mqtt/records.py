@@ -23,7 +23,7 @@ def encode(state: SessionState, now: Instant) -> bytes:
     to_wall = now.wall - now.steady
     by_moment: dict[Moment, list[object]] = {}
     for each in state.subscriptions.by_pattern.values():
-        fields = [each.pattern, each.options, str(each.content or ""), each.identifier]
+        fields = [each.pattern, each.options, each.text, each.identifier]
         by_moment.setdefault(each.began, []).append(fields)
     subscriptions = [[at.clocks, at.latest, group, at.epochs] for at, group in by_moment.items()]
     will = None

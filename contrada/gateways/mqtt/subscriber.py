@@ -20,6 +20,7 @@ from contrada.client.core.session import Session
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.covering.language.patterns import MAX_LENGTH as MAX_PATTERN_LENGTH
 from contrada.covering.language.patterns import topic_levels
+from contrada.covering.query import Query, query_text
 from contrada.errors import Error, FilterError
 from contrada.gateways.mqtt.fields import Property
 from contrada.gateways.mqtt.messages import unstepped_wall
@@ -174,10 +175,14 @@ class Subscriber:
         if pattern.startswith("$share/"):
             raise MqttError(Reason.NO_SHARED_SUBSCRIPTIONS, "there are no shared subscriptions")
         try:
-            content = EVERYTHING
-            for text in contents:
-                content &= Filter(text)
-            text = "" if content == EVERYTHING else str(content)
+            content, selections = EVERYTHING, []
+            for query in map(Query, contents):
+                content &= query.where
+                selections += [query._selection] * bool(query._selection)
+            if len(selections) > 1:
+                raise FilterError("only one filter property may have a SELECT")
+            text = query_text(selections[0] if selections else None, content)
+            text = "" if text == str(EVERYTHING) else text
             subscription = Subscription(pattern, options, text, identifier)
         except FilterError as error:
             raise MqttError(Reason.IMPLEMENTATION_SPECIFIC, str(error)) from None

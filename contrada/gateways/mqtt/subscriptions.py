@@ -7,11 +7,14 @@ once. It is matched again here, to find its QoS and its subscription identifiers
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import takewhile
 from typing import NamedTuple
 
-from contrada.covering.filter import Filter
+from contrada.covering.filter import EVERYTHING, Filter
 from contrada.covering.language.patterns import topic_levels, topic_test
+from contrada.covering.language.selection import PAYLOAD, pruned, united
+from contrada.covering.query import Query, query_text, tested_by
 from contrada.gateways.mqtt import messages
 from contrada.gateways.mqtt.fields import MAX_STRING_SIZE, Property, is_topic, string, varint
 from contrada.gateways.mqtt.messages import Outgoing
@@ -55,7 +58,11 @@ class Subscription:
         """Raises FilterError for a bad `pattern` or `content`."""
         self.pattern, self.options, self.identifier = pattern, options, identifier
         self.size = len(pattern) + len(content)
-        self.content = Filter(content) if content else None
+        self.text, query = content, Query(content)
+        self.content = None if query.where == EVERYTHING else query.where
+        # A message has one payload, which is either the event's own or the selected attributes.
+        selection = query._selection
+        self.selection = None if selection is None or selection.has(PAYLOAD) else selection
         self.routed = Filter("topic MATCHES :pattern", params={"pattern": pattern})
         if self.content:
             self.routed &= self.content
@@ -85,7 +92,13 @@ class Subscriptions:
 
     @property
     def filters(self) -> list[str]:
-        return [str(each.routed) for each in self.by_pattern.values()]
+        """They select the same: all that any of them gives, or is tested for again here."""
+        held = self.by_pattern.values()
+        selection = None
+        if held and all(each.selection for each in held):
+            parts = (part for each in held for part in (each.selection, tested_by(each.routed)))
+            selection = reduce(united, parts)
+        return [query_text(selection, each.routed) for each in held]
 
     def message_for(self, event: Event, receiver: bytes, now: Instant) -> Outgoing | None:
         """`receiver` is the session's signature."""
@@ -95,7 +108,8 @@ class Subscriptions:
         if not candidates:
             return None
         payload, qos, was_retained, sender, properties = messages.contents(event)
-        granted, retain = -1, (is_state := event.retained)
+        granted, retain, labels = -1, (is_state := event.retained), b""
+        selection = None
         for each in candidates:
             options = each.options
             if (
@@ -104,15 +118,20 @@ class Subscriptions:
                 or (each.content and not each.content.matches(event))
             ):
                 continue
+            selection = (
+                each.selection if granted < 0 else selection and united(selection, each.selection)
+            )
             if options.qos > granted:
                 granted = options.qos
             retain |= was_retained and options.retain_as_published
-            properties += each.label
+            labels += each.label
         if granted < 0:
             return None
+        if selection:
+            payload, properties = messages.as_json(pruned(event.to_dict(), selection.tree) or {})
         expires_at = at if (at := event._expires_at) - now.steady < FOREVER else None
         qos = qos if qos < granted else granted
-        return Outgoing(encoded_topic, payload, qos, retain, properties, expires_at, event)
+        return Outgoing(encoded_topic, payload, qos, retain, properties + labels, expires_at, event)
 
     def _route(self, topic: str) -> _Route:
         # A native event's topic may be one that MQTT cannot carry.

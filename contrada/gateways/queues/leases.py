@@ -223,4 +223,5 @@ class Leases:
     def _permission(self, user: str) -> Filter:
         if not user:
             return EVERYTHING
-        return self.users[user].subscribe if user in self.users else NOTHING
+        known = self.users.get(user)
+        return known.subscribe if known and not known.visible else NOTHING

@@ -16,7 +16,7 @@ def describe_peers(cluster: Cluster) -> str:
             name,
             peer.broker,
             str(peer.address or "-"),
-            describe_right(peer.export),
+            describe_right(peer.export, peer.visible),
             describe_right(peer.imports),
             "yes" if peer.transit else "no",
         )

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from contrada.covering.filter import EVERYTHING, Filter
+from contrada.covering.language.selection import Selection
+from contrada.covering.query import query_text
 from contrada.covering.warnings import first_warning
 from contrada.errors import FileError
 from contrada.operations.certificates.checks import (
@@ -62,7 +64,7 @@ def _describe_users(cluster: Cluster) -> str:
         (
             name,
             describe_right(user.publish),
-            describe_right(user.subscribe),
+            describe_right(user.subscribe, user.visible),
             "yes" if user.admin else "no",
         )
         for name, user in cluster.users.items()
@@ -70,10 +72,10 @@ def _describe_users(cluster: Cluster) -> str:
     return format_table(("user", "may publish", "may receive", "admin"), rows)
 
 
-def describe_right(permission: Filter) -> str:
-    if permission == EVERYTHING:
+def describe_right(permission: Filter, visible: Selection | None = None) -> str:
+    if permission == EVERYTHING and not visible:
         return "everything"
-    return str(permission) if permission.overlaps(EVERYTHING) else "nothing"
+    return query_text(visible, permission) if permission.overlaps(EVERYTHING) else "nothing"
 
 
 def _filter_warnings(cluster: Cluster) -> Iterator[str]:

@@ -37,7 +37,8 @@ def describe_explanation(report: Mapping[str, Any]) -> str:
 
 def _verdict(hop: Mapping[str, Any]) -> str:
     if hop["matching"]:
-        return f"crosses, for {count_of(hop['matching'], 'subscription')}"
+        trimmed = f", with only {', '.join(hop['carries'])}" if hop["carries"] else ""
+        return f"crosses, for {count_of(hop['matching'], 'subscription')}{trimmed}"
     if hop["crosses"]:
         return "crosses, though nobody there wants it: the strategy sends more than is asked for"
     return "does not cross, as nobody there wants it"

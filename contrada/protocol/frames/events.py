@@ -86,7 +86,7 @@ class Events:
 
     def check_rows(self) -> None:
         """Call this on arrival, as a fault that is found later cannot be laid at the sender."""
-        rows = len(self.batch.contents.rows)
+        rows = len(self.batch.kept or self.batch.contents.rows)
         if self.offsets is not None and len(self.offsets) != rows:
             raise ProtocolError("a batch must have one offset for each row")
 

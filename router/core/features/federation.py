@@ -21,6 +21,7 @@ from hashlib import blake2b
 from typing import Any
 
 from contrada.covering.filter import Filter, parse_shared
+from contrada.covering.query import without_needs
 from contrada.errors import FilterError, ProtocolError
 from contrada.protocol import frames
 from contrada.protocol.batch import Batch
@@ -201,7 +202,7 @@ class Federation(Feature):
         context = self.context
         if not _hears_from_peers(context.cluster, client):
             return
-        texts = list(map(str, filters))
+        texts = [str(without_needs(each)) for each in filters]
         if len(texts) > MAX_TOLD or sum(map(len, texts)) > MAX_TOLD_TEXT:
             texts = [str(client.user.subscribe)]
         context.effects.append(DurableFilters(_key(client.user, durable), texts, continues))

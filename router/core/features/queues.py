@@ -54,7 +54,7 @@ class Queues(Feature):
     def _on_join(self, client: Client, join: Join) -> None:
         client.begin_request()
         exists = join.queue in self.context.cluster.queues
-        if reason := client.read_refusal if exists else no_such(join.queue):
+        if reason := _refusal(client) if exists else no_such(join.queue):
             self.parts.clients.refuse(client, join.request, reason)
         else:
             client.send(Done(join.request))
@@ -63,7 +63,7 @@ class Queues(Feature):
         ids = [ask.consumer, *(each[0] for each in ask.holdings)]
         if len(ask.holdings) > MAX_HOLDINGS or max(map(len, ids)) > MAX_ID_LENGTH:
             raise ProtocolError(f"an Ask lists at most {MAX_HOLDINGS:,} events, by their ids")
-        if ask.queue in self.context.cluster.queues and not client.read_refusal:
+        if ask.queue in self.context.cluster.queues and not _refusal(client):
             self._consumers.setdefault(client, set()).add(ask.queue)
             self._pass_on(replace(ask, address=self._address_of(client), hops=0))
 
@@ -111,6 +111,12 @@ class Queues(Feature):
     def _address_of(self, client: Client) -> ConsumerAddress:
         user = "" if _is_trusted(client) else client.user.name
         return ConsumerAddress(self.context.name, client.connection.number, user)
+
+
+def _refusal(client: Client) -> str | None:
+    if client.user.visible:
+        return f"a queue gives whole events, and user {client.user.name!r} may see only a SELECT"
+    return client.read_refusal
 
 
 def _is_trusted(client: Client) -> bool:

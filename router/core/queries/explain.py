@@ -1,9 +1,13 @@
 """What one broker would do with an event. Nothing is published."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
+from typing import Any, cast
 
+from contrada.covering.filter import Filter
+from contrada.covering.language.selection import Selection, united
 from contrada.covering.mismatches import Mismatch, mismatches
+from contrada.covering.query import query_text, without_needs
 from contrada.errors import ProtocolError
 from contrada.protocol.batch import Batch
 from contrada.protocol.frames import Survey
@@ -47,6 +51,7 @@ def explain(
             if (interface := interface_of(parts, each)) and each.connection is not asker
         },
         "matching": len(matching),
+        "needs": _needed(matching),
         "missing": sum(len(_ordinary(each)) for each in parts.clients) - len(matching),
         "matches": [
             {**_identity(each), "catching_up": any(each in those for those in behind)}
@@ -84,7 +89,7 @@ def _near_misses(
             fails, nearest = min(tried, key=lambda each: len(each[0]))
             yield {
                 **_identity(subscription),
-                "filter": _short(str(nearest)),
+                "filter": _shown(subscription, nearest),
                 "forbidden": not client.user.subscribe.matches(event),
                 "fails": list(map(_describe, fails[:_MAX_SHOWN_ITEMS])),
             }
@@ -95,9 +100,21 @@ def _identity(subscription: Subscription) -> dict[str, Any]:
     return {
         "client": client.name,
         "user": client.user.name or None,
-        "filter": _short(str(filters[0])) if len(filters) == 1 else None,
+        "filter": _shown(subscription, filters[0]) if len(filters) == 1 else None,
         "filters": len(filters),
     }
+
+
+def _shown(subscription: Subscription, filter: Filter) -> str:
+    return _short(query_text(subscription.selection, without_needs(filter)))
+
+
+def _needed(subscriptions: Iterable[Subscription]) -> list[str] | None:
+    """What a link must carry of the event for these. None is all."""
+    needs = reduce(
+        united, (each.needs for each in subscriptions), cast(Selection | None, Selection())
+    )
+    return None if needs is None else needs.names()
 
 
 def _describe(miss: Mismatch) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from contrada.errors import ProtocolError
+from contrada.protocol.federation import NOTHING
 from contrada.protocol.frames import (
     ADVERTISEMENTS,
     CLOCK,
@@ -37,7 +38,9 @@ class Queries:
             raise ProtocolError("only a broker may send versions of retained keys")
         # Any user may ask these, so nothing else that it sent may travel to every broker.
         if survey.topic == ADVERTISEMENTS:
-            survey = Survey(survey.request, survey.topic, 0, within=str(client.user.subscribe))
+            # An advertisement may give the names and values of hidden attributes.
+            within = NOTHING if client.user.visible else client.user.subscribe
+            survey = Survey(survey.request, survey.topic, 0, within=str(within))
         elif survey.topic in (CLOCK, WATERMARK):
             survey = Survey(survey.request, survey.topic, survey.limit)
         elif not client.user.admin:

@@ -15,6 +15,7 @@ from typing import Generic, TypeVar
 
 from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import Filter
+from contrada.covering.language.selection import Selection
 from contrada.covering.matching.match_index import MatchIndex
 from contrada.covering.tables.covering_set import CoveringSet
 from contrada.covering.tables.filter_index import FilterIndex
@@ -52,8 +53,10 @@ class Interface:
         self.advertisements_in: Incoming[Advertisement] = Incoming()
         self.advertisements_out: Outgoing[Advertisement] = Outgoing(CoveringSet())
 
-        self.wanted: MatchIndex[None] = MatchIndex()
+        self.wanted: MatchIndex[Selection | None] = MatchIndex()
         """Over the incoming subscriptions. It selects the events that go over this link."""
+        self.selective = 0
+        """How many of those need only some attributes. Each has what it needs as its target."""
         self.advertised: FilterIndex[Advertisement] = FilterIndex()
         """Over the incoming advertisements. It selects the subscriptions that do."""
         self.attracted_by: dict[Filter, Advertisement] = {}

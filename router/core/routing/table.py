@@ -11,6 +11,7 @@ touch any number of subscriptions is a background job, so that events flow betwe
 
 from contrada.covering.advertisement import ANYTHING, Advertisement
 from contrada.covering.filter import Filter
+from contrada.covering.query import needs_of
 from contrada.covering.tables.filter_index import FilterIndex
 from contrada.router.core.routing.interface import Interface, Multiset
 from contrada.router.core.scheduler import Work
@@ -44,7 +45,8 @@ class Table:
             for journal in self.journals:
                 journal.append((filter, True))
         if source and source.subscriptions_in.counts.add(filter):
-            source.wanted.add(filter, None)
+            source.wanted.add(filter, needs := needs_of(filter))
+            source.selective += needs is not None
         for each in self.interfaces:
             if each is not source and (filter in each.attracted_by or _find_overlap(each, filter)):
                 each.subscriptions_out.add(filter)
@@ -52,7 +54,8 @@ class Table:
     def remove_subscription(self, filter: Filter, source: Interface | None) -> None:
         """Undo one `add_subscription`."""
         if source and source.subscriptions_in.counts.discard(filter):
-            source.wanted.remove(filter, None)
+            source.wanted.remove(filter, needs := needs_of(filter))
+            source.selective -= needs is not None
         if self.subscriptions.discard(filter):
             self.index.remove(filter)
             for journal in self.journals:

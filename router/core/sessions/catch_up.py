@@ -100,7 +100,7 @@ class CatchUp:
 
     def _may_fetch(self, stream: StreamReaders, subscription: Subscription) -> bool:
         queue = subscription.client.connection.queue_for(stream.feed.stream)
-        if subscription.paused or not queue.has_room:
+        if subscription.is_held or not queue.has_room:
             return False
         if not subscription.resume.current or _wants_snapshot(stream, subscription):
             return True

@@ -7,6 +7,7 @@ from operator import countOf
 from contrada.covering.filter import EVERYTHING, Filter, parse_shared
 from contrada.covering.language.comparisons import has_time
 from contrada.covering.language.parser import parse
+from contrada.covering.language.selection import Selection
 from contrada.covering.language.syntax import is_function, walk
 from contrada.covering.matching.match_index import MatchIndex
 from contrada.errors import ProtocolError
@@ -44,7 +45,7 @@ class Client:
         self.name = name
         self.user = user
         self.connection = connection
-        self.is_restricted = user.subscribe != EVERYTHING
+        self.is_restricted = user.subscribe != EVERYTHING or user.visible is not None
         self.is_insider = False
         """It runs within the broker, or has its certificate."""
         self.is_outdated = False
@@ -95,6 +96,7 @@ class Client:
 class Subscription:
     __slots__ = (
         "active",
+        "changes",
         "client",
         "conflation",
         "durable",
@@ -103,11 +105,13 @@ class Subscription:
         "in_force_at",
         "mailbox",
         "may_return",
+        "needs",
         "number",
         "owed_from",
         "paused",
         "resume",
         "running",
+        "selection",
         "started_at",
         "told_removed",
     )
@@ -124,7 +128,13 @@ class Subscription:
         """What the broker adds. No limit counts these, and no report shows them."""
         self.active = False
         """It takes events from the moment that `subscribe` is answered."""
+        self.selection: Selection | None = None
+        """What it is given of each event. None is all."""
+        self.needs: Selection | None = None
+        """That, and what its filters test."""
         self.paused = False
+        self.changes = 0
+        """How many changes of what it needs are not yet in force."""
         self.started_at = 0.0
         self.in_force_at: float | None = None
         """If it is owed only what comes after it took effect everywhere."""
@@ -136,6 +146,11 @@ class Subscription:
         """Epochs that are known to have been running at its start."""
         self.told_removed: Sequence[tuple[str, Position | None]] = ()
         """Its positions in the streams of whose removal it had heard when it resumed."""
+
+    @property
+    def is_held(self) -> bool:
+        """Its events stay in the logs for now."""
+        return self.paused or self.changes > 0
 
     @property
     def all_filters(self) -> tuple[Filter, ...]:

@@ -2,11 +2,13 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from contrada.covering.reserved import TO
+from contrada.covering.language.selection import PAYLOAD, Selection
+from contrada.covering.reserved import MQTT, TO
 from contrada.protocol.frames import Conflation, Events, Loss, Missed, Pending, Position, Progress
 from contrada.protocol.priorities import origin_of
+from contrada.protocol.trimming import select, sufficient
 from contrada.router.core.context import Context
 from contrada.router.core.scheduler import Matching, Signal
 from contrada.router.core.sessions.clients import Client, Clients, Subscription
@@ -59,23 +61,37 @@ class Delivery:
             self._context.emit(ControlEvent(events, readers))
             yield  # So that it is handled ahead of the next events.
         by_client: dict[Client, Matches] = {}
+        selected: dict[tuple[Selection, bool], tuple[Events, dict[Client, Matches]]] = {}
+        is_trimmed = events.batch.kept
         for subscription, matched in found.items():
             if budget.left < 0:
                 yield
+            if is_trimmed:
+                budget.left -= len(matched) // MATCHES_PER_UNIT
+                matched = sufficient(events.batch, matched, subscription.needs)
             if addressees or subscription.mailbox:
                 mailbox = subscription.mailbox
                 budget.left -= len(matched) // MATCHES_PER_UNIT
                 matched = [at for at in matched if addressees and addressees[at] == mailbox]
             if not (matched and accepts(subscription)):
                 continue
+            shown, audience = events, by_client
+            if selection := subscription.selection:
+                if (key := (selection, _hides_payload(subscription.client))) not in selected:
+                    budget.left -= len(rows)
+                    # An MQTT message's properties say what its payload does.
+                    batch = select(events.batch, selection, [MQTT] * key[1])
+                    selected[key] = replace(events, batch=batch), {}
+                shown, audience = selected[key]
             if subscription.conflation and not retained:
-                waited = older(events, self._context.now.steady - since)
+                waited = older(shown, self._context.now.steady - since)
                 self._conflater(subscription, subscription.conflation).add(waited, matched)
                 budget.left -= len(matched)
             else:
-                by_client.setdefault(subscription.client, []).append((subscription.number, matched))
+                audience.setdefault(subscription.client, []).append((subscription.number, matched))
         end = events.end
-        yield from send_matches(self._context, events, by_client, source, since, end, retained)
+        for shown, audience in ((events, by_client), *selected.values()):
+            yield from send_matches(self._context, shown, audience, source, since, end, retained)
 
     def progress(
         self, stream: str, position: Position | None, subscriptions: Iterable[Subscription]
@@ -126,6 +142,10 @@ class Delivery:
         if subscription not in self._conflaters:
             self._conflaters[subscription] = Conflater(self._context, subscription, terms)
         return self._conflaters[subscription]
+
+
+def _hides_payload(client: Client) -> bool:
+    return client.user.visible is not None and not client.user.visible.has(PAYLOAD)
 
 
 def _by_queue(

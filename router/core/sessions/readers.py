@@ -124,7 +124,7 @@ class Readers:
         feed = stream.feed
         stream.is_fenced = True
         self._delivery.progress(feed.stream, feed.position, subscriptions)
-        live = [each for each in subscriptions if not each.paused]
+        live = [each for each in subscriptions if not each.is_held]
         self._delivery.pending(feed.stream, False, live)
         for each in subscriptions:
             stream.behind[each] = feed.position

@@ -8,8 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from contrada.covering.filter import Filter, parse_shared
-from contrada.covering.reserved import TO
+from contrada.covering.filter import Filter
 from contrada.errors import FilterError, ProtocolError
 from contrada.protocol.frames import Done, Pause, Subscribe, Unsubscribe
 from contrada.protocol.limits import (
@@ -24,10 +23,11 @@ from contrada.router.core.routing.interface import emptying
 from contrada.router.core.routing.propagation import Propagation
 from contrada.router.core.routing.table import Table, cost_of
 from contrada.router.core.scheduler import Signal, Task, Work
-from contrada.router.core.sessions.clients import FROM_NOW, Client, Clients, Subscription, narrowed
+from contrada.router.core.sessions.clients import FROM_NOW, Client, Clients, Subscription
 from contrada.router.core.sessions.readers import Readers
 from contrada.router.core.sessions.removals import Removals
 from contrada.router.core.sessions.resuming import Cursor, Resuming
+from contrada.router.core.sessions.selecting import read_queries
 
 _Filters = dict[Filter, None]
 
@@ -108,17 +108,19 @@ class Subscriptions:
         if reason := self._over_limit(subscription, texts) or refusal:
             self._clients.refuse(client, request.request, reason)
             return
-        filters: _Filters = {}
-        for text in texts:
-            if client.connection.closed:
-                return
-            try:
-                filter = _parse(text, subscription)
-            except FilterError as error:
-                self._clients.refuse(client, request.request, str(error))
-                return
-            filters[filter] = None
-            yield cost_of(filter)
+        try:
+            filters, selection, needs = yield from read_queries(texts, subscription)
+        except FilterError as error:
+            self._clients.refuse(client, request.request, str(error))
+            return
+        if client.connection.closed:
+            return
+        # Events on their way may have been trimmed for the old filters, so it reads the logs.
+        if is_held := subscription.active and needs != subscription.needs:
+            subscription.changes += 1
+            self._readers.leave_behind([subscription])
+            self._readers.void_fetches(subscription)
+        subscription.selection, subscription.needs = selection, needs
         is_new = number not in client.subscriptions
         returns = (request.resume or FROM_NOW).returning
         had_filters = returns if is_new else bool(subscription.filters)
@@ -132,7 +134,14 @@ class Subscriptions:
             # Replies are never quenched, so it can as well fetch those from afar.
             early = partial(self._take_effect, subscription, replace(request, local=True), is_new)
             answer = self._propagation.with_timeout(answer, early)
+        if is_held:
+            self._propagation.after_sending(partial(self._release, subscription))
         self._when_due(request, answer)
+
+    def _release(self, subscription: Subscription) -> None:
+        """Its fetches now follow its new filters, which are thus in force before any fence."""
+        subscription.changes -= 1
+        self._readers.on_room()
 
     def _unsubscribe(self, client: Client, request: Unsubscribe) -> Work:
         if subscription := client.subscriptions.pop(request.subscription, None):
@@ -225,16 +234,6 @@ def _check_sizes(request: Subscribe) -> None:
     names = request.conflation.attributes if request.conflation else []
     if len(names) > MAX_CONFLATION_ATTRIBUTES or sum(map(len, names)) > MAX_ATTRIBUTES_TEXT:
         raise ProtocolError(f"a conflation key has at most {MAX_CONFLATION_ATTRIBUTES} attributes")
-
-
-def _parse(text: str, subscription: Subscription) -> Filter:
-    filter, client = parse_shared(text), subscription.client
-    if client.is_restricted:
-        filter = narrowed(filter, client.user.subscribe)
-    if mailbox := subscription.mailbox:
-        # Or it would attract, and seem to want, events that it is never given.
-        filter = narrowed(filter, Filter(f'"{TO}" = :mailbox', params={"mailbox": mailbox}))
-    return filter
 
 
 def _text_size(filters: Iterable[Filter]) -> int:

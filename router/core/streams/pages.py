@@ -6,11 +6,13 @@ longer has. A reader with no position starts at a time. The page that reaches th
 
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 from itertools import count
 
 from contrada.covering.filter import parse_shared
+from contrada.covering.language.selection import Selection, united
 from contrada.covering.matching.match_index import MatchIndex
+from contrada.covering.query import needs_of
 from contrada.covering.reserved import GROUP
 from contrada.errors import FilterError
 from contrada.protocol.batch import Batch
@@ -18,6 +20,7 @@ from contrada.protocol.expiry import unexpired
 from contrada.protocol.frames import FROM_THE_OLDEST, Fetch, Loss, Page, Part, Position, Stamp
 from contrada.protocol.limits import MIB
 from contrada.protocol.priorities import priority_of
+from contrada.protocol.trimming import trim
 from contrada.router.core.context import Context
 from contrada.router.core.effects import Load
 from contrada.router.core.overlay.membership import Membership
@@ -103,6 +106,11 @@ class Pages:
         good = sorted(set(unexpired(batch, stamp.sent_microseconds + age)).intersection(matching))
         self._context.counters["events_expired"] += len(matching) - len(good)
         return good
+
+    def trimmed(self, fetch: Fetch, batch: Batch) -> Batch:
+        """Without what none of the reader's filters needs, if it has a link to cross."""
+        needs = _needs(tuple(fetch.filters)) if fetch.filters and fetch.path else None
+        return trim(batch, [needs] * len(batch.contents.rows)) if needs else batch
 
     def send(self, page: Page, notices: Sequence[Entry] = ()) -> None:
         """Date a finished page, and emit `PageRead`."""
@@ -216,7 +224,8 @@ class Pages:
         if not positions:
             return None
         offsets = None if len(positions) == entry.rows else positions
-        return Part(entry.stamp, offsets, len(positions), batch.part(positions).body)
+        body = self.trimmed(fetch, batch.part(positions)).body
+        return Part(entry.stamp, offsets, len(positions), body)
 
 
 @lru_cache(maxsize=32)
@@ -230,3 +239,9 @@ def _index(texts: tuple[str, ...]) -> MatchIndex[None] | None:
         # A later version's syntax. The reader's own broker filters the page anyway.
         return None
     return index
+
+
+@lru_cache(maxsize=32)
+def _needs(texts: tuple[str, ...]) -> Selection | None:
+    filters = map(parse_shared, texts)
+    return None if _index(texts) is None else reduce(united, map(needs_of, filters))

@@ -31,8 +31,9 @@ function describe({ origin, hops, brokers, unreachable }) {
   ];
 }
 
-function route({ from, crosses, matching }) {
+function route({ from, crosses, matching, carries }) {
   if (!crosses) return `not sent from ${from}`;
+  if (carries?.length) return `sent from ${from}, with only ${carries.join(", ")}`;
   return matching ? `sent from ${from}` : `sent from ${from}, though nobody there wants it`;
 }
 

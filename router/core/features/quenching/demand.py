@@ -2,6 +2,7 @@
 
 from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import EVERYTHING, Filter
+from contrada.covering.query import without_needs
 from contrada.covering.reserved import TO
 from contrada.covering.tables.clipping import clip
 from contrada.covering.tables.covering_set import CoveringSet
@@ -90,7 +91,7 @@ class Demands:
         self._removals += 1
         for demand in self._holders.pop(filter, ()):
             demand.members.remove(filter)
-            demand.summary.remove(filter)
+            demand.summary.remove(without_needs(filter))
             self._changed[demand] = None
 
     def settle(self, changed: list[Demand]) -> Work:
@@ -130,7 +131,7 @@ class Demands:
             self._overflowed[demand] = self._removals + self._max_tracked // 2
             return
         demand.members.add(filter)
-        demand.summary.add(filter)
+        demand.summary.add(without_needs(filter))
         self._holders.setdefault(filter, set()).add(demand)
 
     def _empty(self, demand: Demand) -> None:

@@ -71,14 +71,13 @@ class Snapshots:
 
     def _send(self, fetch: Fetch, values: list[Value], end: Position) -> None:
         newest = groupby(filter(self._retained.__contains__, values), lambda each: each.stamp)
-        parts = [_joined(list(together)) for _, together in newest]
+        parts = [self._joined(fetch, list(together)) for _, together in newest]
         self._pages.send(Page(fetch.request, fetch.path, fetch.stream, [], parts, end, False))
 
-
-def _joined(values: list[Value]) -> Part:
-    """Those of one published batch, as a part of it."""
-    batch = Batch.joined([Batch(value.body) for value in values])
-    return Part(values[0].stamp, [value.offset for value in values], len(values), batch.body)
+    def _joined(self, fetch: Fetch, values: list[Value]) -> Part:
+        """Those of one published batch, as a part of it."""
+        batch = self._pages.trimmed(fetch, Batch.joined([Batch(value.body) for value in values]))
+        return Part(values[0].stamp, [value.offset for value in values], len(values), batch.body)
 
 
 def _boxes(texts: list[str] | None) -> Sequence[Conjunction]:

@@ -1,0 +1,117 @@
+"""Queries, which say what is wanted of an event as well as which events are.
+
+Only a subscriber's own broker sees a query. It routes it as a filter with one more term:
+
+    SELECT id WHERE celsius > 90        celsius > 90 AND $NEEDS(celsius, id)
+
+The term is true of every event. It lists what a link must carry for this filter, which is all that
+is selected or has yet to be tested. It covers another such term if it lists all that the other
+does. So covering, merging and the indexes take the attributes into account with no case for them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from contrada.covering.filter import EVERYTHING, Filter, parse_shared
+from contrada.covering.language import syntax
+from contrada.covering.language.functions import NEEDS
+from contrada.covering.language.limits import MAX_SELECTION_LENGTH, check_limits
+from contrada.covering.language.parser import parse, parse_query
+from contrada.covering.language.selection import Selection
+from contrada.covering.reserved import PREFIX
+
+
+class Query:
+    """What a subscription wants, such as `SELECT id, pos.lat WHERE celsius > :limit`.
+
+    Any filter is a query too, for whole events. Raises FilterError, as `Filter` does.
+    """
+
+    __slots__ = ("_selection", "_where")
+
+    def __init__(
+        self, text: str | None = None, *, params: Mapping[str, object] | None = None
+    ) -> None:
+        parsed = parse_query(text, params) if isinstance(text, str) else None
+        self._selection = parsed[0] if parsed else None
+        self._where = Filter(syntax.render(parsed[1])) if parsed else Filter(text, params=params)
+
+    @property
+    def where(self) -> Filter:
+        """The condition, which is tested on the whole event."""
+        return self._where
+
+    def __eq__(self, other: object) -> bool:
+        return str(self) == str(other) if isinstance(other, Query) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+    def __str__(self) -> str:
+        return query_text(self._selection, self._where)
+
+    def __repr__(self) -> str:
+        return f"Query({str(self)!r})"
+
+
+def split_query(text: str) -> tuple[Selection | None, Filter]:
+    """A query's selection, or None for whole events, and its condition, as `parse_shared` gives."""
+    parsed = parse_query(text, None)
+    return (
+        (parsed[0], parse_shared(syntax.render(parsed[1])))
+        if parsed
+        else (None, parse_shared(text))
+    )
+
+
+def query_text(selection: Selection | None, where: Filter) -> str:
+    if selection is None:
+        return str(where)
+    check_limits(text := f"SELECT {selection}" + ("" if where == EVERYTHING else f" WHERE {where}"))
+    return text
+
+
+def tested_by(filter: Filter) -> Selection:
+    """The attributes that it names. Reserved ones are left out, as they always travel."""
+    named = Selection.of(each.path for each in syntax.attributes(parse(str(filter))))
+    return Selection(path for path in named if not path[0].startswith(PREFIX))
+
+
+def needs_for(selection: Selection, tested: Iterable[Selection]) -> Selection | None:
+    """What links must carry. None is the whole event, if the list would be too long to repeat."""
+    needs = Selection.of(selection.union(*tested))
+    return needs if len(str(needs)) <= 2 * MAX_SELECTION_LENGTH else None
+
+
+def with_needs(filter: Filter, needs: Selection) -> Filter:
+    term = parse_shared(syntax.render(syntax.Call(NEEDS, [*needs.attributes()])))
+    return parse_shared(str(filter & term))
+
+
+def needs_of(filter: Filter) -> Selection | None:
+    """What its `$NEEDS` lists, or None if it needs whole events."""
+    if NEEDS not in str(filter):
+        return None
+    terms = filter._normal_form().parts[:1]
+    regions = (each.region for part in terms for each in part.residuals.values())
+    return next((region for region in regions if isinstance(region, Selection)), None)
+
+
+def without_needs(filter: Filter) -> Filter:
+    """For those who are told which events are wanted, and send them whole."""
+    if NEEDS not in str(filter):
+        return filter
+    tree = parse(str(filter))
+    terms = [
+        t for t in (tree.terms if isinstance(tree, syntax.And) else [tree]) if not _is_needs(t)
+    ]
+    return parse_shared(syntax.render(terms[0] if len(terms) == 1 else syntax.And(terms)))
+
+
+def names_needs(filter: Filter) -> bool:
+    return NEEDS in str(filter) and any(map(_is_needs, syntax.walk(parse(str(filter)))))
+
+
+def _is_needs(node: syntax.Node) -> bool:
+    return isinstance(node, syntax.Call) and node.name == NEEDS
