@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 from contrada.client.api import arguments
 from contrada.client.api.connect_options import token
-from contrada.client.api.selecting import as_filter
+from contrada.client.api.selecting import as_filter, as_query
+from contrada.covering.query import Query
 from contrada.errors import InputError
 from contrada.files.units import format_size, parse_duration, parse_size
 from contrada.protocol.limits import (
@@ -111,8 +112,11 @@ def users(given: Mapping[str, Mapping[str, Any]] | None) -> dict[str, User]:
         if not (isinstance(each, Mapping) and each.get("token") and keys.issuperset(each)):
             raise InputError(f"users.{name} takes a token, and perhaps publish, subscribe or admin")
         unstated = unstated_permission([key for key in each if each[key] is not None])
+        rights, visible = dict(each), None
+        if isinstance(query := as_query(each.get("subscribe")), Query):
+            rights["subscribe"], visible = query.where, query._selection
         publish, subscribe = (
-            unstated if each.get(key) is None else guarded(as_filter(each[key]))
+            unstated if rights.get(key) is None else guarded(as_filter(rights[key]))
             for key in ("publish", "subscribe")
         )
         found[name] = User(
@@ -121,6 +125,7 @@ def users(given: Mapping[str, Mapping[str, Any]] | None) -> dict[str, User]:
             publish,
             subscribe,
             arguments.flag("admin", each.get("admin", False)),
+            visible=visible,
         )
     return found
 

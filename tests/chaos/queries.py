@@ -23,7 +23,7 @@ class QueryTrial(Trial):
         return {"x": x, "n": number, "y": -number, "m": {"a": 1, "b": number}}
 
     def query(self, reader, values):
-        """Every event has y and m.b, so these alternatives hold only if a trimmed one is misread."""
+        """Every event has y and m.b, so these null tests hold only if a trimmed one is misread."""
         where = text_of(values) + self.rng.choice(["", "", " OR y IS NULL", " OR m.b IS NULL"])
         self.selections[reader].append(selection := self.rng.choice(SELECTIONS))
         return f"SELECT {', '.join(selection)} WHERE {where}" if selection else where

@@ -99,4 +99,11 @@ def main() -> list[object]:
     except contrada.FilterError as error:
         assert_type(error.column, int | None)
         met.append(error)
-    return [*met, *simulated(), PAIR, contrada.Filter(), contrada.Gap("a/b", 0, None, "gone")]
+    return [
+        *met,
+        *simulated(),
+        PAIR,
+        contrada.Filter(),
+        contrada.Query(),
+        contrada.Gap("a/b", 0, None, "gone"),
+    ]

@@ -56,7 +56,7 @@ def describe():
 
 def is_constructed_by_users(kind):
     """The library makes all others, and their constructors are private."""
-    if kind in (contrada.Filter, contrada.Gap):
+    if kind in (contrada.Filter, contrada.Query, contrada.Gap):
         return True
     is_simulated = kind.__name__ in contrada.simulations.__all__
     return is_simulated and kind not in _RESULTS and not is_protocol(kind)
