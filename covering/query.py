@@ -11,14 +11,17 @@ does. So covering, merging and the indexes take the attributes into account with
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from contrada.covering.algebra.conjunction import Conjunction, Part, top_name
+from contrada.covering.algebra.value_set import ABSENT
 from contrada.covering.filter import EVERYTHING, Filter, parse_shared
 from contrada.covering.language import syntax
 from contrada.covering.language.functions import NEEDS
 from contrada.covering.language.limits import MAX_SELECTION_LENGTH, check_limits
 from contrada.covering.language.parser import parse, parse_query
 from contrada.covering.language.selection import Selection
+from contrada.covering.matching.derived import Memo, holds, read
 from contrada.covering.reserved import PREFIX
 
 
@@ -96,6 +99,31 @@ def needs_of(filter: Filter) -> Selection | None:
     terms = filter._normal_form().parts[:1]
     regions = (each.region for part in terms for each in part.residuals.values())
     return next((region for region in regions if isinstance(region, Selection)), None)
+
+
+def matches_trimmed(
+    filter: Filter, names: Sequence[str], row: Sequence[object], kept: Selection
+) -> bool:
+    """Whether some alternative holds of a row that has only `kept`, whatever else its event had."""
+    columns, memo = {name: at for at, name in enumerate(names)}, Memo()
+    return any(
+        all(read(dimension, columns, row, memo) in values for dimension, values in box.sets.items())
+        and holds(box, columns, row, memo)
+        and all(kept.has(path) or top_name(path).startswith(PREFIX) for path in _may_be_absent(box))
+        for box in filter._normal_form().parts
+    )
+
+
+def _may_be_absent(box: Conjunction) -> Iterator[syntax.Path]:
+    """The attributes whose absence may be why it holds."""
+    for dimension, values in box.sets.items():
+        if values.flags & ABSENT and not values.is_everything():
+            while isinstance(dimension, Part):
+                dimension = dimension.path
+            yield dimension
+    for residual in box.residuals.values():
+        if not isinstance(residual.region, Selection):
+            yield from (each.path for each in syntax.attributes(residual.node))
 
 
 def without_needs(filter: Filter) -> Filter:

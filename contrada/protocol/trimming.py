@@ -2,16 +2,20 @@
 
 - A trimmed row says what it has kept (`Batch.kept`). An attribute that is not there might otherwise
   be taken for an absent one, and `x IS NULL` would match.
-- So a filter may match a trimmed row only if that has kept all that the filter needs. No event is
-  lost by this: had the filter matched the whole event, the row would have kept what it needs.
+- So a subscription gets a trimmed row only if that has kept all that it needs. No event is lost by
+  this: had its filter matched the whole event, the row would have kept what it needs.
+- A link's filter may be newer than the row, and stand for an older one that it covers and that
+  needs less. So it takes the row if what has been kept is enough to show that it matches.
 - Reserved attributes are never trimmed.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
+from contrada.covering.filter import Filter
 from contrada.covering.language.selection import PAYLOAD, Selection, pruned
+from contrada.covering.query import matches_trimmed
 from contrada.covering.reserved import PREFIX, TRIMMED
 from contrada.protocol.batch import Batch, Contents, kept_name
 
@@ -25,6 +29,18 @@ def sufficient(batch: Batch, positions: list[int], needs: Selection | None) -> l
     if (kept := batch.kept) is None:
         return positions
     return [at for at in positions if (has := kept[at]) is None or (needs and _covers(has, needs))]
+
+
+def to_forward(
+    batch: Batch, positions: list[int], filter: Filter, needs: Selection | None
+) -> Iterator[tuple[int, Selection | None]]:
+    """Of the rows that a link's filter seems to match, those that it does, and what to keep."""
+    (names, rows, _), kept = batch.contents, batch.kept
+    for at in positions:
+        if not (has := kept and kept[at]) or (needs and _covers(has, needs)):
+            yield at, needs
+        elif matches_trimmed(filter, names, rows[at], has):
+            yield at, None
 
 
 def trim(batch: Batch, needs: Sequence[Selection | None]) -> Batch:

@@ -115,6 +115,16 @@ def test_no_event_is_lost_when_an_update_needs_more():
     assert reader.received == [0, *numbers]
 
 
+def test_no_event_is_lost_when_a_wider_query_comes_to_cover_its_own():
+    network = chain("a", "b", "c")
+    publisher, reader = Publisher(network, "a"), Subscriber(network, "c", "SELECT n WHERE x = 1")
+    publisher.publish(0, x=1, y=1)
+    network.subscribe(reader.session, "SELECT n, y WHERE x > 0")
+    numbers = publisher.publish_at_every_step(x=1, y=1)
+    assert len(numbers) > 2
+    assert reader.received == [0, *numbers]
+
+
 def test_every_query_gives_the_rows_that_sqlite_does():
     rng, database = random.Random(1), sqlite3.connect(":memory:")
     network = Network([("a", "b"), ("b", "c"), ("c", "d"), ("b", "e")])
@@ -185,7 +195,9 @@ def test_a_permission_that_selects_hides_the_other_attributes():
         "guest": {"token": "guest", "subscribe": "SELECT id, pos.lat WHERE secret IS NULL"},
     }
     with (
-        contrada.testing.cluster("a", "b", users=users, queues={"q": {"broker": "a"}}) as brokers,
+        contrada.testing.cluster(
+            "a", "b", users=users, queues={"q": {"filter": "n = 1"}}
+        ) as brokers,
         contrada.connect_sync(brokers.url("a"), token="van") as van,
         contrada.connect_sync(brokers.url("b"), token="van") as desk,
         contrada.connect_sync(brokers.url("b"), token="guest") as guest,

@@ -9,7 +9,7 @@ from contrada.covering.matching.match_index import Budget
 from contrada.covering.reserved import GROUP
 from contrada.protocol.batch import Batch
 from contrada.protocol.frames import Events
-from contrada.protocol.trimming import sufficient, trim
+from contrada.protocol.trimming import to_forward, trim
 from contrada.router.core.overlay.link import TreeLink
 from contrada.router.core.routing.interface import Interface
 from contrada.router.core.routing.table import Table
@@ -34,7 +34,7 @@ def forward(
         wanted, needs = None, None
         if interface.takes_all_events:
             pass
-        elif interface.selective or events.batch.kept:
+        elif interface.needs or events.batch.kept:
             needs = yield from needs_by_row(interface, events.batch, budget)
             wanted = sorted(needs)
         else:
@@ -62,8 +62,8 @@ def needs_by_row(
     names, rows, _ = batch.contents
     found = yield from interface.wanted.match_within(budget, names, rows)
     by_row: dict[int, Selection | None] = {}
-    for needs, matched in found.items():
-        for at in sufficient(batch, matched, needs):
+    for filter, matched in found.items():
+        for at, needs in to_forward(batch, matched, filter, interface.needs.get(filter)):
             by_row[at] = united(by_row[at], needs) if at in by_row else needs
         budget.left -= len(matched)
         if budget.left < 0:

@@ -53,10 +53,10 @@ class Interface:
         self.advertisements_in: Incoming[Advertisement] = Incoming()
         self.advertisements_out: Outgoing[Advertisement] = Outgoing(CoveringSet())
 
-        self.wanted: MatchIndex[Selection | None] = MatchIndex()
+        self.wanted: MatchIndex[Filter] = MatchIndex()
         """Over the incoming subscriptions. It selects the events that go over this link."""
-        self.selective = 0
-        """How many of those need only some attributes. Each has what it needs as its target."""
+        self.needs: dict[Filter, Selection] = {}
+        """For those of them that need only some attributes."""
         self.advertised: FilterIndex[Advertisement] = FilterIndex()
         """Over the incoming advertisements. It selects the subscriptions that do."""
         self.attracted_by: dict[Filter, Advertisement] = {}

@@ -45,8 +45,9 @@ class Table:
             for journal in self.journals:
                 journal.append((filter, True))
         if source and source.subscriptions_in.counts.add(filter):
-            source.wanted.add(filter, needs := needs_of(filter))
-            source.selective += needs is not None
+            source.wanted.add(filter, filter)
+            if needs := needs_of(filter):
+                source.needs[filter] = needs
         for each in self.interfaces:
             if each is not source and (filter in each.attracted_by or _find_overlap(each, filter)):
                 each.subscriptions_out.add(filter)
@@ -54,8 +55,8 @@ class Table:
     def remove_subscription(self, filter: Filter, source: Interface | None) -> None:
         """Undo one `add_subscription`."""
         if source and source.subscriptions_in.counts.discard(filter):
-            source.wanted.remove(filter, needs := needs_of(filter))
-            source.selective -= needs is not None
+            source.wanted.remove(filter, filter)
+            source.needs.pop(filter, None)
         if self.subscriptions.discard(filter):
             self.index.remove(filter)
             for journal in self.journals:
