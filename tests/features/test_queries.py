@@ -108,21 +108,26 @@ def test_no_event_is_lost_when_an_update_needs_more():
     network = chain("a", "b", "c")
     publisher, reader = Publisher(network, "a"), Subscriber(network, "c", "SELECT n")
     publisher.publish(0, x=1)
+    network.wire("a", "b").paused = True
+    publisher.publish(-1, x=1)
     reader.session.update(reader.inbox, ["SELECT n, x WHERE x = 1"])
+    network.settle()
+    network.wire("a", "b").paused = False
     numbers = publisher.publish_at_every_step(x=1)
     network.advance(1)
     assert len(numbers) > 3
-    assert reader.received == [0, *numbers]
+    assert reader.received == [0, -1, *numbers]
 
 
 def test_no_event_is_lost_when_a_wider_query_comes_to_cover_its_own():
     network = chain("a", "b", "c")
     publisher, reader = Publisher(network, "a"), Subscriber(network, "c", "SELECT n WHERE x = 1")
     publisher.publish(0, x=1, y=1)
-    network.subscribe(reader.session, "SELECT n, y WHERE x > 0")
-    numbers = publisher.publish_at_every_step(x=1, y=1)
-    assert len(numbers) > 2
-    assert reader.received == [0, *numbers]
+    network.wire("a", "b").paused = True
+    publisher.publish(1, x=1, y=1)
+    Subscriber(network, "c", "SELECT n, y WHERE x > 0")
+    network.release("a", "b")
+    assert reader.received == [0, 1]
 
 
 def test_every_query_gives_the_rows_that_sqlite_does():
