@@ -18,11 +18,11 @@ from contrada.covering.algebra.value_set import ABSENT
 from contrada.covering.filter import EVERYTHING, Filter, parse_shared
 from contrada.covering.language import syntax
 from contrada.covering.language.functions import NEEDS
-from contrada.covering.language.limits import MAX_SELECTION_LENGTH, check_limits
+from contrada.covering.language.limits import MAX_SELECTION_LENGTH
 from contrada.covering.language.parser import parse, parse_query
-from contrada.covering.language.selection import Selection
+from contrada.covering.language.selection import PAYLOAD, Selection
 from contrada.covering.matching.derived import Memo, holds, read
-from contrada.covering.reserved import PREFIX
+from contrada.covering.reserved import MQTT, PREFIX
 
 
 class Query:
@@ -71,14 +71,24 @@ def split_query(text: str) -> tuple[Selection | None, Filter]:
 def query_text(selection: Selection | None, where: Filter) -> str:
     if selection is None:
         return str(where)
-    check_limits(text := f"SELECT {selection}" + ("" if where == EVERYTHING else f" WHERE {where}"))
-    return text
+    return f"SELECT {selection}" + ("" if where == EVERYTHING else f" WHERE {where}")
 
 
 def tested_by(filter: Filter) -> Selection:
     """The attributes that it names. Reserved ones are left out, as they always travel."""
-    named = Selection.of(each.path for each in syntax.attributes(parse(str(filter))))
-    return Selection(path for path in named if not path[0].startswith(PREFIX))
+    return Selection(path for path in _named_by(filter) if not path[0].startswith(PREFIX))
+
+
+def hidden_in(selection: Selection | None, where: Filter, visible: Selection) -> Selection:
+    """What a query selects or tests that is not visible. MQTT properties count as the payload."""
+    asked = set(tested_by(where).union(selection or ()))
+    if any(path[0] == MQTT for path in _named_by(where)):
+        asked.add((PAYLOAD,))
+    return Selection(path for path in asked if not visible.has(path))
+
+
+def _named_by(filter: Filter) -> Selection:
+    return Selection.of(each.path for each in syntax.attributes(parse(str(filter))))
 
 
 def needs_for(selection: Selection, tested: Iterable[Selection]) -> Selection | None:

@@ -23,6 +23,8 @@ REQUEST = "$contrada_request"
 """The requester's number for a request, which its replies repeat."""
 MQTT = "$contrada_mqtt"
 """The event is an MQTT message, and this is what only MQTT subscribers need of it."""
+MQTT_HEAD_SIZE = 9
+"""Its flags and its sender's signature take so many bytes. The message's properties follow."""
 PARTIAL = "$contrada_partial"
 """The event is an MQTT message with fields that did not become attributes."""
 TRIMMED = "$contrada_kept"

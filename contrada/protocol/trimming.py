@@ -9,14 +9,14 @@
 - Reserved attributes are never trimmed.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
 from contrada.covering.filter import Filter
 from contrada.covering.language.selection import PAYLOAD, Selection, pruned
 from contrada.covering.query import matches_trimmed
-from contrada.covering.reserved import PREFIX, TRIMMED
+from contrada.covering.reserved import MQTT, MQTT_HEAD_SIZE, PREFIX, TRIMMED
 from contrada.protocol.batch import Batch, Contents, kept_name
 
 _MAX_SELECTIONS = 16
@@ -51,24 +51,30 @@ def trim(batch: Batch, needs: Sequence[Selection | None]) -> Batch:
     before = batch.kept or [None] * len(needs)
     kept = [new if new in listed else old for new, old in zip(needs, before, strict=True)]
     numbers = {each: number for number, each in enumerate(filter(None, dict.fromkeys(kept)))}
-    names, rows, payloads = _select(batch, kept, ())
+    names, rows, payloads = _select(batch, kept)
     for row, each in zip(rows, kept, strict=True):
         row.append(numbers[each] if each else None)
     return Batch(contents=Contents((*names, kept_name(list(numbers))), rows, payloads))
 
 
-def select(batch: Batch, selection: Selection, hidden: Collection[str] = ()) -> Batch:
-    """For a subscriber, who tests nothing more. `hidden` are reserved attributes to leave out."""
-    return Batch(contents=_select(batch, [selection] * len(batch.contents.rows), hidden))
+def select(batch: Batch, selection: Selection, hides_payload: bool) -> Batch:
+    """For a subscriber, who tests nothing more."""
+    contents = _select(batch, [selection] * len(batch.contents.rows))
+    # An MQTT message's properties become attributes, as its payload does.
+    if hides_payload and MQTT in contents.names:
+        at = contents.names.index(MQTT)
+        for row in contents.rows:
+            row[at] = row[at][:MQTT_HEAD_SIZE] if type(row[at]) is bytes else None
+    return Batch(contents=contents)
 
 
-def _select(batch: Batch, kept: Sequence[Selection | None], hidden: Collection[str]) -> Contents:
+def _select(batch: Batch, kept: Sequence[Selection | None]) -> Contents:
     names, rows, payloads = batch.contents
     distinct = set(kept)
     columns = [
         (at, name)
         for at, name in enumerate(names)
-        if name not in hidden and not name.startswith(TRIMMED)
+        if not name.startswith(TRIMMED)
         if name.startswith(PREFIX) or any(not each or name in each.tree for each in distinct)
     ]
     # For each column: where it is, and what to keep of it. An empty tree keeps nothing.

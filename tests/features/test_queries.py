@@ -3,6 +3,7 @@
 import json
 import random
 import sqlite3
+from dataclasses import replace
 
 import pytest
 
@@ -11,6 +12,8 @@ import contrada.testing
 from contrada import Filter, FilterError, Query
 from contrada.protocol.batch import Batch
 from contrada.protocol.frames import Events, Page
+from contrada.router.core.inputs import Reload
+from contrada.topology.model import PeerCluster
 from tests.chaos.queries import QueryTrial
 from tests.chaos.running import attempt, run_trial
 from tests.forking import run
@@ -82,8 +85,11 @@ def test_each_link_carries_only_what_is_selected_or_still_to_be_tested():
     assert got == [*(({"n": n, "pos": {"lat": 1}}, None) for n in (1, 2)), ({"n": 2}, bytes(3))]
 
 
-def test_catching_up_is_trimmed():
+@pytest.mark.parametrize("peers", [{}, {"far": PeerCluster("far", "a")}])
+def test_catching_up_is_trimmed(peers):
     network = chain("a", "b")
+    network.give("b", Reload(replace(network.cluster, peers=peers)))
+    network.settle()
     Publisher(network, "a").publish(1, size=3, **REPORT)
     late = Subscriber(network, "b", "SELECT n WHERE id = 7", replay_seconds=60)
     assert late.received == [1]
@@ -215,7 +221,8 @@ def test_a_permission_that_selects_hides_the_other_attributes():
         event = everything.get(timeout=PATIENCE_SECONDS)
         assert (event.to_dict(), event.payload) == ({"id": 7, "pos": {"lat": 1}}, None)
         assert some.get(timeout=PATIENCE_SECONDS).to_dict() == {"id": 7}
-        for text in ("driver LIKE 'a%'", "SELECT pos", "SELECT PAYLOAD()", "LENGTH(pos) = 3"):
+        hidden = "SELECT pos", "SELECT PAYLOAD()", "LENGTH(pos) = 3", "LENGTH($contrada_mqtt) > 9"
+        for text in ("driver LIKE 'a%'", *hidden):
             with pytest.raises(contrada.RefusedError, match=r"may see only id, pos\.lat"):
                 guest.subscribe(text)
         with pytest.raises(contrada.RefusedError, match="latest_by"):

@@ -60,6 +60,48 @@ def test_a_session_is_sent_nothing_that_its_user_may_no_longer_see(tmp_path, res
     broker.wait_for("[a] the will of 'mortal' was not published")
 
 
+def test_a_session_keeps_selected_messages_until_a_reload_hides_them(tmp_path):
+    site = MqttSite(tmp_path, users=users(subscribe=OPEN))
+
+    def come_back():
+        meter = site.device().connect("meter", login=METER, **LASTING)
+        site.device().connect(login=OWNER).publish("t/all", payload("last", True))
+        got = []
+        while not got or got[-1].get("n") != "last":
+            got.append(json.loads((message := meter.get()).payload))
+        meter.send(0x40, message.packet_id.to_bytes(2))
+        meter.subscribe({"sync": 0})
+        meter.close()
+        return got
+
+    with site.broker():
+        meter = site.device().connect("meter", login=METER, **LASTING)
+        meter.subscribe({"t/some": 1}, UserProperty=("filter", "SELECT pin"))
+        site.device().connect(login=OWNER).publish("t/some", b'{"pin": 5, "open": true}')
+        assert json.loads(meter.get().payload) == {"pin": 5}
+        meter.subscribe({"t/all": 1})
+    with site.broker() as broker:
+        assert come_back() == [{"pin": 5}, {"n": "last", "open": True}]
+        site.reload(broker, users=users(subscribe=f"SELECT topic, n WHERE {OPEN}"))
+        assert come_back() == [{"n": "last", "topic": "t/all"}]
+
+
+def test_a_device_that_may_see_only_some_attributes_is_still_served_as_mqtt_says(tmp_path):
+    site = MqttSite(tmp_path, users=users(subscribe="SELECT topic, n", publish="TRUE"))
+    with site.broker():
+        meter, owner = site.device().connect(login=METER), site.device().connect(login=OWNER)
+        for hidden in ("SELECT pin", "SELECT PAYLOAD()", "pin = 5", "LENGTH($contrada_mqtt) > 9"):
+            assert meter.subscribe({"t": 1}, UserProperty=("filter", hidden)) == [0x87]
+        no_local = 4
+        assert meter.subscribe({"t": 1 | no_local}) == owner.subscribe({"t": no_local | 1}) == [1]
+        meter.publish("t", b"", UserProperty=("pin", "5"))
+        assert owner.get().payload == b""
+        owner.publish("t", b'{"n": 1}', qos=0, UserProperty=("pin", "5"))
+        message = meter.get()
+        assert (json.loads(message.payload), message.qos) == ({"n": 1, "topic": "t"}, 0)
+        assert b"pin" not in message.properties.pack()
+
+
 def hold_streams_until(path):
     """As a reader that is slow does, once its socket is full."""
     next_update = RemoteSubscription.next_update
@@ -78,16 +120,18 @@ def test_a_slow_http_reader_is_sent_nothing_that_it_may_no_longer_see(tmp_path):
         site.broker(prepare=partial(hold_streams_until, go)) as broker,
         site.client(token=OWNER[1]) as owner,
         stream(site, token=METER[1]) as reader,
+        stream(site, token=METER[1], filter="SELECT n") as selecting,
         web_socket(site, METER[1]) as socket,
     ):
         assert socket.ask("subscribe", id=1)["type"] == "subscribed"
         for n in range(4):
-            owner.publish({"n": n, "open": n % 2 == 1})
-        wait_until(lambda: owner.status()["brokers"]["a"]["events_delivered"] == 8)
+            owner.publish({"n": n, "open": [False, True, None, True][n]})
+        wait_until(lambda: owner.status()["brokers"]["a"]["events_delivered"] == 12)
         site.reload(broker, users=users(subscribe=OPEN))
         go.touch()
         assert [event["n"] for event in reader.events(2)] == [1, 3]
         assert socket.receive()["events"][0]["n"] == 1
+        assert "rights have changed" in str(selecting.message())
 
 
 def test_a_queue_gives_a_narrowed_user_no_more_of_what_it_held(tmp_path):

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from functools import lru_cache
 from typing import NamedTuple, Unpack
 
 from starlette.exceptions import HTTPException
@@ -11,7 +10,7 @@ from starlette.requests import HTTPConnection
 
 from contrada.client.api.asynchronous import Client
 from contrada.client.api.connect_options import ConnectOptions
-from contrada.covering.query import tested_by
+from contrada.covering.query import Query
 from contrada.errors import DisconnectedError
 from contrada.gateways.http.server.connection import Connection
 from contrada.gateways.http.shutdown import Shutdown
@@ -21,8 +20,8 @@ from contrada.router.core.transport.access import Access, DeniedError
 from contrada.router.server.broker import Server
 from contrada.topology.model import User
 
-PermissionCheck = Callable[[Event], bool]
-"""Whether a user may still see an event that has waited for it, perhaps through a reload."""
+PermissionCheck = Callable[[Query, Event], bool]
+"""Whether a user may still see an event that has waited for its query, perhaps through a reload."""
 
 
 class Quota(NamedTuple):
@@ -33,9 +32,6 @@ class Quota(NamedTuple):
 
 
 REQUESTS = Quota("requests", 64)
-
-
-_tested_by = lru_cache(maxsize=64)(tested_by)
 
 
 class Admission:
@@ -87,19 +83,17 @@ class Admission:
     ) -> PermissionCheck:
         before, first = self.identify(request, shown), self.server.cluster
 
-        def may_still_see(event: Event) -> bool:
+        def may_still_see(query: Query, event: Event) -> bool:
             if (cluster := self.server.cluster) is first or not cluster.users:
                 return True
             if (user := cluster.users.get(before.name)) is None:
                 return False
+            if not (query._selection or before.visible or user.visible):
+                return user.subscribe.matches(event._with_reserved())
             if (user.subscribe, user.visible) == (before.subscribe, before.visible):
                 return True
             # What a SELECT has left out cannot be tested. The reader resumes, and the broker tests.
-            if user.visible or not all(
-                path[0] in event and not path[1:] for path in _tested_by(user.subscribe)
-            ):
-                raise DisconnectedError("this user's rights have changed: connect again")
-            return user.subscribe.matches(event._with_reserved())
+            raise DisconnectedError("this user's rights have changed: connect again")
 
         return may_still_see
 

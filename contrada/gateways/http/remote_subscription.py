@@ -126,7 +126,7 @@ class RemoteSubscription:
         piece: list[Entry] = []
         length = 0
         for event, bookmark in zip(events, bookmarks, strict=True):
-            if not may_see(event):
+            if not may_see(self.filter, event):
                 continue
             text = to_json(wrap(event) if self._envelope else event.to_dict())
             piece.append(Entry(text, bookmark))

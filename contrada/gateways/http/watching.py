@@ -6,13 +6,15 @@ would hold publishers back. Only the latest few are sent, and abridged.
 
 import json
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import trio
 
 from contrada.client.api.asynchronous import Client
 from contrada.client.api.subscription import Subscription
+from contrada.covering.query import Query
 from contrada.errors import Error
 from contrada.gateways.http.admission import PermissionCheck
 from contrada.gateways.http.bodies import Write, json_line
@@ -47,8 +49,11 @@ class _Sample:
             self.end = str(error)
         await subscription.close()
 
-    def take(self, may_see: PermissionCheck) -> dict[str, Any]:
-        events = list(map(_abridged, filter(may_see, self.latest)))
+    def take(self, may_see: Callable[[Event], bool]) -> dict[str, Any]:
+        try:
+            events = list(map(_abridged, filter(may_see, self.latest)))
+        except Error as error:
+            events, self.end = [], str(error)
         skipped = self.count - len(events)
         self.latest.clear()
         self.count = 0
@@ -57,15 +62,17 @@ class _Sample:
 
 async def watch(client: Client, filter: str, may_see: PermissionCheck, write: Write) -> None:
     """Write a line of JSON for each update. The last one's `end` says why there are no more."""
-    subscription, sample = await client.subscribe(filter, wait="local"), _Sample()
+    query = Query(filter)
+    subscription, sample = await client.subscribe(query, wait="local"), _Sample()
     async with trio.open_nursery() as nursery:
         nursery.start_soon(sample.fill, subscription)
         heartbeat_due = trio.current_time()
         while True:
             if sample.count or sample.end or trio.current_time() >= heartbeat_due:
-                update = sample.take(may_see)
+                update = sample.take(partial(may_see, query))
                 await write(json_line({**update, "gaps": len(subscription.gaps)}))
                 if update["end"]:
+                    nursery.cancel_scope.cancel()
                     return
                 heartbeat_due = trio.current_time() + _HEARTBEAT_SECONDS
             await trio.sleep(_UPDATE_SECONDS)

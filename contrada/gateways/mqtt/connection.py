@@ -104,7 +104,7 @@ class Connection:
                     connect,
                     client_id,
                     signature,
-                    user.subscribe,
+                    user,
                     longest,
                     is_resumed,
                     save,

@@ -10,7 +10,6 @@ from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
 from contrada.client.core.session import Session
-from contrada.covering.filter import Filter
 from contrada.errors import RefusedError
 from contrada.gateways.mqtt import packets
 from contrada.gateways.mqtt.fields import Property, string
@@ -21,6 +20,7 @@ from contrada.gateways.mqtt.sending import MAX_IN_FLIGHT, Sending
 from contrada.gateways.mqtt.session_state import PendingSave, SessionState
 from contrada.gateways.mqtt.subscriber import Subscriber
 from contrada.protocol.instant import Instant
+from contrada.topology.model import User
 
 _ANSWERS = (packets.PUBACK, packets.PUBREC, packets.PUBCOMP)
 _GRACE = 1.5
@@ -35,7 +35,7 @@ class Admission(NamedTuple):
     connect: packets.Connect
     client_id: str
     signature: bytes
-    may_receive: Filter
+    user: User
     longest_expiry_seconds: int
     is_resumed: bool
     save: Callable[[], PendingSave | None]
@@ -65,10 +65,10 @@ class Conversation:
         self._replies = replies = Replies.to(connect)
         window = connect.properties.values.get(Property.RECEIVE_MAXIMUM, MAX_IN_FLIGHT)
         self._receiving = Receiving(session, state, replies, signature, admission.on_partial)
-        state.drop_forbidden(admission.may_receive)
+        state.drop_forbidden(admission.user)
         self._sending = Sending(state, replies, window, self._output)
         self._subscriber = Subscriber(
-            session, state, replies, signature, admission.may_receive, may_persist(connect)
+            session, state, replies, signature, admission.user, may_persist(connect)
         )
         self._is_accepted = False
         self._was_heard = False

@@ -9,7 +9,7 @@ import hashlib
 from typing import Any, NamedTuple
 
 from contrada.client.core.session import Session
-from contrada.covering.reserved import EXPIRES, KEY, MQTT, PARTIAL
+from contrada.covering.reserved import EXPIRES, KEY, MQTT, MQTT_HEAD_SIZE, PARTIAL
 from contrada.errors import EventError
 from contrada.files.json_lines import to_json
 from contrada.gateways.mqtt.fields import FORWARDED, Property, read_properties, string
@@ -22,8 +22,7 @@ from contrada.protocol.instant import microseconds
 from contrada.protocol.limits import MAX_KEY_LENGTH
 from contrada.protocol.priorities import NORMAL
 
-_SIGNATURE_SIZE = 8
-_HEAD_SIZE = 1 + _SIGNATURE_SIZE
+_SIGNATURE_SIZE = MQTT_HEAD_SIZE - 1
 _RETAIN = 4
 _AS_JSON = Property.PAYLOAD_FORMAT.encode(b"\1") + Property.CONTENT_TYPE.encode(
     string("application/json")
@@ -44,6 +43,8 @@ class Outgoing(NamedTuple):
     """By the steady clock."""
     event: Event | dict[str, Any]
     """It is judged again at each connection, since its user may have been narrowed."""
+    is_selected: bool = False
+    """A subscription's SELECT made it, so its event may lack what a permission tests."""
 
     @property
     def all_attributes(self) -> dict[str, Any]:
@@ -124,9 +125,11 @@ def _key(topic: str) -> str:
 def contents(event: Event) -> tuple[bytes, int, bool, bytes, bytes]:
     """Its payload, QoS, RETAIN flag, sender's signature and properties."""
     extras = event._reserved(MQTT)
-    if type(extras) is bytes and (len(extras) == _HEAD_SIZE or _has_sound_properties(extras)):
-        flags, sender, properties = extras[0], extras[1:_HEAD_SIZE], extras[_HEAD_SIZE:]
-        return event.payload or b"", flags & 3, flags & _RETAIN != 0, sender, properties
+    if type(extras) is bytes and (len(extras) == MQTT_HEAD_SIZE or _has_sound_properties(extras)):
+        flags, sender, properties = extras[0], extras[1:MQTT_HEAD_SIZE], extras[MQTT_HEAD_SIZE:]
+        if (payload := event.payload) is None:  # A SELECT has left it out.
+            payload, properties = as_json(event.to_dict())
+        return payload, flags & 3, flags & _RETAIN != 0, sender, properties
     # A native event is as sure as any subscription can ask for.
     payload, properties = as_json(event.to_dict())
     return payload, 2, event.retain_key is not None, b"", properties
@@ -140,7 +143,7 @@ def as_json(attributes: dict[str, Any]) -> tuple[bytes, bytes]:
 def _has_sound_properties(extras: bytes) -> bool:
     """Any client can write this, and must not be able to break a device's connection with it."""
     try:
-        read_properties(extras[_HEAD_SIZE:], FORWARDED)
+        read_properties(extras[MQTT_HEAD_SIZE:], FORWARDED)
     except MqttError:
         return False
-    return len(extras) > _HEAD_SIZE
+    return len(extras) > MQTT_HEAD_SIZE

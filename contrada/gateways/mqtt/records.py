@@ -1,6 +1,6 @@
 """A session as it is stored. Its times are by the wall clock there, as no other outlasts a restart.
 
-Format 2 added each message's event, each moment's epochs, and the last two items of a record.
+Format 2 added each moment's epochs, the last two items of a message, and a record's last three.
 """
 
 import contextlib
@@ -39,7 +39,7 @@ def encode(state: SessionState, now: Instant) -> bytes:
     ]
     life = [state.expiry_seconds, _moved(state.left_at, to_wall), will]
     received = [sorted(state.unreleased), state.publisher, state.unconfirmed]
-    return cbor2.dumps([*life, subscriptions, state.cursor, flow, *received])
+    return cbor2.dumps([*life, subscriptions, state.cursor, flow, *received, state.permission])
 
 
 def decode(data: bytes, now: Instant) -> SessionState:
@@ -54,7 +54,7 @@ def decode(data: bytes, now: Instant) -> SessionState:
         began = Moment(clocks, latest, *epochs)
         for pattern, options, content, identifier in group:
             made.append(Subscription(pattern, Options(*options), content, identifier, began))
-    publisher, unconfirmed = more or ("", {})
+    publisher, unconfirmed, *permission = more or ("", {})
     return SessionState(
         expiry,
         now.steady if left_at is None else min(now.steady, left_at + to_steady),
@@ -68,6 +68,7 @@ def decode(data: bytes, now: Instant) -> SessionState:
         set(unreleased),
         publisher,
         unconfirmed,
+        permission[0] if permission else "TRUE",
         is_unsaved=left_at is None,
     )
 
@@ -81,7 +82,8 @@ def _stored(message: Outgoing, to_wall: float) -> Outgoing:
 def _outgoing(stored: list[Any], to_steady: float) -> Outgoing:
     topic, payload, qos, retain, properties, expires_at, *more = stored
     event = more[0] if more else _event_of(topic, payload, properties)
-    return Outgoing(topic, payload, qos, retain, properties, _moved(expires_at, to_steady), event)
+    expires_at = _moved(expires_at, to_steady)
+    return Outgoing(topic, payload, qos, retain, properties, expires_at, event, *more[1:])
 
 
 def _event_of(topic: bytes, payload: bytes, properties: bytes) -> dict[str, Any]:

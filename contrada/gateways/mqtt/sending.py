@@ -104,7 +104,7 @@ class Sending:
                 return number
 
     def _encode(self, message: Outgoing, packet_id: int, steady: float, flags: int = 0) -> bytes:
-        head, payload, qos, retain, properties, expires_at, _ = message
+        head, payload, qos, retain, properties, expires_at, _, _ = message
         if qos:
             head += packet_id.to_bytes(2)
         if self._replies.is_v5:

@@ -17,13 +17,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from contrada.covering.filter import Filter
+from contrada.covering.query import query_text, split_query
 from contrada.errors import FileError
 from contrada.gateways.mqtt.fields import Property
 from contrada.gateways.mqtt.messages import Outgoing
 from contrada.gateways.mqtt.packets import Message
 from contrada.gateways.mqtt.reasons import MqttError, Reason
 from contrada.gateways.mqtt.subscriptions import Subscriptions
+from contrada.topology.model import User
 
 WILL = 0
 """Stands for the will among packet identifiers, none of which is 0."""
@@ -58,6 +59,8 @@ class SessionState:
     publisher: str = ""
     unconfirmed: dict[int, int] = field(default_factory=dict)
     """Those of them that may not be logged yet, with how many of `publisher`'s events then are."""
+    permission: str = "TRUE"
+    """Its user's `subscribe` when it last connected, which allowed every message that it holds."""
     is_unsaved: bool = False
     must_save: bool = False
     """Nothing more may go to the device or to the log until it is on disk."""
@@ -81,12 +84,22 @@ class SessionState:
                 self.will = None
         self.unconfirmed.clear()
 
-    def drop_forbidden(self, permission: Filter) -> None:
-        self.waiting = deque(
-            each for each in self.waiting if permission.matches(each.all_attributes)
-        )
+    def drop_forbidden(self, user: User) -> None:
+        """Keep only the messages that its user is known to be allowed now."""
+        was_visible, was_allowed = split_query(self.permission)
+        self.permission = query_text(user.visible, user.subscribe)
+        hides_more = user.visible and not (was_visible and user.visible.covers(was_visible))
+        allows_all = user.subscribe == was_allowed or user.subscribe.covers(was_allowed)
+
+        def is_allowed(message: Outgoing) -> bool:
+            if hides_more or allows_all:
+                return not hides_more
+            is_whole = not (was_visible or message.is_selected)
+            return is_whole and user.subscribe.matches(message.all_attributes)
+
+        self.waiting = deque(filter(is_allowed, self.waiting))
         for packet_id, sent in list(self.in_flight.items()):
-            if sent and not permission.matches(sent.all_attributes):
+            if sent and not is_allowed(sent):
                 if sent.qos == 2:
                     # The device may hold its identifier until PUBREL.
                     self.in_flight[packet_id], self.must_save = None, True

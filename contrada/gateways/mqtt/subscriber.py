@@ -17,10 +17,11 @@ from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.receiving.tracker import AckTracker
 from contrada.client.core.requests import Request
 from contrada.client.core.session import Session
-from contrada.covering.filter import EVERYTHING, Filter
+from contrada.covering.filter import EVERYTHING
 from contrada.covering.language.patterns import MAX_LENGTH as MAX_PATTERN_LENGTH
 from contrada.covering.language.patterns import topic_levels
-from contrada.covering.query import Query, query_text
+from contrada.covering.language.selection import Selection
+from contrada.covering.query import Query, hidden_in, query_text
 from contrada.errors import Error, FilterError
 from contrada.gateways.mqtt.fields import Property
 from contrada.gateways.mqtt.messages import unstepped_wall
@@ -37,6 +38,7 @@ from contrada.gateways.mqtt.subscriptions import (
 )
 from contrada.protocol.federation import NOTHING
 from contrada.protocol.instant import Instant
+from contrada.topology.model import User
 
 DURABLE_NAME = "mqtt"
 _BEHIND = "take the retained messages of earlier subscriptions first"
@@ -63,7 +65,7 @@ class Subscriber:
         state: SessionState,
         replies: Replies,
         receiver: bytes,
-        permission: Filter,
+        user: User,
         is_durable: bool,
     ) -> None:
         assert session.welcome
@@ -72,7 +74,7 @@ class Subscriber:
         self._state = state
         self._replies = replies
         self._receiver = receiver
-        self._permission = permission
+        self._permission, self._visible = user.subscribe, user.visible
         self._is_durable = is_durable
         self._inbox: Inbox | None = None
         self._retained: deque[_Retained] = deque()
@@ -84,8 +86,11 @@ class Subscriber:
     def resume(self) -> Iterator[None]:
         if self._permission == NOTHING:
             return  # The broker would refuse them, and the device may still publish.
-        if self._state.subscriptions.by_pattern:
-            if error := (yield from self._put_in_force(self._state.subscriptions)):
+        # So would it refuse one that asks for what a reload has hidden.
+        held = self._state.subscriptions.by_pattern.values()
+        table = Subscriptions(each for each in held if not self._hidden_in(each))
+        if table.by_pattern:
+            if error := (yield from self._put_in_force(table)):
                 raise MqttError(Reason.QUOTA_EXCEEDED, str(error))
             self._resumed = yield from self._read_clocks()
             unread = [each for each in self._state.pending_retained if each.patterns]
@@ -93,6 +98,7 @@ class Subscriber:
             for pending in unread:
                 self._ask_for_retained(pending, self._resumed)
         else:
+            self._state.subscriptions = table
             self._state.cursor, self._state.pending_retained = None, []
 
     def subscribe(self, request: Subscribe) -> Generator[None, None, bytes]:
@@ -189,7 +195,13 @@ class Subscriber:
         if self._permission != EVERYTHING and not self._permission.overlaps(subscription.routed):
             text = f"this user receives only events that match {self._permission}"
             raise MqttError(Reason.NOT_AUTHORIZED, text)
+        if hidden := self._hidden_in(subscription):
+            text = f"this user may see only {self._visible}, and not {hidden}"
+            raise MqttError(Reason.NOT_AUTHORIZED, text)
         return subscription
+
+    def _hidden_in(self, each: Subscription) -> Selection | None:
+        return self._visible and hidden_in(each.asked, each.routed, self._visible)
 
     def _put_in_force(self, table: Subscriptions) -> Generator[None, None, Error | None]:
         session = self._session

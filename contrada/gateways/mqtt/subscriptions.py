@@ -61,7 +61,7 @@ class Subscription:
         self.text, query = content, Query(content)
         self.content = None if query.where == EVERYTHING else query.where
         # A message has one payload, which is either the event's own or the selected attributes.
-        selection = query._selection
+        self.asked = selection = query._selection
         self.selection = None if selection is None or selection.has(PAYLOAD) else selection
         self.routed = Filter("topic MATCHES :pattern", params={"pattern": pattern})
         if self.content:
@@ -131,7 +131,16 @@ class Subscriptions:
             payload, properties = messages.as_json(pruned(event.to_dict(), selection.tree) or {})
         expires_at = at if (at := event._expires_at) - now.steady < FOREVER else None
         qos = qos if qos < granted else granted
-        return Outgoing(encoded_topic, payload, qos, retain, properties + labels, expires_at, event)
+        return Outgoing(
+            encoded_topic,
+            payload,
+            qos,
+            retain,
+            properties + labels,
+            expires_at,
+            event,
+            bool(selection),
+        )
 
     def _route(self, topic: str) -> _Route:
         # A native event's topic may be one that MQTT cannot carry.

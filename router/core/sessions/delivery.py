@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from contrada.covering.language.selection import PAYLOAD, Selection
-from contrada.covering.reserved import MQTT, TO
+from contrada.covering.reserved import TO
 from contrada.protocol.frames import Conflation, Events, Loss, Missed, Pending, Position, Progress
 from contrada.protocol.priorities import origin_of
 from contrada.protocol.trimming import select, sufficient
@@ -79,9 +79,7 @@ class Delivery:
             if selection := subscription.selection:
                 if (key := (selection, _hides_payload(subscription.client))) not in selected:
                     budget.left -= len(rows)
-                    # An MQTT message's properties say what its payload does.
-                    batch = select(events.batch, selection, [MQTT] * key[1])
-                    selected[key] = replace(events, batch=batch), {}
+                    selected[key] = replace(events, batch=select(events.batch, *key)), {}
                 shown, audience = selected[key]
             if subscription.conflation and not retained:
                 waited = older(shown, self._context.now.steady - since)

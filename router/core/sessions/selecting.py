@@ -11,6 +11,7 @@ from typing import NamedTuple
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.covering.language.selection import Selection
 from contrada.covering.query import (
+    hidden_in,
     names_needs,
     needs_for,
     split_query,
@@ -75,7 +76,7 @@ def _permitted(
         raise FilterError("$NEEDS is for brokers: write SELECT a, b WHERE ... instead")
     if (visible := user.visible) is None:
         return selection, filter
-    hidden = Selection(p for p in tested_by(filter).union(selection or ()) if not visible.has(p))
+    hidden = hidden_in(selection, filter, visible)
     if hidden and user.peer:
         # Its own brokers test the filter again, on what it may see.
         return visible, EVERYTHING

@@ -17,6 +17,7 @@ from contrada.covering.reserved import GROUP
 from contrada.errors import FilterError
 from contrada.protocol.batch import Batch
 from contrada.protocol.expiry import unexpired
+from contrada.protocol.federation import GAP, TO_GAPS
 from contrada.protocol.frames import FROM_THE_OLDEST, Fetch, Loss, Page, Part, Position, Stamp
 from contrada.protocol.limits import MIB
 from contrada.protocol.priorities import priority_of
@@ -110,7 +111,8 @@ class Pages:
     def trimmed(self, fetch: Fetch, batch: Batch) -> Batch:
         """Without what none of the reader's filters needs, if it has a link to cross."""
         needs = _needs(tuple(fetch.filters)) if fetch.filters and fetch.path else None
-        return trim(batch, [needs] * len(batch.contents.rows)) if needs else batch
+        names, rows, _ = batch.contents
+        return trim(batch, [needs] * len(rows)) if needs and GAP not in names else batch
 
     def send(self, page: Page, notices: Sequence[Entry] = ()) -> None:
         """Date a finished page, and emit `PageRead`."""
@@ -243,5 +245,8 @@ def _index(texts: tuple[str, ...]) -> MatchIndex[None] | None:
 
 @lru_cache(maxsize=32)
 def _needs(texts: tuple[str, ...]) -> Selection | None:
-    filters = map(parse_shared, texts)
-    return None if _index(texts) is None else reduce(united, map(needs_of, filters))
+    # In a cluster with peers, every subscription has a filter for gaps, which go whole.
+    filters = [text for text in texts if text != str(TO_GAPS)]
+    if not filters or _index(texts) is None:
+        return None
+    return reduce(united, map(needs_of, map(parse_shared, filters)))
