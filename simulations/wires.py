@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from contrada.protocol import frames
+from contrada.protocol.compression import CONTEXTS_OF_LINK
+from contrada.protocol.fragments import Joiner
 from contrada.protocol.frames import Frame
-from contrada.protocol.wire import Fragments, encode
+from contrada.protocol.wire import encode
 from contrada.simulations.clock import Clock
 
 _UNCOUNTED = {frames.Hello, frames.Welcome, frames.Heartbeat, frames.Goodbye}
@@ -58,8 +60,8 @@ class Wire:
     """One direction of a connection."""
 
     __slots__ = (
-        "_fragments",
         "_has_bandwidth",
+        "_joiner",
         "_receiver",
         "_traffic",
         "_underway",
@@ -75,7 +77,7 @@ class Wire:
         self.hops = hops
         self.broken = False
         self._has_bandwidth = any(hop.bytes_per_second for hop in hops)
-        self._fragments = Fragments()
+        self._joiner = Joiner(CONTEXTS_OF_LINK)
         self._traffic = traffic
         self._receiver = receiver
         # Frames that arrive at one instant arrive together, as in one read from a socket.
@@ -86,7 +88,7 @@ class Wire:
         if self.broken:
             return
         # What a frame holds is counted with its last fragment.
-        whole = (type(frame) is frames.Fragment and self._fragments.join(frame)) or frame
+        whole = (type(frame) is frames.Fragment and self._joiner.join(frame, 0)) or frame
         traffic, kind = self._traffic, type(whole)
         time = traffic.clock.now
         size = 0

@@ -240,7 +240,7 @@ class LinkSection(Section):
     cost: Annotated[float, from_text(_cost, "10")] = 1.0
     via: _Address = None
     heartbeat: Annotated[float, from_text(_heartbeat, "2s")] = HEARTBEAT_SECONDS
-    compression: Switch = False
+    compression: Switch | None = None
 
 
 class TlsSection(Section):

@@ -9,6 +9,7 @@ from contrada.covering.filter import EVERYTHING, Filter
 from contrada.covering.language.selection import Selection
 from contrada.protocol.address import Address
 from contrada.protocol.federation import NATIVE, NO_REQUEST, NOTHING, PEER, not_via
+from contrada.protocol.hosts import is_loopback
 from contrada.protocol.limits import HEARTBEAT_SECONDS, MEMORY_RETENTION, Limits, Retention
 from contrada.protocol.queues import ACK_TIMEOUT_SECONDS, MAX_TRIES
 from contrada.topology.permissions import guarded
@@ -44,7 +45,8 @@ class Link:
     via: Address | None = None
     """A tunnel or proxy to dial in place of the listener's address."""
     heartbeat_seconds: float = HEARTBEAT_SECONDS
-    compression: bool = False
+    compression: bool | None = None
+    """None compresses beyond loopback, and with `via`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,3 +144,8 @@ class Cluster:
         users = [user for user in self.users.values() if user.admin] or self.users.values()
         secrets = "\n".join(["insider", *sorted(user.token for user in users)])
         return hashlib.sha256(secrets.encode()).hexdigest()
+
+    def is_remote(self, link: Link) -> bool:
+        """Whether the link may leave its host. A tunnel may lead anywhere."""
+        address = self.brokers[link.listener].address
+        return bool(link.via or (address and not is_loopback(address.host)))

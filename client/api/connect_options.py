@@ -43,6 +43,8 @@ class ConnectOptions(TypedDict, total=False):
     """Where unacknowledged events and durable subscriptions outlive the process."""
     close_timeout: Seconds
     """For how long leaving flushes."""
+    compression: bool | None
+    """Whether events are compressed, both ways. By default they are beyond loopback."""
 
 
 DEFAULTS: ConnectOptions = {
@@ -54,6 +56,7 @@ DEFAULTS: ConnectOptions = {
     "when_full": "wait",
     "state_file": None,
     "close_timeout": 10.0,
+    "compression": None,
 }
 
 
@@ -70,13 +73,14 @@ class Settings:
     when_full: WhenFull
     state_file: Path | None
     close_timeout: float
+    compression: bool | None
 
 
 def settings_of(urls: Urls, dial: Dial | None, given: ConnectOptions) -> Settings:
     arguments.check_options("connect", given, ConnectOptions)
     options = DEFAULTS | given
     brokers, secret = addresses(urls), token(options["token"])
-    name, path = options["name"], options["state_file"]
+    name, path, compression = options["name"], options["state_file"], options["compression"]
     return Settings(
         brokers,
         dial or partial(ClientSocket.connect, context=tls_context(options["tls"], secret, brokers)),
@@ -87,6 +91,7 @@ def settings_of(urls: Urls, dial: Dial | None, given: ConnectOptions) -> Setting
         arguments.choice("when_full", options["when_full"], WhenFull),
         None if path is None else arguments.path("state_file", path),
         max(0.0, arguments.seconds("close_timeout", options["close_timeout"])),
+        None if compression is None else arguments.flag("compression", compression),
     )
 
 

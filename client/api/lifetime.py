@@ -74,7 +74,12 @@ class Lifetime:
 
     async def open(self) -> None:
         self._token = anyio.lowlevel.current_token()
-        self._connection = Connection(self.driver, self.settings.addresses, self.settings.dial)
+        self._connection = Connection(
+            self.driver,
+            self.settings.addresses,
+            self.settings.dial,
+            compression=self.settings.compression,
+        )
         try:
             if self.settings.wait:
                 await self._connection.open()

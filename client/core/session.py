@@ -24,12 +24,15 @@ from contrada.client.core.typed import Publishable, unwrap
 from contrada.covering.advertisement import Advertisement
 from contrada.errors import BufferFullError, DisconnectedError, Error, ProtocolError
 from contrada.protocol import frames
+from contrada.protocol.compression import CONTEXTS_OF_CLIENT
+from contrada.protocol.fragments import Joiner
 from contrada.protocol.frames import NEWEST_VERSION, OLDEST_VERSION, Frame
 from contrada.protocol.instant import Instant
 from contrada.protocol.layouts import wire_name
 from contrada.protocol.limits import SILENT_BEATS
 from contrada.protocol.priorities import NORMAL
 from contrada.protocol.values import Reserved
+from contrada.protocol.window import Path
 
 
 class Session:
@@ -61,6 +64,9 @@ class Session:
         self._mailbox: Mailbox | None = None
         self._urgent: list[Frame] = []
         self._silent_beats = 0
+        # Only a connection that may be slow has these.
+        self._path: Path | None = None
+        self._joiner: Joiner | None = None
 
     # For the application
 
@@ -154,6 +160,12 @@ class Session:
         self.lost, self._silent_beats = None, 0
         self._urgent = [replace(self._hello, clock=self.outbox.fencing.floor)]
 
+    def pace(self, round_trip_seconds: float, compress: bool) -> None:
+        """The connection may be slow. Call this on its `Welcome`, before `take_frames`."""
+        self._path, self._joiner = Path(round_trip_seconds), Joiner(CONTEXTS_OF_CLIENT)
+        self._urgent.append(frames.Pace(compress))
+        self.outbox.follow_rate(self._path, compress)
+
     def take_frames(self, now: Instant) -> list[Frame]:
         """All that should be sent now."""
         ready, self._urgent = self._urgent, []
@@ -200,6 +212,7 @@ class Session:
         if self.lost:
             return []
         self.lost, self.welcome, self._urgent = reason, None, []
+        self._path = self._joiner = None
         self.outbox.start_over()
         self.subscribing.lose()
         self.interest.lose()
@@ -217,10 +230,19 @@ class Session:
                 return self.subscribing.on_delivery(frame, now)
             case frames.Checkpoint():
                 self.subscribing.on_checkpoint(frame)
+                if self._path:
+                    self._path.opposed_at = now.steady
             case frames.Ack():
                 self.outbox.on_ack(frame)
                 self.outbox.fencing.on_ack(frame, now.steady)
                 return [self.outbox]
+            case frames.Fragment() if self._joiner:
+                if whole := self._joiner.join(frame, now.steady):
+                    # Its events have been ageing since the first fragment came.
+                    began = Instant(self._joiner.began_at[frame.priority], now.wall)
+                    return self._handle(whole, began)
+            case frames.Echo():
+                self.outbox.on_echo(frame, now.steady)
             case frames.Heartbeat():
                 self.subscribing.on_heartbeat(now)
             case frames.Progress() | frames.Pending() | frames.Missed():

@@ -19,6 +19,7 @@ from anyio.abc import SocketAttribute
 from contrada.client.driving.waiting import is_asyncio
 from contrada.errors import TlsError
 from contrada.protocol.address import Address
+from contrada.protocol.hosts import is_loopback
 from contrada.protocol.tls import Tls
 
 _READ_SIZE = 256 * 1024
@@ -38,6 +39,8 @@ class ClientSocket:
         connected.setblocking(False)
         self._socket = connected
         self._tls = tls
+        self.is_tcp = connected.family in (socket.AF_INET, socket.AF_INET6)
+        self.is_remote = self.is_tcp and _is_remote(connected)
         self._tls_lock = threading.Lock()
         self.unsent: bytes | memoryview = b""
         """What the kernel had no room for."""
@@ -134,6 +137,14 @@ class ClientSocket:
         with self._tls_lock:
             data = self._tls.decrypt(buffer[:size])
         return take(data)
+
+
+def _is_remote(connected: socket.socket) -> bool:
+    """Whether it goes beyond loopback."""
+    try:
+        return not is_loopback(connected.getpeername()[0])
+    except OSError:  # It has been reset already, which the reader will report.
+        return False
 
 
 async def _connect_at_exit(address: Address) -> socket.socket:

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 
 import anyio
 
@@ -15,7 +15,8 @@ from contrada.client.driving.driver import Driver
 from contrada.errors import ClosedError, ConnectError
 from contrada.protocol import wire
 from contrada.protocol.address import Address
-from contrada.protocol.frames import Goodbye
+from contrada.protocol.frames import Frame, Goodbye
+from contrada.protocol.instant import Instant
 from contrada.protocol.reasons import os_reason
 
 logger = logging.getLogger("contrada.client")
@@ -23,6 +24,8 @@ logger = logging.getLogger("contrada.client")
 Dial = Callable[[Address], Awaitable[ClientSocket]]
 
 _CONNECT_TIMEOUT_SECONDS = 8.0
+# A loopback address that takes this long to answer may be a tunnel to somewhere far.
+_TUNNEL_SECONDS = 0.1
 
 
 class Connection:
@@ -32,9 +35,11 @@ class Connection:
         addresses: list[Address],
         dial: Dial,
         on_failure: Callable[[str], None] | None = None,
+        compression: bool | None = None,
     ) -> None:
         """With `on_failure`, it tells that of each failed dial, and never gives up."""
         self._on_failure = on_failure
+        self._compression = compression
         self._driver = driver
         self._session = driver.session
         self._addresses = addresses
@@ -132,7 +137,7 @@ class Connection:
                 self._reader = wire.FrameReader()
                 self._driver.call(session.connected)
                 self._driver.transmit()
-                await self._receive(sock, until=lambda: session.welcome)
+                await self._await_welcome(sock)
                 reason = session.lost or reason
         except OSError as error:
             reason = os_reason(error)
@@ -143,6 +148,20 @@ class Connection:
             return reason
         logger.info("connected to broker %s at %s", session.welcome.broker, address)
         return None
+
+    async def _await_welcome(self, sock: ClientSocket) -> None:
+        session, began = self._session, clock.steady()
+        compress = sock.is_remote if self._compression is None else self._compression
+
+        # In one call, so that no other thread can send an event between the two.
+        def receive(arrived: Iterable[Frame], now: Instant) -> list[object]:
+            changed, seconds = session.receive(arrived, now), now.steady - began
+            is_far = sock.is_remote or (sock.is_tcp and seconds > _TUNNEL_SECONDS)
+            if session.welcome and (compress or is_far):
+                session.pace(seconds, compress)
+            return changed
+
+        await self._receive(sock, receive, until=lambda: session.welcome)
 
     async def _converse(self) -> None:
         sock, welcome = self._driver.sock, self._session.welcome
@@ -160,7 +179,7 @@ class Connection:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._driver.keep_writing, sock)
             tasks.start_soon(beat)
-            await self._receive(sock, until=lambda: False)
+            await self._receive(sock, self._session.receive, until=lambda: False)
             tasks.cancel_scope.cancel()
 
     def _hang_up(self, reason: str) -> None:
@@ -172,11 +191,16 @@ class Connection:
         sock.close()
         self._driver.tell(self._session.lose, reason or "it was closed")
 
-    async def _receive(self, sock: ClientSocket, until: Callable[[], object]) -> None:
+    async def _receive(
+        self,
+        sock: ClientSocket,
+        receive: Callable[[Iterable[Frame], Instant], list[object]],
+        until: Callable[[], object],
+    ) -> None:
         driver, session = self._driver, self._session
 
         def take(data: bytes | memoryview) -> bool:
-            driver.tell(session.receive, self._reader.feed(data), now())
+            driver.tell(receive, self._reader.feed(data), now())
             return not (session.lost or session.end or until())
 
         try:

@@ -83,6 +83,8 @@ class Dispatch:
                 frames.Pause: p.subscriptions.on_pause,
                 frames.Survey: queries.from_client,
                 frames.Ack: self._on_clients_ack,
+                frames.Pace: lambda client, frame: client.connection.on_pace(frame.compress),
+                frames.Echo: lambda client, frame: client.connection.on_echo(frame),
                 frames.Heartbeat: lambda client, frame: None,
             },
             from_link={

@@ -37,13 +37,6 @@ class Log:
 
 
 @dataclass(slots=True)
-class Compress:
-    """Compress all that is sent on this connection from now on."""
-
-    connection: int
-
-
-@dataclass(slots=True)
 class Store:
     """Commit to disk, apply the retention, and answer with `Stored` or `StoreFailed`.
 
@@ -94,4 +87,4 @@ class Drained:
     """It has handed over what it could, and closed every connection."""
 
 
-Effect = Send | Close | Dial | Log | Compress | Store | Load | DurableFilters | Stop | Drained
+Effect = Send | Close | Dial | Log | Store | Load | DurableFilters | Stop | Drained

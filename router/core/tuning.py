@@ -6,15 +6,16 @@ No cluster file sets these. Tests shrink them, so that rare cases become common.
 from dataclasses import dataclass
 
 from contrada.protocol.limits import MAX_ORIGINS, MIB, SILENT_BEATS_OF_CLIENT, WINDOW_SIZE
+from contrada.protocol.window import DEFAULT_SIZES
 
 
 @dataclass(frozen=True, slots=True)
 class Tuning:
     window_size: int = WINDOW_SIZE
     """The most bytes that one send queue has unacknowledged."""
-    first_window_size: int = 16 * 1024
-    """Where a link's window starts."""
-    least_window_size: int = 4 * 1024
+    first_window_size: int = DEFAULT_SIZES.first
+    """Where a window that follows the rate starts."""
+    least_window_size: int = DEFAULT_SIZES.least
     client_silent_beats: int = SILENT_BEATS_OF_CLIENT
 
     matching_slice: int = 30_000

@@ -268,8 +268,6 @@ class Server:
                     self._sockets.close(effect.connection)
                 case effects.Dial(neighbour):
                     self._nursery.start_soon(self._dial, neighbour, self._address_of(neighbour))
-                case effects.Compress():
-                    self._sockets.compress(effect.connection)
                 case Store() | Load():
                     self._disk_jobs.send_nowait(effect)
                 case DurableFilters():

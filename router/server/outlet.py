@@ -11,7 +11,6 @@ import trio
 
 from contrada.protocol.limits import MAX_FRAME_SIZE
 from contrada.protocol.tls import Tls
-from contrada.protocol.wire import Compressor
 
 # Events are paced by their window and routes by the size of the table. So only a client that
 # keeps asking, and never reads the answers, gets here.
@@ -28,15 +27,8 @@ class Outlet:
         self._socket = sock
         self._nursery = nursery
         self._frames: list[bytes] = []
-        self._packed = b""
-        self._compressor: Compressor | None = None
         self._draining = False
         self._closing = False
-
-    def compress(self) -> None:
-        """All that is written from now on."""
-        self._packed = self._take()
-        self._compressor = Compressor()
 
     def write(self, frame: bytes) -> None:
         """Buffer an encoded frame until the next `flush`."""
@@ -68,10 +60,10 @@ class Outlet:
         self.flush()
 
     def _take(self) -> bytes:
-        data, packed = b"".join(self._frames), self._packed
+        data = b"".join(self._frames)
         self._frames.clear()
-        self._packed, self.unsent_bytes = b"", 0
-        return packed + (self._compressor.wrap(data) if self._compressor else data)
+        self.unsent_bytes = 0
+        return data
 
     def _send(self, data: bytes | memoryview) -> bytes | memoryview:
         """Returns what the kernel had no room for."""

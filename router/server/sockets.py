@@ -47,9 +47,8 @@ class Sockets:
     def write(self, connection: int, data: bytes) -> None:
         (outlet := self._outlets[connection]).write(data)
         self._unflushed[outlet] = None
-
-    def compress(self, connection: int) -> None:
-        self._outlets[connection].compress()
+        if (known := self._connections.by_number.get(connection)) and known.byte_totals:
+            known.byte_totals.sent += len(data)
 
     def close(self, connection: int) -> None:
         (outlet := self._outlets.pop(connection)).close_soon()

@@ -32,7 +32,6 @@ NEVER = 2**32 - 1
 
 def record_frames():
     entries = [(wire_name(type(frame)), wire.encode(frame), frame) for frame in SAMPLES]
-    entries.append(("Compressed", wire.Compressor().wrap(entries[0][1]), SAMPLES[0]))
     return [{"frame": name, "hex": data.hex(), "means": meaning(f)} for name, data, f in entries]
 
 

@@ -30,9 +30,9 @@ JOB = f.Job(STAMP, 1, BATCH.body, 2, 29.5)
 
 SAMPLES = [
     f.Hello(
-        1, 2, ["zlib"], "east", f.Peering("shop", "hub", "covering", EPOCH, 2.0), "token", TIME
+        1, 2, ["deflate"], "east", f.Peering("shop", "hub", "covering", EPOCH, 2.0), "token", TIME
     ),
-    f.Welcome(1, ["zlib"], "shop", "hub", 2.0, 8388608, EPOCH, True, "price > 0", TIME),
+    f.Welcome(1, ["deflate"], "shop", "hub", 2.0, 8388608, EPOCH, True, "price > 0", TIME),
     f.Heartbeat(TIME),
     f.Goodbye("the broker is stopping", "planned"),
     f.Publish("a1b2", 7, 20, BATCH, 2, TIME, TIME + 9),
@@ -40,7 +40,9 @@ SAMPLES = [
     f.Events(STAMP, [1, 3], BATCH, 1500),
     f.Deliver(STAMP, [1, 3], BATCH, [(5, [1]), (6, None)], 44, 1500, True),
     f.Checkpoint(22, 2),
-    f.Fragment(b"\x00\x00\x01", True, 2),
+    f.Fragment(b"\x00\x00\x01", True, 2, 3),
+    f.Pace(True),
+    f.Echo(22, 2),
     f.Ack(22, 2, TIME),
     f.MoreFilters(["price < 1"]),
     f.Subscribe(1, 5, ["price < 100"], True, RESUME, "box", CONFLATION, "audit", True),
@@ -91,4 +93,3 @@ SAMPLES = [
         12, ["east"], "hub", [LOSS], [PART], f.Position(EPOCH, 44), True, TIME, TIME - 1, [HELD]
     ),
 ]
-"""All but `Compressed`, which a reader opens."""

@@ -40,6 +40,11 @@ def load(release, name):
     )
 
 
+def golden_frames(release):
+    """Only brokers of version 1 sent `Compressed`, and no link is made with those."""
+    return [each for each in load(release, "frames") if each["frame"] != "Compressed"]
+
+
 def framed(array):
     return len(body := cbor2.dumps(array)).to_bytes(4) + body
 
@@ -56,13 +61,12 @@ def starts_with(array, old):
 
 
 def test_each_frame_means_what_it_did_and_is_written_as_it_was(release):
-    for golden in load(release, "frames"):
+    for golden in golden_frames(release):
         frame = read(data := bytes.fromhex(golden["hex"]))
         # As JSON, to which 1 is neither 1.0 nor true.
         assert json.dumps(cut_down(meaning(frame), golden["means"])) == json.dumps(golden["means"])
-        if golden["frame"] != "Compressed":
-            assert wire_name(type(frame)) == golden["frame"]
-            assert starts_with(cbor2.loads(wire.encode(frame)[4:]), cbor2.loads(data[4:]))
+        assert wire_name(type(frame)) == golden["frame"]
+        assert starts_with(cbor2.loads(wire.encode(frame)[4:]), cbor2.loads(data[4:]))
 
 
 def paths_of(hint):
@@ -81,10 +85,9 @@ def has_value(means, path):
 
 def test_every_frame_and_field_has_golden_bytes():
     """If this fails, add to `samples.py`, and record the next release's set."""
-    golden = [e for set in Path(__file__).parent.glob("release-*") for e in load(set, "frames")]
+    golden = [e for set in Path(__file__).parent.glob("release-*") for e in golden_frames(set)]
     kinds = {wire_name(kind): kind for kind in get_args(frames.Frame)}
     assert {each["frame"] for each in golden} == kinds.keys()
-    del kinds["Compressed"]
     for name, kind in kinds.items():
         means = [each["means"] for each in golden if each["frame"] == name]
         assert [path for path in paths_of(kind) if not has_value(means, path)] == [], name

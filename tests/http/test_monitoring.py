@@ -60,6 +60,7 @@ def test_metrics_count_what_happened_and_readiness_ignores_links(tmp_path):
     assert found["contrada_events_published_total",] == found["contrada_log_events",] == 10
     assert found["contrada_link_events_sent_total", "b"] == 3
     assert found["contrada_link_events_spared_total", "b"] == 7
+    assert 0 < found["contrada_link_bytes_spared_by_filters_total", "b"] < 100
     assert found["contrada_link_filters_received", "b"] == found["contrada_clients",] == 1
 
 
@@ -68,6 +69,7 @@ def test_any_name_survives_the_exposition(open_site):
         status = client.status()["brokers"]["a"]
     name = 'q"u\\o\nte} 1\n# é'
     counts = "events_sent events_replayed events_spared filters_sent filters_received"
+    counts += " bytes_sent bytes_spared_by_filters bytes_spared_by_compression compressed"
     link = dict.fromkeys(f"{counts} filters_covered queued_bytes damped".split(), 1)
     status["links"] = {name: {**link, "state": "down", "last_error": name}}
     found = samples(exposition(name, name, status, 0).decode())

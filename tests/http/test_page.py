@@ -87,6 +87,7 @@ def test_the_map_follows_the_cluster(page, tmp_path):
                 far.subscribe(filter)
             page.choose("link b to c")
             page.wait_for("#details", "2 standing, 1 spared by covering")
+            page.wait_for("#details", "Spared by filters0 bytesSpared by compressionoff")
             page.wait_for("#details code", MARKUP)
             wait_until(lambda: near.publish({"price": 1}) or page.each("#map .label path", "true"))
 

@@ -1,6 +1,5 @@
 import re
 import socket
-import zlib
 
 import cbor2
 import pytest
@@ -94,47 +93,15 @@ def test_a_bad_batch_is_refused_with_its_cause(body, reason):
         _ = Batch(cbor2.dumps(body)).contents
 
 
-def test_compressed_frames_survive_being_cut_anywhere():
-    compressor, reader = wire.Compressor(), wire.FrameReader()
-    data = b"".join(compressor.wrap(wire.encode(frame)) for frame in SAMPLES)
-    assert [frame for byte in data for frame in reader.feed(bytes([byte]))] == SAMPLES
-
-
-def test_a_frame_of_many_pieces_is_compressed_and_put_together_again():
-    frame = frames.Goodbye("again and " * 100_000)
-    data = wire.Compressor().wrap(wire.encode(frame))
-    assert len(data) < 10_000
-    assert read(data) == [frame]
-
-
-def unfinished_stream(data):
-    stream = zlib.compressobj()
-    return stream.compress(data) + stream.flush(zlib.Z_SYNC_FLUSH)
-
-
-@pytest.mark.parametrize(
-    ("data", "reason"),
-    [
-        (unfinished_stream(bytes(256 * 1024 + 1)), "at most 262,144 bytes"),
-        (unfinished_stream((2**30).to_bytes(4)), "over the limit"),
-        (b"not zlib", "bad compressed data"),
-    ],
-    ids=["large piece", "large frame", "damaged"],
-)
-def test_a_bad_compressed_piece_is_refused_with_its_cause(data, reason):
-    with pytest.raises(ProtocolError, match=reason):
-        read(wire.encode(frames.Compressed(data)))
-
-
-def test_a_real_broker_takes_nothing_compressed_from_a_client(brokers):
+def test_a_real_broker_takes_no_fragment_from_a_client_of_version_1(brokers):
     with socket.create_connection(Address.parse(brokers.url()), timeout=30) as raw:
-        raw.sendall(wire.encode(frames.Hello(2, 2, [frames.COMPRESSION], "eager")))
+        raw.sendall(wire.encode(frames.Hello(1, 1, [frames.COMPRESSION], "eager")))
         stream = raw.makefile("rb")
         [welcome] = read(framed(stream.read(int.from_bytes(stream.read(4)))))
-        raw.sendall(wire.Compressor().wrap(wire.encode(frames.Heartbeat())))
+        raw.sendall(wire.encode(frames.Fragment(wire.encode(frames.Heartbeat()), True, 1)))
         *_, goodbye = read(stream.read())
     assert welcome.capabilities == []
-    assert goodbye.reason == "a client may not send Compressed"
+    assert goodbye.reason == "a client may not send Fragment"
 
 
 @pytest.mark.parametrize(

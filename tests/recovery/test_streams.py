@@ -69,9 +69,7 @@ def test_a_compressed_link_through_a_proxy_is_reset_twenty_times(tmp_path):
     launch = partial(forked, prepare=redial_hastily)
     with (
         closing(Proxy()) as proxy,
-        Brokers(
-            tmp_path, [("a", "b", {"via": proxy.url, "compression": True})], None, launch
-        ) as brokers,
+        Brokers(tmp_path, [("a", "b", {"via": proxy.url})], None, launch) as brokers,
     ):
         proxy.target = brokers.urls["b"]
         brokers.start()
@@ -80,7 +78,7 @@ def test_a_compressed_link_through_a_proxy_is_reset_twenty_times(tmp_path):
                 proxy.reset()
                 wait_until(lambda count=count: proxy.resets == count)
                 stream.expect_to_flow()
-        # Uncompressed, each batch would spell out its names.
+        # `via` turns compression on. Without it, each batch would spell out its names.
         assert proxy.carried.count(b"wanted") < 100
 
 

@@ -11,8 +11,7 @@ from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.session import Session
 from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import Filter
-from contrada.errors import ProtocolError
-from contrada.protocol import frames, wire
+from contrada.protocol import frames
 from contrada.protocol.limits import WINDOW_SIZE
 from contrada.protocol.priorities import HIGH
 from contrada.simulations.client_node import ClientNode
@@ -28,10 +27,10 @@ about = partial(pytest.approx, abs=0.15)
 class World:
     """A chain of brokers in virtual time."""
 
-    def __init__(self, names="ab", bytes_per_second=SLOW, delay_ms=10):
+    def __init__(self, names="ab", bytes_per_second=SLOW, delay_ms=10, via=None):
         graph = networkx.Graph()
         graph.add_edges_from(pairwise(names), delay_ms=delay_ms)
-        links = tuple(Link(*ends) for ends in pairwise(names))
+        links = tuple(Link(*ends, via=via) for ends in pairwise(names))
         cluster = Cluster("test", {name: Broker(name) for name in names}, links)
         self.network = Network(cluster, graph, bytes_per_second * 8 / 1e6)
         self.clock = self.network.clock
@@ -144,15 +143,6 @@ def test_a_link_that_becomes_longer_is_filled_again():
     for hop in world.network.hops.values():
         hop.delay_seconds = 0.3
     assert world.seconds_until(world.backlog(6 * WINDOW_SIZE, WINDOW_SIZE // 16)) < 20
-
-
-def test_an_unfinished_frame_gives_way_to_the_next():
-    fragments, data = wire.Fragments(), wire.encode(frames.Goodbye("x" * 50))
-    with pytest.raises(ProtocolError, match="without its first"):
-        fragments.join(frames.Fragment(data[20:], False, 1))
-    assert not fragments.join(frames.Fragment(data[:30], True, 1))
-    assert not fragments.join(frames.Fragment(data[:20], True, 1))
-    assert fragments.join(frames.Fragment(data[20:], False, 1)) == frames.Goodbye("x" * 50)
 
 
 def test_a_new_publisher_reaches_all_but_a_frozen_broker_at_once_and_that_one_later():

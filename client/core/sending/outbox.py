@@ -15,6 +15,7 @@ import cbor2
 from contrada.client.core.clock import Clock
 from contrada.client.core.sending.deadlines import DeadlineClocks
 from contrada.client.core.sending.fencing import Fencing
+from contrada.client.core.sending.pacer import Pacer
 from contrada.client.core.sending.pending_batch import (
     BATCH_SIZE,
     PendingBatch,
@@ -30,12 +31,14 @@ from contrada.covering.reserved import EXPIRES, FORGET, KEY
 from contrada.errors import BufferFullError, Error, EventError, RefusedError
 from contrada.protocol import values
 from contrada.protocol.advertisements import AdvertisementSet
+from contrada.protocol.compression import CONTEXTS_OF_CLIENT, Compressor
 from contrada.protocol.expiry import unexpired
-from contrada.protocol.frames import Ack, Frame, Nack, Welcome
+from contrada.protocol.frames import Ack, Echo, Frame, Nack, Welcome
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.limits import MIB, Limits
 from contrada.protocol.priorities import NORMAL, PRIORITIES, Counts
 from contrada.protocol.values import Reserved
+from contrada.protocol.window import Path
 
 WhenFull = Literal["wait", "drop_oldest", "raise"]
 
@@ -214,7 +217,9 @@ class Outbox:
         """All that the windows allow."""
         frames: list[Frame] = []
         for queue in reversed(self.send_queues):
-            if not queue.unsent:
+            if queue.pacer:
+                frames += queue.pacer.pace((), now.steady)
+            elif not queue.unsent:
                 continue
             while queue.unsent and queue.may_send:
                 pending = queue.unsent.popleft()
@@ -222,9 +227,10 @@ class Outbox:
                 if pending.has_name(EXPIRES):
                     clock = microseconds(self.clocks.for_deadlines(pending.publisher, now.wall))
                 if self._is_fit(queue, pending, clock):
-                    frames += queue.send(pending, clock, self._fence(queue, pending, now))
-            frames += queue.end_sending()
-            if queue.unsent:
+                    sent = queue.send(pending, clock, self._fence(queue, pending, now))
+                    frames += queue.paced(sent, now.steady)
+            frames += queue.paced(queue.end_sending(), now.steady)
+            if queue.unsent or (queue.pacer and queue.pacer.is_sending):
                 break
         return frames
 
@@ -274,6 +280,16 @@ class Outbox:
         self._checks_each = self._state is not None or not is_lenient
         self.retry()
 
+    def follow_rate(self, path: Path, compress: bool) -> None:
+        """Until the connection ends, keep no more on the wire than it moves in a moment."""
+        compressor = Compressor(CONTEXTS_OF_CLIENT) if compress else None
+        for queue in self.send_queues:
+            queue.pacer = Pacer(queue.priority, path, compressor)
+
+    def on_echo(self, echo: Echo, now: float) -> None:
+        if pacer := self.send_queues[echo.priority].pacer:
+            pacer.window.on_ack(echo.position, now)
+
     def on_ack(self, ack: Ack) -> None:
         self.send_queues[ack.priority].on_ack(ack.position, self._durable)
 
@@ -292,6 +308,7 @@ class Outbox:
     def start_over(self) -> None:
         for queue in self.send_queues:
             queue.start_over()
+            queue.pacer = None
 
     def _too_large(self, what: str, size: int) -> str:
         return (

@@ -5,8 +5,9 @@ connection, and after a `Nack`. The numbers stay the same, so a broker can drop 
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from contrada.client.core.sending.pacer import Pacer
 from contrada.client.core.sending.pending_batch import (
     BATCH_SIZE,
     PendingBatch,
@@ -27,6 +28,8 @@ class SendQueue:
         self.encoder = RowEncoder()
         self.attempt = nonce
         self.suspended = False
+        self.pacer: Pacer | None = None
+        """Present while the connection is one that may be slow."""
         self.unsent: deque[PendingBatch] = deque()
         self.held = self.held_bytes = self.published = self.dropped = 0
         self.last_volatile = -1
@@ -51,7 +54,13 @@ class SendQueue:
 
     @property
     def may_send(self) -> bool:
+        if self.pacer and (self.pacer.is_sending or not self.pacer.window.is_open):
+            return False
         return self._sent_bytes < WINDOW_SIZE and not self.suspended
+
+    def paced(self, frames: Iterable[Frame], now: float) -> Iterable[Frame]:
+        """What goes on the wire now, of these frames and of any that were held back."""
+        return self.pacer.pace(frames, now) if self.pacer else frames
 
     def hold(
         self, publisher: str, names: bytes, row: bytes, payload: bytes | None, joins: bool | None

@@ -27,12 +27,16 @@ _LINK_COUNTERS = {
     "events_sent": "Events sent to the peer, live or from a log.",
     "events_replayed": "Events sent to the peer from a log, for subscribers that catch up.",
     "events_spared": "Events not sent to the peer, as nobody behind it wanted them.",
+    "bytes_sent": "Bytes of all frames sent to the peer, after compression and before TLS.",
+    "bytes_spared_by_filters": "Bytes of the events that were not sent to the peer.",
+    "bytes_spared_by_compression": "Bytes that compression took off the events sent to the peer.",
 }
 _LINK_GAUGES = {
     "filters_sent": "Filters that stand at the peer on this broker's behalf.",
     "filters_received": "Filters that stand here on the peer's behalf.",
     "filters_covered": "Filters not sent to the peer, as others cover them.",
     "queued_bytes": "Bytes that wait for the peer.",
+    "compressed": "1 if events are compressed on the link.",
     "damped": "1 if the link keeps dropping, so that the tree avoids it.",
 }
 _PEER_COUNTERS = {

@@ -28,6 +28,11 @@ _LINK_COLUMNS = {
     "spared": "events_spared",
     "filters sent": "filters_sent",
     "covered": "filters_covered",
+}
+_LINK_BYTE_COLUMNS = {
+    "bytes sent": "bytes_sent",
+    "spared by filters": "bytes_spared_by_filters",
+    "spared by compression": "bytes_spared_by_compression",
     "queued bytes": "queued_bytes",
 }
 _QUEUE_COLUMNS = {
@@ -59,6 +64,7 @@ def describe_status(report: Mapping[str, Any]) -> str:
     ]
     broker_rows = [[name, *map(broker.get, _BROKER_COLUMNS.values())] for name, broker in brokers]
     link_rows = [[name, *map(link.get, _LINK_COLUMNS.values())] for name, link in links]
+    byte_rows = [[name, *map(link.get, _LINK_BYTE_COLUMNS.values())] for name, link in links]
     queue_rows = [
         [queue, name, *map(facts.get, _QUEUE_COLUMNS.values())]
         for name, broker in brokers
@@ -91,6 +97,7 @@ def describe_status(report: Mapping[str, Any]) -> str:
         format_table(_SET_UP_COLUMNS, [_set_up(name, broker) for name, broker in brokers]),
         format_table(["broker", *_BROKER_COLUMNS], broker_rows),
         format_table(["link", *_LINK_COLUMNS], link_rows) if links else "",
+        format_table(["link", *_LINK_BYTE_COLUMNS], byte_rows) if links else "",
         format_table(["queue", "broker", *_QUEUE_COLUMNS], queue_rows) if queue_rows else "",
         format_table(["peer", "broker", *_PEER_COLUMNS], peer_rows) if peer_rows else "",
         join_lines(faults),

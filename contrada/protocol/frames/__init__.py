@@ -24,8 +24,8 @@ from contrada.protocol.frames.surveys import *
 Request = Subscribe | Unsubscribe | Advertise | Unadvertise | Survey
 
 Frame = (
-    (Hello | Welcome | Heartbeat | Goodbye | Compressed)
-    | (Publish | Nack | Events | Deliver | Checkpoint | Ack | Fragment)
+    (Hello | Welcome | Heartbeat | Goodbye | Pace)
+    | (Publish | Nack | Events | Deliver | Checkpoint | Ack | Fragment | Echo)
     | (MoreFilters | Request | Pause | Report | Done | Refused)
     | (Watch | Unwatch | Wanted | Heard | Lease)
     | (Progress | Pending | Missed)

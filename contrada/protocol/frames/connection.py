@@ -8,8 +8,8 @@ from contrada.protocol.bounds import Name
 OLDEST_VERSION = 1
 """Only a client may speak this. It compares times as text, and parses no function in a filter."""
 NEWEST_VERSION = 2
-COMPRESSION = "zlib"
-"""The capability to read `Compressed`."""
+COMPRESSION = "deflate"
+"""The capability with which two brokers agree to compress."""
 
 # The codes of `Goodbye`
 NAME_TAKEN = "name-taken"
@@ -74,10 +74,10 @@ class Goodbye:
 
 
 @dataclass(slots=True)
-class Compressed:
-    """The next piece of one zlib stream, which holds frames."""
+class Pace:
+    """From a client whose connection may be slow. From now on, both sides may send fragments."""
 
-    data: bytes
+    compress: bool
 
 
 def too_old(who: str, version: int) -> str:

@@ -129,11 +129,21 @@ class Ack:
 
 @dataclass(slots=True)
 class Fragment:
-    """The next bytes of a frame that is too large for a slow link to carry without a break."""
+    """The next bytes of a frame that is compressed, or too large for a slow link to carry whole."""
 
     data: bytes
     first: bool
     """It begins a frame. One of this priority that is unfinished has been given up."""
+    priority: Rank
+    context: int = 0
+    """The compression context of `data`, or 0 if it is not compressed."""
+
+
+@dataclass(slots=True)
+class Echo:
+    """The broker sends it straight back, so that a client can tell how fast its events leave."""
+
+    position: int
     priority: Rank
 
 

@@ -60,7 +60,14 @@ from contrada.topology.model import Cluster, User
 _MAX_COMPARED = 64
 # A subscription that is older when it is first served looks back, or was made offline.
 _OPENING_SECONDS = 1.0
-_FROM_PEERS = (frames.Heartbeat, frames.Ack, frames.MoreFilters, frames.Pause, frames.Unsubscribe)
+_FROM_PEERS = (
+    frames.Heartbeat,
+    frames.Ack,
+    frames.Pace,
+    frames.MoreFilters,
+    frames.Pause,
+    frames.Unsubscribe,
+)
 
 
 class Federation(Feature):

@@ -17,7 +17,7 @@ from contrada.protocol.frames import (
     too_old,
 )
 from contrada.router.core.context import Context
-from contrada.router.core.effects import Close, Compress
+from contrada.router.core.effects import Close
 from contrada.router.core.overlay.neighbours import Neighbour, Neighbours
 from contrada.router.core.transport.connection import Connection
 from contrada.router.core.transport.connections import Closed, Connections, common_version
@@ -39,7 +39,7 @@ class Handshake:
         self._neighbours.by_connection[number] = neighbour
         cluster, heartbeat = context.cluster, float(neighbour.settings.heartbeat_seconds)
         peering = Peering(cluster.name, name, cluster.strategy.name, context.epoch, heartbeat)
-        capabilities = [COMPRESSION] if neighbour.settings.compression else []
+        capabilities = [COMPRESSION] if self._asks_to_compress(neighbour) else []
         token = self._connections.access.own_token
         hello = Hello(OLDEST_VERSION, NEWEST_VERSION, capabilities, context.name, peering, token)
         hello.clock = context.hybrid_time()
@@ -70,7 +70,8 @@ class Handshake:
             connections.close(old, reason := "it dialled anew")
             self._neighbours.on_closed(Closed(old, reason, ""))
         self._context.hear_time(hello.clock)
-        capabilities = [COMPRESSION] if COMPRESSION in hello.capabilities else []
+        agrees = COMPRESSION in hello.capabilities and neighbour.settings.compression is not False
+        capabilities = [COMPRESSION] if agrees else []
         connection.send(connections.welcome(version, capabilities, peering.heartbeat_seconds))
         self._finish(connection, neighbour, peering.epoch, capabilities)
         connections.keep_beating(connection, peering.heartbeat_seconds)
@@ -92,6 +93,12 @@ class Handshake:
             return False
         neighbour = self._neighbours.by_name.get(frame.name)
         return bool(neighbour and neighbour.connection)
+
+    def _asks_to_compress(self, neighbour: Neighbour) -> bool:
+        link = neighbour.settings
+        return (
+            self._context.cluster.is_remote(link) if link.compression is None else link.compression
+        )
 
     def _identify(self, name: str, theirs: Peering) -> Neighbour:
         """The neighbour that has dialled us, if its cluster file agrees with ours."""
@@ -127,7 +134,5 @@ class Handshake:
     def _finish(
         self, connection: Connection, neighbour: Neighbour, epoch: int, capabilities: list[str]
     ) -> None:
-        connection.become_link()
-        if COMPRESSION in capabilities:
-            self._context.effects.append(Compress(connection.number))
+        connection.become_link(COMPRESSION in capabilities, neighbour.totals.bytes)
         self._neighbours.connect(neighbour, connection, epoch)

@@ -1,9 +1,10 @@
 """A link of the tree."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from contrada.protocol.frames import Frame
 from contrada.router.core.transport.connection import Connection
+from contrada.router.core.transport.send_queue import ByteTotals
 
 
 @dataclass(slots=True)
@@ -14,6 +15,7 @@ class LinkTotals:
     events_replayed: int = 0
     """Those of the events sent that came from a log."""
     events_spared: int = 0
+    bytes: ByteTotals = field(default_factory=ByteTotals)
 
 
 @dataclass(eq=False, slots=True)

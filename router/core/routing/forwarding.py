@@ -47,10 +47,15 @@ def forward(
             link.totals.events_sent += len(wanted)
             link.totals.events_spared += count - len(wanted)
             if not wanted:
+                link.totals.bytes.spared_by_filters += len(events.batch.body)
                 continue
             part = events.part(wanted)
         if needs and wanted:
             part = replace(part, batch=trim(part.batch, [needs[at] for at in wanted]))
+        if part is not events:
+            # Encoding a part anew may make it larger than the whole.
+            spared = len(events.batch.body) - len(part.batch.body)
+            link.totals.bytes.spared_by_filters += max(0, spared)
         queue = link.connection.queue_for(events.stamp.stream)
         queue.enqueue(part, len(part.batch.body), source, since)
 

@@ -214,6 +214,8 @@ class Clients:
         client = Client(hello.name, user, connection, context.now.steady)
         client.is_insider, client.is_outdated = is_insider, version < NEWEST_VERSION
         connection.role, connection.name = "client", hello.name
+        if not client.is_outdated:
+            connection.accept_fragments(connections.max_frame_size(connection))
         self.by_connection[connection.number] = client
         context.hear_time(min(hello.clock, context.read_clock() + _CENTURY))
         welcome = connections.welcome(version, [], HEARTBEAT_SECONDS)

@@ -17,7 +17,8 @@ publishers. A *feed* is one stream at one broker.
 
 A new stream of normal priority needs no catching up. `Begin` is a fence at 0 for all, and the
 publisher's first advertisement waits for a round that follows it through the whole tree. The others
-are announced with their first event, which is then fetched.
+are announced with their first event, which is then fetched. Where a link may be slow, an urgent
+event cannot wait for those round trips, so its stream is announced with the first advertisement.
 """
 
 from collections import defaultdict
@@ -26,7 +27,7 @@ from dataclasses import dataclass
 
 from contrada.protocol.frames import Begin, Events, Interrupt, Marks, Position, Record
 from contrada.protocol.limits import HEARTBEAT_SECONDS
-from contrada.protocol.priorities import origin_of, priority_of, stream_name
+from contrada.protocol.priorities import HIGH, origin_of, priority_of, stream_name
 from contrada.router.core.context import Context
 from contrada.router.core.overlay.link import TreeLink
 from contrada.router.core.overlay.membership import Membership
@@ -213,12 +214,15 @@ class Feeds:
     # Beginning
 
     def begin(self) -> None:
-        """Begin our stream of normal priority, if it is new, as a client is about to advertise."""
+        """Begin or announce our new streams, as a client is about to advertise."""
         if not self._has_begun:
             log = self._logs[self._context.name]
             age = self._context.age_of(log.history.born_microseconds) / 1e6
             self.on_begin(None, Begin(log.stream, log.epoch, age))
             self.announce(log.stream)
+        links = (each.settings for each in self._neighbours.by_name.values())
+        if any(map(self._context.cluster.is_remote, links)):
+            self.announce(stream_name(self._context.name, HIGH))
 
     def on_begin(self, source: TreeLink | None, begin: Begin) -> None:
         """Start a new stream live, here and on every other link."""

@@ -7,15 +7,17 @@ the others back. A queue sends little while a more urgent one has frames waiting
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
-from contrada.protocol.frames import Ack, Fragment, Frame, Heartbeat
+from contrada.errors import ProtocolError
+from contrada.protocol.compression import CONTEXTS_OF_CLIENT, CONTEXTS_OF_LINK, Compressor
+from contrada.protocol.fragments import Joiner
+from contrada.protocol.frames import Ack, Echo, Fragment, Frame, Heartbeat
 from contrada.protocol.priorities import HIGHEST_FIRST, NORMAL, priority_of
-from contrada.protocol.wire import Fragments
+from contrada.protocol.window import Path
 from contrada.router.core.context import Context
 from contrada.router.core.effects import Send
 from contrada.router.core.scheduler import Backlog
 from contrada.router.core.transport.ageing import older
-from contrada.router.core.transport.send_queue import SendQueue
-from contrada.router.core.transport.window import Path
+from contrada.router.core.transport.send_queue import ByteTotals, SendQueue
 
 
 class Connection:
@@ -38,10 +40,12 @@ class Connection:
         self.backlog = Backlog(context.scheduler)
         self._context = context
         self._effects = context.effects
-        # Only a link has these.
+        self.byte_totals: ByteTotals | None = None
+        """Only a link's bytes are counted."""
+        # Only a link has these, and a client that has sent `Pace`.
+        self.compressor: Compressor | None = None
         self._path: Path | None = None
-        self._fragments: Fragments | None = None
-        self._began_at: dict[int, float] = {}
+        self._joiner: Joiner | None = None
         # Most urgent first. Most connections only ever need one.
         self._queues = {NORMAL: SendQueue(context, self, NORMAL)}
 
@@ -49,27 +53,43 @@ class Connection:
     def queued_bytes(self) -> int:
         return sum(queue.queued_bytes for queue in self._queues.values())
 
-    def become_link(self) -> None:
+    def become_link(self, compress: bool, totals: ByteTotals) -> None:
         """From now on, its windows follow the rate of the network."""
         self.role, self.silent_beats, self.has_reserved_room = "link", 0, True
-        self._fragments = Fragments()
-        self._path = Path()
-        self._queues[NORMAL].follow_rate(self._path)
-        # To time a round trip while the link is still empty.
+        self.byte_totals, self._joiner = totals, Joiner(CONTEXTS_OF_LINK)
+        self._follow_rate(Compressor(CONTEXTS_OF_LINK) if compress else None)
+
+    def on_pace(self, compress: bool) -> None:
+        """A client asks for the same."""
+        if self._path:
+            raise ProtocolError("Pace may be sent only once")
+        self._follow_rate(Compressor(CONTEXTS_OF_CLIENT) if compress else None)
+
+    def accept_fragments(self, max_frame_size: int) -> None:
+        """From a client. They may come right behind its `Pace`, before that has been handled."""
+        self._joiner = Joiner(CONTEXTS_OF_CLIENT, max_frame_size)
+
+    def on_echo(self, echo: Echo) -> None:
+        """Send it straight back. It also shows that events are coming the other way."""
+        if self._path:
+            self._path.opposed_at = self._context.now.steady
+        self.send(echo)
+
+    def _follow_rate(self, compressor: Compressor | None) -> None:
+        self.compressor, self._path = compressor, Path()
+        for queue in self._queues.values():
+            queue.follow_rate(self._path)
+        # To time a round trip while the connection is still empty.
         self.ping()
 
     def reassemble(self, arrived: Iterable[Frame]) -> Iterator[Frame]:
         """The frames that have arrived, with fragments joined."""
         now = self._context.now.steady
         for frame in arrived:
-            if type(frame) is not Fragment or not self._fragments:
+            if type(frame) is not Fragment or not self._joiner:
                 yield frame
-                continue
-            if frame.first:
-                self._began_at[frame.priority] = now
-            if whole := self._fragments.join(frame):
-                # Its sender aged it only up to the first.
-                yield older(whole, now - self._began_at[frame.priority])
+            elif whole := self._joiner.join(frame, now):
+                yield older(whole, now - self._joiner.began_at[frame.priority])
 
     def queue(self, priority: int) -> SendQueue:
         """The send queue of a priority, which is made when it is first needed."""

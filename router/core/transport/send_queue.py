@@ -1,8 +1,9 @@
 """One priority's events on one connection, and the backpressure between connections.
 
 - Events wait in a queue while a window of them is unanswered, so a heartbeat, a routing change or a
-  more urgent event is never behind more than that window. On a link the window follows the rate,
-  and a frame that is larger than a reduced window goes in fragments.
+  more urgent event is never behind more than that window. On a link, and to a client that asks,
+  a second window follows the rate. A frame that is large for that, or compressed, goes in
+  fragments. Positions count bytes before compression, so they bound the receiver's memory.
 - A queue over its limit holds back whoever adds to it, by keeping their `Ack` from them. Each
   then stops within one window, which bounds the queue.
 - A queue that must yield still has a small share, so that what waits behind it is never held up for
@@ -19,13 +20,14 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from contrada.errors import ProtocolError
-from contrada.protocol import wire
-from contrada.protocol.frames import Ack, Checkpoint, Fragment, Frame
+from contrada.protocol.compression import Compressor
+from contrada.protocol.fragments import FRAGMENT_OVERHEAD, Splitter
+from contrada.protocol.frames import Ack, Checkpoint, Deliver, Events, Frame, Page
 from contrada.protocol.limits import EVENT_SIZE_CEILING, WINDOW_SIZE
+from contrada.protocol.window import Path, Sizes, Window
 from contrada.router.core.context import Context
 from contrada.router.core.scheduler import Signal
 from contrada.router.core.transport.ageing import aged, older
-from contrada.router.core.transport.window import Path, Window
 
 # What a frame occupies besides its events, so that a queue of tiny ones is bounded too.
 _FRAME_OVERHEAD = 256
@@ -34,11 +36,23 @@ _PROBATION_SECONDS = 60.0
 _SHARE_WHILE_YIELDING = 1 / 16
 
 
+@dataclass(slots=True)
+class ByteTotals:
+    """What a link has carried one way, and what it was spared."""
+
+    sent: int = 0
+    """The driver counts these, as only it encodes the frames."""
+    spared_by_filters: int = 0
+    spared_by_compression: int = 0
+
+
 class Shared(Protocol):
     """What the send queues of a connection share."""
 
     number: int
     closed: bool
+    compressor: Compressor | None
+    byte_totals: ByteTotals | None
 
     def send(self, frame: Frame) -> None: ...
     def must_yield(self, priority: int) -> bool: ...
@@ -61,13 +75,13 @@ class SendQueue:
         """Whether its acknowledgements carry the hybrid clock."""
         self._connection = connection
         self._context = context
-        self._frames: deque[tuple[Frame, int, float]] = deque()
+        self._frames: deque[tuple[Frame | Splitter, int, float]] = deque()
         self._sent_bytes = 0
         self._acked_bytes = 0
         self._last_checkpoint = 0
         self._share_bytes = 0.0
         self._window: Window | None = None
-        self._window_size = self._max_window_size = context.tuning.window_size
+        self._max_window_size = context.tuning.window_size
         # Holding others
         self._holding: dict[SendQueue, None] = {}
         self._has_stall_timer = False
@@ -92,9 +106,10 @@ class SendQueue:
         return self.queued_bytes <= self._context.limits.max_queue_size // 2
 
     def follow_rate(self, path: Path) -> None:
-        """Let the window follow the rate of a link. To a client, it is fixed."""
-        self._window = Window(path, self._context.tuning)
-        self._window_size = self._window.size
+        """Keep no more on the wire than the connection moves in a moment."""
+        tuning = self._context.tuning
+        sizes = Sizes(tuning.first_window_size, tuning.least_window_size, tuning.window_size)
+        self._window = Window(path, sizes)
 
     def enqueue(
         self,
@@ -112,14 +127,11 @@ class SendQueue:
         if since is not None and since < self._context.now.steady:
             frame = older(frame, self._context.now.steady - since)
         size += _FRAME_OVERHEAD
-        if self._window and self._window.starts_over(self._context.now.steady):
-            self._window_size = self._window.size
-            # What was sent before the pause has long arrived, and says nothing of the rate.
-            self._last_checkpoint = self._sent_bytes
-            self._connection.send(Checkpoint(self._sent_bytes, self.priority))
+        if self._window:
+            self._window.restart_if_idle(self._context.now.steady)
         goes_now = not self._frames and self._may_transmit()
-        if goes_now and size <= self._window_size:
-            self._transmit(frame, size)
+        if goes_now and not (self._window and self._must_split(frame, size)):
+            self._transmit(frame, size, size)
             return
         self._frames.append((frame, size, self._context.now.steady))
         self.queued_bytes += size
@@ -138,7 +150,6 @@ class SendQueue:
         before, self._acked_bytes = self._acked_bytes, position
         if self._window:
             self._window.on_ack(position, self._context.now.steady)
-            self._window_size = self._window.size
             # It may have shrunk below what was sent since the last checkpoint.
             self._checkpoint_if_due()
         return position - before
@@ -154,13 +165,18 @@ class SendQueue:
         while self._frames and ((is_free := self._may_transmit()) or self._has_share()):
             frame, size, since = self._frames.popleft()
             self.queued_bytes -= size
-            if not (fresh := aged(frame, context.now.steady - since, context.counters)):
-                continue
-            if self._must_split(fresh, size):
-                fresh, size = self._split(fresh, size, since)
+            if not isinstance(frame, Splitter):
+                if not (fresh := aged(frame, context.now.steady - since, context.counters)):
+                    continue
+                frame = fresh
+                if self._must_split(frame, size):
+                    frame = Splitter(frame, self.priority, self._connection.compressor)
+            if isinstance(frame, Splitter):
+                size = self._transmit_fragment(frame, size, since)
+            else:
+                self._transmit(frame, size, size)
             if not is_free:
                 self._share_bytes -= size
-            self._transmit(fresh, size)
         if self.queued_bytes <= context.limits.max_queue_size:
             self._release()
 
@@ -199,45 +215,59 @@ class SendQueue:
         self.queued_bytes = 0
         self._release()
 
+    @property
+    def _window_size(self) -> int:
+        return self._window.size if self._window else self._max_window_size
+
+    def _is_open(self) -> bool:
+        is_open = self._sent_bytes - self._acked_bytes < self._max_window_size
+        return is_open and (not self._window or self._window.is_open)
+
     def _may_transmit(self) -> bool:
-        is_open = self._sent_bytes - self._acked_bytes < self._window_size
-        return is_open and not self._connection.must_yield(self.priority)
+        return self._is_open() and not self._connection.must_yield(self.priority)
 
     def _has_share(self) -> bool:
-        is_open = self._sent_bytes - self._acked_bytes < self._window_size
-        return is_open and self._share_bytes > 0 and self._connection.has_waited_longest(self)
+        has_share = self._share_bytes > 0 and self._is_open()
+        return has_share and self._connection.has_waited_longest(self)
 
     def _must_split(self, frame: Frame, size: int) -> bool:
-        is_too_large = self._window_size < min(size, self._max_window_size)
-        return is_too_large and not isinstance(frame, Fragment)
+        if self._connection.compressor and isinstance(frame, Events | Deliver | Page):
+            return True
+        return bool(self._window and self._window.must_split(size - _FRAME_OVERHEAD))
 
-    def _split(self, frame: Frame, size: int, since: float) -> tuple[Frame, int]:
-        """Returns its first fragment, and queues the rest. Together they count as it did."""
-        data = wire.encode(frame)
-        starts = range(0, len(data), self._window_size // 4)
-        for start in reversed(starts[1:]):
-            fragment = Fragment(data[start : start + starts.step], False, self.priority)
-            share = size // (start // starts.step + 1)
-            self._frames.appendleft((fragment, share, since))
-            self.queued_bytes += share
-            size -= share
-        return Fragment(data[: starts.step], True, self.priority), size
+    def _transmit_fragment(self, splitter: Splitter, size: int, since: float) -> int:
+        """Queue the rest again. Returns the fragment's share of what the frame counts for."""
+        assert self._window
+        before = splitter.bytes_left
+        fragment = splitter.take(self._window)
+        rest = size * splitter.bytes_left // before
+        if splitter.bytes_left:
+            # It must count for something, or the queue would pass for empty.
+            self._frames.appendleft((splitter, rest := max(1, rest), since))
+            self.queued_bytes += rest
+        on_wire = len(fragment.data) + FRAGMENT_OVERHEAD
+        if fragment.context and (totals := self._connection.byte_totals):
+            totals.spared_by_compression += max(0, before - splitter.bytes_left - on_wire)
+        self._transmit(fragment, share := max(1, size - rest), on_wire)
+        return share
 
-    def _transmit(self, frame: Frame, size: int) -> None:
+    def _transmit(self, frame: Frame, size: int, size_on_wire: int) -> None:
         self._connection.send(frame)
         self._sent_bytes += size
+        if self._window:
+            self._window.on_sent(size_on_wire)
         self._checkpoint_if_due()
 
     def _checkpoint_if_due(self) -> None:
-        if self._sent_bytes - self._last_checkpoint >= self._window_size // 4:
+        is_due = self._sent_bytes - self._last_checkpoint >= self._max_window_size // 4
+        if is_due or (self._window and self._window.needs_checkpoint):
             self._send_checkpoint()
 
     def _send_checkpoint(self) -> None:
         position = self._last_checkpoint = self._sent_bytes
         self._connection.send(Checkpoint(position, self.priority))
         if self._window:
-            unanswered = position - self._acked_bytes
-            self._window.on_checkpoint(position, unanswered, self._context.now.steady)
+            self._window.on_checkpoint(position, self._context.now.steady)
 
     def _start_stall_timer(self) -> None:
         if self._has_stall_timer:

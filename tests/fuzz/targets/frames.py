@@ -1,5 +1,6 @@
 """Bytes as frames and batches: what is read can be written again, however the bytes were cut."""
 
+import contextlib
 import math
 import random
 
@@ -8,6 +9,7 @@ import cbor2
 from contrada.errors import ProtocolError
 from contrada.protocol import frames, wire
 from contrada.protocol.batch import Batch
+from contrada.protocol.compression import MAX_PIECE_SIZE, MAX_RATIO, Compressor, Decompressor
 from contrada.protocol.event import unpack
 from contrada.protocol.layouts import wire_name
 from tests.compatibility.samples import BATCH, SAMPLES
@@ -24,11 +26,10 @@ STAMP = frames.Stamp("a", 1, 0, "p", 0, 0, 0)
 
 def check(data):
     framed = len(data).to_bytes(4) + data
-    packed = wire.Compressor().wrap(framed)
     outcome = read([framed])
-    cut = random.Random(len(data)).randrange(len(packed))
-    if b"Compressed" not in data:
-        assert read([packed[:cut], packed[cut:]]) == outcome
+    cut = random.Random(len(data)).randrange(len(framed))
+    assert read([framed[:cut], framed[cut:]]) == outcome
+    check_compression(data)
     if outcome:
         assert read(outcome) == outcome
     read([data])
@@ -46,6 +47,17 @@ def read(pieces):
         if hasattr(frame, "batch"):
             check_batch(frame.batch.body)
     return list(map(wire.encode, arrived))
+
+
+def check_compression(data):
+    compressor, decompressor = Compressor(1), Decompressor(1)
+    for _ in range(2):
+        context, piece = compressor.compress("p", data[:MAX_PIECE_SIZE], quickly=True)
+        assert (decompressor.decompress(context, piece) if context else piece) == data[
+            :MAX_PIECE_SIZE
+        ]
+    with contextlib.suppress(ProtocolError):
+        assert len(decompressor.decompress(1, data)) <= MAX_RATIO * len(data)
 
 
 def check_batch(body):

@@ -22,7 +22,8 @@ export function perSecond(rate) {
 
 export function size(bytes) {
   if (bytes < 1024) return countOf(bytes, "byte");
-  return bytes < 2 ** 20
-    ? `${Math.round(bytes / 1024)} KiB`
-    : `${(bytes / 2 ** 20).toFixed(1)} MiB`;
+  if (bytes < 2 ** 20) return `${Math.round(bytes / 1024)} KiB`;
+  return bytes < 2 ** 30
+    ? `${(bytes / 2 ** 20).toFixed(1)} MiB`
+    : `${(bytes / 2 ** 30).toFixed(1)} GiB`;
 }
