@@ -9,19 +9,18 @@ import logging
 import os
 import random
 import signal
-import socket
 import statistics
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
 import contrada
+from benchmarks.proxy import Proxy
 from benchmarks.recovery import make_event
-from contrada.protocol.address import Address
 from tests.processes import IN_MEMORY, PATIENCE_SECONDS, Brokers, Running
 
 BYTES_PER_SECOND = 20_000
@@ -30,29 +29,6 @@ LONGEST_WAIT_SECONDS = 30
 MATCHES = 200
 PACE_SECONDS = 0.005
 THIS_MODULE = (sys.executable, "-m", "benchmarks.isolation")
-
-
-@contextlib.contextmanager
-def slow_link(target: Callable[[], str]) -> Iterator[str]:
-    """Gives an address that leads to the target, at `BYTES_PER_SECOND` each way."""
-
-    def carry(source: socket.socket, sink: socket.socket) -> None:
-        with contextlib.suppress(OSError), sink:
-            while data := source.recv(1000):
-                time.sleep(len(data) / BYTES_PER_SECOND)
-                sink.sendall(data)
-
-    def serve() -> None:
-        while listener.fileno() >= 0:
-            with contextlib.suppress(OSError):
-                near = listener.accept()[0]
-                far = socket.create_connection(Address.parse(target()))
-                for ends in ((near, far), (far, near)):
-                    threading.Thread(target=carry, args=ends, daemon=True).start()
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=serve, daemon=True).start()
-        yield str(Address(*listener.getsockname()))
 
 
 def local_work(url: str, fault: Callable[[], None]) -> str:
@@ -102,7 +78,7 @@ def local_work(url: str, fault: Callable[[], None]) -> str:
 def beside_far_broker(event_size: int | None) -> str:
     """Events of this size are on their way from a to b. With None, a is frozen instead."""
     with contextlib.ExitStack() as stack:
-        via = stack.enter_context(slow_link(lambda: brokers.urls["a"]))
+        via = stack.enter_context(Proxy(lambda: brokers.urls["a"], BYTES_PER_SECOND)).url
         directory = stack.enter_context(tempfile.TemporaryDirectory())
         brokers = stack.enter_context(Brokers(directory, [("b", "a", {"via": via})]))
         brokers.start()

@@ -127,9 +127,11 @@ def contrada_for_mqtt() -> Iterator[Server]:
         yield Server([port], [psutil.Process(broker.process.pid)], [broker.messages])
 
 
-def nats():
+def nats(settings: str = ""):
     require_module("nats")
-    return _peer([find_program("nats-server", "nats-server"), "-c", "{config}"], NATS_CONFIG)
+    return _peer(
+        [find_program("nats-server", "nats-server"), "-c", "{config}"], NATS_CONFIG + settings
+    )
 
 
 def jetstream(disk: Path, is_synced: bool):
@@ -143,9 +145,11 @@ def jetstream(disk: Path, is_synced: bool):
     return _peer([program, "-c", "{config}"], config, disk)
 
 
-def mosquitto():
+def mosquitto(settings: str = ""):
     require_module("paho")
-    return _peer([find_program("mosquitto", "mosquitto"), "-c", "{config}"], MOSQUITTO_CONFIG)
+    return _peer(
+        [find_program("mosquitto", "mosquitto"), "-c", "{config}"], MOSQUITTO_CONFIG + settings
+    )
 
 
 def activemq():

@@ -29,7 +29,7 @@ from contrada.protocol.wire import HEAD_SIZE
 
 CONTEXTS_OF_LINK = 1024
 CONTEXTS_OF_CLIENT = 16
-HISTORY_SIZE = 8 * 1024
+HISTORY_SIZE = 32 * 1024
 MAX_PIECE_SIZE = 256 * 1024
 MAX_RATIO = 64
 """So a bound on what is read from a socket also bounds what that inflates to."""

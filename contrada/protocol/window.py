@@ -65,7 +65,9 @@ class Window:
 
     def must_split(self, size: int) -> bool:
         """Whether a frame of this size would keep others waiting too long."""
-        return self.size < self.sizes.most and size > self.size // 4
+        # On a short path, even a whole window takes only a moment.
+        is_short = self.path.round_trip_seconds < _SHORT_PATH_SECONDS
+        return self.size < self.sizes.most and size > (self.size if is_short else self.size // 4)
 
     def restart_if_idle(self, now: float) -> None:
         """Shrink it if the connection has been idle."""
