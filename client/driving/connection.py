@@ -161,7 +161,7 @@ class Connection:
                 session.pace(seconds, compress)
             return changed
 
-        await self._receive(sock, receive, until=lambda: session.welcome)
+        await self._receive(sock, until=lambda: session.welcome, receive=receive)
 
     async def _converse(self) -> None:
         sock, welcome = self._driver.sock, self._session.welcome
@@ -179,7 +179,7 @@ class Connection:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._driver.keep_writing, sock)
             tasks.start_soon(beat)
-            await self._receive(sock, self._session.receive, until=lambda: False)
+            await self._receive(sock, until=lambda: False)
             tasks.cancel_scope.cancel()
 
     def _hang_up(self, reason: str) -> None:
@@ -194,13 +194,13 @@ class Connection:
     async def _receive(
         self,
         sock: ClientSocket,
-        receive: Callable[[Iterable[Frame], Instant], list[object]],
         until: Callable[[], object],
+        receive: Callable[[Iterable[Frame], Instant], list[object]] | None = None,
     ) -> None:
         driver, session = self._driver, self._session
 
         def take(data: bytes | memoryview) -> bool:
-            driver.tell(receive, self._reader.feed(data), now())
+            driver.tell(receive or session.receive, self._reader.feed(data), now())
             return not (session.lost or session.end or until())
 
         try:

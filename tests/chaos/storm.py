@@ -2,16 +2,19 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 
 import networkx
 
 from contrada.client.core.session import Session
+from contrada.protocol.address import Address
 from contrada.protocol.limits import Limits, Retention
 from contrada.simulations.client_node import ClientNode
 from contrada.simulations.network import Network
 from contrada.topology.model import Broker, Cluster, Link
 from contrada.topology.strategy import parse_strategy
 from tests.chaos.losses import Losses
+from tests.far_node import FarNode
 
 STORM_SECONDS = 14
 EXACT_STRATEGIES = ["covering+advertisements"] * 6 + [
@@ -51,6 +54,10 @@ class Storm:
             for name in names
         }
         links = tuple(Link(*rng.sample(ends, 2), rng.randint(1, 3)) for ends in graph.edges)
+        # By the seed alone, so that the other choices are the same with it and without.
+        self.is_thin = seed % 5 == 4
+        if self.is_thin:
+            links = tuple(replace(link, via=Address("tunnel", 1)) for link in links)
         self.strategy = rng.choice(STRATEGIES)
         self.cluster = Cluster("chaos", brokers, links, parse_strategy(self.strategy))
         self.disks = {name for name in names if rng.random() < 0.5}
@@ -94,7 +101,8 @@ class Storm:
         def session(clock):
             return Session("client", self.rng.getrandbits(62), state, clock=clock)
 
-        self.nodes.append(ClientNode(self.network, session, self.paths(), self.on_change, skew))
+        kind = FarNode if self.is_thin else ClientNode
+        self.nodes.append(kind(self.network, session, self.paths(), self.on_change, skew))
         return self.nodes[-1]
 
     def paths(self):

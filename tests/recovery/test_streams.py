@@ -1,9 +1,13 @@
 """Brokers and links fail in mid-stream, and the subscriber still gets each event once, in order."""
 
+import os
 import signal
 from contextlib import closing
 from functools import partial
 
+import pytest
+
+import contrada
 from tests.federation.hasty import redial_hastily
 from tests.forking import forked
 from tests.processes import Brokers, wait_until
@@ -80,6 +84,26 @@ def test_a_compressed_link_through_a_proxy_is_reset_twenty_times(tmp_path):
                 stream.expect_to_flow()
         # `via` turns compression on. Without it, each batch would spell out its names.
         assert proxy.carried.count(b"wanted") < 100
+
+
+def test_status_counts_the_bytes_that_a_proxy_sees(tmp_path):
+    with (
+        closing(Proxy()) as proxy,
+        Brokers(tmp_path, [("a", "b", {"via": proxy.url})], None, forked) as brokers,
+    ):
+        proxy.target = brokers.urls["b"]
+        brokers.start()
+        with (
+            contrada.connect_sync(brokers.urls["a"]) as near,
+            contrada.connect_sync(brokers.urls["b"]) as far,
+        ):
+            subscription = far.subscribe()
+            near.publish({}, os.urandom(100_000).hex().encode())
+            subscription.get(30)
+            carried, report = len(proxy.carried), near.status()["brokers"]
+        out, back = report["a"]["links"]["b"], report["b"]["links"]["a"]
+        assert out["bytes_sent"] + back["bytes_sent"] == pytest.approx(carried, rel=0.02)
+        assert out["bytes_spared_by_compression"] == pytest.approx(200_000 - carried, rel=0.1)
 
 
 def test_a_broker_without_transit_carries_nothing_even_as_the_only_way(tmp_path):

@@ -11,20 +11,10 @@ from contrada.covering.reserved import EXPIRES
 from contrada.protocol.address import Address
 from contrada.protocol.instant import microseconds
 from contrada.protocol.priorities import HIGH, LOW
-from contrada.simulations.client_node import ClientNode
+from tests.far_node import FarNode
 from tests.router.test_far_links import SLOW, World
 
 PLACES = ["between brokers", "from the publisher", "to the subscriber"]
-
-
-class FarNode(ClientNode):
-    """As the real driver does beyond loopback."""
-
-    def on_frames(self, wire, arrived):
-        was_welcome = self.session.welcome
-        super().on_frames(wire, arrived)
-        if self.session.welcome and not was_welcome:
-            self.session.pace(0.6, compress=True)
 
 
 class Scene:
