@@ -10,9 +10,11 @@ from contrada.client.api.blocking import SyncClient, SyncTransaction, connect_sy
 from contrada.client.api.blocking_handles import (
     SyncAdvertisement,
     SyncAdvertisements,
+    SyncChanges,
     SyncCompositeSubscription,
     SyncConsumer,
     SyncSubscription,
+    SyncView,
 )
 from contrada.client.api.composite import CompositeSubscription
 from contrada.client.api.connect_options import ConnectOptions
@@ -22,6 +24,7 @@ from contrada.client.api.patterns import Match, Pattern, absence, all_of, sequen
 from contrada.client.api.selecting import Instances, instances
 from contrada.client.api.subscribe_options import SubscribeOptions
 from contrada.client.api.subscription import Subscription
+from contrada.client.api.view import Changes, View
 from contrada.client.core.consuming import QueuedEvent
 from contrada.client.core.receiving.cursor import Gap
 from contrada.client.core.typed import event_of, instance_of
@@ -49,6 +52,7 @@ __all__ = [
     "Advertisement",
     "Advertisements",
     "BufferFullError",
+    "Changes",
     "Client",
     "ClosedError",
     "CompositeSubscription",
@@ -79,13 +83,16 @@ __all__ = [
     "Subscription",
     "SyncAdvertisement",
     "SyncAdvertisements",
+    "SyncChanges",
     "SyncClient",
     "SyncCompositeSubscription",
     "SyncConsumer",
     "SyncSubscription",
     "SyncTransaction",
+    "SyncView",
     "TimedOutError",
     "Transaction",
+    "View",
     "absence",
     "all_of",
     "connect",

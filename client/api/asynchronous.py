@@ -26,6 +26,7 @@ from contrada.client.api.selecting import (
 )
 from contrada.client.api.subscribe_options import SubscribeOptions
 from contrada.client.api.subscription import Subscription
+from contrada.client.api.view import View, open_view
 from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.client.core.typed import Publishable, unwrap
 from contrada.client.driving.connection import Dial
@@ -100,6 +101,13 @@ class Client(Counters):
     ) -> Opening[Subscription[Any]]:
         """One subscription to all that match any of the filters, each event once."""
         return open_subscription(self._driver, arguments.several_filters(filters), None, options)
+
+    def view(self, filter: Condition = None) -> Opening[View]:
+        """A table of the retained values that match, which keeps itself right.
+
+        It returns once the view is in force. The values may still be on their way.
+        """
+        return open_view(self._driver, filter)
 
     def consume(self, queue: str, *, prefetch: int = PREFETCH) -> Opening[Consumer]:
         """Take a share of a work queue, with up to `prefetch` events fetched ahead."""

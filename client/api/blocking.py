@@ -19,6 +19,7 @@ from contrada.client.api.blocking_handles import (
     SyncCompositeSubscription,
     SyncConsumer,
     SyncSubscription,
+    SyncView,
 )
 from contrada.client.api.bridge import Bridge, documented_as
 from contrada.client.api.connect_options import ConnectOptions, Urls, settings_of
@@ -116,6 +117,10 @@ class SyncClient(Counters):
         targets: Any = filters
         opening = self._client.subscribe_many(targets, **options)
         return SyncSubscription(self._bridge, self._bridge.run(lambda: opening))
+
+    def view(self, filter: Condition = None) -> SyncView:
+        opening = self._client.view(filter)
+        return SyncView(self._bridge, self._bridge.run(lambda: opening))
 
     def consume(self, queue: str, *, prefetch: int = PREFETCH) -> SyncConsumer:
         opening = self._client.consume(queue, prefetch=prefetch)

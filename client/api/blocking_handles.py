@@ -11,13 +11,15 @@ from contrada.client.api.consumer import Consumer
 from contrada.client.api.handles import Handle
 from contrada.client.api.patterns import Match
 from contrada.client.api.reading import Reader
-from contrada.client.api.selecting import FilterLike
+from contrada.client.api.selecting import Condition, FilterLike
 from contrada.client.api.subscription import Item, Subscription
+from contrada.client.api.view import Changes, Rows, View
 from contrada.client.core.consuming import QueuedEvent
 from contrada.client.core.receiving.cursor import Gap
 from contrada.client.core.typed import Publishable
 from contrada.client.driving import clock
 from contrada.errors import ClosedError
+from contrada.protocol.event import Event
 
 T = TypeVar("T")
 
@@ -142,6 +144,41 @@ class SyncCompositeSubscription(SyncSubscription[Match]):
     @property
     def events_evicted(self) -> int:
         return self._handle.events_evicted
+
+
+@documented_as(Changes)
+class SyncChanges(_SyncReader[Event]):
+    """As `Changes`."""
+
+    def __init__(self, bridge: Bridge, handle: Changes) -> None:
+        self._bridge = bridge
+        self._handle = handle
+
+    def get(self, timeout: Seconds | None = None) -> Event:
+        return self._read(timeout, many=False)[0]
+
+    def get_many(self, timeout: Seconds | None = None) -> list[Event]:
+        return self._read(timeout, many=True)
+
+
+@documented_as(View)
+class SyncView(_SyncHandle, Rows):
+    """As `View`. It changes in the client's own thread, so work on a `copy()` to see one moment."""
+
+    _handle: View
+
+    def __init__(self, bridge: Bridge, handle: View) -> None:
+        _SyncHandle.__init__(self, bridge, handle)
+        Rows.__init__(self, handle._driver, handle._state)
+
+    def changes(self) -> SyncChanges:
+        return SyncChanges(self._bridge, self._handle.changes())
+
+    def wait_until_complete(self, timeout: Seconds | None = None) -> None:
+        self._bridge.run(self._handle.wait_until_complete, timeout)
+
+    def update(self, filter: Condition) -> None:
+        self._bridge.run(self._handle.update, filter)
 
 
 @documented_as(Consumer)

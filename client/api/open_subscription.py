@@ -30,7 +30,9 @@ def open_subscription(
     async def open() -> Subscription[Any]:
         texts, kinds = await _parse(driver, filters)
         classes = _classes(pattern, kinds)
-        inbox, request = driver.subscribe(texts, await with_clocks(driver, spec))
+        # A removal has no attributes to build an instance from.
+        terms = dataclasses.replace(spec, removals=False) if classes else spec
+        inbox, request = driver.subscribe(texts, await with_clocks(driver, terms))
         if pattern:
             return await CompositeSubscription(driver, inbox, pattern, options)._confirm(request)
         if classes or options.get("accept") is not None:

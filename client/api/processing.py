@@ -66,7 +66,7 @@ class ProcessedSubscription(Subscription[Item]):
         for position, event in enumerate(events):
             try:
                 result: Any = typed.rebuild(event, self._classes) if self._classes else event
-                if self._accept is None or self._accept(result):
+                if self._accept is None or event.removed or self._accept(result):
                     results.append(result)
                     continue
             except Exception as error:

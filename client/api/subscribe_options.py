@@ -34,7 +34,7 @@ class SubscribeOptions(TypedDict, total=False):
     on_gap: Callable[[Gap], object] | None
     """Told of each gap, in the client's event loop. It must not block or call the client."""
     current: bool
-    """First the newest value of each retained key, and then what changes."""
+    """First the newest value of each retained key, and then what changes, removals too."""
     latest_by: Names
     """Of the unread events that agree on these attributes, keep only the newest."""
     min_interval: Seconds | None
@@ -84,6 +84,7 @@ def spec_of(given: SubscribeOptions) -> SubscriptionSpec:
         *_since(since),
         local=arguments.choice("wait", options["wait"], Wait) == "local",
         current=current,
+        removals=current and mailbox is None,
         on_gap=options["on_gap"],
         mailbox=mailbox,
         conflation=_conflation(options["latest_by"], options["min_interval"]),

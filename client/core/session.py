@@ -15,6 +15,7 @@ from contrada.client.core.mailbox import Mailbox
 from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.receiving.subscribing import Subscribing
+from contrada.client.core.receiving.view import ViewState
 from contrada.client.core.requests import Request, Requests
 from contrada.client.core.sending.outbox import MAX_BUFFERED, Outbox, WhenFull
 from contrada.client.core.sending.publishing import Publishing
@@ -22,6 +23,7 @@ from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.client.core.state import State
 from contrada.client.core.typed import Publishable, unwrap
 from contrada.covering.advertisement import Advertisement
+from contrada.covering.filter import Filter
 from contrada.errors import BufferFullError, DisconnectedError, Error, ProtocolError
 from contrada.protocol import frames
 from contrada.protocol.frames import NEWEST_VERSION, OLDEST_VERSION, Frame
@@ -58,6 +60,7 @@ class Session:
         self.subscribing = Subscribing(self.requests, state)
         self.consuming = Consuming(self.requests, nonce)
         self.interest = self.publishing.interest
+        self.views: dict[ViewState, None] = {}
         self._mailbox: Mailbox | None = None
         self._urgent: list[Frame] = []
         self._silent_beats = 0
@@ -76,6 +79,17 @@ class Session:
 
     def update(self, inbox: Inbox, filters: list[str]) -> Request:
         return self.subscribing.update(inbox, filters, self.outbox.published)
+
+    def view(self, filter: Filter, now: Instant) -> ViewState:
+        """Open a view. It is in force once its `request` is answered."""
+        self._check_open()
+        rights = self.welcome.read_rights if self.welcome else None
+        self.views[view := ViewState(self.subscribing, filter, rights, now)] = None
+        return view
+
+    def close_view(self, view: ViewState) -> Request | None:
+        self.views.pop(view, None)
+        return view.close()
 
     def consume(
         self, queue: str, prefetch: int, backchannel: Backchannel = DIRECT
@@ -178,6 +192,9 @@ class Session:
                 changed += self._handle(frame, now)
             if self._mailbox:
                 changed += self._mailbox.collect(now.steady)
+            if self.views and self.welcome and not self.end:
+                rights = self.welcome.read_rights
+                changed += [view for view in self.views if view.collect(rights, now)]
         except ProtocolError as error:
             changed += self.lose(str(error))
         return changed
@@ -206,7 +223,7 @@ class Session:
         if self.end:
             return []
         error = DisconnectedError(f"the client is not connected to a broker: {reason}")
-        return [self.interest, *self.requests.drop(error, for_good=False)]
+        return [self.interest, *self.views, *self.requests.drop(error, for_good=False)]
 
     def _handle(self, frame: Frame, now: Instant) -> Iterable[object]:
         if self.welcome is None and not isinstance(frame, frames.Goodbye):

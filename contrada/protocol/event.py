@@ -10,12 +10,13 @@ from hashlib import blake2b
 from itertools import repeat
 from typing import Any
 
-from contrada.covering.reserved import EXPIRES, FROM, GROUP, ID, KEY, REPLY_TO, REQUEST, TO
-from contrada.errors import InputError
+from contrada.covering.reserved import EXPIRES, FROM, GROUP, ID, KEY, REMOVED, REPLY_TO, REQUEST, TO
+from contrada.errors import InputError, ProtocolError
 from contrada.protocol.batch import SCALARS, Batch
 from contrada.protocol.frames import Stamp
 from contrada.protocol.priorities import NAMES, Priority, origin_of, priority_of
 from contrada.protocol.values import RESERVED_PREFIX, Publishable
+from contrada.protocol.versions import Version
 
 _UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MAX_CACHED_NAMES = 128
@@ -90,6 +91,8 @@ class Event(Mapping[str, Any]):
         if self._source.reserved and type(imported := self._reserved(ID)) is str:
             return imported
         stamp = self._source.stamp
+        if not stamp.publisher:
+            return "{2}-{3}-removed".format(*self._version)
         return f"{stamp.publisher}-{stamp.number + self._offset}"
 
     @property
@@ -124,6 +127,30 @@ class Event(Mapping[str, Any]):
     def retained(self) -> bool:
         """Whether it is part of the state at the subscription's start, and not a change."""
         return self._source.retained
+
+    @property
+    def removed(self) -> bool:
+        """Whether it only says that `retain_key` no longer has a value that matches."""
+        return not self._source.stamp.publisher
+
+    @property
+    def _version(self) -> Version:
+        """For a removal, that of the value that is gone."""
+        stamp = self._source.stamp
+        if stamp.publisher:
+            return stamp.version(self._offset)
+        match self._reserved(REMOVED):
+            case [int(time), str(stream), str(publisher), int(number)]:
+                cluster = stamp.stream.partition("/")[0]
+                return Version(time, f"{cluster}/{stream}", publisher, number)
+        raise ProtocolError("a removal must have the version of the value that is gone")
+
+    def _as_removed(self) -> "Event":
+        """The removal of this value."""
+        time, stream, publisher, number = self._version
+        row = [self.retain_key, [time, stream.partition("/")[2], publisher, number]]
+        stamp = self._source.stamp._replace(publisher="")
+        return Event({}, row, None, Source(stamp, {KEY: 0, REMOVED: 1}, False, None, None, None), 0)
 
     @property
     def transaction(self) -> str | None:
@@ -201,6 +228,8 @@ class Event(Mapping[str, Any]):
         return sum(self._row[at] is not None for at in self._columns.values())
 
     def __repr__(self) -> str:
+        if self.removed:
+            return f"Event(removed=True, retain_key={self.retain_key!r})"
         payload = "" if self._payload is None else f", payload=<{len(self._payload)} bytes>"
         return f"Event({dict(self)!r}{payload})"
 

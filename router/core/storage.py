@@ -9,6 +9,8 @@ from contrada.router.core.clock import Segment
 
 # What an entry occupies besides its events.
 ENTRY_OVERHEAD = 300
+ROUTED = 1
+"""The attempt in the stamp of a routed notice."""
 MAX_PUBLISHERS = 100_000
 """How many publishers' numbers a log keeps, to drop what they send again."""
 
@@ -29,6 +31,11 @@ class Entry(NamedTuple):
     def is_notice(self) -> bool:
         """Whether the broker wrote it itself. A notice has a number, but holds no events."""
         return not self.stamp.publisher
+
+    @property
+    def is_routed_notice(self) -> bool:
+        """Whether it is a notice whose body is a batch, which a feature sends to some readers."""
+        return self.is_notice and self.stamp.attempt == ROUTED
 
     @property
     def size(self) -> int:

@@ -194,7 +194,8 @@ class FeatureTrial(Trial):
 
     def on_logged(self, entry):
         stamp = entry.stamp
-        for number, place in enumerate(self.losses.note(entry), stamp.number):
+        places = self.losses.note(entry)
+        for number, place in enumerate(() if entry.is_notice else places, stamp.number):
             write = self.writes[self.by_id[stamp.publisher, number]]
             version = (stamp.microseconds + stamp.lead_microseconds, stamp.stream, number)
             logged = Copy(write, place.log.origin, stamp.microseconds, place, version)

@@ -18,8 +18,9 @@ from contrada.simulations.broker_node import BrokerNode
 from contrada.simulations.run import no_collections
 from tests.chaos.features import FeatureTrial
 from tests.chaos.trial import Trial
+from tests.chaos.views import ViewTrial
 
-KINDS = [Trial, FeatureTrial]
+KINDS = [Trial, FeatureTrial, ViewTrial]
 """Seeds take turns among these."""
 
 

@@ -85,7 +85,11 @@ class Inbox:
         self._events: list[Event] = []
         self._last_read: list[Event] = []
         self._may_expire = False
-        self._versions = NewestVersions() if spec.current else None
+        self._versions = (
+            NewestVersions(not (self.was_served or spec.is_view), spec.is_view)
+            if spec.current
+            else None
+        )
         self._latest = Conflater(spec.conflation.attributes) if spec.conflation else None
         self._ahead = dict.fromkeys(tracker.ahead if tracker else ()) if spec.conflation else None
         self.has_warned = False
@@ -284,8 +288,12 @@ class Inbox:
             clock = stamp.sent_microseconds + delivery.age_microseconds
             events[0]._source.clock_offset, self._may_expire = clock - steady * 1e6, True
         # Retained values are picked from all over a stream, and say nothing of what lies between.
-        if not delivery.retained:
-            events = self._unseen(arrival, events)
+        if stamp.publisher and not self.spec.is_view:
+            unseen = events if delivery.retained else self._unseen(arrival, events)
+            if self._versions and self.spec.removals:
+                new, note = set(map(id, unseen)), self._versions.note_copy
+                unseen = [e for e in events if note(e, id(e) not in new) or id(e) in new]
+            events = unseen
         if self._versions:
             events = [event for event in events if not self._versions.is_stale(event)]
         if self.tracker:

@@ -17,6 +17,10 @@ class SubscriptionSpec:
     since_microseconds: int | None = None
     local: bool = False
     current: bool = False
+    removals: bool = False
+    """With `current`: it is told when a value that it had is gone."""
+    is_view: bool = False
+    """Its reader keeps only each key's newest value, so a repeat does no harm."""
     clocks: list[tuple[str, int]] | None = None
     """Where it begins, at the origins that could be asked."""
     running: list[tuple[str, int]] | None = None

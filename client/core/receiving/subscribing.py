@@ -309,7 +309,15 @@ class Subscribing:
         if inbox.tracker:
             away = max(0.0, now.wall - inbox.tracker.served_wall)
         return frames.Resume(
-            cursor, age, since, inbox.was_served, inbox.running, spec.current, clocks, away
+            cursor,
+            age,
+            since,
+            inbox.was_served,
+            inbox.running,
+            spec.current,
+            clocks,
+            away,
+            spec.removals,
         )
 
     def pause(self, inbox: Inbox, paused: bool) -> None:

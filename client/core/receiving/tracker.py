@@ -132,10 +132,12 @@ class AckTracker:
                 cursor.positions.pop(step.stream, None)
             else:
                 cursor.positions[step.stream] = step.position
-                if step.stamp and step.is_ahead:
+                if not (step.stamp and step.stamp.publisher):
+                    continue
+                if step.is_ahead:
                     identity = step.stamp.publisher, step.numbers[0]
                     self.ahead = (*self.ahead[1 - REMEMBERED_AHEAD :], identity)
-                elif step.stamp:
+                else:
                     cursor.spans.extend(step.stamp, *step.numbers)
 
     def _is_spanned(self, publisher: str, number: int) -> bool:

@@ -57,6 +57,8 @@ class Welcome:
     """A filter. It holds for the whole connection."""
     clock: int = 0
     """Its hybrid clock."""
+    read_rights: str = ""
+    """Opaque text that changes with what the user may receive. Empty if that is everything."""
 
 
 @dataclass(slots=True)

@@ -80,6 +80,8 @@ class Fetch:
     """Whether `running_epoch` was still running at that time."""
     first_epoch: int = 0
     """The first that the asker heard of, if it has itself been running since that time."""
+    removals: bool = False
+    """Its readers want the removals of retained values: in this page, and live after the fence."""
 
 
 class Part(NamedTuple):

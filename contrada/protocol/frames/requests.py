@@ -61,6 +61,8 @@ class Resume(NamedTuple):
     """What some origins' clocks read at its start. That is exact, where its age errs early."""
     away_seconds: float = 0.0
     """For how long at most no broker has served it."""
+    removals: bool = False
+    """It is to be told when a retained value that it matches is gone."""
 
 
 @dataclass(slots=True)

@@ -83,10 +83,10 @@ class CatchUp:
             if each in requests.fetching or not self._may_fetch(stream, each):
                 continue
             key: Hashable = position or (each.started_at, each.resume.since_microseconds)
-            key = each if _wants_snapshot(stream, each) else key
+            key = each if _wants_snapshot(stream, each) else (key, each.resume.removals)
             if key in groups or len(groups) < room:
                 groups.setdefault(key, []).append(each)
-            elif not any(isinstance(taken, Position) for taken in groups):
+            elif not any(_is_at_position(stream, taken[0]) for taken in groups.values()):
                 break  # Those that started together stand together, so no more will join.
         for group in groups.values():
             requests.fetches[number := next(self._numbers)] = group
@@ -95,6 +95,7 @@ class CatchUp:
             if _wants_snapshot(stream, first):
                 position = position or Position(IN_STATE, 0)
             fetch = Fetch(number, [], stream.feed.stream, position, 0, 0, _texts(group))
+            fetch.removals = first.resume.removals
             self._resuming.set_start(fetch, first, requests)
             self._repair.request(fetch)
 
@@ -172,6 +173,10 @@ def _wants_snapshot(stream: StreamReaders, subscription: Subscription) -> bool:
     return position.epoch == IN_STATE if position else subscription.resume.current
 
 
+def _is_at_position(stream: StreamReaders, subscription: Subscription) -> bool:
+    return stream.behind[subscription] is not None and not _wants_snapshot(stream, subscription)
+
+
 def _events_of(part: Part, page: Page) -> Events:
     stamp, age = part.stamp, 0
     if part.age_microseconds is not None:
@@ -186,7 +191,7 @@ def _texts(group: list[Subscription]) -> list[str] | None:
     for each in group:
         for text in map(str, each.all_filters):
             size += 0 if text in texts else len(text)
-            if size > _MAX_FETCH_TEXT or text == "TRUE":
+            if size > _MAX_FETCH_TEXT or (text == "TRUE" and not each.resume.removals):
                 return None
             texts[text] = None
     return list(texts)

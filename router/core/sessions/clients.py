@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from hashlib import blake2b
 from operator import countOf
 
 from contrada.covering.filter import EVERYTHING, Filter, parse_shared
@@ -203,6 +204,8 @@ class Clients:
         context.hear_time(min(hello.clock, context.read_clock() + _CENTURY))
         welcome = connections.welcome(version, [], HEARTBEAT_SECONDS)
         welcome.may_publish = str(user.publish)
+        if client.is_restricted:
+            welcome.read_rights = blake2b(str(user.subscribe).encode(), digest_size=8).hexdigest()
         connection.send(welcome)
         context.emit(ClientJoined(client))
 

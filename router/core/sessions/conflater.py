@@ -67,8 +67,8 @@ class Conflater:
         last: dict[Hashable, int] = {}
         for position in positions:
             key = self._key.of({name: rows[position][at] for name, at in columns})
-            # With no key, nothing can take its place.
-            last[_Keyless() if key is None else key] = position
+            # With no key, or as a broker's notice, nothing can take its place.
+            last[_Keyless() if key is None or not stamp.publisher else key] = position
         self._context.counters["events_thinned"] += len(positions) - len(last)
         self._queues.add(self._queue_for(stamp.stream))
         for key, position in sorted(last.items(), key=lambda each: each[1]):

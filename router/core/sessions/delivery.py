@@ -1,7 +1,7 @@
 """All that goes to a client's subscriptions, in order: events, progress and gaps."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 
 from contrada.covering.reserved import TO
@@ -17,6 +17,8 @@ from contrada.router.core.transport.send_queue import SendQueue
 
 _RECENT_GAPS = 10
 
+_NoticeMatching = Generator[None, None, tuple[Events, dict[Subscription, list[int]]]]
+
 
 @dataclass(slots=True)
 class ControlEvent(Signal):
@@ -30,6 +32,8 @@ class Delivery:
     def __init__(self, context: Context, clients: Clients) -> None:
         self.control_addresses: set[str] = set()
         """Events that are addressed to these are a feature's to act on, in their place."""
+        self.match_notice: Callable[[Events], _NoticeMatching] | None = None
+        """A feature sets this, to say what clients see of a routed notice, and who sees it."""
         self.recent_gaps: deque[tuple[float, str, str, str]] = deque(maxlen=_RECENT_GAPS)
         """The time, client, origin and reason of each."""
         self._context = context
@@ -51,7 +55,13 @@ class Delivery:
         if events.batch.forgets:
             return
         (names, rows, _), budget = events.batch.contents, self._context.scheduler.budget
-        if not (found := (yield from self._clients.index.match_within(budget, names, rows))):
+        if events.stamp.publisher:
+            found = yield from self._clients.index.match_within(budget, names, rows)
+        elif self.match_notice:
+            events, found = yield from self.match_notice(events)
+        else:
+            return
+        if not found:
             return
         addressees = events.batch.column(TO) if TO in names else None
         if addressees and type(addressees[0]) is str and addressees[0] in self.control_addresses:

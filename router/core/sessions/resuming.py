@@ -108,7 +108,8 @@ class Resuming:
                 and self._epoch_at_start(feed.origin, each) == begun.epoch
             )
         ]
-        self._readers.go_live(stream, joining)
+        # Only a fetch tells the brokers on the way that removals are wanted.
+        self._readers.go_live(stream, [each for each in joining if not each.resume.removals])
 
     def on_log_lost(self, record: Record) -> None:
         """Some may have been served from the new log while it still passed for the first."""

@@ -21,7 +21,7 @@ are announced with their first event, which is then fetched.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from contrada.protocol.frames import Begin, Events, Interrupt, Marks, Position, Record
@@ -34,7 +34,7 @@ from contrada.router.core.overlay.neighbours import Neighbours
 from contrada.router.core.routing.forwarding import forward
 from contrada.router.core.routing.propagation import Propagation
 from contrada.router.core.routing.table import Table
-from contrada.router.core.scheduler import Signal
+from contrada.router.core.scheduler import Matching, Signal
 from contrada.router.core.streams.log import Log
 from contrada.router.core.transport.send_queue import SendQueue
 
@@ -68,7 +68,7 @@ class Arrived(Signal):
 
     feed: Feed
     events: Events
-    source: SendQueue
+    source: SendQueue | None
     since: float
 
 
@@ -104,6 +104,8 @@ class Feeds:
         self.events_routed = 0
         self.routed_at = float("-inf")
         """When a live event last came."""
+        self.forward_notice: Callable[[Feed, Events], Matching] | None = None
+        """A feature sets this, to send routed notices over the links that want them."""
         self._context = context
         self._scheduler = context.scheduler
         self._membership = membership
@@ -176,7 +178,10 @@ class Feeds:
         feed = self.from_upstream(link, stamp.stream)
         # An earlier epoch's last events may have been overtaken by the next one's beginning.
         if feed and feed.position and feed.position.epoch == stamp.epoch:
-            self.route(feed, events, source)
+            if stamp.publisher:
+                self.route(feed, events, source)
+            else:
+                self.route_notice(feed, events)
 
     def route(self, feed: Feed, events: Events, source: SendQueue) -> None:
         """Forward events downstream, and then hand them to this broker's own subscriptions."""
@@ -189,6 +194,13 @@ class Feeds:
                 forward(self._table, events, feed.downstream, source, now, budget)
             )
         self._scheduler.emit(Arrived(feed, events, source, now))
+
+    def route_notice(self, feed: Feed, notice: Events) -> None:
+        """The same for a routed notice, which holds no publisher back."""
+        feed.position = Position(notice.stamp.epoch, notice.end)
+        if self.forward_notice:
+            self._scheduler.match(self.forward_notice(feed, notice))
+        self._scheduler.emit(Arrived(feed, notice, None, self._context.now.steady))
 
     def send_marks(self) -> None:
         """Tell each link how far its streams have come, since it may be sent none of them."""

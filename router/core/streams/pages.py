@@ -4,7 +4,7 @@ A page has the events after the reader's position that match its filters, and sa
 longer has. A reader with no position starts at a time. The page that reaches the head is a fence.
 """
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from itertools import count
@@ -58,6 +58,8 @@ class Pages:
     def __init__(
         self, context: Context, membership: Membership, logs: dict[str, Log], pacing: Pacing
     ) -> None:
+        self.select_notice: Callable[[Fetch, Batch], Generator[None, None, list[int]]] | None = None
+        """A feature sets this, to pick the rows of a routed notice that belong in a page."""
         self._context = context
         self._membership = membership
         self._logs = logs
@@ -93,7 +95,7 @@ class Pages:
     ) -> Generator[None, None, Sequence[int]]:
         """The rows that match the reader's filters and have not expired."""
         names, rows, _ = batch.contents
-        index = None if fetch.filters is None else _index(tuple(fetch.filters))
+        index = None if fetch.filters is None else index_of(*fetch.filters)
         matching: Sequence[int] = range(len(rows))
         if index is not None:
             matching = yield from index.select_within(self._context.scheduler.budget, names, rows)
@@ -181,7 +183,7 @@ class Pages:
                 end = entry.stamp.sequence
                 break
             scan.scanned += entry.size
-            if entry.is_notice:
+            if entry.is_notice and not entry.is_routed_notice:
                 scan.notices.append(entry)
                 scan.size += entry.size
             elif part := (yield from self._part(fetch, entry, sequence - entry.stamp.sequence)):
@@ -205,13 +207,19 @@ class Pages:
         self.send(page, scan.notices)
 
     def _part(self, fetch: Fetch, entry: Entry, skipped: int) -> Generator[None, None, Part | None]:
-        if fetch.filters is None and skipped <= 0 and not entry.stamp.sent_microseconds:
+        select_notice = self.select_notice if entry.is_notice and fetch.removals else None
+        if entry.is_notice and not select_notice:
+            return None
+        is_unfiltered = fetch.filters is None and not entry.stamp.sent_microseconds
+        if is_unfiltered and skipped <= 0:
             return Part(entry.stamp, None, entry.rows, entry.body)
         batch = Batch(entry.body)
         # A cursor stops inside a transaction only after all of it that was wanted at the time.
         if skipped > 0 and all(batch.column(GROUP)):
             return None
-        selected = yield from self.select(fetch, entry.stamp, batch)
+        selected = yield from (
+            select_notice(fetch, batch) if select_notice else self.select(fetch, entry.stamp, batch)
+        )
         positions = [each for each in selected if each >= skipped]
         if not positions:
             return None
@@ -220,12 +228,12 @@ class Pages:
 
 
 @lru_cache(maxsize=32)
-def _index(texts: tuple[str, ...]) -> MatchIndex[None] | None:
-    """A reader sends the same filters for page after page."""
-    index: MatchIndex[None] = MatchIndex()
+def index_of(*texts: str) -> MatchIndex[str] | None:
+    """A reader sends the same filters for page after page. Each has its text as its target."""
+    index: MatchIndex[str] = MatchIndex()
     try:
-        for filter in dict.fromkeys(map(parse_shared, texts)):
-            index.add(filter, None)
+        for text in texts:
+            index.add(parse_shared(text), text)
     except FilterError:
         # A later version's syntax. The reader's own broker filters the page anyway.
         return None

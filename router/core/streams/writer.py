@@ -20,7 +20,7 @@ from contrada.protocol.priorities import priority_of
 from contrada.router.core.clock import Segment
 from contrada.router.core.context import Context
 from contrada.router.core.effects import Store
-from contrada.router.core.storage import MAX_PUBLISHERS, Entry, Floor, Value
+from contrada.router.core.storage import MAX_PUBLISHERS, ROUTED, Entry, Floor, Value
 from contrada.router.core.streams.feeds import Feeds
 from contrada.router.core.streams.log import Log
 from contrada.router.core.transport.send_queue import SendQueue
@@ -92,6 +92,12 @@ class Writer:
         log, time = self.log, self._context.stamp_time()
         stamp = Stamp(log.stream, log.epoch, self._next_sequence, "", 0, 0, time)
         self._add(Entry(stamp, 1, body), None)
+
+    def append_routed_notice(self, batch: Batch) -> None:
+        """Log rows of the broker's own. A feature says who is sent them, live or from the log."""
+        log, time = self.log, self._context.stamp_time()
+        stamp = Stamp(log.stream, log.epoch, self._next_sequence, "", ROUTED, 0, time)
+        self._add(Entry(stamp, len(batch.contents.rows), batch.body), None)
 
     def save(self, kept: Iterable[Value], dropped: list[Value], outcome: Outcome) -> None:
         """Change the key-value table, in the commit that takes what was just appended."""
@@ -179,6 +185,9 @@ class Writer:
         feed = self._feeds.announce(stamp.stream)
         if published:
             self._note_publisher(entry)
+        elif entry.is_routed_notice:
+            self._feeds.route_notice(feed, Events(stamp, None, Batch(entry.body)))
+            return
         if not published or published[0].forgets:
             # Nobody is sent these.
             feed.position = Position(stamp.epoch, entry.end)

@@ -1,34 +1,49 @@
 """Current state: each key's last retained event, kept at its origin beyond the life of the log.
 
 `retained.py` holds the values, `snapshots.py` gives them to a new subscription, and
-`read_repair.py` settles which origin has a key's newest value.
+`read_repair.py` settles which origin has a key's newest value. `removals.py` logs that a value is
+gone, and `removal_routing.py` tells the subscriptions that had it.
 """
 
 from typing import Any
 
-from contrada.protocol.frames import IN_STATE, Nack, Publish, Survey
+from contrada.protocol.frames import IN_STATE, Fetch, Nack, Publish, Survey
 from contrada.router.core.feature import Feature, Handlers
 from contrada.router.core.features.state.read_repair import ReadRepair
+from contrada.router.core.features.state.removal_routing import RemovalRouting
+from contrada.router.core.features.state.removals import Removals
 from contrada.router.core.features.state.retained import Retained, values_in
 from contrada.router.core.features.state.snapshots import Snapshots
+from contrada.router.core.overlay.neighbours import LinkLeft
 from contrada.router.core.parts import Parts
 from contrada.router.core.sessions.clients import Client
 from contrada.router.core.sessions.publishing import Published
+from contrada.router.core.sessions.subscriptions import FiltersSet
 from contrada.router.core.streams.repair import FetchArrived
 
 
 class State(Feature):
     def __init__(self, parts: Parts) -> None:
         super().__init__(parts)
-        self._retained = Retained(self.context, parts.writers)
+        self._removals = Removals(self.context, parts.writers)
+        self._retained = Retained(self.context, parts.writers, self._removals)
+        self._routing = routing = RemovalRouting(parts)
+        parts.feeds.forward_notice = routing.forward
+        parts.pages.select_notice = routing.for_page
+        parts.delivery.match_notice = routing.for_clients
         self._read_repair = ReadRepair(parts, self._retained)
         self._snapshots = Snapshots(parts, self._retained, self._read_repair)
 
     def handlers(self) -> Handlers:
         return Handlers(
             from_client={Publish: self._check_deadline},
-            from_link={Survey: self._read_repair.on_survey},
-            signals={Published: self._retain, FetchArrived: self._on_fetch},
+            from_link={Survey: self._read_repair.on_survey, Fetch: self._routing.on_fetch},
+            signals={
+                Published: self._retain,
+                FetchArrived: self._on_fetch,
+                FiltersSet: self._on_filters_set,
+                LinkLeft: lambda signal: self._routing.on_link_left(signal.link),
+            },
         )
 
     def status(self) -> dict[str, Any]:
@@ -48,12 +63,21 @@ class State(Feature):
             return
 
         def put(has_worked: bool) -> None:
-            if has_worked:
-                for value in values:
+            for value in values:
+                self._retained.on_commit_ended(value)
+                if has_worked:
                     self._retained.put(value)
-                self._read_repair.announce(value for value in values if not value.body)
+            if has_worked:
+                self._read_repair.on_put(values)
 
+        replaced = [(old, new) for new in values for old in self._retained.replaced_by(new)]
+        self._removals.on_published(published.writer, published.stamp, published.batch, replaced)
         published.writer.save(values, [], put)
+
+    def _on_filters_set(self, signal: FiltersSet) -> None:
+        """It must fetch, so that the brokers on the way learn its new filters."""
+        if signal.subscription.active and signal.subscription.resume.removals:
+            self.parts.readers.leave_behind([signal.subscription])
 
     def _on_fetch(self, signal: FetchArrived) -> bool:
         position = signal.fetch.position

@@ -16,6 +16,7 @@ from contrada.covering.reserved import FORGET, KEY
 from contrada.protocol.batch import Batch
 from contrada.protocol.frames import KeyVersion, Stamp
 from contrada.router.core.context import Context
+from contrada.router.core.features.state.removals import Removals
 from contrada.router.core.features.state.value_index import Place, ValueIndex
 from contrada.router.core.storage import Value
 from contrada.router.core.streams.writer import Writer
@@ -40,12 +41,17 @@ def values_in(batch: Batch, stamp: Stamp, user: User) -> list[Value]:
 
 
 class Retained:
-    def __init__(self, context: Context, writers: list[Writer]) -> None:
+    def __init__(self, context: Context, writers: list[Writer], removals: Removals) -> None:
+        self._removals = removals
         self._writers = {each.log.stream: each for each in writers}
         self.size = 0
         self.has_evicted = dict.fromkeys(self._writers, False)
         self.forgotten: dict[Value, None] = {}
+        self.unsettled: dict[str, None] = {}
+        """The keys for which another origin may have a value."""
         self._context = context
+        self._uncommitted: dict[str, dict[tuple[str, str], Value]] = {}
+        """By key, the latest of each user in each stream."""
         self._by_key: dict[str, tuple[Value, ...]] = {}
         self._by_time: dict[str, SortedDict[Place, Value]] = {
             s: SortedDict() for s in self._writers
@@ -76,15 +82,21 @@ class Retained:
 
     def put(self, value: Value) -> None:
         """Keep it, unless a newer one is here. Over the limit, the oldest are evicted."""
+        users = [other.user for other in self._by_key.get(value.key, ())]
+        is_settled = users == [value.user] and value.key not in self.unsettled
         for other in self._by_key.get(value.key, ()):
             if other.user == value.user:
                 # The commits of different streams may end in either order.
                 if _place(other) > _place(value):
+                    self._removals.on_outdated(value, other.stamp.stream)
                     return
                 # On disk, this one has taken its place.
                 self._remove(other)
+                self._removals.on_outdated(other, value.stamp.stream)
         newer = self.reconcile([version_of(value)])
         self._by_key[value.key] = (*self._by_key.get(value.key, ()), value)
+        if not is_settled:
+            self.unsettled[value.key] = None
         stream, place = value.stamp.stream, _place(value)
         self._by_time[stream][place] = value
         self._indexes[stream].add(place, value)
@@ -93,6 +105,7 @@ class Retained:
         self.size += _size(value)
         if not value.body:
             self.forgotten[value] = None
+        self._removals.watch(value)
         self.reconcile(newer)
         while self.size > self._context.limits.max_retained_size:
             self._evict()
@@ -108,7 +121,29 @@ class Retained:
                     newer.append(ours)
                 elif theirs.version.outdates(ours.version) and self._may_undo(theirs.user, value):
                     self._drop(value)
+                    self._removals.on_outdated(value, theirs.version.stream)
         return newer
+
+    def replaced_by(self, new: Value) -> list[Value]:
+        """The values that it will replace, as it is about to be committed. Call this for each."""
+        waiting = self._uncommitted.setdefault(new.key, {})
+        values = [*self._by_key.get(new.key, ()), *waiting.values()]
+        # If that one's commit fails, so does this one's. So its removals stand for ours.
+        if before := waiting.get((new.user, new.stamp.stream)):
+            values = [v for v in values if v.user != new.user or _place(v) >= _place(before)]
+        waiting[new.user, new.stamp.stream] = new
+        return [value for value in values if value.body and self._may_undo(new.user, value)]
+
+    def on_commit_ended(self, value: Value) -> None:
+        waiting, writer = self._uncommitted.get(value.key, {}), (value.user, value.stamp.stream)
+        if waiting.get(writer) is value:
+            del waiting[writer]
+            if not waiting:
+                del self._uncommitted[value.key]
+
+    def values_of(self, key: str) -> tuple[Value, ...]:
+        """At most one for each user."""
+        return self._by_key.get(key, ())
 
     def _may_undo(self, name: str, value: Value) -> bool:
         if name in ("", value.user):
@@ -122,6 +157,7 @@ class Retained:
         [(user, _)] = self._user_sizes.most_common(1)
         oldest = next(iter(self._by_user[user]))
         self._drop(oldest)
+        self._removals.on_dropped(oldest)
         self.has_evicted[oldest.stamp.stream] |= bool(oldest.body)
         self._context.counters["keys_evicted"] += 1
         message = "the oldest retained keys are being dropped (limits.max_retained_size)"
@@ -132,6 +168,9 @@ class Retained:
         self._writers[value.stamp.stream].discard(value)
 
     def _remove(self, value: Value) -> None:
+        self._removals.unwatch(value)
+        if len(self._by_key[value.key]) == 1:
+            self.unsettled.pop(value.key, None)
         if others := tuple(each for each in self._by_key.pop(value.key) if each is not value):
             self._by_key[value.key] = others
         stream, place = value.stamp.stream, _place(value)

@@ -1,0 +1,130 @@
+"""A live view: the retained values that match a filter, as a table that keeps itself right.
+
+It is a subscription to current state that is read as soon as anything comes. An outage needs no
+more, as values and removals are both in the logs. After a gap, or a change of its filter or of its
+user's rights, it *reloads*: it subscribes anew, and once it has caught up, it removes each row that
+did not come again.
+"""
+
+from collections import OrderedDict
+from weakref import WeakSet
+
+from contrada.client.core.backchannel import DIRECT
+from contrada.client.core.receiving.spec import SubscriptionSpec
+from contrada.client.core.receiving.subscribing import Subscribing
+from contrada.client.core.requests import Request
+from contrada.covering.filter import Filter
+from contrada.covering.reserved import KEY
+from contrada.protocol.event import Event
+from contrada.protocol.instant import Instant
+
+_SPEC = SubscriptionSpec(current=True, removals=True, is_view=True)
+_RETAINED = Filter(f'"{KEY}" IS NOT NULL')
+# Other gaps are of events that are never retained, or of values whose removals were logged.
+_LOSSES = frozenset({"expired", "restarted", "gone"})
+
+
+class ChangeQueue:
+    """What one reader has yet to be told: at most one event for each key."""
+
+    def __init__(self, rows: dict[str, Event]) -> None:
+        self.unread = OrderedDict(rows)
+        self._told: set[str] = set()
+
+    def add(self, key: str, event: Event) -> None:
+        if event.removed and key not in self._told:
+            self.unread.pop(key, None)
+        else:
+            self.unread[key] = event
+
+    def take(self, most: int) -> list[Event]:
+        taken = [self.unread.popitem(last=False) for _ in range(min(most, len(self.unread)))]
+        for key, event in taken:
+            (self._told.discard if event.removed else self._told.add)(key)
+        return [event for _, event in taken]
+
+
+class ViewState:
+    def __init__(
+        self, subscribing: Subscribing, filter: Filter, rights: str | None, now: Instant
+    ) -> None:
+        """`rights` are the broker's `read_rights`, or None while there is no broker."""
+        self.rows: dict[str, Event] = {}
+        self.filter = filter
+        self._subscribing = subscribing
+        self._rights = rights
+        self._queues: WeakSet[ChangeQueue] = WeakSet()
+        self._unconfirmed: dict[str, None] = {}
+        """The rows from before a reload that have not come again."""
+        self._has_caught_up = False
+        self._load(now)
+
+    @property
+    def has_caught_up(self) -> bool:
+        """As of the last input from the broker."""
+        return self._has_caught_up and not self.inbox.end
+
+    def follow(self) -> ChangeQueue:
+        """The rows as they are, and then their changes, for as long as the caller keeps it."""
+        self._queues.add(queue := ChangeQueue(self.rows))
+        return queue
+
+    def take(self, queue: ChangeQueue, most: int) -> list[Event]:
+        """Its next changes. Once it has had them all, this raises the reason for any end."""
+        if not queue.unread and self.inbox.end:
+            raise self.inbox.end.with_traceback(None)
+        return queue.take(most)
+
+    def update(self, filter: Filter, now: Instant) -> Request:
+        """Take a new filter. The rows that it does not match go at once."""
+        if self.inbox.end:
+            raise self.inbox.end.with_traceback(None)
+        old, self.filter = self.inbox, filter
+        self._load(now)
+        self._subscribing.unsubscribe(old, cleanly=True)
+        for key, event in list(self.rows.items()):
+            if not filter.matches(event._with_reserved()):
+                self._apply(key, event._as_removed())
+        return self.request
+
+    def close(self) -> Request | None:
+        return self._subscribing.unsubscribe(self.inbox, cleanly=True)
+
+    def collect(self, rights: str, now: Instant) -> bool:
+        """Take in what has come. True if anything that a reader can see has changed."""
+        inbox, has_changed = self.inbox, bool(self.inbox.end)
+        while not inbox.end and inbox.ready:
+            for event in self._subscribing.read(inbox, True, now.steady):
+                if (key := event.retain_key) is not None:
+                    has_changed |= self._apply(key, event)
+        has_lost = any(gap.reason in _LOSSES for gap in inbox.gaps)
+        if not inbox.end and (has_lost or self._rights not in (None, rights)):
+            self._load(now)
+            self._subscribing.unsubscribe(inbox, cleanly=True)
+            has_changed = True
+        self._rights, had_caught_up = rights, self._has_caught_up
+        self._has_caught_up = self.inbox.is_served and not self.inbox.pending_streams
+        if self._has_caught_up:
+            gone, self._unconfirmed = self._unconfirmed, {}
+            for key in gone:
+                has_changed |= self._apply(key, self.rows[key]._as_removed())
+        return has_changed or had_caught_up != self._has_caught_up
+
+    def _load(self, now: Instant) -> None:
+        texts = [str(self.filter & _RETAINED)]
+        self.inbox, self.request = self._subscribing.subscribe(texts, _SPEC, now, DIRECT)
+        self._unconfirmed, self._has_caught_up = dict.fromkeys(self.rows), False
+
+    def _apply(self, key: str, event: Event) -> bool:
+        self._unconfirmed.pop(key, None)
+        old = self.rows.get(key)
+        if event.removed:
+            if self.rows.pop(key, None) is None:
+                return False
+        else:
+            self.rows[key] = event
+            if old is not None and old.id == event.id:
+                return False
+        for queue in self._queues:
+            queue.add(key, event)
+        return True

@@ -1,0 +1,114 @@
+"""Who is sent a removal: a subscription that asks for them, matches the old value, and not the new.
+
+The routing table cannot say that, as a wider filter hides those that it covers. But a subscription
+that asks for removals goes live only through a fetch, which takes its own filters to the origin.
+Each broker on the way remembers those, for as long as the link lasts.
+
+A client is sent only the key and the version of the value that it had.
+"""
+
+from collections.abc import Generator
+from typing import TypeVar
+
+from contrada.covering.filter import parse_shared
+from contrada.covering.matching.match_index import MatchIndex
+from contrada.covering.reserved import KEY, REMOVED
+from contrada.errors import FilterError
+from contrada.protocol import cbor
+from contrada.protocol.batch import Batch, Contents
+from contrada.protocol.frames import Events, Fetch
+from contrada.router.core.overlay.link import TreeLink
+from contrada.router.core.parts import Parts
+from contrada.router.core.scheduler import Matching
+from contrada.router.core.sessions.clients import Subscription
+from contrada.router.core.streams.feeds import Feed
+from contrada.router.core.streams.pages import index_of
+
+K = TypeVar("K")
+
+# With more for one link, it is sent the removal of every value that it was sent.
+_MAX_FILTERS = 1000
+
+
+class RemovalRouting:
+    def __init__(self, parts: Parts) -> None:
+        self._budget = parts.context.scheduler.budget
+        self._table = parts.table
+        self._clients = parts.clients
+        self._asked: dict[TreeLink, MatchIndex[str] | None] = {}
+        """None where the filters are not known."""
+
+    def on_fetch(self, link: TreeLink, fetch: Fetch) -> None:
+        """Remember the filters of those beyond a link who want removals."""
+        if not fetch.removals or (index := self._asked.setdefault(link, MatchIndex())) is None:
+            return
+        try:
+            for text in fetch.filters or ():
+                index.add(parse_shared(text), text)
+            if fetch.filters is None or len(index) > _MAX_FILTERS:
+                self._asked[link] = None
+        except FilterError:
+            self._asked[link] = None
+
+    def on_link_left(self, link: TreeLink) -> None:
+        self._asked.pop(link, None)
+
+    def forward(self, feed: Feed, events: Events) -> Matching:
+        """Pass on live removals."""
+        names, rows, _ = events.batch.contents
+        for interface in self._table.interfaces:
+            if not (feed.downstream.get(link := interface.link) and link in self._asked):
+                continue
+            wanted = yield from self._select(self._asked[link], events.batch)
+            if wanted and not interface.takes_all_events:
+                # Those who asked may have left since.
+                sent = yield from interface.wanted.select_within(self._budget, names, rows)
+                wanted = sorted(set(wanted).intersection(sent))
+            if wanted:
+                part, queue = events.part(wanted), link.connection.queue_for(feed.stream)
+                # With itself as the source, a queue that has grown too long still stalls.
+                queue.enqueue(part, len(part.batch.body), queue, None)
+
+    def for_page(self, fetch: Fetch, batch: Batch) -> Generator[None, None, list[int]]:
+        """The rows that belong in a page."""
+        return self._select(None if fetch.filters is None else index_of(*fetch.filters), batch)
+
+    def for_clients(
+        self, events: Events
+    ) -> Generator[None, None, tuple[Events, dict[Subscription, list[int]]]]:
+        """The same rows as clients may see them, and which of them each subscription is owed."""
+        batch = events.batch
+        keys, found = batch.column(KEY), (yield from self._left(self._clients.index, batch))
+        rows = list(map(list, zip(keys, batch.column(REMOVED), strict=True)))
+        bare = Batch(contents=Contents((KEY, REMOVED), rows, None))
+        owed = {each: at for each, at in found.items() if each.resume.removals}
+        return Events(events.stamp, events.offsets, bare), owed
+
+    def _select(
+        self, index: MatchIndex[str] | None, batch: Batch
+    ) -> Generator[None, None, list[int]]:
+        if index is None:
+            return list(range(len(batch.contents.rows)))
+        return sorted(set().union(*(yield from self._left(index, batch)).values()))
+
+    def _left(
+        self, index: MatchIndex[K], batch: Batch
+    ) -> Generator[None, None, dict[K, list[int]]]:
+        """For each target of the index, the rows that it matched and does not match now."""
+        names, rows, payloads = batch.contents
+        if not (had := (yield from index.match_within(self._budget, names, rows))):
+            return {}
+        replaced = {
+            at: dict(zip(names, rows[at], strict=True)) | cbor.decode(payload)
+            for at in set().union(*had.values())
+            if payloads and (payload := payloads[at])
+        }
+        if not replaced:
+            return had
+        names = tuple({name: None for each in replaced.values() for name in each})
+        rows = [list(map(each.get, names)) for each in replaced.values()]
+        has, positions = (yield from index.match_within(self._budget, names, rows)), list(replaced)
+        return {
+            target: sorted(set(matched).difference(positions[at] for at in has.get(target, ())))
+            for target, matched in had.items()
+        }
