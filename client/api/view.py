@@ -1,5 +1,6 @@
 """A live view, for trio and asyncio."""
 
+import math
 from collections.abc import ItemsView, Iterator, Mapping, ValuesView
 
 from contrada.client.api.arguments import Seconds, deadline_after
@@ -79,13 +80,15 @@ class Changes(Reader[Event]):
     def _take(self, many: bool) -> list[Event]:
         return self._driver.call(self._state.take, self._queue, _CHANGES_AT_ONCE if many else 1)
 
+    @property
+    def _is_ready(self) -> bool:
+        return bool(self._queue.unread or self._state.inbox.end)
+
     async def _wait(self, deadline: float | None, broke_off: bool) -> None:
         with move_on_at(deadline):
-            await self._driver.until(
-                self._state, lambda: self._queue.unread or self._state.inbox.end
-            )
+            await self._driver.until(self._state, lambda: self._is_ready)
             return
-        if not self._queue.unread:
+        if not self._is_ready:
             raise TimedOutError("no change came in time")
 
 
@@ -119,11 +122,11 @@ class View(Handle, Rows):
         return request
 
 
-def open_view(driver: Driver, filter: Condition) -> Opening[View]:
+def open_view(driver: Driver, filter: Condition, max_size: float = math.inf) -> Opening[View]:
     checked = _checked(filter)
 
     async def open() -> View:
-        state = driver.call(driver.session.view, checked, now())
+        state = driver.call(driver.session.view, checked, now(), max_size)
         return await View(driver, state)._confirm(state.request)
 
     return Opening(open)

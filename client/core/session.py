@@ -4,6 +4,7 @@ The driver calls it for the application and for the socket. After any call, `tak
 to send. Inputs return the things whose state has changed, for the driver to wake their waiters.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -80,11 +81,11 @@ class Session:
     def update(self, inbox: Inbox, filters: list[str]) -> Request:
         return self.subscribing.update(inbox, filters, self.outbox.published)
 
-    def view(self, filter: Filter, now: Instant) -> ViewState:
+    def view(self, filter: Filter, now: Instant, max_size: float = math.inf) -> ViewState:
         """Open a view. It is in force once its `request` is answered."""
         self._check_open()
         rights = self.welcome.read_rights if self.welcome else None
-        self.views[view := ViewState(self.subscribing, filter, rights, now)] = None
+        self.views[view := ViewState(self.subscribing, filter, rights, now, max_size)] = None
         return view
 
     def close_view(self, view: ViewState) -> Request | None:

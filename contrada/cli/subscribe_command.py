@@ -24,6 +24,7 @@ from contrada.operations.access import Access
 )
 @click.option("--since", metavar="WHEN", help="Replay first: from 10m ago, or from an ISO time.")
 @click.option("--current", is_flag=True, help="First print the value of each retained key.")
+@click.option("--view", is_flag=True, help="Print a table's rows, and what keeps it right.")
 @click.option(
     "--latest-by",
     multiple=True,
@@ -48,6 +49,7 @@ def sub(
     timeout: float | None,
     since: str | None,
     current: bool,
+    view: bool,
     latest_by: Sequence[str],
     min_interval: float | None,
     durable: str | None,
@@ -66,6 +68,8 @@ def sub(
         raise InputError("a durable subscription takes both: --durable NAME --state-file FILE")
     if queue is not None and any((filter_text, since, durable, current, latest_by, min_interval)):
         raise InputError("a queue has its own filter and place: give --queue by itself")
+    if view and any((queue, since, durable, current, latest_by, min_interval)):
+        raise InputError("a view starts from the state as it is now: give --view only a filter")
     if current and since is not None:
         raise InputError("--current starts from the state as it is now: leave --since out")
     if delete and durable is not None and state_file is not None:
@@ -81,7 +85,9 @@ def sub(
         "latest_by": latest_by or None,
         "min_interval": min_interval,
     }
-    source = Source(access, state_file, typed_filter(filter_text), options, queue)
+    # Only an envelope has a key, and so can say that one is gone.
+    envelope |= view
+    source = Source(access, state_file, typed_filter(filter_text), options, queue, view, envelope)
     with contextlib.suppress(KeyboardInterrupt), open_source(source, say) as reader:
         say("subscribed")
         for events in reader.batches(count, timeout, check_output_is_open):

@@ -47,6 +47,8 @@ def wrap(event: Event) -> dict[str, Any]:
         envelope["priority"] = event.priority
     if event.retain_key is not None:
         envelope |= {"retain_key": event.retain_key, "retained": event.retained}
+    if event.removed:
+        envelope["removed"] = True
     if event.transaction:
         envelope["transaction"] = event.transaction
     return envelope

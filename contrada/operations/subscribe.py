@@ -24,13 +24,17 @@ class Source:
     options: contrada.SubscribeOptions
     queue: str | None
     """If given, it counts instead of the filter and its options."""
+    is_view: bool = False
+    shows_removals: bool = True
 
 
 @dataclass(frozen=True, slots=True)
 class Reader:
     _client: contrada.SyncClient
-    _events: contrada.SyncSubscription | contrada.SyncConsumer
+    _events: contrada.SyncSubscription | contrada.SyncConsumer | contrada.SyncChanges
     _say: Callable[[str], None]
+    _catching_up: contrada.SyncSubscription | contrada.SyncView | None = None
+    _shows_removals: bool = True
 
     def batches(
         self, count: int | None, silence_seconds: float | None, when_idle: Callable[[], None]
@@ -50,6 +54,11 @@ class Reader:
                     return
                 when_idle()
                 continue
+            if not self._shows_removals:
+                for event in (each for each in events if each.removed):
+                    event.ack()
+                if not (events := [each for each in events if not each.removed]):
+                    continue
             if count is not None:
                 events = events[:count]
                 count -= len(events)
@@ -68,8 +77,8 @@ class Reader:
     def _account_for_silence(self) -> None:
         if not self._client.connected:
             raise DisconnectedError("--timeout ran out with no broker connected: events may be due")
-        if isinstance(self._events, contrada.SyncSubscription) and (
-            pending := ", ".join(sorted(self._events.pending_origins))
+        if self._catching_up is not None and (
+            pending := ", ".join(sorted(self._catching_up.pending_origins))
         ):
             self._say(f"warning: not caught up with {pending}: events may be due")
 
@@ -78,8 +87,12 @@ class Reader:
 def open_source(source: Source, say: Callable[[str], None]) -> Iterator[Reader]:
     options = source.access.options | {"state_file": source.state_file}
     with contrada.connect_sync(source.access.urls, **options) as client, client_log_shown(say):
-        if source.queue is None:
-            yield Reader(client, client.subscribe(source.filter, **source.options), say)
+        if source.is_view:
+            view = client.view(source.filter)
+            yield Reader(client, view.changes(), say, view)
+        elif source.queue is None:
+            events = client.subscribe(source.filter, **source.options)
+            yield Reader(client, events, say, events, source.shows_removals)
         else:
             yield Reader(client, client.consume(source.queue), say)
 

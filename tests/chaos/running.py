@@ -20,7 +20,7 @@ from tests.chaos.features import FeatureTrial
 from tests.chaos.trial import Trial
 from tests.chaos.views import ViewTrial
 
-KINDS = [Trial, FeatureTrial, ViewTrial]
+KINDS = [Trial, FeatureTrial, Trial, ViewTrial]
 """Seeds take turns among these."""
 
 

@@ -66,8 +66,27 @@ def test_a_conflated_reader_gets_the_newest_of_each_key(urls):
         ("pub n=1 --retain-by n --retain-key k", "not both"),
         ("pub n=1 --forget k", "give it alone"),
         ("sub --current --since 1m", "leave --since out"),
+        ("sub --view --latest-by n", "give --view only a filter"),
     ],
 )
 def test_a_mistake_is_named(urls, arguments, message):
     result = run(*arguments.split(), "--url", urls["a"])
     assert (result.returncode, message in result.stderr) == (2, True), result.stderr
+
+
+@pytest.mark.parametrize("flags", [["--view"], ["--current", "--envelope"], ["--current"]])
+def test_a_removal_is_printed_only_as_an_envelope(urls, flags):
+    key, is_bare = " ".join(flags), flags == ["--current"]
+    arguments = ("sub", "--url", urls["b"], f"oven = '{key}' AND heat > 90", *flags, "--count", 2)
+    with contrada.connect_sync(urls["a"]) as client, forked(*arguments) as reader:
+        reader.wait_for("subscribed")
+        client.publish({"oven": key, "heat": 95}, retain_key=key)
+        reader.process.stdout.readline()
+        client.publish({"oven": key, "heat": 20}, retain_key=key)
+        client.publish({"oven": key, "heat": 99}, retain_key="another")
+        assert reader.finish() == 0
+        last = json.loads(reader.process.stdout.read())
+    if is_bare:
+        assert last["heat"] == 99
+    else:
+        assert (last["retain_key"], last["removed"], last["attributes"]) == (key, True, {})

@@ -18,7 +18,15 @@ LOSS = f.Loss(3, 9, "expired")
 SEAT = f.ConsumerAddress("east", 12, "alice")
 CLAIM = f.KeyVersion("attic", Version(TIME, "hub", "5f1d0c3a9b7e2468", 21), "alice")
 RESUME = f.Resume(
-    [("hub", EPOCH, 42)], 12.5, TIME, True, [("east", EPOCH + 1)], True, [("west", TIME + 2)], 3.5
+    [("hub", EPOCH, 42)],
+    12.5,
+    TIME,
+    True,
+    [("east", EPOCH + 1)],
+    True,
+    [("west", TIME + 2)],
+    3.5,
+    True,
 )
 CONFLATION = f.Conflation(["symbol"], 0.25)
 RECORD = f.Record(
@@ -32,7 +40,7 @@ SAMPLES = [
     f.Hello(
         1, 2, ["zlib"], "east", f.Peering("shop", "hub", "covering", EPOCH, 2.0), "token", TIME
     ),
-    f.Welcome(1, ["zlib"], "shop", "hub", 2.0, 8388608, EPOCH, True, "price > 0", TIME),
+    f.Welcome(1, ["zlib"], "shop", "hub", 2.0, 8388608, EPOCH, True, "price > 0", TIME, "9c1e"),
     f.Heartbeat(TIME),
     f.Goodbye("the broker is stopping", "planned"),
     f.Publish("a1b2", 7, 20, BATCH, 2, TIME, TIME + 9),
@@ -86,6 +94,7 @@ SAMPLES = [
         TIME + 1,
         True,
         7,
+        True,
     ),
     f.Page(
         12, ["east"], "hub", [LOSS], [PART], f.Position(EPOCH, 44), True, TIME, TIME - 1, [HELD]

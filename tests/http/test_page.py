@@ -187,3 +187,19 @@ def test_fifty_brokers_fit_without_overlapping(page, tmp_path, parent):
     assert len(boxes) == 50
     assert not [pair for pair in combinations(boxes, 2) if overlap(*pair)]
     assert all(overlap(box, frame) for box in boxes)
+
+
+def test_a_view_shows_the_values_that_match_now(page, tmp_path):
+    site = Site(tmp_path)
+    with site.broker(), site.client() as client:
+        for key, heat in [("truck-2", 95), (MARKUP, 97), ("truck-1", 99), ("truck-3", 20)]:
+            client.publish({"celsius": heat, "site": "north"}, retain_key=key)
+        client.flush()
+        page.visit(site)
+        page.wait_for("#filter")
+        page.find("#filter").send_keys("celsius > 90")
+        page.find("#view").click()
+        page.wait_for("#watch-tally", "Viewing: 3 keys, complete")
+        page.browser.save_screenshot("/tmp/view.png")
+        client.publish({"celsius": 60}, retain_key="truck-2")
+        wait_until(lambda: page.each("#events .key", "e.textContent") == [MARKUP, "truck-1"])

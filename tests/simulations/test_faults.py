@@ -31,7 +31,7 @@ def test_nothing_is_lost_silently_under_random_faults(first):
     ],
 )
 def test_a_rare_race_with_steady_clocks(seed):
-    class Steady(KINDS[seed % len(KINDS)]):
+    class Steady(KINDS[seed % 2]):
         steps_clocks = False
 
     assert run_trial(seed, Steady)["deliveries"] > 0

@@ -17,6 +17,7 @@ from tests.chaos.features import FeatureTrial
 from tests.chaos.quenching import QuenchTrial
 from tests.chaos.queues import QueueTrial
 from tests.chaos.running import attempt
+from tests.chaos.views import ViewTrial
 from tests.simulations.test_faults import Stream
 
 
@@ -146,3 +147,20 @@ def test_a_storm_catches_quenching_that_goes_unreported():
         caught = next((seed for seed in range(12) if attempt(seed, QuenchTrial)["failed"]), None)
     assert caught is not None
     assert run_trial(caught, QuenchTrial)["quenched though owed"]
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "contrada.router.core.features.state.removals.Removals.on_published",
+        "contrada.router.core.features.state.removals.Removals.on_outdated",
+        "contrada.router.core.features.state.removals.Removals.watch",
+    ],
+)
+def test_a_storm_catches_a_removal_that_is_not_logged(fault):
+    def storm():
+        for seed in range(20):
+            run_trial(seed, ViewTrial)
+
+    with mock.patch(fault), pytest.raises(AssertionError, match=r"a (view|table) of range"):
+        storm()

@@ -15,9 +15,11 @@ from contrada.client.core.receiving.subscribing import Subscribing
 from contrada.client.core.requests import Request
 from contrada.covering.filter import Filter
 from contrada.covering.reserved import KEY
+from contrada.errors import RefusedError
 from contrada.protocol.event import Event
 from contrada.protocol.instant import Instant
 
+_ROW_OVERHEAD = 600
 _SPEC = SubscriptionSpec(current=True, removals=True, is_view=True)
 _RETAINED = Filter(f'"{KEY}" IS NOT NULL')
 # Other gaps are of events that are never retained, or of values whose removals were logged.
@@ -46,13 +48,21 @@ class ChangeQueue:
 
 class ViewState:
     def __init__(
-        self, subscribing: Subscribing, filter: Filter, rights: str | None, now: Instant
+        self,
+        subscribing: Subscribing,
+        filter: Filter,
+        rights: str | None,
+        now: Instant,
+        max_size: float,
     ) -> None:
         """`rights` are the broker's `read_rights`, or None while there is no broker."""
         self.rows: dict[str, Event] = {}
         self.filter = filter
         self._subscribing = subscribing
         self._rights = rights
+        self._max_size = max_size
+        self._sizes: dict[str, int] = {}
+        self._size = 0
         self._queues: WeakSet[ChangeQueue] = WeakSet()
         self._unconfirmed: dict[str, None] = {}
         """The rows from before a reload that have not come again."""
@@ -94,9 +104,16 @@ class ViewState:
         """Take in what has come. True if anything that a reader can see has changed."""
         inbox, has_changed = self.inbox, bool(self.inbox.end)
         while not inbox.end and inbox.ready:
-            for event in self._subscribing.read(inbox, True, now.steady):
+            unread = inbox.unread_bytes
+            for event in (events := self._subscribing.read(inbox, True, now.steady)):
                 if (key := event.retain_key) is not None:
-                    has_changed |= self._apply(key, event)
+                    size = (unread - inbox.unread_bytes) // len(events) + _ROW_OVERHEAD
+                    has_changed |= self._apply(key, event, size)
+            if self._size > self._max_size:
+                self.close()
+                inbox.end = RefusedError(
+                    f"the view is over the limit of {self._max_size:,} bytes: narrow its filter"
+                )
         has_lost = any(gap.reason in _LOSSES for gap in inbox.gaps)
         if not inbox.end and (has_lost or self._rights not in (None, rights)):
             self._load(now)
@@ -115,14 +132,16 @@ class ViewState:
         self.inbox, self.request = self._subscribing.subscribe(texts, _SPEC, now, DIRECT)
         self._unconfirmed, self._has_caught_up = dict.fromkeys(self.rows), False
 
-    def _apply(self, key: str, event: Event) -> bool:
+    def _apply(self, key: str, event: Event, size: int = 0) -> bool:
         self._unconfirmed.pop(key, None)
+        self._size -= self._sizes.pop(key, 0)
         old = self.rows.get(key)
         if event.removed:
             if self.rows.pop(key, None) is None:
                 return False
         else:
-            self.rows[key] = event
+            self.rows[key], self._sizes[key] = event, size
+            self._size += size
             if old is not None and old.id == event.id:
                 return False
         for queue in self._queues:

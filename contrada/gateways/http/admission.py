@@ -85,7 +85,8 @@ class Admission:
             if (cluster := self.server.cluster) is first or not cluster.users:
                 return True
             user = cluster.users.get(name)
-            return user is not None and user.subscribe.matches(event._with_reserved())
+            # A removal shows only the key of a value that the user could see.
+            return bool(user and (event.removed or user.subscribe.matches(event._with_reserved())))
 
         return may_still_see
 

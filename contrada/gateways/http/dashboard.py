@@ -14,7 +14,7 @@ from contrada.covering.language.syntax import render_scalar
 from contrada.errors import InputError
 from contrada.gateways.http.admission import Admission, Quota
 from contrada.gateways.http.bodies import Stream, Write, json_response, read_object
-from contrada.gateways.http.watching import watch
+from contrada.gateways.http.watching import watch, watch_view
 
 WATCHES = Quota("watches", 8)
 
@@ -55,7 +55,9 @@ def routes(admission: Admission) -> list[Route]:
         async def produce(write: Write) -> None:
             may_see = admission.permission_check(request)
             async with admission.client(request, _CLIENT_NAME, WATCHES) as client:
-                await watch(client, _text(await read_object(request), "filter"), may_see, write)
+                body = await read_object(request)
+                follow = watch_view if body.get("view") is True else watch
+                await follow(client, _text(body, "filter"), may_see, write)
 
         return Stream("application/x-ndjson", produce)
 

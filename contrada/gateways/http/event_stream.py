@@ -15,7 +15,7 @@ from contrada.gateways.http.admission import Admission, PermissionCheck, Quota
 from contrada.gateways.http.bodies import Stream, Write, json_line, json_response, read_object
 from contrada.gateways.http.middleware import refusal
 from contrada.gateways.http.options import SUBSCRIBING, Options
-from contrada.gateways.http.remote_subscription import RemoteSubscription
+from contrada.gateways.http.remote_view import Remote, remote_for
 from contrada.router.core.transport.connections import STOPPING
 
 STREAMS = Quota("streams and WebSockets", 1024)
@@ -41,7 +41,7 @@ async def subscribe(admission: Admission, request: Request) -> Response:
     async def produce(write: Write) -> None:
         until_stop = response.until_sent.enter_context(admission.shutdown.stream())
         may_see = admission.permission_check(request, token)
-        subscription, has_begun = RemoteSubscription(server, options, last_event_id), False
+        subscription, has_begun = remote_for(server, options, last_event_id), False
         try:
             async with (
                 admission.client(request, "http", STREAMS, token) as client,
@@ -67,20 +67,22 @@ async def subscribe(admission: Admission, request: Request) -> Response:
     return response
 
 
-def _opening(subscription: RemoteSubscription) -> bytes:
+def _opening(subscription: Remote) -> bytes:
     return f"retry: {_RETRY_MILLISECONDS}\nid: {subscription.first_bookmark}\n\n".encode()
 
 
-async def _relay(subscription: RemoteSubscription, may_see: PermissionCheck, write: Write) -> None:
+async def _relay(subscription: Remote, may_see: PermissionCheck, write: Write) -> None:
     while True:
-        gaps, pieces, progress = await subscription.next_update(may_see)
+        gaps, pieces, progress, news = await subscription.next_update(may_see)
         if gaps:
             await write(b"".join(_message("gap", dataclasses.asdict(gap)) for gap in gaps))
         piece = None
         for piece in pieces:
             # JSON escapes line breaks, so no event can pass for a field.
             await write("".join([f"id: {at}\ndata: {text}\n\n" for text, at in piece]).encode())
-        if piece is None:
+        if news:
+            await write(_message(*news))
+        elif piece is None:
             await write(f"id: {progress}\n\n".encode() if progress else b":\n\n")
 
 

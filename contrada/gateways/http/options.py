@@ -12,9 +12,18 @@ from contrada.errors import InputError
 from contrada.files.units import parse_duration, parse_since
 
 PUBLISHING = ("priority", "ttl", "retain_key")
-SUBSCRIBING = ("filter", "params", "since", "current", "latest_by", "envelope", "last_event_id")
+SUBSCRIBING = (
+    "filter",
+    "params",
+    "since",
+    "current",
+    "latest_by",
+    "envelope",
+    "last_event_id",
+    "view",
+)
 
-_JSON_IN_QUERY = ("params", "current", "envelope")
+_JSON_IN_QUERY = ("params", "current", "envelope", "view")
 
 
 class Options:

@@ -4,7 +4,7 @@ The reader keeps the cursor, as the text of a `Bookmark`, and so can resume at a
 """
 
 import dataclasses
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
@@ -46,6 +46,21 @@ class Update(NamedTuple):
     """The events, in pieces of a size to send."""
     progress: str | None
     """With no events: the bookmark, if it has moved."""
+    news: tuple[str, dict[str, bool]] | None = None
+    """With no events: the type and the fields of a message about a view."""
+
+
+def pieces_of(entries: Iterable[tuple[str, str]]) -> Iterator[list[Entry]]:
+    """Events' texts with their bookmarks, in pieces of a size to send."""
+    piece: list[Entry] = []
+    length = 0
+    for text, bookmark in entries:
+        piece.append(Entry(text, bookmark))
+        if (length := length + len(text) + len(bookmark)) >= _PIECE_LENGTH:
+            yield piece
+            piece, length = [], 0
+    if piece:
+        yield piece
 
 
 class RemoteSubscription:
@@ -65,7 +80,12 @@ class RemoteSubscription:
             # It looks back to the bookmark's start, even if no broker has served it yet.
             spec = dataclasses.replace(spec, replay_seconds=0.0, local=True)
         self._spec = dataclasses.replace(
-            spec, tracker=bookmark, may_return=True, on_gap=self._note_gap
+            spec,
+            tracker=bookmark,
+            may_return=True,
+            on_gap=self._note_gap,
+            # Only an envelope has a key, and so can say that one is gone.
+            removals=spec.removals and self._envelope,
         )
         self._resumes = bool(last_event_id)
         self.first_bookmark = self._told = last_event_id or bookmark.here()
@@ -109,7 +129,7 @@ class RemoteSubscription:
         return Update(gaps, iter(()), None if self._told == told else self._told)
 
     def _bookmarks(self, events: list[Event]) -> list[str]:
-        if not (events[0].retained or self._spec.conflation):
+        if not (events[0].retained or events[0].removed or self._spec.conflation):
             bookmarks = self._bookmark.after_each(events)
             self._told = bookmarks[-1]
             return bookmarks
@@ -123,18 +143,11 @@ class RemoteSubscription:
     def _pieces(
         self, events: list[Event], bookmarks: list[str], may_see: PermissionCheck
     ) -> Iterator[list[Entry]]:
-        piece: list[Entry] = []
-        length = 0
-        for event, bookmark in zip(events, bookmarks, strict=True):
-            if not may_see(event):
-                continue
-            text = to_json(wrap(event) if self._envelope else event.to_dict())
-            piece.append(Entry(text, bookmark))
-            if (length := length + len(text) + len(bookmark)) >= _PIECE_LENGTH:
-                yield piece
-                piece, length = [], 0
-        if piece:
-            yield piece
+        return pieces_of(
+            (to_json(wrap(event) if self._envelope else event.to_dict()), bookmark)
+            for event, bookmark in zip(events, bookmarks, strict=True)
+            if may_see(event)
+        )
 
     def _note_gap(self, gap: Gap) -> None:
         self._gaps.append(gap)

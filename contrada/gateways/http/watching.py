@@ -4,6 +4,7 @@ Every event is read at once and counted, whatever the page's pace, since a subsc
 would hold publishers back. Only the latest few are sent, and abridged.
 """
 
+import heapq
 import json
 from collections import deque
 from collections.abc import Mapping
@@ -13,14 +14,17 @@ import trio
 
 from contrada.client.api.asynchronous import Client
 from contrada.client.api.subscription import Subscription
+from contrada.client.api.view import open_view
 from contrada.errors import Error
 from contrada.gateways.http.admission import PermissionCheck
 from contrada.gateways.http.bodies import Write, json_line
+from contrada.gateways.http.remote_view import MAX_VIEW_SIZE
 from contrada.protocol.event import Event
 
 MAX_RATE = 20_000
 """Events a second. A watch that falls `_BURST_SECONDS` behind this ends, to spare the broker."""
 EVENTS_PER_UPDATE = 10
+ROWS_SHOWN = 100
 
 _BURST_SECONDS = 5.0
 _UPDATE_SECONDS = 0.25
@@ -69,6 +73,27 @@ async def watch(client: Client, filter: str, may_see: PermissionCheck, write: Wr
                     return
                 heartbeat_due = trio.current_time() + _HEARTBEAT_SECONDS
             await trio.sleep(_UPDATE_SECONDS)
+
+
+async def watch_view(client: Client, filter: str, may_see: PermissionCheck, write: Write) -> None:
+    """The same for a live view. Each update has its first rows, in the order of their keys."""
+    view = await open_view(client._driver, filter, MAX_VIEW_SIZE)
+    changes, heartbeat_due, was_complete = view.changes(), trio.current_time(), False
+    while True:
+        has_changed, was_complete = view.complete != was_complete, view.complete
+        try:
+            while changes._take(many=True):
+                has_changed = True
+        except Error as error:
+            await write(json_line({"rows": [], "count": 0, "complete": False, "end": str(error)}))
+            return
+        if has_changed or trio.current_time() >= heartbeat_due:
+            first = heapq.nsmallest(ROWS_SHOWN, view)
+            rows = [{"key": key, **_abridged(view[key])} for key in first if may_see(view[key])]
+            update = {"rows": rows, "count": len(view), "complete": was_complete, "end": None}
+            await write(json_line(update))
+            heartbeat_due = trio.current_time() + _HEARTBEAT_SECONDS
+        await trio.sleep(_UPDATE_SECONDS)
 
 
 def _abridged(event: Event) -> dict[str, Any]:

@@ -16,7 +16,8 @@ from contrada.gateways.http.middleware import refusal
 from contrada.gateways.http.options import PUBLISHING, SUBSCRIBING, Options
 from contrada.gateways.http.posted import Attributes
 from contrada.gateways.http.publishing import check
-from contrada.gateways.http.remote_subscription import HEARTBEAT_SECONDS, RemoteSubscription
+from contrada.gateways.http.remote_subscription import HEARTBEAT_SECONDS
+from contrada.gateways.http.remote_view import Remote, remote_for
 from contrada.protocol.reasons import first_error
 from contrada.router.core.transport.connections import STOPPING
 from contrada.router.server.broker import Server
@@ -175,13 +176,11 @@ class _Conversation:
             raise RefusedError(
                 f"a WebSocket holds {MAX_SUBSCRIPTIONS} subscriptions: end one first"
             )
-        subscription = RemoteSubscription(self._server, options, options.text("last_event_id"))
+        subscription = remote_for(self._server, options, options.text("last_event_id"))
         scope = self._subscriptions[id] = trio.CancelScope()
         self._nursery.start_soon(self._follow, id, subscription, scope)
 
-    async def _follow(
-        self, id: _Id, subscription: RemoteSubscription, scope: trio.CancelScope
-    ) -> None:
+    async def _follow(self, id: _Id, subscription: Remote, scope: trio.CancelScope) -> None:
         with scope:
             try:
                 async with subscription.subscribed(self._client):
@@ -193,8 +192,8 @@ class _Conversation:
                     del self._subscriptions[id]
                 await self._refuse(id, errors)
 
-    async def _relay(self, id: _Id, subscription: RemoteSubscription) -> None:
-        gaps, pieces, progress = await subscription.next_update(self._may_see)
+    async def _relay(self, id: _Id, subscription: Remote) -> None:
+        gaps, pieces, progress, news = await subscription.next_update(self._may_see)
         for gap in gaps:
             await self._say("gap", id=id, **dataclasses.asdict(gap))
         for piece in pieces:
@@ -203,6 +202,8 @@ class _Conversation:
                 f'{{"type": "events", "id": {json.dumps(id)}, "events": [{events}], '
                 f'"last_event_id": "{piece[-1].bookmark}"}}'
             )
+        if news:
+            await self._say(news[0], id=id, **news[1])
         if progress:
             await self._say("progress", id=id, last_event_id=progress)
 

@@ -128,6 +128,7 @@ onSubmit("sign-in", () => {
 });
 onSubmit("watch-form", () => watch(byId("filter").value));
 onSubmit("explain-form", () => explain(byId("event").value));
+byId("view").addEventListener("click", () => watch(byId("filter").value, true));
 byId("stop").addEventListener("click", stopWatching);
 byId("clear").addEventListener("click", () => explain(null));
 byId("sign-out").addEventListener("click", () => {

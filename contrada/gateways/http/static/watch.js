@@ -21,16 +21,16 @@ export function clearWatch() {
   show(byId("watch-tally"), "Try a filter, or leave it empty for every event that you may see.");
 }
 
-export async function watch(filter) {
+export async function watch(filter, view = false) {
   clearWatch();
   const controller = (current = new AbortController());
   const tally = { matched: 0, skipped: 0, gaps: 0, began: false };
   let end = reason(null);
   byId("stop").disabled = false;
   try {
-    for await (const update of follow("watch", JSON.stringify({ filter }), controller)) {
+    for await (const update of follow("watch", JSON.stringify({ filter, view }), controller)) {
       if (current !== controller) break;
-      take(update, tally);
+      (view ? takeRows : take)(update, tally);
       end = update.end ?? end;
     }
   } catch (error) {
@@ -53,7 +53,17 @@ function take({ events, skipped, gaps }, tally) {
   show(byId("watch-tally"), describe("Watching", tally));
 }
 
-function describe(state, { matched, skipped, gaps }) {
+function takeRows({ rows, count, complete }, tally) {
+  Object.assign(tally, { table: { count, shown: rows.length, complete }, began: true });
+  byId("events").replaceChildren(...rows.map(row));
+  show(byId("watch-tally"), describe("Viewing", tally));
+}
+
+function describe(state, { matched, skipped, gaps, table }) {
+  if (table) {
+    const shown = table.shown < table.count ? `, the first ${whole(table.shown)} shown` : "";
+    return `${state}: ${countOf(table.count, "key")}${shown}, ${table.complete ? "complete" : "not complete"}`;
+  }
   const parts = [
     `${countOf(matched, "event")} matched`,
     skipped && `${whole(skipped)} skipped to keep up`,
@@ -62,7 +72,7 @@ function describe(state, { matched, skipped, gaps }) {
   return `${state}: ${parts.filter(Boolean).join(", ")}`;
 }
 
-function row({ at, origin, attributes, whole: isWhole, payload_size: payload }) {
+function row({ key, at, origin, attributes, whole: isWhole, payload_size: payload }) {
   const pair = ([name, text]) => [
     html("span", { class: "name" }, text ? `${name}=` : name),
     html("span", { class: "value" }, text),
@@ -72,6 +82,7 @@ function row({ at, origin, attributes, whole: isWhole, payload_size: payload }) 
   return html(
     "li",
     {},
+    key !== undefined && html("span", { class: "key", title: key }, key),
     html("time", { datetime: at }, clock(at)),
     html("span", { class: "origin", title: origin }, origin.slice(origin.indexOf("/") + 1)),
     html(
