@@ -83,6 +83,7 @@ SAMPLES = [
     f.Marks([("hub", EPOCH, 44)]),
     f.Probe(11, ["east"], ["hub"]),
     f.Reading(11, ["east"], "hub", TIME),
+    f.RemovalsWanted(["price < 100"]),
     f.Fetch(
         12,
         ["east"],

@@ -53,7 +53,7 @@ def test_a_subscriber_is_told_of_each_way_that_a_value_goes(home, on_disk, tmp_p
     keys = ["cooled", "forgotten", "moved", "urgent", "hotter"]
     for key in keys:
         retain(near, key, 95)
-    retain(near, "brief", 95, marks={EXPIRES: microseconds(network.now.steady + 1)})
+    retain(near, "brief", 95, marks={EXPIRES: microseconds(network.now.wall + 1)})
     retain(near, "never", 10)
     assert news(subscriber) == [(key, 95) for key in [*keys, "brief"]]
     retain(near, "cooled", 20)
@@ -88,6 +88,25 @@ def test_a_removal_crosses_only_to_those_who_need_it_though_their_filter_is_cove
     assert [removals_crossed(network, *link) for link in ("ab", "bc", "cd")] == [1, 1, 0]
 
 
+def test_removals_outlive_their_publisher_and_stop_when_nobody_wants_them():
+    network = chain("a", "b", "c")
+    publisher, near, far = (
+        Publisher(network, "a"),
+        watch(network, "b", "n = 1"),
+        watch(network, "c"),
+    )
+    for n, seconds in [(95, 10), (96, 30), (1, 30)]:
+        retain(publisher, str(n), n, marks={EXPIRES: microseconds(network.now.wall + seconds)})
+    assert len(news(near) + news(far)) == 3
+    network.leave(publisher.session)
+    network.advance(15)
+    assert news(far) == [("95", None)]
+    far.session.subscribing.unsubscribe(far.inbox, cleanly=True)
+    network.advance(20)
+    assert news(near) == [("1", None)]
+    assert [removals_crossed(network, *link) for link in ("ab", "bc")] == [2, 1]
+
+
 def test_a_client_is_sent_nothing_of_either_value():
     network = chain("a", "b")
     publisher, subscriber = Publisher(network, "a"), watch(network, "b", "colour = 'red'")
@@ -119,6 +138,7 @@ def test_a_key_that_moves_during_a_partition_is_removed_when_it_heals():
     network = chain("a", "b")
     west, east, view = Publisher(network, "a"), Publisher(network, "b"), open_view(network, "a")
     retain(west, "k", 95)
+    retain(east, "other", 0)
     network.sever("a", "b")
     retain(east, "k", 20)
     assert (rows(view), view.has_caught_up) == ({"k": 95}, False)

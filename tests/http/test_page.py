@@ -200,6 +200,5 @@ def test_a_view_shows_the_values_that_match_now(page, tmp_path):
         page.find("#filter").send_keys("celsius > 90")
         page.find("#view").click()
         page.wait_for("#watch-tally", "Viewing: 3 keys, complete")
-        page.browser.save_screenshot("/tmp/view.png")
         client.publish({"celsius": 60}, retain_key="truck-2")
         wait_until(lambda: page.each("#events .key", "e.textContent") == [MARKUP, "truck-1"])

@@ -31,5 +31,5 @@ Frame = (
     | (Progress | Pending | Missed)
     | (Join | Ask | Grant | Left | Keep)
     | (Records | Admit | Routes | InForce | Withdraw)
-    | (Begin | Interrupt | Marks | Probe | Reading | Fetch | Page)
+    | (Begin | Interrupt | Marks | Probe | Reading | Fetch | RemovalsWanted | Page)
 )

@@ -84,6 +84,13 @@ class Fetch:
     """Its readers want the removals of retained values: in this page, and live after the fence."""
 
 
+@dataclass(slots=True)
+class RemovalsWanted:
+    """On the sender's side of the link, only these filters still want removals."""
+
+    filters: list[str]
+
+
 class Part(NamedTuple):
     stamp: Stamp
     offsets: list[Offset] | None

@@ -7,17 +7,27 @@ gone, and `removal_routing.py` tells the subscriptions that had it.
 
 from typing import Any
 
-from contrada.protocol.frames import IN_STATE, Fetch, Nack, Publish, Survey
+from contrada.protocol.frames import (
+    IN_STATE,
+    Fetch,
+    Nack,
+    Publish,
+    RemovalsWanted,
+    Survey,
+    Unsubscribe,
+)
 from contrada.router.core.feature import Feature, Handlers
 from contrada.router.core.features.state.read_repair import ReadRepair
+from contrada.router.core.features.state.removal_filters import RemovalFilters
 from contrada.router.core.features.state.removal_routing import RemovalRouting
 from contrada.router.core.features.state.removals import Removals
 from contrada.router.core.features.state.retained import Retained, values_in
 from contrada.router.core.features.state.snapshots import Snapshots
 from contrada.router.core.overlay.neighbours import LinkLeft
 from contrada.router.core.parts import Parts
-from contrada.router.core.sessions.clients import Client
+from contrada.router.core.sessions.clients import Client, ClientLeft
 from contrada.router.core.sessions.publishing import Published
+from contrada.router.core.sessions.resuming import Resumed
 from contrada.router.core.sessions.subscriptions import FiltersSet
 from contrada.router.core.streams.repair import FetchArrived
 
@@ -27,7 +37,8 @@ class State(Feature):
         super().__init__(parts)
         self._removals = Removals(self.context, parts.writers)
         self._retained = Retained(self.context, parts.writers, self._removals)
-        self._routing = routing = RemovalRouting(parts)
+        self._filters = RemovalFilters(parts)
+        routing = RemovalRouting(parts, self._filters)
         parts.feeds.forward_notice = routing.forward
         parts.pages.select_notice = routing.for_page
         parts.delivery.match_notice = routing.for_clients
@@ -35,14 +46,21 @@ class State(Feature):
         self._snapshots = Snapshots(parts, self._retained, self._read_repair)
 
     def handlers(self) -> Handlers:
+        filters = self._filters
         return Handlers(
-            from_client={Publish: self._check_deadline},
-            from_link={Survey: self._read_repair.on_survey, Fetch: self._routing.on_fetch},
+            from_client={Publish: self._check_deadline, Unsubscribe: filters.on_unsubscribe},
+            from_link={
+                Survey: self._read_repair.on_survey,
+                Fetch: filters.on_fetch,
+                RemovalsWanted: filters.on_wanted,
+            },
             signals={
                 Published: self._retain,
                 FetchArrived: self._on_fetch,
-                FiltersSet: self._on_filters_set,
-                LinkLeft: lambda signal: self._routing.on_link_left(signal.link),
+                Resumed: filters.on_resumed,
+                FiltersSet: filters.on_filters_set,
+                ClientLeft: filters.on_client_left,
+                LinkLeft: filters.on_link_left,
             },
         )
 
@@ -73,11 +91,6 @@ class State(Feature):
         replaced = [(old, new) for new in values for old in self._retained.replaced_by(new)]
         self._removals.on_published(published.writer, published.stamp, published.batch, replaced)
         published.writer.save(values, [], put)
-
-    def _on_filters_set(self, signal: FiltersSet) -> None:
-        """It must fetch, so that the brokers on the way learn its new filters."""
-        if signal.subscription.active and signal.subscription.resume.removals:
-            self.parts.readers.leave_behind([signal.subscription])
 
     def _on_fetch(self, signal: FetchArrived) -> bool:
         position = signal.fetch.position

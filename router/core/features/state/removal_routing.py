@@ -1,8 +1,7 @@
 """Who is sent a removal: a subscription that asks for them, matches the old value, and not the new.
 
-The routing table cannot say that, as a wider filter hides those that it covers. But a subscription
-that asks for removals goes live only through a fetch, which takes its own filters to the origin.
-Each broker on the way remembers those, for as long as the link lasts.
+The routing table cannot say that, as a wider filter hides those that it covers, and as a value
+outlives its advertisement. `removal_filters.py` has the filters that count here.
 
 A client is sent only the key and the version of the value that it had.
 """
@@ -10,14 +9,12 @@ A client is sent only the key and the version of the value that it had.
 from collections.abc import Generator
 from typing import TypeVar
 
-from contrada.covering.filter import parse_shared
 from contrada.covering.matching.match_index import MatchIndex
 from contrada.covering.reserved import KEY, REMOVED
-from contrada.errors import FilterError
 from contrada.protocol import cbor
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.frames import Events, Fetch
-from contrada.router.core.overlay.link import TreeLink
+from contrada.router.core.features.state.removal_filters import RemovalFilters
 from contrada.router.core.parts import Parts
 from contrada.router.core.scheduler import Matching
 from contrada.router.core.sessions.clients import Subscription
@@ -26,45 +23,19 @@ from contrada.router.core.streams.pages import index_of
 
 K = TypeVar("K")
 
-# With more for one link, it is sent the removal of every value that it was sent.
-_MAX_FILTERS = 1000
-
 
 class RemovalRouting:
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: Parts, filters: RemovalFilters) -> None:
         self._budget = parts.context.scheduler.budget
-        self._table = parts.table
         self._clients = parts.clients
-        self._asked: dict[TreeLink, MatchIndex[str] | None] = {}
-        """None where the filters are not known."""
-
-    def on_fetch(self, link: TreeLink, fetch: Fetch) -> None:
-        """Remember the filters of those beyond a link who want removals."""
-        if not fetch.removals or (index := self._asked.setdefault(link, MatchIndex())) is None:
-            return
-        try:
-            for text in fetch.filters or ():
-                index.add(parse_shared(text), text)
-            if fetch.filters is None or len(index) > _MAX_FILTERS:
-                self._asked[link] = None
-        except FilterError:
-            self._asked[link] = None
-
-    def on_link_left(self, link: TreeLink) -> None:
-        self._asked.pop(link, None)
+        self._filters = filters
 
     def forward(self, feed: Feed, events: Events) -> Matching:
         """Pass on live removals."""
-        names, rows, _ = events.batch.contents
-        for interface in self._table.interfaces:
-            if not (feed.downstream.get(link := interface.link) and link in self._asked):
-                continue
-            wanted = yield from self._select(self._asked[link], events.batch)
-            if wanted and not interface.takes_all_events:
-                # Those who asked may have left since.
-                sent = yield from interface.wanted.select_within(self._budget, names, rows)
-                wanted = sorted(set(wanted).intersection(sent))
-            if wanted:
+        for link, asked in list(self._filters.by_link.items()):
+            if feed.downstream.get(link) and (
+                wanted := (yield from self._select(asked.index, events.batch))
+            ):
                 part, queue = events.part(wanted), link.connection.queue_for(feed.stream)
                 # With itself as the source, a queue that has grown too long still stalls.
                 queue.enqueue(part, len(part.batch.body), queue, None)
