@@ -40,7 +40,9 @@ async def asynchronous(url: str) -> list[object]:
         client.subscribe(PAIR) as pairs,
         client.consume("jobs") as jobs,
         client.advertise() as ad,
+        client.view("n > 0") as view,
     ):
+        assert_type(view.get("key"), contrada.Event | None)
         await client.publish(Quote("IBM", 99.5), b"signed", priority="high", ttl=60)
         async with client.transaction() as both:
             await both.publish({"n": 1})
@@ -56,7 +58,7 @@ async def asynchronous(url: str) -> list[object]:
         await job.ack()
         offers = client.advertisements()
         offered = assert_type(await offers.get(PATIENCE), list[contrada.Offered])
-    handles = [client, opening, plain, quotes, pairs, jobs, ad, both, offers]
+    handles = [client, opening, plain, quotes, pairs, jobs, ad, both, offers, view, view.changes()]
     return [*handles, cheap, event, match, job, *offered]
 
 
@@ -69,7 +71,9 @@ def blocking(url: str) -> list[object]:
         client.subscribe(PAIR) as pairs,
         client.consume("jobs") as jobs,
         client.advertise() as ad,
+        client.view("n > 0") as view,
     ):
+        assert_type(changes := view.changes(), contrada.SyncChanges)
         with client.transaction() as alone:
             alone.publish(Quote("IBM", 99.5))
         assert_type(next(quotes), Quote)
@@ -81,7 +85,18 @@ def blocking(url: str) -> list[object]:
             client.publish({}, priority="urgent")  # type: ignore[arg-type]
             client.subscribe("n > 0", durabel="name")  # type: ignore[call-overload]
             contrada.connect_sync(url, when_full="drop")  # type: ignore[arg-type]
-        return [client, plain, quotes, pairs, jobs, ad, alone, client.advertisements()]
+        return [
+            client,
+            plain,
+            quotes,
+            pairs,
+            jobs,
+            ad,
+            alone,
+            view,
+            changes,
+            client.advertisements(),
+        ]
 
 
 def simulated() -> list[object]:

@@ -60,6 +60,11 @@ class RemovalFilters:
         self._changed_at: set[TreeLink | None] = set()
         """Where filters may have gone since the last lists were sent. None is this broker."""
 
+    @property
+    def has_local(self) -> bool:
+        """Whether one of this broker's own subscriptions may want removals."""
+        return bool(self._local)
+
     # From links
 
     def on_fetch(self, link: TreeLink, fetch: Fetch) -> None:

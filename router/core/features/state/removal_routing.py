@@ -7,11 +7,12 @@ A client is sent only the key and the version of the value that it had.
 """
 
 from collections.abc import Generator
+from contextlib import suppress
 from typing import TypeVar
 
 from contrada.covering.matching.match_index import MatchIndex
 from contrada.covering.reserved import KEY, REMOVED
-from contrada.protocol import cbor
+from contrada.errors import ProtocolError
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.frames import Events, Fetch
 from contrada.router.core.features.state.removal_filters import RemovalFilters
@@ -48,6 +49,8 @@ class RemovalRouting:
         self, events: Events
     ) -> Generator[None, None, tuple[Events, dict[Subscription, list[int]]]]:
         """The same rows as clients may see them, and which of them each subscription is owed."""
+        if not self._filters.has_local:
+            return events, {}
         batch = events.batch
         keys, found = batch.column(KEY), (yield from self._left(self._clients.index, batch))
         rows = list(map(list, zip(keys, batch.column(REMOVED), strict=True)))
@@ -70,9 +73,9 @@ class RemovalRouting:
         if not (had := (yield from index.match_within(self._budget, names, rows))):
             return {}
         replaced = {
-            at: dict(zip(names, rows[at], strict=True)) | cbor.decode(payload)
+            at: dict(zip(names, rows[at], strict=True)) | changes
             for at in set().union(*had.values())
-            if payloads and (payload := payloads[at])
+            if payloads and (changes := _changes(payloads[at]))
         }
         if not replaced:
             return had
@@ -83,3 +86,12 @@ class RemovalRouting:
             target: sorted(set(matched).difference(positions[at] for at in has.get(target, ())))
             for target, matched in had.items()
         }
+
+
+def _changes(payload: bytes | None) -> dict[str, object]:
+    """A matching job must not fail, so one that makes no sense counts as having no next value."""
+    with suppress(ProtocolError):
+        if payload:
+            names, rows, _ = Batch(payload).contents
+            return dict(zip(names, rows[0], strict=True))
+    return {}

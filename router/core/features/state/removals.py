@@ -19,7 +19,7 @@ import cbor2
 from sortedcontainers import SortedDict
 
 from contrada.covering.reserved import EXPIRES, GROUP, KEY, REMOVED, TO
-from contrada.protocol.batch import Batch, Contents
+from contrada.protocol.batch import SCALARS, Batch, Contents
 from contrada.protocol.frames import Stamp
 from contrada.protocol.limits import HEARTBEAT_SECONDS, MAX_BATCH_EVENTS, MIB
 from contrada.protocol.versions import Version
@@ -38,8 +38,10 @@ Attributes = dict[str, Any]
 class Removal(NamedTuple):
     attributes: Attributes
     version: Version
+    size: int
+    """About that of the attributes, encoded."""
     changes: bytes | None = None
-    """The CBOR map that makes the attributes those of the key's next value, if that is known."""
+    """A batch of one row, with what the key's next value has changed, if that is known."""
 
 
 class Removals:
@@ -60,18 +62,25 @@ class Removals:
         last = {key: offset for offset, key in enumerate(keys) if type(key) is str}
         # Those that were replaced within the batch are delivered too.
         pairs = [
-            (_attributes(names, rows[offset]), stamp.version(offset), last[key])
+            (
+                _attributes(names, rows[offset]),
+                stamp.version(offset),
+                len(cbor2.dumps(rows[offset])),
+                last[key],
+            )
             for offset, key in enumerate(keys)
             if type(key) is str and offset < last[key]
         ]
-        pairs += [(_attributes_of(old), _version(old), new.offset) for old, new in replaced]
+        pairs += [
+            (_attributes_of(old), _version(old), len(old.body), new.offset) for old, new in replaced
+        ]
         removals = []
-        for attributes, version, offset in pairs:
+        for attributes, version, size, offset in pairs:
             new = _attributes(names, rows[offset])
             if batch.forgets or TO in new:
-                removals.append(Removal(attributes, version))
+                removals.append(Removal(attributes, version, size))
             elif changes := _changes(attributes, new):
-                removals.append(Removal(attributes, version, cbor2.dumps(changes)))
+                removals.append(Removal(attributes, version, size, _encoded(changes)))
         _append(writer, removals)
 
     def on_outdated(self, value: Value, stream: str) -> None:
@@ -90,7 +99,13 @@ class Removals:
         dropped, self._dropped = self._dropped, []
         for stream, writer in self._writers.items():
             if values := [each for each in dropped if each.stamp.stream == stream]:
-                _append(writer, (Removal(_attributes_of(each), _version(each)) for each in values))
+                _append(
+                    writer,
+                    (
+                        Removal(_attributes_of(each), _version(each), len(each.body))
+                        for each in values
+                    ),
+                )
                 writer.save([], [], partial(self._on_commit, values))
 
     def _on_commit(self, values: list[Value], has_worked: bool) -> None:
@@ -146,14 +161,14 @@ def _append(writer: Writer, removals: Iterable[Removal]) -> None:
             writer.append_routed_notice(Batch(contents=Contents(names, rows, payloads)))
         notices.clear()
 
-    for attributes, version, changes in removals:
+    for attributes, version, row_size, changes in removals:
         # No subscription to a mailbox is sent removals.
         if TO in attributes:
             continue
         rows, payloads = notices.setdefault((*attributes, REMOVED), ([], []))
-        rows.append(row := [*attributes.values(), list(version)])
+        rows.append([*attributes.values(), list(version)])
         payloads.append(changes)
-        size, count = size + len(cbor2.dumps(row)) + len(changes or b""), count + 1
+        size, count = size + row_size + len(changes or b""), count + 1
         if size >= _NOTICE_SIZE or count == MAX_BATCH_EVENTS:
             flush()
             size = count = 0
@@ -172,8 +187,21 @@ def _attributes_of(value: Value) -> Attributes:
 
 
 def _changes(old: Attributes, new: Attributes) -> Attributes:
-    # To Python, True equals 1.
-    return {n: new.get(n) for n in old | new if repr(old.get(n)) != repr(new.get(n))}
+    changes = dict.fromkeys(name for name in old if name not in new)
+    for name, value in new.items():
+        was, kind = old.get(name), type(value)
+        # To Python, True equals 1, in a list too.
+        if (
+            was != value
+            or type(was) is not kind
+            or (kind not in SCALARS and repr(was) != repr(value))
+        ):
+            changes[name] = value
+    return changes
+
+
+def _encoded(attributes: Attributes) -> bytes:
+    return cbor2.dumps([list(attributes), [list(attributes.values())], None])
 
 
 def _version(value: Value) -> Version:
