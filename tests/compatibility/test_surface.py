@@ -3,6 +3,7 @@
 import ast
 import inspect
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import pytest
@@ -62,7 +63,9 @@ def test_live_objects_show_only_what_is_pinned():
         kind = next(base for base in type(each).__mro__ if base in CLASSES)
         standard = (dir(base) for base in kind.__mro__ if not python.is_ours(base))
         shown = {name for name in dir(each) if not name.startswith("_")}.difference(*standard)
-        assert shown == python.members(kind).keys(), kind
+        # A class may also give a standard method, such as a map's `items`, a meaning of its own.
+        overridden = python.members(kind).keys() & dir(Mapping)
+        assert shown | overridden == python.members(kind).keys(), kind
         met.add(kind)
     made_by_us = {
         kind
