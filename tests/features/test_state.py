@@ -8,6 +8,7 @@ import pytest
 
 import contrada
 import contrada.testing
+from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.covering.reserved import EXPIRES, FORGET, GROUP, KEY
 from contrada.protocol import frames
 from contrada.protocol.batch import Batch
@@ -59,6 +60,23 @@ def test_the_newer_origin_wins_even_if_only_the_older_matches(home):
     retain(east, "gate", 3, state="shut")
     retain(west, "gate", 4, state="open")
     assert (state(network, home, "state = 'open'"), state(network, home)) == ([4], [2, 4])
+
+
+def test_a_conflated_transaction_survives_a_break_after_its_first_frame():
+    network = chain("a", "b")
+    publisher = Publisher(network, "a")
+    subscriber = Subscriber(network, "b", conflation=Conflation(["n"], 2.0))
+    retain(publisher, "k", 0)
+    retain(publisher, "k", 0, HIGH)
+    buffer = TransactionBuffer(NORMAL)
+    for n in (1, 2, 3):
+        buffer.add({"n": n}, None, None)
+    publisher.session.commit(buffer)
+    while 1 not in subscriber.received:
+        network.step(network.ready()[0])
+    network.roam(subscriber.session, "a")
+    network.advance(5)
+    assert set(subscriber.received) == {0, 1, 2, 3}
 
 
 def test_a_key_forgotten_during_a_partition_stays_forgotten():

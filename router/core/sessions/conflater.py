@@ -148,12 +148,17 @@ class Conflater:
         ):
             self.flush()
             return
-        for key, first in zip(self._leading, owed, strict=True):
-            one, size, came = self._held.pop(key)
-            self._size -= size
-            self._queued_at[self._queue_for(one.stamp.stream)] = now
-            after = _position(one, after=True)
-            self._send(_joined([one], now - came), min(after, first or after).sequence)
+        taken = [self._held.pop(key) for key in self._leading]
+        self._size -= sum(size for _, size, _ in taken)
+        for (stamp, came), together in groupby(taken, lambda x: (x[0].stamp, x[2])):
+            singles, first = [one for one, _, _ in together], self._owed_from.get(stamp.stream)
+            self._queued_at[self._queue_for(stamp.stream)] = now
+            # A cursor inside a transaction counts as past it, so only all of it may move that.
+            overtakes = first is not None and first <= _position(singles[-1])
+            is_whole = singles[0].batch.column(GROUP)[0] and not overtakes
+            for some in [singles] if is_whole else [[one] for one in singles]:
+                after = _position(some[-1], after=True)
+                self._send(_joined(some, now - came), min(after, first or after).sequence)
         self._note_sent(self._leading, now)
         self._leading = {}
 
