@@ -40,8 +40,6 @@ class Table:
 
 
 class ViewTrial(FeatureTrial):
-    command = "tests.chaos.views"
-
     def __init__(self, seed, tuning):
         super().__init__(seed, tuning)
         self.tables = []
@@ -149,9 +147,3 @@ class ViewTrial(FeatureTrial):
                 yield copy.write
             return
         yield None
-
-
-if __name__ == "__main__":
-    from tests.chaos.running import main
-
-    main(ViewTrial)
