@@ -30,6 +30,7 @@ from tests.processes import PATIENCE_SECONDS, Brokers, wait_until
 
 Event = dict[str, Any]
 EVENTS = list(readings())
+FIELDS = [{name: event[name] for name in ("id", "celsius", "fuel_percent")} for event in EVENTS]
 
 
 class Case(NamedTuple):
@@ -49,6 +50,8 @@ CASES = {
         "id = 'truck-0007'", [e for e in EVENTS if e["id"] == "truck-0007"], "truck-0007"
     ),
     "the readings over 95 degrees": Case("celsius > 95", [e for e in EVENTS if e["celsius"] > 95]),
+    "3 fields": Case("SELECT id, celsius, fuel_percent", FIELDS),
+    "3 fields, in one burst": Case("SELECT id, celsius, fuel_percent", FIELDS, pause_seconds=0),
 }
 
 

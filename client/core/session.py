@@ -4,6 +4,7 @@ The driver calls it for the application and for the socket. After any call, `tak
 to send. Inputs return the things whose state has changed, for the driver to wake their waiters.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,7 @@ from contrada.client.core.mailbox import Mailbox
 from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.receiving.subscribing import Subscribing
+from contrada.client.core.receiving.view import ViewState
 from contrada.client.core.requests import Request, Requests
 from contrada.client.core.sending.outbox import MAX_BUFFERED, Outbox, WhenFull
 from contrada.client.core.sending.publishing import Publishing
@@ -22,6 +24,7 @@ from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.client.core.state import State
 from contrada.client.core.typed import Publishable, unwrap
 from contrada.covering.advertisement import Advertisement
+from contrada.covering.filter import Filter
 from contrada.errors import BufferFullError, DisconnectedError, Error, ProtocolError
 from contrada.protocol import frames
 from contrada.protocol.compression import CONTEXTS_OF_CLIENT
@@ -61,6 +64,7 @@ class Session:
         self.subscribing = Subscribing(self.requests, state)
         self.consuming = Consuming(self.requests, nonce)
         self.interest = self.publishing.interest
+        self.views: dict[ViewState, None] = {}
         self._mailbox: Mailbox | None = None
         self._urgent: list[Frame] = []
         self._silent_beats = 0
@@ -82,6 +86,17 @@ class Session:
 
     def update(self, inbox: Inbox, filters: list[str]) -> Request:
         return self.subscribing.update(inbox, filters, self.outbox.published)
+
+    def view(self, filter: Filter, now: Instant, max_size: float = math.inf) -> ViewState:
+        """Open a view. It is in force once its `request` is answered."""
+        self._check_open()
+        rights = self.welcome.read_rights if self.welcome else None
+        self.views[view := ViewState(self.subscribing, filter, rights, now, max_size)] = None
+        return view
+
+    def close_view(self, view: ViewState) -> Request | None:
+        self.views.pop(view, None)
+        return view.close()
 
     def consume(
         self, queue: str, prefetch: int, backchannel: Backchannel = DIRECT
@@ -190,6 +205,9 @@ class Session:
                 changed += self._handle(frame, now)
             if self._mailbox:
                 changed += self._mailbox.collect(now.steady)
+            if self.views and self.welcome and not self.end:
+                rights = self.welcome.read_rights
+                changed += [view for view in self.views if view.collect(rights, now)]
         except ProtocolError as error:
             changed += self.lose(str(error))
         return changed
@@ -219,7 +237,7 @@ class Session:
         if self.end:
             return []
         error = DisconnectedError(f"the client is not connected to a broker: {reason}")
-        return [self.interest, *self.requests.drop(error, for_good=False)]
+        return [self.interest, *self.views, *self.requests.drop(error, for_good=False)]
 
     def _handle(self, frame: Frame, now: Instant) -> Iterable[object]:
         if self.welcome is None and not isinstance(frame, frames.Goodbye):

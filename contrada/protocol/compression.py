@@ -7,6 +7,7 @@ byte at a time (the CRIME attack). So:
 - Each publisher's events have a *context* of their own, and refer back only to that.
 - A batch that names a mailbox is not compressed, and nor is one imported from a peer. There, one
   publisher carries the words of many users: a responder, a queue's dispatcher, or an importer.
+- The name that lists what trimmed rows have kept holds subscribers' words. It is its own context.
 
 Each piece is a whole DEFLATE stream (RFC 1951), whose preset dictionary is the last bytes of its
 context. A context thus costs only those bytes, where an open zlib stream would take 256 KiB.
@@ -19,13 +20,13 @@ from typing import NamedTuple
 
 import cbor2
 
-from contrada.covering.reserved import FROM, REPLY_TO, TO
+from contrada.covering.reserved import FROM, REPLY_TO, TO, TRIMMED
 from contrada.errors import ProtocolError
 from contrada.protocol.batch import Batch
 from contrada.protocol.cbor import array_head
 from contrada.protocol.frames import Deliver, Events, Frame, Page, Publish
 from contrada.protocol.layouts import to_array
-from contrada.protocol.wire import HEAD_SIZE
+from contrada.protocol.wire import HEAD_SIZE, encode
 
 CONTEXTS_OF_LINK = 1024
 CONTEXTS_OF_CLIENT = 16
@@ -36,6 +37,7 @@ MAX_RATIO = 64
 
 _RAW = -zlib.MAX_WBITS
 _SAMPLE_SIZE = 1024
+_TRIMMED = TRIMMED.encode()
 
 
 class Span(NamedTuple):
@@ -49,6 +51,8 @@ class Span(NamedTuple):
 def spans(frame: Frame, size: int) -> Iterator[Span]:
     """Divide a frame, which is `size` bytes when encoded."""
     if isinstance(frame, Events | Deliver) and not _mixes_users(frame.batch):
+        if _TRIMMED in frame.batch.body:
+            yield from _around_kept(frame.batch, encode(frame), 0, frame.stamp.publisher)
         yield Span(size, frame.stamp.publisher)
         return
     if isinstance(frame, Publish) and not _mixes_users(frame.batch):
@@ -61,10 +65,21 @@ def spans(frame: Frame, size: int) -> Iterator[Span]:
             publisher = None if _mixes_users(Batch(part.body)) else part.stamp.publisher
             if publisher != span.publisher:
                 yield span
-            span = Span(span.end + len(cbor2.dumps(part)), publisher)
+            encoded = cbor2.dumps(part)
+            if publisher is not None and _TRIMMED in part.body:
+                yield from _around_kept(Batch(part.body), encoded, span.end, publisher)
+            span = Span(span.end + len(encoded), publisher)
         if span.publisher is not None:
             yield span
     yield Span(size, None)
+
+
+def _around_kept(batch: Batch, encoded: bytes, start: int, publisher: str) -> Iterator[Span]:
+    if batch.kept:
+        name = batch.contents.names[-1]
+        start += encoded.index(name.encode())
+        yield Span(start, publisher)
+        yield Span(start + len(name.encode()), name)
 
 
 def _offset_of(frame: Publish | Page, field: str) -> int:

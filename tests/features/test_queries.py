@@ -10,7 +10,9 @@ import pytest
 import contrada
 import contrada.testing
 from contrada import Filter, FilterError, Query
+from contrada.protocol import wire
 from contrada.protocol.batch import Batch
+from contrada.protocol.compression import spans
 from contrada.protocol.frames import Events, Page
 from contrada.router.core.inputs import Reload
 from contrada.topology.model import PeerCluster
@@ -240,3 +242,38 @@ def test_a_publisher_is_told_the_filter_of_a_query(brokers):
     ):
         wait_until(lambda: not advertisement.wanted({"n": 1}))
         assert advertisement.wanted({"n": 6})
+
+
+def test_a_view_takes_a_query(brokers):
+    with (
+        contrada.connect_sync(brokers.url("a")) as van,
+        contrada.connect_sync(brokers.url("c")) as desk,
+    ):
+        van.publish(REPORT | {"fleet": "x", "id": 1}, retain_key="x1")
+        van.flush()
+        with desk.view("SELECT id WHERE fleet = 'x' AND celsius > 90") as hot:
+            wait_until(lambda: dict(hot) == {"x1": {"id": 1}})
+            van.publish(REPORT | {"fleet": "x", "id": 2}, retain_key="x2")
+            van.publish(REPORT | {"fleet": "x", "celsius": 5}, retain_key="x1")
+            wait_until(lambda: dict(hot) == {"x2": {"id": 2}})
+        van.forget("x1")
+        van.forget("x2")
+
+
+def test_what_a_subscriber_selects_is_not_compressed_with_a_publishers_events():
+    network = chain("a", "b")
+    publisher = Publisher(network, "a")
+    publisher.publish(0, driver="secret")
+    Subscriber(network, "b", "SELECT driver, guess", replay_seconds=60)
+    publisher.publish(1, driver="secret")
+    frames = network.crossed("a", "b", Events | Page)
+    assert {type(frame) for frame in frames} == {Events, Page}
+    contexts = {b"guess": set(), b"secret": set()}
+    for frame in frames:
+        data, start = wire.encode(frame), 0
+        for end, context in spans(frame, len(data)):
+            for word, found in contexts.items():
+                found.update([context] * (word in data[start:end]))
+            start = end
+    assert all(contexts.values())
+    assert contexts[b"guess"].isdisjoint(contexts[b"secret"])

@@ -88,6 +88,8 @@ class Admission:
                 return True
             if (user := cluster.users.get(before.name)) is None:
                 return False
+            if event.removed:
+                return True  # It shows only the key of a value that the user could see.
             if not (query._selection or before.visible or user.visible):
                 return user.subscribe.matches(event._with_reserved())
             if (user.subscribe, user.visible) == (before.subscribe, before.visible):

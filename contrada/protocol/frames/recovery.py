@@ -80,6 +80,15 @@ class Fetch:
     """Whether `running_epoch` was still running at that time."""
     first_epoch: int = 0
     """The first that the asker heard of, if it has itself been running since that time."""
+    removals: bool = False
+    """Its readers want the removals of retained values: in this page, and live after the fence."""
+
+
+@dataclass(slots=True)
+class RemovalsWanted:
+    """On the sender's side of the link, only these filters still want removals."""
+
+    filters: list[str]
 
 
 class Part(NamedTuple):

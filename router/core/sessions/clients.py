@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from hashlib import blake2b
 from operator import countOf
 
 from contrada.covering.filter import EVERYTHING, Filter, parse_shared
@@ -10,6 +11,7 @@ from contrada.covering.language.parser import parse
 from contrada.covering.language.selection import Selection
 from contrada.covering.language.syntax import is_function, walk
 from contrada.covering.matching.match_index import MatchIndex
+from contrada.covering.query import query_text
 from contrada.errors import ProtocolError
 from contrada.protocol.advertisements import AdvertisementSet
 from contrada.protocol.federation import NOTHING
@@ -220,6 +222,10 @@ class Clients:
         context.hear_time(min(hello.clock, context.read_clock() + _CENTURY))
         welcome = connections.welcome(version, [], HEARTBEAT_SECONDS)
         welcome.may_publish = str(user.publish)
+        if client.is_restricted:
+            welcome.read_rights = blake2b(
+                query_text(user.visible, user.subscribe).encode(), digest_size=8
+            ).hexdigest()
         connection.send(welcome)
         context.emit(ClientJoined(client))
 

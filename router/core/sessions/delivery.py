@@ -14,6 +14,7 @@ from contrada.router.core.scheduler import Matching, Signal
 from contrada.router.core.sessions.clients import Client, Clients, Subscription
 from contrada.router.core.sessions.conflater import Conflater
 from contrada.router.core.sessions.packing import MATCHES_PER_UNIT, Matches, send_matches
+from contrada.router.core.streams.removals import bare, owed
 from contrada.router.core.transport.ageing import older
 from contrada.router.core.transport.send_queue import SendQueue
 
@@ -32,6 +33,8 @@ class Delivery:
     def __init__(self, context: Context, clients: Clients) -> None:
         self.control_addresses: set[str] = set()
         """Events that are addressed to these are a feature's to act on, in their place."""
+        self.removal_readers: dict[Subscription, None] = {}
+        """Those that have asked for removals. Some may have closed since."""
         self.recent_gaps: deque[tuple[float, str, str, str]] = deque(maxlen=_RECENT_GAPS)
         """The time, client, origin and reason of each."""
         self._context = context
@@ -53,7 +56,14 @@ class Delivery:
         if events.batch.forgets:
             return
         (names, rows, _), budget = events.batch.contents, self._context.scheduler.budget
-        if not (found := (yield from self._clients.index.match_within(budget, names, rows))):
+        if events.stamp.publisher:
+            found = yield from self._clients.index.match_within(budget, names, rows)
+        elif self.removal_readers:
+            found = yield from owed(budget, self._clients.index, events.batch)
+            found, events = {s: at for s, at in found.items() if s.resume.removals}, bare(events)
+        else:
+            return
+        if not found:
             return
         addressees = events.batch.column(TO) if TO in names else None
         if addressees and type(addressees[0]) is str and addressees[0] in self.control_addresses:

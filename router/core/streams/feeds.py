@@ -35,8 +35,9 @@ from contrada.router.core.overlay.neighbours import Neighbours
 from contrada.router.core.routing.forwarding import forward
 from contrada.router.core.routing.propagation import Propagation
 from contrada.router.core.routing.table import Table
-from contrada.router.core.scheduler import Signal
+from contrada.router.core.scheduler import Matching, Signal
 from contrada.router.core.streams.log import Log
+from contrada.router.core.streams.removals import Asked, owed_to_any
 from contrada.router.core.transport.send_queue import SendQueue
 
 
@@ -69,7 +70,7 @@ class Arrived(Signal):
 
     feed: Feed
     events: Events
-    source: SendQueue
+    source: SendQueue | None
     since: float
 
 
@@ -105,6 +106,7 @@ class Feeds:
         self.events_routed = 0
         self.routed_at = float("-inf")
         """When a live event last came."""
+        self.removals_wanted: dict[TreeLink, Asked] = {}
         self._context = context
         self._scheduler = context.scheduler
         self._membership = membership
@@ -177,7 +179,10 @@ class Feeds:
         feed = self.from_upstream(link, stamp.stream)
         # An earlier epoch's last events may have been overtaken by the next one's beginning.
         if feed and feed.position and feed.position.epoch == stamp.epoch:
-            self.route(feed, events, source)
+            if stamp.publisher:
+                self.route(feed, events, source)
+            else:
+                self.route_notice(feed, events)
 
     def route(self, feed: Feed, events: Events, source: SendQueue) -> None:
         """Forward events downstream, and then hand them to this broker's own subscriptions."""
@@ -190,6 +195,23 @@ class Feeds:
                 forward(self._table, events, feed.downstream, source, now, budget)
             )
         self._scheduler.emit(Arrived(feed, events, source, now))
+
+    def route_notice(self, feed: Feed, notice: Events) -> None:
+        """The same for a routed notice, which holds no publisher back."""
+        feed.position = Position(notice.stamp.epoch, notice.end)
+        if self.removals_wanted:
+            self._scheduler.match(self._forward_removals(feed, notice))
+        self._scheduler.emit(Arrived(feed, notice, None, self._context.now.steady))
+
+    def _forward_removals(self, feed: Feed, notice: Events) -> Matching:
+        budget = self._scheduler.budget
+        for link, asked in list(self.removals_wanted.items()):
+            if feed.downstream.get(link) and (
+                wanted := (yield from owed_to_any(budget, asked.index, notice.batch))
+            ):
+                part, queue = notice.part(wanted), link.connection.queue_for(feed.stream)
+                # With itself as the source, a queue that has grown too long still stalls.
+                queue.enqueue(part, len(part.batch.body), queue, None)
 
     def send_marks(self) -> None:
         """Tell each link how far its streams have come, since it may be sent none of them."""

@@ -29,6 +29,7 @@ from contrada.router.core.scheduler import Matching, Signal
 from contrada.router.core.storage import ENTRY_OVERHEAD, Entry, Floor
 from contrada.router.core.streams.log import Log
 from contrada.router.core.streams.pacing import Pacing
+from contrada.router.core.streams.removals import owed_to_any
 
 SCAN_SIZE = 1 * MIB
 """A page ends once this much of the log has been read, however little of it matched."""
@@ -97,7 +98,7 @@ class Pages:
     ) -> Generator[None, None, Sequence[int]]:
         """The rows that match the reader's filters and have not expired."""
         names, rows, _ = batch.contents
-        index = None if fetch.filters is None else _index(tuple(fetch.filters))
+        index = None if fetch.filters is None else index_of(*fetch.filters)
         matching: Sequence[int] = range(len(rows))
         if index is not None:
             matching = yield from index.select_within(self._context.scheduler.budget, names, rows)
@@ -191,7 +192,7 @@ class Pages:
                 end = entry.stamp.sequence
                 break
             scan.scanned += entry.size
-            if entry.is_notice:
+            if entry.is_notice and not entry.is_routed_notice:
                 scan.notices.append(entry)
                 scan.size += entry.size
             elif part := (yield from self._part(fetch, entry, sequence - entry.stamp.sequence)):
@@ -215,28 +216,37 @@ class Pages:
         self.send(page, scan.notices)
 
     def _part(self, fetch: Fetch, entry: Entry, skipped: int) -> Generator[None, None, Part | None]:
-        if fetch.filters is None and skipped <= 0 and not entry.stamp.sent_microseconds:
+        if entry.is_notice and not fetch.removals:
+            return None
+        is_unfiltered = fetch.filters is None and not entry.stamp.sent_microseconds
+        if is_unfiltered and skipped <= 0:
             return Part(entry.stamp, None, entry.rows, entry.body)
         batch = Batch(entry.body)
         # A cursor stops inside a transaction only after all of it that was wanted at the time.
         if skipped > 0 and all(batch.column(GROUP)):
             return None
-        selected = yield from self.select(fetch, entry.stamp, batch)
+        selected: Sequence[int]
+        if entry.is_notice:
+            index = None if fetch.filters is None else index_of(*fetch.filters)
+            selected = yield from owed_to_any(self._context.scheduler.budget, index, batch)
+        else:
+            selected = yield from self.select(fetch, entry.stamp, batch)
         positions = [each for each in selected if each >= skipped]
         if not positions:
             return None
         offsets = None if len(positions) == entry.rows else positions
-        body = self.trimmed(fetch, batch.part(positions)).body
+        batch = batch.part(positions)
+        body = (batch if entry.is_notice else self.trimmed(fetch, batch)).body
         return Part(entry.stamp, offsets, len(positions), body)
 
 
 @lru_cache(maxsize=32)
-def _index(texts: tuple[str, ...]) -> MatchIndex[None] | None:
-    """A reader sends the same filters for page after page."""
-    index: MatchIndex[None] = MatchIndex()
+def index_of(*texts: str) -> MatchIndex[str] | None:
+    """A reader sends the same filters for page after page. Each has its text as its target."""
+    index: MatchIndex[str] = MatchIndex()
     try:
-        for filter in dict.fromkeys(map(parse_shared, texts)):
-            index.add(filter, None)
+        for text in texts:
+            index.add(parse_shared(text), text)
     except FilterError:
         # A later version's syntax. The reader's own broker filters the page anyway.
         return None
@@ -247,6 +257,6 @@ def _index(texts: tuple[str, ...]) -> MatchIndex[None] | None:
 def _needs(texts: tuple[str, ...]) -> Selection | None:
     # In a cluster with peers, every subscription has a filter for gaps, which go whole.
     filters = [text for text in texts if text != str(TO_GAPS)]
-    if not filters or _index(texts) is None:
+    if not filters or index_of(*texts) is None:
         return None
     return reduce(united, map(needs_of, map(parse_shared, filters)))
