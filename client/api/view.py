@@ -12,7 +12,6 @@ from contrada.client.core.requests import Request
 from contrada.client.driving.clock import now
 from contrada.client.driving.driver import Driver
 from contrada.client.driving.waiting import move_on_at
-from contrada.covering.filter import Filter
 from contrada.covering.query import Query
 from contrada.errors import InputError, TimedOutError
 from contrada.protocol.event import Event
@@ -135,7 +134,7 @@ def open_view(
     return Opening(open)
 
 
-def _checked(filter: Condition | Query) -> Filter | Query:
+def _checked(filter: Condition | Query) -> Query:
     if kind := class_of(filter):
         raise InputError(f"a view holds events, and cannot build {kind.__name__}: give it a filter")
-    return as_query(filter)
+    return Query(str(as_query(filter)))

@@ -24,7 +24,7 @@ from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.client.core.state import State
 from contrada.client.core.typed import Publishable, unwrap
 from contrada.covering.advertisement import Advertisement
-from contrada.covering.filter import Filter
+from contrada.covering.query import Query
 from contrada.errors import BufferFullError, DisconnectedError, Error, ProtocolError
 from contrada.protocol import frames
 from contrada.protocol.compression import CONTEXTS_OF_CLIENT
@@ -87,11 +87,11 @@ class Session:
     def update(self, inbox: Inbox, filters: list[str]) -> Request:
         return self.subscribing.update(inbox, filters, self.outbox.published)
 
-    def view(self, filter: Filter, now: Instant, max_size: float = math.inf) -> ViewState:
+    def view(self, query: Query, now: Instant, max_size: float = math.inf) -> ViewState:
         """Open a view. It is in force once its `request` is answered."""
         self._check_open()
         rights = self.welcome.read_rights if self.welcome else None
-        self.views[view := ViewState(self.subscribing, filter, rights, now, max_size)] = None
+        self.views[view := ViewState(self.subscribing, query, rights, now, max_size)] = None
         return view
 
     def close_view(self, view: ViewState) -> Request | None:

@@ -6,7 +6,7 @@ The oracle works out each key's value from what was published and what each log 
 from dataclasses import dataclass, field
 
 from contrada.client.core.receiving.spec import SubscriptionSpec
-from contrada.covering.filter import Filter
+from contrada.covering.query import Query
 from contrada.protocol.frames import Conflation
 from tests.chaos.features import FeatureTrial
 from tests.chaos.record import newest
@@ -52,7 +52,7 @@ class ViewTrial(FeatureTrial):
 
     def open_view(self):
         table = Table(home := self.rng.choice(self.homes), self.some_values())
-        table.view = home.session.view(Filter(text_of(table.values)), home.now)
+        table.view = home.session.view(Query(text_of(table.values)), home.now)
         table.changes = table.view.follow()
         self.tables.append(table)
         home.wake_writer()
@@ -69,7 +69,7 @@ class ViewTrial(FeatureTrial):
         if views := [each for each in self.tables if each.view]:
             table = self.rng.choice(views)
             table.values = self.some_values()
-            table.view.update(Filter(text_of(table.values)), table.node.now)
+            table.view.update(Query(text_of(table.values)), table.node.now)
             assert all(event["x"] in table.values for event in table.view.rows.values())
             table.node.wake_writer()
 

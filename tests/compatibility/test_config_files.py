@@ -59,7 +59,7 @@ def test_the_clusters_shape(cluster):
         Broker("1.10", ("far.example", 7472), data_dir=FILES / "cluster.data/1.10", **edge),
     ]
     assert cluster.links == (
-        Link("NO", "hub", 1, None, 2, False),
+        Link("NO", "hub", 1, None, 2, None),
         Link("1.10", "hub", 2.5, ("127.0.0.1", 9000), 30, True),
     )
     # Operators compare it across an upgrade.

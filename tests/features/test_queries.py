@@ -256,6 +256,9 @@ def test_a_view_takes_a_query(brokers):
             van.publish(REPORT | {"fleet": "x", "id": 2}, retain_key="x2")
             van.publish(REPORT | {"fleet": "x", "celsius": 5}, retain_key="x1")
             wait_until(lambda: dict(hot) == {"x2": {"id": 2}})
+            hot.update("SELECT driver WHERE fleet = 'x' AND celsius > 90")
+            assert "x2" in hot
+            wait_until(lambda: dict(hot) == {"x2": {"driver": "ann"}})
         van.forget("x1")
         van.forget("x2")
 

@@ -7,7 +7,7 @@ import trio
 
 import contrada
 import contrada.testing
-from contrada.covering.filter import Filter
+from contrada.covering.query import Query
 from contrada.covering.reserved import EXPIRES, KEY
 from contrada.protocol import frames
 from contrada.protocol.instant import microseconds
@@ -31,7 +31,7 @@ def news(subscriber):
 
 
 def open_view(network, broker, **options):
-    view = network.client(broker).view(Filter("n > 90"), network.now, **options)
+    view = network.client(broker).view(Query("n > 90"), network.now, **options)
     network.advance(0.1)
     return view
 

@@ -14,6 +14,7 @@ from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.receiving.subscribing import Subscribing
 from contrada.client.core.requests import Request
 from contrada.covering.filter import Filter
+from contrada.covering.query import Query, query_text, tested_by
 from contrada.covering.reserved import KEY
 from contrada.errors import RefusedError
 from contrada.protocol.event import Event
@@ -50,14 +51,14 @@ class ViewState:
     def __init__(
         self,
         subscribing: Subscribing,
-        filter: Filter,
+        query: Query,
         rights: str | None,
         now: Instant,
         max_size: float,
     ) -> None:
         """`rights` are the broker's `read_rights`, or None while there is no broker."""
         self.rows: dict[str, Event] = {}
-        self.filter = filter
+        self._query = query
         self._subscribing = subscribing
         self._rights = rights
         self._max_size = max_size
@@ -85,15 +86,16 @@ class ViewState:
             raise self.inbox.end.with_traceback(None)
         return queue.take(most)
 
-    def update(self, filter: Filter, now: Instant) -> Request:
-        """Take a new filter. The rows that it does not match go at once."""
+    def update(self, query: Query, now: Instant) -> Request:
+        """Take a new query. The rows that are known not to match it go at once."""
         if self.inbox.end:
             raise self.inbox.end.with_traceback(None)
-        old, self.filter = self.inbox, filter
+        old, had, self._query = self.inbox, self._query._selection, query
         self._load(now)
         self._subscribing.unsubscribe(old, cleanly=True)
-        for key, event in list(self.rows.items()):
-            if not filter.matches(event._with_reserved()):
+        can_test = had is None or had.covers(tested_by(query.where))
+        for key, event in list(self.rows.items()) if can_test else ():
+            if not query.where.matches(event._with_reserved()):
                 self._apply(key, event._as_removed())
         return self.request
 
@@ -128,7 +130,7 @@ class ViewState:
         return has_changed or had_caught_up != self._has_caught_up
 
     def _load(self, now: Instant) -> None:
-        texts = [str(self.filter & _RETAINED)]
+        texts = [query_text(self._query._selection, self._query.where & _RETAINED)]
         self.inbox, self.request = self._subscribing.subscribe(texts, _SPEC, now, DIRECT)
         self._unconfirmed, self._has_caught_up = dict.fromkeys(self.rows), False
 
@@ -142,7 +144,7 @@ class ViewState:
         else:
             self.rows[key], self._sizes[key] = event, size
             self._size += size
-            if old is not None and old.id == event.id:
+            if old is not None and (old.id, old, old.payload) == (event.id, event, event.payload):
                 return False
         for queue in self._queues:
             queue.add(key, event)
