@@ -8,7 +8,6 @@ from paho.mqtt.client import topic_matches_sub
 from paho.mqtt.packettypes import PacketTypes
 
 from contrada.client.core.session import Session
-from contrada.covering.filter import EVERYTHING
 from contrada.gateways.mqtt import packets, records
 from contrada.gateways.mqtt.conversation import Admission, Conversation
 from contrada.gateways.mqtt.fields import Property
@@ -18,7 +17,7 @@ from contrada.router.core import inputs
 from contrada.router.core.effects import Close, Send
 from contrada.router.core.router import Router
 from contrada.router.core.storage import no_history
-from contrada.topology.model import Broker, Cluster
+from contrada.topology.model import Broker, Cluster, User
 from tests.fuzz.targets.mqtt_packets import cut_plainly
 from tests.mqtt.raw import Packing, packet, text
 
@@ -79,7 +78,7 @@ class Device(Packing):
             packets.connect(hello),
             "d",
             bytes(8),
-            EVERYTHING,
+            User("", ""),
             300,
             True,
             lambda: None,
