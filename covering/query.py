@@ -19,7 +19,8 @@ from contrada.covering.filter import EVERYTHING, Filter, parse_shared
 from contrada.covering.language import syntax
 from contrada.covering.language.functions import NEEDS
 from contrada.covering.language.limits import MAX_SELECTION_LENGTH
-from contrada.covering.language.parser import parse, parse_query
+from contrada.covering.language.parser import parse
+from contrada.covering.language.query_parser import parse_query
 from contrada.covering.language.selection import PAYLOAD, Selection
 from contrada.covering.matching.derived import Memo, holds, read
 from contrada.covering.reserved import MQTT, PREFIX

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from contrada.covering.language import syntax
-from contrada.covering.language.parser import parse, parse_query
+from contrada.covering.language.parser import parse
+from contrada.covering.language.query_parser import parse_query
 from contrada.covering.warnings import first_warning
 from contrada.files.spelling import suggest
 from contrada.simulations.filter_file import FilterLine

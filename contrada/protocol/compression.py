@@ -7,7 +7,8 @@ byte at a time (the CRIME attack). So:
 - Each publisher's events have a *context* of their own, and refer back only to that.
 - A batch that names a mailbox is not compressed, and nor is one imported from a peer. There, one
   publisher carries the words of many users: a responder, a queue's dispatcher, or an importer.
-- The name that lists what trimmed rows have kept holds subscribers' words. It is its own context.
+- The name that lists what trimmed rows have kept is its own context, unless it only repeats the
+  publisher's names. Otherwise it holds words that subscribers chose.
 
 Each piece is a whole DEFLATE stream (RFC 1951), whose preset dictionary is the last bytes of its
 context. A context thus costs only those bytes, where an open zlib stream would take 256 KiB.
@@ -20,6 +21,7 @@ from typing import NamedTuple
 
 import cbor2
 
+from contrada.covering.language.selection import PAYLOAD
 from contrada.covering.reserved import FROM, REPLY_TO, TO, TRIMMED
 from contrada.errors import ProtocolError
 from contrada.protocol.batch import Batch
@@ -75,8 +77,9 @@ def spans(frame: Frame, size: int) -> Iterator[Span]:
 
 
 def _around_kept(batch: Batch, encoded: bytes, start: int, publisher: str) -> Iterator[Span]:
-    if batch.kept:
-        name = batch.contents.names[-1]
+    *names, name = batch.contents.names or [""]
+    own = {(each,) for each in (*names, PAYLOAD)}
+    if not all(own.issuperset(each) for each in set(batch.kept or ()) if each):
         start += encoded.index(name.encode())
         yield Span(start, publisher)
         yield Span(start + len(name.encode()), name)

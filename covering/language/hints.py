@@ -9,6 +9,7 @@ from contrada.covering.language.tokens import NAME, unquote
 QUOTES = "strings go in single quotes, and unusual attribute names in double quotes"
 NULL = "write IS NULL or IS NOT NULL, since a comparison with NULL is never true"
 SHELL = "in a shell, put double quotes around the whole filter"
+QUERY = "a query reads like SELECT id, pos.lat, PAYLOAD() WHERE celsius > 90"
 
 CLOCKS = ("NOW", "CURRENT_TIMESTAMP", "CURRENT_DATE", "GETDATE", "SYSDATE", "TODAY")
 NO_CLOCK = (

@@ -11,7 +11,6 @@ Only parentheses recurse, and their depth is checked first. Everything else that
 loop that builds a flat node, so no later walk of the tree can exhaust the stack either.
 """
 
-import contextlib
 import re
 from collections.abc import Mapping
 
@@ -21,7 +20,7 @@ from contrada.covering.language.functions import CALLABLE, FUNCTIONS, NEEDS, kno
 from contrada.covering.language.geometry import is_place
 from contrada.covering.language.reader import Reader
 from contrada.covering.language.regexps import MAX_PROGRAM_SIZE
-from contrada.covering.language.selection import PAYLOAD, Selection
+from contrada.covering.language.selection import Selection
 from contrada.covering.language.syntax import Attribute, Literal, Node, Scalar
 from contrada.errors import FilterError
 
@@ -35,8 +34,6 @@ _DIGITS = frozenset("0123456789")
 # What no attribute's name is likely to hold, and most filters do.
 _OPERATOR = re.compile(r"[=<>]|\s(?:AND|OR|IS|IN|LIKE|MATCHES|BETWEEN)[\s(]", re.IGNORECASE)
 
-_SELECT = re.compile(r"\s*SELECT\b", re.IGNORECASE)
-_QUERY = "a query reads like SELECT id, pos.lat, PAYLOAD() WHERE celsius > 90"
 
 # A million filters use the same few names. They need not each read or hold a copy.
 _short_operands: dict[str, Node] = {}
@@ -47,7 +44,7 @@ def parse(text: str, params: Mapping[str, object] | None = None) -> Node:
     limits.check_limits(text)
     if not text or text.isspace():
         return Literal(True)
-    parser = _Parser(text, params or {})
+    parser = Parser(text, params or {})
     try:
         return parser.whole()
     except FilterError:
@@ -61,29 +58,7 @@ def parse(text: str, params: Mapping[str, object] | None = None) -> Node:
         raise
 
 
-def parse_query(
-    text: str, params: Mapping[str, object] | None
-) -> tuple[Selection | None, Node] | None:
-    """What it selects, which is None for `*`, and its condition. None if it is only a filter."""
-    if not _SELECT.match(text):
-        return None
-    limits.check_limits(text)
-    parser = _Parser(text, params or {})
-    if not parser.starts_with_select():
-        return None
-    # SELECT is not reserved, so what can be read as a filter is one.
-    with contextlib.suppress(FilterError):
-        _Parser(text, params or {}).whole()
-        return None
-    parser.at = 1
-    selection = None if parser.take("*") else parser.selection()
-    if not parser.tokens[parser.at]:
-        return selection, Literal(True)
-    parser.expect("WHERE", _QUERY)
-    return selection, parser.whole()
-
-
-class _Parser(Reader):
+class Parser(Reader):
     def __init__(self, text: str, params: Mapping[str, object]) -> None:
         super().__init__(text, params)
         self.elements: list[tuple[int, syntax.Element]] = []
@@ -118,23 +93,6 @@ class _Parser(Reader):
         if self.words[1] == "*" or self.words[1] in _TESTS:
             return self.words[2] in ("", ",", "WHERE", "FROM")
         return bool(tokens.NAME.match(self.tokens[1]))
-
-    def selection(self) -> Selection:
-        start, paths = self.at, list[syntax.Path]()
-        while not paths or self.take(","):
-            if self.words[self.at : self.at + 3] == ["PAYLOAD", "(", ")"]:
-                paths.append(PAYLOAD)
-                self.at += 3
-            elif self.at_attribute() and (
-                self.words[self.at] != "WHERE" or self.words[self.at + 1] in ("", ",", "WHERE")
-            ):
-                paths.append(self.list_name().path)
-            else:
-                raise self.unexpected("the name of an attribute", _QUERY)
-        if len(str(selection := Selection.of(paths))) > limits.MAX_SELECTION_LENGTH:
-            problem = f"the names pass the limit of {limits.MAX_SELECTION_LENGTH:,} characters"
-            raise self.error(start, problem, "select fewer, or take whole events")
-        return selection
 
     def condition(self) -> Node:
         words = self.words
@@ -419,9 +377,9 @@ class _Parser(Reader):
         paths = list[syntax.Path]()
         while not paths or self.take(","):
             if not self.at_attribute():
-                raise self.unexpected("the name of an attribute", _QUERY)
+                raise self.unexpected("the name of an attribute", hints.QUERY)
             paths.append(self.list_name().path)
-        self.expect(")", _QUERY)
+        self.expect(")", hints.QUERY)
         return syntax.Call(NEEDS, [*(needs := Selection.of(paths)).attributes()], needs)
 
     def timestamp(self) -> Node:
