@@ -7,6 +7,7 @@ byte at a time (the CRIME attack). So:
 - Each publisher's events have a *context* of their own, and refer back only to that.
 - A batch that names a mailbox is not compressed, and nor is one imported from a peer. There, one
   publisher carries the words of many users: a responder, a queue's dispatcher, or an importer.
+- Nor are removals, which have no publisher. One batch of them has the old values of many users.
 - The name that lists what trimmed rows have kept is its own context, unless it only repeats the
   publisher's names. Otherwise it holds words that subscribers chose.
 
@@ -26,7 +27,7 @@ from contrada.covering.reserved import FROM, REPLY_TO, TO, TRIMMED
 from contrada.errors import ProtocolError
 from contrada.protocol.batch import Batch
 from contrada.protocol.cbor import array_head
-from contrada.protocol.frames import Deliver, Events, Frame, Page, Publish
+from contrada.protocol.frames import Deliver, Events, Frame, Page, Publish, Stamp
 from contrada.protocol.layouts import to_array
 from contrada.protocol.wire import HEAD_SIZE, encode
 
@@ -52,7 +53,7 @@ class Span(NamedTuple):
 
 def spans(frame: Frame, size: int) -> Iterator[Span]:
     """Divide a frame, which is `size` bytes when encoded."""
-    if isinstance(frame, Events | Deliver) and not _mixes_users(frame.batch):
+    if isinstance(frame, Events | Deliver) and _has_one_author(frame.stamp, frame.batch):
         if _TRIMMED in frame.batch.body:
             yield from _around_kept(frame.batch, encode(frame), 0, frame.stamp.publisher)
         yield Span(size, frame.stamp.publisher)
@@ -64,7 +65,8 @@ def spans(frame: Frame, size: int) -> Iterator[Span]:
     if isinstance(frame, Page):
         span = Span(_offset_of(frame, "parts") + len(array_head(len(frame.parts))), None)
         for part in frame.parts:
-            publisher = None if _mixes_users(Batch(part.body)) else part.stamp.publisher
+            has_one = _has_one_author(part.stamp, Batch(part.body))
+            publisher = part.stamp.publisher if has_one else None
             if publisher != span.publisher:
                 yield span
             encoded = cbor2.dumps(part)
@@ -87,6 +89,10 @@ def _around_kept(batch: Batch, encoded: bytes, start: int, publisher: str) -> It
 
 def _offset_of(frame: Publish | Page, field: str) -> int:
     return HEAD_SIZE + len(cbor2.dumps(to_array(frame)[: 1 + frame.__match_args__.index(field)]))
+
+
+def _has_one_author(stamp: Stamp, batch: Batch) -> bool:
+    return bool(stamp.publisher) and not _mixes_users(batch)
 
 
 def _mixes_users(batch: Batch) -> bool:

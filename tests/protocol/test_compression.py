@@ -77,6 +77,8 @@ def test_a_publishers_own_earlier_words_do_shorten_an_event():
         lambda secret: [events("p", pin=SECRET, **{REPLY_TO: secret})],
         lambda secret: [page(events("p", **{TO: secret}), events("p", pin=SECRET))],
         lambda secret: [events("p", pin=each, **{FROM: "peer/a"}) for each in (secret, SECRET)],
+        lambda secret: [events("", pin=each) for each in (secret, SECRET)],
+        lambda secret: [page(events("", pin=secret), events("", pin=SECRET))],
         lambda secret: [frames.Publish(secret, 0, 0, batch(pin=SECRET))],
         lambda secret: [frames.Subscribe(1, 1, [secret]), events("p", pin=SECRET)],
         lambda secret: [
@@ -86,7 +88,19 @@ def test_a_publishers_own_earlier_words_do_shorten_an_event():
             )
         ],
     ],
-    ids=["live", "page", "reply", "request", "paged reply", "import", "id", "filter", "quenched"],
+    ids=[
+        "live",
+        "page",
+        "reply",
+        "request",
+        "paged reply",
+        "import",
+        "removal",
+        "paged removal",
+        "id",
+        "filter",
+        "quenched",
+    ],
 )
 def test_a_right_guess_is_no_shorter_than_a_wrong_one(traffic, contexts):
     # By themselves, the two secrets may differ in size by a byte.
