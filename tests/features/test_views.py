@@ -236,6 +236,24 @@ def test_a_blocking_view_is_a_mapping_that_follows_its_filter(url):
             client.view(Oven)
 
 
+def test_a_view_outlives_an_update_that_is_refused():
+    token = "t" * 32
+    users = {"few": {"token": token, "publish": "TRUE", "subscribe": "SELECT heat"}}
+    with (
+        contrada.testing.cluster(users=users) as cluster,
+        contrada.connect_sync(cluster.url(), token=token) as client,
+    ):
+        for heat in (10, 95):
+            client.publish({"heat": heat, "pin": 1}, retain_key=str(heat))
+        client.flush()
+        view = client.view("heat < 90")
+        view.update("heat > 90")
+        with pytest.raises(contrada.RefusedError, match="not pin"):
+            view.update("pin = 1")
+        view.wait_until_complete(5)
+        assert view.copy() == {"95": {"heat": 95}}
+
+
 def test_an_async_view_ends_its_changes_when_it_closes(url):
     async def main():
         async with contrada.connect(url) as client, client.view({"door": "open"}) as view:

@@ -58,7 +58,8 @@ class ViewState:
     ) -> None:
         """`rights` are the broker's `read_rights`, or None while there is no broker."""
         self.rows: dict[str, Event] = {}
-        self._query = query
+        self._query = self._accepted = query
+        """The one that is asked for, and the last that a broker has served."""
         self._subscribing = subscribing
         self._rights = rights
         self._max_size = max_size
@@ -104,6 +105,7 @@ class ViewState:
 
     def collect(self, rights: str, now: Instant) -> bool:
         """Take in what has come. True if anything that a reader can see has changed."""
+        self._undo_if_refused(now)
         inbox, has_changed = self.inbox, bool(self.inbox.end)
         while not inbox.end and inbox.ready:
             unread = inbox.unread_bytes
@@ -128,6 +130,15 @@ class ViewState:
             for key in gone:
                 has_changed |= self._apply(key, self.rows[key]._as_removed())
         return has_changed or had_caught_up != self._has_caught_up
+
+    def _undo_if_refused(self, now: Instant) -> None:
+        """As for a subscription, an `update` that is refused leaves the old query in force."""
+        if (inbox := self.inbox).was_served:
+            self._accepted = self._query
+        elif isinstance(inbox.end, RefusedError) and self._query is not self._accepted:
+            self._query = self._accepted
+            self._subscribing.unsubscribe(inbox, cleanly=True)
+            self._load(now)
 
     def _load(self, now: Instant) -> None:
         texts = [query_text(self._query._selection, self._query.where & _RETAINED)]
