@@ -7,7 +7,7 @@ import pytest
 from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.session import Session
 from contrada.covering.advertisement import ANYTHING
-from contrada.covering.reserved import EXPIRES
+from contrada.covering.reserved import EXPIRES, KEY
 from contrada.protocol.address import Address
 from contrada.protocol.instant import microseconds
 from contrada.protocol.priorities import HIGH, LOW
@@ -106,3 +106,11 @@ def test_a_connection_that_breaks_amid_an_event_loses_nothing(place):
     scene.world.network.mend("a", "b")
     scene.world.seconds_until(lambda: scene.has(1))
     assert [event.payload for event in scene.events] == payloads
+
+
+def test_a_retained_event_arrives_once_though_its_upload_outlasts_its_fence():
+    scene, payload = Scene("from the publisher"), random.Random(0).randbytes(70 * SLOW)
+    scene.publish(0, payload, LOW, {KEY: "k"})
+    scene.publish(1, None, LOW)
+    scene.world.seconds_until(lambda: scene.has(1))
+    assert [event.payload for event in scene.events] == [payload, None]
