@@ -9,7 +9,7 @@ import contrada
 import contrada.testing
 from contrada.covering.query import Query
 from contrada.covering.reserved import EXPIRES, KEY
-from contrada.protocol import frames
+from contrada.protocol import frames, wire
 from contrada.protocol.instant import microseconds
 from contrada.protocol.limits import Retention
 from contrada.protocol.priorities import HIGH, NORMAL
@@ -282,3 +282,18 @@ def test_removals_pass_accept_and_skip_classes_and_reach_a_reopened_durable(url,
             assert durable.get(5).removed
         with client.subscribe("heat > 90", current=True, durable="d") as durable:
             assert durable.get(5).retain_key == "next"
+
+
+def test_a_large_value_is_not_logged_again_for_each_that_it_replaces_in_its_batch():
+    network = chain("a", "b")
+    publisher = Publisher(network, "a")
+    retain(publisher, "other", 0)
+    view, reader = open_view(network, "b"), watch(network, "b")
+    for n in [*range(50, 150), 0]:
+        publisher.session.publish(
+            {"n": n, "text": "x" * 20_000 * (not n)}, None, NORMAL, {KEY: "k"}
+        )
+    network.advance(0.1)
+    assert news(reader)[-2:] == [("k", 149), ("k", None)]
+    assert rows(view) == {}
+    assert sum(len(wire.encode(each)) for each in network.crossed("a", "b", object)) < 50_000

@@ -11,8 +11,10 @@ is routed, and its version. So it reaches readers as events do: live, or from th
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import cbor2
@@ -31,6 +33,7 @@ _NOTICE_SIZE = MIB // 4
 # A timer cannot be cancelled, so none is set for a distant time.
 _LONGEST_TIMER_SECONDS = 60.0
 _EXPIRED_AT_ONCE = 1000
+_MAX_GROWTH, _SMALL_ROW = 4, 256
 
 Attributes = dict[str, Any]
 
@@ -59,18 +62,21 @@ class Removals:
         """Log the removals for a batch that is not yet committed. Each pair is an old and a new."""
         names, rows, _ = batch.contents
         keys = batch.column(KEY)
-        last = {key: offset for offset, key in enumerate(keys) if type(key) is str}
+        offsets: dict[str, list[int]] = defaultdict(list)
+        for offset, key in enumerate(keys):
+            if type(key) is str:
+                offsets[key].append(offset)
         # Those that were replaced within the batch are delivered too.
-        pairs = [
-            (
-                _attributes(names, rows[offset]),
-                stamp.version(offset),
-                len(cbor2.dumps(rows[offset])),
-                last[key],
-            )
-            for offset, key in enumerate(keys)
-            if type(key) is str and offset < last[key]
-        ]
+        pairs = []
+        for each in (each for each in offsets.values() if len(each) > 1):
+            last_size = len(cbor2.dumps(rows[each[-1]]))
+            for offset, following in pairwise(each):
+                size = len(cbor2.dumps(rows[offset]))
+                # A large last value would be logged again for each small one before it.
+                successor = each[-1] if last_size <= _MAX_GROWTH * size + _SMALL_ROW else following
+                pairs.append(
+                    (_attributes(names, rows[offset]), stamp.version(offset), size, successor)
+                )
         pairs += [
             (_attributes_of(old), _version(old), len(old.body), new.offset) for old, new in replaced
         ]
