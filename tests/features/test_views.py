@@ -13,6 +13,7 @@ from contrada.protocol import frames, wire
 from contrada.protocol.instant import microseconds
 from contrada.protocol.limits import Retention
 from contrada.protocol.priorities import HIGH, NORMAL
+from tests.chaos.running import run_trial
 from tests.network import Publisher, Subscriber, chain
 
 
@@ -297,3 +298,8 @@ def test_a_large_value_is_not_logged_again_for_each_that_it_replaces_in_its_batc
     assert news(reader)[-2:] == [("k", 149), ("k", None)]
     assert rows(view) == {}
     assert sum(len(wire.encode(each)) for each in network.crossed("a", "b", object)) < 50_000
+
+
+@pytest.mark.parametrize("seed", [2051, 2903])
+def test_a_view_whose_reload_meets_the_same_gap_comes_to_rest(seed):
+    assert run_trial(seed)["view rows checked"]

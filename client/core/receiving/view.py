@@ -24,6 +24,7 @@ _ROW_OVERHEAD = 600
 _SPEC = SubscriptionSpec(current=True, removals=True, is_view=True)
 _RETAINED = Filter(f'"{KEY}" IS NOT NULL')
 # Other gaps are of events that are never retained, or of values whose removals were logged.
+_RELOAD_PAUSE_SECONDS = 0.5
 _LOSSES = frozenset({"expired", "restarted", "gone"})
 
 
@@ -66,6 +67,7 @@ class ViewState:
         self._sizes: dict[str, int] = {}
         self._size = 0
         self._queues: WeakSet[ChangeQueue] = WeakSet()
+        self._next_reload_at = float("-inf")
         self._unconfirmed: dict[str, None] = {}
         """The rows from before a reload that have not come again."""
         self._has_caught_up = False
@@ -119,12 +121,18 @@ class ViewState:
                     f"the view is over the limit of {self._max_size:,} bytes: narrow its filter"
                 )
         has_lost = any(gap.reason in _LOSSES for gap in inbox.gaps)
-        if not inbox.end and (has_lost or self._rights not in (None, rights)):
+        # A reload may meet the same gap at once. A heartbeat brings us back here after the pause.
+        if is_due := has_lost and now.steady >= self._next_reload_at:
+            self._next_reload_at = now.steady + _RELOAD_PAUSE_SECONDS
+        if not inbox.end and (is_due or self._rights not in (None, rights)):
             self._load(now)
             self._subscribing.unsubscribe(inbox, cleanly=True)
             has_changed = True
         self._rights, had_caught_up = rights, self._has_caught_up
-        self._has_caught_up = self.inbox.is_served and not self.inbox.pending_streams
+        is_waiting = has_lost and inbox is self.inbox
+        self._has_caught_up = self.inbox.is_served and not (
+            self.inbox.pending_streams or is_waiting
+        )
         if self._has_caught_up:
             gone, self._unconfirmed = self._unconfirmed, {}
             for key in gone:
