@@ -20,31 +20,43 @@ from contrada.covering.language import syntax
 from contrada.covering.language.functions import NEEDS
 from contrada.covering.language.limits import MAX_SELECTION_LENGTH
 from contrada.covering.language.parser import parse
-from contrada.covering.language.query_parser import parse_query
+from contrada.covering.language.query_parser import Asked, parse_query
+from contrada.covering.language.selection import NO_EVENTS as NO_EVENTS
 from contrada.covering.language.selection import PAYLOAD, Selection
 from contrada.covering.matching.derived import Memo, holds, read
 from contrada.covering.reserved import MQTT, PREFIX
+from contrada.covering.totals import Totals
+from contrada.errors import FilterError
 
 
 class Query:
     """What a subscription wants, such as `SELECT id, pos.lat WHERE celsius > :limit`.
 
+    It may ask for totals instead, as in `SELECT site, AVG(celsius) GROUP BY site EVERY 1m`.
     Any filter is a query too, for whole events. Raises FilterError, as `Filter` does.
     """
 
-    __slots__ = ("_selection", "_where")
+    __slots__ = ("_asked", "_where")
 
     def __init__(
         self, text: str | None = None, *, params: Mapping[str, object] | None = None
     ) -> None:
         parsed = parse_query(text, params) if isinstance(text, str) else None
-        self._selection = parsed[0] if parsed else None
+        self._asked = parsed[0] if parsed else None
         self._where = Filter(syntax.render(parsed[1])) if parsed else Filter(text, params=params)
 
     @property
     def where(self) -> Filter:
         """The condition, which is tested on the whole event."""
         return self._where
+
+    @property
+    def _selection(self) -> Selection | None:
+        return self._asked if isinstance(self._asked, Selection) else None
+
+    @property
+    def _totals(self) -> Totals | None:
+        return self._asked if isinstance(self._asked, Totals) else None
 
     def __eq__(self, other: object) -> bool:
         return str(self) == str(other) if isinstance(other, Query) else NotImplemented
@@ -53,14 +65,21 @@ class Query:
         return hash(str(self))
 
     def __str__(self) -> str:
-        return query_text(self._selection, self._where)
+        return query_text(self._asked, self._where)
 
     def __repr__(self) -> str:
         return f"Query({str(self)!r})"
 
 
-def split_query(text: str) -> tuple[Selection | None, Filter]:
-    """A query's selection, or None for whole events, and its condition, as `parse_shared` gives."""
+def as_permission(query: Query) -> Query:
+    """Raises FilterError unless it says which events, and which attributes, a user may see."""
+    if query._totals:
+        raise FilterError("a permission lists attributes, and cannot have totals or EVERY")
+    return query
+
+
+def split_query(text: str) -> tuple[Asked, Filter]:
+    """What a query asks for, and its condition, as `parse_shared` gives."""
     parsed = parse_query(text, None)
     return (
         (parsed[0], parse_shared(syntax.render(parsed[1])))
@@ -69,10 +88,11 @@ def split_query(text: str) -> tuple[Selection | None, Filter]:
     )
 
 
-def query_text(selection: Selection | None, where: Filter) -> str:
-    if selection is None:
+def query_text(asked: Asked, where: Filter) -> str:
+    if asked is None:
         return str(where)
-    return f"SELECT {selection}" + ("" if where == EVERYTHING else f" WHERE {where}")
+    clause = "" if where == EVERYTHING else f" WHERE {where}"
+    return asked.text(clause) if isinstance(asked, Totals) else f"SELECT {asked}{clause}"
 
 
 def tested_by(filter: Filter) -> Selection:

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from contrada.errors import FileError
-from contrada.files.units import format_size
 from contrada.protocol.limits import MIB
 from contrada.simulations.script import Workload
 from contrada.simulations.sensors import Sensors
@@ -20,6 +19,7 @@ from contrada.simulations.stocks import Stocks
 from contrada.simulations.trace import Trace
 from contrada.topology.generators import GENERATORS
 from contrada.topology.graph import Graph
+from contrada.units import format_size
 
 MAX_ATTACHMENT_SIZE = 1024 * MIB
 WORKLOADS: dict[str, type[Workload]] = {"stocks": Stocks, "sensors": Sensors, "trace": Trace}

@@ -10,7 +10,6 @@ from pydantic import AfterValidator, BeforeValidator, Field, create_model
 
 from contrada.errors import InputError
 from contrada.files.spelling import suggest
-from contrada.files.units import parse_duration
 from contrada.files.yaml_document import describe
 from contrada.files.yaml_values import (
     Section,
@@ -24,6 +23,7 @@ from contrada.simulations.faults import Crash, Cut, Fault, Freeze, Roam
 from contrada.simulations.scenario import DEFAULT_STRATEGIES, DEFAULT_TREE
 from contrada.topology.graph import TREES
 from contrada.topology.measures import LEAST_BANDWIDTH_MBPS, MOST_BANDWIDTH_MBPS
+from contrada.units import parse_duration
 
 DEFAULT_BROKERS = 50
 

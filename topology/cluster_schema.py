@@ -9,10 +9,9 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, PlainValidator
 
 from contrada.covering.filter import EVERYTHING, Filter
-from contrada.covering.query import Query
+from contrada.covering.query import Query, as_permission
 from contrada.errors import FilterError
 from contrada.files.spelling import suggest
-from contrada.files.units import format_size, parse_duration, parse_size
 from contrada.files.yaml_document import Place, YamlDocument, describe
 from contrada.files.yaml_values import (
     Section,
@@ -28,6 +27,7 @@ from contrada.protocol.federation import NOTHING
 from contrada.protocol.limits import EVENT_SIZE_CEILING, HEARTBEAT_SECONDS, MAX_TOKEN_LENGTH
 from contrada.protocol.queues import ACK_TIMEOUT_SECONDS, MAX_TRIES
 from contrada.topology.strategy import DEFAULT_STRATEGY, Strategy, parse_strategy
+from contrada.units import format_size, parse_duration, parse_size
 
 _NAME = re.compile(r"\w[\w.-]{0,62}")
 _WEB_ORIGIN = re.compile(r"(http(s?)://(?:[a-z0-9_.-]+|\[[0-9a-f:]+\])(?::[0-9]{1,5})?)/?")
@@ -186,6 +186,10 @@ def _filter(value: object, kind: Callable[[str], object] = Filter) -> object:
         raise ValueError(problem if has_hint else f"{problem}; {error.hint}") from None
 
 
+def _permission(text: str) -> Query:
+    return as_permission(Query(text))
+
+
 def _data_dir(value: object) -> object:
     if isinstance(value, str) and value.lower() in ("false", "no", "off"):
         raise ValueError(f"write none for memory, or ./{value} for a folder of that name")
@@ -203,7 +207,7 @@ _Count = Annotated[int | None, from_text(_count, "1000")]
 _DataDir = Annotated[str | None, path_like("data/east"), BeforeValidator(_data_dir)]
 _Duration = Annotated[float | None, from_text(_duration, "30s")]
 _Filter = Annotated[Filter, PlainValidator(_filter)]
-_Query = Annotated[Query, PlainValidator(lambda value: _filter(value, Query))]
+_Query = Annotated[Query, PlainValidator(lambda value: _filter(value, _permission))]
 _Size = Annotated[int | None, from_text(_size, "8MiB")]
 
 

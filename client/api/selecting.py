@@ -83,7 +83,7 @@ def as_filter(filter: FilterLike | Query) -> Filter:
 def as_query(wanted: FilterLike | Query) -> Query | Filter:
     """Where a subscription takes a filter, it takes a query."""
     if isinstance(wanted, str):
-        return query if (query := Query(wanted))._selection else query.where
+        return query if (query := Query(wanted))._asked else query.where
     return wanted if isinstance(wanted, Query) else as_filter(wanted)
 
 

@@ -137,4 +137,6 @@ def open_view(
 def _checked(filter: Condition | Query) -> Query:
     if kind := class_of(filter):
         raise InputError(f"a view holds events, and cannot build {kind.__name__}: give it a filter")
-    return Query(str(as_query(filter)))
+    if (query := Query(str(as_query(filter))))._totals:
+        raise InputError("a view holds retained values, and cannot hold totals: subscribe to those")
+    return query

@@ -10,8 +10,8 @@ from contrada.cli.options import access_options, treat_termination_as_interrupt
 from contrada.cli.output import check_output_is_open, say, write
 from contrada.cli.values import DURATION, WholeNumber, typed_query
 from contrada.errors import InputError
-from contrada.files.units import parse_since
 from contrada.operations.access import Access
+from contrada.units import parse_since
 
 
 @click.command

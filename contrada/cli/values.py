@@ -7,7 +7,7 @@ import click
 import contrada
 from contrada.cli.output import say
 from contrada.errors import InputError
-from contrada.files.units import parse_duration, parse_size
+from contrada.units import parse_duration, parse_size
 
 
 class WholeNumber(click.IntRange):

@@ -16,7 +16,6 @@ import yaml
 from contrada.errors import FileError
 from contrada.files.spelling import suggest
 from contrada.files.text import read_text
-from contrada.files.units import comma_hint
 from contrada.files.yaml_nodes import (
     MAX_DEPTH,
     MAX_VALUES,
@@ -27,6 +26,7 @@ from contrada.files.yaml_nodes import (
     line_of,
 )
 from contrada.protocol.limits import MIB
+from contrada.units import comma_hint
 
 MAX_LENGTH = 4 * MIB
 MAX_MISTAKES = 100

@@ -8,8 +8,8 @@ from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, ConfigDict, PlainValidator
 
-from contrada.files.units import comma_hint
 from contrada.files.yaml_document import describe
+from contrada.units import comma_hint
 
 Parsed = TypeVar("Parsed")
 

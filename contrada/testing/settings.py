@@ -10,9 +10,8 @@ from typing import Any, TypeVar
 from contrada.client.api import arguments
 from contrada.client.api.connect_options import token
 from contrada.client.api.selecting import as_filter, as_query
-from contrada.covering.query import Query
+from contrada.covering.query import Query, as_permission
 from contrada.errors import InputError
-from contrada.files.units import format_size, parse_duration, parse_size
 from contrada.protocol.limits import (
     DISK_RETENTION,
     EVENT_SIZE_CEILING,
@@ -26,6 +25,7 @@ from contrada.topology.cluster_schema import parse_name
 from contrada.topology.model import Broker, Link, Queue, User
 from contrada.topology.permissions import guarded, unstated_permission
 from contrada.topology.shape import components
+from contrada.units import format_size, parse_duration, parse_size
 
 Folder = str | os.PathLike[str]
 _Settings = TypeVar("_Settings", Limits, Retention)
@@ -114,7 +114,7 @@ def users(given: Mapping[str, Mapping[str, Any]] | None) -> dict[str, User]:
         unstated = unstated_permission([key for key in each if each[key] is not None])
         rights, visible = dict(each), None
         if isinstance(query := as_query(each.get("subscribe")), Query):
-            rights["subscribe"], visible = query.where, query._selection
+            rights["subscribe"], visible = query.where, as_permission(query)._selection
         publish, subscribe = (
             unstated if rights.get(key) is None else guarded(as_filter(rights[key]))
             for key in ("publish", "subscribe")

@@ -10,6 +10,8 @@ QUOTES = "strings go in single quotes, and unusual attribute names in double quo
 NULL = "write IS NULL or IS NOT NULL, since a comparison with NULL is never true"
 SHELL = "in a shell, put double quotes around the whole filter"
 QUERY = "a query reads like SELECT id, pos.lat, PAYLOAD() WHERE celsius > 90"
+TOTALS = "totals read like SELECT site, AVG(celsius) AS mean WHERE ok GROUP BY site EVERY 1m"
+TOTAL = "a total takes one attribute, as in AVG(celsius), or is COUNT(*)"
 
 CLOCKS = ("NOW", "CURRENT_TIMESTAMP", "CURRENT_DATE", "GETDATE", "SYSDATE", "TODAY")
 NO_CLOCK = (

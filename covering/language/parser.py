@@ -68,9 +68,10 @@ class Parser(Reader):
         # Where the latest of each began. One within another would multiply the work.
         self.last_between = self.last_quantified = -1
 
-    def whole(self) -> Node:
+    def whole(self, ends: tuple[str, ...] = ()) -> Node:
+        """The condition from here to the end of the text, or to one of these words."""
         node = self.condition()
-        if self.tokens[self.at]:
+        if self.tokens[self.at] and self.words[self.at] not in ends:
             hint = hints.after_condition(self.tokens, self.at) or "join conditions with AND or OR"
             if self.tokens[self.at] == ")":
                 hint = "this has no opening parenthesis"
@@ -91,7 +92,7 @@ class Parser(Reader):
         if self.words[0] != "SELECT" or self.words[1] in syntax.RESERVED_WORDS:
             return False
         if self.words[1] == "*" or self.words[1] in _TESTS:
-            return self.words[2] in ("", ",", "WHERE", "FROM")
+            return self.words[2] in ("", ",", "WHERE", "FROM", "GROUP", "EVERY")
         return bool(tokens.NAME.match(self.tokens[1]))
 
     def condition(self) -> Node:

@@ -52,6 +52,10 @@ class Selection(frozenset[Names]):
         return ", ".join(self.names())
 
 
+NO_EVENTS = Selection({("$contrada_no_events",)})
+"""What a filter needs if its subscriber fetches from the origins. It only says what is wanted."""
+
+
 @lru_cache(maxsize=1024)
 def united(one: Selection | None, other: Selection | None) -> Selection | None:
     """None stands for the whole event."""

@@ -62,7 +62,7 @@ def test_a_query_has_one_text(text, canonical):
         (Query, "SELECT a FROM events", 10, "expected `WHERE`"),
         (Query, "SELECT a, WHERE x > 1", 11, "the name of an attribute"),
         (Query, "SELECT WHERE x > 1", 8, "the name of an attribute"),
-        (Query, "SELECT AVG(a)", 8, "the name of an attribute"),
+        (Query, "SELECT MEAN(a)", 8, "an attribute or a total"),
         (Query, "SELECT a WHERE x >", 19, "a value"),
         (Query, "SELECT " + ", ".join(f"a{n}" for n in range(999)), 8, "limit of 4,096"),
         (Filter, "SELECT a WHERE x > 1", 1, "only a filter fits here"),

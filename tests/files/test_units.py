@@ -3,7 +3,7 @@ import re
 import pytest
 
 from contrada.errors import InputError
-from contrada.files.units import parse_duration, parse_size
+from contrada.units import parse_duration, parse_size
 
 SIZES = {
     "4096": 4096,

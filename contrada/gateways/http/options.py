@@ -9,7 +9,7 @@ from contrada.client.api import arguments
 from contrada.client.api.subscribe_options import SubscribeOptions
 from contrada.covering.query import Query
 from contrada.errors import InputError
-from contrada.files.units import parse_duration, parse_since
+from contrada.units import parse_duration, parse_since
 
 PUBLISHING = ("priority", "ttl", "retain_key")
 SUBSCRIBING = (

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from contrada.covering.query import query_text, split_query
+from contrada.covering.query import Query, query_text
 from contrada.errors import FileError
 from contrada.gateways.mqtt.fields import Property
 from contrada.gateways.mqtt.messages import Outgoing
@@ -86,7 +86,7 @@ class SessionState:
 
     def drop_forbidden(self, user: User) -> None:
         """Keep only the messages that its user is known to be allowed now."""
-        was_visible, was_allowed = split_query(self.permission)
+        was_visible, was_allowed = (was := Query(self.permission))._selection, was.where
         self.permission = query_text(user.visible, user.subscribe)
         hides_more = user.visible and not (was_visible and user.visible.covers(was_visible))
         allows_all = user.subscribe == was_allowed or user.subscribe.covers(was_allowed)

@@ -5,8 +5,8 @@ import secrets
 from dataclasses import dataclass, field
 
 from contrada.errors import InputError
-from contrada.files.units import format_size
 from contrada.protocol.limits import EVENT_SIZE_CEILING, MIB
+from contrada.units import format_size
 
 _MAX_EVENTS = 100_000_000
 """In the throughput phase. A subscriber spends a byte on each, to check it."""

@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from contrada.files.units import format_size
 from contrada.operations.bench.plan import Plan
 from contrada.operations.bench.roles import Received, Sent
 from contrada.operations.tables import count_of
+from contrada.units import format_size
 
 
 class Phase(NamedTuple):

@@ -11,7 +11,7 @@ touch any number of subscriptions is a background job, so that events flow betwe
 
 from contrada.covering.advertisement import ANYTHING, Advertisement
 from contrada.covering.filter import Filter
-from contrada.covering.query import needs_of
+from contrada.covering.query import NO_EVENTS, needs_of
 from contrada.covering.tables.filter_index import FilterIndex
 from contrada.router.core.routing.interface import Interface, Multiset
 from contrada.router.core.scheduler import Work
@@ -45,8 +45,9 @@ class Table:
             for journal in self.journals:
                 journal.append((filter, True))
         if source and source.subscriptions_in.counts.add(filter):
-            source.wanted.add(filter, filter)
-            if needs := needs_of(filter):
+            if (needs := needs_of(filter)) != NO_EVENTS:
+                source.wanted.add(filter, filter)
+            if needs and needs != NO_EVENTS:
                 source.needs[filter] = needs
         for each in self.interfaces:
             if each is not source and (filter in each.attracted_by or _find_overlap(each, filter)):
@@ -54,7 +55,8 @@ class Table:
 
     def remove_subscription(self, filter: Filter, source: Interface | None) -> None:
         """Undo one `add_subscription`."""
-        if source and source.subscriptions_in.counts.discard(filter):
+        is_last = source and source.subscriptions_in.counts.discard(filter)
+        if source and is_last and needs_of(filter) != NO_EVENTS:
             source.wanted.remove(filter, filter)
             source.needs.pop(filter, None)
         if self.subscriptions.discard(filter):

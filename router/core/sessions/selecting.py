@@ -19,6 +19,7 @@ from contrada.covering.query import (
     with_needs,
 )
 from contrada.covering.reserved import TO
+from contrada.covering.totals import Totals
 from contrada.errors import FilterError
 from contrada.protocol.keys import Key
 from contrada.router.core.routing.table import cost_of
@@ -40,7 +41,10 @@ def read_queries(texts: list[str], subscription: Subscription) -> Generator[int,
     for text in texts:
         if client.connection.closed:
             break
-        selection, filter = _permitted(*split_query(text), client.user)
+        asked, filter = split_query(text)
+        if isinstance(asked, Totals):
+            raise FilterError("this broker cannot work out totals")
+        selection, filter = _permitted(asked, filter, client.user)
         if client.is_restricted:
             filter = narrowed(filter, client.user.subscribe)
         if mailbox := subscription.mailbox:

@@ -6,7 +6,7 @@ import math
 from fractions import Fraction
 
 from contrada.errors import InputError
-from contrada.files.units import parse_duration, parse_since, parse_size
+from contrada.units import parse_duration, parse_since, parse_size
 
 SEEDS = [b"1.5 MiB", b"4096", b"2GB", b"1h30m", b".5 seconds", b"2026-01-31T09:00:00+01:00"]
 WORDS = [b"ms", b"KiB", b"bytes", b"d", b"w", b"Ti", b"e9", b",", b"\xc2\xa0", b"0001-01-01"]
