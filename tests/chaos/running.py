@@ -8,6 +8,7 @@ import sys
 import traceback
 from collections import Counter
 from functools import partial
+from itertools import count
 from unittest import mock
 
 from contrada.client.core.receiving import subscribing
@@ -15,6 +16,7 @@ from contrada.router.core.streams.log import Log
 from contrada.router.core.tuning import Tuning
 from contrada.router.disk_log import DiskLog
 from contrada.simulations.broker_node import BrokerNode
+from contrada.simulations.clock import Clock
 from contrada.simulations.run import no_collections
 from tests.chaos.features import FeatureTrial
 from tests.chaos.trial import Trial
@@ -22,6 +24,20 @@ from tests.chaos.views import ViewTrial
 
 KINDS = [Trial, FeatureTrial, Trial, ViewTrial]
 """Seeds take turns among these."""
+MAX_STEPS = 300_000
+"""A trial that schedules more than this is taken to be in a livelock."""
+_SEEDS_PER_REPORT = 200
+
+
+def _limited(at=Clock.at):
+    steps = count()
+
+    def limited(clock, time, action, *arguments):
+        if next(steps) > MAX_STEPS:
+            raise AssertionError(f"it never ended: {MAX_STEPS:,} steps by {clock.now:.3f} s")
+        at(clock, time, action, *arguments)
+
+    return limited
 
 
 def _ring_late(seconds, ring=BrokerNode._ring):
@@ -55,6 +71,7 @@ def run_trial(seed, kind=None, check=None):
     sizes = [
         (subscribing, "MAX_UNREAD", rng.choice([1000, 10**7])),
         (BrokerNode, "_ring", _ring_late(rng.choice([0.0, 0.0002, 0.002]))),
+        (Clock, "at", _limited()),
     ]
     kind = kind or KINDS[seed % len(KINDS)]
     append, store = Log.append, DiskLog.store
@@ -96,13 +113,18 @@ def main(kind=None):
     parser.add_argument("--seed", type=int, help="replay this one")
     parser.add_argument("--seeds", type=int, default=1000, help="run this many")
     parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--processes", type=int, help="by default, one for each core")
     options = parser.parse_args()
     if options.seed is not None:
         print(dict(run_trial(options.seed, kind)))
         return
     seeds = range(options.first, options.first + options.seeds)
-    with multiprocessing.Pool() as pool:
+    total = Counter()
+    with multiprocessing.Pool(options.processes) as pool:
         outcomes = pool.imap_unordered(partial(attempt, kind=kind), seeds, chunksize=20)
-        total = sum(outcomes, Counter())
+        for done, outcome in enumerate(outcomes, 1):
+            total += outcome
+            if done % _SEEDS_PER_REPORT == 0:
+                print(f"{done} of {len(seeds)} run, {total['failed']} failed", flush=True)
     print(f"{len(seeds) - total['failed']} passed, {total['failed']} failed", dict(total))
     sys.exit(total["failed"] > 0)

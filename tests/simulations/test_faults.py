@@ -49,6 +49,18 @@ def test_a_rare_race(seed):
     assert run_trial(seed)["deliveries"] > 0
 
 
+def test_a_trial_that_never_ends_fails_with_its_replay_command():
+    def spin(trial):
+        def again():
+            trial.clock.at(0, again)
+
+        again()
+        trial.clock.run_to(trial.clock.now)
+
+    with pytest.raises(AssertionError, match=r"(?s)it never ended.*tests.chaos --seed 0"):
+        run_trial(0, check=spin)
+
+
 def test_no_event_is_quenched_silently_under_random_faults():
     assert sum(run_trial(seed, QuenchTrial)["quenched though owed"] for seed in range(30)) > 10
 
