@@ -91,7 +91,8 @@ class Session:
         """Open a view. It is in force once its `request` is answered."""
         self._check_open()
         rights = self.welcome.read_rights if self.welcome else None
-        self.views[view := ViewState(self.subscribing, query, rights, now, max_size)] = None
+        view = ViewState(self.requests, self.subscribing, query, rights, now, max_size)
+        self.views[view] = None
         return view
 
     def close_view(self, view: ViewState) -> Request | None:

@@ -87,13 +87,18 @@ class ViewTrial(FeatureTrial):
         self.read_tables()
         for table in self.tables:
             inbox = table.view.inbox if table.view else table.inbox
-            if not inbox.is_served or inbox.pending_origins:
+            is_reloading = table.view and not table.view.has_caught_up
+            if is_reloading or not inbox.is_served or inbox.pending_origins:
                 return "a table is not complete"
         return super().trouble()
 
     def check(self):
         # Origins compare their keys once the tree has stood for a heartbeat or two.
         self.clock.run_to(self.clock.now + 6)
+        self.heal()
+        loads = [table.view.inbox for table in self.tables if table.view]
+        self.clock.run_to(self.clock.now + 3)
+        assert loads == [table.view.inbox for table in self.tables if table.view], "a view reloaded"
         self.heal()
         # This comes first, as a new subscription would have the origins compare them anyway.
         for table in self.tables:

@@ -177,6 +177,22 @@ def test_a_view_reloads_after_a_gap_and_reports_only_what_differs():
     assert told == {("cooled", True), ("new", False)}
 
 
+@pytest.mark.parametrize("home", "ab")
+def test_a_view_completes_though_its_start_errs_early_by_more_than_a_busy_log_holds(home):
+    network = chain("a", "b", retention=Retention(60.0, 2000))
+    publisher, session = Publisher(network, "a"), network.client(home)
+    # As after a slow Welcome, or weeks in which the two clocks have drifted apart.
+    session.subscribing._welcomed_at += 30
+    for n in range(100):
+        retain(publisher, "k", n)
+    view, loads = session.view(Query("n > 90"), network.now), set()
+    for n in range(100, 300):
+        retain(publisher, "k", n)
+        loads.add(view.inbox)
+    assert (rows(view), view.has_caught_up) == ({"k": 299}, True)
+    assert len(loads) == 1
+
+
 def test_an_evicted_value_leaves_a_view():
     network = chain("a", "b", max_retained_size=1500)
     publisher, view = Publisher(network, "a"), open_view(network, "b")
@@ -301,5 +317,6 @@ def test_a_large_value_is_not_logged_again_for_each_that_it_replaces_in_its_batc
 
 
 @pytest.mark.parametrize("seed", [2051, 2903])
-def test_a_view_whose_reload_meets_the_same_gap_comes_to_rest(seed):
+def test_a_view_comes_to_rest_with_no_pause_between_its_reloads(seed, monkeypatch):
+    monkeypatch.setattr("contrada.client.core.receiving.view._RELOAD_PAUSE_SECONDS", 0)
     assert run_trial(seed)["view rows checked"]

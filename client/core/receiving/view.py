@@ -4,6 +4,10 @@ It is a subscription to current state that is read as soon as anything comes. An
 more, as values and removals are both in the logs. After a gap, or a change of its filter or of its
 user's rights, it *reloads*: it subscribes anew, and once it has caught up, it removes each row that
 did not come again.
+
+A subscription's start is reckoned back from the client's clock, and errs early. A log may have
+dropped that stretch, which is a gap, and would be one at each reload. So after a gap the view asks
+the origins for their clocks, and starts from those: after all that they have logged.
 """
 
 from collections import OrderedDict
@@ -12,20 +16,22 @@ from weakref import WeakSet
 from contrada.client.core.backchannel import DIRECT
 from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.receiving.subscribing import Subscribing
-from contrada.client.core.requests import Request
+from contrada.client.core.requests import Request, Requests
 from contrada.covering.filter import Filter
 from contrada.covering.query import Query, query_text, tested_by
 from contrada.covering.reserved import KEY
 from contrada.errors import RefusedError
 from contrada.protocol.event import Event
+from contrada.protocol.frames import CLOCK
 from contrada.protocol.instant import Instant
 
 _ROW_OVERHEAD = 600
 _SPEC = SubscriptionSpec(current=True, removals=True, is_view=True)
 _RETAINED = Filter(f'"{KEY}" IS NOT NULL')
 # Other gaps are of events that are never retained, or of values whose removals were logged.
-_RELOAD_PAUSE_SECONDS = 0.5
 _LOSSES = frozenset({"expired", "restarted", "gone"})
+# A busy log may drop events faster than a view can load, and each reload costs all its rows.
+_RELOAD_PAUSE_SECONDS = 0.5
 
 
 class ChangeQueue:
@@ -51,6 +57,7 @@ class ChangeQueue:
 class ViewState:
     def __init__(
         self,
+        requests: Requests,
         subscribing: Subscribing,
         query: Query,
         rights: str | None,
@@ -61,6 +68,7 @@ class ViewState:
         self.rows: dict[str, Event] = {}
         self._query = self._accepted = query
         """The one that is asked for, and the last that a broker has served."""
+        self._requests = requests
         self._subscribing = subscribing
         self._rights = rights
         self._max_size = max_size
@@ -68,6 +76,7 @@ class ViewState:
         self._size = 0
         self._queues: WeakSet[ChangeQueue] = WeakSet()
         self._next_reload_at = float("-inf")
+        self._clock_survey: Request | None = None
         self._unconfirmed: dict[str, None] = {}
         """The rows from before a reload that have not come again."""
         self._has_caught_up = False
@@ -121,11 +130,9 @@ class ViewState:
                     f"the view is over the limit of {self._max_size:,} bytes: narrow its filter"
                 )
         has_lost = any(gap.reason in _LOSSES for gap in inbox.gaps)
-        # A reload may meet the same gap at once. A heartbeat brings us back here after the pause.
-        if is_due := has_lost and now.steady >= self._next_reload_at:
-            self._next_reload_at = now.steady + _RELOAD_PAUSE_SECONDS
-        if not inbox.end and (is_due or self._rights not in (None, rights)):
-            self._load(now)
+        spec = self._spec_for_reload(now) if has_lost and not inbox.end else None
+        if not inbox.end and (spec or self._rights not in (None, rights)):
+            self._load(now, spec or _SPEC)
             self._subscribing.unsubscribe(inbox, cleanly=True)
             has_changed = True
         self._rights, had_caught_up = rights, self._has_caught_up
@@ -139,6 +146,15 @@ class ViewState:
                 has_changed |= self._apply(key, self.rows[key]._as_removed())
         return has_changed or had_caught_up != self._has_caught_up
 
+    def _spec_for_reload(self, now: Instant) -> SubscriptionSpec | None:
+        """None until the origins have told their clocks."""
+        # A heartbeat brings us back here after the pause.
+        if self._clock_survey is None and now.steady >= self._next_reload_at:
+            self._next_reload_at = now.steady + _RELOAD_PAUSE_SECONDS
+            self._clock_survey = self._requests.survey(CLOCK, 0)
+        survey = self._clock_survey
+        return _SPEC.with_clocks(survey.reports) if survey and survey.answered else None
+
     def _undo_if_refused(self, now: Instant) -> None:
         """As for a subscription, an `update` that is refused leaves the old query in force."""
         if (inbox := self.inbox).was_served:
@@ -148,9 +164,10 @@ class ViewState:
             self._subscribing.unsubscribe(inbox, cleanly=True)
             self._load(now)
 
-    def _load(self, now: Instant) -> None:
+    def _load(self, now: Instant, spec: SubscriptionSpec = _SPEC) -> None:
+        self._clock_survey = None
         texts = [query_text(self._query._selection, self._query.where & _RETAINED)]
-        self.inbox, self.request = self._subscribing.subscribe(texts, _SPEC, now, DIRECT)
+        self.inbox, self.request = self._subscribing.subscribe(texts, spec, now, DIRECT)
         self._unconfirmed, self._has_caught_up = dict.fromkeys(self.rows), False
 
     def _apply(self, key: str, event: Event, size: int = 0) -> bool:
