@@ -65,6 +65,13 @@ MAX_EXPLAINED_SIZE = 1 * MIB
 """The event that a survey asks about."""
 MAX_KEY_LENGTH = 1024
 MAX_CONFLATION_ATTRIBUTES = 16
+MAX_GROUPS = 100_000
+MAX_WINDOW_SIZE = 16 * MIB
+"""In one window of totals."""
+MAX_TOTALS = 1000
+"""One client's subscriptions to totals. Each reads the logs by itself."""
+MAX_TOTALS_TEXT = 64 * 1024
+"""Characters in the filters of one, which go to every origin for each window."""
 MAX_SENT_AHEAD = 1000
 """Conflated events that a broker may deliver ahead of a cursor."""
 MAX_ORIGINS = 10_000

@@ -50,6 +50,10 @@ class Tuning:
     """With more than this overlapping an advertisement, all of it counts as wanted."""
     quench_burst_size: int = 256 * 1024
     """Bytes that one publisher's changes of quenching may add to the log at once."""
+    totals_patience_seconds: float = 2.0
+    """How long a window waits for an origin that is out of reach, before it goes out incomplete."""
+    totals_ahead_size: int = 64 * MIB
+    """What one subscription to totals may hold of later windows while it waits."""
     peer_grace_seconds: float = 60.0
     """The grace period in a cluster with peers, where all that is imported is at stake."""
 

@@ -41,6 +41,7 @@ class Writer:
     node: ClientNode
     values: list
     advertisement: tuple = None
+    priority: int = NORMAL
 
 
 def text_of(values):
@@ -133,12 +134,12 @@ class Trial(Storm):
 
     def publish(self, writer=None):
         writer = writer or self.rng.choice(self.writers)
-        outbox = writer.node.session.outbox.send_queues[NORMAL]
+        outbox = writer.node.session.outbox.send_queues[writer.priority]
         for _ in range(self.rng.choice([1, 1, 2, 6])):
             x, number = self.rng.choice(writer.values), len(self.events)
             self.by_id[publisher_alias(outbox.publisher), outbox.published] = number
             self.note_event(writer, x)
-            writer.node.session.publish(self.attributes(x, number), None)
+            writer.node.session.publish(self.attributes(x, number), None, writer.priority)
         writer.node.wake_writer()
 
     def note_event(self, writer, x):

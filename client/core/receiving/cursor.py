@@ -1,20 +1,10 @@
-"""How far a subscription has got, and which events it has seen.
-
-A publisher that fails over sends its unacknowledged events again, so two origins may log the same
-one, and the first may come back later with earlier ones. Within one attempt its events come in
-order and with no hole, so the first and last number seen stand for all between. An event is a
-duplicate if it lies in such a *span* of another attempt. A single highest number would lose the
-earlier ones, and a set of numbers would grow with every event that the filter skips.
-"""
+"""How far a subscription has got, and what it may have missed."""
 
 from dataclasses import dataclass
 
-from contrada.protocol.frames import Position, Stamp
+from contrada.protocol.frames import Position
 from contrada.protocol.priorities import Priority
-
-MAX_SPANS = 2048
-CLOSED = -1
-"""The attempt of a span that grows no more, and that holds against every attempt."""
+from contrada.protocol.spans import Spans
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +19,8 @@ class Gap:
     """One past the last. None if nobody can know."""
     reason: str
     """`expired` from the log; the origin `restarted` without its log; it is `gone` for good;
-    their publisher `quenched` them; retained values were `evicted`; a peer's event was `oversized`
+    their publisher `quenched` them; they were too `late` for their window of totals;
+    retained values were `evicted`; a peer's event was `oversized`
     for this cluster; or its filters had `lapsed` at a peer, or had not yet reached it, and the
     origin is `cluster/*`."""
     priority: Priority = "normal"
@@ -44,42 +35,6 @@ def describe_gap(gap: Gap) -> str:
         is_one = gap.end == gap.start + 1
         what = f"event {gap.start}" if is_one else f"events {gap.start} to {gap.end - 1}"
     return f"{what} of {gap.origin} may have been missed ({gap.reason})"
-
-
-class Spans:
-    __slots__ = ("_count", "by_publisher")
-
-    def __init__(self, by_publisher: dict[str, list[list[int]]] | None = None) -> None:
-        self.by_publisher = by_publisher or {}
-        """Lists of [attempt, first, last], for the publisher least recently heard first."""
-        self._count = sum(map(len, self.by_publisher.values()))
-
-    def of_other_attempts(self, stamp: Stamp) -> list[range]:
-        spans = self.by_publisher.get(stamp.publisher, ())
-        return [
-            range(first, last + 1) for attempt, first, last in spans if attempt != stamp.attempt
-        ]
-
-    def extend(self, stamp: Stamp, first: int, last: int) -> None:
-        spans = self.by_publisher[stamp.publisher] = self.by_publisher.pop(stamp.publisher, [])
-        for span in reversed(spans):
-            if span[0] == stamp.attempt:
-                span[2] = last
-                return
-        spans.append([stamp.attempt, first, last])
-        self._count += 1
-        if self._count > MAX_SPANS:
-            publisher, oldest = next(iter(self.by_publisher.items()))
-            del oldest[0]
-            self._count -= 1
-            if not oldest:
-                del self.by_publisher[publisher]
-
-    def split(self) -> None:
-        """After a gap, the events between the last seen and the next were not all seen."""
-        for spans in self.by_publisher.values():
-            for span in spans:
-                span[0] = CLOSED
 
 
 class Cursor:

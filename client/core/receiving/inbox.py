@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from contrada.client.core.backchannel import DIRECT, Backchannel
 from contrada.client.core.receiving.conflation import Conflater, NewestVersions
-from contrada.client.core.receiving.cursor import Cursor, Gap, Spans, Start
+from contrada.client.core.receiving.cursor import Cursor, Gap, Start
 from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.receiving.tracker import (
     MAX_UNACKNOWLEDGED,
@@ -24,8 +24,9 @@ from contrada.client.core.receiving.tracker import (
 )
 from contrada.errors import Error, InputError, ProtocolError
 from contrada.protocol.event import Event, unpack
-from contrada.protocol.frames import IN_STATE, Deliver, Loss, Position, Stamp
-from contrada.protocol.priorities import NAMES, Counts, origin_of, priority_of
+from contrada.protocol.frames import IN_STATE, ROWS, Deliver, Loss, Position, Run, Stamp
+from contrada.protocol.priorities import NAMES, NORMAL, Counts, origin_of, priority_of
+from contrada.protocol.spans import Spans
 
 MAX_GAPS = 1000
 """A subscription lists this many of its latest gaps."""
@@ -47,8 +48,13 @@ class Arrival(NamedTuple):
         return Position(self.stamp.epoch, self.delivery.end)
 
     @property
+    def is_rows(self) -> bool:
+        """Whether it holds totals. No publisher sends those twice, so they need no spans."""
+        return self.delivery.stamp.stream == ROWS
+
+    @property
     def is_ahead(self) -> bool:
-        """Whether it is a key's first value that has overtaken events held for conflation."""
+        """Whether it has overtaken events held for conflation, or complete rows of totals."""
         offsets, delivery = self.delivery.offsets or [0], self.delivery
         return not delivery.retained and delivery.end <= self.stamp.sequence + offsets[0]
 
@@ -135,6 +141,16 @@ class Inbox:
             self.cursor.positions[stream] = position
         if self.tracker:
             self._queue_step(Step(stream, position))
+
+    def close_windows(self, positions: dict[str, Position], runs: list[Run]) -> None:
+        """For totals. The steps stay behind the rows, whatever streams they name."""
+        self.cursor.positions.update(positions)
+        for run in runs:
+            self.cursor.spans.extend(run, run.first, run.last)
+        for stream, position in positions.items() if self.tracker else ():
+            step, runs = Step(stream, position, runs=runs), []
+            if not step.merges_into(reversed(self._arrivals.get(NORMAL, ()))):
+                self._queue(ROWS, step)
 
     def miss(self, stream: str, loss: Loss) -> Gap | None:
         """Record a gap. None if it is known already, as after a reconnect just behind it."""
@@ -288,7 +304,7 @@ class Inbox:
             clock = stamp.sent_microseconds + delivery.age_microseconds
             events[0]._source.clock_offset, self._may_expire = clock - steady * 1e6, True
         # Retained values are picked from all over a stream, and say nothing of what lies between.
-        if stamp.publisher and not self.spec.is_view:
+        if stamp.publisher and not (self.spec.is_view or arrival.is_rows):
             unseen = events if delivery.retained else self._unseen(arrival, events)
             if self._versions and self.spec.removals:
                 new, note = set(map(id, unseen)), self._versions.note_copy
@@ -328,6 +344,8 @@ class Inbox:
             after = Position(stamp.epoch, stamp.sequence + event._offset + 1)
             numbers = (stamp.number + event._offset,) * 2
             step = Step(stamp.stream, after, False, stamp, numbers, moves=not is_one, is_event=True)
+            if arrival.is_rows:
+                step.stamp = None
             if is_ahead:
                 step.position, step.is_ahead = arrival.end, True
             tracker.steps.append(steps.setdefault(event._offset, step))

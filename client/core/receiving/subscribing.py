@@ -251,6 +251,17 @@ class Subscribing:
             if inbox.tracker:
                 yield inbox
 
+    def on_totals(self, frame: frames.Totalled | frames.Ended) -> list[Inbox]:
+        """Returns its subscription, unless that has been closed."""
+        if not (inbox := self._inboxes.get(frame.subscription)):
+            return []
+        if isinstance(frame, frames.Ended):
+            inbox.end = inbox.end or RefusedError(frame.reason)
+        else:
+            positions = {self._prefix + s: Position(*at) for s, *at in frame.positions}
+            inbox.close_windows(positions, frame.runs)
+        return [inbox]
+
     def _open(self, inbox: Inbox, resumes: bool, local: bool, now: Instant) -> Request:
         inbox.is_served = False
 
@@ -318,6 +329,9 @@ class Subscribing:
             clocks,
             away,
             spec.removals,
+            inbox.cursor.spans.runs()
+            if self._prefix + frames.ROWS in inbox.cursor.positions
+            else [],
         )
 
     def pause(self, inbox: Inbox, paused: bool) -> None:

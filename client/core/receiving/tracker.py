@@ -4,19 +4,20 @@ Events may be acknowledged in any order, but the cursor moves only over an unbro
 """
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 
 import cbor2
 
-from contrada.client.core.receiving.cursor import Cursor, Spans, Start
+from contrada.client.core.receiving.cursor import Cursor, Start
 from contrada.client.core.state import CursorStore
 from contrada.errors import FileError, ProtocolError
 from contrada.protocol import cbor
-from contrada.protocol.frames import Position, Stamp
+from contrada.protocol.frames import Position, Run, Stamp
 from contrada.protocol.instant import Instant
 from contrada.protocol.limits import MAX_SENT_AHEAD
+from contrada.protocol.spans import Spans
 
 MAX_UNACKNOWLEDGED = 100_000
 REMEMBERED_AHEAD = 2 * MAX_SENT_AHEAD
@@ -46,6 +47,8 @@ class Step:
     is_event: bool = False
     is_ahead: bool = False
     """Its event overtook others. So it lies past `position`, and stands for none before it."""
+    runs: Sequence[Run] = ()
+    """The events that a window of totals has counted, which this step closes."""
 
     def merges_into(self, earlier: Iterable[object]) -> bool:
         """Whether one of these, newest first, can stand for it from now on, with no event between.
@@ -53,7 +56,7 @@ class Step:
         Progress and gaps keep coming while nobody reads or acknowledges, and must not pile up.
         """
         for step in earlier:
-            if not isinstance(step, Step) or step.stamp:
+            if not isinstance(step, Step) or step.stamp or step.is_event or self.runs:
                 break
             if step.splits:
                 return self.splits
@@ -132,6 +135,8 @@ class AckTracker:
                 cursor.positions.pop(step.stream, None)
             else:
                 cursor.positions[step.stream] = step.position
+                for run in step.runs:
+                    cursor.spans.extend(run, run.first, run.last)
                 if not (step.stamp and step.stamp.publisher):
                     continue
                 if step.is_ahead:

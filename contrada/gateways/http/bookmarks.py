@@ -19,7 +19,7 @@ from typing import Any
 
 import cbor2
 
-from contrada.client.core.receiving.cursor import CLOSED, Cursor, Gap, Spans, Start
+from contrada.client.core.receiving.cursor import Cursor, Gap, Start
 from contrada.client.core.receiving.tracker import AckTracker
 from contrada.errors import InputError, ProtocolError
 from contrada.gateways.cursors import CursorsInMemory
@@ -31,6 +31,7 @@ from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.layouts import reader
 from contrada.protocol.limits import MAX_BATCH_EVENTS
 from contrada.protocol.priorities import NAMES, origin_of, priority_of
+from contrada.protocol.spans import CLOSED, Spans
 
 MAX_LENGTH = 6000
 """It comes back in a header, of which proxies commonly take 8 KiB."""

@@ -20,6 +20,7 @@ from contrada.protocol.frames.recovery import *
 from contrada.protocol.frames.requests import *
 from contrada.protocol.frames.routing import *
 from contrada.protocol.frames.surveys import *
+from contrada.protocol.frames.totals import *
 
 Request = Subscribe | Unsubscribe | Advertise | Unadvertise | Survey
 
@@ -32,4 +33,5 @@ Frame = (
     | (Join | Ask | Grant | Left | Keep)
     | (Records | Admit | Routes | InForce | Withdraw)
     | (Begin | Interrupt | Marks | Probe | Reading | Fetch | RemovalsWanted | Page)
+    | (Fold | CancelFold | Folded | Totalled | Ended)
 )

@@ -32,6 +32,15 @@ class Stamp(NamedTuple):
         return Version(time, self.stream, self.publisher, self.number + offset)
 
 
+class Run(NamedTuple):
+    """The first and last of some events that a publisher sent in one attempt."""
+
+    publisher: Id
+    attempt: int
+    first: int
+    last: int
+
+
 @dataclass(slots=True)
 class Publish:
     publisher: Id

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from contrada.protocol.bounds import Name
+from contrada.protocol.frames.events import Run
 
 FROM_THE_OLDEST = 1
 """As a time to read from: wherever each log begins, which is then no gap."""
@@ -63,6 +64,8 @@ class Resume(NamedTuple):
     """For how long at most no broker has served it."""
     removals: bool = False
     """It is to be told when a retained value that it matches is gone."""
+    counted: list[Run] = []  # noqa: RUF012
+    """For totals, the events that its closed windows have counted."""
 
 
 @dataclass(slots=True)

@@ -9,6 +9,7 @@ from contrada.router.core.features.quenching import Quenching as Quenching
 from contrada.router.core.features.queues import Queues as Queues
 from contrada.router.core.features.requests import Requests as Requests
 from contrada.router.core.features.state import State as State
+from contrada.router.core.features.totals import Totals as Totals
 from contrada.router.core.features.unread_payloads import UnreadPayloads as UnreadPayloads
 
 FEATURES = tuple(Feature.__subclasses__())

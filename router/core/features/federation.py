@@ -148,8 +148,8 @@ class Federation(Feature):
 
     def _on_reloaded(self, signal: Reloaded) -> None:
         context, before = self.context, signal.before
-        for each in self.parts.clients.active():
-            if each.durable and not _hears_from_peers(before, each.client):
+        for each in self._durables():
+            if not _hears_from_peers(before, each.client):
                 self._hand_over(each.client, each.durable, each.filters, continues=False)
         peers = context.cluster.peers_of(context.name)
         for name, peer in before.peers_of(context.name).items():
@@ -222,9 +222,17 @@ class Federation(Feature):
     def _renew(self, due: float) -> None:
         if due == self._renewal_at:
             self._renewal_at = math.inf
-            for each in self.parts.clients.active():
-                if each.durable:
-                    self._hand_over(each.client, each.durable, each.filters, continues=True)
+            for each in self._durables():
+                self._hand_over(each.client, each.durable, each.filters, continues=True)
+
+    def _durables(self) -> list[Subscription]:
+        clients = self.parts.clients
+        return [
+            s
+            for c in clients
+            for s in c.subscriptions.values()
+            if s.durable and (s.active or s.totals)
+        ]
 
     # Gaps
 

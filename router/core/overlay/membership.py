@@ -134,6 +134,15 @@ class Membership:
         record = self.records.get(broker)
         return max(self._context.limits.forget_after, 2 * record.retention_seconds if record else 0)
 
+    def is_given_up(self, broker: str) -> bool:
+        """Whether it has been removed from the cluster, or out of reach for too long."""
+        if self._reaches(broker):
+            return False
+        if broker not in self._context.cluster.brokers and self.is_whole():
+            return True
+        running_seconds = self._context.now.steady - self.started_at
+        return broker not in self.records and running_seconds > self.patience_for(broker)
+
     def knows(self, broker: str) -> bool:
         """Whether it is in this broker's file, or has been heard of from others."""
         return broker in self.records or broker in self._context.cluster.brokers

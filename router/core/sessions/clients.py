@@ -12,6 +12,7 @@ from contrada.covering.language.selection import Selection
 from contrada.covering.language.syntax import is_function, walk
 from contrada.covering.matching.match_index import MatchIndex
 from contrada.covering.query import query_text
+from contrada.covering.totals import Totals
 from contrada.errors import ProtocolError
 from contrada.protocol.advertisements import AdvertisementSet
 from contrada.protocol.federation import NOTHING
@@ -103,6 +104,7 @@ class Subscription:
         "conflation",
         "durable",
         "filters",
+        "has_gap",
         "implied",
         "in_force_at",
         "mailbox",
@@ -116,6 +118,7 @@ class Subscription:
         "selection",
         "started_at",
         "told_removed",
+        "totals",
     )
 
     def __init__(self, client: Client, request: Subscribe) -> None:
@@ -134,7 +137,9 @@ class Subscription:
         """What it is given of each event. None is all."""
         self.needs: Selection | None = None
         """That, and what its filters test."""
-        self.paused = False
+        self.totals: Totals | None = None
+        """If so, a feature serves it. It is never active, and its filters match no event here."""
+        self.paused = self.has_gap = False
         self.changes = 0
         """How many changes of what it needs are not yet in force."""
         self.started_at = 0.0

@@ -127,6 +127,8 @@ class Delivery:
         # A gap has its place among the events, as the cursor moves over both.
         self.flush(subscriptions)
         is_gap = loss.start != loss.end
+        for each in subscriptions:
+            each.has_gap |= is_gap
         for name in dict.fromkeys(each.client.name for each in subscriptions if is_gap):
             self.recent_gaps.append((self._context.now.wall, name, origin, loss.reason))
             message = f"client {name!r} may have missed events of {origin} ({loss.reason})"

@@ -94,6 +94,13 @@ class Resuming:
             counted = reading - microseconds(age) + microseconds(-age) - 1
             fetch.since_microseconds, fetch.reading = max(0, counted), reading
 
+    def epochs_known(self, origin: str, subscription: Subscription) -> tuple[int, int]:
+        """A fetch's `running_epoch` and `first_epoch`, for one that reads by the origin's clock."""
+        if not subscription.resume.returning:
+            return 0, self._membership.first_epoch_since(origin, math.inf)
+        first = self._membership.first_epoch_since(origin, subscription.started_at)
+        return self._epoch_at_start(origin, subscription), first
+
     def on_begun(self, begun: Begun) -> None:
         """All go live, but those older than the origin's run must ask about an earlier log."""
         feed, stream = begun.feed, self._readers.by_feed[begun.feed]
@@ -131,13 +138,15 @@ class Resuming:
         cursor = {stream: true_position(epoch, at) for stream, epoch, at in resume.cursor}
         subscription.told_removed = [(s, cursor[s]) for s, _, at in resume.cursor if at >= REMOVED]
         subscription.started_at = subscription.client.welcomed_at - resume.age_seconds
-        subscription.resume = resume._replace(cursor=[])
+        subscription.resume = resume._replace(cursor=[], counted=[])
         context.emit(Resumed(subscription))
         if resume.returning:
             subscription.running = resume.running or ()
-            if self._epoch_at_start(context.name, subscription) != context.epoch:
-                epochs = ((origin_of(stream), at.epoch) for stream, at in cursor.items() if at)
-                self._check_for_lost_streams(frozenset(epochs))
+        if subscription.totals:
+            return {}  # It reads no feed.
+        if resume.returning and self._epoch_at_start(context.name, subscription) != context.epoch:
+            epochs = ((origin_of(stream), at.epoch) for stream, at in cursor.items() if at)
+            self._check_for_lost_streams(frozenset(epochs))
         # Nobody else may remember these, which could have had events since it last heard of them.
         for name, _ in subscription.running:
             if not membership.knows(name):

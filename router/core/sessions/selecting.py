@@ -9,7 +9,8 @@ from collections.abc import Generator
 from typing import NamedTuple
 
 from contrada.covering.filter import EVERYTHING, Filter
-from contrada.covering.language.selection import Selection
+from contrada.covering.language.query_parser import Asked
+from contrada.covering.language.selection import NO_EVENTS, Selection
 from contrada.covering.query import (
     hidden_in,
     names_needs,
@@ -21,9 +22,11 @@ from contrada.covering.query import (
 from contrada.covering.reserved import TO
 from contrada.covering.totals import Totals
 from contrada.errors import FilterError
+from contrada.protocol.frames import ROWS, Subscribe
 from contrada.protocol.keys import Key
+from contrada.protocol.limits import MAX_TOTALS, MAX_TOTALS_TEXT
 from contrada.router.core.routing.table import cost_of
-from contrada.router.core.sessions.clients import Subscription, narrowed
+from contrada.router.core.sessions.clients import FROM_NOW, Subscription, narrowed
 from contrada.topology.model import User
 
 
@@ -31,20 +34,18 @@ class Wants(NamedTuple):
     filters: dict[Filter, None]
     selection: Selection | None = None
     needs: Selection | None = None
+    totals: Totals | None = None
 
 
 def read_queries(texts: list[str], subscription: Subscription) -> Generator[int, None, Wants]:
     """A background job's part. Raises FilterError with the reason to refuse them."""
     client = subscription.client
     filters: dict[Filter, None] = {}
-    selections: set[Selection | None] = set()
+    selections: set[Asked] = set()
     for text in texts:
         if client.connection.closed:
             break
-        asked, filter = split_query(text)
-        if isinstance(asked, Totals):
-            raise FilterError("this broker cannot work out totals")
-        selection, filter = _permitted(asked, filter, client.user)
+        selection, filter = _permitted(*split_query(text), client.user)
         if client.is_restricted:
             filter = narrowed(filter, client.user.subscribe)
         if mailbox := subscription.mailbox:
@@ -57,6 +58,12 @@ def read_queries(texts: list[str], subscription: Subscription) -> Generator[int,
         raise FilterError("the queries of one subscription must all select the same attributes")
     if not (selection := next(iter(selections), None)):
         return Wants(filters)
+    if isinstance(selection, Totals):
+        if sum(len(str(each)) for each in filters) > MAX_TOTALS_TEXT:
+            raise FilterError(
+                f"the filters of totals may have {MAX_TOTALS_TEXT:,} characters in all"
+            )
+        return Wants({with_needs(each, NO_EVENTS): None for each in filters}, totals=selection)
     if subscription.conflation and (
         name := Key(subscription.conflation.attributes).outside(selection)
     ):
@@ -73,15 +80,31 @@ def read_queries(texts: list[str], subscription: Subscription) -> Generator[int,
     return Wants(routed, selection, needs)
 
 
-def _permitted(
-    selection: Selection | None, filter: Filter, user: User
-) -> tuple[Selection | None, Filter]:
+def check_kind(subscription: Subscription, request: Subscribe, totals: Totals | None) -> None:
+    """Raises FilterError if its options, its past or its cursor do not fit what it now asks for."""
+    resume, others = request.resume or FROM_NOW, subscription.client.subscriptions
+    had_totals = bool(subscription.totals) or any(each[0] == ROWS for each in resume.cursor)
+    if (subscription.number in others or resume.cursor) and had_totals != bool(totals):
+        was, wanted = ("totals", "events") if had_totals else ("events", "totals")
+        raise FilterError(f"this subscription has been for {was}: open another for {wanted}")
+    if not totals or subscription.number in others:
+        return
+    if resume.current or subscription.mailbox or subscription.conflation:
+        raise FilterError("totals count every event, so leave out current, latest_by and the like")
+    if sum(bool(each.totals) for each in others.values()) >= MAX_TOTALS:
+        raise FilterError(f"a client may have {MAX_TOTALS:,} subscriptions to totals: use GROUP BY")
+
+
+def _permitted(selection: Asked, filter: Filter, user: User) -> tuple[Asked, Filter]:
     if names_needs(filter):
         raise FilterError("$NEEDS is for brokers: write SELECT a, b WHERE ... instead")
     if (visible := user.visible) is None:
         return selection, filter
-    hidden = hidden_in(selection, filter, visible)
-    if hidden and user.peer:
+    is_totals = isinstance(selection, Totals)
+    hidden = hidden_in(
+        selection.reads if isinstance(selection, Totals) else selection, filter, visible
+    )
+    if hidden and user.peer and not is_totals:
         # Its own brokers test the filter again, on what it may see.
         return visible, EVERYTHING
     if hidden:

@@ -10,7 +10,7 @@ from functools import partial
 
 from contrada.covering.filter import Filter
 from contrada.errors import FilterError, ProtocolError
-from contrada.protocol.frames import Done, Pause, Subscribe, Unsubscribe
+from contrada.protocol.frames import Done, Pause, Resume, Subscribe, Unsubscribe
 from contrada.protocol.limits import (
     MAX_ATTRIBUTES_TEXT,
     MAX_CONFLATION_ATTRIBUTES,
@@ -27,7 +27,7 @@ from contrada.router.core.sessions.clients import FROM_NOW, Client, Clients, Sub
 from contrada.router.core.sessions.readers import Readers
 from contrada.router.core.sessions.removals import Removals
 from contrada.router.core.sessions.resuming import Cursor, Resuming
-from contrada.router.core.sessions.selecting import read_queries
+from contrada.router.core.sessions.selecting import check_kind, read_queries
 
 _Filters = dict[Filter, None]
 
@@ -39,6 +39,19 @@ class FiltersSet(Signal):
     subscription: Subscription
     had_filters: bool
     """Here or, if it is returning, at its last broker."""
+
+
+@dataclass(slots=True)
+class TotalsSet(Signal):
+    """A subscription to totals has been answered. With no `resume`, its query has changed."""
+
+    subscription: Subscription
+    resume: Resume | None
+
+
+@dataclass(slots=True)
+class TotalsClosed(Signal):
+    subscription: Subscription
 
 
 class Subscriptions:
@@ -109,7 +122,8 @@ class Subscriptions:
             self._clients.refuse(client, request.request, reason)
             return
         try:
-            filters, selection, needs = yield from read_queries(texts, subscription)
+            filters, selection, needs, totals = yield from read_queries(texts, subscription)
+            check_kind(subscription, request, totals)
         except FilterError as error:
             self._clients.refuse(client, request.request, str(error))
             return
@@ -121,11 +135,12 @@ class Subscriptions:
             self._readers.leave_behind([subscription])
             self._readers.void_fetches(subscription)
         subscription.selection, subscription.needs = selection, needs
+        subscription.totals = totals
         is_new = number not in client.subscriptions
         returns = (request.resume or FROM_NOW).returning
         had_filters = returns if is_new else bool(subscription.filters)
         client.subscriptions[number] = subscription
-        implied = () if subscription.mailbox else client.implied_filters
+        implied = () if subscription.mailbox or totals else client.implied_filters
         yield from self._replace(subscription, filters, implied)
         self._readers.void_fetches(subscription)
         self._context.emit(FiltersSet(subscription, had_filters))
@@ -160,7 +175,9 @@ class Subscriptions:
     ) -> Work:
         """The new go in before the old come out, so an event that matches both is never missed."""
         client, index = subscription.client, self._clients.index
-        old = list(subscription.all_filters)
+        old, is_matched = list(subscription.all_filters), not subscription.totals
+        if not (is_matched or filters):
+            self._context.emit(TotalsClosed(subscription))
         client.filter_count += len(filters) - len(subscription.filters)
         client.filter_text += _text_size(filters) - _text_size(subscription.filters)
         subscription.filters = tuple(filters)
@@ -168,13 +185,15 @@ class Subscriptions:
         held = set(old) if filters or implied else set()
         for filter in subscription.all_filters:
             if filter not in held:
-                index.add(filter, subscription)
+                if is_matched:
+                    index.add(filter, subscription)
                 self._table.add_subscription(filter, None)
             yield cost_of(filter)
         held.clear()
         for filter in emptying(old):
             if filter not in filters and filter not in implied:
-                index.remove(filter, subscription)
+                if is_matched:
+                    index.remove(filter, subscription)
                 self._table.remove_subscription(filter, None)
             yield cost_of(filter)
 
@@ -205,7 +224,9 @@ class Subscriptions:
                 start = partial(self._start, subscription, request, cursor)
                 self._context.scheduler.after_signals(start)
                 return
-            if request.local:
+            if subscription.totals:
+                self._context.emit(TotalsSet(subscription, None))
+            elif request.local:
                 # Far tables may not have the new filters yet, but they will before a fence.
                 self._readers.leave_behind([subscription])
         client.send(Done(request.request))
@@ -213,7 +234,12 @@ class Subscriptions:
     def _start(self, subscription: Subscription, request: Subscribe, cursor: Cursor) -> None:
         client, resume = subscription.client, request.resume
         may_start_live = not (resume or request.local)
-        done = Done(request.request, self._readers.start(subscription, cursor, may_start_live))
+        if subscription.totals:
+            # The feature will say which other origins it waits for.
+            done = Done(request.request, [self._context.name])
+            self._context.emit(TotalsSet(subscription, resume or FROM_NOW))
+        else:
+            done = Done(request.request, self._readers.start(subscription, cursor, may_start_live))
         if not (resume and resume.returning):
             running = self._membership.running_at(subscription.started_at)
             if running != client.told_running:

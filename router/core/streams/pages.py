@@ -43,6 +43,12 @@ class PageRead(Signal):
     notices: Sequence[Entry]
 
 
+class RawFetch(Fetch):
+    """For a part of this broker that reads its log whole, with the events that have expired."""
+
+    __slots__ = ()
+
+
 @dataclass(slots=True)
 class _Scan:
     """A page in the making."""
@@ -219,7 +225,7 @@ class Pages:
         if entry.is_notice and not fetch.removals:
             return None
         is_unfiltered = fetch.filters is None and not entry.stamp.sent_microseconds
-        if is_unfiltered and skipped <= 0:
+        if (is_unfiltered or isinstance(fetch, RawFetch)) and skipped <= 0:
             return Part(entry.stamp, None, entry.rows, entry.body)
         batch = Batch(entry.body)
         # A cursor stops inside a transaction only after all of it that was wanted at the time.
