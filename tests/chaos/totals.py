@@ -8,12 +8,12 @@ Each event has a bit of its own, so a row's SUM says exactly which events it has
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.receiving.subscribing import NewGap
-from contrada.protocol.priorities import NORMAL, PRIORITIES
+from contrada.protocol.priorities import NAMES, NORMAL, PRIORITIES
 from contrada.simulations.allowed_losses import Reported
 from tests.chaos.trial import Trial, text_of
 
@@ -113,9 +113,13 @@ class TotalsTrial(Trial):
         super().on_change(key)
         for counter in self.counters:
             if isinstance(key, NewGap) and counter.inbox is key.inbox:
-                counter.gaps.append(Reported(key.gap, self.clock.now))
+                priorities = NAMES if key.gap.reason == "restarted" else [key.gap.priority]
+                gaps = (replace(key.gap, priority=each) for each in priorities)
+                counter.gaps += (Reported(each, self.clock.now) for each in gaps)
             if counter.inbox is key and not counter.first_window:
                 counter.first_window = key.cursor.positions.get("chaos/*", (None,))[0]
+                if not counter.terms.replay_seconds:
+                    counter.opened_at = self.clock.now
             if counter.inbox is key and not counter.is_slow:
                 self.read_rows(counter)
 
@@ -134,7 +138,9 @@ class TotalsTrial(Trial):
             self.clock.run_to(self.clock.now + 0.5)
             for reader in self.readers:
                 self.read(reader)
-            if all([self.has_counted_all(each) for each in self.counters]):
+            for counter in self.counters:
+                self.read_rows(counter)
+            if all(map(self.has_counted_all, self.counters)):
                 break
         else:
             assert not self.counters, "some totals never caught up"
@@ -146,7 +152,6 @@ class TotalsTrial(Trial):
         super().heal()
 
     def has_counted_all(self, counter):
-        self.read_rows(counter)
         closed_until = counter.inbox.cursor.positions.get("chaos/*", (0, 0))[0]
         is_logged = not any(node.session.outbox.held for node in self.nodes)
         return is_logged and closed_until > max(self.times.values(), default=0)
@@ -196,10 +201,11 @@ class TotalsTrial(Trial):
         windows = [counter.window_of(self.times[each]) for each in places]
         if windows[0] < counter.first_window or counted.get(n) == windows[0]:
             return
+        has_row = (self.events[n][1], n // BITS) in complete.get(windows[0], ())
         if not counter.gaps:
             assert self.losses.is_excused(places[0], []), f"event {n} is not in its window"
-        elif windows[0] in complete and not any(g.gap.reason == "late" for g in counter.gaps):
-            assert self.losses.is_excused(places[0], []), f"a complete window lacks event {n}"
+        elif has_row and not any(each.gap.reason == "late" for each in counter.gaps):
+            assert self.losses.is_excused(places[0], []), f"a complete row lacks event {n}"
         elif n not in incomplete and n not in counted:
             assert any(self.losses.is_excused(each, counter.gaps) for each in places), n
 

@@ -96,10 +96,10 @@ class Resuming:
 
     def epochs_known(self, origin: str, subscription: Subscription) -> tuple[int, int]:
         """A fetch's `running_epoch` and `first_epoch`, for one that reads by the origin's clock."""
-        if not subscription.resume.returning:
-            return 0, self._membership.first_epoch_since(origin, math.inf)
-        first = self._membership.first_epoch_since(origin, subscription.started_at)
-        return self._epoch_at_start(origin, subscription), first
+        running = self._epoch_at_start(origin, subscription)
+        is_unmet = subscription.resume.returning and not running
+        time = subscription.started_at if is_unmet else math.inf
+        return running, self._membership.first_epoch_since(origin, time)
 
     def on_begun(self, begun: Begun) -> None:
         """All go live, but those older than the origin's run must ask about an earlier log."""

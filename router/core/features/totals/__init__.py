@@ -15,6 +15,7 @@ from contrada.protocol.spans import Spans
 from contrada.router.core.feature import Feature, Handlers
 from contrada.router.core.features.totals.relay import Relay
 from contrada.router.core.features.totals.totalling import Totalling
+from contrada.router.core.overlay.membership import LogLost
 from contrada.router.core.overlay.neighbours import LinkLeft, NextHopsChanged
 from contrada.router.core.parts import Parts
 from contrada.router.core.sessions.clients import Subscription
@@ -37,6 +38,7 @@ class Totals(Feature):
                 TotalsClosed: self._on_closed,
                 # Quenching, which comes earlier among the features, has added its notices by now.
                 PageRead: relay.on_page,
+                LogLost: self._on_log_lost,
                 LinkLeft: lambda signal: relay.on_link_left(signal.link),
                 NextHopsChanged: lambda _: relay.follow_next_hops(),
             },
@@ -59,6 +61,10 @@ class Totals(Feature):
         self._served[subscription] = Totalling(
             self.parts, self._relay, subscription, subscription.totals, cursor, spans
         )
+
+    def _on_log_lost(self, signal: LogLost) -> None:
+        for each in self._served.values():
+            each.on_log_lost(signal.record)
 
     def _on_closed(self, signal: TotalsClosed) -> None:
         if served := self._served.pop(signal.subscription, None):

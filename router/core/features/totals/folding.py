@@ -57,13 +57,15 @@ class Folding:
         self._question, self._send = question, send
         self._log = parts.logs[question.stream]
         since = question.owed_from_microseconds or question.since_microseconds
+        # An epoch that its log has kept says nothing of the part of a window that came before.
+        running = 0 if self._log.history.spans(question.running_epoch) else question.running_epoch
         self._fetch = RawFetch(
             request,
             [],
             question.stream,
             None,
             max(since, FROM_THE_OLDEST),
-            question.epoch or question.running_epoch,
+            question.epoch or running,
             None,
             was_running=bool(question.epoch),
             first_epoch=question.first_epoch,

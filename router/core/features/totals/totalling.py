@@ -24,6 +24,7 @@ from contrada.protocol.frames import (
     Pending,
     Position,
     Question,
+    Record,
     Totalled,
 )
 from contrada.protocol.instant import microseconds
@@ -93,6 +94,13 @@ class Totalling:
         self._is_over = True
         self._cancel(self._exact)
         self._cancel(self._early)
+
+    def on_log_lost(self, record: Record) -> None:
+        """While its new log passed for the first, it may have answered for earlier times."""
+        if self._owed_from < record.epoch and not self._is_over:
+            self._exact.holes.append((self._owed_from, record.epoch))
+            lost = Loss(0, None, "restarted")
+            self._parts.delivery.missed(record.broker, lost, [self._subscription])
 
     def _cancel(self, merging: Merging | None) -> None:
         for source in merging.sources.values() if merging else ():
