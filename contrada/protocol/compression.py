@@ -8,6 +8,7 @@ byte at a time (the CRIME attack). So:
 - A batch that names a mailbox is not compressed, and nor is one imported from a peer. There, one
   publisher carries the words of many users: a responder, a queue's dispatcher, or an importer.
 - Nor are removals, which have no publisher. One batch of them has the old values of many users.
+- Nor are totals, which mix the values of all publishers.
 - The name that lists what trimmed rows have kept is its own context, unless it only repeats the
   publisher's names. Otherwise it holds words that subscribers chose.
 
@@ -27,7 +28,7 @@ from contrada.covering.reserved import FROM, REPLY_TO, TO, TRIMMED
 from contrada.errors import ProtocolError
 from contrada.protocol.batch import Batch
 from contrada.protocol.cbor import array_head
-from contrada.protocol.frames import Deliver, Events, Frame, Page, Publish, Stamp
+from contrada.protocol.frames import ROWS, Deliver, Events, Frame, Page, Publish, Stamp
 from contrada.protocol.layouts import to_array
 from contrada.protocol.wire import HEAD_SIZE, encode
 
@@ -92,7 +93,7 @@ def _offset_of(frame: Publish | Page, field: str) -> int:
 
 
 def _has_one_author(stamp: Stamp, batch: Batch) -> bool:
-    return bool(stamp.publisher) and not _mixes_users(batch)
+    return bool(stamp.publisher) and stamp.stream != ROWS and not _mixes_users(batch)
 
 
 def _mixes_users(batch: Batch) -> bool:

@@ -19,10 +19,11 @@ from contrada.simulations.broker_node import BrokerNode
 from contrada.simulations.clock import Clock
 from contrada.simulations.run import no_collections
 from tests.chaos.features import FeatureTrial
+from tests.chaos.totals import TotalsTrial
 from tests.chaos.trial import Trial
 from tests.chaos.views import ViewTrial
 
-KINDS = [Trial, FeatureTrial, Trial, ViewTrial]
+KINDS = [Trial, FeatureTrial, Trial, ViewTrial, TotalsTrial, FeatureTrial, Trial, ViewTrial]
 """Seeds take turns among these."""
 MAX_STEPS = 300_000
 """A trial that schedules more than this is taken to be in a livelock."""

@@ -192,7 +192,9 @@ class TotalsTrial(Trial):
 
     def check_gap(self, reported):
         if reported.gap.reason == "late":
-            assert self.losses.set_back_while_down(reported.gap.origin.removeprefix("chaos/"))
+            origin = reported.gap.origin.removeprefix("chaos/")
+            set_back = (at for at, step in self.losses.steps[origin] if step < 0)
+            assert any(at <= end for at in set_back for _, end in self.losses.outages[origin])
         else:
             self.losses.check_is_true(reported)
 

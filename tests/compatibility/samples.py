@@ -17,6 +17,7 @@ STAMP = f.Stamp("hub!high", EPOCH, 40, "5f1d0c3a9b7e2468", 77, 20, TIME, TIME - 
 LOSS = f.Loss(3, 9, "expired")
 SEAT = f.ConsumerAddress("east", 12, "alice")
 CLAIM = f.KeyVersion("attic", Version(TIME, "hub", "5f1d0c3a9b7e2468", 21), "alice")
+RUN = f.Run("5f1d0c3a9b7e2468", 77, 20, 21)
 RESUME = f.Resume(
     [("hub", EPOCH, 42)],
     12.5,
@@ -27,6 +28,7 @@ RESUME = f.Resume(
     [("west", TIME + 2)],
     3.5,
     True,
+    [RUN],
 )
 CONFLATION = f.Conflation(["symbol"], 0.25)
 RECORD = f.Record(
@@ -35,6 +37,21 @@ RECORD = f.Record(
 PART = f.Part(STAMP, [1, 3], 2, BATCH.body, 1500)
 HELD = f.Quenched(41, TIME - 5, 5, "price > 0", ["price"], ["price < 100"])
 JOB = f.Job(STAMP, 1, BATCH.body, 2, 29.5)
+
+QUESTION = f.Question(
+    "hub",
+    "SELECT COUNT(*) EVERY 1m",
+    ["price < 100"],
+    TIME,
+    True,
+    [RUN],
+    EPOCH,
+    EPOCH - 1,
+    7,
+    EPOCH,
+)
+PARTIAL = f.Partial(EPOCH, [b"\x81\x81\x02"], [RUN])
+ANSWER = f.Answer(TIME, EPOCH, True, [PARTIAL], [f.Hole(LOSS, EPOCH, TIME)], [PART], [2], "no room")
 
 SAMPLES = [
     f.Hello(
@@ -85,6 +102,11 @@ SAMPLES = [
     f.Marks([("hub", EPOCH, 44)]),
     f.Probe(11, ["east"], ["hub"]),
     f.Reading(11, ["east"], "hub", TIME),
+    f.Fold(13, QUESTION),
+    f.CancelFold(13),
+    f.Folded(13, ANSWER),
+    f.Totalled(5, [("*", EPOCH, 1 << 20)], [RUN]),
+    f.Ended(5, "too many groups"),
     f.RemovalsWanted(["price < 100"]),
     f.Fetch(
         12,

@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from contrada.client.core.receiving.cursor import MAX_SPANS, Spans
 from contrada.protocol.frames import Position, Stamp
 from contrada.protocol.limits import MIB, Retention
 from contrada.protocol.priorities import PRIORITIES
+from contrada.protocol.spans import MAX_SPANS, Spans
 from contrada.router.core.tuning import Tuning
 from tests.network import Publisher, Subscriber, chain
 

@@ -7,7 +7,7 @@ import contrada
 from contrada.simulations import Crash, Cut, Freeze, Roam, simulate
 from contrada.simulations.scenario_file import load_scenario
 from contrada.simulations.script import Publication, Publisher, Script, Subscriber
-from tests.chaos import run_trial
+from tests.chaos import Trial, run_trial
 from tests.chaos.quenching import QuenchTrial
 from tests.chaos.queues import QueueTrial
 from tests.chaos.running import KINDS
@@ -46,7 +46,7 @@ def test_a_rare_race_with_steady_clocks(seed):
     ],
 )
 def test_a_rare_race(seed):
-    assert run_trial(seed)["deliveries"] > 0
+    assert run_trial(seed, Trial)["deliveries"] > 0
 
 
 def test_a_trial_that_never_ends_fails_with_its_replay_command():

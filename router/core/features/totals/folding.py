@@ -29,6 +29,7 @@ from contrada.protocol.frames import (
     Partial,
     Question,
     Run,
+    Stamp,
 )
 from contrada.protocol.limits import MIB
 from contrada.protocol.priorities import NORMAL, priority_of
@@ -75,6 +76,7 @@ class Folding:
             self._skipped.setdefault((publisher, attempt), []).append(range(first, last + 1))
         self._windows: dict[int, tuple[Groups, dict[tuple[str, int], Run]]] = {}
         self._holes: dict[Loss, Hole] = {}
+        self._late: Hole | None = None
         self._notices: list[Part] = []
         self._size = self._until = self._logged_until = 0
         self._give_up_at = math.inf
@@ -168,11 +170,7 @@ class Folding:
         if not matching:
             return None
         if (time := stamp.microseconds) < self._question.since_microseconds:
-            first = next((each for each in self._holes if each.reason == "late"), None)
-            loss = first or Loss(stamp.sequence, None, "late")
-            self._holes[loss] = self._holes.get(loss, Hole(loss, time, 0))._replace(
-                end_microseconds=time
-            )
+            self._note_late(stamp, part.rows)
             return None
         if (window := self._totals.window_of(time)) not in self._windows:
             self._windows[window] = Groups(self._totals), {}
@@ -188,6 +186,14 @@ class Folding:
             yield
         return groups.excess
 
+    def _note_late(self, stamp: Stamp, rows: int) -> None:
+        """Unless its window has been closed without it, the event only precedes the first."""
+        question, time = self._question, stamp.microseconds
+        if 0 < question.epoch != stamp.epoch or 0 < question.owed_from_microseconds <= time:
+            first = self._late or Hole(Loss(stamp.sequence, None, "late"), time, time)
+            loss = first.loss._replace(end=stamp.sequence + rows)
+            self._late = Hole(loss, first.start_microseconds, time)
+
     def _finish(self) -> Matching:
         until, budget, partials = self._until, self._context.scheduler.budget, []
         for window, (groups, runs) in self._windows.items():
@@ -199,7 +205,7 @@ class Folding:
                     yield
         holes = [
             hole._replace(end_microseconds=min(hole.end_microseconds, until - 1))
-            for hole in self._holes.values()
+            for hole in filter(None, [*self._holes.values(), self._late])
         ]
         # The next question must meet the loss of an earlier log again, until it is past that.
         is_past = until > self._log.history.born_microseconds
