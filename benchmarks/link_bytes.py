@@ -59,6 +59,13 @@ def as_json(event: Event) -> bytes:
     return json.dumps(event, separators=(",", ":")).encode()
 
 
+def zlib_sizes(events: list[Event]) -> list[int]:
+    """Of their JSON as one file, and as a stream that holds no event back for the next."""
+    lines, stream = [as_json(event) + b"\n" for event in events], zlib.compressobj()
+    flushed = sum(len(stream.compress(line) + stream.flush(zlib.Z_SYNC_FLUSH)) for line in lines)
+    return [len(zlib.compress(b"".join(lines))), flushed]
+
+
 def paced(case: Case) -> Iterator[Event]:
     for event in EVENTS:
         yield event
@@ -154,11 +161,12 @@ SYSTEMS: dict[str, Callable[[Case, list[int]], None]] = {
 def main() -> None:
     rows = []
     for name, case in CASES.items():
-        counts = [len(case.needed), len(zlib.compress(b"\n".join(map(as_json, case.needed))))]
+        counts = [len(case.needed), *zlib_sizes(case.needed)]
         for measure in SYSTEMS.values():
             measure(case, counts)
         rows.append([name, *counts])
-    print(format_table(["the subscriber needs", "events", "their JSON, zlib", *SYSTEMS], rows))
+    headings = ["the subscriber needs", "events", "their JSON, zlib", "flushed after each"]
+    print(format_table([*headings, *SYSTEMS], rows))
 
 
 if __name__ == "__main__":

@@ -30,7 +30,8 @@ from contrada.protocol.batch import Batch
 from contrada.protocol.cbor import array_head
 from contrada.protocol.frames import ROWS, Deliver, Events, Frame, Page, Publish, Stamp
 from contrada.protocol.layouts import to_array
-from contrada.protocol.wire import HEAD_SIZE, encode
+from contrada.protocol.stamps import LastStamps
+from contrada.protocol.wire import HEAD_SIZE
 
 CONTEXTS_OF_LINK = 1024
 CONTEXTS_OF_CLIENT = 16
@@ -52,11 +53,12 @@ class Span(NamedTuple):
     """In whose context it may be compressed. None if it must not be."""
 
 
-def spans(frame: Frame, size: int) -> Iterator[Span]:
-    """Divide a frame, which is `size` bytes when encoded."""
+def spans(frame: Frame, data: bytes) -> Iterator[Span]:
+    """Divide a frame, which is sent as `data`."""
+    size = len(data)
     if isinstance(frame, Events | Deliver) and _has_one_author(frame.stamp, frame.batch):
         if _TRIMMED in frame.batch.body:
-            yield from _around_kept(frame.batch, encode(frame), 0, frame.stamp.publisher)
+            yield from _around_kept(frame.batch, data, 0, frame.stamp.publisher)
         yield Span(size, frame.stamp.publisher)
         return
     if isinstance(frame, Publish) and not _mixes_users(frame.batch):
@@ -107,6 +109,7 @@ class Compressor:
     """The sending side of one connection. Its pieces must arrive in the order that it made them."""
 
     def __init__(self, contexts: int) -> None:
+        self.stamps = LastStamps()
         self._most = contexts
         self._contexts: dict[str, tuple[int, bytes]] = {}
         """Each publisher's number and history. The least recently used is first."""

@@ -11,19 +11,23 @@ from contrada.protocol import wire
 from contrada.protocol.compression import MAX_PIECE_SIZE, Compressor, Decompressor, Span, spans
 from contrada.protocol.frames import Fragment, Frame
 from contrada.protocol.limits import MAX_FRAME_SIZE
+from contrada.protocol.stamps import LastStamps
 from contrada.protocol.window import Window
 
 FRAGMENT_OVERHEAD = 20
-"""About what a fragment takes on the wire besides its data."""
+"""About the most that a fragment takes on the wire besides its data."""
 
 
 class Splitter:
     """One frame on its way out."""
 
     def __init__(self, frame: Frame, priority: int, compressor: Compressor | None) -> None:
-        self._data = wire.encode(frame)
+        self._frame = frame
+        self._data = wire.encode(
+            compressor.stamps.shorten(frame, priority) if compressor else frame
+        )
         self.bytes_left = size = len(self._data)
-        self._spans = deque(spans(frame, size) if compressor else [Span(size, None)])
+        self._spans = deque(spans(frame, self._data) if compressor else [Span(size, None)])
         self._priority = priority
         self._compressor = compressor
 
@@ -36,6 +40,8 @@ class Splitter:
         self.bytes_left -= len(data)
         if start + len(data) == end:
             self._spans.popleft()
+        if self._compressor and not self.bytes_left:
+            self._compressor.stamps.note(self._frame, self._priority)
         context = 0
         if self._compressor and publisher is not None:
             # Where the window has opened wide, time is scarcer than bytes.
@@ -52,6 +58,7 @@ class Joiner:
         """When each priority's latest frame began to arrive. Its sender aged it only until then."""
         self._readers: dict[int, wire.FrameReader] = {}
         self._decompressor = Decompressor(contexts)
+        self._stamps = LastStamps()
         self._max_size = max_size
 
     def join(self, fragment: Fragment, now: float) -> Frame | None:
@@ -66,6 +73,8 @@ class Joiner:
             data = self._decompressor.decompress(fragment.context, data)
         if frame := next(reader.feed(data), None):
             del self._readers[fragment.priority]
+            frame = self._stamps.restore(frame, fragment.priority)
+            self._stamps.note(frame, fragment.priority)
         if isinstance(frame, Fragment):
             raise ProtocolError("a fragment may not hold another")
         return frame

@@ -1,4 +1,9 @@
-"""Frames as bytes: a four-byte length, then the CBOR array `[name, field, ...]`."""
+"""Frames as bytes: a four-byte length, then the CBOR array `[name, field, ...]`.
+
+A small fragment has a *short form*, as that head would be larger than a compressed event. It is
+three bytes and then its data. The bits are a 1, which no length starts with, the priority (2),
+`first` (1), the context (11), and the data's length less one (9).
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
@@ -7,18 +12,30 @@ import cbor2
 
 from contrada.errors import ProtocolError
 from contrada.protocol import cbor
-from contrada.protocol.frames import Frame
+from contrada.protocol.frames import Fragment, Frame
 from contrada.protocol.layouts import from_array, to_array
 from contrada.protocol.limits import MAX_CONTAINERS, MAX_FRAME_SIZE, MAX_REQUEST_SIZE
+from contrada.protocol.priorities import HIGH
 
 T = TypeVar("T")
 HEAD_SIZE = 4
+_SHORT_HEAD_SIZE = 3
+_SHORT_SIZES = 1 << 9
+_SHORT_CONTEXTS = 1 << 11
 _BROKER_SCALE = MAX_FRAME_SIZE // MAX_REQUEST_SIZE
 _CHUNK_ITEMS = 1000
 _CHUNK_CHARACTERS = 64 * 1024
 
 
 def encode(frame: Frame) -> bytes:
+    if (
+        type(frame) is Fragment
+        and 0 < len(frame.data) <= _SHORT_SIZES
+        and frame.context < _SHORT_CONTEXTS
+    ):
+        flags = 0b1000 | frame.priority << 1 | frame.first
+        head = flags << 20 | frame.context << 9 | len(frame.data) - 1
+        return head.to_bytes(_SHORT_HEAD_SIZE) + frame.data
     data = cbor2.dumps(to_array(frame))
     return len(data).to_bytes(HEAD_SIZE) + data
 
@@ -51,7 +68,10 @@ class FrameReader:
         while len(buffer) >= HEAD_SIZE:
             size = int.from_bytes(buffer[:HEAD_SIZE])
             if size > self.max_size:
-                raise ProtocolError(_too_large(bytes(buffer[:HEAD_SIZE]), self.max_size))
+                if not (fragment := self._take_short(size >> 8)):
+                    return
+                yield fragment
+                continue
             end = HEAD_SIZE + size
             if len(buffer) < end:
                 return
@@ -62,6 +82,18 @@ class FrameReader:
             if size > MAX_CONTAINERS and (limit := cbor.excess(body, scale=scale)):
                 raise ProtocolError(f"a frame is over the limit of {limit}")
             yield from_array(cbor.decode(body))
+
+    def _take_short(self, head: int) -> Fragment | None:
+        """What starts with no allowed length must be a short fragment. None until all has come."""
+        buffer, priority = self._buffer, head >> 21 & 0b11
+        if not head >> 23 or priority > HIGH:
+            raise ProtocolError(_too_large(bytes(buffer[:HEAD_SIZE]), self.max_size))
+        end = _SHORT_HEAD_SIZE + head % _SHORT_SIZES + 1
+        if len(buffer) < end:
+            return None
+        data = bytes(buffer[_SHORT_HEAD_SIZE:end])
+        del buffer[:end]
+        return Fragment(data, bool(head >> 20 & 1), priority, (head >> 9) % _SHORT_CONTEXTS)
 
 
 def _too_large(head: bytes, max_size: int) -> str:

@@ -66,6 +66,8 @@ SAMPLES = [
     f.Deliver(STAMP, [1, 3], BATCH, [(5, [1]), (6, None)], 44, 1500, True),
     f.Checkpoint(22, 2),
     f.Fragment(b"\x00\x00\x01", True, 2, 3),
+    f.Fragment(bytes(513), True, 2, 3),
+    f.NextEvents("986ed6e248c12e19", [1, 3], BATCH, 1, 2, 3, 4, 5, 6),
     f.Pace(True),
     f.Echo(22, 2),
     f.Ack(22, 2, TIME),

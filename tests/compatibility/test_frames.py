@@ -66,7 +66,8 @@ def test_each_frame_means_what_it_did_and_is_written_as_it_was(release):
         # As JSON, to which 1 is neither 1.0 nor true.
         assert json.dumps(cut_down(meaning(frame), golden["means"])) == json.dumps(golden["means"])
         assert wire_name(type(frame)) == golden["frame"]
-        assert starts_with(cbor2.loads(wire.encode(frame)[4:]), cbor2.loads(data[4:]))
+        if (written := wire.encode(frame)) != data:
+            assert starts_with(cbor2.loads(written[4:]), cbor2.loads(data[4:]))
 
 
 def paths_of(hint):

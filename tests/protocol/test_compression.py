@@ -15,7 +15,7 @@ from contrada.protocol.address import Address
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.compression import Compressor
 from contrada.protocol.fragments import Joiner, Splitter
-from contrada.protocol.window import Path, Window
+from contrada.protocol.window import Path, Sizes, Window
 from contrada.topology.model import Link
 from tests.compatibility.samples import SAMPLES
 from tests.network import Network, Publisher, Subscriber
@@ -55,7 +55,9 @@ def test_every_frame_comes_back_whole_though_contexts_are_reused():
     rng = random.Random(0)
     live = [events(rng.choice("pqrs"), text=SECRET * rng.choice([1, 9, 999])) for _ in range(60)]
     sent = [*live, page(*live), page(), events("p", noise=rng.randbytes(50_000))]
-    sent += [frame for frame in SAMPLES if not isinstance(frame, frames.Fragment)]
+    sent += [
+        frame for frame in SAMPLES if not isinstance(frame, frames.Fragment | frames.NextEvents)
+    ]
     joiner = Joiner(2)
     joined = filter(None, (joiner.join(fragment, 0) for fragment in split(sent)))
     assert list(map(wire.encode, joined)) == list(map(wire.encode, sent))
@@ -135,6 +137,61 @@ def test_an_unfinished_frame_gives_way_to_the_next():
     assert not joiner.join(frames.Fragment(data[:30], True, 1), 0)
     assert not joiner.join(frames.Fragment(data[:20], True, 1), 0)
     assert joiner.join(frames.Fragment(data[20:], False, 1), 0) == frames.Goodbye("x" * 50)
+
+
+def test_stamps_come_back_whole_though_frames_overtake_and_are_given_up(monkeypatch):
+    monkeypatch.setattr("contrada.protocol.stamps.REMEMBERED_PUBLISHERS", 3)
+    rng, compressor, joiner, reader = random.Random(0), Compressor(2), Joiner(2), wire.FrameReader()
+    window, underway, finished = Window(Path(), Sizes(200, 50)), {}, 0
+    for n in range(3000):
+        if (priority := rng.randrange(3)) not in underway or rng.random() < 0.05:
+            stream, epoch, attempt, *rest = (rng.choices([0, 1], [20, 1])[0] for _ in range(7))
+            sequence, number, time, sent = (0 if back else n * rng.randint(9, 10) for back in rest)
+            fields = f"s{stream}", epoch, sequence, rng.choice("pqrs"), attempt, number, time, sent
+            frame = frames.Events(frames.Stamp(*fields, n % 3), [n], batch(x="x" * (n % 80)), n)
+            underway[priority] = frame, Splitter(frame, priority, compressor)
+        frame, splitter = underway[priority]
+        [fragment] = reader.feed(wire.encode(splitter.take(window)))
+        if whole := joiner.join(fragment, 0):
+            assert wire.encode(whole) == wire.encode(frame)
+            del underway[priority]
+            finished += 1
+    assert finished > 1000
+
+
+@pytest.mark.parametrize(
+    ("publisher", "step", "reason"),
+    [("q", 1, "no earlier stamp"), ("p", 2**62, "Stamp.microseconds: .* is not between")],
+)
+def test_a_step_that_gives_no_sound_stamp_is_refused(publisher, step, reason):
+    joiner, following = Joiner(2), frames.NextEvents(publisher, None, batch(), 0, 0, 1, 1, 0, step)
+    joiner.join(frames.Fragment(wire.encode(events("p")), True, 1), 0)
+    with pytest.raises(ProtocolError, match=reason):
+        joiner.join(frames.Fragment(wire.encode(following), True, 1), 0)
+
+
+@pytest.mark.parametrize(
+    ("fragment", "head"),
+    [
+        (frames.Fragment(b"x", False, 0, 0), "100 0 00000000000 000000000"),
+        (frames.Fragment(b"xyz", True, 1, 1024), "101 1 10000000000 000000010"),
+        (frames.Fragment(bytes(512), False, 2, 5), "110 0 00000000101 111111111"),
+    ],
+)
+def test_a_small_fragment_has_a_head_of_three_bytes(fragment, head):
+    data, reader = int(head.replace(" ", ""), 2).to_bytes(3) + fragment.data, wire.FrameReader()
+    assert wire.encode(fragment) == data
+    assert [each for byte in data * 2 for each in reader.feed(bytes([byte]))] == [fragment] * 2
+
+
+def test_an_event_that_repeats_the_last_crosses_a_link_in_a_few_bytes():
+    network = linked(compression=True)
+    subscriber, publisher = Subscriber(network, "b", "TRUE"), Publisher(network, "a")
+    for _ in range(20):
+        publisher.publish(7, size=50)
+        network.advance(0.005)
+    assert subscriber.received == [7] * 20
+    assert len(wire.encode(network.crossed("a", "b", frames.Fragment)[-1])) < 12
 
 
 def linked(host="127.0.0.1", **keys):

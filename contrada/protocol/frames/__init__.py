@@ -26,7 +26,7 @@ Request = Subscribe | Unsubscribe | Advertise | Unadvertise | Survey
 
 Frame = (
     (Hello | Welcome | Heartbeat | Goodbye | Pace)
-    | (Publish | Nack | Events | Deliver | Checkpoint | Ack | Fragment | Echo)
+    | (Publish | Nack | Events | NextEvents | Deliver | Checkpoint | Ack | Fragment | Echo)
     | (MoreFilters | Request | Pause | Report | Done | Refused)
     | (Watch | Unwatch | Wanted | Heard | Lease)
     | (Progress | Pending | Missed)

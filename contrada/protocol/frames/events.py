@@ -149,6 +149,24 @@ class Fragment:
 
 
 @dataclass(slots=True)
+class NextEvents:
+    """`Events` inside fragments, with its stamp as steps from its publisher's last.
+
+    What varies most comes last, so that all before the batch compresses as one repeat.
+    """
+
+    publisher: Id
+    offsets: list[Offset] | None
+    batch: Batch
+    age_microseconds: int
+    sent_step: int
+    number_step: int
+    sequence_step: int
+    lead_microseconds: Lead
+    microseconds_step: int
+
+
+@dataclass(slots=True)
 class Echo:
     """The broker sends it straight back, so that a client can tell how fast its events leave."""
 
