@@ -28,6 +28,8 @@ class Proxy(contextlib.AbstractContextManager):
         self._bytes_per_second = bytes_per_second
         self._delay_seconds = delay_seconds
         self._counts: list[int] = []
+        self._sockets: list[socket.socket] = []
+        self._cut_until = 0.0
         _start(self._serve)
 
     def __exit__(self, *_: object) -> None:
@@ -39,12 +41,22 @@ class Proxy(contextlib.AbstractContextManager):
         """Both ways together."""
         return sum(self._counts)
 
+    def cut(self, seconds: float) -> None:
+        """End its connections, and take no new one for so long."""
+        self._cut_until = time.monotonic() + seconds
+        while self._sockets:
+            with contextlib.suppress(OSError):
+                self._sockets.pop().shutdown(socket.SHUT_RDWR)
+
     def _serve(self) -> None:
         while self._listener.fileno() >= 0:
             with contextlib.suppress(OSError), contextlib.ExitStack() as on_failure:
                 near = on_failure.enter_context(self._listener.accept()[0])
+                if time.monotonic() < self._cut_until:
+                    continue
                 far = socket.create_connection(Address.parse(self._target()))
                 on_failure.pop_all()
+                self._sockets += near, far
                 for source, sink in ((near, far), (far, near)):
                     sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     underway: SimpleQueue[tuple[float, bytes]] = SimpleQueue()

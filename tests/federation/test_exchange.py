@@ -64,6 +64,18 @@ def test_a_filter_with_functions_keeps_events_from_crossing(world):
     assert exported(world) - before == 1
 
 
+def test_totals_count_a_peers_events(world):
+    with (
+        world.connect("shop", "till") as till,
+        world.connect("depot") as depot,
+        depot.subscribe("SELECT SUM(n) AS n WHERE n > 5 EVERY 100ms") as totals,
+    ):
+        with till.transaction() as batch:
+            for n in (1, 10, 100):
+                batch.publish({"kind": "order", "n": n})
+        assert read(totals, 1) == [110]
+
+
 def test_an_export_that_selects_hides_the_other_attributes(tmp_path):
     peers = {
         "shop": {"depot": {"export": "SELECT n, kind WHERE price > 0"}},

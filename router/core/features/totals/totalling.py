@@ -72,6 +72,7 @@ class Totalling:
         self._early_until = totals.window_of(cursor.get(EARLY_ROWS, Position(0, 0)).epoch)
         self._epochs = {name: at.epoch for name, at in cursor.items() if origin_of(name) != ROWS}
         """Each origin's, as the client's cursor has it."""
+        self._restarts: dict[str, int] = {}
         self._pending = {context.name}
         self._is_over = False
         # Peers sent nothing for it before it began, or while its filters had lapsed.
@@ -99,8 +100,7 @@ class Totalling:
         """While its new log passed for the first, it may have answered for earlier times."""
         if self._owed_from < record.epoch and not self._is_over:
             self._exact.holes.append((self._owed_from, record.epoch))
-            lost = Loss(0, None, "restarted")
-            self._parts.delivery.missed(record.broker, lost, [self._subscription])
+            self._report(record.broker, Loss(0, None, "restarted"))
 
     def _cancel(self, merging: Merging | None) -> None:
         for source in merging.sources.values() if merging else ():
@@ -143,11 +143,20 @@ class Totalling:
         told = {each.loss for each in source.holes}
         for loss, _, end in answer.holes:
             if loss not in told and end >= self._owed_from:
-                self._parts.delivery.missed(source.stream, loss, [self._subscription])
+                self._report(source.stream, loss)
         for part in answer.notices:
             events = Events(part.stamp, None, Batch(part.body))
             self._context.emit(ControlEvent(events, [self._subscription]))
             self._exact.holes.append((part.stamp.microseconds,) * 2)
+
+    def _report(self, stream: str, loss: Loss) -> None:
+        """One restart is one gap, though each stream and the membership may bring word of it."""
+        record = self._parts.membership.records.get(origin_of(stream))
+        if record and loss.reason == "restarted":
+            if self._restarts.get(record.broker) == record.epoch:
+                return
+            self._restarts[record.broker] = record.epoch
+        self._parts.delivery.missed(stream, loss, [self._subscription])
 
     def _advance(self) -> Matching:
         """Close what can be closed, and ask for more."""
