@@ -25,6 +25,7 @@ from contrada.covering.language.selection import NO_EVENTS as NO_EVENTS
 from contrada.covering.language.selection import PAYLOAD, Selection
 from contrada.covering.matching.derived import Memo, holds, read
 from contrada.covering.reserved import MQTT, PREFIX
+from contrada.covering.tags import is_tag, may_be_tagged
 from contrada.covering.totals import Totals
 from contrada.errors import FilterError
 
@@ -158,13 +159,13 @@ def _may_be_absent(box: Conjunction) -> Iterator[syntax.Path]:
 
 
 def without_needs(filter: Filter) -> Filter:
-    """For those who are told which events are wanted, and send them whole."""
-    if NEEDS not in str(filter):
+    """For those who are told which events are wanted, and send them whole. Any tag goes too."""
+    if NEEDS not in str(filter) and not may_be_tagged(filter):
         return filter
     tree = parse(str(filter))
-    terms = [
-        t for t in (tree.terms if isinstance(tree, syntax.And) else [tree]) if not _is_needs(t)
-    ]
+    terms = tree.terms if isinstance(tree, syntax.And) else [tree]
+    if not (terms := [each for each in terms if not (_is_needs(each) or is_tag(each))]):
+        return EVERYTHING
     return parse_shared(syntax.render(terms[0] if len(terms) == 1 else syntax.And(terms)))
 
 

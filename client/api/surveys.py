@@ -64,6 +64,8 @@ def trace(welcome: Welcome, reports: dict[str, Report]) -> Report:
         stack += [(peer, name, wanted) for peer, wanted in onward if peer in brokers]
     behind = {name: facts.get("matching", 0) for name, facts in brokers.items()}
     needs = {name: facts.pop("needs", []) for name, facts in brokers.items()}
+    conflating = {name: facts.pop("conflating", 0) for name, facts in brokers.items()}
+    flooded = {name: facts.pop("flooded", []) for name, facts in brokers.items()}
     for hop in reversed(hops):
         hop["carries"], here = needs[hop["to"]], needs[hop["from"]]
         needs[hop["from"]] = (
@@ -72,5 +74,8 @@ def trace(welcome: Welcome, reports: dict[str, Report]) -> Report:
         hop["matching"] = behind[hop["to"]]
         # A filter may not stand here yet, but a publisher's advertisement would pull it.
         hop["crosses"] = hop["standing"] or hop["matching"] > 0
+        may_withhold = hop["to"] not in flooded[hop["from"]]
+        hop["conflated"] = may_withhold and 0 < hop["matching"] == conflating[hop["to"]]
         behind[hop["from"]] += hop["matching"]
+        conflating[hop["from"]] += conflating[hop["to"]]
     return {"origin": origin, "hops": hops, **report}

@@ -3,12 +3,14 @@
 Brokers and clients must agree on it. An event that lacks one of the attributes has no key.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+import zlib
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from contrada.covering.language.limits import MAX_PATH_NAMES
 from contrada.covering.language.selection import Selection
 from contrada.covering.language.tokens import path_of
+from contrada.protocol.batch import Batch
 
 
 class Key:
@@ -20,6 +22,13 @@ class Key:
     def of(self, event: Mapping[str, Any]) -> Hashable | None:
         values = [self.value(event, name) for name in self._paths]
         return None if None in values else tuple(map(_hashable, values))
+
+    def of_rows(self, batch: Batch, positions: Iterable[int] | None = None) -> list[Hashable]:
+        """The key, or None, of each of these rows, or of all."""
+        names, rows, _ = batch.contents
+        columns = [(name, at) for at, name in enumerate(names) if name in self.attributes]
+        chosen = rows if positions is None else map(rows.__getitem__, positions)
+        return [self.of({name: row[at] for name, at in columns}) for row in chosen]
 
     def value(self, event: Mapping[str, Any], name: str) -> Any:
         """The attribute of exactly that name, or else what the name means in a filter."""
@@ -37,6 +46,11 @@ class Key:
 
     def missing_from(self, event: Mapping[str, Any]) -> str:
         return next(name for name in self._paths if self.value(event, name) is None)
+
+
+def key_hash(key: Hashable) -> int:
+    """Short, as a key may be large. Two brokers may differ on a map's, which only costs bytes."""
+    return zlib.crc32(repr(key).encode())
 
 
 def _path(name: str) -> tuple[str, ...]:

@@ -18,6 +18,7 @@ from contrada.covering.language.selection import PAYLOAD, Selection, pruned
 from contrada.covering.query import matches_trimmed
 from contrada.covering.reserved import MQTT, MQTT_HEAD_SIZE, PREFIX, TRIMMED
 from contrada.protocol.batch import Batch, Contents, kept_name
+from contrada.protocol.federation import GAP
 
 _MAX_SELECTIONS = 16
 
@@ -55,6 +56,12 @@ def trim(batch: Batch, needs: Sequence[Selection | None]) -> Batch:
     for row, each in zip(rows, kept, strict=True):
         row.append(numbers[each] if each else None)
     return Batch(contents=Contents((*names, kept_name(list(numbers))), rows, payloads))
+
+
+def trimmed_for(batch: Batch, needs: Selection | None) -> Batch:
+    """For a page. Word of a peer's gap goes whole."""
+    names, rows, _ = batch.contents
+    return trim(batch, [needs] * len(rows)) if needs and GAP not in names else batch
 
 
 def select(batch: Batch, selection: Selection, hides_payload: bool) -> Batch:

@@ -23,4 +23,7 @@ class Version(NamedTuple):
 
     def conflates(self, other: "Version") -> bool:
         """As `outdates`, for events that may have no fence, and so may be logged late."""
-        return other.is_passed_by(self) if self.publisher == other.publisher else self > other
+        if self.publisher == other.publisher and self.number != other.number:
+            return self.number > other.number
+        # Of two copies of a retained value, the earlier may be removed.
+        return self >= other

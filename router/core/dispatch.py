@@ -21,7 +21,7 @@ from contrada.router.core.queries.topics import Queries
 from contrada.router.core.scheduler import Signal
 from contrada.router.core.sessions.catch_up import PageAccepted
 from contrada.router.core.sessions.clients import Client, ClientLeft
-from contrada.router.core.streams.feeds import Arrived, Begun, FeedAdded, Interrupted
+from contrada.router.core.streams.feeds import Arrived, Begun, FeedAdded, Interrupted, Withheld
 from contrada.router.core.streams.pages import PageRead
 from contrada.router.core.streams.repair import AnswerArrived, EpochChanged, FetchArrived
 from contrada.router.core.transport.access import DeniedError
@@ -124,14 +124,15 @@ class Dispatch:
                 StreamsAnnounced: lambda signal: p.feeds.on_announced(signal.record),
                 LogLost: lambda signal: p.resuming.on_log_lost(signal.record),
                 # From streams
-                Arrived: p.readers.on_arrived,
+                Arrived: self._on_arrived,
+                Withheld: p.readers.on_withheld,
                 FeedAdded: lambda signal: p.readers.on_feed_added(signal.feed),
                 Begun: p.resuming.on_begun,
                 Interrupted: self._on_interrupted,
                 EpochChanged: p.readers.on_epoch_changed,
                 FetchArrived: lambda signal: p.pages.read(signal.fetch),
                 PageRead: lambda signal: p.repair.answer(signal.page),
-                AnswerArrived: p.catch_up.on_answer,
+                AnswerArrived: self._on_answer,
                 # From sessions
                 PageAccepted: p.catch_up.on_page_accepted,
                 ClientLeft: self._on_client_left,
@@ -200,6 +201,14 @@ class Dispatch:
         self._parts.propagation.on_link_left(signal.link)
         self._parts.feeds.on_link_left(signal.link)
         self._parts.surveys.on_link_left(signal.link)
+
+    def _on_arrived(self, signal: Arrived) -> None:
+        self._parts.readers.on_arrived(signal)
+        self._parts.holding.on_arrived(signal)
+
+    def _on_answer(self, signal: AnswerArrived) -> None:
+        self._parts.catch_up.on_answer(signal)
+        self._parts.waiting.on_answer(signal)
 
     def _on_interrupted(self, signal: Interrupted) -> None:
         self._parts.removals.on_interrupted(signal.feed)

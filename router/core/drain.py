@@ -37,7 +37,7 @@ def drain_facts(parts: Parts) -> dict[str, Any]:
     """This broker's answer to the survey: whether it is stopping, and whom it still reads from."""
     # Ahead of the survey, so that those who have had all of a stopping origin's events know it.
     parts.feeds.send_marks()
-    behind = [stream.feed.origin for stream in parts.readers if stream.behind]
+    behind = [stream.feed.origin for stream in parts.readers if stream.behind or stream.waiting]
     return {"draining": parts.context.draining, "behind": behind}
 
 
@@ -79,6 +79,7 @@ class Draining:
         context = self._context
         if not context.draining:
             context.draining = True
+            self._parts.holding.release_all()
             self._deadline = context.now.steady + context.limits.drain_timeout
             self._step()
 
@@ -163,8 +164,8 @@ class Draining:
     def _is_owed_events(self, client: Client) -> bool:
         if not self._stopping:
             return bool(client.subscriptions)
-        behind = [s.behind for s in self._parts.readers if s.feed.origin in self._stopping]
-        return any(each in those for those in behind for each in client.subscriptions.values())
+        streams = [each for each in self._parts.readers if each.feed.origin in self._stopping]
+        return not all(s.is_live(each) for s in streams for each in client.subscriptions.values())
 
 
 def _is_waiting(steps: Iterator[None]) -> bool:

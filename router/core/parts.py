@@ -19,8 +19,10 @@ from contrada.router.core.sessions.readers import Readers
 from contrada.router.core.sessions.removals import Removals
 from contrada.router.core.sessions.resuming import Resuming
 from contrada.router.core.sessions.subscriptions import Subscriptions
+from contrada.router.core.sessions.waiting import Waiting
 from contrada.router.core.storage import History
 from contrada.router.core.streams.feeds import Feeds
+from contrada.router.core.streams.holding import Holding
 from contrada.router.core.streams.log import Log
 from contrada.router.core.streams.pacing import Pacing
 from contrada.router.core.streams.pages import Pages
@@ -55,7 +57,9 @@ class Parts:
         self.writers = [Writer(context, feeds, log) for log in logs.values()]
         """By priority."""
         self.repair = Repair(context, membership, neighbours, propagation, feeds)
-        self.pages = Pages(context, membership, logs, Pacing(context, propagation, feeds))
+        self.holding = Holding(context)
+        pacing = Pacing(context, propagation, feeds)
+        self.pages = Pages(context, membership, logs, pacing, self.holding)
 
         # Sessions
         self.clients = clients = Clients(context, connections)
@@ -66,6 +70,7 @@ class Parts:
         self.removals = Removals(context, membership, feeds, delivery, readers)
         self.resuming = Resuming(context, membership, neighbours, feeds, clients, delivery, readers)
         self.catch_up = CatchUp(context, feeds, self.repair, delivery, readers, self.resuming)
+        self.waiting = Waiting(context, self.repair, delivery, readers, self.catch_up.numbers)
         self.subscriptions = Subscriptions(
             context, membership, table, propagation, clients, readers, self.resuming, self.removals
         )

@@ -145,6 +145,7 @@ class Router:
         parts = self.parts
         parts.readers.report_starts()
         parts.catch_up.send_requests()
+        parts.waiting.send_requests()
         parts.membership.flood()
         if self._context.hybrid_clock.take_jump():
             parts.neighbours.send_heartbeats()

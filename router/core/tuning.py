@@ -32,6 +32,13 @@ class Tuning:
     """What a log on disk keeps in memory too. The disk is always a moment behind, so while events
     keep coming, a reader can reach the head only from memory."""
     page_size: int = 256 * 1024
+    conflated_page_size: int = 4 * MIB
+    """It must have room for every key, or no event in it would replace another."""
+    least_withheld_size: int = 2048
+    """So many bytes for `min_interval` cross a link live, before fetching is worth a try."""
+    busy_link_size: int = 64 * 1024
+    busy_link_seconds: float = 0.5
+    """A link with more queued, or for longer, is sent nothing that is wanted only conflated."""
     replay_step_size: int = 32 * 1024
     """A step of a replay ends with the batch that reaches this. It takes a millisecond or two."""
     replay_step_seconds: float = 0.0

@@ -1,6 +1,7 @@
 """A storm with priorities, expiry, transactions, state and conflation. Clients crash too."""
 
 import copy
+import random
 from collections import defaultdict
 from dataclasses import replace
 from itertools import pairwise
@@ -22,8 +23,17 @@ _LONGEST_INTERVAL_SECONDS = 2
 
 class FeatureTrial(Trial):
     def __init__(self, seed, tuning):
+        rng = random.Random(f"conflation {seed}")
+        tuning = replace(
+            tuning,
+            conflated_page_size=rng.choice([1, 2000, 10**6, 10**6]),
+            least_withheld_size=rng.choice([-(10**9), -(10**9), 0, 2048]),
+            busy_link_size=rng.choice([-1, 0, 10**5]),
+        )
         super().__init__(seed, tuning)
+        self.conflating = rng.choice([0.3, 0.3, 0.9])
         self.faults += [self.crash_client] * 3
+        self.changes.append(self.subscribe_alike)
         self.writes, self.dead_readers, self.freezes = [], [], []
         self.states = {}
         self.is_calm = False
@@ -103,7 +113,7 @@ class FeatureTrial(Trial):
             f"d{rng.getrandbits(32)}" if rng.random() < 0.5 else None,
             local=rng.random() < 0.3,
             current=rng.random() < 0.4,
-            conflation=Conflation(["k"], interval) if rng.random() < 0.3 else None,
+            conflation=Conflation(["k"], interval) if rng.random() < self.conflating else None,
         )
         terms = replace(terms, asks_clocks=bool(terms.durable))
         if (
@@ -116,6 +126,12 @@ class FeatureTrial(Trial):
             home.wake_writer()
         else:
             self.subscribe_at(home, terms)
+
+    def subscribe_alike(self):
+        """Those with the same terms share their fetches."""
+        model = self.rng.choice(self.readers)
+        terms = SubscriptionSpec(conflation=model.terms.conflation)
+        self.subscribe_at(model.node, terms, model.filters[-1])
 
     def subscribe_with_clocks(self, home, terms, survey):
         """As the application's client does it."""
@@ -215,6 +231,9 @@ class FeatureTrial(Trial):
         self.check_deliveries()
         self.check_versions()
         self.check_state()
+        self.notes["bytes spared by conflation"] += sum(
+            link["bytes_spared_by_conflation"] for link in self.links().values()
+        )
         super().check()
 
     def check_versions(self):

@@ -261,15 +261,17 @@ class Trial(Storm):
         for near, far in [*tree.edges, *(ends[::-1] for ends in tree.edges)]:
             rest = networkx.restricted_view(tree, [], [(near, far)])
             behind = networkx.node_connected_component(rest, far)
-            wanted = [
-                r.filters[-1] for r in self.readers if r.node.session.welcome.broker in behind
-            ]
-            crossing = sum(
-                writer.node.session.welcome.broker not in behind and any(x in v for v in wanted)
+            readers = [r for r in self.readers if r.node.session.welcome.broker in behind]
+            wanting = [
+                [each for each in readers if x in each.filters[-1]]
                 for writer, x, _ in self.events[first:]
-            )
+                if writer.node.session.welcome.broker not in behind
+            ]
+            # An event that is wanted only conflated may be replaced at its origin.
+            least = sum(any(not r.terms.conflation for r in those) for those in wanting)
+            crossing = sum(map(bool, wanting))
             sent = after[near, far]["events_sent"] - before[near, far]["events_sent"]
-            assert sent == crossing, f"{near} sent {far} {sent} events, not {crossing}"
+            assert least <= sent <= crossing, f"{near} sent {far} {sent} events, not {crossing}"
 
     def check_tables_empty(self):
         for reader in self.readers:

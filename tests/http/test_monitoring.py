@@ -70,6 +70,7 @@ def test_any_name_survives_the_exposition(open_site):
     name = 'q"u\\o\nte} 1\n# é'
     counts = "events_sent events_replayed events_spared filters_sent filters_received"
     counts += " bytes_sent bytes_spared_by_filters bytes_spared_by_compression compressed"
+    counts += " bytes_spared_by_conflation"
     link = dict.fromkeys(f"{counts} filters_covered queued_bytes damped".split(), 1)
     status["links"] = {name: {**link, "state": "down", "last_error": name}}
     found = samples(exposition(name, name, status, 0).decode())

@@ -95,7 +95,7 @@ class Conflater:
             self.lacking = self.lacking or (self._key.missing_from(event), event)
         read, held = self._read.get(key), self._unread.get(key)
         if not event.removed and (
-            (read and version.is_passed_by(read[0]))
+            (read and version.is_passed_by(read[0]) and read[0].conflates(version))
             or (held and held[0]._version.conflates(version))
         ):
             event._skip()

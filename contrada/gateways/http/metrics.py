@@ -29,6 +29,7 @@ _LINK_COUNTERS = {
     "events_spared": "Events not sent to the peer, as nobody behind it wanted them.",
     "bytes_sent": "Bytes of all frames sent to the peer, after compression and before TLS.",
     "bytes_spared_by_filters": "Bytes of the events that were not sent to the peer.",
+    "bytes_spared_by_conflation": "Bytes of the events that newer ones replaced at their origin.",
     "bytes_spared_by_compression": "Bytes that compression took off the events sent to the peer.",
 }
 _LINK_GAUGES = {

@@ -38,6 +38,7 @@ def describe_explanation(report: Mapping[str, Any]) -> str:
 def _verdict(hop: Mapping[str, Any]) -> str:
     if hop["matching"]:
         trimmed = f", with only {', '.join(hop['carries'])}" if hop["carries"] else ""
+        trimmed += ", unless a newer one replaces it at the origin" if hop["conflated"] else ""
         return f"crosses, for {count_of(hop['matching'], 'subscription')}{trimmed}"
     if hop["crosses"]:
         return "crosses, though nobody there wants it: the strategy sends more than is asked for"

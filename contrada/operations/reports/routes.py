@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from contrada.covering.tags import without_tag
 from contrada.operations.reports.common import heading, join_lines
 
 
@@ -11,7 +12,11 @@ def describe_routes(report: Mapping[str, Any]) -> str:
     for name, broker in sorted(report["brokers"].items()):
         for neighbour, link in sorted(broker["links"].items()):
             lines = [
-                *_listing("subscribes", link["subscriptions"], link["subscriptions_total"]),
+                *_listing(
+                    "subscribes",
+                    list(map(_subscription, link["subscriptions"])),
+                    link["subscriptions_total"],
+                ),
                 *_listing(
                     "advertises",
                     [_advertisement(advertisement) for advertisement in link["advertisements"]],
@@ -21,6 +26,12 @@ def describe_routes(report: Mapping[str, Any]) -> str:
             title = f"{name} -> {neighbour} ({link['state']})"
             sections.append(join_lines([title, *(lines or ["  nothing"])]))
     return "\n\n".join(sections)
+
+
+def _subscription(text: str) -> str:
+    if (rest := without_tag(text)) == text:
+        return text
+    return f"{rest or '(everything)'}  (conflated at the origin)"
 
 
 def _advertisement(advertisement: Mapping[str, Any]) -> str:

@@ -32,6 +32,7 @@ _LINK_COLUMNS = {
 _LINK_BYTE_COLUMNS = {
     "bytes sent": "bytes_sent",
     "spared by filters": "bytes_spared_by_filters",
+    "spared by conflation": "bytes_spared_by_conflation",
     "spared by compression": "bytes_spared_by_compression",
     "queued bytes": "queued_bytes",
 }

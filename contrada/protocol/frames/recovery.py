@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from contrada.protocol.bounds import Offset
 from contrada.protocol.frames.events import Loss, Stamp
+from contrada.protocol.frames.requests import Conflation
 
 IN_STATE = 0
 """The epoch of a position among the retained values."""
@@ -26,6 +27,8 @@ class Interrupt:
     streams: list[str]
     keeps_requests: bool = False
     """Earlier requests are still answered, but their fences do not count."""
+    tag: int = 0
+    """If set, it only says that the events for filters with this tag are now withheld."""
 
 
 @dataclass(slots=True)
@@ -62,6 +65,14 @@ class Position(NamedTuple):
     sequence: int
 
 
+class Hold(NamedTuple):
+    """How long an origin may keep a conflated page open."""
+
+    seconds: float
+    recent: list[tuple[int, int]]
+    """Each key that may wait, as a hash, with the milliseconds for which it may begin to."""
+
+
 @dataclass(slots=True)
 class Fetch:
     request: int
@@ -82,6 +93,10 @@ class Fetch:
     """The first that the asker heard of, if it has itself been running since that time."""
     removals: bool = False
     """Its readers want the removals of retained values: in this page, and live after the fence."""
+    conflation: Conflation | None = None
+    """Its readers' filters are tagged, and they want only the newest event of each key."""
+    hold: Hold | None = None
+    """They are not catching up. Their live events are being withheld."""
 
 
 @dataclass(slots=True)
@@ -128,3 +143,9 @@ class Page:
     read_at_microseconds: int = 0
     """The same, without that wait."""
     quenched: list[Quenched] = field(default_factory=list)
+    tag: int = 0
+    """If it is conflated, its readers' tag. After a fence, their events are no longer withheld."""
+    spared_bytes: int = 0
+    """The size of the events that newer ones in it have replaced."""
+    was_held: bool = False
+    """Its fetch had a `hold`."""

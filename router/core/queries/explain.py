@@ -51,6 +51,12 @@ def explain(
             if (interface := interface_of(parts, each)) and each.connection is not asker
         },
         "matching": len(matching),
+        "conflating": sum(bool(each.tag) for each in matching),
+        "flooded": [
+            name
+            for name, each in neighbours.items()
+            if (interface := interface_of(parts, each)) and interface.takes_all_events
+        ],
         "needs": _needed(matching),
         "missing": sum(len(_ordinary(each)) for each in parts.clients) - len(matching),
         "matches": [

@@ -127,6 +127,7 @@ def _link(parts: Parts, neighbour: Neighbour) -> dict[str, Any]:
         "events_spared": neighbour.totals.events_spared,
         "bytes_sent": neighbour.totals.bytes.sent,
         "bytes_spared_by_filters": neighbour.totals.bytes.spared_by_filters,
+        "bytes_spared_by_conflation": neighbour.totals.bytes.spared_by_conflation,
         "bytes_spared_by_compression": neighbour.totals.bytes.spared_by_compression,
         "compressed": bool(connection and connection.compressor),
         "filters_sent": sent,

@@ -57,6 +57,8 @@ class Interface:
         """Over the incoming subscriptions. It selects the events that go over this link."""
         self.needs: dict[Filter, Selection] = {}
         """For those of them that need only some attributes."""
+        self.tags: dict[Filter, int] = {}
+        """For those of them whose subscribers conflate."""
         self.advertised: FilterIndex[Advertisement] = FilterIndex()
         """Over the incoming advertisements. It selects the subscriptions that do."""
         self.attracted_by: dict[Filter, Advertisement] = {}

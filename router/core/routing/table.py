@@ -13,6 +13,7 @@ from contrada.covering.advertisement import ANYTHING, Advertisement
 from contrada.covering.filter import Filter
 from contrada.covering.query import NO_EVENTS, needs_of
 from contrada.covering.tables.filter_index import FilterIndex
+from contrada.covering.tags import tag_of
 from contrada.router.core.routing.interface import Interface, Multiset
 from contrada.router.core.scheduler import Work
 
@@ -49,6 +50,8 @@ class Table:
                 source.wanted.add(filter, filter)
             if needs and needs != NO_EVENTS:
                 source.needs[filter] = needs
+            if tag := tag_of(filter):
+                source.tags[filter] = tag
         for each in self.interfaces:
             if each is not source and (filter in each.attracted_by or _find_overlap(each, filter)):
                 each.subscriptions_out.add(filter)
@@ -59,6 +62,7 @@ class Table:
         if source and is_last and needs_of(filter) != NO_EVENTS:
             source.wanted.remove(filter, filter)
             source.needs.pop(filter, None)
+            source.tags.pop(filter, None)
         if self.subscriptions.discard(filter):
             self.index.remove(filter)
             for journal in self.journals:

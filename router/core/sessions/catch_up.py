@@ -1,6 +1,7 @@
 """Fetching pages for the subscriptions that are behind, until a page is a fence.
 
 - Subscriptions at the same position share a fetch, and one with no room for a page asks for none.
+- A tagged one asks a far origin for conflated pages, and shares only with those on its terms.
 - One that wants current state first fetches a *snapshot* of each stream. It takes no changes while
   a reachable origin still has some of a snapshot for it.
 """
@@ -53,7 +54,7 @@ class CatchUp:
         self._readers = readers
         self._resuming = resuming
         # An answer meant for an earlier run of this broker must not fit a request of this one.
-        self._numbers = count(context.epoch)
+        self.numbers = count(context.epoch)
 
     # Asking
 
@@ -62,7 +63,7 @@ class CatchUp:
         if not self._readers.due:
             return
         due, self._readers.due = self._readers.due, {}
-        probe = Probe(next(self._numbers), [], [])
+        probe = Probe(next(self.numbers), [], [])
         for stream in due:
             if not (stream.behind and self._feeds.can_reach(stream.feed)):
                 stream.requests = None
@@ -83,18 +84,21 @@ class CatchUp:
             if each in requests.fetching or not self._may_fetch(stream, each):
                 continue
             key: Hashable = position or (each.started_at, each.resume.since_microseconds)
-            key = each if _wants_snapshot(stream, each) else (key, each.resume.removals)
+            terms = self._readers.tagging.terms_of(each) if stream.is_far else None
+            key = each if _wants_snapshot(stream, each) else (key, each.resume.removals, terms)
             if key in groups or len(groups) < room:
                 groups.setdefault(key, []).append(each)
             elif not any(_is_at_position(stream, taken[0]) for taken in groups.values()):
                 break  # Those that started together stand together, so no more will join.
         for group in groups.values():
-            requests.fetches[number := next(self._numbers)] = group
+            requests.fetches[number := next(self.numbers)] = group
             requests.fetching.update(dict.fromkeys(group, number))
             first, position = group[0], stream.behind[group[0]]
             if _wants_snapshot(stream, first):
                 position = position or Position(IN_STATE, 0)
-            fetch = Fetch(number, [], stream.feed.stream, position, 0, 0, _texts(group))
+            fetch = Fetch(number, [], stream.feed.stream, position, 0, 0, filter_texts(group))
+            if first.tag and stream.is_far and not _wants_snapshot(stream, first):
+                fetch.conflation = first.conflation
             fetch.removals = first.resume.removals
             self._resuming.set_start(fetch, first, requests)
             self._repair.request(fetch)
@@ -133,7 +137,7 @@ class CatchUp:
         if requests.reading is None:
             requests.reading, requests.read_at = answer.microseconds, self._context.now.steady
         if not requests.needs_probe:
-            requests.fences_from = next(self._numbers)
+            requests.fences_from = next(self.numbers)
 
     def _accept(self, stream: StreamReaders, requests: Requests, page: Page) -> None:
         if page.request < requests.fences_from:
@@ -141,7 +145,7 @@ class CatchUp:
         asked = requests.fetches.get(page.request, ())
         group = [each for each in asked if requests.fetching.get(each) == page.request]
         # A bad page must fail before any of it is delivered, or that much would come again.
-        events = [_events_of(part, page) for part in page.parts] if group else []
+        events = events_in(page) if group else []
         requests.fetches.pop(page.request, None)
         for each in group:
             del requests.fetching[each]
@@ -177,6 +181,11 @@ def _is_at_position(stream: StreamReaders, subscription: Subscription) -> bool:
     return stream.behind[subscription] is not None and not _wants_snapshot(stream, subscription)
 
 
+def events_in(page: Page) -> list[Events]:
+    """Raises ProtocolError if any of them is bad."""
+    return [_events_of(part, page) for part in page.parts]
+
+
 def _events_of(part: Part, page: Page) -> Events:
     stamp, age = part.stamp, 0
     if part.age_microseconds is not None:
@@ -185,7 +194,8 @@ def _events_of(part: Part, page: Page) -> Events:
     return events
 
 
-def _texts(group: list[Subscription]) -> list[str] | None:
+def filter_texts(group: list[Subscription]) -> list[str] | None:
+    """For a fetch. None asks for every event."""
     texts: dict[str, None] = {}
     size = 0
     for each in group:

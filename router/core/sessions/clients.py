@@ -117,6 +117,7 @@ class Subscription:
         "running",
         "selection",
         "started_at",
+        "tag",
         "told_removed",
         "totals",
     )
@@ -137,6 +138,8 @@ class Subscription:
         """What it is given of each event. None is all."""
         self.needs: Selection | None = None
         """That, and what its filters test."""
+        self.tag = 0
+        """That of its filters, if it is conflated at the origin."""
         self.totals: Totals | None = None
         """If so, a feature serves it. It is never active, and its filters match no event here."""
         self.paused = self.has_gap = False

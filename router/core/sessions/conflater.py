@@ -4,6 +4,9 @@ What is held is flushed together, in the order in which it came. Only a *leading
 of a key that is new or has been quiet for the interval, is sent ahead of that. Such a delivery
 leaves the cursor before what is held, and progress waits too. So the client's cursor never passes
 an event that it is still owed, and another broker can take over.
+
+If an origin is holding newer values for the flush (`waiting.py`), the flush waits for them. They
+would otherwise just miss it, and be an interval old at the next.
 """
 
 import math
@@ -16,7 +19,7 @@ from contrada.covering.reserved import GROUP
 from contrada.protocol.batch import Batch
 from contrada.protocol.expiry import later
 from contrada.protocol.frames import Conflation, Events, Position, Progress
-from contrada.protocol.keys import Key
+from contrada.protocol.keys import Key, key_hash
 from contrada.protocol.limits import MAX_SENT_AHEAD
 from contrada.protocol.versions import Version
 from contrada.router.core.context import Context
@@ -58,15 +61,14 @@ class Conflater:
         """When it last added to each send queue."""
         self._flush_at, self._latest_flush_at = -math.inf, math.inf
         self._timer_at = math.inf
+        self._awaited: set[str] = set()
+        """The streams whose pages the flush waits for."""
 
     def add(self, events: Events, positions: list[int]) -> None:
         """Hold these rows, each in place of any older one with its key."""
         batch, stamp, now = events.batch, events.stamp, self._context.now.steady
-        names, rows, _ = batch.contents
-        columns = [(name, at) for at, name in enumerate(names) if name in self._key.attributes]
         last: dict[Hashable, int] = {}
-        for position in positions:
-            key = self._key.of({name: rows[position][at] for name, at in columns})
+        for position, key in zip(positions, self._key.of_rows(batch, positions), strict=True):
             # With no key, or as a broker's notice, nothing can take its place.
             last[_Keyless() if key is None or not stamp.publisher else key] = position
         self._context.counters["events_thinned"] += len(positions) - len(last)
@@ -84,12 +86,33 @@ class Conflater:
             self._reached[stream] = position
         return bool(self._held)
 
+    def await_page(self, stream: str) -> float:
+        """An origin is to hold a page. Returns the time until which it should."""
+        last_sent_at = next(reversed(self._sent_at.values()), -math.inf)
+        until = last_sent_at + self._interval
+        if self._held and self._flush_at > self._context.now.steady:
+            self._awaited.add(stream)
+            return min(max(until, self._flush_at), self._latest_flush_at)
+        return until
+
+    def stop_awaiting(self, stream: str) -> None:
+        if stream in self._awaited:
+            self._awaited.remove(stream)
+            if self._held:
+                self._send_if_due()
+
+    def due_at(self, flush_at: float) -> dict[int, float]:
+        """By the hash of each key that would now be held, when it no longer would."""
+        sent = {hashed: at + self._interval for hashed, at in self._sent_at.items()}
+        held = (key for key in self._held if type(key) is not _Keyless)
+        return sent | dict.fromkeys(map(key_hash, held), flush_at)
+
     def stop(self) -> None:
         """Drop what is held, as the subscription has closed."""
         self._held.clear()
 
     def _hold(self, key: Hashable, one: Events, size: int, now: float) -> None:
-        due = self._sent_at.get(_hash(key), -math.inf) + self._interval if self._sent_at else now
+        due = self._sent_at.get(key_hash(key), -math.inf) + self._interval if self._sent_at else now
         if held := self._held.get(key):
             self._context.counters["events_thinned"] += 1
             # If it went ahead, the one that it replaced could follow it after a failover.
@@ -126,13 +149,14 @@ class Conflater:
         is_clear = any(map(self._is_clear, self._queues))
         # With too many keys to hold, it is sent them all, and may fall behind as others do.
         is_full = self._size > context.limits.max_queue_size
-        if is_full or context.draining or (is_clear and now >= self._flush_at):
+        flush_at = self._latest_flush_at if self._awaited else self._flush_at
+        if is_full or context.draining or (is_clear and now >= flush_at):
             self.flush()
         elif is_clear and self._leading:
             self._send_leading()
         if self._held:
-            is_busy = self._leading or now >= self._flush_at
-            wait = _RETRY_SECONDS if is_busy else min(self._flush_at - now, _LONGEST_TIMER_SECONDS)
+            is_busy = self._leading or now >= flush_at
+            wait = _RETRY_SECONDS if is_busy else min(flush_at - now, _LONGEST_TIMER_SECONDS)
             if now + wait < self._timer_at:
                 self._timer_at = now + wait
                 context.scheduler.after(wait, partial(self._on_timer, self._timer_at))
@@ -166,7 +190,7 @@ class Conflater:
         sent_at = self._sent_at
         for key in keys if self._interval else ():
             if type(key) is not _Keyless:
-                sent_at[hashed := _hash(key)] = now
+                sent_at[hashed := key_hash(key)] = now
                 sent_at.move_to_end(hashed)
         most = self._context.limits.max_queue_size // _SENT_OVERHEAD
         while sent_at and (
@@ -198,6 +222,7 @@ class Conflater:
         self._held, self._size, self._queues, self._reached = {}, 0, set(), {}
         self._leading, self._owed_from, self._sent_ahead = {}, {}, 0
         self._flush_at, self._latest_flush_at = -math.inf, math.inf
+        self._awaited.clear()
         self._note_sent(held, now)
         for (stamp, came), together in groupby(held.values(), lambda x: (x[0].stamp, x[2])):
             singles = [one for one, _, _ in together]
@@ -211,10 +236,6 @@ class Conflater:
 
 class _Keyless:
     pass
-
-
-def _hash(key: Hashable) -> int:
-    return hash(repr(key))
 
 
 def _position(one: Events, after: bool = False) -> Position:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from contrada.covering.language.selection import PAYLOAD, Selection
 from contrada.covering.reserved import TO
-from contrada.protocol.frames import Conflation, Events, Loss, Missed, Pending, Position, Progress
+from contrada.protocol.frames import Events, Loss, Missed, Pending, Position, Progress
 from contrada.protocol.priorities import origin_of
 from contrada.protocol.trimming import select, sufficient
 from contrada.router.core.context import Context
@@ -93,7 +93,7 @@ class Delivery:
                 shown, audience = selected[key]
             if subscription.conflation and not retained:
                 waited = older(shown, self._context.now.steady - since)
-                self._conflater(subscription, subscription.conflation).add(waited, matched)
+                self.conflater(subscription).add(waited, matched)
                 budget.left -= len(matched)
             else:
                 audience.setdefault(subscription.client, []).append((subscription.number, matched))
@@ -148,8 +148,11 @@ class Delivery:
         if conflater := self._conflaters.pop(subscription, None):
             conflater.stop()
 
-    def _conflater(self, subscription: Subscription, terms: Conflation) -> Conflater:
+    def conflater(self, subscription: Subscription) -> Conflater:
+        """For one that conflates, and is active."""
         if subscription not in self._conflaters:
+            terms = subscription.conflation
+            assert terms
             self._conflaters[subscription] = Conflater(self._context, subscription, terms)
         return self._conflaters[subscription]
 

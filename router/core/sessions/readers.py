@@ -8,6 +8,8 @@ reads them from the log (`catch_up.py`), and is live again from the fence on.
 - An interruption puts all behind, and voids every request made before it. If it keeps the requests,
   pages go on, but a fence counts only after a new probe.
 - A change of filters voids the subscription's own requests.
+- A tagged one *waits* while a link withholds its events (`waiting.py`). In a far stream it is live
+  only from a fence of its own on, as only that tells the links on the way to send them.
 """
 
 import math
@@ -19,7 +21,8 @@ from contrada.protocol.limits import HEARTBEAT_SECONDS
 from contrada.router.core.context import Context
 from contrada.router.core.sessions.clients import Client, Clients, Subscription
 from contrada.router.core.sessions.delivery import Delivery
-from contrada.router.core.streams.feeds import Arrived, Feed, Interrupted
+from contrada.router.core.sessions.tagging import Tagging
+from contrada.router.core.streams.feeds import Arrived, Feed, Interrupted, Withheld
 from contrada.router.core.streams.repair import EpochChanged
 
 _CURSORS_MOVED_PER_SECOND = 20_000
@@ -46,15 +49,23 @@ class StreamReaders:
     """This broker's subscriptions, as readers of one stream."""
 
     feed: Feed
+    is_far: bool
+    """Whether its origin is another broker."""
     is_fenced: bool = False
     """Whether they can rely on the live events."""
     behind: dict[Subscription, Position | None] = field(default_factory=dict)
     """Those that are catching up, and from where. None means from their start."""
+    waiting: dict[Subscription, tuple[Position, int | None]] = field(default_factory=dict)
+    """Those whose events are withheld: from where, and any request that has been made for them."""
     requests: Requests | None = None
     interrupted_at: float = -math.inf
     removed_at: float | None = None
     """When its origin was taken out of the cluster. Nobody waits for it then."""
     reported: Position | None = None
+
+    def is_live(self, subscription: Subscription) -> bool:
+        """For one that is active."""
+        return subscription not in self.behind and subscription not in self.waiting
 
 
 class Readers:
@@ -62,6 +73,9 @@ class Readers:
         self.by_feed: dict[Feed, StreamReaders] = {}
         self.due: dict[StreamReaders, None] = {}
         """Those that may have a request to make."""
+        self.to_ask: dict[StreamReaders, None] = {}
+        """The same, for subscriptions that wait."""
+        self.tagging = Tagging()
         self._context = context
         self._clients = clients
         self._delivery = delivery
@@ -83,6 +97,8 @@ class Readers:
         for feed, stream in self.by_feed.items():
             if stream.is_fenced and may_be_live:
                 self._started.setdefault((feed.stream, feed.position), []).append(subscription)
+                if subscription.tag and stream.is_far and feed.position:
+                    self.wait(stream, [subscription], feed.position)
             elif feed.is_confirmed or feed.stream in cursor:
                 stream.behind[subscription] = cursor.get(feed.stream)
                 self.due[stream] = None
@@ -101,13 +117,17 @@ class Readers:
         for stream in self:
             if stream.requests and stream.requests.fetching.pop(subscription, None) is not None:
                 self.due[stream] = None
+            if waiting := stream.waiting.get(subscription):
+                self.wait(stream, [subscription], waiting[0])
 
     def stop(self, subscription: Subscription) -> None:
         """It takes no more events."""
         subscription.active = False
         self._delivery.stop(subscription)
+        self.tagging.remove(subscription)
         for stream in self:
             stream.behind.pop(subscription, None)
+            stream.waiting.pop(subscription, None)
         self.void_fetches(subscription)
 
     def leave_behind(
@@ -134,6 +154,17 @@ class Readers:
             del stream.behind[each]
         self.due[stream] = None
 
+    def wait(self, stream: StreamReaders, group: list[Subscription], position: Position) -> None:
+        """These need a new request for what is withheld from this position on."""
+        stream.waiting.update(dict.fromkeys(group, (position, None)))
+        self.to_ask[stream] = None
+
+    def stop_waiting(self, stream: StreamReaders, group: list[Subscription]) -> None:
+        """Their page has come, or will not."""
+        for each in group:
+            del stream.waiting[each]
+            self._delivery.conflater(each).stop_awaiting(stream.feed.stream)
+
     def on_stalled(self, client: Client, priority: int) -> None:
         """A slow client stops getting live events, so that it holds nobody back."""
         self._context.counters["clients_stalled"] += 1
@@ -150,18 +181,26 @@ class Readers:
         """Deliver live events to the subscriptions that are not behind."""
         stream = self.by_feed[arrived.feed]
         if stream.is_fenced and self._clients.index:
-            behind = stream.behind
+            behind, waiting = stream.behind, stream.waiting
             job = self._delivery.deliver(
                 arrived.events,
-                lambda each: each.active and each not in behind,
+                lambda each: each.active and each not in behind and each not in waiting,
                 arrived.source,
                 arrived.since,
             )
             self._context.scheduler.match(job)
 
+    def on_withheld(self, signal: Withheld) -> None:
+        """Those that have the tag, and were live, now wait."""
+        stream, position = self.by_feed.get(signal.feed), signal.feed.position
+        if stream and stream.is_fenced and position:
+            tagged = (each for each in self.tagging if each.tag == signal.tag and each.active)
+            self.wait(stream, list(filter(stream.is_live, tagged)), position)
+
     def on_feed_added(self, feed: Feed) -> None:
         """All that are already active must read a new stream from their own start."""
-        stream = self.by_feed.setdefault(feed, StreamReaders(feed))
+        is_far = feed.origin != self._context.name
+        stream = self.by_feed.setdefault(feed, StreamReaders(feed, is_far))
         if feed.is_confirmed:
             self._fall_behind(stream, self._clients.active(), None)
 
@@ -188,10 +227,13 @@ class Readers:
     def _fall_behind(
         self, stream: StreamReaders, subscriptions: Iterable[Subscription], at: Position | None
     ) -> None:
-        if live := [each for each in subscriptions if each not in stream.behind]:
-            stream.behind.update(dict.fromkeys(live, at))
+        if falling := [each for each in subscriptions if each not in stream.behind]:
+            live = list(filter(stream.is_live, falling)) if stream.waiting else falling
+            waited = {each: stream.waiting[each][0] for each in falling if each in stream.waiting}
+            self.stop_waiting(stream, list(waited))
+            stream.behind.update(dict.fromkeys(live, at) | waited)
             self._delivery.progress(stream.feed.stream, at, live)
-            self._delivery.pending(stream.feed.stream, True, live)
+            self._delivery.pending(stream.feed.stream, True, falling)
             self.due[stream] = None
 
     def _report_progress(self) -> None:
@@ -199,7 +241,7 @@ class Readers:
         moved = 0
         for feed, stream in self.by_feed.items():
             if stream.is_fenced and feed.position != stream.reported:
-                live = [each for each in self._clients.active() if each not in stream.behind]
+                live = list(filter(stream.is_live, self._clients.active()))
                 self._delivery.progress(feed.stream, feed.position, live)
                 moved += len(live)
             stream.reported = feed.position

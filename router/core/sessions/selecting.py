@@ -20,6 +20,7 @@ from contrada.covering.query import (
     with_needs,
 )
 from contrada.covering.reserved import TO
+from contrada.covering.tags import names_tag
 from contrada.covering.totals import Totals
 from contrada.errors import FilterError
 from contrada.protocol.frames import ROWS, Subscribe
@@ -98,6 +99,8 @@ def check_kind(subscription: Subscription, request: Subscribe, totals: Totals | 
 def _permitted(selection: Asked, filter: Filter, user: User) -> tuple[Asked, Filter]:
     if names_needs(filter):
         raise FilterError("$NEEDS is for brokers: write SELECT a, b WHERE ... instead")
+    if names_tag(filter):
+        raise FilterError("that attribute is for brokers: use latest_by or min_interval instead")
     if (visible := user.visible) is None:
         return selection, filter
     is_totals = isinstance(selection, Totals)

@@ -129,13 +129,17 @@ class Subscriptions:
             return
         if client.connection.closed:
             return
-        # Events on their way may have been trimmed for the old filters, so it reads the logs.
-        if is_held := subscription.active and needs != subscription.needs:
+        filters, tag = self._readers.tagging.admit(subscription, filters)
+        # Events may have been trimmed or withheld for the old filters, so it reads the logs.
+        if is_held := subscription.active and (needs, tag) != (
+            subscription.needs,
+            subscription.tag,
+        ):
             subscription.changes += 1
             self._readers.leave_behind([subscription])
             self._readers.void_fetches(subscription)
         subscription.selection, subscription.needs = selection, needs
-        subscription.totals = totals
+        subscription.totals, subscription.tag = totals, tag
         is_new = number not in client.subscriptions
         returns = (request.resume or FROM_NOW).returning
         had_filters = returns if is_new else bool(subscription.filters)

@@ -24,7 +24,9 @@ event cannot wait for those round trips, so its stream is announced with the fir
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
+from contrada.covering.tags import TAGS
 from contrada.protocol.frames import Begin, Events, Interrupt, Marks, Position, Record
 from contrada.protocol.limits import HEARTBEAT_SECONDS
 from contrada.protocol.priorities import HIGH, origin_of, priority_of, stream_name
@@ -35,6 +37,7 @@ from contrada.router.core.overlay.neighbours import Neighbours
 from contrada.router.core.routing.forwarding import forward
 from contrada.router.core.routing.propagation import Propagation
 from contrada.router.core.routing.table import Table
+from contrada.router.core.routing.withholding import Withholding
 from contrada.router.core.scheduler import Matching, Signal
 from contrada.router.core.streams.log import Log
 from contrada.router.core.streams.removals import Asked, owed_to_any
@@ -50,6 +53,7 @@ class Feed:
         self.upstream_changed_at = now
         self.downstream: dict[TreeLink, bool] = {}
         """The links that have asked for it, each with whether it carries the live events."""
+        self.withholding: dict[TreeLink, Withholding] = {}
         self.marked: dict[TreeLink, Position] = {}
         self.position: Position | None = None
         """How far the live events have come."""
@@ -81,6 +85,14 @@ class Interrupted(Signal):
     feed: Feed
     position: Position | None
     keeps_requests: bool = False
+
+
+@dataclass(slots=True)
+class Withheld(Signal):
+    """From the feed's position on, it lacks the events that only filters with this tag want."""
+
+    feed: Feed
+    tag: int
 
 
 @dataclass(slots=True)
@@ -190,11 +202,18 @@ class Feeds:
         self.events_routed += len(events.batch.contents.rows)
         feed.position = Position(events.stamp.epoch, events.end)
         if feed.downstream:
-            budget = self._scheduler.budget
+            budget, withholding = self._scheduler.budget, partial(self.withholding, feed)
             self._scheduler.match(
-                forward(self._table, events, feed.downstream, source, now, budget)
+                forward(self._table, events, feed.downstream, withholding, source, now, budget)
             )
         self._scheduler.emit(Arrived(feed, events, source, now))
+
+    def withholding(self, feed: Feed, link: TreeLink) -> Withholding:
+        """What the link is not sent of it, as only conflating subscriptions want that."""
+        if link not in feed.withholding:
+            queue = link.connection.queue_for(feed.stream)
+            feed.withholding[link] = Withholding(self._context, feed.stream, queue)
+        return feed.withholding[link]
 
     def route_notice(self, feed: Feed, notice: Events) -> None:
         """The same for a routed notice, which holds no publisher back."""
@@ -256,6 +275,7 @@ class Feeds:
         if feed.position != start:
             self._context.emit(Interrupted(feed, feed.position))
         feed.position = start
+        feed.withholding.clear()
         self._context.emit(Begun(feed, begin.epoch))
         for link in self._neighbours.tree_links():
             if link is not source:
@@ -277,11 +297,17 @@ class Feeds:
         for feed in self.by_stream.values():
             feed.downstream.pop(link, None)
             feed.marked.pop(link, None)
+            feed.withholding.pop(link, None)
 
     def on_interrupt(self, source: TreeLink, interrupt: Interrupt) -> None:
         """Pass on an interruption from upstream."""
         feeds = (self.from_upstream(source, stream) for stream in interrupt.streams)
-        self._interrupt(list(filter(None, feeds)), interrupt.keeps_requests)
+        if not interrupt.tag:
+            self._interrupt(list(filter(None, feeds)), interrupt.keeps_requests)
+        for feed in filter(None, feeds) if interrupt.tag in TAGS else ():
+            for link in feed.downstream:
+                self.withholding(feed, link).begin(interrupt.tag)
+            self._context.emit(Withheld(feed, interrupt.tag))
 
     def interrupt_late_links(self) -> None:
         """A client is about to publish, though some links' subscriptions may not have come."""

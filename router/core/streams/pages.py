@@ -2,6 +2,8 @@
 
 A page has the events after the reader's position that match its filters, and says what the log no
 longer has. A reader with no position starts at a time. The page that reaches the head is a fence.
+
+A conflated page covers a far longer stretch, and has only each key's last event (`latest.py`).
 """
 
 from collections.abc import Generator, Iterable, Sequence
@@ -14,25 +16,38 @@ from contrada.covering.language.selection import Selection, united
 from contrada.covering.matching.match_index import MatchIndex
 from contrada.covering.query import needs_of
 from contrada.covering.reserved import GROUP
+from contrada.covering.tags import tag_for
 from contrada.errors import FilterError
 from contrada.protocol.batch import Batch
 from contrada.protocol.expiry import unexpired
-from contrada.protocol.federation import GAP, TO_GAPS
-from contrada.protocol.frames import FROM_THE_OLDEST, Fetch, Loss, Page, Part, Position, Stamp
+from contrada.protocol.federation import TO_GAPS
+from contrada.protocol.frames import (
+    FROM_THE_OLDEST,
+    Events,
+    Fetch,
+    Loss,
+    Page,
+    Part,
+    Position,
+    Stamp,
+)
 from contrada.protocol.limits import MIB
 from contrada.protocol.priorities import priority_of
-from contrada.protocol.trimming import trim
+from contrada.protocol.trimming import trimmed_for
 from contrada.router.core.context import Context
 from contrada.router.core.effects import Load
 from contrada.router.core.overlay.membership import Membership
 from contrada.router.core.scheduler import Matching, Signal
 from contrada.router.core.storage import ENTRY_OVERHEAD, Entry, Floor
+from contrada.router.core.streams.holding import Holding, OpenPage
+from contrada.router.core.streams.latest import Latest
 from contrada.router.core.streams.log import Log
 from contrada.router.core.streams.pacing import Pacing
 from contrada.router.core.streams.removals import owed_to_any
 
 SCAN_SIZE = 1 * MIB
 """A page ends once this much of the log has been read, however little of it matched."""
+_CONFLATED_SCAN_SIZE = 256 * MIB
 
 
 @dataclass(slots=True)
@@ -63,22 +78,37 @@ class _Scan:
     scanned: int = 0
     step_end: int = 0
     """What `scanned` may reach in this step."""
+    latest: Latest | None = None
+    """In place of `parts`, if it is conflated."""
+
+    @property
+    def most_scanned(self) -> int:
+        return SCAN_SIZE if self.latest is None else _CONFLATED_SCAN_SIZE
 
 
 class Pages:
     def __init__(
-        self, context: Context, membership: Membership, logs: dict[str, Log], pacing: Pacing
+        self,
+        context: Context,
+        membership: Membership,
+        logs: dict[str, Log],
+        pacing: Pacing,
+        holding: Holding,
     ) -> None:
         self._context = context
         self._membership = membership
         self._logs = logs
         self._pacing = pacing
+        self._holding = holding
         self._loading: dict[int, _Scan] = {}
         self._numbers = count()
 
     def read(self, fetch: Fetch) -> None:
         """Read a page, a step at a time. `PageRead` follows."""
         scan = _Scan(self.with_exact_start(fetch))
+        # With filters that cannot be read, an unwanted event could replace a wanted one.
+        if fetch.conflation and fetch.filters and index_of(*fetch.filters) is not None:
+            scan.latest = Latest(fetch.conflation.attributes)
         self._pacing.begin(self._logs[fetch.stream], partial(self._step, scan))
 
     def seek(self, fetch: Fetch, losses: list[Loss]) -> Matching:
@@ -117,9 +147,7 @@ class Pages:
 
     def trimmed(self, fetch: Fetch, batch: Batch) -> Batch:
         """Without what none of the reader's filters needs, if it has a link to cross."""
-        needs = _needs(tuple(fetch.filters)) if fetch.filters and fetch.path else None
-        names, rows, _ = batch.contents
-        return trim(batch, [needs] * len(rows)) if needs and GAP not in names else batch
+        return trimmed_for(batch, _needs_of(fetch))
 
     def send(self, page: Page, notices: Sequence[Entry] = ()) -> None:
         """Date a finished page, and emit `PageRead`."""
@@ -138,7 +166,7 @@ class Pages:
         self._context.scheduler.match(self._scan(scan, entries, end))
 
     def _step(self, scan: _Scan, size: int) -> None:
-        scan.step_end = min(scan.scanned + size, SCAN_SIZE)
+        scan.step_end = min(scan.scanned + min(size, SCAN_SIZE), scan.most_scanned)
         self._context.scheduler.match(self._read_step(scan))
 
     def _read_step(self, scan: _Scan) -> Matching:
@@ -186,7 +214,7 @@ class Pages:
 
     def _scan(self, scan: _Scan, entries: Iterable[Entry], end: int) -> Matching:
         """`end` is where this step ends if it takes in all of `entries`."""
-        fetch, page_size = scan.fetch, self._context.tuning.page_size
+        fetch = scan.fetch
         sequence, _, losses = self._locate(log := self._logs[fetch.stream], fetch)
         if losses and scan.scanned:
             # The log has dropped what came next. That belongs at the top of another page.
@@ -194,39 +222,61 @@ class Pages:
             return
         scan.losses[:0] = losses
         for entry in entries:
-            if scan.size >= page_size or scan.scanned >= scan.step_end:
+            if self._is_full(scan) or scan.scanned >= scan.step_end:
                 end = entry.stamp.sequence
                 break
             scan.scanned += entry.size
             if entry.is_notice and not entry.is_routed_notice:
                 scan.notices.append(entry)
                 scan.size += entry.size
-            elif part := (yield from self._part(fetch, entry, sequence - entry.stamp.sequence)):
-                scan.parts.append(part)
-                scan.size += len(part.body) + ENTRY_OVERHEAD
+            elif wanted := (yield from self._wanted(fetch, entry, sequence - entry.stamp.sequence)):
+                _add(scan, wanted, entry)
         position = Position(log.epoch, end)
+        if end == log.head and fetch.hold and scan.latest is not None and not scan.losses:
+            self._hold(scan, scan.latest, log)
+            return
         if scan.only_seeks or end == log.head:
             self._finish(scan, position, not scan.only_seeks)
             return
         self._pacing.note_step(log)
         # A reader here has no round trip to save, and its page is matched all at once.
-        if (scan.parts and not fetch.path) or scan.size >= page_size or scan.scanned >= SCAN_SIZE:
+        if (scan.parts and not fetch.path) or self._is_full(scan):
             self._finish(scan, position, False)
         else:
             scan.fetch = replace(fetch, position=position)
             self._pacing.go_on(log, partial(self._step, scan))
 
+    def _is_full(self, scan: _Scan) -> bool:
+        tuning = self._context.tuning
+        if scan.latest is not None and scan.latest.size >= tuning.conflated_page_size:
+            return True
+        return scan.size >= tuning.page_size or scan.scanned >= scan.most_scanned
+
+    def _hold(self, scan: _Scan, latest: Latest, log: Log) -> None:
+        def send() -> None:
+            self._finish(scan, Position(log.epoch, log.head), True)
+
+        filters = list(dict.fromkeys(map(parse_shared, scan.fetch.filters or ())))
+        needs = _needs_of(scan.fetch)
+        self._holding.hold(OpenPage(scan.fetch, filters, needs, latest, log.head, send))
+
     def _finish(self, scan: _Scan, end: Position, is_fence: bool) -> None:
         fetch = scan.fetch
         page = Page(fetch.request, fetch.path, fetch.stream, scan.losses, scan.parts, end, is_fence)
+        if scan.latest is not None:
+            page.parts, page.spared_bytes = scan.latest.parts(), scan.latest.spared_bytes
+        if fetch.conflation:
+            page.tag, page.was_held = tag_for(fetch.conflation.interval_seconds), bool(fetch.hold)
         self.send(page, scan.notices)
 
-    def _part(self, fetch: Fetch, entry: Entry, skipped: int) -> Generator[None, None, Part | None]:
+    def _wanted(
+        self, fetch: Fetch, entry: Entry, skipped: int
+    ) -> Generator[None, None, Events | None]:
         if entry.is_notice and not fetch.removals:
             return None
         is_unfiltered = fetch.filters is None and not entry.stamp.sent_microseconds
         if (is_unfiltered or isinstance(fetch, RawFetch)) and skipped <= 0:
-            return Part(entry.stamp, None, entry.rows, entry.body)
+            return Events(entry.stamp, None, Batch(entry.body))
         batch = Batch(entry.body)
         # A cursor stops inside a transaction only after all of it that was wanted at the time.
         if skipped > 0 and all(batch.column(GROUP)):
@@ -242,8 +292,18 @@ class Pages:
             return None
         offsets = None if len(positions) == entry.rows else positions
         batch = batch.part(positions)
-        body = (batch if entry.is_notice else self.trimmed(fetch, batch)).body
-        return Part(entry.stamp, offsets, len(positions), body)
+        return Events(
+            entry.stamp, offsets, batch if entry.is_notice else self.trimmed(fetch, batch)
+        )
+
+
+def _add(scan: _Scan, events: Events, entry: Entry) -> None:
+    if scan.latest is not None:
+        scan.latest.add(events)
+        return
+    rows, body = len(events.offsets) if events.offsets else entry.rows, events.batch.body
+    scan.parts.append(Part(entry.stamp, events.offsets, rows, body))
+    scan.size += len(body) + ENTRY_OVERHEAD
 
 
 @lru_cache(maxsize=32)
@@ -257,6 +317,10 @@ def index_of(*texts: str) -> MatchIndex[str] | None:
         # A later version's syntax. The reader's own broker filters the page anyway.
         return None
     return index
+
+
+def _needs_of(fetch: Fetch) -> Selection | None:
+    return _needs(tuple(fetch.filters)) if fetch.filters and fetch.path else None
 
 
 @lru_cache(maxsize=32)

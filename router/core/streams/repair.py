@@ -76,6 +76,8 @@ class Repair:
         """Pass on a neighbour's request, and note that its link now reads these streams."""
         for stream in request.streams if isinstance(request, Probe) else [request.stream]:
             self._feeds.get(stream).downstream.setdefault(source, False)
+        if isinstance(request, Fetch) and request.hold:
+            self._feeds.withholding(self._feeds.get(request.stream), source).on_fetch(request)
         # A request that has come full circle met a passing disagreement about the tree.
         if self._context.name not in request.path and request.path[-1:] == [source.neighbour]:
             self.request(request, source)
@@ -148,4 +150,7 @@ class Repair:
             rows = sum(part.rows for part in answer.parts)
             link.totals.events_sent += rows
             link.totals.events_replayed += rows
+            if answer.tag:
+                withholding = self._feeds.withholding(feed, link)
+                link.totals.bytes.spared_by_conflation += withholding.on_page(answer)
             feed.downstream[link] |= answer.fence

@@ -43,6 +43,7 @@ class ByteTotals:
     sent: int = 0
     """The driver counts these, as only it encodes the frames."""
     spared_by_filters: int = 0
+    spared_by_conflation: int = 0
     spared_by_compression: int = 0
 
 

@@ -225,6 +225,7 @@ function describeWay({ from, to, facts: known, sent }, back, asked, offered) {
       Replayed: known.events_replayed && whole(known.events_replayed),
       "Bytes sent": size(known.bytes_sent),
       "Spared by filters": size(known.bytes_spared_by_filters),
+      "Spared by conflation": known.bytes_spared_by_conflation && size(known.bytes_spared_by_conflation),
       "Spared by compression": known.compressed ? size(known.bytes_spared_by_compression) : "off",
       Queued: known.queued_bytes && size(known.queued_bytes),
       Filters: `${whole(standing)} standing, ${whole(covered)} spared by covering`,

@@ -48,7 +48,7 @@ class Quenching(Feature):
     def _delay_fetch(self, signal: FetchArrived) -> bool:
         """Its reader may have ended a span, whose publisher has yet to say if it quenched."""
         fetch = signal.fetch
-        if fetch.position and fetch.position.epoch == IN_STATE:
+        if fetch.hold or (fetch.position and fetch.position.epoch == IN_STATE):
             return False
         return self._notices.delay(lambda: self.parts.pages.read(fetch))
 

@@ -1,0 +1,112 @@
+"""Fetching for the conflating subscriptions whose live events a link withholds.
+
+Such a subscription *waits*: it has a position of its own, but is not catching up, and its client is
+not told. It asks the origin for one conflated page, to be held until its conflater would send more.
+That page is a fence, and so it is live again.
+
+- The stream is fenced all the while, so no probe is needed. An interruption puts it behind.
+- Its filters have been in force all the while, so quenching has cost it nothing.
+- Those with the same terms share a fetch. If one comes later, both are answered at once. They then
+  stand together from the next time on.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+
+from contrada.protocol.frames import Events, Fetch, Hold, Page, Position
+from contrada.router.core.context import Context
+from contrada.router.core.scheduler import Matching
+from contrada.router.core.sessions.catch_up import events_in, filter_texts
+from contrada.router.core.sessions.clients import Subscription
+from contrada.router.core.sessions.delivery import Delivery
+from contrada.router.core.sessions.readers import Readers, StreamReaders
+from contrada.router.core.streams.repair import AnswerArrived, Repair
+
+# One that has had nothing lately is sent any event at once, and need not ask often.
+_QUIET_SECONDS = 30.0
+
+
+class Waiting:
+    def __init__(
+        self,
+        context: Context,
+        repair: Repair,
+        delivery: Delivery,
+        readers: Readers,
+        numbers: Iterator[int],
+    ) -> None:
+        """`numbers` is shared with all else that makes requests."""
+        self._context = context
+        self._repair = repair
+        self._delivery = delivery
+        self._readers = readers
+        self._numbers = numbers
+
+    def send_requests(self) -> None:
+        """Call this after each input."""
+        while self._readers.to_ask:
+            stream, _ = self._readers.to_ask.popitem()
+            groups: dict[tuple[Hashable, Position], list[Subscription]] = defaultdict(list)
+            places: dict[Hashable, set[tuple[Position, int | None]]] = defaultdict(set)
+            for each, (position, request) in stream.waiting.items():
+                terms = self._readers.tagging.terms_of(each), each.resume.removals
+                places[terms].add((position, request))
+                if request is None:
+                    groups[terms, position].append(each)
+            for (shared, position), group in groups.items():
+                self._fetch(stream, position, group, is_alone=len(places[shared]) == 1)
+
+    def _fetch(
+        self, stream: StreamReaders, position: Position, group: list[Subscription], is_alone: bool
+    ) -> None:
+        number, name, first = next(self._numbers), stream.feed.stream, group[0]
+        stream.waiting.update(dict.fromkeys(group, (position, number)))
+        fetch = Fetch(number, [], name, position, 0, 0, filter_texts(group))
+        fetch.removals, fetch.conflation = first.resume.removals, first.conflation
+        is_paced = first.conflation and first.conflation.interval_seconds
+        fetch.hold = self._hold(name, group) if is_paced and is_alone else Hold(0.0, [])
+        self._repair.request(fetch)
+
+    def _hold(self, stream: str, group: list[Subscription]) -> Hold:
+        """Until all are ready for more, except for the keys that any would take sooner."""
+        now, conflaters = self._context.now.steady, list(map(self._delivery.conflater, group))
+        if (until := max(each.await_page(stream) for each in conflaters)) <= now:
+            return Hold(_QUIET_SECONDS, [])
+        due_at = conflaters[0].due_at(until)
+        for each in conflaters[1:]:
+            theirs = each.due_at(until)
+            due_at = {key: min(at, theirs[key]) for key, at in due_at.items() if key in theirs}
+        recent = [(key, round((at - now) * 1000)) for key, at in due_at.items() if at > now]
+        return Hold(until - now, recent)
+
+    def on_answer(self, signal: AnswerArrived) -> None:
+        """Take a page, unless its request has been voided."""
+        stream, page = self._readers.by_feed.get(signal.feed), signal.answer
+        if not (stream and isinstance(page, Page)):
+            return
+        group = [each for each, (_, number) in stream.waiting.items() if number == page.request]
+        if group and page.end:
+            events = events_in(page)
+            for loss in page.losses:
+                self._delivery.missed(page.stream, loss, group)
+            job = self._deliver(stream, page, events, group, self._context.now.steady)
+            self._context.scheduler.match(job)
+        elif group:
+            self._readers.wait(stream, group, stream.waiting[group[0]][0])
+
+    def _deliver(
+        self,
+        stream: StreamReaders,
+        page: Page,
+        events: list[Events],
+        group: list[Subscription],
+        since: float,
+    ) -> Matching:
+        assert page.end
+        accepts = set(group).__contains__
+        for each in events:
+            yield from self._delivery.deliver(each, accepts, None, since)
+        self._delivery.progress(page.stream, page.end, group)
+        self._readers.stop_waiting(stream, group)
+        if not page.fence:
+            self._readers.wait(stream, group, page.end)

@@ -1,0 +1,96 @@
+"""The events of a conflated page: of those with one key, only the last in the log.
+
+They stay in the log's order. So a reader that stops inside the page still has, ahead of it, the
+event that replaced any which it skipped.
+"""
+
+from collections.abc import Hashable, Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from contrada.covering.reserved import KEY, REMOVED, TO
+from contrada.protocol.batch import Batch
+from contrada.protocol.frames import Events, Part, Stamp
+from contrada.protocol.keys import Key
+from contrada.router.core.storage import ENTRY_OVERHEAD
+
+
+class Unkeyed(NamedTuple):
+    """Stands in for the key of a removal, or of an event that nothing can replace."""
+
+    name: str | None
+    sequence: int = 0
+
+
+class _Row(NamedTuple):
+    stamp: Stamp
+    offset: int
+    batch: Batch
+    """Of this row alone."""
+    size: int
+    share: int
+    """Its part of the size of the batch that it came in."""
+
+
+class Latest:
+    def __init__(self, attributes: list[str]) -> None:
+        self.size = 0
+        """About what it takes in memory, which is more than in a page."""
+        self.spared_bytes = 0
+        """The size of the events that were replaced."""
+        self._key = Key(attributes)
+        self._rows: dict[Hashable, _Row] = {}
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._rows)
+
+    def add(self, events: Events) -> list[Hashable]:
+        """Take the next that the reader wants. Returns the keys that were not here before."""
+        keys = self._keys_of(events) if events.stamp.publisher else self._keys_of_removals(events)
+        last = {key: at for at, key in enumerate(keys)}
+        share, new = len(events.batch.body) // len(keys), []
+        self.spared_bytes += share * (len(keys) - len(last))
+        for key, at in sorted(last.items(), key=lambda each: each[1]):
+            if replaced := self._rows.pop(key, None):
+                self.size -= replaced.size
+                self.spared_bytes += replaced.share
+            else:
+                new.append(key)
+            one, offset = events.batch.part([at]), events.offsets[at] if events.offsets else at
+            size = len(one.body) + ENTRY_OVERHEAD
+            self._rows[key] = _Row(events.stamp, offset, one, size, share)
+            self.size += size
+        return new
+
+    def parts(self) -> list[Part]:
+        parts = []
+        for stamp, together in groupby(self._rows.values(), lambda row: row.stamp):
+            rows = list(together)
+            body = Batch.joined([row.batch for row in rows]).body
+            parts.append(Part(stamp, [row.offset for row in rows], len(rows), body))
+        return parts
+
+    def _keys_of(self, events: Events) -> list[Hashable]:
+        # One for a mailbox matches, but is not given to this reader.
+        keys = zip(self._key.of_rows(events.batch), events.batch.column(TO), strict=True)
+        return [
+            _alone(events, at) if key is None or mailbox is not None else key
+            for at, (key, mailbox) in enumerate(keys)
+        ]
+
+    def _keys_of_removals(self, events: Events) -> list[Hashable]:
+        """A removal counts against its retained key's older values, and so replaces theirs."""
+        keys: list[Hashable] = []
+        newest = {}
+        pairs = zip(events.batch.column(KEY), events.batch.column(REMOVED), strict=True)
+        for at, (name, version) in enumerate(pairs):
+            if (key := Unkeyed(name)) not in newest:
+                kept = self._rows.get(key)
+                newest[key] = kept.batch.column(REMOVED)[0] if kept else version
+            keys.append(key if version >= newest[key] else _alone(events, at))
+            newest[key] = max(version, newest[key])
+        return keys
+
+
+def _alone(events: Events, at: int) -> Unkeyed:
+    return Unkeyed(None, events.stamp.sequence + (events.offsets[at] if events.offsets else at))
