@@ -5,9 +5,15 @@ from contextlib import ExitStack
 
 
 def free_ports(count: int) -> list[int]:
-    """Distinct loopback ports that are free now."""
+    """Distinct loopback ports for servers that are about to start.
+
+    Each is left in TIME_WAIT. So the system gives it to nobody else, but a server can bind it.
+    """
     with ExitStack() as stack:
         held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        for listener in held:
+            with socket.create_connection(listener.getsockname()):
+                listener.accept()[0].close()
         return [listener.getsockname()[1] for listener in held]
 
 

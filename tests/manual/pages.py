@@ -1,10 +1,11 @@
 """The manual's pages, and the snippets on them."""
 
 import re
-import socket
 from pathlib import Path
 
 import pytest
+
+from contrada.operations.ports import free_ports
 
 ROOT = Path(__file__).parents[2]
 README = ROOT / "README.md"
@@ -25,21 +26,11 @@ def cases(language, pages=PAGES):
     ]
 
 
-def _reserved_port():
-    """Left in TIME_WAIT, so the system gives it to nobody else, but a broker can still bind it."""
-    with (
-        socket.create_server(("127.0.0.1", 0)) as listener,
-        socket.create_connection(listener.getsockname()),
-    ):
-        listener.accept()[0].close()
-        return listener.getsockname()[1]
-
-
 class Addresses(dict):
     """A free loopback address for each that the manual names."""
 
     def __missing__(self, address):
-        return self.setdefault(address, f"127.0.0.1:{_reserved_port()}")
+        return self.setdefault(address, f"127.0.0.1:{free_ports(1)[0]}")
 
     def put_into(self, text):
         return ADDRESS.sub(lambda found: self[found[0]], text)
