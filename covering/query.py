@@ -12,6 +12,7 @@ does. So covering, merging and the indexes take the attributes into account with
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 
 from contrada.covering.algebra.conjunction import Conjunction, Part, top_name
 from contrada.covering.algebra.value_set import ABSENT
@@ -23,7 +24,7 @@ from contrada.covering.language.parser import parse
 from contrada.covering.language.query_parser import Asked, parse_query
 from contrada.covering.language.selection import NO_EVENTS as NO_EVENTS
 from contrada.covering.language.selection import PAYLOAD, Selection
-from contrada.covering.matching.derived import Memo, holds, read
+from contrada.covering.matching.derived import Memo, holds, is_within
 from contrada.covering.reserved import MQTT, PREFIX
 from contrada.covering.tags import is_tag, may_be_tagged
 from contrada.covering.totals import Totals
@@ -98,19 +99,24 @@ def query_text(asked: Asked, where: Filter) -> str:
 
 def tested_by(filter: Filter) -> Selection:
     """The attributes that it names. Reserved ones are left out, as they always travel."""
-    return Selection(path for path in _named_by(filter) if not path[0].startswith(PREFIX))
+    return _unreserved(_named_by(filter))
 
 
 def hidden_in(selection: Selection | None, where: Filter, visible: Selection) -> Selection:
     """What a query selects or tests that is not visible. MQTT properties count as the payload."""
-    asked = set(tested_by(where).union(selection or ()))
-    if any(path[0] == MQTT for path in _named_by(where)):
+    named = _named_by(where)
+    asked = set(_unreserved(named).union(selection or ()))
+    if any(path[0] == MQTT for path in named):
         asked.add((PAYLOAD,))
     return Selection(path for path in asked if not visible.has(path))
 
 
 def _named_by(filter: Filter) -> Selection:
     return Selection.of(each.path for each in syntax.attributes(parse(str(filter))))
+
+
+def _unreserved(paths: Selection) -> Selection:
+    return Selection(path for path in paths if not path[0].startswith(PREFIX))
 
 
 def needs_for(selection: Selection, tested: Iterable[Selection]) -> Selection | None:
@@ -120,8 +126,12 @@ def needs_for(selection: Selection, tested: Iterable[Selection]) -> Selection | 
 
 
 def with_needs(filter: Filter, needs: Selection) -> Filter:
-    term = parse_shared(syntax.render(syntax.Call(NEEDS, [*needs.attributes()])))
-    return parse_shared(str(filter & term))
+    return parse_shared(str(filter & _needs_term(needs)))
+
+
+@lru_cache(maxsize=16)  # All the filters of a subscription have the same.
+def _needs_term(needs: Selection) -> Filter:
+    return parse_shared(syntax.render(syntax.Call(NEEDS, [*needs.attributes()])))
 
 
 def needs_of(filter: Filter) -> Selection | None:
@@ -139,7 +149,7 @@ def matches_trimmed(
     """Whether some alternative holds of a row that has only `kept`, whatever else its event had."""
     columns, memo = {name: at for at, name in enumerate(names)}, Memo()
     return any(
-        all(read(dimension, columns, row, memo) in values for dimension, values in box.sets.items())
+        is_within(box, columns, row, memo)
         and holds(box, columns, row, memo)
         and all(kept.has(path) or top_name(path).startswith(PREFIX) for path in _may_be_absent(box))
         for box in filter._normal_form().parts

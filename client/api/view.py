@@ -6,7 +6,7 @@ from collections.abc import ItemsView, Iterator, Mapping, ValuesView
 from contrada.client.api.arguments import Seconds, deadline_after
 from contrada.client.api.handles import Handle, Opening
 from contrada.client.api.reading import Reader
-from contrada.client.api.selecting import Condition, as_query, class_of
+from contrada.client.api.selecting import Condition, as_filter, class_of
 from contrada.client.core.receiving.view import ViewState
 from contrada.client.core.requests import Request
 from contrada.client.driving.clock import now
@@ -137,6 +137,8 @@ def open_view(
 def _checked(filter: Condition | Query) -> Query:
     if kind := class_of(filter):
         raise InputError(f"a view holds events, and cannot build {kind.__name__}: give it a filter")
-    if (query := Query(str(as_query(filter))))._totals:
+    if not isinstance(query := filter, Query):
+        query = Query(query if isinstance(query, str) else str(as_filter(query)))
+    if query._totals:
         raise InputError("a view holds retained values, and cannot hold totals: subscribe to those")
     return query

@@ -78,7 +78,7 @@ def opaque(
     node: Node, wanted: bool, bounds: Sets, printed: dict[int, str] | None = None
 ) -> Conjunction:
     """A box with a residual that only an identical one implies."""
-    node = node if wanted else syntax.Not(node)
+    node = _as_wanted(node, wanted)
     return _box(bounds, Residual(node, syntax.render(node, printed)))
 
 
@@ -87,7 +87,7 @@ def quantified(
 ) -> Conjunction:
     """The box for `node`, which means `test`. In `elements`, its predicate has the wanted value."""
     family = f"?{wanted} {test.quantifier} {syntax.render(test.source)}"
-    text = syntax.render(test if wanted else syntax.Not(test))
+    text = syntax.render(_as_wanted(test, wanted))
     residual = Residual(_as_wanted(node, wanted), text, family, NormalForm(elements), test)
     match test:
         case syntax.Quantified("ANY", _, syntax.Comparison("=", syntax.Element(), Literal())):

@@ -81,6 +81,14 @@ def event_of(columns: Columns, row: Sequence[Any], memo: Memo) -> dict[str, Any]
     return event
 
 
+def is_within(box: Conjunction, columns: Columns, row: Sequence[Any], memo: Memo) -> bool:
+    """Whether the row lies in the box's sets. Hints are left out, as its residuals imply them."""
+    return all(
+        isinstance(dimension, Hint) or read(dimension, columns, row, memo) in values
+        for dimension, values in box.sets.items()
+    )
+
+
 def holds(box: Conjunction, columns: Columns, row: Sequence[Any], memo: Memo) -> bool:
     """Whether all of the box's residuals hold. Filters that share one share its evaluation."""
     for text, residual in box.residuals.items():

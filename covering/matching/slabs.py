@@ -19,7 +19,7 @@ from typing import Any, ClassVar
 from contrada.covering.algebra.box_tree import Bucket, Trail
 from contrada.covering.algebra.conjunction import Conjunction, Dimension
 from contrada.covering.algebra.value_set import ValueSet
-from contrada.covering.matching.derived import Columns, Hint, Memo, holds, read
+from contrada.covering.matching.derived import Columns, Hint, Memo, holds, is_within
 from contrada.covering.matching.hints import Threshold
 from contrada.covering.matching.lines import line_of
 from contrada.covering.matching.prefilters import prefilters_for
@@ -69,10 +69,7 @@ class Slab:
             position = unconfirmed.bit_length() - 1
             unconfirmed ^= (bit := 1 << position)
             box = self.boxes[position]
-            if self.oversized & bit and not all(
-                isinstance(dimension, Hint) or read(dimension, columns, row, memo) in values
-                for dimension, values in box.sets.items()
-            ):
+            if self.oversized & bit and not is_within(box, columns, row, memo):
                 continue
             if holds(box, columns, row, memo):
                 mask |= bit

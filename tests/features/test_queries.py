@@ -274,7 +274,7 @@ def test_what_a_subscriber_selects_is_not_compressed_with_a_publishers_events():
     contexts = {b"guess": set(), b"secret": set()}
     for frame in frames:
         data, start = wire.encode(frame), 0
-        for end, context in spans(frame, len(data)):
+        for end, context in spans(frame, data):
             for word, found in contexts.items():
                 found.update([context] * (word in data[start:end]))
             start = end
