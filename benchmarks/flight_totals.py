@@ -77,7 +77,7 @@ def publish(urls: list[str], flights: list[Row], seconds: float) -> None:
         for at, flight in enumerate(flights):
             time.sleep(max(0, began + seconds * at / len(flights) - time.monotonic()))
             client.publish(flight)
-        client.flush(SILENCE_SECONDS)
+        client.flush()
 
 
 def collect(subscription: contrada.SyncSubscription, most: float, ended: list[float]) -> list[Any]:
