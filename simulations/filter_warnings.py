@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from contrada.covering.language import syntax
 from contrada.covering.language.parser import parse
 from contrada.covering.language.query_parser import parse_query
+from contrada.covering.totals import Totals
 from contrada.covering.warnings import first_warning
 from contrada.files.spelling import suggest
 from contrada.simulations.filter_file import FilterLine
@@ -29,7 +30,8 @@ def filter_warnings(
     told: set[object] = set()
     for line, _, text in filters:
         tree = query[1] if (query := parse_query(text, None)) else parse(text)
-        for node in syntax.walk(tree):
+        totalled = query[0].reads.attributes() if query and isinstance(query[0], Totals) else []
+        for node in [*syntax.walk(tree), *totalled]:
             if type(node) is syntax.Attribute and node.path not in held:
                 if node.path in told:
                     continue

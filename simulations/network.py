@@ -96,5 +96,5 @@ class Network:
         return set(networkx.node_connected_component(graph, broker))
 
     def settle(self, limit_seconds: float) -> bool:
-        """Run until nothing but heartbeats is on its way."""
+        """Run until nothing but heartbeats and totals is on its way."""
         return self.clock.run_until(lambda: not self.traffic.in_flight, limit_seconds)

@@ -6,53 +6,16 @@ which is the definition of a match. To save time, it first sets aside events tha
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 from contrada.covering.language import syntax
 from contrada.covering.language.comparisons import has_time
 from contrada.covering.language.parser import parse
 from contrada.covering.query import Query
-from contrada.simulations.allowed_losses import LogLife, Place, Reported
-
-
-@dataclass(slots=True)
-class Published:
-    event: Mapping[str, Any]
-    publisher: int
-    at: float
-    places: list[Place] = field(default_factory=list)
-    """Only noted in a run with faults."""
-    is_stuck: bool = False
-    """At the end, faults still kept its publisher from having it acknowledged."""
-
-
-@dataclass(eq=False, slots=True)
-class Subscribed:
-    filter: str
-    broker: str
-    called_at: float
-    in_force_at: float = math.inf
-    owed_from: int | None = None
-    """How many events had been published when `subscribe` returned."""
-    closed_at: float = math.inf
-    received: list[int] = field(default_factory=list)
-    """Events, by the order of their publishing."""
-    gaps: list[Reported] = field(default_factory=list)
-    stranded_from: set[str] = field(default_factory=set)
-    """The origins that faults still kept from it at the end, if it could see that it waited."""
-
-
-@dataclass(slots=True)
-class Verdict:
-    delivered: int = 0
-    missed: int = 0
-    duplicated: int = 0
-    unwanted: int = 0
-    misordered: int = 0
-    missed_with_warning: int = 0
-    gaps: int = 0
+from contrada.simulations.allowed_losses import LogLife
+from contrada.simulations.observed import Published, Subscribed, Verdict
+from contrada.simulations.script import totals_of
+from contrada.simulations.totals_oracle import judge_rows
 
 
 class Oracle:
@@ -66,6 +29,11 @@ class Oracle:
         verdict = Verdict()
         for each in subscriptions:
             matching, received = self.matching(each.filter), set(each.received)
+            if totals := totals_of(each.filter):
+                counted = (self._published[number] for number in matching)
+                judge_rows(verdict, each, totals, counted, longest_latency)
+                verdict.gaps += len(each.gaps)
+                continue
             verdict.delivered += len(each.received)
             verdict.duplicated += len(each.received) - len(received)
             verdict.unwanted += len(received - matching)

@@ -1,5 +1,6 @@
 """Playing a script on a network, and noting all that its clients see."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -11,21 +12,26 @@ from contrada.client.core.requests import Request
 from contrada.client.core.session import Session
 from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import parse_shared
+from contrada.covering.totals import Totals
 from contrada.errors import Error, InputError
 from contrada.protocol.aliases import publisher_alias
+from contrada.protocol.frames import EARLY_ROWS, ROWS
 from contrada.protocol.priorities import NORMAL
 from contrada.protocol.values import plain
 from contrada.simulations.allowed_losses import Place, Reported
 from contrada.simulations.client_node import ClientNode
 from contrada.simulations.faults import Crash, Cut, Fault, Freeze, Roam, ends_at
 from contrada.simulations.network import Network
-from contrada.simulations.oracle import Published, Subscribed
-from contrada.simulations.script import Publication, Script, Subscriber
+from contrada.simulations.observed import Published, Subscribed
+from contrada.simulations.script import Publication, Script, Subscriber, totals_of
+from contrada.simulations.totals_oracle import wall_microseconds
 
 # No run that is making progress comes near this much virtual time with nothing new to do.
 _TIMEOUT_SECONDS = 100_000.0
+_TOO_SLOW = "the links are too slow: this workload takes them over a day to carry"
 # Long enough for every timeout and redial that the last fault sets off.
 _AFTERMATH_SECONDS = 25.0
+_LEAD_SECONDS = 2
 
 
 class Player:
@@ -52,6 +58,7 @@ class Player:
         self._readers: dict[str, ClientNode] = {}
         self._numbers: dict[str, int] = {}
         self._watched: dict[object, Subscribed] = {}
+        self._totals: dict[Inbox, Totals] = {}
         self._last_fault_at: float | None = None
         self._crashes_in_force: Counter[str] = Counter()
 
@@ -69,8 +76,15 @@ class Player:
             node.session.advertise(advertisement)
             node.wake_writer()
         self._settle()
+        # So that every strategy puts the same events in a window, a run of totals starts on time.
+        if has_totals := any(totals_of(each.filter) for each in script.subscribers):
+            self._clock.run_to(
+                math.ceil((self._clock.now + _LEAD_SECONDS) / 60) * 60 - _LEAD_SECONDS
+            )
         early = [(each, self._subscribe(each)) for each in script.subscribers if _is_early(each)]
         self._settle()
+        if has_totals:
+            self._clock.run_to(math.ceil(self._clock.now / 60) * 60)
 
         start = self._clock.now
         for subscriber, inbox in early:
@@ -86,9 +100,32 @@ class Player:
         self._clock.run_to(start + max([_duration(script), *aftermath]))
         self._settle()
         self._apply_fault(lambda: None)
-        if self._faults:
+        if self._network.records_logs:
             self._note_places()
+        self._finish_windows()
+        if self._faults:
             self._note_lasting_faults()
+
+    def _finish_windows(self) -> None:
+        """Totals never come to rest, so run until the rows of the last event's window are in."""
+        logged = (time for each in self.published for time in each.logged_microseconds)
+        last = max(logged, default=wall_microseconds(0))
+        for inbox, totals in self._totals.items():
+            end = totals.window_of(last) + totals.every_microseconds
+            if not self._clock.run_until(partial(self._has_rows, inbox, end), _TIMEOUT_SECONDS):
+                raise InputError(_TOO_SLOW)
+
+    def _has_rows(self, inbox: Inbox, until: int) -> bool:
+        """Whether it has all before this time that the faults in force let it have."""
+        node = self._readers[self._watched[inbox].broker]
+        if not (welcome := node.session.welcome):
+            return node.is_cut_off
+        prefix, positions = f"{welcome.cluster}/", inbox.cursor.positions
+        reached = {name.removeprefix(prefix) for name, at in positions.items() if at.epoch >= until}
+        return ROWS in reached or (
+            EARLY_ROWS in reached
+            and self._network.reachable_from(welcome.broker) != set(self._network.brokers)
+        )
 
     def _note_lasting_faults(self) -> None:
         brokers, reachable_from = set(self._network.brokers), cache(self._network.reachable_from)
@@ -112,7 +149,9 @@ class Player:
                 stamp = entry.stamp
                 for offset in range(entry.rows):
                     place = Place(log, stamp.sequence + offset)
-                    self._event(stamp.publisher, stamp.number + offset).places.append(place)
+                    event = self._event(stamp.publisher, stamp.number + offset)
+                    event.places.append(place)
+                    event.logged_microseconds.append(stamp.microseconds)
 
     def _event(self, publisher: str, number: int) -> Published:
         return self.published[self._numbers[f"{publisher}-{number}"]]
@@ -164,7 +203,7 @@ class Player:
 
     def _settle(self) -> None:
         if not self._network.settle(_TIMEOUT_SECONDS):
-            raise InputError("the links are too slow: this workload takes them over a day to carry")
+            raise InputError(_TOO_SLOW)
         for _, node in self._clients:
             if node.session.end:
                 raise Error(f"a simulated client was cut off: {node.session.end}")
@@ -189,6 +228,8 @@ class Player:
         record = Subscribed(subscriber.filter, subscriber.broker, self._clock.now)
         self.subscribed.append(record)
         self._watched[inbox] = self._watched[request] = record
+        if totals := totals_of(subscriber.filter):
+            self._totals[inbox] = totals
         if request.answered:
             self._on_change(request)
         return inbox
@@ -202,6 +243,7 @@ class Player:
 
     def _close(self, inbox: Inbox) -> None:
         record = self._watched.pop(inbox)
+        self._totals.pop(inbox, None)
         record.closed_at = self._clock.now
         node = self._readers[record.broker]
         node.session.subscribing.unsubscribe(inbox, cleanly=True)
@@ -232,6 +274,9 @@ class Player:
         elif record and isinstance(key, Inbox):
             session = self._readers[record.broker].session
             while events := session.subscribing.read(key, True, self._clock.now):
+                if key in self._totals:
+                    record.rows += [row.to_dict() for row in events]
+                    continue
                 for event in events:
                     number = self._numbers[event.id]
                     record.received.append(number)

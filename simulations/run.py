@@ -14,7 +14,7 @@ from contrada.simulations.measure import measure
 from contrada.simulations.network import Network
 from contrada.simulations.player import Player
 from contrada.simulations.results import Run
-from contrada.simulations.script import Workload, check_script
+from contrada.simulations.script import Workload, check_script, totals_of
 from contrada.topology.graph import centre, overlay_tree, prepare
 from contrada.topology.measures import LEAST_BANDWIDTH_MBPS
 from contrada.topology.model import Broker, Cluster, Link
@@ -67,7 +67,8 @@ def simulate(
 
     with no_collections():
         disks = {fault.broker for fault in faults if isinstance(fault, Crash) and fault.disk}
-        network = Network(cluster, wired, bandwidth_mbps, disks, records_logs=bool(faults))
+        records_logs = bool(faults) or any(totals_of(each.filter) for each in script.subscribers)
+        network = Network(cluster, wired, bandwidth_mbps, disks, records_logs=records_logs)
         player = Player(network, script, faults, paths_from)
         player.play()
         return measure(strategy.name, seed, overlay, script, network, player)

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from contrada.covering.query import Query
+from contrada.covering.totals import Totals
 from contrada.errors import InputError
 from contrada.files.bounds import check_count, check_number
 from contrada.files.spelling import suggest
@@ -65,6 +67,12 @@ class Workload(Protocol):
         """Place clients on the graph's brokers, drawing only on `rng`."""
 
 
+def totals_of(filter: str) -> Totals | None:
+    """What a subscriber's filter asks for, if it is a query of totals."""
+    # A run may have millions, and most need no parsing.
+    return Query(filter)._totals if "EVERY" in filter.upper() else None
+
+
 def check_script(script: Script, graph: Graph) -> None:
     """A workload may be the user's own."""
     clients: list[Publisher | Subscriber] = [*script.publishers, *script.subscribers]
@@ -78,6 +86,11 @@ def check_script(script: Script, graph: Graph) -> None:
         check_number("start_seconds", start := subscriber.start_seconds or 0, 0, MAX_SECONDS)
         if subscriber.end_seconds is not None:
             check_number("end_seconds", subscriber.end_seconds, start, MAX_SECONDS)
+        totals = totals_of(subscriber.filter)
+        if totals and totals.every_microseconds > MAX_SECONDS * 1_000_000:
+            raise InputError(
+                f"a run lasts until its last window ends, so EVERY is at most 1d: {totals.text()}"
+            )
     for publication in script.publications:
         check_number("at_seconds", publication.at_seconds, 0, MAX_SECONDS)
         check_count("publisher", publication.publisher, 0, len(script.publishers) - 1)

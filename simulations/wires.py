@@ -17,6 +17,8 @@ _RECOVERY = {
     *(frames.Records, frames.Admit, frames.Interrupt),
     *(frames.Probe, frames.Reading, frames.Fetch, frames.Page),
 }
+# A subscription to totals causes the last three for every window, even an empty one.
+_NEVER_ENDING = {frames.Heartbeat, frames.Fold, frames.Folded, frames.Totalled}
 _SIGNS_OF_HEALING = {frames.Admit, frames.Page, frames.Pending, frames.Welcome}
 
 
@@ -50,7 +52,7 @@ class Traffic:
         self.warming_up = False
         """While the cluster first forms, frames take no time and are not counted."""
         self.in_flight = 0
-        """Frames on their way, heartbeats aside."""
+        """Frames on their way, except those that never stop coming."""
         self.last_healing = 0.0
         self.sizes: dict[int, int] = {}
         """Of the frames being handled, by identity: most are passed on as they are."""
@@ -109,7 +111,7 @@ class Wire:
             traffic.clock.at(time, self._arrive)
         _, group, sizes = self._underway[-1]
         group.append(frame)
-        if kind is not frames.Heartbeat:
+        if kind not in _NEVER_ENDING:
             traffic.in_flight += id(frame) not in sizes
             sizes[id(frame)] = size
 

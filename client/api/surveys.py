@@ -63,6 +63,7 @@ def trace(welcome: Welcome, reports: dict[str, Report]) -> Report:
         onward = sorted(brokers[name].pop("onward", {}).items(), reverse=True)
         stack += [(peer, name, wanted) for peer, wanted in onward if peer in brokers]
     behind = {name: facts.get("matching", 0) for name, facts in brokers.items()}
+    counting = {name: facts.get("counting", 0) for name, facts in brokers.items()}
     needs = {name: facts.pop("needs", []) for name, facts in brokers.items()}
     conflating = {name: facts.pop("conflating", 0) for name, facts in brokers.items()}
     flooded = {name: facts.pop("flooded", []) for name, facts in brokers.items()}
@@ -78,4 +79,6 @@ def trace(welcome: Welcome, reports: dict[str, Report]) -> Report:
         hop["conflated"] = may_withhold and 0 < hop["matching"] == conflating[hop["to"]]
         behind[hop["from"]] += hop["matching"]
         conflating[hop["from"]] += conflating[hop["to"]]
+        hop["counting"] = counting[hop["to"]]
+        counting[hop["from"]] += hop["counting"]
     return {"origin": origin, "hops": hops, **report}

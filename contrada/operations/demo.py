@@ -10,6 +10,7 @@ import trio
 
 import contrada
 from contrada.errors import Error
+from contrada.operations.demo_queries import demonstrate_queries
 from contrada.operations.ports import free_ports
 from contrada.operations.service.assignment import Assignment
 from contrada.operations.service.signals import Orders, run_service
@@ -126,6 +127,7 @@ async def _demonstrate(
                 await publisher.publish(quote)
             await publisher.flush()
         status, routes = await publisher.status(), await publisher.routes()
+        answers = await demonstrate_queries(publisher, clients["milan"], _PUBLISHER, "hub")
 
     links = {
         (near, far): status["brokers"][near]["links"][far]
@@ -137,6 +139,7 @@ async def _demonstrate(
         "\nChecked: each subscriber got exactly its quotes, in order, and each link carried\n"
         "only what was wanted behind it."
     )
+    show(answers)
 
 
 def _report(

@@ -43,6 +43,10 @@ class Feature:
         """What it adds to its broker's status."""
         return {}
 
+    def routes(self, limit: int) -> dict[str, Any]:
+        """What it adds to its broker's routes, with at most `limit` entries in a list."""
+        return {}
+
     def explain(self, event: dict[str, Any]) -> dict[str, Any]:
         """What it adds when its broker is asked what would become of an event."""
         return {}

@@ -84,6 +84,11 @@ def test_the_demo_runs_anywhere_and_checks_itself(tmp_path):
         "Checked: each subscriber got exactly its quotes",
     ):
         assert expected in result.stdout
+    *_, fields, totals, view = result.stdout.splitlines()
+    assert ("EVERY 1s" in totals, "live view" in view) == (True, True)
+    spared = [float(line.split()[-1].rstrip("%")) for line in (fields, totals, view)]
+    assert spared[0] > 60
+    assert min(spared[1:]) > 99
     assert list(tmp_path.iterdir()) == []
 
 

@@ -206,7 +206,7 @@ def test_equal_queries_share_the_work_and_the_bytes():
         == len(network.crossed("site", "hub", Folded))
         == 1
     )
-    assert network.status("site")["counters"]["events_folded"] == 7
+    assert network.status("site")["totals"]["events_folded"] == 7
     for reader in readers:
         reader.session.subscribing.unsubscribe(reader.inbox, cleanly=True)
     network.settle()

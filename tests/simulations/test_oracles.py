@@ -11,7 +11,8 @@ from contrada.client.core.receiving.subscribing import Subscribing
 from contrada.router.core.features.quenching.notices import Notices
 from contrada.simulations import Crash, Cut, simulate
 from contrada.simulations.allowed_losses import LogLife, Place, Reported
-from contrada.simulations.oracle import Oracle, Published, Subscribed, Verdict
+from contrada.simulations.observed import Published, Subscribed, Verdict
+from contrada.simulations.oracle import Oracle
 from tests.chaos import Trial, run_trial
 from tests.chaos.features import FeatureTrial
 from tests.chaos.quenching import QuenchTrial

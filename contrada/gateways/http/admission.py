@@ -90,7 +90,7 @@ class Admission:
                 return False
             if event.removed:
                 return True  # It shows only the key of a value that the user could see.
-            if not (query._selection or before.visible or user.visible):
+            if not (query._asked or before.visible or user.visible):
                 return user.subscribe.matches(event._with_reserved())
             if (user.subscribe, user.visible) == (before.subscribe, before.visible):
                 return True

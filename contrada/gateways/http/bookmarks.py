@@ -7,6 +7,9 @@ the record is encoded once for each delivery, and not for each event.
 A log is not read from inside a transaction. So there the position stays at its start, and only a
 closed span moves, which makes duplicates of the events that have been sent.
 
+Rows of totals have no spans, so there the step moves only the position. An incomplete row has the
+bookmark of the last complete one.
+
 It is not signed. It says only where to read, and the reader's permission says what.
 """
 
@@ -26,7 +29,7 @@ from contrada.gateways.cursors import CursorsInMemory
 from contrada.protocol import cbor
 from contrada.protocol.bounds import Name
 from contrada.protocol.event import Event
-from contrada.protocol.frames import REMOVED, Position
+from contrada.protocol.frames import REMOVED, ROWS, Position
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.layouts import reader
 from contrada.protocol.limits import MAX_BATCH_EVENTS
@@ -71,8 +74,14 @@ class Bookmark(AckTracker):
         self.advance()
         stamp, first = events[0]._source.stamp, events[0]._offset
         positions, spans = self.cursor.positions, self.cursor.spans
+        is_rows = stamp.stream == self._prefix + ROWS
+        if is_rows and not events[0]["complete"]:
+            return [self.here()] * len(events)
         positions.pop(stamp.stream, None)
-        if events[0].transaction:
+        if is_rows:
+            positions[stamp.stream] = Position(stamp.epoch, stamp.sequence + first + 1)
+            record = self._record()
+        elif events[0].transaction:
             positions[stamp.stream] = Position(stamp.epoch, stamp.sequence)
             sent = [CLOSED, stamp.number, stamp.number + first]
             others = [x for x in spans.by_publisher.pop(stamp.publisher, ()) if x[:2] != sent[:2]]
@@ -92,6 +101,8 @@ class Bookmark(AckTracker):
         positions = [
             (name[skipped:], *position) for name, position in self.cursor.positions.items()
         ]
+        # What comes last is never left out.
+        positions.sort(key=lambda each: each[0] == ROWS)
         spans = [_pack(*each) for each in self.cursor.spans.by_publisher.items()]
         start = [microseconds(self._started_wall), self.start.since_microseconds, self.is_new]
         start.append(int(self._date()) if self._date else 0)
@@ -142,7 +153,7 @@ class Bookmark(AckTracker):
         self.running = [(name, epoch) for name, epoch, *_ in known]
         self.cursor, gaps = Cursor({}, Spans(spans)), []
         for stream, position in positions.items():
-            if knows(origin := origin_of(stream)):
+            if (origin := origin_of(stream)) == ROWS or knows(origin):
                 self.cursor.positions[self._prefix + stream] = position
             elif position.sequence < REMOVED:
                 priority = NAMES[priority_of(stream)]
@@ -159,7 +170,9 @@ class Bookmark(AckTracker):
         started, since, is_new, made, running, positions, spans = cbor.decode(data)
         if len(spans) > MAX_PUBLISHERS:
             raise ValueError
-        if step:
+        if step and positions[-1][0] == ROWS:
+            positions[-1][2] = _count(positions[-1][2]) + step
+        elif step:
             positions[-1][2] = _count(positions[-1][2]) + step * (spans[-1][-1][0] != CLOSED)
             spans[-1][-1][2] = _count(spans[-1][-1][2]) + step
         return (

@@ -89,8 +89,13 @@ async def _link(client: Client, body: dict[str, Any]) -> object:
     """What each end has sent the other. None for an end that does not answer."""
     one, other = _text(body, "one"), _text(body, "other")
     brokers = (await client.routes(limit=_FILTERS_LISTED))["brokers"]
-    ends = ((one, other), (other, one))
-    return [brokers.get(name, {}).get("links", {}).get(peer) for name, peer in ends]
+
+    def sent(name: str, peer: str) -> object:
+        if (link := brokers.get(name, {}).get("links", {}).get(peer)) is None:
+            return None
+        return {**link, "totals": [each for each in brokers[name]["totals"] if each["via"] == peer]}
+
+    return [sent(one, other), sent(other, one)]
 
 
 async def _explain(client: Client, event: dict[str, Any]) -> object:

@@ -99,12 +99,16 @@ def exposition(cluster: str, broker: str, status: Mapping[str, Any], denied: int
 def _of_broker(status: Mapping[str, Any]) -> Iterator[Metric]:
     for key, meaning in _COUNTERS.items():
         yield CounterMetricFamily(f"contrada_{key}", meaning, status[key])
-    log = status["log"]
+    log, totals = status["log"], status["totals"]
+    meaning = "Events added to totals here, once for each query."
+    yield CounterMetricFamily("contrada_events_folded", meaning, totals["events_folded"])
     gauges = [
         *((key, meaning, status[key]) for key, meaning in _GAUGES.items()),
         ("ready", "1 if /readyz says so.", status["trouble"] is None),
         ("unreachable_brokers", "Brokers with no way to them.", len(status["unreachable"])),
         ("subscriptions_catching_up", "Subscriptions behind an origin.", status["catching_up"]),
+        ("totals_subscriptions", "Its clients' subscriptions to totals.", totals["subscriptions"]),
+        ("totals_foldings", "Totals that it is folding its logs into.", totals["foldings"]),
         ("log_events", "Events that this broker's log retains.", log["events"]),
         (
             "log_oldest_event_timestamp_seconds",

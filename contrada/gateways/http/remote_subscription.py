@@ -118,8 +118,8 @@ class RemoteSubscription:
                 await driver.readable(inbox, None)
         elif driver.should_yield:
             await driver.yield_now()
-        # A user who has been removed does not get what was waiting.
-        if inbox.end:
+        # A user who has been removed does not get what was waiting. Rows precede a limit's error.
+        if inbox.end and (driver.session.end or not self.filter._totals):
             raise inbox.end.with_traceback(None)
         events = driver.read(inbox, many=True)
         gaps, self._gaps = self._gaps, []

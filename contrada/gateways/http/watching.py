@@ -35,8 +35,10 @@ _MAX_SHOWN_TEXT = 1000
 
 
 class _Sample:
-    def __init__(self) -> None:
-        self.latest = deque[Event](maxlen=EVENTS_PER_UPDATE)
+    def __init__(self, is_totals: bool) -> None:
+        self.is_totals = is_totals
+        # A window's rows all come at once.
+        self.latest = deque[Event](maxlen=ROWS_SHOWN if is_totals else EVENTS_PER_UPDATE)
         self.count = 0
         self.end: str | None = None
 
@@ -61,13 +63,13 @@ class _Sample:
         skipped = self.count - len(events)
         self.latest.clear()
         self.count = 0
-        return {"events": events, "skipped": skipped, "end": self.end}
+        return {"events": events, "skipped": skipped, "totals": self.is_totals, "end": self.end}
 
 
 async def watch(client: Client, filter: str, may_see: PermissionCheck, write: Write) -> None:
     """Write a line of JSON for each update. The last one's `end` says why there are no more."""
     query = Query(filter)
-    subscription, sample = await client.subscribe(query, wait="local"), _Sample()
+    subscription, sample = await client.subscribe(query, wait="local"), _Sample(bool(query._totals))
     async with trio.open_nursery() as nursery:
         nursery.start_soon(sample.fill, subscription)
         heartbeat_due = trio.current_time()

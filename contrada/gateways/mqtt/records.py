@@ -1,6 +1,6 @@
 """A session as it is stored. Its times are by the wall clock there, as no other outlasts a restart.
 
-Format 2 added each moment's epochs, the last two items of a message, and a record's last three.
+Format 2 added each moment's epochs, the last two items of a message, and a record's last four.
 """
 
 import contextlib
@@ -39,7 +39,8 @@ def encode(state: SessionState, now: Instant) -> bytes:
     ]
     life = [state.expiry_seconds, _moved(state.left_at, to_wall), will]
     received = [sorted(state.unreleased), state.publisher, state.unconfirmed]
-    return cbor2.dumps([*life, subscriptions, state.cursor, flow, *received, state.permission])
+    last = [state.permission, state.totals_cursors]
+    return cbor2.dumps([*life, subscriptions, state.cursor, flow, *received, *last])
 
 
 def decode(data: bytes, now: Instant) -> SessionState:
@@ -54,13 +55,15 @@ def decode(data: bytes, now: Instant) -> SessionState:
         began = Moment(clocks, latest, *epochs)
         for pattern, options, content, identifier in group:
             made.append(Subscription(pattern, Options(*options), content, identifier, began))
-    publisher, unconfirmed, *permission = more or ("", {})
+    more += ("", {}, "TRUE", {})[len(more) :]
+    publisher, unconfirmed, permission, totals_cursors = more
     return SessionState(
         expiry,
         now.steady if left_at is None else min(now.steady, left_at + to_steady),
         will,
         Subscriptions(made),
         cursor,
+        totals_cursors,
         [PendingRetained(*each) for each in pending_retained],
         deque(_outgoing(each, to_steady) for each in waiting),
         {number: sent and _outgoing(sent, to_steady) for number, sent in in_flight},
@@ -68,7 +71,7 @@ def decode(data: bytes, now: Instant) -> SessionState:
         set(unreleased),
         publisher,
         unconfirmed,
-        permission[0] if permission else "TRUE",
+        permission,
         is_unsaved=left_at is None,
     )
 

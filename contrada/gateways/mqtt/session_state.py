@@ -49,6 +49,8 @@ class SessionState:
     will: Message | None = None
     subscriptions: Subscriptions = field(default_factory=Subscriptions)
     cursor: bytes | None = None
+    totals_cursors: dict[str, bytes] = field(default_factory=dict)
+    """Each subscription to totals has its own, under a name that `totals.py` gives it."""
     pending_retained: list[PendingRetained] = field(default_factory=list)
     waiting: deque[Outgoing] = field(default_factory=deque)
     in_flight: dict[int, Outgoing | None] = field(default_factory=dict)

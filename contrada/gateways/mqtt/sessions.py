@@ -19,6 +19,7 @@ from contrada.gateways.mqtt.reasons import MqttError, Reason
 from contrada.gateways.mqtt.session_state import WILL, Key, PendingSave, SessionState
 from contrada.gateways.mqtt.store import Store
 from contrada.gateways.mqtt.subscriber import durable_tracker
+from contrada.gateways.mqtt.totals import totals_tracker
 from contrada.protocol.limits import Limits
 from contrada.protocol.priorities import NORMAL
 from contrada.router.core.features.unread_payloads import UnreadPayloads
@@ -205,7 +206,7 @@ class Sessions:
         if is_over and key in self._persistent:
             del self._persistent[key]
             self._ended.add(key)
-        if is_over and state.cursor and self._server.cluster.peers:
+        if is_over and (state.cursor or state.totals_cursors) and self._server.cluster.peers:
             await self._release(key, state)
 
     async def _release(self, key: Key, state: SessionState) -> None:
@@ -218,6 +219,9 @@ class Sessions:
             session = client.session
             await client.until(lambda: session.welcome or session.lost)
             with contextlib.suppress(Error), trio.move_on_after(self.limits.drain_timeout):
+                trackers = [totals_tracker(state, name, now()) for name in state.totals_cursors]
+                for tracker in trackers:
+                    session.subscribing.release(tracker.identity)
                 request = session.subscribing.release(durable_tracker(state, now()).identity)
                 await client.until(lambda: request.answered or session.lost)
 

@@ -36,6 +36,7 @@ from contrada.gateways.mqtt.subscriptions import (
     Subscription,
     Subscriptions,
 )
+from contrada.gateways.mqtt.totals import TotalsReader
 from contrada.protocol.federation import NOTHING
 from contrada.protocol.instant import Instant
 from contrada.topology.model import User
@@ -77,6 +78,7 @@ class Subscriber:
         self._permission, self._visible = user.subscribe, user.visible
         self._is_durable = is_durable
         self._inbox: Inbox | None = None
+        self._totals = TotalsReader(session, state, is_durable)
         self._retained: deque[_Retained] = deque()
         self._resumed = Moment()
         self._numbers = count()
@@ -100,6 +102,7 @@ class Subscriber:
         else:
             self._state.subscriptions = table
             self._state.cursor, self._state.pending_retained = None, []
+            self._totals.keep_only(table)
 
     def subscribe(self, request: Subscribe) -> Generator[None, None, bytes]:
         """Returns the SUBACK."""
@@ -184,7 +187,7 @@ class Subscriber:
             content, selections = EVERYTHING, []
             for query in map(Query, contents):
                 content &= query.where
-                selections += [query._selection] * bool(query._selection)
+                selections += [query._asked] * bool(query._asked)
             if len(selections) > 1:
                 raise FilterError("only one filter property may have a SELECT")
             text = query_text(selections[0] if selections else None, content)
@@ -192,6 +195,9 @@ class Subscriber:
             subscription = Subscription(pattern, options, text, identifier)
         except FilterError as error:
             raise MqttError(Reason.IMPLEMENTATION_SPECIFIC, str(error)) from None
+        if subscription.totals and options.no_local:
+            text = "totals count this device's own messages too: turn No Local off"
+            raise MqttError(Reason.IMPLEMENTATION_SPECIFIC, text)
         if self._permission != EVERYTHING and not self._permission.overlaps(subscription.routed):
             text = f"this user receives only events that match {self._permission}"
             raise MqttError(Reason.NOT_AUTHORIZED, text)
@@ -204,10 +210,21 @@ class Subscriber:
         return self._visible and hidden_in(each.asked, each.routed, self._visible)
 
     def _put_in_force(self, table: Subscriptions) -> Generator[None, None, Error | None]:
-        session = self._session
         # The device's own earlier messages were published before the change.
-        while session.outbox.held:
+        while self._session.outbox.held:
             yield
+        error = yield from self._totals.open(table, self.now)
+        if not error and (table.for_messages or self._inbox):
+            error = yield from self._set_filters(table)
+        elif not error:
+            self._state.cursor = None
+        if not error:
+            self._state.subscriptions, self._state.is_unsaved = table, True
+        self._totals.keep_only(self._state.subscriptions)
+        return error
+
+    def _set_filters(self, table: Subscriptions) -> Generator[None, None, Error | None]:
+        session = self._session
         if inbox := self._inbox:
             request = session.update(inbox, table.filters)
         else:
@@ -218,7 +235,6 @@ class Subscriber:
             yield
         if not request.error:
             self._inbox = inbox
-            self._state.subscriptions, self._state.is_unsaved = table, True
         elif inbox is not self._inbox:
             session.subscribing.unsubscribe(inbox, cleanly=False)
         return request.error
@@ -247,11 +263,12 @@ class Subscriber:
 
     def _begin(self, new: list[Subscription], old: dict[str, Subscription], moment: Moment) -> None:
         for each in new:
-            each.began = old[each.pattern].began if each.pattern in old else moment
+            replaced = old.get(each.pattern)
+            each.began = replaced.began if replaced and not replaced.totals else moment
         if patterns := [
             each.pattern
             for each in new
-            if each.options.wants_retained(is_new=each.pattern not in old)
+            if not each.totals and each.options.wants_retained(is_new=each.pattern not in old)
         ]:
             self._state.pending_retained.append(pending := PendingRetained(patterns))
             self._ask_for_retained(pending, moment)
@@ -283,6 +300,8 @@ class Subscriber:
             self._session.subscribing.unsubscribe(self._retained.popleft().inbox, cleanly=True)
             self._state.pending_retained.remove(reading.pending)
             self._state.is_unsaved = True
+        if self._totals.read(self.now):
+            return True
         if not (self._inbox and self._inbox.ready):
             return False
         now, state = self.now, self._state

@@ -1,7 +1,8 @@
 """A session's subscriptions, and which of them an event is for.
 
 The broker sees them as one subscription with many filters, so a message that several match comes
-once. It is matched again here, to find its QoS and its subscription identifiers.
+once. It is matched again here, to find its QoS and its subscription identifiers. Those that ask
+for totals take no part in that: `totals.py` serves them.
 """
 
 import math
@@ -61,7 +62,8 @@ class Subscription:
         self.text, query = content, Query(content)
         self.content = None if query.where == EVERYTHING else query.where
         # A message has one payload, which is either the event's own or the selected attributes.
-        self.asked = selection = query._selection
+        self.totals, selection = query._totals, query._selection
+        self.asked = self.totals.reads if self.totals else selection
         self.selection = None if selection is None or selection.has(PAYLOAD) else selection
         self.routed = Filter("topic MATCHES :pattern", params={"pattern": pattern})
         if self.content:
@@ -84,7 +86,8 @@ class Subscriptions:
         self.by_pattern = {each.pattern: each for each in subscriptions}
         self._by_start: dict[tuple[str, ...], list[Subscription]] = {}
         """By the levels before the first wildcard."""
-        for each in self.by_pattern.values():
+        self.for_messages = [each for each in self.by_pattern.values() if not each.totals]
+        for each in self.for_messages:
             start = tuple(takewhile("+".__ne__, topic_levels(each.pattern)[0]))
             self._by_start.setdefault(start, []).append(each)
         self._depths = sorted({len(start) for start in self._by_start})
@@ -93,7 +96,7 @@ class Subscriptions:
     @property
     def filters(self) -> list[str]:
         """They select the same: all that any of them gives, or is tested for again here."""
-        held = self.by_pattern.values()
+        held = self.for_messages
         selection = None
         if held and all(each.selection for each in held):
             parts = (part for each in held for part in (each.selection, tested_by(each.routed)))

@@ -12,6 +12,9 @@ def describe_explanation(report: Mapping[str, Any]) -> str:
     origin, brokers = report["origin"], report["brokers"]
     total = sum(facts["matching"] for facts in brokers.values())
     lines = [f"Published at {origin}, it would reach {count_of(total, 'subscription')}.", ""]
+    if counting := sum(facts["counting"] for facts in brokers.values()):
+        folded = f"It would be folded into totals at {origin}, for "
+        lines.insert(1, f"{folded}{count_of(counting, 'subscription')}.")
     lines += [origin, *(f"  {line}" for line in _subscriptions(brokers[origin]))]
     depths = {origin: 0}
     for hop in report["hops"]:
@@ -42,6 +45,8 @@ def _verdict(hop: Mapping[str, Any]) -> str:
         return f"crosses, for {count_of(hop['matching'], 'subscription')}{trimmed}"
     if hop["crosses"]:
         return "crosses, though nobody there wants it: the strategy sends more than is asked for"
+    if hop["counting"]:
+        return f"only its totals cross, for {count_of(hop['counting'], 'subscription')}"
     return "does not cross, as nobody there wants it"
 
 
@@ -49,6 +54,8 @@ def _subscriptions(facts: Mapping[str, Any]) -> Iterator[str]:
     for each in facts["matches"]:
         late = " once it has caught up" if each["catching_up"] else ""
         yield f"reaches {describe_client(each)}{late}: {_filter(each)}"
+    for each in facts["counted_by"]:
+        yield f"counts for {describe_client(each)}: {_filter(each)}"
     for each in facts["misses"]:
         yield f"misses {describe_client(each)}: {_filter(each)}"
         if each["forbidden"]:
@@ -57,7 +64,7 @@ def _subscriptions(facts: Mapping[str, Any]) -> Iterator[str]:
             found = ", ".join(_found(name, value) for name, value in fail["found"].items())
             why = "; ".join(filter(None, [found, *fail["notes"]]))
             yield f"  fails {fail['condition']}" + (f": {why}" if why else "")
-    reached = facts["matching"] - len(facts["matches"])
+    reached = facts["matching"] + facts["counting"] - len(facts["matches"] + facts["counted_by"])
     missed = facts["missing"] - len(facts["misses"])
     if reached or missed:
         yield f"not listed: {reached:,} reached and {missed:,} missed (see --client and --limit)"

@@ -10,12 +10,25 @@ from contrada.operations.reports.common import heading, join_lines
 def describe_routes(report: Mapping[str, Any]) -> str:
     sections = [heading(report)]
     for name, broker in sorted(report["brokers"].items()):
+        if folded := [each["query"] for each in broker["totals"] if each["via"] is None]:
+            sections.append(join_lines([name, *_listing("folds", folded, 0)]))
+        if more := broker["totals_total"] - len(broker["totals"]):
+            sections.append(f"{name} has {more:,} more queries of totals; --limit shows them")
         for neighbour, link in sorted(broker["links"].items()):
             lines = [
                 *_listing(
                     "subscribes",
                     list(map(_subscription, link["subscriptions"])),
                     link["subscriptions_total"],
+                ),
+                *(
+                    f"  subscribes  {text or '(everything)'}  (only for totals: no events cross)"
+                    for text in link["for_totals"]
+                ),
+                *(
+                    f"  asks for  {each['query']}  (folded at {', '.join(each['origins'])})"
+                    for each in broker["totals"]
+                    if each["via"] == neighbour
                 ),
                 *_listing(
                     "advertises",

@@ -36,6 +36,11 @@ _LINK_BYTE_COLUMNS = {
     "spared by compression": "bytes_spared_by_compression",
     "queued bytes": "queued_bytes",
 }
+_TOTALS_COLUMNS = {
+    "subscriptions to totals": "subscriptions",
+    "folding now": "foldings",
+    "events folded": "events_folded",
+}
 _QUEUE_COLUMNS = {
     "waiting": "waiting",
     "leased": "leased",
@@ -66,6 +71,11 @@ def describe_status(report: Mapping[str, Any]) -> str:
     broker_rows = [[name, *map(broker.get, _BROKER_COLUMNS.values())] for name, broker in brokers]
     link_rows = [[name, *map(link.get, _LINK_COLUMNS.values())] for name, link in links]
     byte_rows = [[name, *map(link.get, _LINK_BYTE_COLUMNS.values())] for name, link in links]
+    totals_rows = [
+        [name, *map(broker["totals"].get, _TOTALS_COLUMNS.values())]
+        for name, broker in brokers
+        if any(broker["totals"].values())
+    ]
     queue_rows = [
         [queue, name, *map(facts.get, _QUEUE_COLUMNS.values())]
         for name, broker in brokers
@@ -99,6 +109,7 @@ def describe_status(report: Mapping[str, Any]) -> str:
         format_table(["broker", *_BROKER_COLUMNS], broker_rows),
         format_table(["link", *_LINK_COLUMNS], link_rows) if links else "",
         format_table(["link", *_LINK_BYTE_COLUMNS], byte_rows) if links else "",
+        format_table(["broker", *_TOTALS_COLUMNS], totals_rows) if totals_rows else "",
         format_table(["queue", "broker", *_QUEUE_COLUMNS], queue_rows) if queue_rows else "",
         format_table(["peer", "broker", *_PEER_COLUMNS], peer_rows) if peer_rows else "",
         join_lines(faults),

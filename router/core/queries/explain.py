@@ -40,7 +40,12 @@ def explain(
     clients = [each for each in parts.clients if survey.client in ("", each.name)]
     matching = {each: None for each in parts.clients.index.match(names, rows) if each.active}
     listed = [each for each in matching if survey.client in ("", each.client.name)]
-    missing = sorted(_near_misses(clients, matching, event), key=lambda each: len(each["fails"]))
+    # These attract no events, and so are in no index.
+    totalled = (s for client in parts.clients for s in client.subscriptions.values() if s.totals)
+    counting = {s: None for s in totalled if any(each.matches(event) for each in s.filters)}
+    counted_by = [each for each in counting if survey.client in ("", each.client.name)]
+    wanting = matching | counting
+    missing = sorted(_near_misses(clients, wanting, event), key=lambda each: len(each["fails"]))
     behind, neighbours = [stream.behind for stream in parts.readers], parts.neighbours.by_name
     return {
         "advertised": any(each.advertisements.admit(names, rows) for each in parts.clients),
@@ -58,7 +63,9 @@ def explain(
             if (interface := interface_of(parts, each)) and interface.takes_all_events
         ],
         "needs": _needed(matching),
-        "missing": sum(len(_ordinary(each)) for each in parts.clients) - len(matching),
+        "missing": sum(len(_ordinary(each)) for each in parts.clients) - len(wanting),
+        "counting": len(counting),
+        "counted_by": list(map(_identity, counted_by[:limit])),
         "matches": [
             {**_identity(each), "catching_up": any(each in those for those in behind)}
             for each in listed[:limit]
@@ -112,7 +119,7 @@ def _identity(subscription: Subscription) -> dict[str, Any]:
 
 
 def _shown(subscription: Subscription, filter: Filter) -> str:
-    return _short(query_text(subscription.selection, without_needs(filter)))
+    return _short(query_text(subscription.totals or subscription.selection, without_needs(filter)))
 
 
 def _needed(subscriptions: Iterable[Subscription]) -> list[str] | None:

@@ -1,15 +1,17 @@
 """What one broker has forwarded on each link, and what its own clients have advertised."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, TypeVar
 
 from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import EVERYTHING, Filter, parse_shared
+from contrada.covering.query import NO_EVENTS, needs_of, without_needs
 from contrada.covering.tables.clipping import clip
 from contrada.errors import FilterError, ProtocolError
 from contrada.protocol.advertisements import REPLIES
 from contrada.protocol.limits import MIB
+from contrada.router.core.feature import Feature
 from contrada.router.core.parts import Parts
 from contrada.router.core.queries.status import interface_of, link_state
 
@@ -20,7 +22,7 @@ MAX_ADVERTISEMENTS_EXAMINED = 2000
 _MAX_ROUTES_TEXT = 8_000_000
 
 
-def routes(parts: Parts, limit: int) -> dict[str, Any]:
+def routes(parts: Parts, features: Sequence[Feature], limit: int) -> dict[str, Any]:
     """For each link, the first `limit` subscriptions and advertisements that were forwarded."""
     room = _MAX_ROUTES_TEXT
 
@@ -41,14 +43,18 @@ def routes(parts: Parts, limit: int) -> dict[str, Any]:
             {"filter": str(each.filter), "attributes": _names(each.attributes)}
             for each in advertised
         )
+        listed = list(first(filters))
+        for_totals = dict.fromkeys(each for each in listed if needs_of(each) == NO_EVENTS)
         links[name] = {
             "state": link_state(parts, neighbour),
-            "subscriptions": list(first(map(str, filters))),
-            "subscriptions_total": len(filters),
+            "subscriptions": [str(each) for each in listed if each not in for_totals],
+            "subscriptions_total": len(filters) - len(for_totals),
+            "for_totals": [str(without_needs(each)) for each in for_totals],
             "advertisements": list(first(described)),
             "advertisements_total": len(advertised),
         }
-    return {"links": links}
+    more = {name: fact for each in features for name, fact in each.routes(limit).items()}
+    return {"links": links, **more}
 
 
 def advertisements(parts: Parts, readable: str) -> dict[str, Any]:

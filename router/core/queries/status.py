@@ -19,7 +19,6 @@ COUNTERS = (
     "commits_failed",
     "denied",
     "events_expired",
-    "events_folded",
     "events_thinned",
     "gaps",
     "handshakes_failed",

@@ -73,7 +73,7 @@ class Queries:
         if survey.topic == STATUS:
             return status(parts, self._features)
         if survey.topic == ROUTES:
-            return routes(parts, survey.limit)
+            return routes(parts, self._features, survey.limit)
         if survey.topic == ADVERTISEMENTS:
             return advertisements(parts, survey.within)
         if survey.topic == EXPLAIN:

@@ -157,13 +157,15 @@ function describeBroker(broker, overlay) {
 }
 
 function brokerFacts({ facts: known, published, delivered }) {
-  const { log, certificate_expires_at: expiry } = known;
+  const { log, totals, certificate_expires_at: expiry } = known;
   return facts({
     Clients: whole(known.clients),
     Subscriptions: whole(known.subscriptions),
+    "Subscriptions to totals": totals.subscriptions && whole(totals.subscriptions),
     Advertisements: whole(known.advertisements),
     Published: `${whole(known.events_published)} · ${perSecond(published)}`,
     Delivered: `${whole(known.events_delivered)} · ${perSecond(delivered)}`,
+    "Folded into totals": totals.events_folded && countOf(totals.events_folded, "event"),
     "Queued for clients": size(known.queued_bytes),
     Log: `${countOf(log.events, "event")} ${log.on_disk ? "on disk" : "in memory"}`,
     "Oldest event": log.oldest_at && dated(log.oldest_at),
@@ -216,6 +218,7 @@ function describeWay({ from, to, facts: known, sent }, back, asked, offered) {
   if (!known || !back.facts) return null;
   const { filters_sent: standing, filters_covered: covered } = back.facts;
   const filters = asked?.subscriptions.map((text) => text || "(everything)");
+  const totals = asked?.totals.map((each) => `${each.query} (folded at ${each.origins.join(", ")})`);
   const offers = offered?.advertisements.map((offer) => offer.filter || "(anything)");
   return [
     html("h3", {}, `${from} → ${to}`),
@@ -231,6 +234,7 @@ function describeWay({ from, to, facts: known, sent }, back, asked, offered) {
       Filters: `${whole(standing)} standing, ${whole(covered)} spared by covering`,
     }),
     asked && listing(`${to} asks for`, filters, asked.subscriptions_total),
+    asked && listing(`${to} asks for only the totals`, totals, totals.length),
     offered && listing(`${from} advertises`, offers, offered.advertisements_total),
   ];
 }

@@ -16,6 +16,7 @@ export function drawExplanation(report) {
 
 function describe({ origin, hops, brokers, unreachable }) {
   const total = Object.values(brokers).reduce((sum, each) => sum + each.matching, 0);
+  const counting = Object.values(brokers).reduce((sum, each) => sum + each.counting, 0);
   const stops = [[origin, "its origin"], ...hops.map((hop) => [hop.to, route(hop)])];
   return [
     html(
@@ -24,6 +25,8 @@ function describe({ origin, hops, brokers, unreachable }) {
       `Published at ${origin}, it would reach `,
       html("b", {}, countOf(total, "subscription")),
       ".",
+      counting > 0 &&
+        ` It would be folded into totals there, for ${countOf(counting, "subscription")}.`,
     ),
     !brokers[origin].advertised && note(`No client of ${origin} has advertised such an event.`),
     unreachable.length > 0 && note(`Could not ask ${unreachable.join(", ")}.`),
@@ -31,18 +34,21 @@ function describe({ origin, hops, brokers, unreachable }) {
   ];
 }
 
-function route({ from, crosses, matching, carries }) {
-  if (!crosses) return `not sent from ${from}`;
+function route({ from, crosses, matching, counting, carries }) {
+  if (!crosses) return counting ? `only totals are sent from ${from}` : `not sent from ${from}`;
   if (carries?.length) return `sent from ${from}, with only ${carries.join(", ")}`;
   return matching ? `sent from ${from}` : `sent from ${from}, though nobody there wants it`;
 }
 
-function describeBroker(name, how, { matching, missing, matches, misses }) {
-  if (!matching && !missing) return null;
-  const [reached, missed] = [matching - matches.length, missing - misses.length];
+function describeBroker(name, how, facts) {
+  const { matching, counting, missing, matches, counted_by: counted, misses } = facts;
+  if (!matching && !counting && !missing) return null;
+  const reached = matching + counting - matches.length - counted.length;
+  const missed = missing - misses.length;
+  const verdicts = [matches.map(describeMatch), counted.map(describeCount)];
   return [
     html("h3", {}, name, " ", html("span", { class: "note" }, how)),
-    html("ul", { class: "verdicts" }, matches.map(describeMatch), misses.map(describeMiss)),
+    html("ul", { class: "verdicts" }, verdicts, misses.map(describeMiss)),
     reached + missed > 0 &&
       note(`Not listed: ${whole(reached)} reached and ${whole(missed)} missed.`),
   ];
@@ -59,6 +65,10 @@ function describeFilter({ filter, filters }) {
 function describeMatch(match) {
   const when = match.catching_up && ", once it has caught up";
   return html("li", {}, `✓ reaches ${clientName(match)}`, when, describeFilter(match));
+}
+
+function describeCount(match) {
+  return html("li", {}, `✓ counts for ${clientName(match)}`, describeFilter(match));
 }
 
 function describeMiss(miss) {

@@ -104,7 +104,7 @@ function box(broker, { boxes, crowded, here, selected, explanation }) {
     name === selected && "selected",
     !facts && "unreachable",
     (facts?.trouble || facts?.lagging.some((each) => each.catching_up_with.length)) && "troubled",
-    verdict?.matching && "reached",
+    (verdict?.matching || verdict?.counting) && "reached",
   );
   return svg(
     "g",
@@ -122,9 +122,10 @@ function summarise({ facts, published }, verdict, isOrigin) {
   if (facts.trouble) return "not ready";
   if (!verdict)
     return countOf(facts.clients, "client") + (published ? ` · ${perSecond(published)}` : "");
-  const total = verdict.matching + verdict.missing;
+  const reached = verdict.matching + verdict.counting;
+  const total = reached + verdict.missing;
   if (!total) return isOrigin ? "published here" : "no subscriptions";
-  return `${isOrigin ? "origin · " : "reaches "}${verdict.matching} of ${total}`;
+  return `${isOrigin ? "origin · " : "reaches "}${reached} of ${total}`;
 }
 
 function wire(link, { boxes, crowded, selected, hops }) {
@@ -152,7 +153,9 @@ const hopClass = (hop) => hop && (hop.crosses ? "crossed" : "passed-over");
 
 function labelRows(link, hop, crowded) {
   if (link.state === "down") return [{ text: "down" }];
-  if (hop) return crowded ? [] : [hop.crosses ? { text: "sent", way: hop } : { text: "not sent" }];
+  if (hop && crowded) return [];
+  if (hop?.crosses || hop?.counting) return [{ text: hop.crosses ? "sent" : "totals", way: hop }];
+  if (hop) return [{ text: "not sent" }];
   return link.ways.filter((way) => way.sent).map((way) => ({ text: perSecond(way.sent), way }));
 }
 

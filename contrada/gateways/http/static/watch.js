@@ -43,12 +43,13 @@ export async function watch(filter, view = false) {
   current = null;
 }
 
-function take({ events, skipped, gaps }, tally) {
+function take({ events, skipped, gaps, totals }, tally) {
   tally.matched += events.length + skipped;
   tally.skipped += skipped;
-  Object.assign(tally, { gaps, began: true });
+  Object.assign(tally, { gaps, totals, began: true });
   const list = byId("events");
-  list.prepend(...events.map(row).reverse());
+  // A row of totals was never published, so there is nothing to explain.
+  list.prepend(...events.map((each) => row(totals ? { ...each, whole: false } : each)).reverse());
   while (list.children.length > MOST_ROWS) list.lastChild.remove();
   show(byId("watch-tally"), describe("Watching", tally));
 }
@@ -59,13 +60,15 @@ function takeRows({ rows, count, complete }, tally) {
   show(byId("watch-tally"), describe("Viewing", tally));
 }
 
-function describe(state, { matched, skipped, gaps, table }) {
+function describe(state, { matched, skipped, gaps, totals, table }) {
   if (table) {
     const shown = table.shown < table.count ? `, the first ${whole(table.shown)} shown` : "";
     return `${state}: ${countOf(table.count, "key")}${shown}, ${table.complete ? "complete" : "not complete"}`;
   }
   const parts = [
-    `${countOf(matched, "event")} matched`,
+    totals
+      ? `${countOf(matched, "row")}, sent as each window ends`
+      : `${countOf(matched, "event")} matched`,
     skipped && `${whole(skipped)} skipped to keep up`,
     gaps && `${countOf(gaps, "gap")} in which more may have been missed`,
   ];

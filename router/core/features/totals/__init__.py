@@ -8,9 +8,15 @@ after any fault, and shared by all who ask the same.
 subscriber's broker, `totalling.py` asks, `merging.py` and `resends.py` merge, and `rows.py` sends.
 """
 
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
+from contrada.covering.filter import EVERYTHING
+from contrada.covering.query import Query
+from contrada.errors import FilterError
 from contrada.protocol.frames import CancelFold, Fold, Folded, Position
+from contrada.protocol.priorities import origin_of
 from contrada.protocol.spans import Spans
 from contrada.router.core.feature import Feature, Handlers
 from contrada.router.core.features.totals.relay import Relay
@@ -21,6 +27,8 @@ from contrada.router.core.parts import Parts
 from contrada.router.core.sessions.clients import Subscription
 from contrada.router.core.sessions.subscriptions import TotalsClosed, TotalsSet
 from contrada.router.core.streams.pages import PageRead
+
+_MAX_LISTED_TEXT = 1_000_000
 
 
 class Totals(Feature):
@@ -46,7 +54,24 @@ class Totals(Feature):
 
     def status(self) -> dict[str, Any]:
         foldings = sum(bool(each.folding) for each in self._relay.by_request.values())
-        return {"totals": {"subscriptions": len(self._served), "foldings": foldings}}
+        folded = self.context.counters["events_folded"]
+        facts = {"subscriptions": len(self._served), "foldings": foldings, "events_folded": folded}
+        return {"totals": facts}
+
+    def routes(self, limit: int) -> dict[str, Any]:
+        """Each query that waits here for an answer, and the origins that it waits for."""
+        origins: dict[tuple[str, tuple[str, ...], str | None], set[str]] = {}
+        for pending in self._relay.by_request.values():
+            if pending.link or pending.folding:
+                stream, totals, filters = pending.question[:3]
+                key = totals, tuple(filters), pending.link.neighbour if pending.link else None
+                origins.setdefault(key, set()).add(origin_of(stream))
+        listed, room = [], _MAX_LISTED_TEXT
+        for (totals, where, via), names in islice(origins.items(), limit):
+            if (room := room - len(totals) - sum(map(len, where))) < 0:
+                break
+            listed.append({"query": _whole(totals, where), "origins": sorted(names), "via": via})
+        return {"totals": listed, "totals_total": len(origins)}
 
     def _on_set(self, signal: TotalsSet) -> None:
         subscription, resume = signal.subscription, signal.resume
@@ -69,3 +94,11 @@ class Totals(Feature):
     def _on_closed(self, signal: TotalsClosed) -> None:
         if served := self._served.pop(signal.subscription, None):
             served.stop()
+
+
+def _whole(totals: str, filters: tuple[str, ...]) -> str:
+    """A question's query, with its condition back in place. One passed on has not been checked."""
+    with suppress(FilterError):
+        if str(EVERYTHING) not in filters and (asked := Query(totals)._totals):
+            return asked.text(f" WHERE {' OR '.join(filters)}")
+    return totals
