@@ -123,7 +123,7 @@ SAMPLES = [
         7,
         True,
         CONFLATION,
-        f.Hold(0.25, [(3_000_000_000, 200)]),
+        f.Hold(0.25, [(3_000_000_000, 200)], True),
     ),
     f.Page(
         12,
@@ -138,6 +138,7 @@ SAMPLES = [
         [HELD],
         2,
         5000,
+        True,
         True,
     ),
 ]

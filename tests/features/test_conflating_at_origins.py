@@ -89,6 +89,41 @@ def test_a_new_or_quiet_key_is_not_held_at_the_origin():
     assert sent(network) < 80
 
 
+def test_keys_that_keep_coming_do_not_take_the_others_with_them():
+    network = chain("a", "b")
+    table, fleet = Table(network, "b"), Fleet(network)
+    for new in range(100, 130):
+        fleet.report([*rounds(1), new], 0.1)
+        assert table.rows[new] == fleet.last[new]
+    network.advance(120)
+    assert table.rows == fleet.last
+    assert sent(network) < 30 + 2 * 10 + 5
+
+
+def test_a_key_that_went_ahead_is_not_repeated_and_hides_nothing():
+    network = Network([("a", "b"), ("a", "c")])
+    table, fleet = withheld(network)
+    fleet.report(["new"])
+    assert table.rows["new"] == fleet.last["new"]
+    network.crash("b")
+    network.roam(table.session, "c")
+    network.advance(0.1)
+    assert (table.rows, table.gaps) == (fleet.last, [])
+
+
+def test_a_new_key_at_two_origins_is_not_sent_twice_in_an_interval():
+    network = Network([("a", "b"), ("c", "b")])
+    table, fleet = withheld(network)
+    (other := Fleet(network, "c")).times += fleet.times * 2
+    other.report(rounds(5), 0.1)
+    fleet.report(["new"])
+    assert table.rows["new"] == fleet.last["new"]
+    other.report(["new"], 1)
+    assert table.rows["new"] == fleet.last["new"]
+    network.advance(120)
+    assert table.rows == other.last
+
+
 @pytest.mark.parametrize("conflation", [EACH_MINUTE, LATEST])
 @pytest.mark.parametrize("has_disk", [False, True])
 def test_catching_up_costs_one_event_a_key(conflation, has_disk, tmp_path):
@@ -119,15 +154,18 @@ def test_a_link_that_carries_the_events_anyway_carries_no_more():
     assert sent(network) < 240
 
 
-@pytest.mark.parametrize("keys", [rounds(30), range(300)], ids=["few keys", "ever new keys"])
+@pytest.mark.parametrize(
+    "keys", [rounds(150, keys=2), range(300)], ids=["few keys", "ever new keys"]
+)
 def test_nor_much_more_if_the_next_link_does_not(keys):
     network = chain("a", "b", "c")
-    everything, table, fleet = Subscriber(network, "b"), Table(network, "c"), Fleet(network)
-    fleet.report(keys, 0.5)
+    table = Table(network, "c", conflation=Conflation(["k"], 5.0))
+    everything, fleet = Subscriber(network, "b"), Fleet(network)
+    fleet.report(keys, 0.1)
     network.advance(120)
     assert (everything.received, table.rows) == (list(range(300)), fleet.last)
-    assert sent(network) < 345
-    assert sent(network, "b", "c") <= max(70, len(fleet.last))
+    assert sent(network) < 1.25 * 300
+    assert sent(network, "b", "c") <= max(30, len(fleet.last))
 
 
 def test_equal_subscriptions_share_the_bytes_whenever_they_began():
@@ -223,6 +261,45 @@ def test_an_origin_that_loses_it_is_a_gap():
     network.restart("a")
     network.advance(3)
     assert [reason for *_, reason in table.gaps] == ["restarted"]
+
+
+@pytest.mark.parametrize("is_cut", [False, True])
+def test_nothing_crosses_for_a_subscription_that_has_closed(is_cut):
+    network = chain("a", "b")
+    Subscriber(network, "b", "other")
+    table, fleet = withheld(network)
+    if is_cut:
+        network.sever("a", "b")
+    network.leave(table.session)
+    if is_cut:
+        network.heal("a", "b")
+    network.settle()
+    before = sent(network)
+    fleet.report([*rounds(1), "new"], 10)
+    assert sent(network) == before
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_timing_of_min_interval_holds_for_any_traffic(seed):
+    rng, interval, tick = random.Random(seed), 2.0, 0.05
+    network = Network([("a", "b"), ("b", "c"), ("d", "c")])
+    subscriber = Subscriber(network, "c", conflation=Conflation(["k"], interval))
+    publishers = [Publisher(network, name) for name in "adc"]
+    weights = [rng.choice([0.02, 0.1, 1, 5]) for _ in range(20)]
+    unsent, sent_at = {}, {}
+    for n in range(400):
+        [key], now = rng.choices(range(20), weights), network.seconds
+        has_waiting = any(each == key for each, _ in unsent.values())
+        is_quiet = not has_waiting and sent_at.get(key, -99) < now - interval - tick
+        unsent[n] = key, now
+        publishers[key % 3].publish(n, k=key, size=500)
+        network.advance(tick)
+        for event in network.read(subscriber.session, subscriber.inbox):
+            sent_at[event["k"]] = now
+            unsent = {m: x for m, x in unsent.items() if m > event["n"] or x[0] != event["k"]}
+        assert not (is_quiet and n in unsent)
+        assert all(now - at <= 2 * interval for _, at in unsent.values())
+    assert network.link("b", "c")["bytes_spared_by_conflation"]
 
 
 def test_an_update_applies_to_what_waits():

@@ -71,6 +71,8 @@ class Hold(NamedTuple):
     seconds: float
     recent: list[tuple[int, int]]
     """Each key that may wait, as a hash, with the milliseconds for which it may begin to."""
+    cancels: bool = False
+    """The page that is held for this same request is wanted no more. There is no answer."""
 
 
 @dataclass(slots=True)
@@ -149,3 +151,5 @@ class Page:
     """The size of the events that newer ones in it have replaced."""
     was_held: bool = False
     """Its fetch had a `hold`."""
+    is_ahead: bool = False
+    """It has only events that may not wait. They lie past `end`, and the rest is still to come."""

@@ -31,12 +31,15 @@ from contrada.router.core.transport.send_queue import SendQueue
 _RETRY_SECONDS = 0.02
 # A timer outlives a subscription that closes, and keeps it in memory.
 _LONGEST_TIMER_SECONDS = 60.0
+# The part of an interval that is allowed for a page to come from its origin.
+_TRAVEL_SHARE = 0.25
 _HELD_OVERHEAD = 600
 _SENT_OVERHEAD = 200
 
 
 class Conflater:
     def __init__(self, context: Context, subscription: Subscription, terms: Conflation) -> None:
+        self.has_declined = False
         self._context = context
         self._client = subscription.client
         self._queue_for = subscription.client.connection.queue_for
@@ -61,6 +64,8 @@ class Conflater:
         """When it last added to each send queue."""
         self._flush_at, self._latest_flush_at = -math.inf, math.inf
         self._timer_at = math.inf
+        self._asked_at: dict[str, float] = {}
+        """By stream, since when its origin has held a page."""
         self._awaited: set[str] = set()
         """The streams whose pages the flush waits for."""
 
@@ -74,11 +79,29 @@ class Conflater:
         self._context.counters["events_thinned"] += len(positions) - len(last)
         self._queues.add(self._queue_for(stamp.stream))
         for key, position in sorted(last.items(), key=lambda each: each[1]):
-            offset = events.offsets[position] if events.offsets else position
-            one = Events(stamp, [offset], batch.part([position]), events.age_microseconds)
+            one = _single(events, position)
             self._hold(key, one, len(one.batch.body) + _HELD_OVERHEAD, now)
             self._reached[stamp.stream] = _position(one, after=True)
         self._send_if_due()
+
+    def send_ahead(self, events: Events, positions: list[int], first: Position) -> None:
+        """Send rows that have overtaken those from `first` on, or else set `has_declined`.
+
+        They cannot be held, as a flush would move the cursor past what is still at their origin.
+        """
+        stamp, now = events.stamp, self._context.now.steady
+        owed = self._owed_from.get(stamp.stream, first)
+        keys = self._key.of_rows(events.batch, positions) if stamp.publisher else []
+        self.has_declined |= bool(
+            self._leading
+            or not owed.epoch == first.epoch == stamp.epoch
+            or any(key in self._held or self._due(key) > now for key in keys)
+        )
+        if not self.has_declined:
+            for position in positions:
+                self._send(_single(events, position), min(owed, first).sequence)
+            self._queued_at[self._queue_for(stamp.stream)] = now
+            self._note_sent(keys, now)
 
     def defers(self, stream: str, position: Position) -> bool:
         """Whether the cursor must wait for what is held. If so, the flush will move it."""
@@ -88,31 +111,41 @@ class Conflater:
 
     def await_page(self, stream: str) -> float:
         """An origin is to hold a page. Returns the time until which it should."""
-        last_sent_at = next(reversed(self._sent_at.values()), -math.inf)
-        until = last_sent_at + self._interval
-        if self._held and self._flush_at > self._context.now.steady:
+        now = self._asked_at[stream] = self._context.now.steady
+        until = next(reversed(self._sent_at.values()), -math.inf) + self._interval
+        if not (self._held and self._flush_at > now):
+            return until
+        until = max(until, self._flush_at)
+        if until + self._interval * _TRAVEL_SHARE < self._latest_flush_at:
             self._awaited.add(stream)
-            return min(max(until, self._flush_at), self._latest_flush_at)
-        return until
+            return until
+        # It would come too late for this flush, and so is for the next.
+        return self._flush_at + self._interval
 
     def stop_awaiting(self, stream: str) -> None:
-        if stream in self._awaited:
-            self._awaited.remove(stream)
-            if self._held:
-                self._send_if_due()
+        """The page has come, or will not. What it brought has waited since it was asked for."""
+        self._awaited.discard(stream)
+        if (asked_at := self._asked_at.pop(stream, None)) is not None and self._held:
+            if stream in self._owed_from:
+                self._latest_flush_at = min(self._latest_flush_at, asked_at + 2 * self._interval)
+                self._flush_at = min(self._flush_at, self._latest_flush_at)
+            self._send_if_due()
 
-    def due_at(self, flush_at: float) -> dict[int, float]:
-        """By the hash of each key that would now be held, when it no longer would."""
+    def due_at(self) -> dict[int, float]:
+        """By the hash of each key that would now be held, the earliest that it no longer would."""
         sent = {hashed: at + self._interval for hashed, at in self._sent_at.items()}
         held = (key for key in self._held if type(key) is not _Keyless)
-        return sent | dict.fromkeys(map(key_hash, held), flush_at)
+        return sent | dict.fromkeys(map(key_hash, held), self._context.now.steady + self._interval)
 
     def stop(self) -> None:
         """Drop what is held, as the subscription has closed."""
         self._held.clear()
 
+    def _due(self, key: Hashable) -> float:
+        return self._sent_at.get(key_hash(key), -math.inf) + self._interval
+
     def _hold(self, key: Hashable, one: Events, size: int, now: float) -> None:
-        due = self._sent_at.get(key_hash(key), -math.inf) + self._interval if self._sent_at else now
+        due = self._due(key) if self._sent_at else now
         if held := self._held.get(key):
             self._context.counters["events_thinned"] += 1
             # If it went ahead, the one that it replaced could follow it after a failover.
@@ -236,6 +269,11 @@ class Conflater:
 
 class _Keyless:
     pass
+
+
+def _single(events: Events, position: int) -> Events:
+    offset = events.offsets[position] if events.offsets else position
+    return Events(events.stamp, [offset], events.batch.part([position]), events.age_microseconds)
 
 
 def _position(one: Events, after: bool = False) -> Position:

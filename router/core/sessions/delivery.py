@@ -48,10 +48,12 @@ class Delivery:
         source: SendQueue | None,
         since: float,
         retained: bool = False,
+        ahead_of: Position | None = None,
     ) -> Matching:
         """Match events against every local filter at once, for the subscriptions that it accepts.
 
-        `since` is when the events' age was last counted.
+        `since` is when the events' age was last counted. If they have overtaken others, at their
+        origin, then `ahead_of` is where those begin.
         """
         if events.batch.forgets:
             return
@@ -93,7 +95,10 @@ class Delivery:
                 shown, audience = selected[key]
             if subscription.conflation and not retained:
                 waited = older(shown, self._context.now.steady - since)
-                self.conflater(subscription).add(waited, matched)
+                if ahead_of:
+                    self.conflater(subscription).send_ahead(waited, matched, ahead_of)
+                else:
+                    self.conflater(subscription).add(waited, matched)
                 budget.left -= len(matched)
             else:
                 audience.setdefault(subscription.client, []).append((subscription.number, matched))

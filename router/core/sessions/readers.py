@@ -15,6 +15,7 @@ reads them from the log (`catch_up.py`), and is live again from the fence on.
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from contrada.protocol.frames import Position
 from contrada.protocol.limits import HEARTBEAT_SECONDS
@@ -44,6 +45,14 @@ class Requests:
     fetching: dict[Subscription, int] = field(default_factory=dict)
 
 
+class Wait(NamedTuple):
+    position: Position
+    """Its events are withheld from here on."""
+    is_late: bool = False
+    """It has asked before, and so its origin is not to keep it waiting any longer."""
+    request: int | None = None
+
+
 @dataclass(eq=False, slots=True)
 class StreamReaders:
     """This broker's subscriptions, as readers of one stream."""
@@ -55,8 +64,9 @@ class StreamReaders:
     """Whether they can rely on the live events."""
     behind: dict[Subscription, Position | None] = field(default_factory=dict)
     """Those that are catching up, and from where. None means from their start."""
-    waiting: dict[Subscription, tuple[Position, int | None]] = field(default_factory=dict)
-    """Those whose events are withheld: from where, and any request that has been made for them."""
+    waiting: dict[Subscription, Wait] = field(default_factory=dict)
+    held: set[int] = field(default_factory=set)
+    """The requests for those that have no last page yet. Some may have been voided."""
     requests: Requests | None = None
     interrupted_at: float = -math.inf
     removed_at: float | None = None
@@ -98,7 +108,7 @@ class Readers:
             if stream.is_fenced and may_be_live:
                 self._started.setdefault((feed.stream, feed.position), []).append(subscription)
                 if subscription.tag and stream.is_far and feed.position:
-                    self.wait(stream, [subscription], feed.position)
+                    self.wait(stream, [subscription], Wait(feed.position))
             elif feed.is_confirmed or feed.stream in cursor:
                 stream.behind[subscription] = cursor.get(feed.stream)
                 self.due[stream] = None
@@ -118,7 +128,7 @@ class Readers:
             if stream.requests and stream.requests.fetching.pop(subscription, None) is not None:
                 self.due[stream] = None
             if waiting := stream.waiting.get(subscription):
-                self.wait(stream, [subscription], waiting[0])
+                self.wait(stream, [subscription], Wait(waiting.position, is_late=True))
 
     def stop(self, subscription: Subscription) -> None:
         """It takes no more events."""
@@ -127,7 +137,8 @@ class Readers:
         self.tagging.remove(subscription)
         for stream in self:
             stream.behind.pop(subscription, None)
-            stream.waiting.pop(subscription, None)
+            if stream.waiting.pop(subscription, None):
+                self.to_ask[stream] = None
         self.void_fetches(subscription)
 
     def leave_behind(
@@ -153,16 +164,19 @@ class Readers:
         for each in live:
             del stream.behind[each]
         self.due[stream] = None
+        if stream.held:
+            self.to_ask[stream] = None
 
-    def wait(self, stream: StreamReaders, group: list[Subscription], position: Position) -> None:
-        """These need a new request for what is withheld from this position on."""
-        stream.waiting.update(dict.fromkeys(group, (position, None)))
+    def wait(self, stream: StreamReaders, group: list[Subscription], wait: Wait) -> None:
+        """These need a new request for what is withheld."""
+        stream.waiting.update(dict.fromkeys(group, wait))
         self.to_ask[stream] = None
 
     def stop_waiting(self, stream: StreamReaders, group: list[Subscription]) -> None:
         """Their page has come, or will not."""
         for each in group:
             del stream.waiting[each]
+            self.to_ask[stream] = None
             self._delivery.conflater(each).stop_awaiting(stream.feed.stream)
 
     def on_stalled(self, client: Client, priority: int) -> None:
@@ -195,7 +209,7 @@ class Readers:
         stream, position = self.by_feed.get(signal.feed), signal.feed.position
         if stream and stream.is_fenced and position:
             tagged = (each for each in self.tagging if each.tag == signal.tag and each.active)
-            self.wait(stream, list(filter(stream.is_live, tagged)), position)
+            self.wait(stream, list(filter(stream.is_live, tagged)), Wait(position))
 
     def on_feed_added(self, feed: Feed) -> None:
         """All that are already active must read a new stream from their own start."""
@@ -229,7 +243,9 @@ class Readers:
     ) -> None:
         if falling := [each for each in subscriptions if each not in stream.behind]:
             live = list(filter(stream.is_live, falling)) if stream.waiting else falling
-            waited = {each: stream.waiting[each][0] for each in falling if each in stream.waiting}
+            waited = {
+                each: stream.waiting[each].position for each in falling if each in stream.waiting
+            }
             self.stop_waiting(stream, list(waited))
             stream.behind.update(dict.fromkeys(live, at) | waited)
             self._delivery.progress(stream.feed.stream, at, live)

@@ -8,10 +8,13 @@ That page is a fence, and so it is live again.
 - Its filters have been in force all the while, so quenching has cost it nothing.
 - Those with the same terms share a fetch. If one comes later, both are answered at once. They then
   stand together from the next time on.
+- Keys that may not wait come ahead of the page, and leave the position where it is. If the page is
+  then asked for again, they come again, and the client drops them.
 """
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 
 from contrada.protocol.frames import Events, Fetch, Hold, Page, Position
 from contrada.router.core.context import Context
@@ -19,7 +22,7 @@ from contrada.router.core.scheduler import Matching
 from contrada.router.core.sessions.catch_up import events_in, filter_texts
 from contrada.router.core.sessions.clients import Subscription
 from contrada.router.core.sessions.delivery import Delivery
-from contrada.router.core.sessions.readers import Readers, StreamReaders
+from contrada.router.core.sessions.readers import Readers, StreamReaders, Wait
 from contrada.router.core.streams.repair import AnswerArrived, Repair
 
 # One that has had nothing lately is sent any event at once, and need not ask often.
@@ -46,25 +49,33 @@ class Waiting:
         """Call this after each input."""
         while self._readers.to_ask:
             stream, _ = self._readers.to_ask.popitem()
-            groups: dict[tuple[Hashable, Position], list[Subscription]] = defaultdict(list)
-            places: dict[Hashable, set[tuple[Position, int | None]]] = defaultdict(set)
-            for each, (position, request) in stream.waiting.items():
+            if stream.is_fenced:
+                self._cancel_voided(stream)
+            by_terms: dict[Hashable, dict[Wait, list[Subscription]]] = defaultdict(dict)
+            for each, wait in stream.waiting.items():
                 terms = self._readers.tagging.terms_of(each), each.resume.removals
-                places[terms].add((position, request))
-                if request is None:
-                    groups[terms, position].append(each)
-            for (shared, position), group in groups.items():
-                self._fetch(stream, position, group, is_alone=len(places[shared]) == 1)
+                by_terms[terms].setdefault(wait, []).append(each)
+            for groups in by_terms.values():
+                for wait, group in groups.items():
+                    if wait.request is None:
+                        self._fetch(stream, wait.position, group, wait.is_late or len(groups) > 1)
+
+    def _cancel_voided(self, stream: StreamReaders) -> None:
+        for number in sorted(stream.held - {each.request for each in stream.waiting.values()}):
+            stream.held.remove(number)
+            fetch = Fetch(number, [], stream.feed.stream, None, 0, 0, [])
+            self._repair.request(replace(fetch, hold=Hold(0.0, [], cancels=True)))
 
     def _fetch(
-        self, stream: StreamReaders, position: Position, group: list[Subscription], is_alone: bool
+        self, stream: StreamReaders, position: Position, group: list[Subscription], at_once: bool
     ) -> None:
         number, name, first = next(self._numbers), stream.feed.stream, group[0]
-        stream.waiting.update(dict.fromkeys(group, (position, number)))
+        stream.waiting.update(dict.fromkeys(group, Wait(position, request=number)))
+        stream.held.add(number)
         fetch = Fetch(number, [], name, position, 0, 0, filter_texts(group))
         fetch.removals, fetch.conflation = first.resume.removals, first.conflation
         is_paced = first.conflation and first.conflation.interval_seconds
-        fetch.hold = self._hold(name, group) if is_paced and is_alone else Hold(0.0, [])
+        fetch.hold = self._hold(name, group) if is_paced and not at_once else Hold(0.0, [])
         self._repair.request(fetch)
 
     def _hold(self, stream: str, group: list[Subscription]) -> Hold:
@@ -72,9 +83,9 @@ class Waiting:
         now, conflaters = self._context.now.steady, list(map(self._delivery.conflater, group))
         if (until := max(each.await_page(stream) for each in conflaters)) <= now:
             return Hold(_QUIET_SECONDS, [])
-        due_at = conflaters[0].due_at(until)
+        due_at = conflaters[0].due_at()
         for each in conflaters[1:]:
-            theirs = each.due_at(until)
+            theirs = each.due_at()
             due_at = {key: min(at, theirs[key]) for key, at in due_at.items() if key in theirs}
         recent = [(key, round((at - now) * 1000)) for key, at in due_at.items() if at > now]
         return Hold(until - now, recent)
@@ -84,7 +95,9 @@ class Waiting:
         stream, page = self._readers.by_feed.get(signal.feed), signal.answer
         if not (stream and isinstance(page, Page)):
             return
-        group = [each for each, (_, number) in stream.waiting.items() if number == page.request]
+        if not page.is_ahead:
+            stream.held.discard(page.request)
+        group = [each for each, wait in stream.waiting.items() if wait.request == page.request]
         if group and page.end:
             events = events_in(page)
             for loss in page.losses:
@@ -92,7 +105,8 @@ class Waiting:
             job = self._deliver(stream, page, events, group, self._context.now.steady)
             self._context.scheduler.match(job)
         elif group:
-            self._readers.wait(stream, group, stream.waiting[group[0]][0])
+            position = stream.waiting[group[0]].position
+            self._readers.wait(stream, group, Wait(position, is_late=True))
 
     def _deliver(
         self,
@@ -104,9 +118,17 @@ class Waiting:
     ) -> Matching:
         assert page.end
         accepts = set(group).__contains__
+        ahead_of = stream.waiting[group[0]].position if page.is_ahead else None
         for each in events:
-            yield from self._delivery.deliver(each, accepts, None, since)
+            yield from self._delivery.deliver(each, accepts, None, since, ahead_of=ahead_of)
+        if ahead_of:
+            if declined := [c for c in map(self._delivery.conflater, group) if c.has_declined]:
+                for conflater in declined:
+                    conflater.has_declined = False
+                self._readers.wait(stream, group, Wait(ahead_of, is_late=True))
+            return
         self._delivery.progress(page.stream, page.end, group)
-        self._readers.stop_waiting(stream, group)
-        if not page.fence:
-            self._readers.wait(stream, group, page.end)
+        if page.fence:
+            self._readers.stop_waiting(stream, group)
+        else:
+            self._readers.wait(stream, group, Wait(page.end, is_late=True))

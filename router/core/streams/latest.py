@@ -4,7 +4,8 @@ They stay in the log's order. So a reader that stops inside the page still has, 
 event that replaced any which it skipped.
 """
 
-from collections.abc import Hashable, Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
@@ -30,6 +31,8 @@ class _Row(NamedTuple):
     size: int
     share: int
     """Its part of the size of the batch that it came in."""
+    is_first: bool
+    """It has replaced none."""
 
 
 class Latest:
@@ -48,6 +51,7 @@ class Latest:
         """Take the next that the reader wants. Returns the keys that were not here before."""
         keys = self._keys_of(events) if events.stamp.publisher else self._keys_of_removals(events)
         last = {key: at for at, key in enumerate(keys)}
+        counts = Counter(keys)
         share, new = len(events.batch.body) // len(keys), []
         self.spared_bytes += share * (len(keys) - len(last))
         for key, at in sorted(last.items(), key=lambda each: each[1]):
@@ -57,18 +61,27 @@ class Latest:
             else:
                 new.append(key)
             one, offset = events.batch.part([at]), events.offsets[at] if events.offsets else at
-            size = len(one.body) + ENTRY_OVERHEAD
-            self._rows[key] = _Row(events.stamp, offset, one, size, share)
+            size, is_first = len(one.body) + ENTRY_OVERHEAD, not replaced and counts[key] == 1
+            self._rows[key] = _Row(events.stamp, offset, one, size, share, is_first)
             self.size += size
         return new
 
     def parts(self) -> list[Part]:
-        parts = []
-        for stamp, together in groupby(self._rows.values(), lambda row: row.stamp):
-            rows = list(together)
-            body = Batch.joined([row.batch for row in rows]).body
-            parts.append(Part(stamp, [row.offset for row in rows], len(rows), body))
-        return parts
+        return _parts(self._rows.values())
+
+    def take_ahead(self, keys: list[Hashable]) -> list[Part]:
+        """Take these out, to go ahead of the rest. Empty if any of them may not.
+
+        One that has replaced another may not, as a new fetch could bring that one after it. Nor
+        may one with no key, as it may be word of a gap, which has its place among the events.
+        """
+        if any(type(key) is Unkeyed and key.name is None for key in keys):
+            return []
+        if not all(self._rows[key].is_first for key in keys):
+            return []
+        rows = list(map(self._rows.pop, keys))
+        self.size -= sum(row.size for row in rows)
+        return _parts(rows)
 
     def _keys_of(self, events: Events) -> list[Hashable]:
         # One for a mailbox matches, but is not given to this reader.
@@ -90,6 +103,15 @@ class Latest:
             keys.append(key if version >= newest[key] else _alone(events, at))
             newest[key] = max(version, newest[key])
         return keys
+
+
+def _parts(in_order: Iterable[_Row]) -> list[Part]:
+    parts = []
+    for stamp, together in groupby(in_order, lambda row: row.stamp):
+        rows = list(together)
+        body = Batch.joined([row.batch for row in rows]).body
+        parts.append(Part(stamp, [row.offset for row in rows], len(rows), body))
+    return parts
 
 
 def _alone(events: Events, at: int) -> Unkeyed:

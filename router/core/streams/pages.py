@@ -16,7 +16,7 @@ from contrada.covering.language.selection import Selection, united
 from contrada.covering.matching.match_index import MatchIndex
 from contrada.covering.query import needs_of
 from contrada.covering.reserved import GROUP
-from contrada.covering.tags import tag_for
+from contrada.covering.tags import PACED, tag_for
 from contrada.errors import FilterError
 from contrada.protocol.batch import Batch
 from contrada.protocol.expiry import unexpired
@@ -105,6 +105,9 @@ class Pages:
 
     def read(self, fetch: Fetch) -> None:
         """Read a page, a step at a time. `PageRead` follows."""
+        if fetch.hold and fetch.hold.cancels:
+            self._holding.cancel(fetch)
+            return
         scan = _Scan(self.with_exact_start(fetch))
         # With filters that cannot be read, an unwanted event could replace a wanted one.
         if fetch.conflation and fetch.filters and index_of(*fetch.filters) is not None:
@@ -253,12 +256,18 @@ class Pages:
         return scan.size >= tuning.page_size or scan.scanned >= scan.most_scanned
 
     def _hold(self, scan: _Scan, latest: Latest, log: Log) -> None:
+        fetch = scan.fetch
+
         def send() -> None:
             self._finish(scan, Position(log.epoch, log.head), True)
 
-        filters = list(dict.fromkeys(map(parse_shared, scan.fetch.filters or ())))
-        needs = _needs_of(scan.fetch)
-        self._holding.hold(OpenPage(scan.fetch, filters, needs, latest, log.head, send))
+        def send_ahead(parts: list[Part]) -> None:
+            page = Page(fetch.request, fetch.path, fetch.stream, [], parts, fetch.position, False)
+            self.send(replace(page, tag=PACED, was_held=True, is_ahead=True))
+
+        filters = list(dict.fromkeys(map(parse_shared, fetch.filters or ())))
+        page = OpenPage(fetch, filters, _needs_of(fetch), latest, log.head, send, send_ahead)
+        self._holding.hold(page)
 
     def _finish(self, scan: _Scan, end: Position, is_fence: bool) -> None:
         fetch = scan.fetch
