@@ -66,12 +66,16 @@ class Conflater:
         self._timer_at = math.inf
         self._asked_at: dict[str, float] = {}
         """By stream, since when its origin has held a page."""
+        self._went_ahead: dict[str, set[int]] = {}
+        """By stream, the sequence numbers of what has overtaken that page."""
         self._awaited: set[str] = set()
         """The streams whose pages the flush waits for."""
 
     def add(self, events: Events, positions: list[int]) -> None:
         """Hold these rows, each in place of any older one with its key."""
         batch, stamp, now = events.batch, events.stamp, self._context.now.steady
+        if gone := self._went_ahead.get(stamp.stream):
+            positions = [at for at in positions if _sequence(events, at) not in gone]
         last: dict[Hashable, int] = {}
         for position, key in zip(positions, self._key.of_rows(batch, positions), strict=True):
             # With no key, or as a broker's notice, nothing can take its place.
@@ -100,6 +104,7 @@ class Conflater:
         if not self.has_declined:
             for position in positions:
                 self._send(_single(events, position), min(owed, first).sequence)
+                self._went_ahead.setdefault(stamp.stream, set()).add(_sequence(events, position))
             self._queued_at[self._queue_for(stamp.stream)] = now
             self._note_sent(keys, now)
 
@@ -125,6 +130,7 @@ class Conflater:
     def stop_awaiting(self, stream: str) -> None:
         """The page has come, or will not. What it brought has waited since it was asked for."""
         self._awaited.discard(stream)
+        self._went_ahead.pop(stream, None)
         if (asked_at := self._asked_at.pop(stream, None)) is not None and self._held:
             if stream in self._owed_from:
                 self._latest_flush_at = min(self._latest_flush_at, asked_at + 2 * self._interval)
@@ -274,6 +280,10 @@ class _Keyless:
 def _single(events: Events, position: int) -> Events:
     offset = events.offsets[position] if events.offsets else position
     return Events(events.stamp, [offset], events.batch.part([position]), events.age_microseconds)
+
+
+def _sequence(events: Events, position: int) -> int:
+    return events.stamp.sequence + (events.offsets[position] if events.offsets else position)
 
 
 def _position(one: Events, after: bool = False) -> Position:

@@ -9,7 +9,7 @@ That page is a fence, and so it is live again.
 - Those with the same terms share a fetch. If one comes later, both are answered at once. They then
   stand together from the next time on.
 - Keys that may not wait come ahead of the page, and leave the position where it is. If the page is
-  then asked for again, they come again, and the client drops them.
+  then asked for again, they come again, and are dropped here or by the client.
 """
 
 from collections import defaultdict
@@ -87,7 +87,7 @@ class Waiting:
         for each in conflaters[1:]:
             theirs = each.due_at()
             due_at = {key: min(at, theirs[key]) for key, at in due_at.items() if key in theirs}
-        recent = [(key, round((at - now) * 1000)) for key, at in due_at.items() if at > now]
+        recent = [(key, int((at - now) * 1000) + 1) for key, at in due_at.items() if at > now]
         return Hold(until - now, recent)
 
     def on_answer(self, signal: AnswerArrived) -> None:
