@@ -12,6 +12,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, NamedTuple
@@ -41,6 +42,12 @@ class Case(NamedTuple):
     """The others can select only by topic, and that names the vehicle."""
     pause_seconds: float = 0.005
     """Between events. With none, Contrada sends them in batches."""
+    options: dict[str, Any] | None = None
+    """For `subscribe`. With `since`, it comes after the events, which only Contrada can do."""
+
+    @property
+    def is_late(self) -> bool:
+        return "since" in (self.options or ())
 
 
 CASES = {
@@ -52,6 +59,12 @@ CASES = {
     "the readings over 95 degrees": Case("celsius > 95", [e for e in EVENTS if e["celsius"] > 95]),
     "3 fields": Case("SELECT id, celsius, fuel_percent", FIELDS),
     "3 fields, in one burst": Case("SELECT id, celsius, fuel_percent", FIELDS, pause_seconds=0),
+    "each vehicle's latest, once a minute": Case(
+        "TRUE", EVENTS[:20] + EVENTS[-20:], options={"latest_by": "id", "min_interval": 60}
+    ),
+    "each vehicle's latest, catching up": Case(
+        "TRUE", EVENTS[-20:], options={"latest_by": "id", "since": timedelta(hours=1)}
+    ),
 }
 
 
@@ -96,12 +109,17 @@ def over_contrada(case: Case, counts: list[int], **keys: object) -> None:
             contrada.connect_sync(brokers.urls["hub"]) as reader,
             contrada.connect_sync(brokers.urls["site"]) as writer,
         ):
-            subscription = reader.subscribe(case.query)
+            subscribe = partial(reader.subscribe, case.query, **case.options or {})
+            subscription = None if case.is_late else subscribe()
             writer.advertise()
             with counting(proxy, counts):
                 for event in paced(case):
                     writer.publish(event)
-                assert [subscription.get(PATIENCE_SECONDS) for _ in case.needed] == case.needed
+                if subscription is None:
+                    writer.flush()
+                    subscription = subscribe()
+                seconds = PATIENCE_SECONDS + (case.options or {}).get("min_interval", 0)
+                assert [subscription.get(seconds) for _ in case.needed] == case.needed
 
 
 def over_mosquitto(case: Case, counts: list[int]) -> None:
@@ -162,9 +180,9 @@ def main() -> None:
     rows = []
     for name, case in CASES.items():
         counts = [len(case.needed), *zlib_sizes(case.needed)]
-        for measure in SYSTEMS.values():
+        for measure in list(SYSTEMS.values())[: 2 if case.is_late else None]:
             measure(case, counts)
-        rows.append([name, *counts])
+        rows.append([name, *counts, *[""] * (2 + len(SYSTEMS) - len(counts))])
     headings = ["the subscriber needs", "events", "their JSON, zlib", "flushed after each"]
     print(format_table([*headings, *SYSTEMS], rows))
 

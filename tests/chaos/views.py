@@ -141,10 +141,14 @@ class ViewTrial(FeatureTrial):
 
     def possible_values(self, key):
         """The newest. If its log was lost, the values that it outdated may have heard so or not."""
-        copies = (c for write in self.writes if write.key == key for c in write.copies)
+        copies = [c for write in self.writes if write.key == key for c in write.copies]
         for copy in sorted(copies, key=lambda each: each.version, reverse=True):
             if copy.place.log.destroyed_at <= self.clock.now:
                 yield None
+                # If they have, its origin's next log may have started from an earlier time.
+                later = (c for c in copies if c.origin == copy.origin)
+                if survivors := [c for c in later if c.place.log.destroyed_at > self.clock.now]:
+                    yield max(survivors, key=lambda each: each.version).write
                 continue
             if copy.write.is_brief:
                 yield None

@@ -16,6 +16,8 @@ from contrada.protocol.priorities import NORMAL
 from contrada.router.core import inputs
 from contrada.router.core.sessions.tagging import MAX_TERMS
 from contrada.router.core.tuning import DEFAULT_TUNING
+from tests.chaos import run_trial
+from tests.chaos.conflation import ConflationTrial
 from tests.network import Network, Publisher, Subscriber, chain
 
 EACH_MINUTE, LATEST = Conflation(["k"], 60.0), Conflation(["k"], 0.0)
@@ -327,6 +329,10 @@ def test_a_key_that_comes_and_goes_costs_one_value_and_one_removal():
     network.heal("a", "b")
     assert network.read(session, inbox)[-1].removed
     assert sent(network) - before == 2
+
+
+def test_storms():
+    assert sum(run_trial(seed, ConflationTrial)["bytes spared by conflation"] for seed in range(3))
 
 
 def test_explain_and_routes_say_so_and_publishers_see_the_plain_filter():
