@@ -77,6 +77,13 @@ class ViewTrial(FeatureTrial):
         for table in self.tables:
             table.read(self.clock.now)
 
+    def on_change(self, key):
+        super().on_change(key)
+        # As other readers do. A slow one is paused again and again, which a tiny window drags out.
+        for table in self.tables if self.is_calm else ():
+            if table.inbox is key:
+                table.read(self.clock.now)
+
     def crash_client(self):
         super().crash_client()
         self.tables = [each for each in self.tables if each.node in self.homes]
