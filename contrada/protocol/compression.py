@@ -82,12 +82,22 @@ def spans(frame: Frame, data: bytes) -> Iterator[Span]:
 
 
 def _around_kept(batch: Batch, encoded: bytes, start: int, publisher: str) -> Iterator[Span]:
-    *names, name = batch.contents.names or [""]
-    own = {(each,) for each in (*names, PAYLOAD)}
-    if not all(own.issuperset(each) for each in set(batch.kept or ()) if each):
+    paths = {path for each in set(batch.kept or ()) for path in each or ()}
+    if not all(_is_own(batch, *path) for path in paths):
+        name = batch.contents.names[-1]
         start += encoded.index(name.encode())
         yield Span(start, publisher)
         yield Span(start + len(name.encode()), name)
+
+
+def _is_own(batch: Batch, name: str, *within: str) -> bool:
+    """Whether the publisher wrote every name of this path."""
+    if not within:
+        return name == PAYLOAD or name in batch.contents.names
+    values = batch.column(name)
+    for key in within:
+        values = [each[key] for each in values if type(each) is dict and key in each]
+    return bool(values)
 
 
 def _offset_of(frame: Publish | Page, field: str) -> int:

@@ -263,12 +263,13 @@ def test_a_view_takes_a_query(brokers):
         van.forget("x2")
 
 
-def test_what_a_subscriber_selects_is_not_compressed_with_a_publishers_events():
+@pytest.mark.parametrize("guess", ["guess", "pos.guess", "pos.lat.guess", "guess.lat"])
+def test_what_a_subscriber_selects_is_not_compressed_with_a_publishers_events(guess):
     network = chain("a", "b")
     publisher = Publisher(network, "a")
-    publisher.publish(0, driver="secret")
-    Subscriber(network, "b", "SELECT driver, guess", replay_seconds=60)
-    publisher.publish(1, driver="secret")
+    publisher.publish(0, driver="secret", pos={"lat": 1})
+    Subscriber(network, "b", f"SELECT driver, {guess}", replay_seconds=60)
+    publisher.publish(1, driver="secret", pos={"lat": 1})
     frames = network.crossed("a", "b", Events | Page)
     assert {type(frame) for frame in frames} == {Events, Page}
     contexts = {b"guess": set(), b"secret": set()}
@@ -280,3 +281,12 @@ def test_what_a_subscriber_selects_is_not_compressed_with_a_publishers_events():
             start = end
     assert all(contexts.values())
     assert contexts[b"guess"].isdisjoint(contexts[b"secret"])
+
+
+def test_an_event_that_has_all_that_is_selected_is_compressed_in_one_piece():
+    network = chain("a", "b")
+    publisher = Publisher(network, "a")
+    Subscriber(network, "b", "SELECT n, pos.lat")
+    publisher.publish(0, pos={"lat": 1, "lon": 2})
+    [frame] = network.crossed("a", "b", Events)
+    assert [each.publisher for each in spans(frame, wire.encode(frame))] == [frame.stamp.publisher]
