@@ -17,8 +17,8 @@ _RECOVERY = {
     *(frames.Records, frames.Admit, frames.Interrupt),
     *(frames.Probe, frames.Reading, frames.Fetch, frames.Page),
 }
-# A subscription to totals causes the last three for every window, even an empty one.
-_NEVER_ENDING = {frames.Heartbeat, frames.Fold, frames.Folded, frames.Totalled}
+# A subscription to totals causes all but the first for every window, even an empty one.
+_NEVER_ENDING = {frames.Heartbeat, frames.Fold, frames.CancelFold, frames.Folded, frames.Totalled}
 _SIGNS_OF_HEALING = {frames.Admit, frames.Page, frames.Pending, frames.Welcome}
 
 

@@ -20,15 +20,14 @@ class Readings:
     """For 3 s, in four groups."""
 
     query: str = QUERY
-    start: float | None = None
-    end: float | None = None
+    start: float = 0
 
     def script(self, graph, rng):
         events = [{"k": n % 4, "x": rng.random(), "note": "n" * 200} for n in range(120)]
         return Script(
             [Publisher("0"), Publisher("1")],
-            [Subscriber("2", self.query, self.start, self.end)],
-            [Publication(n / 40, n // 4 % 2, event) for n, event in enumerate(events)],
+            [Subscriber("2", self.query)],
+            [Publication(self.start + n / 40, n // 4 % 2, event) for n, event in enumerate(events)],
         )
 
 
@@ -64,6 +63,12 @@ def test_a_run_ends_though_totals_are_always_on_their_way():
 def test_rows_are_late_or_reported_after_a_fault(fault, is_lost):
     run = run_on_line(Readings(), faults=[fault])
     assert (errors(run), run.missed_with_warning > 0) == ((0, 0, 0, 0), is_lost)
+
+
+def test_no_row_is_incomplete_once_an_origin_is_back_though_it_is_over_a_window_away():
+    workload = Readings("SELECT COUNT(*) EVERY 100ms", start=20)
+    run = run_on_line(workload, delay_ms=300, faults=[Cut(0, "0", "1", 4)])
+    assert (run.delivered, errors(run)) == (30, (0, 0, 0, 0))
 
 
 def test_the_oracle_finds_rows_that_are_wrong_lost_or_repeated():

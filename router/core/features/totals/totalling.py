@@ -164,7 +164,7 @@ class Totalling:
         self._follow_cluster(exact)
         yield from self._close(exact)
         late = self._find_late(exact)
-        if self._early and not late and exact.closed_until >= self._early.closed_until:
+        if self._early and not late:
             self._cancel(self._early)
             self._early = None
         if late and not (self._early and self._early.closed_until >= exact.closed_until):
@@ -226,6 +226,9 @@ class Totalling:
         now, patience = self._context.now.steady, self._context.tuning.totals_patience_seconds
         due = self._totals.window_of(merging.sources[self._context.name].since)
         for source in merging.sources.values():
+            # Over a link that is slower than a window, even a fresh answer is behind `due`.
+            if source.is_current and source.silent_since is None:
+                source.is_late = False
             if source.since >= due and (source.is_current or not source.is_late):
                 source.is_late, source.silent_since = False, None
             elif source.silent_since is None or not source.asked:
