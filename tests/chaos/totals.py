@@ -214,7 +214,8 @@ class TotalsTrial(Trial):
     def check_tables_empty(self):
         super().check_tables_empty()
         for node in self.network.brokers.values():
-            assert node.router.status()["totals"] == {"subscriptions": 0, "foldings": 0}
+            totals = node.router.status()["totals"]
+            assert (totals["subscriptions"], totals["foldings"]) == (0, 0)
 
 
 def _microseconds(text):
