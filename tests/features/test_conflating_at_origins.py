@@ -335,15 +335,16 @@ def test_storms():
     assert sum(run_trial(seed, ConflationTrial)["bytes spared by conflation"] for seed in range(3))
 
 
-def test_explain_and_routes_say_so_and_publishers_see_the_plain_filter():
+def test_explain_and_routes_say_so_and_quenching_knows_the_demand():
     with (
         contrada.testing.cluster("a", "b") as brokers,
         contrada.connect_sync(brokers.url("a")) as writer,
         contrada.connect_sync(brokers.url("b")) as reader,
     ):
-        writer.advertise()
+        advertisement = writer.advertise(quench=True)
         reader.subscribe("x > 1", latest_by="k", min_interval=60)
         reader.subscribe("x > 5")
+        assert [advertisement.wanted({"x": x}) for x in (0, 3)] == [False, True]
         hops = [writer.explain({"x": x})["hops"][0]["conflated"] for x in (0, 3, 7)]
         assert hops == [False, True, False]
         assert "replaces it at the origin" in describe_explanation(writer.explain({"x": 3}))

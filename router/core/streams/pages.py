@@ -8,19 +8,14 @@ A conflated page covers a far longer stretch, and has only each key's last event
 
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial, reduce
+from functools import partial
 from itertools import count
 
 from contrada.covering.filter import parse_shared
-from contrada.covering.language.selection import Selection, united
-from contrada.covering.matching.match_index import MatchIndex
-from contrada.covering.query import needs_of
 from contrada.covering.reserved import GROUP
 from contrada.covering.tags import PACED, tag_for
-from contrada.errors import FilterError
 from contrada.protocol.batch import Batch
 from contrada.protocol.expiry import unexpired
-from contrada.protocol.federation import TO_GAPS
 from contrada.protocol.frames import (
     FROM_THE_OLDEST,
     Events,
@@ -39,6 +34,7 @@ from contrada.router.core.effects import Load
 from contrada.router.core.overlay.membership import Membership
 from contrada.router.core.scheduler import Matching, Signal
 from contrada.router.core.storage import ENTRY_OVERHEAD, Entry, Floor
+from contrada.router.core.streams.fetch_filters import index_of, needs_in
 from contrada.router.core.streams.holding import Holding, OpenPage
 from contrada.router.core.streams.latest import Latest
 from contrada.router.core.streams.log import Log
@@ -150,7 +146,7 @@ class Pages:
 
     def trimmed(self, fetch: Fetch, batch: Batch) -> Batch:
         """Without what none of the reader's filters needs, if it has a link to cross."""
-        return trimmed_for(batch, _needs_of(fetch))
+        return trimmed_for(batch, needs_in(fetch))
 
     def send(self, page: Page, notices: Sequence[Entry] = ()) -> None:
         """Date a finished page, and emit `PageRead`."""
@@ -266,7 +262,7 @@ class Pages:
             self.send(replace(page, tag=PACED, was_held=True, is_ahead=True))
 
         filters = list(dict.fromkeys(map(parse_shared, fetch.filters or ())))
-        page = OpenPage(fetch, filters, _needs_of(fetch), latest, log.head, send, send_ahead)
+        page = OpenPage(fetch, filters, needs_in(fetch), latest, log.head, send, send_ahead)
         self._holding.hold(page)
 
     def _finish(self, scan: _Scan, end: Position, is_fence: bool) -> None:
@@ -313,29 +309,3 @@ def _add(scan: _Scan, events: Events, entry: Entry) -> None:
     rows, body = len(events.offsets) if events.offsets else entry.rows, events.batch.body
     scan.parts.append(Part(entry.stamp, events.offsets, rows, body))
     scan.size += len(body) + ENTRY_OVERHEAD
-
-
-@lru_cache(maxsize=32)
-def index_of(*texts: str) -> MatchIndex[str] | None:
-    """A reader sends the same filters for page after page. Each has its text as its target."""
-    index: MatchIndex[str] = MatchIndex()
-    try:
-        for text in texts:
-            index.add(parse_shared(text), text)
-    except FilterError:
-        # A later version's syntax. The reader's own broker filters the page anyway.
-        return None
-    return index
-
-
-def _needs_of(fetch: Fetch) -> Selection | None:
-    return _needs(tuple(fetch.filters)) if fetch.filters and fetch.path else None
-
-
-@lru_cache(maxsize=32)
-def _needs(texts: tuple[str, ...]) -> Selection | None:
-    # In a cluster with peers, every subscription has a filter for gaps, which go whole.
-    filters = [text for text in texts if text != str(TO_GAPS)]
-    if not filters or index_of(*texts) is None:
-        return None
-    return reduce(united, map(needs_of, map(parse_shared, filters)))

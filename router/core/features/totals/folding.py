@@ -37,7 +37,8 @@ from contrada.router.core.features.totals.groups import Groups
 from contrada.router.core.parts import Parts
 from contrada.router.core.routing.quenched import may_have_wanted
 from contrada.router.core.scheduler import Matching
-from contrada.router.core.streams.pages import RawFetch, index_of
+from contrada.router.core.streams.fetch_filters import index_of
+from contrada.router.core.streams.pages import RawFetch
 from contrada.router.core.streams.repair import FetchArrived
 
 _LONGEST_WAIT_MICROSECONDS = 60_000_000
