@@ -180,9 +180,11 @@ def main() -> None:
     rows = []
     for name, case in CASES.items():
         counts = [len(case.needed), *zlib_sizes(case.needed)]
-        for measure in list(SYSTEMS.values())[: 2 if case.is_late else None]:
-            measure(case, counts)
-        rows.append([name, *counts, *[""] * (2 + len(SYSTEMS) - len(counts))])
+        left_out = ("Mosquitto", "NATS") if case.is_late else ()
+        for system, measure in SYSTEMS.items():
+            if system not in left_out:
+                measure(case, counts)
+        rows.append([name, *counts, *["-"] * len(left_out)])
     headings = ["the subscriber needs", "events", "their JSON, zlib", "flushed after each"]
     print(format_table([*headings, *SYSTEMS], rows))
 

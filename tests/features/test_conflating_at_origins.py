@@ -331,6 +331,15 @@ def test_a_key_that_comes_and_goes_costs_one_value_and_one_removal():
     assert sent(network) - before == 2
 
 
+@pytest.mark.parametrize("interval", [1e-300, 1e308])
+def test_any_interval_from_a_foreign_client_harms_no_link(interval):
+    network = chain("a", "b")
+    table, fleet = Table(network, "b", conflation=Conflation(["k"], interval)), Fleet(network)
+    fleet.report([*rounds(3), "new"], 0.1)
+    assert table.rows["new"] == fleet.last["new"]
+    assert not network.status("a")["counters"]["protocol_errors"]
+
+
 def test_storms():
     assert sum(run_trial(seed, ConflationTrial)["bytes spared by conflation"] for seed in range(3))
 

@@ -69,6 +69,17 @@ def test_a_subscriber_whose_filter_has_lapsed_gets_a_gap(world):
             assert only_local.gaps == []
 
 
+def test_a_conflating_subscriber_gets_a_peers_events(world):
+    with (
+        contrada.connect_sync(world.urls["depot", "hub"]) as depot,
+        contrada.connect_sync(world.urls["shop", "hub"]) as shop,
+    ):
+        latest = depot.subscribe("n > 0", latest_by="n", min_interval=60)
+        world.wait_for("shop", "depot", filters_received=1)
+        shop.publish({"n": 1})
+        assert read(latest, 1) == [1]
+
+
 def test_an_http_stream_whose_filter_has_lapsed_gets_a_gap(world):
     site = site_at(world.brokers["depot"]["hub"]["http"])
     with stream(site, filter="n > 0") as reader:

@@ -23,6 +23,7 @@ from contrada.router.core.sessions.catch_up import events_in, filter_texts
 from contrada.router.core.sessions.clients import Subscription
 from contrada.router.core.sessions.delivery import Delivery
 from contrada.router.core.sessions.readers import Readers, StreamReaders, Wait
+from contrada.router.core.streams.holding import LONGEST_HOLD_SECONDS
 from contrada.router.core.streams.repair import AnswerArrived, Repair
 
 # One that has had nothing lately is sent any event at once, and need not ask often.
@@ -87,8 +88,9 @@ class Waiting:
         for each in conflaters[1:]:
             theirs = each.due_at()
             due_at = {key: min(at, theirs[key]) for key, at in due_at.items() if key in theirs}
-        recent = [(key, int((at - now) * 1000) + 1) for key, at in due_at.items() if at > now]
-        return Hold(until - now, recent)
+        waits = ((key, min(at - now, LONGEST_HOLD_SECONDS)) for key, at in due_at.items())
+        recent = [(key, int(wait * 1000) + 1) for key, wait in waits if wait > 0]
+        return Hold(min(until - now, LONGEST_HOLD_SECONDS), recent)
 
     def on_answer(self, signal: AnswerArrived) -> None:
         """Take a page, unless its request has been voided."""

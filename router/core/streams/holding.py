@@ -26,7 +26,7 @@ from contrada.router.core.streams.feeds import Arrived
 from contrada.router.core.streams.latest import Latest, Unkeyed
 from contrada.router.core.streams.removals import owed
 
-_LONGEST_HOLD_SECONDS = 3600.0
+LONGEST_HOLD_SECONDS = 3600.0
 # Past either of these, pages are sent at once. Their events then soon go live instead.
 _MAX_HELD = 4096
 _PAGES_HELD_IN_ALL = 16
@@ -75,9 +75,9 @@ class Holding:
         reader = fetch.stream, *fetch.path[:1], *names, interval, fetch.removals, *page.filters
         if earlier := self._by_reader.get(reader):
             self._release(earlier)
-        seconds = min(fetch.hold.seconds, _LONGEST_HOLD_SECONDS)
+        seconds = min(fetch.hold.seconds, LONGEST_HOLD_SECONDS)
         due_at = {hashed: now + wait / 1000 for hashed, wait in fetch.hold.recent}
-        latest_until = now + min(2 * interval, _LONGEST_HOLD_SECONDS)
+        latest_until = now + min(2 * interval, LONGEST_HOLD_SECONDS)
         self._held[page] = _Hold(reader, interval, now + seconds, latest_until, due_at)
         self._by_reader[reader] = page
         for filter in page.filters:
