@@ -3,26 +3,32 @@
 - Nothing is used before its checksum is checked.
 - A damaged index may hide rows. But batches follow each other from the floor to the head, so
   whatever is found is checked against its neighbour.
-- A log that may have gone back in time is taken to be complete only from this start on.
+- A log that may have gone back in time is taken to be complete only from this start on. If it
+  has mirrors, it is *in doubt* instead, until they have been asked.
 - A start that finds the disk full is stored later, ahead of the first events.
 """
 
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from contrada.errors import FileError, StorageError
 from contrada.files.database import damaged, open_database, sealed, transaction
-from contrada.protocol.frames import Position
+from contrada.protocol.frames import WHOLE, Position
 from contrada.protocol.limits import Retention
 from contrada.protocol.priorities import PRIORITIES, priority_of
 from contrada.router.core.clock import MAX_SEGMENTS
 from contrada.router.core.effects import Load, Store
 from contrada.router.core.storage import (
+    BROKEN,
     ENTRY_OVERHEAD,
+    IN_DOUBT,
     MAX_PUBLISHERS,
+    SURE,
     Entry,
     Floor,
     History,
@@ -34,6 +40,7 @@ from contrada.router.log_format import (
     BatchHead,
     DamageError,
     Row,
+    State,
     Stream,
     batch_head,
     batch_row,
@@ -49,6 +56,8 @@ from contrada.router.log_witness import Witness
 FILE_NAME = "log.sqlite"
 RECENT_EPOCHS = 1000
 """An older one is forgotten once its events have expired. A cursor in it then gets a gap."""
+RECENT_DROPS = 100_000
+"""A copy that has missed more dropped values than this may have to take all values anew."""
 
 _HEADS = f"SELECT {BATCH_HEAD} FROM batches WHERE priority = ?"
 
@@ -61,6 +70,7 @@ class _Start(NamedTuple):
     mark: int | None
     """None if the witness needs a new one."""
     epochs: list[list[Position]]
+    standing: int
 
 
 class DiskLog:
@@ -72,15 +82,17 @@ class DiskLog:
         """Whether this start found that the log may lack events which it once had."""
         self.trouble: str | None = None
         """Why this start could not be stored yet."""
+        self.revision = 0
+        """That of the last commit."""
         self._database = database
         self._path = path
         self._broker = ""
-        self._events = 0
+        self._events = self._epoch = self._drops = 0
         self._witness: Witness | None = None
         self._unstored: _Start | None = None
 
     @classmethod
-    def open(cls, data_dir: Path, retention: Retention) -> "DiskLog":
+    def open(cls, data_dir: Path, retention: Retention) -> Self:
         """Open or make the log in a folder, and migrate it if it is of an earlier format."""
         path = data_dir / FILE_NAME
         log = cls(open_database(path, FORMAT, synchronous="FULL"), path, retention)
@@ -92,24 +104,39 @@ class DiskLog:
 
     # Starting
 
-    def begin_epoch(self, cluster: str, broker: str, microseconds: int) -> list[History]:
+    def begin_epoch(
+        self, cluster: str, broker: str, microseconds: int, has_mirrors: bool = False
+    ) -> list[History]:
         """Call this once at each start of the broker. There is a history for each priority."""
         self._broker, owner = broker, f"{cluster}/{broker}"
-        with self._transaction() as database:
+        with self._transaction():
             born, mark = self._claim(owner, microseconds)
             streams = [self._stream(priority) for priority in PRIORITIES]
-            epochs = self._stored_epochs()
-            values = [value_of(row, broker) for row in database.execute("SELECT * FROM retained")]
+            state, values = self._state(), self._values()
+            epochs = self._reached_epochs(state, streams)
             self._events, is_new = sum(stream.head for stream in streams), not epochs[0]
             kept_mark, idle_epochs = None, []
-            if self._witness and not is_new:
-                self.went_back = not self._witness.vouches_for(mark, self._events)
-                if not self.went_back:
-                    kept_mark, idle_epochs = self._witness.mark, self._witness.idle_epochs()
-            epoch = _add_epochs(epochs, streams, idle_epochs, microseconds)
+            is_sure = not is_new and state.standing == SURE
+            if (
+                self._witness
+                and is_sure
+                and (is_sure := self._witness.vouches_for(mark, self._events))
+            ):
+                kept_mark, idle_epochs = self._witness.mark, self._witness.idle_epochs()
+            is_in_doubt = has_mirrors and not is_sure and state.standing != BROKEN
+            self.went_back = not (is_new or is_sure or is_in_doubt)
+            epoch = self._epoch = _add_epochs(epochs, streams, idle_epochs, microseconds)
             born = epoch if self.went_back else born
-            histories = [self._history(s, epochs[s.priority], born, values) for s in streams]
-        self._unstored = _Start(owner, born, kept_mark, [list(each) for each in epochs])
+            histories = [
+                replace(
+                    self._history(s, epochs[s.priority], born, values),
+                    head=None,
+                    is_in_doubt=is_in_doubt,
+                )
+                for s in streams
+            ]
+        standing = IN_DOUBT if is_in_doubt else SURE
+        self._unstored = _Start(owner, born, kept_mark, [list(each) for each in epochs], standing)
         try:
             self._store_start()
         except StorageError as error:
@@ -142,16 +169,42 @@ class DiskLog:
             epochs[priority].append(Position(epoch, sequence))
         return epochs
 
+    def _reached_epochs(self, state: State, streams: list[Stream]) -> list[list[Position]]:
+        """A partial copy has been told of epochs that it has yet to reach."""
+        epochs = self._stored_epochs()
+        if state.standing == SURE or state.wholeness == WHOLE:
+            return epochs
+        return [
+            [each for each in began if each[::-1] <= (stream.head, state.revision)]
+            or [each._replace(sequence=min(each.sequence, stream.head)) for each in began[:1]]
+            for stream, began in zip(streams, epochs, strict=True)
+        ]
+
+    def _values(self) -> list[Value]:
+        rows = self._database.execute("SELECT * FROM retained")
+        return [value_of(row, self._broker) for row in rows]
+
+    def _state(self) -> State:
+        if row := self._database.execute("SELECT * FROM state").fetchone():
+            return State(*unsealed(row, "its revision")[1:])
+        # It is new, or has just been migrated.
+        [last] = self._database.execute("SELECT max(revision) FROM retained").fetchone()
+        return State(last or 0, last or 0)
+
+    def _put_state(self, state: State) -> None:
+        self._put("state", sealed(1, *state))
+
     def _store_start(self) -> None:
         if self._unstored is None:
             return
-        owner, born, mark, epochs = self._unstored
+        owner, born, mark, epochs, standing = self._unstored
         if mark is None:
             mark = self._witness.renew(self._events) if self._witness else 0
             self._unstored = self._unstored._replace(mark=mark)
         with self._transaction() as database:
             database.execute("DELETE FROM log")
             self._put("log", sealed(owner, born, mark))
+            self._put_state(self._state()._replace(standing=standing, wholeness=WHOLE))
             database.execute("DELETE FROM epochs")
             for priority, began in enumerate(epochs):
                 for position in began:
@@ -175,8 +228,20 @@ class DiskLog:
         versions = [each.stamp.version(0).microseconds for each in own]
         version = max([0, *versions, *(row[0] or 0 for row in rows)])
         segments = sorted(map(segment_of, self._database.execute("SELECT * FROM clock").fetchall()))
-        floor = self._floor(stream)
-        return History(epochs, born, True, floor, last, publishers, own, version, segments)
+        floor, revision = self._floor(stream), self._state().revision
+        return History(
+            epochs,
+            born,
+            True,
+            floor,
+            last,
+            publishers,
+            own,
+            version,
+            segments,
+            stream.head,
+            revision,
+        )
 
     # Writing
 
@@ -186,27 +251,55 @@ class DiskLog:
         priority = job.priority
         with self._transaction():
             stream = before = self._stream(priority)
+            state = self._state()
+            revisions = count(max(state.revision + 1, self._epoch))
+            self._store_values(job, revisions)
+            revision = next(revisions)
             for entry in job.entries:
-                self._put("batches", batch_row(priority, entry), "INSERT")
+                self._put("batches", batch_row(priority, entry, revision), "INSERT")
                 stream = stream._replace(head=entry.end, size=stream.size + entry.size)
-            for publisher, last in {each.stamp.publisher: each for each in job.entries}.items():
-                number = last.stamp.number + last.rows
-                self._put("publishers", sealed(priority, publisher, number, last.end))
-            self._store_values(job)
+            self._store_publishers(priority, job.entries)
             self._store_segments(job)
             if (stream := self._expire(stream, job.too_old)) != before:
                 self._put("streams", sealed(*stream))
+            if stream != before or job.kept or job.dropped or job.segments:
+                state = state._replace(
+                    revision=revision,
+                    settled=revision if job.settled is None else job.settled,
+                    forgotten=self._forget_drops(len(job.dropped)) or state.forgotten,
+                    clock_revision=revision if job.segments else state.clock_revision,
+                )
+                self._put_state(state)
             floor = self._floor(stream)
+        self.revision = state.revision
         if job.entries:
             self._note_events(stream.head - before.head)
         return floor
 
-    def _store_values(self, job: Store) -> None:
+    def _store_publishers(self, priority: int, entries: list[Entry]) -> None:
+        for publisher, last in {each.stamp.publisher: each for each in entries}.items():
+            number = last.stamp.number + last.rows
+            self._put("publishers", sealed(priority, publisher, number, last.end))
+
+    def _forget_drops(self, more: int) -> int | None:
+        """Now and then, forget all but the latest. Returns the revision of the last to go."""
+        self._drops += more
+        if self._drops < RECENT_DROPS // 10:
+            return None
+        self._drops, query = 0, "SELECT revision FROM dropped ORDER BY 1 DESC LIMIT 1 OFFSET ?"
+        if not self._database.execute(query, (2 * RECENT_DROPS,)).fetchone():
+            return None
+        last: int = self._database.execute(query, (RECENT_DROPS,)).fetchone()[0]
+        self._database.execute("DELETE FROM dropped WHERE revision <= ?", (last,))
+        return last
+
+    def _store_values(self, job: Store, revisions: Iterator[int]) -> None:
         for key, user, stamp, _, _ in job.dropped:
             statement = "DELETE FROM retained WHERE key = ? AND user = ? AND time = ?"
-            self._database.execute(statement, (key, user, stamp.microseconds))
+            if self._database.execute(statement, (key, user, stamp.microseconds)).rowcount:
+                self._put("dropped", (key, user, next(revisions)))
         for value in job.kept:
-            row = value_row(job.priority, value)
+            row = value_row(job.priority, value, next(revisions))
             # Another priority's commit may have stored a newer one first.
             self._database.execute(
                 f"REPLACE INTO retained SELECT {', '.join('?' * len(row))} WHERE NOT EXISTS"
@@ -232,10 +325,14 @@ class DiskLog:
                     break
                 size = kept.size - batch.length - ENTRY_OVERHEAD
                 kept = Stream(kept.priority, kept.head, batch.end, batch.microseconds, size)
-        for table in ("batches", "publishers") if kept != stream else ():
-            statement = f"DELETE FROM {table} WHERE priority = ? AND end <= ?"
-            self._database.execute(statement, (kept.priority, kept.floor))
+        if kept != stream:
+            self._delete_expired(kept)
         return kept
+
+    def _delete_expired(self, stream: Stream) -> None:
+        for table in ("batches", "publishers"):
+            statement = f"DELETE FROM {table} WHERE priority = ? AND end <= ?"
+            self._database.execute(statement, (stream.priority, stream.floor))
 
     def _put(self, table: str, row: Row, verb: str = "REPLACE") -> None:
         self._database.execute(f"{verb} INTO {table} VALUES ({', '.join('?' * len(row))})", row)

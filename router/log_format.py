@@ -10,10 +10,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from contrada.files.database import Format, sealed
-from contrada.protocol.frames import Stamp
+from contrada.protocol.frames import NEVER_WHOLE, Stamp
 from contrada.protocol.priorities import stream_name
 from contrada.router.core.clock import Segment
-from contrada.router.core.storage import Entry, Value
+from contrada.router.core.storage import SURE, Entry, Value
 
 Row = Sequence[Any]
 
@@ -21,7 +21,7 @@ BATCH_HEAD = (
     "priority, end, epoch, sequence, publisher, attempt, number, time, sent, length,"
     " body_checksum, checksum"
 )
-"""All the columns of `batches` but the body and its lead."""
+"""All the columns of `batches` but the body, its lead and its revision."""
 
 _CHECKSUM = "checksum INTEGER NOT NULL"
 _EVENTS = (
@@ -31,6 +31,14 @@ _EVENTS = (
     f" {_CHECKSUM}, body BLOB NOT NULL"
 )
 _LEAD = "lead INTEGER NOT NULL DEFAULT 0"
+_REVISION = "revision INTEGER NOT NULL DEFAULT 0"
+_FOR_COPYING = (
+    "CREATE INDEX retained_by_revision ON retained (revision)",
+    "CREATE TABLE dropped (key TEXT NOT NULL, user TEXT NOT NULL, revision INTEGER PRIMARY KEY)",
+    "CREATE TABLE state (one INTEGER PRIMARY KEY, revision INTEGER NOT NULL, settled INTEGER NOT"
+    " NULL, forgotten INTEGER NOT NULL, clock INTEGER NOT NULL, standing INTEGER NOT NULL,"
+    f" wholeness INTEGER NOT NULL, ahead INTEGER NOT NULL, {_CHECKSUM})",
+)
 _CLOCK = (
     "CREATE TABLE clock (start INTEGER NOT NULL, elapsed INTEGER NOT NULL, epoch INTEGER NOT NULL,"
     f" slow INTEGER NOT NULL, downtime INTEGER NOT NULL, ahead INTEGER NOT NULL, {_CHECKSUM},"
@@ -61,12 +69,17 @@ _FIRST = Format("broker's log", int.from_bytes(b"CtrL"), version=1, schema=_sche
 FORMAT = replace(
     _FIRST,
     version=2,
-    schema=(*_schema(f"{_EVENTS}, {_LEAD}"), _CLOCK),
+    schema=(*_schema(f"{_EVENTS}, {_LEAD}, {_REVISION}"), _CLOCK, *_FOR_COPYING),
     earlier=_FIRST,
     migration=(
-        f"ALTER TABLE batches ADD COLUMN {_LEAD}",
-        f"ALTER TABLE retained ADD COLUMN {_LEAD}",
+        *(
+            f"ALTER TABLE {table} ADD COLUMN {column}"
+            for table in ("batches", "retained")
+            for column in (_LEAD, _REVISION)
+        ),
+        "UPDATE retained SET revision = rowid",
         _CLOCK,
+        *_FOR_COPYING,
     ),
 )
 
@@ -81,6 +94,22 @@ class Stream(NamedTuple):
     floor: int = 0
     floor_microseconds: int = 0
     size: int = 0
+
+
+class State(NamedTuple):
+    """What copying a log goes by."""
+
+    revision: int
+    """Of its last commit. Each changed value takes one too, and an epoch's begin at its number."""
+    settled: int
+    """Some mirror has a whole copy of this revision, or none is waited for."""
+    forgotten: int = 0
+    """`dropped` has the values that were dropped after this revision."""
+    clock_revision: int = 0
+    standing: int = SURE
+    # For a copy
+    wholeness: int = NEVER_WHOLE
+    elapsed_less_wall: int = 0
 
 
 class BatchHead(NamedTuple):
@@ -99,8 +128,8 @@ def unsealed(row: Row | None, what: str) -> Row:
     return row[:-1]
 
 
-def batch_row(priority: int, entry: Entry) -> Row:
-    return _with_events((priority, entry.end), entry.stamp, entry.body)
+def batch_row(priority: int, entry: Entry, revision: int) -> Row:
+    return (*_with_events((priority, entry.end), entry.stamp, entry.body), revision)
 
 
 def batch_head(row: Row | None) -> BatchHead:
@@ -109,19 +138,22 @@ def batch_head(row: Row | None) -> BatchHead:
 
 
 def entry_of(row: Row, broker: str) -> Entry:
-    priority, end, *fields, _, checksum = unsealed(row[:-2], "a batch")
-    stamp = Stamp._make([stream_name(broker, priority), *fields, row[-1]])
-    return Entry(stamp, end - stamp.sequence, _body(row[-2], checksum, stamp))
+    *head, body, lead, _ = row
+    priority, end, *fields, _, checksum = unsealed(head, "a batch")
+    stamp = Stamp._make([stream_name(broker, priority), *fields, lead])
+    return Entry(stamp, end - stamp.sequence, _body(body, checksum, stamp))
 
 
-def value_row(priority: int, value: Value) -> Row:
-    return _with_events((value.key, value.user, priority, value.offset), value.stamp, value.body)
+def value_row(priority: int, value: Value, revision: int) -> Row:
+    first = value.key, value.user, priority, value.offset
+    return (*_with_events(first, value.stamp, value.body), revision)
 
 
 def value_of(row: Row, broker: str) -> Value:
-    key, user, priority, offset, *fields, _, checksum = unsealed(row[:-2], "a retained value")
-    stamp = Stamp._make([stream_name(broker, priority), *fields, row[-1]])
-    return Value(key, user, stamp, offset, _body(row[-2], checksum, stamp))
+    *head, body, lead, _ = row
+    key, user, priority, offset, *fields, _, checksum = unsealed(head, "a retained value")
+    stamp = Stamp._make([stream_name(broker, priority), *fields, lead])
+    return Value(key, user, stamp, offset, _body(body, checksum, stamp))
 
 
 def segment_row(segment: Segment) -> Row:

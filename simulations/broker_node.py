@@ -10,10 +10,25 @@ from contrada.protocol.frames import Frame
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.priorities import NORMAL
 from contrada.router.core import inputs
-from contrada.router.core.effects import Close, Dial, Effect, Load, Log, Send, Stop, Store
+from contrada.router.core.effects import (
+    ApplyChanges,
+    Close,
+    Copy,
+    Dial,
+    DiskJob,
+    Effect,
+    Load,
+    Log,
+    Restart,
+    Send,
+    Settle,
+    Stop,
+    Store,
+)
 from contrada.router.core.router import Router
 from contrada.router.core.storage import Entry, no_history
-from contrada.router.disk_log import DiskLog
+from contrada.router.disks import Disks, failure_of
+from contrada.router.log_copying import CopyableLog
 from contrada.router.log_format import FORMAT
 from contrada.simulations.allowed_losses import LogLife
 from contrada.simulations.wires import Wire
@@ -61,9 +76,7 @@ class BrokerNode:
             now = self._now()
             history = no_history(microseconds(now.wall))
             if self._disk:
-                history = self._disk.begin_epoch(
-                    self._cluster.name, self.name, microseconds(now.wall)
-                )
+                history = self._disk.begin_epoch(self._cluster, microseconds(now.wall))
             self.router = Router(self._cluster, self.name, history, now, self._network.tuning)
             self._set_alarm(self.router)
 
@@ -125,7 +138,8 @@ class BrokerNode:
                 self.wires[effect.connection].send(effect.frame)
             else:
                 self._carry_out(router, effect)
-        self._set_alarm(router)
+        if self.router is router:
+            self._set_alarm(router)
 
     def _set_alarm(self, router: Router) -> None:
         if (deadline := router.deadline) < self._alarm:
@@ -143,8 +157,11 @@ class BrokerNode:
                 self.wires.pop(effect.connection).close()
             case Dial():
                 self._later(router, 0, lambda: self._dial(effect.neighbour))
-            case Store() | Load():
+            case Store() | Load() | Copy():
                 self._later(router, _DISK_SECONDS, lambda: self._use_disk(router, effect))
+            case Restart():
+                self.router, self._alarm = None, math.inf
+                self.start()
             case Log():
                 self.messages.append(effect.message)
             case Stop():
@@ -165,22 +182,28 @@ class BrokerNode:
         else:
             self.step(inputs.DialFailed(neighbour, "it is unreachable"))
 
-    def _use_disk(self, router: Router, job: Store | Load) -> None:
+    def _use_disk(self, router: Router, job: DiskJob) -> None:
         """The answer comes a moment later, so a crash may fall between the two."""
         assert self._disk
-        answer: inputs.Input
-        if isinstance(job, Load):
-            answer = inputs.Loaded(job.request, *self._disk.load(job))
-        elif self.disk_is_full:
-            answer = inputs.StoreFailed(job.priority, "the disk is full")
+        if self.disk_is_full and not isinstance(job, Load) and _writes(job):
+            answer = failure_of(job, "the disk is full")
         else:
-            answer = inputs.Stored(job.priority, self._disk.store(job))
-            if self._network.records_logs and job.priority == NORMAL:
+            answer = self._disk.perform(job)
+            if self._network.records_logs and isinstance(job, Store) and job.priority == NORMAL:
                 self.logged += [(self.log, entry) for entry in job.entries]
         self._later(router, _DISK_SECONDS, lambda: self.step(answer))
 
-    def _new_disk(self) -> DiskLog:
+    def _new_disk(self) -> Disks:
+        return Disks(self.name, self._new_log)
+
+    def _new_log(self, origin: str) -> CopyableLog:
         database = sqlite3.connect(":memory:", isolation_level=None)
         for statement in FORMAT.schema:
             database.execute(statement)
-        return DiskLog(database, Path(self.name), self._cluster.brokers[self.name].retention)
+        return CopyableLog(
+            database, Path(self.name, origin), self._cluster.brokers[self.name].retention
+        )
+
+
+def _writes(job: Store | Copy) -> bool:
+    return isinstance(job, Store) or isinstance(job.task, ApplyChanges | Settle)

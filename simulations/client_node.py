@@ -90,6 +90,7 @@ class ClientNode:
         if self.session.end:
             return
         self._connected_at = self._clock.now
+        self.session.has_other_brokers = len(self._paths) > 1
         self.wire = self._network.connect(self, self._paths[self._redial.broker])
         if self.wire is None:
             self._dial_later()

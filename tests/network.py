@@ -16,12 +16,12 @@ from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.limits import HEARTBEAT_SECONDS, MEMORY_RETENTION, Limits
 from contrada.protocol.priorities import NORMAL
 from contrada.router.core import inputs
-from contrada.router.core.effects import Close, Dial, Load, Log, Send, Stop, Store
+from contrada.router.core.effects import Close, Copy, Dial, Load, Log, Restart, Send, Stop, Store
 from contrada.router.core.features import FEATURES
 from contrada.router.core.router import Router
 from contrada.router.core.storage import no_history
 from contrada.router.core.tuning import DEFAULT_TUNING
-from contrada.router.disk_log import DiskLog
+from contrada.router.disks import Disks, failure_of
 from contrada.topology.model import Broker, Cluster, Link
 
 TREE_SECONDS = 0.03
@@ -51,7 +51,7 @@ class Disk:
 
     def __init__(self, broker):
         self.broker = broker.name
-        self.log = DiskLog.open(broker.data_dir, broker.retention)
+        self.files = Disks.in_folder(broker.data_dir, broker)
         self.jobs = deque()
         self.paused = False
         self.failure = None
@@ -70,13 +70,18 @@ class Network:
         skews=(),
         retention=MEMORY_RETENTION,
         tuning=None,
+        mirrors=(),
         **limits,
     ):
         """`disks` gives some brokers a folder, and `skews` puts some clocks ahead by seconds."""
         names = list(dict.fromkeys([*brokers, *(name for link in links for name in link[:2])]))
         members = {
             name: Broker(
-                name, limits=Limits(**limits), data_dir=dict(disks).get(name), retention=retention
+                name,
+                limits=Limits(**limits),
+                data_dir=dict(disks).get(name),
+                retention=retention,
+                mirrors=tuple(dict(mirrors).get(name, ())),
             )
             for name in names
         }
@@ -114,14 +119,14 @@ class Network:
         history = no_history(microseconds(now.wall))
         if broker.data_dir:
             disk = self.disks[name] = Disk(broker)
-            history = disk.log.begin_epoch("test", name, microseconds(now.wall))
+            history = disk.files.begin_epoch(self.cluster, microseconds(now.wall))
         self.routers[name] = Router(self.cluster, name, history, now, self.tuning, self.features)
 
     def crash(self, name):
         """Its connections are reset, and it keeps only what it had committed."""
         del self.routers[name]
         if disk := self.disks.pop(name, None):
-            disk.log.close()
+            disk.files.close()
         for each in self.wires.values():
             if name in (each.sender, each.receiver):
                 _reset(each)
@@ -321,13 +326,8 @@ class Network:
 
     def _work(self, disk):
         job = disk.jobs.popleft()
-        if isinstance(job, Load):
-            loaded = disk.log.load(job)
-            self.give(disk.broker, inputs.Loaded(job.request, *loaded))
-        elif disk.failure:
-            self.give(disk.broker, inputs.StoreFailed(job.priority, disk.failure))
-        else:
-            self.give(disk.broker, inputs.Stored(job.priority, disk.log.store(job)))
+        fails = disk.failure and not isinstance(job, Load)
+        self.give(disk.broker, failure_of(job, disk.failure) if fails else disk.files.perform(job))
 
     def _dial(self, broker, neighbour):
         if neighbour not in self.routers or self.refusing & {neighbour, (broker, neighbour)}:
@@ -349,8 +349,11 @@ class Network:
                     self.wires[broker, effect.connection].frames.append(None)
                 case Dial(neighbour):
                     self._dial(broker, neighbour)
-                case Store() | Load():
+                case Store() | Load() | Copy():
                     self.disks[broker].jobs.append(effect)
+                case Restart():
+                    self.disks.pop(broker).files.close()
+                    self.start(broker)
                 case Log():
                     self.log.append(f"{broker}: {effect.message}")
                 case Stop():

@@ -13,6 +13,7 @@ from contrada.files.yaml_document import MAX_LENGTH, Place, Value, YamlDocument,
 from contrada.protocol.limits import DISK_RETENTION, MEMORY_RETENTION, Limits
 from contrada.topology.cluster_data import chosen_folder, default_folder
 from contrada.topology.cluster_layout import Layout
+from contrada.topology.cluster_mirrors import check_mirrors, read_mirrors
 from contrada.topology.cluster_peers import read_peers
 from contrada.topology.cluster_queues import read_queues
 from contrada.topology.cluster_schema import (
@@ -94,6 +95,7 @@ class _Loader:
         }
         links = self._links(section.links or [], brokers) if brokers else {}
         Layout(self._document, self.variables, brokers, links).check()
+        check_mirrors(self._document, brokers, links.values())
         self.variables.check_needed(self._will_run, brokers, links)
         self._check_root(section, brokers)
         queues = read_queues(self._document, section.queues or {}, brokers)
@@ -170,6 +172,7 @@ class _Loader:
             section.http,
             section.http_origins,
             mqtt=section.mqtt,
+            mirrors=read_mirrors(self._document, section.mirrors, (*place, "mirrors")),
         )
 
     def _links(self, values: list[Value], brokers: dict[str, Broker]) -> dict[Place, Link]:

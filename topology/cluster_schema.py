@@ -237,6 +237,12 @@ class BrokerSection(Section):
     transit: Switch = True
     data_dir: _DataDir = None
     retention: Any = None
+    mirrors: Any = None
+
+
+class MirrorSection(Section):
+    broker: Annotated[str, from_text(parse_name, "hub"), Field(description="broker: hub")]
+    wait: Switch = True
 
 
 class LinkSection(Section):

@@ -17,6 +17,13 @@ from contrada.topology.strategy import DEFAULT_STRATEGY, Strategy
 
 
 @dataclass(frozen=True, slots=True)
+class Mirror:
+    broker: str
+    wait: bool = True
+    """Whether an event is acknowledged only once such a mirror has it."""
+
+
+@dataclass(frozen=True, slots=True)
 class Broker:
     name: str
     address: Address | None = None
@@ -35,6 +42,8 @@ class Broker:
     """The other sites whose pages may publish and subscribe there."""
     mqtt: Address | None = None
     """What it binds for MQTT devices."""
+    mirrors: tuple[Mirror, ...] = ()
+    """The neighbours that keep a copy of its log."""
 
 
 @dataclass(frozen=True, slots=True)

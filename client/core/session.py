@@ -56,6 +56,8 @@ class Session:
         """Why the connection ended. None while there is one, if only in its handshake."""
         self.denied = False
         """Whether that was for its token."""
+        self.has_other_brokers = False
+        """If so, it leaves one that can take no events for want of a mirror."""
         self.end: Error | None = None
         self.outbox = Outbox(nonce, max_buffered, when_full, state, clock)
         self._hello = frames.Hello(OLDEST_VERSION, NEWEST_VERSION, [], name, None, token)
@@ -280,6 +282,8 @@ class Session:
                 return [self.interest]
             case frames.Nack():
                 self.outbox.on_nack(frame)
+                if frame.lacks_mirror and self.has_other_brokers:
+                    return self.lose(frame.reason)
                 if frame.clock:
                     self.outbox.fencing.on_refused(frame.clock, now.steady)
                 return [self.outbox]

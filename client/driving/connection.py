@@ -43,6 +43,7 @@ class Connection:
         self._driver = driver
         self._session = driver.session
         self._addresses = addresses
+        self._session.has_other_brokers = len(addresses) > 1
         self._open_socket = dial
         self._refusals: dict[Address, str] = {}
         self._denials = 0

@@ -299,7 +299,10 @@ class Driver:
     def tell(self, method: Callable[..., Iterable[object]], *arguments: object) -> None:
         """Give the session an input, and pass on what it changed."""
         with self._lock:
+            obstacle = self.session.outbox.obstacle
             changed = method(*arguments)
+        if self.session.outbox.obstacle not in (obstacle, None) and self.session.welcome:
+            logger.warning("%s; events are buffered meanwhile", self.session.outbox.obstacle)
         for key in changed:
             if isinstance(key, NewGap):
                 report_gap(key)

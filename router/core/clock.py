@@ -10,9 +10,9 @@ See Kulkarni, Demirbas and others, "Logical Physical Clocks", 2014.
 """
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from contrada.protocol.instant import Instant, microseconds
 
@@ -49,13 +49,60 @@ class Segment(NamedTuple):
         return self.elapsed + (round(passed / _SLOW_RATE) if self.is_slow else passed)
 
 
-class LogClock:
+class Timeline:
+    """How a log's clock has run."""
+
+    def __init__(self, segments: Iterable[Segment]) -> None:
+        self._segments = list(segments) or [Segment(0, 0, 0)]
+
+    def reading_at(self, elapsed: int) -> int:
+        """What it reads once so much has elapsed, if it is not set meanwhile."""
+        return max(0, self._segments[-1].reading_at(elapsed))
+
+    def between(self, earlier: int, later: int) -> int:
+        """The time that passed from one reading to another."""
+        return max(0, self._elapsed_at(later) - self._elapsed_at(earlier))
+
+    def before(self, reading: int, passed: int) -> int:
+        """What it read that long before it read this."""
+        elapsed = self._elapsed_at(reading) - passed
+        segments = self._segments
+        following = max(1, bisect_right(segments, elapsed, key=attrgetter("elapsed")))
+        found = max(0, segments[following - 1].reading_at(elapsed))
+        return min(found, segments[following].start) if following < len(segments) else found
+
+    def downtime_since(self, epoch: int) -> int:
+        """For how long the broker has been down, in all, since that run of it."""
+        return sum(each.downtime for each in self._segments if each.epoch > epoch)
+
+    def end_of(self, epoch: int) -> int:
+        """Nothing that a later run has logged is dated before this."""
+        return next((each.start for each in self._segments if each.epoch > epoch), _LATEST)
+
+    def _elapsed_at(self, reading: int) -> int:
+        segments = self._segments
+        following = max(1, bisect_right(segments, reading, key=attrgetter("start")))
+        found = segments[following - 1].elapsed_at(reading)
+        return min(found, segments[following].elapsed) if following < len(segments) else found
+
+
+class Timekeeper(Protocol):
+    """The clock of a log: the context for this broker's own, and an estimate for a copy."""
+
+    @property
+    def clock(self) -> Timeline: ...
+    def read_clock(self) -> int: ...
+    def pin_time(self) -> int: ...
+    def age_of(self, time: int) -> int: ...
+
+
+class LogClock(Timeline):
     def __init__(self, stored: Sequence[Segment], last: int, epoch: int, now: Instant) -> None:
         """`last` is the latest time in the logs."""
         self.unsaved: list[Segment] = []
         wall = microseconds(now.wall)
         kept = (each for each in stored if each.start <= last or each.start - each.ahead <= wall)
-        self._segments = list(kept) or [Segment(0, 0, 0)]
+        super().__init__(kept)
         latest = self._segments[-1]
         last = max(last, latest.start)
         self._reading = start = max(last + 1, wall)
@@ -68,7 +115,7 @@ class LogClock:
     def read(self, now: Instant) -> int:
         """The time now. A step of the wall clock begins a new segment."""
         segment, wall = self._segments[-1], microseconds(now.wall)
-        elapsed = self._elapsed_less_steady + round(now.steady * 1e6)
+        elapsed = self.elapsed(now)
         expected = segment.reading_at(elapsed)
         if wall < expected - _LEAST_STEP_BACK and not segment.is_slow:
             # A step forward that dated nothing is simply undone.
@@ -93,36 +140,14 @@ class LogClock:
         self._stamped = max(self._stamped + 1, self.read(now))
         return self._stamped
 
-    def between(self, earlier: int, later: int) -> int:
-        """The time that passed from one reading to another."""
-        return max(0, self._elapsed_at(later) - self._elapsed_at(earlier))
-
-    def before(self, reading: int, passed: int) -> int:
-        """What it read that long before it read this."""
-        elapsed = self._elapsed_at(reading) - passed
-        segments = self._segments
-        following = max(1, bisect_right(segments, elapsed, key=attrgetter("elapsed")))
-        found = max(0, segments[following - 1].reading_at(elapsed))
-        return min(found, segments[following].start) if following < len(segments) else found
-
-    def downtime_since(self, epoch: int) -> int:
-        """For how long the broker has been down, in all, since that run of it."""
-        return sum(each.downtime for each in self._segments if each.epoch > epoch)
-
-    def end_of(self, epoch: int) -> int:
-        """Nothing that a later run has logged is dated before this."""
-        return next((each.start for each in self._segments if each.epoch > epoch), _LATEST)
+    def elapsed(self, now: Instant) -> int:
+        """The time on the scale that has no steps."""
+        return self._elapsed_less_steady + round(now.steady * 1e6)
 
     def note_saved(self, segments: list[Segment]) -> None:
         """These segments are now on disk."""
         if segments:
             self.unsaved = [each for each in self.unsaved if each not in segments]
-
-    def _elapsed_at(self, reading: int) -> int:
-        segments = self._segments
-        following = max(1, bisect_right(segments, reading, key=attrgetter("start")))
-        found = segments[following - 1].elapsed_at(reading)
-        return min(found, segments[following].elapsed) if following < len(segments) else found
 
     def _begin(self, segment: Segment) -> None:
         self._segments = [*self._segments[1 - MAX_SEGMENTS :], segment]

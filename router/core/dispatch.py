@@ -9,9 +9,11 @@ from contrada.protocol import frames
 from contrada.protocol.layouts import wire_name
 from contrada.router.core.context import Reloaded
 from contrada.router.core.feature import Feature, Handlers
+from contrada.router.core.inputs import Stored
 from contrada.router.core.overlay.membership import (
     LinksChanged,
     LogLost,
+    ServersChanged,
     StreamsAnnounced,
     TreeChanged,
 )
@@ -112,6 +114,7 @@ class Dispatch:
             },
             signals={
                 Reloaded: self._on_reloaded,
+                Stored: lambda signal: p.writers[signal.priority].on_stored(signal.floor),
                 # From transport
                 Closed: self._on_closed,
                 Stalled: self._on_stalled,
@@ -121,6 +124,7 @@ class Dispatch:
                 LinkJoined: lambda signal: p.propagation.on_link_joined(signal.link),
                 LinkLeft: self._on_link_left,
                 NextHopsChanged: lambda _: p.feeds.follow_next_hops(),
+                ServersChanged: lambda _: p.feeds.follow_next_hops(),
                 StreamsAnnounced: lambda signal: p.feeds.on_announced(signal.record),
                 LogLost: lambda signal: p.resuming.on_log_lost(signal.record),
                 # From streams

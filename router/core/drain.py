@@ -101,7 +101,7 @@ class Draining:
 
     def _run(self) -> Iterator[None]:
         parts = self._parts
-        while any(writer.committing for writer in parts.writers):
+        while any(w.committing for w in parts.writers) and not parts.publishing.lack_of_mirror:
             yield
         parts.membership.announce_end([log.head for log in parts.logs.values()])
         waits = [self._survey_until_clear(), *map(self._release, parts.clients)]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from contrada.protocol.frames import Frame
+from contrada.protocol.frames import Extent, Frame
 from contrada.protocol.limits import MIB
 from contrada.protocol.priorities import NORMAL
 from contrada.router.core.clock import Segment
@@ -51,6 +51,8 @@ class Store:
     """Each replaces the retained value of its key and user."""
     dropped: list[Value] = field(default_factory=list)
     segments: list[Segment] = field(default_factory=list)
+    settled: int | None = None
+    """The latest revision that a mirror has confirmed, if commits wait for one."""
 
 
 @dataclass(slots=True)
@@ -63,6 +65,61 @@ class Load:
     priority: int = NORMAL
     size: int = MIB
     """It ends with the entry that reaches this many bytes."""
+    origin: str = ""
+    """If it is for the copy of another broker's log."""
+
+
+@dataclass(slots=True)
+class ReadExtent:
+    """Gives an `Extent`."""
+
+
+@dataclass(slots=True)
+class ReadChanges:
+    """Gives the `Changes` that a copy of this extent lacks."""
+
+    extent: Extent
+    size: int
+
+
+@dataclass(slots=True)
+class ApplyChanges:
+    """Gives the new `Extent`, once they are synced."""
+
+    data: bytes
+    elapsed_less_wall: int
+    """How far the origin's time is ahead of our wall clock, in microseconds."""
+
+
+@dataclass(slots=True)
+class OpenCopy:
+    """Gives a `History` for each priority, and the last `elapsed_less_wall`."""
+
+
+@dataclass(slots=True)
+class Settle:
+    standing: int
+
+
+CopyTask = ReadExtent | ReadChanges | ApplyChanges | OpenCopy | Settle
+
+
+@dataclass(slots=True)
+class Copy:
+    """Work on a log for mirroring, and answer with `Copied`. One log's jobs are done in order."""
+
+    request: int
+    origin: str
+    """Whose log it is. Empty for this broker's own."""
+    task: CopyTask
+
+
+DiskJob = Store | Load | Copy
+
+
+@dataclass(slots=True)
+class Restart:
+    """Its log has been changed under it, and it has closed every connection. Make a new router."""
 
 
 @dataclass(slots=True)
@@ -87,4 +144,4 @@ class Drained:
     """It has handed over what it could, and closed every connection."""
 
 
-Effect = Send | Close | Dial | Log | Store | Load | DurableFilters | Stop | Drained
+Effect = Send | Close | Dial | Log | DiskJob | DurableFilters | Stop | Restart | Drained

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from contrada.protocol.frames import Frame
+from contrada.router.core.scheduler import Signal
 from contrada.router.core.storage import Entry, Floor
 from contrada.topology.model import Cluster
 
@@ -54,9 +56,20 @@ class DialFailed:
 
 
 @dataclass(slots=True)
-class Stored:
+class Stored(Signal):
+    """A feature may keep it from the writer for a time, so it is handed on as a signal."""
+
     priority: int
     floor: Floor
+    revision: int = 0
+
+
+@dataclass(slots=True)
+class Copied(Signal):
+    request: int
+    result: Any
+    """Its task says of what type."""
+    error: str | None = None
 
 
 @dataclass(slots=True)
@@ -99,6 +112,7 @@ Input = (
     | Stored
     | StoreFailed
     | Loaded
+    | Copied
     | Reload
     | Drain
     | Tick

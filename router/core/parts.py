@@ -51,7 +51,10 @@ class Parts:
 
         # Streams
         streams = {stream_name(context.name, at): each for at, each in enumerate(histories)}
-        logs = {name: Log(name, each, max_held_bytes(context)) for name, each in streams.items()}
+        logs = {
+            name: Log(name, each, max_held_bytes(context), context)
+            for name, each in streams.items()
+        }
         self.logs = logs
         self.feeds = feeds = Feeds(context, membership, neighbours, table, propagation, logs)
         self.writers = [Writer(context, feeds, log) for log in logs.values()]
@@ -59,7 +62,7 @@ class Parts:
         self.repair = Repair(context, membership, neighbours, propagation, feeds)
         self.holding = Holding(context)
         pacing = Pacing(context, propagation, feeds)
-        self.pages = Pages(context, membership, logs, pacing, self.holding)
+        self.pages = Pages(context, membership, feeds.logs, pacing, self.holding)
 
         # Sessions
         self.clients = clients = Clients(context, connections)

@@ -88,8 +88,8 @@ class Router:
                     self._receive(known, input.frames)
             case inputs.Tick():
                 self._scheduler.tick(self._follow_up)
-            case inputs.Stored(priority, floor):
-                run(partial(parts.writers[priority].on_stored, floor))
+            case inputs.Stored() | inputs.Copied():
+                run(partial(self._scheduler.emit, input))
             case inputs.StoreFailed(priority, reason):
                 run(partial(parts.writers[priority].on_store_failed, reason))
             case inputs.Loaded(request, floor, entries):

@@ -1,9 +1,11 @@
 """What a broker stores: the records that pass between the router and its disk."""
 
+import operator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from contrada.protocol.frames import Position, Stamp
+from contrada.protocol.frames import Extent, Position, Stamp
 from contrada.protocol.priorities import PRIORITIES
 from contrada.router.core.clock import Segment
 
@@ -13,6 +15,12 @@ ROUTED = 1
 """The attempt in the stamp of a routed notice."""
 MAX_PUBLISHERS = 100_000
 """How many publishers' numbers a log keeps, to drop what they send again."""
+
+
+SURE, IN_DOUBT, BROKEN = range(3)
+"""A log's *standing*: whether it has all that was ever in it. Its mirrors can settle a doubt."""
+KEEPERS = "/keepers"
+"""The user of the value that lists the mirrors which commits wait for."""
 
 
 class Entry(NamedTuple):
@@ -82,9 +90,42 @@ class History:
     segments: list[Segment] = field(default_factory=list)
     """How the clock ran in earlier epochs. All of a broker's streams share these."""
 
+    head: int | None = None
+    """For a mirror's copy, which begins no epoch of its own."""
+    revision: int = 0
+    is_in_doubt: bool = False
+    """It is new, or may have gone back in time, and has mirrors to ask."""
+
     def spans(self, epoch: int) -> bool:
         """Whether the log has been kept without a break since that epoch began."""
         return epoch >= self.born_microseconds and any(epoch == each.epoch for each in self.epochs)
+
+
+class Changes(NamedTuple):
+    """What a copy of a log lacks, or some of that."""
+
+    data: bytes
+    revision: int
+    """That of the copy, once it has them."""
+    is_whole: bool
+
+
+def continues(
+    copy: Extent, epochs: list[list[Position]] | None, heads: list[int], revision: int
+) -> bool:
+    """Whether a log has all that a copy has. `epochs` is None if the copy is of its last one."""
+    ends = heads
+    if epochs is not None:
+        if not all(any(each.epoch == copy.epoch for each in began) for began in epochs):
+            return False
+        later = ([each.sequence for each in began if each.epoch > copy.epoch] for began in epochs)
+        ends = [min(starts, default=head) for starts, head in zip(later, heads, strict=True)]
+    is_within = len(copy.heads) == len(ends) and all(map(operator.le, copy.heads, ends))
+    return is_within and copy.revision <= revision
+
+
+def keepers_in(values: Iterable[Value]) -> list[str]:
+    return [name for each in values if each.user == KEEPERS for name in each.body.decode().split()]
 
 
 def no_history(microseconds: int) -> list[History]:

@@ -61,6 +61,8 @@ class Tuning:
     """How long a window waits for an origin that is out of reach, before it goes out incomplete."""
     totals_ahead_size: int = 64 * MIB
     """What one subscription to totals may hold of later windows while it waits."""
+    recovery_patience_seconds: float = 10.0
+    """How long a broker with no log waits to hear from a mirror that commits do not wait for."""
     peer_grace_seconds: float = 60.0
     """The grace period in a cluster with peers, where all that is imported is at stake."""
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import trio
 
-from contrada.errors import FileError, StartupError
+from contrada.errors import StartupError
 from contrada.files.database import file_error, make_folder
 from contrada.protocol import wire
 from contrada.protocol.address import Address
@@ -20,12 +20,12 @@ from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.reasons import os_reason
 from contrada.protocol.tls import Tls
 from contrada.router.core import effects, inputs
-from contrada.router.core.effects import DurableFilters, Load, Store
+from contrada.router.core.effects import DiskJob, DurableFilters
 from contrada.router.core.queries.status import timestamp, trouble
-from contrada.router.core.router import Router
+from contrada.router.core.router import F, Router
 from contrada.router.core.storage import no_history
 from contrada.router.core.tuning import Tuning
-from contrada.router.disk_log import DiskLog
+from contrada.router.disks import Disks
 from contrada.router.server.accepting import accept_forever, far_end, listen, unwrap
 from contrada.router.server.descriptors import Descriptors, Inbound, Port
 from contrada.router.server.lines import Lines
@@ -64,24 +64,27 @@ async def serve(
         for listener in listeners:
             stack.callback(listener.socket.close)
         credentials = credentials_of(cluster, name)
-        disk = _open_log(broker)
-        started = microseconds(time.time())
-        history = no_history(started)
-        if disk:
-            history = stack.enter_context(closing(disk)).begin_epoch(cluster.name, name, started)
-            if disk.went_back:
-                logger.warning("%s: the log in %s %s", name, broker.data_dir, _WENT_BACK)
-            if disk.trouble:
-                logger.error("%s: publishers will be refused for now: %s", name, disk.trouble)
+        if disks := _open_disks(broker):
+            stack.callback(disks.close)
+        router = _new_router(cluster, name, disks, tuning or TUNING)
         nursery = await stack.enter_async_context(trio.open_nursery())
         address = Address(address.host, listeners[0].socket.getsockname()[1])
-        router = Router(cluster, name, history, _now(), tuning or TUNING)
-        server = Server(router, address, credentials, disk, nursery)
+        server = Server(router, address, credentials, disks, nursery)
         task_status.started(server)
         await accept_forever(server.descriptors, listeners, server._accept)
 
 
-def _open_log(broker: Broker) -> DiskLog | None:
+def _new_router(cluster: Cluster, name: str, disks: Disks | None, tuning: Tuning) -> Router:
+    started = microseconds(time.time())
+    histories = disks.begin_epoch(cluster, started) if disks else no_history(started)
+    if disks and disks.own.went_back:
+        logger.warning("%s: the log in %s %s", name, cluster.brokers[name].data_dir, _WENT_BACK)
+    if disks and disks.own.trouble:
+        logger.error("%s: publishers will be refused for now: %s", name, disks.own.trouble)
+    return Router(cluster, name, histories, _now(), tuning)
+
+
+def _open_disks(broker: Broker) -> Disks | None:
     if (folder := broker.data_dir) is None:
         return None
     try:
@@ -95,7 +98,7 @@ def _open_log(broker: Broker) -> DiskLog | None:
             "(--data-dir without a file) to a folder that it can write, or to none for memory"
         )
         raise file_error(message, error) from None
-    return DiskLog.open(folder, broker.retention)
+    return Disks.in_folder(folder, broker)
 
 
 def _now() -> Instant:
@@ -111,7 +114,7 @@ class Server:
         router: Router,
         address: Address,
         credentials: Credentials | None,
-        disk: DiskLog | None,
+        disks: Disks | None,
         nursery: trio.Nursery,
     ) -> None:
         self.cluster = router.parts.context.cluster
@@ -120,10 +123,11 @@ class Server:
         self.reloaded = trio.Event()
         """Each reload sets it, and puts a new one here."""
         self.tuning = router.parts.context.tuning
-        self.feature = router.feature
+        self.has_log = trio.Event()
+        """Set once its mirrors have confirmed its log. Until then, its router may be replaced."""
         self._to_gateway, self.durable_filters = trio.open_memory_channel[DurableFilters](math.inf)
         """For the federation gateway to read."""
-        self._disk = disk
+        self._disks = disks
         self._nursery = nursery
         self._router = router
         self._router.parts.context.facts["version"] = version("contrada")
@@ -134,11 +138,14 @@ class Server:
         self._alarm = trio.CancelScope()
         self._drained = trio.Event()
         # One commit is under way at a time, and each reader has only a few loads.
-        self._disk_jobs, self._next_disk_job = trio.open_memory_channel[Store | Load](math.inf)
+        self._disk_jobs: dict[str, trio.MemorySendChannel[tuple[Router, DiskJob]]] = {}
         nursery.start_soon(self._keep_time)
         nursery.start_soon(self._sockets.keep_flushing)
-        if disk:
-            nursery.start_soon(self._work_disk, disk)
+        self._step(inputs.Tick())
+
+    def feature(self, kind: type[F]) -> F:
+        """For the gateway that belongs to it."""
+        return self._router.feature(kind)
 
     @property
     def trouble(self) -> str | None:
@@ -195,8 +202,8 @@ class Server:
         self._use(credentials or credentials_of(cluster, self.name))
         self.cluster = cluster
         self.descriptors.reload(cluster)
-        if self._disk:
-            self._disk.retention = cluster.brokers[self.name].retention
+        if self._disks:
+            self._disks.own.retention = cluster.brokers[self.name].retention
         self._step(inputs.Reload(cluster))
         self.reloaded.set()
         self.reloaded = trio.Event()
@@ -218,33 +225,38 @@ class Server:
                 await trio.sleep_forever()
             self._step(inputs.Tick())
 
-    async def _work_disk(self, disk: DiskLog) -> None:
+    def _queue_disk_job(self, job: DiskJob) -> None:
+        """Each log has a worker of its own, so that a copy's syncs never wait for another's."""
+        if (log := "" if isinstance(job, effects.Store) else job.origin) not in self._disk_jobs:
+            self._disk_jobs[log], jobs = trio.open_memory_channel[tuple[Router, DiskJob]](math.inf)
+            self._nursery.start_soon(self._work_disk, jobs)
+        self._disk_jobs[log].send_nowait((self._router, job))
+
+    async def _work_disk(self, jobs: trio.MemoryReceiveChannel[tuple[Router, DiskJob]]) -> None:
         """A failure to write refuses the publishers. A failure to read ends the broker."""
-        async for job in self._next_disk_job:
-            if isinstance(job, Load):
-                floor, entries = await trio.to_thread.run_sync(disk.load, job)
-                self._step(inputs.Loaded(job.request, floor, entries))
-                continue
-            try:
-                floor = await trio.to_thread.run_sync(disk.store, job)
-            except FileError as error:
-                self._step(inputs.StoreFailed(job.priority, str(error)))
-            else:
-                self._step(inputs.Stored(job.priority, floor))
+        assert self._disks
+        async for router, job in jobs:
+            answer = await trio.to_thread.run_sync(self._disks.perform, job)
+            if router is self._router:
+                self._step(answer)
 
     async def _accept(self, inbound: Inbound) -> None:
         tls = Tls(self.credentials.accepting) if self.credentials else None
         await self._sockets.converse(inbound.socket, far_end(inbound.socket), tls, inbound=inbound)
 
-    async def _dial(self, neighbour: str, address: Address) -> None:
+    async def _dial(self, router: Router, neighbour: str, address: Address) -> None:
         try:
             with trio.fail_after(_DIAL_TIMEOUT_SECONDS):
                 stream = await trio.open_tcp_stream(*address)
         except (OSError, trio.TooSlowError) as error:
             cause = os_reason(error) if isinstance(error, OSError) else "no answer"
             reason = f"cannot reach {address}: {cause}"
-            self._step(inputs.DialFailed(neighbour, reason))
+            if router is self._router:
+                self._step(inputs.DialFailed(neighbour, reason))
         else:
+            if router is not self._router:
+                await stream.aclose()
+                return
             tls = Tls(self.credentials.dialling, dials=address.host) if self.credentials else None
             await self._sockets.converse(unwrap(stream), str(address), tls, neighbour)
 
@@ -267,9 +279,12 @@ class Server:
                 case effects.Close():
                     self._sockets.close(effect.connection)
                 case effects.Dial(neighbour):
-                    self._nursery.start_soon(self._dial, neighbour, self._address_of(neighbour))
-                case Store() | Load():
-                    self._disk_jobs.send_nowait(effect)
+                    address = self._address_of(neighbour)
+                    self._nursery.start_soon(self._dial, self._router, neighbour, address)
+                case effects.Store() | effects.Load() | effects.Copy():
+                    self._queue_disk_job(effect)
+                case effects.Restart():
+                    self._restart()
                 case DurableFilters():
                     self._to_gateway.send_nowait(effect)
                 case effects.Drained():
@@ -280,8 +295,16 @@ class Server:
                     level = logging.getLevelNamesMapping()[effect.level.upper()]
                     logger.log(level, "%s: %s", self.name, _one_line(effect.message))
         self._sockets.flush_soon()
+        if not (self.has_log.is_set() or self._router.parts.membership.own.is_syncing):
+            self.has_log.set()
         if (deadline := self._router.deadline) < self._alarm.deadline:
             self._alarm.deadline = deadline
+
+    def _restart(self) -> None:
+        facts = self._router.parts.context.facts
+        self._router = _new_router(self.cluster, self.name, self._disks, self.tuning)
+        self._router.parts.context.facts = facts
+        self._sockets.follow(self._router)
 
     def _address_of(self, neighbour: str) -> Address:
         via = self._router.parts.neighbours.by_name[neighbour].settings.via

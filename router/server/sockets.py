@@ -31,8 +31,7 @@ class Sockets:
         self, router: Router, descriptors: Descriptors, step: Callable[[inputs.Input], None]
     ) -> None:
         self._descriptors = descriptors
-        self._context = router.parts.context
-        self._connections = router.parts.connections
+        self.follow(router)
         self._step = step
         self._outlets: dict[int, Outlet] = {}
         self._unflushed: dict[Outlet, None] = {}
@@ -41,6 +40,10 @@ class Sockets:
         self._read_buffer = memoryview(bytearray(_READ_SIZE))
         self._numbers = count()
         self._open: set[trio.Event] = set()
+
+    def follow(self, router: Router) -> None:
+        """Serve this router. Any earlier one has closed its connections."""
+        self._context, self._connections = router.parts.context, router.parts.connections
 
     # Writing
 

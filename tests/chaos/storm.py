@@ -53,6 +53,7 @@ class Storm:
             )
             for name in names
         }
+        brokers = {name: self.shape(each) for name, each in brokers.items()}
         links = tuple(Link(*rng.sample(ends, 2), rng.randint(1, 3)) for ends in graph.edges)
         # By the seed alone, so that the other choices are the same with it and without.
         self.is_thin = seed % 5 == 4
@@ -60,7 +61,7 @@ class Storm:
             links = tuple(replace(link, via=Address("tunnel", 1)) for link in links)
         self.strategy = rng.choice(STRATEGIES)
         self.cluster = Cluster("chaos", brokers, links, parse_strategy(self.strategy))
-        self.disks = {name for name in names if rng.random() < 0.5}
+        self.disks = set(filter(self.has_disk, names))
         skews = {name: self.skew() for name in names}
         self.network = Network(self.cluster, graph, None, self.disks, skews, tuning)
         self.clock = self.network.clock
@@ -79,6 +80,15 @@ class Storm:
         ]
         if self.steps_clocks:
             self.faults += [self.step_broker_clock, self.step_client_clock]
+
+    def shape(self, broker):
+        return broker
+
+    def has_disk(self, name):
+        return self.rng.random() < 0.5
+
+    def keeps_disk(self, name):
+        return name in self.disks and self.rng.random() < 0.8
 
     def skew(self):
         return self.rng.uniform(-3600, 3600)
@@ -126,7 +136,7 @@ class Storm:
 
     def crash(self):
         node = self.network.brokers[self.rng.choice(self.names)]
-        keeps_disk = node.name in self.disks and self.rng.random() < 0.8
+        keeps_disk = self.keeps_disk(node.name)
         self.losses.crashes[node.name].append(self.clock.now)
         node.crash(keeps_disk, silently=self.rng.random() < 0.3)
         self.later(node.start, node.name)

@@ -122,7 +122,7 @@ def tampered(data, sender, receiver):
             raise
         finally:
             for disk in network.disks.values():
-                disk.log.close()
+                disk.files.close()
 
 
 def examine(event):

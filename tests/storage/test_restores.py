@@ -28,7 +28,7 @@ def run_broker(folder, started, events):
         epoch, head = history.epochs[-1]
         disk.store(Store([Entry(Stamp("a", epoch, head, "p", 0, head, started), events, b"x")], 0))
     await_tick(folder)
-    return Log("a", history, DISK_RETENTION.max_size)
+    return Log("a", history, DISK_RETENTION.max_size, None)
 
 
 def await_tick(folder):
@@ -160,7 +160,7 @@ def test_commits_that_the_write_ahead_file_lost_after_a_crash_are_a_gap(tmp_path
     for file, content in at_the_crash.items():
         file.write_bytes(content)
     with closing(DiskLog.open(tmp_path, DISK_RETENTION)) as disk:
-        log = Log("a", disk.begin_epoch("test", "a", 2000)[NORMAL], DISK_RETENTION.max_size)
+        log = Log("a", disk.begin_epoch("test", "a", 2000)[NORMAL], DISK_RETENTION.max_size, None)
     losses = [] if head == 9 else [Loss(5, None, "restarted")]
     assert (log.head, log.follow(Position(1000, 3))) == (head, (3, losses))
     assert disk.went_back == bool(losses)

@@ -67,6 +67,8 @@ class Outbox:
         self.clocks = DeadlineClocks(clock, state, own, earlier)
         self.fencing = Fencing(self.clocks.highest_fence)
         self.expired = 0
+        self.obstacle: str | None = None
+        """Why the broker takes no events for now. That is no error, as being offline is none."""
         self.refusal: Error | None = None
         """The last failure to publish. Each is a new object, so that waiters can tell."""
         self.uses_reserve = False
@@ -291,15 +293,18 @@ class Outbox:
             pacer.window.on_ack(echo.position, now)
 
     def on_ack(self, ack: Ack) -> None:
+        self.obstacle = None
         self.send_queues[ack.priority].on_ack(ack.position, self._durable)
 
     def on_nack(self, nack: Nack) -> None:
         if nack.attempt != (queue := self.send_queues[nack.priority]).attempt:
             return
         queue.start_over()
-        if not nack.clock:
+        queue.suspended = not nack.clock
+        if nack.lacks_mirror:
+            self.obstacle = nack.reason
+        elif not nack.clock:
             self.refusal = RefusedError(f"{nack.reason}; {self.held:,} events wait to be retried")
-            queue.suspended = True
 
     def retry(self) -> None:
         for queue in self.send_queues:

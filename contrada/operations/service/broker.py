@@ -8,6 +8,7 @@ import resource
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import trio
 
@@ -27,6 +28,7 @@ from contrada.topology.credentials import Credentials, credentials_of
 from contrada.topology.model import Broker, Cluster
 
 _WANTED_OPEN_FILES = (1_048_576, 65_536, 10_240)
+_MIRROR_SECONDS = 3.0
 
 
 def run_broker(
@@ -50,20 +52,14 @@ def run_broker(
     async def work(orders: Orders) -> None:
         async with trio.open_nursery() as nursery:
             server: Server = await nursery.start(serve, cluster, name)
-            await nursery.start(serve_federation, server)
-            await nursery.start(serve_queues, server)
-            http = mqtt = None
+            http, gateways = None, _Gateways(server, nursery)
             if cluster.brokers[name].http:
                 from contrada.gateways.http.serving import serve_http
 
                 http = await nursery.start(serve_http, server)
                 url = f"{'https' if cluster.tls else 'http'}://{http.address}/"
                 logger.info("dashboard at %s", url, extra={"fields": {"dashboard": url}})
-            if cluster.brokers[name].mqtt:
-                from contrada.gateways.mqtt.serving import serve_mqtt
-
-                mqtt = await nursery.start(serve_mqtt, server)
-                logger.info("MQTT at %s://%s", "mqtts" if cluster.tls else "mqtt", mqtt.address)
+            await gateways.start()
             _relax_garbage_collector()
             _announce(server)
             say("ready")
@@ -77,8 +73,8 @@ def run_broker(
                     await _reload(server, path, read)
             notify("STOPPING=1")
             logger.info("draining")
-            if mqtt:
-                await mqtt.drain()
+            if gateways.mqtt:
+                await gateways.mqtt.drain()
             await server.drain()
             if http:
                 await http.shutdown.close_streams()
@@ -86,6 +82,35 @@ def run_broker(
             nursery.cancel_scope.cancel()
 
     run_service(work)
+
+
+class _Gateways:
+    """Those that keep state, which may have to come back from a mirror first."""
+
+    def __init__(self, server: Server, nursery: trio.Nursery) -> None:
+        self.mqtt: Any = None
+        self._server, self._nursery = server, nursery
+
+    async def start(self) -> None:
+        """If the mirrors are slow to answer, they start later."""
+        with trio.move_on_after(_MIRROR_SECONDS):
+            await self._server.has_log.wait()
+        if self._server.has_log.is_set():
+            await self._start()
+        else:
+            self._nursery.start_soon(self._start)
+
+    async def _start(self) -> None:
+        server, start = self._server, self._nursery.start
+        await server.has_log.wait()
+        await start(serve_federation, server)
+        await start(serve_queues, server)
+        if server.cluster.brokers[server.name].mqtt:
+            from contrada.gateways.mqtt.serving import serve_mqtt
+
+            self.mqtt = await start(serve_mqtt, server)
+            scheme = "mqtts" if server.cluster.tls else "mqtt"
+            logger.info("MQTT at %s://%s", scheme, self.mqtt.address)
 
 
 class _PipeFromSupervisor:

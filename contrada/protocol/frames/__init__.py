@@ -14,6 +14,7 @@ The name is that of its class, unless the class declares a `wire_name`.
 
 from contrada.protocol.frames.connection import *
 from contrada.protocol.frames.events import *
+from contrada.protocol.frames.mirrors import *
 from contrada.protocol.frames.quenching import *
 from contrada.protocol.frames.queues import *
 from contrada.protocol.frames.recovery import *
@@ -34,4 +35,5 @@ Frame = (
     | (Records | Admit | Routes | InForce | Withdraw)
     | (Begin | Interrupt | Marks | Probe | Reading | Fetch | RemovalsWanted | Page)
     | (Fold | CancelFold | Folded | Totalled | Ended)
+    | (Pull | Pulled)
 )

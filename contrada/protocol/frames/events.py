@@ -65,6 +65,8 @@ class Nack:
     priority: Rank = NORMAL
     clock: int = 0
     """The hybrid clock, if it has passed a fence."""
+    lacks_mirror: bool = False
+    """Nothing is wrong with the events. Try another broker, or wait as if offline."""
 
 
 @dataclass(slots=True)

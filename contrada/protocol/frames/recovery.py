@@ -153,3 +153,5 @@ class Page:
     """Its fetch had a `hold`."""
     is_ahead: bool = False
     """It has only events that may not wait. They lie past `end`, and the rest is still to come."""
+    is_last: bool = False
+    """It is from a mirror, which has no more. Ask again only after an interruption."""

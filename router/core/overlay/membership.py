@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
 
-from contrada.protocol.frames import Record, Records
+from contrada.protocol.frames import Extent, Record, Records
 from contrada.protocol.priorities import NORMAL
 from contrada.protocol.wire import chunks
 from contrada.router.core.context import Context
@@ -44,6 +44,11 @@ class LinksChanged(Signal):
 @dataclass(slots=True)
 class TreeChanged(Signal):
     """`Membership.next_hops` has been derived anew."""
+
+
+@dataclass(slots=True)
+class ServersChanged(Signal):
+    """`Membership.server_of` may now name another broker, though the tree is the same."""
 
 
 @dataclass(slots=True)
@@ -93,6 +98,7 @@ class Membership:
         self._first_heard = {broker.name: context.now.steady}
         self._first_epochs = {broker.name: context.epoch}
         self._unreachable_since: dict[str, float] = {}
+        self._earlier_runs: list[Record] = []
 
     @property
     def own(self) -> Record:
@@ -113,10 +119,32 @@ class Membership:
         An origin that is out of reach has 0, so that the subscription at least remembers it.
         """
         return [
-            (name, record.epoch if self._reaches(name) else 0)
+            (name, record.epoch if self._serves_itself(name) else 0)
             for name, record in self.records.items()
-            if (self._first_heard[name] <= time if self._reaches(name) else record.streams)
+            if (self._first_heard[name] <= time if self._serves_itself(name) else record.streams)
         ]
+
+    def server_of(self, origin: str) -> str:
+        """Who serves its streams: itself, or else the mirror within reach that has most of them.
+
+        Empty if it is waiting for its mirrors, and none can serve meanwhile.
+        """
+        if self._serves_itself(origin):
+            return origin
+        if copies := self.copies_of(origin):
+            return max(copies, key=lambda name: (copies[name], name))
+        return "" if self._reaches(origin) else origin
+
+    def copies_of(self, origin: str) -> dict[str, Extent]:
+        """What its mirrors within reach have announced."""
+        broker = self._context.cluster.brokers.get(origin)
+        return {
+            mirror.broker: extent
+            for mirror in (broker.mirrors if broker else ())
+            if self._reaches(mirror.broker)
+            for name, extent in self.records[mirror.broker].copies
+            if name == origin
+        }
 
     def first_epoch_since(self, broker: str, time: float) -> int:
         """The broker's earliest epoch that we know of, if we have been running since then."""
@@ -186,6 +214,19 @@ class Membership:
         """Announce where our logs end, as this broker is stopping."""
         self._accept(self.own._replace(version=self.own.version + 1, final_heads=heads), None)
 
+    def announce_syncing(self, is_syncing: bool) -> None:
+        """Announce that our log waits for its mirrors, or that it is now served."""
+        own = self.own._replace(version=self.own.version + 1, is_syncing=is_syncing)
+        if not is_syncing:
+            own = own._replace(lost_log=any(map(self._shows_loss, self._earlier_runs)))
+        self._accept(own, None)
+
+    def announce_copy(self, origin: str, extent: Extent | None) -> None:
+        """Announce how far our copy of its log goes, or with None that we cannot serve one."""
+        others = [each for each in self.own.copies if each[0] != origin]
+        if (copies := sorted([*others, (origin, extent)] if extent else others)) != self.own.copies:
+            self._accept(self.own._replace(version=self.own.version + 1, copies=copies), None)
+
     def is_whole(self) -> bool:
         """Whether all that any broker's file names are within reach. Any other has been removed."""
         reached = (record for name, record in self.records.items() if self._reaches(name))
@@ -231,7 +272,7 @@ class Membership:
         for name, since in list(self._unreachable_since.items()):
             if now - since > self.patience_for(name) and self.settled:
                 del self.records[name], self._first_heard[name], self._unreachable_since[name]
-                del self._first_epochs[name]
+                self._first_epochs.pop(name, None)
                 self._outnumbered.pop(name, None)
 
     def derive_tree(self) -> None:
@@ -259,6 +300,16 @@ class Membership:
     def _reaches(self, name: str) -> bool:
         return name in self.next_hops or name == self._name
 
+    def _serves_itself(self, name: str) -> bool:
+        return self._reaches(name) and not self.records[name].is_syncing
+
+    def _shows_loss(self, earlier: Record) -> bool:
+        """Whether this record of an earlier run shows that our log lacks some of its events."""
+        if earlier.is_syncing:
+            # That run logged nothing, but it may have heard of one that did.
+            return bool(earlier.streams) and len(self._history.epochs) == 1
+        return earlier.lost_log or not self._history.spans(earlier.epoch)
+
     def _pass_on_old(self, old: Record, known: Record, source: Connection) -> None:
         passed = self._outnumbered.get(old.broker)
         is_news = old.streams and not known.lost_log and known.outnumbers != old.epoch
@@ -279,7 +330,12 @@ class Membership:
                 self._context.effects.append(Stop(message))
                 return
             self._context.log("error", message)
-        lost_log = own.lost_log or record.lost_log or not self._history.spans(record.epoch)
+        if own.is_syncing:
+            self._earlier_runs = [
+                *self._earlier_runs[-9:],
+                record,
+            ]  # Its mirrors may make up for it.
+        lost_log = own.lost_log or (not own.is_syncing and self._shows_loss(record))
         if record[1:3] > own[1:3] or not own.outnumbers or lost_log != own.lost_log:
             version = max(own.version, record.version) + 1
             raised = own._replace(version=version, outnumbers=record.epoch, lost_log=lost_log)
@@ -292,7 +348,10 @@ class Membership:
         known = self.records.get(record.broker)
         self.records[record.broker] = record
         self.unsent[record.broker] = source
-        if known is None or known.epoch != record.epoch:
+        if record.is_syncing:
+            # No cursor may rely on an epoch that no mirror has.
+            self._first_heard[record.broker] = math.inf
+        elif known is None or known.epoch != record.epoch or known.is_syncing:
             self._first_heard[record.broker] = self._context.now.steady
             self._first_epochs.setdefault(record.broker, record.epoch)
         same_links = known and (known.links, known.transit) == (record.links, record.transit)
@@ -303,7 +362,11 @@ class Membership:
             self._context.scheduler.after(_GATHERING_SECONDS, self.derive_tree)
         if record.lost_log and known and not known.lost_log:
             self._context.emit(LogLost(record))
-        if record.streams:
+        if (record.is_syncing, record.copies) != (
+            (known.is_syncing, known.copies) if known else (False, [])
+        ):
+            self._context.emit(ServersChanged())
+        if record.streams or record.copies:
             self._context.emit(StreamsAnnounced(record))
 
 

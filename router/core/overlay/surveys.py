@@ -60,19 +60,20 @@ class Surveys:
         self,
         asker: Asker,
         survey: Survey,
-        facts: dict[str, Any],
+        facts: dict[str, Any] | None,
         *,
         versions: list[KeyVersion] | None = None,
         links: Iterable[TreeLink] | None = None,
         behind_events: bool = False,
         within_seconds: float | None = None,
     ) -> None:
-        """Report these facts, and ask the rest of the tree, or only what lies beyond `links`.
+        """Report any facts, and ask the rest of the tree, or only what lies beyond `links`.
 
         With `behind_events`, its frames keep their place among the events in each send queue.
         """
         answer = asker.enqueue if behind_events else asker.send
-        answer(Report(survey.request, self._context.name, facts, versions or []))
+        if facts is not None:
+            answer(Report(survey.request, self._context.name, facts, versions or []))
         links = self._neighbours.tree_links() if links is None else links
         onward = [link.connection for link in links if link.connection is not asker]
         self._open[number := next(self._numbers)] = _Open(answer, survey.request, set(onward))

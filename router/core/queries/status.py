@@ -73,9 +73,9 @@ def status(parts: Parts, features: Sequence[Feature]) -> dict[str, Any]:
 
 
 def trouble(parts: Parts) -> str | None:
-    """Why clients should go elsewhere. Other brokers have no part in this."""
+    """Why clients should go elsewhere. No other broker has a part in this but a mirror."""
     failures = filter(None, (writer.failure for writer in parts.writers))
-    return STOPPING if parts.context.draining else next(failures, None)
+    return STOPPING if parts.context.draining else next(failures, parts.publishing.lack_of_mirror)
 
 
 def timestamp(seconds: float) -> str:

@@ -62,7 +62,10 @@ class Queries:
     def _answer(
         self, asker: Asker, survey: Survey, more: dict[str, Any], seconds: float | None
     ) -> None:
-        facts, behind = self._facts(asker, survey) | more, survey.topic in (DRAIN, WATERMARK)
+        # A log that waits for its mirrors vouches for no time, as if it were out of reach.
+        is_silent = survey.topic in (CLOCK, WATERMARK) and self._parts.membership.own.is_syncing
+        facts = None if is_silent else self._facts(asker, survey) | more
+        behind = survey.topic in (DRAIN, WATERMARK)
         self._parts.surveys.answer(
             asker, survey, facts, behind_events=behind, within_seconds=seconds
         )

@@ -23,6 +23,8 @@ from contrada.router.core.streams.feeds import Feeds
 from contrada.router.core.streams.repair import AnswerArrived, Repair
 
 _FETCHES_PER_STREAM = 4
+# In place of a request, for a subscription that has had all that a mirror has.
+_PARKED = -1
 # With more filter text than this, pages come unfiltered.
 _MAX_FETCH_TEXT = 16 * 1024
 
@@ -113,6 +115,7 @@ class CatchUp:
             _wants_snapshot(other, subscription)
             for other in self._readers
             if subscription in other.behind and self._feeds.can_reach(other.feed)
+            if not (other.requests and other.requests.fetching.get(subscription) == _PARKED)
         )
 
     # Answers
@@ -149,6 +152,9 @@ class CatchUp:
         requests.fetches.pop(page.request, None)
         for each in group:
             del requests.fetching[each]
+        if page.is_last:
+            requests.fetching.update(dict.fromkeys(group, _PARKED))
+            self._readers.on_room()
         if group and page.end:
             for loss in page.losses:
                 self._delivery.missed(page.stream, loss, group)

@@ -52,6 +52,8 @@ class _Publisher:
 
 class Publishing:
     def __init__(self, context: Context, writers: list[Writer]) -> None:
+        self.lack_of_mirror: str | None = None
+        """Why publishers are turned away, if they are."""
         self._context = context
         self._writers = writers
         self._publishers: list[dict[Client, _Publisher]] = [
@@ -87,6 +89,8 @@ class Publishing:
         if self._context.draining:
             # It stays unacknowledged, and so goes to the publisher's next broker.
             publisher.attempt = publisher.refused_attempt = frame.attempt
+        elif reason := self.lack_of_mirror:
+            self.refuse(client, Nack(frame.attempt, reason, frame.priority, lacks_mirror=True))
         if frame.attempt == publisher.refused_attempt:
             return
         publisher.attempt = frame.attempt
@@ -115,6 +119,14 @@ class Publishing:
         if publisher.refused_attempt != nack.attempt:
             publisher.attempt = publisher.refused_attempt = nack.attempt
             client.send(nack)
+
+    def set_lack_of_mirror(self, reason: str | None) -> None:
+        """What is being committed may count later, but its publishers need not wait for that."""
+        self.lack_of_mirror = reason
+        for priority, publishers in enumerate(self._publishers):
+            for client, each in publishers.items():
+                if reason and each.uncommitted and each.attempt is not None:
+                    self.refuse(client, Nack(each.attempt, reason, priority, lacks_mirror=True))
 
     def after_events_of(self, client: Client, task: Task) -> None:
         """Run a task once all that it has published so far is passed on, or has failed."""

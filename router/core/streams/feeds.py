@@ -25,11 +25,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 
 from contrada.covering.tags import TAGS
 from contrada.protocol.frames import Begin, Events, Interrupt, Marks, Position, Record
 from contrada.protocol.limits import HEARTBEAT_SECONDS
-from contrada.protocol.priorities import HIGH, origin_of, priority_of, stream_name
+from contrada.protocol.priorities import HIGH, PRIORITIES, origin_of, priority_of, stream_name
 from contrada.router.core.context import Context
 from contrada.router.core.overlay.link import TreeLink
 from contrada.router.core.overlay.membership import Membership
@@ -50,6 +51,8 @@ class Feed:
         self.origin = origin_of(stream)
         self.priority = priority_of(stream)
         self.upstream: TreeLink | None = None
+        self.server = self.origin
+        """The broker that it is read from. It is empty while the origin waits for its mirrors."""
         self.upstream_changed_at = now
         self.downstream: dict[TreeLink, bool] = {}
         """The links that have asked for it, each with whether it carries the live events."""
@@ -103,6 +106,14 @@ class Begun(Signal):
     epoch: int
 
 
+@dataclass(slots=True)
+class CopyServed(Signal):
+    """This broker serves another's streams from these logs. With none, it has stopped."""
+
+    origin: str
+    logs: list[Log]
+
+
 class Feeds:
     def __init__(
         self,
@@ -113,7 +124,9 @@ class Feeds:
         propagation: Propagation,
         logs: dict[str, Log],
     ) -> None:
-        """`logs` has the streams that this broker serves."""
+        """`logs` has this broker's own streams."""
+        self.logs = dict(logs)
+        """Those, and the copies that it has served."""
         self.by_stream: dict[str, Feed] = {}
         self.events_routed = 0
         self.routed_at = float("-inf")
@@ -126,6 +139,7 @@ class Feeds:
         self._table = table
         self._propagation = propagation
         self._logs = logs
+        self._open_logs = {context.name}
         self._has_begun = logs[context.name].head > 0
         for stream, log in logs.items():
             if log.head:
@@ -137,7 +151,10 @@ class Feeds:
         is_new = (feed := self.by_stream.get(stream)) is None
         if feed is None:
             feed = self.by_stream[stream] = Feed(stream, self._context.now.steady)
-            feed.upstream = self.next_hop(stream)
+            feed.upstream, feed.server = (
+                self.next_hop(stream),
+                self._membership.server_of(feed.origin),
+            )
         if not feed.is_confirmed:
             feed.is_confirmed = not for_cursor or self._membership.knows(feed.origin)
             if is_new or feed.is_confirmed:
@@ -154,21 +171,38 @@ class Feeds:
         """Have a feed for each stream that a broker's record lists."""
         for priority in record.streams:
             self.get(stream_name(record.broker, priority))
+        for origin, extent in record.copies:
+            for priority in compress(PRIORITIES, extent.heads):
+                self.get(stream_name(origin, priority))
 
     def remove(self, feed: Feed) -> None:
         """Forget a stream whose origin has been given up."""
         self._interrupt([feed])
         del self.by_stream[feed.stream]
 
-    # Who serves a stream. Today that is always its origin, and only these two methods assume so.
+    # Who serves a stream: its origin, or while that cannot, a mirror
 
     def serves(self, stream: str) -> bool:
-        """Whether this broker has its log."""
-        return stream in self._logs
+        """Whether this broker does, and has its log at hand."""
+        is_server = self._membership.server_of(origin := origin_of(stream)) == self._context.name
+        return is_server and origin in self._open_logs
 
     def next_hop(self, stream: str) -> TreeLink | None:
-        """The link toward the broker that has its log."""
-        return self._neighbours.next_hop(origin_of(stream))
+        """The link toward the broker that does."""
+        return self._neighbours.next_hop(self._membership.server_of(origin_of(stream)))
+
+    def serve_copy(self, origin: str, logs: list[Log]) -> None:
+        """Read another broker's streams from these copies. With none, stop doing so."""
+        if logs or origin in self._open_logs:
+            self._open_logs = self._open_logs | {origin} if logs else self._open_logs - {origin}
+            # The last ones stay, for the pages that are being read.
+            self.logs.update((log.stream, log) for log in logs)
+            self._context.emit(CopyServed(origin, logs))
+            self.interrupt_origin(origin)
+
+    def interrupt_origin(self, origin: str) -> None:
+        """Have all who read its streams through this broker ask again."""
+        self._interrupt([feed for feed in self.by_stream.values() if feed.origin == origin])
 
     def can_reach(self, feed: Feed) -> bool:
         """Whether its log can be fetched from."""
@@ -256,6 +290,8 @@ class Feeds:
 
     def begin(self) -> None:
         """Begin or announce our new streams, as a client is about to advertise."""
+        if self._membership.own.is_syncing:
+            return  # Its first event will announce it.
         if not self._has_begun:
             log = self._logs[self._context.name]
             age = self._context.age_of(log.history.born_microseconds) / 1e6
@@ -285,11 +321,13 @@ class Feeds:
     # Interrupting
 
     def follow_next_hops(self) -> None:
-        """Interrupt each stream whose upstream link has changed."""
+        """Interrupt each stream whose server, or upstream link, has changed."""
         changed = []
         for feed in self.by_stream.values():
-            if (link := self.next_hop(feed.stream)) is not feed.upstream:
-                feed.upstream, feed.upstream_changed_at = link, self._context.now.steady
+            link = self._neighbours.next_hop(server := self._membership.server_of(feed.origin))
+            if link is not feed.upstream or server != feed.server:
+                feed.upstream, feed.server = link, server
+                feed.upstream_changed_at = self._context.now.steady
                 changed.append(feed)
         self._interrupt(changed)
 

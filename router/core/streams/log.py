@@ -9,14 +9,20 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
 from contrada.protocol.frames import Loss, Position
+from contrada.router.core.clock import Timekeeper
 from contrada.router.core.storage import Entry, Floor, History
 
 
 class Log:
-    def __init__(self, stream: str, history: History, max_held_bytes: int) -> None:
+    def __init__(
+        self, stream: str, history: History, max_held_bytes: int, time: Timekeeper
+    ) -> None:
         self.stream = stream
         self.history = history
         self.epoch, self.head = history.epochs[-1]
+        if history.head is not None:
+            self.head = history.head
+        self.time = time
         self.floor = history.floor
         self.last_microseconds = history.last_microseconds
         self.held_floor = Floor(self.head, self.last_microseconds)

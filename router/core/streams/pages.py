@@ -1,4 +1,4 @@
-"""Reading a page of one of this broker's logs, in answer to a fetch.
+"""Reading a page of a log that this broker serves, in answer to a fetch.
 
 A page has the events after the reader's position that match its filters, and says what the log no
 longer has. A reader with no position starts at a time. The page that reaches the head is a fence.
@@ -27,7 +27,7 @@ from contrada.protocol.frames import (
     Stamp,
 )
 from contrada.protocol.limits import MIB
-from contrada.protocol.priorities import priority_of
+from contrada.protocol.priorities import origin_of, priority_of
 from contrada.protocol.trimming import trimmed_for
 from contrada.router.core.context import Context
 from contrada.router.core.effects import Load
@@ -116,7 +116,7 @@ class Pages:
 
     def with_exact_start(self, fetch: Fetch) -> Fetch:
         """Work out when its reader began, by a clock that may have been stepped since."""
-        clock, since = self._context.clock, fetch.since_microseconds
+        clock, since = self._logs[fetch.stream].time.clock, fetch.since_microseconds
         if fetch.reading:
             # The time that we were down may have been a step, and so is not trusted if it need not.
             downtime = clock.downtime_since(fetch.running_epoch) if fetch.was_running else 0
@@ -139,7 +139,7 @@ class Pages:
             matching = yield from index.select_within(self._context.scheduler.budget, names, rows)
         if not stamp.sent_microseconds:
             return matching
-        age = self._context.age_of(stamp.microseconds)
+        age = self._logs[fetch.stream].time.age_of(stamp.microseconds)
         good = sorted(set(unexpired(batch, stamp.sent_microseconds + age)).intersection(matching))
         self._context.counters["events_expired"] += len(matching) - len(good)
         return good
@@ -150,10 +150,11 @@ class Pages:
 
     def send(self, page: Page, notices: Sequence[Entry] = ()) -> None:
         """Date a finished page, and emit `PageRead`."""
-        page.microseconds = page.read_at_microseconds = self._context.read_clock()
+        time = self._logs[page.stream].time
+        page.microseconds = page.read_at_microseconds = time.read_clock()
         for at, part in enumerate(page.parts):
             if part.stamp.sent_microseconds:
-                age = self._context.age_of(part.stamp.microseconds)
+                age = time.age_of(part.stamp.microseconds)
                 page.parts[at] = part._replace(age_microseconds=age)
         self._context.emit(PageRead(page, notices))
 
@@ -161,6 +162,8 @@ class Pages:
         """Go on with a page whose entries had to come from the disk."""
         scan = self._loading.pop(request)
         (log := self._logs[scan.fetch.stream]).floor = floor
+        # The disk may have a commit that waits for a mirror.
+        entries = [each for each in entries if each.end <= log.head]
         end = entries[-1].end if entries else log.head
         self._context.scheduler.match(self._scan(scan, entries, end))
 
@@ -177,6 +180,8 @@ class Pages:
             self._loading[number := next(self._numbers)] = scan
             size = max(1, scan.step_end - scan.scanned)
             load = Load(number, sequence, since, priority_of(log.stream), size)
+            if (origin := origin_of(log.stream)) != self._context.name:
+                load.origin = origin
             self._context.effects.append(load)
 
     def _locate(self, log: Log, fetch: Fetch) -> tuple[int, int, list[Loss]]:
@@ -204,7 +209,8 @@ class Pages:
             return True
         if since >= history.born_microseconds:
             return False
-        if fetch.running_epoch or log.was_restored or self._membership.own.lost_log:
+        record = self._membership.records.get(origin_of(log.stream))
+        if fetch.running_epoch or log.was_restored or (record and record.lost_log):
             return True
         if fetch.first_epoch:
             return not history.spans(fetch.first_epoch)

@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from contrada.protocol.frames import Fetch, Page, Position, Probe, Reading
-from contrada.protocol.priorities import priority_of
+from contrada.protocol.priorities import origin_of, priority_of
 from contrada.router.core.context import Context
 from contrada.router.core.overlay.link import TreeLink
 from contrada.router.core.overlay.membership import Membership
@@ -95,9 +95,11 @@ class Repair:
         onward: dict[TreeLink, list[str]] = defaultdict(list)
         for stream in probe.streams:
             if self._feeds.serves(stream):
-                # Someone has a cursor in our stream, so others may have missed some of it.
-                self._membership.announce_stream(priority_of(stream))
-                self.answer(Reading(probe.request, probe.path, stream, self._context.pin_time()))
+                if origin_of(stream) == self._context.name:
+                    # Someone has a cursor in our stream, so others may have missed some of it.
+                    self._membership.announce_stream(priority_of(stream))
+                time = self._feeds.logs[stream].time.pin_time()
+                self.answer(Reading(probe.request, probe.path, stream, time))
             elif (link := self._feeds.next_hop(stream)) and link is not source:
                 onward[link].append(stream)
         for link, streams in onward.items():
@@ -112,8 +114,9 @@ class Repair:
     # Answers
 
     def answer(self, answer: Reading | Page) -> None:
-        """Send an answer from our own log back along its request's path."""
-        self._pass_answer(self._feeds.get(answer.stream), answer)
+        """Send an answer back along its request's path, if its log is still served from here."""
+        if self._feeds.serves(answer.stream):
+            self._pass_answer(self._feeds.get(answer.stream), answer)
 
     def on_answer(self, source: TreeLink, answer: Reading | Page) -> None:
         """Take an answer one hop further back along its request's path."""
@@ -144,7 +147,8 @@ class Repair:
             queue.enqueue(answer)
         elif answer.parts and queue.queued_event_bytes > allowance:
             self._context.counters["pages_dropped"] += 1
-            queue.enqueue(replace(answer, losses=[], parts=[], quenched=[], end=None, fence=False))
+            empty = replace(answer, losses=[], parts=[], quenched=[], end=None)
+            queue.enqueue(replace(empty, fence=False, is_last=False))
         else:
             queue.enqueue(answer, sum(len(part.body) + ENTRY_OVERHEAD for part in answer.parts))
             rows = sum(part.rows for part in answer.parts)

@@ -50,6 +50,9 @@ class Writer:
         self.events_published = 0
         self.failure: str | None = None
         """Why the last commit failed."""
+        self.may_commit = True
+        self.settled: int | None = None
+        """These two are for mirroring to set. See `Store.settled`."""
         self.gathering = Commit()
         self.committing: Commit | None = None
         self._context = context
@@ -128,7 +131,7 @@ class Writer:
 
     def commit(self) -> None:
         """Call this after each input, so that all that it brought shares one commit."""
-        if self.gathering.outcomes and self.committing is None:
+        if self.gathering.outcomes and self.committing is None and self.may_commit:
             self._start_commit()
 
     def on_stored(self, floor: Floor) -> None:
@@ -209,7 +212,15 @@ class Writer:
         commit.segments = self._context.clock.unsaved
         entries, dropped = [entry for entry, _ in commit.entries], commit.discarded + commit.dropped
         self._context.effects.append(
-            Store(entries, self._too_old(), self.priority, commit.kept, dropped, commit.segments)
+            Store(
+                entries,
+                self._too_old(),
+                self.priority,
+                commit.kept,
+                dropped,
+                commit.segments,
+                self.settled,
+            )
         )
 
     def _too_old(self) -> int:
@@ -221,7 +232,7 @@ class Writer:
         log = self.log
         log.expire(self._too_old())
         has_work = log.floor.sequence < log.head or self.gathering.discarded
-        if self._context.is_durable and has_work and self.committing is None:
+        if self._context.is_durable and has_work and self.committing is None and self.may_commit:
             self._start_commit()
 
 

@@ -56,7 +56,9 @@ class Quenching(Feature):
         page = signal.page
         is_at_head = page.fence and page.stream == self._notices.stream
         head = page.end.sequence if is_at_head and page.end else None
-        page.quenched = self._notices.read(signal.notices, head)
+        page.quenched = self._notices.read(
+            signal.notices, head, self.parts.feeds.logs[page.stream].time
+        )
 
     def _report_gaps(self, signal: PageAccepted) -> None:
         if signal.page.quenched:

@@ -21,6 +21,7 @@ from contrada.covering.advertisement import Advertisement
 from contrada.protocol import cbor
 from contrada.protocol.frames import Quenched, Stamp
 from contrada.protocol.limits import LEASE_SECONDS
+from contrada.router.core.clock import Timekeeper
 from contrada.router.core.context import Context
 from contrada.router.core.storage import Entry, Value
 from contrada.router.core.streams.feeds import Feeds
@@ -104,7 +105,7 @@ class Notices:
             waiting.append(count_down)
         return bool(awaited)
 
-    def read(self, notices: Iterable[Entry], head: int | None) -> list[Quenched]:
+    def read(self, notices: Iterable[Entry], head: int | None, clock: Timekeeper) -> list[Quenched]:
         """The latest of each kind. A page that reaches the head has those on their way, too."""
         bodies = [(entry.stamp.sequence, entry.body) for entry in notices]
         if head is not None:
@@ -114,7 +115,7 @@ class Notices:
             time, terms = cbor.decode(body)
             if earlier := latest.get(terms):
                 sequence, time = earlier.sequence, max(time, earlier.microseconds)
-            age = self._context.age_of(time)
+            age = clock.age_of(time)
             latest[terms] = Quenched(sequence, time, age, *cbor.decode(terms))
         return list(latest.values())
 

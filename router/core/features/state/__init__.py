@@ -16,6 +16,7 @@ from contrada.protocol.frames import (
     Survey,
     Unsubscribe,
 )
+from contrada.protocol.priorities import origin_of
 from contrada.router.core.feature import Feature, Handlers
 from contrada.router.core.features.state.read_repair import ReadRepair
 from contrada.router.core.features.state.removal_filters import RemovalFilters
@@ -28,6 +29,7 @@ from contrada.router.core.sessions.clients import Client, ClientLeft
 from contrada.router.core.sessions.publishing import Published
 from contrada.router.core.sessions.resuming import Resumed
 from contrada.router.core.sessions.subscriptions import FiltersSet
+from contrada.router.core.streams.feeds import CopyServed
 from contrada.router.core.streams.repair import FetchArrived
 
 
@@ -35,10 +37,13 @@ class State(Feature):
     def __init__(self, parts: Parts) -> None:
         super().__init__(parts)
         self._removals = Removals(self.context, parts.writers)
-        self._retained = Retained(self.context, parts.writers, self._removals)
+        self._retained = Retained(
+            self.context, [*parts.logs.values()], parts.writers, self._removals
+        )
         self._filters = RemovalFilters(parts)
         self._read_repair = ReadRepair(parts, self._retained)
-        self._snapshots = Snapshots(parts, self._retained, self._read_repair)
+        self._snapshots = {self.context.name: Snapshots(parts, self._retained, self._read_repair)}
+        """By origin, as this broker may serve a mirror's copy too."""
 
     def handlers(self) -> Handlers:
         filters = self._filters
@@ -52,6 +57,7 @@ class State(Feature):
             signals={
                 Published: self._retain,
                 FetchArrived: self._on_fetch,
+                CopyServed: self._on_copy_served,
                 Resumed: filters.on_resumed,
                 FiltersSet: filters.on_filters_set,
                 ClientLeft: filters.on_client_left,
@@ -90,5 +96,12 @@ class State(Feature):
     def _on_fetch(self, signal: FetchArrived) -> bool:
         position = signal.fetch.position
         if wants_snapshot := position is not None and position.epoch == IN_STATE:
-            self._snapshots.read(self.parts.pages.with_exact_start(signal.fetch))
+            snapshots = self._snapshots[origin_of(signal.fetch.stream)]
+            snapshots.read(self.parts.pages.with_exact_start(signal.fetch))
         return wants_snapshot
+
+    def _on_copy_served(self, signal: CopyServed) -> None:
+        self._snapshots.pop(signal.origin, None)
+        if signal.logs:
+            retained = Retained(self.context, signal.logs, [], Removals(self.context, []))
+            self._snapshots[signal.origin] = Snapshots(self.parts, retained, self._read_repair)

@@ -40,9 +40,11 @@ class ReadRepair:
         self._trees = deque([0, 0], maxlen=2)
         self._scheduler.every(HEARTBEAT_SECONDS, self._follow_tree)
 
-    def check(self, values: list[Value], then: Callable[[], None]) -> None:
-        """By `then`, those of the values that are still retained are the newest within reach."""
-        self._ask(values, lambda _: then())
+    def check(self, holder: Retained, values: list[Value], then: Callable[[], None]) -> None:
+        """By `then`, those of the values that `holder` still has are the newest within reach."""
+        if holder is not self._retained:
+            holder.reconcile(self._reconcile(list(map(version_of, values))))
+        self._ask(values, lambda _: then(), holder)
 
     def on_survey(self, link: TreeLink, survey: Survey) -> bool:
         """Answer another origin's check with our versions that are newer."""
@@ -60,13 +62,17 @@ class ReadRepair:
     def _has_other_origins(self) -> bool:
         return any(self._membership.records[name].streams for name in self._membership.next_hops)
 
-    def _ask(self, values: list[Value], then: Callable[[set[str]], None]) -> None:
+    def _ask(
+        self, values: list[Value], then: Callable[[set[str]], None], holder: Retained | None = None
+    ) -> None:
         """`then` is given the brokers that have answered."""
         answered: set[str] = set()
 
         def on_report(report: Report) -> None:
             answered.add(report.broker)
             self._reconcile(report.versions)
+            if holder is not None and holder is not self._retained:
+                holder.reconcile(report.versions)
 
         if values and self._has_other_origins:
             survey = Survey(0, _TOPIC, 0, versions=list(map(version_of, values)))

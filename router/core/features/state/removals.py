@@ -126,7 +126,7 @@ class Removals:
 
     def watch(self, value: Value) -> None:
         """Log its removal when it expires. After a restart, that may be for the second time."""
-        if not (value.body and (stamp := value.stamp).sent_microseconds):
+        if not (value.body and (stamp := value.stamp).sent_microseconds and self._writers):
             return
         if type(deadline := Batch(value.body).column(EXPIRES)[0]) is int:
             left = deadline - stamp.sent_microseconds - self._context.age_of(stamp.microseconds)

@@ -19,6 +19,7 @@ from contrada.router.core.context import Context
 from contrada.router.core.features.state.removals import Removals
 from contrada.router.core.features.state.value_index import Place, ValueIndex
 from contrada.router.core.storage import Value
+from contrada.router.core.streams.log import Log
 from contrada.router.core.streams.writer import Writer
 from contrada.topology.model import User
 
@@ -41,11 +42,14 @@ def values_in(batch: Batch, stamp: Stamp, user: User) -> list[Value]:
 
 
 class Retained:
-    def __init__(self, context: Context, writers: list[Writer], removals: Removals) -> None:
+    def __init__(
+        self, context: Context, logs: list[Log], writers: list[Writer], removals: Removals
+    ) -> None:
+        """A mirror's copies have no writers. What is dropped from those only goes from memory."""
         self._removals = removals
         self._writers = {each.log.stream: each for each in writers}
         self.size = 0
-        self.has_evicted = dict.fromkeys(self._writers, False)
+        self.has_evicted = {each.stream: False for each in logs}
         self.forgotten: dict[Value, None] = {}
         self.unsettled: dict[str, None] = {}
         """The keys for which another origin may have a value."""
@@ -54,12 +58,12 @@ class Retained:
         """By key, the latest of each user in each stream."""
         self._by_key: dict[str, tuple[Value, ...]] = {}
         self._by_time: dict[str, SortedDict[Place, Value]] = {
-            s: SortedDict() for s in self._writers
+            each.stream: SortedDict() for each in logs
         }
         self._indexes = {s: ValueIndex(context, values) for s, values in self._by_time.items()}
         self._by_user: defaultdict[str, OrderedDict[Value, None]] = defaultdict(OrderedDict)
         self._user_sizes: Counter[str] = Counter()
-        rows = (value for writer in writers for value in writer.log.history.values)
+        rows = (value for log in logs for value in log.history.values)
         stored = (value for value in rows if not value.user.startswith("/"))
         for value in sorted(stored, key=_place):
             self.put(value)
@@ -165,7 +169,8 @@ class Retained:
 
     def _drop(self, value: Value) -> None:
         self._remove(value)
-        self._writers[value.stamp.stream].discard(value)
+        if writer := self._writers.get(value.stamp.stream):
+            writer.discard(value)
 
     def _remove(self, value: Value) -> None:
         self._removals.unwatch(value)

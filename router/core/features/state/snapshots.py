@@ -28,7 +28,8 @@ class Snapshots:
     def __init__(self, parts: Parts, retained: Retained, read_repair: ReadRepair) -> None:
         self._scheduler = parts.context.scheduler
         self._tuning = parts.context.tuning
-        self._logs = parts.logs
+        self._logs = parts.feeds.logs
+        self._publishing = parts.publishing
         self._pages = parts.pages
         self._retained = retained
         self._read_repair = read_repair
@@ -40,10 +41,15 @@ class Snapshots:
     def _read(self, fetch: Fetch) -> Matching:
         assert fetch.position
         start, until = fetch.position.sequence, fetch.since_microseconds
-        uncommitted_since = self._logs[stream := fetch.stream].uncommitted_since
-        if uncommitted_since and uncommitted_since < until:
-            self._scheduler.after(_COMMIT_SECONDS, partial(self.read, fetch))
-            return
+        log = self._logs[stream := fetch.stream]
+        if log.history.head is not None:
+            # A mirror's copy may lack later values, which then come from the log.
+            until = min(until, log.last_microseconds + 1)
+        elif log.uncommitted_since and log.uncommitted_since < until:
+            if not self._publishing.lack_of_mirror:
+                self._scheduler.after(_COMMIT_SECONDS, partial(self.read, fetch))
+                return
+            until = log.uncommitted_since
         wanted: list[Value] = []
         size = scanned = examined = 0
         values = self._retained.candidates(stream, _boxes(fetch.filters), start, until)
@@ -67,7 +73,7 @@ class Snapshots:
             return
         send = partial(self._send, fetch, wanted, Position(IN_STATE, until))
         # A survey may end amid other work, as when a link is lost, and delivering is a job.
-        self._read_repair.check(wanted, lambda: self._scheduler.after(0, send))
+        self._read_repair.check(self._retained, wanted, lambda: self._scheduler.after(0, send))
 
     def _send(self, fetch: Fetch, values: list[Value], end: Position) -> None:
         newest = groupby(filter(self._retained.__contains__, values), lambda each: each.stamp)

@@ -21,7 +21,7 @@ from contrada.protocol.spans import Spans
 from contrada.router.core.feature import Feature, Handlers
 from contrada.router.core.features.totals.relay import Relay
 from contrada.router.core.features.totals.totalling import Totalling
-from contrada.router.core.overlay.membership import LogLost
+from contrada.router.core.overlay.membership import LogLost, ServersChanged
 from contrada.router.core.overlay.neighbours import LinkLeft, NextHopsChanged
 from contrada.router.core.parts import Parts
 from contrada.router.core.sessions.clients import Subscription
@@ -49,6 +49,7 @@ class Totals(Feature):
                 LogLost: self._on_log_lost,
                 LinkLeft: lambda signal: relay.on_link_left(signal.link),
                 NextHopsChanged: lambda _: relay.follow_next_hops(),
+                ServersChanged: lambda _: relay.follow_next_hops(),
             },
         )
 

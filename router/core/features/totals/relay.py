@@ -89,7 +89,9 @@ class Relay:
     def follow_next_hops(self) -> None:
         """Ask again wherever the way to an origin has changed."""
         for pending in self.by_request.values():
-            if pending.link is not self._next_hop(pending):
+            if not pending.folding and (
+                not pending.link or pending.link is not self._next_hop(pending)
+            ):
                 self._parts.propagation.after_sending(partial(self._pass_on, pending))
 
     def _next_hop(self, pending: Pending) -> TreeLink | None:
@@ -99,6 +101,8 @@ class Relay:
         if pending.request not in self.by_request or pending.folding:
             return
         if origin_of(pending.question.stream) == self._parts.context.name:
+            if self._parts.membership.own.is_syncing:
+                return
             send = partial(self._answer, pending)
             pending.folding = Folding(self._parts, -pending.request, pending.question, send)
             pending.folding.begin()

@@ -1,0 +1,119 @@
+"""Mirrors: neighbours that keep a copy of a broker's log, so that its events outlive its disk.
+
+This is primary-backup replication with a primary that never changes. Only the origin numbers its
+events, so nothing is elected, and a copy is always a beginning of the origin's log.
+
+`shipping.py` is the origin's side, and `copies.py` a mirror's. `recovery.py` takes a lost log back.
+`transfer.py` moves the changes for all three.
+"""
+
+from typing import Any
+
+from contrada.errors import ProtocolError
+from contrada.protocol.frames import Pull, Pulled
+from contrada.protocol.priorities import origin_of
+from contrada.router.core.context import Reloaded
+from contrada.router.core.feature import Feature, Handlers
+from contrada.router.core.features.mirrors.copies import Copy
+from contrada.router.core.features.mirrors.shipping import Shipping
+from contrada.router.core.features.mirrors.transfer import DiskTasks
+from contrada.router.core.inputs import Copied, Stored
+from contrada.router.core.overlay.membership import LinksChanged, ServersChanged, TreeChanged
+from contrada.router.core.overlay.neighbours import LinkLeft, Neighbour
+from contrada.router.core.parts import Parts
+from contrada.router.core.sessions.clients import Client
+from contrada.router.core.streams.pages import PageRead
+from contrada.router.core.streams.repair import FetchArrived
+from contrada.router.core.transport.access import DeniedError
+
+
+class Mirrors(Feature):
+    def __init__(self, parts: Parts) -> None:
+        super().__init__(parts)
+        self._disk = DiskTasks(self.context)
+        self._shipping = Shipping(parts, self._disk)
+        self._copies: dict[str, Copy] = {}
+        self._read_cluster()
+
+    def handlers(self) -> Handlers:
+        return Handlers(
+            from_client={Pull: self._on_backup},
+            from_neighbour={Pull: self._on_pull, Pulled: self._on_pulled},
+            signals={
+                Stored: self._shipping.on_stored,
+                Copied: self._disk.on_copied,
+                # A neighbour that comes or goes changes this broker's own links.
+                LinksChanged: self._advance_copies,
+                TreeChanged: self._advance_copies,
+                ServersChanged: self._advance_copies,
+                LinkLeft: self._on_link_left,
+                FetchArrived: self._on_fetch,
+                PageRead: self._on_page,
+                Reloaded: self._on_reloaded,
+            },
+        )
+
+    def status(self) -> dict[str, Any]:
+        copies = {name: {"is_served": each.is_served} for name, each in self._copies.items()}
+        return {"mirrors": self._shipping.status(), "copies": copies}
+
+    def _on_reloaded(self, _: Reloaded) -> None:
+        self._shipping.on_reloaded()
+        self._read_cluster()
+        self._advance_copies(None)
+        self.context.emit(ServersChanged())
+
+    def _read_cluster(self) -> None:
+        context = self.context
+        origins = [
+            name
+            for name, broker in context.cluster.brokers.items()
+            if broker.mirrors and any(each.broker == context.name for each in broker.mirrors)
+        ]
+        for name in self._copies.keys() - origins:
+            self._copies.pop(name).close()
+        for name in origins if context.is_durable else ():
+            if name not in self._copies:
+                self._copies[name] = Copy(self.parts, self._disk, name)
+
+    def _advance_copies(self, _: object) -> None:
+        for each in self._copies.values():
+            each.advance()
+
+    def _on_backup(self, client: Client, pull: Pull) -> None:
+        if not client.user.admin or client.user.peer:
+            raise DeniedError(f"a backup is for admins, and user {client.user.name} is not one")
+        if pull.origin != self.context.name or not self.context.is_durable:
+            raise ProtocolError(f"broker {self.context.name} has no log of {pull.origin} on disk")
+        self._shipping.on_pull(client.connection, client.connection, pull)
+
+    def _on_pull(self, neighbour: Neighbour, pull: Pull) -> None:
+        assert neighbour.connection
+        if pull.origin == self.context.name and self.context.is_durable:
+            self._shipping.on_pull(neighbour.name, neighbour.connection, pull)
+        elif pull.origin == neighbour.name and (copy := self._copies.get(pull.origin)):
+            copy.on_pull(neighbour.connection, pull)
+
+    def _on_pulled(self, neighbour: Neighbour, piece: Pulled) -> None:
+        assert neighbour.connection
+        is_ours = piece.origin == self.context.name
+        if taker := self._shipping.recovery if is_ours else self._copies.get(piece.origin):
+            taker.puller.on_pulled(neighbour.connection, piece)
+
+    def _on_link_left(self, signal: LinkLeft) -> None:
+        """The connection may outlive its place in the tree, but what was queued on it does not."""
+        self._shipping.on_queues_cleared(signal.link.connection)
+        for each in self._copies.values():
+            each.on_queues_cleared(signal.link.connection)
+
+    def _on_fetch(self, signal: FetchArrived) -> bool:
+        stream = signal.fetch.stream
+        if (origin := origin_of(stream)) == self.context.name:
+            return False
+        copy = self._copies.get(origin)
+        return not (copy and copy.is_served) or copy.refuses(signal.fetch)
+
+    def _on_page(self, signal: PageRead) -> None:
+        page = signal.page
+        if page.fence and (copy := self._copies.get(origin_of(page.stream))):
+            page.fence, page.is_last = copy.is_complete, not copy.is_complete
