@@ -125,7 +125,9 @@ class DiskLog:
                 kept_mark, idle_epochs = self._witness.mark, self._witness.idle_epochs()
             is_in_doubt = has_mirrors and not is_sure and state.standing != BROKEN
             self.went_back = not (is_new or is_sure or is_in_doubt)
-            epoch = self._epoch = _add_epochs(epochs, streams, idle_epochs, microseconds)
+            # The epoch in which it was copied back from a mirror is not among them.
+            least = max(microseconds, self._epoch + 1)
+            epoch = self._epoch = _add_epochs(epochs, streams, idle_epochs, least)
             born = epoch if self.went_back else born
             histories = [
                 replace(

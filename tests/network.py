@@ -118,7 +118,7 @@ class Network:
         broker, now = self.cluster.brokers[name], self.now_at(name)
         history = no_history(microseconds(now.wall))
         if broker.data_dir:
-            disk = self.disks[name] = Disk(broker)
+            disk = self.disks[name] = self.disks.get(name) or Disk(broker)
             history = disk.files.begin_epoch(self.cluster, microseconds(now.wall))
         self.routers[name] = Router(self.cluster, name, history, now, self.tuning, self.features)
 
@@ -352,7 +352,7 @@ class Network:
                 case Store() | Load() | Copy():
                     self.disks[broker].jobs.append(effect)
                 case Restart():
-                    self.disks.pop(broker).files.close()
+                    self.disks[broker].jobs.clear()
                     self.start(broker)
                 case Log():
                     self.log.append(f"{broker}: {effect.message}")
