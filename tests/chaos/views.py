@@ -142,7 +142,7 @@ class ViewTrial(FeatureTrial):
             if write.retains and len(write.copies) > 1
             for first, last in [(min(write.copies, key=lambda c: c.version), newest([write]))]
             for rival in self.writes
-            if rival.key == write.key and rival.publisher != write.publisher
+            if rival.key == write.key and (rival.publisher != write.publisher or rival.is_brief)
             for other in rival.copies
         )
 

@@ -31,8 +31,21 @@ RESUME = f.Resume(
     [RUN],
 )
 CONFLATION = f.Conflation(["symbol"], 0.25)
+EXTENT = f.Extent(TIME, 2, EPOCH, [0, 44, 3], EPOCH + 5, ["hub"])
 RECORD = f.Record(
-    "hub", 4, EPOCH, EPOCH - 1, True, [1, 2], 600.0, [("east", 1.5)], True, ["w"], [3]
+    "hub",
+    4,
+    EPOCH,
+    EPOCH - 1,
+    True,
+    [1, 2],
+    600.0,
+    [("east", 1.5)],
+    True,
+    ["w"],
+    [3],
+    True,
+    [("east", EXTENT)],
 )
 PART = f.Part(STAMP, [1, 3], 2, BATCH.body, 1500)
 HELD = f.Quenched(41, TIME - 5, 5, "price > 0", ["price"], ["price < 100"])
@@ -61,7 +74,7 @@ SAMPLES = [
     f.Heartbeat(TIME),
     f.Goodbye("the broker is stopping", "planned"),
     f.Publish("a1b2", 7, 20, BATCH, 2, TIME, TIME + 9),
-    f.Nack(7, "the disk is full", 2, TIME),
+    f.Nack(7, "the disk is full", 2, TIME, True),
     f.Events(STAMP, [1, 3], BATCH, 1500),
     f.Deliver(STAMP, [1, 3], BATCH, [(5, [1]), (6, None)], 44, 1500, True),
     f.Checkpoint(22, 2),
@@ -104,6 +117,8 @@ SAMPLES = [
     f.Marks([("hub", EPOCH, 44)]),
     f.Probe(11, ["east"], ["hub"]),
     f.Reading(11, ["east"], "hub", TIME),
+    f.Pull(14, "east", EXTENT),
+    f.Pulled(14, "east", 1, 2, b"rows", TIME),
     f.Fold(13, QUESTION),
     f.CancelFold(13),
     f.Folded(13, ANSWER),
@@ -138,6 +153,7 @@ SAMPLES = [
         [HELD],
         2,
         5000,
+        True,
         True,
         True,
     ),

@@ -141,3 +141,20 @@ def test_a_gap_elsewhere_does_not_hide_what_a_new_key_overtook():
     subscriber.inbox.miss("test/other", Loss(0, None, "restarted"))
     network.advance(30)
     assert subscriber.received == [0, 2, 1]
+
+
+def test_a_held_event_is_not_lost_to_its_own_copy_from_a_second_origin():
+    network = chain("a", "b")
+    subscriber = Subscriber(network, "b", conflation=Conflation(["k"], 30.0))
+    publisher = Publisher(network, "a")
+    for n, key in enumerate("xy"):
+        publisher.publish(n, k=key)
+    network.wire("a", publisher.name).paused = True
+    publisher.publish(2, k="x")
+    publisher.publish(3, k="y", in_another_batch=True)
+    network.advance(1)
+    network.roam(publisher.session, "b")
+    network.run_until(lambda: network.status("b")["events_published"])
+    network.disconnect(publisher.session)
+    network.advance(61)
+    assert subscriber.received == [0, 1, 2, 3]

@@ -158,9 +158,13 @@ class Conflater:
             self._leading.pop(key, None)
             self._owe(held[0])
             # Another origin's older events may be catching up.
-            if _version(held[0]).conflates(_version(one)):
+            if (old := _version(held[0])).conflates(new := _version(one)):
                 return
-            self._size -= self._held.pop(key)[1]
+            if new.is_passed_by(old):
+                # A second origin's copy. The client may drop it as seen, so the first must stay.
+                key = _Keyless()
+            else:
+                self._size -= self._held.pop(key)[1]
         if held or due > now:
             self._owe(one)
         else:
