@@ -45,7 +45,7 @@ RECORD = f.Record(
     ["w"],
     [3],
     True,
-    [("east", EXTENT)],
+    [f.LogCopy("east", EXTENT)],
 )
 PART = f.Part(STAMP, [1, 3], 2, BATCH.body, 1500)
 HELD = f.Quenched(41, TIME - 5, 5, "price > 0", ["price"], ["price < 100"])

@@ -149,6 +149,7 @@ def test_a_held_event_is_not_lost_to_its_own_copy_from_a_second_origin():
     publisher = Publisher(network, "a")
     for n, key in enumerate("xy"):
         publisher.publish(n, k=key)
+    assert subscriber.received == [0, 1]
     network.wire("a", publisher.name).paused = True
     publisher.publish(2, k="x")
     publisher.publish(3, k="y", in_another_batch=True)

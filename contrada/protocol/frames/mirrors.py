@@ -25,15 +25,20 @@ class Extent(NamedTuple):
     """The mirrors that the origin was waiting for. Each event that it acknowledged is at one."""
 
 
+class LogCopy(NamedTuple):
+    owner: Id
+    extent: Extent
+
+
 @dataclass(slots=True)
 class Pull:
     """Asks for what a copy lacks, and says that all which it has is on its disk.
 
-    It replaces the sender's last one for that origin. A mirror's waits until there is something.
+    It replaces the sender's last one for the log of `owner`. A mirror's waits until there is something.
     """
 
     request: int
-    origin: Id
+    owner: Id
     extent: Extent
 
 
@@ -42,7 +47,7 @@ class Pulled:
     """A piece of the answer. All of them together are stored in one transaction."""
 
     request: int
-    origin: Id
+    owner: Id
     index: int
     """Counted from 0, which begins the answer anew."""
     count: int

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from contrada.protocol.bounds import Id
-from contrada.protocol.frames.mirrors import Extent
+from contrada.protocol.frames.mirrors import LogCopy
 from contrada.protocol.priorities import Rank
 
 
@@ -29,7 +29,7 @@ class Record(NamedTuple):
     """By priority, where its logs end, once it is stopping and takes no more events."""
     is_syncing: bool = False
     """It has served nothing from its log in this epoch, and waits for its mirrors."""
-    copies: list[tuple[Id, Extent]] = []  # noqa: RUF012
+    copies: list[LogCopy] = []  # noqa: RUF012
     """The logs that it mirrors and is not now being sent, and so could serve."""
 
 

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
 
-from contrada.protocol.frames import Extent, Record, Records
+from contrada.protocol.frames import Extent, LogCopy, Record, Records
 from contrada.protocol.priorities import NORMAL
 from contrada.protocol.wire import chunks
 from contrada.router.core.context import Context
@@ -223,8 +223,10 @@ class Membership:
 
     def announce_copy(self, origin: str, extent: Extent | None) -> None:
         """Announce how far our copy of its log goes, or with None that we cannot serve one."""
-        others = [each for each in self.own.copies if each[0] != origin]
-        if (copies := sorted([*others, (origin, extent)] if extent else others)) != self.own.copies:
+        others = [each for each in self.own.copies if each.owner != origin]
+        if (
+            copies := sorted([*others, LogCopy(origin, extent)] if extent else others)
+        ) != self.own.copies:
             self._accept(self.own._replace(version=self.own.version + 1, copies=copies), None)
 
     def is_whole(self) -> bool:

@@ -83,21 +83,21 @@ class Mirrors(Feature):
     def _on_backup(self, client: Client, pull: Pull) -> None:
         if not client.user.admin or client.user.peer:
             raise DeniedError(f"a backup is for admins, and user {client.user.name} is not one")
-        if pull.origin != self.context.name or not self.context.is_durable:
-            raise ProtocolError(f"broker {self.context.name} has no log of {pull.origin} on disk")
+        if pull.owner != self.context.name or not self.context.is_durable:
+            raise ProtocolError(f"broker {self.context.name} has no log of {pull.owner} on disk")
         self._shipping.on_pull(client.connection, client.connection, pull)
 
     def _on_pull(self, neighbour: Neighbour, pull: Pull) -> None:
         assert neighbour.connection
-        if pull.origin == self.context.name and self.context.is_durable:
+        if pull.owner == self.context.name and self.context.is_durable:
             self._shipping.on_pull(neighbour.name, neighbour.connection, pull)
-        elif pull.origin == neighbour.name and (copy := self._copies.get(pull.origin)):
+        elif pull.owner == neighbour.name and (copy := self._copies.get(pull.owner)):
             copy.on_pull(neighbour.connection, pull)
 
     def _on_pulled(self, neighbour: Neighbour, piece: Pulled) -> None:
         assert neighbour.connection
-        is_ours = piece.origin == self.context.name
-        if taker := self._shipping.recovery if is_ours else self._copies.get(piece.origin):
+        is_ours = piece.owner == self.context.name
+        if taker := self._shipping.recovery if is_ours else self._copies.get(piece.owner):
             taker.puller.on_pulled(neighbour.connection, piece)
 
     def _on_link_left(self, signal: LinkLeft) -> None:

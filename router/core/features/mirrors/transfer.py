@@ -59,7 +59,7 @@ class Supply:
 
         if not (self.is_replaced or self.connection.closed):
             self.is_begun, task = True, ReadChanges(self.pull.extent, size)
-            self._disk.run(self.pull.origin, task, on_read, lambda: self.read(size, then))
+            self._disk.run(self.pull.owner, task, on_read, lambda: self.read(size, then))
 
     def send(self, priority: int, elapsed_microseconds: int) -> None:
         """It may be sent again, if the connection's queues have been cleared."""
@@ -73,7 +73,7 @@ class Supply:
 
     @property
     def _asked(self) -> tuple[int, str]:
-        return self.pull.request, self.pull.origin
+        return self.pull.request, self.pull.owner
 
 
 class Puller:
