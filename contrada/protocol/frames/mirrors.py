@@ -34,7 +34,7 @@ class LogCopy(NamedTuple):
 class Pull:
     """Asks for what a copy lacks, and says that all which it has is on its disk.
 
-    It replaces the sender's last one for the log of `owner`. A mirror's waits until there is something.
+    It replaces the sender's last one for that log. A mirror's waits until there is something.
     """
 
     request: int
