@@ -1,12 +1,14 @@
 """The bytes that cross a link from a site, beside a Mosquitto bridge and NATS leaf nodes.
 
-    python -m benchmarks.link_bytes
+    python -m benchmarks.link_bytes [WORD ...]
 
 A proxy on the link counts both directions, from the first event until the subscriber has its last.
+With words, only the cases whose names have them all are run.
 To add a case, add a row to `CASES`.
 """
 
 import json
+import sys
 import tempfile
 import time
 import zlib
@@ -15,6 +17,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 from queue import SimpleQueue
+from statistics import mean
 from typing import Any, NamedTuple
 
 import anyio
@@ -65,6 +68,16 @@ CASES = {
     "each vehicle's latest, catching up": Case(
         "TRUE", EVENTS[-20:], options={"latest_by": "id", "since": timedelta(hours=1)}
     ),
+    "an average for each minute": Case(
+        "SELECT AVG(celsius) AS mean EVERY 1m", [{"mean": mean(e["celsius"] for e in EVENTS)}]
+    ),
+    "an average for each minute and vehicle": Case(
+        "SELECT id, AVG(celsius) AS mean GROUP BY id EVERY 1m",
+        [
+            {"id": id, "mean": mean(e["celsius"] for e in EVENTS if e["id"] == id)}
+            for id in sorted({e["id"] for e in EVENTS})
+        ],
+    ),
 }
 
 
@@ -112,14 +125,19 @@ def over_contrada(case: Case, counts: list[int], **keys: object) -> None:
             subscribe = partial(reader.subscribe, case.query, **case.options or {})
             subscription = None if case.is_late else subscribe()
             writer.advertise()
+            if is_totals := "EVERY" in case.query:
+                # So that the events fall in one window, and all its heartbeats are counted.
+                time.sleep(60 - time.time() % 60)
             with counting(proxy, counts):
                 for event in paced(case):
                     writer.publish(event)
                 if subscription is None:
                     writer.flush()
                     subscription = subscribe()
-                seconds = PATIENCE_SECONDS + (case.options or {}).get("min_interval", 0)
-                assert [subscription.get(seconds) for _ in case.needed] == case.needed
+                got = [subscription.get(PATIENCE_SECONDS + 60).to_dict() for _ in case.needed]
+            for row in got if is_totals else ():
+                del row["window_start"], row["window_end"], row["complete"]
+            assert got == case.needed
 
 
 def over_mosquitto(case: Case, counts: list[int]) -> None:
@@ -179,6 +197,8 @@ SYSTEMS: dict[str, Callable[[Case, list[int]], None]] = {
 def main() -> None:
     rows = []
     for name, case in CASES.items():
+        if not all(word in name for word in sys.argv[1:]):
+            continue
         counts = [len(case.needed), *zlib_sizes(case.needed)]
         left_out = ("Mosquitto", "NATS") if case.is_late else ()
         for system, measure in SYSTEMS.items():

@@ -335,13 +335,27 @@ def test_too_many_groups_end_that_subscription_with_the_reason(monkeypatch):
         wide.rows()
 
 
+def test_the_windows_before_one_that_is_too_large_still_come_in_a_replay(monkeypatch):
+    monkeypatch.setattr("contrada.router.core.features.totals.groups.MAX_GROUPS", 2)
+    network = chain("a", "b")
+    Publisher(network, "a").publish(1)
+    run_to(network, 11)
+    Publisher(network, "a").publish(2, 3, 4)
+    run_to(network, 21)
+    reader = Totals(network, "b", "SELECT n GROUP BY n EVERY 10s", replay_seconds=20)
+    network.advance(1)
+    assert reader.session.subscribing.read(reader.inbox, True, 0)[0]["n"] == 1
+    with pytest.raises(contrada.RefusedError, match="over the limit of 2 groups"):
+        reader.rows()
+
+
 def test_rows_mix_publishers_and_so_are_never_compressed():
     network = chain("a")
     reader = Totals(network, "a", COUNT)
     Publisher(network, "a").publish(1)
     run_to(network, 10.1)
     [rows] = network.crossed("a", reader.name, Deliver)
-    assert [span.publisher for span in spans(rows, len(wire.encode(rows)))] == [None]
+    assert [span.publisher for span in spans(rows, wire.encode(rows))] == [None]
 
 
 def test_the_storms_oracle_notices_an_event_that_is_counted_twice(monkeypatch, capsys):

@@ -69,7 +69,7 @@ class Folding:
             max(since, FROM_THE_OLDEST),
             question.epoch or running,
             None,
-            was_running=bool(question.epoch),
+            was_running=bool(question.epoch or running),
             first_epoch=question.first_epoch,
         )
         self._skipped: dict[tuple[str, int], list[range]] = {}
@@ -113,7 +113,7 @@ class Folding:
                 yield from self._finish()
                 return
             if excess := (yield from self._fold(part)):
-                self._fail(excess)
+                yield from self._stop_at(self._totals.window_of(time), excess)
                 return
             if time >= since and context.now.steady >= self._give_up_at:
                 self._until = time + 1
@@ -126,6 +126,15 @@ class Folding:
             self._give_up_at = math.inf
             seconds = min((self._until - context.read_clock()) / 1e6, _POLL_SECONDS)
             context.scheduler.after(max(seconds, _LEAST_POLL_SECONDS), self._read)
+
+    def _stop_at(self, window: int, excess: str) -> Matching:
+        """The windows before one that is too large are still answered."""
+        if window <= self._question.since_microseconds:
+            self._fail(excess)
+            return
+        del self._windows[window]
+        self._until = window
+        yield from self._finish()
 
     def _read(self) -> None:
         if not self.is_cancelled:

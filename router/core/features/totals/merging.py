@@ -49,6 +49,8 @@ class Source:
         self.silent_since: float | None = None
         """When it last answered or fell behind, if it is behind."""
         self.is_late = self.is_removed = False
+        self.error = ""
+        """Why it can vouch for no more. The subscription ends there."""
         self.tallies: dict[int, _Tally] = {}
         """By window, in ascending order."""
         self.skipped: dict[Run, int] = {}
@@ -110,8 +112,11 @@ class Merging:
         self._budget = budget
 
     def take(self, source: Source, answer: Answer) -> Matching:
-        """Add the answer to its question. Raises TotalsError."""
+        """Add the answer to its question."""
         assert source.asked
+        if answer.error:
+            source.error, source.asked = answer.error, None
+            return
         for priority in answer.priorities:
             if (stream := stream_name(origin_of(source.stream), priority)) not in self.sources:
                 self.sources[stream] = Source(source.asked._replace(stream=stream))
@@ -131,7 +136,9 @@ class Merging:
                 yield from self._spend(1)
             self.size += tally.size - before
             if excess := tally.groups.excess:
-                raise TotalsError(excess)
+                self._rewind(source, window)
+                source.error = excess
+                break
         for window, stream, run in copies:
             if (other := self.sources[stream]).is_removed:
                 self.holes.append((window, window))
@@ -165,6 +172,7 @@ class Merging:
         for each in [each for each in source.tallies if each >= window]:
             self._drop(source, each)
         source.since, source.is_current, source.asked = min(source.since, window), False, None
+        source.error = ""
 
     def _drop(self, source: Source, window: int) -> list[Run]:
         tally = source.tallies.pop(window)

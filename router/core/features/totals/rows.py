@@ -4,6 +4,7 @@ A complete row's position is its window and its place there. Rows are the same w
 so any broker can go on from the next one. An incomplete row leaves the position where it is.
 """
 
+import math
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from hashlib import blake2b
@@ -36,13 +37,16 @@ class Rows:
         self._subscription = subscription
         self._totals = totals
         self._queue = subscription.client.connection.queue(NORMAL)
+        self._queued_at = -math.inf
         self._query = blake2b(repr((totals.text(), filters)).encode(), digest_size=8).digest()
         # A position counts the rows of one query, so it says which.
         self._first_row = int.from_bytes(self._query[:4]) << _ROW_BITS
 
     @property
     def has_room(self) -> bool:
-        return self._queue.has_room and not self._subscription.paused
+        """The client's other subscriptions may keep the queue full, but cannot starve this one."""
+        has_left = self._queue.waiting_since > self._queued_at
+        return (self._queue.has_room or has_left) and not self._subscription.paused
 
     @property
     def first_unsent_window(self) -> int:
@@ -92,4 +96,5 @@ class Rows:
 
     def enqueue(self, frame: Frame) -> None:
         """Send a frame in its place among the rows."""
+        self._queued_at = self._context.now.steady
         self._queue.enqueue(frame)

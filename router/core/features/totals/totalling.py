@@ -115,8 +115,6 @@ class Totalling:
         def take() -> Matching:
             if source.asked is not asked or merging not in (self._exact, self._early):
                 return
-            if answer.error:
-                raise TotalsError(answer.error)
             if merging is self._exact:
                 self._report_gaps(source, answer)
             yield from merging.take(source, answer)
@@ -163,6 +161,9 @@ class Totalling:
         exact = self._exact
         self._follow_cluster(exact)
         yield from self._close(exact)
+        for each in exact.sources.values():
+            if each.error and self._totals.window_of(each.since) <= exact.closed_until:
+                raise TotalsError(each.error)
         late = self._find_late(exact)
         if self._early and not late:
             self._cancel(self._early)
@@ -263,7 +264,7 @@ class Totalling:
         may_read_ahead = merging.size < self._context.tuning.totals_ahead_size
         needed_until = merging.closed_until + self._totals.every_microseconds
         for source in merging.sources.values():
-            if source.asked or source.is_removed:
+            if source.asked or source.is_removed or source.error:
                 continue
             if may_read_ahead or source.since < needed_until:
                 asked = source.asked = source.question(self._totals.window_of(source.since))
