@@ -268,6 +268,8 @@ class Session:
                 self.subscribing.on_heartbeat(now)
             case frames.Progress() | frames.Pending() | frames.Missed():
                 return self.subscribing.on_progress(frame)
+            case frames.StateAsOf():
+                self.subscribing.on_state_as_of(frame)
             case frames.Totalled() | frames.Ended():
                 return self.subscribing.on_totals(frame)
             case frames.Report() | frames.Done() | frames.Refused():

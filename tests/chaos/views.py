@@ -135,14 +135,14 @@ class ViewTrial(FeatureTrial):
 
     @property
     def has_resent_value(self):
-        """A copy may then outdate another's value, and a subscription still gets it only once."""
+        """A copy may outdate a later value that is not sent again. Only a view then goes back."""
         return any(
             first.version < other.version < last.version
             for write in self.writes
             if write.retains and len(write.copies) > 1
             for first, last in [(min(write.copies, key=lambda c: c.version), newest([write]))]
             for rival in self.writes
-            if rival.key == write.key and (rival.publisher != write.publisher or rival.is_brief)
+            if rival.key == write.key and (rival.is_brief or rival.abandoned)
             for other in rival.copies
         )
 

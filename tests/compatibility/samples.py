@@ -101,6 +101,7 @@ SAMPLES = [
     f.Lease(1_000_000),
     f.Progress("hub", EPOCH, 44, [5, 6]),
     f.Pending("hub", True, [5, 6]),
+    f.StateAsOf("hub!state", TIME, 5),
     f.Missed("hub", LOSS, [5, 6]),
     f.Join(7, "jobs"),
     f.Ask("jobs", "c-1", 4, 3, 10, [("5f1d0c3a9b7e2468-21", 3, 2)], True, True, SEAT, 1),
@@ -156,5 +157,6 @@ SAMPLES = [
         True,
         True,
         True,
+        TIME - 7,
     ),
 ]

@@ -7,7 +7,7 @@ import pytest
 
 import contrada
 from contrada.covering.reserved import KEY
-from contrada.protocol.frames import Events, Pull, Pulled
+from contrada.protocol.frames import Events, Progress, Pull, Pulled
 from contrada.protocol.limits import DISK_RETENTION, HEARTBEAT_SECONDS, Retention
 from contrada.router.core.inputs import Reload
 from contrada.router.core.tuning import Tuning
@@ -110,6 +110,26 @@ def test_the_greatest_copy_is_served_and_one_that_is_behind_rewinds_nobody(tmp_p
     network.bring_back("n")
     assert (network.history(), network.state()) == (([1, 2, 3], False), [1, 3])
     assert (ahead.received, ahead.gaps, ahead.inbox.pending_origins) == ([1, 2, 3], [], set())
+
+
+def test_state_from_a_mirror_is_brought_up_to_date_for_one_that_leaves_amid_it(tmp_path):
+    network = Mirrored(tmp_path, Mirror("m", wait=False))
+    retain(writer := Publisher(network, "a"), x=1)
+    for other in "mnc":
+        network.sever("a", other)
+    writer.session.forget("x")
+    network.advance(1)
+    session = network.client("c")
+    network.wire("c", network.name_of(session)).stops_at = Progress
+    inbox, _ = network.subscribe(session, "", current=True, removals=True)
+    network.advance(0.1)
+    assert [event["n"] for event in network.read(session, inbox)] == [1]
+    network.disconnect(session)
+    network.refusing.clear()
+    network.advance(5)
+    network.roam(session, "n")
+    network.advance(0.1)
+    assert [event.removed for event in network.read(session, inbox)] == [True]
 
 
 def test_a_mirror_does_not_serve_a_value_that_another_origin_has_replaced(tmp_path):

@@ -5,6 +5,7 @@ The broker conflates what waits there. This does the same for what has arrived a
 
 from collections import OrderedDict
 from collections.abc import Hashable
+from typing import NamedTuple
 
 from contrada.protocol.event import Event
 from contrada.protocol.keys import Key
@@ -18,52 +19,65 @@ MAX_LATEST_SIZE = 32 * MIB
 _EVENT_OVERHEAD = 300
 
 
+class _Known(NamedTuple):
+    newest: tuple[Version, bool]
+    """By the brokers' order, with whether it is a removal."""
+    given: Version | None
+    """The last value that the reader was given, or was told is gone."""
+    is_held: bool
+    """Whether the reader still has that."""
+
+
 class NewestVersions:
     """Origins are caught up with one by one, and a key's older value must not follow its newer.
 
     A removal names the value that is gone, and so counts against that one and all that are older.
+
+    A publisher that fails over may send a key's last values again, and their copies are newer. A
+    view takes them all. Any other reader is spared that replay, up to the value that it was last
+    given. It gets that one again only if it has been told that the first copy is gone.
     """
 
-    def __init__(self, knows_all: bool, keeps_copies: bool) -> None:
-        self._newest: OrderedDict[str, tuple[Version, bool]] = OrderedDict()
-        """Each with whether it has been removed."""
+    def __init__(self, knows_all: bool, is_view: bool, has_removals: bool) -> None:
+        self._known: OrderedDict[str, _Known] = OrderedDict()
         self._knows_all = knows_all
         """Whether its reader can have no value but those that have passed here."""
-        self._keeps_copies = keeps_copies
-        """Whether a value that its publisher sent again counts as newer, as it does for brokers."""
+        self._is_view, self._has_removals = is_view, has_removals
 
-    def note_copy(self, event: Event, is_seen: bool) -> bool:
-        """A publisher that fails over may send a value again, and the first copy is then removed.
-
-        True if the reader has been told of that, and so needs this copy.
-        """
+    def admits(self, event: Event, is_seen: bool) -> bool:
+        """`is_seen` says that another origin's copy has come, though the reader may not have it."""
         if (key := event.retain_key) is None:
-            return False
-        version, known = event._version, self._newest.get(key)
-        is_copy = known and known[0][2:] == version[2:] and version.outdates(known[0])
-        if known and is_copy and known[1]:
-            del self._newest[key]
-            return True
-        if is_copy or (is_seen and not known and len(self._newest) < MAX_REMEMBERED_KEYS):
-            self._newest[key] = version, False
-        return False
+            return not is_seen
+        version, removed = event._version, event.removed
+        if (known := self._known.get(key)) is None:
+            is_given = not self._knows_all if removed else not is_seen
+            self._note(
+                key,
+                _Known((version, removed), version if is_given or is_seen else None, not removed),
+            )
+            return is_given
+        newest, given = max(known.newest, (version, removed)), known.given
+        is_newest = newest != known.newest
+        if self._is_view or given is None or given.publisher != version.publisher:
+            is_needed = known.is_held if removed else self._has_removals or not is_seen
+            is_given = is_newest and is_needed
+        elif removed:
+            # The first copy's removal stands, unless a copy of that very value has taken its place.
+            is_last = version.number == given.number and newest[0][2:] != given[2:]
+            is_given = known.is_held and (is_last or (is_newest and version.number >= given.number))
+        else:
+            is_given = is_newest and version.number >= given.number + known.is_held
+        self._note(
+            key, _Known(newest, version, not removed) if is_given else known._replace(newest=newest)
+        )
+        return is_given
 
-    def is_stale(self, event: Event) -> bool:
-        """Whether it should be dropped. So is the removal of a value that the reader never had."""
-        if (key := event.retain_key) is None:
-            return False
-        version, removed, newest = event._version, event.removed, self._newest
-        if known := newest.get(key):
-            is_repeat = not (removed or self._keeps_copies) and version.is_passed_by(known[0])
-            if is_repeat or (version, removed) <= known:
-                return True
-        has_value = not known[1] if known else not self._knows_all
-        newest[key] = version, removed
-        newest.move_to_end(key)
-        if len(newest) > MAX_REMEMBERED_KEYS:
-            newest.popitem(last=False)
+    def _note(self, key: str, known: _Known) -> None:
+        self._known[key] = known
+        self._known.move_to_end(key)
+        if len(self._known) > MAX_REMEMBERED_KEYS:
+            self._known.popitem(last=False)
             self._knows_all = False
-        return removed and not has_value
 
 
 class Conflater:

@@ -92,7 +92,7 @@ class Inbox:
         self._last_read: list[Event] = []
         self._may_expire = False
         self._versions = (
-            NewestVersions(not (self.was_served or spec.is_view), spec.is_view)
+            NewestVersions(not (self.was_served or spec.is_view), spec.is_view, spec.removals)
             if spec.current
             else None
         )
@@ -304,14 +304,12 @@ class Inbox:
             clock = stamp.sent_microseconds + delivery.age_microseconds
             events[0]._source.clock_offset, self._may_expire = clock - steady * 1e6, True
         # Retained values are picked from all over a stream, and say nothing of what lies between.
-        if stamp.publisher and not (self.spec.is_view or arrival.is_rows):
-            unseen = events if delivery.retained else self._unseen(arrival, events)
-            if self._versions and self.spec.removals:
-                new, note = set(map(id, unseen)), self._versions.note_copy
-                unseen = [e for e in events if note(e, id(e) not in new) or id(e) in new]
-            events = unseen
+        has_spans = stamp.publisher and not (self.spec.is_view or arrival.is_rows)
+        unseen = self._unseen(arrival, events) if has_spans and not delivery.retained else events
         if self._versions:
-            events = [event for event in events if not self._versions.is_stale(event)]
+            new = set(map(id, unseen))
+            unseen = [each for each in events if self._versions.admits(each, id(each) not in new)]
+        events = unseen
         if self.tracker:
             steps |= self._track(self.tracker, arrival, events)
         return events

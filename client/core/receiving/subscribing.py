@@ -251,6 +251,17 @@ class Subscribing:
             if inbox.tracker:
                 yield inbox
 
+    def on_state_as_of(self, frame: frames.StateAsOf) -> None:
+        if inbox := self._inboxes.get(frame.subscription):
+            self._add_clocks(inbox, [(frame.name, frame.microseconds)])
+
+    def _add_clocks(self, inbox: Inbox, clocks: list[tuple[str, int]]) -> None:
+        inbox.start = replace(
+            inbox.start, clocks=[*dict([*(inbox.start.clocks or ()), *clocks]).items()]
+        )
+        if inbox.tracker:
+            inbox.tracker.note_start(inbox.start)
+
     def on_totals(self, frame: frames.Totalled | frames.Ended) -> list[Inbox]:
         """Returns its subscription, unless that has been closed."""
         if not (inbox := self._inboxes.get(frame.subscription)):
@@ -300,8 +311,7 @@ class Subscribing:
                     (name, max(0, facts["earlier"] - took))
                     for name, facts in request.reports.items()
                 ]
-                inbox.start = replace(inbox.start, clocks=clocks)
-                inbox.tracker.note_start(inbox.start)
+                self._add_clocks(inbox, clocks)
 
         self._requests.make(
             lambda n: [frames.Survey(n, frames.CLOCK, age)], record_clocks, needs_broker=True

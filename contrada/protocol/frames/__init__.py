@@ -30,7 +30,7 @@ Frame = (
     | (Publish | Nack | Events | NextEvents | Deliver | Checkpoint | Ack | Fragment | Echo)
     | (MoreFilters | Request | Pause | Report | Done | Refused)
     | (Watch | Unwatch | Wanted | Heard | Lease)
-    | (Progress | Pending | Missed)
+    | (Progress | Pending | StateAsOf | Missed)
     | (Join | Ask | Grant | Left | Keep)
     | (Records | Admit | Routes | InForce | Withdraw)
     | (Begin | Interrupt | Marks | Probe | Reading | Fetch | RemovalsWanted | Page)

@@ -196,6 +196,15 @@ class Pending:
     subscriptions: list[int]
 
 
+@dataclass(slots=True)
+class StateAsOf:
+    """A stream's retained values will be as of this time. Keep the pair in `Resume.clocks`."""
+
+    name: Name
+    microseconds: int
+    subscription: int
+
+
 class Loss(NamedTuple):
     """Sequence numbers that a log no longer has."""
 

@@ -155,6 +155,8 @@ class CatchUp:
         if page.is_last:
             requests.fetching.update(dict.fromkeys(group, _PARKED))
             self._readers.on_room()
+        for each in group if page.state_microseconds else ():
+            self._resuming.move_start(each, page.stream, page.state_microseconds)
         if group and page.end:
             for loss in page.losses:
                 self._delivery.missed(page.stream, loss, group)

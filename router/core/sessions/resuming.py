@@ -18,6 +18,7 @@ from contrada.protocol.frames import (
     Position,
     Record,
     Resume,
+    StateAsOf,
     Subscribe,
 )
 from contrada.protocol.instant import microseconds
@@ -35,6 +36,7 @@ from contrada.router.core.streams.feeds import Begun, Feeds
 Cursor = dict[str, Position | None]
 
 _RECHECK_SECONDS = 0.1
+_STATE = "!state"
 
 
 @dataclass(slots=True)
@@ -86,13 +88,25 @@ class Resuming:
         fetch.running_epoch = self._epoch_at_start(origin, subscription)
         fetch.was_running = dict(subscription.running).get(origin) == fetch.running_epoch > 0
         fetch.first_epoch = self._membership.first_epoch_since(origin, subscription.started_at)
-        if (exact := dict(resume.clocks or ()).get(origin)) is not None:
+        clocks = dict(resume.clocks or ())
+        if (exact := clocks.get(fetch.stream + _STATE, clocks.get(origin))) is not None:
             fetch.since_microseconds = exact
         elif reading := requests.reading:
             # Less a microsecond, which rounding may have added.
             age = requests.read_at - subscription.started_at
             counted = reading - microseconds(age) + microseconds(-age) - 1
             fetch.since_microseconds, fetch.reading = max(0, counted), reading
+
+    def move_start(self, subscription: Subscription, stream: str, microseconds: int) -> None:
+        """Its state is from a log that lacks what came next, so any broker must replay that."""
+        resume, client, pair = (
+            subscription.resume,
+            subscription.client,
+            (stream + _STATE, microseconds),
+        )
+        subscription.resume = resume._replace(clocks=[*(resume.clocks or ()), pair])
+        if not client.is_outdated:
+            client.connection.queue_for(stream).enqueue(StateAsOf(*pair, subscription.number))
 
     def epochs_known(self, origin: str, subscription: Subscription) -> tuple[int, int]:
         """A fetch's `running_epoch` and `first_epoch`, for one that reads by the origin's clock."""

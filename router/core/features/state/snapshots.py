@@ -44,12 +44,13 @@ class Snapshots:
         log = self._logs[stream := fetch.stream]
         if log.history.head is not None:
             # A mirror's copy may lack later values, which then come from the log.
-            until = min(until, log.last_microseconds + 1)
+            until = min(until, max(log.last_microseconds + 1, log.history.born_microseconds))
         elif log.uncommitted_since and log.uncommitted_since < until:
             if not self._publishing.lack_of_mirror:
                 self._scheduler.after(_COMMIT_SECONDS, partial(self.read, fetch))
                 return
             until = log.uncommitted_since
+        as_of = until if until < fetch.since_microseconds else 0
         wanted: list[Value] = []
         size = scanned = examined = 0
         values = self._retained.candidates(stream, _boxes(fetch.filters), start, until)
@@ -71,14 +72,16 @@ class Snapshots:
             losses = [Loss(0, None, "evicted")] if self._retained.has_evicted[stream] else []
             yield from self._pages.seek(changes, losses)
             return
-        send = partial(self._send, fetch, wanted, Position(IN_STATE, until))
+        send = partial(self._send, fetch, wanted, Position(IN_STATE, until), as_of)
         # A survey may end amid other work, as when a link is lost, and delivering is a job.
         self._read_repair.check(self._retained, wanted, lambda: self._scheduler.after(0, send))
 
-    def _send(self, fetch: Fetch, values: list[Value], end: Position) -> None:
+    def _send(self, fetch: Fetch, values: list[Value], end: Position, as_of: int) -> None:
         newest = groupby(filter(self._retained.__contains__, values), lambda each: each.stamp)
         parts = [self._joined(fetch, list(together)) for _, together in newest]
-        self._pages.send(Page(fetch.request, fetch.path, fetch.stream, [], parts, end, False))
+        page = Page(fetch.request, fetch.path, fetch.stream, [], parts, end, False)
+        page.state_microseconds = as_of
+        self._pages.send(page)
 
     def _joined(self, fetch: Fetch, values: list[Value]) -> Part:
         """Those of one published batch, as a part of it."""
