@@ -112,6 +112,23 @@ def test_the_greatest_copy_is_served_and_one_that_is_behind_rewinds_nobody(tmp_p
     assert (ahead.received, ahead.gaps, ahead.inbox.pending_origins) == ([1, 2, 3], [], set())
 
 
+def test_one_that_has_read_from_a_mirror_what_the_origin_has_yet_to_release_gets_no_gap(tmp_path):
+    network = Mirrored(tmp_path, "m")
+    reader, writer = Subscriber(network, "m"), Publisher(network, "a")
+    writer.publish(1)
+    network.wire("m", "a").paused = True
+    writer.publish(2)
+    for other in "mnc":
+        network.sever("a", other)
+    assert reader.received == [1, 2]
+    network.roam(reader.session, "a")
+    network.advance(0.1)
+    network.refusing.clear()
+    network.advance(5)
+    writer.publish(3)
+    assert (reader.received, reader.gaps) == ([1, 2, 3], [])
+
+
 def test_state_from_a_mirror_is_brought_up_to_date_for_one_that_leaves_amid_it(tmp_path):
     network = Mirrored(tmp_path, Mirror("m", wait=False))
     retain(writer := Publisher(network, "a"), x=1)

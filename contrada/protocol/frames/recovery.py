@@ -154,6 +154,6 @@ class Page:
     is_ahead: bool = False
     """It has only events that may not wait. They lie past `end`, and the rest is still to come."""
     is_last: bool = False
-    """It is from a mirror, which has no more. Ask again only after an interruption."""
+    """Its server has no more, but may not have all. Ask again only after an interruption."""
     state_microseconds: int = 0
     """If its values are as of a time before their reader's start, changes are read from then."""

@@ -10,7 +10,7 @@ events, so nothing is elected, and a copy is always a beginning of the origin's 
 from typing import Any
 
 from contrada.errors import ProtocolError
-from contrada.protocol.frames import Pull, Pulled
+from contrada.protocol.frames import Page, Pull, Pulled
 from contrada.protocol.priorities import origin_of
 from contrada.router.core.context import Reloaded
 from contrada.router.core.feature import Feature, Handlers
@@ -107,11 +107,18 @@ class Mirrors(Feature):
             each.on_queues_cleared(signal.link.connection)
 
     def _on_fetch(self, signal: FetchArrived) -> bool:
-        stream = signal.fetch.stream
-        if (origin := origin_of(stream)) == self.context.name:
-            return False
-        copy = self._copies.get(origin)
-        return not (copy and copy.is_served) or copy.refuses(signal.fetch)
+        """A reader that is ahead of the log here is told "nothing yet", and keeps its place."""
+        fetch, origin = signal.fetch, origin_of(signal.fetch.stream)
+        if origin == self.context.name:
+            is_ahead = self._shipping.is_ahead(fetch)
+        elif (copy := self._copies.get(origin)) and copy.is_served:
+            is_ahead = copy.is_ahead(fetch)
+        else:
+            return True
+        if is_ahead:
+            page = Page(fetch.request, fetch.path, fetch.stream, [], [], None, False, is_last=True)
+            self.parts.repair.answer(page)
+        return is_ahead
 
     def _on_page(self, signal: PageRead) -> None:
         page = signal.page

@@ -7,7 +7,7 @@
   if the copy is known to have all that the origin acknowledged.
 """
 
-from contrada.protocol.frames import IN_STATE, WHOLE, Extent, Fetch, Page, Pull
+from contrada.protocol.frames import IN_STATE, WHOLE, Extent, Fetch, Pull
 from contrada.protocol.instant import microseconds
 from contrada.protocol.priorities import LOW, stream_name
 from contrada.router.core.clock import Timeline
@@ -90,8 +90,8 @@ class Copy:
         if (supply := self._supply) and supply.is_sent and supply.connection is connection:
             supply.send(LOW, 0)
 
-    def refuses(self, fetch: Fetch) -> bool:
-        """Whether its reader is ahead of this copy, or might be. It is then told "nothing yet"."""
+    def is_ahead(self, fetch: Fetch) -> bool:
+        """Whether its reader is ahead of this copy, or might be."""
         log, at = self._parts.feeds.logs[fetch.stream], fetch.position
         if at and at.epoch != IN_STATE:
             is_ahead = at > (log.epoch, log.head)
@@ -106,9 +106,6 @@ class Copy:
         else:
             since = self._parts.pages.with_exact_start(fetch).since_microseconds
             is_ahead = since > log.last_microseconds and not self.is_complete
-        if is_ahead:
-            page = Page(fetch.request, fetch.path, fetch.stream, [], [], None, False, is_last=True)
-            self._parts.repair.answer(page)
         return is_ahead
 
     def _holds_all(self, extent: Extent) -> bool:

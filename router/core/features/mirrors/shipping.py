@@ -16,7 +16,7 @@ from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
-from contrada.protocol.frames import WHOLE, Extent, Pull, Stamp
+from contrada.protocol.frames import WHOLE, Extent, Fetch, Pull, Stamp
 from contrada.protocol.priorities import HIGH, LOW
 from contrada.router.core.features.mirrors.recovery import Recovery
 from contrada.router.core.features.mirrors.transfer import DiskTasks, Supply
@@ -47,7 +47,7 @@ class Shipping:
         self._logged_at_last_page: dict[Hashable, int] = {}
         self._held: list[tuple[Stored, float]] = []
         self._in_sync_at = context.now.steady
-        self._is_checking = False
+        self._is_checking = self._has_parked = False
         self.recovery = (
             Recovery(parts, disk, self._extents, self._advance) if history.is_in_doubt else None
         )
@@ -84,6 +84,13 @@ class Shipping:
         for each in self._supplies.values():
             each.is_sent &= each.connection is not connection
         self._advance()
+
+    def is_ahead(self, fetch: Fetch) -> bool:
+        """Whether its reader has had, from a mirror, a commit that is not yet confirmed here."""
+        log, at = self._parts.logs[fetch.stream], fetch.position
+        is_ahead = bool(self._held and at and at.epoch == log.epoch and at.sequence > log.head)
+        self._has_parked |= is_ahead
+        return is_ahead
 
     def status(self) -> dict[str, Any]:
         """For each mirror: whether commits wait for it, and how far behind it is."""
@@ -148,6 +155,10 @@ class Shipping:
             stored, _ = self._held.pop(0)
             writer = self._parts.writers[stored.priority]
             self._context.scheduler.after_signals(partial(writer.on_stored, stored.floor))
+            if self._has_parked:
+                self._has_parked = False
+                interrupt = partial(self._parts.feeds.interrupt_origin, self._context.name)
+                self._context.scheduler.after_signals(interrupt)
 
     def _choose_awaited(self) -> None:
         waited = {each.broker for each in self._context.broker.mirrors if each.wait}
