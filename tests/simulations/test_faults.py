@@ -8,6 +8,7 @@ from contrada.simulations import Crash, Cut, Freeze, Roam, simulate
 from contrada.simulations.scenario_file import load_scenario
 from contrada.simulations.script import Publication, Publisher, Script, Subscriber
 from tests.chaos import Trial, run_trial
+from tests.chaos.mirrors import MirrorTrial
 from tests.chaos.quenching import QuenchTrial
 from tests.chaos.queues import QueueTrial
 from tests.chaos.running import KINDS
@@ -63,6 +64,10 @@ def test_a_trial_that_never_ends_fails_with_its_replay_command():
 
 def test_no_event_is_quenched_silently_under_random_faults():
     assert sum(run_trial(seed, QuenchTrial)["quenched though owed"] for seed in range(30)) > 10
+
+
+def test_no_acknowledged_event_is_lost_with_any_one_disk():
+    assert sum(run_trial(seed, MirrorTrial)["disks destroyed"] for seed in range(10)) > 5
 
 
 def test_a_work_queue_loses_nothing_silently_under_random_faults():
