@@ -14,6 +14,7 @@ from contrada.router.core.tuning import Tuning
 from contrada.topology.model import Mirror
 from tests.chaos.mirrors import MirrorTrial
 from tests.chaos.running import attempt
+from tests.features.test_totals import Totals
 from tests.network import Network, Publisher, Subscriber
 from tests.processes import PATIENCE_SECONDS, Brokers, wait_until
 
@@ -93,6 +94,18 @@ def test_with_no_mirror_in_reach_publishers_buffer_or_move_and_the_status_says_w
     network.bring_back("m")
     assert (sorted(reader.received), stays.lane.held) == ([1, 2, 3], 0)
     assert network.status("a")["trouble"] is None
+
+
+def test_totals_come_incomplete_while_their_own_broker_waits_for_its_mirror(tmp_path):
+    network = Mirrored(tmp_path, "m")
+    reader = Totals(network, "a", "SELECT SUM(n) AS n EVERY 10s")
+    network.crash("m")
+    Publisher(network, "a").publish(1)
+    Publisher(network, "c").publish(10)
+    network.advance(22)
+    assert reader.counts() == [(0, 10, False)]
+    network.bring_back("m")
+    assert reader.counts() == [(0, 11, True)]
 
 
 def test_the_greatest_copy_is_served_and_one_that_is_behind_rewinds_nobody(tmp_path):

@@ -5,7 +5,8 @@ the answers into rows. An answer depends only on a stretch of one log, so it can
 after any fault, and shared by all who ask the same.
 
 `folding.py` is the origin's part, and `relay.py` that of the brokers on the way. At the
-subscriber's broker, `totalling.py` asks, `merging.py` and `resends.py` merge, and `rows.py` sends.
+subscriber's broker, `totalling.py` asks those in `origins.py`, `merging.py` and `resends.py` merge
+the answers, and `rows.py` sends the rows.
 """
 
 from contextlib import suppress
@@ -90,7 +91,7 @@ class Totals(Feature):
 
     def _on_log_lost(self, signal: LogLost) -> None:
         for each in self._served.values():
-            each.on_log_lost(signal.record)
+            each.origins.on_log_lost(signal.record)
 
     def _on_closed(self, signal: TotalsClosed) -> None:
         if served := self._served.pop(signal.subscription, None):

@@ -13,34 +13,28 @@ from functools import partial
 from contrada.covering.query import without_needs
 from contrada.covering.totals import Totals
 from contrada.errors import ProtocolError
-from contrada.protocol.batch import Batch
 from contrada.protocol.frames import (
     EARLY_ROWS,
     ROWS,
     Answer,
     Ended,
-    Events,
-    Loss,
     Pending,
     Position,
     Question,
-    Record,
     Totalled,
 )
 from contrada.protocol.instant import microseconds
 from contrada.protocol.priorities import origin_of
 from contrada.protocol.spans import Spans
 from contrada.router.core.features.totals.merging import Merging, Source, TotalsError
+from contrada.router.core.features.totals.origins import Origins
 from contrada.router.core.features.totals.relay import Relay
 from contrada.router.core.features.totals.rows import Rows
 from contrada.router.core.parts import Parts
 from contrada.router.core.scheduler import Matching
 from contrada.router.core.sessions.clients import Subscription
-from contrada.router.core.sessions.delivery import ControlEvent
 
 _CHECK_SECONDS = 0.5
-# One that is within reach may only be busy, or behind a thin link.
-_MORE_PATIENCE_IF_REACHABLE = 5
 
 
 class Totalling:
@@ -54,25 +48,23 @@ class Totalling:
         spans: Spans,
     ) -> None:
         context = self._context = parts.context
-        self._parts, self._relay = parts, relay
+        self._relay = relay
         self._subscription, self._totals = subscription, totals
-        self._filters = sorted(str(without_needs(each)) for each in subscription.filters)
-        self._rows = Rows(context, subscription, totals, self._filters)
+        filters = sorted(str(without_needs(each)) for each in subscription.filters)
+        self._rows = Rows(context, subscription, totals, filters)
         age = microseconds(max(0, context.now.steady - subscription.started_at))
         began_at = context.clock.before(context.read_clock(), age)
         since = subscription.resume.since_microseconds
-        self._owed_from = totals.window_of(began_at if since is None else since)
+        first = totals.window_of(began_at if since is None else since)
         reached = cursor.get(ROWS)
-        start = totals.window_of(reached.epoch) if reached else self._owed_from
+        start = totals.window_of(reached.epoch) if reached else first
         if reached and start != reached.epoch:
             spans = Spans()  # Its windows are longer now, and the first counts some events anew.
-        self._owed_from = min(self._owed_from, start)
         self._exact = Merging(totals, start, spans, context.scheduler.budget)
         self._early: Merging | None = None
         self._early_until = totals.window_of(cursor.get(EARLY_ROWS, Position(0, 0)).epoch)
-        self._epochs = {name: at.epoch for name, at in cursor.items() if origin_of(name) != ROWS}
-        """Each origin's, as the client's cursor has it."""
-        self._restarts: dict[str, int] = {}
+        self.origins = Origins(parts, relay, subscription, filters, self._exact, min(first, start))
+        self.origins.epochs = {s: at.epoch for s, at in cursor.items() if origin_of(s) != ROWS}
         self._pending = {context.name}
         self._is_over = False
         # Peers sent nothing for it before it began, or while its filters had lapsed.
@@ -88,19 +80,13 @@ class Totalling:
         """Stop, and give the cursor and the spans from which another query can go on."""
         self.stop()
         self._tell_pending({self._context.name})
-        cursor = {name: Position(epoch, 0) for name, epoch in self._epochs.items()}
+        cursor = {name: Position(epoch, 0) for name, epoch in self.origins.epochs.items()}
         return {**cursor, ROWS: self._rows.position}, self._exact.resends.spans
 
     def stop(self) -> None:
         self._is_over = True
         self._cancel(self._exact)
         self._cancel(self._early)
-
-    def on_log_lost(self, record: Record) -> None:
-        """While its new log passed for the first, it may have answered for earlier times."""
-        if self._owed_from < record.epoch and not self._is_over:
-            self._exact.holes.append((self._owed_from, record.epoch))
-            self._report(record.broker, Loss(0, None, "restarted"))
 
     def _cancel(self, merging: Merging | None) -> None:
         for source in merging.sources.values() if merging else ():
@@ -116,7 +102,7 @@ class Totalling:
             if source.asked is not asked or merging not in (self._exact, self._early):
                 return
             if merging is self._exact:
-                self._report_gaps(source, answer)
+                self.origins.report_gaps(source, answer)
             yield from merging.take(source, answer)
             yield from self._advance()
 
@@ -137,34 +123,15 @@ class Totalling:
         self._rows.enqueue(Ended(self._subscription.number, reason))
         self.stop()
 
-    def _report_gaps(self, source: Source, answer: Answer) -> None:
-        told = {each.loss for each in source.holes}
-        for loss, _, end in answer.holes:
-            if loss not in told and end >= self._owed_from:
-                self._report(source.stream, loss)
-        for part in answer.notices:
-            events = Events(part.stamp, None, Batch(part.body))
-            self._context.emit(ControlEvent(events, [self._subscription]))
-            self._exact.holes.append((part.stamp.microseconds,) * 2)
-
-    def _report(self, stream: str, loss: Loss) -> None:
-        """One restart is one gap, though each stream and the membership may bring word of it."""
-        record = self._parts.membership.records.get(origin_of(stream))
-        if record and loss.reason == "restarted":
-            if self._restarts.get(record.broker) == record.epoch:
-                return
-            self._restarts[record.broker] = record.epoch
-        self._parts.delivery.missed(stream, loss, [self._subscription])
-
     def _advance(self) -> Matching:
         """Close what can be closed, and ask for more."""
         exact = self._exact
-        self._follow_cluster(exact)
+        self.origins.follow_cluster(exact)
         yield from self._close(exact)
         for each in exact.sources.values():
             if each.error and self._totals.window_of(each.since) <= exact.closed_until:
                 raise TotalsError(each.error)
-        late = self._find_late(exact)
+        late = self.origins.find_late(exact)
         if self._early and not late:
             self._cancel(self._early)
             self._early = None
@@ -172,77 +139,20 @@ class Totalling:
             self._cancel(self._early)
             start = max(self._rows.first_unsent_window, self._early_until)
             self._early = Merging(self._totals, start, Spans(), self._context.scheduler.budget)
-            self._follow_cluster(self._early, late)
+            self.origins.follow_cluster(self._early, late)
         if early := self._early:
-            self._follow_cluster(early)
-            self._find_late(early)
+            self.origins.follow_cluster(early)
+            self.origins.find_late(early)
             yield from self._close(early)
         if not self._is_over:
             for merging in filter(None, (exact, early)):
                 self._ask(merging)
             self._tell_pending(self._behind())
 
-    def _follow_cluster(self, merging: Merging, late: frozenset[str] = frozenset()) -> None:
-        """Wait for every broker there is, and for none that has been given up."""
-        membership, is_exact = self._parts.membership, merging is self._exact
-        names = {*self._context.cluster.brokers, *membership.next_hops, self._context.name}
-        if is_exact:
-            names.update(self._epochs)
-        for name in sorted(names - merging.sources.keys()):
-            if (is_exact and name in self._epochs) or not membership.is_given_up(name):
-                merging.sources[name] = Source(self._first_question(name, merging))
-                merging.sources[name].is_late = name in late
-        for source in merging.sources.values():
-            if not source.is_removed and membership.is_given_up(name := origin_of(source.stream)):
-                record = membership.records.get(name)
-                if is_exact:
-                    # One that never had an event has lost none, and only leaves the cursor.
-                    is_empty = bool(record and not record.streams)
-                    loss = Loss(0, 0 if is_empty else None, "gone")
-                    self._parts.delivery.missed(source.stream, loss, [self._subscription])
-                    merging.holes += [(source.since, self._context.read_clock())] * (not is_empty)
-                    self._epochs.pop(name, None)
-                self._relay.cancel(source)
-                source.remove()
-            elif source.is_removed and self._is_reachable(source) and not source.tallies:
-                merging.sources[source.stream] = Source(
-                    self._first_question(source.stream, merging)
-                )
-
-    def _first_question(self, stream: str, merging: Merging) -> Question:
-        subscription, start, name = self._subscription, merging.closed_until, origin_of(stream)
-        asked = Question(stream, self._totals.text(), self._filters, start, False, [], 0)
-        if epoch := self._epochs.get(name):
-            return asked._replace(epoch=epoch)
-        is_newcomer = merging is self._exact and self._epochs and name not in self._epochs
-        running, first = self._parts.resuming.epochs_known(name, subscription)
-        return Question(*asked[:7], running, first, self._owed_from if is_newcomer else 0)
-
-    def _is_reachable(self, source: Source) -> bool:
-        name = origin_of(source.stream)
-        return name == self._context.name or name in self._parts.membership.next_hops
-
-    def _find_late(self, merging: Merging) -> frozenset[str]:
-        """The origins that have kept a window waiting for too long, and have yet to catch up."""
-        now, patience = self._context.now.steady, self._context.tuning.totals_patience_seconds
-        due = self._totals.window_of(merging.sources[self._context.name].since)
-        for source in merging.sources.values():
-            # Over a link that is slower than a window, even a fresh answer is behind `due`.
-            if source.is_current and source.silent_since is None:
-                source.is_late = False
-            if source.since >= due and (source.is_current or not source.is_late):
-                source.is_late, source.silent_since = False, None
-            elif source.silent_since is None or not source.asked:
-                source.silent_since = now
-            else:
-                factor = _MORE_PATIENCE_IF_REACHABLE if self._is_reachable(source) else 1
-                source.is_late |= now - source.silent_since >= factor * patience
-        return frozenset(origin_of(s.stream) for s in merging.sources.values() if s.is_late)
-
     def _close(self, merging: Merging) -> Matching:
         is_early, rows = merging is not self._exact, self._rows
         awaited = (each for each in merging.sources.values() if not (is_early and each.is_late))
-        until = self._totals.window_of(min(each.since for each in awaited))
+        until = self._totals.window_of(min((each.since for each in awaited), default=0))
         while merging.closed_until < until and rows.has_room and not self._is_over:
             if window := (yield from merging.close_next(until)):
                 yield from rows.send(window, is_early)
@@ -256,9 +166,9 @@ class Totalling:
                 for name, source in merging.sources.items()
                 if name == origin_of(name) and not source.is_removed
             }
-            changed = sorted(epochs.items() - self._epochs.items())
+            changed = sorted(epochs.items() - self.origins.epochs.items())
             rows.move_to(merging.closed_until, changed, window.runs if window else [])
-            self._epochs = epochs
+            self.origins.epochs = epochs
 
     def _ask(self, merging: Merging) -> None:
         may_read_ahead = merging.size < self._context.tuning.totals_ahead_size
@@ -277,7 +187,7 @@ class Totalling:
             each.stream
             for each in sources
             if not each.is_removed
-            if each.is_late or not (each.is_current and self._is_reachable(each))
+            if each.is_late or not (each.is_current and self.origins.is_reachable(each))
         }
         is_held_up = (
             not behind
