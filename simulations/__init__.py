@@ -1,6 +1,6 @@
 """The router and the client session, driven in virtual time. Only these names are public."""
 
-from contrada.simulations.faults import Crash, Cut, Freeze, Roam
+from contrada.simulations.faults import Crash, Cut, Destroy, Freeze, Roam
 from contrada.simulations.results import BrokerLoad, LinkLoad, Run
 from contrada.simulations.run import simulate
 from contrada.simulations.script import Publication, Publisher, Script, Subscriber, Workload
@@ -14,6 +14,7 @@ __all__ = [
     "BrokerLoad",
     "Crash",
     "Cut",
+    "Destroy",
     "Freeze",
     "LinkLoad",
     "Publication",

@@ -59,6 +59,7 @@ class BrokerNode:
         self._network = network
         self._clock = network.clock
         self._cluster = cluster
+        self._databases: dict[str, sqlite3.Connection] = {}
         self._disk = self._new_disk() if has_disk else None
         self._alarm = math.inf
         self._freezes = 0
@@ -95,6 +96,17 @@ class BrokerNode:
         if self._disk and not keeps_disk:
             self._disk.close()
             self._disk = self._new_disk()
+
+    def has_stored(self, origin: str, entry: Entry) -> bool:
+        """Whether its file of that origin's log has this batch, or has had until it expired."""
+        assert self._disk
+        query = (
+            "SELECT 1 FROM batches WHERE priority = :priority AND end = :end AND time = :time"
+            " UNION SELECT 1 FROM streams WHERE priority = :priority AND floor >= :end"
+        )
+        values = {"priority": NORMAL, "end": entry.end, "time": entry.stamp.microseconds}
+        database = self._databases.get(origin)
+        return bool(database and database.execute(query, values).fetchone())
 
     def freeze(self) -> None:
         self._freezes += 1
@@ -171,9 +183,12 @@ class BrokerNode:
         """Unless this run of the broker has ended by then."""
 
         def act() -> None:
+            traffic.disk_jobs -= is_disk_job
             if self.router is router:
                 action()
 
+        traffic, is_disk_job = self._network.traffic, seconds > 0
+        traffic.disk_jobs += is_disk_job
         self._clock.at(self._clock.now + seconds, act)
 
     def _dial(self, neighbour: str) -> None:
@@ -194,10 +209,11 @@ class BrokerNode:
         self._later(router, _DISK_SECONDS, lambda: self.step(answer))
 
     def _new_disk(self) -> Disks:
+        self._databases = {}
         return Disks(self.name, self._new_log)
 
     def _new_log(self, origin: str) -> CopyableLog:
-        database = sqlite3.connect(":memory:", isolation_level=None)
+        database = self._databases[origin] = sqlite3.connect(":memory:", isolation_level=None)
         for statement in FORMAT.schema:
             database.execute(statement)
         return CopyableLog(

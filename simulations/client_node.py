@@ -49,6 +49,10 @@ class ClientNode:
         return Instant(self._clock.now, WALL_AT_START + self._clock.now + self.skew)
 
     @property
+    def brokers(self) -> list[str]:
+        return [path[-1] for path in self._paths]
+
+    @property
     def is_cut_off(self) -> bool:
         """Whether faults now block its path to every one of its brokers."""
         return not any(map(self._network.is_open, self._paths))

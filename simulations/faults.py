@@ -1,6 +1,7 @@
 """What can be made to go wrong in a run. Times count from its first event."""
 
 from dataclasses import KW_ONLY, dataclass
+from typing import TypeGuard
 
 from contrada.errors import InputError
 from contrada.files.bounds import check_number
@@ -19,6 +20,15 @@ class Crash:
     _: KW_ONLY
     disk: bool = False
     """Whether it has a log on disk, and comes back with it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Destroy:
+    """A broker dies with its disk, and starts with an empty one after `for_seconds`, or never."""
+
+    at_seconds: float
+    broker: str
+    for_seconds: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +59,12 @@ class Roam:
     to: str
 
 
-Fault = Crash | Freeze | Cut | Roam
+Fault = Crash | Destroy | Freeze | Cut | Roam
+
+
+def loses_disk(fault: Fault) -> TypeGuard[Crash | Destroy]:
+    """Whether its broker loses its log, and its copies of others' logs."""
+    return isinstance(fault, Destroy) or (isinstance(fault, Crash) and not fault.disk)
 
 
 def check_fault(fault: Fault, graph: Graph) -> None:
@@ -79,5 +94,7 @@ def describe_fault(fault: Fault) -> str:
         return f"{start}, the link {fault.first} - {fault.second} is cut {length}."
     if isinstance(fault, Freeze):
         return f"{start}, {fault.broker} freezes {length}."
+    if isinstance(fault, Destroy):
+        return f"{start}, {fault.broker} goes down {length}, and its disk is destroyed."
     log = "keeps its log" if fault.disk else "loses its log"
     return f"{start}, {fault.broker} goes down {length}, and {log}."

@@ -39,7 +39,7 @@ def measure(
             bytes=hop.bytes,
         )
         for (source, target), hop in sorted(network.hops.items())
-        if tree.has_edge(source, target) or hop.events
+        if tree.has_edge(source, target) or hop.events or hop.mirror_bytes
     )
     brokers = tuple(_broker_load(node) for _, node in sorted(network.brokers.items()))
     event_hops = sum(hop.events for hop in hops)
@@ -67,6 +67,7 @@ def measure(
         replayed_hops=sum(hop.replayed_events for hop in hops),
         recovery_bytes=sum(hop.recovery_bytes for hop in hops),
         heal_ms=_percentile_ms(sorted(healing), 100),
+        mirror_bytes=sum(hop.mirror_bytes for hop in hops),
         links=links,
         brokers=brokers,
     )

@@ -28,6 +28,7 @@ class Network:
         records_logs: bool = False,
     ) -> None:
         """The brokers in `disks` keep their logs there. `skews` sets their clocks apart."""
+        self.cluster = cluster
         self.tuning = tuning
         self.records_logs = records_logs
         self.clock = Clock()
@@ -96,5 +97,8 @@ class Network:
         return set(networkx.node_connected_component(graph, broker))
 
     def settle(self, limit_seconds: float) -> bool:
-        """Run until nothing but heartbeats and totals is on its way."""
-        return self.clock.run_until(lambda: not self.traffic.in_flight, limit_seconds)
+        """Run until nothing but heartbeats and totals is on its way, or on its way to a disk."""
+        traffic = self.traffic
+        return self.clock.run_until(
+            lambda: not (traffic.in_flight or traffic.disk_jobs), limit_seconds
+        )

@@ -17,6 +17,8 @@ class Published:
     """Only noted in a run with faults or totals."""
     is_stuck: bool = False
     """At the end, faults still kept its publisher from having it acknowledged."""
+    is_held: bool = False
+    """It is stuck where a broker lacked a mirror, so even if logged it may never be sent."""
     logged_microseconds: list[int] = field(default_factory=list)
     """When it was logged in each of its places."""
 

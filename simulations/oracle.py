@@ -54,7 +54,7 @@ class Oracle:
                     or (place.log.origin in each.stranded_from and place not in overtaken)
                     for place in event.places
                 )
-                if is_reported:
+                if is_reported or event.is_held:
                     verdict.missed_with_warning += 1
                 else:
                     verdict.missed += 1

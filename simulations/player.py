@@ -20,7 +20,17 @@ from contrada.protocol.priorities import NORMAL
 from contrada.protocol.values import plain
 from contrada.simulations.allowed_losses import Place, Reported
 from contrada.simulations.client_node import ClientNode
-from contrada.simulations.faults import Crash, Cut, Fault, Freeze, Roam, ends_at
+from contrada.simulations.faults import (
+    Crash,
+    Cut,
+    Destroy,
+    Fault,
+    Freeze,
+    Roam,
+    ends_at,
+    loses_disk,
+)
+from contrada.simulations.mirrors import surviving_logs
 from contrada.simulations.network import Network
 from contrada.simulations.observed import Published, Subscribed
 from contrada.simulations.script import Publication, Script, Subscriber, totals_of
@@ -61,6 +71,8 @@ class Player:
         self._totals: dict[Inbox, Totals] = {}
         self._last_fault_at: float | None = None
         self._crashes_in_force: Counter[str] = Counter()
+        self._mirrors = {name: each.mirrors for name, each in network.cluster.brokers.items()}
+        self._surviving = surviving_logs(self._mirrors, faults)
 
     def play(self) -> None:
         script = self._script
@@ -134,18 +146,39 @@ class Player:
                 continue
             if welcome := (node := self._readers[record.broker]).session.welcome:
                 pending = {origin.partition("/")[2] for origin in key.pending_origins}
-                record.stranded_from = pending - reachable_from(welcome.broker)
+                reached = reachable_from(welcome.broker)
+                served = {name for name in self._surviving if self._mirrors_of(name) <= reached}
+                # Only an origin can work out its totals.
+                record.stranded_from = (
+                    pending - reached - (set() if key in self._totals else served)
+                )
             elif node.is_cut_off:
                 record.stranded_from = brokers
         for node in self._publishers:
             queue = node.session.outbox.send_queues[NORMAL]
-            for number in range(queue.acknowledged, queue.published) if node.is_cut_off else ():
-                self._event(publisher_alias(queue.publisher), number).is_stuck = True
+            lacks_mirror = any(
+                (theirs := self._mirrors_of(name)) and not theirs & reachable_from(name)
+                for name in node.brokers
+            )
+            is_stuck = node.is_cut_off or lacks_mirror
+            for number in range(queue.acknowledged, queue.published) if is_stuck else ():
+                event = self._event(publisher_alias(queue.publisher), number)
+                event.is_stuck = True
+                event.is_held = lacks_mirror
+
+    def _mirrors_of(self, origin: str) -> set[str]:
+        return {each.broker for each in self._mirrors[origin] if each.wait}
 
     def _note_places(self) -> None:
         """Note where each event was logged, for the oracle to judge the gaps by."""
         for host in self._network.brokers.values():
+            keepers = [self._network.brokers[n] for n in (host.name, *self._mirrors_of(host.name))]
             for log, entry in host.logged:
+                # No mirror had it when the disk was lost, so its publisher still had to send it.
+                if host.name in self._surviving and not any(
+                    each.has_stored(host.name, entry) for each in keepers
+                ):
+                    continue
                 stamp = entry.stamp
                 for offset in range(entry.rows):
                     place = Place(log, stamp.sequence + offset)
@@ -161,7 +194,7 @@ class Player:
         begin: Callable[[], None]
         end: Callable[[], None]
         match fault:
-            case Crash():
+            case Crash() | Destroy():
                 begin, end = partial(self._crash, fault), partial(self._end_crash, fault)
             case Freeze():
                 node = network.brokers[fault.broker]
@@ -186,11 +219,15 @@ class Player:
         self._last_fault_at = self._clock.now
         change()
 
-    def _crash(self, fault: Crash) -> None:
+    def _crash(self, fault: Crash | Destroy) -> None:
         self._crashes_in_force[fault.broker] += 1
-        self._network.brokers[fault.broker].crash(keeps_disk=fault.disk)
+        node = self._network.brokers[fault.broker]
+        log = node.log
+        node.crash(keeps_disk=not loses_disk(fault))
+        if fault.broker in self._surviving:
+            node.log, log.destroyed_at = log, math.inf
 
-    def _end_crash(self, fault: Crash) -> None:
+    def _end_crash(self, fault: Crash | Destroy) -> None:
         self._crashes_in_force[fault.broker] -= 1
         if not self._crashes_in_force[fault.broker]:
             self._network.brokers[fault.broker].start()

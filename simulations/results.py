@@ -78,6 +78,9 @@ class Run:
     heal_ms: float | None
     """The longest from a fault's start or end until the last repair that followed."""
 
+    mirror_bytes: int = 0
+    """Those of the bytes sent that copied logs to mirrors, or back."""
+
     links: tuple[LinkLoad, ...]
     brokers: tuple[BrokerLoad, ...]
 

@@ -3,14 +3,16 @@
 import contextlib
 import gc
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import networkx
 
 from contrada.files.bounds import check_number
-from contrada.simulations.faults import Crash, Fault, check_fault
+from contrada.protocol.limits import DISK_RETENTION
+from contrada.simulations.faults import Crash, Destroy, Fault, check_fault
 from contrada.simulations.measure import measure
+from contrada.simulations.mirrors import choose_mirrors
 from contrada.simulations.network import Network
 from contrada.simulations.player import Player
 from contrada.simulations.results import Run
@@ -32,11 +34,13 @@ def simulate(
     tree: str = "minimum-latency",
     bandwidth_mbps: float | None = None,
     faults: Sequence[Fault] = (),
+    mirrors: int | Mapping[str, Any] = 0,
 ) -> Run:
     """Run a broker at each node of `graph`, play the workload, and check every delivery.
 
     The seed alone picks the tree and the workload, so all strategies meet the same ones.
-    `bandwidth_mbps` is for the links that do not state their own.
+    `bandwidth_mbps` is for the links that do not state their own. `mirrors` maps brokers to their
+    mirrors as a cluster file does, or is how many of its nearest neighbours each broker gets.
     """
     if isinstance(strategy, str):
         strategy = parse_strategy(strategy)
@@ -45,13 +49,16 @@ def simulate(
     physical = prepare(graph)
     for fault in faults:
         check_fault(fault, physical)
+    mirrored = choose_mirrors(mirrors, physical)
     overlay = overlay_tree(physical, tree, random.Random(f"tree {seed}"))
     script = workload.script(physical, random.Random(f"workload {seed}"))
     check_script(script, physical)
     root = centre(overlay)
     members = {name: Broker(name) for name in overlay}
+    for name, theirs in mirrored.items():
+        members[name] = Broker(name, retention=DISK_RETENTION, mirrors=theirs)
     # The other links stand by, at a cost that keeps them out of the tree until they are needed.
-    wired = physical if faults else overlay
+    wired = physical if faults or mirrored else overlay
     links = tuple(
         Link(first, second, delay + _STANDBY_COST * (not overlay.has_edge(first, second)))
         for first, second, delay in wired.edges(data="delay_ms", default=1.0)
@@ -67,6 +74,8 @@ def simulate(
 
     with no_collections():
         disks = {fault.broker for fault in faults if isinstance(fault, Crash) and fault.disk}
+        disks |= {fault.broker for fault in faults if isinstance(fault, Destroy)}
+        disks |= {*mirrored, *(each.broker for theirs in mirrored.values() for each in theirs)}
         records_logs = bool(faults) or any(totals_of(each.filter) for each in script.subscribers)
         network = Network(cluster, wired, bandwidth_mbps, disks, records_logs=records_logs)
         player = Player(network, script, faults, paths_from)

@@ -153,10 +153,13 @@ class _Loader:
         if options is None or parts is None:
             return None
         topology, workload = parts
-        converted = _converted(dict(options), topology, workload)
+        chosen = dict(options)
+        if (mirrors := sections.mirrors(chosen.pop("mirrors"), topology)) is not None:
+            chosen["mirrors"] = mirrors
+        converted = _converted(chosen, topology, workload)
         parameters = {key: converted.get(key, value) for key, (_, value) in choices.items()}
         faults = {"faults": tuple(sections.faults.values())} if sections.faults else {}
-        return Setting(topology, workload, dict(options) | faults, parameters)
+        return Setting(topology, workload, chosen | faults, parameters)
 
 
 def _meaning(value: str | None) -> object:

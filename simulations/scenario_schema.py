@@ -19,7 +19,7 @@ from contrada.files.yaml_values import (
     parse_whole_number,
     path_like,
 )
-from contrada.simulations.faults import Crash, Cut, Fault, Freeze, Roam
+from contrada.simulations.faults import Crash, Cut, Destroy, Fault, Freeze, Roam
 from contrada.simulations.scenario import DEFAULT_STRATEGIES, DEFAULT_TREE
 from contrada.topology.graph import TREES
 from contrada.topology.measures import LEAST_BANDWIDTH_MBPS, MOST_BANDWIDTH_MBPS
@@ -59,6 +59,7 @@ class OptionsSection(Section):
         DEFAULT_TREE
     )
     bandwidth_mbps: Annotated[float | None, from_text(_bandwidth_mbps, "100")] = None
+    mirrors: Any = None
 
 
 class ScenarioSection(Section):
@@ -66,6 +67,7 @@ class ScenarioSection(Section):
     workload: Any = None
     tree: Any = None
     bandwidth_mbps: Any = None
+    mirrors: Any = None
     faults: list[Any] | None = None
     strategies: _Values = Field(default=list(DEFAULT_STRATEGIES))
     seeds: _Values = Field(default=["1"])
@@ -75,6 +77,7 @@ class ScenarioSection(Section):
 class FaultSection(Section):
     at: Annotated[float, _SECONDS, Field(description="at: 5s")]
     crash: str | None = None
+    destroy: str | None = None
     freeze: str | None = None
     cut: list[str] | None = None
     roam: str | None = None
@@ -83,14 +86,18 @@ class FaultSection(Section):
     lasts: Annotated[float | None, _SECONDS] = Field(default=None, alias="for")
 
     def to_fault(self) -> Fault:
-        if [self.crash, self.freeze, self.cut, self.roam].count(None) != 3:
-            raise InputError("give one of crash, freeze, cut and roam, as in {at: 5s, crash: b7}")
+        if [self.crash, self.destroy, self.freeze, self.cut, self.roam].count(None) != 4:
+            raise InputError(
+                "give one of crash, destroy, freeze, cut and roam, as in {at: 5s, crash: b7}"
+            )
         if self.disk is not None and self.crash is None:
             raise InputError("only a crash takes disk")
         if (self.to is None) != (self.roam is None) or (self.roam and self.lasts is not None):
             raise InputError("a roam, and only that, is written {at: 5s, roam: b1, to: b2}")
         if self.crash is not None:
             return Crash(self.at, self.crash, self.lasts, disk=bool(self.disk))
+        if self.destroy is not None:
+            return Destroy(self.at, self.destroy, self.lasts)
         if self.freeze is not None:
             return Freeze(self.at, self.freeze, self.lasts)
         if self.roam is not None and self.to is not None:

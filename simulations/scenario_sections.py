@@ -3,12 +3,14 @@
 import os
 import random
 from collections.abc import Callable, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
 from contrada.errors import InputError
 from contrada.files.yaml_document import Place, Value, YamlDocument
 from contrada.simulations.faults import Fault, check_fault
+from contrada.simulations.mirrors import choose_mirrors
 from contrada.simulations.scenario import (
     WORKLOADS,
     Attachment,
@@ -25,6 +27,7 @@ from contrada.simulations.scenario_schema import (
     path_fields,
     section_for,
 )
+from contrada.topology.cluster_mirrors import MAX_MIRRORS, read_mirrors
 from contrada.topology.generators import GENERATORS
 from contrada.topology.graph_files import read_graph
 
@@ -58,6 +61,30 @@ class Sections:
         self._check_trace(workload, topology)
         self._check_faults(topology)
         return topology, workload
+
+    def mirrors(self, value: Value, topology: Topology) -> int | dict[str, Any] | None:
+        """Return the `mirrors` of one setting, as `simulate` takes them."""
+        place = ("mirrors",)
+        if value is None:
+            return None
+        if isinstance(value, str) and value in map(str, range(MAX_MIRRORS + 1)):
+            return int(value)
+        if not isinstance(value, dict):
+            self._complain(
+                place,
+                f"write how many each broker has, up to {MAX_MIRRORS}, or name them: {{b1: [b2]}}",
+            )
+            return None
+        chosen = {
+            name: [asdict(each) for each in read_mirrors(self._document, theirs, (*place, name))]
+            for name, theirs in value.items()
+        }
+        try:
+            if self._is_new(topology, value):
+                choose_mirrors(chosen, topology.graph(self._seed))
+        except InputError as error:
+            self._complain(place, str(error))
+        return chosen
 
     def _read_faults(self, values: list[Value]) -> dict[Place, Fault]:
         if len(values) > MAX_FAULTS:

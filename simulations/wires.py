@@ -36,6 +36,7 @@ class Hop:
     bytes: int = 0
     replayed_events: int = 0
     recovery_bytes: int = 0
+    mirror_bytes: int = 0
 
 
 class Receiver(Protocol):
@@ -53,6 +54,8 @@ class Traffic:
         """While the cluster first forms, frames take no time and are not counted."""
         self.in_flight = 0
         """Frames on their way, except those that never stop coming."""
+        self.disk_jobs = 0
+        """Those that no broker has had the answer to yet."""
         self.last_healing = 0.0
         self.sizes: dict[int, int] = {}
         """Of the frames being handled, by identity: most are passed on as they are."""
@@ -149,6 +152,8 @@ def _count(hop: Hop, frame: Frame, size: int) -> None:
             hop.advertisements += len(frame.advertisements)
         case frames.Subscribe() | frames.MoreFilters():
             hop.filters += len(frame.filters)
+        case frames.Pull() | frames.Pulled():
+            hop.mirror_bytes += len(encode(frame))
         case frames.Page():
             rows = sum(part.rows for part in frame.parts)
             hop.events += rows

@@ -88,6 +88,11 @@ def group_seeds(outcomes: Sequence[Outcome]) -> list[Group]:
     return [Group(*key, [outcome.run for outcome in members]) for key, members in grouped]
 
 
+def headline_measures(groups: Sequence[Group]) -> tuple[str, ...]:
+    have_mirrors = any(group.mean("mirror_bytes") for group in groups)
+    return (*HEADLINE_MEASURES, "mirror_bytes") if have_mirrors else HEADLINE_MEASURES
+
+
 def have_faults(groups: Sequence[Group]) -> bool:
     return any(group.values("heal_ms") for group in groups)
 

@@ -8,13 +8,13 @@ from importlib.metadata import version
 from contrada.simulations.faults import describe_fault
 from contrada.simulations.reports.measures import (
     FAULT_MEASURES,
-    HEADLINE_MEASURES,
     MEASURES,
     Group,
     describe_parameters,
     describe_wrong_deliveries,
     group_seeds,
     have_faults,
+    headline_measures,
     summary_table,
 )
 from contrada.simulations.scenario import GeneratedTopology, Setting
@@ -67,7 +67,7 @@ def format_page(name: str, outcomes: Sequence[Outcome], *, with_plots: bool) -> 
         "" if wrong else _paragraph("No run had a missed, duplicated or unwanted delivery."),
         "<h2>Summary</h2>",
         _paragraph("Each number is the mean of the seeds.") if len(groups[0].runs) > 1 else "",
-        _table(groups, HEADLINE_MEASURES),
+        _table(groups, headline_measures(groups)),
         *(_faults(outcomes[0].job.setting, groups) if have_faults(groups) else []),
         f"<details><summary>Every measure</summary>{_table(groups, MEASURES)}</details>",
         *(_pictures(outcomes, groups) if with_plots else [_paragraph(f"The {PLOTS_ADVICE}")]),
@@ -103,6 +103,8 @@ def _as_written(value: object) -> str:
     """As in a scenario file, and not as Python shows it."""
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_as_written, value))}]"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{key}: {_as_written(each)}' for key, each in value.items())}}}"
     return f"{value:.12g}" if isinstance(value, float) else str(value)
 
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from contrada.simulations.reports.measures import (
     FAULT_MEASURES,
-    HEADLINE_MEASURES,
     Group,
     describe_parameters,
     group_seeds,
     have_faults,
+    headline_measures,
     summary_table,
 )
 from contrada.simulations.sweep import Outcome
@@ -17,7 +17,7 @@ from contrada.simulations.sweep import Outcome
 def format_summary(outcomes: Sequence[Outcome]) -> str:
     """A row for each strategy, under a title for each point of the sweep."""
     groups = group_seeds(outcomes)
-    lines = _table(groups, HEADLINE_MEASURES)
+    lines = _table(groups, headline_measures(groups))
     if have_faults(groups):
         lines += ["", *_table(groups, FAULT_MEASURES)]
     if (seeds := len(groups[0].runs)) > 1:
