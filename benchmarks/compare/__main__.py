@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.compare import report, results, setting
 from benchmarks.compare.bench import Bench
-from benchmarks.compare.rows import bad_cases, delivery, disk, filters
+from benchmarks.compare.rows import bad_cases, delivery, disk, filters, mirrors
 from benchmarks.compare.workers import ROOT
 
 DOCS = ROOT / "docs"
@@ -19,6 +19,11 @@ SECTIONS = {
         "data-dir": disk.data_dir,
         "disk-latency": disk.disk_latency,
         "disk-lone": disk.disk_lone,
+    },
+    "With mirrors": {
+        "mirrors": mirrors.throughput,
+        "mirrors-latency": mirrors.latency,
+        "mirrors-lone": mirrors.lone,
     },
     "Delivery in memory": {
         "one-to-one": delivery.one_to_one,

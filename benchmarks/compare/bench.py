@@ -110,6 +110,15 @@ class Bench:
         start = partial(servers.jetstream, self.disk, is_synced)
         return self._side(name, start, "jetstream", workload)
 
+    def mirrored(self, workload: Workload, mirrors: int) -> Side:
+        server = self.row.enter_context(servers.mirrored_contrada(mirrors, self.disk))
+        return self.contrada(workload, server=server)
+
+    def replicated_jetstream(self, workload: Workload) -> Side:
+        name = "JetStream, 3 replicas, not synced"
+        start = partial(servers.replicated_jetstream, self.disk)
+        return self._side(name, start, "replicated-jetstream", workload)
+
     def _side(
         self, name: str, start: Callable, client: str, workload: Workload, processes: int = 1
     ) -> Side:

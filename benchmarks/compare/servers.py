@@ -1,5 +1,6 @@
 """Starting each system's brokers on free loopback ports, and finding which are installed."""
 
+import asyncio
 import importlib.util
 import itertools
 import os
@@ -10,12 +11,13 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
 
+from benchmarks.compare.clients.libraries import add_replicated_stream
 from contrada.operations.ports import free_ports
 from tests.processes import IN_MEMORY, Brokers, wait_until
 
@@ -33,6 +35,11 @@ JETSTREAM_CONFIG = NATS_CONFIG + 'jetstream {{ store_dir: "{folder}" }}'
 SYNCED_JETSTREAM_CONFIG = (
     NATS_CONFIG + 'jetstream {{ store_dir: "{folder}", sync_interval: always }}'
 )
+JETSTREAM_CLUSTER_CONFIG = """
+server_name: n{number}
+cluster {{{{ name: bench, listen: 127.0.0.1:{port}, routes: [{routes}] }}}}
+"""
+REPLICAS = 3
 FIRST_NATS_TO_SYNC = (2, 10)
 MOSQUITTO_CONFIG = """
 listener {port} 127.0.0.1
@@ -115,6 +122,27 @@ def contrada(length: int = 1, disk: Path | None = None) -> Iterator[Server]:
 
 
 @contextmanager
+def mirrored_contrada(mirrors: int, disk: Path) -> Iterator[Server]:
+    """Publisher and subscriber are both at the origin, as they are with one broker."""
+    names = [f"m{number}" for number in range(mirrors)]
+    links, settings = [("origin", name) for name in names], {"origin": {"mirrors": names}}
+    with (
+        tempfile.TemporaryDirectory(dir=disk) as folder,
+        Brokers(folder, links, settings) as brokers,
+    ):
+        brokers.start()
+        wait_until(
+            lambda: all(
+                m["state"] == "in sync" for m in brokers.status("origin")["mirrors"].values()
+            )
+        )
+        yield Server(
+            [int(brokers.urls["origin"].rpartition(":")[2])],
+            [psutil.Process(each.process.pid) for each in brokers.running.values()],
+        )
+
+
+@contextmanager
 def contrada_for_mqtt() -> Iterator[Server]:
     require_module("paho")
     with (
@@ -134,7 +162,7 @@ def nats(settings: str = ""):
     )
 
 
-def jetstream(disk: Path, is_synced: bool):
+def jetstream(disk: Path, is_synced: bool, more_config: str = ""):
     """By default it acknowledges an event before it syncs it."""
     require_module("nats")
     program = find_program("nats-server", "nats-server")
@@ -142,7 +170,23 @@ def jetstream(disk: Path, is_synced: bool):
     if is_synced and tuple(map(int, version[:2])) < FIRST_NATS_TO_SYNC:
         raise NotInstalledError("nats-server 2.10 or later on the PATH")
     config = SYNCED_JETSTREAM_CONFIG if is_synced else JETSTREAM_CONFIG
-    return _peer([program, "-c", "{config}"], config, disk)
+    return _peer([program, "-c", "{config}"], config + more_config, disk)
+
+
+@contextmanager
+def replicated_jetstream(disk: Path) -> Iterator[Server]:
+    """Clients are given the server that leads the stream, which spares them a hop."""
+    ports = free_ports(REPLICAS)
+    routes = ", ".join(f"nats://127.0.0.1:{port}" for port in ports)
+    with ExitStack() as stack:
+        configs = (
+            JETSTREAM_CLUSTER_CONFIG.format(number=number, port=port, routes=routes)
+            for number, port in enumerate(ports)
+        )
+        servers = [stack.enter_context(jetstream(disk, False, each)) for each in configs]
+        leader = asyncio.run(add_replicated_stream(servers[0].ports[0], REPLICAS))
+        processes = [process for each in servers for process in each.processes]
+        yield Server(servers[int(leader.removeprefix("n"))].ports, processes)
 
 
 def mosquitto(settings: str = ""):

@@ -8,11 +8,13 @@ import asyncio
 import json
 import threading
 from collections import deque
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from benchmarks.compare.workload import EVERY_QUOTE
 
 SUBJECT = "events"
+STREAM = {"name": SUBJECT, "storage": "file", "max_bytes": 2**30}
+ELECTION_SECONDS = 60
 
 
 def encode(event: dict, payload: bytes | None) -> bytes:
@@ -132,7 +134,10 @@ class JetStream(NatsPy):
     async def connect(self, port):
         await super().connect(port)
         self._stream, self._unacknowledged = self._client.jetstream(), deque()
-        await self._stream.add_stream(name=SUBJECT, storage="file", max_bytes=2**30)
+        await self._add_stream()
+
+    async def _add_stream(self):
+        await self._stream.add_stream(**STREAM)
 
     async def send(self, events, payload):
         waiting = self._unacknowledged
@@ -152,6 +157,28 @@ class JetStream(NatsPy):
             decode(message.data)
 
         await self._stream.subscribe(SUBJECT, cb=on_message, ordered_consumer=True)
+
+
+class ReplicatedJetStream(JetStream):
+    async def _add_stream(self):
+        """It was made with the cluster, to learn which server leads it."""
+
+
+async def add_replicated_stream(port: int, replicas: int) -> str:
+    """Return the name of the stream's leader, once all its replicas are current."""
+    import nats
+
+    async with await nats.connect(f"nats://127.0.0.1:{port}") as client:
+        streams = client.jetstream(timeout=1)
+        async with asyncio.timeout(ELECTION_SECONDS):
+            while True:
+                # Requests fail until the servers have found each other and elected a leader.
+                with suppress(nats.errors.Error):
+                    cluster = (await streams.add_stream(**STREAM, num_replicas=replicas)).cluster
+                    current = [each for each in cluster.replicas or () if each.current]
+                    if cluster.leader and len(current) == replicas - 1:
+                        return cluster.leader
+                await asyncio.sleep(0.2)
 
 
 class Paho:
@@ -206,6 +233,7 @@ LIBRARIES = {
     "blocking": BlockingContrada,
     "nats": NatsPy,
     "jetstream": JetStream,
+    "replicated-jetstream": ReplicatedJetStream,
     "paho": Paho,
     "paho-qos1": PahoAtLeastOnce,
 }
