@@ -13,7 +13,7 @@ from contrada.gateways.queues.serving import serve_queues
 from contrada.protocol.address import Address
 from contrada.protocol.reasons import first_error
 from contrada.router.server.accepting import listen
-from contrada.router.server.broker import serve
+from contrada.router.server.broker import Server, serve
 from contrada.testing import settings
 from contrada.testing.loop import Loop
 from contrada.testing.settings import Folder
@@ -31,16 +31,19 @@ def cluster(
     retention: Mapping[str, Any] | None = None,
     users: Mapping[str, Mapping[str, Any]] | None = None,
     queues: Mapping[str, Mapping[str, Any]] | None = None,
+    mirrors: Mapping[str, Any] | None = None,
 ) -> Iterator["LocalCluster"]:
     """Start the named brokers, or else one, and wait until they are linked.
 
     Without `links`, they form a chain. `limits` and `retention` take the cluster file's keys, as
     it spells them or as plain numbers. Each broker logs to a folder of its name under `data_dir`;
     or else that maps some of the names to their folders. `users` and `queues` are as in the file.
+    `mirrors` maps a broker's name to its mirrors, as in the file, and needs `data_dir`.
     """
     names = settings.names(brokers)
     joined = settings.links(links, names)
     members = settings.brokers(names, limits, data_dir, retention)
+    members = settings.with_mirrors(members, joined, mirrors)
     known, kept = settings.users(users), settings.queues(queues, names)
     with contextlib.closing(Loop()) as loop:
         running = LocalCluster(loop)
@@ -57,6 +60,8 @@ class LocalCluster:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._running: dict[str, tuple[trio.CancelScope, trio.Event]] = {}
+        self._serving: set[str] = set()
+        """Those that have their logs, and serve their queues."""
         self._failures: list[BaseException] = []
 
     def url(self, broker: str | None = None) -> str:
@@ -113,7 +118,11 @@ class LocalCluster:
             with scope:
                 async with trio.open_nursery() as nursery:
                     server = await nursery.start(serve, self._cluster, name, listeners)
-                    await nursery.start(serve_queues, server)
+                    # Its log may wait for mirrors that are started after it.
+                    if self._cluster.brokers[name].mirrors:
+                        nursery.start_soon(self._serve_queues, server, nursery)
+                    else:
+                        await self._serve_queues(server, nursery)
                     self._running[name], started = (scope, ended), True
                     task_status.started()
         except Exception as error:
@@ -123,7 +132,13 @@ class LocalCluster:
             self._failures.append(first_error(error))
         finally:
             self._running.pop(name, None)
+            self._serving.discard(name)
             ended.set()
+
+    async def _serve_queues(self, server: Server, nursery: trio.Nursery) -> None:
+        await server.has_log.wait()
+        await nursery.start(serve_queues, server)
+        self._serving.add(server.name)
 
     async def _stop(self, name: str) -> None:
         if name in self._running:
@@ -163,7 +178,13 @@ class LocalCluster:
                 for peer, link in report["links"].items()
                 if peer in self._running
             )
+            and all(self._is_mirrored(name, each["mirrors"]) for name, each in reports.items())
         )
+
+    def _is_mirrored(self, name: str, mirrors: dict[str, Any]) -> bool:
+        """One with a mirror that is stopped may be unable to go on, so it is not waited for."""
+        in_sync = all(each["state"] == "in sync" for each in mirrors.values())
+        return (in_sync and name in self._serving) or not mirrors.keys() <= self._running.keys()
 
     def _raise_failure(self) -> None:
         if self._failures:

@@ -21,6 +21,7 @@ from contrada.protocol.limits import (
 )
 from contrada.protocol.queues import ACK_TIMEOUT_SECONDS, MAX_TRIES
 from contrada.topology.cluster_data import means_memory
+from contrada.topology.cluster_mirrors import mirror_mistakes, mirrors_from_python
 from contrada.topology.cluster_schema import parse_name
 from contrada.topology.model import Broker, Link, Queue, User
 from contrada.topology.permissions import guarded, unstated_permission
@@ -88,6 +89,25 @@ def brokers(
         )
         for name in names
     ]
+
+
+def with_mirrors(
+    brokers: list[Broker], links: tuple[Link, ...], given: Mapping[str, Any] | None
+) -> list[Broker]:
+    if not isinstance(given, Mapping | None):
+        raise InputError("mirrors maps a broker's name to its mirrors, as in {'a': ['b']}")
+    found = {each.name: each for each in brokers}
+    for origin, value in (given or {}).items():
+        mirrors = mirrors_from_python(origin, value)
+        for name in (origin, *(each.broker for each in mirrors)):
+            if name not in found:
+                raise InputError(f"mirrors names {name!r}, which is not among {list(found)}")
+            if found[name].data_dir is None:
+                raise InputError(f"mirrors names {name!r}, which needs a disk: give data_dir")
+        found[origin] = dataclasses.replace(found[origin], mirrors=mirrors)
+        if mistake := next(mirror_mistakes(found[origin], found, links), None):
+            raise InputError(mistake)
+    return list(found.values())
 
 
 def _folders(

@@ -34,7 +34,8 @@ def test_version():
 def test_check_shows_the_tree_standby_links_and_weak_points():
     result = run("check", CONFIGS / "multi-site.yaml")
     assert (result.returncode, result.stderr) == (0, "")
-    heading, tree, standby, weak, tls, users = result.stdout.split("\n\n")
+    heading, tree, standby, weak, copies, tls, users = result.stdout.split("\n\n")
+    assert copies.endswith("one copy, which is lost with its disk (no mirrors)")
     assert (tls, users) == ("TLS: off", "Users: none, so whoever connects may do anything\n")
     assert heading == "cluster multi-site is valid: 6 brokers, 7 links"
     assert tree.count("+- ") == 5

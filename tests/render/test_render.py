@@ -274,3 +274,19 @@ def test_the_image_is_built_from_the_whole_wheel_for_the_rendered_user(tmp_path)
     assert set(re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)) == needed
     user = Rendered(tmp_path, CHAIN, "compose").services()["west"]["user"]
     assert f"USER {user}\n" in (ROOT / "Dockerfile").read_text()
+
+
+def test_a_mirror_has_room_for_its_copies_and_is_reached_before_it_is_ready(tmp_path):
+    text = (ROOT / "configs/mirrored.yaml").read_text()
+    systemd, compose, kubernetes = (Rendered(tmp_path, text, target) for target in TARGETS)
+    for rendered in (systemd, compose, kubernetes):
+        mirrors = rendered.load().brokers["ship"].mirrors
+        assert [(each.broker, each.wait) for each in mirrors] == [("north", False)]
+    assert not any("depends_on" in each for each in compose.services().values())
+    services = kubernetes.manifests("Service").values()
+    assert all(each["spec"]["publishNotReadyAddresses"] for each in services)
+    for name, storage, others in [("ship", "6Gi", 1), ("south", "18Gi", 2), ("north", "24Gi", 3)]:
+        [claim] = kubernetes.manifests("StatefulSet")[name]["spec"]["volumeClaimTemplates"]
+        assert claim["spec"]["resources"]["requests"]["storage"] == storage
+        [terms] = kubernetes.pod(name)["affinity"]["podAntiAffinity"].values()
+        assert len(terms) == others

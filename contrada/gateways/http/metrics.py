@@ -64,6 +64,14 @@ _QUEUE_GAUGES = {
     "leased": "Events that consumers hold.",
     "consumers": "Consumers connected.",
 }
+_MIRROR_GAUGES = {
+    "connected": "1 if the mirror is connected, and asks for this broker's log.",
+    "in_sync": "1 if the mirror is connected, and has caught up.",
+    "awaited": "1 if an event is acknowledged only once such a mirror has it.",
+    "lag_events": "Events of this broker's log that the mirror lacks.",
+    "lag_seconds": "How long ago the mirror last had all of this broker's log.",
+}
+_COPY_GAUGES = {"served": "1 if this broker serves its copy, as the origin cannot."}
 _process = ProcessCollector(registry=None)
 
 
@@ -93,6 +101,10 @@ def exposition(cluster: str, broker: str, status: Mapping[str, Any], denied: int
         metrics += _of_each("peer", "peer", peers, _PEER_COUNTERS, _PEER_GAUGES)
     if status["queues"]:
         metrics += _of_each("queue", "queue", status["queues"], _QUEUE_COUNTERS, _QUEUE_GAUGES)
+    if mirrors := {name: _mirror(facts) for name, facts in status["mirrors"].items()}:
+        metrics += _of_each("mirror", "mirror", mirrors, {}, _MIRROR_GAUGES)
+    if copies := {name: {"served": each["is_served"]} for name, each in status["copies"].items()}:
+        metrics += _of_each("copy", "origin", copies, {}, _COPY_GAUGES)
     return generate_latest(_Scrape(metrics))
 
 
@@ -126,6 +138,16 @@ def _of_broker(status: Mapping[str, Any]) -> Iterator[Metric]:
             yield GaugeMetricFamily(f"contrada_{name}", meaning, value)
 
 
+def _mirror(facts: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "connected": facts["state"] != "away",
+        "in_sync": facts["state"] == "in sync",
+        "awaited": facts["is_awaited"],
+        "lag_events": facts["events_behind"],
+        "lag_seconds": facts["seconds_behind"],
+    }
+
+
 def _of_links(links: Mapping[str, Mapping[str, Any]]) -> Iterator[Metric]:
     states = GaugeMetricFamily(
         "contrada_link_state", "1 for the state that the link is in.", labels=["peer", "state"]
@@ -148,7 +170,8 @@ def _of_each(
         for key, meaning in keys.items():
             metric = family(f"contrada_{kind}_{key}", meaning, labels=[label])
             for name, facts in facts_by_name.items():
-                metric.add_metric([name], facts[key])
+                if facts[key] is not None:
+                    metric.add_metric([name], facts[key])
             yield metric
 
 

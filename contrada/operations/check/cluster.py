@@ -1,5 +1,6 @@
 """What `check` says about a valid cluster."""
 
+from contrada.operations.check.mirrors import describe_copies
 from contrada.operations.check.peers import describe_peers
 from contrada.operations.check.security import describe_security
 from contrada.operations.tables import count_of, format_table, list_some
@@ -22,6 +23,7 @@ def describe_cluster(cluster: Cluster) -> str:
         title = "Standby links (connected, and ready to take over):"
         sections.append("\n".join([title, *lines]))
     sections.append("\n".join(["Single points of failure:", *_weak_points(cluster, tree)]))
+    sections.append(describe_copies(cluster))
     if cluster.queues:
         sections.append(_describe_queues(cluster))
     if cluster.peers:

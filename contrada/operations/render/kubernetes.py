@@ -127,12 +127,35 @@ def _stateful_set(plan: Plan, broker: str, image: str) -> _Manifest:
         },
     }
     if plan.has_disk(broker):
-        retention = plan.sizing(broker, "retention", "max_size").retention
+        logs = [broker, *_mirrored_by(plan, broker)]
+        size = sum(plan.sizing(each, "retention", "max_size").retention.max_size for each in logs)
         # Each priority may fill a log. As much again is for SQLite's indexes and free pages.
-        storage = f"{math.ceil(2 * len(PRIORITIES) * retention.max_size / (1024 * MIB))}Gi"
+        storage = f"{math.ceil(2 * len(PRIORITIES) * size / (1024 * MIB))}Gi"
         claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": storage}}}
         spec["volumeClaimTemplates"] = [{"metadata": {"name": "data"}, "spec": claim}]
     return _head("apps/v1", "StatefulSet", plan, broker) | {"spec": spec}
+
+
+def _mirrored_by(plan: Plan, broker: str) -> list[str]:
+    brokers = plan.cluster.brokers.values()
+    return [each.name for each in brokers if any(m.broker == broker for m in each.mirrors)]
+
+
+def _affinity(plan: Plan, broker: str) -> _Manifest:
+    """Keep a log's copies on different nodes. A cluster with too few nodes must still start."""
+    mirrors = [each.broker for each in plan.cluster.brokers[broker].mirrors]
+    terms = [
+        {
+            "weight": 100,
+            "podAffinityTerm": {
+                "labelSelector": {"matchLabels": _labels(plan, other)},
+                "topologyKey": "kubernetes.io/hostname",
+            },
+        }
+        for other in dict.fromkeys([*mirrors, *_mirrored_by(plan, broker)])
+    ]
+    apart = {"preferredDuringSchedulingIgnoredDuringExecution": terms}
+    return {"affinity": {"podAntiAffinity": apart}} if terms else {}
 
 
 def _pod(plan: Plan, broker: str, image: str) -> _Manifest:
@@ -163,6 +186,7 @@ def _pod(plan: Plan, broker: str, image: str) -> _Manifest:
             "fsGroupChangePolicy": "OnRootMismatch",
             "seccompProfile": {"type": "RuntimeDefault"},
         },
+        **_affinity(plan, broker),
         "containers": [_container(plan, broker, image)],
         "volumes": volumes,
     }

@@ -9,6 +9,7 @@ from contrada.operations.reports.common import (
     heading,
     join_lines,
 )
+from contrada.operations.reports.mirrors import describe_mirrors, mirror_problems
 from contrada.operations.tables import format_table
 
 _SET_UP_COLUMNS = ("broker", "version", "config", "certificate until", "log", "oldest event")
@@ -91,6 +92,7 @@ def describe_status(report: Mapping[str, Any]) -> str:
         for name, link in links
         if link["last_error"]
     ]
+    faults += mirror_problems(report)
     faults += [f"{name}: {line}" for name, broker in brokers for line in _problems(broker)]
     faults += [
         f"{name} keeps dropping, so the tree avoids it for now"
@@ -109,6 +111,7 @@ def describe_status(report: Mapping[str, Any]) -> str:
         format_table(["broker", *_BROKER_COLUMNS], broker_rows),
         format_table(["link", *_LINK_COLUMNS], link_rows) if links else "",
         format_table(["link", *_LINK_BYTE_COLUMNS], byte_rows) if links else "",
+        describe_mirrors(report),
         format_table(["broker", *_TOTALS_COLUMNS], totals_rows) if totals_rows else "",
         format_table(["queue", "broker", *_QUEUE_COLUMNS], queue_rows) if queue_rows else "",
         format_table(["peer", "broker", *_PEER_COLUMNS], peer_rows) if peer_rows else "",

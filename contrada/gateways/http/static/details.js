@@ -1,10 +1,18 @@
 // The figures above the map, and the panel beside it: the cluster, one broker, or one link.
 
 import { byId, html, show } from "./dom.js";
-import { clientName, clock, countOf, dated, perSecond, size, whole } from "./words.js";
+import { own } from "./overlay.js";
+import { clientName, clock, countOf, dated, duration, perSecond, size, whole } from "./words.js";
 
 const EXPIRY_WARNING_MILLISECONDS = 30 * 86_400_000;
-const TONES = { active: "good", ready: "good", standby: "note", unknown: "note" };
+const TONES = {
+  active: "good",
+  ready: "good",
+  "in sync": "good",
+  "catching up": "note",
+  standby: "note",
+  unknown: "note",
+};
 
 const sum = (values) =>
   values.every((value) => value === null)
@@ -105,23 +113,46 @@ function describeCluster(overlay) {
     html("div", { class: "title" }, html("h2", {}, "Cluster")),
     html("p", { class: "note" }, "Choose a broker or a link on the map to look into it."),
     remarks([
-      brokers.map((broker) => brokerRemarks(broker, opener(broker.name, broker.name))),
+      brokers.map((broker) => brokerRemarks(broker, overlay, opener(broker.name, broker.name))),
       [...overlay.links.values()].map((link) =>
         linkRemarks(link, opener(link.key, link.ends.join(" – "))),
       ),
       configs.size > 1 && remark(false, `The brokers run ${configs.size} different cluster files.`),
     ]),
     table(["broker", "clients", "published", "delivered"], brokers.map(row)),
+    mirrorTable(brokers),
   ];
 }
 
-function brokerRemarks({ facts }, subject) {
+function mirrorTable(brokers) {
+  const row = (origin, [name, mirror]) => [
+    `${origin} → ${name}`,
+    html("span", { class: tone(mirror.state) }, mirror.state),
+    mirror.events_behind === null ? "–" : whole(mirror.events_behind),
+    duration(mirror.seconds_behind),
+  ];
+  const rows = brokers.flatMap(({ name, facts }) =>
+    Object.entries(facts?.mirrors ?? {}).map((each) => row(name, each)),
+  );
+  const headings = ["copy", "state", "lacks", "lag"];
+  return rows.length > 0 && [html("h3", {}, "Mirrors"), table(headings, rows)];
+}
+
+function brokerRemarks({ name, facts }, overlay, subject) {
   const say = (isSevere, text) => remark(isSevere, subject.cloneNode(true), text);
-  if (!facts) return say(true, " is unreachable.");
+  if (!facts) {
+    const serves = (each) => own(each.facts?.copies, name)?.is_served;
+    const server = [...overlay.brokers.values()].find(serves);
+    return say(true, ` is unreachable.${server ? ` Its mirror ${server.name} serves its log.` : ""}`);
+  }
+  const mirrors = Object.values(facts.mirrors ?? {});
   const expiry = facts.certificate_expires_at;
   const behind = facts.lagging.filter((each) => each.catching_up_with.length);
   return [
     facts.trouble && say(true, ` is not ready: ${facts.trouble}`),
+    mirrors.some((each) => each.wait) &&
+      !mirrors.some((each) => each.is_awaited) &&
+      say(false, " has one copy of its events until a mirror has caught up."),
     expiry &&
       new Date(expiry) - Date.now() < EXPIRY_WARNING_MILLISECONDS &&
       say(false, ` has a certificate that is valid only until ${dated(expiry)}.`),
@@ -146,12 +177,13 @@ function describeBroker(broker, overlay) {
   };
   return [
     title(name, !known ? "unreachable" : known.trouble ? "not ready" : "ready"),
-    remarks(brokerRemarks(broker, html("span", {}, "It"))),
+    remarks(brokerRemarks(broker, overlay, html("span", {}, "It"))),
     known && brokerFacts(broker),
     links.length > 0 && [
       html("h3", {}, "Links"),
       table(["peer", "state", "out", "in"], links.map(row)),
     ],
+    mirrorTable([broker]),
     known && brokerIncidents(known),
   ];
 }
@@ -168,6 +200,7 @@ function brokerFacts({ facts: known, published, delivered }) {
     "Folded into totals": totals.events_folded && countOf(totals.events_folded, "event"),
     "Queued for clients": size(known.queued_bytes),
     Log: `${countOf(log.events, "event")} ${log.on_disk ? "on disk" : "in memory"}`,
+    "Mirror of": Object.keys(known.copies ?? {}).join(", "),
     "Oldest event": log.oldest_at && dated(log.oldest_at),
     Started: dated(known.started_at),
     "Certificate expires": expiry && dated(expiry),

@@ -20,6 +20,11 @@ export function perSecond(rate) {
   return `${compact.format(rate < 10 ? rate.toFixed(1) : Math.round(rate))}/s`;
 }
 
+export function duration(seconds) {
+  if (seconds < 120) return `${compact.format(seconds.toFixed(1))} s`;
+  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${Math.round(seconds / 3600)} h`;
+}
+
 export function size(bytes) {
   if (bytes < 1024) return countOf(bytes, "byte");
   if (bytes < 2 ** 20) return `${Math.round(bytes / 1024)} KiB`;

@@ -54,7 +54,10 @@ class Mirrors(Feature):
         )
 
     def status(self) -> dict[str, Any]:
-        copies = {name: {"is_served": each.is_served} for name, each in self._copies.items()}
+        copies = {
+            name: {"is_served": each.is_served, "is_complete": each.is_complete}
+            for name, each in self._copies.items()
+        }
         return {"mirrors": self._shipping.status(), "copies": copies}
 
     def _on_reloaded(self, _: Reloaded) -> None:

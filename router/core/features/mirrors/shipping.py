@@ -45,6 +45,8 @@ class Shipping:
         self._extents: dict[str, Extent] = {}
         """The last that each mirror has told of."""
         self._logged_at_last_page: dict[Hashable, int] = {}
+        self._level_at: dict[str, float] = {}
+        """The latest time as of which each mirror is known to have everything."""
         self._held: list[tuple[Stored, float]] = []
         self._in_sync_at = context.now.steady
         self._is_checking = self._has_parked = False
@@ -58,12 +60,16 @@ class Shipping:
 
     def on_reloaded(self) -> None:
         if self._context.broker.mirrors and not self._is_checking:
-            self._is_checking = True
+            self._is_checking, self._in_sync_at = True, self._context.now.steady
             self._context.scheduler.every(_CHECK_SECONDS, self._advance)
+        for each in self._context.broker.mirrors:
+            self._level_at.setdefault(each.broker, self._context.now.steady)
         self._advance()
 
     def on_stored(self, stored: Stored) -> bool:
         """True if the commit must wait for a mirror."""
+        for name in filter(self._is_level, self._extents):
+            self._level_at[name] = self._context.now.steady
         self._stored = stored.revision
         if must_wait := bool(self._awaited):
             self._held.append((stored, self._context.now.steady))
@@ -76,6 +82,8 @@ class Shipping:
             replaced.is_replaced = True
         self._supplies[asker] = Supply(self._disk, connection, pull)
         if isinstance(asker, str):
+            if replaced and replaced.is_confirmed_by(pull.extent):
+                self._level_at[asker] = replaced.read_at
             self._extents[asker] = pull.extent
             self._compare(asker, pull.extent)
         self._advance()
@@ -102,11 +110,13 @@ class Shipping:
                 state = "in sync" if self._is_in_sync(name) else "catching up"
             theirs = (extent and extent.heads) or [0] * len(heads)
             behind = sum(max(0, a - b) for a, b in zip(heads, theirs, strict=False))
+            seconds = 0 if self._is_level(name) else self._context.now.steady - self._level_at[name]
             return {
                 "wait": wait,
                 "is_awaited": name in self._awaited,
                 "state": state,
                 "events_behind": behind if extent else None,
+                "seconds_behind": round(seconds, 3),
             }
 
         return {each.broker: of(each.broker, each.wait) for each in self._context.broker.mirrors}
@@ -186,7 +196,7 @@ class Shipping:
             more = logged - self._logged_at_last_page.get(asker, logged)
             if is_waited:
                 self._logged_at_last_page[asker] = logged
-            size = context.tuning.page_size
+            size, supply.read_at = context.tuning.page_size, context.now.steady
             supply.read(size + min(_GAIN * more, context.tuning.tail_size), self._advance)
         elif (changes := supply.changes) and not supply.is_sent:
             is_confirmed = (
@@ -201,6 +211,11 @@ class Shipping:
         supply, extent = self._supplies.get(name), self._extents.get(name)
         is_whole = extent and (extent.epoch, extent.wholeness) == (self._context.epoch, WHOLE)
         return bool(is_whole and supply and not supply.connection.closed)
+
+    def _is_level(self, name: str) -> bool:
+        """Whether it had all that is stored here, when it last told."""
+        extent = self._extents.get(name, Extent())
+        return extent.wholeness == WHOLE and extent.revision == self._stored
 
     def _set_syncing(self, is_syncing: bool) -> None:
         self._parts.membership.announce_syncing(is_syncing)

@@ -47,7 +47,13 @@ class Supply:
         self.connection, self.pull = connection, pull
         self.changes: Changes | None = None
         self.is_begun = self.is_sent = self.is_replaced = False
+        self.read_at = 0.0
         self._disk = disk
+
+    def is_confirmed_by(self, extent: Extent) -> bool:
+        """Whether that copy has stored this answer, and so all that there was at `read_at`."""
+        changes = self.changes
+        return bool(changes and changes.is_whole and changes.revision == extent.revision)
 
     def read(self, size: int, then: Callable[[], None]) -> None:
         """Have the disk work out `changes`."""
