@@ -26,6 +26,7 @@ from contrada.router.core.effects import Load, Store
 from contrada.router.core.storage import (
     BROKEN,
     ENTRY_OVERHEAD,
+    GATEWAYS,
     IN_DOUBT,
     MAX_PUBLISHERS,
     SURE,
@@ -183,8 +184,13 @@ class DiskLog:
         ]
 
     def _values(self) -> list[Value]:
-        rows = self._database.execute("SELECT * FROM retained")
-        return [value_of(row, self._broker) for row in rows]
+        """All but the gateways' rows."""
+        # One row of each gateway is checked, as damage to its user would hide a row.
+        users = "SELECT max(rowid) FROM retained WHERE user GLOB ? GROUP BY user"
+        query = f"SELECT * FROM retained WHERE user NOT GLOB ? OR rowid IN ({users})"
+        rows = self._database.execute(query, (f"{GATEWAYS}*",) * 2)
+        values = (value_of(row, self._broker) for row in rows)
+        return [each for each in values if not each.user.startswith(GATEWAYS)]
 
     def _state(self) -> State:
         if row := self._database.execute("SELECT * FROM state").fetchone():
@@ -361,6 +367,12 @@ class DiskLog:
                     entries.append(entry)
                     place, size = entry.end, size + entry.size
             return self._floor(stream), entries
+
+    def rows(self, user: str) -> dict[str, bytes]:
+        """What a gateway has saved under that name, in no particular order."""
+        with self._transaction() as database:
+            rows = database.execute("SELECT * FROM retained WHERE user = ?", (GATEWAYS + user,))
+            return {each.key: each.body for each in (value_of(row, self._broker) for row in rows)}
 
     def _first_since(self, stream: Stream, microseconds: int) -> int:
         """The number of the first event that is kept from that time on, or else the head."""

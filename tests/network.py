@@ -16,7 +16,18 @@ from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.limits import HEARTBEAT_SECONDS, MEMORY_RETENTION, Limits
 from contrada.protocol.priorities import NORMAL
 from contrada.router.core import inputs
-from contrada.router.core.effects import Close, Copy, Dial, Load, Log, Restart, Send, Stop, Store
+from contrada.router.core.effects import (
+    Close,
+    Copy,
+    Dial,
+    Load,
+    Log,
+    Restart,
+    Saved,
+    Send,
+    Stop,
+    Store,
+)
 from contrada.router.core.features import FEATURES
 from contrada.router.core.router import Router
 from contrada.router.core.storage import no_history
@@ -95,6 +106,8 @@ class Network:
         self.wires = {}
         self.sent = []
         self.log = []
+        self.saved = {}
+        """For each `Save` that has been answered, its error or None."""
         self.refusing = set()
         """Brokers, or pairs of a dialler and a listener, for which dialling fails."""
         self._client_wires = {}
@@ -351,6 +364,8 @@ class Network:
                     self._dial(broker, neighbour)
                 case Store() | Load() | Copy():
                     self.disks[broker].jobs.append(effect)
+                case Saved(request, error):
+                    self.saved[request] = error
                 case Restart():
                     self.disks[broker].jobs.clear()
                     self.start(broker)

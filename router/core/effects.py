@@ -118,6 +118,14 @@ DiskJob = Store | Load | Copy
 
 
 @dataclass(slots=True)
+class Saved:
+    """A `Save` has been committed and mirrored, or else has changed nothing."""
+
+    request: int
+    error: str | None
+
+
+@dataclass(slots=True)
 class Restart:
     """Its log has been changed under it, and it has closed every connection. Make a new router."""
 
@@ -144,4 +152,4 @@ class Drained:
     """It has handed over what it could, and closed every connection."""
 
 
-Effect = Send | Close | Dial | Log | DiskJob | DurableFilters | Stop | Restart | Drained
+Effect = Send | Close | Dial | Log | DiskJob | Saved | DurableFilters | Stop | Restart | Drained

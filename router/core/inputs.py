@@ -1,6 +1,6 @@
 """What a driver tells the router. It numbers the connections, and never uses a number twice."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,6 +86,17 @@ class Loaded:
 
 
 @dataclass(slots=True)
+class Save(Signal):
+    """Change a gateway's rows, all or nothing. The effect `Saved` answers it."""
+
+    request: int
+    user: str
+    """Whose rows they are. Each user has keys of its own."""
+    rows: Mapping[str, bytes | None]
+    """None deletes a row."""
+
+
+@dataclass(slots=True)
 class Reload:
     """The cluster file has changed. The cluster's name and strategy must be as they were."""
 
@@ -113,6 +124,7 @@ Input = (
     | StoreFailed
     | Loaded
     | Copied
+    | Save
     | Reload
     | Drain
     | Tick

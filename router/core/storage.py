@@ -21,6 +21,8 @@ SURE, IN_DOUBT, BROKEN = range(3)
 """A log's *standing*: whether it has all that was ever in it. Its mirrors can settle a doubt."""
 KEEPERS = "/keepers"
 """The user of the value that lists the mirrors which commits wait for."""
+GATEWAYS = "/gateway/"
+"""What the user of a gateway's row starts with. A `History` has none of these rows."""
 
 
 class Entry(NamedTuple):

@@ -6,13 +6,16 @@ import math
 import os
 import socket
 import time
+from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import AsyncExitStack, closing
 from importlib.metadata import version
+from itertools import count
 from typing import Any
 
 import trio
 
-from contrada.errors import StartupError
+from contrada.errors import StartupError, StorageError
 from contrada.files.database import file_error, make_folder
 from contrada.protocol import wire
 from contrada.protocol.address import Address
@@ -139,6 +142,9 @@ class Server:
         self._drained = trio.Event()
         # One commit is under way at a time, and each reader has only a few loads.
         self._disk_jobs: dict[str, trio.MemorySendChannel[tuple[Router, DiskJob]]] = {}
+        self._disk_threads = defaultdict[str, trio.CapacityLimiter](lambda: trio.CapacityLimiter(1))
+        self._saves: dict[int, trio.MemorySendChannel[str | None]] = {}
+        self._requests = count()
         nursery.start_soon(self._keep_time)
         nursery.start_soon(self._sockets.keep_flushing)
         self._step(inputs.Tick())
@@ -180,6 +186,35 @@ class Server:
     def knows(self, broker: str) -> bool:
         """Whether it is in this broker's file, or has been heard of from others."""
         return self._router.parts.membership.knows(broker)
+
+    @property
+    def lack_of_mirror(self) -> str | None:
+        """Why it takes no events, and why saves wait, if that is for want of a mirror."""
+        return self._router.parts.publishing.lack_of_mirror
+
+    async def stored(self, user: str) -> dict[str, bytes]:
+        """Read all the rows that a gateway has saved under a name, such as "mqtt".
+
+        They are in no particular order, and there are none without a disk. Raises FileError.
+        """
+        await self.has_log.wait()
+        if not self._disks:
+            return {}
+        limiter = self._disk_threads[""]
+        return await trio.to_thread.run_sync(self._disks.own.rows, user, limiter=limiter)
+
+    async def save(self, user: str, rows: Mapping[str, bytes | None]) -> None:
+        """Change some of a gateway's rows, all or nothing. None deletes a row.
+
+        It returns once they are synced and mirrored, however long it must wait for a mirror. If it
+        raises StorageError, nothing has changed. If it is cancelled, the change may still be made.
+        """
+        await self.has_log.wait()
+        request = next(self._requests)
+        self._saves[request], answer = trio.open_memory_channel[str | None](1)
+        self._step(inputs.Save(request, user, dict(rows)))
+        if error := await answer.receive():
+            raise StorageError(error)
 
     def attach(self, insider: bool = False) -> socket.socket:
         """A connection from within the process. It needs no TLS, but a token unless `insider`."""
@@ -229,14 +264,16 @@ class Server:
         """Each log has a worker of its own, so that a copy's syncs never wait for another's."""
         if (log := "" if isinstance(job, effects.Store) else job.origin) not in self._disk_jobs:
             self._disk_jobs[log], jobs = trio.open_memory_channel[tuple[Router, DiskJob]](math.inf)
-            self._nursery.start_soon(self._work_disk, jobs)
+            self._nursery.start_soon(self._work_disk, jobs, self._disk_threads[log])
         self._disk_jobs[log].send_nowait((self._router, job))
 
-    async def _work_disk(self, jobs: trio.MemoryReceiveChannel[tuple[Router, DiskJob]]) -> None:
+    async def _work_disk(
+        self, jobs: trio.MemoryReceiveChannel[tuple[Router, DiskJob]], limiter: trio.CapacityLimiter
+    ) -> None:
         """A failure to write refuses the publishers. A failure to read ends the broker."""
         assert self._disks
         async for router, job in jobs:
-            answer = await trio.to_thread.run_sync(self._disks.perform, job)
+            answer = await trio.to_thread.run_sync(self._disks.perform, job, limiter=limiter)
             if router is self._router:
                 self._step(answer)
 
@@ -283,6 +320,8 @@ class Server:
                     self._nursery.start_soon(self._dial, self._router, neighbour, address)
                 case effects.Store() | effects.Load() | effects.Copy():
                     self._queue_disk_job(effect)
+                case effects.Saved(request, error):
+                    self._saves.pop(request).send_nowait(error)
                 case effects.Restart():
                     self._restart()
                 case DurableFilters():

@@ -35,7 +35,8 @@ _Published = tuple[Batch, SendQueue]
 class Commit:
     entries: list[tuple[Entry, _Published | None]] = field(default_factory=list)
     publishers: dict[str, int] = field(default_factory=dict)
-    kept: list[Value] = field(default_factory=list)
+    kept: dict[tuple[str, str], Value] = field(default_factory=dict)
+    """The latest for each key and user. They are stored after the others are dropped."""
     dropped: list[Value] = field(default_factory=list)
     discarded: list[Value] = field(default_factory=list)
     segments: list[Segment] = field(default_factory=list)
@@ -108,10 +109,11 @@ class Writer:
             outcome(True)
             return
         commit = self.gathering
-        commit.kept += kept
-        if dropped:
-            commit.kept = [each for each in commit.kept if each not in dropped]
-            commit.dropped += dropped
+        commit.kept.update(((each.key, each.user), each) for each in kept)
+        for key, user, stamp, _, _ in dropped:
+            if (unstored := commit.kept.get((key, user))) and unstored.stamp == stamp:
+                del commit.kept[key, user]
+        commit.dropped += dropped
         commit.outcomes.append(outcome)
 
     def discard(self, value: Value) -> None:
@@ -216,7 +218,7 @@ class Writer:
                 entries,
                 self._too_old(),
                 self.priority,
-                commit.kept,
+                list(commit.kept.values()),
                 dropped,
                 commit.segments,
                 self.settled,
