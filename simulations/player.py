@@ -147,11 +147,11 @@ class Player:
             if welcome := (node := self._readers[record.broker]).session.welcome:
                 pending = {origin.partition("/")[2] for origin in key.pending_origins}
                 reached = reachable_from(welcome.broker)
-                served = {name for name in self._surviving if self._mirrors_of(name) <= reached}
-                # Only an origin can work out its totals.
-                record.stranded_from = (
-                    pending - reached - (set() if key in self._totals else served)
-                )
+                record.stranded_from = {
+                    origin
+                    for origin in pending
+                    if not self._can_answer(origin, reached, key in self._totals)
+                }
             elif node.is_cut_off:
                 record.stranded_from = brokers
         for node in self._publishers:
@@ -165,6 +165,11 @@ class Player:
                 event = self._event(publisher_alias(queue.publisher), number)
                 event.is_stuck = True
                 event.is_held = lacks_mirror
+
+    def _can_answer(self, origin: str, reached: set[str], is_for_totals: bool) -> bool:
+        """An origin may need all its mirrors. They can stand in for it, except for totals."""
+        may_be_served = origin in self._surviving and not is_for_totals
+        return (origin in reached or may_be_served) and self._mirrors_of(origin) <= reached
 
     def _mirrors_of(self, origin: str) -> set[str]:
         return {each.broker for each in self._mirrors[origin] if each.wait}

@@ -15,15 +15,18 @@ AWAY = Cut(0.5, "b", "c", 4), Cut(0.5, "c", "d", 4)
 class Stream:
     """Twenty events a second from a, for three seconds, to a subscriber at c."""
 
+    def __init__(self, query):
+        self.query = query
+
     def script(self, graph, rng):
         events = [Publication(n / 20, 0, {"n": n}) for n in range(60)]
-        return Script([Publisher("a")], [Subscriber("c", "n >= 0")], events)
+        return Script([Publisher("a")], [Subscriber("c", self.query)], events)
 
 
-def under(*faults, mirrors):
+def under(*faults, mirrors, query="n >= 0"):
     graph = networkx.cycle_graph("abcd")
     networkx.set_edge_attributes(graph, 10, "delay_ms")
-    return simulate(graph, Stream(), "covering", faults=faults, mirrors=mirrors)
+    return simulate(graph, Stream(query), "covering", faults=faults, mirrors=mirrors)
 
 
 def test_a_mirror_costs_bytes_and_a_round_trip():
@@ -54,6 +57,11 @@ def test_a_loss_that_mirrors_cannot_prevent_comes_with_a_warning(faults, mirrors
     result = under(*faults, mirrors=mirrors)
     assert result.missed == 0
     assert result.missed_with_warning == 60 - result.delivered > 0
+
+
+def test_totals_visibly_wait_for_an_origin_that_has_lost_its_only_mirror():
+    result = under(Destroy(1.5, "b"), mirrors={"a": "b"}, query="SELECT COUNT(*) EVERY 1s")
+    assert (result.missed, result.unwanted, result.missed_with_warning) == (0, 0, 2)
 
 
 def test_no_gap_excuses_the_loss_of_a_log_that_should_survive(monkeypatch):
