@@ -104,6 +104,9 @@ def _place_of(event: Published) -> tuple[str, int]:
 
 
 def _is_reported(subscription: Subscribed, event: Published) -> bool:
+    # An event that was sent again counts where it was first logged, so only there in this window.
+    if _place_of(event)[0] in subscription.stranded_from:
+        return True
     return bool(event.places) and all(
         any(gap.covers(place) for gap in subscription.gaps)
         or place.log.origin in subscription.stranded_from
