@@ -356,3 +356,14 @@ def test_every_acknowledged_event_outlives_a_killed_origin_and_its_folder(tmp_pa
                 writer.publish({"n": 5000})
                 assert (events.get(PATIENCE_SECONDS)["n"], events.gaps) == (5000, [])
         assert brokers.status("east")["log"]["events"] == 5001
+
+
+def test_adding_a_first_mirror_turns_no_publisher_away(tmp_path):
+    network = Mirrored(tmp_path)
+    network.advance(5)
+    network.disks["m"].paused = True
+    network.set_mirrors("m")
+    network.advance(0.5)
+    assert network.routers["a"].status()["trouble"] is None
+    network.advance(1)
+    assert "takes no events" in network.routers["a"].status()["trouble"]

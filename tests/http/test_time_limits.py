@@ -76,3 +76,12 @@ def test_a_cluster_that_does_not_answer_is_a_503(tmp_path):
     assert (status, answer["published"], answer["unconfirmed"]) == (503, 0, 2)
     assert subscribing[0] == 503
     assert "did not take the subscription in time" in subscribing[1]
+
+
+def test_a_post_that_waited_for_a_mirror_says_so(tmp_path):
+    site = Site(tmp_path, [("b", "a")], {"mirrors": ["b"]})
+    with site.broker("b") as mirror, hasty(site, "publishing.ANSWER_SECONDS"):
+        mirror.process.send_signal(signal.SIGTERM)
+        wait_until(lambda: site.ask("/readyz")[0] == 503)
+        wait_until(lambda: "takes no events until mirror b" in post(site, {"n": 1})[1]["error"])
+        assert site.ask("/healthz")[0] == 200
