@@ -26,6 +26,8 @@ class _Known(NamedTuple):
     """The last value that the reader was given, or was told is gone."""
     is_held: bool
     """Whether the reader still has that."""
+    is_assumed: bool = False
+    """Only copies have come, of values that an earlier process gave it."""
 
 
 class NewestVersions:
@@ -49,12 +51,14 @@ class NewestVersions:
         if (key := event.retain_key) is None:
             return not is_seen
         version, removed = event._version, event.removed
-        if (known := self._known.get(key)) is None:
-            is_given = not self._knows_all if removed else not is_seen
-            self._note(
-                key,
-                _Known((version, removed), version if is_given or is_seen else None, not removed),
-            )
+        known = self._known.get(key)
+        if is_seen and (known is None or known.is_assumed):
+            newest = max((version, False), known.newest) if known else (version, False)
+            self._note(key, _Known(newest, version, is_held=True, is_assumed=True))
+            return False
+        if known is None:
+            is_given = not (removed and self._knows_all)
+            self._note(key, _Known((version, removed), version if is_given else None, not removed))
             return is_given
         newest, given = max(known.newest, (version, removed)), known.given
         is_newest = newest != known.newest
@@ -68,7 +72,10 @@ class NewestVersions:
         else:
             is_given = is_newest and version.number >= given.number + known.is_held
         self._note(
-            key, _Known(newest, version, not removed) if is_given else known._replace(newest=newest)
+            key,
+            _Known(newest, version, not removed)
+            if is_given
+            else _Known(newest, given, known.is_held),
         )
         return is_given
 
