@@ -46,6 +46,7 @@ from contrada.router.log_format import (
     batch_head,
     batch_row,
     entry_of,
+    key_and_user,
     segment_of,
     segment_row,
     unsealed,
@@ -189,8 +190,11 @@ class DiskLog:
         users = "SELECT max(rowid) FROM retained WHERE user GLOB ? GROUP BY user"
         query = f"SELECT * FROM retained WHERE user NOT GLOB ? OR rowid IN ({users})"
         rows = self._database.execute(query, (f"{GATEWAYS}*",) * 2)
-        values = (value_of(row, self._broker) for row in rows)
-        return [each for each in values if not each.user.startswith(GATEWAYS)]
+        return [
+            value_of(row, self._broker)
+            for row in rows
+            if not (str(row[1]).startswith(GATEWAYS) and key_and_user(row))
+        ]
 
     def _state(self) -> State:
         if row := self._database.execute("SELECT * FROM state").fetchone():
@@ -368,11 +372,19 @@ class DiskLog:
                     place, size = entry.end, size + entry.size
             return self._floor(stream), entries
 
-    def rows(self, user: str) -> dict[str, bytes]:
+    def rows(self, user: str, empty_if_damaged: bool = False) -> dict[str, bytes]:
         """What a gateway has saved under that name, in no particular order."""
         with self._transaction() as database:
             rows = database.execute("SELECT * FROM retained WHERE user = ?", (GATEWAYS + user,))
-            return {each.key: each.body for each in (value_of(row, self._broker) for row in rows)}
+            found = {}
+            for row in rows:
+                try:
+                    found[row[0]] = value_of(row, self._broker).body
+                except DamageError:
+                    if not empty_if_damaged:
+                        raise
+                    found[key_and_user(row)[0]] = b""
+            return found
 
     def _first_since(self, stream: Stream, microseconds: int) -> int:
         """The number of the first event that is kept from that time on, or else the head."""

@@ -68,11 +68,32 @@ class _Page(NamedTuple):
 _read_page = reader(_Page)
 
 
+class AnotherHistoryError(FileError):
+    """A copy has something that its source lacks, and may not start over."""
+
+    def __init__(self, owner: str) -> None:
+        super().__init__(f"the copy of {owner} is of another history")
+        self.owner = owner
+
+
 class CopyableLog(DiskLog):
     def extent(self) -> Extent:
         """How far it goes. A copy that has been given nothing yet goes nowhere."""
         with self._transaction():
             return self._extent()
+
+    def owner(self) -> str:
+        """Its cluster and its broker, with a slash between."""
+        with self._transaction() as database:
+            return str(unsealed(database.execute("SELECT * FROM log").fetchone(), "its name")[0])
+
+    def verify(self) -> None:
+        """Raise FileError unless every event and value matches its checksum."""
+        with self._transaction():
+            for table, read in (("batches", entry_of), ("retained", value_of)):
+                for row in self._rows(f"SELECT * FROM {table}"):
+                    read(row, "")
+        self.open_copy()
 
     def read_changes(self, theirs: Extent, size: int) -> Changes:
         """What that copy lacks. A partial page ends with the row that reaches `size` bytes."""
@@ -134,17 +155,23 @@ class CopyableLog(DiskLog):
                 taken.append(row)
         return batches, values, True
 
-    def apply_changes(self, data: bytes, elapsed_less_wall: int) -> Extent:
+    def apply_changes(
+        self, data: bytes, elapsed_less_wall: int, may_start_over: bool = True
+    ) -> Extent:
         """Store what `read_changes` gave for this copy's extent, all or nothing."""
         try:
             page: _Page = _read_page(cbor.decode(data))
             if page.format != FORMAT.version:
                 raise ProtocolError(f"they are of format {page.format}: upgrade the older side")
             if page.start == _NEW_LOG:
+                if not may_start_over:
+                    raise AnotherHistoryError(self.owner())
                 self._set_aside(page.owner)
             with self._transaction():
                 self._apply(page, elapsed_less_wall)
                 return self._extent()
+        except AnotherHistoryError:
+            raise
         except (ProtocolError, ValueError, TypeError, LookupError, OverflowError) as error:
             raise FileError(f"{self._path} cannot take the changes it was sent: {error}") from None
 

@@ -156,6 +156,11 @@ def value_of(row: Row, broker: str) -> Value:
     return Value(key, user, stamp, offset, _body(body, checksum, stamp))
 
 
+def key_and_user(row: Row) -> Row:
+    """Those of a value, whose body is not checked."""
+    return unsealed(row[:-3], "a retained value")[:2]
+
+
 def segment_row(segment: Segment) -> Row:
     return sealed(*map(int, segment))
 

@@ -9,6 +9,7 @@ import sys
 import click
 
 from contrada.cli import (
+    backup_commands,
     bench_command,
     cluster_commands,
     deployment_commands,
@@ -52,6 +53,8 @@ class _Commands(click.Group):
         report_commands.routes,
         report_commands.explain,
         report_commands.covers,
+        backup_commands.backup,
+        backup_commands.restore,
         bench_command.bench,
         simulation_commands.sim,
     ],

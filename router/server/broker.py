@@ -192,7 +192,7 @@ class Server:
         """Why it takes no events, and why saves wait, if that is for want of a mirror."""
         return self._router.parts.publishing.lack_of_mirror
 
-    async def stored(self, user: str) -> dict[str, bytes]:
+    async def stored(self, user: str, *, empty_if_damaged: bool = False) -> dict[str, bytes]:
         """Read all the rows that a gateway has saved under a name, such as "mqtt".
 
         They are in no particular order, and there are none without a disk. Raises FileError.
@@ -200,8 +200,8 @@ class Server:
         await self.has_log.wait()
         if not self._disks:
             return {}
-        limiter = self._disk_threads[""]
-        return await trio.to_thread.run_sync(self._disks.own.rows, user, limiter=limiter)
+        read, limiter = self._disks.own.rows, self._disk_threads[""]
+        return await trio.to_thread.run_sync(read, user, empty_if_damaged, limiter=limiter)
 
     async def save(self, user: str, rows: Mapping[str, bytes | None]) -> None:
         """Change some of a gateway's rows, all or nothing. None deletes a row.

@@ -138,6 +138,8 @@ def from_the_future(path):
 @pytest.mark.parametrize("name", ["log", "mqtt", "queue-jobs", "peer-depot"])
 def test_a_broker_refuses_a_later_format_and_leaves_it(release, tmp_path, name):
     path = shutil.copytree(release, tmp_path / "copy") / "shop" / f"{name}.sqlite"
+    if name == "mqtt":
+        shutil.copy(release.with_name("release-0.1") / "shop/mqtt.sqlite", path)
     before = from_the_future(path)
     with Scene(tmp_path / "copy", tmp_path) as scene:
         broker = scene.broker("shop")

@@ -12,7 +12,6 @@ from functools import partial
 
 import pytest
 
-from contrada.gateways.mqtt.store import Store
 from contrada.router.disk_log import DiskLog
 from tests.mqtt.site import MqttSite
 from tests.processes import PATIENCE_SECONDS
@@ -30,19 +29,13 @@ def die_at(moment):
         if (path.parents[2] / "armed").exists() and next(moments) == moment:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    def watch(kind, method, path):
-        write = getattr(kind, method)
+    def store(self, job, write=DiskLog.store):
+        pass_moment(self._path)
+        result = write(self, job)
+        pass_moment(self._path)
+        return result
 
-        def watched(self, job):
-            pass_moment(getattr(self, path))
-            result = write(self, job)
-            pass_moment(getattr(self, path))
-            return result
-
-        setattr(kind, method, watched)
-
-    watch(Store, "save", "path")
-    watch(DiskLog, "store", "_path")
+    DiskLog.store = store
 
 
 def through_crashes(site, converse, **options):

@@ -204,10 +204,10 @@ def test_a_damaged_session_is_dropped_with_a_warning_and_the_others_go_on(tmp_pa
     with site.broker():
         for name in ["harmed", "whole"]:
             site.device().connect(name, **LASTING).leave()
-    with closing(sqlite3.connect(tmp_path / "data/mqtt.sqlite")) as database, database:
-        [(record,)] = database.execute("SELECT record FROM sessions WHERE client = 'harmed'")
+    with closing(sqlite3.connect(tmp_path / "data/log.sqlite")) as database, database:
+        [(record,)] = database.execute("SELECT body FROM retained WHERE key LIKE '%harmed%'")
         harmed = record.replace((300).to_bytes(2), (301).to_bytes(2), 1)
-        database.execute("UPDATE sessions SET record = ? WHERE client = 'harmed'", [harmed])
+        database.execute("UPDATE retained SET body = ? WHERE key LIKE '%harmed%'", [harmed])
     with site.broker() as broker:
         broker.wait_for("[a] the stored MQTT session of 'harmed' is damaged")
         resumed = [site.device().connect(n, **LASTING).is_resumed for n in ["harmed", "whole"]]

@@ -46,6 +46,8 @@ async def publish(admission: Admission, pool: ClientPool, request: Request) -> R
             if not events:
                 raise InputError('the body holds no event: send one, such as {"price": 5}')
             request.scope["note_progress"]()
+            if reason := admission.server.lack_of_mirror:
+                return json_response({"error": reason, "published": 0, "unconfirmed": 0}, 503)
             return await _send(client, events, options)
 
 

@@ -8,7 +8,7 @@ import trio
 from starlette.websockets import WebSocket
 
 from contrada.client.api.asynchronous import Client
-from contrada.errors import Error, InputError, RefusedError
+from contrada.errors import DisconnectedError, Error, InputError, RefusedError
 from contrada.gateways.http.admission import Admission, PermissionCheck
 from contrada.gateways.http.bodies import parse_object
 from contrada.gateways.http.event_stream import STREAMS
@@ -18,6 +18,7 @@ from contrada.gateways.http.posted import Attributes
 from contrada.gateways.http.publishing import check
 from contrada.gateways.http.remote_subscription import HEARTBEAT_SECONDS
 from contrada.gateways.http.remote_view import Remote, remote_for
+from contrada.gateways.http.server.connection import ANSWER_SECONDS
 from contrada.protocol.reasons import first_error
 from contrada.router.core.transport.connections import STOPPING
 from contrada.router.server.broker import Server
@@ -149,6 +150,9 @@ class _Conversation:
         except (InputError, RefusedError) as error:
             await self._refuse(id, error, event=len(good) + 1, published=0)
             return
+        if reason := self._server.lack_of_mirror:
+            await self._refuse(id, DisconnectedError(reason), published=0)
+            return
         try:
             for event in events:
                 await self._client.publish(event, **options)
@@ -161,13 +165,20 @@ class _Conversation:
             waiting = self._unanswered.statistics().current_buffer_used
             answered = [first, *(self._unanswered.receive_nowait() for _ in range(waiting))]
             try:
-                await self._client.flush()
+                await self._flush()
             except Error as error:
                 raise _CloseError(_TRY_AGAIN_LATER, str(error)) from None
             if self._client.events_dropped:
                 raise _CloseError(_TRY_AGAIN_LATER, "a reload has changed what may be published")
             for id, count in answered:
                 await self._say("published", id=id, published=count)
+
+    async def _flush(self) -> None:
+        while True:
+            with trio.move_on_after(ANSWER_SECONDS):
+                return await self._client.flush()
+            if reason := self._server.lack_of_mirror:
+                raise DisconnectedError(reason)
 
     def _subscribe(self, id: _Id, options: Options) -> None:
         if id in self._subscriptions:

@@ -114,6 +114,9 @@ class Connection:
                 self._client, self._conversation = client, conversation
                 await self._converse(client, conversation)
                 await client.flush(sessions.limits.drain_timeout)
+                if (outbox := client.session.outbox).obstacle and outbox.held:
+                    text = f"unacknowledged messages of {self._name} may not have been logged"
+                    self._scheduler.warn("gaps", f"{text}: {outbox.obstacle}")
                 client.close()
 
     async def _admit(self, client: BrokerClient, connect: packets.Connect, token: str) -> User:
@@ -173,6 +176,8 @@ class Connection:
             conversation.end(MqttError(reason, lost))
         elif client.session.end:
             conversation.end(MqttError(Reason.QUOTA_EXCEEDED, str(client.session.end)))
+        elif lack_of_mirror := client.session.outbox.obstacle:
+            conversation.end(MqttError(Reason.QUOTA_EXCEEDED, lack_of_mirror))
         elif self._close_reason and not self._waits_to_settle:
             conversation.end(self._close_reason)
         try:

@@ -1,6 +1,6 @@
 """A session as it is stored. Its times are by the wall clock there, as no other outlasts a restart.
 
-Format 2 added each moment's epochs, the last two items of a message, and a record's last four.
+A record of release 0.1 lacks each moment's epochs, a message's last two items, and its last four.
 """
 
 import contextlib
@@ -90,7 +90,7 @@ def _outgoing(stored: list[Any], to_steady: float) -> Outgoing:
 
 
 def _event_of(topic: bytes, payload: bytes, properties: bytes) -> dict[str, Any]:
-    """For format 1, which did not keep it."""
+    """For release 0.1, which did not keep it."""
     given = Properties()
     # Several subscription identifiers are more than a device may send, and so cannot be read.
     with contextlib.suppress(MqttError):

@@ -1,14 +1,12 @@
 """A broker's MQTT side: listening and stopping in good order."""
 
-import contextlib
-
 import trio
 
+from contrada.gateways.mqtt import store
 from contrada.gateways.mqtt.broker_client import Scheduler, logger
 from contrada.gateways.mqtt.connection import Connection
 from contrada.gateways.mqtt.reasons import MqttError, Reason
 from contrada.gateways.mqtt.sessions import Sessions
-from contrada.gateways.mqtt.store import Store
 from contrada.protocol.address import Address
 from contrada.router.core.transport.connections import STOPPING
 from contrada.router.server.accepting import accept_forever, far_end, listen
@@ -77,18 +75,14 @@ async def serve_mqtt(
     """Serve the broker's `mqtt` address until cancelled. It has started once it listens."""
     broker = server.cluster.brokers[server.name]
     assert broker.mqtt is not None, "only a broker with an mqtt address serves one"
-    with contextlib.ExitStack() as stack:
-        store = Store(broker.data_dir) if broker.data_dir else None
-        if store:
-            stack.callback(store.close)
-        sessions = Sessions(scheduler := Scheduler(server), store)
-        await sessions.save()
-        listeners = await listen(f"{server.name}'s MQTT server", broker.mqtt)
-        address = Address(broker.mqtt.host, listeners[0].socket.getsockname()[1])
-        gateway = Gateway(address, scheduler, sessions)
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(scheduler.keep_running)
-            nursery.start_soon(accept_forever, server.descriptors, listeners, gateway.converse)
-            task_status.started(gateway)
-            with gateway.sweeping:
-                await sessions.keep_sweeping()
+    sessions = Sessions(scheduler := Scheduler(server), await store.load(server))
+    await sessions.save()
+    listeners = await listen(f"{server.name}'s MQTT server", broker.mqtt)
+    address = Address(broker.mqtt.host, listeners[0].socket.getsockname()[1])
+    gateway = Gateway(address, scheduler, sessions)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(scheduler.keep_running)
+        nursery.start_soon(accept_forever, server.descriptors, listeners, gateway.converse)
+        task_status.started(gateway)
+        with gateway.sweeping:
+            await sessions.keep_sweeping()

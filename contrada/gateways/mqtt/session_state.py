@@ -18,7 +18,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from contrada.covering.query import Query, query_text
-from contrada.errors import FileError
 from contrada.gateways.mqtt.fields import Property
 from contrada.gateways.mqtt.messages import Outgoing
 from contrada.gateways.mqtt.packets import Message
@@ -128,14 +127,13 @@ class PendingSave:
 
     def __init__(self, on_done: Callable[[], None]) -> None:
         self.is_done = False
-        self._failure: FileError | None = None
+        self._failure: str | None = None
         self._on_done = on_done
 
-    def finish(self, failure: FileError | None) -> None:
+    def finish(self, failure: str | None) -> None:
         self.is_done, self._failure = True, failure
         self._on_done()
 
     def check(self) -> None:
         if self._failure:
-            text = "the session cannot be saved: see the broker's log"
-            raise MqttError(Reason.QUOTA_EXCEEDED, text)
+            raise MqttError(Reason.QUOTA_EXCEEDED, self._failure)

@@ -2,6 +2,8 @@
 
 A session has one holder at a time. The next waits until the last has had its messages and its will
 logged, so a device's "offline" never follows its next "online".
+
+While the broker lacks a mirror, wills wait, and a device that needs the log is turned away.
 """
 
 import contextlib
@@ -12,12 +14,11 @@ import trio
 
 from contrada.client.driving.clock import now
 from contrada.errors import Error, FileError
-from contrada.gateways.mqtt import messages, records
+from contrada.gateways.mqtt import messages, records, store
 from contrada.gateways.mqtt.broker_client import BrokerClient, Scheduler
 from contrada.gateways.mqtt.packets import FOREVER, Connect
 from contrada.gateways.mqtt.reasons import MqttError, Reason
 from contrada.gateways.mqtt.session_state import WILL, Key, PendingSave, SessionState
-from contrada.gateways.mqtt.store import Store
 from contrada.gateways.mqtt.subscriber import durable_tracker
 from contrada.gateways.mqtt.totals import totals_tracker
 from contrada.protocol.limits import Limits
@@ -26,6 +27,7 @@ from contrada.router.core.features.unread_payloads import UnreadPayloads
 
 _SWEEP_SECONDS = 0.5
 _CLOCK_STEP_SECONDS = 1.0
+_CANNOT_SAVE = "the session cannot be saved: see the broker's log"
 
 
 class _Holder(NamedTuple):
@@ -34,10 +36,10 @@ class _Holder(NamedTuple):
 
 
 class Sessions:
-    def __init__(self, scheduler: Scheduler, store: Store | None) -> None:
+    def __init__(self, scheduler: Scheduler, stored: dict[Key, bytes]) -> None:
         self._scheduler = scheduler
         self._server = scheduler.server
-        self._store = store
+        self._has_disk = self._server.cluster.brokers[self._server.name].data_dir is not None
         self._holders: dict[Key, _Holder] = {}
         self._persistent: dict[Key, SessionState] = {}
         self._ended: set[Key] = set()
@@ -46,7 +48,7 @@ class Sessions:
         self._awaited: list[PendingSave] = []
         self._is_awaited = trio.Event()
         self._wall_offset = (started := now()).wall - started.steady
-        for key, record in store.load().items() if store else ():
+        for key, record in stored.items():
             if record:
                 self._persistent[key] = records.decode(record, started)
                 self._settle(self._persistent[key])
@@ -71,14 +73,23 @@ class Sessions:
         self, key: Key, connect: Connect, evict: Callable[[], None]
     ) -> AsyncIterator[tuple[SessionState, bool]]:
         """The session, and whether it is an earlier one. `evict` is called if another wants it."""
+        if connect.expiry_seconds or connect.will or key in self._persistent:
+            self._check_mirror()
         while holder := self._holders.get(key):
             holder.evict()
-            await holder.gone.wait()
+            with trio.move_on_after(_SWEEP_SECONDS) as patience:
+                await holder.gone.wait()
+            if patience.cancelled_caught:
+                self._check_mirror()
         self._holders[key] = _Holder(evict, trio.Event())
         try:
             await self._clean_up(key, must_end=connect.clean_start)
             earlier = self._persistent.get(key)
-            self._settle(state := earlier or SessionState())
+            state = earlier or SessionState()
+            while self._is_logging(state):
+                self._check_mirror()
+                await trio.sleep(store.POLL_SECONDS)
+            self._settle(state)
             if connect.expiry_seconds and not earlier:
                 self._check_room()
                 self._persistent[key] = state
@@ -95,7 +106,7 @@ class Sessions:
 
     def save_soon(self, key: Key, on_done: Callable[[], None]) -> PendingSave | None:
         """Put the session, or its end, on disk. None if it has no place there."""
-        if not (self._store and (key in self._persistent or key in self._ended)):
+        if not (self._has_disk and (key in self._persistent or key in self._ended)):
             return None
         if state := self._persistent.get(key):
             state.is_unsaved = True
@@ -108,6 +119,14 @@ class Sessions:
         if saving := self.save_soon(key, saved.set):
             await saved.wait()
             saving.check()
+
+    def _check_mirror(self) -> None:
+        if reason := self._server.lack_of_mirror:
+            raise MqttError(Reason.UNAVAILABLE, reason)
+
+    def _is_logging(self, state: SessionState) -> bool:
+        """Whether it cannot be settled yet, as a commit that has its messages may still count."""
+        return bool(state.unconfirmed) and self._server.is_logging(state.publisher)
 
     def _settle(self, state: SessionState) -> None:
         if state.unconfirmed:
@@ -134,13 +153,13 @@ class Sessions:
         """With nowhere to keep them, the sessions end here, and so their wills are due."""
         async with trio.open_nursery() as nursery:
             for key, state in self._persistent.items():
-                if state.will and not self._store:
+                if state.will and not self._has_disk:
                     self._clean_up_soon(key, nursery, must_end=True)
         for holder in list(self._holders.values()):
             await holder.gone.wait()
 
     async def save(self) -> None:
-        if not self._store:
+        if not self._has_disk:
             self._ended.clear()
             return
         async with self._saving:
@@ -157,13 +176,13 @@ class Sessions:
             try:
                 if changes:
                     with trio.CancelScope(shield=True):
-                        await trio.to_thread.run_sync(self._store.save, changes)
+                        await store.save(self._server, changes)
             except FileError as error:
                 self._scheduler.warn("sessions", f"MQTT sessions cannot be saved: {error}")
                 self._ended.update(changes)
                 failure = error
             for saving in awaited:
-                saving.finish(failure)
+                saving.finish(failure and (self._server.lack_of_mirror or _CANNOT_SAVE))
 
     def _check_room(self) -> None:
         if len(self._persistent) >= (limit := self.limits.max_connections):
@@ -227,6 +246,8 @@ class Sessions:
 
     async def _publish_will(self, key: Key, state: SessionState) -> None:
         """With the rights that its user has by now."""
+        while self._server.lack_of_mirror or self._is_logging(state):
+            await trio.sleep(_SWEEP_SECONDS)
         if state.will is None or (token := self._token_of(key[0])) is None:
             return
         with contextlib.closing(BrokerClient(self._scheduler, key[1], token, "a will")) as client:
@@ -247,6 +268,12 @@ class Sessions:
                     await self._save_now(key)
                 client.is_held = False
             await client.flush(self.limits.drain_timeout)
+            while (
+                session.outbox.obstacle
+                and session.outbox.held
+                and not (session.lost or session.end)
+            ):
+                await client.flush(self.limits.drain_timeout)
             if session.outbox.held:
                 cause = session.lost or "the broker did not acknowledge it"
                 self._scheduler.warn("wills", f"the will of {key[1]!r} may be lost: {cause}")

@@ -1,16 +1,28 @@
-"""Persistent sessions in the broker's data_dir."""
+"""Persistent sessions as rows of the broker's log, where its mirrors and backups have them too.
 
-import sqlite3
+Release 0.1 kept them in a file. One commit takes them all in and notes that it has, and only then
+is the file deleted. So a crash loses none, and an old file never replaces newer sessions.
+"""
+
+import json
 import zlib
-from dataclasses import replace
+from contextlib import closing
 from pathlib import Path
 
 import cbor2
+import trio
 
-from contrada.files.database import Format, explain, open_database, transaction
+from contrada.errors import StorageError
+from contrada.files.database import Format, file_error, open_database, transaction
 from contrada.gateways.mqtt.session_state import Key
+from contrada.protocol.reasons import os_reason
+from contrada.router.server.broker import Server
 
-_FIRST = Format(
+POLL_SECONDS = 0.1
+
+_USER = "mqtt"
+_MIGRATED = "migrated"
+_FILE_FORMAT = Format(
     "file of MQTT sessions",
     application_id=int.from_bytes(b"CtrM"),
     version=1,
@@ -19,39 +31,58 @@ _FIRST = Format(
         " checksum INTEGER NOT NULL, PRIMARY KEY (user, client))",
     ),
 )
-# Only the records have changed, and those of format 1 can still be read.
-FORMAT = replace(_FIRST, version=2, earlier=_FIRST, migration=("PRAGMA user_version = 2",))
 
 
-class Store:
-    """Each method may raise FileError."""
-
-    def __init__(self, data_dir: Path) -> None:
-        self.path = data_dir / "mqtt.sqlite"
-        self._database = open_database(self.path, FORMAT, synchronous="FULL")
-
-    def close(self) -> None:
-        self._database.close()
-
-    def load(self) -> dict[Key, bytes | None]:
-        """None for a record that is damaged."""
+async def load(server: Server) -> dict[Key, bytes]:
+    """A damaged record is empty. Raises FileError."""
+    rows = await server.stored(_USER, empty_if_damaged=True)
+    folder = server.cluster.brokers[server.name].data_dir
+    if folder and (path := folder / "mqtt.sqlite").exists():
+        if _MIGRATED not in rows:
+            rows |= await trio.to_thread.run_sync(_read_file, path)
+            await server.save(_USER, {**rows, _MIGRATED: b""})
         try:
-            rows = self._database.execute("SELECT user, client, record, checksum FROM sessions")
-            return {
-                (user, client): record if checksum == _checksum((user, client), record) else None
-                for user, client, record, checksum in rows
-            }
-        except sqlite3.Error as error:
-            raise explain(error, self.path, FORMAT) from None
-
-    def save(self, records: dict[Key, bytes | None]) -> None:
-        """All or none. None removes a session."""
-        kept = [(*key, record, _checksum(key, record)) for key, record in records.items() if record]
-        gone = [key for key, record in records.items() if not record]
-        with transaction(self._database, self.path, FORMAT) as database:
-            database.executemany("REPLACE INTO sessions VALUES (?, ?, ?, ?)", kept)
-            database.executemany("DELETE FROM sessions WHERE user = ? AND client = ?", gone)
+            path.unlink()
+        except OSError as error:
+            raise file_error(f"{path} cannot be deleted: {os_reason(error)}", error) from None
+    return {tuple(json.loads(key)): record for key, record in rows.items() if key != _MIGRATED}
 
 
-def _checksum(key: Key, record: bytes) -> int:
-    return zlib.crc32(cbor2.dumps([*key, record]))
+async def save(server: Server, records: dict[Key, bytes | None]) -> None:
+    """All or none. None removes a session.
+
+    It raises StorageError sooner than wait for a mirror that is away. They may then still be saved.
+    """
+    failure = server.lack_of_mirror
+
+    async def watch_mirrors() -> None:
+        nonlocal failure
+        while not failure:
+            await trio.sleep(POLL_SECONDS)
+            failure = failure or server.lack_of_mirror
+        nursery.cancel_scope.cancel()
+
+    if not failure:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(watch_mirrors)
+            try:
+                await server.save(_USER, {json.dumps(key): each for key, each in records.items()})
+            except StorageError as error:
+                failure = str(error)
+            nursery.cancel_scope.cancel()
+    if failure:
+        raise StorageError(failure)
+
+
+def _read_file(path: Path) -> dict[str, bytes]:
+    with (
+        closing(open_database(path, _FILE_FORMAT, synchronous="FULL")) as database,
+        transaction(database, path, _FILE_FORMAT),
+    ):
+        rows = database.execute("SELECT user, client, record, checksum FROM sessions").fetchall()
+    return {
+        json.dumps(row[:2], default=repr): row[2]
+        if checksum == zlib.crc32(cbor2.dumps(row))
+        else b""
+        for *row, checksum in rows
+    }

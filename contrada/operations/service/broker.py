@@ -7,25 +7,22 @@ import os
 import resource
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import trio
 
-from contrada.errors import Error, InputError
+from contrada.errors import Error
 from contrada.gateways.federation.serving import serve_federation
 from contrada.gateways.queues.serving import serve_queues
+from contrada.operations.service.choice import choose_broker
 from contrada.operations.service.logs import log_refused, log_reloaded, logger, speak_as
 from contrada.operations.service.risks import warn_daily, warn_of_risks
 from contrada.operations.service.signals import Orders, run_service
 from contrada.operations.service.systemd import notify
-from contrada.protocol.address import DEFAULT_URL, Address
-from contrada.protocol.limits import DISK_RETENTION, MEMORY_RETENTION
 from contrada.router.server.broker import Server, serve
-from contrada.topology.cluster_data import chosen_folder, default_folder
-from contrada.topology.cluster_file import load_cluster, load_outline, read_cluster_text
+from contrada.topology.cluster_file import load_cluster, read_cluster_text
 from contrada.topology.credentials import Credentials, credentials_of
-from contrada.topology.model import Broker, Cluster
+from contrada.topology.model import Cluster
 
 _WANTED_OPEN_FILES = (1_048_576, 65_536, 10_240)
 _MIRROR_SECONDS = 3.0
@@ -45,7 +42,7 @@ def run_broker(
     def read(path: str) -> str:
         return supervisor.text if supervisor else read_cluster_text(path)
 
-    cluster, name = _choose(path, name, data_dir, read)
+    cluster, name = choose_broker(path, name, data_dir, "broker", read)
     speak_as(name)
     _raise_open_file_limit()
 
@@ -143,37 +140,6 @@ class _PipeFromSupervisor:
     def _take_newest(self) -> None:
         *_, line, self._unread = self._unread.split(b"\n")
         self.text: str = json.loads(line)
-
-
-def _choose(
-    path: str | None, name: str | None, data_dir: str | None, read: Callable[[str], str]
-) -> tuple[Cluster, str]:
-    if path is None:
-        if name is not None:
-            raise InputError(
-                f"--name picks a broker from a file: contrada broker FILE --name {name}"
-            )
-        return _lone_cluster(data_dir), "local"
-    if data_dir is not None:
-        raise InputError(f"--data-dir is for a broker with no file: set data_dir in {path}")
-    text = read(path)
-    if name is None:
-        name, *others = load_outline(path, text=text).brokers
-        if others:
-            raise InputError(
-                f"{path} has several brokers: pick one with --name ({', '.join([name, *others])}), "
-                f"or run them all with: contrada up {path}"
-            )
-    return load_cluster(path, broker=name, text=text), name
-
-
-def _lone_cluster(data_dir: str | None) -> Cluster:
-    folder: Path | None = default_folder(None, "contrada") / "local"
-    if data_dir is not None:
-        folder = chosen_folder(Path(), data_dir)
-    retention = DISK_RETENTION if folder else MEMORY_RETENTION
-    broker = Broker("local", Address.parse(DEFAULT_URL), data_dir=folder, retention=retention)
-    return Cluster("contrada", {"local": broker})
 
 
 def _announce(server: Server) -> None:
