@@ -79,7 +79,7 @@ def test_a_cluster_that_does_not_answer_is_a_503(tmp_path):
 
 
 def test_a_post_that_waited_for_a_mirror_says_so(tmp_path):
-    site = Site(tmp_path, [("b", "a")], {"mirrors": ["b"]})
+    site = Site(tmp_path, [("a", "b")], {"mirrors": ["b"]})
     with site.broker("b") as mirror, hasty(site, "publishing.ANSWER_SECONDS"):
         mirror.process.send_signal(signal.SIGTERM)
         wait_until(lambda: site.ask("/readyz")[0] == 503)
