@@ -1,6 +1,7 @@
 """Outages and crashes lose nothing and repeat nothing, or else say so."""
 
 import itertools
+import shutil
 import socket
 import threading
 import time
@@ -72,6 +73,26 @@ def test_an_outage_and_a_crash_of_either_border_lose_and_repeat_nothing(tmp_path
                 assert numbers.gaps == []
                 # A subscriber could have dropped repeats, but the log has none.
                 assert depot.status()["brokers"]["hub"]["log"]["events"] == len(seen) + 1
+
+
+def test_a_mirrored_border_that_loses_its_disk_loses_and_repeats_nothing(tmp_path):
+    peers = {"shop": {"depot": {"export": "TRUE"}}, "depot": {"shop": {"import": "TRUE"}}}
+    brokers = {"depot": {"hub": {"mirrors": ["yard"]}, "yard": {}}}
+    with World(tmp_path, peers, brokers=brokers, linger=1, tls=False) as world:
+        world.start()
+        world.wait_until_connected()
+        with world.connect("shop") as shop, world.connect("depot", "yard") as depot:
+            numbers = depot.subscribe("n IS NOT NULL")
+            for n in range(20):
+                if n == 10:
+                    seen = read(numbers, 10)
+                    world.kill("depot")
+                    shutil.rmtree(tmp_path / "depot/hub")
+                shop.publish({"n": n})
+                shop.flush()
+            world.start(("depot", "hub"))
+            assert (seen + read(numbers, 10), numbers.gaps) == ([*range(20)], [])
+            assert depot.status()["brokers"]["hub"]["log"]["events"] == 20
 
 
 @pytest.fixture(scope="module")

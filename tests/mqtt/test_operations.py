@@ -75,7 +75,7 @@ def test_users_over_tls(tmp_path):
 
 @pytest.mark.skipif(not shutil.which("mosquitto_pub"), reason="apt-get install mosquitto-clients")
 def test_the_manuals_mosquitto_commands(chain, dial, tmp_path):
-    subscribing, publishing = snippets(ROOT / "docs/mqtt.md", "sh")
+    subscribing, _, publishing = snippets(ROOT / "docs/mqtt.md", "sh")
 
     def command(printed, site):
         assert "-h 127.0.0.1 -p 1883" in printed

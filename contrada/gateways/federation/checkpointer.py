@@ -7,13 +7,13 @@ from contrada.client.core.state import State
 from contrada.gateways.cursors import CursorsInMemory
 from contrada.gateways.federation.sessions import LocalSession
 
-CURSOR = "cursor"
+CURSOR, SECRET = "cursor", "secret"
 
 
 def secret_in(store: State) -> bytes:
     """With it, nobody else can publish under a gateway's ids, and so have its events dropped."""
-    if (secret := store.load_cursor("secret")) is None:
-        store.save_cursor("secret", secret := secrets.token_bytes(16))
+    if (secret := store.load_cursor(SECRET)) is None:
+        store.save_cursor(SECRET, secret := secrets.token_bytes(16))
     return secret
 
 

@@ -13,6 +13,7 @@ from contrada.errors import Error, FileError
 from contrada.gateways.cursors import open_state
 from contrada.gateways.federation.announcer import Announcer
 from contrada.gateways.federation.checkpointer import CURSOR
+from contrada.gateways.federation.copied_state import CopiedState
 from contrada.gateways.federation.importer import IDLE_AT, Importer
 from contrada.gateways.federation.interest import Interest
 from contrada.gateways.federation.merger import Merger, has_merged, merging_broker
@@ -49,7 +50,7 @@ async def serve_federation(
                 nursery.start_soon(Merger(server).run)
             for name in server.cluster.peers:
                 if name not in gateways and _policy(server, name):
-                    gateways[name] = _Gateway(server, name)
+                    gateways[name] = _Gateway(server, name, nursery)
                     nursery.start_soon(keep, name)
 
         async def keep(name: str) -> None:
@@ -75,10 +76,11 @@ def _policy(server: Server, name: str) -> ImportPolicy | None:
 
 
 class _Gateway:
-    def __init__(self, server: Server, name: str) -> None:
+    def __init__(self, server: Server, name: str, nursery: trio.Nursery) -> None:
         self.ready = trio.Event()
         self._server = server
         self._name = name
+        self._nursery = nursery
         self._facts: dict[str, Any] = {
             "state": "starting",
             "last_error": None,
@@ -93,8 +95,7 @@ class _Gateway:
             store = interest = None
             while policy := _policy(server, name):
                 try:
-                    folder = server.cluster.brokers[server.name].data_dir
-                    store = store or open_state(folder, f"peer-{name}.sqlite", stack)
+                    store = store or await self._open_state(stack)
                     interest = interest or Interest(store, now(), server.tuning.peer_grace_seconds)
                     importer = Importer(server, policy, store, interest, self._facts, self._warn)
                     await self._until_changed(importer)
@@ -106,6 +107,16 @@ class _Gateway:
             if interest and store:
                 self._forget(interest, store)
         del server.feature(Federation).imports[name]
+
+    async def _open_state(self, stack: contextlib.ExitStack) -> State:
+        server, name = self._server, f"peer-{self._name}"
+        folder, copy = server.cluster.brokers[server.name].data_dir, await server.stored(name)
+        with contextlib.ExitStack() as opening:
+            state = CopiedState(server, name, open_state(folder, f"{name}.sqlite", opening), copy)
+            stack.push(opening.pop_all())
+        stack.callback(state.close)
+        self._nursery.start_soon(state.keep_copying)
+        return state
 
     def _forget(self, interest: Interest, store: State) -> None:
         """So that if the peer is added again, it starts from then."""

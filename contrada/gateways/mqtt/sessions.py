@@ -180,9 +180,9 @@ class Sessions:
             except FileError as error:
                 self._scheduler.warn("sessions", f"MQTT sessions cannot be saved: {error}")
                 self._ended.update(changes)
-                failure = error
+                failure = self._server.lack_of_mirror or _CANNOT_SAVE
             for saving in awaited:
-                saving.finish(failure and (self._server.lack_of_mirror or _CANNOT_SAVE))
+                saving.finish(failure)
 
     def _check_room(self) -> None:
         if len(self._persistent) >= (limit := self.limits.max_connections):
