@@ -78,7 +78,7 @@ def test_a_cluster_that_does_not_answer_is_a_503(tmp_path):
     assert "did not take the subscription in time" in subscribing[1]
 
 
-def test_a_post_that_waited_for_a_mirror_says_so(tmp_path):
+def test_a_post_does_not_wait_for_a_mirror_that_is_away(tmp_path):
     site = Site(tmp_path, [("a", "b")], {"mirrors": ["b"]})
     with site.broker("b") as mirror, hasty(site, "publishing.ANSWER_SECONDS"):
         mirror.process.send_signal(signal.SIGTERM)

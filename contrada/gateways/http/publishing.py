@@ -78,7 +78,7 @@ async def check(
 async def _send(client: Client, events: list[Attributes], options: dict[str, Any]) -> Response:
     queued, dropped = 0, client.events_dropped
     reason = f"the events were not acknowledged within {ANSWER_SECONDS:g} s"
-    with trio.move_on_after(ANSWER_SECONDS) as waiting:
+    with trio.move_on_after(ANSWER_SECONDS):
         try:
             for event in events:
                 await client.publish(event, **options)
@@ -87,8 +87,6 @@ async def _send(client: Client, events: list[Attributes], options: dict[str, Any
             return json_response({"published": queued})
         except Error as error:
             reason = str(error)
-    if waiting.cancelled_caught and (obstacle := client._driver.session.outbox.obstacle):
-        reason += f": {obstacle}"
     # A reload may have had some dropped from the middle.
     published = queued - client.events_unacknowledged if client.events_dropped == dropped else 0
     answer = {"error": reason, "published": published, "unconfirmed": queued - published}
