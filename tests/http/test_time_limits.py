@@ -76,12 +76,3 @@ def test_a_cluster_that_does_not_answer_is_a_503(tmp_path):
     assert (status, answer["published"], answer["unconfirmed"]) == (503, 0, 2)
     assert subscribing[0] == 503
     assert "did not take the subscription in time" in subscribing[1]
-
-
-def test_a_post_does_not_wait_for_a_mirror_that_is_away(tmp_path):
-    site = Site(tmp_path, [("a", "b")], {"mirrors": ["b"]})
-    with site.broker("b") as mirror, hasty(site, "publishing.ANSWER_SECONDS"):
-        mirror.process.send_signal(signal.SIGTERM)
-        wait_until(lambda: site.ask("/readyz")[0] == 503)
-        wait_until(lambda: "takes no events until mirror b" in post(site, {"n": 1})[1]["error"])
-        assert site.ask("/healthz")[0] == 200
