@@ -17,5 +17,7 @@ def read_queues(
         if (section := document.validate(QueueSection, value or {}, place)) is None:
             continue
         check_broker(document, (*place, "broker"), home := section.broker, brokers)
-        queues[name] = Queue(name, home, section.filter, section.ack_timeout, section.max_tries)
+        queues[name] = Queue(
+            name, home, section.filter, section.ack_timeout, section.max_tries, section.max_size
+        )
     return queues

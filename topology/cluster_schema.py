@@ -25,7 +25,7 @@ from contrada.files.yaml_values import (
 from contrada.protocol.address import Address
 from contrada.protocol.federation import NOTHING
 from contrada.protocol.limits import EVENT_SIZE_CEILING, HEARTBEAT_SECONDS, MAX_TOKEN_LENGTH
-from contrada.protocol.queues import ACK_TIMEOUT_SECONDS, MAX_TRIES
+from contrada.protocol.queues import ACK_TIMEOUT_SECONDS, MAX_QUEUE_SIZE, MAX_TRIES
 from contrada.topology.strategy import DEFAULT_STRATEGY, Strategy, parse_strategy
 from contrada.units import format_size, parse_duration, parse_size
 
@@ -269,6 +269,7 @@ class QueueSection(Section):
     filter: Annotated[_Filter, Field(description="filter: kind = 'job'")]
     ack_timeout: Annotated[float, from_text(_duration, "30s")] = ACK_TIMEOUT_SECONDS
     max_tries: Annotated[int, from_text(_count, "5")] = MAX_TRIES
+    max_size: Annotated[int, from_text(_size, "128MiB")] = MAX_QUEUE_SIZE
 
 
 class PeerSection(Section):

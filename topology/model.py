@@ -11,7 +11,7 @@ from contrada.protocol.address import Address
 from contrada.protocol.federation import NATIVE, NO_REQUEST, NOTHING, PEER, not_via
 from contrada.protocol.hosts import is_loopback
 from contrada.protocol.limits import HEARTBEAT_SECONDS, MEMORY_RETENTION, Limits, Retention
-from contrada.protocol.queues import ACK_TIMEOUT_SECONDS, MAX_TRIES
+from contrada.protocol.queues import ACK_TIMEOUT_SECONDS, MAX_QUEUE_SIZE, MAX_TRIES
 from contrada.topology.permissions import guarded
 from contrada.topology.strategy import DEFAULT_STRATEGY, Strategy
 
@@ -103,6 +103,8 @@ class Queue:
     filter: Filter
     ack_timeout: float = ACK_TIMEOUT_SECONDS
     max_tries: int = MAX_TRIES
+    max_size: int = MAX_QUEUE_SIZE
+    """Of the events that it stores, for each priority."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,6 +28,7 @@ from contrada.client.api.selecting import (
 from contrada.client.api.subscribe_options import SubscribeOptions
 from contrada.client.api.subscription import Subscription
 from contrada.client.api.view import View, open_view
+from contrada.client.core import acknowledging
 from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.client.core.typed import Publishable, unwrap
 from contrada.client.driving.connection import Dial
@@ -55,6 +56,10 @@ class Transaction:
     ) -> None:
         """Add an event. It is checked and copied at once."""
         self._buffer.add(event, payload, arguments.reserved(None, retain_key))
+
+    async def ack(self, event: Event) -> None:
+        """Acknowledge an event of a durable subscription or a queue, as part of the transaction."""
+        acknowledging.add(self._buffer, event)
 
 
 class Client(Counters):
@@ -201,7 +206,7 @@ class Client(Counters):
 
     async def _commit(self, buffer: TransactionBuffer) -> None:
         driver = self._driver
-        while buffer.payloads and not driver.call(driver.session.commit, buffer):
+        while (buffer.payloads or buffer.inputs) and not driver.call(driver.session.commit, buffer):
             await driver.room(buffer.priority)
 
     async def flush(self, *, durable: bool = False) -> None:

@@ -29,6 +29,7 @@ from contrada.client.api.handles import Unentered
 from contrada.client.api.patterns import Pattern
 from contrada.client.api.selecting import Condition, FilterLike, Instances, narrowed
 from contrada.client.api.subscribe_options import SubscribeOptions
+from contrada.client.core import acknowledging
 from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.client.core.typed import Publishable, unwrap
 from contrada.client.driving.driver import Driver
@@ -54,6 +55,9 @@ class SyncTransaction:
         retain_key: str | None = None,
     ) -> None:
         self._buffer.add(event, payload, arguments.reserved(None, retain_key))
+
+    def ack(self, event: Event) -> None:
+        acknowledging.add(self._buffer, event)
 
 
 @documented_as(Client)
@@ -187,7 +191,7 @@ class SyncClient(Counters):
     ) -> Iterator[SyncTransaction]:
         with arguments.transaction(priority, ttl) as buffer:
             yield SyncTransaction(buffer)
-        if buffer.payloads:
+        if buffer.payloads or buffer.inputs:
             self._add(buffer.priority, partial(self._driver.session.commit, buffer))
 
     def _add(self, priority: int, add: Callable[[], bool]) -> None:

@@ -76,8 +76,9 @@ async def _until_heard(driver: Driver, consumers: list[ConsumerState], timeout: 
         for consumer in consumers:
             await wait(consumer)
     for consumer in consumers if scope.cancelled_caught else ():
-        driver.call(driver.session.consuming.forget, consumer)
         if not consumer.is_settled:
             logger.warning(
                 "queue %s did not answer: its last events may come again", consumer.queue
             )
+        driver.call(driver.session.consuming.forget, consumer)
+        driver.wake(driver.session.outbox)

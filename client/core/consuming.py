@@ -5,20 +5,26 @@
 - An event's *ticket* is the serial of the `Grant` that brought it. It tells two tries apart.
 - A consumer repeats how it has settled an event until the dispatcher confirms that.
 - It gives back what stays unread for long, and then asks for no more until it is read again.
+- An event that a transaction acknowledges is still reported as begun. Only the transaction's
+  `Outcome` says that it is done, or the queue could hear that without the events to publish.
 """
 
+import math
 from collections.abc import Awaitable, Iterator
 from dataclasses import dataclass
 from itertools import count, islice
 
 from contrada.client.core.backchannel import Backchannel
+from contrada.client.core.outcomes import Outcomes
 from contrada.client.core.requests import Request, Requests
-from contrada.errors import ClosedError, Error
+from contrada.client.core.sending.outbox import Outbox
+from contrada.errors import ClosedError, Error, RefusedError
 from contrada.protocol.batch import Batch
 from contrada.protocol.event import QUEUED, Event, unpack
 from contrada.protocol.frames import Ask, Frame, Grant, Job, Join
-from contrada.protocol.limits import SILENT_BEATS
-from contrada.protocol.queues import DONE, FAILED, MAX_HOLDINGS, UNREAD, UNTRIED, WORKING
+from contrada.protocol.instant import Instant, microseconds
+from contrada.protocol.limits import MIB, SILENT_BEATS
+from contrada.protocol.queues import DONE, FAILED, MAX_HOLDINGS, UNREAD, UNTRIED, WORKING, size_of
 
 _LONGEST_UNREAD_SECONDS = 2.0
 _LEAVING_BEATS = 30
@@ -27,13 +33,14 @@ _LEAVING_BEATS = 30
 class QueuedEvent(Event):
     """An event from a work queue. It comes again unless `ack` is called in time."""
 
-    __slots__ = ("_consumer", "_ticket", "_tries")
+    __slots__ = ("_consumer", "_outcome", "_ticket", "_tries")
 
     def __init__(self, job: Job, consumer: "ConsumerState", ticket: int) -> None:
         reply = consumer.backchannel.reply
         event = unpack(job.stamp, [job.offset], Batch(job.body), None, reply=reply)[0]
         super().__init__(event._columns, event._row, event._payload, event._source, job.offset)
         self._consumer, self._ticket, self._tries = consumer, ticket, job.tries
+        self._outcome = WORKING
 
     @property
     def tries(self) -> int:
@@ -49,8 +56,7 @@ class QueuedEvent(Event):
         return self._settle(FAILED)
 
     def _settle(self, outcome: int) -> Awaitable[None]:
-        consumer = self._consumer
-        consumer.backchannel.call(consumer.settle, self._trusted_id, self._ticket, outcome)
+        self._consumer.backchannel.call(self._consumer.settle, self, outcome)
         return QUEUED
 
 
@@ -60,6 +66,10 @@ class _Lease:
     state: int
     until: float = 0.0
     """When it is too late to begin it, or once begun, when its lease is long over."""
+
+    @property
+    def is_in_transaction(self) -> bool:
+        return self.until == math.inf
 
 
 class ConsumerState:
@@ -72,11 +82,14 @@ class ConsumerState:
         self.backchannel = backchannel
         self.must_tell_all = True
         self.silent_beats = 0
+        self.outcomes = Outcomes()
         self._prefetch = prefetch
         self._leases: dict[str, _Lease] = {}
         self._changed: dict[str, _Lease] = {}
         self._unread: dict[str, QueuedEvent] = {}
         self._is_idle = False
+        self._has_passed_over = False
+        """It was granted an event that a transaction of its own had, and must say so."""
         self._asked = self._seen = self._room = 0
         self._lease_seconds = 0.0
 
@@ -87,7 +100,7 @@ class ConsumerState:
 
     @property
     def is_settled(self) -> bool:
-        return not self._leases
+        return not (self._leases or self.outcomes.unanswered)
 
     @property
     def has_asked(self) -> bool:
@@ -109,8 +122,11 @@ class ConsumerState:
             self._set(id, UNTRIED)
         return None
 
-    def settle(self, id: str, ticket: int, outcome: int) -> None:
+    def settle(self, event: QueuedEvent, outcome: int) -> None:
         """Record that the application is done with an event, or has given it back."""
+        if event._outcome == DONE:
+            return
+        id, ticket, event._outcome = event._trusted_id, event._ticket, outcome
         lease = self._leases.get(id)
         if outcome == DONE:
             # However late it is, the work need not be done again.
@@ -119,11 +135,23 @@ class ConsumerState:
         elif lease and (lease.ticket, lease.state) == (ticket, WORKING):
             self._set(id, outcome)
 
+    def commit(self, events: list[QueuedEvent], priority: int, body: bytes) -> None:
+        """Ask the queue to publish a batch, if it is these events' first acknowledgement."""
+        for event in events:
+            event._outcome = DONE
+            lease = self._leases.get(event._trusted_id)
+            if lease and lease.state == UNREAD:
+                # It has come again meanwhile.
+                self._set(event._trusted_id, WORKING)
+            if lease and lease.state == WORKING:
+                lease.until = math.inf
+        self.outcomes.add([(each._trusted_id, each._ticket) for each in events], priority, body)
+
     def leave(self, reason: Error) -> None:
         if not self.end:
             self.end, self.must_tell_all = reason, True
             for id, lease in self._leases.items():
-                if lease.state < DONE:
+                if lease.state < DONE and not lease.is_in_transaction:
                     self._set(id, UNTRIED if lease.state == UNREAD else FAILED)
 
     def on_grant(self, grant: Grant, steady: float) -> None:
@@ -139,23 +167,49 @@ class ConsumerState:
         patience = min(grant.lease_seconds / 2, _LONGEST_UNREAD_SECONDS)
         for job in () if self.end else grant.jobs:
             id = (event := QueuedEvent(job, self, grant.serial))._trusted_id
-            if id not in self._leases or self._leases[id].state != DONE:
+            lease = self._leases.get(id)
+            if lease and lease.is_in_transaction:
+                self._has_passed_over = True
+            elif not (lease and lease.state == DONE):
                 until = steady + min(patience, job.good_seconds)
                 self._leases[id], self._unread[id] = _Lease(grant.serial, UNREAD, until), event
 
-    def take_ask(self, steady: float) -> Ask | None:
-        """What to tell the dispatcher, if anything."""
+    def on_answer(self, number: int) -> bool:
+        """The queue has decided an outcome. False if we knew that."""
+        outcome = self.outcomes.on_answer(number)
+        for id, _ in outcome.inputs if outcome else ():
+            if (lease := self._leases.get(id)) and lease.is_in_transaction:
+                del self._leases[id]
+                self._changed.pop(id, None)
+        if self._has_passed_over:
+            self.must_tell_all, self._has_passed_over = True, False
+        return outcome is not None
+
+    def take_asks(self, steady: float) -> list[Ask]:
+        """What to tell the dispatcher."""
+        asks, size = [ask] if (ask := self._report(steady)) else [], 0
+        for outcome in self.outcomes.take(steady) if self.outcomes.unanswered else ():
+            if (size := size + size_of(outcome)) > MIB or not asks:
+                asks.append(self._ask([], whole=False))
+                size = size_of(outcome)
+            asks[-1].outcomes.append(outcome)
+        return asks
+
+    def _report(self, steady: float) -> Ask | None:
         if whole := self.must_tell_all:
             self._let_go(steady)
         is_full = self.end or self._is_idle or len(self._leases) > MAX_HOLDINGS // 2
-        room = 0 if is_full else self._prefetch
+        room = 0 if is_full or self.outcomes.is_full else self._prefetch
         if not (whole or self._changed or room != self._room):
             return None
         told = islice((self._leases if whole else self._changed).items(), MAX_HOLDINGS)
         holdings = [(id, each.ticket, each.state) for id, each in told]
         self._changed, self.must_tell_all, self._room = {}, False, room
+        return self._ask(holdings, whole)
+
+    def _ask(self, holdings: list[tuple[str, int, int]], whole: bool) -> Ask:
         self._asked += 1
-        leaving = self.end is not None
+        room, leaving = self._room, self.end is not None
         return Ask(self.queue, self.name, self._asked, self._seen, room, holdings, whole, leaving)
 
     def _let_go(self, steady: float) -> None:
@@ -173,8 +227,11 @@ class ConsumerState:
 
 
 class Consuming:
-    def __init__(self, requests: Requests, nonce: int) -> None:
+    def __init__(self, requests: Requests, outbox: Outbox, nonce: int) -> None:
         self.consumers: dict[str, ConsumerState] = {}
+        self.was_volatile = False
+        """Whether a queue with no disk has answered a transaction."""
+        self._outbox = outbox
         self._requests = requests
         self._names = (f"{nonce:x}-{number}" for number in count())
 
@@ -191,7 +248,12 @@ class Consuming:
             self.forget(consumer)
 
     def forget(self, consumer: ConsumerState) -> None:
-        self.consumers.pop(consumer.name, None)
+        if self.consumers.pop(consumer.name, None) and (lost := consumer.outcomes.unanswered):
+            self._outbox.refusal = RefusedError(
+                f"queue {consumer.queue} did not answer {len(lost):,} transactions: it has either "
+                "published their events, or will hand out their inputs again"
+            )
+            lost.clear()
 
     def leave_all(self, reason: Error | None = None) -> list[ConsumerState]:
         for consumer in self.consumers.values():
@@ -201,26 +263,38 @@ class Consuming:
     def restore(self) -> None:
         for consumer in self.consumers.values():
             consumer.must_tell_all = True
+            consumer.outcomes.start_over()
 
     def beat(self) -> list[object]:
-        """Returns those that have ended."""
+        """Returns those that have ended, and the outbox if a flush need wait no longer."""
+        changed: list[object] = []
         for consumer in list(self.consumers.values()):
             consumer.must_tell_all = True
             consumer.silent_beats += 1
             if consumer.end and consumer.silent_beats > _LEAVING_BEATS:
-                del self.consumers[consumer.name]
+                self.forget(consumer)
+                changed.append(self._outbox)
             elif not consumer.end and consumer.silent_beats % SILENT_BEATS == 0:
                 self._join(consumer)  # There may be no such queue any more.
-        return [consumer for consumer in self.consumers.values() if consumer.end]
+        return changed + [consumer for consumer in self.consumers.values() if consumer.end]
 
-    def on_grant(self, grant: Grant, steady: float) -> Iterator[ConsumerState]:
+    def on_grant(self, grant: Grant, steady: float) -> Iterator[object]:
         if consumer := self.consumers.get(grant.consumer):
+            for number, refusal in grant.answers:
+                if consumer.on_answer(number) and refusal:
+                    reason = f"queue {consumer.queue} refused a transaction: {refusal}"
+                    self._outbox.refusal = RefusedError(reason)
+            if grant.answers:
+                self.was_volatile |= not grant.durable
+                yield self._outbox
             consumer.on_grant(grant, steady)
             yield consumer
 
-    def take_frames(self, steady: float) -> Iterator[Frame]:
+    def take_frames(self, now: Instant) -> Iterator[Frame]:
         for consumer in list(self.consumers.values()):
-            if ask := consumer.take_ask(steady):
+            for ask in consumer.take_asks(now.steady):
+                if ask.outcomes:
+                    ask.sent_microseconds = microseconds(self._outbox.clocks.own_time(now.wall))
                 yield ask
             if consumer.end and consumer.is_settled:
                 del self.consumers[consumer.name]

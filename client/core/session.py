@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from contrada.client.core import acknowledging
 from contrada.client.core.backchannel import DIRECT, Backchannel
 from contrada.client.core.clock import Clock
 from contrada.client.core.consuming import ConsumerState, Consuming
@@ -64,7 +65,7 @@ class Session:
         self.requests = Requests(DisconnectedError("the client has not connected yet"))
         self.publishing = Publishing(self.outbox, self.requests, clock)
         self.subscribing = Subscribing(self.requests, state)
-        self.consuming = Consuming(self.requests, nonce)
+        self.consuming = Consuming(self.requests, self.outbox, nonce)
         self.interest = self.publishing.interest
         self.views: dict[ViewState, None] = {}
         self._mailbox: Mailbox | None = None
@@ -130,6 +131,8 @@ class Session:
     def commit(self, buffer: TransactionBuffer) -> bool:
         """Queue a transaction. False if it must wait for room."""
         self._check_open()
+        if buffer.inputs:
+            return acknowledging.commit(buffer, self.publishing, self.subscribing, self.consuming)
         return self.publishing.commit(buffer)
 
     def forget(self, key: str, priority: int = NORMAL) -> bool:
@@ -194,7 +197,7 @@ class Session:
             ready += self.subscribing.take_frames()
             ready += self.publishing.take_frames(now)
             if self.consuming.consumers:
-                ready += self.consuming.take_frames(now.steady)
+                ready += self.consuming.take_frames(now)
         return ready
 
     def receive(self, arrived: Iterable[Frame], now: Instant) -> list[object]:

@@ -1,6 +1,6 @@
 """What a session keeps beyond its process, if it is given somewhere to keep it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Protocol
 
 CLOCKS = ""
@@ -27,5 +27,7 @@ class CursorStore(Protocol):
 class State(CursorStore, Protocol):
     def delete_cursor(self, name: str) -> bool: ...
     def events(self, priority: int) -> Iterable[Outgoing]: ...
-    def add_events(self, priority: int, events: list[Outgoing]) -> None: ...
+    def add_events(
+        self, priority: int, events: list[Outgoing], cursors: Mapping[str, bytes] | None = None
+    ) -> None: ...
     def remove_events(self, priority: int, first: int, last: int) -> None: ...

@@ -261,13 +261,21 @@ class Driver:
         await self._outbox_reaches(lambda: not self.session.outbox.is_full(priority))
 
     async def flush(self, durable: bool = False) -> None:
-        outbox = self.session.outbox
+        outbox, consuming = self.session.outbox, self.session.consuming
         self.call(outbox.retry)
         goal = outbox.published
+        asked = [(each.outcomes, each.outcomes.count) for each in [*consuming.consumers.values()]]
         # A signal handler may have interrupted the thread that was about to do this.
         self.wake(self)
-        await self._outbox_reaches(lambda: outbox.has_acknowledged(goal))
+        await self._outbox_reaches(
+            lambda: outbox.has_acknowledged(goal) and all(each.has_answers(n) for each, n in asked)
+        )
         if durable:
+            if consuming.was_volatile:
+                consuming.was_volatile = False
+                raise RefusedError(
+                    "a queue has the events only in memory: give its broker a data_dir"
+                )
             # Asking again, with nothing new published, gets the same answer.
             if goal > self._checked_for_disk[1]:
                 self._checked_for_disk = self._checked_for_disk[1], goal

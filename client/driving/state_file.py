@@ -2,6 +2,7 @@
 
 Each write reaches the operating system before it returns, so it survives the process. It is not
 synced to the disk, which would make each `publish` wait for that: a power cut can lose the last.
+Only a transaction that acknowledges events is synced, or its outputs could be sent and forgotten.
 
 SQLite does not notice damage inside a value, which would alter an event or move a cursor. So each
 row ends in a checksum of the rest, and all are checked as the file is opened.
@@ -10,7 +11,7 @@ row ends in a checksum of the rest, and all are checked as the file is opened.
 import logging
 import os
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from contrada.client.core.state import CLOCKS, Outgoing
@@ -31,6 +32,7 @@ FORMAT = Format(
     ),
 )
 _EVENT = "number, publisher, names, row, payload, joined"
+_SAVE_CURSOR = "REPLACE INTO cursors VALUES (?, ?, ?)"
 _COLUMNS = {"events": f"priority, {_EVENT}, checksum", "cursors": "name, cursor, checksum"}
 
 
@@ -51,13 +53,23 @@ class StateFile:
         statement = f"SELECT {_EVENT} FROM events WHERE priority = ? ORDER BY number"
         return list(map(Outgoing._make, self._run(statement, priority)))
 
-    def add_events(self, priority: int, events: list[Outgoing]) -> None:
-        """All or none."""
+    def add_events(
+        self, priority: int, events: list[Outgoing], cursors: Mapping[str, bytes] | None = None
+    ) -> None:
+        """All or none, with the cursors."""
         # A row that could not be removed may still have such a number.
         statement = "REPLACE INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
         rows = [sealed(priority, *event[:-1], int(event.joined)) for event in events]
-        with transaction(self._database, self._path, FORMAT) as database:
-            database.executemany(statement, rows)
+        if cursors:
+            self._run("PRAGMA synchronous = FULL")
+        try:
+            with transaction(self._database, self._path, FORMAT) as database:
+                database.executemany(statement, rows)
+                for cursor in (cursors or {}).items():
+                    database.execute(_SAVE_CURSOR, sealed(*cursor))
+        finally:
+            if cursors:
+                self._try("PRAGMA synchronous = NORMAL")
 
     def remove_events(self, priority: int, first: int, last: int) -> None:
         statement = "DELETE FROM events WHERE priority = ? AND number BETWEEN ? AND ?"
@@ -72,7 +84,7 @@ class StateFile:
 
     def save_cursor(self, name: str, data: bytes) -> None:
         run = self._try if name in self._saved else self._run
-        run("REPLACE INTO cursors VALUES (?, ?, ?)", *sealed(name, data))
+        run(_SAVE_CURSOR, *sealed(name, data))
         self._saved.add(name)
 
     def delete_cursor(self, name: str) -> bool:

@@ -1,6 +1,6 @@
 """Where a gateway's session keeps its cursors: in the broker's data_dir, or else in memory."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -26,8 +26,10 @@ class CursorsInMemory:
     def events(self, priority: int) -> Iterable[Outgoing]:
         return ()
 
-    def add_events(self, priority: int, events: list[Outgoing]) -> None:
-        pass
+    def add_events(
+        self, priority: int, events: list[Outgoing], cursors: Mapping[str, bytes] | None = None
+    ) -> None:
+        self._cursors.update(cursors or {})
 
     def remove_events(self, priority: int, first: int, last: int) -> None:
         pass

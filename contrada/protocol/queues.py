@@ -1,16 +1,29 @@
 """What a work queue's dispatcher and its consumers agree on, besides their frames."""
 
+from contrada.protocol.frames import Outcome
+from contrada.protocol.limits import MIB
+
 # How an event stands with a consumer. From DONE on, it is settled.
 UNREAD, WORKING, DONE, FAILED, UNTRIED = range(5)
 
 ACK_TIMEOUT_SECONDS = 30.0
 MAX_TRIES = 5
+MAX_QUEUE_SIZE = 128 * MIB
 MAX_PREFETCH = 1000
 MAX_HOLDINGS = 20_000
 """The most that one `Ask` lists."""
 MAX_ID_LENGTH = 100
+KEYS_NEED_ALL_RIGHTS = (
+    "a transaction that acknowledges a queue's event can have a retain_key only if its user may "
+    "publish everything"
+)
 
 _SET_ASIDE = "set-aside/"
+
+
+def size_of(outcome: Outcome) -> int:
+    """The most that it takes in a frame."""
+    return len(outcome.body) + (MAX_ID_LENGTH + 20) * len(outcome.inputs) + 40
 
 
 def dead_letter_mailbox(queue: str) -> str:

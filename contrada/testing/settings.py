@@ -19,7 +19,7 @@ from contrada.protocol.limits import (
     Limits,
     Retention,
 )
-from contrada.protocol.queues import ACK_TIMEOUT_SECONDS, MAX_TRIES
+from contrada.protocol.queues import ACK_TIMEOUT_SECONDS, MAX_QUEUE_SIZE, MAX_TRIES
 from contrada.topology.cluster_data import means_memory
 from contrada.topology.cluster_mirrors import mirror_mistakes, mirrors_from_python
 from contrada.topology.cluster_schema import parse_name
@@ -151,7 +151,7 @@ def users(given: Mapping[str, Mapping[str, Any]] | None) -> dict[str, User]:
 
 
 def queues(given: Mapping[str, Mapping[str, Any]] | None, names: list[str]) -> dict[str, Queue]:
-    keys = {"broker", "filter", "ack_timeout", "max_tries"}
+    keys = {"broker", "filter", "ack_timeout", "max_tries", "max_size"}
     if not isinstance(given, Mapping | None):
         raise InputError("queues maps each name to its keys, as in {'jobs': {'filter': 'n > 0'}}")
     found = {}
@@ -159,18 +159,23 @@ def queues(given: Mapping[str, Mapping[str, Any]] | None, names: list[str]) -> d
         _name(name)
         if not (isinstance(each, Mapping) and "filter" in each and keys.issuperset(each)):
             raise InputError(
-                f"queues.{name} takes a filter, and perhaps broker, ack_timeout or max_tries"
+                f"queues.{name} takes a filter, and perhaps broker, ack_timeout, max_tries "
+                "or max_size"
             )
         if (home := each.get("broker", names[0])) not in names:
             raise InputError(f"queues.{name} names {home!r}, which is not among {names}")
         timeout = each.get("ack_timeout", ACK_TIMEOUT_SECONDS)
         seconds = parse_duration(timeout) if isinstance(timeout, str) else timeout
+        size = each.get("max_size", MAX_QUEUE_SIZE)
         found[name] = Queue(
             name,
             home,
             as_filter(each["filter"]),
             arguments.period("ack_timeout", seconds),
             arguments.count("max_tries", each.get("max_tries", MAX_TRIES), least=1),
+            arguments.count(
+                "max_size", parse_size(size) if isinstance(size, str) else size, least=1
+            ),
         )
     return found
 

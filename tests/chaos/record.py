@@ -98,7 +98,8 @@ class Memory:
     def events(self, priority):
         return sorted(self._events[priority].values())
 
-    def add_events(self, priority, events):
+    def add_events(self, priority, events, cursors=None):
+        self._cursors.update(cursors or {})
         self._events[priority].update({event.number: event for event in events})
 
     def remove_events(self, priority, first, last):

@@ -49,6 +49,7 @@ RECORD = f.Record(
 )
 PART = f.Part(STAMP, [1, 3], 2, BATCH.body, 1500)
 HELD = f.Quenched(41, TIME - 5, 5, "price > 0", ["price"], ["price < 100"])
+OUTCOME = f.Outcome(6, [("5f1d0c3a9b7e2468-22", 3)], 2, b"\x83\x81an\x81\x81\x01\xf6")
 JOB = f.Job(STAMP, 1, BATCH.body, 2, 29.5)
 
 QUESTION = f.Question(
@@ -104,8 +105,22 @@ SAMPLES = [
     f.StateAsOf("hub!state", TIME, 5),
     f.Missed("hub", LOSS, [5, 6]),
     f.Join(7, "jobs"),
-    f.Ask("jobs", "c-1", 4, 3, 10, [("5f1d0c3a9b7e2468-21", 3, 2)], True, True, SEAT, 1),
-    f.Grant("jobs", "c-1", SEAT, 5, 3, 30.0, [("5f1d0c3a9b7e2468-21", 3, 2)], [JOB], 1),
+    f.Ask(
+        "jobs", "c-1", 4, 3, 10, [("5f1d0c3a9b7e2468-21", 3, 2)], True, True, SEAT, 1, [OUTCOME], 7
+    ),
+    f.Grant(
+        "jobs",
+        "c-1",
+        SEAT,
+        5,
+        3,
+        30.0,
+        [("5f1d0c3a9b7e2468-21", 3, 2)],
+        [JOB],
+        1,
+        [(6, "no")],
+        True,
+    ),
     f.Left("jobs", SEAT, 1),
     f.Keep("jobs", {"waiting": 2}),
     f.Records([RECORD]),

@@ -71,13 +71,14 @@ def test_the_newest_value_of_each_key_is_retained(client):
     assert [(e.retain_key, e["celsius"], e.retained) for e in events] == [("attic", 19, True)]
 
 
-def test_the_queue_knows_what_is_done_tried_and_set_aside(client):
+def test_the_queue_knows_what_is_done_tried_and_set_aside(scene, client):
     client.publish({"kind": "job", "n": 10})
     with client.consume("jobs") as jobs:
         taken = take(jobs, 2)
         assert sorted((job["n"], job.tries) for job in taken) == [(3, 2), (10, 1)]
         with client.subscribe(set_aside="jobs") as failures:
             assert take(failures, 1) == [{"kind": "job", "n": 2}]
+    assert not list(scene._folder.glob("shop/queue-*"))
 
 
 def test_an_mqtt_session_has_its_subscription_and_its_message(scene, client):
@@ -138,8 +139,8 @@ def from_the_future(path):
 @pytest.mark.parametrize("name", ["log", "mqtt", "queue-jobs", "peer-depot"])
 def test_a_broker_refuses_a_later_format_and_leaves_it(release, tmp_path, name):
     path = shutil.copytree(release, tmp_path / "copy") / "shop" / f"{name}.sqlite"
-    if name == "mqtt":
-        shutil.copy(release.with_name("release-0.1") / "shop/mqtt.sqlite", path)
+    if name in ("mqtt", "queue-jobs"):
+        shutil.copy(release.with_name("release-0.1") / "shop" / path.name, path)
     before = from_the_future(path)
     with Scene(tmp_path / "copy", tmp_path) as scene:
         broker = scene.broker("shop")

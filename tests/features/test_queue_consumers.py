@@ -15,7 +15,7 @@ def test_a_user_with_too_many_consumers_keeps_out_only_its_own_until_some_end():
     def answered(user, connections, serial=1):
         for number in connections:
             seat = ConsumerAddress("a", number, user)
-            leases.on_ask(Ask("q", str(number), serial, 0, 1, [], True, False, seat), 0.0)
+            leases.on_ask(Ask("q", str(number), serial, 0, 1, [], True, False, seat), 0.0, None)
         return len(list(leases.take_grants()))
 
     assert answered("greedy", range(MOST + 10)) == MOST

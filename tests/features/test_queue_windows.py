@@ -1,10 +1,9 @@
-"""How many bytes a queue reads ahead, holds, and sends to a consumer that does not read."""
+"""How many bytes a queue stores, and sends to a consumer that does not read."""
 
 import pytest
 
 import contrada
 import contrada.testing
-from contrada.gateways.queues import backlog
 from contrada.protocol.limits import MIB
 from tests.processes import PATIENCE_SECONDS, wait_until
 
@@ -12,9 +11,10 @@ SIZE, COUNT = 10_000, 12
 
 
 @pytest.fixture
-def client():
+def client(request):
+    jobs = {"filter": "n >= 0", "max_size": getattr(request, "param", "16MiB")}
     with (
-        contrada.testing.cluster(queues={"jobs": {"filter": "n >= 0"}}) as brokers,
+        contrada.testing.cluster(queues={"jobs": jobs}) as brokers,
         contrada.connect_sync(brokers.url()) as client,
     ):
         yield client
@@ -42,7 +42,7 @@ def finish(jobs, count):
     return numbers
 
 
-def test_each_priority_has_a_window_and_the_rest_waits_in_the_logs(client):
+def test_each_priority_has_its_own_room_and_the_rest_waits_in_the_logs(client):
     publish(client, range(5), size=16 * MIB // 3)
     wait_for(client, waiting=3, more_in_logs=True)
     publish(client, [99], "high")
@@ -51,8 +51,8 @@ def test_each_priority_has_a_window_and_the_rest_waits_in_the_logs(client):
         assert finish(jobs, 6) == [99, *range(5)]
 
 
-def test_what_consumers_hold_counts_toward_all_that_a_queue_may_hold(client, monkeypatch):
-    monkeypatch.setattr(backlog, "_MAX_SIZE", 5 * SIZE)
+@pytest.mark.parametrize("client", [5 * SIZE], indirect=True)
+def test_what_consumers_hold_counts_toward_all_that_a_queue_may_hold(client):
     with client.consume("jobs", prefetch=COUNT) as jobs:
         publish(client, range(COUNT))
         wait_for(client, waiting=0, leased=5, more_in_logs=True)

@@ -138,7 +138,7 @@ def test_urgent_events_overtake_a_backlog_and_expired_ones_are_not_handed_out(br
             transaction.publish({"queue": "urgent", "n": -2})
         for first in range(0, 11_000, 500):
             publish(client, "urgent", range(first, first + 500), priority="low")
-        wait_until(lambda: facts(client, "urgent")["waiting"] >= 10_000)
+        wait_until(lambda: facts(client, "urgent")["waiting"] >= 11_000)
         publish(client, "urgent", [-3], ttl=0.2, priority="high")
 
         def expired():
@@ -147,10 +147,9 @@ def test_urgent_events_overtake_a_backlog_and_expired_ones_are_not_handed_out(br
             return client.events_expired + on_the_way + reports["b"]["queues"]["urgent"]["expired"]
 
         wait_until(lambda: expired() >= 3)
-        waiting = facts(client, "urgent")["waiting"]
-        assert waiting < 11_000
+        wait_for_facts(client, "urgent", waiting=11_000, more_in_logs=False)
         publish(client, "urgent", [-4], priority="high")
-        wait_for_facts(client, "urgent", waiting=waiting + 1)
+        wait_for_facts(client, "urgent", waiting=11_001)
         with client.consume("urgent", prefetch=500) as jobs:
             order = numbers(finish(jobs, 11_001))
     assert (order[0], sorted(order[1:])) == (-4, list(range(11_000)))

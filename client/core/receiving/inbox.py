@@ -9,7 +9,7 @@
 
 import math
 from collections import deque
-from functools import partial
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from contrada.client.core.backchannel import DIRECT, Backchannel
@@ -59,6 +59,20 @@ class Arrival(NamedTuple):
         return not delivery.retained and delivery.end <= self.stamp.sequence + offsets[0]
 
 
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """What acknowledges the events of one delivery to a durable subscription."""
+
+    inbox: "Inbox"
+    steps: dict[int, Step]
+    """By the events' offsets."""
+
+    def __call__(self, offset: int, by_application: bool) -> None:
+        self.steps[offset].done = True
+        if by_application and self.inbox.spec.manual_ack:
+            self.inbox.backchannel.call(self.inbox.save)
+
+
 class Inbox:
     def __init__(
         self,
@@ -78,7 +92,7 @@ class Inbox:
         """Its positions are those of what has arrived, and its spans of what has been unpacked."""
         self.pending_streams: set[str] = set()
         self.gaps: list[Gap] = []
-        self._backchannel = backchannel
+        self.backchannel = backchannel
         self.running = tracker.running if tracker else []
         self.was_served = bool(tracker and not tracker.is_new)
         self.is_served = self.paused = False
@@ -201,7 +215,11 @@ class Inbox:
                 events, self._events = self._events[::-1], []
             else:
                 events = [self._events.pop()]
-            if not self._may_expire or (events := self._unexpired(events, steady)):
+            if self.tracker and self.tracker.committed:
+                events = _uncommitted(self.tracker, events)
+            if self._may_expire:
+                events = self._unexpired(events, steady)
+            if events:
                 break
         if self.tracker:
             self._last_read = events.copy()
@@ -294,8 +312,8 @@ class Inbox:
                 delivery.batch,
                 positions,
                 retained=delivery.retained,
-                reply=self._backchannel.reply if stamp.sent_microseconds else None,
-                acknowledge=partial(self._acknowledge, steps) if self.tracker else None,
+                reply=self.backchannel.reply if stamp.sent_microseconds else None,
+                acknowledge=Receipt(self, steps) if self.tracker else None,
             )
         except IndexError:
             raise ProtocolError("a delivery names a row that it does not hold") from None
@@ -354,7 +372,14 @@ class Inbox:
             last.numbers = stamp.number + events[0]._offset, stamp.number + events[-1]._offset
         return steps
 
-    def _acknowledge(self, steps: dict[int, Step], offset: int, by_application: bool) -> None:
-        steps[offset].done = True
-        if by_application and self.spec.manual_ack:
-            self._backchannel.call(self.save)
+
+def _uncommitted(tracker: AckTracker, events: list[Event]) -> list[Event]:
+    """Drop those that a transaction has acknowledged. By now they have replaced older values."""
+    kept = []
+    for event in events:
+        receipt = event._source.acknowledge
+        if event._trusted_id in tracker.committed and isinstance(receipt, Receipt):
+            tracker.note_committed(receipt.steps[event._offset], event._trusted_id)
+        else:
+            kept.append(event)
+    return kept

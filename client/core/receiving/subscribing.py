@@ -124,6 +124,9 @@ class Subscribing:
         inbox.close(ClosedError("the subscription is closed"), cleanly)
         return request
 
+    def is_open(self, inbox: Inbox) -> bool:
+        return self._inboxes.get(inbox.number) is inbox
+
     def is_new(self, durable: str) -> bool:
         return self._state_for(durable).load_cursor(durable) is None
 

@@ -1,6 +1,8 @@
 """The part of a durable subscription that outlives its process: the cursor of what is done.
 
 Events may be acknowledged in any order, but the cursor moves only over an unbroken run of them.
+What a transaction has acknowledged must never come again, so its id is stored until the cursor has
+passed it.
 """
 
 from collections import deque
@@ -49,6 +51,8 @@ class Step:
     """Its event overtook others. So it lies past `position`, and stands for none before it."""
     runs: Sequence[Run] = ()
     """The events that a window of totals has counted, which this step closes."""
+    committed_id: str | None = None
+    """Its event's id, if a transaction has acknowledged that."""
 
     def merges_into(self, earlier: Iterable[object]) -> bool:
         """Whether one of these, newest first, can stand for it from now on, with no event between.
@@ -79,6 +83,10 @@ class AckTracker:
         self.running: list[tuple[str, int]] = []
         self.served_wall = now.wall
         """When a broker last served it, at the earliest."""
+        self.committed: dict[str, None] = {}
+        """The ids of events past the cursor that transactions have acknowledged, oldest first."""
+        self._passing: list[str] = []
+        """Those of them that the cursor passes with its next move."""
         self._state = state
         stored = state.load_cursor(name)
         self.is_new = self._unsaved = stored is None
@@ -90,7 +98,8 @@ class AckTracker:
         try:
             record = cbor.decode(stored)
             self._started_wall, since, positions, spans, running, served = record[:6]
-            clocks, ahead = record[6:] or (None, ())
+            clocks, ahead = record[6:8] or (None, ())
+            self.committed = dict.fromkeys(map(str, record[8] if record[8:] else ()))
             clocks = clocks and [(name, clock) for name, clock in clocks]
             self.ahead = tuple((str(publisher), int(number)) for publisher, number in ahead)
             self.served_wall = float(served)
@@ -127,6 +136,10 @@ class AckTracker:
             step = steps.popleft()
             self._unsaved = True
             self.events_held -= step.is_event
+            if step.committed_id:
+                self._passing.append(step.committed_id)
+            while self._passing and step.moves:
+                self.committed.pop(self._passing.pop(), None)
             if step.splits:
                 cursor.spans.split()
             elif not step.moves:
@@ -153,17 +166,28 @@ class AckTracker:
         """Advance, and store the cursor if it has changed."""
         self.advance()
         if self._unsaved:
-            cursor, since = self.cursor, self.start.since_microseconds
-            self.ahead = tuple(each for each in self.ahead if not self._is_spanned(*each))
-            record = [
-                self._started_wall,
-                since,
-                cursor.positions,
-                cursor.spans.by_publisher,
-                self.running,
-                self.served_wall,
-                self.start.clocks,
-                self.ahead,
-            ]
-            self._state.save_cursor(self.name, cbor2.dumps(record))
+            self._state.save_cursor(self.name, self.record())
             self._unsaved = False
+
+    def record(self, committing: Iterable[str] = ()) -> bytes:
+        """The cursor as it is stored, once a transaction has acknowledged these ids too."""
+        self.ahead = tuple(each for each in self.ahead if not self._is_spanned(*each))
+        record = [
+            self._started_wall,
+            self.start.since_microseconds,
+            self.cursor.positions,
+            self.cursor.spans.by_publisher,
+            self.running,
+            self.served_wall,
+            self.start.clocks,
+            self.ahead,
+            [*self.committed, *committing],
+        ]
+        return cbor2.dumps(record)
+
+    def note_committed(self, step: Step, id: str) -> None:
+        step.done, step.committed_id = True, id
+        self.committed[id] = None
+        if len(self.committed) > 2 * MAX_UNACKNOWLEDGED:
+            # An earlier process left it, and its event expired or stopped matching.
+            del self.committed[next(iter(self.committed))]

@@ -40,6 +40,10 @@ class DeadlineClocks:
             return self._source().steady
         return self._source().steady + self._step_at_start - self._steps[publisher]
 
+    def own_time(self, wall: float) -> float:
+        """The time now by the clock for this process's deadlines."""
+        return self.for_deadlines(self._own[0], wall)
+
     def save(self, fence: int = 0) -> None:
         """Store any step of the wall clock, and a fence that is about to be sent."""
         if not self._state:

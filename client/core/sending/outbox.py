@@ -33,10 +33,11 @@ from contrada.protocol import values
 from contrada.protocol.advertisements import AdvertisementSet
 from contrada.protocol.compression import CONTEXTS_OF_CLIENT, Compressor
 from contrada.protocol.expiry import unexpired
-from contrada.protocol.frames import Ack, Echo, Frame, Nack, Welcome
+from contrada.protocol.frames import Ack, Echo, Frame, Nack, Outcome, Welcome
 from contrada.protocol.instant import Instant, microseconds
-from contrada.protocol.limits import MIB, Limits
+from contrada.protocol.limits import MAX_REQUEST_SIZE, MIB, Limits
 from contrada.protocol.priorities import NORMAL, PRIORITIES, Counts
+from contrada.protocol.queues import KEYS_NEED_ALL_RIGHTS, size_of
 from contrada.protocol.values import Reserved
 from contrada.protocol.window import Path
 
@@ -158,21 +159,47 @@ class Outbox:
     def add_transaction(
         self, buffer: TransactionBuffer, advertisements: AdvertisementSet | None
     ) -> bool:
+        if not buffer.payloads:
+            assert self._state
+            self._state.add_events(buffer.priority, [], buffer.cursors)
+            return True
         if self.is_full(buffer.priority) and self._when_full == "wait":
             return False
+        queue = self.send_queues[buffer.priority]
+        names, events = self._encode(buffer, advertisements)
+        self._make_way(queue, names, events, buffer.cursors)
+        for position, (row, payload) in enumerate(events):
+            queue.hold(queue.publisher, names, row, payload, position > 0)
+        return True
+
+    def encode_for_queue(
+        self, buffer: TransactionBuffer, advertisements: AdvertisementSet | None
+    ) -> bytes:
+        names, events = self._encode(buffer, advertisements)
+        pending = PendingBatch("", 0, names)
+        pending.rows, pending.payloads = [row for row, _ in events], buffer.payloads
+        if self._permission.restricts and pending.has_name(KEY):
+            raise RefusedError(KEYS_NEED_ALL_RIGHTS)
+        body = pending.batch().body
+        size = size_of(Outcome(0, [("", 0)] * len(buffer.inputs), buffer.priority, body))
+        if size > max(self._max_event_size, MAX_REQUEST_SIZE):
+            raise EventError(self._too_large("a transaction", size))
+        return body
+
+    def _encode(
+        self, buffer: TransactionBuffer, advertisements: AdvertisementSet | None
+    ) -> tuple[bytes, list[tuple[bytes, bytes | None]]]:
+        """A transaction's names, and its rows with their payloads. It raises if they are unfit."""
         names, rows = buffer.table()
         self.check_rights(names, rows, advertisements)
-        queue, encoded_names = self.send_queues[buffer.priority], cbor2.dumps(names)
+        encoded_names = cbor2.dumps(names)
         events = list(zip(map(cbor2.dumps, rows), buffer.payloads, strict=True))
         size = sum(event_size(*event) for event in events) + overhead(encoded_names)
         if size > self._max_event_size:
             raise EventError(self._too_large("a transaction", size))
         if fault := excess(encoded_names, [row for row, _ in events]):
             raise EventError(fault)
-        self._make_way(queue, encoded_names, events)
-        for position, (row, payload) in enumerate(events):
-            queue.hold(queue.publisher, encoded_names, row, payload, position > 0)
-        return True
+        return encoded_names, events
 
     def add_forgetting(self, key: str, priority: int) -> bool:
         if not self._permission.may_forget:
@@ -196,7 +223,11 @@ class Outbox:
             raise RefusedError(self._permission.refusal)
 
     def _make_way(
-        self, queue: SendQueue, names: bytes, events: list[tuple[bytes, bytes | None]]
+        self,
+        queue: SendQueue,
+        names: bytes,
+        events: list[tuple[bytes, bytes | None]],
+        cursors: Mapping[str, bytes] | None = None,
     ) -> None:
         if self._when_full == "raise" and self.is_full(queue.priority):
             raise BufferFullError(
@@ -208,7 +239,7 @@ class Outbox:
                 Outgoing(queue.published + position, queue.publisher, names, *event, position > 0)
                 for position, event in enumerate(events)
             ]
-            self._state.add_events(queue.priority, stored)
+            self._state.add_events(queue.priority, stored, cursors)
             self.clocks.save()
         while self.is_full(queue.priority):
             queue.drop_oldest()
@@ -223,7 +254,7 @@ class Outbox:
                 frames += queue.pacer.pace((), now.steady)
             elif not queue.unsent:
                 continue
-            while queue.unsent and queue.may_send:
+            while queue.has_ready and queue.may_send:
                 pending = queue.unsent.popleft()
                 clock = 0
                 if pending.has_name(EXPIRES):
@@ -232,7 +263,7 @@ class Outbox:
                     sent = queue.send(pending, clock, self._fence(queue, pending, now))
                     frames += queue.paced(sent, now.steady)
             frames += queue.paced(queue.end_sending(), now.steady)
-            if queue.unsent or (queue.pacer and queue.pacer.is_sending):
+            if queue.has_ready or (queue.pacer and queue.pacer.is_sending):
                 break
         return frames
 

@@ -163,9 +163,14 @@ class Publishing:
         return self._encoder.names, row
 
     def commit(self, buffer: TransactionBuffer) -> bool:
-        if taken := self._outbox.add_transaction(buffer, self._in_force):
+        taken = self._outbox.add_transaction(buffer, self._in_force)
+        if taken and buffer.payloads:
             self._advertise_implicitly()
         return taken
+
+    def prepare_for_queue(self, buffer: TransactionBuffer) -> bytes:
+        """Check a transaction that a queue is to publish, and give it as a batch."""
+        return self._outbox.encode_for_queue(buffer, self._in_force)
 
     @property
     def _in_force(self) -> AdvertisementSet | None:

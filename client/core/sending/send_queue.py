@@ -4,6 +4,7 @@ An *attempt* sends them in order from the first that is unacknowledged. A new on
 connection, and after a `Nack`. The numbers stay the same, so a broker can drop what it has logged.
 """
 
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 
@@ -34,6 +35,8 @@ class SendQueue:
         self.held = self.held_bytes = self.published = self.dropped = 0
         self.last_volatile = -1
         """The last event acknowledged by a broker with no disk."""
+        self.released = math.inf
+        """Events from this number on must wait, for a state that is slow to store them."""
         self._state = state
         self._sent: deque[PendingBatch] = deque()
         self._sent_bytes = self._unmarked_bytes = 0
@@ -51,6 +54,10 @@ class SendQueue:
         """No event before this number is still held."""
         batches = self._sent or self.unsent
         return batches[0].first if batches else self.published
+
+    @property
+    def has_ready(self) -> bool:
+        return bool(self.unsent) and self.unsent[0].first < self.released
 
     @property
     def may_send(self) -> bool:

@@ -11,6 +11,7 @@ from contrada.client.core.typed import Publishable, unwrap
 from contrada.covering.reserved import GROUP
 from contrada.errors import ClosedError, EventError
 from contrada.protocol import values
+from contrada.protocol.event import Event
 from contrada.protocol.limits import EVENT_SIZE_CEILING, MAX_BATCH_EVENTS
 from contrada.protocol.values import Reserved
 
@@ -22,6 +23,10 @@ class TransactionBuffer:
         self.reserved: Reserved = {GROUP: True}
         """For all its events."""
         self.is_open = True
+        self.inputs: dict[int, Event] = {}
+        """The events that it acknowledges, by their identity as objects."""
+        self.cursors: dict[str, bytes] = {}
+        """Those to store with its events."""
         self._events: list[dict[str, Any]] = []
         self._names: dict[str, None] = {}
         self._size = 0

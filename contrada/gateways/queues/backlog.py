@@ -1,51 +1,56 @@
-"""The events that a dispatcher has read from the logs, and is not yet done with."""
+"""The events that a queue has collected, and is not yet done with."""
 
 import math
-from collections import Counter, deque
-from collections.abc import Iterator
+from collections import Counter
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, takewhile
 
 from sortedcontainers import SortedDict
 
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.protocol.batch import Batch, Contents
-from contrada.protocol.event import Event
-from contrada.protocol.limits import MIB
+from contrada.protocol.event import Event, unpack
+from contrada.protocol.frames import Stamp
 from contrada.protocol.priorities import priority_of
 
-# How far it reads ahead, for each priority.
-WINDOW_EVENTS = 10_000
-_WINDOW_SIZE = 16 * MIB
-_MAX_SIZE = 256 * MIB
+# About what an item takes in memory, besides its body.
+_OVERHEAD = 500
 
 
 @dataclass(eq=False, slots=True)
 class Item:
     id: str
-    event: Event
+    stamp: Stamp
+    offset: int
     body: bytes
     """The event as a batch of one."""
-    priority: int
-    order: int
     expires_at: float
     tries: int = 0
+    place: tuple[int, int] = (0, 0)
+    """The lowest goes out first."""
     was_leased: bool = False
+    is_done: bool = False
+
+    @property
+    def size(self) -> int:
+        return len(self.body) + _OVERHEAD
+
+    def decode(self) -> Event:
+        return unpack(self.stamp, [self.offset], Batch(self.body), None)[0]
 
     def is_allowed_by(self, permission: Filter) -> bool:
-        return permission.matches(self.event._with_reserved())
+        return permission is EVERYTHING or permission.matches(self.decode()._with_reserved())
 
 
 class Backlog:
     def __init__(self) -> None:
         self.items: dict[str, Item] = {}
+        self.sizes: Counter[int] = Counter()
+        """By priority."""
+        self.changed: dict[Item, None] = {}
+        """Those that are new, tried or done since the last save. New ones are in their order."""
         self._orders = count()
-        self._size = 0
-        self._first_expiry = math.inf
-        self._unpassed: deque[str] = deque()
-        """From the oldest that is not done, which is where the cursor stands."""
-        self._waiting_events: Counter[int] = Counter()
-        self._waiting_bytes: Counter[int] = Counter()
+        self._expiring: SortedDict[tuple[float, int], Item] = SortedDict()
         # Those that wait, in the order in which they go out, for each permission in use.
         self._views: dict[Filter, SortedDict[tuple[int, int], Item]] = {EVERYTHING: SortedDict()}
 
@@ -53,47 +58,41 @@ class Backlog:
     def waiting(self) -> int:
         return len(self._views[EVERYTHING])
 
-    def has_room(self, priority: int) -> bool:
-        return (
-            self._waiting_events[priority] < WINDOW_EVENTS
-            and self._waiting_bytes[priority] < _WINDOW_SIZE
-            and self._size < _MAX_SIZE
-        )
-
     def add(self, event: Event) -> Item:
-        priority, order = priority_of(event._source.stamp.stream), next(self._orders)
-        item = Item(event._trusted_id, event, _alone(event), priority, order, event._expires_at)
-        self.items[item.id] = item
-        self._unpassed.append(item.id)
-        self._size += len(item.body)
+        stamp, body = event._source.stamp, _alone(event)
+        self.hold(item := Item(event._trusted_id, stamp, event._offset, body, event._expires_at))
+        self.changed[item] = None
         return item
+
+    def hold(self, item: Item) -> None:
+        priority = priority_of(item.stamp.stream)
+        item.place = -priority, next(self._orders)
+        self.items[item.id] = item
+        self.sizes[priority] += item.size
+
+    def set_tries(self, item: Item, tries: int) -> None:
+        item.tries, self.changed[item] = tries, None
 
     def finish(self, item: Item) -> None:
         self.take(item)
         del self.items[item.id]
-        self._size -= len(item.body)
-        while self._unpassed and self._unpassed[0] not in self.items:
-            self._unpassed.popleft()
-
-    def beyond_cursor(self) -> Iterator[tuple[str, Item | None]]:
-        """What would be read again after a restart. Those that are done have no item."""
-        return ((id, self.items.get(id)) for id in self._unpassed)
+        self.sizes[-item.place[0]] -= item.size
+        item.is_done, self.changed[item] = True, None
 
     def put(self, item: Item) -> None:
         """Let it wait, in its old place if it had one."""
-        self._first_expiry = min(self._first_expiry, item.expires_at)
-        self._waiting_events[item.priority] += 1
-        self._waiting_bytes[item.priority] += len(item.body)
+        if item.expires_at < math.inf:
+            self._expiring[item.expires_at, item.place[1]] = item
         for permission, view in self._views.items():
-            if permission is EVERYTHING or item.is_allowed_by(permission):
-                view[_order_key(item)] = item
+            if item.is_allowed_by(permission):
+                view[item.place] = item
 
     def take(self, item: Item) -> None:
-        if (key := _order_key(item)) in self._views[EVERYTHING]:
-            self._waiting_events[item.priority] -= 1
-            self._waiting_bytes[item.priority] -= len(item.body)
+        if item.place in self._views[EVERYTHING]:
+            if item.expires_at < math.inf:
+                del self._expiring[item.expires_at, item.place[1]]
             for view in self._views.values():
-                view.pop(key, None)
+                view.pop(item.place, None)
 
     def first(self, permission: Filter) -> Item | None:
         if (view := self._views.get(permission)) is None:
@@ -108,16 +107,7 @@ class Backlog:
 
     def expired(self, steady: float) -> list[Item]:
         """Those that wait, for the caller to finish."""
-        if steady < self._first_expiry:
-            return []
-        waiting = self._views[EVERYTHING].values()
-        later = (item.expires_at for item in waiting if item.expires_at > steady)
-        self._first_expiry = min(later, default=math.inf)
-        return [item for item in waiting if item.expires_at <= steady]
-
-
-def _order_key(item: Item) -> tuple[int, int]:
-    return -item.priority, item.order
+        return list(takewhile(lambda item: item.expires_at <= steady, self._expiring.values()))
 
 
 def _alone(event: Event) -> bytes:

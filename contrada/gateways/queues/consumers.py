@@ -32,6 +32,7 @@ class Consumer:
     unread_bytes: int = 0
     # For its next grant
     confirmed: list[tuple[str, int, int]] = field(default_factory=list)
+    answers: list[tuple[int, str]] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
 
     @property

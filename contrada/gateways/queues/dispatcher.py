@@ -1,32 +1,39 @@
 """A queue's dispatcher: a client session that reads the queue's events, and leases them out.
 
-Its durable subscription moves only over events that are done, so the backlog stays in the origins'
-logs. Like any session it is pure. Its driver also calls `take_frames` every `TICK_SECONDS`.
+It is pure, like any session. Its driver calls `take_frames` every `TICK_SECONDS`. As often, and
+whenever `is_awaited`, it saves what `take_changes` gives, one save at a time.
+
+Only what is saved is confirmed to a consumer, published, or shown in the status. Events to publish
+are saved with their publisher's id and numbers, so a repeat after a restart is dropped as any is.
+Handing an event out need not wait, since one that was not saved is read again.
 """
 
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import cbor2
 
 from contrada.client.core.receiving.cursor import Gap, describe_gap
 from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.receiving.subscribing import NewGap
-from contrada.client.core.receiving.tracker import MAX_UNACKNOWLEDGED
 from contrada.client.core.session import Session
-from contrada.client.core.state import State
+from contrada.client.core.state import CLOCKS, State
+from contrada.covering.filter import Filter
 from contrada.covering.reserved import KEY, PARTIAL, TO, TYPE
-from contrada.errors import EventError, FileError, ProtocolError
+from contrada.errors import Error, EventError, FileError, ProtocolError
 from contrada.gateways.queues.backlog import Item
 from contrada.gateways.queues.consumers import MAX_PER_USER
 from contrada.gateways.queues.leases import Leases
+from contrada.gateways.queues.outputs import read_outputs
+from contrada.gateways.queues.store import QueueStore
 from contrada.protocol import cbor
-from contrada.protocol.frames import FROM_THE_OLDEST, Ask, Frame, Keep, Left, Welcome
+from contrada.protocol.frames import FROM_THE_OLDEST, Ask, Frame, Keep, Left, Outcome, Welcome
 from contrada.protocol.instant import Instant, microseconds
-from contrada.protocol.limits import MAX_BATCH_EVENTS
-from contrada.protocol.priorities import NAMES, Counts, origin_of, priority_of
+from contrada.protocol.limits import MIB
+from contrada.protocol.priorities import NAMES, PRIORITIES, Counts, origin_of, priority_of
 from contrada.protocol.queues import dead_letter_mailbox
 from contrada.topology.model import Queue, User
 
@@ -34,13 +41,23 @@ TICK_SECONDS = 0.1
 RECALL_SECONDS = 5.0
 """After a restart, consumers have this long to say what they are working on."""
 
-_MAX_STEPS = MAX_UNACKNOWLEDGED - 2 * MAX_BATCH_EVENTS
-_IDS_SAVED_PER_SECOND = 20_000
+_MAX_UNSAVED_SIZE = 16 * MIB
+_SLOW_SAVE_SECONDS = 5.0
+_CURSOR = "cursor"
 # From the oldest event in the logs, as a dispatcher with no cursor cannot know what is done.
 _SPEC = SubscriptionSpec(
-    "cursor", manual_ack=True, since_microseconds=FROM_THE_OLDEST, local=True, one_by_one=True
+    _CURSOR, manual_ack=True, since_microseconds=FROM_THE_OLDEST, local=True, one_by_one=True
 )
 _PROGRESS = "progress"
+
+
+class _Save(NamedTuple):
+    """How things stood when a save began."""
+
+    began_at: float
+    published: Counts
+    size: int
+    facts: dict[str, Any] | None
 
 
 class Dispatcher(Session):
@@ -48,18 +65,18 @@ class Dispatcher(Session):
         self,
         queue: Queue,
         users: Mapping[str, User],
-        state: State,
+        store: QueueStore,
         nonce: int,
         now: Instant,
         warn: Callable[[str], None],
         has_lost_log: Callable[[str, float], bool],
     ) -> None:
-        super().__init__(f"queue {queue.name}", nonce, state)
-        self._state, self._warn, self._started = state, warn, now
+        super().__init__(f"queue {queue.name}", nonce, store)
+        self._store, self._warn, self._started = store, warn, now
         self._has_lost_log = has_lost_log
         self._unchecked_streams: dict[str, float] = {}
         """Streams that have a gap if we hear, by then, that their origin has lost a log."""
-        self._set_aside, self._gaps, tries = _load(state, queue)
+        self._set_aside, self._gaps, tries = _load(store, queue)
         self._leases = Leases(queue, users, tries)
         self._inbox, _ = self.subscribe([str(queue.filter)], _SPEC, now)
         assert self._inbox.tracker
@@ -67,12 +84,20 @@ class Dispatcher(Session):
         self._streams = set(self._tracker.cursor.positions)
         self._dead_lettering: deque[tuple[Counts, Item]] = deque()
         """Published as dead letters, but not yet acknowledged."""
-        self._quiet_until = self._sweep_at = self._save_at = -math.inf
-        self._saved_changes = self._dropped = 0
+        self._quiet_until = self._sweep_at = self._count_at = -math.inf
+        self._dropped = self._unsaved_size = 0
+        self.is_awaited = False
+        """Whether a consumer waits for the next save."""
+        self._save: _Save | None = None
+        self._failure: str | None = None
+        self._saved_facts: dict[str, Any] | None = None
+        self._saved_progress = (self._set_aside, self._gaps, len(tries))
         self._crowded_users: set[str] = set()
         self._reported: tuple[Welcome, dict[str, Any]] | None = None
-        # From here on, a failure to save only makes something happen twice.
-        state.save_cursor(_PROGRESS, cbor2.dumps([self._set_aside, self._gaps, tries]))
+        self._release(self.outbox.published)
+        for item in store.load_events(self._leases.backlog, now):
+            self._leases.restore(item)
+            self._quiet_until = now.steady + RECALL_SECONDS
 
     @property
     def is_collecting(self) -> bool:
@@ -83,14 +108,34 @@ class Dispatcher(Session):
             self.update(self._inbox, [str(queue.filter)])
         self._leases.queue, self._leases.users = queue, users
 
-    def save(self) -> int:
-        """Returns how many events it had to list."""
+    def take_changes(self, now: Instant) -> dict[str, bytes | None]:
+        """The rows to save, all or none. Then call `on_saved` or `on_save_failed`."""
+        leases, facts = self._leases, None
         self._tracker.save()
-        if self._saved_changes == self._leases.changes:
-            return 0
-        self._saved_changes, tries = self._leases.changes, self._leases.progress()
-        self._state.save_cursor(_PROGRESS, cbor2.dumps([self._set_aside, self._gaps, tries]))
-        return len(tries)
+        progress = self._set_aside, self._gaps, len(leases.earlier)
+        if progress != self._saved_progress:
+            self._saved_progress = progress
+            self._store.save_cursor(_PROGRESS, cbor2.dumps([*progress[:2], leases.earlier]))
+        if now.steady >= self._count_at and self.welcome:
+            self._count_at, facts = now.steady + TICK_SECONDS / 2, self._facts(now.steady)
+        self._save = _Save(now.steady, self.outbox.published, self._unsaved_size, facts)
+        self.is_awaited = False
+        leases.begin_save()
+        changed, leases.backlog.changed = leases.backlog.changed, {}
+        return self._store.take_changes(changed, now)
+
+    def on_saved(self) -> None:
+        save, self._save, self._failure = self._save, None, None
+        assert save
+        self._store.on_saved()
+        self._leases.on_saved()
+        self._release(save.published)
+        self._unsaved_size -= save.size
+        self._saved_facts = save.facts or self._saved_facts
+
+    def on_save_failed(self, reason: str) -> None:
+        """The next save has these changes too."""
+        self._save, self._failure = None, reason
 
     def take_frames(self, now: Instant) -> list[Frame]:
         if not self.welcome or self.end:
@@ -105,14 +150,16 @@ class Dispatcher(Session):
         self._read(now.steady)
         if now.steady >= self._quiet_until:
             leases.hand_out(now.steady)
-        if is_tick and now.steady >= self._save_at:
-            self._save_at = now.steady + self.save() / _IDS_SAVED_PER_SECOND
         report = self._report(self.welcome, now.steady) if is_tick else []
-        return [*super().take_frames(now), *report, *leases.take_grants()]
+        return [*super().take_frames(now), *report, *leases.take_grants(self.welcome.durable)]
 
     def _handle(self, frame: Frame, now: Instant) -> Iterable[object]:
         if isinstance(frame, Ask):
-            self._leases.on_ask(frame, now.steady)
+            lead = microseconds(now.wall) - frame.sent_microseconds
+            self._leases.on_ask(frame, now.steady, partial(self._publish_outputs, lead))
+            if frame.outcomes or frame.leaving:
+                self.is_awaited = True
+                return [self]
         elif isinstance(frame, Left):
             self._leases.on_left(frame, now.steady)
         else:
@@ -120,6 +167,17 @@ class Dispatcher(Session):
                 if isinstance(news, NewGap):
                     self._note(news.gap)
         return ()
+
+    def _publish_outputs(self, clock_lead: int, outcome: Outcome, permission: Filter) -> bool:
+        try:
+            return self.commit(read_outputs(outcome, permission, clock_lead))
+        except Error as error:
+            self._warn(f"a worker's transaction is refused: {str(error)[:300]!r}")
+            raise
+
+    def _release(self, published: Counts) -> None:
+        for queue, count in zip(self.outbox.send_queues, published, strict=True):
+            queue.released = count
 
     def _warn_of_crowds(self) -> None:
         crowded = self._leases.consumers.crowded_users
@@ -145,21 +203,22 @@ class Dispatcher(Session):
 
     def _note(self, gap: Gap) -> None:
         self._gaps += 1
-        self._leases.changes += 1
         self._warn(describe_gap(gap))
 
     def _read(self, steady: float) -> None:
         inbox, leases = self._inbox, self._leases
-        self._tracker.advance()
-        while inbox.ready and not inbox.end and len(self._tracker.steps) < _MAX_STEPS:
+        while inbox.ready and not inbox.end and self._unsaved_size < _MAX_UNSAVED_SIZE:
             priority = inbox.next_priority
-            if priority is not None and not leases.backlog.has_room(priority):
+            if priority is not None and leases.backlog.sizes[priority] >= leases.queue.max_size:
                 return
+            size = leases.backlog.sizes.total()
             for event in self.subscribing.read(inbox, True, steady):
                 is_old = event._source.stamp.microseconds < microseconds(self._started.wall)
                 if is_old:
                     self._quiet_until = self._started.steady + RECALL_SECONDS
                 leases.add(event, steady)
+                event._skip()
+            self._unsaved_size += leases.backlog.sizes.total() - size
 
     def _dead_letter(self) -> None:
         leases = self._leases
@@ -178,23 +237,22 @@ class Dispatcher(Session):
                 leases.finish(item)
         mailbox = dead_letter_mailbox(leases.queue.name)
         for item in list(leases.exhausted):
+            event = item.decode()
             reserved: dict[str, object] = {TO: mailbox, KEY: f"{mailbox}/{item.id}"}
-            reserved |= {
-                name: kept for name in (TYPE, PARTIAL) if (kept := item.event._reserved(name))
-            }
+            reserved |= {name: kept for name in (TYPE, PARTIAL) if (kept := event._reserved(name))}
             try:
-                if not self.publish(item.event, item.event.payload, reserved=reserved):
+                if not self.publish(event, event.payload, reserved=reserved):
                     return
                 self._dead_lettering.append((self.outbox.published, item))
             except (EventError, FileError) as error:
                 self._warn(f"event {item.id} cannot be set aside, and so stays in: {error}")
-                item.tries = 0
+                leases.backlog.set_tries(item, 0)
                 leases.backlog.put(item)
             del leases.exhausted[item]
 
-    def _report(self, welcome: Welcome, steady: float) -> list[Frame]:
+    def _facts(self, steady: float) -> dict[str, Any]:
         inbox, leases = self._inbox, self._leases
-        facts = {
+        return {
             **leases.facts(steady),
             "more_in_logs": bool(inbox.next_priority is not None or inbox.pending_streams),
             "expired": leases.expired + inbox.expired,
@@ -202,10 +260,28 @@ class Dispatcher(Session):
             "gaps": self._gaps,
             "trouble": str(inbox.end) if inbox.end else None,
         }
-        if self._reported and self._reported[0] is welcome and self._reported[1] == facts:
+
+    def _report(self, welcome: Welcome, steady: float) -> list[Frame]:
+        facts, trouble = self._saved_facts, self._failure
+        if self._save and steady > self._save.began_at + _SLOW_SAVE_SECONDS:
+            trouble = trouble or "it waits for its broker's disk or mirrors"
+        if trouble:
+            facts = self._facts(steady) | {"trouble": trouble}
+        last = self._reported
+        if not facts or (last and last[0] is welcome and last[1] == facts):
             return []
         self._reported = welcome, facts
-        return [Keep(leases.queue.name, facts)]
+        return [Keep(self._leases.queue.name, facts)]
+
+
+def migrate(old: State, store: QueueStore, queue: Queue) -> None:
+    """Take up a file of release 0.1. The events past its cursor are still in the logs."""
+    _load(old, queue)
+    for name in (_CURSOR, _PROGRESS, CLOCKS):
+        if (data := old.load_cursor(name)) is not None:
+            store.save_cursor(name, data)
+    for priority in PRIORITIES:
+        store.add_events(priority, list(old.events(priority)))
 
 
 def _load(state: State, queue: Queue) -> tuple[int, int, dict[str, int | None]]:

@@ -3,21 +3,23 @@
 - An event waits, or is leased to one consumer, or has used up its tries and is to be dead-lettered.
 - A lease lasts `ack_timeout` from the grant, and again from when the work is heard to have begun.
   Only then does it count as a try. It ends sooner if the consumer has gone and is not soon back.
-- An acknowledgement counts however late it is.
+- An acknowledgement counts however late it is. It is confirmed only once it is stored.
+- An outcome counts only if none of its inputs is done yet. So one worker's outputs are published.
 - A grant's serial is also the ticket of its leases. It starts from the last `Ask`'s serial, and so
   keeps rising through a restart of the dispatcher.
 """
 
 import math
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from contrada.covering.filter import EVERYTHING, Filter
+from contrada.errors import Error
 from contrada.gateways.queues.backlog import Backlog, Item
 from contrada.gateways.queues.consumers import GRANTS_PER_ASK, Consumer, Consumers, Lease
 from contrada.protocol.event import Event
 from contrada.protocol.federation import NOTHING
-from contrada.protocol.frames import Ask, Grant, Job, Left
+from contrada.protocol.frames import Ask, Grant, Job, Left, Outcome
 from contrada.protocol.limits import MIB
 from contrada.protocol.queues import DONE, FAILED, MAX_PREFETCH, WORKING
 from contrada.topology.model import Queue, User
@@ -29,19 +31,27 @@ _MAX_EARLY_REPORTS = 100_000
 _MAX_UNREAD_SIZE = 4 * MIB
 _LONG_SECONDS = 1e9
 
+Publish = Callable[[Outcome, Filter], bool]
+"""Takes the worker's permission too. It raises Error, or returns False if it has no room yet."""
+_Receipt = tuple[Consumer, tuple[str, int, int] | tuple[int, str]]
+"""A holding to confirm, or the answer to an outcome."""
+
 
 class Leases:
     def __init__(self, queue: Queue, users: Mapping[str, User], tries: dict[str, int | None]):
-        """`tries` is what an earlier dispatcher's `progress` was."""
+        """`tries` becomes `earlier`."""
         self.queue, self.users = queue, users
         self.backlog = Backlog()
         self.exhausted: dict[Item, None] = {}
         """They have had their tries, and are the dispatcher's to dead-letter."""
-        self.acknowledged = self.expired = self.changes = 0
-        self._earlier = tries
+        self.acknowledged = self.expired = 0
+        self.earlier = tries
+        """From a file of release 0.1: the tries of events to be read again, or None if done."""
         self.consumers = Consumers()
         self._wanting: OrderedDict[Consumer, None] = OrderedDict()
         self._owed: dict[Consumer, None] = {}
+        self._unsaved: dict[_Receipt, None] = {}
+        self._saving: dict[_Receipt, None] = {}
         self._leases: dict[str, Lease] = {}
         # What consumers say of events that have yet to be read again after a restart.
         self._early_reports: OrderedDict[str, tuple[Consumer, int, int]] = OrderedDict()
@@ -54,22 +64,19 @@ class Leases:
             "acknowledged": self.acknowledged,
         }
 
-    def progress(self) -> dict[str, int | None]:
-        """The tries so far of the events beyond the cursor, or None for those that are done."""
-        beyond = self.backlog.beyond_cursor()
-        return {id: item.tries if item else None for id, item in beyond if not item or item.tries}
+    def restore(self, item: Item) -> None:
+        """Let a stored event wait. If it was being dead-lettered, it gets one more try."""
+        item.tries = min(item.tries, self.queue.max_tries - 1)
+        self.backlog.put(item)
 
     def add(self, event: Event, now: float) -> None:
-        if event._trusted_id in self.backlog.items:
-            # Its publisher sent it twice, around a gap.
-            event._skip()
+        # Its publisher may have sent it twice, around a gap.
+        id = event._trusted_id
+        if id in self.backlog.items or (tries := self.earlier.pop(id, 0)) is None:
             return
         item = self.backlog.add(event)
-        if (tries := self._earlier.pop(item.id, 0)) is None:
-            self.finish(item)
-            return
-        item.tries = min(tries, self.queue.max_tries - 1)
-        self.backlog.put(item)
+        item.tries = tries
+        self.restore(item)
         if report := self._early_reports.pop(item.id, None):
             consumer, ticket, state = report
             if state == DONE or consumer.is_present(now):
@@ -80,10 +87,8 @@ class Leases:
             self._drop(lease)
         self.exhausted.pop(item, None)
         self.backlog.finish(item)
-        self.changes += 1
-        item.event._skip()
 
-    def on_ask(self, ask: Ask, now: float) -> None:
+    def on_ask(self, ask: Ask, now: float, publish: Publish) -> None:
         if (address := ask.address) is None or ask.serial >= 2**62 // GRANTS_PER_ASK:
             return
         consumer = self.consumers.find_or_add(ask.consumer, address)
@@ -92,9 +97,13 @@ class Leases:
         self.consumers.move(consumer, address)
         consumer.asked, consumer.heard_at = ask.serial, now
         consumer.left_at = now if ask.leaving else math.inf
+        for outcome in ask.outcomes:
+            self._decide(consumer, outcome, now, publish)
         for id, ticket, state in ask.holdings:
             self._hear(consumer, id, ticket, state, now)
-            if state >= DONE:
+            if state in (DONE, FAILED):
+                self._unsaved[consumer, (id, ticket, state)] = None
+            elif state > DONE:
                 consumer.confirmed.append((id, ticket, state))
         if ask.whole:
             consumer.is_known = True
@@ -106,6 +115,19 @@ class Leases:
             self._owed[consumer] = None
         consumer.room = min(ask.room, MAX_PREFETCH) if consumer.is_known else 0
         self._wanting[consumer] = None
+
+    def begin_save(self) -> None:
+        self._saving, self._unsaved = self._saving | self._unsaved, {}
+
+    def on_saved(self) -> None:
+        """Tell consumers of all that they had said when the save began."""
+        for consumer, receipt in self._saving:
+            if len(receipt) == 2:
+                consumer.answers.append(receipt)
+            else:
+                consumer.confirmed.append(receipt)
+            self._owed[consumer] = None
+        self._saving = {}
 
     def on_left(self, left: Left, now: float) -> None:
         for consumer in self.consumers.at(left.address):
@@ -140,19 +162,19 @@ class Leases:
                 self._expire(item)
                 continue
             self._lease(item, consumer, consumer.next_serial, now)
-            event, good = item.event, min(item.expires_at - now, _LONG_SECONDS)
-            job = Job(event._source.stamp, event._offset, item.body, item.tries + 1, good)
-            consumer.jobs.append(job)
+            good = min(item.expires_at - now, _LONG_SECONDS)
+            consumer.jobs.append(Job(item.stamp, item.offset, item.body, item.tries + 1, good))
             self._owed[consumer] = None
         self._wanting.update(dict.fromkeys(unserved))
 
-    def take_grants(self) -> Iterator[Grant]:
+    def take_grants(self, is_durable: bool = False) -> Iterator[Grant]:
         owed, self._owed = self._owed, {}
         name, seconds = self.queue.name, float(self.queue.ack_timeout)
         for consumer in owed:
             previous, consumer.serial = consumer.serial, consumer.next_serial
             jobs, consumer.jobs = consumer.jobs, []
             confirmed, consumer.confirmed = consumer.confirmed, []
+            answers, consumer.answers = consumer.answers, []
             yield Grant(
                 name,
                 consumer.name,
@@ -162,7 +184,25 @@ class Leases:
                 seconds,
                 confirmed,
                 jobs,
+                answers=answers,
+                durable=is_durable,
             )
+
+    def _decide(self, consumer: Consumer, outcome: Outcome, now: float, publish: Publish) -> None:
+        """Publish its outputs and finish its inputs, or else count those as failed tries."""
+        user, refusal = consumer.address.user, ""
+        permission = self._permission(user)
+        inputs = [self.backlog.items.get(id) for id, _ in outcome.inputs]
+        is_first = all(item and item.is_allowed_by(permission) for item in inputs)
+        try:
+            # An input is allowed only to a user who is known.
+            if is_first and not publish(outcome, self.users[user].publish if user else EVERYTHING):
+                return
+        except Error as error:
+            is_first, refusal = False, str(error)[:400]
+        for id, ticket in outcome.inputs:
+            self._hear(consumer, id, ticket, DONE if is_first else FAILED, now)
+        self._unsaved[consumer, (outcome.number, refusal)] = None
 
     def _hear(self, consumer: Consumer, id: str, ticket: int, state: int, now: float) -> None:
         if (item := self.backlog.items.get(id)) is None:
@@ -180,14 +220,13 @@ class Leases:
             return
         if state == WORKING and not item.was_leased:
             # An earlier dispatcher granted it, and may have counted this try.
-            item.tries = max(0, item.tries - 1)
+            self.backlog.set_tries(item, max(0, item.tries - 1))
             lease = self._lease(item, consumer, ticket, now)
         if lease and lease.ticket == ticket:
             if state in (WORKING, FAILED) and not lease.begun:
                 self._count_unread(lease, -1)
                 lease.begun, lease.ends_at = True, now + self.queue.ack_timeout
-                item.tries += 1
-                self.changes += 1
+                self.backlog.set_tries(item, item.tries + 1)
             if state > DONE:
                 self._end(lease)
 

@@ -1,10 +1,11 @@
 """Work queues. Brokers pass these along the tree, and may drop any."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from contrada.protocol.bounds import Offset
 from contrada.protocol.frames.events import Stamp
+from contrada.protocol.priorities import Rank
 
 
 @dataclass(slots=True)
@@ -22,6 +23,17 @@ class ConsumerAddress(NamedTuple):
     connection: int
     user: str
     """Empty for a broker's own, and in a cluster with no users."""
+
+
+class Outcome(NamedTuple):
+    """A transaction that acknowledges events. Its own are published only if none was done yet."""
+
+    number: int
+    inputs: list[tuple[str, int]]
+    """The id and ticket of each event that it acknowledges."""
+    priority: Rank
+    body: bytes
+    """The batch to publish."""
 
 
 @dataclass(slots=True)
@@ -42,6 +54,9 @@ class Ask:
     leaving: bool
     address: ConsumerAddress | None = None
     hops: int = 0
+    outcomes: list[Outcome] = field(default_factory=list)
+    sent_microseconds: int = 0
+    """By the consumer's clock, for outcomes whose events may expire."""
 
 
 class Job(NamedTuple):
@@ -65,6 +80,10 @@ class Grant:
     confirmed: list[tuple[str, int, int]]
     jobs: list[Job]
     hops: int = 0
+    answers: list[tuple[int, str]] = field(default_factory=list)
+    """The number of each outcome that is decided, and why it was refused, if it was."""
+    durable: bool = False
+    """Whether what it confirms and answers is on disk."""
 
 
 @dataclass(slots=True)

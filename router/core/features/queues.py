@@ -11,7 +11,7 @@ from contrada.errors import ProtocolError
 from contrada.protocol.frames import Ask, ConsumerAddress, Done, Grant, Join, Keep, Left, Subscribe
 from contrada.protocol.layouts import wire_name
 from contrada.protocol.priorities import HIGH
-from contrada.protocol.queues import MAX_HOLDINGS, MAX_ID_LENGTH, no_such, queue_of_mailbox
+from contrada.protocol.queues import MAX_HOLDINGS, MAX_ID_LENGTH, no_such, queue_of_mailbox, size_of
 from contrada.router.core.feature import Feature, Handlers
 from contrada.router.core.parts import Parts
 from contrada.router.core.sessions.clients import Client, ClientLeft
@@ -61,7 +61,11 @@ class Queues(Feature):
 
     def _on_ask(self, client: Client, ask: Ask) -> None:
         ids = [ask.consumer, *(each[0] for each in ask.holdings)]
-        if len(ask.holdings) > MAX_HOLDINGS or max(map(len, ids)) > MAX_ID_LENGTH:
+        ids += [id for outcome in ask.outcomes for id, _ in outcome.inputs]
+        if not all(outcome.inputs for outcome in ask.outcomes):
+            raise ProtocolError("an outcome must acknowledge at least one event")
+        most = max(len(ask.holdings), len(ids) - len(ask.holdings) - 1)
+        if most > MAX_HOLDINGS or max(map(len, ids)) > MAX_ID_LENGTH:
             raise ProtocolError(f"an Ask lists at most {MAX_HOLDINGS:,} events, by their ids")
         if ask.queue in self.context.cluster.queues and not _refusal(client):
             self._consumers.setdefault(client, set()).add(ask.queue)
@@ -126,5 +130,9 @@ def _is_trusted(client: Client) -> bool:
 def _size(frame: Ask | Left | Grant) -> int:
     if isinstance(frame, Grant):
         events = sum(len(job.body) for job in frame.jobs)
-        return events + MAX_ID_LENGTH * (len(frame.jobs) + len(frame.confirmed))
-    return MAX_ID_LENGTH * len(frame.holdings) if isinstance(frame, Ask) else 0
+        return events + MAX_ID_LENGTH * (
+            len(frame.jobs) + len(frame.confirmed) + len(frame.answers)
+        )
+    if isinstance(frame, Ask):
+        return MAX_ID_LENGTH * len(frame.holdings) + sum(map(size_of, frame.outcomes))
+    return 0

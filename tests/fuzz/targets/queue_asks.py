@@ -52,7 +52,7 @@ def check(data):
     for at in range(0, min(len(data), 400) - 3, 4):
         kind, step = data[at] >> 4 & 3, data[at : at + 4]
         if kind == 0:
-            leases.on_ask(ask := _ask(step, at + 1, tickets), now)
+            leases.on_ask(ask := _ask(step, at + 1, tickets), now, None)
             if step[3] % 8 == DONE and _may_have(ask.address.user, step[1] % COUNT):
                 acknowledged.add(ask.holdings[0][0])
         elif kind == 1 and unread:

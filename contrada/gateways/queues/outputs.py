@@ -1,0 +1,33 @@
+"""Checking a worker's transaction, which the dispatcher publishes with rights that it may lack."""
+
+from contrada.client.core.sending.transaction import TransactionBuffer
+from contrada.covering.filter import EVERYTHING, Filter
+from contrada.covering.reserved import EXPIRES, GROUP, KEY, PREFIX, TYPE
+from contrada.errors import EventError
+from contrada.protocol.batch import Batch
+from contrada.protocol.bounds import MAX_COUNT
+from contrada.protocol.frames import Outcome
+from contrada.protocol.queues import KEYS_NEED_ALL_RIGHTS
+
+
+def read_outputs(outcome: Outcome, permission: Filter, clock_lead: int) -> TransactionBuffer:
+    """Our clock is `clock_lead` microseconds ahead of the worker's. Raises Error if it is unfit."""
+    (batch := Batch(outcome.body)).check_new()
+    names, rows, payloads = batch.contents
+    buffer = TransactionBuffer(outcome.priority)
+    for row, payload in zip(rows, payloads or [None] * len(rows), strict=True):
+        event = {name: value for name, value in zip(names, row, strict=True) if value is not None}
+        if permission != EVERYTHING:
+            if not permission.matches(event):
+                raise EventError(f"its user may publish only what matches {str(permission)[:200]}")
+            # The value would count as the broker's, and so replace those of all other users.
+            if KEY in event:
+                raise EventError(KEYS_NEED_ALL_RIGHTS)
+        event.pop(GROUP, None)
+        if type(deadline := event.pop(EXPIRES, None)) is int:
+            buffer.reserved[EXPIRES] = max(0, min(deadline + clock_lead, MAX_COUNT))
+        reserved = {name: event.pop(name) for name in (KEY, TYPE) if type(event.get(name)) is str}
+        if any(name.startswith(PREFIX) for name in event):
+            raise EventError("it has a reserved attribute that no transaction may have")
+        buffer.add(event, payload, reserved)
+    return buffer
