@@ -140,6 +140,8 @@ class Shipping:
     def _advance(self) -> None:
         """Do whatever has become possible."""
         self._supplies = {k: v for k, v in self._supplies.items() if not v.connection.closed}
+        for asker in self._logged_at_last_page.keys() - self._supplies.keys():
+            del self._logged_at_last_page[asker]
         if self.recovery and self.recovery.advance():
             self.recovery = None
         if not self.recovery:
@@ -194,7 +196,8 @@ class Shipping:
                 return
             logged = sum(each.log.appended_bytes for each in self._parts.writers)
             more = logged - self._logged_at_last_page.get(asker, logged)
-            if is_waited:
+            # A backup, too, must gain on a busy log, or it would never end.
+            if is_waited or not is_mirror:
                 self._logged_at_last_page[asker] = logged
             size, supply.read_at = context.tuning.page_size, context.now.steady
             supply.read(size + min(_GAIN * more, context.tuning.tail_size), self._advance)
