@@ -182,7 +182,9 @@ class QueueTrial(Storm):
         keeper = self.keeper
         if keeper and self.home.router is self.keeper_router and not keeper.session._save:
             if rows := keeper.session.take_changes(keeper.now):
-                self.home.step(inputs.Save(0, "q", rows))
+                # A late save lets a crash fall between it and whatever should have waited for it.
+                delay, save = self.rng.choice([0, 0, 0.05, 0.6]), inputs.Save(0, "q", rows)
+                self.home._later(self.keeper_router, delay, lambda: self.home.step(save))
             else:
                 self.on_saved(self.keeper_router, Saved(0, None))
 

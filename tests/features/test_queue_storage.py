@@ -59,6 +59,16 @@ def test_a_queue_outlives_the_disk_of_its_events_origin_and_then_its_own(tmp_pat
         wait_for(waiting=0, leased=0)
 
 
+def test_a_stored_event_goes_on_ageing_while_its_broker_is_down():
+    store, backlog = QueueStore({}), Backlog()
+    batch = Batch(contents=Contents(("n",), [[1]], None))
+    [event] = unpack(Stamp("c/a", 1, 0, "p", 1, 0, 1), None, batch, None)
+    backlog.add(event).expires_at = 65.0
+    rows = store.take_changes(backlog.changed, Instant(steady=5.0, wall=1000.0))
+    [item] = QueueStore(rows).load_events(Backlog(), Instant(steady=500.0, wall=1040.0))
+    assert item.expires_at == 520.0
+
+
 def test_the_rows_always_give_back_what_is_not_done_and_take_little_more_room():
     rng, rows, expected, count = random.Random(0), {}, {}, 0
     now = Instant(5.0, 1000.0)

@@ -111,7 +111,9 @@ class Leases:
             for id, lease in list(consumer.leases.items()):
                 if (ask.leaving or lease.ticket <= ask.seen) and (id, lease.ticket) not in listed:
                     self._end(lease)
-        if ask.whole or consumer.confirmed or not consumer.is_known:
+        # A full link would drop the grant that follows the save, each time that it asked again.
+        awaits_save = ask.outcomes or any(state in (DONE, FAILED) for *_, state in ask.holdings)
+        if (ask.whole and not awaits_save) or consumer.confirmed or not consumer.is_known:
             self._owed[consumer] = None
         consumer.room = min(ask.room, MAX_PREFETCH) if consumer.is_known else 0
         self._wanting[consumer] = None
