@@ -52,7 +52,7 @@ class NewestVersions:
             return not is_seen
         version, removed = event._version, event.removed
         known = self._known.get(key)
-        if is_seen and (known is None or known.is_assumed):
+        if is_seen and (known.is_assumed if known else not self._knows_all):
             newest = max((version, False), known.newest) if known else (version, False)
             self._note(key, _Known(newest, version, is_held=True, is_assumed=True))
             return False
@@ -71,6 +71,8 @@ class NewestVersions:
             is_given = known.is_held and (is_last or (is_newest and version.number >= given.number))
         else:
             is_given = is_newest and version.number >= given.number + known.is_held
+        if is_seen and not is_given and not self._has_removals:
+            return False  # A repeat that the reader is spared must not cost it another's value.
         self._note(
             key,
             _Known(newest, version, not removed)
