@@ -182,8 +182,9 @@ class Shipping:
             self._saved_keepers = self._saved_keepers if has_worked else ["?"]
 
         # The most urgent commit goes first, so no event is shipped ahead of this.
-        context, writer = self._context, self._parts.writers[HIGH]
-        stamp = Stamp(writer.log.stream, context.epoch, 0, "", 0, 0, context.stamp_time())
+        writer = self._parts.writers[HIGH]
+        # With no time, the last saved stands, even if the clock has been set back.
+        stamp = Stamp(writer.log.stream, self._context.epoch, 0, "", 0, 0, 0)
         self._saved_keepers = self._keepers
         writer.save([Value("", KEEPERS, stamp, 0, " ".join(self._keepers).encode())], [], on_commit)
 
