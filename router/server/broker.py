@@ -179,9 +179,9 @@ class Server:
         """One past the highest number that is logged for it."""
         return self._router.parts.writers[priority].next_number(publisher)
 
-    def has_lost_log(self, broker: str, since: float) -> bool:
+    def has_lost_log(self, broker: str, since: float, before_we_met: bool) -> bool:
         """As far as the cluster remembers. `since` is by trio's clock."""
-        return self._router.parts.membership.has_lost_log(broker, since)
+        return self._router.parts.membership.has_lost_log(broker, since, before_we_met)
 
     def knows(self, broker: str) -> bool:
         """Whether it is in this broker's file, or has been heard of from others."""

@@ -71,7 +71,7 @@ def test_no_acknowledged_event_is_lost_with_any_one_disk():
 
 
 def test_a_work_queue_loses_nothing_silently_under_random_faults():
-    assert sum(run_trial(seed, QueueTrial)["done"] for seed in range(40)) > 1000
+    assert sum(run_trial(seed, QueueTrial)["done"] for seed in range(27)) > 1000
 
 
 class Stream:

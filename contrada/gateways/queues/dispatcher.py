@@ -69,13 +69,16 @@ class Dispatcher(Session):
         nonce: int,
         now: Instant,
         warn: Callable[[str], None],
-        has_lost_log: Callable[[str, float], bool],
+        has_lost_log: Callable[[str, float, bool], bool],
     ) -> None:
         super().__init__(f"queue {queue.name}", nonce, store)
         self._store, self._warn, self._started = store, warn, now
         self._has_lost_log = has_lost_log
         self._unchecked_streams: dict[str, float] = {}
-        """Streams that have a gap if we hear, by then, that their origin has lost a log."""
+        """Streams that have a gap if we hear, by then, that their origin has lost a log.
+
+        A witness may come back later. Then only a loss from before we met the origin counts.
+        """
         self._set_aside, self._gaps, tries = _load(store, queue)
         self._leases = Leases(queue, users, tries)
         self._inbox, _ = self.subscribe([str(queue.filter)], _SPEC, now)
@@ -196,9 +199,8 @@ class Dispatcher(Session):
         since = self._started.steady if self._tracker.is_new else -math.inf
         for stream, until in list(self._unchecked_streams.items()):
             origin = origin_of(stream)
-            if is_lost := self._has_lost_log(origin.partition("/")[2], since):
+            if self._has_lost_log(origin.partition("/")[2], since, steady > until):
                 self._note(Gap(origin, 0, None, "restarted", NAMES[priority_of(stream)]))
-            if is_lost or steady > until:
                 del self._unchecked_streams[stream]
 
     def _note(self, gap: Gap) -> None:

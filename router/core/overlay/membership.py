@@ -108,10 +108,16 @@ class Membership:
         """The broker's present epoch, if we had heard of it by then. Otherwise 0."""
         return self.records[broker].epoch if self._first_heard.get(broker, math.inf) <= time else 0
 
-    def has_lost_log(self, broker: str, since: float) -> bool:
-        """As far as is remembered, and only if its present run is not much older than that time."""
+    def has_lost_log(self, broker: str, since: float, before_we_met: bool) -> bool:
+        """As far as is remembered, and only if its present run is not much older than that time.
+
+        With `before_we_met`, that must also be the first run of it that this broker has heard of.
+        """
+        record = self.records.get(broker)
+        if not record or (before_we_met and record.epoch != self._first_epochs.get(broker)):
+            return False
         is_recent = self._first_heard.get(broker, math.inf) > since - _RECALL_SECONDS
-        return is_recent and broker in self.records and self.records[broker].lost_log
+        return is_recent and record.lost_log
 
     def running_at(self, time: float) -> list[tuple[str, int]]:
         """The epochs of the brokers within reach, if we had heard of them by then.
