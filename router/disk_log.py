@@ -174,13 +174,15 @@ class DiskLog:
         return epochs
 
     def _reached_epochs(self, state: State, streams: list[Stream]) -> list[list[Position]]:
-        """A partial copy has been told of epochs that it has yet to reach."""
+        """A partial copy, or a log taken from one, has been told of epochs past its head."""
         epochs = self._stored_epochs()
-        if state.standing == SURE or state.wholeness == WHOLE:
-            return epochs
+        if state.standing != SURE and state.wholeness != WHOLE:
+            epochs = [
+                [each for each in began if each[::-1] <= (stream.head, state.revision)] or began[:1]
+                for stream, began in zip(streams, epochs, strict=True)
+            ]
         return [
-            [each for each in began if each[::-1] <= (stream.head, state.revision)]
-            or [each._replace(sequence=min(each.sequence, stream.head)) for each in began[:1]]
+            [each._replace(sequence=min(each.sequence, stream.head)) for each in began]
             for stream, began in zip(streams, epochs, strict=True)
         ]
 

@@ -9,7 +9,7 @@
 
 import heapq
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ from contrada.router.core.storage import (
     ENTRY_OVERHEAD,
     IN_DOUBT,
     KEEPERS,
+    SURE,
     Changes,
     History,
     continues,
@@ -43,6 +44,7 @@ from contrada.router.log_format import (
 )
 
 _GOES_ON, _NEW_VALUES, _NEW_LOG = range(3)
+_DROPPED_WIDTH = len(("key", "user", "revision"))
 _TABLES = ("log", "streams", "epochs", "batches", "publishers", "retained", "dropped", "clock")
 
 
@@ -90,9 +92,7 @@ class CopyableLog(DiskLog):
     def verify(self) -> None:
         """Raise FileError unless every event and value matches its checksum."""
         with self._transaction():
-            for table, read in (("batches", entry_of), ("retained", value_of)):
-                for row in self._rows(f"SELECT * FROM {table}"):
-                    read(row, "")
+            _verify(self._rows("SELECT * FROM batches"), self._rows("SELECT * FROM retained"))
         self.open_copy()
 
     def read_changes(self, theirs: Extent, size: int) -> Changes:
@@ -109,6 +109,9 @@ class CopyableLog(DiskLog):
             elif theirs.revision < state.forgotten != theirs.forgotten:
                 start, theirs = _NEW_VALUES, theirs._replace(revision=0)
             batches, values, is_whole = self._lacking(theirs, streams, state.settled, size)
+            if state.standing != SURE:
+                # Nothing else reads a copy, so this is where it learns of its own damage.
+                _verify(batches, [each for each in values if len(each) > _DROPPED_WIDTH])
             revision = state.revision if is_whole else values[-1][-1] if values else theirs.revision
             has_clock = theirs.epoch == last_epoch and theirs.revision >= state.clock_revision
             page = _Page(
@@ -191,7 +194,7 @@ class CopyableLog(DiskLog):
         for priority in PRIORITIES:
             self._append_copied(priority, page)
         for row in page.values:
-            if len(row) == len(("key", "user", "revision")):
+            if len(row) == _DROPPED_WIDTH:
                 database.execute("DELETE FROM retained WHERE key = ? AND user = ?", row[:2])
                 self._put("dropped", row)
             else:
@@ -256,6 +259,12 @@ class CopyableLog(DiskLog):
             histories = [self._history(s, epochs[s.priority], born, values) for s in streams]
         return histories, state.elapsed_less_wall
 
+    def retire(self) -> None:
+        """Record that its origin goes on without this copy, which can then vouch for nothing."""
+        with self._transaction():
+            if (state := self._state()).wholeness == WHOLE:
+                self._put_state(state._replace(wholeness=ONCE_WHOLE))
+
     def settle(self, standing: int) -> None:
         """Record what the mirrors have shown of a log that was in doubt."""
         self._store_start()
@@ -282,6 +291,12 @@ class CopyableLog(DiskLog):
     def _rows(self, query: str, *values: object) -> Iterator[Row]:
         with closing(self._database.execute(query, values)) as rows:
             yield from rows
+
+
+def _verify(batches: Iterable[Row], values: Iterable[Row]) -> None:
+    for read, rows in ((entry_of, batches), (value_of, values)):
+        for row in rows:
+            read(row, "")
 
 
 def _checked(row: Row) -> Row:

@@ -18,6 +18,10 @@ _PASSING = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE, e
 _NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_SHMOPEN")
 
 
+class DamagedFileError(FileError):
+    """Its contents are at fault, so trying again will not help."""
+
+
 @dataclass(frozen=True, slots=True)
 class Format:
     what: str
@@ -189,7 +193,7 @@ def _forbidden(path: Path) -> FileError:
 
 
 def damaged(path: Path, expected: Format, detail: str) -> FileError:
-    return FileError(
+    return DamagedFileError(
         f"{path} is damaged, or is not a Contrada {expected.what} ({detail}): restore it from a "
         "backup, or move it away to start afresh. It was left as it is"
     )

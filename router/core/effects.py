@@ -101,7 +101,12 @@ class Settle:
     standing: int
 
 
-CopyTask = ReadExtent | ReadChanges | ApplyChanges | OpenCopy | Settle
+@dataclass(slots=True)
+class RetireCopy:
+    """Close a copy, and record that its origin goes on without it. The file stays."""
+
+
+CopyTask = ReadExtent | ReadChanges | ApplyChanges | OpenCopy | Settle | RetireCopy
 
 
 @dataclass(slots=True)

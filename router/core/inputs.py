@@ -73,6 +73,17 @@ class Copied(Signal):
 
 
 @dataclass(slots=True)
+class CopyClosed(Signal):
+    """Answers a `Load` or a `Copy` if a mirror's copy cannot be read. `ReadExtent` reopens it."""
+
+    origin: str
+    request: int
+    is_load: bool
+    reason: str = ""
+    """Empty if it was closed already."""
+
+
+@dataclass(slots=True)
 class StoreFailed:
     priority: int
     reason: str
@@ -124,6 +135,7 @@ Input = (
     | StoreFailed
     | Loaded
     | Copied
+    | CopyClosed
     | Save
     | Reload
     | Drain

@@ -1,6 +1,8 @@
 """Mirrors: an acknowledged event outlives its broker's disk."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -39,11 +41,21 @@ class Mirrored(Network):
             self.start(name)
         self.advance(2 * HEARTBEAT_SECONDS + 1)
 
-    def set_mirrors(self, *names):
-        changed = replace(self.cluster.brokers["a"], mirrors=tuple(map(Mirror, names)))
+    def set_mirrors(self, *names, wait=True):
+        changed = replace(self.cluster.brokers["a"], mirrors=tuple(Mirror(n, wait) for n in names))
         self.cluster = replace(self.cluster, brokers={**self.cluster.brokers, "a": changed})
         for name in self.routers:
             self.give(name, Reload(self.cluster))
+
+    def damage_copy(self, name, is_torn=False):
+        """Its second event, or else the file's header."""
+        self.crash(name)
+        file = self.folder / name / "mirrors" / "a" / "log.sqlite"
+        with closing(sqlite3.connect(file, isolation_level=None)) as database:
+            database.execute("UPDATE batches SET body = x'00' WHERE end = 2")
+        if is_torn:
+            file.write_bytes(file.read_bytes()[100:])
+        self.bring_back(name)
 
     def history(self):
         """What a new subscription at c reads of the past, and whether it was told of a gap."""
@@ -367,3 +379,108 @@ def test_adding_a_first_mirror_turns_no_publisher_away(tmp_path):
     assert network.routers["a"].status()["trouble"] is None
     network.advance(1)
     assert "takes no events" in network.routers["a"].status()["trouble"]
+
+
+@pytest.mark.parametrize("how", ["wait: false", "removed", "removed while down"])
+def test_a_copy_that_its_origin_went_on_without_does_not_pass_for_complete(tmp_path, how):
+    network = Mirrored(tmp_path, "m")
+    away, writer = Subscriber(network, "c"), Publisher(network, "a")
+    writer.publish(1)
+    assert away.received == [1]
+    network.disconnect(away.session)
+    if how != "removed":
+        network.crash("m")
+    network.set_mirrors(*["m"] * (how == "wait: false"), wait=False)
+    writer.publish(2)
+    assert writer.lane.held == 0
+    network.destroy("a")
+    if how != "removed":
+        network.start("m")
+    network.set_mirrors("m", wait=how != "wait: false")
+    network.advance(5)
+    network.roam(away.session, "c")
+    network.advance(0.1)
+    assert away.inbox.pending_origins == {"test/a"}
+    network.bring_back("a")
+    assert (away.gaps, network.history()) == ([("test/a", 1, None, "restarted")], ([1], True))
+
+
+def test_a_mirror_that_is_added_again_does_not_write_to_the_file_that_was_deleted(tmp_path):
+    network = Mirrored(tmp_path, "m")
+    (writer := Publisher(network, "a")).publish(1)
+    network.set_mirrors()
+    network.settle()
+    shutil.rmtree(tmp_path / "m" / "mirrors")
+    network.set_mirrors("m")
+    writer.publish(2)
+    network.destroy("a")
+    network.crash("m")
+    network.bring_back("m")
+    assert network.history() == ([1, 2], False)
+
+
+@pytest.mark.parametrize("damaged", "mn")
+@pytest.mark.parametrize("is_origin_back", [False, True])
+def test_a_damaged_copy_stops_no_broker_and_the_other_is_used(tmp_path, damaged, is_origin_back):
+    network = Mirrored(tmp_path, "m", "n")
+    Publisher(network, "a").publish(1, 2, 3)
+    network.damage_copy(damaged)
+    network.destroy("a")
+    if is_origin_back:
+        network.bring_back("a")
+        assert network.status("a")["trouble"] is None
+    assert network.history()[0] == [1, 2, 3]
+
+
+def test_a_mirror_moves_a_copy_that_it_cannot_open_aside_and_starts_over(tmp_path):
+    network = Mirrored(tmp_path, "m")
+    (writer := Publisher(network, "a")).publish(1, 2)
+    network.damage_copy("m", is_torn=True)
+    writer.publish(3)
+    network.destroy("a")
+    assert network.history() == ([1, 2, 3], False)
+    aside = tmp_path / "m" / "mirrors" / "a.damaged-1"
+    assert (aside / "log.sqlite").exists()
+    assert f"m: the copy of a is damaged: it has been moved to {aside}" in " ".join(network.log)
+
+
+def test_an_origin_does_not_wait_for_a_copy_that_is_lost_as_it_is_taken_back(tmp_path):
+    network = Mirrored(tmp_path, "m")
+    Publisher(network, "a").publish(1)
+    network.destroy("a")
+    network.start("a")
+    network.run_until(lambda: network.crossed("a", "m", Pull))
+    network.destroy("m")
+    network.bring_back("m")
+    Publisher(network, "a").publish(2)
+    assert network.history() == ([2], True)
+
+
+def test_after_a_partial_copy_is_taken_back_an_old_cursor_skips_no_new_event(tmp_path):
+    network = Mirrored(tmp_path, Mirror("m", wait=False), tuning=Tuning(page_size=1000))
+    network.crash("m")
+    away = Subscriber(network, "c")
+    Publisher(network, "a").publish(*range(10), size=500)
+    assert len(away.received) == 10
+    network.disconnect(away.session)
+    network.restart("a")
+    network.start("m")
+    network.run_until(lambda: len(network.crossed("m", "a", Pull)) == 2)
+    network.destroy("a")
+    network.bring_back("a")
+    Publisher(network, "a").publish(*range(10, 30))
+    network.roam(away.session, "c")
+    network.advance(1)
+    assert away.received == [*range(30)]
+
+
+def test_a_site_with_two_mirrors_takes_the_greater_copy_though_the_lesser_answers_first(tmp_path):
+    network = Mirrored(tmp_path, Mirror("m", wait=False), Mirror("n", wait=False))
+    (writer := Publisher(network, "a")).publish(1)
+    network.crash("m")
+    writer.publish(2)
+    network.crash("n")
+    network.destroy("a")
+    network.bring_back("a", "m")
+    network.bring_back("n")
+    assert network.history() == ([1, 2], True)

@@ -167,6 +167,10 @@ class Pages:
         end = entries[-1].end if entries else log.head
         self._context.scheduler.match(self._scan(scan, entries, end))
 
+    def forget(self, request: int) -> None:
+        """Give up a page whose entries cannot be loaded."""
+        del self._loading[request]
+
     def _step(self, scan: _Scan, size: int) -> None:
         scan.step_end = min(scan.scanned + min(size, SCAN_SIZE), scan.most_scanned)
         self._context.scheduler.match(self._read_step(scan))

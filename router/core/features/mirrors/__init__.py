@@ -7,17 +7,19 @@ events, so nothing is elected, and a copy is always a beginning of the origin's 
 `transfer.py` moves the changes for all three.
 """
 
+from functools import partial
 from typing import Any
 
 from contrada.errors import ProtocolError
 from contrada.protocol.frames import Page, Pull, Pulled
 from contrada.protocol.priorities import origin_of
 from contrada.router.core.context import Reloaded
+from contrada.router.core.effects import RetireCopy
 from contrada.router.core.feature import Feature, Handlers
 from contrada.router.core.features.mirrors.copies import Copy
 from contrada.router.core.features.mirrors.shipping import Shipping
-from contrada.router.core.features.mirrors.transfer import DiskTasks
-from contrada.router.core.inputs import Copied, Stored
+from contrada.router.core.features.mirrors.transfer import RETRY_SECONDS, DiskTasks
+from contrada.router.core.inputs import Copied, CopyClosed, Stored
 from contrada.router.core.overlay.membership import LinksChanged, ServersChanged, TreeChanged
 from contrada.router.core.overlay.neighbours import LinkLeft, Neighbour
 from contrada.router.core.parts import Parts
@@ -42,6 +44,7 @@ class Mirrors(Feature):
             signals={
                 Stored: self._shipping.on_stored,
                 Copied: self._disk.on_copied,
+                CopyClosed: self._on_copy_closed,
                 # A neighbour that comes or goes changes this broker's own links.
                 LinksChanged: self._advance_copies,
                 TreeChanged: self._advance_copies,
@@ -75,9 +78,29 @@ class Mirrors(Feature):
         ]
         for name in self._copies.keys() - origins:
             self._copies.pop(name).close()
+            self._retire(name)
         for name in origins if context.is_durable else ():
             if name not in self._copies:
                 self._copies[name] = Copy(self.parts, self._disk, name)
+
+    def _retire(self, origin: str) -> None:
+        if origin not in self._copies:
+            self._disk.run(origin, RetireCopy(), lambda _: None, partial(self._retire, origin))
+
+    def _on_copy_closed(self, signal: CopyClosed) -> None:
+        """This broker goes on without that copy, and opens it anew in a moment."""
+
+        def reopen() -> None:
+            if self._copies.get(signal.origin) is copy:
+                self._copies[signal.origin] = Copy(self.parts, self._disk, signal.origin)
+                self._advance_copies(None)
+
+        (self.parts.pages if signal.is_load else self._disk).forget(signal.request)
+        if signal.reason:
+            self.context.warn_once(signal.reason, signal.reason)
+        if copy := self._copies.get(signal.origin):
+            copy.close()
+            self.context.scheduler.after(RETRY_SECONDS, reopen)
 
     def _advance_copies(self, _: object) -> None:
         for each in self._copies.values():

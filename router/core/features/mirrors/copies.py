@@ -54,18 +54,23 @@ class Copy:
         return self._parts.feeds.serves(self._origin)
 
     def close(self) -> None:
-        """The file stays, as it may be the last copy of some events."""
-        self._is_wanted = False
-        self.advance()
+        """Stop copying and serving."""
+        if self._is_wanted:
+            self._is_wanted, self._served = False, None
+            if self._supply:
+                self._supply.is_replaced = True
+            self.puller.follow(None)
+            self._parts.membership.announce_copy(self._origin, None)
+            self._parts.feeds.serve_copy(self._origin, [])
 
     def advance(self) -> None:
         """Follow the connection to the origin, and what the other brokers have announced."""
+        if not self._is_wanted:
+            return
         parts, puller, origin = self._parts, self.puller, self._origin
-        neighbour = parts.neighbours.by_name.get(origin) if self._is_wanted else None
+        neighbour = parts.neighbours.by_name.get(origin)
         puller.follow(neighbour.connection if neighbour else None)
-        is_still = (
-            self._is_wanted and not puller.has_heard and puller.extent and puller.extent.epoch
-        )
+        is_still = not puller.has_heard and puller.extent and puller.extent.epoch
         extent = puller.extent if is_still else None
         parts.membership.announce_copy(origin, extent)
         if parts.membership.server_of(origin) != self._context.name:
@@ -114,7 +119,8 @@ class Copy:
         return holds_all(extent, self._parts.membership.copies_of(self._origin), awaited)
 
     def _read_extent(self) -> None:
-        self._disk.run(self._origin, ReadExtent(), self.puller.go_on_from, self._read_extent)
+        if self._is_wanted:
+            self._disk.run(self._origin, ReadExtent(), self.puller.go_on_from, self._read_extent)
 
     def _open(self, extent: Extent) -> None:
         def serve(opened: tuple[list[History], int]) -> None:

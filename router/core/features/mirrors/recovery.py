@@ -40,13 +40,13 @@ class Recovery:
         awaited = {each.broker for each in mirrors if each.wait}
         is_whole = holds_all(best, told, awaited)
         # A site must not wait for long for a mirror across a link that may be down for days.
-        if not (is_whole or best.epoch) and context.now.steady < self._give_up_at:
+        if not is_whole and context.now.steady < self._give_up_at:
             awaited = {each.broker for each in mirrors}
         if silent := sorted(awaited - told.keys()):
             self.obstacle = f"mirror {' and '.join(silent)} has said what it has of its log"
             return False
         if self._is_copying or self._lacks(best):
-            self._copy(name, is_whole)
+            self._copy(name, best, is_whole)
             return False
         is_new = len(self._parts.logs[context.name].history.epochs) == 1 or not self._has_events
         if is_whole or is_new:
@@ -66,7 +66,7 @@ class Recovery:
         is_later = bool(copy.epoch) and copy.revision >= revision
         return is_later and not continues(copy, epochs, heads, revision)
 
-    def _copy(self, name: str, is_whole: bool) -> None:
+    def _copy(self, name: str, best: Extent, is_whole: bool) -> None:
         context, puller = self._context, self.puller
         self.obstacle = f"it has copied its log back from mirror {name}"
         if not self._is_copying:
@@ -75,8 +75,8 @@ class Recovery:
                 "warning", f"the log lacks what mirror {name} has, and is copied from there"
             )
             puller.extent = Extent()
-        if not name and puller.extent:
-            self._end(BROKEN)  # Its mirrors have been taken out of the file.
+        if not best.epoch and puller.extent:
+            self._end(BROKEN)  # Its mirrors have lost their copies, or been taken out of the file.
         elif puller.is_whole:
             self._end(SURE if is_whole else BROKEN)
         else:

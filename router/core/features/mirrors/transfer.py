@@ -14,7 +14,7 @@ from contrada.router.core.storage import Changes
 from contrada.router.core.transport.connection import Connection
 
 _PIECE_SIZE = 1 * MIB
-_RETRY_SECONDS = 1.0
+RETRY_SECONDS = 1.0
 
 
 class DiskTasks:
@@ -22,6 +22,8 @@ class DiskTasks:
         self._context = context
         self._waiting: dict[int, tuple[Callable[[Any], None], Callable[[], None]]] = {}
         self._requests = count()
+        self.pulls = count(1)
+        """Shared, so that a new `Puller` cannot take an answer that was meant for its last."""
 
     def run(
         self, origin: str, task: CopyTask, then: Callable[[Any], None], retry: Callable[[], None]
@@ -31,13 +33,17 @@ class DiskTasks:
         own = origin == self._context.name
         self._context.effects.append(Copy(request, "" if own else origin, task))
 
+    def forget(self, request: int) -> None:
+        """That task will have no result."""
+        del self._waiting[request]
+
     def on_copied(self, copied: Copied) -> None:
         then, retry = self._waiting.pop(copied.request)
         if copied.error is None:
             then(copied.result)
         else:
             self._context.warn_once(copied.error, f"a log cannot be copied: {copied.error}")
-            self._context.scheduler.after(_RETRY_SECONDS, retry)
+            self._context.scheduler.after(RETRY_SECONDS, retry)
 
 
 class Supply:
@@ -98,7 +104,6 @@ class Puller:
         """The origin's time, less ours, in microseconds."""
         self._context, self._disk = context, disk
         self._origin, self._on_change = origin, on_change
-        self._requests = count(1)
         self._request = 0
         self._pieces: list[bytes] = []
 
@@ -133,12 +138,16 @@ class Puller:
 
     def _pull(self) -> None:
         if self.source and self.extent:
-            self._request, self._pieces = next(self._requests), []
+            self._request, self._pieces = next(self._disk.pulls), []
             self.source.send(Pull(self._request, self._origin, self.extent))
 
 
 def holds_all(best: Extent, extents: dict[str, Extent], awaited: set[str]) -> bool:
     """Whether the greatest of these copies is known to have all that its origin acknowledged."""
-    keepers = [extents.get(name, Extent()) for name in best.keepers]
-    has_every_keeper = bool(keepers) and all(each.wholeness for each in keepers)
-    return best.wholeness == WHOLE and has_every_keeper and awaited <= extents.keys()
+    # Once a keeper is no longer waited for, the origin may have gone on without any of them.
+    has_every_keeper = bool(best.keepers) and set(best.keepers) <= awaited <= extents.keys()
+    return (
+        best.wholeness == WHOLE
+        and has_every_keeper
+        and all(extents[name].wholeness for name in best.keepers)
+    )
