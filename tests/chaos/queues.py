@@ -296,7 +296,10 @@ class QueueTrial(Storm):
         if worker.share.end:
             return
         fates = ["ack", "transact", "transact"] * 2
-        fate = self.rng.choice(fates if self.is_calm else [*fates, "release", "forget", "keep"])
+        # A queue with room for one batch waits out each timeout in turn, so those must end.
+        if not self.is_calm and self.clock.now < 100:
+            fates += ["release", "forget", "keep"]
+        fate = self.rng.choice(fates)
         if fate == "transact":
             events, worker.kept = [*worker.kept, event], []
             self.transact(worker.node, "out", {each["n"]: each for each in events}.values())
