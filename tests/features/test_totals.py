@@ -335,6 +335,31 @@ def test_too_many_groups_end_that_subscription_with_the_reason(monkeypatch):
         wide.rows()
 
 
+@pytest.mark.parametrize(
+    ("column", "values"),
+    [
+        ("LAST(x)", ["\N{GRINNING FACE}" * 100]),
+        ("MAX(x)", ["\N{GRINNING FACE}" * 100]),
+        ("LAST(x)", [["\N{GRINNING FACE}" * 100]]),
+        ("SUM(x)", [1e300, 1e-300]),
+        ("x", ["a" * 400]),
+    ],
+    ids=["last", "max", "list", "sum", "group"],
+)
+def test_the_limit_of_a_window_counts_the_bytes_that_would_travel(monkeypatch, column, values):
+    # An answer that was over the size of a frame would cut its link, each time that it was asked.
+    monkeypatch.setattr("contrada.router.core.features.totals.groups.MAX_WINDOW_SIZE", 2000)
+    network = chain("a", "b")
+    columns = ", ".join(f"{column} AS c{n}" for n in range(10))
+    reader = Totals(network, "b", f"SELECT {columns} {'GROUP BY x' * (column == 'x')} EVERY 1s")
+    writer = Publisher(network, "a")
+    for value in values:
+        writer.publish(0, x=value)
+    network.advance(1.1)
+    with pytest.raises(contrada.RefusedError, match="a window is over the limit"):
+        reader.rows()
+
+
 def test_the_windows_before_one_that_is_too_large_still_come_in_a_replay(monkeypatch):
     monkeypatch.setattr("contrada.router.core.features.totals.groups.MAX_GROUPS", 2)
     network = chain("a", "b")

@@ -41,9 +41,12 @@ def _order(value: Any) -> tuple[Any, ...]:
 
 
 def _size(value: object) -> int:
-    if isinstance(value, str | bytes):
-        return len(value)
-    return len(repr(value)) if isinstance(value, list | dict) else _NUMBER_SIZE
+    """In bytes, since it is this that keeps an answer and a row within a frame."""
+    if isinstance(value, list | dict):
+        value = repr(value)
+    if isinstance(value, str):
+        return len(value if value.isascii() else value.encode())
+    return len(value) if isinstance(value, bytes) else _NUMBER_SIZE
 
 
 def _start_sum(values: list[Any], _: int) -> _Sum | None:
@@ -81,6 +84,12 @@ def _unpack_sum(packed: list[Any]) -> _Sum:
     return count, int.from_bytes(digits, signed=True) << zeros, others
 
 
+def _size_of_sum(state: _Sum) -> int:
+    """An exact sum of huge and tiny numbers takes hundreds of bytes."""
+    scaled = state[1]
+    return max(_NUMBER_SIZE, (scaled.bit_length() - (scaled & -scaled).bit_length()) // 8)
+
+
 def _quotient(state: _Sum, divisor: int) -> float | None:
     _, scaled, floats = state
     if floats:
@@ -107,8 +116,8 @@ class _Function(NamedTuple):
     result: Callable[[Any], Any] = _same
     pack: Callable[[Any], Any] = _same
     unpack: Callable[[Any], Any] = _same
-    keeps_a_value: bool = False
-    """If so, its result may be of any size."""
+    size: Callable[[Any], int] | None = None
+    """That of a state, if it may be more than a number's."""
 
 
 def _extreme(choose: Callable[..., Any]) -> _Function:
@@ -116,20 +125,22 @@ def _extreme(choose: Callable[..., Any]) -> _Function:
         comparable = (each for each in values if type(each) in (int, float, str))
         return choose(comparable, key=_order, default=None)
 
-    return _Function(start, lambda *both: choose(both, key=_order), keeps_a_value=True)
+    return _Function(start, lambda *both: choose(both, key=_order), size=_size)
 
 
 _FUNCTIONS = {
     "COUNT": _Function(lambda values, _: len(values), operator.add),
-    "SUM": _Function(_start_sum, _add_sums, _sum, _pack_sum, _unpack_sum),
-    "AVG": _Function(_start_sum, _add_sums, lambda s: _quotient(s, s[0]), _pack_sum, _unpack_sum),
+    "SUM": _Function(_start_sum, _add_sums, _sum, _pack_sum, _unpack_sum, _size_of_sum),
+    "AVG": _Function(
+        _start_sum, _add_sums, lambda s: _quotient(s, s[0]), _pack_sum, _unpack_sum, _size_of_sum
+    ),
     "MIN": _extreme(min),
     "MAX": _extreme(max),
     "LAST": _Function(
         lambda values, time: [time, values[-1]],
         lambda one, other: other if other[0] >= one[0] else one,
         operator.itemgetter(1),
-        keeps_a_value=True,
+        size=lambda state: _size(state[1]),
     ),
 }
 
@@ -141,6 +152,9 @@ class Groups:
         self._totals = totals
         self._columns = [each for each in totals.columns if each.function]
         self._functions = [_FUNCTIONS[each.function or ""] for each in self._columns]
+        shown = [each.path for each in totals.columns if not each.function]
+        self._copies = [max(1, shown.count(path)) for path in totals.groups]
+        """How often a row has each value that it is grouped by."""
         self._groups: dict[tuple[Any, ...], tuple[list[Any], list[Any]]] = {}
         """Each has the values that it is grouped by, and a state or None for each function."""
 
@@ -218,15 +232,17 @@ class Groups:
     def _add(self, key: tuple[Any, ...], values: list[Any], states: list[Any]) -> None:
         if (group := self._groups.get(key)) is None:
             group = self._groups[key] = values, [None] * len(states)
-            self.size += sum(map(_size, values)) + _NUMBER_SIZE * len(states)
+            self.size += sum(map(operator.mul, map(_size, values), self._copies))
+            self.size += _NUMBER_SIZE * len(states)
         held = group[1]
         for at, (function, new) in enumerate(zip(self._functions, states, strict=True)):
             if new is not None:
                 old = held[at]
                 held[at] = new if old is None else function.merge(old, new)
-                if function.keeps_a_value and held[at] is not old:
-                    before = None if old is None else function.result(old)
-                    self.size += _size(function.result(new)) - _size(before)
+                # Measuring is slow, and a window that is over the limit stays so.
+                if function.size and held[at] is not old and self.size <= MAX_WINDOW_SIZE:
+                    before = _NUMBER_SIZE if old is None else function.size(old)
+                    self.size += function.size(held[at]) - before
 
 
 def _column(names: Sequence[str], rows: list[list[Any]], path: Names) -> list[Any]:
