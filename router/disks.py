@@ -113,6 +113,9 @@ class Disks:
             case effects.Settle(standing):
                 log.settle(standing)
                 return None
+            case effects.NoteRollback():
+                log.note_rollback()
+                return None
             case effects.RetireCopy():
                 log.retire()
                 self._close(origin)

@@ -180,7 +180,7 @@ class CopyableLog(DiskLog):
 
     def _apply(self, page: _Page, elapsed_less_wall: int) -> None:
         database, state = self._database, self._state()
-        [mark] = database.execute("SELECT marked FROM log").fetchone() or [0]
+        born, mark = database.execute("SELECT born, marked FROM log").fetchone() or (0, 0)
         for table in ((), ("retained", "dropped"), _TABLES)[page.start]:
             database.execute(f"DELETE FROM {table}")
         for table, rows in (("epochs", page.epochs), ("clock", page.clock)):
@@ -188,7 +188,7 @@ class CopyableLog(DiskLog):
                 database.execute(f"DELETE FROM {table}")
             for row in rows:
                 self._put(table, sealed(*_checked(row)))
-        if page.epochs:
+        if page.epochs or born != page.born_microseconds:
             database.execute("DELETE FROM log")
             self._put("log", sealed(page.owner, page.born_microseconds, mark))
         for priority in PRIORITIES:
@@ -258,6 +258,14 @@ class CopyableLog(DiskLog):
             epochs, values = self._reached_epochs(state, streams), self._values()
             histories = [self._history(s, epochs[s.priority], born, values) for s in streams]
         return histories, state.elapsed_less_wall
+
+    def note_rollback(self) -> None:
+        """Record that events from before the present epoch may be missing."""
+        self._store_start()
+        with self._transaction() as database:
+            owner, _, mark = unsealed(database.execute("SELECT * FROM log").fetchone(), "its name")
+            database.execute("DELETE FROM log")
+            self._put("log", sealed(owner, self._epoch, mark))
 
     def retire(self) -> None:
         """Record that its origin goes on without this copy, which can then vouch for nothing."""

@@ -106,7 +106,12 @@ class RetireCopy:
     """Close a copy, and record that its origin goes on without it. The file stays."""
 
 
-CopyTask = ReadExtent | ReadChanges | ApplyChanges | OpenCopy | Settle | RetireCopy
+@dataclass(slots=True)
+class NoteRollback:
+    """Record that this broker's log is known to be complete only from its present epoch on."""
+
+
+CopyTask = ReadExtent | ReadChanges | ApplyChanges | OpenCopy | Settle | RetireCopy | NoteRollback
 
 
 @dataclass(slots=True)

@@ -120,10 +120,15 @@ def continues(
     if epochs is not None:
         if not all(any(each.epoch == copy.epoch for each in began) for began in epochs):
             return False
-        later = ([each.sequence for each in began if each.epoch > copy.epoch] for began in epochs)
-        ends = [min(starts, default=head) for starts, head in zip(later, heads, strict=True)]
+        ends = ends_of(copy.epoch, epochs, heads)
     is_within = len(copy.heads) == len(ends) and all(map(operator.le, copy.heads, ends))
     return is_within and copy.revision <= revision
+
+
+def ends_of(epoch: int, epochs: list[list[Position]], heads: list[int]) -> list[int]:
+    """Where each stream stood when a later epoch began, or else its head."""
+    later = ([each.sequence for each in began if each.epoch > epoch] for began in epochs)
+    return [min(starts, default=head) for starts, head in zip(later, heads, strict=True)]
 
 
 def keepers_in(values: Iterable[Value]) -> list[str]:

@@ -484,3 +484,43 @@ def test_a_site_with_two_mirrors_takes_the_greater_copy_though_the_lesser_answer
     network.bring_back("a", "m")
     network.bring_back("n")
     assert network.history() == ([1, 2], True)
+
+
+@pytest.mark.parametrize("then", ["goes on", "restarts", "is lost"])
+def test_a_rollback_that_a_mirror_shows_only_after_the_start_is_a_gap(tmp_path, then):
+    network = Mirrored(tmp_path, Mirror("m", wait=False))
+    away, log = Subscriber(network, "c"), tmp_path / "a" / "log.sqlite"
+    Publisher(network, "a").publish(1)
+    assert away.received == [1]
+    network.disconnect(away.session)
+    network.crash("a")
+    snapshot = log.read_bytes()
+    network.bring_back("a")
+    Publisher(network, "a").publish(2)
+    network.crash("a")
+    log.write_bytes(snapshot)
+    (tmp_path / "a" / "log.count.2").rename(tmp_path / "a" / "log.count.1")
+    network.bring_back("a")
+    Publisher(network, "a").publish(3)
+    if then == "restarts":
+        network.restart("a")
+    elif then == "is lost":
+        network.destroy("a")
+    network.roam(away.session, "c")
+    network.advance(3)
+    assert (away.received, away.gaps) == ([1, 3], [("test/a", 1, None, "restarted")])
+
+
+def test_an_epoch_that_only_a_partial_copy_heard_of_is_no_rollback(tmp_path):
+    network = Mirrored(tmp_path, "m", "n", tuning=Tuning(page_size=1000))
+    network.crash("n")
+    Publisher(network, "a").publish(*range(10), size=500)
+    network.crash("m")
+    network.restart("a")
+    network.sent.clear()
+    network.start("n")
+    network.run_until(lambda: len(network.crossed("n", "a", Pull)) == 2)
+    network.destroy("a")
+    network.bring_back("m", "a")
+    assert "mirror n has a copy of another history" in " ".join(network.log)
+    assert network.history() == ([*range(10)], False)

@@ -12,17 +12,20 @@
 """
 
 import math
+import operator
 from collections.abc import Hashable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from contrada.protocol.frames import WHOLE, Extent, Fetch, Pull, Stamp
 from contrada.protocol.priorities import HIGH, LOW
+from contrada.router.core.effects import NoteRollback
 from contrada.router.core.features.mirrors.recovery import Recovery
 from contrada.router.core.features.mirrors.transfer import DiskTasks, Supply
 from contrada.router.core.inputs import Stored
 from contrada.router.core.parts import Parts
-from contrada.router.core.storage import KEEPERS, Value, continues, keepers_in
+from contrada.router.core.storage import KEEPERS, Value, continues, ends_of, keepers_in
 from contrada.router.core.transport.connection import Connection
 
 _CHECK_SECONDS = 0.25
@@ -136,6 +139,19 @@ class Shipping:
                 f"mirror {name} has a copy of another history: it keeps that file, and starts over"
             )
             self._context.warn_once(message, message)
+            # A partial copy may only have been told of an epoch that came to nothing.
+            is_ours = logs[0].history.born_microseconds <= extent.epoch < self._context.epoch
+            if is_ours and any(
+                map(operator.gt, extent.heads, ends_of(extent.epoch, epochs, heads))
+            ):
+                self._note_rollback()
+
+    def _note_rollback(self) -> None:
+        """The log is being served, so it is too late to take the copy, but not to give gaps."""
+        for log in self._parts.logs.values():
+            log.history = replace(log.history, born_microseconds=self._context.epoch)
+        # The disk does this before it reads the changes that replace the evidence.
+        self._disk.run(self._context.name, NoteRollback(), lambda _: None, self._note_rollback)
 
     def _advance(self) -> None:
         """Do whatever has become possible."""
