@@ -9,7 +9,7 @@ import pytest
 
 import contrada
 from contrada.operations.ports import free_ports
-from contrada.operations.service import broker as service
+from contrada.operations.service import choice
 from tests import forking
 from tests.mqtt.site import MqttSite
 from tests.processes import PATIENCE_SECONDS, wait_until
@@ -42,7 +42,7 @@ def test_events_values_queues_and_sessions_survive_a_kill(tmp_path):
 
 def move_to(folder, url):
     os.chdir(folder)
-    service.DEFAULT_URL = url
+    choice.DEFAULT_URL = url
 
 
 @pytest.mark.parametrize(
