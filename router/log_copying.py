@@ -91,8 +91,8 @@ class CopyableLog(DiskLog):
 
     def verify(self) -> None:
         """Raise FileError unless every event and value matches its checksum."""
-        with self._transaction():
-            _verify(self._rows("SELECT * FROM batches"), self._rows("SELECT * FROM retained"))
+        with self._transaction() as database:
+            _verify(*(database.execute(f"SELECT * FROM {t}") for t in ("batches", "retained")))
         self.open_copy()
 
     def read_changes(self, theirs: Extent, size: int) -> Changes:
