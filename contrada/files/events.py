@@ -44,14 +44,16 @@ def read_events(
     options = options or ReadOptions()
     with open_text(path, notify) as file:
         read = partial(file.chunks, options.encoding, _ENCODING_ADVICE, on_read, chunk_size)
-        start, chunks = "", read()
-        while not start or start.isspace():
-            if len(start) > MAX_LINE_LENGTH:
+        opening, blanks = [], 0
+        for chunk in (chunks := read()):
+            opening.append(chunk)
+            if chunk and not chunk.isspace():
+                break
+            if (blanks := blanks + len(chunk)) > MAX_LINE_LENGTH:
                 raise file.error(1, f"this starts with over {MAX_LINE_LENGTH:,} blanks: cut them")
-            if (chunk := next(chunks, None)) is None:
-                return
-            start += chunk
-        chunks = itertools.chain([start], chunks)
+        else:
+            return
+        chunks = itertools.chain([start := "".join(opening)], chunks)
         if _format(file, start, options) == "csv":
             rows = read_table(file, chunks, read, options)
         elif options.table_flags:
