@@ -3,11 +3,11 @@
 cluster: mirrored
 brokers:
   # Each has two mirrors, so any one of the three may be away while the others take events.
-  north: {address: 127.0.0.1:7470, mirrors: [south, east]}
-  south: {address: 127.0.0.1:7471, mirrors: [north, east]}
-  east:  {address: 127.0.0.1:7472, mirrors: [north, south]}
+  north: {address: 127.0.0.1:7460, mirrors: [south, east]}
+  south: {address: 127.0.0.1:7461, mirrors: [north, east]}
+  east:  {address: 127.0.0.1:7462, mirrors: [north, south]}
   # This one must keep working while it is cut off, so it does not wait for its mirror.
-  ship:  {address: 127.0.0.1:7473, mirrors: [{broker: north, wait: false}]}
+  ship:  {address: 127.0.0.1:7463, mirrors: [{broker: north, wait: false}]}
 links:
   - [south, north]
   - [east, north]
