@@ -26,17 +26,25 @@ MANUAL = (Path(__file__).parents[2] / "docs" / "http.md").read_text()
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl: apt-get install curl")
 def test_the_manuals_curl_commands(open_site):
     manual = MANUAL.replace("127.0.0.1:8470", f"127.0.0.1:{open_site.port}")
-    subscribing, posting = re.findall(r"```sh\n(.*?)```", manual, re.DOTALL)
+    subscribing, posting, totalling = re.findall(r"```sh\n(.*?)```", manual, re.DOTALL)
     options = {"shell": True, "env": {"PATH": os.environ["PATH"]}, "stdout": subprocess.PIPE}
-    with subprocess.Popen(f"exec {subscribing}", **options) as curl:
+    with (
+        subprocess.Popen(f"exec {subscribing}", **options) as curl,
+        subprocess.Popen(f"exec {totalling.replace('10s', '1s')}", **options) as totals,
+    ):
         try:
-            reader = Reader(curl.stdout)
+            reader, rows = Reader(curl.stdout), Reader(totals.stdout)
             reader.block()
+            rows.block()
             answers = subprocess.run(posting, timeout=PATIENCE_SECONDS, **options).stdout
             assert answers.split() == [b'{"published":%d}' % count for count in (1, 2, 2)]
             assert [event["price"] for event in reader.events(4)] == [99.5, 5, 1, 2]
+            while (row := rows.events(1)[0]).get("symbol") != "IBM":
+                pass
+            assert row["avg_price"] == 99.5
         finally:
             curl.terminate()
+            totals.terminate()
 
 
 @pytest.mark.parametrize(
