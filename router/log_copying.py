@@ -10,7 +10,6 @@
 import heapq
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from typing import Any, NamedTuple
 
 import cbor2
@@ -297,8 +296,7 @@ class CopyableLog(DiskLog):
         return self._database.execute(f"SELECT * FROM {table}").fetchall()
 
     def _rows(self, query: str, *values: object) -> Iterator[Row]:
-        with closing(self._database.execute(query, values)) as rows:
-            yield from rows
+        return self._database.execute(query, values)
 
 
 def _verify(batches: Iterable[Row], values: Iterable[Row]) -> None:
