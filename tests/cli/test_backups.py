@@ -9,11 +9,14 @@ from itertools import count
 
 import pytest
 
+from contrada.gateways.queues import dispatcher
 from contrada.operations.backups.folder import locked
 from contrada.router.log_copying import CopyableLog
 from tests.forking import run
 from tests.http.site import Site
-from tests.processes import PATIENCE_SECONDS
+from tests.mqtt.site import MqttSite
+from tests.mqtt.test_mirrors import LASTING, payloads_until_last
+from tests.processes import PATIENCE_SECONDS, wait_until
 
 
 def publish(site, numbers, size=0):
@@ -130,3 +133,45 @@ def test_bad_input_is_refused_and_harms_nothing(tmp_path):
         (folder / "backup.sqlite").write_bytes(damaged)
         refused(restore(site, folder, "--overwrite"), "backup.sqlite is damaged")
     assert (tmp_path / "a/log.sqlite").read_bytes() == log
+
+
+def skip_recall():
+    dispatcher.RECALL_SECONDS = 0
+
+
+def test_a_queue_and_an_mqtt_session_resume_from_the_last_backup(tmp_path):
+    queues = {"jobs": {"broker": "a", "filter": "job >= 0"}}
+    site, folder = MqttSite(tmp_path, own={"data_dir": "a"}, queues=queues), tmp_path / "backup"
+    kept, ended = "kept", "ended"
+
+    def work(client, count):
+        with client.consume("jobs") as jobs:
+            for _ in range(count):
+                with client.transaction() as step:
+                    step.ack(job := jobs.get(PATIENCE_SECONDS))
+                    step.publish({"n": job["job"]})
+        client.flush()
+
+    with site.broker(), site.client() as client:
+        for name in (kept, ended):
+            (device := site.device().connect(name, **LASTING)).subscribe({"t": 1})
+            device.leave()
+        for job in range(6):
+            client.publish({"job": job}, bytes(100_000))
+        work(client, 1)
+        bytes_copied(back_up(site, folder))
+        work(client, 3)
+        site.device().connect(ended).leave()
+        site.device().connect().publish("t", b"one", 1)
+        bytes_copied(back_up(site, folder))
+        work(client, 1)
+    shutil.rmtree(tmp_path / "a")
+    assert restore(site, folder).returncode == 0
+    with site.broker(prepare=skip_recall), site.client() as client:
+        assert not site.device().connect(ended, **LASTING).is_resumed
+        site.device().connect().publish("t", b"last", 1)
+        assert payloads_until_last(site.device().connect(kept, **LASTING)) == [b"one", b"last"]
+        with client.subscribe("n >= 0", since=timedelta(hours=1)) as outputs:
+            work(client, 2)
+            assert [outputs.get(PATIENCE_SECONDS)["n"] for _ in range(6)] == [*range(6)]
+        wait_until(lambda: not client.status()["brokers"]["a"]["queues"]["jobs"]["waiting"])
