@@ -353,7 +353,7 @@ def test_the_commands_and_a_reload(tmp_path):
 
         reload(queue("q", max_tries=7))
         assert (
-            "q      b       30s                  7  queue = 'q'"
+            "q      b       30s                  7  128MiB    queue = 'q'"
             in run("check", brokers.path).stdout
         )
         publish(client, "q", range(3))

@@ -7,6 +7,7 @@ from contrada.operations.tables import count_of, format_table, list_some
 from contrada.topology.model import Broker, Cluster, Link
 from contrada.topology.shape import descend, leaves_of, partitions
 from contrada.topology.tree import neighbours, spanning_tree
+from contrada.units import format_size
 
 
 def describe_cluster(cluster: Cluster) -> str:
@@ -51,14 +52,22 @@ def _draw_tree(cluster: Cluster, tree: list[Link]) -> str:
 def _describe_queues(cluster: Cluster) -> str:
     queues = cluster.queues.values()
     rows: list[tuple[str | int, ...]] = [
-        (q.name, q.broker, f"{q.ack_timeout:g}s", q.max_tries, str(q.filter)) for q in queues
+        (
+            q.name,
+            q.broker,
+            f"{q.ack_timeout:g}s",
+            q.max_tries,
+            format_size(q.max_size),
+            str(q.filter),
+        )
+        for q in queues
     ]
     warnings = [
         f"warning: {q.broker} has data_dir: none, so its restart repeats queue {q.name}'s events"
         for q in queues
         if not cluster.brokers[q.broker].data_dir
     ]
-    headings = ("queue", "broker", "ack timeout", "max tries", "filter")
+    headings = ("queue", "broker", "ack timeout", "max tries", "max size", "filter")
     return "\n".join([format_table(headings, rows), *warnings])
 
 
