@@ -89,6 +89,23 @@ def test_an_event_goes_nowhere_and_is_not_acknowledged_until_a_mirror_has_synced
     assert [each["events_behind"] for each in network.status("a")["mirrors"].values()] == [1, 0]
 
 
+def test_a_mirror_whose_disk_is_full_is_not_shown_as_in_sync(tmp_path):
+    def shown():
+        facts = network.status("a")["mirrors"]["m"]
+        return facts["state"], facts["events_behind"]
+
+    network = Mirrored(tmp_path, "m")
+    (writer := Publisher(network, "a")).publish(1)
+    network.advance(10)
+    network.disks["m"].failure = "the disk is full"
+    writer.publish(2)
+    network.advance(6)
+    assert shown() == ("lagging", 1)
+    network.disks["m"].failure = None
+    network.advance(3)
+    assert (shown(), writer.lane.held) == (("in sync", 0), 0)
+
+
 def test_with_no_mirror_in_reach_publishers_buffer_or_move_and_the_status_says_why(tmp_path):
     network = Mirrored(tmp_path, "m")
     reader, stays, moves = Subscriber(network, "c"), *(Publisher(network, "a") for _ in "sm")

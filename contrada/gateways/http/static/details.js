@@ -10,6 +10,7 @@ const TONES = {
   ready: "good",
   "in sync": "good",
   "catching up": "note",
+  lagging: "note",
   standby: "note",
   unknown: "note",
 };

@@ -106,6 +106,9 @@ class Shipping:
     def status(self) -> dict[str, Any]:
         """For each mirror: whether commits wait for it, and how far behind it is."""
         heads = [each.log.head for each in self._parts.writers]
+        for stored, _ in self._held:
+            if commit := self._parts.writers[stored.priority].committing:
+                heads[stored.priority] += sum(entry.rows for entry, _ in commit.entries)
 
         def of(name: str, wait: bool) -> dict[str, Any]:
             extent, state = self._extents.get(name), "away"
@@ -114,6 +117,8 @@ class Shipping:
             theirs = (extent and extent.heads) or [0] * len(heads)
             behind = sum(max(0, a - b) for a, b in zip(heads, theirs, strict=False))
             seconds = 0 if self._is_level(name) else self._context.now.steady - self._level_at[name]
+            if state == "in sync" and seconds > _SILENCE_SECONDS:
+                state = "lagging"
             return {
                 "wait": wait,
                 "is_awaited": name in self._awaited,
