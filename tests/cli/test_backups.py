@@ -142,7 +142,6 @@ def skip_recall():
 def test_a_queue_and_an_mqtt_session_resume_from_the_last_backup(tmp_path):
     queues = {"jobs": {"broker": "a", "filter": "job >= 0"}}
     site, folder = MqttSite(tmp_path, own={"data_dir": "a"}, queues=queues), tmp_path / "backup"
-    kept, ended = "kept", "ended"
 
     def work(client, count):
         with client.consume("jobs") as jobs:
@@ -152,25 +151,30 @@ def test_a_queue_and_an_mqtt_session_resume_from_the_last_backup(tmp_path):
                     step.publish({"n": job["job"]})
         client.flush()
 
+    def save():
+        bytes_copied(back_up(site, folder))
+        assert (folder / "backup.sqlite").stat().st_mode & 0o777 == 0o600
+
+    folder.mkdir()
     with site.broker(), site.client() as client:
-        for name in (kept, ended):
+        for name in ("kept", "ended"):
             (device := site.device().connect(name, **LASTING)).subscribe({"t": 1})
             device.leave()
         for job in range(6):
             client.publish({"job": job}, bytes(100_000))
         work(client, 1)
-        bytes_copied(back_up(site, folder))
+        save()
         work(client, 3)
-        site.device().connect(ended).leave()
+        site.device().connect("ended").leave()
         site.device().connect().publish("t", b"one", 1)
-        bytes_copied(back_up(site, folder))
+        save()
         work(client, 1)
     shutil.rmtree(tmp_path / "a")
     assert restore(site, folder).returncode == 0
     with site.broker(prepare=skip_recall), site.client() as client:
-        assert not site.device().connect(ended, **LASTING).is_resumed
+        assert not site.device().connect("ended", **LASTING).is_resumed
         site.device().connect().publish("t", b"last", 1)
-        assert payloads_until_last(site.device().connect(kept, **LASTING)) == [b"one", b"last"]
+        assert payloads_until_last(site.device().connect("kept", **LASTING)) == [b"one", b"last"]
         with client.subscribe("n >= 0", since=timedelta(hours=1)) as outputs:
             work(client, 2)
             assert [outputs.get(PATIENCE_SECONDS)["n"] for _ in range(6)] == [*range(6)]

@@ -34,10 +34,10 @@ async def _back_up(access: Access, folder: Path) -> str:
 async def _update(source: Source, folder: Path) -> str:
     whole, unfinished = folder / files.WHOLE_NAME, folder / files.UNFINISHED_NAME
     is_resumed = unfinished.exists()
-    if not is_resumed:
-        files.delete_log(unfinished)
-        if whole.exists():
-            await anyio.to_thread.run_sync(files.copy_log, whole, unfinished)
+    if not is_resumed and whole.exists():
+        await anyio.to_thread.run_sync(files.copy_log, whole, unfinished)
+    elif not is_resumed:
+        files.make_private(unfinished)
     try:
         with closing(await anyio.to_thread.run_sync(files.open_log, unfinished)) as log:
             size = await _catch_up(source, log)

@@ -52,12 +52,19 @@ def copy_log(source: Path, target: Path) -> None:
     delete_log(target)
     part = target.with_suffix(".part")
     try:
+        make_private(part)
         shutil.copyfile(source, part)
         with part.open("rb") as file:
             os.fsync(file.fileno())
         rename(part, target)
     finally:
         part.unlink(missing_ok=True)
+
+
+def make_private(path: Path) -> None:
+    """An empty file that only its owner can read, as the folder may be open to all."""
+    delete_log(path)
+    path.touch(0o600)
 
 
 def write_ahead_file(path: Path) -> Path:
