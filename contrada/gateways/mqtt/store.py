@@ -39,7 +39,7 @@ async def load(server: Server) -> dict[Key, bytes]:
     folder = server.cluster.brokers[server.name].data_dir
     if folder and (path := folder / "mqtt.sqlite").exists():
         if _MIGRATED not in rows:
-            rows |= await trio.to_thread.run_sync(_read_file, path)
+            rows = await trio.to_thread.run_sync(_read_file, path) | rows
             await server.save(_USER, {**rows, _MIGRATED: b""})
         try:
             path.unlink()
