@@ -197,10 +197,10 @@ class Network:
     def client_clock(self):
         return Clock(lambda: self.now, lambda: Instant(self.now.wall, self.now.wall))
 
-    def client(self, broker, name=None):
+    def client(self, broker, name=None, state=None):
         name = name or f"client{len(self.sessions)}"
         session = self.sessions[name] = Session(
-            name, len(self.sessions) << 32, clock=self.client_clock
+            name, len(self.sessions) << 32, state, clock=self.client_clock
         )
         self.roam(session, broker)
         return session

@@ -7,6 +7,7 @@
 - No one store holds both kinds, or two queues. So a transaction cannot mix them.
 """
 
+from collections import Counter
 from typing import cast
 
 from contrada.client.core.consuming import Consuming, QueuedEvent
@@ -66,6 +67,12 @@ def commit(
                 "has published nothing: leave that to the transaction's ack"
             )
     if buffer.payloads:
+        [(id, count)] = Counter(job._trusted_id for job in jobs).most_common(1)
+        if count > 1:
+            raise InputError(
+                f"the transaction has event {id} twice, as it was handed out again, and so has "
+                "published nothing: end each transaction within the queue's ack_timeout"
+            )
         consumer.commit(jobs, buffer.priority, publishing.prepare_for_queue(buffer))
     else:
         for job in jobs:

@@ -2,19 +2,23 @@
 
 import dataclasses
 from collections import Counter
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 
 import contrada
 import contrada.testing
 from benchmarks.queues import hub_and_site, kill_workers, turn
+from contrada.client.core import acknowledging
 from contrada.client.core.sending.permission import Permission
+from contrada.client.core.sending.transaction import TransactionBuffer
+from contrada.client.driving.state_file import StateFile
 from contrada.covering.filter import EVERYTHING
 from contrada.errors import Error
 from contrada.gateways.queues.outputs import read_outputs
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.frames import Outcome
+from tests.network import Publisher, chain
 from tests.processes import PATIENCE_SECONDS, wait_until
 
 USERS = {
@@ -25,10 +29,10 @@ USERS = {
 
 @pytest.fixture(scope="module")
 def brokers():
-    names = ["race", "rights", "whole", "misuse", "other"]
+    names = ["race", "slow", "rights", "whole", "misuse", "other"]
     queues = {name: {"broker": "b", "filter": f"queue = '{name}'"} for name in names}
-    queues["race"]["ack_timeout"] = 0.2
-    queues["race"]["max_tries"] = 1000
+    for name in ("race", "slow"):
+        queues[name] |= {"ack_timeout": 0.2, "max_tries": 1000}
     with contrada.testing.cluster("a", "b", queues=queues, users=USERS) as running:
         yield running
 
@@ -249,3 +253,40 @@ def test_misuse_is_named_and_publishes_nothing(connect, tmp_path):
         step.ack(other)
     wait_until(lambda: client.status()["brokers"]["b"]["queues"]["other"]["acknowledged"])
     assert sorted(numbers(take(outputs, 2))) == [1, 2]
+
+
+def test_a_transaction_cannot_publish_for_two_tries_of_one_event(connect):
+    client = connect()
+    outputs = client.subscribe("kind = 'output'")
+    feed(client, 1, queue="slow")
+    with client.consume("slow") as jobs:
+        first, second = take(jobs, 2)
+        with pytest.raises(contrada.InputError, match=r"twice.*ack_timeout"):
+            transact(client, [first, second], {"kind": "output", "n": -1})
+        turn(client, second)
+    assert numbers(take(outputs, 1)) == [0]
+
+
+@pytest.mark.parametrize("is_complete", [True, False])
+def test_a_row_of_totals_that_a_transaction_acknowledged_does_not_come_again(
+    stack, tmp_path, is_complete
+):
+    network, state = chain("a", "b"), stack.enter_context(closing(StateFile(tmp_path / "state")))
+    query, done = "SELECT n, COUNT(*) GROUP BY n EVERY 10s", []
+    for run in range(4):
+        session = network.client("b", state=state)
+        inbox, _ = network.subscribe(session, query, durable="rows", manual_ack=True)
+        network.settle()
+        if not run:
+            Publisher(network, "b").publish(1, 2, 3)
+            if not is_complete:
+                network.sever("a", "b")
+            network.advance(10)
+        network.advance(3)
+        for row in session.subscribing.read(inbox, False, network.seconds):
+            acknowledging.add(step := TransactionBuffer(1), row)
+            assert session.commit(step)
+            inbox.save()
+            done.append((row["n"], row["complete"]))
+        network.disconnect(session)
+    assert done == [(n, is_complete) for n in (1, 2, 3)]

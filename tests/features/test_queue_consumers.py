@@ -2,7 +2,7 @@
 
 from contrada.covering.filter import EVERYTHING
 from contrada.gateways.queues.leases import Leases
-from contrada.protocol.frames import Ask, ConsumerAddress, Left
+from contrada.protocol.frames import Ask, ConsumerAddress, Left, Outcome
 from contrada.topology.model import Queue, User
 
 MOST = 20_000
@@ -26,3 +26,12 @@ def test_a_user_with_too_many_consumers_keeps_out_only_its_own_until_some_end():
     leases.sweep(0.1)
     assert answered("greedy", range(MOST, MOST + 10), serial=2) == 10
     assert (leases.facts(0.1)["consumers"], leases.consumers.crowded_users) == (11, set())
+
+
+def test_an_outcome_that_acknowledges_nothing_publishes_nothing():
+    leases, published = Leases(Queue("q", "a", EVERYTHING), USERS, {}), []
+    for user in ("modest", "removed"):
+        ask = Ask("q", "c", 1, 0, 1, [], True, False, ConsumerAddress("a", 1, user))
+        ask.outcomes.append(Outcome(0, [], 1, b""))
+        leases.on_ask(ask, 0.0, lambda *given: published.append(given))
+    assert not published

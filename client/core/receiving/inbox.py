@@ -355,7 +355,9 @@ class Inbox:
         steps: dict[int, Step] = {}
         stamp, retained = arrival.stamp, arrival.delivery.retained
         is_ahead = arrival.is_ahead
-        is_one = retained or bool(events and events[0].transaction and not is_ahead)
+        # Incomplete rows all come again, until the step that closes their window.
+        is_open = arrival.is_rows and is_ahead
+        is_one = retained or is_open or bool(events and events[0].transaction and not is_ahead)
         for event in events:
             after = Position(stamp.epoch, stamp.sequence + event._offset + 1)
             numbers = (stamp.number + event._offset,) * 2
@@ -366,6 +368,8 @@ class Inbox:
                 step.position, step.is_ahead = arrival.end, True
             tracker.steps.append(steps.setdefault(event._offset, step))
         tracker.events_held += len(events)
+        if is_open:
+            return steps
         tracker.steps.append(last := Step(stamp.stream, arrival.end))
         if is_one and not retained:
             last.stamp = stamp

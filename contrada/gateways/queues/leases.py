@@ -195,7 +195,7 @@ class Leases:
         user, refusal = consumer.address.user, ""
         permission = self._permission(user)
         inputs = [self.backlog.items.get(id) for id, _ in outcome.inputs]
-        is_first = all(item and item.is_allowed_by(permission) for item in inputs)
+        is_first = bool(inputs) and all(item and item.is_allowed_by(permission) for item in inputs)
         try:
             # An input is allowed only to a user who is known.
             if is_first and not publish(outcome, self.users[user].publish if user else EVERYTHING):
