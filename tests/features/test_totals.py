@@ -383,6 +383,10 @@ def test_rows_mix_publishers_and_so_are_never_compressed():
     assert [span.publisher for span in spans(rows, wire.encode(rows))] == [None]
 
 
+def test_a_full_link_does_not_hold_rows_up_for_the_totals_of_low_events():
+    assert attempt(2980, TotalsTrial)["totalled"] > 100
+
+
 def test_the_storms_oracle_notices_an_event_that_is_counted_twice(monkeypatch, capsys):
     monkeypatch.setattr("contrada.router.core.features.totals.resends._overlap", lambda *_: ())
     assert any(attempt(seed, TotalsTrial)["failed"] for seed in range(10))

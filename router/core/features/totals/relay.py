@@ -12,7 +12,7 @@ from functools import partial
 from itertools import count
 
 from contrada.protocol.frames import Answer, CancelFold, Fold, Folded, Question
-from contrada.protocol.priorities import origin_of
+from contrada.protocol.priorities import NORMAL, origin_of
 from contrada.router.core.features.totals.folding import Folding
 from contrada.router.core.overlay.link import TreeLink
 from contrada.router.core.parts import Parts
@@ -63,7 +63,8 @@ class Relay:
     def on_fold(self, link: TreeLink, fold: Fold) -> None:
         def send_back(answer: Answer) -> None:
             if not link.closed:
-                queue = link.connection.queue_for(fold.question.stream)
+                # A row needs every stream's answer, so none may wait behind the others.
+                queue = link.connection.queue(NORMAL)
                 queue.enqueue(Folded(fold.request, answer), _size(answer))
 
         self.ask((link, fold.request), fold.question, send_back)
