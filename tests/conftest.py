@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 import contrada.testing
@@ -8,3 +10,8 @@ def brokers():
     """A chain a - b - c on real sockets, shared by the tests of a module."""
     with contrada.testing.cluster("a", "b", "c") as running:
         yield running
+
+
+def pytest_xdist_auto_num_workers():
+    """Many tests wait on other processes, so one worker for each core would leave them idle."""
+    return 2 * os.cpu_count()
