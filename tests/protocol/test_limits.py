@@ -281,6 +281,8 @@ def test_an_event_that_was_logged_before_values_were_limited_is_still_delivered(
         with mock.patch.object(Batch, "excess", None):
             frames = publish(batch_with(list_of(150_000, b"\x80")))
             assert raw_refusal(brokers.url("a"), frames) is None
+        with contrada.connect_sync(brokers.url("a")) as client:
+            client.publish({"n": 0})  # Once this is acknowledged, the other is on disk too.
         brokers.stop("a")
         brokers.start("a")
         with (
