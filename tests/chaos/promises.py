@@ -56,6 +56,9 @@ class Promises:
             if len(group[0].copies) > 1 and not self.has_one_filter:
                 continue
             optional = {w for w in group if self.terms.current and w.retains}
+            if len(group[0].copies) > 1 and set(writes) <= optional:
+                # A value that was outdated in the first copy may be the newest in the second.
+                optional |= {each.copy.write for each in self.got if each.at <= read[0].at}
             parts = [{w for w in group if w.x in values} for values in self.reader.filters]
             assert any(part - optional <= set(writes) <= part for part in parts), f"{read} is torn"
             self.trial.notes["transactions checked"] += 1
