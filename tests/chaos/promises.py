@@ -102,7 +102,8 @@ class Promises:
             owed.update(filter(self.reader.wants, values))
         for write in owed - self.seen:
             if not (write.is_brief or self.was_glimpsed(write) or self.is_outdated(write)):
-                for each in write.copies:
+                # State has only the newest copy of a value that was resent.
+                for each in write.copies if write.n in self.reader.owed else [newest([write])]:
                     is_excused = self.trial.losses.is_excused(each.place, self.gaps, self.reader)
                     assert is_excused, f"{self.terms} missed {each}"
 
