@@ -1,4 +1,5 @@
-FROM python:3.13-slim AS build
+# The full image has a compiler, for the native leaf.
+FROM python:3.13 AS build
 COPY . /source
 RUN python -m venv /opt/contrada \
  && /opt/contrada/bin/pip install --no-cache-dir "/source[http]"
