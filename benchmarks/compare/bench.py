@@ -150,11 +150,12 @@ class Bench:
     def seconds(self, full: float) -> float:
         return full / 3 if self.is_quick else full
 
-    def race(self, *sides: Side, seconds: float = 1) -> None:
+    def race(self, *sides: Side, seconds: float = 1, each_run: Callable = lambda: None) -> None:
         """The sides take turns, so that a slow spell of the machine falls on all alike."""
         present = [side for side in sides if side.stream]
         for side in present:
             side.stream.warm_up(self.seconds(seconds))
         for _ in range(self.runs):
+            each_run()
             for side in present:
                 side.trials.append(side.stream.trial())
