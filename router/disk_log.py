@@ -9,6 +9,7 @@
 """
 
 import sqlite3
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -62,6 +63,11 @@ RECENT_DROPS = 100_000
 """A copy that has missed more dropped values than this may have to take all values anew."""
 
 _HEADS = f"SELECT {BATCH_HEAD} FROM batches WHERE priority = ?"
+# REPLACE would also write a page of the primary key's index.
+_NOTE_PUBLISHER = (
+    "INSERT INTO publishers VALUES (?, ?, ?, ?, ?) ON CONFLICT (priority, publisher) DO UPDATE"
+    " SET next = excluded.next, end = excluded.end, checksum = excluded.checksum"
+)
 
 
 class _Start(NamedTuple):
@@ -73,6 +79,16 @@ class _Start(NamedTuple):
     """None if the witness needs a new one."""
     epochs: list[list[Position]]
     standing: int
+
+
+class _Committed(NamedTuple):
+    """What a commit left, so that the next need not read it back."""
+
+    changes: int
+    """SQLite's count. It moves on with any other write, even one that is rolled back."""
+    state: State
+    stream: Stream
+    floor: Floor
 
 
 class DiskLog:
@@ -92,6 +108,7 @@ class DiskLog:
         self._events = self._epoch = self._drops = 0
         self._witness: Witness | None = None
         self._unstored: _Start | None = None
+        self._committed: _Committed | None = None
 
     @classmethod
     def open(cls, data_dir: Path, retention: Retention) -> Self:
@@ -235,7 +252,7 @@ class DiskLog:
         recent = (unsealed(row, "a publisher's number") for row in reversed(rows))
         publishers = {publisher: number for _, publisher, number, _ in recent}
         own = [value for value in values if priority_of(value.stamp.stream) == stream.priority]
-        last = self._time_before(stream, stream.head)
+        last = self._time_of(stream, stream.head - 1)
         # Unchecked, as a wrong lead can only move the hybrid clock.
         query = "SELECT CAST(time + lead AS INTEGER) FROM batches WHERE priority = ? AND end = ?"
         rows = self._database.execute(query, (stream.priority, stream.head)).fetchall()
@@ -263,9 +280,9 @@ class DiskLog:
         """Append, and drop what is past the retention, all or nothing."""
         self._store_start()
         priority = job.priority
-        with self._transaction():
-            stream = before = self._stream(priority)
-            state = self._state()
+        with self._transaction() as database:
+            _, state, before, floor = self._last_committed(priority)
+            stream = before
             revisions = count(max(state.revision + 1, self._epoch))
             self._store_values(job, revisions)
             revision = next(revisions)
@@ -274,7 +291,11 @@ class DiskLog:
                 stream = stream._replace(head=entry.end, size=stream.size + entry.size)
             self._store_publishers(priority, job.entries)
             self._store_segments(job)
-            if (stream := self._expire(stream, job.too_old)) != before:
+            oldest = floor.oldest_microseconds
+            if not oldest or oldest < job.too_old or stream.size > self.retention.max_size:
+                stream = self._expire(stream, job.too_old)
+                floor = self._floor(stream)
+            if stream != before:
                 self._put("streams", sealed(*stream))
             if stream != before or job.kept or job.dropped or job.segments:
                 state = state._replace(
@@ -284,16 +305,23 @@ class DiskLog:
                     clock_revision=revision if job.segments else state.clock_revision,
                 )
                 self._put_state(state)
-            floor = self._floor(stream)
+        self._committed = _Committed(database.total_changes, state, stream, floor)
         self.revision = state.revision
         if job.entries:
             self._note_events(stream.head - before.head)
         return floor
 
+    def _last_committed(self, priority: int) -> _Committed:
+        last, changes = self._committed, self._database.total_changes
+        if last and last.changes == changes and last.stream.priority == priority:
+            return last
+        stream = self._stream(priority)
+        return _Committed(changes, self._state(), stream, self._floor(stream))
+
     def _store_publishers(self, priority: int, entries: list[Entry]) -> None:
         for publisher, last in {each.stamp.publisher: each for each in entries}.items():
             number = last.stamp.number + last.rows
-            self._put("publishers", sealed(priority, publisher, number, last.end))
+            self._database.execute(_NOTE_PUBLISHER, sealed(priority, publisher, number, last.end))
 
     def _forget_drops(self, more: int) -> int | None:
         """Now and then, forget all but the latest. Returns the revision of the last to go."""
@@ -344,9 +372,11 @@ class DiskLog:
         return kept
 
     def _delete_expired(self, stream: Stream) -> None:
-        for table in ("batches", "publishers"):
-            statement = f"DELETE FROM {table} WHERE priority = ? AND end <= ?"
-            self._database.execute(statement, (stream.priority, stream.floor))
+        expired = "priority = :priority AND end <= :floor"
+        # Naming the publishers spares a search through all the others.
+        theirs = f"publisher IN (SELECT publisher FROM batches WHERE {expired})"
+        for rows in (f"publishers WHERE {theirs} AND {expired}", f"batches WHERE {expired}"):
+            self._database.execute(f"DELETE FROM {rows}", stream._asdict())
 
     def _put(self, table: str, row: Row, verb: str = "REPLACE") -> None:
         self._database.execute(f"{verb} INTO {table} VALUES ({', '.join('?' * len(row))})", row)
@@ -363,7 +393,7 @@ class DiskLog:
         entries, size = [], 0
         with self._transaction() as database:
             stream = self._stream(job.priority)
-            place = max(job.sequence, self._first_since(stream, job.microseconds))
+            place = self._first_since(stream, max(job.sequence, stream.floor), job.microseconds)
             query = "SELECT * FROM batches WHERE priority = ? AND end > ? ORDER BY end"
             with closing(database.execute(query, (job.priority, place))) as rows:
                 while place < stream.head and size < job.size:
@@ -388,31 +418,33 @@ class DiskLog:
                     found[key_and_user(row)[0]] = b""
             return found
 
-    def _first_since(self, stream: Stream, microseconds: int) -> int:
-        """The number of the first event that is kept from that time on, or else the head."""
-        first = self._find(stream, "AND time >= ? ORDER BY time", microseconds)
-        sequence = first.sequence if first else stream.head
-        if sequence > stream.floor and self._time_before(stream, sequence) >= microseconds:
-            raise _missing(sequence - 1)
-        return sequence
+    def _first_since(self, stream: Stream, start: int, microseconds: int) -> int:
+        """The number of the first event from there on that is no older, or else the head."""
 
-    def _time_before(self, stream: Stream, sequence: int) -> int:
-        """When the batch that ends there was logged."""
-        if sequence == stream.floor:
+        def is_recent(sequence: int) -> bool:
+            return self._time_of(stream, sequence) >= microseconds
+
+        if start >= stream.head or is_recent(start):
+            return start
+        return bisect_left(range(stream.head), True, start, key=is_recent)
+
+    def _time_of(self, stream: Stream, sequence: int) -> int:
+        """When an event was logged. It may be the last that has expired."""
+        if sequence < stream.floor:
             return stream.floor_microseconds
-        batch = self._find(stream, "AND end = ?", sequence)
-        if batch is None or batch.end != sequence:
-            raise _missing(sequence - 1)
+        batch = self._first_after(stream, sequence)
+        if batch is None or not batch.sequence <= sequence < batch.end:
+            raise _missing(sequence)
         return batch.microseconds
 
     def _floor(self, stream: Stream) -> Floor:
-        oldest = self._find(stream, "ORDER BY end")
+        oldest = self._first_after(stream, 0)
         _check_that_it_is_next(oldest.sequence if oldest else stream.head, stream.floor)
         return Floor(stream.floor, stream.floor_microseconds, oldest.microseconds if oldest else 0)
 
-    def _find(self, stream: Stream, clause: str, *values: int) -> BatchHead | None:
-        query = f"{_HEADS} {clause} LIMIT 1"
-        row = self._database.execute(query, (stream.priority, *values)).fetchone()
+    def _first_after(self, stream: Stream, sequence: int) -> BatchHead | None:
+        query = f"{_HEADS} AND end > ? ORDER BY end LIMIT 1"
+        row = self._database.execute(query, (stream.priority, sequence)).fetchone()
         return batch_head(row) if row else None
 
     def _stream(self, priority: int) -> Stream:

@@ -56,16 +56,21 @@ def _schema(events: str) -> tuple[str, ...]:
         f" sequence INTEGER NOT NULL, {_CHECKSUM})",
         f"CREATE TABLE batches (priority INTEGER NOT NULL, end INTEGER NOT NULL, {events},"
         " PRIMARY KEY (priority, end))",
-        "CREATE INDEX batches_by_time ON batches (priority, time)",
         "CREATE TABLE publishers (priority INTEGER NOT NULL, publisher TEXT NOT NULL, next INTEGER"
         f" NOT NULL, end INTEGER NOT NULL, {_CHECKSUM}, PRIMARY KEY (priority, publisher))",
-        "CREATE INDEX publishers_by_end ON publishers (priority, end)",
         "CREATE TABLE retained (key TEXT NOT NULL, user TEXT NOT NULL, priority INTEGER NOT NULL,"
         f" offset INTEGER NOT NULL, {events}, PRIMARY KEY (key, user))",
     )
 
 
-_FIRST = Format("broker's log", int.from_bytes(b"CtrL"), version=1, schema=_schema(_EVENTS))
+# Format 2 does without these, as each index is one more page for every commit to write.
+_FIRST_INDEXES = (
+    "CREATE INDEX batches_by_time ON batches (priority, time)",
+    "CREATE INDEX publishers_by_end ON publishers (priority, end)",
+)
+_FIRST = Format(
+    "broker's log", int.from_bytes(b"CtrL"), version=1, schema=(*_schema(_EVENTS), *_FIRST_INDEXES)
+)
 FORMAT = replace(
     _FIRST,
     version=2,
@@ -77,6 +82,8 @@ FORMAT = replace(
             for table in ("batches", "retained")
             for column in (_LEAD, _REVISION)
         ),
+        "DROP INDEX batches_by_time",
+        "DROP INDEX publishers_by_end",
         "UPDATE retained SET revision = rowid",
         _CLOCK,
         *_FOR_COPYING,

@@ -11,6 +11,7 @@ know in their names, which need no room on a full disk, and which a backup canno
 - `log.epoch.N` stands for a start that the log had no room to store. It logged no events.
 """
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,7 +28,7 @@ class Witness:
     def __init__(self, folder: Path) -> None:
         self.mark: int | None = None
         self._folder = folder
-        self._counter: Path | None = None
+        self._counter: Path | str | None = None
 
     def vouches_for(self, mark: int, events: int) -> bool:
         """Whether a log with this mark and count is as it was left. This only reads."""
@@ -77,8 +78,10 @@ class Witness:
         """Record how many events have ever been logged."""
         # The events are safe by now, and must be acknowledged whatever comes of this.
         if self._counter:
+            renamed = f"{self._folder}/{_COUNT}.{events}"
             with suppress(OSError):
-                self._counter = self._counter.replace(self._folder / f"{_COUNT}.{events}")
+                os.replace(self._counter, renamed)
+                self._counter = renamed
 
     def idle_epochs(self) -> list[int]:
         """The starts that the log had no room to store."""

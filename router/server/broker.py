@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import AsyncExitStack, closing
+from functools import partial
 from importlib.metadata import version
 from itertools import count
 from typing import Any
@@ -31,6 +32,7 @@ from contrada.router.core.tuning import Tuning
 from contrada.router.disks import Disks
 from contrada.router.server.accepting import accept_forever, far_end, listen, unwrap
 from contrada.router.server.descriptors import Descriptors, Inbound, Port
+from contrada.router.server.disk_worker import DiskWorker
 from contrada.router.server.lines import Lines
 from contrada.router.server.sockets import Sockets
 from contrada.topology.changes import check_reloadable
@@ -141,8 +143,7 @@ class Server:
         self._alarm = trio.CancelScope()
         self._drained = trio.Event()
         # One commit is under way at a time, and each reader has only a few loads.
-        self._disk_jobs: dict[str, trio.MemorySendChannel[tuple[Router, DiskJob]]] = {}
-        self._disk_threads = defaultdict[str, trio.CapacityLimiter](lambda: trio.CapacityLimiter(1))
+        self._disk_workers = defaultdict[str, DiskWorker](partial(DiskWorker, nursery))
         self._saves: dict[int, trio.MemorySendChannel[str | None]] = {}
         self._requests = count()
         nursery.start_soon(self._keep_time)
@@ -200,8 +201,8 @@ class Server:
         await self.has_log.wait()
         if not self._disks:
             return {}
-        read, limiter = self._disks.own.rows, self._disk_threads[""]
-        return await trio.to_thread.run_sync(read, user, empty_if_damaged, limiter=limiter)
+        read = partial(self._disks.own.rows, user, empty_if_damaged)
+        return await self._disk_workers[""].run(read)
 
     async def save(self, user: str, rows: Mapping[str, bytes | None]) -> None:
         """Change some of a gateway's rows, all or nothing. None deletes a row.
@@ -261,21 +262,15 @@ class Server:
             self._step(inputs.Tick())
 
     def _queue_disk_job(self, job: DiskJob) -> None:
-        """Each log has a worker of its own, so that a copy's syncs never wait for another's."""
-        if (log := "" if isinstance(job, effects.Store) else job.origin) not in self._disk_jobs:
-            self._disk_jobs[log], jobs = trio.open_memory_channel[tuple[Router, DiskJob]](math.inf)
-            self._nursery.start_soon(self._work_disk, jobs, self._disk_threads[log])
-        self._disk_jobs[log].send_nowait((self._router, job))
-
-    async def _work_disk(
-        self, jobs: trio.MemoryReceiveChannel[tuple[Router, DiskJob]], limiter: trio.CapacityLimiter
-    ) -> None:
         """A failure to write refuses the publishers. A failure to read ends the broker."""
         assert self._disks
-        async for router, job in jobs:
-            answer = await trio.to_thread.run_sync(self._disks.perform, job, limiter=limiter)
-            if router is self._router:
-                self._step(answer)
+        # Each log has a worker of its own, so that a copy's syncs never wait for another's.
+        worker = self._disk_workers["" if isinstance(job, effects.Store) else job.origin]
+        worker.submit(partial(self._disks.perform, job), partial(self._on_disk, self._router))
+
+    def _on_disk(self, router: Router, answer: inputs.Input) -> None:
+        if router is self._router:
+            self._step(answer)
 
     async def _accept(self, inbound: Inbound) -> None:
         tls = Tls(self.credentials.accepting) if self.credentials else None

@@ -1,5 +1,6 @@
 import shutil
 from contextlib import closing, contextmanager
+from itertools import product
 
 import pytest
 
@@ -62,6 +63,27 @@ def test_a_page_starts_at_a_number_or_a_time_and_is_bounded(tmp_path):
         assert log.load(Load(0, 50, 0))[1] == log.load(Load(0, 0, 6 * SECOND))[1] == []
 
 
+def test_every_number_and_time_finds_its_page(tmp_path):
+    entries = batches(9)
+    with started(tmp_path) as (log, _):
+        log.store(Store(entries, 3 * SECOND))
+        for number, time in product(range(0, 100, 5), range(0, 11 * SECOND, SECOND // 2)):
+            wanted = [e for e in entries[2:] if e.end > number and e.stamp.microseconds >= time]
+            assert log.load(Load(0, number, time))[1] == wanted
+
+
+def test_a_publisher_is_forgotten_with_its_last_batch(tmp_path):
+    entries = [
+        entry._replace(stamp=entry.stamp._replace(publisher=publisher))
+        for entry, publisher in zip(batches(4), "pqpr", strict=True)
+    ]
+    with started(tmp_path) as (log, _):
+        log.store(Store(entries, 0))
+        log.store(Store([], 3 * SECOND))
+    with started(tmp_path) as (_, history):
+        assert history.publishers == {"p": 30, "r": 40}
+
+
 def test_retention_by_age_needs_no_new_events(tmp_path):
     entries = batches(5)
     with started(tmp_path, Retention(max_age=10, max_size=2**30)) as (log, _):
@@ -94,6 +116,18 @@ def test_a_full_disk_stores_none_of_a_commit_and_keeps_the_rest(tmp_path):
         log._database.execute("PRAGMA max_page_count = 1000")
         log.store(Store(entries[1:], 0))
         assert log.load(Load(0, 0, 0))[1] == entries
+
+
+def test_commits_of_two_priorities_may_take_turns(tmp_path):
+    entries = batches(4)
+    with started(tmp_path) as (log, _):
+        log.store(Store(entries[:2], 0))
+        assert log.store(Store([], 0, NORMAL + 1)) == (0, 0, 0)
+        log.store(Store(entries[2:3], 0))
+        assert log.store(Store(entries[3:], 2 * SECOND)) == (10, SECOND, 2 * SECOND)
+    with started(tmp_path) as (log, history):
+        assert history.publishers == {"p": 40}
+        assert log.load(Load(0, 0, 0))[1] == entries[1:]
 
 
 @pytest.mark.parametrize("owner", [("test", "b"), ("other", "a")])
