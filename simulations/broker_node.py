@@ -141,10 +141,10 @@ class BrokerNode:
         if self._freezes:
             self._missed.append(input)
             return
-        log = router.parts.writers[NORMAL].log
-        head, effects = log.head, router.step(input, self._now())
-        if self._network.records_logs and not self._disk and log.head > head:
-            self.logged += [(self.log, entry) for entry in log.entries_from(head, 0)]
+        if self._network.records_logs and not self._disk:
+            effects = self._step_and_record(router, input)
+        else:
+            effects = router.step(input, self._now())
         for effect in effects:
             if type(effect) is Send:
                 self.wires[effect.connection].send(effect.frame)
@@ -153,13 +153,21 @@ class BrokerNode:
         if self.router is router:
             self._set_alarm(router)
 
+    def _step_and_record(self, router: Router, input: inputs.Input) -> list[Effect]:
+        log = router.parts.writers[NORMAL].log
+        head, effects = log.head, router.step(input, self._now())
+        if log.head > head:
+            self.logged += [(self.log, entry) for entry in log.entries_from(head, 0)]
+        return effects
+
     def _set_alarm(self, router: Router) -> None:
         if (deadline := router.deadline) < self._alarm:
             self._alarm = deadline
             self._clock.at(deadline, self._ring, deadline)
 
     def _now(self) -> Instant:
-        return Instant(self._clock.now, WALL_AT_START + self._clock.now + self.skew)
+        now = self._clock.now
+        return tuple.__new__(Instant, (now, WALL_AT_START + now + self.skew))  # Half the cost.
 
     # Effects
 

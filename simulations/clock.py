@@ -1,24 +1,30 @@
 """Virtual time: a heap of things to do, done in order of time, and then of scheduling."""
 
-import heapq
+import sys
 from collections.abc import Callable
-from itertools import count
+from heapq import heappop, heappush
 from typing import Any
 
 
 class Clock:
+    limit = sys.maxsize
+    """To schedule more than this is taken for a livelock."""
+
     def __init__(self) -> None:
         self.now = 0.0
         self._heap: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
-        self._order = count()
+        self._scheduled = 0
 
     def at(self, time: float, action: Callable[..., None], *arguments: Any) -> None:
-        heapq.heappush(self._heap, (max(time, self.now), next(self._order), action, arguments))
+        self._scheduled = order = self._scheduled + 1
+        if order > self.limit:
+            raise AssertionError(f"it never ended: {self.limit:,} steps by {self.now:.3f} s")
+        heappush(self._heap, (time if time > self.now else self.now, order, action, arguments))
 
     def run_to(self, time: float) -> None:
         heap = self._heap
         while heap and heap[0][0] <= time:
-            self.now, _, action, arguments = heapq.heappop(heap)
+            self.now, _, action, arguments = heappop(heap)
             action(*arguments)
         self.now = max(self.now, time)
 

@@ -50,8 +50,21 @@ class Network:
     def form(self) -> None:
         """Let the brokers find each other and agree on the tree."""
         self.traffic.warming_up = True
+        # With mirrors, what a broker does first depends on the records that it hears.
+        if not any(each.mirrors for each in self.cluster.brokers.values()):
+            self._connect_without_flooding()
         self.clock.run_to(self.clock.now + _FORMING_SECONDS)
         self.traffic.warming_up = False
+
+    def _connect_without_flooding(self) -> None:
+        """Let all shake hands, and then give each the records that the flood would have brought."""
+        self.traffic.drops_records = True
+        self.clock.run_to(self.clock.now)
+        self.traffic.drops_records = False
+        routers = {name: node.router for name, node in self.brokers.items() if node.router}
+        records = {name: router.parts.membership.own for name, router in routers.items()}
+        for router in routers.values():
+            router.parts.membership.begin_with(records)
 
     def connect(self, dialler: Receiver, path: Sequence[str]) -> Wire | None:
         """Connect along `path` to the broker at its end, and return the wire toward it."""

@@ -1,6 +1,5 @@
 """Connections in virtual time: frames arrive whole, in order, and after the links' delay."""
 
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -16,6 +15,11 @@ _UNCOUNTED = {frames.Hello, frames.Welcome, frames.Heartbeat, frames.Goodbye}
 _RECOVERY = {
     *(frames.Records, frames.Admit, frames.Interrupt),
     *(frames.Probe, frames.Reading, frames.Fetch, frames.Page),
+}
+_ITEMIZED = {
+    *(frames.Events, frames.Deliver, frames.Publish),
+    *(frames.Routes, frames.Subscribe, frames.MoreFilters),
+    *(frames.Pull, frames.Pulled, *_RECOVERY),
 }
 # A subscription to totals causes all but the first for every window, even an empty one.
 _NEVER_ENDING = {frames.Heartbeat, frames.Fold, frames.CancelFold, frames.Folded, frames.Totalled}
@@ -52,6 +56,7 @@ class Traffic:
         self.clock = clock
         self.warming_up = False
         """While the cluster first forms, frames take no time and are not counted."""
+        self.drops_records = False
         self.in_flight = 0
         """Frames on their way, except those that never stop coming."""
         self.disk_jobs = 0
@@ -65,11 +70,13 @@ class Wire:
     """One direction of a connection."""
 
     __slots__ = (
+        "_group",
+        "_group_arrives_at",
         "_has_bandwidth",
         "_joiner",
         "_receiver",
+        "_sizes",
         "_traffic",
-        "_underway",
         "broken",
         "connection",
         "hops",
@@ -86,43 +93,49 @@ class Wire:
         self._traffic = traffic
         self._receiver = receiver
         # Frames that arrive at one instant arrive together, as in one read from a socket.
-        self._underway: deque[tuple[float, list[Frame], dict[int, int]]] = deque()
+        self._group: list[Frame] | None = None
+        """The last such group, while it is on its way."""
+        self._group_arrives_at = 0.0
+        self._sizes: dict[int, int] = {}
 
     def send(self, frame: Frame) -> None:
         """Count a frame on each hop, and schedule its arrival."""
-        if self.broken:
+        traffic, whole, kind = self._traffic, frame, type(frame)
+        if self.broken or (traffic.drops_records and kind is frames.Records):
             return
-        # What a frame holds is counted with its last fragment.
-        whole = (type(frame) is frames.Fragment and self._joiner.join(frame, 0)) or frame
-        traffic, kind = self._traffic, type(whole)
-        time = traffic.clock.now
-        size = 0
+        if type(frame) is frames.Fragment:
+            # What a frame holds is counted with its last fragment.
+            kind = type(whole := self._joiner.join(frame, 0) or frame)
+        time, identity, size = traffic.clock.now, id(frame), 0
         if self.hops and not traffic.warming_up:
             is_counted = kind not in _UNCOUNTED
             if is_counted or self._has_bandwidth:
-                size = traffic.sizes.get(id(frame)) or len(encode(frame))
+                size = traffic.sizes.get(identity) or len(encode(frame))
             for hop in self.hops:
                 if hop.bytes_per_second:
                     time = hop.free_at = max(time, hop.free_at) + size / hop.bytes_per_second
                 time += hop.delay_seconds
                 if is_counted:
-                    _count(hop, whole, size)
+                    hop.frames += 1
+                    hop.bytes += size
+                    if kind in _ITEMIZED:
+                        _itemize(hop, whole, size)
         if kind in _SIGNS_OF_HEALING:
             traffic.last_healing = max(time, traffic.last_healing)
-        if not self._underway or self._underway[-1][0] != time:
-            self._underway.append((time, [], {}))
-            traffic.clock.at(time, self._arrive)
-        _, group, sizes = self._underway[-1]
-        group.append(frame)
-        if kind not in _NEVER_ENDING:
-            traffic.in_flight += id(frame) not in sizes
-            sizes[id(frame)] = size
+        if self._group and self._group_arrives_at == time:
+            self._group.append(frame)
+        else:
+            self._group, self._group_arrives_at, self._sizes = [frame], time, {}
+            traffic.clock.at(time, self._arrive, self._group, self._sizes)
+        if kind not in _NEVER_ENDING and identity not in self._sizes:
+            traffic.in_flight += 1
+            self._sizes[identity] = size
 
     def close(self) -> None:
         """The receiver hears of it after all that was sent."""
         if not self.broken:
             time = self._traffic.clock.now + sum(hop.delay_seconds for hop in self.hops)
-            last = self._underway[-1][0] if self._underway else time
+            last = self._group_arrives_at if self._group else time
             self._traffic.clock.at(max(time, last), self._receiver.on_closed, self)
 
     def sever(self, silently: bool) -> None:
@@ -131,8 +144,9 @@ class Wire:
             self._traffic.clock.at(self._traffic.clock.now, self._receiver.on_closed, self)
         self.broken = True
 
-    def _arrive(self) -> None:
-        _, group, sizes = self._underway.popleft()
+    def _arrive(self, group: list[Frame], sizes: dict[int, int]) -> None:
+        if group is self._group:
+            self._group = None
         self._traffic.in_flight -= len(sizes)
         if not self.broken:
             self._traffic.sizes = sizes
@@ -140,9 +154,7 @@ class Wire:
             self._traffic.sizes = {}
 
 
-def _count(hop: Hop, frame: Frame, size: int) -> None:
-    hop.frames += 1
-    hop.bytes += size
+def _itemize(hop: Hop, frame: Frame, size: int) -> None:
     match frame:
         case frames.Events() | frames.Deliver() | frames.Publish():
             hop.events += len(frame.batch.contents.rows)

@@ -8,7 +8,6 @@ import sys
 import traceback
 from collections import Counter
 from functools import partial
-from itertools import count
 from unittest import mock
 
 from contrada.client.core.receiving import subscribing
@@ -28,17 +27,6 @@ KINDS = [Trial, FeatureTrial, Trial, ViewTrial, TotalsTrial, FeatureTrial, Trial
 MAX_STEPS = 300_000
 """A trial that schedules more than this is taken to be in a livelock."""
 _SEEDS_PER_REPORT = 200
-
-
-def _limited(at=Clock.at):
-    steps = count()
-
-    def limited(clock, time, action, *arguments):
-        if next(steps) > MAX_STEPS:
-            raise AssertionError(f"it never ended: {MAX_STEPS:,} steps by {clock.now:.3f} s")
-        at(clock, time, action, *arguments)
-
-    return limited
 
 
 def _ring_late(seconds, ring=BrokerNode._ring):
@@ -72,7 +60,7 @@ def run_trial(seed, kind=None, check=None):
     sizes = [
         (subscribing, "MAX_UNREAD", rng.choice([1000, 10**7])),
         (BrokerNode, "_ring", _ring_late(rng.choice([0.0, 0.0002, 0.002]))),
-        (Clock, "at", _limited()),
+        (Clock, "limit", MAX_STEPS),
     ]
     kind = kind or KINDS[seed % len(KINDS)]
     append, store = Log.append, DiskLog.store

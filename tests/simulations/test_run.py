@@ -14,6 +14,8 @@ import pytest
 import contrada
 from contrada.covering.tables.plain_sets import DistinctSet
 from contrada.simulations import (
+    Crash,
+    Cut,
     Publication,
     Publisher,
     Script,
@@ -24,6 +26,7 @@ from contrada.simulations import (
     read_graph,
     simulate,
 )
+from contrada.simulations.network import Network
 from contrada.topology.graph import prepare
 from contrada.topology.strategy import STRATEGIES
 from tests.processes import cluster_up, wait_until
@@ -151,6 +154,19 @@ def test_every_strategy_is_exact_on_a_real_network(file):
     for run in runs:
         assert_exact(run)
     assert len({run.delivered for run in runs}) == 1
+
+
+@pytest.mark.parametrize(
+    "faults", [[], [Crash(0.1, "0", 1), Cut(0.2, "1", "2")]], ids=["calm", "faults"]
+)
+def test_sparing_the_first_flood_of_records_changes_no_result(faults, monkeypatch):
+    def run():
+        workload = Stocks(subscriptions=60, publishers=3, events=100, rate=100)
+        return simulate(networkx.petersen_graph(), workload, "covering", faults=faults).to_dict()
+
+    spared = run()
+    monkeypatch.setattr(Network, "_connect_without_flooding", lambda network: None)
+    assert run() == spared
 
 
 def test_one_seed_gives_one_result_whatever_the_hash_seed():

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from contrada.topology.model import Link
 from contrada.topology.shape import behind, components
-from contrada.topology.tree import spanning_tree
+from contrada.topology.tree import NextHops, forest, spanning_tree
 
 NAMES = "abcdefgh"
 link_lists = st.lists(
@@ -49,3 +49,19 @@ def test_behind_a_link_is_what_cutting_it_separates(links):
         rest = graph_of(other for other in tree if other != link)
         expected = nx.node_connected_component(rest, link.listener)
         assert sorted(behind(tree, link.dialler, link.listener)) == sorted(expected)
+
+
+@given(link_lists, st.permutations(NAMES))
+def test_a_next_hop_is_the_second_broker_on_the_path(links, names):
+    graph = graph_of(links := spanning_tree(links))
+    trees = forest(names, links)
+    assert sorted(name for tree in trees for name in tree.members) == list(NAMES)
+    for tree in trees:
+        assert tree.links == [link for link in links if link.listener in tree.members]
+        for start in tree.members:
+            paths = nx.single_source_shortest_path(graph, start)
+            expected = {name: path[1] for name, path in paths.items() if name != start}
+            hops = NextHops(tree, start)
+            assert (dict(hops), len(hops)) == (expected, len(expected))
+            for name in NAMES:
+                assert (name in hops, hops.get(name)) == (name in expected, expected.get(name))

@@ -12,10 +12,8 @@ This is link-state routing, as in OSPF (RFC 2328), but with one tree that all br
 """
 
 import math
-import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import chain
 
 from contrada.protocol.frames import Extent, LogCopy, Record, Records
@@ -23,17 +21,15 @@ from contrada.protocol.priorities import NORMAL
 from contrada.protocol.wire import chunks
 from contrada.router.core.context import Context
 from contrada.router.core.effects import Stop
+from contrada.router.core.overlay import derived
 from contrada.router.core.scheduler import Signal
 from contrada.router.core.storage import History
 from contrada.router.core.transport.connection import Connection
-from contrada.topology.model import Link
-from contrada.topology.tree import first_hops, spanning_tree
+from contrada.topology.tree import NextHops, Tree
 
 _GATHERING_SECONDS = 0.02
 # Time for every neighbour that is running to have redialled.
 _RECALL_SECONDS = 5.0
-# Few links change from one tree to the next, and making them is much of the cost of deriving it.
-_link = lru_cache(maxsize=8192)(Link)
 
 
 @dataclass(slots=True)
@@ -80,7 +76,9 @@ class Membership:
             [],
         )
         self.records = {broker.name: own}
-        self.next_hops: dict[str, str] = {}
+        self.tree = Tree(broker.name, {})
+        """Its members are this broker and those within reach."""
+        self.next_hops = NextHops(self.tree, broker.name)
         """For each reachable broker, the neighbour that leads to it."""
         self.fingerprint = 0
         """Brokers that agree on the tree have the same."""
@@ -96,7 +94,9 @@ class Membership:
         self._outnumbered: dict[str, Record] = {}
         """For each broker, the highest record of another run that it may not have heard."""
         self._first_heard = {broker.name: context.now.steady}
-        self._first_epochs = {broker.name: context.epoch}
+        """When we heard of each present run. Those given to `begin_with` have no entry."""
+        self._first_epochs: dict[str, int] = {}
+        """Only for brokers whose record is no longer of the first run that we heard of."""
         self._unreachable_since: dict[str, float] = {}
         self._earlier_runs: list[Record] = []
 
@@ -106,7 +106,7 @@ class Membership:
 
     def epoch_running_at(self, broker: str, time: float) -> int:
         """The broker's present epoch, if we had heard of it by then. Otherwise 0."""
-        return self.records[broker].epoch if self._first_heard.get(broker, math.inf) <= time else 0
+        return self.records[broker].epoch if self._heard_at(broker) <= time else 0
 
     def has_lost_log(self, broker: str, since: float, before_we_met: bool) -> bool:
         """As far as is remembered, and only if its present run is not much older than that time.
@@ -114,9 +114,9 @@ class Membership:
         With `before_we_met`, that must also be the first run of it that this broker has heard of.
         """
         record = self.records.get(broker)
-        if not record or (before_we_met and record.epoch != self._first_epochs.get(broker)):
+        if not record or (before_we_met and record.epoch != self._first_epoch(broker)):
             return False
-        is_recent = self._first_heard.get(broker, math.inf) > since - _RECALL_SECONDS
+        is_recent = self._heard_at(broker) > since - _RECALL_SECONDS
         return is_recent and record.lost_log
 
     def running_at(self, time: float) -> list[tuple[str, int]]:
@@ -124,10 +124,13 @@ class Membership:
 
         An origin that is out of reach has 0, so that the subscription at least remembers it.
         """
+        running = derived.running(list(self.records.values()), self.tree)
+        if max(self._first_heard.values()) <= time:
+            return running
         return [
-            (name, record.epoch if self._serves_itself(name) else 0)
-            for name, record in self.records.items()
-            if (self._first_heard[name] <= time if self._serves_itself(name) else record.streams)
+            (name, epoch)
+            for name, epoch in running
+            if self._heard_at(name) <= time or not self._serves_itself(name)
         ]
 
     def server_of(self, origin: str) -> str:
@@ -154,7 +157,7 @@ class Membership:
 
     def first_epoch_since(self, broker: str, time: float) -> int:
         """The broker's earliest epoch that we know of, if we have been running since then."""
-        return self._first_epochs.get(broker, 0) if self.started_at <= time else 0
+        return self._first_epoch(broker) if self.started_at <= time else 0
 
     def is_remembered(self, neighbours: Iterable[str]) -> bool | None:
         """Whether the cluster knew an earlier run of this broker. None while it may yet say so."""
@@ -262,6 +265,15 @@ class Membership:
         if corrections:
             source.send(Records(corrections))
 
+    def begin_with(self, records: Mapping[str, Record]) -> None:
+        """Take every broker's record at once, as the flood would bring them in a new cluster.
+
+        This spares a simulation that flood, whose work grows with the square of the brokers.
+        It is for the instant of the start: no tree is derived yet, and no record has streams.
+        """
+        assert self._context.now.steady == self.started_at
+        self.records = dict(records)
+
     def flood(self) -> None:
         """Send the new records to every neighbour but the one that each came from."""
         if not self.unsent:
@@ -279,7 +291,8 @@ class Membership:
         now = self._context.now.steady
         for name, since in list(self._unreachable_since.items()):
             if now - since > self.patience_for(name) and self.settled:
-                del self.records[name], self._first_heard[name], self._unreachable_since[name]
+                del self.records[name], self._unreachable_since[name]
+                self._first_heard.pop(name, None)
                 self._first_epochs.pop(name, None)
                 self._outnumbered.pop(name, None)
 
@@ -288,25 +301,27 @@ class Membership:
         if self.settled:
             return
         self.settled = True
-        costs = {(name, other): c for name, r in self.records.items() for other, c in r.links}
-        links = [
-            _link(name, other, max(cost, costs[other, name]))
-            for (name, other), cost in costs.items()
-            if name < other and (other, name) in costs
-        ]
-        tree = spanning_tree(links, {name for name, r in self.records.items() if not r.transit})
-        self.next_hops = first_hops(tree, self._name)
-        reached = [(link.dialler, link.listener) for link in tree if self._reaches(link.dialler)]
-        self.fingerprint = zlib.crc32(repr(reached).encode())
+        trees = derived.trees(list(self.records.values()))
+        self.tree = next(tree for tree in trees if self._name in tree.members)
+        self.next_hops = NextHops(self.tree, self._name)
+        self.fingerprint = self.tree.fingerprint
         self._unreachable_since = {
             name: self._unreachable_since.get(name, self._context.now.steady)
-            for name in self.records
-            if not self._reaches(name)
+            for tree in trees
+            if tree is not self.tree
+            for name in tree.members
         }
         self._context.emit(TreeChanged())
 
     def _reaches(self, name: str) -> bool:
-        return name in self.next_hops or name == self._name
+        return name in self.tree.members
+
+    def _heard_at(self, name: str) -> float:
+        return self._first_heard.get(name, self.started_at if name in self.records else math.inf)
+
+    def _first_epoch(self, name: str) -> int:
+        record = self.records.get(name)
+        return self._first_epochs.get(name, record.epoch if record and not record.is_syncing else 0)
 
     def _serves_itself(self, name: str) -> bool:
         return self._reaches(name) and not self.records[name].is_syncing
@@ -361,7 +376,8 @@ class Membership:
             self._first_heard[record.broker] = math.inf
         elif known is None or known.epoch != record.epoch or known.is_syncing:
             self._first_heard[record.broker] = self._context.now.steady
-            self._first_epochs.setdefault(record.broker, record.epoch)
+        if known and not known.is_syncing and (record.is_syncing or record.epoch != known.epoch):
+            self._first_epochs.setdefault(record.broker, known.epoch)
         same_links = known and (known.links, known.transit) == (record.links, record.transit)
         if not (same_links and known and _only_announces(known, record)):
             self._context.emit(LinksChanged())

@@ -17,6 +17,7 @@ from itertools import count
 from contrada.protocol.frames import NAME_TAKEN, PLANNED, Admit
 from contrada.router.core.context import Context
 from contrada.router.core.effects import Dial, Stop
+from contrada.router.core.overlay import derived
 from contrada.router.core.overlay.link import LinkTotals, TreeLink
 from contrada.router.core.overlay.membership import LinksChanged, Membership
 from contrada.router.core.scheduler import Signal
@@ -127,14 +128,13 @@ class Neighbours:
         """Returns those whose links have changed in more than their cost."""
         name, changed = self._context.name, set()
         self.by_name = {}
-        for link in self._context.cluster.links:
-            if name in (link.dialler, link.listener):
-                other = link.listener if link.dialler == name else link.dialler
-                each = self.by_name[other] = self._ever.setdefault(other, Neighbour(other, link))
-                if replace(each.settings, cost=link.cost) != link:
-                    changed.add(each)
-                each.settings = link
-                self._dial_after(each, 0)
+        for link in derived.links_by_end(self._context.cluster.links).get(name, ()):
+            other = link.listener if link.dialler == name else link.dialler
+            each = self.by_name[other] = self._ever.setdefault(other, Neighbour(other, link))
+            if replace(each.settings, cost=link.cost) != link:
+                changed.add(each)
+            each.settings = link
+            self._dial_after(each, 0)
         return changed
 
     # Connections
@@ -226,7 +226,7 @@ class Neighbours:
         next_hops, cluster = self._membership.next_hops, self._context.cluster
         toward_root = None
         if cluster.strategy.hierarchical:
-            members = [self._context.name, *next_hops]
+            members = self._membership.tree.members
             root = cluster.root if cluster.root and cluster.root in members else min(members)
             toward_root = next_hops.get(root)
         for name, each in self.by_name.items():

@@ -40,7 +40,7 @@ def status(parts: Parts, features: Sequence[Feature]) -> dict[str, Any]:
     context, clients, membership = parts.context, parts.clients, parts.membership
     logs = parts.logs.values()
     oldest = min(filter(None, (log.oldest_microseconds for log in logs)), default=None)
-    reached = {context.name, *membership.next_hops}
+    reached = membership.tree.members
     return {
         **context.facts,
         "config": context.cluster.digest or None,
