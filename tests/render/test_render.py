@@ -269,7 +269,7 @@ def test_the_command(tmp_path):
 
 def test_the_image_is_built_from_the_whole_wheel_for_the_rendered_user(tmp_path):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    needed = {"pyproject.toml", project["project"]["readme"]}
+    needed = {"pyproject.toml", "hatch_build.py", project["project"]["readme"]}
     needed |= set(project["tool"]["hatch"]["build"]["only-include"])
     assert set(re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)) == needed
     user = Rendered(tmp_path, CHAIN, "compose").services()["west"]["user"]
