@@ -50,6 +50,10 @@ def test_a_rare_race(seed):
     assert run_trial(seed, Trial)["deliveries"] > 0
 
 
+def test_a_cursor_of_totals_does_not_overtake_a_gap_at_another_priority():
+    assert run_trial(8732)["gaps"] > 0
+
+
 def test_a_trial_that_never_ends_fails_with_its_replay_command():
     def spin(trial):
         def again():

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from contrada.covering.language.selection import PAYLOAD, Selection
 from contrada.covering.reserved import TO
 from contrada.protocol.frames import Events, Loss, Missed, Pending, Position, Progress
-from contrada.protocol.priorities import origin_of
+from contrada.protocol.priorities import NORMAL, origin_of, priority_of
 from contrada.protocol.trimming import select, sufficient
 from contrada.router.core.context import Context
 from contrada.router.core.scheduler import Matching, Signal
@@ -169,7 +169,8 @@ def _hides_payload(client: Client) -> bool:
 def _by_queue(
     stream: str, subscriptions: Iterable[Subscription]
 ) -> Iterable[tuple[SendQueue, list[int]]]:
-    numbers = defaultdict(list)
+    numbers, priority = defaultdict(list), priority_of(stream)
     for each in subscriptions:
-        numbers[each.client.connection].append(each.number)
-    return ((connection.queue_for(stream), those) for connection, those in numbers.items())
+        # Totals have one cursor for all streams, which must not overtake a gap in any of them.
+        numbers[each.client.connection, NORMAL if each.totals else priority].append(each.number)
+    return ((connection.queue(at), those) for (connection, at), those in numbers.items())
