@@ -309,7 +309,7 @@ class Session:
             raise ProtocolError(f"the broker chose protocol version {welcome.version}")
         if not welcome.heartbeat_seconds > 0:
             raise ProtocolError(f"the broker chose a heartbeat of {welcome.heartbeat_seconds} s")
-        self.outbox.on_welcome(welcome)
+        self.outbox.on_welcome(welcome, self.has_other_brokers)
         self.outbox.fencing.on_welcome(welcome.clock, now.steady)
         self.welcome, self.requests.offline = welcome, None
         self.publishing.restore()

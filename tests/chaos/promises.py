@@ -32,17 +32,25 @@ class Promises:
         self.check_gaps()
 
     def check_once(self):
-        first = {}
+        first, table = {}, {}
         for each in self.got:
-            earlier = first.setdefault(each.copy.write, each)
+            earlier = first.setdefault(write := each.copy.write, each)
             # State says nothing of what else was seen, so it may meet another origin's copy.
-            is_excused = (earlier.retained or each.retained) and earlier.copy != each.copy
-            assert earlier is each or is_excused, f"{each} came twice"
+            is_excused = earlier.retained or each.retained
+            if self.terms.current and write.retains:
+                # The table would be wrong without it, as another value has come between the copies.
+                is_excused |= table.get(write.key, write) is not write
+                table[write.key] = write
+            assert earlier is each or (is_excused and earlier.copy != each.copy), (
+                f"{each} came twice"
+            )
 
     def check_order(self):
         last = {}
         for each in self.got if not self.terms.conflation else ():
             write, log = each.copy.write, each.copy.place.log
+            if each.copy != next(copy for copy in write.copies if copy.place.log == log):
+                continue  # Its publisher has been at another broker since the first copy.
             assert write.n > last.get((write.publisher, log), -1), f"{each} is out of order"
             last[write.publisher, log] = write.n
 

@@ -56,7 +56,7 @@ def test_events_come_out_as_they_went_in_however_they_are_batched_and_resent(see
     outbox = Outbox(1, max_buffered=10_000, when_full="wait", state=None)
     published, arrived, event = [], {}, {}
     if seed % 2:
-        outbox.on_welcome(frames.Welcome(2, [], "test", "a", 2.0, 2**23, 1, False))
+        outbox.on_welcome(frames.Welcome(2, [], "test", "a", 2.0, 2**23, 1, False), False)
 
     def send():
         for frame in outbox.take_frames(Instant(0, 0)):

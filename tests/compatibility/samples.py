@@ -74,7 +74,7 @@ SAMPLES = [
     f.Welcome(1, ["deflate"], "shop", "hub", 2.0, 8388608, EPOCH, True, "price > 0", TIME, "9c1e"),
     f.Heartbeat(TIME),
     f.Goodbye("the broker is stopping", "planned"),
-    f.Publish("a1b2", 7, 20, BATCH, 2, TIME, TIME + 9),
+    f.Publish("a1b2", 7, 20, BATCH, 2, TIME, TIME + 9, True),
     f.Nack(7, "the disk is full", 2, TIME, True),
     f.Events(STAMP, [1, 3], BATCH, 1500),
     f.Deliver(STAMP, [1, 3], BATCH, [(5, [1]), (6, None)], 44, 1500, True),

@@ -201,6 +201,45 @@ def test_a_value_that_an_old_broker_logs_late_loses_to_the_next(skew, is_apart, 
     assert values(network) == [[2], [2]]
 
 
+@pytest.mark.parametrize("is_acknowledged_there", [False, True])
+@pytest.mark.parametrize("reconnects", [0, 1])
+def test_the_last_value_wins_if_its_publisher_returns_from_a_broker_that_logged_an_earlier_one(
+    is_acknowledged_there, reconnects
+):
+    network = chain("x", "y")
+    reader, publisher = Subscriber(network, "y"), Publisher(network, "x")
+
+    def send_to(broker, batches, is_acknowledged=False):
+        """Only this many of the attempt's batches get there."""
+        network.roam(publisher.session, broker)
+        there, back = network.wire(publisher.name, broker), network.wire(broker, publisher.name)
+        while (ready := network.ready()) and frames.Publish not in map(type, there.frames):
+            network.step(ready[0])
+        there.paused, back.paused = True, not is_acknowledged
+        published = [each for each in there.frames if type(each) is frames.Publish]
+        there.frames.clear()
+        there.frames += [*published[:batches], frames.Checkpoint(published[batches - 1].number + 1)]
+        there.paused = False
+        network.settle()
+
+    def hold(n):
+        # A payload of this size gives each value a batch of its own.
+        publisher.session.publish({"n": n}, bytes(40_000), NORMAL, {KEY: "k"})
+
+    retain(publisher, 0)
+    network.disconnect(publisher.session)
+    hold(1)
+    hold(2)
+    send_to("x", 2)
+    send_to("y", 1, is_acknowledged_there)
+    if reconnects:
+        hold(3)
+        send_to("x", 3 - is_acknowledged_there)
+    network.roam(publisher.session, "x")
+    assert values(network) == [[2 + reconnects]] * 2
+    assert reader.received == list(range(3 + reconnects))
+
+
 def test_a_value_that_is_longer_on_its_way_than_its_fence_allows_is_sent_again():
     network = chain("a", "b")
     reader, publisher = Subscriber(network, "b"), Publisher(network, "a")

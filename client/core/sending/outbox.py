@@ -78,6 +78,7 @@ class Outbox:
         self._state = state
         self._max_event_size = Limits().max_event_size
         self._durable = False
+        self._broker: str | None = None
         self._permission = Permission()
         self._permitted_from = self.published
         """Earlier events were taken before the permission was known."""
@@ -268,7 +269,7 @@ class Outbox:
         return frames
 
     def _fence(self, queue: SendQueue, pending: PendingBatch, now: Instant) -> int:
-        if not (pending.has_name(KEY) or pending.has_name(FORGET)):
+        if not pending.has_keys:
             return 0
         self.clocks.save(fence := self.fencing.fence(queue.priority, pending.end, now.steady))
         return fence
@@ -305,7 +306,12 @@ class Outbox:
                 return self._permission.refusal
         return None
 
-    def on_welcome(self, welcome: Welcome) -> None:
+    def on_welcome(self, welcome: Welcome, has_other_brokers: bool) -> None:
+        # An earlier process may have sent its events to any of our brokers.
+        if welcome.broker != self._broker and (self._broker or has_other_brokers):
+            for queue in self.send_queues:
+                queue.on_moved()
+        self._broker = welcome.broker
         if welcome.may_publish != self._permission.text:
             self._permission, self._permitted_from = Permission(welcome.may_publish), self.published
         self._max_event_size, self._durable = welcome.max_event_size, welcome.durable

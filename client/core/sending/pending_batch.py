@@ -2,7 +2,7 @@
 
 import cbor2
 
-from contrada.covering.reserved import GROUP
+from contrada.covering.reserved import FORGET, GROUP, KEY
 from contrada.protocol.batch import Batch
 from contrada.protocol.cbor import array_head
 from contrada.protocol.limits import MAX_BATCH_EVENTS, MAX_CONTAINERS
@@ -51,6 +51,10 @@ class PendingBatch:
     def is_transaction(self) -> bool:
         """A transaction is never split, and shares its batch with nothing."""
         return self.has_name(GROUP)
+
+    @property
+    def has_keys(self) -> bool:
+        return self.has_name(KEY) or self.has_name(FORGET)
 
     def has_name(self, name: str) -> bool:
         return name.encode() in self.names and name in cbor2.loads(self.names)

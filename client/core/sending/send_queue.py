@@ -2,6 +2,9 @@
 
 An *attempt* sends them in order from the first that is unacknowledged. A new one starts with each
 connection, and after a `Nack`. The numbers stay the same, so a broker can drop what it has logged.
+
+Retained values that have gone to two brokers are an exception. The second may have logged only the
+earlier ones, and its copies are newer. So the first, if we return to it, must *relog* them all.
 """
 
 import math
@@ -48,6 +51,8 @@ class SendQueue:
             self.published = number
             is_transaction = PendingBatch(publisher, number, names).is_transaction
             self.hold(publisher, names, row, payload, bool(joined) if is_transaction else None)
+        self._fenced_until = max((each.end for each in self.unsent if each.has_keys), default=0)
+        self._relogged_until = 0
 
     @property
     def acknowledged(self) -> int:
@@ -108,6 +113,8 @@ class SendQueue:
         self._sent.append(pending)
         self._sent_bytes += size
         self._unmarked_bytes += size
+        if pending.has_keys:
+            self._fenced_until = max(self._fenced_until, pending.end)
         batch = pending.batch()
         yield Publish(
             pending.publisher,
@@ -117,6 +124,7 @@ class SendQueue:
             self.priority,
             clock_microseconds,
             fence,
+            pending.first < self._relogged_until,
         )
         if self._unmarked_bytes >= BATCH_SIZE:
             yield from self.end_sending()
@@ -143,6 +151,9 @@ class SendQueue:
     def start_over(self) -> None:
         """Begin a new attempt: all that is unacknowledged is sent again."""
         self.attempt += 1
+        if self.acknowledged < self._relogged_until:
+            # What followed the relogged events must stay the newer.
+            self._relogged_until = self.published
         batches: deque[PendingBatch] = deque()
         for pending in [*self._sent, *self.unsent]:
             if not (batches and batches[-1].absorb(pending)):
@@ -151,6 +162,11 @@ class SendQueue:
         self._sent.clear()
         self._sent_bytes = 0
         self._abandoned.clear()
+
+    def on_moved(self) -> None:
+        """This attempt goes to another broker than the last."""
+        if self.acknowledged < self._fenced_until:
+            self._relogged_until = self.published
 
     def drop_oldest(self) -> None:
         batches = self._sent or self.unsent

@@ -52,6 +52,8 @@ class Publish:
     sent_microseconds: int = 0
     fence: int = 0
     """For retained values: refuse it if the hybrid clock has reached this. 0 is no fence."""
+    relogs: bool = False
+    """Log it even if it is logged here already, as another broker may have newer copies."""
 
 
 @dataclass(slots=True)

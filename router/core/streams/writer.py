@@ -1,6 +1,7 @@
 """Writing one of this broker's own streams: number a batch, log it, and only then pass it on.
 
-- What a publisher sends again is dropped, by the highest number that is logged for it.
+- What a publisher sends again is dropped, by the last number that is logged for it, unless
+  it asks otherwise.
 - With a disk, one commit is under way at a time, and all that comes meanwhile shares the next
   (group commit). With none, everything counts as committed at once.
 - If a commit fails, so does all that waited behind it.
@@ -70,7 +71,7 @@ class Writer:
         """Number the events of it that are new, if any. Slow readers will hold `source` back."""
         context, log, rows = self._context, self.log, len(frame.batch.contents.rows)
         publisher = publisher_alias(frame.publisher)
-        known = min(rows, max(0, self._expected(publisher) - frame.number))
+        known = 0 if frame.relogs else min(rows, max(0, self._expected(publisher) - frame.number))
         context.counters["resends_dropped"] += known
         if known == rows:
             return None
