@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,6 +10,7 @@ import contrada
 from benchmarks.compare import report, results, servers
 from benchmarks.compare.checker import Checker
 from benchmarks.compare.results import Line, Result, at_least, at_most
+from benchmarks.compare.rows import simulator
 from benchmarks.compare.workers import ROOT, Stream
 from benchmarks.compare.workload import Plan, Workload
 
@@ -84,6 +86,14 @@ def test_the_broker_on_disk_keeps_its_log_on_the_disk_that_is_named(tmp_path):
 def test_the_verdict_follows_from_the_medians(ours, theirs, target, ending):
     line = Line("work", "s", ours, "peer", theirs, target, "a package")
     assert report.table_line(line).endswith(ending)
+
+
+@pytest.mark.parametrize(("cap", "text"), [("MAX_SECONDS", "0 s"), ("MAX_MEMORY_MB", "0 MB")])
+def test_a_simulation_is_stopped_at_a_cap_and_reported_as_a_miss(cap, text, monkeypatch):
+    monkeypatch.setattr(simulator, cap, 0)
+    lines = list(map(report.table_line, simulator.many_brokers(SimpleNamespace(size=min))))
+    assert len(lines) == 2
+    assert all(f"| stopped at {text} |" in line and "**missed**" in line for line in lines)
 
 
 def test_the_report_is_rendered_from_the_file_and_spares_the_prose(tmp_path):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.compare import report, results, setting
 from benchmarks.compare.bench import Bench
-from benchmarks.compare.rows import bad_cases, delivery, disk, filters, mirrors
+from benchmarks.compare.rows import bad_cases, delivery, disk, filters, mirrors, simulator
 from benchmarks.compare.workers import ROOT
 
 DOCS = ROOT / "docs"
@@ -51,6 +51,7 @@ SECTIONS = {
         "hot-value": bad_cases.hot_value,
         "no-index": bad_cases.no_index,
     },
+    "Simulations": {"kdl": simulator.kdl, "many-brokers": simulator.many_brokers},
     "NATS at its best": {"nats-at-its-best": delivery.nats_at_its_best},
 }
 ROWS = {name: row for rows in SECTIONS.values() for name, row in rows.items()}

@@ -33,6 +33,8 @@ def _target(line: Line) -> str:
 
 def table_line(line: Line) -> str:
     absent = f"not run; needs {line.why_not_run}"
+    if line.why_stopped:
+        absent = f"stopped at {line.why_stopped}"
     cells = [
         f"{line.work} ({line.unit})",
         _figures(line.ours) if line.ours else absent,

@@ -34,6 +34,8 @@ class Line:
     theirs: list[float] = dataclasses.field(default_factory=list)
     target: Target | None = None
     why_not_run: str = ""
+    why_stopped: str = ""
+    """The cap that ended the run, which then has no figure and misses its target."""
 
     @property
     def ratio(self) -> float | None:
@@ -45,6 +47,8 @@ class Line:
     def verdict(self) -> str:
         if self.target is None:
             return ""
+        if self.why_stopped:
+            return "missed"
         ours = statistics.median(self.ours) if self.ours else None
         figure = self.ratio if self.target.is_ratio else ours
         if figure is None:
