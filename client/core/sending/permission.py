@@ -7,11 +7,13 @@ from contrada.covering.matching.match_index import MatchIndex
 from contrada.errors import FilterError, ProtocolError
 from contrada.protocol.federation import NOTHING
 
+_UNRESTRICTED = str(EVERYTHING)
+
 
 class Permission:
-    def __init__(self, text: str = str(EVERYTHING)) -> None:
+    def __init__(self, text: str = _UNRESTRICTED) -> None:
         try:
-            filter = Filter(text)
+            filter = EVERYTHING if text == _UNRESTRICTED else Filter(text)
         except FilterError as error:
             raise ProtocolError(f"the broker's may_publish is no filter: {error}") from None
         self.text = text
@@ -20,8 +22,10 @@ class Permission:
         self.may_forget = filter != NOTHING
         if filter == NOTHING:
             self.refusal = "this user may publish nothing: give it publish in the cluster file"
-        self._index: MatchIndex[None] = MatchIndex()
-        self._index.add(filter, None)
+        self._index: MatchIndex[None] | None = None
+        if self.restricts:
+            self._index = MatchIndex()
+            self._index.add(filter, None)
 
     def admits(self, names: tuple[str, ...], rows: Sequence[Sequence[object]]) -> bool:
-        return not self.restricts or len(self._index.select(names, rows)) == len(rows)
+        return self._index is None or len(self._index.select(names, rows)) == len(rows)

@@ -60,7 +60,9 @@ class Admission:
             with Connection.of(request.scope).admitted():
                 yield user
         finally:
-            self._under_way -= Counter([key])
+            self._under_way[key] -= 1
+            if not self._under_way[key]:
+                del self._under_way[key]
 
     @asynccontextmanager
     async def client(

@@ -8,8 +8,9 @@ the Host and Origin checks protect.
 import ipaddress
 import logging
 from collections.abc import Sequence
+from functools import lru_cache
 
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
@@ -36,6 +37,7 @@ _HEADERS = {
     "x-content-type-options": "nosniff",
     "x-frame-options": "DENY",
 }
+_ENCODED_HEADERS = Headers(_HEADERS).raw
 _SHARED_PATHS = ("/events", "/tickets")
 _PREFLIGHT_HEADERS = {
     "access-control-allow-headers": "authorization, content-type, last-event-id",
@@ -62,7 +64,7 @@ class Middleware:
             nonlocal answered
             answered = True
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS | cors)
+                message["headers"] = [*message["headers"], *_ENCODED_HEADERS, *cors]
             await send(message)
 
         scope["app"] = self  # So the router raises its 404 and 405, which are then told as JSON.
@@ -83,11 +85,11 @@ class Middleware:
                 response.headers.update({**(failure.headers or {}), "connection": "close"})
                 await response(scope, receive, send_guarded)
 
-    def _cors_headers(self, path: str, origin: str) -> dict[str, str]:
+    def _cors_headers(self, path: str, origin: str) -> list[tuple[bytes, bytes]]:
         listed = self._server.cluster.brokers[self._server.name].http_origins
         if path in _SHARED_PATHS and origin in listed:
-            return {"access-control-allow-origin": origin, "vary": "origin"}
-        return {}
+            return Headers({"access-control-allow-origin": origin, "vary": "origin"}).raw
+        return []
 
     def _check_host(self, header: str) -> None:
         """Any site can point its own name at this address, and so pass for the same origin."""
@@ -132,6 +134,7 @@ def _check_origin(path: str, headers: Headers) -> None:
         raise HTTPException(403, f"no other site's page may ask this of a broker{hint}")
 
 
+@lru_cache(maxsize=16)
 def _is_ip_address(host: str) -> bool:
     try:
         ipaddress.ip_address(host)

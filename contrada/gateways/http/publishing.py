@@ -70,7 +70,7 @@ async def check(
             raise HTTPException(413, f"a request holds at most {limit}: split it")
         if count % _EVENTS_PER_DRY_RUN == 0:
             dry_run = Outbox(0, MAX_EVENTS, "wait", None)
-            dry_run.on_welcome(welcome)
+            dry_run.on_welcome(welcome, has_other_brokers=False)
         dry_run.add(event, None, None, reserved=reserved)
         good.append(event)
 

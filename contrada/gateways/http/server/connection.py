@@ -11,7 +11,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import cast
 from urllib.parse import unquote
 from wsgiref.handlers import format_date_time
@@ -32,6 +32,7 @@ ANSWER_SECONDS = 10.0
 """For the cluster to answer, which leaves time to say that it has not."""
 IDLE_SECONDS = 5.0
 
+_MOMENT = 0.005
 _BROKEN = (trio.BrokenResourceError, trio.ClosedResourceError)
 
 
@@ -60,11 +61,17 @@ class Connection:
     async def write(self, data: bytes) -> None:
         try:
             with trio.CancelScope(shield=True):
-                async with self._writing:
+                if self._writing.locked():
+                    await self._writing.acquire()
+                else:
+                    self._writing.acquire_nowait()  # This spares a turn of the scheduler.
+                try:
                     for start in range(0, len(data), PIECE_SIZE):
                         if start:
                             self.note_progress()
                         await self._stream.send_all(data[start : start + PIECE_SIZE])
+                finally:
+                    self._writing.release()
         except _BROKEN:
             self.life.cancel()
         await trio.lowlevel.checkpoint_if_cancelled()
@@ -85,8 +92,7 @@ class Connection:
         async def send_timed(message: Message) -> None:
             await trio.lowlevel.checkpoint_if_cancelled()
             if "status" in message:
-                date = format_date_time(time.time()).encode()
-                message["headers"] = [*message["headers"], (b"date", date)]
+                message["headers"] = [*message["headers"], (b"date", _date(int(time.time())))]
             if method == b"HEAD":
                 message["body"] = b""
             await send(message)
@@ -109,7 +115,9 @@ class Connection:
     def note_progress(self, stream_id: int = 0) -> None:
         if stream_id in self._deadlines:
             self._deadlines[stream_id] = trio.current_time() + PATIENCE_SECONDS
-            self.life.deadline = min(self._deadlines.values())
+            # Moving a deadline is costly, and a quick request makes progress many times.
+            if abs((deadline := min(self._deadlines.values())) - self.life.deadline) > _MOMENT:
+                self.life.deadline = deadline
 
     @contextmanager
     def timed(self, stream_id: int = 0) -> Iterator[None]:
@@ -134,6 +142,11 @@ class Connection:
             self._admitted -= 1
             if not (self._admitted or self.life.cancel_called):
                 self._inbound.become_pending()
+
+
+@lru_cache(maxsize=1)
+def _date(seconds: int) -> bytes:
+    return format_date_time(seconds).encode()
 
 
 def _head_size(method: bytes, target: bytes, headers: Sequence[tuple[bytes, bytes]]) -> int:

@@ -1,5 +1,7 @@
 """HTTP/1.1 (RFC 9112): one request after another, until one of them opens a WebSocket."""
 
+from functools import lru_cache
+
 import h11
 import trio
 from starlette.types import Message
@@ -10,18 +12,25 @@ from contrada.gateways.http.server.websockets import WebSocket
 
 async def serve_http1(connection: Connection) -> None:
     parser = h11.Connection(h11.SERVER, MAX_HEAD_SIZE)
+    unsent: list[bytes] = []
 
     async def next_event() -> object:
         while (event := parser.next_event()) is h11.NEED_DATA:
             parser.receive_data(await connection.read())
         return event
 
-    async def write(event: h11.Event) -> None:
-        await connection.write(parser.send(event) or b"")
+    def put(event: h11.Event) -> None:
+        unsent.append(parser.send(event) or b"")
+
+    async def flush() -> None:
+        data = b"".join(unsent)
+        unsent.clear()
+        await connection.write(data)
 
     async def receive() -> Message:
         if parser.they_are_waiting_for_100_continue:
-            await write(h11.InformationalResponse(status_code=100, headers=[]))
+            put(h11.InformationalResponse(status_code=100, headers=[]))
+            await flush()
         if parser.their_state is h11.SEND_BODY:
             try:
                 event = await next_event()
@@ -37,12 +46,16 @@ async def serve_http1(connection: Connection) -> None:
 
     async def send(message: Message) -> None:
         if "status" in message:
-            await write(h11.Response(status_code=message["status"], headers=message["headers"]))
+            put(_response(message["status"], tuple(message["headers"])))
+            # A body of known length is ready, and can share the head's write.
+            if b"content-length" not in dict(message["headers"]):
+                await flush()
             return
         if body := message.get("body"):
-            await write(h11.Data(body))
+            put(h11.Data(body))
         if not message.get("more_body"):
-            await write(h11.EndOfMessage())
+            put(h11.EndOfMessage())
+        await flush()
 
     try:
         while isinstance(request := await next_event(), h11.Request):
@@ -61,3 +74,10 @@ async def serve_http1(connection: Connection) -> None:
         if parser.our_state in (h11.IDLE, h11.SEND_RESPONSE):
             closing = [(b"content-length", b"0"), (b"connection", b"close")]
             await send({"status": error.error_status_hint, "headers": closing})
+            await send({"body": b""})
+
+
+@lru_cache(maxsize=64)
+def _response(status: int, headers: tuple[tuple[bytes, bytes], ...]) -> h11.Response:
+    """h11 checks every header, and most answers have the same ones as the last."""
+    return h11.Response(status_code=status, headers=list(headers))

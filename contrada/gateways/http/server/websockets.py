@@ -65,6 +65,7 @@ class WebSocket:
                 await self._write(events.TextMessage(message["text"]))
             case "websocket.close" if self._parser.state is ConnectionState.CONNECTING:
                 await self._send_response({"status": 403, "headers": [(b"content-length", b"0")]})
+                await self._send_response({"body": b""})
             case "websocket.close":
                 await self._close(message["code"], message.get("reason"))
             case _:
