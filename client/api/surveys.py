@@ -40,7 +40,7 @@ def gather(welcome: Welcome, reports: dict[str, Report]) -> Report:
 
 def encode_subject(event: Publishable) -> bytes:
     encoder = RowEncoder()
-    row, _ = encoder.encode(*unwrap(event, None))
+    row = encoder.plain_values(*unwrap(event, None))
     body = Batch(contents=Contents(encoder.names, [row], None)).body
     if len(body) > MAX_EXPLAINED_SIZE:
         raise EventError(

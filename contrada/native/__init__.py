@@ -1,7 +1,8 @@
 """The native leaf: C twins of the few functions that run for every event.
 
 Each is written in Python first, where it is used, and that version says what both must do. Its
-twin replaces it if the C was compiled, unless the variable CONTRADA_NATIVE is 0.
+twin replaces it if the C was compiled, unless the variable CONTRADA_NATIVE is 0. A twin does only
+the usual cases, and leaves the rest to the Python. So every limit and every error is written once.
 """
 
 import os
@@ -16,7 +17,7 @@ _LEAF = "contrada.native._leaf"
 
 IS_IN_USE = os.environ.get("CONTRADA_NATIVE") != "0" and find_spec(_LEAF) is not None
 PLAIN: dict[str, Any] = {}
-"""The Python versions by name, for the tests that compare them with their twins."""
+"""The Python versions by name."""
 
 
 def twinned(plain: T) -> T:

@@ -9,6 +9,15 @@ bool has_arguments(const char *name, Py_ssize_t given, Py_ssize_t expected) {
     return given == expected;
 }
 
+static PyObject *plain_twins;
+
+PyObject *leave_to_python(const char *name, PyObject *const *arguments, Py_ssize_t count) {
+    PyObject *twin = PyErr_Occurred() ? NULL : PyMapping_GetItemString(plain_twins, name);
+    PyObject *result = twin ? PyObject_Vectorcall(twin, arguments, count, NULL) : NULL;
+    Py_XDECREF(twin);
+    return result;
+}
+
 static struct PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,
     .m_name = "contrada.native._leaf",
@@ -16,9 +25,13 @@ static struct PyModuleDef definition = {
 };
 
 PyMODINIT_FUNC PyInit__leaf(void) {
-    PyObject *module = PyModule_Create(&definition);
-    if (module == NULL) {
-        return NULL;
+    PyObject *package = PyImport_ImportModule("contrada.native");
+    plain_twins = package ? PyObject_GetAttrString(package, "PLAIN") : NULL;
+    Py_XDECREF(package);
+    PyObject *module = plain_twins ? PyModule_Create(&definition) : NULL;
+    if (module == NULL || add_mapping(module) < 0 || add_reading(module) < 0 ||
+        add_writing(module) < 0) {
+        Py_CLEAR(module);
     }
     return module;
 }

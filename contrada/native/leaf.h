@@ -14,6 +14,12 @@
 // False, with a TypeError set, if a function was not given this many arguments.
 bool has_arguments(const char *name, Py_ssize_t given, Py_ssize_t expected);
 
+// What the Python twin of this name makes of the arguments. NULL if an exception is set already.
+PyObject *leave_to_python(const char *name, PyObject *const *arguments, Py_ssize_t count);
+
 // Each adds its file's functions and types to the module, and returns -1 if it fails.
+int add_mapping(PyObject *module);
+int add_reading(PyObject *module);
+int add_writing(PyObject *module);
 
 #endif

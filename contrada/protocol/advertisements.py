@@ -6,6 +6,7 @@ from contrada.covering.advertisement import ANYTHING, Advertisement
 from contrada.covering.filter import Filter
 from contrada.covering.matching.match_index import MatchIndex
 from contrada.covering.reserved import IMPLICIT, TO
+from contrada.protocol.batch import SCALARS
 
 REPLIES = Advertisement(Filter(f'"{TO}" IS NOT NULL'))
 _FEW = 4
@@ -31,8 +32,8 @@ class AdvertisementSet:
         return advertisement
 
     def plainly_admit(self, event: Mapping[str, object]) -> bool:
-        """A quicker `admit` for one event of plain values. It says no if the set is large."""
-        if len(self.by_number) <= _FEW:
+        """A quicker `admit` for one event. It says no unless that is flat, and the set is small."""
+        if len(self.by_number) <= _FEW and SCALARS.issuperset(map(type, event.values())):
             for advertisement in self.by_number.values():
                 if advertisement.admits(event):
                     return True

@@ -12,11 +12,10 @@ from itertools import chain, compress
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-import cbor2
-
 from contrada.covering.language.selection import Selection
 from contrada.covering.reserved import FORGET, KEY, TRIMMED
 from contrada.errors import ProtocolError
+from contrada.native import twinned
 from contrada.protocol import cbor
 from contrada.protocol.limits import MAX_BATCH_EVENTS, MAX_KEY_LENGTH
 
@@ -32,14 +31,12 @@ class Contents(NamedTuple):
 
 
 class Batch:
-    __slots__ = ("_body", "_contents", "_kept", "kinds")
+    __slots__ = ("_body", "_contents", "_kept")
 
     def __init__(self, body: bytes = b"", contents: Contents | None = None) -> None:
         self._body = body
         self._contents = contents
         self._kept: list[Selection | None] | None = None
-        self.kinds: set[type] | None = None
-        """The types of its values, if it has been decoded."""
 
     @classmethod
     def joined(cls, parts: Sequence["Batch"]) -> "Batch":
@@ -52,14 +49,19 @@ class Batch:
     @property
     def body(self) -> bytes:
         if not self._body:
-            self._body = cbor2.dumps(self._contents)
+            self._body = cbor.encode(self._contents)
         return self._body
 
     @property
     def contents(self) -> Contents:
         """The events, or ProtocolError if the body is not a batch."""
         if self._contents is None:
-            self._contents, self.kinds = _checked(cbor.decode(self._body))
+            names, rows, payloads = decode_batch(self._body)
+            if not 0 < len(rows) <= MAX_BATCH_EVENTS:
+                raise ProtocolError(
+                    f"a batch must have 1 to {MAX_BATCH_EVENTS:,} rows, not {len(rows):,}"
+                )
+            self._contents = Contents(names, rows, payloads)
         return self._contents
 
     @property
@@ -147,25 +149,24 @@ def kept_name(selections: list[Selection]) -> str:
     return TRIMMED + json.dumps(list(map(sorted, selections)), separators=(",", ":"))
 
 
-def _checked(value: object) -> tuple[Contents, set[type]]:
-    if type(value) is not list or len(value) != 3:
+@twinned
+def decode_batch(body: bytes) -> tuple[tuple[str, ...], list[list[Any]], list[bytes | None] | None]:
+    if type(value := cbor.decode(body)) is not list or len(value) != 3:
         raise ProtocolError("a batch must be [names, rows, payloads]")
     names, rows, payloads = value
     if not _is_list_of(names, {str}) or len(set(names)) != len(names):
         raise ProtocolError("a batch's names must be distinct strings")
     if not _is_list_of(rows, {list}):
         raise ProtocolError("a batch's rows must be a list of lists")
-    if not 0 < len(rows) <= MAX_BATCH_EVENTS:
-        raise ProtocolError(f"a batch must have 1 to {MAX_BATCH_EVENTS:,} rows, not {len(rows):,}")
-    if set(map(len, rows)) != {len(names)}:
+    if not {len(names)}.issuperset(map(len, rows)):
         raise ProtocolError(f"each row of this batch must have {len(names)} values, one per name")
-    if not (kinds := set(map(type, chain.from_iterable(rows)))) <= SCALARS:
+    if not SCALARS.issuperset(map(type, chain.from_iterable(rows))):
         _check_values(rows)
     if payloads is not None and not (
         _is_list_of(payloads, {bytes, type(None)}) and len(payloads) == len(rows)
     ):
         raise ProtocolError("a batch's payloads must be null, or bytes or null for each row")
-    return Contents(tuple(names), rows, payloads), kinds
+    return tuple(names), rows, payloads
 
 
 def _is_list_of(value: object, kinds: set[type]) -> bool:

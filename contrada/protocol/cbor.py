@@ -1,4 +1,4 @@
-"""Untrusted CBOR: plain values only, so that decoding builds nothing but data."""
+"""CBOR with plain values only, so that decoding what is untrusted builds nothing but data."""
 
 import io
 import re
@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import cbor2
 
 from contrada.errors import ProtocolError
+from contrada.native import twinned
 from contrada.protocol.limits import MAX_CONTAINERS, MAX_NESTING, MAX_VALUES
 
 # A batch, its list of rows and the row itself enclose each value.
@@ -42,6 +43,12 @@ class _NoTags(Mapping[int, Callable[..., NoReturn]]):
 _NO_TAGS = _NoTags()
 
 
+@twinned
+def encode(value: object) -> bytes:
+    return cbor2.dumps(value)
+
+
+@twinned
 def decode(data: bytes) -> Any:
     """The one value that `data` holds, or ProtocolError."""
     stream = io.BytesIO(data)
@@ -101,5 +108,13 @@ def excess(data: bytes, *, scale: int = 1, spare: int = 0) -> str | None:
 
 def array_head(length: int) -> bytes:
     """What precedes `length` values, each already encoded, to make them an array."""
-    number = cbor2.dumps(length)
+    number = encode(length)
     return bytes([number[0] | 0x80]) + number[1:]
+
+
+def split_array(data: bytes) -> tuple[int, bytes]:
+    """The length of an array that we encoded ourselves, and its values, still encoded."""
+    if (length := data[0] & 31) < 24:
+        return length, data[1:]
+    end = 1 + (1 << length - 24)
+    return int.from_bytes(data[1:end]), data[end:]

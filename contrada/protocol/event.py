@@ -12,6 +12,7 @@ from typing import Any
 
 from contrada.covering.reserved import EXPIRES, FROM, GROUP, ID, KEY, REMOVED, REPLY_TO, REQUEST, TO
 from contrada.errors import InputError, ProtocolError
+from contrada.native import twinned
 from contrada.protocol.batch import SCALARS, Batch
 from contrada.protocol.frames import Stamp
 from contrada.protocol.priorities import NAMES, Priority, origin_of, priority_of
@@ -49,8 +50,6 @@ class Source:
     retained: bool
     reply: Replier | None
     acknowledge: Acknowledger | None
-    flat_names: tuple[str, ...] | None
-    """The batch's names, if they are all the user's and each has a scalar in every row."""
     clock_offset: float = -math.inf
     """The publisher's clock less our steady one, in microseconds, if the events may expire."""
 
@@ -150,7 +149,7 @@ class Event(Mapping[str, Any]):
         time, stream, publisher, number = self._version
         row = [self.retain_key, [time, stream.partition("/")[2], publisher, number]]
         stamp = self._source.stamp._replace(publisher="")
-        return Event({}, row, None, Source(stamp, {KEY: 0, REMOVED: 1}, False, None, None, None), 0)
+        return Event({}, row, None, Source(stamp, {KEY: 0, REMOVED: 1}, False, None, None), 0)
 
     @property
     def transaction(self) -> str | None:
@@ -205,14 +204,7 @@ class Event(Mapping[str, Any]):
 
     def to_dict(self) -> dict[str, Any]:
         """A copy of the attributes, for the caller to keep or change."""
-        row = self._row
-        if names := self._source.flat_names:
-            return dict(zip(names, row))  # noqa: B905 - the keyword costs a fifth more.
-        attributes = {name: row[at] for name, at in self._columns.items() if row[at] is not None}
-        if SCALARS.issuperset(map(type, row)):
-            return attributes
-        # Lists and maps are shared with the client's other subscriptions.
-        return copy.deepcopy(attributes)
+        return row_to_dict(self._columns, self._row)
 
     def __getitem__(self, name: str) -> Any:
         value = self._row[self._columns[name]]
@@ -232,6 +224,16 @@ class Event(Mapping[str, Any]):
             return f"Event(removed=True, retain_key={self.retain_key!r})"
         payload = "" if self._payload is None else f", payload=<{len(self._payload)} bytes>"
         return f"Event({dict(self)!r}{payload})"
+
+
+@twinned
+def row_to_dict(columns: dict[str, int], row: list[Any]) -> dict[str, Any]:
+    """`columns` are in their order in the row."""
+    if len(columns) == len(row) and _PRESENT_SCALARS.issuperset(map(type, row)):
+        return dict(zip(columns, row))  # noqa: B905 - the keyword costs a fifth more.
+    attributes = {name: row[at] for name, at in columns.items() if row[at] is not None}
+    # Lists and maps are shared with the client's other subscriptions.
+    return attributes if SCALARS.issuperset(map(type, row)) else copy.deepcopy(attributes)
 
 
 def unpack(
@@ -254,9 +256,7 @@ def unpack(
         offsets = [offsets[position] for position in positions]
         payloads = payloads and [payloads[position] for position in positions]
     columns, reserved = (_cached_columns if len(names) <= _MAX_CACHED_NAMES else _columns)(names)
-    is_flat = batch.kinds and batch.kinds <= _PRESENT_SCALARS and not reserved
-    source = Source(stamp, reserved, retained, reply, acknowledge, names if is_flat else None)
-    sources = repeat(source)
+    sources = repeat(Source(stamp, reserved, retained, reply, acknowledge))
     return list(map(Event, repeat(columns), rows, payloads or repeat(None), sources, offsets))
 
 

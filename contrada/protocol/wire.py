@@ -8,8 +8,6 @@ three bytes and then its data. The bits are a 1, which no length starts with, th
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-import cbor2
-
 from contrada.errors import ProtocolError
 from contrada.protocol import cbor
 from contrada.protocol.frames import Fragment, Frame
@@ -36,7 +34,7 @@ def encode(frame: Frame) -> bytes:
         flags = 0b1000 | frame.priority << 1 | frame.first
         head = flags << 20 | frame.context << 9 | len(frame.data) - 1
         return head.to_bytes(_SHORT_HEAD_SIZE) + frame.data
-    data = cbor2.dumps(to_array(frame))
+    data = cbor.encode(to_array(frame))
     return len(data).to_bytes(HEAD_SIZE) + data
 
 

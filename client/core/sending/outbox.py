@@ -8,9 +8,8 @@
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Literal
-
-import cbor2
 
 from contrada.client.core.clock import Clock
 from contrada.client.core.sending.deadlines import DeadlineClocks
@@ -29,7 +28,7 @@ from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.client.core.state import Outgoing, State
 from contrada.covering.reserved import EXPIRES, FORGET, KEY
 from contrada.errors import BufferFullError, Error, EventError, RefusedError
-from contrada.protocol import values
+from contrada.protocol import cbor, values
 from contrada.protocol.advertisements import AdvertisementSet
 from contrada.protocol.compression import CONTEXTS_OF_CLIENT, Compressor
 from contrada.protocol.expiry import unexpired
@@ -48,7 +47,8 @@ MAX_BUFFERED_BYTES = 64 * MIB
 RESERVE = 10_000
 """Further room, for callers who cannot wait."""
 
-_FORGETTING = cbor2.dumps([FORGET])
+_MAX_USUAL_SIZE = 8 * 1024
+_FORGETTING = cbor.encode([FORGET])
 
 
 class Outbox:
@@ -127,27 +127,27 @@ class Outbox:
         """`advertisements` must admit it."""
         encoder = (queue := self.send_queues[priority]).encoder
         full = self.is_full(priority)
-        # Most events are like the one before, and need none of the checks below.
+        # Most events have names like those before, and need none of the checks below.
         if (
             not (full or reserved or self._checks_each)
             and payload is None
-            and (usual := encoder.encode_usual(event))
+            and (row := encoder.encode_usual(event))
             and (advertisements is None or advertisements.plainly_admit(event))
-            and queue.extend(usual)
+            and queue.extend(row)
         ):
             return True
         if full and self._when_full == "wait":
             return False
-        row, encoded = encoder.encode(event, reserved)
+        encoded = encoder.encode(event, reserved)
         if advertisements or self._permission.restricts:
-            self.check_rights(encoder.names, (row,), advertisements)
+            self.check_rights(encoder.names, (cbor.decode(encoded),), advertisements)
         if payload is not None:
             payload = values.payload(payload)
         names = encoder.encoded_names
         if (size := event_size(encoded, payload) + overhead(names)) > self._max_event_size:
-            if len(own_names := (*event, *(reserved or ()))) < len(encoder.names):
+            if len(event) + len(reserved or ()) < len(encoder.names):
                 # Other events' names may be all that takes it over the limit.
-                encoder.use_names(own_names)
+                encoder.forget_names()
                 return self.add(event, payload, advertisements, priority, reserved)
             raise EventError(self._too_large("an event", size))
         if size > BATCH_SIZE and (fault := excess(names, [encoded])):
@@ -156,6 +156,32 @@ class Outbox:
             self._make_way(queue, names, [(encoded, payload)])
         queue.hold(queue.publisher, names, encoded, payload, None)
         return True
+
+    def add_usual(
+        self,
+        events: Sequence[Mapping[str, Any]],
+        advertisements: AdvertisementSet | None,
+        priority: int,
+    ) -> int:
+        """Take the first events, up to one that needs more than the quick way of `add`.
+
+        Returns how many. It never raises: that one is for `add` to explain.
+        """
+        queue = self.send_queues[priority]
+        is_slow = self._checks_each or len(queue.encoder.encoded_names) > BATCH_SIZE
+        if is_slow or self.is_full(priority):
+            return 0
+        rows: list[bytes] = []
+        with suppress(EventError):
+            for event in events[: max(0, self._max_buffered - queue.held)]:
+                if not (row := queue.encoder.encode_usual(event)) or len(row) > _MAX_USUAL_SIZE:
+                    break
+                if advertisements and not advertisements.plainly_admit(event):
+                    break
+                rows.append(row)
+        if rows:
+            queue.hold_many(rows)
+        return len(rows)
 
     def add_transaction(
         self, buffer: TransactionBuffer, advertisements: AdvertisementSet | None
@@ -193,8 +219,8 @@ class Outbox:
         """A transaction's names, and its rows with their payloads. It raises if they are unfit."""
         names, rows = buffer.table()
         self.check_rights(names, rows, advertisements)
-        encoded_names = cbor2.dumps(names)
-        events = list(zip(map(cbor2.dumps, rows), buffer.payloads, strict=True))
+        encoded_names = cbor.encode(names)
+        events = list(zip(map(cbor.encode, rows), buffer.payloads, strict=True))
         size = sum(event_size(*event) for event in events) + overhead(encoded_names)
         if size > self._max_event_size:
             raise EventError(self._too_large("a transaction", size))
@@ -207,7 +233,7 @@ class Outbox:
             raise RefusedError(self._permission.refusal)
         if self.is_full(priority) and self._when_full == "wait":
             return False
-        queue, row = self.send_queues[priority], cbor2.dumps([key])
+        queue, row = self.send_queues[priority], cbor.encode([key])
         self._make_way(queue, _FORGETTING, [(row, None)])
         queue.hold(queue.publisher, _FORGETTING, row, None, None)
         return True

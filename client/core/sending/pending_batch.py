@@ -1,10 +1,9 @@
 """A publisher's consecutive events under one list of names: a batch in the making."""
 
-import cbor2
-
-from contrada.covering.reserved import FORGET, GROUP, KEY
+from contrada.covering.reserved import FORGET, GROUP, KEY, PREFIX
+from contrada.protocol import cbor
 from contrada.protocol.batch import Batch
-from contrada.protocol.cbor import array_head
+from contrada.protocol.cbor import array_head, split_array
 from contrada.protocol.limits import MAX_BATCH_EVENTS, MAX_CONTAINERS
 
 BATCH_SIZE = 64 * 1024
@@ -33,7 +32,7 @@ def excess(names: bytes, rows: list[bytes]) -> str | None:
 class PendingBatch:
     """`names` and `rows` are encoded. `size` is the sum of `event_size`."""
 
-    __slots__ = ("first", "names", "payloads", "publisher", "rows", "size")
+    __slots__ = ("_narrow", "first", "names", "payloads", "publisher", "rows", "size")
 
     def __init__(self, publisher: str, first: int, names: bytes) -> None:
         self.publisher = publisher
@@ -42,6 +41,8 @@ class PendingBatch:
         self.rows: list[bytes] = []
         self.payloads: list[bytes | None] = []
         self.size = 0
+        self._narrow = 0
+        """So many of the first rows may lack the last names. `size` counts their padding."""
 
     @property
     def end(self) -> int:
@@ -54,10 +55,10 @@ class PendingBatch:
 
     @property
     def has_keys(self) -> bool:
-        return self.has_name(KEY) or self.has_name(FORGET)
+        return _RESERVED in self.names and (self.has_name(KEY) or self.has_name(FORGET))
 
     def has_name(self, name: str) -> bool:
-        return name.encode() in self.names and name in cbor2.loads(self.names)
+        return name.encode() in self.names and name in cbor.decode(self.names)
 
     def has_room_for(self, publisher: str, first: int, names: bytes, count: int, size: int) -> bool:
         return (
@@ -68,12 +69,41 @@ class PendingBatch:
             and len(self.rows) + count <= MAX_BATCH_EVENTS
         )
 
+    def widen(self, names: bytes, more_bytes: int) -> int:
+        """Take up these names, if they add to its own and that is cheaper than a new batch.
+
+        Returns by how many bytes it has grown. So events of many shapes still travel together.
+        """
+        (width, old), (new_width, new) = split_array(self.names), split_array(names)
+        heads = len(names) - len(new) - len(self.names) + len(old)
+        growth = len(self.rows) * (new_width - width + heads)
+        if (
+            not new.startswith(old)
+            or growth > len(names)
+            or self.size + growth + more_bytes + len(names) > BATCH_SIZE
+            or _RESERVED in new[len(old) :]
+            or (_RESERVED in old and (self.is_transaction or self.has_name(FORGET)))
+        ):
+            return 0
+        self.names, self._narrow = names, len(self.rows)
+        self.size += growth
+        return growth
+
+    def _pad(self) -> None:
+        width = split_array(self.names)[0]
+        head = array_head(width)
+        for at, (count, cells) in enumerate(map(split_array, self.rows[: self._narrow])):
+            self.rows[at] = head + cells + _NULL * (width - count)
+        self._narrow = 0
+
     def absorb(self, later: "PendingBatch") -> bool:
         """False if the two cannot be one."""
         fits = not self.is_transaction and self.has_room_for(
             later.publisher, later.first, later.names, len(later.rows), later.size
         )
         if fits:
+            if later._narrow:
+                self._narrow = len(self.rows) + later._narrow
             self.rows += later.rows
             self.payloads += later.payloads
             self.size += later.size
@@ -81,6 +111,8 @@ class PendingBatch:
 
     def split(self, count: int) -> "PendingBatch":
         """Take the first events off, as a batch of their own."""
+        if self._narrow:
+            self._pad()
         head = PendingBatch(self.publisher, self.first, self.names)
         head.rows, head.payloads = self.rows[:count], self.payloads[:count]
         head.size = sum(map(event_size, head.rows, head.payloads))
@@ -90,9 +122,13 @@ class PendingBatch:
         return head
 
     def batch(self) -> Batch:
+        if self._narrow:
+            self._pad()
         rows, payloads = self.rows, self.payloads
-        tail = cbor2.dumps(None if payloads.count(None) == len(payloads) else payloads)
+        tail = cbor.encode(None if payloads.count(None) == len(payloads) else payloads)
         return Batch(b"".join([_TRIPLE, self.names, array_head(len(rows)), *rows, tail]))
 
 
 _TRIPLE = array_head(3)
+_NULL = cbor.encode(None)
+_RESERVED = PREFIX.encode()

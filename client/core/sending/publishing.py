@@ -158,7 +158,7 @@ class Publishing:
     def _checked(
         self, event: Mapping[str, Any], reserved: Reserved | None
     ) -> tuple[tuple[str, ...], list[Any]]:
-        row, _ = self._encoder.encode(event, reserved)
+        row = self._encoder.plain_values(event, reserved)
         self._outbox.check_rights(self._encoder.names, (row,), self._in_force)
         return self._encoder.names, row
 

@@ -5,14 +5,14 @@ caller can still be told, and gives its size.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
-
-import cbor2
 
 from contrada.covering.reserved import IMPLICIT
 from contrada.errors import EventError
-from contrada.protocol import values
+from contrada.native import twinned
+from contrada.protocol import cbor, values
 from contrada.protocol.batch import SCALARS
 from contrada.protocol.values import Reserved
 
@@ -23,56 +23,77 @@ _SUSPECT = re.compile(rb"[\xc2\xc3\xf9](?:(?<!\xf9)[\x49-\x5b]|(?<=\xf9)\x7e\x00
 
 
 class RowEncoder:
-    _names_with_reserved: tuple[object, ...] | None
-    """The names of the last event that had reserved attributes. All are among `names`."""
+    names: tuple[str, ...]
+    encoded_names: bytes
+    encode_usual: Callable[[Mapping[str, Any]], bytes | None]
+    """As `encode`, for a dict that needs no change of `names`. None for any other."""
 
     def __init__(self) -> None:
-        self.use_names(())
+        self.forget_names()
 
-    def encode_usual(self, event: Mapping[str, Any]) -> bytes | None:
-        """As `encode`, for a flat dict with the same names as the last. None for any other."""
-        if type(event) is not dict or tuple(event) != self._plain_names:
-            return None
-        return _encode_scalars([*event.values()])
+    def forget_names(self) -> None:
+        """The next event gets a list of its own names."""
+        self._columns: dict[str, int] = {}
+        self._users_columns: dict[str, int] = {}
+        self.names = ()
+        self._add_names([])
 
-    def encode(
-        self, event: Mapping[str, Any], reserved: Reserved | None = None
-    ) -> tuple[list[Any], bytes]:
-        """The event's plain values under `names`, which change if they must, and those encoded."""
+    def encode(self, event: Mapping[str, Any], reserved: Reserved | None = None) -> bytes:
+        """The event as a row under `names`, which change if they must."""
         if type(event) is not dict and not isinstance(event, Mapping):
             raise EventError(f"an event is a mapping of names, not a {type(event).__name__}")
-        if (names := tuple(event)) == self._plain_names and not reserved:
-            row = list(event.values())
-        elif reserved and (names, *reserved) == self._names_with_reserved:
-            row = list(map({**event, **reserved}.get, self.names))
-        else:
-            for name in IMPLICIT.intersection(own_names := names):
-                values.check_name(name)
-            if reserved:
-                event, names = {**event, **reserved}, (*names, *reserved)
-            new = [name for name in names if name not in self._name_set]
-            if len(self.names) + len(new) > len(names) + _SPARE_NAMES:
-                self.use_names(names)
-            elif new:
-                self.use_names((*self.names, *new))
-            row = list(map(event.get, self.names))
-            if reserved:
-                self._names_with_reserved = (own_names, *reserved)
-        if encoded := _encode_scalars(row):
-            return row, encoded
-        row = values.plain_row(row, self.names)
-        return row, cbor2.dumps(row)
+        for name in IMPLICIT.intersection(event):
+            values.check_name(name)
+        event = {**event, **(reserved or {})}
+        new = [name for name in event if name not in self._columns]
+        if len(self.names) + len(new) > len(event) + _SPARE_NAMES:
+            self.forget_names()
+            new = list(event)
+        if new:
+            self._add_names(list(map(_plain_name, new)))
+        if (row := encode_row(self.names, self._columns, 0, event)) is None:
+            raise EventError("an attribute's name is a string that does not equal its own text")
+        return row
 
-    def use_names(self, names: tuple[str, ...]) -> None:
-        encoded = _encode_usual_names(names)
-        if encoded is None:
-            for name in names:
-                if name not in IMPLICIT:
-                    values.check_name(name)
-            encoded = cbor2.dumps([values.plain(name, name) for name in names])
-        self.names, self._name_set, self.encoded_names = names, frozenset(names), encoded
-        self._plain_names = names if IMPLICIT.isdisjoint(names) else None
-        self._names_with_reserved = None
+    def plain_values(self, event: Mapping[str, Any], reserved: Reserved | None) -> list[Any]:
+        """As `encode`, but gives the values that a subscriber would get."""
+        row: list[Any] = cbor.decode(self.encode(event, reserved))
+        return row
+
+    def _add_names(self, new: list[str]) -> None:
+        for column, name in enumerate(new, len(self.names)):
+            self._columns[name] = column
+            if name not in IMPLICIT:
+                self._users_columns[name] = column
+        self.names += tuple(new)
+        self.encoded_names = cbor.encode(self.names)
+        fewest = len(self.names) - _SPARE_NAMES
+        self.encode_usual = partial(encode_row, self.names, self._users_columns, fewest)
+
+
+def _plain_name(name: str) -> str:
+    if not (type(name) is str and name.isascii() and name[:1] != "$") and name not in IMPLICIT:
+        values.check_name(name)
+    return str.__str__(name)
+
+
+@twinned
+def encode_row(
+    names: tuple[str, ...], columns: dict[str, int], fewest: int, event: Mapping[str, Any]
+) -> bytes | None:
+    """Its plain values under `names`, or EventError.
+
+    None unless it is a dict of at least `fewest` names, which are all among `columns`.
+    """
+    if type(event) is not dict or len(event) < fewest:
+        return None
+    if len(columns) == len(names) and tuple(event) == names:
+        row = [*event.values()]
+    elif columns.keys() >= event.keys():
+        row = list(map(event.get, names))
+    else:
+        return None
+    return _encode_scalars(row) or cbor.encode(values.plain_row(row, names))
 
 
 def _encode_scalars(row: list[Any]) -> bytes | None:
@@ -80,18 +101,9 @@ def _encode_scalars(row: list[Any]) -> bytes | None:
     if not SCALARS.issuperset(map(type, row)):
         return None
     try:
-        encoded = cbor2.dumps(row)
+        encoded = cbor.encode(row)
     except UnicodeEncodeError:
         return None
     # Looking for single bytes is far quicker than the pattern, and mostly enough.
     is_suspect = (0xF9 in encoded or 0xC2 in encoded or 0xC3 in encoded) and _SUSPECT(encoded)
     return None if is_suspect else encoded
-
-
-def _encode_usual_names(names: tuple[str, ...]) -> bytes | None:
-    """None if they need a closer look. With events of many shapes, this runs for most of them."""
-    if {str}.issuperset(map(type, names)):
-        text = "".join(names)
-        if text.isascii() and values.RESERVED_PREFIX not in text:
-            return cbor2.dumps(names)
-    return None

@@ -80,9 +80,7 @@ class SendQueue:
         """Add an event. `joins` says whether it goes in the last batch: with None, if it fits."""
         size, batches = event_size(row, payload), self.unsent
         if joins is None:
-            joins = bool(batches) and batches[-1].has_room_for(
-                publisher, self.published, names, 1, size
-            )
+            joins = self._make_room(publisher, names, 1, size)
         if not joins:
             batches.append(PendingBatch(publisher, self.published, names))
         pending = batches[-1]
@@ -94,12 +92,17 @@ class SendQueue:
         self.published += 1
 
     def extend(self, row: bytes) -> bool:
-        """As `hold`, for a row of our encoder's with no payload, if it fits in the last batch."""
-        if not self.unsent or (pending := self.unsent[-1]).names is not self.encoder.encoded_names:
-            return False
-        size = len(row) + 1  # As `event_size` has it.
-        if pending.size + size > BATCH_SIZE or len(pending.rows) == MAX_BATCH_EVENTS:
-            return False
+        """As `hold`, for a row of our encoder's with no payload. False if it is large."""
+        size, names = len(row) + 1, self.encoder.encoded_names  # As `event_size` has it.
+        if not (
+            self.unsent
+            and (pending := self.unsent[-1]).names is names
+            and pending.size + size <= BATCH_SIZE
+            and len(pending.rows) < MAX_BATCH_EVENTS
+        ):
+            if size + len(names) > BATCH_SIZE:
+                return False
+            self.unsent.append(pending := PendingBatch(self.publisher, self.published, names))
         pending.rows.append(row)
         pending.payloads.append(None)
         pending.size += size
@@ -107,6 +110,31 @@ class SendQueue:
         self.held_bytes += size
         self.published += 1
         return True
+
+    def hold_many(self, rows: list[bytes]) -> None:
+        """As `extend` for each of some small rows."""
+        size, count, names = sum(map(len, rows)) + len(rows), len(rows), self.encoder.encoded_names
+        if size > BATCH_SIZE or count > MAX_BATCH_EVENTS:
+            self.hold_many(rows[: count // 2])
+            self.hold_many(rows[count // 2 :])
+            return
+        if not self._make_room(self.publisher, names, count, size):
+            self.unsent.append(PendingBatch(self.publisher, self.published, names))
+        pending = self.unsent[-1]
+        pending.rows += rows
+        pending.payloads += [None] * count
+        pending.size += size
+        self.held += count
+        self.held_bytes += size
+        self.published += count
+
+    def _make_room(self, publisher: str, names: bytes, count: int, size: int) -> bool:
+        """Whether the last batch can take these events. It may gain names for that."""
+        if not self.unsent:
+            return False
+        if (last := self.unsent[-1]).names != names:
+            self.held_bytes += last.widen(names, size)
+        return last.has_room_for(publisher, self.published, names, count, size)
 
     def send(self, pending: PendingBatch, clock_microseconds: int, fence: int) -> Iterator[Frame]:
         size = pending.size + overhead(pending.names)

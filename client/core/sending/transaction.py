@@ -10,7 +10,7 @@ from contrada.client.core.sending.rows import RowEncoder
 from contrada.client.core.typed import Publishable, unwrap
 from contrada.covering.reserved import GROUP
 from contrada.errors import ClosedError, EventError
-from contrada.protocol import values
+from contrada.protocol import cbor, values
 from contrada.protocol.event import Event
 from contrada.protocol.limits import EVENT_SIZE_CEILING, MAX_BATCH_EVENTS
 from contrada.protocol.values import Reserved
@@ -35,7 +35,7 @@ class TransactionBuffer:
     def add(self, event: Publishable, payload: bytes | None, reserved: Reserved | None) -> None:
         if not self.is_open:
             raise ClosedError("the transaction is over: publish inside its block")
-        row, encoded = self._encoder.encode(*unwrap(event, reserved))
+        row = cbor.decode(encoded := self._encoder.encode(*unwrap(event, reserved)))
         payload = None if payload is None else values.payload(payload)
         plain = {n: v for n, v in zip(self._encoder.names, row, strict=True) if v is not None}
         names = self._names | dict.fromkeys(plain)
