@@ -8,6 +8,7 @@ from typing import Any, TypeVar, Unpack, overload
 from contrada.client.api import arguments, request_reply, surveys
 from contrada.client.api.advertisements import Advertisement, Advertisements
 from contrada.client.api.arguments import Seconds
+from contrada.client.api.bulk import Bulk, Table
 from contrada.client.api.composite import CompositeSubscription
 from contrada.client.api.connect_options import ConnectOptions, Urls, settings_of
 from contrada.client.api.consumer import PREFETCH, Consumer, open_consumer
@@ -31,6 +32,7 @@ from contrada.client.api.view import View, open_view
 from contrada.client.core import acknowledging
 from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.client.core.typed import Publishable, unwrap
+from contrada.client.driving.clock import steady
 from contrada.client.driving.connection import Dial
 from contrada.covering import advertisement as covering
 from contrada.covering.query import Query
@@ -179,15 +181,37 @@ class Client(Counters):
     ) -> None:
         """Queue an event, waiting only for room. If this is cancelled, it was not queued."""
         driver = self._driver
-        rank = NORMAL if priority == "normal" else arguments.priority(priority)
-        is_plain = ttl is None and retain_key is None
-        reserved = None if is_plain else arguments.reserved(ttl, retain_key)
-        if driver.should_yield:
+        if steady() > driver.yield_at:
             await driver.yield_now()
+        is_plain, is_normal = ttl is None and retain_key is None, priority == "normal"
+        if is_plain and is_normal and payload is None and driver.publish_usual(event):
+            return
+        rank = NORMAL if is_normal else arguments.priority(priority)
+        reserved = None if is_plain else arguments.reserved(ttl, retain_key)
         if type(event) is not dict:
             event, reserved = unwrap(event, reserved)
         while not driver.publish(event, payload, rank, reserved):
             await driver.room(rank)
+
+    async def publish_many(
+        self,
+        events: Iterable[Publishable] | Table,
+        *,
+        priority: Priority = "normal",
+        ttl: Seconds | None = None,
+    ) -> int:
+        """Publish each event in turn, or each row of a pandas or Arrow table. Returns how many.
+
+        If it raises or is cancelled, the events before some point were queued, and no others.
+        """
+        arguments.reserved(ttl, None)
+        with Bulk(self._driver, events, arguments.priority(priority), ttl is None) as bulk:
+            for other in bulk:
+                if other:
+                    await self.publish(*other, priority=priority, ttl=ttl)
+                elif self._driver.should_yield:
+                    await self._driver.yield_now()
+        return bulk.count
 
     async def forget(self, retain_key: str, *, priority: Priority = "normal") -> None:
         """Leave this key with no value. It takes its turn among the events of that priority."""

@@ -22,6 +22,7 @@ from contrada.client.api.blocking_handles import (
     SyncView,
 )
 from contrada.client.api.bridge import Bridge, documented_as
+from contrada.client.api.bulk import Bulk, Table
 from contrada.client.api.connect_options import ConnectOptions, Urls, settings_of
 from contrada.client.api.consumer import PREFETCH
 from contrada.client.api.counters import Counters
@@ -171,8 +172,10 @@ class SyncClient(Counters):
     ) -> None:
         if (driver := self._latest.driver).is_inherited:
             driver = self._driver
-        rank = NORMAL if priority == "normal" else arguments.priority(priority)
-        is_plain = ttl is None and retain_key is None
+        is_plain, is_normal = ttl is None and retain_key is None, priority == "normal"
+        if is_plain and is_normal and payload is None and driver.publish_usual(event):
+            return
+        rank = NORMAL if is_normal else arguments.priority(priority)
         reserved = None if is_plain else arguments.reserved(ttl, retain_key)
         if type(event) is not dict:
             event, reserved = unwrap(event, reserved)
@@ -180,6 +183,19 @@ class SyncClient(Counters):
             add = partial(driver.session.publish, event, payload, rank, reserved)
             if not self._latest.wait_for_room(rank, add):
                 return
+
+    def publish_many(
+        self,
+        events: Iterable[Publishable] | Table,
+        *,
+        priority: Priority = "normal",
+        ttl: Seconds | None = None,
+    ) -> int:
+        arguments.reserved(ttl, None)
+        with Bulk(self._driver, events, arguments.priority(priority), ttl is None) as bulk:
+            for other in filter(None, bulk):
+                self.publish(*other, priority=priority, ttl=ttl)
+        return bulk.count
 
     def forget(self, retain_key: str, *, priority: Priority = "normal") -> None:
         key, rank = arguments.key(retain_key), arguments.priority(priority)

@@ -31,6 +31,8 @@ _SLICE_SECONDS = 0.002
 class ProcessedSubscription(Subscription[Item]):
     """One to classes, or with `accept`."""
 
+    _is_plain = False
+
     def __init__(
         self, driver: Driver, inbox: Inbox, classes: Collection[type], options: SubscribeOptions
     ) -> None:

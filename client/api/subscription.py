@@ -1,6 +1,6 @@
 """A subscription, for trio and asyncio."""
 
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from contrada.client.api.arguments import Seconds
 from contrada.client.api.handles import Handle
@@ -9,6 +9,7 @@ from contrada.client.api.selecting import FilterLike, as_query, class_of
 from contrada.client.core.receiving.cursor import Gap
 from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.core.requests import Request
+from contrada.client.driving.clock import steady
 from contrada.client.driving.driver import Driver
 from contrada.covering.query import Query
 from contrada.errors import InputError
@@ -24,6 +25,9 @@ else:
 
 class Subscription(Handle, Reader[Item]):
     """Matching events, in order. Read them with `async for` or `get`."""
+
+    _is_plain = True
+    """Whether its items are its inbox's events, as they are."""
 
     def __init__(self, driver: Driver, inbox: Inbox) -> None:
         self._driver = driver
@@ -57,6 +61,14 @@ class Subscription(Handle, Reader[Item]):
     async def get_many(self, timeout: Seconds | None = None) -> list[Item]:
         """The next events that arrived together: at least one. Cheaper than a `get` for each."""
         return await self._read(timeout, many=True)
+
+    async def __anext__(self) -> Item:
+        driver = self._driver
+        if self._is_plain and steady() < driver.yield_at:
+            event: Any = driver.read_unpacked(self._inbox)
+            if event is not None:
+                return event  # type: ignore[no-any-return]
+        return await super().__anext__()
 
     async def update(self, filter: FilterLike | Query) -> None:
         """Change the filter. No event that matches both is lost or repeated."""

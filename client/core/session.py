@@ -19,7 +19,7 @@ from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.receiving.subscribing import Subscribing
 from contrada.client.core.receiving.view import ViewState
 from contrada.client.core.requests import Request, Requests
-from contrada.client.core.sending.outbox import MAX_BUFFERED, Outbox, WhenFull
+from contrada.client.core.sending.outbox import MAX_BUFFERED, Outbox, Shortcut, WhenFull
 from contrada.client.core.sending.publishing import Publishing
 from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.client.core.state import State
@@ -127,6 +127,9 @@ class Session:
         if self.end:
             raise self.end.with_traceback(None)
         return self.publishing.publish(event, payload, priority, reserved)
+
+    def shortcut(self, priority: int) -> Shortcut | None:
+        return None if self.end else self.publishing.shortcut(priority)
 
     def commit(self, buffer: TransactionBuffer) -> bool:
         """Queue a transaction. False if it must wait for room."""

@@ -13,7 +13,8 @@ import logging
 import operator
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
@@ -26,7 +27,7 @@ from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.receiving.subscribing import NewGap
 from contrada.client.core.requests import Request
-from contrada.client.core.sending.outbox import RESERVE
+from contrada.client.core.sending.outbox import RESERVE, Shortcut
 from contrada.client.core.sending.rows import RowEncoder
 from contrada.client.core.session import Session
 from contrada.client.driving import clock
@@ -34,7 +35,14 @@ from contrada.client.driving.client_socket import ClientSocket
 from contrada.client.driving.clock import now
 from contrada.client.driving.waiting import Waiters, move_on_at
 from contrada.client.driving.warnings import report_gap, report_keyless
-from contrada.errors import BufferFullError, Error, InputError, RefusedError, TimedOutError
+from contrada.errors import (
+    BufferFullError,
+    Error,
+    EventError,
+    InputError,
+    RefusedError,
+    TimedOutError,
+)
 from contrada.protocol import values, wire
 from contrada.protocol.event import Event
 from contrada.protocol.priorities import NORMAL, PRIORITIES
@@ -78,7 +86,10 @@ class Driver:
         self._deferred: deque[tuple[int, Callable[[], bool]]] = deque()
         self._waiters = Waiters(loop)
         self._writer_asleep = False
-        self._yield_at = 0.0
+        self.yield_at = 0.0
+        """When a task that has not had to wait must next let others run."""
+        self._shortcut: Shortcut | None = None
+        """Open from a publish that has woken the writer, until any other use of the session."""
         self._checked_for_disk = ((0,) * len(PRIORITIES),) * 2
         """The events that the latest durable flush answered for lie between these."""
         self._warn_at_dropped = 1
@@ -109,6 +120,7 @@ class Driver:
         """Call a method of the session, and see that what it has to say is sent."""
         self.check_caller()
         with self._lock:
+            self._shortcut = None
             if self._deferred:
                 self._take_deferred()
             result = method(*arguments)
@@ -126,7 +138,7 @@ class Driver:
         reserved: Reserved | None = None,
     ) -> bool:
         """False if it must wait for room, and nothing was done."""
-        session = self.session
+        session, queue = self.session, self.session.outbox.send_queues[priority]
         if self._holds_lock():
             RowEncoder().encode(event, reserved)
             payload = None if payload is None else values.payload(payload)
@@ -138,7 +150,8 @@ class Driver:
                 self._take_deferred()
             if not session.publish(event, payload, priority, reserved):
                 return False
-        queue = session.outbox.send_queues[priority]
+            if queue.held > 1 and priority == NORMAL and payload is None and not reserved:
+                self._shortcut = None if self._deferred else session.shortcut(NORMAL)
         if self._writer_asleep:
             # A lone event goes at once. Those that follow it gather until the writer's turn.
             if queue.held == 1:
@@ -150,6 +163,26 @@ class Driver:
             logger.warning("unacknowledged events were dropped: %d so far", dropped)
         return True
 
+    def publish_usual(self, event: object) -> bool:
+        """As `publish` with no options, amid a burst. False if it must go that way instead."""
+        if self._holds_lock():
+            return False
+        with self._lock:
+            return (add := self._shortcut) is not None and add(event)
+
+    def publish_run(self, events: Sequence[object], priority: int) -> int:
+        """The same for the first of many events, at any time. Returns how many it has taken."""
+
+        def add_all() -> int:
+            before = queue.published
+            if shortcut := self.session.shortcut(priority):
+                with suppress(EventError):  # `publish` will say it again.
+                    all(map(shortcut, events))
+            return queue.published - before
+
+        queue = self.session.outbox.send_queues[priority]
+        return 0 if self._holds_lock() else self.call(add_all)
+
     def add_at_once(self, priority: int, add: Callable[[], bool]) -> None:
         """Publish for a caller who cannot wait, for room or for the lock."""
         if not self._holds_lock():
@@ -160,6 +193,7 @@ class Driver:
             raise _no_reserve()
         else:
             self._deferred.append((priority, add))
+            self._shortcut = None
             self._call_in_loop(lambda: self.call(lambda: None))
 
     def _add_from_reserve(self, add: Callable[[], bool]) -> None:
@@ -183,13 +217,20 @@ class Driver:
                 outbox.refusal = RefusedError(f"an event from a handler was dropped: {error}")
                 logger.error("%s", outbox.refusal)
 
+    def read_unpacked(self, inbox: Inbox) -> Event | None:
+        """As `read` for one event, in the usual case that taking it changes nothing else."""
+        if self._holds_lock():
+            return None
+        with self._lock:
+            return inbox.unpacked.pop() if inbox.unpacked and inbox.is_plain else None
+
     def read(self, inbox: Inbox, many: bool) -> list[Event]:
         subscribing = self.session.subscribing
         if self._holds_lock():
             self.check_caller()
         with self._lock:
-            if not many and (event := inbox.take_unpacked()) is not None:
-                return [event]
+            if inbox.unpacked and inbox.is_plain and not many:
+                return [inbox.unpacked.pop()]
             events = subscribing.read(inbox, many, clock.steady())
             has_frames = subscribing.has_frames
         if has_frames:
@@ -203,6 +244,7 @@ class Driver:
         """Send all that the session has ready, unless the socket is still busy."""
         outbox = self.session.outbox
         with self._lock:
+            self._shortcut = None
             sock, refusal, expired = self.sock, outbox.refusal, outbox.expired
             if sock is None or sock.unsent:
                 return
@@ -225,11 +267,11 @@ class Driver:
 
     @property
     def should_yield(self) -> bool:
-        return clock.steady() > self._yield_at
+        return clock.steady() > self.yield_at
 
     async def yield_now(self) -> None:
         await anyio.lowlevel.checkpoint()
-        self._yield_at = clock.steady() + _YIELD_SECONDS
+        self.yield_at = clock.steady() + _YIELD_SECONDS
 
     async def until(self, key: object, condition: Callable[[], object]) -> None:
         """Wait for a condition, which can only change when the session names `key` or ends."""
@@ -238,7 +280,7 @@ class Driver:
                 if condition():
                     return
             await self._waiters.wait(key)
-            self._yield_at = clock.steady() + _YIELD_SECONDS
+            self.yield_at = clock.steady() + _YIELD_SECONDS
 
     async def answer(self, request: Request) -> None:
         await self.until(request, lambda: request.answered)
@@ -307,7 +349,7 @@ class Driver:
     def tell(self, method: Callable[..., Iterable[object]], *arguments: object) -> None:
         """Give the session an input, and pass on what it changed."""
         with self._lock:
-            obstacle = self.session.outbox.obstacle
+            self._shortcut, obstacle = None, self.session.outbox.obstacle
             changed = method(*arguments)
         if self.session.outbox.obstacle not in (obstacle, None) and self.session.welcome:
             logger.warning("%s; events are buffered meanwhile", self.session.outbox.obstacle)

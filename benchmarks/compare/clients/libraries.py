@@ -82,6 +82,19 @@ class Contrada:
         self._readers = [asyncio.create_task(read(*each)) for each in enumerate(subscriptions)]
 
 
+class BulkContrada(Contrada):
+    async def send(self, events, payload):
+        await self._client.publish_many(events)
+
+    async def listen(self, workload, texts, take):
+        async def read(subscription):
+            while True:
+                for event in await subscription.get_many():
+                    take(0, event.to_dict())
+
+        self._reader = asyncio.create_task(read(await self._client.subscribe()))
+
+
 class BlockingContrada:
     async def connect(self, port):
         import contrada
@@ -114,8 +127,11 @@ class NatsPy:
     async def flush(self):
         await self._client.flush()
 
+    def _decoder(self, workload, take):
+        return decoder(workload, take)
+
     async def listen(self, workload, texts, take):
-        decode = decoder(workload, take)
+        decode = self._decoder(workload, take)
 
         async def on_message(message):
             decode(message.data)
@@ -125,6 +141,21 @@ class NatsPy:
             SUBJECT, cb=on_message, pending_msgs_limit=2**30, pending_bytes_limit=2**32
         )
         await self._client.flush()
+
+
+class NatsPyWithMsgspec(NatsPy):
+    """msgspec is about the quickest JSON for Python."""
+
+    async def send(self, events, payload):
+        from msgspec.json import encode
+
+        for event in events:
+            await self._client.publish(SUBJECT, encode(event))
+
+    def _decoder(self, workload, take):
+        from msgspec.json import decode
+
+        return lambda data: take(0, decode(data))
 
 
 class JetStream(NatsPy):
@@ -231,7 +262,9 @@ class PahoAtLeastOnce(Paho):
 LIBRARIES = {
     "contrada": Contrada,
     "blocking": BlockingContrada,
+    "bulk": BulkContrada,
     "nats": NatsPy,
+    "nats-msgspec": NatsPyWithMsgspec,
     "jetstream": JetStream,
     "replicated-jetstream": ReplicatedJetStream,
     "paho": Paho,

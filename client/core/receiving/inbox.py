@@ -102,7 +102,10 @@ class Inbox:
         """Why no more will come. It is raised once all before it has been read."""
         # By priority, with none empty. Most of a million subscriptions may never need a deque.
         self._arrivals: dict[int, deque[Arrival | Step]] = {}
-        self._events: list[Event] = []
+        self.unpacked: list[Event] = []
+        """The next to be read is the last."""
+        self.is_plain = tracker is None
+        """Whether to read one of those is only to take it, as none needs tracking or expires."""
         self._last_read: list[Event] = []
         self._may_expire = False
         self._versions = (
@@ -117,7 +120,7 @@ class Inbox:
     @property
     def ready(self) -> bool:
         """Whether reading could return events, or raise."""
-        return bool(self._events or self._arrivals or self._latest or self.end)
+        return bool(self.unpacked or self._arrivals or self._latest or self.end)
 
     @property
     def lacking(self) -> tuple[str, Event] | None:
@@ -196,25 +199,19 @@ class Inbox:
 
     # For the application
 
-    def take_unpacked(self) -> Event | None:
-        """As `read`, in the usual case that taking the next event changes nothing else."""
-        if self._events and not (self.tracker or self._may_expire):
-            return self._events.pop()
-        return None
-
     def read(self, many: bool, steady: float) -> list[Event]:
         """The next event, or the next that came together. Empty if it has to wait."""
         if self.tracker:
             self._settle(self.tracker)
         while True:
-            if not self._events and not self._refill(many):
+            if not self.unpacked and not self._refill(many):
                 if self.end:
                     raise self.end.with_traceback(None)
                 return []
             if many:
-                events, self._events = self._events[::-1], []
+                events, self.unpacked = self.unpacked[::-1], []
             else:
-                events = [self._events.pop()]
+                events = [self.unpacked.pop()]
             if self.tracker and self.tracker.committed:
                 events = _uncommitted(self.tracker, events)
             if self._may_expire:
@@ -229,13 +226,13 @@ class Inbox:
         """These, the last to be read, are not done, and are read next."""
         if self.tracker:
             del self._last_read[-len(events) :]
-            self._events += reversed(events)
+            self.unpacked += reversed(events)
 
     def close(self, reason: Error, cleanly: bool) -> None:
         """Drop what is unread. With `cleanly`, the events that were read last count as done."""
         self.end = reason
         self.unread_bytes = 0
-        self._arrivals, self._events, self._latest = {}, [], None
+        self._arrivals, self.unpacked, self._latest = {}, [], None
         self.save(cleanly)
         self.tracker = None
 
@@ -248,16 +245,16 @@ class Inbox:
     def _refill(self, many: bool) -> bool:
         latest = self._latest
         if latest is None:
-            while self._arrivals and not self._events:
-                self._events = self._take_arrival()[::-1]
-            return bool(self._events)
+            while self._arrivals and not self.unpacked:
+                self.unpacked = self._take_arrival()[::-1]
+            return bool(self.unpacked)
         # What stays encoded counts as unread, and so holds the broker back.
         while self._arrivals and not latest.is_full:
             unread_bytes = self.unread_bytes
             for event in (events := self._take_arrival()):
                 latest.add(event, (unread_bytes - self.unread_bytes) // len(events))
         count = len(latest) if many else min(1, len(latest))
-        self._events = [latest.take() for _ in range(count)][::-1]
+        self.unpacked = [latest.take() for _ in range(count)][::-1]
         return bool(count)
 
     def _take_arrival(self) -> list[Event]:
@@ -294,7 +291,7 @@ class Inbox:
 
     def _settle(self, tracker: AckTracker) -> None:
         self._finish_last_read()
-        if not (self._events or self._latest):
+        if not (self.unpacked or self._latest):
             tracker.save()
             if tracker.events_held - 1 > MAX_UNACKNOWLEDGED:
                 raise InputError(
@@ -320,7 +317,8 @@ class Inbox:
         # Only events that may expire have this time, and every request is one of those.
         if stamp.sent_microseconds and events:
             clock = stamp.sent_microseconds + delivery.age_microseconds
-            events[0]._source.clock_offset, self._may_expire = clock - steady * 1e6, True
+            events[0]._source.clock_offset = clock - steady * 1e6
+            self._may_expire, self.is_plain = True, False
         # Retained values are picked from all over a stream, and say nothing of what lies between.
         has_spans = stamp.publisher and not (self.spec.is_view or arrival.is_rows)
         unseen = self._unseen(arrival, events) if has_spans and not delivery.retained else events

@@ -7,8 +7,8 @@
 - An event is checked again as it is sent, since it may have expired, or may meet another broker.
 """
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 from contrada.client.core.clock import Clock
@@ -23,7 +23,7 @@ from contrada.client.core.sending.pending_batch import (
     overhead,
 )
 from contrada.client.core.sending.permission import Permission
-from contrada.client.core.sending.send_queue import SendQueue
+from contrada.client.core.sending.send_queue import MAX_BUFFERED_BYTES, SendQueue
 from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.client.core.state import Outgoing, State
 from contrada.covering.reserved import EXPIRES, FORGET, KEY
@@ -41,13 +41,13 @@ from contrada.protocol.values import Reserved
 from contrada.protocol.window import Path
 
 WhenFull = Literal["wait", "drop_oldest", "raise"]
+Shortcut = Callable[[Any], bool]
+"""Takes an event, or says False and does nothing."""
 
 MAX_BUFFERED = 100_000
-MAX_BUFFERED_BYTES = 64 * MIB
 RESERVE = 10_000
 """Further room, for callers who cannot wait."""
 
-_MAX_USUAL_SIZE = 8 * 1024
 _FORGETTING = cbor.encode([FORGET])
 
 
@@ -126,17 +126,11 @@ class Outbox:
     ) -> bool:
         """`advertisements` must admit it."""
         encoder = (queue := self.send_queues[priority]).encoder
-        full = self.is_full(priority)
         # Most events have names like those before, and need none of the checks below.
-        if (
-            not (full or reserved or self._checks_each)
-            and payload is None
-            and (row := encoder.encode_usual(event))
-            and (advertisements is None or advertisements.plainly_admit(event))
-            and queue.extend(row)
-        ):
+        is_plain = payload is None and not (reserved or self._checks_each)
+        if is_plain and queue.add_usual(self._max_buffered, advertisements, event):
             return True
-        if full and self._when_full == "wait":
+        if (full := self.is_full(priority)) and self._when_full == "wait":
             return False
         encoded = encoder.encode(event, reserved)
         if advertisements or self._permission.restricts:
@@ -157,31 +151,10 @@ class Outbox:
         queue.hold(queue.publisher, names, encoded, payload, None)
         return True
 
-    def add_usual(
-        self,
-        events: Sequence[Mapping[str, Any]],
-        advertisements: AdvertisementSet | None,
-        priority: int,
-    ) -> int:
-        """Take the first events, up to one that needs more than the quick way of `add`.
-
-        Returns how many. It never raises: that one is for `add` to explain.
-        """
-        queue = self.send_queues[priority]
-        is_slow = self._checks_each or len(queue.encoder.encoded_names) > BATCH_SIZE
-        if is_slow or self.is_full(priority):
-            return 0
-        rows: list[bytes] = []
-        with suppress(EventError):
-            for event in events[: max(0, self._max_buffered - queue.held)]:
-                if not (row := queue.encoder.encode_usual(event)) or len(row) > _MAX_USUAL_SIZE:
-                    break
-                if advertisements and not advertisements.plainly_admit(event):
-                    break
-                rows.append(row)
-        if rows:
-            queue.hold_many(rows)
-        return len(rows)
+    def shortcut(self, advertisements: AdvertisementSet | None, priority: int) -> Shortcut | None:
+        """The quick way of `add` for an event with no payload or options, if it is open."""
+        add_usual = self.send_queues[priority].add_usual
+        return None if self._checks_each else partial(add_usual, self._max_buffered, advertisements)
 
     def add_transaction(
         self, buffer: TransactionBuffer, advertisements: AdvertisementSet | None

@@ -11,7 +11,7 @@ from typing import Any
 from contrada.client.core.clock import Clock
 from contrada.client.core.requests import Request, Requests
 from contrada.client.core.sending.interest import Interest
-from contrada.client.core.sending.outbox import Outbox
+from contrada.client.core.sending.outbox import Outbox, Shortcut
 from contrada.client.core.sending.rows import RowEncoder
 from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.covering.advertisement import ANYTHING, Advertisement
@@ -100,6 +100,13 @@ class Publishing:
         if taken and self._implicit is None:
             self._advertise_implicitly()
         return taken
+
+    def shortcut(self, priority: int) -> Shortcut | None:
+        """As `publish` with no payload or options. It holds until the session is next called."""
+        is_advertised = self._advertisements.by_number or self._implicit is not None
+        if is_advertised and not self._quenching.by_number:
+            return self._outbox.shortcut(self._in_force, priority)
+        return None
 
     def _quench(
         self, event: Mapping[str, Any], payload: bytes | None, reserved: Reserved | None

@@ -10,6 +10,7 @@ earlier ones, and its copies are newer. So the first, if we return to it, must *
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from contrada.client.core.sending.pacer import Pacer
 from contrada.client.core.sending.pending_batch import (
@@ -20,9 +21,12 @@ from contrada.client.core.sending.pending_batch import (
 )
 from contrada.client.core.sending.rows import RowEncoder
 from contrada.client.core.state import State
+from contrada.protocol.advertisements import AdvertisementSet
 from contrada.protocol.frames import Checkpoint, Frame, Publish
-from contrada.protocol.limits import MAX_BATCH_EVENTS, WINDOW_SIZE
+from contrada.protocol.limits import MAX_BATCH_EVENTS, MIB, WINDOW_SIZE
 from contrada.protocol.priorities import NAMES, NORMAL
+
+MAX_BUFFERED_BYTES = 64 * MIB
 
 
 class SendQueue:
@@ -80,7 +84,7 @@ class SendQueue:
         """Add an event. `joins` says whether it goes in the last batch: with None, if it fits."""
         size, batches = event_size(row, payload), self.unsent
         if joins is None:
-            joins = self._make_room(publisher, names, 1, size)
+            joins = self._make_room(publisher, names, size)
         if not joins:
             batches.append(PendingBatch(publisher, self.published, names))
         pending = batches[-1]
@@ -91,8 +95,13 @@ class SendQueue:
         self.held_bytes += size
         self.published += 1
 
-    def extend(self, row: bytes) -> bool:
-        """As `hold`, for a row of our encoder's with no payload. False if it is large."""
+    def add_usual(self, max_held: int, advertisements: AdvertisementSet | None, event: Any) -> bool:
+        """Encode and `hold` a small dict with no new names, if there is room and it is admitted."""
+        if self.held >= max_held or self.held_bytes >= MAX_BUFFERED_BYTES:
+            return False
+        row = self.encoder.encode_usual(event)
+        if row is None or (advertisements and not advertisements.plainly_admit(event)):
+            return False
         size, names = len(row) + 1, self.encoder.encoded_names  # As `event_size` has it.
         if not (
             self.unsent
@@ -111,30 +120,13 @@ class SendQueue:
         self.published += 1
         return True
 
-    def hold_many(self, rows: list[bytes]) -> None:
-        """As `extend` for each of some small rows."""
-        size, count, names = sum(map(len, rows)) + len(rows), len(rows), self.encoder.encoded_names
-        if size > BATCH_SIZE or count > MAX_BATCH_EVENTS:
-            self.hold_many(rows[: count // 2])
-            self.hold_many(rows[count // 2 :])
-            return
-        if not self._make_room(self.publisher, names, count, size):
-            self.unsent.append(PendingBatch(self.publisher, self.published, names))
-        pending = self.unsent[-1]
-        pending.rows += rows
-        pending.payloads += [None] * count
-        pending.size += size
-        self.held += count
-        self.held_bytes += size
-        self.published += count
-
-    def _make_room(self, publisher: str, names: bytes, count: int, size: int) -> bool:
-        """Whether the last batch can take these events. It may gain names for that."""
+    def _make_room(self, publisher: str, names: bytes, size: int) -> bool:
+        """Whether the last batch can take an event. It may gain names for that."""
         if not self.unsent:
             return False
         if (last := self.unsent[-1]).names != names:
             self.held_bytes += last.widen(names, size)
-        return last.has_room_for(publisher, self.published, names, count, size)
+        return last.has_room_for(publisher, self.published, names, 1, size)
 
     def send(self, pending: PendingBatch, clock_microseconds: int, fence: int) -> Iterator[Frame]:
         size = pending.size + overhead(pending.names)
