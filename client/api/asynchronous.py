@@ -181,7 +181,7 @@ class Client(Counters):
     ) -> None:
         """Queue an event, waiting only for room. If this is cancelled, it was not queued."""
         driver = self._driver
-        if steady() > driver.yield_at:
+        if steady() > driver.yield_at and not driver.skips_yield():
             await driver.yield_now()
         is_plain, is_normal = ttl is None and retain_key is None, priority == "normal"
         if is_plain and is_normal and payload is None and driver.publish_usual(event):

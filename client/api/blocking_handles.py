@@ -122,11 +122,6 @@ class SyncSubscription(_SyncHandle, _SyncReader[Item]):
     def events_unfit(self) -> int:
         return self._handle.events_unfit
 
-    def __next__(self) -> Item:
-        handle = self._handle
-        event: Any = handle._driver.read_unpacked(handle._inbox) if handle._is_plain else None
-        return super().__next__() if event is None else event
-
     def get(self, timeout: Seconds | None = None) -> Item:
         return self._read(timeout, many=False)[0]
 

@@ -96,7 +96,7 @@ def _check_distinct(names: list[Any], frame: object = None) -> None:
         raise EventError(f"the table has two {where} named {repeated[0]!r}: rename or drop one")
 
 
-def _runs_of_frame(frame: Any) -> Iterator[list[dict[str, Any]]]:
+def _runs_of_frame(frame: Any) -> Iterator[Sequence[Any]]:
     # Each slice of a frame is costly, so one serves many runs.
     names, step = frame.columns.tolist(), 32 * _RUN_LENGTH
     for start in range(0, len(frame), step):

@@ -1,6 +1,6 @@
 """A subscription, for trio and asyncio."""
 
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from contrada.client.api.arguments import Seconds
 from contrada.client.api.handles import Handle
@@ -12,7 +12,7 @@ from contrada.client.core.requests import Request
 from contrada.client.driving.clock import steady
 from contrada.client.driving.driver import Driver
 from contrada.covering.query import Query
-from contrada.errors import InputError
+from contrada.errors import ClosedError, InputError
 from contrada.protocol.event import Event
 
 if TYPE_CHECKING:
@@ -63,12 +63,19 @@ class Subscription(Handle, Reader[Item]):
         return await self._read(timeout, many=True)
 
     async def __anext__(self) -> Item:
-        driver = self._driver
-        if self._is_plain and steady() < driver.yield_at:
-            event: Any = driver.read_unpacked(self._inbox)
-            if event is not None:
-                return event  # type: ignore[no-any-return]
-        return await super().__anext__()
+        inbox = self._inbox
+        # This takes no lock, as only the event loop's own thread changes a plain inbox.
+        if (
+            inbox.unpacked
+            and inbox.is_plain
+            and self._is_plain
+            and steady() < self._driver.yield_at
+        ):
+            return inbox.unpacked.pop()  # type: ignore[return-value]
+        try:
+            return (await self._read(None, False))[0]
+        except ClosedError:
+            raise StopAsyncIteration from None
 
     async def update(self, filter: FilterLike | Query) -> None:
         """Change the filter. No event that matches both is lost or repeated."""

@@ -88,6 +88,7 @@ class Driver:
         self._writer_asleep = False
         self.yield_at = 0.0
         """When a task that has not had to wait must next let others run."""
+        self._was_told = False
         self._shortcut: Shortcut | None = None
         """Open from a publish that has woken the writer, until any other use of the session."""
         self._checked_for_disk = ((0,) * len(PRIORITIES),) * 2
@@ -110,7 +111,7 @@ class Driver:
 
     def disown(self) -> None:
         """In a forked child: leave the connection and the state file to the parent."""
-        self.is_inherited = True
+        self.is_inherited, self.yield_at = True, 0.0
         self._lock = self._holds_lock = _ParentsLock()
         # Or the broker would not notice the parent's death.
         if self.sock:
@@ -217,13 +218,6 @@ class Driver:
                 outbox.refusal = RefusedError(f"an event from a handler was dropped: {error}")
                 logger.error("%s", outbox.refusal)
 
-    def read_unpacked(self, inbox: Inbox) -> Event | None:
-        """As `read` for one event, in the usual case that taking it changes nothing else."""
-        if self._holds_lock():
-            return None
-        with self._lock:
-            return inbox.unpacked.pop() if inbox.unpacked and inbox.is_plain else None
-
     def read(self, inbox: Inbox, many: bool) -> list[Event]:
         subscribing = self.session.subscribing
         if self._holds_lock():
@@ -271,7 +265,13 @@ class Driver:
 
     async def yield_now(self) -> None:
         await anyio.lowlevel.checkpoint()
-        self.yield_at = clock.steady() + _YIELD_SECONDS
+        self.yield_at, self._was_told = clock.steady() + _YIELD_SECONDS, False
+
+    def skips_yield(self) -> bool:
+        """Whether the loop has plainly run since the last yield. A lone event then goes at once."""
+        if was_told := self._was_told:
+            self.yield_at, self._was_told = clock.steady() + _YIELD_SECONDS, False
+        return was_told
 
     async def until(self, key: object, condition: Callable[[], object]) -> None:
         """Wait for a condition, which can only change when the session names `key` or ends."""
@@ -351,6 +351,7 @@ class Driver:
         with self._lock:
             self._shortcut, obstacle = None, self.session.outbox.obstacle
             changed = method(*arguments)
+        self._was_told = True
         if self.session.outbox.obstacle not in (obstacle, None) and self.session.welcome:
             logger.warning("%s; events are buffered meanwhile", self.session.outbox.obstacle)
         for key in changed:

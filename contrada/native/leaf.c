@@ -29,8 +29,8 @@ PyMODINIT_FUNC PyInit__leaf(void) {
     plain_twins = package ? PyObject_GetAttrString(package, "PLAIN") : NULL;
     Py_XDECREF(package);
     PyObject *module = plain_twins ? PyModule_Create(&definition) : NULL;
-    if (module == NULL || add_mapping(module) < 0 || add_reading(module) < 0 ||
-        add_writing(module) < 0) {
+    if (module == NULL || add_fields(module) < 0 || add_mapping(module) < 0 ||
+        add_reading(module) < 0 || add_writing(module) < 0) {
         Py_CLEAR(module);
     }
     return module;

@@ -18,6 +18,7 @@ bool has_arguments(const char *name, Py_ssize_t given, Py_ssize_t expected);
 PyObject *leave_to_python(const char *name, PyObject *const *arguments, Py_ssize_t count);
 
 // Each adds its file's functions and types to the module, and returns -1 if it fails.
+int add_fields(PyObject *module);
 int add_mapping(PyObject *module);
 int add_reading(PyObject *module);
 int add_writing(PyObject *module);

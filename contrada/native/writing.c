@@ -175,25 +175,28 @@ static PyObject *encode(PyObject *module, PyObject *value) {
     return data ? data : leave_to_python("encode", &value, 1);
 }
 
+typedef enum { FILLED, HAS_NEW_NAME, UNUSUAL } Filling;
+
 // Put each of an event's values in its column. The cells own them, as a look-up can run Python.
-static bool fill_cells(PyObject **cells, Py_ssize_t width, PyObject *event, PyObject *columns) {
+static Filling fill_cells(PyObject **cells, Py_ssize_t width, PyObject *event, PyObject *columns) {
     PyObject *name = NULL;
     PyObject *value = NULL;
-    bool is_usual = true;
-    for (Py_ssize_t at = 0; is_usual && PyDict_Next(event, &at, &name, &value);) {
+    for (Py_ssize_t at = 0; PyDict_Next(event, &at, &name, &value);) {
+        if (!PyUnicode_CheckExact(name)) {
+            return UNUSUAL;
+        }
         Py_INCREF(name);
         Py_INCREF(value);
-        PyObject *found =
-            PyUnicode_CheckExact(name) ? PyDict_GetItemWithError(columns, name) : NULL;
+        PyObject *found = PyDict_GetItemWithError(columns, name);
         Py_ssize_t column = found && PyLong_CheckExact(found) ? PyLong_AsSsize_t(found) : -1;
-        is_usual = column >= 0 && column < width;
-        if (is_usual) {
-            Py_SETREF(cells[column], Py_NewRef(value));
-        }
         Py_DECREF(name);
-        Py_DECREF(value);
+        if (column < 0 || column >= width) {
+            Py_DECREF(value);
+            return found || PyErr_Occurred() ? UNUSUAL : HAS_NEW_NAME;
+        }
+        Py_SETREF(cells[column], value);
     }
-    return is_usual;
+    return FILLED;
 }
 
 static PyObject *write_row(PyObject *event, PyObject *columns, Py_ssize_t width) {
@@ -203,12 +206,12 @@ static PyObject *write_row(PyObject *event, PyObject *columns, Py_ssize_t width)
     }
     Writer writer;
     begin(&writer, true);
-    bool is_usual =
-        fill_cells(cells, width, event, columns) && write_list(&writer, cells, width, 0);
+    Filling filling = fill_cells(cells, width, event, columns);
+    PyObject *row = finish(&writer, filling == FILLED && write_list(&writer, cells, width, 0));
     for (Py_ssize_t at = 0; at < width; at++) {
         Py_DECREF(cells[at]);
     }
-    return finish(&writer, is_usual);
+    return filling == HAS_NEW_NAME ? Py_NewRef(Py_None) : row;
 }
 
 static PyObject *encode_row(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any, NoReturn
 
 import cbor2
@@ -106,6 +107,7 @@ def excess(data: bytes, *, scale: int = 1, spare: int = 0) -> str | None:
     return None
 
 
+@lru_cache(maxsize=1024)
 def array_head(length: int) -> bytes:
     """What precedes `length` values, each already encoded, to make them an array."""
     number = encode(length)

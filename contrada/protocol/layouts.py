@@ -8,10 +8,11 @@ import math
 import types
 from collections.abc import Callable, Iterable
 from functools import partial
-from operator import attrgetter, call
-from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
+from operator import attrgetter
+from typing import Annotated, Any, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from contrada.errors import ProtocolError
+from contrada.native import twinned
 from contrada.protocol.batch import Batch
 from contrada.protocol.bounds import MAX_COUNT
 from contrada.protocol.frames import Frame
@@ -46,7 +47,7 @@ class _Layout:
         self._kind = kind
         self.name = wire_name(kind)
         hints = get_type_hints(kind, include_extras=True)
-        self._fields = [(name, *_bounded(hint), reader(hint)) for name, hint in hints.items()]
+        self._fields = tuple(_field(f"{self.name}.{name}", hint) for name, hint in hints.items())
         paths = [f"{name}.body" if hint is Batch else name for name, hint in hints.items()]
         self.values_of: Callable[[Any], Iterable[Any]] = (
             attrgetter(*paths)
@@ -55,24 +56,43 @@ class _Layout:
         )
 
     def read(self, array: Any) -> Any:
-        values = []
-        given = _exactly(list, array)
-        for (name, kind, limit, read), value in zip(self._fields, given, strict=False):
-            # Most fields are sound integers or texts, which are not worth a call.
-            if type(value) is kind and (
-                0 <= value <= limit if kind is int else kind is str and len(value) <= limit
-            ):
-                values.append(value)
-                continue
-            try:
-                values.append(read(value))
-            except ProtocolError as error:
-                raise ProtocolError(f"{self.name}.{name}: {error}") from None
+        values = read_fields(self._fields, array)
         try:
             return self._kind(*values)
         except TypeError:
-            missing = self._fields[len(values)][0]
-            raise ProtocolError(f"{self.name}.{missing} is missing") from None
+            raise ProtocolError(f"{self._fields[len(values)].name} is missing") from None
+
+
+class Field(NamedTuple):
+    name: str
+    kinds: tuple[type, ...]
+    """A value of one of these types needs no reading, if it is within the limit."""
+    limit: int
+    read: _Reader
+
+
+def _field(name: str, hint: Any) -> Field:
+    kind, limit = _bounded(hint)
+    kinds: tuple[type, ...] = (kind,) if kind in (int, str, bool, bytes) else ()
+    if get_origin(kind) in (types.UnionType, Union) and types.NoneType in get_args(kind):
+        kinds = (types.NoneType,)
+    return Field(name, kinds, limit, reader(hint))
+
+
+@twinned
+def read_fields(fields: tuple[Field, ...], array: Any) -> list[Any]:
+    values = []
+    for (name, kinds, limit, read), value in zip(fields, _exactly(list, array), strict=False):
+        if (kind := type(value)) in kinds and (
+            0 <= value <= limit if kind is int else kind is not str or len(value) <= limit
+        ):
+            values.append(value)
+            continue
+        try:
+            values.append(read(value))
+        except ProtocolError as error:
+            raise ProtocolError(f"{name}: {error}") from None
+    return values
 
 
 def _bounded(hint: Any) -> tuple[Any, int]:
@@ -106,7 +126,7 @@ def _compound_reader(origin: Any, parts: tuple[Any, ...]) -> _Reader:
     if origin is list:
         return lambda value: list(map(first, _exactly(list, value)))
     if origin is tuple:
-        return partial(_tuple, readers)
+        return partial(_tuple, tuple(_field(f"value {n}", part) for n, part in enumerate(parts, 1)))
     if origin is dict:
         return lambda value: {first(k): others[0](v) for k, v in _exactly(dict, value).items()}
     if parts[1:] == (types.NoneType,):
@@ -151,10 +171,10 @@ def _finite(value: Any) -> float:
     return number
 
 
-def _tuple(readers: list[_Reader], value: Any) -> tuple[Any, ...]:
-    if len(_exactly(list, value)) < len(readers):
-        raise ProtocolError(f"expected {len(readers)} values, found {len(value)}")
-    return tuple(map(call, readers, value))
+def _tuple(fields: tuple[Field, ...], value: Any) -> tuple[Any, ...]:
+    if len(values := read_fields(fields, value)) < len(fields):
+        raise ProtocolError(f"expected {len(fields)} values, found {len(value)}")
+    return tuple(values)
 
 
 _BY_TYPE: dict[type, _Layout] = {kind: _Layout(kind) for kind in get_args(Frame)}

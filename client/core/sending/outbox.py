@@ -126,7 +126,7 @@ class Outbox:
     ) -> bool:
         """`advertisements` must admit it."""
         encoder = (queue := self.send_queues[priority]).encoder
-        # Most events have names like those before, and need none of the checks below.
+        # Most events need none of the checks below.
         is_plain = payload is None and not (reserved or self._checks_each)
         if is_plain and queue.add_usual(self._max_buffered, advertisements, event):
             return True

@@ -69,21 +69,14 @@ class PendingBatch:
             and len(self.rows) + count <= MAX_BATCH_EVENTS
         )
 
-    def widen(self, names: bytes, more_bytes: int) -> int:
-        """Take up these names, if they add to its own and that is cheaper than a new batch.
+    def widen(self, names: bytes, width: int, new_width: int) -> int:
+        """Take up names that follow its own, if that is cheaper than a new batch.
 
-        Returns by how many bytes it has grown. So events of many shapes still travel together.
+        Returns by how many bytes it has grown.
         """
-        (width, old), (new_width, new) = split_array(self.names), split_array(names)
-        heads = len(names) - len(new) - len(self.names) + len(old)
+        heads = len(array_head(new_width)) - len(array_head(width))
         growth = len(self.rows) * (new_width - width + heads)
-        if (
-            not new.startswith(old)
-            or growth > len(names)
-            or self.size + growth + more_bytes + len(names) > BATCH_SIZE
-            or _RESERVED in new[len(old) :]
-            or (_RESERVED in old and (self.is_transaction or self.has_name(FORGET)))
-        ):
+        if growth > len(names) or self.size + growth + len(names) > BATCH_SIZE:
             return 0
         self.names, self._narrow = names, len(self.rows)
         self.size += growth

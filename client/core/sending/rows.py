@@ -5,8 +5,9 @@ caller can still be told, and gives its size.
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import partial
+from itertools import filterfalse
 from typing import Any
 
 from contrada.covering.reserved import IMPLICIT
@@ -45,15 +46,25 @@ class RowEncoder:
         for name in IMPLICIT.intersection(event):
             values.check_name(name)
         event = {**event, **(reserved or {})}
-        new = [name for name in event if name not in self._columns]
-        if len(self.names) + len(new) > len(event) + _SPARE_NAMES:
-            self.forget_names()
-            new = list(event)
-        if new:
-            self._add_names(list(map(_plain_name, new)))
+        self.add_names_of(event, IMPLICIT)
         if (row := encode_row(self.names, self._columns, 0, event)) is None:
             raise EventError("an attribute's name is a string that does not equal its own text")
         return row
+
+    def add_names_of(self, event: dict[str, Any], allowed: Container[str] = ()) -> bool:
+        """False if the old names had to go. Reserved ones are refused, unless they are allowed."""
+        new = list(filterfalse(self._columns.__contains__, event))
+        if not (are_kept := len(self.names) + len(new) <= len(event) + _SPARE_NAMES):
+            self.forget_names()
+            new = list(event)
+        for at, name in enumerate(new):
+            if not (type(name) is str and name.isascii() and name[:1] != "$"):
+                if name not in allowed:
+                    values.check_name(name)
+                new[at] = str.__str__(name)
+        if new:
+            self._add_names(new)
+        return are_kept
 
     def plain_values(self, event: Mapping[str, Any], reserved: Reserved | None) -> list[Any]:
         """As `encode`, but gives the values that a subscriber would get."""
@@ -69,12 +80,6 @@ class RowEncoder:
         self.encoded_names = cbor.encode(self.names)
         fewest = len(self.names) - _SPARE_NAMES
         self.encode_usual = partial(encode_row, self.names, self._users_columns, fewest)
-
-
-def _plain_name(name: str) -> str:
-    if not (type(name) is str and name.isascii() and name[:1] != "$") and name not in IMPLICIT:
-        values.check_name(name)
-    return str.__str__(name)
 
 
 @twinned

@@ -84,7 +84,9 @@ class SendQueue:
         """Add an event. `joins` says whether it goes in the last batch: with None, if it fits."""
         size, batches = event_size(row, payload), self.unsent
         if joins is None:
-            joins = self._make_room(publisher, names, size)
+            joins = bool(batches) and batches[-1].has_room_for(
+                publisher, self.published, names, 1, size
+            )
         if not joins:
             batches.append(PendingBatch(publisher, self.published, names))
         pending = batches[-1]
@@ -96,11 +98,12 @@ class SendQueue:
         self.published += 1
 
     def add_usual(self, max_held: int, advertisements: AdvertisementSet | None, event: Any) -> bool:
-        """Encode and `hold` a small dict with no new names, if there is room and it is admitted."""
+        """Encode and `hold` a small dict, if there is room and it is plainly admitted."""
         if self.held >= max_held or self.held_bytes >= MAX_BUFFERED_BYTES:
             return False
-        row = self.encoder.encode_usual(event)
-        if row is None or (advertisements and not advertisements.plainly_admit(event)):
+        if (row := self.encoder.encode_usual(event) or self._encode_with_new_names(event)) is None:
+            return False
+        if advertisements and not advertisements.plainly_admit(event):
             return False
         size, names = len(row) + 1, self.encoder.encoded_names  # As `event_size` has it.
         if not (
@@ -120,13 +123,16 @@ class SendQueue:
         self.published += 1
         return True
 
-    def _make_room(self, publisher: str, names: bytes, size: int) -> bool:
-        """Whether the last batch can take an event. It may gain names for that."""
-        if not self.unsent:
-            return False
-        if (last := self.unsent[-1]).names != names:
-            self.held_bytes += last.widen(names, size)
-        return last.has_room_for(publisher, self.published, names, 1, size)
+    def _encode_with_new_names(self, event: Any) -> bytes | None:
+        """The last batch gains them too, so that events of many shapes still travel together."""
+        if type(event) is not dict:
+            return None
+        encoder = self.encoder
+        names, width = encoder.encoded_names, len(encoder.names)
+        last = self.unsent[-1] if self.unsent else None
+        if encoder.add_names_of(event) and last and last.names is names:
+            self.held_bytes += last.widen(encoder.encoded_names, width, len(encoder.names))
+        return encoder.encode_usual(event)
 
     def send(self, pending: PendingBatch, clock_microseconds: int, fence: int) -> Iterator[Frame]:
         size = pending.size + overhead(pending.names)
