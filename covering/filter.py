@@ -140,16 +140,17 @@ class Filter:
         source = self._take_source()
         return source[0].tree(source[1]) if isinstance(source, tuple) else source
 
-    def _normal_form(self) -> NormalForm:
+    def _normal_form(self, keep: bool = True) -> NormalForm:
+        """Without `keep`, one that a template can quickly make again is not kept in memory."""
         form = self._form
         if form is None:
             source = self._take_source()
             if isinstance(source, tuple):
                 template, constants = source
-                parts = template.normalize(constants, len(self._text))
+                form = NormalForm(template.normalize(constants, len(self._text)))
             else:
-                parts = normalize(source, len(self._text))
-            form = self._form = NormalForm(parts)
+                form, keep = NormalForm(normalize(source, len(self._text))), True
+            self._form = form if keep else None
         return form
 
 

@@ -11,7 +11,7 @@ does. So covering, merging and the indexes take the attributes into account with
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from contrada.covering.algebra.conjunction import Conjunction, Part, top_name
@@ -80,14 +80,10 @@ def as_permission(query: Query) -> Query:
     return query
 
 
-def split_query(text: str) -> tuple[Asked, Filter]:
-    """What a query asks for, and its condition, as `parse_shared` gives."""
+def split_query(text: str, read: Callable[[str], Filter] = parse_shared) -> tuple[Asked, Filter]:
+    """What a query asks for, and its condition, as `read` gives it."""
     parsed = parse_query(text, None)
-    return (
-        (parsed[0], parse_shared(syntax.render(parsed[1])))
-        if parsed
-        else (None, parse_shared(text))
-    )
+    return (parsed[0], read(syntax.render(parsed[1]))) if parsed else (None, read(text))
 
 
 def query_text(asked: Asked, where: Filter) -> str:

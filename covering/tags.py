@@ -33,7 +33,10 @@ def tagged(filter: Filter, tag: int) -> Filter:
 def tag_of(filter: Filter) -> int:
     """0 unless all that it matches is under a tag. It may be a merger of several filters."""
     text = str(filter)
-    return next((t for t, name in _NAMES.items() if name in text and _TERMS[t].covers(filter)), 0)
+    for tag, name in _NAMES.items():
+        if name in text and _TERMS[tag].covers(filter):
+            return tag
+    return 0
 
 
 def may_be_tagged(filter: Filter) -> bool:

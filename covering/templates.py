@@ -217,7 +217,9 @@ def _comparison_maker(operator: str, hole: int) -> _SetMaker:
 def _range_maker(hole: int) -> _SetMaker:
     def make(constants: Constants) -> ValueSet | None:
         low, high = constants[hole], constants[hole + 1]
-        return value_set.between(low, high) if (type(low) is str) == (type(high) is str) else None
+        if type(low) is not str and type(high) is not str:
+            return value_set.shared_range(low, high)
+        return value_set.between(low, high) if type(low) is type(high) else None
 
     return make
 

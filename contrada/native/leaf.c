@@ -30,7 +30,8 @@ PyMODINIT_FUNC PyInit__leaf(void) {
     Py_XDECREF(package);
     PyObject *module = plain_twins ? PyModule_Create(&definition) : NULL;
     if (module == NULL || add_fields(module) < 0 || add_mapping(module) < 0 ||
-        add_reading(module) < 0 || add_writing(module) < 0) {
+        add_reading(module) < 0 || add_slab(module) < 0 || add_walk(module) < 0 ||
+        add_writing(module) < 0) {
         Py_CLEAR(module);
     }
     return module;

@@ -21,6 +21,8 @@ PyObject *leave_to_python(const char *name, PyObject *const *arguments, Py_ssize
 int add_fields(PyObject *module);
 int add_mapping(PyObject *module);
 int add_reading(PyObject *module);
+int add_slab(PyObject *module);
+int add_walk(PyObject *module);
 int add_writing(PyObject *module);
 
 #endif

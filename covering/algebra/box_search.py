@@ -7,6 +7,7 @@ tree may hold boxes with projections, but the given one is always plain.
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from typing import Any, TypeAlias
 
 from contrada.covering.algebra import projections
@@ -23,6 +24,9 @@ from contrada.covering.algebra.value_set import (
     hull_of,
     one_of,
 )
+
+_MAX_ENVELOPED_BOXES = 256
+_MAX_ENVELOPED_DIMENSIONS = 16
 
 Entries: TypeAlias = Iterator[dict[Conjunction, Any]]
 # Whether a node of a range tree is worth entering.
@@ -169,7 +173,9 @@ def _enter_ranges(
 
 def _may_hold(box: Conjunction, wider: bool, node: Bucket | RangeTree) -> bool:
     """Whether something below the node may be wider than the box, or else narrower."""
-    for dimension, (least_low, greatest_low, least_high, greatest_high) in _envelope(node).items():
+    for dimension, (least_low, greatest_low, least_high, greatest_high) in envelope_of(
+        node
+    ).items():
         values, outward = box.sets.get(dimension), wider
         if values is None and is_projection(dimension):
             values, inverted = projections.view(box, dimension, wider)
@@ -189,19 +195,19 @@ def _may_hold(box: Conjunction, wider: bool, node: Bucket | RangeTree) -> bool:
     return True
 
 
-def _envelope(node: Bucket | RangeTree) -> Envelope:
+def envelope_of(node: Bucket | RangeTree) -> Envelope:
     """Ranges that are open at one end all overlap, so it takes their other dimensions to prune."""
     if node.envelope is None:
         parts: list[Envelope]
         if isinstance(node, RangeTree):
-            parts = [_envelope(child) for child in node.children]
-        elif node.partitions:
+            parts = [envelope_of(child) for child in node.children]
+        elif node.partitions or len(node.entries) > _MAX_ENVELOPED_BOXES:
             parts = [{}]
         else:
             parts = [
                 {
                     d: (h[0], h[0], h[1], h[1])
-                    for d, values in box.sets.items()
+                    for d, values in islice(box.sets.items(), _MAX_ENVELOPED_DIMENSIONS)
                     if (h := values.hull)
                 }
                 for box in node.entries

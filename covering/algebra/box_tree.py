@@ -354,6 +354,8 @@ def split_scattered(
     boxes: tuple[Conjunction, ...], index_size: int, kind: type[Bucket]
 ) -> tuple[Conjunction, ...]:
     """Split each box that has scattered ranges into one for each, as their hull says little."""
+    if len(boxes) == 1 and boxes[0].is_plain():
+        return boxes
     result: list[Conjunction] = []
     for box in (boxes := with_capped_lists(boxes, kind)):
         for dimension, values in box.sets.items():
@@ -418,7 +420,9 @@ def _filed_points(box: Conjunction, values: ValueSet) -> tuple[Any, ...] | None:
 
 def _scores(bucket: Bucket) -> dict[Dimension, float]:
     """For each dimension that is of any use, about how many pairs of a sample it tells apart."""
-    sample = list(islice(reversed(bucket.entries), _SAMPLE_SIZE))
+    # Spread out, since filters that come one after another tend to be alike.
+    step = min(len(bucket.entries), bucket.capacity) // _SAMPLE_SIZE or 1
+    sample = list(islice(reversed(bucket.entries), 0, step * _SAMPLE_SIZE, step))
     # For each dimension: the sets that would be filed by value, and the hulls of those by range.
     columns: dict[Dimension, tuple[list[ValueSet], list[Cuts], list[Cuts]]] = {}
     for box in sample:

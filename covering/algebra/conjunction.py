@@ -71,6 +71,19 @@ class Conjunction:
             return _parts_of(self.along(dimension.path), dimension)
         return ONLY_ABSENT if self.rules_out(dimension) else ANY_VALUE
 
+    def is_plain(self) -> bool:
+        """Whether it has just one value or range along each dimension, as most have.
+
+        An index files such a box as it is.
+        """
+        for values in self.sets.values():
+            cuts = values.numbers or values.strings
+            if values.hull is not cuts and (
+                not values.hull or len(cuts) > 1 or value_set.is_endless(cuts)
+            ):
+                return False
+        return not self.residuals
+
     def rules_out(self, path: Path) -> bool:
         """Whether the list of attributes, or what is known of a parent, makes this path absent."""
         if self.attributes is not None and top_name(path) not in self.attributes:

@@ -27,7 +27,17 @@ class RangeTree:
     The high ends of those ranges lie between `nearest[i]` and `farthest[i]`.
     """
 
-    __slots__ = ("children", "envelope", "farthest", "keys", "lows", "nearest", "reach")
+    __slots__ = (
+        "children",
+        "envelope",
+        "farthest",
+        "keys",
+        "lows",
+        "nearest",
+        "reach",
+        "slab",
+        "visits",
+    )
 
     def __init__(self) -> None:
         self.children: list[Any] = []
@@ -37,13 +47,17 @@ class RangeTree:
         self.farthest: list[Any] = []
         self.envelope: Envelope | None = None  # Made by the searches that use it.
         self.reach: list[Any] | None = None  # Likewise: the running maximum of `farthest`.
+        # For the match index: its form of this node, and the rows since the last addition.
+        self.slab: object = None
+        self.visits = 0
 
     def admit(self, key: Cuts) -> list[tuple[RangeTree, int]]:
         """The path down to a range's bucket, with the bounds along it widened to hold the range."""
         path = self.path_to(key)
         low, high = key
         for tree, index in path:
-            tree.envelope = None
+            tree.envelope = tree.slab = None
+            tree.visits = 0
             if index == 0 and key < tree.keys[0]:
                 tree.keys[0], tree.lows[0] = key, low
             if high > tree.farthest[index]:

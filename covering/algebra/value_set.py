@@ -227,6 +227,15 @@ def between(low: Any, high: Any) -> ValueSet:
     return ValueSet((), cuts) if type(low) is str else ValueSet(cuts)
 
 
+# For filters, whose bounds are often round numbers that recur.
+shared_range = lru_cache(maxsize=4096, typed=True)(between)
+
+
+def spanning(low: Any, high: Any) -> ValueSet:
+    """All that lies within these bounds of a hull."""
+    return on_line((low,) if high is _AFTER_ALL_STRINGS else (low, *after(high)))
+
+
 def with_absolute_value_in(values: ValueSet) -> ValueSet:
     right = _clip(values.numbers, (0,))
     left = [after(-cut)[0] for cut in reversed(right)]

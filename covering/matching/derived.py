@@ -17,6 +17,18 @@ Columns: TypeAlias = dict[Any, int]
 Memo: TypeAlias = dict[Any, Any]
 
 
+class Row:
+    """The row that an index is being searched for."""
+
+    __slots__ = ("any_will_do", "cells", "columns", "memo")
+
+    columns: Columns
+    cells: Sequence[Any]
+    memo: Memo
+    any_will_do: bool
+    """Whether the search ends at its first match."""
+
+
 class Formula:
     """An expression that serves as a dimension, so that `a + b > 5` is filed like `x > 5`."""
 

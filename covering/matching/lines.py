@@ -1,6 +1,5 @@
 """A *line*: for each value along one dimension, the bitmap of a slab's entries that accept it."""
 
-from array import array
 from collections.abc import Sequence
 from itertools import accumulate
 from operator import xor
@@ -35,23 +34,19 @@ def line_of(dimension: object, tests: list[tuple[int, ValueSet]], all_bits: int)
             strings[cut] = strings.get(cut, 0) | bit
         if values.flags:
             flagged.append((bit, values.flags))
-    by_flag: Masks = (indifferent,) * len(_FLAGS)
+    by_flag = (indifferent,) * len(_FLAGS)
     if flagged:
-        by_flag = [indifferent | sum(bit for bit, has in flagged if has & flag) for flag in _FLAGS]
-    number_cuts, by_number = _intervals(numbers, indifferent, all_bits)
-    string_cuts, by_string = _intervals(strings, indifferent, all_bits)
-    # Side by side in memory, the cuts cost a bisection fewer cache misses.
-    if number_cuts and number_cuts[0] >= -(2**53) and number_cuts[-1] <= 2**53:
-        number_cuts = array("d", number_cuts)
+        by_flag = tuple(
+            indifferent | sum(bit for bit, has in flagged if has & flag) for flag in _FLAGS
+        )
+    number_cuts, by_number = _intervals(numbers, indifferent)
+    string_cuts, by_string = _intervals(strings, indifferent)
     return dimension, number_cuts, by_number, string_cuts, by_string, by_flag
 
 
-def _intervals(
-    toggles: dict[Any, int], indifferent: int, all_bits: int
-) -> tuple[Sequence[Any], Masks]:
+def _intervals(toggles: dict[Any, int], indifferent: int) -> tuple[Sequence[Any], Masks]:
     """Each of an entry's cuts enters or leaves its set, and so flips its bit."""
     if not toggles:
         return (), (indifferent,)
-    cuts = sorted(toggles)
-    masks = list(accumulate(map(toggles.__getitem__, cuts), xor, initial=indifferent))
-    return cuts, array("Q", masks) if all_bits < 2**64 else masks
+    cuts = tuple(sorted(toggles))
+    return cuts, tuple(accumulate(map(toggles.__getitem__, cuts), xor, initial=indifferent))

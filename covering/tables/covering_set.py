@@ -14,12 +14,14 @@ Advertisements are handled in the same way.
 For example, with `price < 100` and `price < 50`, only the first is a root. Once it is removed,
 `changes` reports the second as gained and the first as lost.
 
-Two more rules keep each step short:
+More rules keep the work small, and each step short:
 
 - Members wait in a queue to be placed, and `settle` does only as much as its budget allows.
 - In a flat forest, removing a chain from its wide end would take quadratic time, as each root would
   hand all the rest to the next. So neighbours in the queue are first compared with each other, as
   in a pairing heap, and a member sinks down a branch of its tree for as long as that covers it.
+- What one neighbour forwards are the roots of its own set. So while all members come from there,
+  none is compared, and the roots are indexed only when something else arrives.
 """
 
 from __future__ import annotations
@@ -56,7 +58,7 @@ class _Children(Generic[T]):
 class _Member(Generic[T]):
     __slots__ = ("below", "count", "siblings", "value")
 
-    def __init__(self, value: T, siblings: _Children[T]) -> None:
+    def __init__(self, value: T, siblings: _Children[T] | None) -> None:
         self.value: T = value
         self.count = 1
         self.siblings: _Children[T] | None = siblings  # None for a root, and once removed.
@@ -117,6 +119,13 @@ class CoveringSet(Generic[T]):
         self._arrivals.members[member] = None
         self._queue.append(member)
 
+    def add_maximal(self, value: T) -> None:
+        """As `add`, for one that is taken on trust to cover no root, and to be covered by none."""
+        if value in self._members:
+            self._members[value].count += 1
+        else:
+            self._promote(self._members.setdefault(value, _Member(value, None)))
+
     def remove(self, value: T) -> None:
         """Undo one `add`. Raises KeyError if there is none to undo."""
         member = self._members[value]
@@ -142,6 +151,8 @@ class CoveringSet(Generic[T]):
 
     def settle(self, budget: int) -> bool:
         """Place about `budget` members. True if none is left waiting."""
+        if self._queue and not self._roots.prepare(budget):
+            return False
         while budget > 0 and (self._queue or self._newest_root):
             compared = self._roots.compared
             if self._newest_root:
@@ -189,8 +200,7 @@ class CoveringSet(Generic[T]):
             _attach(member, self._members[root])
             return
         member.detach()
-        self._roots.add(member.value)
-        self._record(member.value, maximal=True)
+        self._promote(member)
         self._newest_root = member
 
     def _displace(self, root: _Member[T], limit: int) -> int:
@@ -207,6 +217,10 @@ class CoveringSet(Generic[T]):
         if len(covered) < limit:
             self._newest_root = None
         return len(covered)
+
+    def _promote(self, member: _Member[T]) -> None:
+        self._roots.add(member.value)
+        self._record(member.value, maximal=True)
 
     def _demote(self, member: _Member[T]) -> None:
         self._roots.remove(member.value)

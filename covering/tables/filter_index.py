@@ -57,7 +57,7 @@ class FilterIndex(Generic[T]):
     """Members are indexed by the first query that needs it, so adding costs next to nothing.
 
     Among many long members, a search for covering may miss some.
-    Queries are lazy: with_implied or drop one before changing the set.
+    Queries are lazy: finish or drop one before changing the set.
     """
 
     def __init__(self, bucket: type[Bucket] = Bucket, least_effort: int = 100_000) -> None:
@@ -172,9 +172,9 @@ class FilterIndex(Generic[T]):
             for member in group.values()
         )
 
-    def prepare(self, query: Filter | Advertisement, budget: int) -> bool:
-        """Index up to `budget` members ahead of `near(query)`. True when none is left."""
-        if len(self._members) <= self._bucket.few or query._normal_form().is_everything():
+    def prepare(self, budget: int) -> bool:
+        """Index up to `budget` members ahead of a query. True when none is left."""
+        if len(self._members) <= self._bucket.few:
             return True
         for _ in range(min(budget, len(self._pending))):
             self._file(self._pending.popitem()[0])
@@ -214,11 +214,18 @@ class FilterIndex(Generic[T]):
         return True
 
     def _file(self, member: T) -> None:
-        parts = split_scattered(member._normal_form().parts, len(self._members), self._bucket)
-        if not parts:
-            self._members[member] = ()
+        boxes = member._normal_form().parts
+        if len(boxes) == 1 and boxes[0].is_plain():
+            self._simple.add(boxes[0], member)
+        elif boxes:
+            boxes = self._file_parts(member, split_scattered(boxes, len(self), self._bucket))
+        else:
             self._unsatisfiable[member] = None
-            return
+        self._members[member] = boxes
+        for name in _names(boxes[-1]) if boxes else ():
+            self._naming.setdefault(name, {})[boxes[-1]] = member
+
+    def _file_parts(self, member: T, parts: tuple[Conjunction, ...]) -> tuple[Conjunction, ...]:
         left_out = _all_left_out(member, self._bucket)
         if left_out:
             self._left_out.update(left_out)
@@ -235,9 +242,7 @@ class FilterIndex(Generic[T]):
             self._representatives.add(representative, member)
             self._represented[_key(representative)] += 1
             boxes += (representative,)
-        self._members[member] = boxes
-        for name in _names(last := boxes[-1]):
-            self._naming.setdefault(name, {})[last] = member
+        return boxes
 
     def _relaxed(self, box: Conjunction) -> Conjunction:
         sets = dict(box.sets)

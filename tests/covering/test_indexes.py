@@ -9,8 +9,8 @@ from contrada.covering.advertisement import ANYTHING, Advertisement
 from contrada.covering.algebra.box_tree import Bucket
 from contrada.covering.algebra.conjunction import Conjunction
 from contrada.covering.filter import EVERYTHING, Filter
-from contrada.covering.matching.match_index import MatchIndex
-from contrada.covering.matching.slabs import SlabBucket
+from contrada.covering.matching.match_index import Budget, MatchIndex
+from contrada.covering.matching.packing import SlabBucket
 from contrada.covering.tables.covering_set import CoveringSet
 from contrada.covering.tables.filter_index import FilterIndex
 from tests.covering.samples import NUMBERS, OPERATORS, SHAPES, VALUES, literal, shaped_event
@@ -146,6 +146,24 @@ def test_the_match_index_tells_apart_integers_that_floats_cannot():
     assert_agrees(index, pairs, [{"x": kind(n)} for n in numbers for kind in (int, float)])
 
 
+@pytest.mark.parametrize("fanout", [4, 64])
+def test_rows_that_one_range_of_every_filter_rules_out_stop_at_the_top(fanout):
+    rng, index = random.Random(13), MatchIndex(tuned(SlabBucket, fanout=fanout))
+    pairs = [
+        (Filter(f"x BETWEEN {(low := rng.randrange(100))} AND {low + 50} AND y > {100 + n % 7}"), n)
+        for n in range(1500)
+    ]
+    for pair in pairs:
+        index.add(*pair)
+    rows = [[rng.randrange(150), rng.randrange(100)] for _ in range(1000)]
+    for _ in range(3):
+        budget = Budget(10_000)
+        list(index.match_within(budget, ("x", "y"), rows))
+    assert budget.left >= 10_000 - 3 * len(rows)
+    index.add(*(added := (Filter("x BETWEEN 20 AND 70 AND y > 5"), -1)))
+    assert_agrees(index, [*pairs, added], [{"x": x, "y": y} for x in (9, 60) for y in (0, 9, 103)])
+
+
 def test_a_removed_filter_selects_nothing_and_hides_no_other():
     index = MatchIndex()
     pairs = [(Filter(f"x = {n // 2} AND y <> z + {n}"), n) for n in range(40)]
@@ -243,6 +261,18 @@ def test_the_covering_set_reports_the_maximal_members(shape, advertisements):
             assert not any(a.covers(b) for a in reported for b in reported if a != b)
             assert all(any(root.covers(member) for root in reported) for member in held)
     assert not reported
+
+
+def test_what_is_taken_as_maximal_is_compared_only_once_something_else_comes(comparisons):
+    covering, narrow = CoveringSet(), [Filter(f"x = {number}") for number in range(1000)]
+    for member in narrow:
+        covering.add_maximal(member)
+    assert covering.changes() == (narrow, [])
+    assert comparisons() == 0
+    covering.add(wider := Filter("x < 10"))
+    assert sum(1 for _ in iter(lambda: covering.settle(100), True)) == 9
+    gained, lost = covering.changes()
+    assert (gained, set(lost)) == ([wider], set(narrow[:10]))
 
 
 def test_a_wide_filter_comes_and_goes_in_small_steps():

@@ -4,7 +4,7 @@ import pytest
 
 import contrada
 import contrada.testing
-from contrada.covering.matching import match_index
+from contrada.covering.matching import derived, flat_box, slabs, walk
 from contrada.covering.reserved import EXPIRES, KEY
 from contrada.protocol import frames
 from contrada.protocol.instant import microseconds
@@ -30,13 +30,13 @@ class Toil:
 
     def __init__(self, network, monkeypatch):
         self.network, self.evaluations, self.longest_step_seconds = network, 0, 0
-        derive = match_index.derive
 
         def count(*arguments):
             self.evaluations += 1
-            return derive(*arguments)
+            return derived.derive(*arguments)
 
-        monkeypatch.setattr(match_index, "derive", count)
+        for module in (flat_box, slabs, walk):
+            monkeypatch.setattr(module, "derive", count)
 
     def run(self, until=lambda: False):
         network = self.network

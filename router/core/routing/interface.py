@@ -114,14 +114,21 @@ class Outgoing(Generic[T]):
         """Since the changes were last taken."""
         self._numbers_of: dict[T, list[int]] = {}
         self._numbers = count()
+        self._only_source: TreeLink | None = None
+        """The link over which all the entries came, if there is one."""
 
     @property
     def has_changed(self) -> bool:
         return bool(self.additions or self.removals)
 
-    def add(self, entry: T) -> None:
+    def add(self, entry: T, source: TreeLink | None = None) -> None:
         """It will be forwarded unless another covers it."""
-        self.summary.add(entry)
+        if source is not self._only_source:
+            self._only_source = None if self.total else source
+        if self._only_source and isinstance(self.summary, CoveringSet):
+            self.summary.add_maximal(entry)
+        else:
+            self.summary.add(entry)
         self.total += 1
         self.additions += 1
 

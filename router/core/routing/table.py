@@ -9,6 +9,8 @@ Nothing is sent from here, and nothing here knows of covering: see `interface.py
 touch any number of subscriptions is a background job, so that events flow between its steps.
 """
 
+from collections.abc import Generator, Iterable
+
 from contrada.covering.advertisement import ANYTHING, Advertisement
 from contrada.covering.filter import Filter
 from contrada.covering.query import NO_EVENTS, needs_of
@@ -18,11 +20,12 @@ from contrada.router.core.routing.interface import Interface, Multiset
 from contrada.router.core.scheduler import Work
 
 _INDEXED_AT_ONCE = 50
+_LISTED_PER_UNIT = 32
 
 
 def cost_of(filter: Filter) -> int:
     """What handling it takes of a background job's slice."""
-    return 1 + len(str(filter)) // 128
+    return 1 + filter._length() // 128
 
 
 class Table:
@@ -32,19 +35,32 @@ class Table:
         self.interfaces: list[Interface] = []
         self.subscriptions: Multiset[Filter] = Multiset()
         self.advertisements: Multiset[Advertisement] = Multiset()
-        self.index: FilterIndex[Filter] = FilterIndex()
-        """Over the distinct subscriptions."""
         self.journals: list[list[tuple[Filter, bool]]] = []
         """Each distinct subscription is noted in these as it comes (True) and goes (False)."""
+        self._by_text: dict[str, Filter] = {}
+        self._index: FilterIndex[Filter] | None = None
+        """Over the distinct subscriptions, from the first time that it is needed."""
 
     # Subscriptions
+
+    def filter_of(self, text: str) -> Filter:
+        """Like `parse_shared`, among subscriptions, which spares a weak reference for each."""
+        if (known := self._by_text.get(text)) is None:
+            new = Filter(text)
+            return self._by_text.get(str(new), new)
+        return known
 
     def add_subscription(self, filter: Filter, source: Interface | None) -> None:
         """Send matching events to `source`, and pass the subscription on toward publishers."""
         if self.subscriptions.add(filter):
-            self.index.add(filter)
+            self._by_text[str(filter)] = filter
+            if self._index is not None:
+                self._index.add(filter)
             for journal in self.journals:
                 journal.append((filter, True))
+        for each in self.interfaces:
+            if each is not source and (filter in each.attracted_by or _find_overlap(each, filter)):
+                each.subscriptions_out.add(filter, source.link if source else None)
         if source and source.subscriptions_in.counts.add(filter):
             if (needs := needs_of(filter)) != NO_EVENTS:
                 source.wanted.add(filter, filter)
@@ -52,9 +68,6 @@ class Table:
                 source.needs[filter] = needs
             if tag := tag_of(filter):
                 source.tags[filter] = tag
-        for each in self.interfaces:
-            if each is not source and (filter in each.attracted_by or _find_overlap(each, filter)):
-                each.subscriptions_out.add(filter)
 
     def remove_subscription(self, filter: Filter, source: Interface | None) -> None:
         """Undo one `add_subscription`."""
@@ -64,7 +77,9 @@ class Table:
             source.needs.pop(filter, None)
             source.tags.pop(filter, None)
         if self.subscriptions.discard(filter):
-            self.index.remove(filter)
+            del self._by_text[str(filter)]
+            if self._index is not None:
+                self._index.remove(filter)
             for journal in self.journals:
                 journal.append((filter, False))
         for each in self.interfaces:
@@ -72,6 +87,21 @@ class Table:
                 each.subscriptions_out.remove(filter)
                 if not self._holders(filter, each):
                     del each.attracts[each.attracted_by.pop(filter)][filter]
+
+    def subscriptions_near(
+        self, advertisement: Advertisement
+    ) -> Generator[int, None, Iterable[Filter]]:
+        """A job's part, which returns all that overlap it, among others."""
+        if advertisement._normal_form().is_everything():
+            return self.subscriptions
+        if self._index is None:
+            self._index = FilterIndex()
+            for count, filter in enumerate(self.subscriptions):
+                self._index.add(filter)
+                yield count % _LISTED_PER_UNIT == 0
+        while not self._index.prepare(_INDEXED_AT_ONCE):
+            yield _INDEXED_AT_ONCE
+        return self._index.near(advertisement)
 
     # Advertisements
 
@@ -99,9 +129,7 @@ class Table:
     def _attract(self, interface: Interface, advertisement: Advertisement) -> Work:
         interface.advertised.add(advertisement)
         attracted = interface.attracts[advertisement] = {}
-        while not self.index.prepare(advertisement, _INDEXED_AT_ONCE):
-            yield _INDEXED_AT_ONCE
-        for filter in self.index.near(advertisement):
+        for filter in (yield from self.subscriptions_near(advertisement)):
             holders = 0 if filter in interface.attracted_by else self._holders(filter, interface)
             if holders and advertisement.overlaps(filter):
                 interface.attracted_by[filter] = advertisement
@@ -159,8 +187,8 @@ class Table:
 
 def _find_overlap(interface: Interface, filter: Filter) -> bool:
     """Whether an advertisement from there attracts this subscription. If so, note which."""
-    if interface.attracts:
-        for advertisement in interface.advertised.overlapping(filter):
+    for advertisement in interface.advertised.near(filter) if interface.attracts else ():
+        if advertisement.overlaps(filter):
             interface.attracted_by[filter] = advertisement
             interface.attracts[advertisement][filter] = None
             return True

@@ -26,7 +26,7 @@ from contrada.errors import FilterError
 from contrada.protocol.frames import ROWS, Subscribe
 from contrada.protocol.keys import Key
 from contrada.protocol.limits import MAX_TOTALS, MAX_TOTALS_TEXT
-from contrada.router.core.routing.table import cost_of
+from contrada.router.core.routing.table import Table, cost_of
 from contrada.router.core.sessions.clients import FROM_NOW, Subscription, narrowed
 from contrada.topology.model import User
 
@@ -38,7 +38,9 @@ class Wants(NamedTuple):
     totals: Totals | None = None
 
 
-def read_queries(texts: list[str], subscription: Subscription) -> Generator[int, None, Wants]:
+def read_queries(
+    texts: list[str], subscription: Subscription, table: Table
+) -> Generator[int, None, Wants]:
     """A background job's part. Raises FilterError with the reason to refuse them."""
     client = subscription.client
     filters: dict[Filter, None] = {}
@@ -46,7 +48,7 @@ def read_queries(texts: list[str], subscription: Subscription) -> Generator[int,
     for text in texts:
         if client.connection.closed:
             break
-        selection, filter = _permitted(*split_query(text), client.user)
+        selection, filter = _permitted(*split_query(text, table.filter_of), client.user)
         if client.is_restricted:
             filter = narrowed(filter, client.user.subscribe)
         if mailbox := subscription.mailbox:
@@ -97,9 +99,10 @@ def check_kind(subscription: Subscription, request: Subscribe, totals: Totals | 
 
 
 def _permitted(selection: Asked, filter: Filter, user: User) -> tuple[Asked, Filter]:
-    if names_needs(filter):
+    may_be_reserved = "$" in str(filter)
+    if may_be_reserved and names_needs(filter):
         raise FilterError("$NEEDS is for brokers: write SELECT a, b WHERE ... instead")
-    if names_tag(filter):
+    if may_be_reserved and names_tag(filter):
         raise FilterError("that attribute is for brokers: use latest_by or min_interval instead")
     if (visible := user.visible) is None:
         return selection, filter

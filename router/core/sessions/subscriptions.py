@@ -122,7 +122,9 @@ class Subscriptions:
             self._clients.refuse(client, request.request, reason)
             return
         try:
-            filters, selection, needs, totals = yield from read_queries(texts, subscription)
+            filters, selection, needs, totals = yield from read_queries(
+                texts, subscription, self._table
+            )
             check_kind(subscription, request, totals)
         except FilterError as error:
             self._clients.refuse(client, request.request, str(error))
@@ -189,9 +191,10 @@ class Subscriptions:
         held = set(old) if filters or implied else set()
         for filter in subscription.all_filters:
             if filter not in held:
+                # The table goes first: if it needs the normal form, the index uses the same.
+                self._table.add_subscription(filter, None)
                 if is_matched:
                     index.add(filter, subscription)
-                self._table.add_subscription(filter, None)
             yield cost_of(filter)
         held.clear()
         for filter in emptying(old):

@@ -11,7 +11,7 @@ from contrada.covering.language.evaluation import compile_condition
 from contrada.covering.language.parser import parse
 from contrada.covering.language.syntax import render_scalar
 from contrada.covering.matching.match_index import MatchIndex
-from contrada.covering.matching.slabs import SlabBucket
+from contrada.covering.matching.packing import SlabBucket
 from contrada.covering.relation import compare
 from contrada.covering.tables.clipping import clip
 from contrada.covering.tables.filter_index import FilterIndex

@@ -109,12 +109,10 @@ class Demands:
             yield 1 + min(len(demand.members), MAX_TOLD) // 16
 
     def _fill(self, demand: Demand) -> Work:
-        index, advertisement = self._table.index, demand.advertisement
+        advertisement = demand.advertisement
         self._index.add(advertisement)
         self._changed[demand] = None
-        while not index.prepare(advertisement, _SLICE):
-            yield _SLICE
-        for filter in index.near(advertisement):
+        for filter in (yield from self._table.subscriptions_near(advertisement)):
             if advertisement.overlaps(filter):
                 self._take(demand, filter)
             if demand in self._overflowed:
