@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from contrada.client.core.typed import Publishable
 from contrada.client.driving.driver import Driver
-from contrada.errors import Error, EventError, InputError
+from contrada.errors import BufferFullError, EventError, InputError, RefusedError
 
 _RUN_LENGTH = 512
 
@@ -49,8 +49,8 @@ class Bulk:
         return self
 
     def __exit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
-        if isinstance(failure, Error):
-            # One error may be raised again and again, as when the client is closed.
+        if self.count and isinstance(failure, EventError | BufferFullError | RefusedError):
+            # One refusal may be raised to several callers.
             notes = getattr(failure, "__notes__", [])
             failure.__notes__ = [each for each in notes if not each.startswith("publish_many")]
             failure.add_note(f"publish_many had queued {self.count:,} events, and queued no more")

@@ -8,6 +8,7 @@ import sys
 
 import click
 
+from contrada import native
 from contrada.cli import (
     backup_commands,
     bench_command,
@@ -21,6 +22,8 @@ from contrada.cli import (
 from contrada.cli.output import OutputClosedError, say
 from contrada.errors import Error, exit_code
 from contrada.protocol.reasons import first_error
+
+_LEAF = "native" if native.IS_IN_USE else "Python"
 
 
 class _Commands(click.Group):
@@ -64,7 +67,7 @@ class _Commands(click.Group):
         "max_content_width": 100,
     },
 )
-@click.version_option(package_name="contrada", message="contrada %(version)s")
+@click.version_option(package_name="contrada", message=f"contrada %(version)s ({_LEAF} leaf)")
 def _contrada() -> None:
     """Content-based publish/subscribe over a tree of brokers. To see it work: contrada demo"""
 

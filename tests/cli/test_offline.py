@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import contrada
+from contrada import native
 from contrada.errors import InputError
 from contrada.files.json_lines import to_json
 from contrada.operations.attributes import parse_attributes
@@ -28,7 +29,8 @@ def dead_url():
 
 
 def test_version():
-    assert run("--version").stdout == f"contrada {version('contrada')}\n"
+    leaf = "native" if native.IS_IN_USE else "Python"
+    assert run("--version").stdout == f"contrada {version('contrada')} ({leaf} leaf)\n"
 
 
 def test_check_shows_the_tree_standby_links_and_weak_points():

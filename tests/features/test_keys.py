@@ -63,8 +63,7 @@ def test_a_pattern_joins_on_a_path_and_on_maps_in_any_order(brokers, caplog):
 
 def test_retain_by_takes_a_path(brokers):
     with contrada.connect_sync(brokers.url()) as client, client.subscribe() as events:
-        with Handling(retain_by="car.id").sender(client) as send:
-            send({"car": {"id": 7}})
+        Handling(retain_by="car.id").publish(client, [{"car": {"id": 7}}])
         assert events.get(30).retain_key == "7"
 
 

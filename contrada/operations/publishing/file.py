@@ -119,20 +119,27 @@ def _send_all(
     sent: _Sent,
     interrupter: Interrupter,
 ) -> None:
-    sent.is_uncommitted = handling.as_transaction
-    with handling.sender(client) as send:
-        for line, event in events:
+    line_in_hand = None
+
+    def counted() -> Iterator[dict[str, Any]]:
+        nonlocal line_in_hand
+        for line_in_hand, event in events:
             interrupter.hold()
-            try:
-                send(event)
-            except InputError as error:
-                raise FileError(f"{name}:{line}: {error}") from None
-            except RefusedError as error:
-                raise RefusedError(f"{name}:{line}: {error}") from None
+            yield event
             sent.count += 1
-            sent.lines.append(line)
+            sent.lines.append(line_in_hand)
+            line_in_hand = None
             interrupter.release()
-        interrupter.hold()  # Leaving the block commits a transaction.
+        interrupter.hold()  # A transaction is committed next.
+
+    sent.is_uncommitted = handling.as_transaction
+    try:
+        handling.publish(client, counted())
+    except (InputError, RefusedError) as error:
+        if line_in_hand is None:
+            raise
+        kind = RefusedError if isinstance(error, RefusedError) else FileError
+        raise kind(f"{name}:{line_in_hand}: {error}") from None
     sent.is_uncommitted = False
     interrupter.release()
 

@@ -1,7 +1,6 @@
 """What `pub` does with each event besides sending it: priority, lifetime, key and transaction."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +9,6 @@ from contrada.client.api import arguments
 from contrada.errors import InputError
 from contrada.protocol.keys import Key
 from contrada.protocol.priorities import Priority
-
-Send = Callable[[dict[str, Any]], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,18 +24,18 @@ class Handling:
             raise InputError("give --retain-key or --retain-by, not both")
         arguments.reserved(self.ttl_seconds, self.retain_key)
 
-    @contextlib.contextmanager
-    def sender(self, client: contrada.SyncClient) -> Iterator[Send]:
-        priority, ttl, key_of = self.priority, self.ttl_seconds, self._key_of
+    def publish(self, client: contrada.SyncClient, events: Iterable[dict[str, Any]]) -> None:
+        """Each event is taken only once the one before has been queued."""
+        priority, ttl = self.priority, self.ttl_seconds
         if self.as_transaction:
             with client.transaction(priority=priority, ttl=ttl) as group:
-                yield lambda event: group.publish(event, retain_key=key_of(event))
-        elif self == Handling():
-            yield client.publish
+                for event in events:
+                    group.publish(event, retain_key=self._key_of(event))
+        elif self.retain_key is None and self.retain_by is None:
+            client.publish_many(events, priority=priority, ttl=ttl)
         else:
-            yield lambda event: client.publish(
-                event, priority=priority, ttl=ttl, retain_key=key_of(event)
-            )
+            for event in events:
+                client.publish(event, priority=priority, ttl=ttl, retain_key=self._key_of(event))
 
     def _key_of(self, event: dict[str, Any]) -> str | None:
         if (name := self.retain_by) is None:

@@ -28,8 +28,7 @@ def publish_one(
         say(note)
     with publisher(to, say) as client:
         if event:
-            with handling.sender(client) as send:
-                send(event)
+            handling.publish(client, [event])
         client.flush()
 
 
