@@ -34,6 +34,7 @@ SECTIONS = {
         "idle": delivery.idle,
         "start-up": delivery.start_up,
     },
+    "Without the native leaf": {"python-leaf": delivery.python_leaf},
     "Filters": {
         "broker-cpu": filters.broker_cpu,
         "selectors": filters.selectors,

@@ -18,6 +18,7 @@ SELECTOR_WARM_SECONDS = 5
 PLAIN = Workload()
 PEERS = {
     "nats": ("NATS, nats-py", servers.nats),
+    "nats-msgspec": ("NATS, nats-py with msgspec", servers.nats),
     "raw": ("NATS, raw sockets", servers.nats),
     "paho": ("Mosquitto, paho", servers.mosquitto),
     "paho-qos1": ("Mosquitto, paho", servers.mosquitto),

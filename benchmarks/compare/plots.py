@@ -21,7 +21,8 @@ def draw_all(results: dict[str, Result], folder: Path) -> list[str]:
 
     rates = []
     if found := lines("one-to-one"):
-        *peers, blocking = found
+        *peers, bulk, blocking = found
+        rates += [("Contrada, in bulk", bulk.ours, OURS)]
         rates += [("Contrada, asyncio", peers[0].ours, OURS)]
         rates += [("Contrada, blocking", blocking.ours, OURS)]
         rates += [(line.other, line.theirs, THEIRS) for line in peers]

@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.compare.servers import ACTIVEMQ_HOME, NotInstalledError, find_program
+from contrada import native
 
 VERSION_COMMANDS = {
     "NATS": ["nats-server", "--version"],
@@ -23,9 +24,10 @@ def describe() -> str:
     cpu_info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpu_info.read_text() if cpu_info.exists() else "")
     versions = {platform.python_implementation(): platform.python_version()}
-    for package in ("contrada", "nats-py", "paho-mqtt"):
+    for package in ("contrada", "nats-py", "msgspec", "paho-mqtt"):
         with suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
+    versions["contrada"] += " (native leaf)" if native.IS_IN_USE else " (Python leaf)"
     for name, (program, option) in VERSION_COMMANDS.items():
         with suppress(NotInstalledError):
             command = [find_program(program, program), option]

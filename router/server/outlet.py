@@ -42,12 +42,13 @@ class Outlet:
 
     def flush(self) -> None:
         """Send what is buffered, unless a task is already sending."""
-        if self._draining or self._nursery.cancel_scope.cancel_called:
+        if self._draining:
             return
         data = self.tls.encrypt(self._take()) if self.tls else self._take()
         if rest := self._send(data):
             self._draining = True
-            self._nursery.start_soon(self._drain, rest)
+            if not self._nursery.cancel_scope.cancel_called:
+                self._nursery.start_soon(self._drain, rest)
         elif self._closing:
             with contextlib.suppress(OSError):
                 self._socket.shutdown(socket.SHUT_WR)

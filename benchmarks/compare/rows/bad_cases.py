@@ -45,7 +45,7 @@ def shapes(bench: Bench):
     one = bench.contrada(name="one shape")
     bench.race(many, fewer, one, seconds=TRIAL_SECONDS)
     yield _event_line("Events of {}", many, fewer, FLAT)
-    yield _event_line("Events of {}", many, one, None)
+    yield _event_line("Events of {}", many, one, FLAT)
 
 
 def payloads(bench: Bench):

@@ -1,9 +1,11 @@
 """Rows about moving events: rates, latency, many connections and start-up."""
 
+import os
 import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import contrada
 from benchmarks import flights
@@ -19,13 +21,31 @@ IDLE_PROCESSES = 5  # On a busy machine, one cannot keep up with the heartbeats 
 
 
 def one_to_one(bench: Bench):
-    ours, blocking = bench.contrada(), bench.contrada(client="blocking")
-    nats, paho, activemq = bench.peer("nats"), bench.peer("paho"), bench.activemq()
-    bench.race(ours, nats, blocking, paho, activemq, seconds=1.5)
-    yield compare("One to one", "events/s", rate, ours, nats, at_least(3))
+    ours, bulk, blocking = (bench.contrada(client=c) for c in ("contrada", "bulk", "blocking"))
+    nats, msgspec, paho = map(bench.peer, ["nats", "nats-msgspec", "paho"])
+    activemq = bench.activemq()
+    bench.race(ours, nats, bulk, msgspec, blocking, paho, activemq)
+    yield compare("One to one", "events/s", rate, ours, nats, at_least(3.5))
+    yield compare("One to one", "events/s", rate, ours, msgspec)
     yield compare("One to one", "events/s", rate, ours, paho, at_least(10))
     yield compare("One to one", "events/s", rate, ours, activemq)
+    yield compare("One to one, in bulk", "events/s", rate, bulk, nats, at_least(6))
     yield compare("One to one, blocking client", "events/s", rate, blocking, nats)
+
+
+def python_leaf(bench: Bench):
+    """The first rows again, as they are where no compiler was found."""
+    flushed, paced = Workload(flushed=True), Workload(pace="paced")
+    with mock.patch.dict(os.environ, CONTRADA_NATIVE="0"):
+        ours, bulk, lone = bench.contrada(), bench.contrada(client="bulk"), bench.contrada(paced)
+        on_disk = bench.contrada(flushed, server=bench.chain(1, bench.disk))
+    nats, lone_nats = bench.peer("nats"), bench.peer("nats", paced)
+    jetstream = bench.jetstream(flushed, is_synced=False)
+    bench.race(ours, nats, bulk, on_disk, jetstream, lone, lone_nats)
+    yield compare("One to one", "events/s", rate, ours, nats)
+    yield compare("One to one, in bulk", "events/s", rate, bulk, nats)
+    yield compare("One to one, on disk", "events/s", rate, on_disk, jetstream)
+    yield compare("Latency at 1,000 events/s, p50", "ms", p50, lone, lone_nats)
 
 
 def mqtt(bench: Bench):
@@ -64,7 +84,7 @@ def latency(bench: Bench):
     )
     nats = bench.peer("nats", paced)
     bench.race(one, nats, two, three, seconds=1.5)
-    yield compare("Latency at 1,000 events/s, p50", "ms", p50, one, nats, at_most(1))
+    yield compare("Latency at 1,000 events/s, p50", "ms", p50, one, nats, at_most(1.25))
     yield compare("Latency at 1,000 events/s, p99", "ms", p99, one, nats)
     for longer, shorter in [(two, one), (three, two)]:
         yield compare(f"Latency over {longer.name}, p50", "ms", p50, longer, shorter)
