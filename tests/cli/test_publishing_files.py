@@ -1,6 +1,5 @@
 """What `pub --file` shows on its way, and how it stops."""
 
-import contextlib
 import os
 import signal
 
@@ -40,14 +39,11 @@ def publish(brokers, said):
 
 
 class Interrupting(Handling):
-    @contextlib.contextmanager
-    def sender(self, client):
-        def send_and_interrupt(event):
+    def publish(self, client, events):
+        for event in events:
             client.publish(event)
             if event["n"] == 1002:
                 signal.raise_signal(signal.SIGINT)
-
-        yield send_and_interrupt
 
 
 def test_ctrl_c_just_after_an_event_is_taken_still_counts_it(publish, said):
