@@ -132,24 +132,37 @@ class Outbox:
             return True
         if (full := self.is_full(priority)) and self._when_full == "wait":
             return False
+        if payload is not None:
+            payload = values.payload(payload)
+        encoded = self.checked_row(event, payload, advertisements, priority, reserved)
+        if full or self._state:
+            self._make_way(queue, encoder.encoded_names, [(encoded, payload)])
+        queue.hold(queue.publisher, encoder.encoded_names, encoded, payload, None)
+        return True
+
+    def checked_row(
+        self,
+        event: Mapping[str, Any],
+        payload: bytes | None,
+        advertisements: AdvertisementSet | None,
+        priority: int,
+        reserved: Reserved | None,
+    ) -> bytes:
+        """Encode an event without taking it, or raise what `add` would."""
+        encoder = self.send_queues[priority].encoder
         encoded = encoder.encode(event, reserved)
         if advertisements or self._permission.restricts:
             self.check_rights(encoder.names, (cbor.decode(encoded),), advertisements)
-        if payload is not None:
-            payload = values.payload(payload)
         names = encoder.encoded_names
         if (size := event_size(encoded, payload) + overhead(names)) > self._max_event_size:
             if len(event) + len(reserved or ()) < len(encoder.names):
                 # Other events' names may be all that takes it over the limit.
                 encoder.forget_names()
-                return self.add(event, payload, advertisements, priority, reserved)
+                return self.checked_row(event, payload, advertisements, priority, reserved)
             raise EventError(self._too_large("an event", size))
         if size > BATCH_SIZE and (fault := excess(names, [encoded])):
             raise EventError(fault)
-        if full or self._state:
-            self._make_way(queue, names, [(encoded, payload)])
-        queue.hold(queue.publisher, names, encoded, payload, None)
-        return True
+        return encoded
 
     def shortcut(self, advertisements: AdvertisementSet | None, priority: int) -> Shortcut | None:
         """The quick way of `add` for an event with no payload or options, if it is open."""

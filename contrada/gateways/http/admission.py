@@ -39,6 +39,7 @@ class Admission:
         self.server = server
         self.denied = 0
         self.shutdown = Shutdown()
+        self._cluster, self._access = server.cluster, Access(server.cluster, server.name)
         self._under_way = Counter[tuple[str, Quota]]()
 
     @contextmanager
@@ -103,8 +104,10 @@ class Admission:
 
     def identify(self, request: HTTPConnection, shown: str | None = None) -> User:
         token = shown or token_of(request)
+        if (cluster := self.server.cluster) is not self._cluster:
+            self._cluster, self._access = cluster, Access(cluster, self.server.name)
         try:
-            return Access(self.server.cluster, self.server.name).user_for(token, None)
+            return self._access.user_for(token, None)
         except DeniedError as error:
             self.denied += bool(token)
             reason = str(error) if token else "send a token, as Authorization: Bearer TOKEN"

@@ -10,7 +10,6 @@ from starlette.responses import Response
 
 from contrada.client.api import arguments
 from contrada.client.api.asynchronous import Client
-from contrada.client.core.sending.outbox import Outbox
 from contrada.errors import DisconnectedError, Error, InputError, RefusedError
 from contrada.gateways.http.admission import Admission, token_of
 from contrada.gateways.http.bodies import json_response, read_body
@@ -25,8 +24,6 @@ MAX_BODY_SIZE = 16 * MIB
 MAX_EVENTS = 100_000
 MAX_CONTAINERS = 1_000_000
 """In all its events, which are kept decoded until the last is checked."""
-
-_EVENTS_PER_DRY_RUN = 256
 
 
 async def publish(admission: Admission, pool: ClientPool, request: Request) -> Response:
@@ -56,10 +53,10 @@ async def check(
 ) -> None:
     """Add them to `good`, or raise what `client.publish` would for the first bad one."""
     driver = client._driver
-    if (welcome := driver.session.welcome) is None:
+    if driver.session.welcome is None:
         raise DisconnectedError("the broker is stopping or reloading: try again")
     reserved = arguments.reserved(options["ttl"], options["retain_key"])
-    containers = 0
+    priority, containers = arguments.priority(options["priority"]), 0
     for count, event in enumerate(events):
         if count == MAX_EVENTS:
             raise HTTPException(413, f"a request holds at most {MAX_EVENTS:,} events: split it")
@@ -68,10 +65,7 @@ async def check(
         if (containers := containers + check_values(event)) > MAX_CONTAINERS:
             limit = f"{MAX_CONTAINERS:,} lists and objects"
             raise HTTPException(413, f"a request holds at most {limit}: split it")
-        if count % _EVENTS_PER_DRY_RUN == 0:
-            dry_run = Outbox(0, MAX_EVENTS, "wait", None)
-            dry_run.on_welcome(welcome, has_other_brokers=False)
-        dry_run.add(event, None, None, reserved=reserved)
+        driver.session.outbox.checked_row(event, None, None, priority, reserved)
         good.append(event)
 
 
