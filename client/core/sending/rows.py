@@ -46,6 +46,8 @@ class RowEncoder:
         for name in IMPLICIT.intersection(event):
             values.check_name(name)
         event = {**event, **(reserved or {})}
+        if row := encode_row(self.names, self._columns, len(self.names) - _SPARE_NAMES, event):
+            return row
         self.add_names_of(event, IMPLICIT)
         if (row := encode_row(self.names, self._columns, 0, event)) is None:
             raise EventError("an attribute's name is a string that does not equal its own text")

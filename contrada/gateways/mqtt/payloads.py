@@ -33,19 +33,18 @@ _REPAIRED = {"spare": " ", "null": "null", "infinity": "Infinity"}
 
 def read_fields(payload: bytes) -> tuple[dict[str, Any], str | None]:
     """Its fields, and why it may have more. One that does not start with `{` has none."""
-    if not (start := _OBJECT_START(payload)):
-        return {}, None
-    if len(payload) > MAX_JSON_SIZE:
-        return {}, f"the payload is over {MAX_JSON_SIZE // 1024} KiB"
-    data = payload[start.end() - 1 :]
-    if len(data) <= _SMALL_JSON_SIZE:
+    if len(payload) <= _SMALL_JSON_SIZE and payload[:1] == b"{":
         try:
-            fields, end = _scan(text := data.rstrip().decode())
+            fields, end = _scan(text := payload.rstrip().decode())
             if end == len(text):
                 return fields, None
         except (ValueError, RecursionError):
             pass
-    data, _, rest = data.partition(b"\0")
+    if not (start := _OBJECT_START(payload)):
+        return {}, None
+    if len(payload) > MAX_JSON_SIZE:
+        return {}, f"the payload is over {MAX_JSON_SIZE // 1024} KiB"
+    data, _, rest = payload[start.end() - 1 :].partition(b"\0")
     text = data.rstrip().decode(errors="surrogateescape").translate(_STRAY_BYTES_AS_LATIN_1)
     try:
         try:
