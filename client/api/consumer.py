@@ -36,7 +36,7 @@ class Consumer(Handle, Reader[QueuedEvent]):
         await _until_heard(self._driver, [self._consumer], _LEAVING_SECONDS)
 
     def _take(self, many: bool) -> list[QueuedEvent]:
-        event = self._driver.call(self._consumer.read, clock.steady())
+        event = self._driver.call_quietly(self._consumer.read, clock.steady())
         # At once, or an event that crashes its consumer would never count as tried.
         self._driver.transmit()
         return [] if event is None else [event]
@@ -55,7 +55,9 @@ def open_consumer(driver: Driver, queue: str, prefetch: int) -> Opening[Consumer
     ahead = arguments.count("prefetch", prefetch, least=1, most=MAX_PREFETCH)
 
     async def open() -> Consumer:
-        consumer, request = driver.call(driver.session.consume, name, ahead, driver.backchannel)
+        # The next `get` will most likely carry an acknowledgement.
+        backchannel = driver.backchannel._replace(call=driver.call_unhurried)
+        consumer, request = driver.call(driver.session.consume, name, ahead, backchannel)
         return await Consumer(driver, consumer)._confirm(request)
 
     return Opening(open)

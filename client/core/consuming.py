@@ -1,6 +1,6 @@
 """A client's side of work queues. Frames to or from a dispatcher may be lost or overtaken.
 
-- A consumer reports each change at once, in an `Ask`. It reports all that it holds at every
+- A consumer reports each change in its next `Ask`. It reports all that it holds at every
   heartbeat, on a new connection, and when it sees that it has missed a `Grant`.
 - An event's *ticket* is the serial of the `Grant` that brought it. It tells two tries apart.
 - A consumer repeats how it has settled an event until the dispatcher confirms that.
@@ -33,14 +33,14 @@ _LEAVING_BEATS = 30
 class QueuedEvent(Event):
     """An event from a work queue. It comes again unless `ack` is called in time."""
 
-    __slots__ = ("_consumer", "_outcome", "_ticket", "_tries")
+    __slots__ = ("_consumer", "_lease_id", "_outcome", "_ticket", "_tries")
 
     def __init__(self, job: Job, consumer: "ConsumerState", ticket: int) -> None:
         reply = consumer.backchannel.reply
         event = unpack(job.stamp, [job.offset], Batch(job.body), None, reply=reply)[0]
         super().__init__(event._columns, event._row, event._payload, event._source, job.offset)
         self._consumer, self._ticket, self._tries = consumer, ticket, job.tries
-        self._outcome = WORKING
+        self._lease_id, self._outcome = event._trusted_id, WORKING
 
     @property
     def tries(self) -> int:
@@ -126,11 +126,11 @@ class ConsumerState:
         """Record that the application is done with an event, or has given it back."""
         if event._outcome == DONE:
             return
-        id, ticket, event._outcome = event._trusted_id, event._ticket, outcome
+        id, ticket, event._outcome = event._lease_id, event._ticket, outcome
         lease = self._leases.get(id)
         if outcome == DONE:
             # However late it is, the work need not be done again.
-            self._leases.setdefault(id, _Lease(ticket, DONE))
+            self._leases[id] = lease or _Lease(ticket, DONE)
             self._set(id, DONE)
         elif lease and (lease.ticket, lease.state) == (ticket, WORKING):
             self._set(id, outcome)
@@ -139,13 +139,13 @@ class ConsumerState:
         """Ask the queue to publish a batch, if it is these events' first acknowledgement."""
         for event in events:
             event._outcome = DONE
-            lease = self._leases.get(event._trusted_id)
+            lease = self._leases.get(event._lease_id)
             if lease and lease.state == UNREAD:
                 # It has come again meanwhile.
-                self._set(event._trusted_id, WORKING)
+                self._set(event._lease_id, WORKING)
             if lease and lease.state == WORKING:
                 lease.until = math.inf
-        self.outcomes.add([(each._trusted_id, each._ticket) for each in events], priority, body)
+        self.outcomes.add([(each._lease_id, each._ticket) for each in events], priority, body)
 
     def leave(self, reason: Error) -> None:
         if not self.end:
@@ -166,7 +166,7 @@ class ConsumerState:
         # The rest of the lease is for the dispatcher to hear that the work has begun.
         patience = min(grant.lease_seconds / 2, _LONGEST_UNREAD_SECONDS)
         for job in () if self.end else grant.jobs:
-            id = (event := QueuedEvent(job, self, grant.serial))._trusted_id
+            id = (event := QueuedEvent(job, self, grant.serial))._lease_id
             lease = self._leases.get(id)
             if lease and lease.is_in_transaction:
                 self._has_passed_over = True

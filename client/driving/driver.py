@@ -55,6 +55,7 @@ T = TypeVar("T")
 # A task switch per event would cost more than the event. So a caller who never has to wait still
 # lets other tasks run, but only this often.
 _YIELD_SECONDS = 0.002
+_LINGER_SECONDS = 0.002
 
 
 class _ParentsLock:
@@ -79,6 +80,7 @@ class Driver:
             loop.call_soon_threadsafe if loop else operator.call
         )
         self.has_own_thread = loop is not None
+        self._own_loop, self._is_lingering = loop, False
         self.is_inherited = False
         # Only this kind of lock knows its owner. It is never taken twice.
         self._lock: Any = threading.RLock()
@@ -119,14 +121,32 @@ class Driver:
 
     def call(self, method: Callable[..., T], *arguments: object) -> T:
         """Call a method of the session, and see that what it has to say is sent."""
+        result = self.call_quietly(method, *arguments)
+        self._wake_writer()
+        return result
+
+    def call_unhurried(self, method: Callable[..., object], *arguments: object) -> None:
+        """As `call`, but the loop's thread is woken only once for all such calls of a moment."""
+        self.call_quietly(method, *arguments)
+        if self._own_loop is None:
+            self._wake_writer()
+        elif not (self._is_lingering or self.session.end):
+            self._is_lingering = True
+            loop = self._own_loop
+            loop.call_soon_threadsafe(loop.call_later, _LINGER_SECONDS, self._end_lingering)
+
+    def _end_lingering(self) -> None:
+        self._is_lingering = False
+        self.transmit()
+
+    def call_quietly(self, method: Callable[..., T], *arguments: object) -> T:
+        """As `call`, for a caller who will `transmit`."""
         self.check_caller()
         with self._lock:
             self._shortcut = None
             if self._deferred:
                 self._take_deferred()
-            result = method(*arguments)
-        self._wake_writer()
-        return result
+            return method(*arguments)
 
     def subscribe(self, filters: list[str], spec: SubscriptionSpec) -> tuple[Inbox, Request]:
         return self.call(self.session.subscribe, filters, spec, now(), self.backchannel)

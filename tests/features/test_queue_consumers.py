@@ -1,8 +1,13 @@
 """Each user has its own room for a queue's consumers. The test plays them, and the clock."""
 
+import pytest
+
 from contrada.covering.filter import EVERYTHING
 from contrada.gateways.queues.leases import Leases
-from contrada.protocol.frames import Ask, ConsumerAddress, Left, Outcome
+from contrada.protocol.batch import Batch, Contents
+from contrada.protocol.event import unpack
+from contrada.protocol.frames import Ask, ConsumerAddress, Left, Outcome, Stamp
+from contrada.protocol.queues import WORKING
 from contrada.topology.model import Queue, User
 
 MOST = 20_000
@@ -35,3 +40,23 @@ def test_an_outcome_that_acknowledges_nothing_publishes_nothing():
         ask.outcomes.append(Outcome(0, [], 1, b""))
         leases.on_ask(ask, 0.0, lambda *given: published.append(given))
     assert not published
+
+
+@pytest.mark.parametrize(("room", "grants"), [(4, [1] * 8), (16, [0, 0, 0, 4] * 2)])
+def test_more_is_granted_once_a_quarter_of_the_room_is_free(room, grants):
+    leases = Leases(Queue("q", "a", EVERYTHING), USERS, {})
+    batch = Batch(contents=Contents(("n",), [[n] for n in range(100)], None))
+    for event in unpack(Stamp("c/a", 1, 0, "p", 0, 0, 1), None, batch, None):
+        leases.add(event, 0.0)
+    unread = []
+
+    def granted(serial, holdings):
+        seat = ConsumerAddress("a", 1, "")
+        leases.on_ask(Ask("q", "c", serial, 0, room, holdings, serial == 1, False, seat), 0.0, None)
+        leases.hand_out(0.0)
+        jobs = [(f"p-{j.offset}", g.serial, WORKING) for g in leases.take_grants() for j in g.jobs]
+        unread.extend(jobs)
+        return len(jobs)
+
+    assert granted(1, []) == room
+    assert [granted(serial, [unread.pop(0)]) for serial in range(2, 10)] == grants

@@ -8,7 +8,8 @@ from itertools import count, takewhile
 from sortedcontainers import SortedDict
 
 from contrada.covering.filter import EVERYTHING, Filter
-from contrada.protocol.batch import Batch, Contents
+from contrada.protocol import cbor
+from contrada.protocol.batch import Batch
 from contrada.protocol.event import Event, unpack
 from contrada.protocol.frames import Stamp
 from contrada.protocol.priorities import priority_of
@@ -112,7 +113,9 @@ class Backlog:
 
 def _alone(event: Event) -> bytes:
     """With none of the names that only its neighbours use."""
-    columns, row = event._columns | event._source.reserved, event._row
-    names = tuple(name for name, column in columns.items() if row[column] is not None)
-    payloads: list[bytes | None] | None = None if event.payload is None else [event.payload]
-    return Batch(contents=Contents(names, [[row[columns[n]] for n in names]], payloads)).body
+    columns, row = event._columns, event._row
+    if event._source.reserved or None in row:
+        everything = columns | event._source.reserved
+        columns = {name: at for name, at in everything.items() if row[at] is not None}
+        row = [row[at] for at in columns.values()]
+    return cbor.encode([list(columns), [row], None if event.payload is None else [event.payload]])

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 
 from contrada.gateways.queues.backlog import Item
 from contrada.protocol.frames import ConsumerAddress, Job
-from contrada.protocol.limits import HEARTBEAT_SECONDS, SILENT_BEATS
+from contrada.protocol.limits import HEARTBEAT_SECONDS, MIB, SILENT_BEATS
 
 MAX_PER_USER = 20_000
 GRANTS_PER_ASK = 2**24
 
+_MAX_UNREAD_SIZE = 4 * MIB
 _SILENCE_SECONDS = SILENT_BEATS * HEARTBEAT_SECONDS
 # Until then, an overtaken Ask of one that has gone is known for what it is.
 _FORGET_SECONDS = 60.0
@@ -38,6 +39,12 @@ class Consumer:
     @property
     def next_serial(self) -> int:
         return max(self.serial + 1, self.asked * GRANTS_PER_ASK)
+
+    @property
+    def wants_more(self) -> bool:
+        """A grant is begun only if it can fill a quarter of the room, as small ones cost more."""
+        least = 1 if self.jobs else max(1, self.room // 4)
+        return self.room - self.unread >= least and self.unread_bytes < _MAX_UNREAD_SIZE
 
     def is_present(self, now: float) -> bool:
         return self.left_at == math.inf and now - self.heard_at < _SILENCE_SECONDS

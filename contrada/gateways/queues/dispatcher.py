@@ -158,7 +158,7 @@ class Dispatcher(Session):
 
     def _handle(self, frame: Frame, now: Instant) -> Iterable[object]:
         if isinstance(frame, Ask):
-            lead = microseconds(now.wall) - frame.sent_microseconds
+            lead = microseconds(now.wall) - frame.sent_microseconds if frame.outcomes else 0
             self._leases.on_ask(frame, now.steady, partial(self._publish_outputs, lead))
             if frame.outcomes or frame.leaving:
                 self.is_awaited = True
@@ -208,15 +208,14 @@ class Dispatcher(Session):
         self._warn(describe_gap(gap))
 
     def _read(self, steady: float) -> None:
-        inbox, leases = self._inbox, self._leases
+        inbox, leases, started = self._inbox, self._leases, microseconds(self._started.wall)
         while inbox.ready and not inbox.end and self._unsaved_size < _MAX_UNSAVED_SIZE:
             priority = inbox.next_priority
             if priority is not None and leases.backlog.sizes[priority] >= leases.queue.max_size:
                 return
             size = leases.backlog.sizes.total()
             for event in self.subscribing.read(inbox, True, steady):
-                is_old = event._source.stamp.microseconds < microseconds(self._started.wall)
-                if is_old:
+                if event._source.stamp.microseconds < started:
                     self._quiet_until = self._started.steady + RECALL_SECONDS
                 leases.add(event, steady)
                 event._skip()

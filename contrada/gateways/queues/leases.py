@@ -20,7 +20,6 @@ from contrada.gateways.queues.consumers import GRANTS_PER_ASK, Consumer, Consume
 from contrada.protocol.event import Event
 from contrada.protocol.federation import NOTHING
 from contrada.protocol.frames import Ask, Grant, Job, Left, Outcome
-from contrada.protocol.limits import MIB
 from contrada.protocol.queues import DONE, FAILED, MAX_PREFETCH, WORKING
 from contrada.topology.model import Queue, User
 
@@ -28,7 +27,6 @@ GRACE_SECONDS = 3.0
 """For a consumer that has lost its connection to come back with what it holds."""
 
 _MAX_EARLY_REPORTS = 100_000
-_MAX_UNREAD_SIZE = 4 * MIB
 _LONG_SECONDS = 1e9
 
 Publish = Callable[[Outcome, Filter], bool]
@@ -99,12 +97,14 @@ class Leases:
         consumer.left_at = now if ask.leaving else math.inf
         for outcome in ask.outcomes:
             self._decide(consumer, outcome, now, publish)
-        for id, ticket, state in ask.holdings:
+        awaits_save = bool(ask.outcomes)
+        for holding in ask.holdings:
+            id, ticket, state = holding
             self._hear(consumer, id, ticket, state, now)
             if state in (DONE, FAILED):
-                self._unsaved[consumer, (id, ticket, state)] = None
+                self._unsaved[consumer, holding], awaits_save = None, True
             elif state > DONE:
-                consumer.confirmed.append((id, ticket, state))
+                consumer.confirmed.append(holding)
         if ask.whole:
             consumer.is_known = True
             listed = {(id, ticket) for id, ticket, _ in ask.holdings}
@@ -112,7 +112,6 @@ class Leases:
                 if (ask.leaving or lease.ticket <= ask.seen) and (id, lease.ticket) not in listed:
                     self._end(lease)
         # A full link would drop the grant that follows the save, each time that it asked again.
-        awaits_save = ask.outcomes or any(state in (DONE, FAILED) for *_, state in ask.holdings)
         if (ask.whole and not awaits_save) or consumer.confirmed or not consumer.is_known:
             self._owed[consumer] = None
         consumer.room = min(ask.room, MAX_PREFETCH) if consumer.is_known else 0
@@ -153,8 +152,7 @@ class Leases:
         unserved = []
         while self._wanting and self.backlog.waiting:
             consumer, _ = self._wanting.popitem(last=False)
-            is_full = consumer.unread >= consumer.room or consumer.unread_bytes >= _MAX_UNREAD_SIZE
-            if is_full or not consumer.is_present(now):
+            if not (consumer.wants_more and consumer.is_present(now)):
                 continue
             if (item := self.backlog.first(self._permission(consumer.address.user))) is None:
                 unserved.append(consumer)

@@ -99,7 +99,7 @@ class QueueStore:
         for priority, added in enumerate(self._added):
             if events := list(added.values()):
                 self._outgoing[priority][events[0].number] = _Sending(events, len(events))
-                self._changes[f"outgoing/{priority}/{events[0].number}"] = cbor2.dumps(events)
+                self._changes[f"outgoing/{priority}/{events[0].number}"] = cbor.encode(events)
                 added.clear()
         self._saving, self._changes = self._saving | self._changes, {}
         return self._saving
@@ -137,11 +137,11 @@ class QueueStore:
             )
             for item in chunk.items
         ]
-        self._changes[f"events/{chunk.number}"] = cbor2.dumps([list(stamps), events])
+        self._changes[f"events/{chunk.number}"] = cbor.encode([list(stamps), events])
 
     def _write_tries(self, chunk: _Chunk) -> None:
         tries = [None if item.is_done else item.tries for item in chunk.items]
-        self._changes[f"tries/{chunk.number}"] = cbor2.dumps(tries)
+        self._changes[f"tries/{chunk.number}"] = cbor.encode(tries)
 
     # For the session
 

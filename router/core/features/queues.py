@@ -5,6 +5,7 @@ logged or sent again. A frame with no next hop, or no room, is dropped: its send
 """
 
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 from contrada.errors import ProtocolError
@@ -16,6 +17,8 @@ from contrada.router.core.feature import Feature, Handlers
 from contrada.router.core.parts import Parts
 from contrada.router.core.sessions.clients import Client, ClientLeft
 from contrada.router.core.transport.access import ANYBODY, INSIDER
+
+_ID = itemgetter(0)
 
 
 class Queues(Feature):
@@ -60,16 +63,18 @@ class Queues(Feature):
             client.send(Done(join.request))
 
     def _on_ask(self, client: Client, ask: Ask) -> None:
-        ids = [ask.consumer, *(each[0] for each in ask.holdings)]
-        ids += [id for outcome in ask.outcomes for id, _ in outcome.inputs]
-        if not all(outcome.inputs for outcome in ask.outcomes):
-            raise ProtocolError("an outcome must acknowledge at least one event")
+        ids = [ask.consumer, *map(_ID, ask.holdings)]
+        for outcome in ask.outcomes:
+            if not outcome.inputs:
+                raise ProtocolError("an outcome must acknowledge at least one event")
+            ids += map(_ID, outcome.inputs)
         most = max(len(ask.holdings), len(ids) - len(ask.holdings) - 1)
         if most > MAX_HOLDINGS or max(map(len, ids)) > MAX_ID_LENGTH:
             raise ProtocolError(f"an Ask lists at most {MAX_HOLDINGS:,} events, by their ids")
         if ask.queue in self.context.cluster.queues and not _refusal(client):
             self._consumers.setdefault(client, set()).add(ask.queue)
-            self._pass_on(replace(ask, address=self._address_of(client), hops=0))
+            ask.address, ask.hops = self._address_of(client), 0
+            self._pass_on(ask)
 
     def _from_dispatcher(self, client: Client, frame: Keep | Grant) -> None:
         queue = self.context.cluster.queues.get(frame.queue)
