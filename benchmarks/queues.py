@@ -1,20 +1,13 @@
-"""A queue's jobs per second, and workers that are killed in the middle of their transactions.
-
-python -m benchmarks.queues rate [--jobs N] [--transactions]
-python -m benchmarks.queues kills [--jobs N] [--kills N]
-"""
+"""Kill workers in the middle of their transactions, and count the outputs of each input."""
 
 import argparse
 import json
 import random
 import signal
 import tempfile
-import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-
-import psutil
 
 import contrada
 from tests.forking import FORKS, forked
@@ -44,20 +37,6 @@ def turn(client, event) -> None:
     with client.transaction() as step:
         step.publish({"kind": "output", "n": event["n"]})
         step.ack(event)
-
-
-def rate(folder: Path, count: int, transactions: bool) -> str:
-    """From the first publish until the queue has confirmed the last acknowledgement."""
-    with hub_and_site(folder) as brokers, contrada.connect_sync(brokers.urls["hub"]) as client:
-        hub = psutil.Process(brokers.running["hub"].process.pid)
-        began, cpu = time.monotonic(), sum(hub.cpu_times()[:2])
-        publish_inputs(client, range(count))
-        with client.consume("jobs", prefetch=500) as jobs:
-            for _ in range(count):
-                job = jobs.get(PATIENCE_SECONDS)
-                turn(client, job) if transactions else job.ack()
-        seconds, cpu = time.monotonic() - began, sum(hub.cpu_times()[:2]) - cpu
-    return f"{count / seconds:,.0f} jobs/s, and {cpu / count * 1e6:.0f} µs of the broker's CPU each"
 
 
 def work(kind: str, url: str, state_file: Path) -> None:
@@ -118,16 +97,11 @@ def is_empty(queue: dict) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["rate", "kills"])
     parser.add_argument("--jobs", type=int, default=10_000)
     parser.add_argument("--kills", type=int, default=100)
-    parser.add_argument("--transactions", action="store_true")
     given = parser.parse_args()
-    for kind in ["durable", "queue"] if given.what == "kills" else ["rate"]:
+    for kind in ["durable", "queue"]:
         with tempfile.TemporaryDirectory() as folder:
-            if kind == "rate":
-                print(rate(Path(folder), given.jobs, given.transactions))
-                continue
             with hub_and_site(Path(folder)) as brokers:
                 outputs = kill_workers(brokers, kind, given.jobs, given.kills)
             print(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.compare import report, results, setting
 from benchmarks.compare.bench import Bench
-from benchmarks.compare.rows import bad_cases, delivery, disk, filters, mirrors, simulator
+from benchmarks.compare.rows import bad_cases, delivery, disk, filters, gateways, mirrors, simulator
 from benchmarks.compare.workers import ROOT
 
 DOCS = ROOT / "docs"
@@ -28,13 +28,13 @@ SECTIONS = {
     "Delivery in memory": {
         "one-to-one": delivery.one_to_one,
         "flights": delivery.real_flights,
-        "mqtt": delivery.mqtt,
         "latency": delivery.latency,
         "fan-out": delivery.fan_out,
         "idle": delivery.idle,
         "start-up": delivery.start_up,
     },
     "Without the native leaf": {"python-leaf": delivery.python_leaf},
+    "Gateways": {"mqtt": gateways.mqtt, "posts": gateways.posts, "queue": gateways.queue},
     "Filters": {
         "broker-cpu": filters.broker_cpu,
         "selectors": filters.selectors,

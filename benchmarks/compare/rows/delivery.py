@@ -48,21 +48,6 @@ def python_leaf(bench: Bench):
     yield compare("Latency at 1,000 events/s, p50", "ms", p50, lone, lone_nats)
 
 
-def mqtt(bench: Bench):
-    """The same paho clients on both sides."""
-    for qos, client in enumerate(["paho", "paho-qos1"]):
-        work = f"MQTT, QoS {qos}"
-        try:
-            server = bench.row.enter_context(servers.contrada_for_mqtt())
-        except servers.NotInstalledError as error:
-            yield Line(work, "events/s", [], target=at_least(1), why_not_run=str(error))
-            continue
-        ours, mosquitto = bench.contrada(server=server, client=client), bench.peer(client)
-        bench.race(ours, mosquitto, seconds=1.5)
-        yield compare(work, "events/s", rate, ours, mosquitto, at_least(1))
-        yield compare(f"{work}, broker's CPU", "µs/event", cpu, ours, mosquitto)
-
-
 def real_flights(bench: Bench):
     work, workload = "One to one, real flights", Workload(flights=True)
     if flights.find_data() is None:
