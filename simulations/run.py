@@ -72,7 +72,7 @@ def simulate(
             return [from_root[home][::-1]]
         return [[name] for name in [home, *sorted(physical[home])[:2]]]
 
-    with no_collections():
+    def play() -> Run:
         disks = {fault.broker for fault in faults if isinstance(fault, Crash) and fault.disk}
         disks |= {fault.broker for fault in faults if isinstance(fault, Destroy)}
         disks |= {*mirrored, *(each.broker for theirs in mirrored.values() for each in theirs)}
@@ -81,6 +81,10 @@ def simulate(
         player = Player(network, script, faults, paths_from)
         player.play()
         return measure(strategy.name, seed, overlay, script, network, player)
+
+    # The network is garbage by the first collection, which therefore frees it for the next run.
+    with no_collections():
+        return play()
 
 
 @contextlib.contextmanager

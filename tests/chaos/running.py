@@ -43,6 +43,12 @@ def _ring_late(seconds, ring=BrokerNode._ring):
 
 def run_trial(seed, kind=None, check=None):
     """Raises if anything was wrong. Returns counts of what happened."""
+    # The trial is garbage by the first collection, and so is walked only once.
+    with no_collections():
+        return _run_trial(seed, kind, check)
+
+
+def _run_trial(seed, kind, check):
     rng = random.Random(f"sizes {seed}")
     tuning = Tuning(
         window_size=rng.choice([600, 3000, 10**6]),
@@ -78,7 +84,6 @@ def run_trial(seed, kind=None, check=None):
     with contextlib.ExitStack() as stack:
         for patch in [*sizes, (Log, "append", watch), (DiskLog, "store", watch_disk)]:
             stack.enter_context(mock.patch.object(*patch))
-        stack.enter_context(no_collections())
         try:
             trial = kind(seed, tuning)
             trial.run()

@@ -27,9 +27,10 @@ def _keeping_last(function: Callable[[*Arguments], Answer]) -> Callable[[*Argume
     def answer(*arguments: *Arguments) -> Answer:
         nonlocal last
         # Brokers may run in several threads, so `last` is read only once.
-        if (known := last) is None or known[0] != arguments:
-            known = last = arguments, function(*arguments)
-        return known[1]
+        known = last
+        found = known[1] if known and known[0] == arguments else function(*arguments)
+        last = arguments, found
+        return found
 
     return answer
 
