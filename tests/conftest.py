@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -15,3 +16,9 @@ def brokers():
 def pytest_xdist_auto_num_workers():
     """Many tests wait on other processes, so one worker for each core would leave them idle."""
     return 2 * os.cpu_count()
+
+
+def pytest_collection_finish():
+    """Every module and test stays to the end, so the garbage collector need not walk them."""
+    gc.freeze()
+    gc.set_threshold(20_000)

@@ -17,6 +17,7 @@ from contrada.topology.model import Mirror
 from tests.chaos.mirrors import MirrorTrial
 from tests.chaos.running import attempt
 from tests.features.test_totals import Totals
+from tests.forking import forked
 from tests.network import Network, Publisher, Subscriber
 from tests.processes import PATIENCE_SECONDS, Brokers, wait_until
 
@@ -366,7 +367,7 @@ def test_every_acknowledged_event_outlives_a_killed_origin_and_its_folder(tmp_pa
     settings = {name: {"data_dir": name} for name in ("east", "east2", "hub")}
     settings["east"]["mirrors"] = ["east2"]
     links, state = [("east", "east2"), ("east", "hub"), ("east2", "hub")], tmp_path / "state"
-    with Brokers(tmp_path, links, settings) as brokers:
+    with Brokers(tmp_path, links, settings, launch=forked) as brokers:
         brokers.start()
         with contrada.connect_sync(brokers.urls["hub"], state_file=state) as client:
             client.subscribe("n >= 0", durable="all")

@@ -11,7 +11,8 @@ import contrada
 from contrada.operations.ports import free_ports
 from contrada.router.disk_log import FILE_NAME
 from contrada.router.log_format import FORMAT
-from tests.processes import PATIENCE_SECONDS, Brokers, run, write_cluster
+from tests.forking import forked, run
+from tests.processes import PATIENCE_SECONDS, Brokers, write_cluster
 from tests.recovery.stream import streaming
 
 ON_DISK = {"a": {"data_dir": "data"}}
@@ -27,7 +28,7 @@ def write_twin(brokers, name):
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")
 def test_a_full_disk_refuses_publishes_and_loses_nothing_acknowledged(tmp_path):
-    with Brokers(tmp_path, [], ON_DISK) as brokers:
+    with Brokers(tmp_path, [], ON_DISK, launch=forked) as brokers:
         brokers.start()
         resource.prlimit(brokers.running["a"].process.pid, resource.RLIMIT_FSIZE, (2**20, 2**20))
         with contrada.connect_sync(brokers.urls["a"]) as client:
@@ -53,7 +54,7 @@ def test_a_full_disk_refuses_publishes_and_loses_nothing_acknowledged(tmp_path):
 
 
 def test_the_younger_of_two_brokers_under_one_name_exits(tmp_path):
-    with Brokers(tmp_path, [("a", "b", {"heartbeat": "500ms"})]) as brokers:
+    with Brokers(tmp_path, [("a", "b", {"heartbeat": "500ms"})], launch=forked) as brokers:
         brokers.start()
         with streaming(brokers.urls["a"], brokers.urls["b"]):
             result = run("broker", write_twin(brokers, "a"), "--name", "a")
@@ -87,7 +88,7 @@ def test_an_unreadable_log_is_one_line_and_is_left_alone(tmp_path, command, spoi
 
 
 def test_a_log_in_use_is_one_line(tmp_path):
-    with Brokers(tmp_path, [], ON_DISK) as brokers:
+    with Brokers(tmp_path, [], ON_DISK, launch=forked) as brokers:
         brokers.start()
         for command in ("broker", "up"):
             result = run(command, write_twin(brokers, "a"))

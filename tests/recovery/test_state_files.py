@@ -5,7 +5,8 @@ import signal
 import sys
 
 import contrada
-from tests.processes import PATIENCE_SECONDS, Brokers, Running, run
+from tests.forking import forked, run
+from tests.processes import PATIENCE_SECONDS, Brokers, Running
 
 PUBLISHER = """
 import sys, contrada
@@ -28,7 +29,7 @@ def numbers(result):
 
 def test_a_killed_publisher_sends_what_its_state_file_holds(tmp_path):
     state = tmp_path / "state"
-    with Brokers(tmp_path, [("a", "b")]) as brokers:
+    with Brokers(tmp_path, [("a", "b")], launch=forked) as brokers:
         brokers.start()
         url = brokers.urls["a"]
         with contrada.connect_sync(brokers.urls["b"]) as reader, reader.subscribe() as events:
@@ -48,7 +49,7 @@ def test_a_killed_publisher_sends_what_its_state_file_holds(tmp_path):
 
 
 def test_a_durable_sub_resumes_at_another_broker_with_the_first_one_dead(tmp_path):
-    with Brokers(tmp_path, [("a", "b"), ("c", "b")]) as brokers:
+    with Brokers(tmp_path, [("a", "b"), ("c", "b")], launch=forked) as brokers:
         brokers.start()
         durable = ("sub", "n % 2 = 0", "--durable", "evens", "--state-file", tmp_path / "state")
         durable += ("--url", brokers.urls["c"], "--url", brokers.urls["b"])

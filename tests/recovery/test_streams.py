@@ -22,7 +22,7 @@ def link(brokers, near, far):
 
 
 def test_a_middle_broker_is_killed_and_restarted(tmp_path):
-    with Brokers(tmp_path, CHAIN) as brokers:
+    with Brokers(tmp_path, CHAIN, launch=forked) as brokers:
         brokers.start()
         with streaming(brokers.urls["a"], brokers.urls["c"]) as stream:
             brokers.kill("b")
@@ -32,7 +32,7 @@ def test_a_middle_broker_is_killed_and_restarted(tmp_path):
 
 
 def test_the_subscribers_broker_is_killed_and_it_moves_to_another(tmp_path):
-    with Brokers(tmp_path, CHAIN) as brokers:
+    with Brokers(tmp_path, CHAIN, launch=forked) as brokers:
         brokers.start()
         with streaming(brokers.urls["a"], [brokers.urls["c"], brokers.urls["b"]]):
             assert brokers.status("b")["subscriptions"] == 0
@@ -40,7 +40,7 @@ def test_the_subscribers_broker_is_killed_and_it_moves_to_another(tmp_path):
 
 
 def test_the_origin_is_killed_and_restarted_with_its_data_dir(tmp_path):
-    with Brokers(tmp_path, CHAIN, {"a": {"data_dir": "data"}}) as brokers:
+    with Brokers(tmp_path, CHAIN, {"a": {"data_dir": "data"}}, launch=forked) as brokers:
         brokers.start()
         with streaming(brokers.urls["a"], brokers.urls["c"]) as stream:
             brokers.kill("a")
@@ -58,7 +58,7 @@ def test_the_origin_is_killed_and_restarted_with_its_data_dir(tmp_path):
 def test_a_broker_of_a_ring_freezes_and_thaws(tmp_path):
     quick = {"heartbeat": "300ms"}
     ring = [("a", "b", quick), ("b", "c", quick), ("c", "d"), ("d", "a", 2)]
-    with Brokers(tmp_path, ring) as brokers:
+    with Brokers(tmp_path, ring, launch=forked) as brokers:
         brokers.start()
         with streaming(brokers.urls["a"], brokers.urls["c"]) as stream:
             assert link(brokers, "a", "b")["events_sent"] > 0
@@ -108,7 +108,7 @@ def test_status_counts_the_bytes_that_a_proxy_sees(tmp_path):
 
 def test_a_broker_without_transit_carries_nothing_even_as_the_only_way(tmp_path):
     links = [("leaf", "a"), ("leaf", "c"), ("a", "b", 10), ("c", "b", 10)]
-    with Brokers(tmp_path, links, {"leaf": {"transit": False}}) as brokers:
+    with Brokers(tmp_path, links, {"leaf": {"transit": False}}, launch=forked) as brokers:
         brokers.start()
         with streaming(brokers.urls["a"], brokers.urls["c"]) as stream:
             brokers.kill("b")

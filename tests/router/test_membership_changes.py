@@ -10,6 +10,7 @@ import pytest
 import contrada
 from contrada.protocol.limits import HEARTBEAT_SECONDS
 from contrada.router.core import inputs
+from tests.forking import forked
 from tests.network import Publisher, Subscriber, chain
 from tests.processes import PATIENCE_SECONDS, Brokers, wait_until
 
@@ -195,7 +196,7 @@ def test_a_broker_that_is_put_back_with_its_disk_repeats_nothing(tmp_path, moves
 
 
 def test_an_absence_fires_after_a_real_broker_is_drained_and_removed(tmp_path):
-    with Brokers(tmp_path, [("a", "b")]) as brokers:
+    with Brokers(tmp_path, [("a", "b")], launch=forked) as brokers:
         brokers.start()
         with contrada.connect_sync(brokers.urls["b"]) as client:
             client.publish({"kind": "beat"})

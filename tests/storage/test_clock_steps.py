@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 
 import contrada
+from tests.forking import forked
 from tests.http.site import Site
 from tests.http.streams import post, stream
 from tests.processes import PATIENCE_SECONDS, Brokers, Running
@@ -80,7 +81,7 @@ def test_a_durable_reader_gets_the_events_on_both_sides_of_a_brokers_step(tmp_pa
 @pytest.mark.parametrize("tasks", [["both"], ["publish", "flush"]])
 def test_a_step_of_a_clients_clock_expires_nothing_that_it_has_buffered(tmp_path, tasks):
     clock = Clock(tmp_path / "clock")
-    with Brokers(tmp_path, [], {"a": {}}) as brokers:
+    with Brokers(tmp_path, [], {"a": {}}, launch=forked) as brokers:
         sensor = partial(clock.running(SENSOR), brokers.urls["a"], tmp_path / "state")
         with sensor(tasks[0]) as first:
             first.wait_for("published")
