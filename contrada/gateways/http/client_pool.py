@@ -9,9 +9,11 @@ from math import inf
 
 import trio
 
-from contrada.client.api.asynchronous import Client
+from contrada.client.api.asynchronous import Client, Connecting
+from contrada.client.api.connect_options import ConnectOptions
 from contrada.errors import Error
-from contrada.gateways.local import connect_locally
+from contrada.gateways.http.line_socket import LineSocket
+from contrada.protocol.address import Address
 from contrada.router.server.broker import Server
 
 _IDLE_SECONDS = 30.0
@@ -49,11 +51,14 @@ class ClientPool:
             life.cancel()
         return None
 
+    async def _dial(self, _: Address) -> LineSocket:
+        return LineSocket(self._server.lines)
+
     async def _keep(self, token: str, task_status: "trio.TaskStatus[_Kept]") -> None:
         is_lent = False
         try:
-            connecting = connect_locally(self._server, token=token, name="http", close_timeout=0)
-            async with connecting as client:
+            options: ConnectOptions = {"token": token, "name": "http", "close_timeout": 0}
+            async with Connecting(self._server.address.url, options, self._dial) as client:
                 with trio.move_on_after(_IDLE_SECONDS) as life:
                     is_lent = True
                     task_status.started((client, life))
@@ -63,3 +68,11 @@ class ClientPool:
             # The borrower has told of whatever was left unacknowledged.
             if not is_lent:
                 raise
+
+
+async def flush(client: Client) -> None:
+    """As `client.flush`, for one that was lent. It does not wait if the broker has answered."""
+    if isinstance(sock := client._driver.sock, LineSocket):
+        sock.deliver()
+    if client.events_unacknowledged:
+        await client.flush()

@@ -13,7 +13,7 @@ from contrada.client.api.asynchronous import Client
 from contrada.errors import DisconnectedError, Error, InputError, RefusedError
 from contrada.gateways.http.admission import Admission, token_of
 from contrada.gateways.http.bodies import json_response, read_body
-from contrada.gateways.http.client_pool import ClientPool
+from contrada.gateways.http.client_pool import ClientPool, flush
 from contrada.gateways.http.middleware import refusal
 from contrada.gateways.http.options import PUBLISHING, Options
 from contrada.gateways.http.posted import Attributes, Body, check_values
@@ -77,8 +77,10 @@ async def _send(client: Client, events: list[Attributes], options: dict[str, Any
             for event in events:
                 await client.publish(event, **options)
                 queued += 1
-            await client.flush()
-            return json_response({"published": queued})
+            await flush(client)
+            if client.events_dropped == dropped:
+                return json_response({"published": queued})
+            reason = str(client._driver.session.outbox.refusal)
         except Error as error:
             reason = str(error)
     # A reload may have had some dropped from the middle.
