@@ -15,7 +15,7 @@ from contrada.client.api.consumer import PREFETCH, Consumer, open_consumer
 from contrada.client.api.counters import Counters
 from contrada.client.api.handles import Opening, Unentered
 from contrada.client.api.lifetime import Lifetime
-from contrada.client.api.open_subscription import open_subscription
+from contrada.client.api.open_subscription import open_plain, open_subscription
 from contrada.client.api.patterns import Pattern
 from contrada.client.api.selecting import (
     Condition,
@@ -94,8 +94,11 @@ class Client(Counters):
         filter = narrowed(filter, where)
         if isinstance(filter, Pattern):
             return open_subscription(self._driver, filter._plan.filters, filter._plan, options)
-        checked = filter if class_of(filter) else as_query(filter)
-        return open_subscription(self._driver, [checked], None, options)
+        if class_of(filter):
+            return open_subscription(self._driver, [filter], None, options)
+        if options:
+            return open_subscription(self._driver, [as_query(filter)], None, options)
+        return open_plain(self._driver, as_query(filter))
 
     @overload
     def subscribe_many(

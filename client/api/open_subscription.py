@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from contrada.client.api import surveys
@@ -16,9 +17,12 @@ from contrada.client.api.subscription import Subscription
 from contrada.client.core import fields
 from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.driving.driver import Driver
+from contrada.covering.filter import Filter
 from contrada.covering.query import Query
 from contrada.errors import DisconnectedError, FilterError, InputError
 from contrada.protocol.frames import CLOCK
+
+_NO_OPTIONS = spec_of({})
 
 
 def open_subscription(
@@ -44,6 +48,18 @@ def open_subscription(
         return await Subscription(driver, inbox)._confirm(request)
 
     return Opening(open)
+
+
+def open_plain(driver: Driver, query: Filter | Query) -> Opening[Subscription[Any]]:
+    """The same with no options, at less cost, as a program may open a million."""
+    return Opening(partial(_open_plain, driver, str(query)))
+
+
+async def _open_plain(driver: Driver, text: str) -> Subscription[Any]:
+    if not driver.session.welcome:
+        await driver.yield_now()  # There will be no answer to wait for.
+    inbox, request = driver.subscribe([text], _NO_OPTIONS)
+    return await Subscription(driver, inbox)._confirm(request)
 
 
 async def with_clocks(driver: Driver, spec: SubscriptionSpec) -> SubscriptionSpec:

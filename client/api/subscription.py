@@ -63,15 +63,18 @@ class Subscription(Handle, Reader[Item]):
         return await self._read(timeout, many=True)
 
     async def __anext__(self) -> Item:
-        inbox = self._inbox
+        inbox, driver = self._inbox, self._driver
         # This takes no lock, as only the event loop's own thread changes a plain inbox.
-        if (
-            inbox.unpacked
-            and inbox.is_plain
-            and self._is_plain
-            and steady() < self._driver.yield_at
-        ):
-            return inbox.unpacked.pop()  # type: ignore[return-value]
+        if inbox.is_plain and self._is_plain:
+            if not (inbox.unpacked or inbox.ready or inbox.paused or driver.is_inherited):
+                inbox.is_awaited = True
+                try:
+                    await driver.change_of(inbox)
+                finally:
+                    inbox.is_awaited = False
+                driver.note_pause()
+            if inbox.unpacked and inbox.is_plain and steady() < driver.yield_at:
+                return inbox.unpacked.pop()  # type: ignore[return-value]
         try:
             return (await self._read(None, False))[0]
         except ClosedError:

@@ -23,6 +23,8 @@ from contrada.protocol.hosts import is_loopback
 from contrada.protocol.tls import Tls
 
 _READ_SIZE = 256 * 1024
+_LEAST_READ_SIZE = 2048
+_WOKEN_PER_READ = 48
 _LATE_CONNECT_SECONDS = 3.0
 
 
@@ -42,6 +44,7 @@ class ClientSocket:
         self.is_tcp = connected.family in (socket.AF_INET, socket.AF_INET6)
         self.is_remote = self.is_tcp and _is_remote(connected)
         self._tls_lock = threading.Lock()
+        self._read_size = _READ_SIZE
         self.unsent: bytes | memoryview = b""
         """What the kernel had no room for."""
 
@@ -124,10 +127,18 @@ class ClientSocket:
         finally:
             loop.remove_reader(self._socket)
 
+    def pace_reads(self, woken: int) -> None:
+        """Fit the next read to how many tasks the last one woke, so that it wakes only a few.
+
+        Thousands at once would outlive a garbage collection, which costs more than they do.
+        """
+        fitting = self._read_size * _WOKEN_PER_READ // max(woken, _WOKEN_PER_READ // 2)
+        self._read_size = max(_LEAST_READ_SIZE, min(fitting, _READ_SIZE))
+
     def _read_some(self, take: Callable[[bytes | memoryview], bool]) -> bool:
         buffer = _per_thread.read_buffer
         try:
-            size = self._socket.recv_into(buffer)
+            size = self._socket.recv_into(buffer, self._read_size)
         except BlockingIOError:
             return True
         if not size:

@@ -201,7 +201,7 @@ class Connection:
         driver, session = self._driver, self._session
 
         def take(data: bytes | memoryview) -> bool:
-            driver.tell(receive or session.receive, self._reader.feed(data), now())
+            sock.pace_reads(driver.tell(receive or session.receive, self._reader.feed(data), now()))
             return not (session.lost or session.end or until())
 
         try:

@@ -87,6 +87,8 @@ class Driver:
         self._holds_lock: Callable[[], bool] = self._lock._is_owned  # type: ignore[attr-defined]
         self._deferred: deque[tuple[int, Callable[[], bool]]] = deque()
         self._waiters = Waiters(loop)
+        self.change_of = self._waiters.wait
+        """Awaits the next time that the session names a key, or ends."""
         self._writer_asleep = False
         self.yield_at = 0.0
         """When a task that has not had to wait must next let others run."""
@@ -299,11 +301,21 @@ class Driver:
             with self._lock:
                 if condition():
                     return
-            await self._waiters.wait(key)
-            self.yield_at = clock.steady() + _YIELD_SECONDS
+            await self.change_of(key)
+            self.note_pause()
+
+    def note_pause(self) -> None:
+        """The calling task has had to wait, so others have run."""
+        self.yield_at = clock.steady() + _YIELD_SECONDS
 
     async def answer(self, request: Request) -> None:
-        await self.until(request, lambda: request.answered)
+        # As `until`, with fewer objects for the collector: a million requests may wait at once.
+        while True:
+            with self._lock:
+                if request.answered:
+                    break
+            await self.change_of(request)
+            self.note_pause()
         if request.error:
             raise request.error.with_traceback(None)
 
@@ -366,20 +378,22 @@ class Driver:
     def wake_all(self) -> None:
         self._waiters.wake_all()
 
-    def tell(self, method: Callable[..., Iterable[object]], *arguments: object) -> None:
-        """Give the session an input, and pass on what it changed."""
+    def tell(self, method: Callable[..., Iterable[object]], *arguments: object) -> int:
+        """Give the session an input, and pass on what it changed. Returns how many it woke."""
         with self._lock:
             self._shortcut, obstacle = None, self.session.outbox.obstacle
             changed = method(*arguments)
         self._was_told = True
         if self.session.outbox.obstacle not in (obstacle, None) and self.session.welcome:
             logger.warning("%s; events are buffered meanwhile", self.session.outbox.obstacle)
+        woken = 0
         for key in changed:
             if isinstance(key, NewGap):
                 report_gap(key)
             else:
-                self.wake(key)
+                woken += self._waiters.wake(key)
         self.transmit()
+        return woken
 
     async def keep_writing(self, sock: ClientSocket) -> None:
         while True:

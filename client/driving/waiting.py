@@ -22,7 +22,9 @@ class Waiters:
 
     def __init__(self, loop: asyncio.AbstractEventLoop | None) -> None:
         self._loop = loop or (asyncio.get_running_loop() if is_asyncio() else None)
-        self._futures: dict[object, list[asyncio.Future[None]]] = {}
+        self._first: dict[object, asyncio.Future[None]] = {}
+        self._others: dict[object, list[asyncio.Future[None]]] = {}
+        """Most keys have only one task that waits, and so need no list."""
         self._events: dict[object, anyio.Event] = {}
 
     def wait(self, key: object) -> Awaitable[None]:
@@ -30,20 +32,27 @@ class Waiters:
             if key not in self._events:
                 self._events[key] = anyio.Event()
             return self._events[key].wait()
-        futures = self._futures.setdefault(key, [])
-        # Those that timed out would pile up on a key that never changes.
-        if futures and (futures[0].done() or futures[-1].done()):
-            futures[:] = [each for each in futures if not each.done()]
-        futures.append(future := self._loop.create_future())
+        future = self._loop.create_future()
+        if self._first.setdefault(key, future) is not future:
+            others = self._others.setdefault(key, [])
+            # Those that timed out would pile up on a key that never changes.
+            if others and (others[0].done() or others[-1].done()):
+                others[:] = [each for each in others if not each.done()]
+            others.append(future)
         return future
 
-    def wake(self, key: object) -> None:
-        if self._loop is None and (event := self._events.pop(key, None)):
+    def wake(self, key: object) -> bool:
+        """Whether anything had waited for it."""
+        if (first := self._first.pop(key, None)) is not None:
+            for future in (first, *self._others.pop(key, ())):
+                if not future.done():
+                    future.set_result(None)
+        elif event := self._events.pop(key, None):
             event.set()
-        for future in self._futures.pop(key, ()):
-            if not future.done():
-                future.set_result(None)
+        else:
+            return False
+        return True
 
     def wake_all(self) -> None:
-        for key in [*self._events, *self._futures]:
+        for key in [*self._events, *self._first]:
             self.wake(key)

@@ -151,6 +151,8 @@ def _count(limit: int, value: Any) -> int:
 def _counts(limit: int, value: Any) -> list[int]:
     """As reading each with `_count`, without a call per event."""
     counts: list[int] = _exactly(list, value)
+    if len(counts) == 1 and type(counts[0]) is int and 0 <= counts[0] <= limit:
+        return counts
     if set(map(type, counts)) == {int} and min(counts) >= 0 and max(counts) <= limit:
         return counts
     return [_count(limit, item) for item in counts]

@@ -10,7 +10,7 @@
 import math
 from collections import deque
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from contrada.client.core.backchannel import DIRECT, Backchannel
 from contrada.client.core.receiving.conflation import Conflater, NewestVersions
@@ -30,6 +30,9 @@ from contrada.protocol.spans import Spans
 
 MAX_GAPS = 1000
 """A subscription lists this many of its latest gaps."""
+_MAX_HANDED_OVER = 8
+# Shared by a million subscriptions, and so replaced but never added to.
+_EMPTY: list[Any] = []
 
 
 class Arrival(NamedTuple):
@@ -91,7 +94,7 @@ class Inbox:
         self.cursor = tracker.cursor.copy() if tracker else Cursor({}, Spans())
         """Its positions are those of what has arrived, and its spans of what has been unpacked."""
         self.pending_streams: set[str] = set()
-        self.gaps: list[Gap] = []
+        self.gaps: list[Gap] = _EMPTY
         self.backchannel = backchannel
         self.running = tracker.running if tracker else []
         self.was_served = bool(tracker and not tracker.is_new)
@@ -106,7 +109,10 @@ class Inbox:
         """The next to be read is the last."""
         self.is_plain = tracker is None
         """Whether to read one of those is only to take it, as none needs tracking or expires."""
-        self._last_read: list[Event] = []
+        self.is_awaited = False
+        """Whether a reader of a plain inbox has found nothing, and has not yet been woken."""
+        self._takes_every_event = not (spec.current or spec.conflation or spec.is_view)
+        self._last_read: list[Event] = _EMPTY
         self._may_expire = False
         self._versions = (
             NewestVersions(not (self.was_served or spec.is_view), spec.is_view, spec.removals)
@@ -149,6 +155,22 @@ class Inbox:
         self._queue(arrival.stamp.stream, arrival)
         self.cursor.positions[arrival.stamp.stream] = arrival.end
         self.unread_bytes += arrival.size
+
+    def hand_over(self, stamp: Stamp, end: Position, events: list[Event]) -> bool:
+        """As `put` and then unpacking, for live events that a reader awaits. False if it cannot."""
+        cursor, unpacked = self.cursor, self.unpacked
+        if (
+            not (events and self._takes_every_event)
+            or self._arrivals
+            or len(unpacked) >= _MAX_HANDED_OVER
+            or cursor.spans.of_other_attempts(stamp)
+        ):
+            return False
+        first = stamp.number
+        cursor.spans.extend(stamp, first + events[0]._offset, first + events[-1]._offset)
+        cursor.positions[stamp.stream] = end
+        unpacked[:0] = events[::-1]
+        return True
 
     def move(self, stream: str, position: Position | None) -> None:
         """Set the cursor for a stream, or with None forget that stream."""

@@ -6,8 +6,9 @@ subscriptions alike, so one that hoards the room is paused: its events wait in t
 
 import contextlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
@@ -18,9 +19,9 @@ from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.receiving.tracker import AckTracker
 from contrada.client.core.requests import Request, Requests
 from contrada.client.core.state import State
-from contrada.errors import ClosedError, Error, FileError, InputError, RefusedError
+from contrada.errors import ClosedError, Error, FileError, InputError, ProtocolError, RefusedError
 from contrada.protocol import frames
-from contrada.protocol.event import Event
+from contrada.protocol.event import Event, unpack
 from contrada.protocol.frames import Frame, Position
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.limits import MIB, SILENT_BEATS
@@ -37,6 +38,8 @@ _SHARES_OF_ROOM = (0.75, 1, 1.25)
 _DELIVERY_OVERHEAD = 850
 _ARRIVAL_OVERHEAD = 256
 _BYTES_PER_POSITION = 8
+
+_Target = tuple[int, list[int] | None]
 
 
 class NewGap(NamedTuple):
@@ -226,14 +229,38 @@ class Subscribing:
     def on_delivery(self, delivery: frames.Deliver, now: Instant) -> Iterator[Inbox]:
         """Hand a delivery to its subscriptions, and yield those."""
         stamp = frames.Stamp(self._prefix + delivery.stamp.stream, *delivery.stamp[1:])
+        targets: Iterable[_Target] = delivery.targets
         consumer = (len(delivery.batch.body) + _DELIVERY_OVERHEAD) // max(1, len(delivery.targets))
-        for number, positions in delivery.targets:
+        if len(delivery.targets) > 1 and _is_live(delivery):
+            targets = yield from self._hand_over(stamp, delivery)
+        for number, positions in targets:
             # One that we have just closed may still be sent events.
             if inbox := self._inboxes.get(number):
                 size = consumer + _ARRIVAL_OVERHEAD + _BYTES_PER_POSITION * len(positions or ())
                 inbox.put(Arrival(stamp, delivery, positions, size, now.steady))
                 self._unread_bytes += size
                 yield inbox
+
+    def _hand_over(
+        self, stamp: frames.Stamp, delivery: frames.Deliver
+    ) -> Generator[Inbox, None, list[_Target]]:
+        """Unpack it once for all whose readers wait, and return the other targets.
+
+        Among thousands of subscriptions each gets an event or two, and queueing would cost most.
+        """
+        end, events, others = Position(stamp.epoch, delivery.end), list[Event](), list[_Target]()
+        for place, (number, positions) in enumerate(delivery.targets):
+            if (inbox := self._inboxes.get(number)) and inbox.is_awaited:
+                try:
+                    events = events or unpack(stamp, delivery.offsets, delivery.batch, None)
+                    own = events if positions is None else [events[at] for at in positions]
+                except (IndexError, ProtocolError):
+                    return others + delivery.targets[place:]  # Reading it will say what is wrong.
+                if inbox.hand_over(stamp, end, own):
+                    yield inbox
+                    continue
+            others.append((number, positions))
+        return others
 
     def on_progress(
         self, frame: frames.Progress | frames.Pending | frames.Missed
@@ -282,25 +309,25 @@ class Subscribing:
         def build(number: int) -> list[Frame]:
             return _subscribe(number, inbox, local, self._resume(inbox, now) if resumes else None)
 
-        def on_answer(request: Request) -> None:
-            if request.done:
-                if request.done.running is not None:
-                    self._known_running = self._running = request.done.running
-                if not inbox.was_served:
-                    inbox.running = _merged(inbox.running, self._running)
-                    # Each clock must stay with the epoch in which it was read.
-                    inbox.running = _merged(inbox.running, inbox.spec.running or inbox.running)
-                    if inbox.tracker:
-                        inbox.tracker.note_running(inbox.running)
-                inbox.was_served = inbox.is_served = True
-                if inbox.spec.asks_clocks and inbox.start.clocks is None:
-                    self._ask_clocks(inbox)
-                inbox.pending_streams = {self._prefix + o for o in request.done.pending_streams}
-            elif request.error and not inbox.end:
-                inbox.end = request.error
-                self._ended.append(inbox)
+        return self._requests.make(build, partial(self._on_opened, inbox))
 
-        return self._requests.make(build, on_answer)
+    def _on_opened(self, inbox: Inbox, request: Request) -> None:
+        if request.done:
+            if request.done.running is not None:
+                self._known_running = self._running = request.done.running
+            if not inbox.was_served:
+                inbox.running = _merged(inbox.running, self._running)
+                # Each clock must stay with the epoch in which it was read.
+                inbox.running = _merged(inbox.running, inbox.spec.running or inbox.running)
+                if inbox.tracker:
+                    inbox.tracker.note_running(inbox.running)
+            inbox.was_served = inbox.is_served = True
+            if inbox.spec.asks_clocks and inbox.start.clocks is None:
+                self._ask_clocks(inbox)
+            inbox.pending_streams = {self._prefix + o for o in request.done.pending_streams}
+        elif request.error and not inbox.end:
+            inbox.end = request.error
+            self._ended.append(inbox)
 
     def _ask_clocks(self, inbox: Inbox) -> None:
         """From then on, its start no longer depends on this machine's wall clock."""
@@ -372,6 +399,13 @@ class Subscribing:
         if name in self._durables:
             raise InputError(f"the durable subscription {name!r} is open: close it first")
         return self._state
+
+
+def _is_live(delivery: frames.Deliver) -> bool:
+    """Whether it holds new events that never expire, rather than state, removals or totals."""
+    stamp = delivery.stamp
+    is_special = delivery.retained or stamp.sent_microseconds or stamp.stream == frames.ROWS
+    return bool(stamp.publisher) and not is_special
 
 
 def _merged(older: list[tuple[str, int]], newer: list[tuple[str, int]]) -> list[tuple[str, int]]:

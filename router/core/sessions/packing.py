@@ -21,6 +21,9 @@ MATCHES_PER_UNIT = 8  # Of the budget for matching.
 # Keeps a delivery within a frame, however many of one client's subscriptions match.
 _MAX_MATCHES_PER_FRAME = 250_000
 _BYTES_PER_MATCH = 8
+# Where each has only an event or so. A client then wakes its readers a few at a time, while what it
+# has decoded is still in its cache, and is freed before its garbage collector has looked at it.
+_SUBSCRIPTIONS_PER_SPARSE_FRAME = 48
 
 
 def send_matches(
@@ -36,8 +39,9 @@ def send_matches(
     parts: dict[tuple[int, ...], Events] = {}
     frames: dict[tuple[int, int], Deliver] = {}
     stream, budget = events.stamp.stream, context.scheduler.budget
+    rows = len(events.batch.contents.rows)
     for client, matches in by_client.items():
-        pieces = _split(matches) if len(matches) > 1 else [(matches, len(matches[0][1]))]
+        pieces = _split(matches, rows) if len(matches) > 1 else [(matches, len(matches[0][1]))]
         for some, count in pieces:
             if len(some) > 1:
                 frame = _pack(events, some, parts, end, retained)
@@ -75,10 +79,15 @@ def _pack(
     return Deliver(events.stamp, part.offsets, part.batch, targets, end, age, retained)
 
 
-def _split(matches: Matches) -> Iterator[tuple[Matches, int]]:
+def _split(matches: Matches, rows: int) -> Iterator[tuple[Matches, int]]:
+    """Pieces, each with the number of its matches."""
+    counts = [len(matched) for _, matched in matches]
+    total = sum(counts)
+    is_sparse = total <= 2 * min(len(matches), rows)
+    most = _SUBSCRIPTIONS_PER_SPARSE_FRAME if is_sparse else len(matches)
     start = count = 0
-    for end, (_, rows) in enumerate(matches, 1):
-        count += len(rows)
-        if count >= _MAX_MATCHES_PER_FRAME or end == len(matches):
+    for end, more in enumerate(counts, 1):
+        count += more
+        if count >= _MAX_MATCHES_PER_FRAME or end - start == most or end == len(matches):
             yield matches[start:end], count
             start, count = end, 0
