@@ -17,6 +17,8 @@ FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
     [
         "pytest",  # Each child imports its parent's main module.
+        "anyio._backends._asyncio",
+        "encodings.idna",
         "contrada.cli.main",
         "contrada.operations.service.broker",
         "contrada.topology.cluster_schema",

@@ -117,12 +117,11 @@ class ReadRepair:
         self._trees.append(tree)
         if has_changed:
             self._announce(value.key for value in self._retained.forgotten)
-        if self._has_other_origins and (
-            has_changed or (self._reaches_all and not self._announcing)
-        ):
+        if not (self._retained.unsettled and self._has_other_origins):
+            return
+        if has_changed or (self._reaches_all and not self._announcing):
             self._announce(self._retained.unsettled)
 
     @property
     def _reaches_all(self) -> bool:
-        reached = {self._context.name, *self._membership.next_hops}
-        return reached >= self._context.cluster.brokers.keys()
+        return self._membership.tree.members.keys() >= self._context.cluster.brokers.keys()
