@@ -26,15 +26,7 @@ class Filter:
     back to an equal one. Raises FilterError if the text or a parameter is bad.
     """
 
-    __slots__ = (
-        "__weakref__",
-        "_evaluate",
-        "_form",
-        "_is_disjunction",
-        "_source",
-        "_text",
-        "_tokens",
-    )
+    __slots__ = ("__weakref__", "_evaluate", "_is_disjunction", "_parsed", "_text", "_tokens")
 
     def __init__(
         self, text: str | None = None, *, params: Mapping[str, object] | None = None
@@ -61,9 +53,8 @@ class Filter:
     def _start(self, text: str, is_disjunction: bool, source: _Source | None) -> None:
         self._text = text
         self._is_disjunction = is_disjunction
-        self._source = source
+        self._parsed: _Source | NormalForm | None = source
         self._evaluate: Evaluator | None = None
-        self._form: NormalForm | None = None
         self._tokens: int | None = None
 
     def matches(self, event: Mapping[str, Any]) -> bool:
@@ -130,11 +121,17 @@ class Filter:
 
     def _take_source(self) -> _Source:
         """Most filters need it once, and it is larger than what is made from it."""
-        source, self._source = self._source, None
-        if source is None:
+        source = self._parsed
+        if source is None or isinstance(source, NormalForm):
             recognized = recognize(self._text, None)
             return recognized[1:] if recognized else parse(self._text)
+        self._parsed = None
         return source
+
+    def _shrink(self) -> None:
+        """Forget the constants that a template can quickly read again."""
+        if type(self._parsed) is tuple:
+            self._parsed = None
 
     def _take_tree(self) -> syntax.Node:
         source = self._take_source()
@@ -142,15 +139,16 @@ class Filter:
 
     def _normal_form(self, keep: bool = True) -> NormalForm:
         """Without `keep`, one that a template can quickly make again is not kept in memory."""
-        form = self._form
-        if form is None:
+        form = self._parsed
+        if type(form) is not NormalForm:
             source = self._take_source()
             if isinstance(source, tuple):
                 template, constants = source
                 form = NormalForm(template.normalize(constants, len(self._text)))
             else:
                 form, keep = NormalForm(normalize(source, len(self._text))), True
-            self._form = form if keep else None
+            if keep:
+                self._parsed = form
         return form
 
 
@@ -195,5 +193,5 @@ def share_printed(text: str, is_disjunction: bool, form: NormalForm) -> Filter:
     found = _shared.get(text)
     if found is None:
         found = _shared[text] = _unparsed(text, is_disjunction)
-        found._form = form
+        found._parsed = form
     return found

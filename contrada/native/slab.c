@@ -21,7 +21,7 @@ typedef struct {
 typedef struct {
     PyObject *dimension;
     Scale numbers;
-    Scale strings; // The bitmaps for the flags follow its own.
+    Scale strings; // The bitmaps for the flags follow its own, and then that of the tested.
 } Line;
 
 typedef struct {
@@ -94,14 +94,14 @@ static bool are_doubles(PyObject *cuts) {
 
 // Where the data of a line ends if it begins at `offset`, or -1 if that is no line.
 static Py_ssize_t end_of_line(PyObject *line, Py_ssize_t width, Py_ssize_t offset) {
-    PyObject *dimension, *numbers, *by_number, *strings, *by_string, *by_flag;
+    PyObject *dimension, *numbers, *by_number, *strings, *by_string, *by_flag, *tested;
     PyTypeObject *tuple = &PyTuple_Type;
     if (!PyTuple_Check(line)) {
         PyErr_SetString(PyExc_TypeError, "a line must be a tuple");
         return -1;
     }
-    if (!PyArg_ParseTuple(line, "OO!O!O!O!O!", &dimension, tuple, &numbers, tuple, &by_number,
-                          tuple, &strings, tuple, &by_string, tuple, &by_flag)) {
+    if (!PyArg_ParseTuple(line, "OO!O!O!O!O!O", &dimension, tuple, &numbers, tuple, &by_number,
+                          tuple, &strings, tuple, &by_string, tuple, &by_flag, &tested)) {
         return -1;
     }
     Py_ssize_t number_count = PyTuple_GET_SIZE(numbers), string_count = PyTuple_GET_SIZE(strings);
@@ -112,7 +112,7 @@ static Py_ssize_t end_of_line(PyObject *line, Py_ssize_t width, Py_ssize_t offse
         return -1;
     }
     Py_ssize_t doubles = are_doubles(numbers) ? number_count * (Py_ssize_t)sizeof(double) : 0;
-    return aligned(offset) + doubles + (number_count + string_count + 2 + FLAGS) * width;
+    return aligned(offset) + doubles + (number_count + string_count + 2 + FLAGS + 1) * width;
 }
 
 static int write_line(Slab *slab, Line *line, PyObject *source, Py_ssize_t *offset) {
@@ -132,10 +132,13 @@ static int write_line(Slab *slab, Line *line, PyObject *source, Py_ssize_t *offs
         return -1;
     }
     line->strings.masks = (int32_t)*offset;
-    if (write_masks(slab, PyTuple_GET_ITEM(source, 4), offset) < 0) {
+    if (write_masks(slab, PyTuple_GET_ITEM(source, 4), offset) < 0 ||
+        write_masks(slab, PyTuple_GET_ITEM(source, 5), offset) < 0) {
         return -1;
     }
-    return write_masks(slab, PyTuple_GET_ITEM(source, 5), offset);
+    *offset += slab->width;
+    return write_mask(PyTuple_GET_ITEM(source, 6), slab->width,
+                      in_block(slab, *offset - slab->width));
 }
 
 static PyObject *new_slab(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
@@ -239,6 +242,17 @@ static const uint8_t *accepting(Slab *slab, const Line *line, const Row *row) {
     return at < 0 ? NULL : in_block(slab, scale->masks + at * slab->width);
 }
 
+static bool tests_any(Slab *slab, const Line *line, const uint8_t *mask) {
+    Py_ssize_t place = (Py_ssize_t)line->strings.count + 1 + FLAGS;
+    const uint8_t *tested = in_block(slab, line->strings.masks + place * slab->width);
+    for (int at = 0; at < slab->width; at++) {
+        if (mask[at] & tested[at]) {
+            return true;
+        }
+    }
+    return false;
+}
+
 // Returns what it adds to the cost.
 static Py_ssize_t confirm_mask(Slab *slab, const Row *row, uint8_t *mask) {
     Py_ssize_t count = 0, width = slab->width;
@@ -283,6 +297,9 @@ Py_ssize_t find_in_slab(PyObject *object, const Row *row, PyObject *found) {
         mask[at] = UINT8_MAX;
     }
     for (int line = 0; line < slab->line_count; line++) {
+        if (!tests_any(slab, &slab->lines[line], mask)) {
+            continue;
+        }
         const uint8_t *accepted = accepting(slab, &slab->lines[line], row);
         if (accepted == NULL) {
             return -1;
@@ -300,9 +317,9 @@ Py_ssize_t find_in_slab(PyObject *object, const Row *row, PyObject *found) {
 }
 
 static PyMemberDef slab_members[] = {
-    {"boxes", T_OBJECT_EX, offsetof(Slab, boxes), READONLY},
-    {"owners", T_OBJECT_EX, offsetof(Slab, owners), READONLY},
-    {NULL},
+    {"boxes", T_OBJECT_EX, offsetof(Slab, boxes), READONLY, NULL},
+    {"owners", T_OBJECT_EX, offsetof(Slab, owners), READONLY, NULL},
+    {NULL, 0, 0, 0, NULL},
 };
 
 PyTypeObject SlabType = {

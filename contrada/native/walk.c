@@ -14,9 +14,11 @@ enum { FEW_PARTITIONS = 16 };
     X(columns)                                                                                     \
     X(derive)                                                                                      \
     X(dimension)                                                                                   \
-    X(enter_hinted) X(enter_unpacked) X(found) X(is_in) X(many) X(memo) X(never_packed)            \
-        X(note_scan) X(numbers) X(only) X(partitions) X(points) X(reachable) X(root) X(selected)   \
-            X(shared) X(slab) X(slabs) X(strings) X(unpacked)
+    X(enter_hinted)                                                                                \
+    X(enter_unpacked)                                                                              \
+    X(found) X(is_in) X(many) X(memo) X(never_packed) X(note_scan) X(numbers) X(only)              \
+        X(partitions) X(points) X(reachable) X(root) X(selected) X(shared) X(slab) X(slabs)        \
+            X(strings) X(unpacked)
 #define AS_FIELD(word) PyObject *word;
 #define AS_INTERNED(word) (names.word = PyUnicode_InternFromString(#word)) &&
 
@@ -385,8 +387,8 @@ static PyObject *walk_batch(PyObject *module, PyObject *arguments) {
 }
 
 static PyMethodDef walk_functions[] = {
-    {"walk", walk_batch, METH_VARARGS},
-    {NULL},
+    {"walk", walk_batch, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
 };
 
 int add_walk(PyObject *module) {

@@ -10,8 +10,9 @@ from contrada.covering.algebra.value_set import ABSENT, FALSE, OTHER, TRUE, Valu
 _FLAGS = (TRUE, FALSE, OTHER, ABSENT)
 
 Masks: TypeAlias = Sequence[int]
-# A dimension; its cuts and their bitmaps, for numbers and for strings; and a bitmap for each flag.
-Line: TypeAlias = tuple[Any, Sequence[Any], Masks, Sequence[Any], Masks, Masks]
+# A dimension; its cuts and their bitmaps, for numbers and for strings; a bitmap for each flag; and
+# the bitmap of the entries that test it at all.
+Line: TypeAlias = tuple[Any, Sequence[Any], Masks, Sequence[Any], Masks, Masks, int]
 
 
 def flag_position(value: object) -> int:
@@ -41,7 +42,8 @@ def line_of(dimension: object, tests: list[tuple[int, ValueSet]], all_bits: int)
         )
     number_cuts, by_number = _intervals(numbers, indifferent)
     string_cuts, by_string = _intervals(strings, indifferent)
-    return dimension, number_cuts, by_number, string_cuts, by_string, by_flag
+    tested = all_bits ^ indifferent
+    return dimension, number_cuts, by_number, string_cuts, by_string, by_flag, tested
 
 
 def _intervals(toggles: dict[Any, int], indifferent: int) -> tuple[Sequence[Any], Masks]:

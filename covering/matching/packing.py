@@ -187,4 +187,6 @@ def pack_some(tree: RangeTree, partition: Partition) -> int:
 
 
 def _lines(tests: _Tests, count: int) -> tuple[Any, ...]:
-    return tuple(line_of(*test, (1 << count) - 1) for test in tests.items())
+    """Columns come first, which may spare a row the working out of the other dimensions."""
+    dimensions = sorted(tests, key=lambda each: type(each) is not str)
+    return tuple(line_of(each, tests[each], (1 << count) - 1) for each in dimensions)

@@ -42,7 +42,7 @@ class _Hinted:
         values = self.hint.values(self.points, columns, row, memo)
         if values is None:
             return self.all_bits
-        _, numbers, by_number, strings, by_string, _ = self.line
+        _, numbers, by_number, strings, by_string, _, _ = self.line
         mask = 0
         for value in values:
             if type(value) is str:

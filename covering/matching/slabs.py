@@ -48,7 +48,9 @@ class Slab:
     def _find(self, row: Row, found: list[Any]) -> int:
         """Add the owners of the entries that match. Returns the cost. Only `walk` calls this."""
         columns, cells, mask, cost = row.columns, row.cells, self._all_bits, 1
-        for dimension, numbers, by_number, strings, by_string, by_flag in self._lines:
+        for dimension, numbers, by_number, strings, by_string, by_flag, tested in self._lines:
+            if not mask & tested:
+                continue
             at = columns.get(dimension)
             value = derive(dimension, columns, cells, row.memo) if at is None else cells[at]
             kind = type(value)

@@ -18,8 +18,8 @@ More rules keep the work small, and each step short:
 
 - Members wait in a queue to be placed, and `settle` does only as much as its budget allows.
 - In a flat forest, removing a chain from its wide end would take quadratic time, as each root would
-  hand all the rest to the next. So neighbours in the queue are first compared with each other, as
-  in a pairing heap, and a member sinks down a branch of its tree for as long as that covers it.
+  hand all the rest to the next. So uncovered members are first compared with their neighbours in
+  the queue, as in a pairing heap, and a member sinks down a branch for as long as that covers it.
 - What one neighbour forwards are the roots of its own set. So while all members come from there,
   none is compared, and the roots are indexed only when something else arrives.
 """
@@ -160,7 +160,8 @@ class CoveringSet(Generic[T]):
             else:
                 budget -= 1
                 member = self._queue.popleft()
-                if member.waits() and not self._pair_with_next(member):
+                is_new = member.siblings is self._arrivals
+                if is_new or (member.waits() and not self._pair_with_next(member)):
                     self._place(member)
             budget -= (self._roots.compared - compared) // _COMPARISONS_PER_PLACING
         return not (self._queue or self._newest_root)
@@ -199,9 +200,10 @@ class CoveringSet(Generic[T]):
         if root is not None:
             _attach(member, self._members[root])
             return
+        if next(self._roots.covered_by(member.value), None) is not None:
+            self._newest_root = member
         member.detach()
         self._promote(member)
-        self._newest_root = member
 
     def _displace(self, root: _Member[T], limit: int) -> int:
         """Hang up to `limit` of the roots that this one covers under it, and return how many."""

@@ -16,6 +16,7 @@ from contrada.covering.filter import Filter
 from contrada.covering.query import NO_EVENTS, needs_of
 from contrada.covering.tables.filter_index import FilterIndex
 from contrada.covering.tags import tag_of
+from contrada.router.core.routing.held_filters import HeldFilters
 from contrada.router.core.routing.interface import Interface, Multiset
 from contrada.router.core.scheduler import Work
 
@@ -33,27 +34,18 @@ class Table:
 
     def __init__(self) -> None:
         self.interfaces: list[Interface] = []
-        self.subscriptions: Multiset[Filter] = Multiset()
+        self.subscriptions = HeldFilters()
         self.advertisements: Multiset[Advertisement] = Multiset()
         self.journals: list[list[tuple[Filter, bool]]] = []
         """Each distinct subscription is noted in these as it comes (True) and goes (False)."""
-        self._by_text: dict[str, Filter] = {}
         self._index: FilterIndex[Filter] | None = None
         """Over the distinct subscriptions, from the first time that it is needed."""
 
     # Subscriptions
 
-    def filter_of(self, text: str) -> Filter:
-        """Like `parse_shared`, among subscriptions, which spares a weak reference for each."""
-        if (known := self._by_text.get(text)) is None:
-            new = Filter(text)
-            return self._by_text.get(str(new), new)
-        return known
-
     def add_subscription(self, filter: Filter, source: Interface | None) -> None:
         """Send matching events to `source`, and pass the subscription on toward publishers."""
         if self.subscriptions.add(filter):
-            self._by_text[str(filter)] = filter
             if self._index is not None:
                 self._index.add(filter)
             for journal in self.journals:
@@ -77,7 +69,6 @@ class Table:
             source.needs.pop(filter, None)
             source.tags.pop(filter, None)
         if self.subscriptions.discard(filter):
-            del self._by_text[str(filter)]
             if self._index is not None:
                 self._index.remove(filter)
             for journal in self.journals:
@@ -149,7 +140,7 @@ class Table:
 
     def _holders(self, filter: Filter, interface: Interface) -> int:
         """How many hold this subscription on our side of the link."""
-        return self.subscriptions.get(filter, 0) - interface.subscriptions_in.counts.get(filter, 0)
+        return self.subscriptions.count(filter) - interface.subscriptions_in.counts.get(filter, 0)
 
     # Links
 

@@ -30,6 +30,9 @@ from contrada.router.core.routing.table import Table, cost_of
 from contrada.router.core.sessions.clients import FROM_NOW, Subscription, narrowed
 from contrada.topology.model import User
 
+# Past this many, what waits for the last filter to be read would fragment the heap for good.
+_MAX_KEPT_PARSED = 10_000
+
 
 class Wants(NamedTuple):
     filters: dict[Filter, None]
@@ -48,12 +51,14 @@ def read_queries(
     for text in texts:
         if client.connection.closed:
             break
-        selection, filter = _permitted(*split_query(text, table.filter_of), client.user)
+        selection, filter = _permitted(*split_query(text, table.subscriptions.parse), client.user)
         if client.is_restricted:
             filter = narrowed(filter, client.user.subscribe)
         if mailbox := subscription.mailbox:
             # Or it would attract, and seem to want, events that it is never given.
             filter = narrowed(filter, Filter(f'"{TO}" = :mailbox', params={"mailbox": mailbox}))
+        if len(filters) > _MAX_KEPT_PARSED:
+            filter._shrink()
         filters[filter] = None
         selections.add(selection)
         yield cost_of(filter)
