@@ -4,7 +4,8 @@ python -m benchmarks.indexes [--json] [--filters 100000] [--runs 3] [--case NAME
 
 Values scale with the number of filters, so that an event matches about as many of 100 as of
 100,000. Events have 10 attributes. Figures are microseconds of CPU per event, after a warm-up.
-The bad cases get a tenth of the filters, which keeps the whole run short.
+The usual cases are timed at several sizes up to `--filters`, and the bad ones at a tenth of it.
+Contrada is given 100 events at a call. py-a-tree takes only one, and its time includes building it.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import importlib
 import importlib.util
 import json
 import math
+import platform
 import random
 import statistics
 import time
@@ -22,6 +24,7 @@ from typing import Any
 
 from contrada.covering.filter import Filter
 from contrada.covering.matching.match_index import MatchIndex
+from contrada.native import IS_IN_USE
 
 Event = dict[str, Any]
 Batch = tuple[tuple[str, ...], list[list[Any]]]
@@ -30,13 +33,14 @@ Batch = tuple[tuple[str, ...], list[list[Any]]]
 Texts = tuple[str, str | None]
 
 EVENTS = 5000
-PEER_EVENTS = 30
-# Loading py-a-tree is quadratic: one tree of 100,000 takes most of a minute.
-PEER_TREE_FILTERS = 20_000
-PEER_NOTE = f"; py-a-tree in trees of {PEER_TREE_FILTERS:,}, as one is slow to load"
+SIZES = (100, 1000, 10_000, 20_000)
+# Loading py-a-tree is quadratic: a tree of 100,000 takes most of a minute.
+PEER_MOST_FILTERS = 20_000
+PEER_SECONDS = 0.1
 CHECKED_EVENTS = 10
 CHECKED_FILTERS = 500
 WARM_UP_SECONDS = 3
+WARM_UP_ROUNDS = 12
 WIDTH = 10
 AXES = ("t", "xy", "uvw")
 
@@ -163,23 +167,17 @@ def peer_search(texts: list[Texts], sample: Event) -> Callable[[Event], list[int
     strings = [name for name in sample if name in words and type(sample[name]) is str]
     integers = [name for name in sample if name in words and type(sample[name]) is int]
     define = a_tree.AttributeDefinition
-    trees = []
+    tree = a_tree.ATree([*map(define.string, strings), *map(define.integer, integers)])
     for number, (_, text) in enumerate(texts):
-        if number % PEER_TREE_FILTERS == 0:
-            attributes = [*map(define.string, strings), *map(define.integer, integers)]
-            trees.append(a_tree.ATree(attributes))
-        trees[-1].insert(number, text)
+        tree.insert(number, text)
 
     def search(event: Event) -> list[int]:
-        found: list[int] = []
-        for tree in trees:
-            builder = tree.make_event()
-            for name in strings:
-                builder.with_string(name, event[name])
-            for name in integers:
-                builder.with_integer(name, event[name])
-            found += tree.search(builder.build()).matches
-        return found
+        builder = tree.make_event()
+        for name in strings:
+            builder.with_string(name, event[name])
+        for name in integers:
+            builder.with_integer(name, event[name])
+        return list(tree.search(builder.build()).matches)
 
     return search
 
@@ -206,7 +204,8 @@ class Trial:
         self.index: MatchIndex[int] = MatchIndex()
         for number, member in enumerate(self.filters):
             self.index.add(member, number)
-        self.peer = None if case.is_bad else peer_search(texts, self.events[0])
+        self.is_compared = not case.is_bad and count <= PEER_MOST_FILTERS
+        self.peer = peer_search(texts, self.events[0]) if self.is_compared else None
 
     def time_ours(self) -> float:
         index, filters, churns = self.index, self.filters, self.case.churns
@@ -221,11 +220,12 @@ class Trial:
 
     def time_peer(self) -> float:
         assert self.peer
-        events = self.events[:PEER_EVENTS]
-        start = time.process_time()
-        for event in events:
-            self.peer(event)
-        return (time.process_time() - start) / len(events) * 1e6
+        start, done = time.process_time(), 0
+        while done < len(self.events) and time.process_time() < start + PEER_SECONDS:
+            for event in self.events[done : done + 20]:
+                self.peer(event)
+                done += 1
+        return (time.process_time() - start) / done * 1e6
 
     def verify(self) -> None:
         events = self.rng.sample(self.events, CHECKED_EVENTS)
@@ -244,13 +244,15 @@ def measure(name: str, filters: int, runs: int) -> dict[str, Any]:
     case = CASES[name]
     # The collector would spend longer on these millions of objects than all else takes.
     gc.disable()
-    trial = Trial(case, max(min(filters, 100), filters // 10) if case.is_bad else filters)
+    trial = Trial(case, filters)
     gc.freeze()
     gc.enable()
     deadline = time.process_time() + WARM_UP_SECONDS
-    for _ in range(20):
+    for _ in range(WARM_UP_ROUNDS):
         if time.process_time() < deadline:
             trial.time_ours()
+    if trial.peer:
+        trial.time_peer()
     ours, theirs = [], []
     for _ in range(runs):
         ours.append(round(trial.time_ours(), 2))
@@ -261,10 +263,18 @@ def measure(name: str, filters: int, runs: int) -> dict[str, Any]:
         "case": name,
         "filters": len(trial.filters),
         "contrada_us": ours,
-        "peer_us": theirs or None,
+        "is_compared": trial.is_compared,
+        "peer_us": theirs,
         "matches_per_event": round(trial.matches_per_event(), 2),
-        "note": case.note + (PEER_NOTE if theirs and filters > PEER_TREE_FILTERS else ""),
+        "note": case.note,
+        "python": f"Python {platform.python_version()}{'' if IS_IN_USE else ' with no leaf'}",
     }
+
+
+def sizes_of(case: Case, most: int) -> list[int]:
+    if case.is_bad:
+        return [max(min(most, 100), most // 10)]
+    return [*(size for size in SIZES if size < most), most]
 
 
 def main() -> None:
@@ -276,7 +286,11 @@ def main() -> None:
     arguments = parser.parse_args()
     if min(arguments.filters, arguments.runs) < 1:
         parser.error("--filters and --runs must be at least 1")
-    results = (measure(name, arguments.filters, arguments.runs) for name in arguments.case or CASES)
+    results = (
+        measure(name, size, arguments.runs)
+        for name in arguments.case or CASES
+        for size in sizes_of(CASES[name], arguments.filters)
+    )
     if arguments.json:
         print(json.dumps(list(results), indent=1))
         return

@@ -48,7 +48,7 @@ def test_the_wrong_subscription_or_payload_is_caught():
     assert "wrong payload" in fault_after([0, 1, 2], payload=b"x")
 
 
-@pytest.mark.parametrize("family", ["bands", "hot", "opaque"])
+@pytest.mark.parametrize("family", ["bands", "hot", "opaque", "varied"])
 def test_each_event_matches_just_the_filter_that_the_plan_names(family):
     workload = Workload(filters=30, family=family, separate=True)
     filters = list(map(contrada.Filter, workload.filter_texts()))
@@ -56,6 +56,13 @@ def test_each_event_matches_just_the_filter_that_the_plan_names(family):
         assert len(event) == 10
         matching = [place for place, each in enumerate(filters) if each.matches(event)]
         assert matching == ([] if number is None else [number])
+
+
+def test_alerts_match_just_the_events_that_the_plan_names():
+    workload = Workload(filters=300, family="alerts")
+    filters = list(map(contrada.Filter, workload.filter_texts()))
+    for event, subscription in Plan(workload).first(300):
+        assert any(each.matches(event) for each in filters) == (subscription == 0)
 
 
 def test_a_stray_event_on_a_real_broker_ends_the_benchmark():

@@ -102,10 +102,10 @@ def require_module(name: str) -> None:
 
 
 @contextmanager
-def contrada(length: int = 1, disk: Path | None = None) -> Iterator[Server]:
+def contrada(length: int = 1, disk: Path | None = None, **more) -> Iterator[Server]:
     """On a `disk` it has the default settings, and otherwise `data_dir: none`."""
     names = [f"b{number}" for number in range(length)]
-    settings = {name: {} if disk else IN_MEMORY for name in names}
+    settings = {name: ({} if disk else IN_MEMORY) | more for name in names}
     with (
         tempfile.TemporaryDirectory(dir=disk) as folder,
         Brokers(folder, list(itertools.pairwise(names)), settings) as brokers,

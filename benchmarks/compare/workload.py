@@ -9,6 +9,31 @@ BANDS = 10
 SYMBOLS_WITHOUT_FILTERS = 500
 DECOY_EVERY = 100
 EVERY_QUOTE = "price >= 0"
+ALERT_WIDTH = 10
+ALERT_EVERY = 100
+KEEN_EVERY = 100
+
+SYMBOL_TERMS = (
+    "symbol = 'S{s}.N'",
+    "symbol IN ('S{s}.N', 'S{s}.L')",
+    "symbol LIKE 'S{s}.%'",
+    "(symbol = 'S{s}.N' OR issuer = {s})",
+)
+PRICE_TERMS = (
+    "price BETWEEN {low} AND {high}",
+    "price > {low} AND price < {high}",
+    "NOT (price < {low} OR price > {high})",
+)
+OTHER_TERMS = (
+    "",
+    "NOT halted",
+    "currency <> 'EUR'",
+    "volume < 1{n}00000",
+    "exchange IN ('NYSE', 'LSE')",
+    "exchange LIKE 'NY%'",
+    "change IS NOT NULL",
+    "spread + change < 1{n}0",
+)
 
 Planned = tuple[dict, int | None]
 """An event, and the number of the subscription that must get it, if any."""
@@ -27,7 +52,8 @@ class Workload:
     """The clock also waits for the last acknowledgement."""
     filters: int = 0
     family: str = "bands"
-    """Or "hot", where all share one equality, or "opaque", which no index can serve."""
+    """Or "hot", where all share one equality; "opaque", which no index can serve; "varied", which
+    say what bands do in many ways; or "alerts", two ranges that overlap and rarely match."""
     separate: bool = False
     """A subscription for each filter, not one for all."""
     advertised: bool = False
@@ -37,11 +63,16 @@ class Workload:
     """Of each subscribing process."""
 
     def filter_texts(self) -> list[str]:
-        """No two overlap, so that an event has one match however many there are."""
+        """But for alerts no two overlap, so that an event has one match however many there are."""
         return [self._filter_text(number) for number in range(self.filters)]
 
     def _filter_text(self, number: int) -> str:
+        if self.family == "alerts":
+            low, volume = _alert(number)
+            return f"price BETWEEN {low} AND {low + ALERT_WIDTH:.2f} AND volume > {volume}"
         symbol, band = self._place(number)
+        if self.family == "varied":
+            return _varied(number, symbol, band)
         between = f"BETWEEN {band * 100.0} AND {band * 100 + 99.5}"
         return {
             "bands": f"symbol = 'S{symbol}' AND price {between}",
@@ -50,13 +81,26 @@ class Workload:
         }[self.family]
 
     def _place(self, number: int) -> tuple[int, int]:
-        return divmod(number, BANDS) if self.family == "bands" else (0, number)
+        return divmod(number, BANDS) if self.family in ("bands", "varied") else (0, number)
 
     def payload(self) -> bytes | None:
         return random.Random(1).randbytes(self.payload_bytes) or None
 
     def plan(self) -> Iterator[Planned]:
-        return _flights() if self.flights else self._quotes()
+        if self.flights:
+            return _flights()
+        return self._trades() if self.family == "alerts" else self._quotes()
+
+    def _trades(self) -> Iterator[Planned]:
+        """Quotes below every alert at their price, but for a few that just pass a keen one."""
+        rng = random.Random(2)
+        for event, _ in Workload().plan():
+            if is_match := event["n"] % ALERT_EVERY == 1:
+                low, volume = _alert(rng.randrange(0, self.filters, KEEN_EVERY))
+                event |= {"price": low + 1, "volume": volume + 1}
+            else:
+                event["volume"] = rng.randrange(_usual_volume(event["price"] - ALERT_WIDTH))
+            yield event, 0 if is_match else None
 
     def _quotes(self) -> Iterator[Planned]:
         draw = random.Random(1).random
@@ -69,7 +113,7 @@ class Workload:
             event = {
                 "n": n,
                 "kind": "quote",
-                "symbol": f"S{symbol}",
+                "symbol": f"S{symbol}.N" if self.family == "varied" else f"S{symbol}",
                 "price": band * 100 + (99.75 if is_decoy else int(draw() * 99) + 0.25),
                 "spread": int(draw() * 20) / 100,
                 "change": int(draw() * 1000) / 100,
@@ -79,6 +123,33 @@ class Workload:
                 "halted": False,
             }
             yield event, None if is_decoy else number if self.separate else 0
+
+
+def _fraction(number: int, root: int) -> float:
+    """Evenly scattered over 0 to 1, and unrelated for different roots."""
+    return number * root**0.5 % 1
+
+
+def _usual_volume(price: float) -> int:
+    return int(50_000 + 50 * price)
+
+
+def _alert(number: int) -> tuple[float, int]:
+    """Where its prices start, and the volume that it waits for."""
+    low = round(_fraction(number, 2) * (100 * BANDS - ALERT_WIDTH), 2)
+    margin = _fraction(number, 3) if number % KEEN_EVERY else 0
+    return low, int(_usual_volume(low) * (1 + margin))
+
+
+def _varied(number: int, symbol: int, band: int) -> str:
+    """Its bounds are its own, and lie just outside the prices of its band's quotes."""
+    low = round(band * 100 + 0.2 * _fraction(number, 2), 5)
+    high = round(band * 100 + 99 + 0.7 * _fraction(number, 3), 5)
+    terms = (
+        choices[int(_fraction(number, root) * len(choices))]
+        for root, choices in ((5, SYMBOL_TERMS), (7, PRICE_TERMS), (11, OTHER_TERMS))
+    )
+    return " AND ".join(filter(None, terms)).format(s=symbol, low=low, high=high, n=number)
 
 
 def _flights() -> Iterator[Planned]:

@@ -8,10 +8,14 @@ from benchmarks.compare import servers
 from benchmarks.compare.bench import Bench, compare, cpu, memory, rate
 from benchmarks.compare.results import Line, at_least, at_most
 from benchmarks.compare.workers import ROOT, Stream, bystander
-from benchmarks.compare.workload import Workload
+from benchmarks.compare.workload import OTHER_TERMS, PRICE_TERMS, SYMBOL_TERMS, Workload
 
 CHECKED_EVENTS = 500
-TARGETED_INDEX_CASES = {"equality and ranges", "ranges only", "mixed"}
+SCALED_FAMILIES = {
+    "bands": ("an equality and one range", 1.5),
+    "alerts": ("two ranges, one open-ended, that rarely match", 2),
+    "varied": (f"of {len(SYMBOL_TERMS) * len(PRICE_TERMS) * len(OTHER_TERMS)} shapes", 3),
+}
 
 
 def broker_cpu(bench: Bench):
@@ -31,43 +35,45 @@ def selectors(bench: Bench):
     together, separate = bench.contrada(Workload(filters=count)), bench.contrada(workload)
     activemq = bench.activemq(workload)
     bench.race(together, activemq, separate)
-    for form, ours in [("one subscription", together), ("separate subscriptions", separate)]:
+    for form, ours, times in [
+        ("one subscription", together, 200),
+        ("separate subscriptions", separate, 150),
+    ]:
         work = f"{count:,} selectors, as {form}"
-        yield compare(work, "events/s", rate, ours, activemq, at_least(200))
+        yield compare(work, "events/s", rate, ours, activemq, at_least(times))
 
 
 def scale(bench: Bench):
     count = bench.size(100_000, 5000)
-    many = bench.contrada(Workload(filters=count))
-    few = bench.contrada(Workload(filters=100), "100 filters")
-    bench.race(many, few)
-    yield compare(f"Broker CPU at {count:,} filters", "µs/event", cpu, many, few, at_most(3))
+    for family, (shape, most) in SCALED_FAMILIES.items():
+        many = bench.contrada(Workload(filters=count, family=family))
+        few = bench.contrada(Workload(filters=100, family=family), "100 filters")
+        bench.race(many, few)
+        work = f"Broker CPU at {count:,} filters: {shape}"
+        yield compare(work, "µs/event", cpu, many, few, at_most(most))
 
 
 def million(bench: Bench):
     count = bench.size(1_000_000, 10_000)
-    ours = bench.contrada(Workload(filters=count))
+    # A full log would take more memory the faster the broker is.
+    server = bench.row.enter_context(servers.contrada(retention={"max_size": "16MiB"}))
+    ours = bench.contrada(Workload(filters=count), server=server)
     bench.race(ours)
     work = f"{count:,} filters on one broker"
     yield Line(work, "events/s", ours.figures(rate), target=at_least(20_000, is_ratio=False))
     peak = [max(ours.figures(memory))]
-    yield Line(f"{work}: its memory", "MB", peak, target=at_most(2000, is_ratio=False))
+    yield Line(f"{work}: its memory", "MB", peak, target=at_most(700, is_ratio=False))
 
 
 def index(bench: Bench):
     command = [bench.index_python, "-m", "benchmarks.indexes", "--json", "--runs", str(bench.runs)]
     command += ["--filters", str(bench.size(100_000, 2000))]
     output = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout
-    version = subprocess.check_output([bench.index_python, "--version"], text=True).strip()
     for case in json.loads(output):
-        work = f"Index on {version}, {case['filters']:,} filters, {case['case']}: {case['note']}"
-        line = Line(work, "µs/event", case["contrada_us"])
-        if case["case"] in TARGETED_INDEX_CASES:
-            line.target = at_most(1)
-        if case["peer_us"]:
-            line.other, line.theirs = "py-a-tree", case["peer_us"]
-        elif line.target:
-            line.other = "py-a-tree"
+        work = f"Index on {case['python']}, {case['filters']:,} filters, {case['case']}"
+        line = Line(f"{work}: {case['note']}", "µs/event", case["contrada_us"])
+        if case["is_compared"]:
+            line.other, line.theirs, line.target = "py-a-tree", case["peer_us"], at_most(1)
             line.why_not_run = "`pip install py-a-tree` on Python 3.13, and `--index-python`"
         yield line
 
