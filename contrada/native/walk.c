@@ -5,7 +5,7 @@
 
 #include "index.h"
 
-enum { FEW_PARTITIONS = 16 };
+enum { FEW_PARTITIONS = 16, MOST_COST = 1 << 24 };
 
 // The attributes and methods that are asked for.
 #define NAMES(X)                                                                                   \
@@ -16,9 +16,10 @@ enum { FEW_PARTITIONS = 16 };
     X(dimension)                                                                                   \
     X(enter_hinted)                                                                                \
     X(enter_unpacked)                                                                              \
-    X(found) X(is_in) X(many) X(memo) X(never_packed) X(note_scan) X(numbers) X(only)              \
-        X(partitions) X(points) X(reachable) X(root) X(selected) X(shared) X(slab) X(slabs)        \
-            X(strings) X(unpacked)
+    X(found)                                                                                       \
+    X(is_in) X(many) X(memo) X(never_packed) X(note_scan) X(numbers) X(only) X(partitions)         \
+        X(points) X(reachable) X(root) X(selected) X(shared) X(slab) X(slabs) X(strings)           \
+            X(unpacked)
 #define AS_FIELD(word) PyObject *word;
 #define AS_INTERNED(word) (names.word = PyUnicode_InternFromString(#word)) &&
 
@@ -57,6 +58,14 @@ static int truth_of(PyObject *result) {
     int truth = result == NULL ? -1 : PyObject_IsTrue(result);
     Py_XDECREF(result);
     return truth;
+}
+
+// For a call that returns what it has cost.
+static int spend(Walk *walk, PyObject *result) {
+    Py_ssize_t cost = result == NULL ? -1 : PyLong_AsSsize_t(result);
+    Py_XDECREF(result);
+    walk->left -= Py_MAX(0, Py_MIN(cost, MOST_COST));
+    return PyErr_Occurred() ? -1 : 0;
 }
 
 static int empty_list(PyObject *list) {
@@ -167,7 +176,8 @@ static int test_bucket(Walk *walk, PyObject *bucket) {
     PyObject *unpacked = attribute_of_type(bucket, names.unpacked, &PyDict_Type);
     if (unpacked != NULL && PyDict_Size(unpacked) > walk->never_packed) {
         Py_CLEAR(unpacked);
-        if (status_of(PyObject_CallMethodOneArg(walk->row.search, names.note_scan, bucket)) == 0) {
+        if (spend(walk, PyObject_CallMethodOneArg(walk->row.search, names.note_scan, bucket)) ==
+            0) {
             unpacked = attribute_of_type(bucket, names.unpacked, &PyDict_Type);
         }
     }
@@ -189,8 +199,8 @@ static int enter_ranges(Walk *walk, PyObject *partition, PyObject *line, PyObjec
     PyObject *slab = PyObject_GetAttr(tree, names.slab);
     int status = -1;
     if (slab == Py_None) {
-        status = status_of(PyObject_CallMethodObjArgs(walk->row.search, names.enter_unpacked,
-                                                      partition, tree, value, walk->below, NULL));
+        status = spend(walk, PyObject_CallMethodObjArgs(walk->row.search, names.enter_unpacked,
+                                                        partition, tree, value, walk->below, NULL));
     } else if (slab != NULL) {
         status = PyList_Append(walk->below, slab);
     }

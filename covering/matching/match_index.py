@@ -30,7 +30,10 @@ Rows: TypeAlias = Sequence[Sequence[object]]
 
 @dataclass(slots=True)
 class Budget:
-    """How much work may be done before a pause: a unit for each row, slab, residual and hit."""
+    """How much work may be done before a pause: a unit for each row, slab, residual and hit.
+
+    Packing costs one for each cut.
+    """
 
     left: int = sys.maxsize
 

@@ -75,9 +75,11 @@ class Search(Row, Generic[K]):
         columns, cells, memo = self.columns, self.cells, self.memo
         return is_within(box, columns, cells, memo) and holds(box, columns, cells, memo)
 
-    def note_scan(self, bucket: SlabBucket) -> None:
-        if self._allowance > 0:
-            self._allowance -= bucket.pack_if_due()
+    def note_scan(self, bucket: SlabBucket) -> int:
+        """Returns the cost of any packing that it has done."""
+        work = bucket.pack_if_due() if self._allowance > 0 else 0
+        self._allowance -= work
+        return work
 
     def reachable(self, partitions: Partitions) -> dict[Any, Partition]:
         return {each.dimension: each for each in partitions.reachable(self.columns)}
@@ -89,11 +91,14 @@ class Search(Row, Generic[K]):
 
     def enter_unpacked(
         self, partition: Partition, tree: RangeTree, value: object, below: list[Any]
-    ) -> None:
+    ) -> int:
+        """Returns the same."""
         tree.find_containing(value, below)
         tree.visits += 1
-        if tree.visits > 2 * self.root.packing_cost and self._allowance > 0:
-            self._allowance -= pack_some(tree, partition)
+        is_due = tree.visits > 2 * self.root.packing_cost and self._allowance > 0
+        work = pack_some(tree, partition) if is_due else 0
+        self._allowance -= work
+        return work
 
 
 @twinned
@@ -111,17 +116,18 @@ def walk(
             if type(node) is Slab:
                 left -= node._find(search, below)
                 continue
-            if len(node.unpacked) > never_packed:
-                search.note_scan(node)
-            left -= _test(search, node, hits)
-            if hits and search.any_will_do:
-                search.selected.append(number)
-                break
+            if node.unpacked or node.slabs:
+                if len(node.unpacked) > never_packed:
+                    left -= search.note_scan(node)
+                left -= _test(search, node, hits)
+                if hits and search.any_will_do:
+                    search.selected.append(number)
+                    break
             if partitions := node.partitions:
                 if len(partitions) > FEW_PARTITIONS:
                     partitions = search.reachable(partitions)
                 for partition in partitions.values():
-                    _enter(search, partition, below)
+                    left -= _enter(search, partition, below)
         left -= 1 + len(memo) + len(hits)
         memo.clear()
         if hits and not search.any_will_do:
@@ -139,7 +145,7 @@ def _test(search: Search[Any], bucket: SlabBucket, hits: list[Targets[Any]]) -> 
         if hits and search.any_will_do and _any_wanted(hits):
             return cost
     box: Any
-    for box, owner in bucket.unpacked.items():
+    for box, owner in bucket.unpacked.items() if bucket.unpacked else ():
         if (
             box.contains(search.columns, search.cells, search.memo)
             if type(box) is FlatBox
@@ -160,25 +166,26 @@ def _any_wanted(hits: list[Targets[Any]]) -> bool:
     return False
 
 
-def _enter(search: Search[Any], partition: Partition, below: list[Any]) -> None:
-    """Add what may hold a match."""
-    at = search.columns.get(partition.dimension)
+def _enter(search: Search[Any], partition: Partition, below: list[Any]) -> int:
+    """Add what may hold a match, and return the cost."""
+    at, cost = search.columns.get(partition.dimension), 0
     value = search.derive(partition.dimension) if at is None else search.cells[at]
     kind = type(value)
-    if kind is bool:
-        value = (value,)
-    elif kind is str or kind is int or (kind is float and value == value):
+    if kind is str or kind is int or (kind is float and value == value):
         tree = partition.strings if kind is str else partition.numbers
         if tree is not None and tree.slab is None:
-            search.enter_unpacked(partition, tree, value, below)
+            cost = search.enter_unpacked(partition, tree, value, below)
         elif tree is not None:
             below.append(tree.slab)
+    elif kind is bool:
+        value = (value,)
     else:
         if value is partition.dimension:
             search.enter_hinted(partition, below)
-        return
+        return 0
     if (bucket := partition.points.get(value)) is not None:
         below.append(bucket)
+    return cost
 
 
 def _record(search: Search[K], number: int, hits: Iterable[Targets[K]]) -> None:

@@ -164,6 +164,15 @@ def test_rows_that_one_range_of_every_filter_rules_out_stop_at_the_top(fanout):
     assert_agrees(index, [*pairs, added], [{"x": x, "y": y} for x in (9, 60) for y in (0, 9, 103)])
 
 
+def test_the_first_rows_after_many_additions_pay_for_packing_in_slices():
+    index, budget, pauses = MatchIndex(), Budget(1000), 0
+    for number in range(1000):
+        index.add(Filter(f"x BETWEEN {number} AND {number + 0.5}"), number)
+    for _ in index.match_within(budget, ("x",), [[n % 40 * 25 + 0.75] for n in range(200)]):
+        budget.left, pauses = 1000, pauses + 1
+    assert pauses >= 4
+
+
 def test_a_removed_filter_selects_nothing_and_hides_no_other():
     index = MatchIndex()
     pairs = [(Filter(f"x = {n // 2} AND y <> z + {n}"), n) for n in range(40)]
