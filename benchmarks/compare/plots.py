@@ -1,12 +1,13 @@
 """Bar charts of the results: a bar is a median, and its whisker the range."""
 
+import re
 import statistics
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from benchmarks.compare.report import number
-from benchmarks.compare.results import Result
+from benchmarks.compare.results import Line, Result
 
 OURS, THEIRS = "#1f6fb4", "#a5a5a5"
 
@@ -55,7 +56,37 @@ def draw_all(results: dict[str, Result], folder: Path) -> list[str]:
             folder.mkdir(exist_ok=True)
             _chart(title, unit, bars).savefig(folder / f"compare-{name}.png", dpi=100)
             shown.append(f"![{title}]({folder.name}/compare-{name}.png)")
+    if curves := _index_curves(lines("index")):
+        folder.mkdir(exist_ok=True)
+        _curve_chart(curves).savefig(folder / "compare-index.png", dpi=100)
+        shown.append(f"![The index alone]({folder.name}/compare-index.png)")
     return shown
+
+
+def _index_curves(lines: list[Line]) -> dict[str, dict[int, Line]]:
+    """The cases that were timed at several sizes."""
+    cases: dict[str, dict[int, Line]] = {}
+    for line in lines:
+        if found := re.search(r"([\d,]+) filters, ([^:]+)", line.work):
+            cases.setdefault(found[2], {})[int(found[1].replace(",", ""))] = line
+    return {case: sizes for case, sizes in cases.items() if len(sizes) > 1}
+
+
+def _curve_chart(curves: dict[str, dict[int, Line]]) -> Figure:
+    figure = Figure(figsize=(8.5, 3), layout="constrained")
+    (row,) = figure.subplots(1, len(curves), sharey=True, squeeze=False)
+    for axes, (case, sizes) in zip(row, curves.items(), strict=True):
+        for side, label, colour in (("ours", "Contrada", OURS), ("theirs", "py-a-tree", THEIRS)):
+            runs = {
+                size: figures for size, line in sizes.items() if (figures := getattr(line, side))
+            }
+            medians = list(map(statistics.median, runs.values()))
+            axes.loglog(list(runs), medians, "o-", color=colour, label=label)
+        axes.set(title=case, xlabel="filters")
+        axes.spines[["top", "right"]].set_visible(False)
+    row[0].set_ylabel("µs/event (less is better)")
+    row[0].legend(frameon=False)
+    return figure
 
 
 def _chart(title: str, unit: str, bars: list[Bar]) -> Figure:

@@ -17,9 +17,10 @@ enum { FEW_PARTITIONS = 16, MOST_COST = 1 << 24 };
     X(enter_hinted)                                                                                \
     X(enter_unpacked)                                                                              \
     X(found)                                                                                       \
-    X(is_in) X(many) X(memo) X(never_packed) X(note_scan) X(numbers) X(only) X(partitions)         \
-        X(points) X(reachable) X(root) X(selected) X(shared) X(slab) X(slabs) X(strings)           \
-            X(unpacked)
+    X(is_in)                                                                                       \
+    X(many)                                                                                        \
+    X(memo) X(never_packed) X(note_scan) X(numbers) X(only) X(partitions) X(points) X(reachable)   \
+        X(root) X(selected) X(shared) X(slab) X(slabs) X(strings) X(unpacked)
 #define AS_FIELD(word) PyObject *word;
 #define AS_INTERNED(word) (names.word = PyUnicode_InternFromString(#word)) &&
 

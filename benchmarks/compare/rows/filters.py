@@ -5,12 +5,13 @@ import subprocess
 import sys
 
 from benchmarks.compare import servers
-from benchmarks.compare.bench import Bench, compare, cpu, memory, rate
+from benchmarks.compare.bench import Bench, Side, compare, cpu, memory, rate
 from benchmarks.compare.results import Line, at_least, at_most
 from benchmarks.compare.workers import ROOT, Stream, bystander
 from benchmarks.compare.workload import OTHER_TERMS, PRICE_TERMS, SYMBOL_TERMS, Workload
 
 CHECKED_EVENTS = 500
+SETTLING_EVENTS = 150_000
 SCALED_FAMILIES = {
     "bands": ("an equality and one range", 1.5),
     "alerts": ("two ranges, one open-ended, that rarely match", 2),
@@ -43,11 +44,18 @@ def selectors(bench: Bench):
         yield compare(work, "events/s", rate, ours, activemq, at_least(times))
 
 
+def _settle(bench: Bench, side: Side, rounds: int) -> None:
+    """An index packs each part once events have come by. The usual warm-up is too short."""
+    for _ in range(rounds):
+        side.stream.trial(bench.size(SETTLING_EVENTS, SETTLING_EVENTS // 10))
+
+
 def scale(bench: Bench):
     count = bench.size(100_000, 5000)
     for family, (shape, most) in SCALED_FAMILIES.items():
         many = bench.contrada(Workload(filters=count, family=family))
         few = bench.contrada(Workload(filters=100, family=family), "100 filters")
+        _settle(bench, many, rounds=2)
         bench.race(many, few)
         work = f"Broker CPU at {count:,} filters: {shape}"
         yield compare(work, "µs/event", cpu, many, few, at_most(most))
@@ -58,6 +66,7 @@ def million(bench: Bench):
     # A full log would take more memory the faster the broker is.
     server = bench.row.enter_context(servers.contrada(retention={"max_size": "16MiB"}))
     ours = bench.contrada(Workload(filters=count), server=server)
+    _settle(bench, ours, rounds=8)
     bench.race(ours)
     work = f"{count:,} filters on one broker"
     yield Line(work, "events/s", ours.figures(rate), target=at_least(20_000, is_ratio=False))
