@@ -43,6 +43,9 @@ class LineSocket(ClientSocket):
         finally:
             self._take = None
 
+    def pace_reads(self, woken: int) -> None:
+        """Frames come whole, so there is no read to size."""
+
     def deliver(self) -> None:
         """Give the client what has come, without waiting for its reader's turn."""
         if self._take and self._arrived:
