@@ -8,19 +8,13 @@
 enum { FEW_PARTITIONS = 16, MOST_COST = 1 << 24 };
 
 // The attributes and methods that are asked for.
-#define NAMES(X)                                                                                   \
-    X(any_will_do)                                                                                 \
-    X(cells)                                                                                       \
-    X(columns)                                                                                     \
-    X(derive)                                                                                      \
-    X(dimension)                                                                                   \
-    X(enter_hinted)                                                                                \
-    X(enter_unpacked)                                                                              \
-    X(found)                                                                                       \
-    X(is_in)                                                                                       \
-    X(many)                                                                                        \
-    X(memo) X(never_packed) X(note_scan) X(numbers) X(only) X(partitions) X(points) X(reachable)   \
-        X(root) X(selected) X(shared) X(slab) X(slabs) X(strings) X(unpacked)
+// clang-format off
+#define NAMES(X) \
+    X(any_will_do) X(cells) X(columns) X(derive) X(dimension) X(enter_hinted) X(enter_unpacked) \
+    X(found) X(is_in) X(many) X(memo) X(never_packed) X(note_scan) X(numbers) X(only) \
+    X(partitions) X(points) X(reachable) X(root) X(selected) X(shared) X(slab) X(slabs) \
+    X(strings) X(unpacked)
+// clang-format on
 #define AS_FIELD(word) PyObject *word;
 #define AS_INTERNED(word) (names.word = PyUnicode_InternFromString(#word)) &&
 

@@ -1,7 +1,7 @@
 """Stands in for the socket of a client inside the broker, and steps the router as it is written to.
 
 So a broker with no disk has answered by the time that `publish` returns, with no turn of the
-scheduler between. The answers wait for `deliver`, as the client still holds its lock when they come.
+scheduler between. The answers wait for `deliver`, as the client holds its lock when they come.
 """
 
 from collections.abc import Callable
