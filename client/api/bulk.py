@@ -11,8 +11,11 @@ from typing import Any, Protocol
 from contrada.client.core.typed import Publishable
 from contrada.client.driving.driver import Driver
 from contrada.errors import BufferFullError, EventError, InputError, RefusedError
+from contrada.protocol.limits import MAX_NESTING
 
 _RUN_LENGTH = 512
+# Each slice of a table is costly, so one serves many runs.
+_PART_LENGTH = 32 * _RUN_LENGTH
 
 
 class Table(Protocol):
@@ -60,13 +63,20 @@ def _runs_of(events: Any) -> Iterator[Sequence[Any]]:
     if type(events) in (list, tuple):
         return (events[at : at + _RUN_LENGTH] for at in range(0, len(events), _RUN_LENGTH))
     if (pandas := sys.modules.get("pandas")) and isinstance(events, pandas.DataFrame):
-        return _runs_of_frame(_with_index(events))
+        frame = _with_index(events)
+        parts = (frame.iloc[at : at + _PART_LENGTH] for at in range(0, len(frame), _PART_LENGTH))
+        return _runs_of_parts((len(part), part.items()) for part in parts)
     if (arrow := sys.modules.get("pyarrow")) and isinstance(
         events, arrow.Table | arrow.RecordBatch
     ):
-        _check_distinct(events.schema.names)
-        starts = range(0, events.num_rows, _RUN_LENGTH)
-        return (events.slice(at, _RUN_LENGTH).to_pylist() for at in starts)
+        _check_distinct(names := events.schema.names)
+        parts = (events.slice(at, _PART_LENGTH) for at in range(0, len(events), _PART_LENGTH))
+        return _runs_of_parts((len(part), zip(names, part.columns, strict=True)) for part in parts)
+    if hasattr(kind := type(events), "columns"):
+        raise InputError(
+            f"publish_many takes a pandas or Arrow table, not a {kind.__module__}.{kind.__name__}: "
+            "convert it, as with to_arrow()"
+        )
     if isinstance(events, Mapping | str | bytes) or not isinstance(events, Iterable):
         raise InputError(
             f"publish_many takes several events or a table, not a {type(events).__name__}: "
@@ -96,20 +106,40 @@ def _check_distinct(names: list[Any], frame: object = None) -> None:
         raise EventError(f"the table has two {where} named {repeated[0]!r}: rename or drop one")
 
 
-def _runs_of_frame(frame: Any) -> Iterator[Sequence[Any]]:
-    # Each slice of a frame is costly, so one serves many runs.
-    names, step = frame.columns.tolist(), 32 * _RUN_LENGTH
-    for start in range(0, len(frame), step):
-        part = frame.iloc[start : start + step]
-        columns = [_values(column) for _, column in part.items()]
-        rows = zip(*columns, strict=True) if names else [()] * len(part)
-        yield from _runs_of([dict(zip(names, row)) for row in rows])  # noqa: B905
+def _runs_of_parts(parts: Iterable[tuple[int, Iterable[tuple[Any, Any]]]]) -> Iterator[Any]:
+    """Each part of a table is its length, and its columns with their names."""
+    for length, named in parts:
+        columns = {name: _values(name, column) for name, column in named}
+        rows = zip(*columns.values(), strict=True) if columns else [()] * length
+        yield from _runs_of([dict(zip(columns, row)) for row in rows])  # noqa: B905
 
 
-def _values(column: Any) -> list[Any]:
-    """A list that was read from Arrow or Parquet is in its cell as a numpy array."""
+def _values(name: object, column: Any) -> list[Any]:
+    if not hasattr(column, "dtype"):
+        return _arrow_values(name, column)
+    if hasattr(column.dtype, "pyarrow_dtype"):
+        return _arrow_values(name, sys.modules["pyarrow"].array(column))
     values: list[Any] = column.tolist()
     array = sys.modules["numpy"].ndarray
-    if column.dtype.kind == "O" and array in set(map(type, values)):
-        return [list(each) if type(each) is array else each for each in values]
+    if column.dtype.kind == "O" and not {array, dict}.isdisjoint(map(type, values)):
+        return [_with_lists(each, array, MAX_NESTING) for each in values]
     return values
+
+
+def _arrow_values(name: object, column: Any) -> list[Any]:
+    # A map would be a list of pairs. The option is slower, and pyarrow has it from version 20 on.
+    options = {"maps_as_pydicts": "strict"} if "map<" in str(column.type) else {}
+    try:
+        values: list[Any] = column.to_pylist(**options)
+    except (KeyError, OverflowError, TypeError, ValueError) as error:
+        raise EventError(f"the column {name!r} cannot be read: {error}") from None
+    return values
+
+
+def _with_lists(value: Any, array: Any, depth: int) -> Any:
+    """A list that pandas has read from Arrow or Parquet is a numpy array, at any depth."""
+    if depth and type(value) is array and value.ndim:
+        return [_with_lists(each, array, depth - 1) for each in value]
+    if depth and type(value) is dict:
+        return {key: _with_lists(each, array, depth - 1) for key, each in value.items()}
+    return value

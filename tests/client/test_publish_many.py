@@ -21,6 +21,12 @@ class Reading:
     n: int
 
 
+class OtherTable(list):
+    """As polars has it: iterating gives the columns."""
+
+    columns = ("n",)
+
+
 @pytest.fixture
 def client(brokers):
     with contrada.connect_sync(brokers.url(), max_buffered=700) as connected:
@@ -102,6 +108,18 @@ def test_a_tables_rows_are_events_and_its_empty_cells_are_absent(client, receive
         )
 
 
+def test_maps_and_nested_lists_keep_their_shape(client, received):
+    row = {"order": {"items": [{"sizes": [1, 2]}]}, "grid": [[1.5], []]}
+    table = pyarrow.Table.from_pylist([row])
+    client.publish_many(table.to_pandas())
+    assert received() == [row]
+    labels = pyarrow.array([[("zone", "eu")]], pyarrow.map_(pyarrow.string(), pyarrow.string()))
+    table = table.append_column("labels", labels)
+    client.publish_many(table)
+    client.publish_many(table.to_pandas(types_mapper=pandas.ArrowDtype))
+    assert received() == [{**row, "labels": {"zone": "eu"}}] * 2
+
+
 def test_a_long_table_keeps_its_order_and_its_named_index(client, received):
     frame = pandas.DataFrame({"n": range(17_000), "half": [n / 2 for n in range(17_000)]})
     client.publish_many(frame.set_index("n"))
@@ -118,6 +136,9 @@ def test_a_long_table_keeps_its_order_and_its_named_index(client, received):
         (pandas.DataFrame([[1, 2]], columns=["n", "n"]), "two columns .* named 'n'"),
         (pyarrow.table([[1], [2]], names=["n", "n"]), "two columns named 'n'"),
         (pandas.DataFrame({"n": [1]}, index=[NOON]), "index has no name"),
+        (OtherTable(), "not a .*OtherTable: convert it"),
+        (pyarrow.table({"at": pyarrow.array([2**62], "timestamp[us]")}), "column 'at' cannot"),
+        (pyarrow.table({"text": pyarrow.array([b"\xff"]).view("string")}), "column 'text' cannot"),
         (pandas.DataFrame([[1]]), "name 0 is not a string"),
         (pandas.DataFrame({"at": [NOON.replace(tzinfo=None)]}), "at is a datetime with no time"),
     ],
