@@ -132,7 +132,7 @@ static int any_wanted(PyObject *hits) {
 
 static int spend_on_slab(Walk *walk, PyObject *slab, PyObject *found) {
     Py_ssize_t cost = find_in_slab(slab, &walk->row, found);
-    walk->left -= cost;
+    walk->left -= Py_MAX(0, cost);
     return cost < 0 ? -1 : 0;
 }
 

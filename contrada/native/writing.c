@@ -35,10 +35,12 @@ static PyObject *finish(Writer *writer, bool has_worked) {
 }
 
 static bool grow(Writer *writer, Py_ssize_t more) {
-    if (more > (writer->is_row ? USUAL_ROW_SIZE : PY_SSIZE_T_MAX / 2) - writer->size) {
+    Py_ssize_t most = writer->is_row ? USUAL_ROW_SIZE : PY_SSIZE_T_MAX / 2;
+    if (more > most - writer->size) {
         return false;
     }
-    Py_ssize_t capacity = Py_MAX(2 * writer->size, writer->size + more + FIRST_SIZE);
+    Py_ssize_t wanted = Py_MAX(2 * writer->size, writer->size + more + FIRST_SIZE);
+    Py_ssize_t capacity = Py_MIN(wanted, most);
     bool is_first = writer->start == writer->first;
     char *start = PyMem_Realloc(is_first ? NULL : writer->start, capacity);
     if (start == NULL) {

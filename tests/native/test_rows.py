@@ -112,6 +112,11 @@ def test_a_value_that_holds_itself_or_doubles_at_each_level_is_refused():
             encode_row(*layout(["x"]), 0, {"x": value})
 
 
+def test_too_many_lists_are_refused_wherever_the_buffer_last_grew():
+    with pytest.raises(EventError, match="100,000 lists and maps"):
+        encode_row(*layout(["text", "x"]), 0, {"text": "x" * 3000, "x": [[]] * 100_001})
+
+
 def test_lists_that_announce_more_than_is_there_are_refused():
     for data in (b"\x9b" + b"\xff" * 8, b"\x9a\x00\x00\x03\xe8" * 10 + bytes(1000), b"\xbb\x80"):
         for read in (cbor.decode, decode_batch):
