@@ -4,6 +4,7 @@ import enum
 import math
 import random
 import struct
+from datetime import UTC, datetime
 
 import cbor2
 import pytest
@@ -113,6 +114,38 @@ def test_a_flat_batch_gives_the_same_dicts():
 def test_a_bad_name_among_usual_ones_is_refused(name):
     with pytest.raises(contrada.EventError):
         RowEncoder().encode({"a": 1, name: 2})
+
+
+def test_a_name_that_is_unlike_its_own_text_spoils_no_later_event():
+    class Odd(str):
+        def __hash__(self):
+            return 1
+
+    outbox = Outbox(1, max_buffered=10, when_full="wait", state=None)
+    outbox.on_welcome(frames.Welcome(2, [], "test", "a", 2.0, 2**23, 1, False), False)
+    outbox.add({"a": 1}, None, None)
+    outbox.add({Odd("a"): 2, Odd("b"): 3}, None, None)
+    with pytest.raises(contrada.EventError, match="two attributes"):
+        outbox.add({Odd("c"): 4, "c": 5}, None, None)
+    outbox.add({"a": 6}, None, None)
+    batches = [f.batch for f in outbox.take_frames(Instant(0, 0)) if type(f) is frames.Publish]
+    events = [event for batch in batches for event in unpack(STAMP, None, batch, None)]
+    assert events == [{"a": 1}, {"a": 2, "b": 3}, {"a": 6}]
+
+
+def test_an_advertised_event_is_converted_only_once(brokers):
+    class Noon(datetime):
+        def astimezone(self, zone):
+            conversions.append(self)
+            return super().astimezone(zone)
+
+    conversions, events = [], [{"at": Noon(2024, 5, 1, 12, tzinfo=UTC)}] * 20
+    with contrada.connect_sync(brokers.url()) as client:
+        client.advertise("at > '2024'")
+        client.publish_many(events)
+        assert len(conversions) == 20
+        with pytest.raises(contrada.EventError, match="outside what this client advertised"):
+            client.publish_many([*events, {"at": Noon(2023, 5, 1, 12, tzinfo=UTC)}])
 
 
 def test_names_that_only_look_reserved_when_joined_are_fine():

@@ -43,27 +43,29 @@ class RowEncoder:
         """The event as a row under `names`, which change if they must."""
         if type(event) is not dict and not isinstance(event, Mapping):
             raise EventError(f"an event is a mapping of names, not a {type(event).__name__}")
+        if not {str}.issuperset(map(type, event)):
+            event = _with_plain_names(event)
         for name in IMPLICIT.intersection(event):
             values.check_name(name)
         event = {**event, **(reserved or {})}
         if row := encode_row(self.names, self._columns, len(self.names) - _SPARE_NAMES, event):
             return row
         self.add_names_of(event, IMPLICIT)
-        if (row := encode_row(self.names, self._columns, 0, event)) is None:
-            raise EventError("an attribute's name is a string that does not equal its own text")
+        row = encode_row(self.names, self._columns, 0, event)
+        assert row
         return row
 
     def add_names_of(self, event: dict[str, Any], allowed: Container[str] = ()) -> bool:
-        """False if the old names had to go. Reserved ones are refused, unless they are allowed."""
+        """Whether they now follow the old names. Reserved ones are refused, unless allowed."""
         new = list(filterfalse(self._columns.__contains__, event))
         if not (are_kept := len(self.names) + len(new) <= len(event) + _SPARE_NAMES):
             self.forget_names()
             new = list(event)
-        for at, name in enumerate(new):
-            if not (type(name) is str and name.isascii() and name[:1] != "$"):
-                if name not in allowed:
-                    values.check_name(name)
-                new[at] = str.__str__(name)
+        for name in new:
+            if type(name) is not str:
+                return False  # It is for `encode` to convert or to refuse.
+            if (name[:1] == "$" or not name.isascii()) and name not in allowed:
+                values.check_name(name)
         if new:
             self._add_names(new)
         return are_kept
@@ -82,6 +84,16 @@ class RowEncoder:
         self.encoded_names = cbor.encode(self.names)
         fewest = len(self.names) - _SPARE_NAMES
         self.encode_usual = partial(encode_row, self.names, self._users_columns, fewest)
+
+
+def _with_plain_names(event: Mapping[str, Any]) -> dict[str, Any]:
+    """A subclass of str may not equal its own text, and a batch must not list one name twice."""
+    for name in event:
+        values.check_name(name)
+    plain = {str.__str__(name): value for name, value in event.items()}
+    if len(plain) < len(event):
+        raise EventError("the event has two attributes whose names have the same text")
+    return plain
 
 
 @twinned

@@ -21,6 +21,7 @@ from contrada.client.core.sending.pending_batch import (
 )
 from contrada.client.core.sending.rows import RowEncoder
 from contrada.client.core.state import State
+from contrada.protocol import cbor
 from contrada.protocol.advertisements import AdvertisementSet
 from contrada.protocol.frames import Checkpoint, Frame, Publish
 from contrada.protocol.limits import MAX_BATCH_EVENTS, MIB, WINDOW_SIZE
@@ -98,12 +99,15 @@ class SendQueue:
         self.published += 1
 
     def add_usual(self, max_held: int, advertisements: AdvertisementSet | None, event: Any) -> bool:
-        """Encode and `hold` a small dict, if there is room and it is plainly admitted."""
+        """Encode and `hold` a small dict, if there is room and it is admitted."""
         if self.held >= max_held or self.held_bytes >= MAX_BUFFERED_BYTES:
             return False
         if (row := self.encoder.encode_usual(event) or self._encode_with_new_names(event)) is None:
             return False
-        if advertisements and not advertisements.plainly_admit(event):
+        if advertisements and not (
+            advertisements.plainly_admit(event)
+            or advertisements.admit(self.encoder.names, [cbor.decode(row)])
+        ):
             return False
         size, names = len(row) + 1, self.encoder.encoded_names  # As `event_size` has it.
         if not (
