@@ -56,6 +56,9 @@ T = TypeVar("T")
 # lets other tasks run, but only this often.
 _YIELD_SECONDS = 0.002
 _LINGER_SECONDS = 0.002
+# A run of events holds up the connection, so large ones must end it early.
+_BYTES_PER_RUN = 256 * 1024
+_EVENTS_PER_STRIDE = 16
 
 
 class _ParentsLock:
@@ -197,10 +200,13 @@ class Driver:
         """The same for the first of many events, at any time. Returns how many it has taken."""
 
         def add_all() -> int:
-            before = queue.published
+            before, enough = queue.published, queue.held_bytes + _BYTES_PER_RUN
             if shortcut := self.session.shortcut(priority):
                 with suppress(EventError):  # `publish` will say it again.
-                    all(map(shortcut, events))
+                    for at in range(0, len(events), _EVENTS_PER_STRIDE):
+                        stride = events[at : at + _EVENTS_PER_STRIDE]
+                        if not all(map(shortcut, stride)) or queue.held_bytes > enough:
+                            break
             return queue.published - before
 
         queue = self.session.outbox.send_queues[priority]

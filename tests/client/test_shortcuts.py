@@ -16,6 +16,7 @@ from contrada.protocol import frames, values
 from contrada.protocol.batch import Batch
 from contrada.protocol.event import unpack
 from contrada.protocol.instant import Instant
+from contrada.protocol.priorities import NORMAL
 from tests.network import Subscriber, chain
 
 STAMP = frames.Stamp("a", 1, 0, "p", 0, 0, 0)
@@ -133,19 +134,26 @@ def test_a_name_that_is_unlike_its_own_text_spoils_no_later_event():
     assert events == [{"a": 1}, {"a": 2, "b": 3}, {"a": 6}]
 
 
-def test_an_advertised_event_is_converted_only_once(brokers):
+@pytest.mark.parametrize("size", [0, 200_000])
+def test_an_advertised_event_is_converted_only_once(brokers, size):
     class Noon(datetime):
         def astimezone(self, zone):
             conversions.append(self)
             return super().astimezone(zone)
 
-    conversions, events = [], [{"at": Noon(2024, 5, 1, 12, tzinfo=UTC)}] * 20
+    conversions, events = [], [{"at": Noon(2024, 5, 1, 12, tzinfo=UTC), "data": bytes(size)}] * 20
     with contrada.connect_sync(brokers.url()) as client:
         client.advertise("at > '2024'")
         client.publish_many(events)
         assert len(conversions) == 20
         with pytest.raises(contrada.EventError, match="outside what this client advertised"):
             client.publish_many([*events, {"at": Noon(2023, 5, 1, 12, tzinfo=UTC)}])
+
+
+def test_a_run_of_large_events_soon_lets_go_of_the_client(brokers):
+    with contrada.connect_sync(brokers.url()) as client:
+        client.publish({})
+        assert 0 < client._driver.publish_run([{"data": bytes(60_000)}] * 500, NORMAL) < 50
 
 
 def test_names_that_only_look_reserved_when_joined_are_fine():

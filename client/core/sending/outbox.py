@@ -23,7 +23,7 @@ from contrada.client.core.sending.pending_batch import (
     overhead,
 )
 from contrada.client.core.sending.permission import Permission
-from contrada.client.core.sending.send_queue import MAX_BUFFERED_BYTES, SendQueue
+from contrada.client.core.sending.send_queue import MAX_BUFFERED_BYTES, MAX_USUAL_SIZE, SendQueue
 from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.client.core.state import Outgoing, State
 from contrada.covering.reserved import EXPIRES, FORGET, KEY
@@ -34,7 +34,7 @@ from contrada.protocol.compression import CONTEXTS_OF_CLIENT, Compressor
 from contrada.protocol.expiry import unexpired
 from contrada.protocol.frames import Ack, Echo, Frame, Nack, Outcome, Welcome
 from contrada.protocol.instant import Instant, microseconds
-from contrada.protocol.limits import MAX_REQUEST_SIZE, MIB, Limits
+from contrada.protocol.limits import MAX_REQUEST_SIZE, Limits
 from contrada.protocol.priorities import NORMAL, PRIORITIES, Counts
 from contrada.protocol.queues import KEYS_NEED_ALL_RIGHTS, size_of
 from contrada.protocol.values import Reserved
@@ -327,7 +327,7 @@ class Outbox:
         if welcome.may_publish != self._permission.text:
             self._permission, self._permitted_from = Permission(welcome.may_publish), self.published
         self._max_event_size, self._durable = welcome.max_event_size, welcome.durable
-        is_lenient = self._max_event_size >= MIB and not self._permission.restricts
+        is_lenient = self._max_event_size >= MAX_USUAL_SIZE and not self._permission.restricts
         self._checks_each = self._state is not None or not is_lenient
         self.retry()
 

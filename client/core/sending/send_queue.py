@@ -17,6 +17,7 @@ from contrada.client.core.sending.pending_batch import (
     BATCH_SIZE,
     PendingBatch,
     event_size,
+    excess,
     overhead,
 )
 from contrada.client.core.sending.rows import RowEncoder
@@ -28,6 +29,8 @@ from contrada.protocol.limits import MAX_BATCH_EVENTS, MIB, WINDOW_SIZE
 from contrada.protocol.priorities import NAMES, NORMAL
 
 MAX_BUFFERED_BYTES = 64 * MIB
+MAX_USUAL_SIZE = MIB
+"""`add_usual` takes no larger event, and is only for a broker that takes one so large."""
 
 
 class SendQueue:
@@ -99,7 +102,7 @@ class SendQueue:
         self.published += 1
 
     def add_usual(self, max_held: int, advertisements: AdvertisementSet | None, event: Any) -> bool:
-        """Encode and `hold` a small dict, if there is room and it is admitted."""
+        """Encode and `hold` a dict, if there is room and it is admitted."""
         if self.held >= max_held or self.held_bytes >= MAX_BUFFERED_BYTES:
             return False
         if (row := self.encoder.encode_usual(event) or self._encode_with_new_names(event)) is None:
@@ -116,7 +119,7 @@ class SendQueue:
             and pending.size + size <= BATCH_SIZE
             and len(pending.rows) < MAX_BATCH_EVENTS
         ):
-            if size + len(names) > BATCH_SIZE:
+            if size + overhead(names) > MAX_USUAL_SIZE or excess(names, [row]):
                 return False
             self.unsent.append(pending := PendingBatch(self.publisher, self.published, names))
         pending.rows.append(row)
