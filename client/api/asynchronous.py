@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AbstractAsyncContextManager
+from time import monotonic
 from typing import Any, TypeVar, Unpack, overload
 
 from contrada.client.api import arguments, request_reply, surveys
@@ -32,7 +33,6 @@ from contrada.client.api.view import View, open_view
 from contrada.client.core import acknowledging
 from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.client.core.typed import Publishable, unwrap
-from contrada.client.driving.clock import steady
 from contrada.client.driving.connection import Dial
 from contrada.covering import advertisement as covering
 from contrada.covering.query import Query
@@ -184,7 +184,7 @@ class Client(Counters):
     ) -> None:
         """Queue an event, waiting only for room. If this is cancelled, it was not queued."""
         driver = self._driver
-        if steady() > driver.yield_at and not driver.skips_yield():
+        if monotonic() > driver.yield_at and not driver.skips_yield():
             await driver.yield_now()
         is_plain, is_normal = ttl is None and retain_key is None, priority == "normal"
         if is_plain and is_normal and payload is None and driver.publish_usual(event):

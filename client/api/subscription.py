@@ -1,5 +1,6 @@
 """A subscription, for trio and asyncio."""
 
+from time import monotonic
 from typing import TYPE_CHECKING, TypeVar
 
 from contrada.client.api.arguments import Seconds
@@ -9,7 +10,6 @@ from contrada.client.api.selecting import FilterLike, as_query, class_of
 from contrada.client.core.receiving.cursor import Gap
 from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.core.requests import Request
-from contrada.client.driving.clock import steady
 from contrada.client.driving.driver import Driver
 from contrada.covering.query import Query
 from contrada.errors import ClosedError, InputError
@@ -73,7 +73,7 @@ class Subscription(Handle, Reader[Item]):
                 finally:
                     inbox.is_awaited = False
                 driver.note_pause()
-            if inbox.unpacked and inbox.is_plain and steady() < driver.yield_at:
+            if inbox.unpacked and inbox.is_plain and monotonic() < driver.yield_at:
                 return inbox.unpacked.pop()  # type: ignore[return-value]
         try:
             return (await self._read(None, False))[0]

@@ -16,6 +16,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from time import monotonic
 from typing import Any, NoReturn, TypeVar
 
 import anyio
@@ -53,8 +54,8 @@ logger = logging.getLogger("contrada.client")
 T = TypeVar("T")
 
 # A task switch per event would cost more than the event. So a caller who never has to wait still
-# lets other tasks run, but only this often.
-_YIELD_SECONDS = 0.002
+# lets other tasks run, but only this often, as Python does for threads.
+_YIELD_SECONDS = 0.005
 _LINGER_SECONDS = 0.002
 # A run of events holds up the connection, so large ones must end it early.
 _BYTES_PER_RUN = 256 * 1024
@@ -289,16 +290,16 @@ class Driver:
 
     @property
     def should_yield(self) -> bool:
-        return clock.steady() > self.yield_at
+        return monotonic() > self.yield_at
 
     async def yield_now(self) -> None:
         await anyio.lowlevel.checkpoint()
-        self.yield_at, self._was_told = clock.steady() + _YIELD_SECONDS, False
+        self.yield_at, self._was_told = monotonic() + _YIELD_SECONDS, False
 
     def skips_yield(self) -> bool:
         """Whether the loop has plainly run since the last yield. A lone event then goes at once."""
         if was_told := self._was_told:
-            self.yield_at, self._was_told = clock.steady() + _YIELD_SECONDS, False
+            self.yield_at, self._was_told = monotonic() + _YIELD_SECONDS, False
         return was_told
 
     async def until(self, key: object, condition: Callable[[], object]) -> None:
@@ -312,7 +313,7 @@ class Driver:
 
     def note_pause(self) -> None:
         """The calling task has had to wait, so others have run."""
-        self.yield_at = clock.steady() + _YIELD_SECONDS
+        self.yield_at = monotonic() + _YIELD_SECONDS
 
     async def answer(self, request: Request) -> None:
         # As `until`, with fewer objects for the collector: a million requests may wait at once.
