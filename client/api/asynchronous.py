@@ -9,7 +9,7 @@ from typing import Any, TypeVar, Unpack, overload
 from contrada.client.api import arguments, request_reply, surveys
 from contrada.client.api.advertisements import Advertisement, Advertisements
 from contrada.client.api.arguments import Seconds
-from contrada.client.api.bulk import Bulk, Table
+from contrada.client.api.bulk import Bulk
 from contrada.client.api.composite import CompositeSubscription
 from contrada.client.api.connect_options import ConnectOptions, Urls, settings_of
 from contrada.client.api.consumer import PREFETCH, Consumer, open_consumer
@@ -198,7 +198,7 @@ class Client(Counters):
 
     async def publish_many(
         self,
-        events: Iterable[Publishable] | Table,
+        events: Iterable[Any],
         *,
         priority: Priority = "normal",
         ttl: Seconds | None = None,

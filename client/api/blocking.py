@@ -22,7 +22,7 @@ from contrada.client.api.blocking_handles import (
     SyncView,
 )
 from contrada.client.api.bridge import Bridge, documented_as
-from contrada.client.api.bulk import Bulk, Table
+from contrada.client.api.bulk import Bulk
 from contrada.client.api.connect_options import ConnectOptions, Urls, settings_of
 from contrada.client.api.consumer import PREFETCH
 from contrada.client.api.counters import Counters
@@ -186,7 +186,7 @@ class SyncClient(Counters):
 
     def publish_many(
         self,
-        events: Iterable[Publishable] | Table,
+        events: Iterable[Any],
         *,
         priority: Priority = "normal",
         ttl: Seconds | None = None,

@@ -6,7 +6,7 @@ pandas and pyarrow are never imported. A program that holds one of their tables 
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from contrada.client.core.typed import Publishable
 from contrada.client.driving.driver import Driver
@@ -16,13 +16,6 @@ from contrada.protocol.limits import MAX_NESTING
 _RUN_LENGTH = 512
 # Each slice of a table is costly, so one serves many runs.
 _PART_LENGTH = 32 * _RUN_LENGTH
-
-
-class Table(Protocol):
-    """A pandas DataFrame, or an Arrow Table or RecordBatch."""
-
-    @property
-    def columns(self) -> Any: ...
 
 
 class Bulk:

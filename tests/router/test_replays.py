@@ -37,7 +37,7 @@ def replay(network, broker, filter):
 def test_no_input_decodes_more_than_two_batches(logged, broker, monkeypatch):
     network, _ = logged()
     network.advance(2)
-    decoded, check, take = [0], batch._checked, network.give
+    decoded, check, take = [0], batch.decode_batch, network.give
 
     def counting(value):
         decoded[-1] += 1
@@ -47,7 +47,7 @@ def test_no_input_decodes_more_than_two_batches(logged, broker, monkeypatch):
         decoded.append(0)
         take(*arguments, **keywords)
 
-    monkeypatch.setattr(batch, "_checked", counting)
+    monkeypatch.setattr(batch, "decode_batch", counting)
     monkeypatch.setattr(network, "give", taking)
     network.sent.clear()
     # With no live events, it needs no time.

@@ -70,7 +70,7 @@ def apply_routes(table: Table, source: Interface, routes: Routes) -> Work:
         filter = parse_shared(text)
         source.subscriptions_in.put(number, filter)
         table.add_subscription(filter, source)
-        yield cost_of(filter)
+        yield 2 * cost_of(filter)  # It is both parsed and indexed in this one step.
     for number in routes.retractions:
         filter = source.subscriptions_in.pop(number)
         table.remove_subscription(filter, source)
