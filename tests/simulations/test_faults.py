@@ -54,6 +54,11 @@ def test_a_cursor_of_totals_does_not_overtake_a_gap_at_another_priority():
     assert run_trial(8732)["gaps"] > 0
 
 
+@pytest.mark.parametrize("seed", [3729, 4873])
+def test_a_relogged_event_does_not_replace_its_first_copy_in_a_conflated_page(seed):
+    assert run_trial(seed, MirrorTrial)["deliveries"] > 0
+
+
 def test_a_trial_that_never_ends_fails_with_its_replay_command():
     def spin(trial):
         def again():

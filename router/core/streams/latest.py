@@ -2,6 +2,8 @@
 
 They stay in the log's order. So a reader that stops inside the page still has, ahead of it, the
 event that replaced any which it skipped.
+
+An event that has been relogged replaces nothing, as the reader may drop it as a duplicate.
 """
 
 from collections import Counter
@@ -13,6 +15,7 @@ from contrada.covering.reserved import KEY, REMOVED, TO
 from contrada.protocol.batch import Batch
 from contrada.protocol.frames import Events, Part, Stamp
 from contrada.protocol.keys import Key
+from contrada.protocol.spans import MAX_SPANS
 from contrada.router.core.storage import ENTRY_OVERHEAD
 
 
@@ -43,6 +46,8 @@ class Latest:
         """The size of the events that were replaced."""
         self._key = Key(attributes)
         self._rows: dict[Hashable, _Row] = {}
+        self._highest: dict[str, int] = {}
+        """The number of each recent publisher's furthest event."""
 
     def __iter__(self) -> Iterator[Hashable]:
         return iter(self._rows)
@@ -84,11 +89,18 @@ class Latest:
         return _parts(rows)
 
     def _keys_of(self, events: Events) -> list[Hashable]:
+        stamp, offsets = events.stamp, events.offsets or range(len(events.batch.contents.rows))
+        highest = self._highest.pop(stamp.publisher, -1)
+        self._highest[stamp.publisher] = max(highest, stamp.number + offsets[-1])
+        if len(self._highest) > MAX_SPANS:
+            del self._highest[next(iter(self._highest))]
         # One for a mailbox matches, but is not given to this reader.
-        keys = zip(self._key.of_rows(events.batch), events.batch.column(TO), strict=True)
+        keys = zip(self._key.of_rows(events.batch), events.batch.column(TO), offsets, strict=True)
         return [
-            _alone(events, at) if key is None or mailbox is not None else key
-            for at, (key, mailbox) in enumerate(keys)
+            _alone(events, at)
+            if key is None or mailbox is not None or stamp.number + offset <= highest
+            else key
+            for at, (key, mailbox, offset) in enumerate(keys)
         ]
 
     def _keys_of_removals(self, events: Events) -> list[Hashable]:
