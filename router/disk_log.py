@@ -253,9 +253,12 @@ class DiskLog:
         publishers = {publisher: number for _, publisher, number, _ in recent}
         own = [value for value in values if priority_of(value.stamp.stream) == stream.priority]
         last = self._time_of(stream, stream.head - 1)
-        # Unchecked, as a wrong lead can only move the hybrid clock.
-        query = "SELECT CAST(time + lead AS INTEGER) FROM batches WHERE priority = ? AND end = ?"
-        rows = self._database.execute(query, (stream.priority, stream.head)).fetchall()
+        # Unchecked, as a wrong lead can only move the hybrid clock. A notice has no lead.
+        query = (
+            "SELECT CAST(time + lead AS INTEGER) FROM batches"
+            " WHERE priority = ? AND publisher != '' ORDER BY end DESC LIMIT 1"
+        )
+        rows = self._database.execute(query, (stream.priority,)).fetchall()
         versions = [each.stamp.version(0).microseconds for each in own]
         version = max([0, *versions, *(row[0] or 0 for row in rows)])
         segments = sorted(map(segment_of, self._database.execute("SELECT * FROM clock").fetchall()))

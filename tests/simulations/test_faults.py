@@ -54,8 +54,16 @@ def test_a_cursor_of_totals_does_not_overtake_a_gap_at_another_priority():
     assert run_trial(8732)["gaps"] > 0
 
 
-@pytest.mark.parametrize("seed", [3729, 4873])
-def test_a_relogged_event_does_not_replace_its_first_copy_in_a_conflated_page(seed):
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(3729, id="a conflated page has an event and its relogged copy"),
+        pytest.param(4873, id="the same, for a durable subscription"),
+        pytest.param(7880, id="a broker with a slow clock restarts after logging a notice"),
+        pytest.param(8300, id="a client reconnects amid its state, just after a key is forgotten"),
+    ],
+)
+def test_a_rare_race_with_mirrors(seed):
     assert run_trial(seed, MirrorTrial)["deliveries"] > 0
 
 

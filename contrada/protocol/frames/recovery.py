@@ -156,4 +156,4 @@ class Page:
     is_last: bool = False
     """Its server has no more, but may not have all. Ask again only after an interruption."""
     state_microseconds: int = 0
-    """If its values are as of a time before their reader's start, changes are read from then."""
+    """If not 0, its values are as of this time, and their reader must read changes from then."""

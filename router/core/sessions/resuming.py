@@ -98,7 +98,7 @@ class Resuming:
             fetch.since_microseconds, fetch.reading = max(0, counted), reading
 
     def move_start(self, subscription: Subscription, stream: str, microseconds: int) -> None:
-        """Its state is from a log that lacks what came next, so any broker must replay that."""
+        """Its state is as of this time, so any broker must replay what came next."""
         resume, client, pair = (
             subscription.resume,
             subscription.client,

@@ -50,13 +50,15 @@ class Snapshots:
                 self._scheduler.after(_COMMIT_SECONDS, partial(self.read, fetch))
                 return
             until = log.uncommitted_since
-        as_of = until if until < fetch.since_microseconds else 0
+        # A reader that reconnects may reckon its start later, and so would skip some removals.
+        is_pinned = until < fetch.since_microseconds or (fetch.removals and not start)
+        as_of = until if is_pinned else 0
         wanted: list[Value] = []
         size = scanned = examined = 0
         values = self._retained.candidates(stream, _boxes(fetch.filters), start, until)
         if values is None:
             # An empty page, so that other work goes on before its reader asks again.
-            until = start
+            until, as_of = start, 0
         for stamp, together in groupby(values or (), lambda value: value.stamp):
             is_full = size >= self._tuning.page_size or scanned >= SCAN_SIZE
             if is_full or examined >= self._tuning.values_per_slice:
