@@ -36,6 +36,7 @@ from contrada.client.core.typed import Publishable, unwrap
 from contrada.client.driving.connection import Dial
 from contrada.covering import advertisement as covering
 from contrada.covering.query import Query
+from contrada.protocol.commands import Command
 from contrada.protocol.event import Event
 from contrada.protocol.frames import EXPLAIN, ROUTES, STATUS
 from contrada.protocol.priorities import NORMAL, Priority
@@ -243,6 +244,9 @@ class Client(Counters):
     async def status(self) -> dict[str, Any]:
         """The counters and links of every reachable broker."""
         return surveys.gather(*await surveys.ask(self._driver, STATUS))
+
+    async def _give(self, command: Command) -> dict[str, Any]:
+        return await surveys.give(self._driver, command)
 
     async def routes(self, *, limit: int = 100) -> dict[str, Any]:
         """The filters and advertisements that stand on each link, up to `limit` of each."""

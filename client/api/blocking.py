@@ -35,6 +35,7 @@ from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.client.core.typed import Publishable, unwrap
 from contrada.client.driving.driver import Driver
 from contrada.covering.query import Query
+from contrada.protocol.commands import Command
 from contrada.protocol.event import Event
 from contrada.protocol.priorities import NORMAL, Priority
 
@@ -221,6 +222,9 @@ class SyncClient(Counters):
 
     def status(self) -> dict[str, Any]:
         return self._bridge.run(self._client.status)
+
+    def _give(self, command: Command) -> dict[str, Any]:
+        return self._bridge.run(lambda: self._client._give(command))
 
     def routes(self, *, limit: int = 100) -> dict[str, Any]:
         return self._bridge.run(lambda: self._client.routes(limit=limit))

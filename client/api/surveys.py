@@ -1,5 +1,6 @@
 """Asking every broker, and putting their reports together into one answer."""
 
+from collections.abc import Callable
 from typing import Any
 
 from contrada.client.api import arguments
@@ -9,6 +10,7 @@ from contrada.client.core.typed import Publishable, unwrap
 from contrada.client.driving.driver import Driver
 from contrada.errors import EventError
 from contrada.protocol.batch import Batch, Contents
+from contrada.protocol.commands import Command
 from contrada.protocol.frames import Welcome
 from contrada.protocol.limits import MAX_EXPLAINED_SIZE
 
@@ -20,11 +22,18 @@ async def ask(
 ) -> tuple[Welcome, dict[str, Report]]:
     """The broker that was asked, and each broker's report. Raises DisconnectedError."""
     limit = min(arguments.count("limit", limit, least=0), 2**32)
+    return await _answers(driver, lambda: driver.session.survey(topic, limit, event, client))
 
-    def begin() -> tuple[Welcome | None, Request]:
-        return driver.session.welcome, driver.session.survey(topic, limit, event, client)
 
-    welcome, request = driver.call(begin)
+async def give(driver: Driver, command: Command) -> Report:
+    """What each broker reports of an admin's command, and which could not be reached."""
+    return gather(*await _answers(driver, lambda: driver.session.requests.command(command)))
+
+
+async def _answers(
+    driver: Driver, begin: Callable[[], Request]
+) -> tuple[Welcome, dict[str, Report]]:
+    welcome, request = driver.call(lambda: (driver.session.welcome, begin()))
     await driver.answer(request)
     assert welcome
     return welcome, request.reports

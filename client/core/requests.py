@@ -11,7 +11,9 @@ from itertools import count
 from typing import Any
 
 from contrada.errors import Error, ProtocolError, RefusedError
+from contrada.protocol.commands import Command
 from contrada.protocol.frames import Done, Frame, Refused, Report, Survey
+from contrada.protocol.layouts import wire_name
 from contrada.protocol.limits import MAX_PENDING_REQUESTS
 from contrada.protocol.priorities import Counts
 
@@ -63,6 +65,11 @@ class Requests:
     def survey(self, topic: str, limit: int, event: bytes = b"", client: str = "") -> Request:
         """Ask every broker for a report. With no connection, the request fails."""
         return self.make(lambda n: [Survey(n, topic, limit, event, client)], needs_broker=True)
+
+    def command(self, command: Command) -> Request:
+        """Give every broker an admin's command. With no connection, the request fails."""
+        topic, arguments = wire_name(type(command)), list(command)
+        return self.make(lambda n: [Survey(n, topic, 0, arguments=arguments)], needs_broker=True)
 
     def take_frames(self, has_acknowledged: Callable[[Counts], bool]) -> list[Frame]:
         """The requests that may be sent now, within the limit on unanswered ones."""

@@ -31,16 +31,18 @@ from contrada.router.core.transport.connection import Connection
 from contrada.router.core.transport.connections import STOPPING, Closed
 from contrada.router.core.transport.send_queue import Stalled
 
-_Table = dict[type, list[Callable[..., bool | None]]]
+_Table = dict[type, list[Callable[..., Any]]]
 
 
 class Dispatch:
     def __init__(self, parts: Parts, features: Sequence[Feature]) -> None:
         self._parts = parts
-        own = self._own_handlers(Queries(parts, features))
+        added = [each.handlers() for each in features]
+        commands = _merged(each.commands for each in added)
+        own = self._own_handlers(Queries(parts, features, commands))
         # So that no feature decodes a batch that is past a limit.
         guards = Handlers(from_client={frames.Publish: parts.publishing.check})
-        handlers = [guards, *(each.handlers() for each in features), own]
+        handlers = [guards, *added, own]
         self._from_client = _merged(each.from_client for each in handlers)
         self._from_link = _merged(each.from_link for each in handlers)
         self._from_neighbour = _merged(each.from_neighbour for each in handlers)

@@ -17,7 +17,7 @@ from contrada.router.core.sessions.clients import Client
 
 @dataclass(slots=True)
 class Handlers:
-    """Each table is by the class of a frame or a signal."""
+    """Each table is by the class of a frame, a signal or a command."""
 
     from_client: dict[type, Callable[[Client, Any], bool | None]] = field(default_factory=dict)
     """Under `object`, a handler comes first for every kind of frame that has any handler."""
@@ -28,6 +28,8 @@ class Handlers:
     )
     """For frames that belong to the connection, whether or not its link is in the tree."""
     signals: dict[type, Callable[[Any], bool | None]] = field(default_factory=dict)
+    commands: dict[type, Callable[[Any, str], dict[str, Any]]] = field(default_factory=dict)
+    """Each takes an admin's command and who gave it, and returns what this broker reports."""
 
 
 class Feature:

@@ -90,7 +90,7 @@ SAMPLES = [
     f.Unsubscribe(2, 5, True, "audit"),
     f.Advertise(3, 8, "price > 0", ["price", "symbol"]),
     f.Unadvertise(4, 8),
-    f.Survey(5, "explain", 10, BATCH.body, "screen", [CLAIM], "price > 0"),
+    f.Survey(5, "explain", 10, BATCH.body, "screen", [CLAIM], "price > 0", ["x", 1], "ops"),
     f.Pause(5, True),
     f.Report(5, "hub", {"clock": TIME}, [CLAIM]),
     f.Done(1, ["east"], [("hub", EPOCH)]),

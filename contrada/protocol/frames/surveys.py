@@ -30,6 +30,10 @@ class Survey:
     versions: "list[KeyVersion]" = field(default_factory=list)
     within: str = "TRUE"
     """List only the advertisements that overlap this filter. The asker's broker sets it."""
+    arguments: list[Any] = field(default_factory=list)
+    """The fields of an admin's command."""
+    by: str = ""
+    """Who gave the command, in words for the log. The asker's broker sets it."""
 
 
 class KeyVersion(NamedTuple):

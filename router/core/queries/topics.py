@@ -1,6 +1,7 @@
 """Who may make which survey, and what this broker answers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from contrada.errors import ProtocolError
@@ -14,6 +15,7 @@ from contrada.protocol.frames import (
     WATERMARK,
     Survey,
 )
+from contrada.protocol.layouts import reader, wire_name
 from contrada.router.core.drain import DRAIN, drain_facts
 from contrada.router.core.feature import Feature
 from contrada.router.core.overlay.link import TreeLink
@@ -25,11 +27,14 @@ from contrada.router.core.queries.status import status
 from contrada.router.core.routing.convergence import TREE
 from contrada.router.core.sessions.clients import Client
 
+_Commands = dict[type, list[Callable[[Any, str], dict[str, Any]]]]
+
 
 class Queries:
-    def __init__(self, parts: Parts, features: Sequence[Feature]) -> None:
+    def __init__(self, parts: Parts, features: Sequence[Feature], commands: _Commands) -> None:
         self._parts = parts
         self._features = features
+        self._commands = {wire_name(kind): (reader(kind), each) for kind, each in commands.items()}
 
     def from_client(self, client: Client, survey: Survey) -> None:
         """Only admins may ask about other clients."""
@@ -47,9 +52,13 @@ class Queries:
             reason = f"this is for admins, and user {client.user.name} is not one"
             self._parts.clients.refuse(client, survey.request, reason)
             return
+        else:
+            who = f"user {client.user.name!r}" if client.user.name else f"client {client.name!r}"
+            survey = replace(survey, by=f"{who} at {client.connection.address}")
         # So that it can tell who has not answered.
         members = {"members": list(self._parts.context.cluster.brokers)}
-        seconds = PATIENCE_SECONDS if survey.topic == STATUS else None
+        is_impatient = survey.topic == STATUS or survey.topic in self._commands
+        seconds = PATIENCE_SECONDS if is_impatient else None
         self._answer(client, survey, {} if survey.topic == ADVERTISEMENTS else members, seconds)
 
     def from_link(self, link: TreeLink, survey: Survey) -> None:
@@ -73,6 +82,10 @@ class Queries:
     def _facts(self, asker: Asker, survey: Survey) -> dict[str, Any]:
         """A topic from a later version gets none, and is still passed on."""
         parts, context = self._parts, self._parts.context
+        if survey.topic in self._commands:
+            read, handlers = self._commands[survey.topic]
+            command = read(survey.arguments)
+            return {k: v for handler in handlers for k, v in handler(command, survey.by).items()}
         if survey.topic == STATUS:
             return status(parts, self._features)
         if survey.topic == ROUTES:
