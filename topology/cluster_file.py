@@ -100,13 +100,13 @@ class _Loader:
         self._check_root(section, brokers)
         queues = read_queues(self._document, section.queues or {}, brokers)
         peers = read_peers(self._document, section, brokers, self._directory)
-        security = SecurityReader(self._document, self.variables)
-        tls = security.certificates(section.tls, self._directory)
+        security = SecurityReader(self._document, self.variables, self._directory)
+        tls = security.certificates(section.tls)
         users = security.users(section.users)
         security.check_file_names(brokers)
         security.check_exposure(brokers, insecure=section.insecure)
         self._document.raise_mistakes()
-        return Cluster(
+        cluster = Cluster(
             section.cluster,
             brokers,
             tuple(links.values()),
@@ -119,6 +119,9 @@ class _Loader:
             queues=queues,
             peers=peers,
         )
+        security.check_shared_secret(cluster)
+        self._document.raise_mistakes()
+        return cluster
 
     def _check_counts(self, section: ClusterSection) -> None:
         for key, most in (("brokers", MAX_BROKERS), ("links", MAX_LINKS)):

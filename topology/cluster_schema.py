@@ -27,6 +27,7 @@ from contrada.protocol.federation import NOTHING
 from contrada.protocol.limits import EVENT_SIZE_CEILING, HEARTBEAT_SECONDS, MAX_TOKEN_LENGTH
 from contrada.protocol.queues import ACK_TIMEOUT_SECONDS, MAX_QUEUE_SIZE, MAX_TRIES
 from contrada.topology.strategy import DEFAULT_STRATEGY, Strategy, parse_strategy
+from contrada.topology.tokens import MAX_TOKENS, Token
 from contrada.units import format_size, parse_duration, parse_size
 
 _NAME = re.compile(r"\w[\w.-]{0,62}")
@@ -146,6 +147,14 @@ def _web_origins(value: object) -> frozenset[str]:
     return frozenset(origins)
 
 
+def parse_tokens(value: object) -> str:
+    """One token or a list of them, as lines."""
+    tokens = list(map(_token, value if isinstance(value, list) and value else [value]))
+    if len(tokens) > MAX_TOKENS:
+        raise ValueError(f"a user has at most {MAX_TOKENS} tokens, the old and the new")
+    return "\n".join(tokens)
+
+
 def _token(value: object) -> str:
     if not (isinstance(value, str) and value):
         raise ValueError('write the token in quotes, or "${VARIABLE}"')
@@ -155,6 +164,7 @@ def _token(value: object) -> str:
         raise ValueError("remove the space or line break at its start or end")
     if not value.isprintable():
         raise ValueError("use only printable characters, on one line")
+    Token.parse(value)
     return value
 
 
@@ -258,7 +268,8 @@ class TlsSection(Section):
 
 
 class UserSection(Section):
-    token: Annotated[str, PlainValidator(_token), Field(repr=False)] = ""
+    token: Annotated[str, PlainValidator(parse_tokens), Field(repr=False)] = ""
+    token_file: Annotated[str, path_like("secrets/ops.token")] = ""
     publish: _Filter = EVERYTHING
     subscribe: _Query = Query()
     admin: Annotated[bool, from_text(_admin, "false")] = False

@@ -11,38 +11,42 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from contrada.covering.filter import Filter
-from contrada.errors import FilterError
+from contrada.errors import FileError, FilterError
+from contrada.files.text import read_text
 from contrada.files.yaml_document import Place, Value, YamlDocument
 from contrada.files.yaml_values import resolve_path
 from contrada.protocol.federation import NOTHING
 from contrada.protocol.hosts import is_loopback
-from contrada.topology.cluster_schema import TlsSection, UserSection, check_name
+from contrada.topology.cluster_schema import TlsSection, UserSection, check_name, parse_tokens
 from contrada.topology.cluster_variables import VARIABLE, Variables
-from contrada.topology.model import Broker, Certificates, User
+from contrada.topology.model import Broker, Certificates, Cluster, User
 from contrada.topology.permissions import guarded, unstated_permission
 
 _DIGEST_DIGITS = 12
 _MAX_COMMON_NAME_SIZE = 64
+_MAX_TOKEN_FILE_LENGTH = 65_536
 _EXAMPLE_USER = 'NAME: {token: "${VARIABLE}"}'
 
 
 class SecurityReader:
     """Notes its mistakes in `document`."""
 
-    def __init__(self, document: YamlDocument, variables: Variables) -> None:
+    def __init__(self, document: YamlDocument, variables: Variables, directory: Path) -> None:
         self._document = document
+        self._directory = directory
+        self._needs_tokens = variables.needs_tokens
         self._complain = document.complain
         self._unset = variables.unset
         self._is_unreadable = variables.is_unreadable
 
-    def certificates(self, value: Value, directory: Path) -> Certificates | None:
+    def certificates(self, value: Value) -> Certificates | None:
         if not self._is_given("tls") or ("tls", "dir") in self._unset:
             return None
         if not isinstance(value, dict):
             self._complain(("tls",), "write tls: {dir: certs}, or remove it")
             return None
         section = self._document.validate(TlsSection, value, ("tls",))
-        return Certificates(resolve_path(directory, section.dir)) if section else None
+        return Certificates(resolve_path(self._directory, section.dir)) if section else None
 
     def users(self, value: Value) -> dict[str, User]:
         if not self._is_given("users"):
@@ -56,13 +60,24 @@ class SecurityReader:
                 )
             return {}
         users = {name: user for name in value if (user := self._user(name, value[name]))}
-        owners: dict[str, str] = {}
+        owners: dict[bytes, str] = {}
         for name, user in users.items():
-            if user.token and (owner := owners.setdefault(user.token, name)) != name:
-                self._complain(
-                    ("users", name, "token"), f"{owner} has the same one: give each its own"
-                )
+            for token in user.tokens:
+                if (owner := owners.setdefault(token.digest, name)) != name:
+                    self._complain(
+                        ("users", name, "token"), f"{owner} has the same one: give each its own"
+                    )
         return users
+
+    def check_shared_secret(self, cluster: Cluster) -> None:
+        """Without TLS, brokers know each other by a secret that they derive from tokens."""
+        if self._needs_tokens and cluster.users and not (cluster.tls or cluster.insider_token):
+            whose = "an admin's" if any(u.admin for u in cluster.users.values()) else "a user's"
+            self._complain(
+                ("users",),
+                f"without tls, brokers prove who they are with {whose} token, and a hash is no "
+                'secret: add tls, or give one as "${VARIABLE}" or by token_file',
+            )
 
     def check_file_names(self, brokers: Collection[str]) -> None:
         """Check that the brokers' key files would differ, even on a disk that ignores case."""
@@ -119,15 +134,39 @@ class SecurityReader:
         section = self._document.validate(UserSection, keys, place)
         if section is None:
             return None
-        if "token" not in keys and not self._is_unreadable((*place, "token")):
-            self._complain(place, 'add token: "${VARIABLE}", or the token itself')
+        given = [
+            k for k in ("token", "token_file") if k in keys or self._is_unreadable((*place, k))
+        ]
+        if not given:
+            self._complain(place, 'add token: "${VARIABLE}", or the token itself, or token_file')
+        elif given[1:]:
+            self._complain(place, "keep either token or token_file: each can hold two tokens")
+        token = section.token
+        if section.token_file and self._needs_tokens:
+            token = self._read_tokens((*place, "token_file"), section.token_file)
         publish = subscribe = unstated_permission(keys)
         if "publish" in keys:
             publish = self._guarded((*place, "publish"), section.publish)
         if "subscribe" in keys:
             subscribe = self._guarded((*place, "subscribe"), section.subscribe.where)
         visible = section.subscribe._selection
-        return User(name, section.token, publish, subscribe, section.admin, visible=visible)
+        return User(name, token, publish, subscribe, section.admin, visible=visible)
+
+    def _read_tokens(self, place: Place, name: str) -> str:
+        path = resolve_path(self._directory, name)
+        try:
+            lines = read_text(path, _MAX_TOKEN_FILE_LENGTH).splitlines()
+            if not (tokens := [text for line in lines if (text := line.strip())]):
+                raise ValueError("it is empty: write the token in it")
+            if any(token.startswith("#") and " " in token for token in tokens):
+                # It would be a token, and one that is easy to guess.
+                raise ValueError("remove the comment: each line is a token")
+            return parse_tokens(tokens)
+        except (FileError, ValueError) as error:
+            self._complain(
+                place, str(error) if isinstance(error, FileError) else f"{path}: {error}"
+            )
+            return ""
 
     def _guarded(self, place: Place, permission: Filter) -> Filter:
         """The guard is one more condition, which may take a filter past a limit."""
@@ -154,8 +193,8 @@ def digest_of(settings: Value) -> str:
         match value, place:
             case dict(keys), _:
                 return {key: without_tokens(item, (*place, key)) for key, item in keys.items()}
-            case str(token), ("users", _, "token"):
-                return [name for name, _ in VARIABLE.findall(token)]
+            case tokens, ("users", _, "token"):
+                return [name for name, _ in VARIABLE.findall(str(tokens))]
         return value
 
     text = json.dumps(without_tokens(settings, ()), sort_keys=True)

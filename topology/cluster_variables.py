@@ -26,6 +26,8 @@ class Variables:
         self._document = document
         self.unset: dict[Place, str] = {}
         """The places that were left out, and why."""
+        self.needs_tokens = False
+        """Whether a broker will run by this reading of the file. `check_needed` sets it."""
         self.expanded = self._expand(document.data, ())
 
     def is_unreadable(self, place: Place) -> bool:
@@ -42,7 +44,7 @@ class Variables:
     def check_needed(
         self, will_run: Callable[[str], bool], brokers: Collection[str], links: Mapping[Place, Link]
     ) -> None:
-        needs_tokens = any(map(will_run, brokers))
+        self.needs_tokens = any(map(will_run, brokers))
         ours = {place: link for place, link in links.items() if will_run(link.dialler)}
         dialled = {link.listener for link in ours.values() if not link.via}
         for place, message in self.unset.items():
@@ -53,7 +55,7 @@ class Variables:
                     pass
                 case ("links", _, "via") if place[:2] not in ours:
                     pass
-                case ("users", _, "token") if not needs_tokens:
+                case ("users", _, "token" | "token_file") if not self.needs_tokens:
                     pass
                 case _:
                     self._document.complain(place, message)
@@ -61,6 +63,9 @@ class Variables:
     def _expand(self, value: Value, place: Place) -> Value:
         if isinstance(value, list):
             items = [self._expand(item, (*place, index)) for index, item in enumerate(value)]
+            if place[:1] == ("users",) and any(each[:-1] == place for each in self.unset):
+                self.unset[place] = next(why for at, why in self.unset.items() if at[:-1] == place)
+                self.unset = {at: why for at, why in self.unset.items() if at[:-1] != place}
             if place[:1] != ("brokers",):
                 return items
             return [item for index, item in enumerate(items) if (*place, index) not in self.unset]

@@ -1,6 +1,5 @@
 """A cluster, as plain frozen values."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +13,7 @@ from contrada.protocol.limits import HEARTBEAT_SECONDS, MEMORY_RETENTION, Limits
 from contrada.protocol.queues import ACK_TIMEOUT_SECONDS, MAX_QUEUE_SIZE, MAX_TRIES
 from contrada.topology.permissions import guarded
 from contrada.topology.strategy import DEFAULT_STRATEGY, Strategy
+from contrada.topology.tokens import Token, shared_secrets
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +62,7 @@ class Link:
 class User:
     name: str
     token: str = field(repr=False)
+    """The token or its hash. During a change there are two, a line each."""
     publish: Filter = EVERYTHING
     subscribe: Filter = EVERYTHING
     admin: bool = False
@@ -69,6 +70,10 @@ class User:
     """The name of the peer that this stands for."""
     visible: Selection | None = None
     """The attributes that it may see, if `subscribe` is a SELECT."""
+
+    @property
+    def tokens(self) -> tuple[Token, ...]:
+        return tuple(map(Token.parse, self.token.splitlines()))
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,13 +153,13 @@ class Cluster:
     def insider_token(self) -> str:
         """Stands in for a broker's certificate where there are users and no TLS. Otherwise empty.
 
-        It takes every admin's token to make it, or with no admin every user's.
+        It takes every admin's token to make it, or with no admin every user's. Hashes play no part.
+        During a change of token it has two words, and either will do.
         """
-        if self.tls or not self.users:
+        if self.tls:
             return ""
         users = [user for user in self.users.values() if user.admin] or self.users.values()
-        secrets = "\n".join(["insider", *sorted(user.token for user in users)])
-        return hashlib.sha256(secrets.encode()).hexdigest()
+        return " ".join(shared_secrets(user.tokens for user in users))
 
     def is_remote(self, link: Link) -> bool:
         """Whether the link may leave its host. A tunnel may lead anywhere."""

@@ -1,10 +1,13 @@
 """The commands that take a cluster to other hosts."""
 
+import json
+import secrets
 from pathlib import Path
 
 import click
 
-from contrada.cli.output import say
+from contrada.cli.options import json_option
+from contrada.cli.output import say, write
 
 
 @click.command
@@ -39,6 +42,17 @@ def certs(
     issue_certificates(cluster, renew=renew, names=names, days=days, hosts=hosts, say=say)
     assert cluster.tls is not None
     say(f"\n{describe_distribution(cluster.tls)}")
+
+
+@click.command
+@json_option
+def token(as_json: bool) -> None:
+    """Make a random token for a user, and its hash for the cluster file."""
+    from contrada.topology.tokens import Token
+
+    secret = secrets.token_hex(24)
+    made = {"token": secret, "hash": Token.parse(secret).hashed}
+    write(json.dumps(made) if as_json else "\n".join(f"{k + ':':6} {v}" for k, v in made.items()))
 
 
 @click.command

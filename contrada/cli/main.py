@@ -49,6 +49,7 @@ class _Commands(click.Group):
         cluster_commands.up,
         cluster_commands.check,
         deployment_commands.certs,
+        deployment_commands.token,
         deployment_commands.render,
         publish_command.pub,
         subscribe_command.sub,

@@ -1,7 +1,6 @@
 """The life of a device's connection: its CONNECT, its admission, its conversation and its end."""
 
 import contextlib
-import hmac
 import secrets
 import socket
 from collections.abc import Callable
@@ -22,6 +21,7 @@ from contrada.protocol.tls import FIRST_BYTE, Tls
 from contrada.router.core.features.unread_payloads import UnreadPayloads
 from contrada.router.core.transport.access import ANYBODY
 from contrada.topology.model import User
+from contrada.topology.tokens import digest_of
 
 HANDSHAKE_SECONDS = 10.0
 
@@ -130,7 +130,7 @@ class Connection:
         if (
             session.denied
             or user is None
-            or (users and not hmac.compare_digest(user.token.encode(), token.encode()))
+            or (users and digest_of(token) not in [each.digest for each in user.tokens])
         ):
             reason = Reason.BAD_USER_OR_PASSWORD if token else Reason.NOT_AUTHORIZED
             raise MqttError(reason, "give a user's name, and its token as the password")

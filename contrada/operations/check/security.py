@@ -94,11 +94,13 @@ def _filter_warnings(cluster: Cluster) -> Iterator[str]:
 def _warnings(cluster: Cluster) -> list[str]:
     warnings = list(_filter_warnings(cluster))
     if short := [
-        name for name, user in cluster.users.items() if len(user.token) < _SHORTEST_GOOD_TOKEN
+        name
+        for name, user in cluster.users.items()
+        if any(len(each) < _SHORTEST_GOOD_TOKEN for each in user.token.splitlines())
     ]:
         warnings.append(
             f"a token of under {_SHORTEST_GOOD_TOKEN} characters can be guessed "
-            f"({list_some(short)}): make one with openssl rand -hex 16"
+            f"({list_some(short)}): make one with contrada token"
         )
     if cluster.users and not cluster.tls:
         warnings.append(

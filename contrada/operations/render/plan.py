@@ -18,6 +18,7 @@ from contrada.topology.cluster_data import means_memory
 from contrada.topology.cluster_file import load_outline
 from contrada.topology.cluster_variables import VARIABLE
 from contrada.topology.model import Broker
+from contrada.topology.tokens import is_hash
 
 HEADER = "# Written by `contrada render`. Change the cluster file, and render again.\n"
 FILE_NAME = "cluster.yaml"
@@ -119,8 +120,9 @@ class Plan:
 
     def _refer_to_tokens(self) -> None:
         users = self.tree.get("users") or {}
-        literal = [name for name, user in users.items() if VARIABLE.sub("", user["token"])]
+        literal = [name for name, user in users.items() if not _may_be_copied(user.get("token"))]
         for name in literal:
+            users[name].pop("token_file", None)
             users[name]["token"] = None
         taken = variables_in(self.tree)
         for name, variable in convert_distinctly("users", literal, token_variable).items():
@@ -131,6 +133,13 @@ class Plan:
                 )
             users[name]["token"] = f"${{{variable}}}"
             self.note(f"The token of {name} was not copied. Set {variable} to it.")
+
+
+def _may_be_copied(token: str | list[str] | None) -> bool:
+    """Only hashes and references to variables, which are no secrets."""
+    if isinstance(token, list):
+        return all(map(_may_be_copied, token))
+    return token is not None and (is_hash(token) or not VARIABLE.sub("", token))
 
 
 def variables_in(value: object) -> list[str]:

@@ -1,14 +1,16 @@
 """Who is let in, and as what.
 
-A connection's rights never change. If a reload changes a user, its clients are disconnected, and
-come back under the new terms.
+A connection's rights never change. If a reload changes a user, or takes away the token that was
+shown, the client is disconnected, and comes back under the new terms.
+
+Tokens are compared only by their digests, so the time that it takes tells nothing about them.
 """
 
-import hashlib
-import hmac
+from dataclasses import replace
 
 from contrada.protocol.federation import PEER
 from contrada.topology.model import Cluster, User
+from contrada.topology.tokens import digest_of
 
 ANYBODY = User("", "", admin=True)
 """Every client of a cluster with no users."""
@@ -25,10 +27,19 @@ class Access:
         self._peers = {PEER + name: p.as_user() for name, p in cluster.peers_of(broker).items()}
         self.own_token = cluster.insider_token
         self._cluster = cluster
-        self._digests = [(_digest(u.token), u) for u in cluster.users.values() if u.token]
+        self._own_digests = set(map(digest_of, self.own_token.split()))
+        self._by_digest = {
+            digest: replace(user, token=token.text or token.hashed)
+            for user in cluster.users.values()
+            for token in user.tokens
+            for digest in (token.digest, digest_of(token.stand_in))
+        }
 
     def user_for(self, token: str, certified: str | None) -> User:
-        """Who a client is, by its token and the name in its certificate, or DeniedError."""
+        """Who a client is, by its token and the name in its certificate, or DeniedError.
+
+        Of the user's tokens, the answer has only the one that was shown.
+        """
         if certified and certified.startswith(PEER):
             return self._peer(certified)
         if token.startswith(PEER) and not (self._cluster.users or self._cluster.tls):
@@ -36,10 +47,8 @@ class Access:
             return self._peer(token)
         if not self._cluster.users:
             return ANYBODY
-        # Digests have one length, and all are compared, so the time tells nothing.
-        shown = _digest(token)
-        if found := [user for known, user in self._digests if hmac.compare_digest(known, shown)]:
-            return found[0]
+        if user := self._by_digest.get(digest_of(token)):
+            return user
         if certified in self._cluster.brokers or self._is_own(token):
             return INSIDER
         if token:
@@ -57,7 +66,10 @@ class Access:
             return self._peers.get(user.name) == user
         if user is ANYBODY:
             return not self._cluster.users
-        return user is INSIDER or self._cluster.users.get(user.name) == user
+        if user is INSIDER:
+            return True
+        now = self._by_digest.get(user.tokens[0].digest)
+        return now is not None and replace(now, token=user.token) == user
 
     def check_dialler(self, name: str, token: str, certified: str | None) -> None:
         """Raise DeniedError unless the broker that has dialled us is who it says."""
@@ -75,8 +87,4 @@ class Access:
             raise DeniedError(f"it should be broker {name!r}, but shows {shown}")
 
     def _is_own(self, token: str) -> bool:
-        return bool(self.own_token) and hmac.compare_digest(_digest(token), _digest(self.own_token))
-
-
-def _digest(token: str) -> bytes:
-    return hashlib.sha256(token.encode()).digest()
+        return not self._own_digests.isdisjoint(map(digest_of, token.split(maxsplit=1)))
