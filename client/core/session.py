@@ -274,6 +274,8 @@ class Session:
                 self.subscribing.on_heartbeat(now)
             case frames.Progress() | frames.Pending() | frames.Missed():
                 return self.subscribing.on_progress(frame)
+            case frames.Locate():
+                self._urgent.append(self.subscribing.places.answer(frame))
             case frames.StateAsOf():
                 self.subscribing.on_state_as_of(frame)
             case frames.Totalled() | frames.Ended():

@@ -4,6 +4,18 @@ A command travels as a `Survey` whose topic is the name of its class, and whose 
 fields. Those are checked against their annotations, as a frame's are.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
+
+from contrada.protocol.bounds import Name
 
 Command = tuple[Any, ...]
+
+MAX_SECONDS = 3600.0
+"""A command with a field `seconds` is given that much longer to be answered, up to this."""
+
+
+class MeasureLag(NamedTuple):
+    name: Name = ""
+    """Of a client, a durable subscription or a queue. Empty for all."""
+    seconds: float = 1.0
+    """For how long each origin may count."""

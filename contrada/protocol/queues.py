@@ -19,6 +19,7 @@ KEYS_NEED_ALL_RIGHTS = (
 )
 
 _SET_ASIDE = "set-aside/"
+_DISPATCHER = "queue "
 
 
 def size_of(outcome: Outcome) -> int:
@@ -32,6 +33,15 @@ def dead_letter_mailbox(queue: str) -> str:
 
 def queue_of_mailbox(mailbox: str) -> str | None:
     return mailbox.removeprefix(_SET_ASIDE) if mailbox.startswith(_SET_ASIDE) else None
+
+
+def dispatcher_name(queue: str) -> str:
+    """Its name as a client."""
+    return _DISPATCHER + queue
+
+
+def queue_of_dispatcher(client: str) -> str | None:
+    return client.removeprefix(_DISPATCHER) if client.startswith(_DISPATCHER) else None
 
 
 def no_such(queue: str) -> str:

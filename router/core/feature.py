@@ -11,6 +11,7 @@ from typing import Any
 
 from contrada.router.core.overlay.link import TreeLink
 from contrada.router.core.overlay.neighbours import Neighbour
+from contrada.router.core.overlay.surveys import Facts
 from contrada.router.core.parts import Parts
 from contrada.router.core.sessions.clients import Client
 
@@ -28,7 +29,7 @@ class Handlers:
     )
     """For frames that belong to the connection, whether or not its link is in the tree."""
     signals: dict[type, Callable[[Any], bool | None]] = field(default_factory=dict)
-    commands: dict[type, Callable[[Any, str], dict[str, Any]]] = field(default_factory=dict)
+    commands: dict[type, Callable[[Any, str], Facts]] = field(default_factory=dict)
     """Each takes an admin's command and who gave it, and returns what this broker reports."""
 
 
@@ -40,6 +41,10 @@ class Feature:
     def handlers(self) -> Handlers:
         """What it listens to. This is asked once."""
         return Handlers()
+
+    def before_status(self) -> Facts:
+        """A survey of the status waits for this, in case the feature must first find out."""
+        return {}
 
     def status(self) -> dict[str, Any]:
         """What it adds to its broker's status."""

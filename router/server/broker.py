@@ -20,11 +20,13 @@ from contrada.errors import StartupError, StorageError
 from contrada.files.database import file_error, make_folder
 from contrada.protocol import wire
 from contrada.protocol.address import Address
+from contrada.protocol.commands import MeasureLag
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.reasons import os_reason
 from contrada.protocol.tls import Tls
 from contrada.router.core import effects, inputs
 from contrada.router.core.effects import DiskJob, DurableFilters
+from contrada.router.core.features import Cursors
 from contrada.router.core.queries.status import timestamp, trouble
 from contrada.router.core.router import F, Router
 from contrada.router.core.storage import no_history
@@ -42,6 +44,7 @@ from contrada.topology.model import Broker, Cluster
 logger = logging.getLogger("contrada.broker")
 
 _DIAL_TIMEOUT_SECONDS = 5.0
+_LAG_TIMEOUT_SECONDS = 4.0
 # A replay then takes about a third of the time.
 TUNING = Tuning(replay_step_seconds=0.006)
 _LONGEST_LOG_LINE = 500
@@ -162,6 +165,16 @@ class Server:
     def status(self) -> dict[str, Any]:
         """This broker's own part of the cluster's status."""
         return self._router.status()
+
+    async def lag(self) -> list[dict[str, Any]]:
+        """How far behind this broker's own readers are."""
+        send, receive = trio.open_memory_channel[dict[str, Any]](1)
+        measure = partial(self.feature(Cursors).measure, MeasureLag(), send.send_nowait)
+        self._router.parts.context.scheduler.after(0, measure)
+        self._step(inputs.Tick())
+        with trio.move_on_after(_LAG_TIMEOUT_SECONDS):
+            return list((await receive.receive())["readers"])
+        return []  # The router has been replaced, or is busy.
 
     @property
     def knows_demand(self) -> bool:

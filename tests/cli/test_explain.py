@@ -122,7 +122,7 @@ def test_status_gives_the_version(brokers):
 
 
 @pytest.mark.parametrize("on_disk", [False, True])
-def test_status_names_who_lags_and_who_had_a_gap(tmp_path, on_disk):
+def test_status_names_who_had_a_gap(tmp_path, on_disk):
     disks = {"a": tmp_path} if on_disk else {}
     network = chain("a", disks=disks, retention=Retention(10.0, 10**9), max_queue_size=1)
     publisher, slow = Publisher(network, "a"), Subscriber(network, "a")
@@ -131,9 +131,7 @@ def test_status_names_who_lags_and_who_had_a_gap(tmp_path, on_disk):
     publisher.publish(*range(20), size=100_000)
     network.advance(3)
     publisher.publish(20)
-    [lagging] = network.status("a")["lagging"]
-    assert (lagging["client"], lagging["catching_up_with"]) == (slow.name, ["a"])
-    assert lagging["queued_bytes"] == network.status("a")["queued_bytes"] > 0
+    assert network.status("a")["queued_bytes"] > 0
     network.disconnect(slow.session)
     network.advance(8)
     last = datetime.fromtimestamp(network.now.wall, UTC).replace(microsecond=0)
@@ -145,7 +143,6 @@ def test_status_names_who_lags_and_who_had_a_gap(tmp_path, on_disk):
     assert datetime.fromisoformat(status["log"]["oldest_at"]) == last
     [gap] = status["recent_gaps"]
     assert (gap["client"], gap["origin"], gap["reason"]) == (slow.name, "a", "expired")
-    assert status["lagging"] == []
 
 
 def test_infinity_is_shown_as_a_number(brokers):

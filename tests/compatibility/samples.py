@@ -92,6 +92,8 @@ SAMPLES = [
     f.Unadvertise(4, 8),
     f.Survey(5, "explain", 10, BATCH.body, "screen", [CLAIM], "price > 0", ["x", 1], "ops"),
     f.Pause(5, True),
+    f.Locate(3, 100),
+    f.Reached(3, [f.Place(5, [("hub", EPOCH, 44)], [f.Held("hub", 2, TIME)])]),
     f.Report(5, "hub", {"clock": TIME}, [CLAIM]),
     f.Done(1, ["east"], [("hub", EPOCH)]),
     f.Refused(1, "the filter ends too soon"),

@@ -4,7 +4,7 @@ The broker conflates what waits there. This does the same for what has arrived a
 """
 
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from contrada.protocol.event import Event
@@ -103,6 +103,9 @@ class Conflater:
 
     def __len__(self) -> int:
         return len(self._unread)
+
+    def __iter__(self) -> Iterator[Event]:
+        return (event for event, _ in self._unread.values())
 
     @property
     def is_full(self) -> bool:

@@ -9,6 +9,7 @@
 
 import math
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -23,8 +24,9 @@ from contrada.client.core.receiving.tracker import (
     Step,
 )
 from contrada.errors import Error, InputError, ProtocolError
+from contrada.protocol.batch import Batch
 from contrada.protocol.event import Event, unpack
-from contrada.protocol.frames import IN_STATE, ROWS, Deliver, Loss, Position, Run, Stamp
+from contrada.protocol.frames import IN_STATE, ROWS, Deliver, Held, Loss, Position, Run, Stamp
 from contrada.protocol.priorities import NAMES, NORMAL, Counts, origin_of, priority_of
 from contrada.protocol.spans import Spans
 
@@ -54,6 +56,14 @@ class Arrival(NamedTuple):
     def is_rows(self) -> bool:
         """Whether it holds totals. No publisher sends those twice, so they need no spans."""
         return self.delivery.stamp.stream == ROWS
+
+    def events(self, is_plain: bool) -> int:
+        """How many events it has. Unless it `is_plain`, its end may lie anywhere."""
+        if (rows := self.positions or self.delivery.offsets) is not None:
+            return len(rows)
+        if is_plain and not (self.delivery.retained or self.is_rows):
+            return max(1, self.delivery.end - self.stamp.sequence)
+        return len(Batch(self.delivery.batch.body).contents.rows)
 
     @property
     def is_ahead(self) -> bool:
@@ -148,6 +158,22 @@ class Inbox:
         """Those with deliveries that have yet to be unpacked."""
         queues = self._arrivals.values()
         return {item.stamp.stream for queue in queues for item in queue if type(item) is Arrival}
+
+    def held(self) -> Iterator[Held]:
+        """The events that have come and are not yet read, or if it is durable not yet done."""
+        for item in (item for queue in self._arrivals.values() for item in queue):
+            if isinstance(item, Arrival):
+                time = 0 if item.delivery.retained or item.is_rows else item.stamp.microseconds
+                yield Held(item.stamp.stream, item.events(not self.spec.conflation), time)
+        if self.tracker:
+            for step in self.tracker.steps:
+                if not step.done:
+                    time = step.stamp.microseconds if step.stamp and step.moves else 0
+                    yield Held(step.stream, 1, time)
+            return
+        for event in (*self.unpacked, *(self._latest or ())):
+            stamp = event._source.stamp
+            yield Held(stamp.stream, 1, 0 if event.retained else stamp.microseconds)
 
     # From the broker
 

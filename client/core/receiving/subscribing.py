@@ -15,6 +15,7 @@ from typing import NamedTuple
 from contrada.client.core.backchannel import Backchannel
 from contrada.client.core.receiving.cursor import Gap, Start
 from contrada.client.core.receiving.inbox import Arrival, Inbox
+from contrada.client.core.receiving.places import Places, on_wire
 from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.receiving.tracker import AckTracker
 from contrada.client.core.requests import Request, Requests
@@ -55,6 +56,7 @@ class Subscribing:
         self._state = state
         self._numbers = count()
         self._inboxes: dict[int, Inbox] = {}
+        self.places = Places(self._inboxes)
         self._durables: dict[str, Inbox] = {}
         self._paused: dict[Inbox, None] = {}
         self._ended: list[Inbox] = []
@@ -162,6 +164,7 @@ class Subscribing:
     def restore(self, cluster: str, now: Instant) -> None:
         """Resume every subscription on a new connection, each from its cursor."""
         self._prefix, self._welcomed_at = f"{cluster}/", now.steady
+        self.places.prefix = self._prefix
         if not self._served_at:
             self._served_at.append(now)
         self._away_seconds = now.steady - self._served_at[0].steady
@@ -175,6 +178,7 @@ class Subscribing:
         self._running = []
         self._owed.clear()
         self._unsent.clear()
+        self.places.lose()
         for inbox in self._inboxes.values():
             inbox.pending_streams.update(inbox.cursor.positions)
 
@@ -202,7 +206,7 @@ class Subscribing:
 
     def beat(self) -> None:
         """Store the durable cursors, and pause the subscriptions that hoard the room."""
-        self._has_beaten = True
+        self._has_beaten = self.places.is_due = True
         self.save()
         unpaused_bytes = self._unpaused_bytes()
         if unpaused_bytes > MAX_UNREAD * 2 // 3 and len(self._inboxes) > 1:
@@ -216,8 +220,10 @@ class Subscribing:
         return bool(self._unsent) or (bool(self._owed) and any(map(self._has_room, self._owed)))
 
     def take_frames(self) -> list[Frame]:
-        """Pauses, and the acknowledgements for which there is now room."""
+        """Pauses, places, and the acknowledgements for which there is now room."""
         ready, self._unsent = self._unsent, []
+        if self.places.is_due:
+            ready += self.places.take_frames()
         for priority in HIGHEST_FIRST if self._owed else ():
             if priority in self._owed and self._has_room(priority):
                 ready.append(frames.Ack(self._owed.pop(priority), priority))
@@ -322,6 +328,7 @@ class Subscribing:
                 if inbox.tracker:
                     inbox.tracker.note_running(inbox.running)
             inbox.was_served = inbox.is_served = True
+            self.places.on_opened(inbox)
             if inbox.spec.asks_clocks and inbox.start.clocks is None:
                 self._ask_clocks(inbox)
             inbox.pending_streams = {self._prefix + o for o in request.done.pending_streams}
@@ -348,11 +355,7 @@ class Subscribing:
         )
 
     def _resume(self, inbox: Inbox, now: Instant) -> frames.Resume:
-        cursor = [
-            (stream.removeprefix(self._prefix), epoch, sequence)
-            for stream, (epoch, sequence) in inbox.cursor.positions.items()
-            if stream.startswith(self._prefix)
-        ]
+        cursor = on_wire(inbox.cursor.positions, self._prefix)
         age = float(self._welcomed_at - inbox.start.steady)
         since, spec = inbox.start.since_microseconds, inbox.spec
         clocks = inbox.start.clocks

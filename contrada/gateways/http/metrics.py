@@ -1,6 +1,6 @@
 """One broker's status, as Prometheus reads it. Nothing is counted for this alone."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -72,6 +72,13 @@ _MIRROR_GAUGES = {
     "lag_seconds": "How long ago the mirror last had all of this broker's log.",
 }
 _COPY_GAUGES = {"served": "1 if this broker serves its copy, as the origin cannot."}
+_LAG_GAUGES: dict[str, tuple[str, Callable[[list[Any]], float], str]] = {
+    "events": ("events_behind", sum, "Matching events that the reader has yet to process."),
+    "seconds": ("seconds_behind", max, "The age of the oldest of those events."),
+    "seconds_left": ("seconds_left", min, "Until the retention drops one of them."),
+    "exact": ("is_exact", all, "1 if their number is exact, and not a bound."),
+    "gap": ("has_gap", any, "1 if a log no longer has all that the reader has yet to fetch."),
+}
 _process = ProcessCollector(registry=None)
 
 
@@ -105,6 +112,7 @@ def exposition(cluster: str, broker: str, status: Mapping[str, Any], denied: int
         metrics += _of_each("mirror", "mirror", mirrors, {}, _MIRROR_GAUGES)
     if copies := {name: {"served": each["is_served"]} for name, each in status["copies"].items()}:
         metrics += _of_each("copy", "origin", copies, {}, _COPY_GAUGES)
+    metrics += _of_readers(status["readers"])
     return generate_latest(_Scrape(metrics))
 
 
@@ -136,6 +144,22 @@ def _of_broker(status: Mapping[str, Any]) -> Iterator[Metric]:
     for name, meaning, value in gauges:
         if value is not None:
             yield GaugeMetricFamily(f"contrada_{name}", meaning, value)
+
+
+def _of_readers(rows: list[dict[str, Any]]) -> Iterator[Metric]:
+    """Plain subscriptions come and go, so they count by their client, and only while behind."""
+    groups: dict[tuple[str, ...], list[dict[str, Any]]] = {}
+    for row in rows:
+        if row["name"] or row["events_behind"]:
+            labels = row["kind"], row["name"] or row["client"], row["user"] or ""
+            groups.setdefault(labels, []).append(row | {"is_exact": row["accuracy"] == "exact"})
+    for name, (key, combine, meaning) in _LAG_GAUGES.items():
+        metric = GaugeMetricFamily(f"contrada_lag_{name}", meaning, labels=["kind", "name", "user"])
+        for named, group in groups.items():
+            if values := [row[key] for row in group if row[key] is not None]:
+                metric.add_metric(named, combine(values))
+        if metric.samples:
+            yield metric
 
 
 def _mirror(facts: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count, takewhile
 
@@ -11,7 +12,7 @@ from contrada.covering.filter import EVERYTHING, Filter
 from contrada.protocol import cbor
 from contrada.protocol.batch import Batch
 from contrada.protocol.event import Event, unpack
-from contrada.protocol.frames import Stamp
+from contrada.protocol.frames import Held, Stamp
 from contrada.protocol.priorities import priority_of
 
 # About what an item takes in memory, besides its body.
@@ -51,6 +52,7 @@ class Backlog:
         self.changed: dict[Item, None] = {}
         """Those that are new, tried or done since the last save. New ones are in their order."""
         self._orders = count()
+        self._by_stream: dict[str, dict[Item, None]] = {}
         self._expiring: SortedDict[tuple[float, int], Item] = SortedDict()
         # Those that wait, in the order in which they go out, for each permission in use.
         self._views: dict[Filter, SortedDict[tuple[int, int], Item]] = {EVERYTHING: SortedDict()}
@@ -58,6 +60,11 @@ class Backlog:
     @property
     def waiting(self) -> int:
         return len(self._views[EVERYTHING])
+
+    def held(self) -> Iterator[Held]:
+        for stream, items in self._by_stream.items():
+            if items:
+                yield Held(stream, len(items), next(iter(items)).stamp.microseconds)
 
     def add(self, event: Event) -> Item:
         stamp, body = event._source.stamp, _alone(event)
@@ -69,6 +76,7 @@ class Backlog:
         priority = priority_of(item.stamp.stream)
         item.place = -priority, next(self._orders)
         self.items[item.id] = item
+        self._by_stream.setdefault(item.stamp.stream, {})[item] = None
         self.sizes[priority] += item.size
 
     def set_tries(self, item: Item, tries: int) -> None:
@@ -76,7 +84,7 @@ class Backlog:
 
     def finish(self, item: Item) -> None:
         self.take(item)
-        del self.items[item.id]
+        del self.items[item.id], self._by_stream[item.stamp.stream][item]
         self.sizes[-item.place[0]] -= item.size
         item.is_done, self.changed[item] = True, None
 

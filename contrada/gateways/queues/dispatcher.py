@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import cbor2
 
 from contrada.client.core.receiving.cursor import Gap, describe_gap
+from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.receiving.subscribing import NewGap
 from contrada.client.core.session import Session
@@ -30,11 +31,11 @@ from contrada.gateways.queues.leases import Leases
 from contrada.gateways.queues.outputs import read_outputs
 from contrada.gateways.queues.store import QueueStore
 from contrada.protocol import cbor
-from contrada.protocol.frames import FROM_THE_OLDEST, Ask, Frame, Keep, Left, Outcome, Welcome
+from contrada.protocol.frames import FROM_THE_OLDEST, Ask, Frame, Held, Keep, Left, Outcome, Welcome
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.limits import MIB
 from contrada.protocol.priorities import NAMES, PRIORITIES, Counts, origin_of, priority_of
-from contrada.protocol.queues import dead_letter_mailbox
+from contrada.protocol.queues import dead_letter_mailbox, dispatcher_name
 from contrada.topology.model import Queue, User
 
 TICK_SECONDS = 0.1
@@ -71,7 +72,7 @@ class Dispatcher(Session):
         warn: Callable[[str], None],
         has_lost_log: Callable[[str, float, bool], bool],
     ) -> None:
-        super().__init__(f"queue {queue.name}", nonce, store)
+        super().__init__(dispatcher_name(queue.name), nonce, store)
         self._store, self._warn, self._started = store, warn, now
         self._has_lost_log = has_lost_log
         self._unchecked_streams: dict[str, float] = {}
@@ -84,6 +85,7 @@ class Dispatcher(Session):
         self._inbox, _ = self.subscribe([str(queue.filter)], _SPEC, now)
         assert self._inbox.tracker
         self._tracker = self._inbox.tracker
+        self.subscribing.places.held_by = self._held
         self._streams = set(self._tracker.cursor.positions)
         self._dead_lettering: deque[tuple[Counts, Item]] = deque()
         """Published as dead letters, but not yet acknowledged."""
@@ -170,6 +172,9 @@ class Dispatcher(Session):
                 if isinstance(news, NewGap):
                     self._note(news.gap)
         return ()
+
+    def _held(self, inbox: Inbox) -> list[Held]:
+        return [*inbox.held(), *(self._leases.backlog.held() if inbox is self._inbox else ())]
 
     def _publish_outputs(self, clock_lead: int, outcome: Outcome, permission: Filter) -> bool:
         try:

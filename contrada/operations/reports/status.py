@@ -9,6 +9,7 @@ from contrada.operations.reports.common import (
     heading,
     join_lines,
 )
+from contrada.operations.reports.lag import describe_count, describe_seconds
 from contrada.operations.reports.mirrors import describe_mirrors, mirror_problems
 from contrada.operations.tables import format_table
 
@@ -78,7 +79,7 @@ def describe_status(report: Mapping[str, Any]) -> str:
         if any(broker["totals"].values())
     ]
     queue_rows = [
-        [queue, name, *map(facts.get, _QUEUE_COLUMNS.values())]
+        [queue, name, describe_count(facts), *map(facts.get, _QUEUE_COLUMNS.values())]
         for name, broker in brokers
         for queue, facts in sorted(broker["queues"].items())
     ]
@@ -113,7 +114,9 @@ def describe_status(report: Mapping[str, Any]) -> str:
         format_table(["link", *_LINK_BYTE_COLUMNS], byte_rows) if links else "",
         describe_mirrors(report),
         format_table(["broker", *_TOTALS_COLUMNS], totals_rows) if totals_rows else "",
-        format_table(["queue", "broker", *_QUEUE_COLUMNS], queue_rows) if queue_rows else "",
+        format_table(["queue", "broker", "behind", *_QUEUE_COLUMNS], queue_rows)
+        if queue_rows
+        else "",
         format_table(["peer", "broker", *_PEER_COLUMNS], peer_rows) if peer_rows else "",
         join_lines(faults),
         "\n".join(counters),
@@ -139,18 +142,13 @@ def _problems(broker: Mapping[str, Any]) -> Iterator[str]:
     for queue, facts in broker["queues"].items():
         if facts["trouble"]:
             yield f"queue {queue} has stopped: {facts['trouble']}"
-        elif facts["more_in_logs"]:
-            yield f"queue {queue} may have more waiting in the origins' logs"
     for peer, facts in broker["peers"].items():
         if facts["last_error"]:
             tense = "last failed" if facts["state"] == "connected" else "is down"
             yield f"peer {peer} {tense}: {facts['last_error']}"
     for each in broker["lagging"]:
-        origins = ", ".join(each["catching_up_with"])
-        yield (
-            f"{describe_client(each)} lags: {each['queued_bytes']:,} bytes are queued"
-            + (f", and it is catching up with {origins}" if origins else "")
-        )
+        age = describe_seconds(each["seconds_behind"])
+        yield f"{describe_client(each)} is {describe_count(each)} events and {age} behind"
     yield from describe_unread(broker)
     for gap in broker["recent_gaps"]:
         yield f"client {gap['client']!r} had a gap at {gap['at']}: {gap['origin']} {gap['reason']}"

@@ -13,6 +13,7 @@ The name is that of its class, unless the class declares a `wire_name`.
 # ruff: noqa: F403, F405
 
 from contrada.protocol.frames.connection import *
+from contrada.protocol.frames.cursors import *
 from contrada.protocol.frames.events import *
 from contrada.protocol.frames.mirrors import *
 from contrada.protocol.frames.quenching import *
@@ -31,6 +32,7 @@ Frame = (
     | (MoreFilters | Request | Pause | Report | Done | Refused)
     | (Watch | Unwatch | Wanted | Heard | Lease)
     | (Progress | Pending | StateAsOf | Missed)
+    | (Locate | Reached)
     | (Join | Ask | Grant | Left | Keep)
     | (Records | Admit | Routes | InForce | Withdraw)
     | (Begin | Interrupt | Marks | Probe | Reading | Fetch | RemovalsWanted | Page)

@@ -4,6 +4,7 @@ Each has one line here. Nothing else in the router imports it, and none imports 
 """
 
 from contrada.router.core.feature import Feature
+from contrada.router.core.features.cursors import Cursors as Cursors
 from contrada.router.core.features.federation import Federation as Federation
 from contrada.router.core.features.gateway_rows import GatewayRows as GatewayRows
 from contrada.router.core.features.mirrors import Mirrors as Mirrors

@@ -66,6 +66,7 @@ _FROM_PEERS = (
     frames.Pace,
     frames.MoreFilters,
     frames.Pause,
+    frames.Reached,
     frames.Unsubscribe,
 )
 

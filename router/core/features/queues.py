@@ -15,10 +15,12 @@ from contrada.protocol.priorities import HIGH
 from contrada.protocol.queues import MAX_HOLDINGS, MAX_ID_LENGTH, no_such, queue_of_mailbox, size_of
 from contrada.router.core.feature import Feature, Handlers
 from contrada.router.core.parts import Parts
+from contrada.router.core.queries.status import QueuesMeasured
 from contrada.router.core.sessions.clients import Client, ClientLeft
 from contrada.router.core.transport.access import ANYBODY, INSIDER
 
 _ID = itemgetter(0)
+_NO_LAG = {"events_behind": 0, "seconds_behind": 0.0, "accuracy": "exact"}
 
 
 class Queues(Feature):
@@ -28,6 +30,7 @@ class Queues(Feature):
         """By queue, with its status."""
         self._consumers: dict[Client, set[str]] = {}
         """With the queues that each has asked."""
+        self._lag: dict[str, dict[str, Any]] = {}
 
     def handlers(self) -> Handlers:
         return Handlers(
@@ -39,11 +42,15 @@ class Queues(Feature):
                 Grant: self._from_dispatcher,
             },
             from_neighbour=dict.fromkeys((Ask, Left, Grant), lambda _, frame: self._pass_on(frame)),
-            signals={ClientLeft: self._on_client_left},
+            signals={ClientLeft: self._on_client_left, QueuesMeasured: self._on_measured},
         )
 
     def status(self) -> dict[str, Any]:
-        return {"queues": {queue: facts for queue, (_, facts) in self._dispatchers.items()}}
+        known = self._dispatchers.items()
+        return {"queues": {q: facts | self._lag.get(q, _NO_LAG) for q, (_, facts) in known}}
+
+    def _on_measured(self, signal: QueuesMeasured) -> None:
+        self._lag = {q: {key: row[key] for key in _NO_LAG} for q, row in signal.rows.items()}
 
     def _guard_mailbox(self, client: Client, request: Subscribe) -> bool:
         """Refuse a subscription to the dead letters of a queue that does not exist."""

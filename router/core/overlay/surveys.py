@@ -1,11 +1,12 @@
 """Asking the whole cluster at once: a question spreads along the tree, and reports echo back.
 
-Each broker reports at once, passes on the reports from beyond it, and says `Done` when each link
-that it asked has said so or is down.
+Each broker reports, passes on the reports from beyond it, and says `Done` when each link that it
+asked has said so or is down.
 """
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from typing import Any, Protocol
 
@@ -17,6 +18,10 @@ from contrada.router.core.transport.connection import Connection
 
 PATIENCE_SECONDS = 3.0
 """For a client that can tell who has not answered, and concludes nothing about them."""
+
+Reply = Callable[[dict[str, Any]], None]
+Facts = dict[str, Any] | Callable[[Reply], None]
+"""What a broker reports. If that takes time, it is a function that calls its argument with it."""
 
 
 class Asker(Protocol):
@@ -42,11 +47,26 @@ class Poll:
     enqueue = send
 
 
+def joined(pieces: Iterable[Facts], finish: Callable[[dict[str, Any]], dict[str, Any]]) -> Facts:
+    """What `finish` makes of them all, once the last is known."""
+
+    def go_on(left: list[Facts], known: dict[str, Any], reply: Reply) -> None:
+        if not left:
+            reply(finish(known))
+        elif callable(first := left[0]):
+            first(lambda found: go_on(left[1:], known | found, reply))
+        else:
+            go_on(left[1:], known | first, reply)
+
+    return partial(go_on, list(pieces), {})
+
+
 @dataclass(slots=True)
 class _Open:
     answer: Callable[[Frame], None]
     request: int
-    awaited: set[Connection]
+    awaited: set[Connection | None]
+    """None stands for this broker's own report."""
 
 
 class Surveys:
@@ -60,7 +80,7 @@ class Surveys:
         self,
         asker: Asker,
         survey: Survey,
-        facts: dict[str, Any] | None,
+        facts: Facts | None,
         *,
         versions: list[KeyVersion] | None = None,
         links: Iterable[TreeLink] | None = None,
@@ -72,16 +92,19 @@ class Surveys:
         With `behind_events`, its frames keep their place among the events in each send queue.
         """
         answer = asker.enqueue if behind_events else asker.send
-        if facts is not None:
-            answer(Report(survey.request, self._context.name, facts, versions or []))
         links = self._neighbours.tree_links() if links is None else links
         onward = [link.connection for link in links if link.connection is not asker]
-        self._open[number := next(self._numbers)] = _Open(answer, survey.request, set(onward))
+        self._open[number := next(self._numbers)] = _Open(answer, survey.request, {None, *onward})
+
+        def reply(found: dict[str, Any] | None) -> None:
+            if found is not None:
+                self.on_report(Report(number, self._context.name, found, versions or []))
+            self.on_done(None, number)
+
+        facts(reply) if callable(facts) else reply(facts)
         for each in onward:
             (each.enqueue if behind_events else each.send)(replace(survey, request=number))
-        if not onward:
-            self._end(number)
-        elif within_seconds:
+        if within_seconds and number in self._open:
             self._context.scheduler.after(within_seconds, lambda: self._end(number))
 
     def on_report(self, report: Report) -> None:
@@ -89,7 +112,7 @@ class Surveys:
         if survey := self._open.get(report.request):
             survey.answer(replace(report, request=survey.request))
 
-    def on_done(self, source: Connection, number: int) -> None:
+    def on_done(self, source: Connection | None, number: int) -> None:
         """No more reports will come over `source` for this survey."""
         if survey := self._open.get(number):
             survey.awaited.discard(source)

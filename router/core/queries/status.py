@@ -1,15 +1,15 @@
 """What one broker says of itself in the cluster's status."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from heapq import nlargest
 from typing import Any, Literal
 
 from contrada.router.core.feature import Feature
 from contrada.router.core.overlay.neighbours import Neighbour
 from contrada.router.core.parts import Parts
 from contrada.router.core.routing.interface import Interface
-from contrada.router.core.sessions.clients import Client
+from contrada.router.core.scheduler import Signal
 from contrada.router.core.transport.connections import STOPPING
 
 COUNTERS = (
@@ -32,7 +32,12 @@ COUNTERS = (
     "timeouts",
 )
 
-_MAX_LAGGING = 20
+
+@dataclass(slots=True)
+class QueuesMeasured(Signal):
+    """The lag of this broker's queues, for the status. One that is left out has none."""
+
+    rows: dict[str, dict[str, Any]]
 
 
 def status(parts: Parts, features: Sequence[Feature]) -> dict[str, Any]:
@@ -55,7 +60,6 @@ def status(parts: Parts, features: Sequence[Feature]) -> dict[str, Any]:
         "events_routed": parts.feeds.events_routed,
         "catching_up": len({each for stream in parts.readers for each in stream.behind}),
         "queued_bytes": sum(client.connection.queued_bytes for client in clients),
-        "lagging": _lagging(parts),
         "recent_gaps": [
             {"at": timestamp(at), "client": client, "origin": origin, "reason": reason}
             for at, client, origin, reason in parts.delivery.recent_gaps
@@ -96,24 +100,6 @@ def link_state(parts: Parts, neighbour: Neighbour) -> Literal["active", "standby
     listed = record and any(name == parts.context.name for name, _ in record.links)
     undisputed = parts.membership.settled and not (neighbour.ours.mine or neighbour.theirs.mine)
     return "standby" if neighbour.connection and listed and undisputed else "down"
-
-
-def _lagging(parts: Parts) -> list[dict[str, Any]]:
-    """The clients with most waiting for them. To wait for an unreachable origin is not to lag."""
-    origins: dict[Client, list[str]] = {c: [] for c in parts.clients if c.connection.queued_bytes}
-    for stream in parts.readers:
-        if parts.feeds.can_reach(stream.feed):
-            for client in dict.fromkeys(each.client for each in stream.behind):
-                origins.setdefault(client, []).append(stream.feed.origin)
-    return [
-        {
-            "client": client.name,
-            "user": client.user.name or None,
-            "queued_bytes": client.connection.queued_bytes,
-            "catching_up_with": sorted(set(origins[client]))[:_MAX_LAGGING],
-        }
-        for client in nlargest(_MAX_LAGGING, origins, key=lambda c: c.connection.queued_bytes)
-    ]
 
 
 def _link(parts: Parts, neighbour: Neighbour) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from contrada.errors import ProtocolError
+from contrada.protocol.commands import MAX_SECONDS
 from contrada.protocol.federation import NOTHING
 from contrada.protocol.frames import (
     ADVERTISEMENTS,
@@ -19,7 +20,7 @@ from contrada.protocol.layouts import reader, wire_name
 from contrada.router.core.drain import DRAIN, drain_facts
 from contrada.router.core.feature import Feature
 from contrada.router.core.overlay.link import TreeLink
-from contrada.router.core.overlay.surveys import PATIENCE_SECONDS, Asker
+from contrada.router.core.overlay.surveys import PATIENCE_SECONDS, Asker, Facts, joined
 from contrada.router.core.parts import Parts
 from contrada.router.core.queries.explain import explain
 from contrada.router.core.queries.routes import advertisements, routes
@@ -27,7 +28,7 @@ from contrada.router.core.queries.status import status
 from contrada.router.core.routing.convergence import TREE
 from contrada.router.core.sessions.clients import Client
 
-_Commands = dict[type, list[Callable[[Any, str], dict[str, Any]]]]
+_Commands = dict[type, list[Callable[[Any, str], Facts]]]
 
 
 class Queries:
@@ -57,8 +58,7 @@ class Queries:
             survey = replace(survey, by=f"{who} at {client.connection.address}")
         # So that it can tell who has not answered.
         members = {"members": list(self._parts.context.cluster.brokers)}
-        is_impatient = survey.topic == STATUS or survey.topic in self._commands
-        seconds = PATIENCE_SECONDS if is_impatient else None
+        seconds = self._patience(survey)
         self._answer(client, survey, {} if survey.topic == ADVERTISEMENTS else members, seconds)
 
     def from_link(self, link: TreeLink, survey: Survey) -> None:
@@ -68,26 +68,33 @@ class Queries:
         else:
             self._answer(link.connection, survey, {}, None)
 
+    def _patience(self, survey: Survey) -> float | None:
+        if survey.topic in self._commands:
+            command = self._commands[survey.topic][0](survey.arguments)
+            return PATIENCE_SECONDS + min(max(0.0, getattr(command, "seconds", 0.0)), MAX_SECONDS)
+        return PATIENCE_SECONDS if survey.topic == STATUS else None
+
     def _answer(
         self, asker: Asker, survey: Survey, more: dict[str, Any], seconds: float | None
     ) -> None:
         # A log that waits for its mirrors vouches for no time, as if it were out of reach.
         is_silent = survey.topic in (CLOCK, WATERMARK) and self._parts.membership.own.is_syncing
-        facts = None if is_silent else self._facts(asker, survey) | more
+        facts = None if is_silent else joined([self._facts(asker, survey), more], dict)
         behind = survey.topic in (DRAIN, WATERMARK)
         self._parts.surveys.answer(
             asker, survey, facts, behind_events=behind, within_seconds=seconds
         )
 
-    def _facts(self, asker: Asker, survey: Survey) -> dict[str, Any]:
+    def _facts(self, asker: Asker, survey: Survey) -> Facts:
         """A topic from a later version gets none, and is still passed on."""
         parts, context = self._parts, self._parts.context
         if survey.topic in self._commands:
             read, handlers = self._commands[survey.topic]
             command = read(survey.arguments)
-            return {k: v for handler in handlers for k, v in handler(command, survey.by).items()}
+            return joined((handler(command, survey.by) for handler in handlers), dict)
         if survey.topic == STATUS:
-            return status(parts, self._features)
+            waits = (feature.before_status() for feature in self._features)
+            return joined(waits, lambda _: status(parts, self._features))
         if survey.topic == ROUTES:
             return routes(parts, self._features, survey.limit)
         if survey.topic == ADVERTISEMENTS:

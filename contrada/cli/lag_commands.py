@@ -1,0 +1,45 @@
+"""The command that says how far behind readers are."""
+
+import json
+
+import click
+
+import contrada
+from contrada.cli.options import access_options, json_option
+from contrada.cli.output import write
+from contrada.cli.values import DURATION, WholeNumber
+from contrada.client.api import arguments
+from contrada.errors import InputError
+from contrada.operations.access import Access
+from contrada.protocol.commands import MAX_SECONDS, MeasureLag
+
+
+def check_seconds(seconds: float) -> float:
+    if not 0 < seconds <= MAX_SECONDS:
+        raise InputError(f"--timeout is more than 0 and at most {MAX_SECONDS:g} s, not {seconds:g}")
+    return seconds
+
+
+@click.command
+@click.argument("name", required=False)
+@access_options
+@json_option
+@click.option(
+    "--limit", type=WholeNumber(1), default=50, metavar="N", help="The most rows to show."
+)
+@click.option(
+    "--timeout", type=DURATION, default="5", metavar="SECONDS", help="For how long origins count."
+)
+def lag(name: str | None, access: Access, as_json: bool, limit: int, timeout: float) -> None:
+    """Show how far behind each subscription and queue is.
+
+    NAME picks a client, a durable subscription or a queue.
+    """
+    from contrada.client.api.lag import merge_lag
+    from contrada.operations.reports.lag import describe_lag
+
+    name = "" if name is None else arguments.name("NAME", name)
+    command = MeasureLag(name, check_seconds(timeout))
+    with contrada.connect_sync(access.urls, **access.options) as client:
+        report = merge_lag(client._give(command))
+    write(json.dumps(report, indent=2) if as_json else describe_lag(report, limit))
