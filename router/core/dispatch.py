@@ -90,6 +90,7 @@ class Dispatch:
                 frames.Pace: lambda client, frame: client.connection.on_pace(frame.compress),
                 frames.Echo: lambda client, frame: client.connection.on_echo(frame),
                 frames.Heartbeat: lambda client, frame: None,
+                frames.Reached: lambda client, frame: None,  # Every client sends it.
             },
             from_link={
                 frames.Routes: p.propagation.on_frame,

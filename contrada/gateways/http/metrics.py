@@ -1,6 +1,6 @@
 """One broker's status, as Prometheus reads it. Nothing is counted for this alone."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -90,7 +90,13 @@ class _Scrape:
         return self.metrics
 
 
-def exposition(cluster: str, broker: str, status: Mapping[str, Any], denied: int) -> bytes:
+def exposition(
+    cluster: str,
+    broker: str,
+    status: Mapping[str, Any],
+    denied: int,
+    lag: Iterable[Mapping[str, Any]] = (),
+) -> bytes:
     info = GaugeMetricFamily(
         "contrada_broker_info",
         "Which broker this is, and what it runs.",
@@ -112,7 +118,7 @@ def exposition(cluster: str, broker: str, status: Mapping[str, Any], denied: int
         metrics += _of_each("mirror", "mirror", mirrors, {}, _MIRROR_GAUGES)
     if copies := {name: {"served": each["is_served"]} for name, each in status["copies"].items()}:
         metrics += _of_each("copy", "origin", copies, {}, _COPY_GAUGES)
-    metrics += _of_readers(status["readers"])
+    metrics += _of_readers(lag)
     return generate_latest(_Scrape(metrics))
 
 
@@ -146,13 +152,13 @@ def _of_broker(status: Mapping[str, Any]) -> Iterator[Metric]:
             yield GaugeMetricFamily(f"contrada_{name}", meaning, value)
 
 
-def _of_readers(rows: list[dict[str, Any]]) -> Iterator[Metric]:
+def _of_readers(rows: Iterable[Mapping[str, Any]]) -> Iterator[Metric]:
     """Plain subscriptions come and go, so they count by their client, and only while behind."""
     groups: dict[tuple[str, ...], list[dict[str, Any]]] = {}
     for row in rows:
         if row["name"] or row["events_behind"]:
             labels = row["kind"], row["name"] or row["client"], row["user"] or ""
-            groups.setdefault(labels, []).append(row | {"is_exact": row["accuracy"] == "exact"})
+            groups.setdefault(labels, []).append({**row, "is_exact": row["accuracy"] == "exact"})
     for name, (key, combine, meaning) in _LAG_GAUGES.items():
         metric = GaugeMetricFamily(f"contrada_lag_{name}", meaning, labels=["kind", "name", "user"])
         for named, group in groups.items():

@@ -36,8 +36,8 @@ def application(admission: Admission, nursery: trio.Nursery) -> Middleware:
         with admission.user(request) as user:
             if not user.admin:
                 raise HTTPException(403, f"metrics are for admins, and {user.name} is not one")
-            status = {"readers": await server.lag(), **server.status()}
-            text = exposition(server.cluster.name, server.name, status, admission.denied)
+            lag, status = await server.lag(), server.status()
+            text = exposition(server.cluster.name, server.name, status, admission.denied, lag)
         return Response(text, media_type=MEDIA_TYPE)
 
     routes = [

@@ -1,16 +1,16 @@
 """Where a client's subscriptions stand, for measuring their lag."""
 
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
-from contrada.protocol.bounds import AtMost, Name
+from contrada.protocol.bounds import Name
 
 
 class Held(NamedTuple):
     """Events of one stream that have come, and that the application is not yet done with."""
 
     stream: Name
-    events: Annotated[int, AtMost(2**32)]
+    events: int
     microseconds: int
     """When the oldest was logged, or 0 if that says nothing of how long it has waited."""
 

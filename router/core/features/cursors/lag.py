@@ -46,6 +46,8 @@ _MAX_FILTER_TEXT = 16 * 1024
 _MAX_QUESTION_SIZE = 2 * 1024 * 1024
 _SIZE_OF_A_POSITION = 30
 _SHOWN_CHARACTERS = 200
+# So that no client can make a sum too large for a frame.
+_MAX_HELD = 2**32
 _ACCURACY = {
     (False, False): "exact",
     (True, False): "at least",
@@ -242,7 +244,7 @@ class Lag:
         for stream, events, time in subject.held:
             # Rows of totals are made here, and an origin may have been removed.
             origin = origin_of(stream) if origin_of(stream) in brokers else context.name
-            behind[origin] += events
+            behind[origin] += min(events, _MAX_HELD)
             oldest.append((origin, time))
         ages = (clocks.get(origin, context.read_clock()) - time for origin, time in oldest if time)
         unasked = sorted(brokers.keys() - clocks.keys())
