@@ -23,20 +23,36 @@ class Mismatch(NamedTuple):
     """Which attributes are lists, maps or bytes, and what may have been meant."""
 
 
-def mismatches(filter: Filter, event: Mapping[str, Any]) -> list[Mismatch]:
-    """The conditions that keep it from matching. Of alternatives, those of the nearest."""
-    return [_mismatch(node, event) for node in _failing(parse(str(filter)), event)]
+class Miss(NamedTuple):
+    """Of a filter's alternatives, the nearest counts."""
+
+    met: int
+    """How many of its conditions the event meets."""
+    mismatches: list[Mismatch]
+
+    @property
+    def distance(self) -> tuple[float, int, int]:
+        """Two of three conditions met is nearer than one of two, though one fails in each."""
+        unmet = len(self.mismatches)
+        return unmet / (unmet + self.met), -self.met, unmet
 
 
-def _failing(node: syntax.Node, event: Mapping[str, Any]) -> list[syntax.Node]:
+def miss_of(filter: Filter, event: Mapping[str, Any]) -> Miss:
+    met, failing = _sort_out(parse(str(filter)), event)
+    return Miss(met, [_mismatch(node, event) for node in failing])
+
+
+def _sort_out(node: syntax.Node, event: Mapping[str, Any]) -> tuple[int, list[syntax.Node]]:
+    """How many conditions are met, and those that are not."""
+    if not isinstance(node, syntax.And | syntax.Or):
+        return (1, []) if compile_condition(node)(event) is True else (0, [node])
+    terms = [_sort_out(term, event) for term in node.terms]
+    failing = [each for _, nodes in terms for each in nodes]
     if isinstance(node, syntax.And):
-        return [each for term in node.terms for each in _failing(term, event)]
-    if isinstance(node, syntax.Or):
-        branches = [_failing(term, event) for term in node.terms]
-        if all(len(failing) == 1 for failing in branches):
-            return [syntax.Or([failing[0] for failing in branches])]
-        return min(branches, key=len)
-    return [] if compile_condition(node)(event) is True else [node]
+        return sum(met for met, _ in terms), failing
+    if all(len(nodes) == 1 for _, nodes in terms):
+        return max(met for met, _ in terms), [syntax.Or(failing)]
+    return min(terms, key=lambda each: (len(each[1]), -each[0]))
 
 
 def _mismatch(condition: syntax.Node, event: Mapping[str, Any]) -> Mismatch:

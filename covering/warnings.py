@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from contrada.covering.language import hints, syntax
 from contrada.covering.language.parser import parse
+from contrada.covering.language.query_parser import parse_query
 
 _DATE = re.compile(r"[0-9]{4} - [0-9]{2} - [0-9]{2}")
 _WORDS = re.compile(r"[\w.]+( [-/] [\w.]+)*")
@@ -15,6 +16,12 @@ _MAX_SHOWN_CHARACTERS = 80
 def first_warning(text: str, *, in_shell: bool = True) -> str | None:
     """Return a warning for someone who has just typed this valid filter, if it needs one."""
     return next(_warnings(text, in_shell), None)
+
+
+def first_query_warning(text: str, *, in_shell: bool = True) -> str | None:
+    """The same for a valid query."""
+    parsed = parse_query(text, None)
+    return first_warning(syntax.render(parsed[1]) if parsed else text, in_shell=in_shell)
 
 
 def _warnings(text: str, in_shell: bool) -> Iterator[str]:

@@ -253,15 +253,22 @@ class Client(Counters):
         return surveys.gather(*await surveys.ask(self._driver, ROUTES, limit))
 
     async def explain(
-        self, event: Publishable, *, client: str | None = None, limit: int = 20
+        self,
+        event: Publishable,
+        *,
+        client: str | None = None,
+        limit: int = 20,
+        origin: str | None = None,
     ) -> dict[str, Any]:
-        """Where this event would go from here, and why other subscriptions would miss it.
+        """Where this event would go from here, or from the broker `origin`, and why others miss it.
 
         Each broker lists up to `limit` of either kind, and with `client` only that client's.
         """
         name = "" if client is None else arguments.name("a client's name", client)
+        origin = None if origin is None else arguments.name("a broker's name", origin)
         subject = surveys.encode_subject(event)
-        return surveys.trace(*await surveys.ask(self._driver, EXPLAIN, limit, subject, name))
+        answers = await surveys.ask(self._driver, EXPLAIN, limit, subject, name)
+        return surveys.trace(*answers, origin)
 
 
 class Connecting(Unentered):

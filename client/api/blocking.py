@@ -230,9 +230,16 @@ class SyncClient(Counters):
         return self._bridge.run(lambda: self._client.routes(limit=limit))
 
     def explain(
-        self, event: Publishable, *, client: str | None = None, limit: int = 20
+        self,
+        event: Publishable,
+        *,
+        client: str | None = None,
+        limit: int = 20,
+        origin: str | None = None,
     ) -> dict[str, Any]:
-        return self._bridge.run(lambda: self._client.explain(event, client=client, limit=limit))
+        return self._bridge.run(
+            lambda: self._client.explain(event, client=client, limit=limit, origin=origin)
+        )
 
 
 class _Connecting(Unentered):

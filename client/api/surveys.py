@@ -8,7 +8,7 @@ from contrada.client.core.requests import Request
 from contrada.client.core.sending.rows import RowEncoder
 from contrada.client.core.typed import Publishable, unwrap
 from contrada.client.driving.driver import Driver
-from contrada.errors import EventError
+from contrada.errors import EventError, InputError
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.commands import Command
 from contrada.protocol.frames import Welcome
@@ -59,18 +59,24 @@ def encode_subject(event: Publishable) -> bytes:
     return body
 
 
-def trace(welcome: Welcome, reports: dict[str, Report]) -> Report:
+def trace(welcome: Welcome, reports: dict[str, Report], origin: str | None) -> Report:
     """Add each hop from the origin outward, with how many subscriptions match behind it."""
-    origin, report = welcome.broker, gather(welcome, reports)
+    origin, report = origin or welcome.broker, gather(welcome, reports)
     brokers = report["brokers"]
+    if origin not in brokers:
+        why = "cannot be reached" if origin in report["unreachable"] else "is not in this cluster"
+        raise InputError(f"broker {origin} {why}, so nothing can be explained from there")
     hops: list[Report] = []
+    unvisited = {name: facts.pop("onward", {}) for name, facts in brokers.items()}
     stack = [(origin, "", False)]
     while stack:
         name, parent, standing = stack.pop()
+        if name not in unvisited:
+            continue  # The tree changed while they answered.
         if parent:
             hops.append({"from": parent, "to": name, "standing": standing})
-        onward = sorted(brokers[name].pop("onward", {}).items(), reverse=True)
-        stack += [(peer, name, wanted) for peer, wanted in onward if peer in brokers]
+        onward = sorted(unvisited.pop(name).items(), reverse=True)
+        stack += [(peer, name, wanted) for peer, wanted in onward if peer in unvisited]
     behind = {name: facts.get("matching", 0) for name, facts in brokers.items()}
     counting = {name: facts.get("counting", 0) for name, facts in brokers.items()}
     needs = {name: facts.pop("needs", []) for name, facts in brokers.items()}

@@ -47,6 +47,7 @@ def routes(access: Access, as_json: bool, limit: int) -> None:
 @click.argument("attributes", nargs=-1, metavar="[NAME=VALUE ...]")
 @access_options
 @click.option("--client", "name", metavar="NAME", help="List only this client's subscriptions.")
+@click.option("--origin", metavar="BROKER", help="As if it were published at this broker.")
 @click.option(
     "--limit",
     type=WholeNumber(0),
@@ -56,7 +57,12 @@ def routes(access: Access, as_json: bool, limit: int) -> None:
 )
 @json_option
 def explain(
-    attributes: Sequence[str], access: Access, name: str | None, limit: int, as_json: bool
+    attributes: Sequence[str],
+    access: Access,
+    name: str | None,
+    origin: str | None,
+    limit: int,
+    as_json: bool,
 ) -> None:
     """Show where an event would go, and why others would miss it.
 
@@ -67,7 +73,7 @@ def explain(
 
     event = parse_attributes(attributes)
     with contrada.connect_sync(access.urls, **access.options) as client:
-        report = client.explain(event, client=name, limit=limit)
+        report = client.explain(event, client=name, limit=limit, origin=origin)
     write(json.dumps(report, indent=2) if as_json else describe_explanation(report))
 
 

@@ -30,10 +30,11 @@ SIZE = _naming_the_option(parse_size)
 
 def typed_query(text: str) -> contrada.Query:
     """As `typed_filter`, for a subscription."""
-    from contrada.covering.language.query_parser import parse_query
+    from contrada.covering.warnings import first_query_warning
 
     query = contrada.Query(text)
-    typed_filter(text if parse_query(text, None) is None else str(query.where))
+    if warning := first_query_warning(text):
+        say(f"note: {warning}")
     return query
 
 

@@ -11,7 +11,8 @@ import pytest
 
 import contrada
 import contrada.testing
-from contrada.covering.mismatches import mismatches
+from contrada.client.api.surveys import encode_subject
+from contrada.covering.mismatches import miss_of
 from contrada.protocol.limits import Retention
 from tests.forking import run
 from tests.network import Publisher, Subscriber, chain
@@ -50,6 +51,10 @@ def test_explain_names_the_condition_that_fails():
         brokers.stop("b")
         report = json.loads(run(*command, "--token", "one", "--json").stdout)
         assert (report["hops"], report["unreachable"]) == ([], ["b", "c"])
+        for origin, why in [("c", "cannot be reached"), ("d", "is not in this cluster")]:
+            assert (
+                f"broker {origin} {why}" in run(*command, "--token=one", "--origin", origin).stderr
+            )
 
 
 def test_explain_gives_the_distance_and_says_what_is_a_list():
@@ -73,8 +78,9 @@ def test_explain_foretells_the_links_that_an_event_crosses():
         subscriptions = {n: clients[n].subscribe(f"x IN {tuple(wanted[n])}") for n in clients}
         foretold = {}
         for x in range(8):
-            origin = clients[rng.choice("abcde")]
-            report = origin.explain({"x": x})
+            origin = clients[at := rng.choice("abcde")]
+            report = clients["abcde"[x % 5]].explain({"x": x}, origin=at)
+            assert report["origin"] == at
             for name, facts in report["brokers"].items():
                 assert (facts["matching"], len(facts["misses"])) == (
                     (1, 0) if x in wanted[name] else (0, 1)
@@ -98,10 +104,12 @@ def test_the_failing_conditions_are_those_that_sqlite_finds_not_true():
         query = f"SELECT {', '.join(chosen)} FROM (SELECT :a a, :b b, :c c)"
         verdicts = database.execute(query, event).fetchone()
         failing = [text for text, verdict in zip(chosen, verdicts, strict=True) if not verdict]
-        found = mismatches(contrada.Filter(" AND ".join(chosen)), event)
+        found = miss_of(contrada.Filter(" AND ".join(chosen)), event).mismatches
         assert [miss.condition for miss in found] == failing
         assert all(miss.found.items() <= event.items() for miss in found)
-        assert bool(mismatches(contrada.Filter(" OR ".join(chosen)), event)) == (len(failing) == 3)
+        assert bool(miss_of(contrada.Filter(" OR ".join(chosen)), event).mismatches) == (
+            len(failing) == 3
+        )
     database.close()
 
 
@@ -115,6 +123,24 @@ def test_a_client_with_many_filters_hides_no_other(brokers):
         for name, expected in [(None, ["many", "one"]), ("one", ["one"])]:
             listed = one.explain({"x": -1}, client=name)["brokers"]["a"]["misses"]
             assert [each["client"] for each in listed] == expected
+
+
+@pytest.mark.parametrize(("clients", "filters"), [(30, 1), (1, 3000), (70, 20)])
+@pytest.mark.parametrize("more", ["total > 100", "total > 100 AND paid"])
+def test_the_nearest_miss_comes_first_however_many_there_are(clients, filters, more):
+    network, last = chain("a"), clients * filters - 1
+    texts = [f"kind = 'order' AND shop = {n}" for n in range(last + 1)]
+    texts[last] += f" AND {more}"
+    for n in range(clients):
+        session = network.client("a", f"till-{n}")
+        session.update(network.subscribe(session, "FALSE")[0], texts[n::clients])
+    network.settle()
+    event = encode_subject({"kind": "order", "shop": last, "total": 50})
+    request = session.survey("explain", 20, event)
+    network.settle()
+    first = request.reports["a"]["misses"][0]
+    assert (first["client"], first["filter"]) == (f"till-{clients - 1}", texts[last])
+    assert (first["met"], first["unmet"]) == (2, 1 + more.count("AND"))
 
 
 def test_status_gives_the_version(brokers):

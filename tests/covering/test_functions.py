@@ -14,7 +14,7 @@ import shapely
 from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import Filter
 from contrada.covering.language.geometry import distance
-from contrada.covering.mismatches import mismatches
+from contrada.covering.mismatches import miss_of
 from contrada.covering.relation import compare
 from contrada.covering.tables.clipping import clip
 from contrada.covering.tables.filter_index import FilterIndex
@@ -282,7 +282,7 @@ def test_an_area_is_the_same_in_every_notation():
 def test_a_mismatch_gives_the_distance_and_names_a_list():
     event = {"lat": 0, "lon": 1, "tags": ["a", 2], "s": "x", "t": "2026-03-01"}
     text = "DISTANCE(lat, lon, 0, 0) < 5 AND tags = 'a' AND 'x' IN s AND t > '2026-03-02T00:00:00Z'"
-    far, whole, single, day = mismatches(Filter(text), event)
+    far, whole, single, day = miss_of(Filter(text), event).mismatches
     assert far.found == {"DISTANCE(lat, lon, 0, 0)": 111195.08, "lat": 0, "lon": 1}
     assert whole.notes == [
         "tags is a list of 2 ('a', 2)",

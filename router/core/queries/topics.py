@@ -79,13 +79,13 @@ class Queries:
     ) -> None:
         # A log that waits for its mirrors vouches for no time, as if it were out of reach.
         is_silent = survey.topic in (CLOCK, WATERMARK) and self._parts.membership.own.is_syncing
-        facts = None if is_silent else joined([self._facts(asker, survey), more], dict)
+        facts = None if is_silent else joined([self._facts(survey), more], dict)
         behind = survey.topic in (DRAIN, WATERMARK)
         self._parts.surveys.answer(
             asker, survey, facts, behind_events=behind, within_seconds=seconds
         )
 
-    def _facts(self, asker: Asker, survey: Survey) -> Facts:
+    def _facts(self, survey: Survey) -> Facts:
         """A topic from a later version gets none, and is still passed on."""
         parts, context = self._parts, self._parts.context
         if survey.topic in self._commands:
@@ -100,7 +100,7 @@ class Queries:
         if survey.topic == ADVERTISEMENTS:
             return advertisements(parts, survey.within)
         if survey.topic == EXPLAIN:
-            return explain(parts, self._features, survey, asker)
+            return explain(parts, self._features, survey)
         if survey.topic == DRAIN:
             return drain_facts(parts)
         if survey.topic == CLOCK:
