@@ -23,7 +23,7 @@ def label_brokers(panels: Sequence[Axes], points: Mapping[str, Point]) -> None:
     centres = first.transData.transform(list(points.values()))
     dots = [Bbox.from_bounds(x, y, 0, 0).padded(_GAP_POINTS) for x, y in centres]
     taken: list[Bbox] = []
-    for name, point in points.items():
+    for name, point in zip(_shortened(list(points)), points.values(), strict=True):
         free = {}
         for side in _SIDES:
             trial = _label(first, name, point, side)
@@ -39,10 +39,16 @@ def label_brokers(panels: Sequence[Axes], points: Mapping[str, Point]) -> None:
                 _label(axes, name, point, best)
 
 
+def _shortened(names: Sequence[str]) -> list[str]:
+    """Long names often differ only at the end. Those that would still look alike stay whole."""
+    short = [
+        f"{name[: _MAX_CHARACTERS - 7]}\u2026{name[-6:]}" if len(name) > _MAX_CHARACTERS else name
+        for name in names
+    ]
+    return [cut if short.count(cut) == 1 else name for name, cut in zip(names, short, strict=True)]
+
+
 def _label(axes: Axes, name: str, point: Point, side: tuple[int, int]) -> Annotation:
-    if len(name) > _MAX_CHARACTERS:
-        # Long names often differ only at the end.
-        name = f"{name[: _MAX_CHARACTERS - 7]}\u2026{name[-6:]}"
     across, up = side
     return axes.annotate(
         name,

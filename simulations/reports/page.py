@@ -64,7 +64,7 @@ def format_page(name: str, outcomes: Sequence[Outcome], *, with_plots: bool) -> 
         _describe_setting(outcomes[0].job.setting, len(outcomes[0].run.brokers)),
         _paragraph(f"Seeds: {seeds}. Simulated by Contrada {version('contrada')}."),
         *(f'<p class="wrong">{escape(line)}</p>' for line in wrong),
-        "" if wrong else _paragraph("No run had a missed, duplicated or unwanted delivery."),
+        "" if wrong else _paragraph(_describe_right_deliveries(outcomes)),
         "<h2>Summary</h2>",
         _paragraph("Each number is the mean of the seeds.") if len(groups[0].runs) > 1 else "",
         _table(groups, headline_measures(groups)),
@@ -74,6 +74,16 @@ def format_page(name: str, outcomes: Sequence[Outcome], *, with_plots: bool) -> 
         "</body></html>\n",
     ]
     return "\n".join(lines)
+
+
+def _describe_right_deliveries(outcomes: Sequence[Outcome]) -> str:
+    if not (warned := sum(bool(each.run.missed_with_warning) for each in outcomes)):
+        return "No run had a missed, duplicated or unwanted delivery."
+    return (
+        f"Subscribers missed events in {warned:,} of {len(outcomes):,} runs, and were warned each "
+        'time: see "missed with warning". No run had a silent miss, or a duplicated or unwanted '
+        "delivery."
+    )
 
 
 def _describe_setting(setting: Setting, brokers: int) -> str:

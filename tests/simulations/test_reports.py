@@ -18,6 +18,7 @@ from contrada.simulations.reports.figures import render, style
 from contrada.simulations.reports.layout import place_brokers
 from contrada.simulations.reports.maps import plot_maps
 from contrada.simulations.reports.measures import group_seeds
+from contrada.simulations.reports.page import format_page
 from contrada.simulations.reports.plots import plot_sweep
 from contrada.simulations.reports.terminal import format_summary
 from contrada.simulations.scenario import FixedTopology, Scenario, Setting, WorkloadRecipe
@@ -135,6 +136,20 @@ def test_a_small_map_names_its_brokers_legibly():
         assert {text.get_text() for text in axes.texts} == {*names[:4], "Frankfurt am \u2026ter 12"}
         boxes = [text.get_bbox_patch().get_window_extent() for text in axes.texts]
         assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))
+
+
+def test_names_that_differ_only_in_the_middle_can_be_told_apart():
+    names = [f"warehouse-in-{city}-router" for city in ("Bern", "Bonn")]
+    assert {text.get_text() for text in draw_map(names)[0].texts} == set(names)
+
+
+def test_the_page_does_not_deny_misses_that_were_warned_of():
+    _, outcomes = make_outcomes(values=(), events=1)
+    assert "No run had a missed" in format_page("s", outcomes, with_plots=False)
+    warned = dataclasses.replace(outcomes[3].run, missed_with_warning=7)
+    page = format_page("s", [*outcomes[:3], Outcome(outcomes[3].job, warned)], with_plots=False)
+    assert "No run had a missed" not in page
+    assert "missed events in 1 of 4 runs, and were warned" in page
 
 
 def test_a_crowded_map_leaves_names_out_rather_than_pile_them_up():
