@@ -1,5 +1,8 @@
 import pytest
 
+from tests.forking import run
+from tests.http.browser import open_chromium, open_firefox
+from tests.http.page import Page
 from tests.http.site import USERS, Site
 
 
@@ -20,3 +23,37 @@ def closed_site(tmp_path_factory):
     with site.broker() as broker:
         yield site
     assert not [line for line in broker.messages if "0123456789" in line]
+
+
+@pytest.fixture(scope="session")
+def trusted(tmp_path_factory):
+    """The `tls` of a site with the broker `a`, whose `ca.pem` the browsers trust."""
+    site = Site(tmp_path_factory.mktemp("trusted"), tls={"dir": "certs"})
+    assert run("certs", site.path).returncode == 0
+    return {"dir": str(site.authority.parent)}
+
+
+@pytest.fixture(scope="session")
+def chromium(tmp_path_factory, trusted):
+    with open_chromium(tmp_path_factory.mktemp("home"), f"{trusted['dir']}/ca.pem") as browser:
+        yield browser
+
+
+@pytest.fixture
+def firefox(tmp_path_factory, trusted):
+    with open_firefox(tmp_path_factory.mktemp("home"), f"{trusted['dir']}/ca.pem") as browser:
+        yield browser
+
+
+@pytest.fixture
+def browser(request):
+    """Chromium, unless the test names another. No page may have thrown an exception."""
+    running = request.getfixturevalue(getattr(request, "param", "chromium"))
+    yield running
+    running.get("about:blank")
+    assert running.take_errors() == []
+
+
+@pytest.fixture
+def page(browser):
+    return Page(browser)

@@ -29,8 +29,8 @@ class Site:
         brokers["a"] |= {"http": f"127.0.0.1:{self.port}", **(own or {})}
         self.settings = {"cluster": "test", "brokers": brokers, "links": list(links), **settings}
         self.path = directory / "cluster.yaml"
-        self.authority = directory / "certs" / "ca.pem" if "tls" in settings else None
-        self.url = f"http://127.0.0.1:{self.port}/"
+        self.authority = directory / tls["dir"] / "ca.pem" if (tls := settings.get("tls")) else None
+        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self.port}/"
         self.write()
 
     def write(self, **changes):

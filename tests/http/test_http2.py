@@ -10,8 +10,6 @@ import pytest
 from h2 import events
 from h2.connection import H2Connection
 
-from tests import forking
-from tests.http.browser import open_browser
 from tests.http.site import Site
 from tests.http.test_time_limits import set_limits
 from tests.processes import wait_until
@@ -30,10 +28,8 @@ socket.onopen = () => opened++;
 
 
 @pytest.fixture
-def site(tmp_path):
-    site = Site(tmp_path, tls={"dir": "certs"})
-    assert forking.run("certs", site.path).returncode == 0
-    return site
+def site(tmp_path, trusted):
+    return Site(tmp_path, tls=trusted)
 
 
 class Shared:
@@ -78,9 +74,8 @@ def shared(site):
         yield Shared(sock)
 
 
-def test_a_browser_gets_twenty_streams_and_a_web_socket(site):
-    with site.broker(), open_browser() as browser, site.client(tls=site.authority) as client:
-        browser.execute_cdp_cmd("Security.setIgnoreCertificateErrors", {"ignore": True})
+def test_a_browser_gets_twenty_streams_and_a_web_socket(site, browser):
+    with site.broker(), site.client(tls=site.authority) as client:
         browser.get(f"https://127.0.0.1:{site.port}/healthz")
         browser.execute_script(OPEN_STREAMS)
         wait_until(lambda: browser.execute_script("return opened") == 21)

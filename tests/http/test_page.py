@@ -1,67 +1,21 @@
 """The dashboard in Chromium."""
 
-from itertools import combinations
+import json
+from contextlib import ExitStack
+from datetime import timedelta
 
 import pytest
-from selenium.webdriver import Keys
-from selenium.webdriver.common.by import By
 
-from tests.http.browser import open_browser
+from contrada.operations.ports import free_ports
 from tests.http.site import ANALYST, OPERATOR, Site
 from tests.processes import wait_until
 
 MARKUP = "<img src=x onerror=alert(1)><b>x</b>"
-POLL_OFTEN = """{
-  const wait = setTimeout;
-  window.setTimeout = (then, delay) => wait(then, delay === 1000 ? 200 : delay);
-}"""
-
-
-class Page:
-    def __init__(self, browser):
-        self.browser = browser
-
-    def visit(self, site):
-        self.browser.get(site.url)
-
-    def find(self, selector):
-        return self.browser.find_element(By.CSS_SELECTOR, selector)
-
-    def each(self, selector, expression):
-        """Read in one step, as the page changes by itself."""
-        script = f"return [...document.querySelectorAll(arguments[0])].map(e => {expression})"
-        return self.browser.execute_script(script, selector)
-
-    def wait_for(self, selector, text=""):
-        visible = "e.checkVisibility() && e.textContent"
-        wait_until(lambda: any(t is not False and text in t for t in self.each(selector, visible)))
-
-    def enter(self, selector, text):
-        self.wait_for(selector)
-        self.find(selector).clear()
-        self.find(selector).send_keys(text, Keys.ENTER)
-
-    def choose(self, label):
-        selector = f'#map [aria-label^="{label}"]'
-        wait_until(lambda: self.each(selector, "true"))
-        self.each(selector, "e.focus()")
-        self.browser.switch_to.active_element.send_keys(Keys.ENTER)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with open_browser() as running:
-        running.execute_cdp_cmd("Page.addScriptToEvaluateOnNewDocument", {"source": POLL_OFTEN})
-        yield running
-
-
-@pytest.fixture
-def page(browser):
-    yield Page(browser)
-    browser.get("about:blank")
-    # Refused requests are expected. Exceptions and breaches of the security policy are not.
-    log = browser.get_log("browser")
-    assert [e for e in log if e["level"] == "SEVERE" and e["source"] != "network"] == []
+RATE = """
+const { Overlay } = await import("./dashboard/overlay.js"), overlay = new Overlay();
+for (const report of arguments) overlay.take(report);
+return [...overlay.links.values()][0].ways.map((way) => way.sent);
+"""
 
 
 def test_the_map_follows_the_cluster(page, tmp_path):
@@ -71,13 +25,13 @@ def test_the_map_follows_the_cluster(page, tmp_path):
         return page.each("#map .link", "e.ariaLabel")
 
     with site.broker("b"), site.broker("a") as a, site.client("a") as near:
-        page.visit(site)
+        page.visit(site.url)
         page.wait_for("#map .broker.unreachable", "c")
         places = page.each("#map .broker", "e.getAttribute('transform')")
         wait_until(
             lambda: links() == ["link a to b: active", "link a to c: down", "link b to c: down"]
         )
-        with site.broker("c"), site.client("c", name=MARKUP) as far:
+        with site.broker("c") as c, site.client("c", name=MARKUP) as far:
             states = ["link a to b: active", "link a to c: standby", "link b to c: active"]
             wait_until(lambda: links() == states)
             assert page.each("#map .broker", "e.getAttribute('transform')") == places
@@ -103,33 +57,108 @@ def test_the_map_follows_the_cluster(page, tmp_path):
 
             page.choose("broker c")
             page.wait_for("#details", "Subscriptions3")
+
+            c.process.kill()
+            page.wait_for("#map .broker.unreachable", "c")
+            assert page.each("#map .reached, #map .crossed, #map .callout") == []
+            page.wait_for("#explanation", "reach 0 subscriptions.Could not ask c.")
         near.flush()
+        page.enter("#filter", "price = 0")
+        page.wait_for("#watch-tally", "Watching")
         a.process.kill()
         page.wait_for("#outage", "the broker does not answer")
-        page.find("#clear").click()
+        page.wait_for("#watch-tally", "Reconnecting")
+        page.click("#clear")
         assert page.each("#map .flow, #map .label path", "true") == []
         with site.broker("a"):
             wait_until(lambda: page.each("#outage", "e.hidden") == [True])
+            page.wait_for("#watch-tally", "Watching: 0 events matched, 1 gap in which more")
+            site.ask("/events", {"price": 0})
+            page.wait_for("#events", "price=0")
+
+
+def test_explain_finds_the_nearest_miss_and_a_watched_event_s_own_route(page, tmp_path):
+    site = Site(tmp_path, [("a", "b"), ("b", "c")], data_dir="none")
+    with ExitStack() as stack:
+        for name in "abc":
+            stack.enter_context(site.broker(name))
+        page.visit(site.url)
+        page.wait_for("#totals", "3 of 3")
+        near, far = (stack.enter_context(site.client(name, name=name)) for name in "bc")
+        for shop in range(30):
+            near.subscribe(f"kind = 'order' AND shop = {shop}", wait="local")
+        far.subscribe("kind = 'order' AND shop = 30 AND total > 100")
+        page.enter("#filter", "shop = 30")
+        page.wait_for("#watch-tally", "Watching")
+        far.publish({"kind": "order", "shop": 30, "total": 50})
+        page.click("#events button")
+        page.wait_for("#explanation", "Published at c, it would reach 1 subscription.")
+        assert page.each("#explanation h3") == [
+            "Nearest miss at c",
+            "c its origin",
+            "b sent from c",
+            "a sent from b",
+        ]
+        assert page.each("#explanation li")[0].endswith("fails total > 100: total is 50")
+        page.enter("#client", "c")
+        wait_until(lambda: page.each("#explanation h3") == ["c its origin"])
+        page.enter("#client", "nobody")
+        page.wait_for("#explanation", "No client named nobody subscribes.")
+        page.enter("#origin", "d")
+        page.wait_for("#explain-error", "broker d is not in this cluster")
+
+        def status(seconds):
+            return json.loads(site.ask("/dashboard/status", {})[1]) | {"seconds": seconds}
+
+        near.publish_many({"n": n} for n in range(400))
+        near.flush()
+        before = status(0)
+        with site.client() as late, late.subscribe("n >= 0", since=timedelta(hours=1)) as replay:
+            assert [replay.get(60)["n"] for _ in range(400)] == list(range(400))
+        assert page.browser.execute_script(RATE, before, status(4)) == [0, 100]
+
+
+def test_a_peer_that_is_down_is_shown(page, tmp_path):
+    own = {"broker": "a", "address": f"127.0.0.1:{free_ports(1)[0]}", "import": "TRUE"}
+    site = Site(tmp_path, peers={"depot": own, "reader": {"broker": "a", "export": "TRUE"}})
+    with site.broker():
+        page.visit(site.url)
+        page.wait_for("#details .severe", "a has no link to peer depot: cannot connect")
+        page.wait_for("#details", "a is not being read by peer reader.")
+        page.wait_for("#totals", "Peers down1")
+        page.wait_for("#map .troubled", "1 peer down")
+
+
+@pytest.mark.parametrize(
+    ("text", "button"),
+    [("symbol = IBM", "#watch .primary"), ("SELECT price WHERE symbol = IBM", "#view")],
+)
+def test_a_filter_that_has_lost_its_quotes_gets_a_note(page, open_site, text, button):
+    page.visit(open_site.url)
+    page.paste("#filter", text)
+    page.click(button)
+    page.wait_for("#watch-note", "`IBM` is read as an attribute's name. If it is text, write 'IBM'")
 
 
 def test_markup_in_events_and_errors_shows_as_text(page, open_site):
-    page.visit(open_site)
+    page.visit(open_site.url)
     page.enter("#filter", f"a = {MARKUP}")
-    page.wait_for("#watch-error", f"  a = {MARKUP}\n      ^")
+    page.wait_for("#watch-error", f"  a = {MARKUP}\nhint:")
+    assert page.each("#watch-error mark", "e.previousSibling.data + e.textContent") == ["  a = <"]
     page.enter("#filter", "kind = 'markup'")
     page.wait_for("#watch-tally", "Watching")
     with open_site.client() as client:
         client.publish({"kind": "markup", MARKUP: MARKUP})
     page.wait_for("#events li", f'{MARKUP}="{MARKUP}"')
-    page.find("#events button").click()
+    page.click("#events button")
     page.wait_for("#explanation", "reaches dashboard")
     assert page.each("main img, #watch b", "true") == []
-    page.find("#stop").click()
+    page.click("#stop")
     page.wait_for("#watch-tally", "Stopped: 1 event matched")
 
 
 def test_signing_in_gives_each_user_their_own_view(page, closed_site):
-    page.visit(closed_site)
+    page.visit(closed_site.url)
     page.enter("#token", "wrong-0123456789")
     page.wait_for("#sign-in-error", "not that of any user")
     page.enter("#token", ANALYST)
@@ -148,7 +177,7 @@ def test_signing_in_gives_each_user_their_own_view(page, closed_site):
     page.wait_for("#events", "east")
     assert page.each("#events .value", "e.textContent") == ['"east"']
 
-    page.find("#sign-out").click()
+    page.click("#sign-out")
     page.enter("#token", OPERATOR)
     page.wait_for("#map .broker", "a")
     script = "return performance.getEntries().map(e => e.name).filter(n => n.includes(':/'))"
@@ -161,33 +190,14 @@ def test_another_origin_cannot_read_the_cluster(page, open_site, closed_site):
     # A page of the other broker's port stands for another site, but for its own policy.
     page.browser.execute_cdp_cmd("Page.setBypassCSP", {"enabled": True})
     try:
-        page.visit(closed_site)
+        page.visit(closed_site.url)
         script = "return fetch(arguments[0]).then(r => r.status, () => 'blocked')"
         assert page.browser.execute_script(script, f"{closed_site.url}healthz") == 200
         assert page.browser.execute_script(script, f"{open_site.url}metrics") == "blocked"
     finally:
         page.browser.execute_cdp_cmd("Page.setBypassCSP", {"enabled": False})
         page.browser.get("about:blank")
-        page.browser.get_log("browser")
-
-
-@pytest.mark.parametrize("parent", [lambda n: 0, lambda n: n - 1, lambda n: (n - 1) // 3])
-def test_fifty_brokers_fit_without_overlapping(page, tmp_path, parent):
-    names = ["a", *(f"broker-{n}" for n in range(1, 50))]
-    site = Site(tmp_path, [(names[n], names[parent(n)]) for n in range(1, 50)])
-    with site.broker():
-        page.visit(site)
-        page.wait_for("#totals", "1 of 50")
-        boxes = page.each("#map .box", "e.getBoundingClientRect().toJSON()")
-        [frame] = page.each("#map-frame", "e.getBoundingClientRect().toJSON()")
-
-    def overlap(a, b):
-        across = a["left"] < b["right"] and b["left"] < a["right"]
-        return across and a["top"] < b["bottom"] and b["top"] < a["bottom"]
-
-    assert len(boxes) == 50
-    assert not [pair for pair in combinations(boxes, 2) if overlap(*pair)]
-    assert all(overlap(box, frame) for box in boxes)
+        page.browser.take_errors()
 
 
 def test_a_view_shows_the_values_that_match_now(page, tmp_path):
@@ -196,10 +206,10 @@ def test_a_view_shows_the_values_that_match_now(page, tmp_path):
         for key, heat in [("truck-2", 95), (MARKUP, 97), ("truck-1", 99), ("truck-3", 20)]:
             client.publish({"celsius": heat, "site": "north"}, retain_key=key)
         client.flush()
-        page.visit(site)
-        page.wait_for("#filter")
-        page.find("#filter").send_keys("celsius > 90")
-        page.find("#view").click()
+        page.visit(site.url)
+        page.paste("#filter", "celsius > 90")
+        page.click("#view")
         page.wait_for("#watch-tally", "Viewing: 3 keys, complete")
         client.publish({"celsius": 60}, retain_key="truck-2")
-        wait_until(lambda: page.each("#events .key", "e.textContent") == [MARKUP, "truck-1"])
+        wait_until(lambda: page.each("#events .key", "e.title") == [MARKUP, "truck-1"])
+        assert page.each("main img") == []

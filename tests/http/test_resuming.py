@@ -17,7 +17,7 @@ from contrada.operations.ports import free_ports
 from contrada.protocol.frames import Position, Stamp
 from contrada.protocol.instant import Instant
 from tests.client.helpers import Relay
-from tests.http.browser import blank_page, open_browser
+from tests.http.browser import blank_page
 from tests.http.site import ANALYST, OPERATOR, USERS, Site
 from tests.http.streams import post, stream
 from tests.processes import wait_until
@@ -183,7 +183,7 @@ socket.onclose = () => done("refused");
 """
 
 
-def test_an_event_source_survives_restarts_of_its_broker(tmp_path):
+def test_an_event_source_survives_restarts_of_its_broker(tmp_path, browser):
     def publish(numbers):
         with site.client("b", token=OPERATOR) as client:
             for number in numbers:
@@ -193,7 +193,7 @@ def test_an_event_source_survives_restarts_of_its_broker(tmp_path):
         wait_until(lambda: browser.execute_script("return seen.length") >= count)
         assert browser.execute_script("return seen") == list(range(count))
 
-    with open_browser() as browser, blank_page() as listed, blank_page() as unlisted:
+    with blank_page() as listed, blank_page() as unlisted:
         users = USERS | {"analyst": USERS["analyst"] | {"publish": "TRUE"}}
         site = Site(tmp_path, [["a", "b"]], {"http_origins": [listed]}, users=users)
         with site.broker("b"):
@@ -201,6 +201,7 @@ def test_an_event_source_survives_restarts_of_its_broker(tmp_path):
                 browser.get(unlisted)
                 for script in (LISTEN, PUBLISH):
                     assert browser.execute_async_script(script, site.url, OPERATOR) == "refused"
+                assert all("CORS policy" in each for each in browser.take_errors())
                 browser.get(listed)
                 assert browser.execute_async_script(LISTEN, site.url, OPERATOR) == "open"
             # It has had no event yet.

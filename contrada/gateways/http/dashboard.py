@@ -1,7 +1,8 @@
 """The dashboard's files, and the routes under /dashboard/ that only its own page relies on."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from importlib.resources import files
 from typing import Any
 
@@ -51,6 +52,10 @@ def routes(admission: Admission) -> list[Route]:
         links = [[link.dialler, link.listener] for link in server.cluster.links]
         return {**await client.status(), "planned_links": links, "seconds": time.monotonic()}
 
+    async def explain(request: Request) -> Response:
+        # The body is the event, exactly as it was typed.
+        return await asking(partial(_explain, request.query_params))(request)
+
     async def events(request: Request) -> Response:
         async def produce(write: Write) -> None:
             may_see = admission.permission_check(request)
@@ -65,7 +70,7 @@ def routes(admission: Admission) -> list[Route]:
         "session": session,
         "status": asking(status),
         "link": asking(_link),
-        "explain": asking(_explain),
+        "explain": explain,
         "watch": events,
     }
     return [
@@ -98,8 +103,9 @@ async def _link(client: Client, body: dict[str, Any]) -> object:
     return [sent(one, other), sent(other, one)]
 
 
-async def _explain(client: Client, event: dict[str, Any]) -> object:
-    report = await client.explain(event)
+async def _explain(options: Mapping[str, str], client: Client, event: dict[str, Any]) -> object:
+    name, origin = options.get("client") or None, options.get("origin") or None
+    report = await client.explain(event, client=name, origin=origin)
     # As text, since JavaScript would round large integers.
     for facts in report["brokers"].values():
         for fail in (fail for miss in facts["misses"] for fail in miss["fails"]):

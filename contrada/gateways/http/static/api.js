@@ -1,6 +1,7 @@
 // Asking the broker. The token travels in a header, and in nothing else.
 
 const PATIENCE_MILLISECONDS = 15_000;
+const PAUSE_MILLISECONDS = 1000;
 
 export class Refusal extends Error {
   constructor(status, message) {
@@ -12,6 +13,13 @@ export class Refusal extends Error {
 /** What to tell the user of a failed request. */
 export const reason = (error) =>
   error instanceof Refusal ? error.message : "the broker does not answer";
+
+/** The time between two requests, or less if `signal` is aborted. */
+export const pause = (signal = new AbortController().signal) =>
+  new Promise((resolve) => {
+    setTimeout(resolve, PAUSE_MILLISECONDS);
+    signal.onabort = resolve;
+  });
 
 export const token = {
   get: () => sessionStorage.getItem("token"),
@@ -36,12 +44,13 @@ export async function ask(route, body = "{}") {
   return (await post(route, body, AbortSignal.timeout(PATIENCE_MILLISECONDS))).json();
 }
 
-/** Each line of a streamed answer, until it ends, falls silent, or `controller` is aborted. */
-export async function* follow(route, body, controller) {
-  const giveUpLater = () => setTimeout(() => controller.abort(), PATIENCE_MILLISECONDS);
+/** Each line of a streamed answer, until it ends, falls silent, or `signal` is aborted. */
+export async function* follow(route, body, signal) {
+  const ending = new AbortController();
+  const giveUpLater = () => setTimeout(() => ending.abort(), PATIENCE_MILLISECONDS);
   let timer = giveUpLater();
   try {
-    const response = await post(route, body, controller.signal);
+    const response = await post(route, body, AbortSignal.any([signal, ending.signal]));
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     let unfinished = "";
     for (let piece; !(piece = await reader.read()).done;) {
@@ -53,5 +62,6 @@ export async function* follow(route, body, controller) {
     }
   } finally {
     clearTimeout(timer);
+    ending.abort();
   }
 }

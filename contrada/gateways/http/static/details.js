@@ -1,13 +1,16 @@
 // The figures above the map, and the panel beside it: the cluster, one broker, or one link.
 
 import { byId, html, show } from "./dom.js";
-import { own } from "./overlay.js";
+import { own, peersDown } from "./overlay.js";
 import { clientName, clock, countOf, dated, duration, perSecond, size, whole } from "./words.js";
 
 const EXPIRY_WARNING_MILLISECONDS = 30 * 86_400_000;
 const TONES = {
   active: "good",
   ready: "good",
+  connected: "good",
+  starting: "note",
+  off: "note",
   "in sync": "good",
   "catching up": "note",
   lagging: "note",
@@ -25,6 +28,7 @@ export function drawTotals(overlay) {
   const ways = [...overlay.links.values()].flatMap((link) => link.ways);
   const [sent, spared] = ["sent", "spared"].map((key) => sum(ways.map((way) => way[key])));
   const total = (key) => whole(sum(reached.map((broker) => broker.facts[key])) ?? 0);
+  const down = reached.flatMap((broker) => peersDown(broker.facts)).length;
   const figures = {
     "Brokers reached": `${reached.length} of ${overlay.brokers.size}`,
     Clients: total("clients"),
@@ -32,6 +36,7 @@ export function drawTotals(overlay) {
     Published: perSecond(sum(reached.map((broker) => broker.published))),
     Delivered: perSecond(sum(reached.map((broker) => broker.delivered))),
     "Spared on links": sent + spared ? `${Math.round((100 * spared) / (sent + spared))}%` : "–",
+    ...(down ? { "Peers down": html("span", { class: "bad" }, whole(down)) } : {}),
   };
   show(
     byId("totals"),
@@ -122,6 +127,7 @@ function describeCluster(overlay) {
     ]),
     table(["broker", "clients", "published", "delivered"], brokers.map(row)),
     mirrorTable(brokers),
+    peerTable(brokers),
   ];
 }
 
@@ -139,6 +145,27 @@ function mirrorTable(brokers) {
   return rows.length > 0 && [html("h3", {}, "Mirrors"), table(headings, rows)];
 }
 
+function peerTable(brokers) {
+  const row = (border, [name, peer]) => [
+    `${name} at ${border}`,
+    html("span", { class: tone(peer.state) }, peer.state),
+    whole(peer.events_imported),
+    peer.admitted ? "connected" : "not connected",
+    whole(peer.events_exported),
+  ];
+  const rows = brokers.flatMap(({ name, facts }) =>
+    Object.entries(facts?.peers ?? {}).map((each) => row(name, each)),
+  );
+  const headings = ["cluster", "import", "in", "export", "out"];
+  return rows.length > 0 && [html("h3", {}, "Peers"), table(headings, rows)];
+}
+
+function peerRemark([name, { state, admitted, last_error: error }], say) {
+  if (state === "down") return say(true, ` has no link to peer ${name}${error ? `: ${error}` : "."}`);
+  // Nothing is imported from this one, so only its own dialling shows that it is there.
+  return state === "off" && !admitted && say(false, ` is not being read by peer ${name}.`);
+}
+
 function brokerRemarks({ name, facts }, overlay, subject) {
   const say = (isSevere, text) => remark(isSevere, subject.cloneNode(true), text);
   if (!facts) {
@@ -151,6 +178,13 @@ function brokerRemarks({ name, facts }, overlay, subject) {
   const behind = facts.lagging.filter((each) => each.catching_up_with.length);
   return [
     facts.trouble && say(true, ` is not ready: ${facts.trouble}`),
+    Object.entries(facts.peers).map((each) => peerRemark(each, say)),
+    Object.entries(facts.queues).map(
+      ([queue, { trouble }]) => trouble && say(true, ` has stopped queue ${queue}: ${trouble}`),
+    ),
+    facts.unread_payloads.map(({ topic, reason }) =>
+      say(false, ` cannot filter all the fields of MQTT messages on ${topic}: ${reason}`),
+    ),
     mirrors.some((each) => each.wait) &&
       !mirrors.some((each) => each.is_awaited) &&
       say(false, " has one copy of its events until a mirror has caught up."),
@@ -185,6 +219,7 @@ function describeBroker(broker, overlay) {
       table(["peer", "state", "out", "in"], links.map(row)),
     ],
     mirrorTable([broker]),
+    peerTable([broker]),
     known && brokerIncidents(known),
   ];
 }
@@ -259,7 +294,7 @@ function describeWay({ from, to, facts: known, sent }, back, asked, offered) {
     facts({
       "Events sent": `${whole(known.events_sent)} · ${perSecond(sent)}`,
       "Events spared": whole(known.events_spared),
-      Replayed: known.events_replayed && whole(known.events_replayed),
+      "Of those, replayed": known.events_replayed && whole(known.events_replayed),
       "Bytes sent": size(known.bytes_sent),
       "Spared by filters": size(known.bytes_spared_by_filters),
       "Spared by conflation": known.bytes_spared_by_conflation && size(known.bytes_spared_by_conflation),

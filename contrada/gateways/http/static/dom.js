@@ -1,5 +1,6 @@
 // Building the page. Strings only ever become text nodes, so nobody's text is read as markup.
 
+/** @type {(id: string) => any} */
 export const byId = (id) => document.getElementById(id);
 
 export const html = (tag, attributes, ...children) =>
@@ -21,6 +22,18 @@ export function show(element, ...children) {
   patchChildren(element, html("div", {}, children));
 }
 
+/** A caret under a line of the message becomes a mark within it, which survives wrapping. */
+export function showError(element, message) {
+  const found = message?.match(/^(.*\n)([^\n]*)\n( *)\^$(.*)/ms);
+  if (!found) return show(element, message);
+  const [, before, line, indent, after] = found;
+  // The broker counts characters, where JavaScript would count halves of some.
+  const letters = [...line];
+  const mark = html("mark", {}, letters[indent.length] ?? " ");
+  const [left, right] = [letters.slice(0, indent.length), letters.slice(indent.length + 1)];
+  return show(element, before, left.join(""), mark, right.join(""), after);
+}
+
 function patchChildren(old, fresh) {
   const wanted = [...fresh.childNodes];
   wanted.forEach((child, position) => {
@@ -32,7 +45,8 @@ function patchChildren(old, fresh) {
   while (old.childNodes.length > wanted.length) old.lastChild.remove();
 }
 
-function patch(old, fresh) {
+/** Make `old` look like `fresh`, which gives up its children. */
+export function patch(old, fresh) {
   if (old.nodeType === Node.TEXT_NODE) {
     old.data = fresh.data;
     return;

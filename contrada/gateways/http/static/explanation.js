@@ -6,15 +6,15 @@ import { clientName, countOf, whole } from "./words.js";
 const note = (...parts) => html("p", { class: "note" }, parts);
 const code = (text) => html("code", {}, text);
 
-export function drawExplanation(report) {
-  byId("clear").hidden = !report;
+/** `client` is the only one that was asked about, if any. */
+export function drawExplanation(report, client = "") {
   show(
     byId("explanation"),
-    report ? describe(report) : note("See where it would go. Nothing is published."),
+    report ? describe(report, client) : note("See where it would go. Nothing is published."),
   );
 }
 
-function describe({ origin, hops, brokers, unreachable }) {
+function describe({ origin, hops, brokers, unreachable }, client) {
   const total = Object.values(brokers).reduce((sum, each) => sum + each.matching, 0);
   const counting = Object.values(brokers).reduce((sum, each) => sum + each.counting, 0);
   const stops = [[origin, "its origin"], ...hops.map((hop) => [hop.to, route(hop)])];
@@ -30,7 +30,24 @@ function describe({ origin, hops, brokers, unreachable }) {
     ),
     !brokers[origin].advertised && note(`No client of ${origin} has advertised such an event.`),
     unreachable.length > 0 && note(`Could not ask ${unreachable.join(", ")}.`),
-    stops.map(([name, how]) => describeBroker(name, how, brokers[name])),
+    describeNearest(brokers),
+    client && !Object.values(brokers).some(listsAny) && note(`No client named ${client} subscribes.`),
+    stops
+      .filter(([name]) => !client || listsAny(brokers[name]))
+      .map(([name, how]) => describeBroker(name, how, brokers[name], client)),
+  ];
+}
+
+/** Each broker lists its own nearest miss first. With several, the nearest of all could be lost. */
+function describeNearest(brokers) {
+  const distance = ({ met, unmet }) => unmet / (met + unmet);
+  const firsts = Object.entries(brokers)
+    .flatMap(([broker, { misses }]) => (misses.length ? [{ ...misses[0], broker }] : []))
+    .sort((a, b) => distance(a) - distance(b) || b.met - a.met);
+  if (firsts.length < 2) return null;
+  return [
+    html("h3", {}, "Nearest miss ", html("span", { class: "note" }, `at ${firsts[0].broker}`)),
+    html("ul", { class: "verdicts" }, describeMiss(firsts[0])),
   ];
 }
 
@@ -40,7 +57,9 @@ function route({ from, crosses, matching, counting, carries }) {
   return matching ? `sent from ${from}` : `sent from ${from}, though nobody there wants it`;
 }
 
-function describeBroker(name, how, facts) {
+const listsAny = (facts) => facts.matches.length + facts.counted_by.length + facts.misses.length > 0;
+
+function describeBroker(name, how, facts, client) {
   const { matching, counting, missing, matches, counted_by: counted, misses } = facts;
   if (!matching && !counting && !missing) return null;
   const reached = matching + counting - matches.length - counted.length;
@@ -49,8 +68,9 @@ function describeBroker(name, how, facts) {
   return [
     html("h3", {}, name, " ", html("span", { class: "note" }, how)),
     html("ul", { class: "verdicts" }, verdicts, misses.map(describeMiss)),
-    reached + missed > 0 &&
-      note(`Not listed: ${whole(reached)} reached and ${whole(missed)} missed.`),
+    !client &&
+      reached + missed > 0 &&
+      note(`Not listed: ${whole(reached)} reached and ${whole(missed)} missed. Name a client to see it.`),
   ];
 }
 

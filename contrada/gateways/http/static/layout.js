@@ -1,8 +1,6 @@
 // Where each broker goes. It depends on the links that exist, never on their states or rates.
 
 const ROUNDS = 150;
-const LONGEST_LINK = 300;
-const MOST_STRETCH = 2.2;
 
 /** Points whose distances are close to the hops between them (stress majorization). */
 export function arrange(names, pairs, earlier) {
@@ -23,59 +21,6 @@ export function arrange(names, pairs, earlier) {
   const { points } = tries.reduce((best, each) => (each.stress < best.stress ? each : best));
   if (isNew) lieFlat(points);
   return new Map(names.map((name, at) => [name, points[at]]));
-}
-
-/** Pixels within `frame`, at which boxes of the given sizes keep `gap` apart. */
-export function fit(points, sizes, frame, gap) {
-  const boxes = [...points].map(([name, point]) => ({ name, ...point, ...sizes.get(name) }));
-  const axes = [
-    ["x", "width"],
-    ["y", "height"],
-  ].map(([axis, extent]) => {
-    const values = boxes.map((box) => box[axis]);
-    const [low, high] = [Math.min(...values), Math.max(...values)];
-    const margin = Math.max(...boxes.map((box) => box[extent])) / 2 + 1.5 * gap;
-    const scale = Math.min((frame[extent] - 2 * margin) / (high - low || 1e-9), LONGEST_LINK);
-    return { axis, extent, middle: (low + high) / 2, scale };
-  });
-  const most = Math.min(...axes.map((each) => each.scale)) * MOST_STRETCH;
-  for (const { axis, extent, middle, scale } of axes) {
-    for (const box of boxes)
-      box[axis] = frame[extent] / 2 + (box[axis] - middle) * Math.min(scale, most);
-  }
-  for (let round = 0; round < ROUNDS && separate(boxes, gap); round++) {
-    for (const box of boxes) {
-      for (const { axis, extent } of axes) {
-        const margin = box[extent] / 2 + gap;
-        box[axis] = Math.min(Math.max(box[axis], margin), frame[extent] - margin);
-      }
-    }
-  }
-  return new Map(
-    boxes.map((box) => [box.name, { ...box, x: Math.round(box.x), y: Math.round(box.y) }]),
-  );
-}
-
-/** By how much two boxes would have to part, along each axis, to be `gap` apart. */
-export const overlap = (a, b, gap) => ({
-  x: (a.width + b.width) / 2 + gap - Math.abs(a.x - b.x),
-  y: (a.height + b.height) / 2 + gap - Math.abs(a.y - b.y),
-});
-
-function separate(boxes, gap) {
-  let moved = false;
-  for (const [at, a] of boxes.entries()) {
-    for (const b of boxes.slice(at + 1)) {
-      const depth = overlap(a, b, gap);
-      if (depth.x <= 0 || depth.y <= 0) continue;
-      const axis = depth.x < depth.y ? "x" : "y";
-      const push = (depth[axis] / 2 + 0.5) * (a[axis] < b[axis] ? -1 : 1);
-      a[axis] += push;
-      b[axis] -= push;
-      moved = true;
-    }
-  }
-  return moved;
 }
 
 function measure(names, pairs) {

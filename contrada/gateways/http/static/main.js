@@ -1,20 +1,21 @@
 // Signing in, keeping the page current, and what each control does.
 
-import { Refusal, ask, reason, token } from "./api.js";
+import { Refusal, ask, pause, reason, token } from "./api.js";
 import { drawDetails, drawTotals } from "./details.js";
-import { byId, show } from "./dom.js";
+import { byId, html, show } from "./dom.js";
 import { drawExplanation } from "./explanation.js";
 import { drawMap } from "./map.js";
 import { Overlay } from "./overlay.js";
 import { clearWatch, stopWatching, watch } from "./watch.js";
 import { clock } from "./words.js";
 
-const POLL_MILLISECONDS = 1000;
 const LATE_MILLISECONDS = 5000;
 
 const overlay = new Overlay();
 const view = { here: null, selected: "", routes: null, explanation: null };
 let answeredAt = null;
+/** What the open explanation answers, and of which overlay. */
+let question = null;
 
 function draw() {
   if (byId("main").classList.contains("limited") || !overlay.brokers.size) return;
@@ -35,7 +36,7 @@ async function keepCurrent() {
     } finally {
       clearTimeout(late);
     }
-    await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
+    await pause();
   }
 }
 
@@ -46,6 +47,8 @@ async function refresh() {
   answeredAt = Date.now();
   showSession(session);
   showOutage(null);
+  if (session.admin) showOrigins();
+  if (question && question.overlay !== overlay.fingerprint) await explain(question);
   await fetchRoutes();
 }
 
@@ -58,6 +61,13 @@ function showSession({ cluster, broker, user, admin }) {
   byId("sign-in").hidden = true;
   byId("main").hidden = false;
   byId("main").classList.toggle("limited", !admin);
+}
+
+function showOrigins() {
+  const others = [...overlay.brokers.keys()].filter((name) => name !== view.here);
+  const options = others.map((name) => html("option", { value: name }, name));
+  show(byId("origins"), options);
+  byId("origin").placeholder = view.here;
 }
 
 function showOutage(why) {
@@ -75,7 +85,7 @@ function askForToken(refusal) {
   show(byId("sign-in-error"), token.get() && refusal);
   token.forget();
   clearWatch();
-  answeredAt = null;
+  [answeredAt, question] = [null, null];
   for (const id of ["where", "health", "user"]) show(byId(id));
   for (const id of ["main", "outage", "sign-out"]) byId(id).hidden = true;
   byId("sign-in").hidden = false;
@@ -102,16 +112,32 @@ function select(key) {
   fetchRoutes();
 }
 
-async function explain(text) {
-  let failure = null;
+async function explain(asked) {
+  const mine = (question = asked && { ...asked, overlay: overlay.fingerprint });
+  let [explanation, failure] = [null, null];
   try {
-    view.explanation = text === null ? null : await ask("explain", text);
+    if (asked) explanation = await ask(`explain?${new URLSearchParams(asked.scope)}`, asked.event);
   } catch (error) {
-    [view.explanation, failure] = [null, reason(error)];
+    failure = reason(error);
   }
+  if (question !== mine) return;
+  view.explanation = explanation;
+  byId("clear").hidden = !asked;
   show(byId("explain-error"), failure);
-  drawExplanation(view.explanation);
+  drawExplanation(explanation, asked?.scope.client);
   draw();
+}
+
+function explainTyped() {
+  const scope = { origin: byId("origin").value.trim(), client: byId("client").value.trim() };
+  return explain({ event: byId("event").value, scope });
+}
+
+function explainWatched({ explain: event, origin }) {
+  byId("event").value = event;
+  byId("origin").value = origin;
+  byId("explain").scrollIntoView({ block: "nearest" });
+  return explainTyped();
 }
 
 function onSubmit(id, action) {
@@ -127,7 +153,7 @@ onSubmit("sign-in", () => {
   location.reload();
 });
 onSubmit("watch-form", () => watch(byId("filter").value));
-onSubmit("explain-form", () => explain(byId("event").value));
+onSubmit("explain-form", explainTyped);
 byId("view").addEventListener("click", () => watch(byId("filter").value, true));
 byId("stop").addEventListener("click", stopWatching);
 byId("clear").addEventListener("click", () => explain(null));
@@ -147,8 +173,11 @@ byId("map").addEventListener("keydown", (event) => {
 });
 document.addEventListener("keydown", (event) => event.key === "Escape" && select(""));
 document.addEventListener("click", ({ target }) => {
-  const chosen = target.closest("[data-select], [data-explain]")?.dataset;
-  if (chosen?.explain) explain((byId("event").value = chosen.explain));
+  if (!(target instanceof Element)) return;
+  /** @type {HTMLElement | null} */
+  const control = target.closest("[data-select], [data-explain]");
+  const chosen = control?.dataset;
+  if (chosen?.explain) explainWatched(chosen);
   else if (chosen) select(chosen.select);
 });
 new ResizeObserver(draw).observe(byId("map-frame"), { box: "border-box" });

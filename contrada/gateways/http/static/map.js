@@ -1,22 +1,35 @@
 // The overlay as a picture, with an explanation drawn over it if there is one.
 
 import { byId, classes, show, svg } from "./dom.js";
-import { arrange, fit, overlap } from "./layout.js";
-import { linkKey, own } from "./overlay.js";
-import { countOf, cut, perSecond } from "./words.js";
+import { clearLinks, fit, isInside, touches } from "./fit.js";
+import { arrange } from "./layout.js";
+import { linkKey, own, peersDown } from "./overlay.js";
+import { TabStop } from "./rows.js";
+import { countOf, cut, perSecond, shortNames } from "./words.js";
 
 const MOST_ROOMY_BROKERS = 14;
+// The search for clear links takes time in proportion to the square of this.
+const MOST_CLEARED_BROKERS = 24;
 const LONGEST_NAME = 18;
 const LONGEST_CALLOUT = 34;
 const ROW_HEIGHT = 16;
 
-let shape = { graph: "", points: new Map(), frame: "", boxes: new Map() };
+const tabStop = new TabStop(byId("map"), () =>
+  [".broker", ".link"].flatMap((kind) => [...byId("map").querySelectorAll(kind)].map((e) => [e])),
+);
+
+let shape = { graph: "", points: new Map() };
+let placing = null;
 
 export function drawMap(overlay, { here, selected, explanation }) {
   if (!overlay.brokers.size) return;
-  const crowded = overlay.brokers.size > MOST_ROOMY_BROKERS;
-  const { boxes, frame } = place(overlay, crowded);
-  const hops = new Map(explanation?.hops.map((hop) => [linkKey(hop.from, hop.to), hop]));
+  const { boxes, frame, crowded } = place(overlay);
+  // An explanation may be older than a failure.
+  const hops = new Map(
+    explanation?.hops
+      .map((hop) => [linkKey(hop.from, hop.to), hop])
+      .filter(([key]) => overlay.links.get(key)?.state === "active"),
+  );
   const view = {
     boxes,
     frame,
@@ -45,39 +58,51 @@ export function drawMap(overlay, { here, selected, explanation }) {
     map,
     layers.map((layer) => svg("g", {}, layer)),
   );
+  tabStop.refresh();
 }
 
-function place(overlay, crowded) {
+function place(overlay) {
   const names = [...overlay.brokers.keys()];
-  const graph = JSON.stringify([names, ...overlay.links.keys()]);
-  if (graph !== shape.graph) {
-    const pairs = [...overlay.links.values()].map((link) => link.ends);
-    shape = { graph, points: arrange(names, pairs, shape.points) };
-  }
-  const { offsetWidth, offsetHeight } = byId("map-frame");
-  if (shape.room !== `${offsetWidth} ${offsetHeight}`) {
-    const sizes = new Map(names.map((name) => [name, boxSize(name, crowded)]));
-    const gap = crowded ? 10 : 22;
-    // Where the boxes would fill over half the frame, the map grows and scrolls.
-    const area = [...sizes.values()].reduce(
-      (sum, s) => sum + (s.width + gap) * (s.height + gap),
-      0,
-    );
-    const growth = Math.max(1, Math.sqrt((2 * area) / (offsetWidth * offsetHeight || Infinity)));
-    shape.room = `${offsetWidth} ${offsetHeight}`;
-    shape.frame = {
-      width: Math.floor(offsetWidth * growth) - 1,
-      height: Math.floor(offsetHeight * growth) - 1,
-    };
-    shape.boxes = fit(shape.points, sizes, shape.frame, gap);
-  }
-  return shape;
+  const pairs = [...overlay.links.values()].map((link) => link.ends);
+  const graph = JSON.stringify([names, pairs]);
+  if (graph !== shape.graph) shape = { graph, points: arrange(names, pairs, shape.points) };
+  const { offsetWidth: width, offsetHeight: height } = byId("map-frame");
+  const key = `${width} ${height} ${graph}`;
+  if (placing?.key !== key) placing = { key, ...bestPlacing({ width, height }, pairs) };
+  return placing;
 }
 
-function boxSize(name, crowded) {
-  const letters = Math.min(name.length, LONGEST_NAME);
-  if (crowded) return { width: Math.max(letters * 7.2 + 14, 40), height: 22 };
-  return { width: Math.max(letters * 8.6 + 24, 124), height: 46 };
+/** Large boxes if no link then runs under one. Otherwise small ones, on a taller map if need be. */
+function bestPlacing(room, pairs) {
+  const count = shape.points.size;
+  const isClear = ({ boxes, frame }) => clearLinks(boxes, pairs, frame);
+  const roomy = count <= MOST_ROOMY_BROKERS && placeIn(room, false);
+  if (roomy && !roomy.scrolls && isClear(roomy)) return roomy;
+  let best = null;
+  for (const stretch of count <= MOST_CLEARED_BROKERS ? [1, 1.3, 1.7] : []) {
+    best = placeIn({ ...room, height: room.height * stretch }, true);
+    if (isClear(best)) break;
+  }
+  return best ?? placeIn(room, true);
+}
+
+function placeIn(room, crowded) {
+  const texts = [...shortNames([...shape.points.keys()], LONGEST_NAME)];
+  const sizes = new Map(texts.map(([name, text]) => [name, { text, ...boxSize(text, crowded) }]));
+  const gap = crowded ? 10 : 22;
+  const area = [...sizes.values()].reduce((sum, s) => sum + (s.width + gap) * (s.height + gap), 0);
+  // Where the boxes would fill over half the frame, the map grows and scrolls.
+  const growth = Math.max(1, Math.sqrt((2 * area) / (room.width * room.height || Infinity)));
+  const frame = {
+    width: Math.max(Math.floor(room.width * growth) - 1, 0),
+    height: Math.max(Math.floor(room.height * growth) - 1, 0),
+  };
+  return { boxes: fit(shape.points, sizes, frame, gap), frame, crowded, scrolls: growth > 1 };
+}
+
+function boxSize({ length }, crowded) {
+  if (crowded) return { width: Math.max(length * 7.2 + 14, 40), height: 22 };
+  return { width: Math.max(length * 8.6 + 24, 124), height: 46 };
 }
 
 const rectangle = (name, { width, height }, rx) =>
@@ -90,20 +115,20 @@ const control = (key, label, selected) => ({
   "aria-label": label,
   "aria-pressed": key === selected,
   role: "button",
-  tabindex: 0,
+  tabindex: -1,
 });
 
 function box(broker, { boxes, crowded, here, selected, explanation }) {
   const { name, facts } = broker;
   const place = boxes.get(name);
-  const verdict = own(explanation?.brokers, name);
+  const verdict = facts && own(explanation?.brokers, name);
   const summary = summarise(broker, verdict, name === explanation?.origin);
   const kind = classes(
     "broker",
     name === here && "here",
     name === selected && "selected",
     !facts && "unreachable",
-    (facts?.trouble || facts?.lagging.some((each) => each.catching_up_with.length)) && "troubled",
+    facts && isTroubled(facts) && "troubled",
     (verdict?.matching || verdict?.counting) && "reached",
   );
   return svg(
@@ -112,14 +137,20 @@ function box(broker, { boxes, crowded, here, selected, explanation }) {
     svg("title", {}, `${name}: ${summary}`),
     rectangle("ring", { width: place.width + 6, height: place.height + 6 }, crowded ? 9 : 12),
     rectangle("box", place, crowded ? 6 : 9),
-    svg("text", { class: "name", y: crowded ? 0 : -8 }, cut(name, LONGEST_NAME)),
+    svg("text", { class: "name", y: crowded ? 0 : -8 }, place.text),
     !crowded && svg("text", { class: "summary", y: 10 }, summary),
   );
 }
 
+const isTroubled = (facts) =>
+  facts.trouble ||
+  peersDown(facts).length > 0 ||
+  facts.lagging.some((each) => each.catching_up_with.length);
+
 function summarise({ facts, published }, verdict, isOrigin) {
   if (!facts) return "unreachable";
   if (facts.trouble) return "not ready";
+  if (!verdict && peersDown(facts).length) return `${countOf(peersDown(facts).length, "peer")} down`;
   if (!verdict)
     return countOf(facts.clients, "client") + (published ? ` · ${perSecond(published)}` : "");
   const reached = verdict.matching + verdict.counting;
@@ -202,8 +233,8 @@ function arrow({ from, to }, spot, { boxes }) {
 }
 
 /** The first failing condition of the nearest misses at a broker. */
-function callout({ name }, view) {
-  const misses = own(view.explanation?.brokers, name)?.misses ?? [];
+function callout({ name, facts }, view) {
+  const misses = (facts && own(view.explanation?.brokers, name)?.misses) ?? [];
   const reasons = misses.map((miss) =>
     miss.forbidden ? "not permitted" : miss.fails[0]?.condition,
   );
@@ -232,14 +263,9 @@ function callout({ name }, view) {
 
 /** The first spot at which this size covers nothing. What finds none is left to the side panels. */
 function claim(spots, size, { taken, frame }) {
-  const isInside = ({ x, y }) =>
-    Math.min(x, frame.width - x) >= size.width / 2 &&
-    Math.min(y, frame.height - y) >= size.height / 2;
-  const isClear = (spot) =>
-    taken.every((other) => Math.min(...Object.values(overlap(spot, other, 2))) <= 0);
   const found = spots
     .map((spot) => ({ ...spot, ...size }))
-    .find((spot) => isInside(spot) && isClear(spot));
+    .find((spot) => isInside(spot, frame, 0) && !taken.some((other) => touches(spot, other, 2)));
   if (found) taken.push(found);
   return found;
 }

@@ -7,6 +7,10 @@ export const own = (object, name) => (object && Object.hasOwn(object, name) ? ob
 
 export const linkKey = (one, other) => JSON.stringify([one, other].sort());
 
+/** The names of the peer clusters from which a broker should be importing, and is not. */
+export const peersDown = (facts) =>
+  Object.keys(facts.peers).filter((name) => facts.peers[name].state === "down");
+
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 
 export class Overlay {
@@ -30,6 +34,13 @@ export class Overlay {
     const last = this.#reports.at(-1);
     this.#reports = [];
     if (last) this.take(last);
+  }
+
+  /** Differs whenever a broker or a link has come or gone. */
+  get fingerprint() {
+    const reached = [...this.brokers.values()].filter((broker) => broker.facts);
+    const active = [...this.links.values()].filter((link) => link.state === "active");
+    return JSON.stringify([reached.map(({ name }) => name), active.map(({ key }) => key)]);
   }
 
   #broker(name) {
@@ -59,10 +70,7 @@ export class Overlay {
       from,
       to,
       facts: own(this.brokers.get(from).facts?.links, to),
-      sent: this.#rate(from, (facts) => {
-        const link = own(facts.links, to);
-        return link ? link.events_sent + link.events_replayed : 0;
-      }),
+      sent: this.#rate(from, (facts) => own(facts.links, to)?.events_sent ?? 0),
       spared: this.#rate(from, (facts) => own(facts.links, to)?.events_spared ?? 0),
     }));
     const states = ways.map((way) => way.facts?.state);

@@ -12,6 +12,24 @@ export const dated = (moment) => `${new Date(moment).toLocaleDateString("sv")} $
 
 export const cut = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 
+/** Names often differ only at the end. */
+export function cutMiddle(text, most) {
+  const letters = [...text];
+  if (letters.length <= most) return text;
+  const tail = Math.floor(most / 2);
+  return [...letters.slice(0, most - tail - 1), "…", ...letters.slice(-tail)].join("");
+}
+
+/** Each name cut to `most` letters, or to as few more as tell it from the others. */
+export function shortNames(names, most) {
+  const short = new Map();
+  for (let length = most; short.size < names.length; length++) {
+    const cuts = Map.groupBy(names, (name) => cutMiddle(name, length));
+    for (const [text, [name, twin]] of cuts) if (!twin && !short.has(name)) short.set(name, text);
+  }
+  return short;
+}
+
 export const clientName = ({ client, user }) => (user ? `${client} (${user})` : client);
 
 /** A rate is null until two answers have come. */
