@@ -47,6 +47,7 @@ from contrada.errors import (
     StorageError,
     TimedOutError,
 )
+from contrada.operations.embedded import EmbeddedBroker, embedded
 from contrada.protocol.event import Event
 
 __all__ = [
@@ -61,6 +62,7 @@ __all__ = [
     "ConnectOptions",
     "Consumer",
     "DisconnectedError",
+    "EmbeddedBroker",
     "Error",
     "Event",
     "EventError",
@@ -99,6 +101,7 @@ __all__ = [
     "all_of",
     "connect",
     "connect_sync",
+    "embedded",
     "event_of",
     "instance_of",
     "instances",

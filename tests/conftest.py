@@ -5,6 +5,9 @@ import pytest
 
 import contrada.testing
 
+# Most tests that stop a broker mean its clients to wait for it. Those of moving turn this back on.
+os.environ["CONTRADA_LEARN_BROKERS"] = "0"
+
 
 @pytest.fixture(scope="module")
 def brokers():

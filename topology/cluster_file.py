@@ -27,9 +27,8 @@ from contrada.topology.cluster_schema import (
 )
 from contrada.topology.cluster_security import SecurityReader, digest_of
 from contrada.topology.cluster_variables import Variables
-from contrada.topology.model import Broker, Cluster, Link
+from contrada.topology.model import MAX_BROKERS, Broker, Cluster, Link
 
-MAX_BROKERS = 1000
 MAX_LINKS = 10_000
 
 
@@ -118,6 +117,9 @@ class _Loader:
             digest=digest_of(self._document.data),
             queues=queues,
             peers=peers,
+            discover=section.discover,
+            limits=Limits(**limits),
+            retention=retention,
         )
         security.check_shared_secret(cluster)
         self._document.raise_mistakes()

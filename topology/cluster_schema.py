@@ -26,11 +26,11 @@ from contrada.protocol.address import Address
 from contrada.protocol.federation import NOTHING
 from contrada.protocol.limits import EVENT_SIZE_CEILING, HEARTBEAT_SECONDS, MAX_TOKEN_LENGTH
 from contrada.protocol.queues import ACK_TIMEOUT_SECONDS, MAX_QUEUE_SIZE, MAX_TRIES
+from contrada.topology.model import NAME
 from contrada.topology.strategy import DEFAULT_STRATEGY, Strategy, parse_strategy
 from contrada.topology.tokens import MAX_TOKENS, Token
 from contrada.units import format_size, parse_duration, parse_size
 
-_NAME = re.compile(r"\w[\w.-]{0,62}")
 _WEB_ORIGIN = re.compile(r"(http(s?)://(?:[a-z0-9_.-]+|\[[0-9a-f:]+\])(?::[0-9]{1,5})?)/?")
 _SMALLEST_SIZE = 1024
 _LARGEST_COUNT = 1_000_000_000
@@ -40,9 +40,9 @@ _LONGEST_ADDRESS = 300
 
 
 def parse_name(text: str) -> str:
-    if not _NAME.fullmatch(text) and _NAME.fullmatch(unicodedata.normalize("NFC", text)):
+    if not NAME.fullmatch(text) and NAME.fullmatch(unicodedata.normalize("NFC", text)):
         raise ValueError(f"{describe(text)} has its accents as separate characters: type it again")
-    if not _NAME.fullmatch(text):
+    if not NAME.fullmatch(text):
         raise ValueError(
             f"{describe(text)} is not a name: use up to 63 letters, digits, '_', '-' and '.', "
             "and start with a letter or digit"
@@ -233,6 +233,7 @@ class ClusterSection(Section):
     tls: Any = None
     users: Any = Field(default=None, repr=False)
     insecure: Switch = False
+    discover: Switch = False
     queues: dict[str, Any] | None = None
     peers: dict[str, Any] | None = None
 

@@ -23,7 +23,7 @@ from contrada.topology.model import Broker, Certificates, Cluster, User
 from contrada.topology.permissions import guarded, unstated_permission
 
 _DIGEST_DIGITS = 12
-_MAX_COMMON_NAME_SIZE = 64
+MAX_COMMON_NAME_SIZE = 64
 _MAX_TOKEN_FILE_LENGTH = 65_536
 _EXAMPLE_USER = 'NAME: {token: "${VARIABLE}"}'
 
@@ -89,8 +89,8 @@ class SecurityReader:
             if (owner := owners.setdefault(folded, name)) != name:
                 message = f"its files in tls.dir would collide with those of {owner}: rename it"
                 self._complain(("brokers", name), message)
-            elif len(name.encode(errors="replace")) > _MAX_COMMON_NAME_SIZE:
-                message = f"a certificate's name holds {_MAX_COMMON_NAME_SIZE} bytes: shorten it"
+            elif len(name.encode(errors="replace")) > MAX_COMMON_NAME_SIZE:
+                message = f"a certificate's name holds {MAX_COMMON_NAME_SIZE} bytes: shorten it"
                 self._complain(("brokers", name), message)
 
     def check_exposure(self, brokers: Mapping[str, Broker], *, insecure: bool) -> None:

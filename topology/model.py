@@ -1,19 +1,28 @@
 """A cluster, as plain frozen values."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.covering.language.selection import Selection
 from contrada.protocol.address import Address
 from contrada.protocol.federation import NATIVE, NO_REQUEST, NOTHING, PEER, not_via
+from contrada.protocol.frames import IN_SERVICE, Member, Roster
 from contrada.protocol.hosts import is_loopback
 from contrada.protocol.limits import HEARTBEAT_SECONDS, MEMORY_RETENTION, Limits, Retention
 from contrada.protocol.queues import ACK_TIMEOUT_SECONDS, MAX_QUEUE_SIZE, MAX_TRIES
 from contrada.topology.permissions import guarded
 from contrada.topology.strategy import DEFAULT_STRATEGY, Strategy
 from contrada.topology.tokens import Token, shared_secrets
+
+MAX_BROKERS = 1000
+NAME = re.compile(r"\w[\w.-]{0,62}")
+"""Of a broker, a user, a queue or a cluster."""
+
+_OWN = {"shared": False}
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +53,12 @@ class Broker:
     """What it binds for MQTT devices."""
     mirrors: tuple[Mirror, ...] = ()
     """The neighbours that keep a copy of its log."""
+    has_joined: bool = False
+    """It is a *member*: it joined the running cluster, and no file names it."""
+
+    @property
+    def bound_addresses(self) -> list[Address]:
+        return [each for each in (self.listen or self.address, self.http, self.mqtt) if each]
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,6 +160,22 @@ class Cluster:
     """Of the file's settings, so that operators can see who runs which."""
     queues: Mapping[str, Queue] = field(default_factory=dict)
     peers: Mapping[str, PeerCluster] = field(default_factory=dict)
+    discover: bool = False
+    """Whether its brokers announce themselves by mDNS."""
+    # For members, which have no entry of their own in the file
+    limits: Limits = field(default_factory=Limits, compare=False)
+    retention: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    given_token: str = field(default="", repr=False)
+    """The `insider_token`, which they cannot derive from hashes."""
+    # What `roster.with_roster` adds
+    roster: Roster = field(default_factory=Roster, metadata=_OWN)
+    as_filed: "Cluster | None" = field(default=None, compare=False, repr=False, metadata=_OWN)
+
+    def member(self, name: str) -> Member | None:
+        return next((each for each in self.roster.members if each.name == name), None)
+
+    def retirement_of(self, name: str) -> str:
+        return next((e.state for e in self.roster.retirements if e.name == name), IN_SERVICE)
 
     def peers_of(self, broker: str) -> dict[str, PeerCluster]:
         return {name: peer for name, peer in self.peers.items() if peer.broker == broker}
@@ -156,8 +187,8 @@ class Cluster:
         It takes every admin's token to make it, or with no admin every user's. Hashes play no part.
         During a change of token it has two words, and either will do.
         """
-        if self.tls:
-            return ""
+        if self.tls or self.given_token:
+            return self.given_token
         users = [user for user in self.users.values() if user.admin] or self.users.values()
         return " ".join(shared_secrets(user.tokens for user in users))
 

@@ -13,6 +13,7 @@ from contrada.client.api.arguments import Seconds
 from contrada.client.core.sending.outbox import MAX_BUFFERED, WhenFull
 from contrada.client.driving.client_socket import ClientSocket
 from contrada.client.driving.connection import Dial
+from contrada.client.driving.itinerary import Learning
 from contrada.errors import FileError, InputError
 from contrada.protocol.address import DEFAULT_URL, Address
 from contrada.protocol.hosts import is_loopback
@@ -45,6 +46,8 @@ class ConnectOptions(TypedDict, total=False):
     """For how long leaving flushes."""
     compression: bool | None
     """Whether events are compressed, both ways. By default they are beyond loopback."""
+    learn_brokers: bool | None
+    """Whether it may move to brokers that it learns of. By default it may."""
 
 
 DEFAULTS: ConnectOptions = {
@@ -57,6 +60,7 @@ DEFAULTS: ConnectOptions = {
     "state_file": None,
     "close_timeout": 10.0,
     "compression": None,
+    "learn_brokers": None,
 }
 
 
@@ -74,6 +78,7 @@ class Settings:
     state_file: Path | None
     close_timeout: float
     compression: bool | None
+    learns: Learning | None
 
 
 def settings_of(urls: Urls, dial: Dial | None, given: ConnectOptions) -> Settings:
@@ -92,7 +97,17 @@ def settings_of(urls: Urls, dial: Dial | None, given: ConnectOptions) -> Setting
         None if path is None else arguments.path("state_file", path),
         max(0.0, arguments.seconds("close_timeout", options["close_timeout"])),
         None if compression is None else arguments.flag("compression", compression),
+        None if dial else _learning(options, secret),
     )
+
+
+def _learning(options: ConnectOptions, token: str) -> Learning | None:
+    if (wanted := options["learn_brokers"]) is None:
+        wanted = os.environ.get("CONTRADA_LEARN_BROKERS") != "0"
+    if not arguments.flag("learn_brokers", wanted):
+        return None
+    has_chosen = options["tls"] is not None or os.environ.get("CONTRADA_CA")
+    return "anywhere" if has_chosen or not token else "on this host"
 
 
 def addresses(urls: Urls) -> list[Address]:

@@ -79,6 +79,7 @@ class Lifetime:
             self.settings.addresses,
             self.settings.dial,
             compression=self.settings.compression,
+            learns=self.settings.learns,
         )
         try:
             if self.settings.wait:

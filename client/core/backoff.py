@@ -10,13 +10,13 @@ class Backoff:
     def __init__(self, brokers: int) -> None:
         self.broker = 0
         """A position in the client's list."""
-        self._brokers = brokers
+        self.brokers = brokers
         self._failures = 0
 
     def after_failure(self, lasted_seconds: float, jitter: float) -> float:
         """Move on to the next broker, and return how long to wait. `jitter` is from 0 to 1."""
         self._failures = 0 if lasted_seconds >= _STEADY_SECONDS else self._failures + 1
-        self.broker = (self.broker + 1) % self._brokers
-        rounds = min(self._failures // self._brokers, 16)
-        ceiling = min(_FIRST_SECONDS * 2.0**rounds, _LONGEST_SECONDS) / self._brokers
+        self.broker = (self.broker + 1) % self.brokers
+        rounds = min(self._failures // self.brokers, 16)
+        ceiling = min(_FIRST_SECONDS * 2.0**rounds, _LONGEST_SECONDS) / self.brokers
         return ceiling * (1 + jitter) / 2

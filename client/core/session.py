@@ -59,6 +59,12 @@ class Session:
         """Whether that was for its token."""
         self.has_other_brokers = False
         """If so, it leaves one that can take no events for want of a mirror."""
+        self.cluster = ""
+        """The name of the last that welcomed it."""
+        self.listing: frames.Brokers | None = None
+        """The last that a broker has sent."""
+        self.expected_cluster: str | None = None
+        """At an address that the application did not give, another cluster may answer."""
         self.end: Error | None = None
         self.outbox = Outbox(nonce, max_buffered, when_full, state, clock)
         self._hello = frames.Hello(OLDEST_VERSION, NEWEST_VERSION, [], name, None, token)
@@ -179,6 +185,10 @@ class Session:
 
     # For the connection
 
+    def learn_brokers(self) -> None:
+        """Ask each broker for its `listing`."""
+        self._hello.capabilities.append(frames.LEARNS_BROKERS)
+
     def connected(self) -> None:
         """A socket is open. The next frames to send begin with `Hello`."""
         self.lost, self._silent_beats = None, 0
@@ -297,6 +307,8 @@ class Session:
                 if frame.clock:
                     self.outbox.fencing.on_refused(frame.clock, now.steady)
                 return [self.outbox]
+            case frames.Brokers():
+                self.listing = frame
             case frames.Goodbye():
                 self.denied = frame.code == frames.DENIED
                 return self.lose(frame.reason or "it closed the connection")
@@ -314,9 +326,12 @@ class Session:
             raise ProtocolError(f"the broker chose protocol version {welcome.version}")
         if not welcome.heartbeat_seconds > 0:
             raise ProtocolError(f"the broker chose a heartbeat of {welcome.heartbeat_seconds} s")
-        self.outbox.on_welcome(welcome, self.has_other_brokers)
+        if self.expected_cluster not in (None, welcome.cluster):
+            raise ProtocolError(f"the broker is of another cluster, {welcome.cluster[:80]!r}")
+        may_have_moved = self.has_other_brokers or frames.LEARNS_BROKERS in self._hello.capabilities
+        self.outbox.on_welcome(welcome, may_have_moved)
         self.outbox.fencing.on_welcome(welcome.clock, now.steady)
-        self.welcome, self.requests.offline = welcome, None
+        self.welcome, self.cluster, self.requests.offline = welcome, welcome.cluster, None
         self.publishing.restore()
         self.consuming.restore()
         self.subscribing.restore(welcome.cluster, now)

@@ -12,10 +12,11 @@ from contrada.client.driving import clock
 from contrada.client.driving.client_socket import ClientSocket
 from contrada.client.driving.clock import now
 from contrada.client.driving.driver import Driver
+from contrada.client.driving.itinerary import Learning, learnt_from, spelt_once
 from contrada.errors import ClosedError, ConnectError
 from contrada.protocol import wire
 from contrada.protocol.address import Address
-from contrada.protocol.frames import Frame, Goodbye
+from contrada.protocol.frames import Brokers, Frame, Goodbye
 from contrada.protocol.instant import Instant
 from contrada.protocol.reasons import os_reason
 
@@ -36,8 +37,12 @@ class Connection:
         dial: Dial,
         on_failure: Callable[[str], None] | None = None,
         compression: bool | None = None,
+        learns: Learning | None = None,
     ) -> None:
         """With `on_failure`, it tells that of each failed dial, and never gives up."""
+        self._learns, self._given, self._cluster = learns, len(addresses), ""
+        if learns:
+            driver.session.learn_brokers()
         self._on_failure = on_failure
         self._compression = compression
         self._driver = driver
@@ -57,9 +62,10 @@ class Connection:
 
     async def open(self) -> None:
         """Try each broker once, in order."""
-        failures = []
-        for position, address in enumerate(self._addresses):
-            self._backoff.broker = position
+        failures: list[str] = []
+        # One that turns it away may first have told it of others.
+        while len(failures) < len(self._addresses):
+            self._backoff.broker, address = len(failures), self._addresses[len(failures)]
             if (failure := await self._dial()) is None:
                 return
             failures.append(f"{address}: {failure}")
@@ -113,11 +119,12 @@ class Connection:
             self._on_failure(f"cannot connect to {address}: {failure}")
             return
         self._failures += 1
-        if self._failures == len(self._addresses):
+        if self._failures >= len(self._addresses):
             self.has_tried.set()
         # One broker's word is not enough, as a new token reaches them one by one.
-        self._denials = self._denials + 1 if self._session.denied else 0
-        if self._denials == len(self._addresses):
+        if self._backoff.broker < self._given:
+            self._denials = self._denials + 1 if self._session.denied else 0
+        if self._denials == self._given:
             error = ConnectError(f"the broker at {address} turns this client away: {failure}")
             self._driver.call(self._session.finish, error)
         elif self._refusals.get(address) != failure:
@@ -130,6 +137,7 @@ class Connection:
         """Connect and shake hands, or else say why not."""
         address, session = self._addresses[self._backoff.broker], self._session
         session.denied = False
+        session.expected_cluster = self._cluster if self._backoff.broker >= self._given else None
         reason = f"no answer in {_CONNECT_TIMEOUT_SECONDS:g} s"
         try:
             with anyio.move_on_after(_CONNECT_TIMEOUT_SECONDS):
@@ -183,6 +191,20 @@ class Connection:
             await self._receive(sock, until=lambda: False)
             tasks.cancel_scope.cancel()
 
+    def _learn(self, listing: Brokers) -> None:
+        """Those that it was given stay first, and it keeps its place among them."""
+        self._session.listing, self._cluster = None, self._session.cluster
+        present, given = self._addresses[self._backoff.broker], self._addresses[: self._given]
+        known = {*map(spelt_once, given), present}
+        others = learnt_from(listing, present, self._learns == "anywhere")
+        self._addresses = [*given, *(each for each in others if each not in known)]
+        if self._backoff.broker >= self._given:
+            # Last, so that those it was given are the next to be tried.
+            self._addresses.append(present)
+            self._backoff.broker = len(self._addresses) - 1
+        self._backoff.brokers = len(self._addresses)
+        self._session.has_other_brokers = len(self._addresses) > 1
+
     def _hang_up(self, reason: str) -> None:
         if (sock := self._driver.detach_socket()) is None:
             return
@@ -202,6 +224,8 @@ class Connection:
 
         def take(data: bytes | memoryview) -> bool:
             sock.pace_reads(driver.tell(receive or session.receive, self._reader.feed(data), now()))
+            if session.listing and self._learns:
+                self._learn(session.listing)
             return not (session.lost or session.end or until())
 
         try:

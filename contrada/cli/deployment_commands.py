@@ -16,6 +16,13 @@ from contrada.cli.output import say, write
 @click.option(
     "--name", "names", multiple=True, metavar="NAME", help="Reissue only this broker's; repeatable."
 )
+@click.option(
+    "--join",
+    "members",
+    multiple=True,
+    metavar="NAME",
+    help="Issue one for a broker that will join.",
+)
 @click.option("--days", default=365, metavar="N", help="How long new certificates last.")
 @click.option(
     "--host",
@@ -25,20 +32,30 @@ from contrada.cli.output import say, write
     help="A further name or IP address that clients dial; repeatable.",
 )
 def certs(
-    file: str, renew: bool, names: tuple[str, ...], days: int, hosts: tuple[str, ...]
+    file: str,
+    renew: bool,
+    names: tuple[str, ...],
+    members: tuple[str, ...],
+    days: int,
+    hosts: tuple[str, ...],
 ) -> None:
     """Issue the certificates that a cluster file's brokers lack.
 
     FILE is the cluster file, and they go into its tls.dir. An authority that is already there is
     reused.
     """
-    from contrada.operations.certificates.issuing import describe_distribution, issue_certificates
+    from contrada.operations.certificates.issuing import (
+        describe_distribution,
+        issue_certificates,
+        with_members,
+    )
     from contrada.topology.cluster_file import load_outline
 
     def warn(message: str) -> None:
         say(f"warning: {message}, or new certificates will lack that host")
 
     cluster = load_outline(file, on_unknown_host=warn)
+    cluster, names = with_members(cluster, members), (*names, *members)
     issue_certificates(cluster, renew=renew, names=names, days=days, hosts=hosts, say=say)
     assert cluster.tls is not None
     say(f"\n{describe_distribution(cluster.tls)}")

@@ -24,10 +24,16 @@ def resolve_urls(urls: Sequence[str]) -> list[str]:
 
 
 def access_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add --url, --ca and --token. The command gets them as one argument, `access`."""
+    """Add --url, --discover, --ca and --token. The command gets them as one argument, `access`."""
 
     @functools.wraps(command)
-    def run(url: Sequence[str], ca: str | None, token: str | None, **others: Any) -> None:
+    def run(
+        url: Sequence[str], discover: bool, ca: str | None, token: str | None, **others: Any
+    ) -> None:
+        if discover:
+            from contrada.operations.joining.discovery import discover_urls
+
+            url = [*url, *discover_urls()]
         try:
             command(access=Access(resolve_urls(url), ca, token), **others)
         except ConnectError as error:
@@ -35,7 +41,7 @@ def access_options(command: Callable[..., None]) -> Callable[..., None]:
                 error.add_note("hint: start one with `contrada broker`, or name another with --url")
             raise
 
-    for option in (_token_option, _ca_option, _url_option):
+    for option in (_token_option, _ca_option, _discover_option, _url_option):
         option(run)
     return run
 
@@ -45,6 +51,9 @@ _url_option = click.option(
     multiple=True,
     metavar="HOST:PORT",
     help=f"A broker; repeat it to try several. Default: CONTRADA_URL, else {DEFAULT_URL}",
+)
+_discover_option = click.option(
+    "--discover", is_flag=True, help="Find the brokers on this network, by mDNS."
 )
 _ca_option = click.option(
     "--ca",

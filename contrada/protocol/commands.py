@@ -6,7 +6,8 @@ fields. Those are checked against their annotations, as a frame's are.
 
 from typing import Any, NamedTuple
 
-from contrada.protocol.bounds import Name
+from contrada.protocol.bounds import Id, Name
+from contrada.protocol.frames import Member
 
 Command = tuple[Any, ...]
 
@@ -19,3 +20,15 @@ class MeasureLag(NamedTuple):
     """Of a client, a durable subscription or a queue. Empty for all."""
     seconds: float = 1.0
     """For how long each origin may count."""
+
+
+class JoinCluster(NamedTuple):
+    member: Member
+    epoch: int
+    """That of the member's run. With 0 it has not started, and only asks for the settings."""
+
+
+class Retire(NamedTuple):
+    broker: Id
+    state: str
+    """As in a `Retirement`."""

@@ -99,7 +99,9 @@ class LocalCluster:
                 bound = unused[broker.name] = await listen(broker.name, Address("127.0.0.1", 0))
                 address = Address(*bound[0].socket.getsockname())
                 members[broker.name] = dataclasses.replace(broker, address=address)
-            self._cluster = Cluster("test", members, links, users=users, queues=queues)
+            self._cluster = Cluster(
+                "test", members, links, users=users, queues=queues, limits=brokers[0].limits
+            )
             for name in members:
                 await self._loop.nursery.start(self._serve, name, unused.pop(name))
         finally:
@@ -156,7 +158,9 @@ class LocalCluster:
         with trio.move_on_after(_LINKING_TIMEOUT_SECONDS):
             for name in list(self._running):
                 try:
-                    async with connect(self.url(name), tls=False, token=token) as client:
+                    async with connect(
+                        self.url(name), tls=False, token=token, learn_brokers=False
+                    ) as client:
                         while not self._agree((await client.status())["brokers"]):
                             self._raise_failure()
                             await trio.sleep(0.01)

@@ -9,7 +9,7 @@ from contrada.protocol import frames
 from contrada.protocol.layouts import wire_name
 from contrada.router.core.context import Reloaded
 from contrada.router.core.feature import Feature, Handlers
-from contrada.router.core.inputs import Stored
+from contrada.router.core.inputs import Reload, Stored
 from contrada.router.core.overlay.membership import (
     LinksChanged,
     LogLost,
@@ -116,6 +116,7 @@ class Dispatch:
                 frames.Done: lambda n, frame: p.surveys.on_done(_connection(n), frame.request),
             },
             signals={
+                Reload: lambda signal: p.context.reload(signal.cluster),
                 Reloaded: self._on_reloaded,
                 Stored: lambda signal: p.writers[signal.priority].on_stored(signal.floor),
                 # From transport

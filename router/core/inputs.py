@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from contrada.protocol.frames import Frame
+from contrada.protocol.frames import Frame, Roster
 from contrada.router.core.scheduler import Signal
 from contrada.router.core.storage import Entry, Floor
 from contrada.topology.model import Cluster
@@ -108,10 +108,17 @@ class Save(Signal):
 
 
 @dataclass(slots=True)
-class Reload:
+class Reload(Signal):
     """The cluster file has changed. The cluster's name and strategy must be as they were."""
 
     cluster: Cluster
+
+
+@dataclass(slots=True)
+class Heard(Signal):
+    """News for the roster, which did not come over a link."""
+
+    roster: Roster
 
 
 @dataclass(slots=True)
@@ -138,6 +145,7 @@ Input = (
     | CopyClosed
     | Save
     | Reload
+    | Heard
     | Drain
     | Tick
 )

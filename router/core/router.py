@@ -107,8 +107,8 @@ class Router:
                 connections.in_order(known, cut_off)
             case inputs.Disconnected(number, why) if known := connections.by_number.get(number):
                 connections.in_order(known, partial(connections.close, known, why))
-            case inputs.Reload(cluster):
-                run(partial(self._context.reload, cluster))
+            case inputs.Reload() | inputs.Heard():
+                run(partial(self._scheduler.emit, input))
             case inputs.Drain():
                 run(Draining(parts).begin)
 

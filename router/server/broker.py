@@ -16,11 +16,12 @@ from typing import Any
 
 import trio
 
-from contrada.errors import StartupError, StorageError
+from contrada.errors import FileError, StartupError, StorageError
 from contrada.files.database import file_error, make_folder
 from contrada.protocol import wire
 from contrada.protocol.address import Address
 from contrada.protocol.commands import MeasureLag
+from contrada.protocol.frames import RETIRED, Roster
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.reasons import os_reason
 from contrada.protocol.tls import Tls
@@ -36,10 +37,12 @@ from contrada.router.server.accepting import accept_forever, far_end, listen, un
 from contrada.router.server.descriptors import Descriptors, Inbound, Port
 from contrada.router.server.disk_worker import DiskWorker
 from contrada.router.server.lines import Lines
+from contrada.router.server.roster_file import ROSTER_FILE, read_roster, write_roster
 from contrada.router.server.sockets import Sockets
 from contrada.topology.changes import check_reloadable
 from contrada.topology.credentials import Credentials, credentials_of
 from contrada.topology.model import Broker, Cluster
+from contrada.topology.roster import with_roster
 
 logger = logging.getLogger("contrada.broker")
 
@@ -74,12 +77,26 @@ async def serve(
         credentials = credentials_of(cluster, name)
         if disks := _open_disks(broker):
             stack.callback(disks.close)
+        cluster = _with_stored_roster(cluster, name)
         router = _new_router(cluster, name, disks, tuning or TUNING)
         nursery = await stack.enter_async_context(trio.open_nursery())
         address = Address(address.host, listeners[0].socket.getsockname()[1])
         server = Server(router, address, credentials, disks, nursery)
         task_status.started(server)
         await accept_forever(server.descriptors, listeners, server._accept)
+
+
+def _with_stored_roster(cluster: Cluster, name: str) -> Cluster:
+    """A member comes with its roster, as it needs the settings to start at all."""
+    folder = (broker := cluster.brokers[name]).data_dir
+    if not broker.has_joined:
+        cluster = with_roster(cluster, name, read_roster(folder))
+    if folder and cluster.retirement_of(name) == RETIRED:
+        raise FileError(
+            f"{name} was retired. To bring it back, run contrada retire --undo {name}, and delete "
+            f"{folder / ROSTER_FILE}"
+        )
+    return cluster
 
 
 def _new_router(cluster: Cluster, name: str, disks: Disks | None, tuning: Tuning) -> Router:
@@ -130,6 +147,8 @@ class Server:
         self.address = address
         self.reloaded = trio.Event()
         """Each reload sets it, and puts a new one here."""
+        self.is_retired = trio.Event()
+        """Once it is, drain it."""
         self.tuning = router.parts.context.tuning
         self.has_log = trio.Event()
         """Set once its mirrors have confirmed its log. Until then, its router may be replaced."""
@@ -184,6 +203,19 @@ class Server:
     def hybrid_seconds(self) -> float:
         """The time on which the brokers agree. Setting a clock back does not slow it."""
         return self._router.parts.context.hybrid_clock.read(_now()) / 1e6
+
+    @property
+    def epoch(self) -> int:
+        return self._router.parts.context.epoch
+
+    @property
+    def neighbours(self) -> list[str]:
+        """The brokers that it has a connection to."""
+        return [name for name, _ in self._router.parts.membership.own.links]
+
+    def hear(self, roster: Roster) -> None:
+        """Take up what is new in a roster, and tell the cluster."""
+        self._step(inputs.Heard(roster))
 
     def is_logging(self, publisher: str) -> bool:
         """Whether some of its events wait for a commit."""
@@ -249,19 +281,30 @@ class Server:
         """Take these up, or raise and change nothing. Without `credentials`, it reads them anew."""
         check_reloadable(self.cluster, cluster, self.name)
         self._use(credentials or credentials_of(cluster, self.name))
-        self.cluster = cluster
-        self.descriptors.reload(cluster)
-        if self._disks:
-            self._disks.own.retention = cluster.brokers[self.name].retention
         self._step(inputs.Reload(cluster))
-        self.reloaded.set()
-        self.reloaded = trio.Event()
 
     async def drain(self) -> None:
         """Hand over what is on its way, and dismiss everyone. It can then be cancelled."""
         self._step(inputs.Drain())
         await self._drained.wait()
         await self._sockets.until_closed()
+        if self._disks:
+            # Behind the roster's last change.
+            await self._disk_workers[""].run(lambda: None)
+
+    def _follow(self, cluster: Cluster) -> None:
+        """The router has taken up a new file or roster."""
+        before, self.cluster, broker = self.cluster, cluster, cluster.brokers[self.name]
+        self.descriptors.reload(cluster)
+        if self._disks and broker.data_dir:
+            self._disks.own.retention = broker.retention
+            if cluster.roster != before.roster:
+                write = partial(write_roster, broker.data_dir, cluster.roster)
+                self._disk_workers[""].submit(write, lambda _: None)
+        if cluster.retirement_of(self.name) == RETIRED:
+            self.is_retired.set()
+        self.reloaded.set()
+        self.reloaded = trio.Event()
 
     def _use(self, credentials: Credentials | None) -> None:
         self.credentials = credentials
@@ -308,6 +351,8 @@ class Server:
     def _step(self, input: inputs.Input) -> None:
         """Give the router an input, and carry out its effects."""
         due = self._router.step(input, _now())
+        if (cluster := self._router.parts.context.cluster) is not self.cluster:
+            self._follow(cluster)
         # A frame that goes to many is encoded once. The list keeps each alive, so ids are unique.
         encoded: dict[int, bytes] = {}
         for effect in due:

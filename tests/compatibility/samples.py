@@ -94,6 +94,13 @@ SAMPLES = [
     f.Pause(5, True),
     f.Locate(3, 100),
     f.Reached(3, [f.Place(5, [("hub", EPOCH, 44)], [f.Held("hub", 2, TIME)])]),
+    f.Roster(
+        [f.Member("van", TIME, TIME - 1, "10.0.0.9:7470", True, [("hub", "hub:7470")], True)],
+        [f.Retirement("east", TIME, "retired", "ops")],
+        '{"name": "shop", "brokers": {}}',
+        TIME,
+    ),
+    f.Brokers("hub:7470", ["east:7470"]),
     f.Report(5, "hub", {"clock": TIME}, [CLAIM]),
     f.Done(1, ["east"], [("hub", EPOCH)]),
     f.Refused(1, "the filter ends too soon"),

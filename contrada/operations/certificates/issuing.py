@@ -11,7 +11,7 @@ import ipaddress
 import os
 import secrets
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -36,7 +36,8 @@ from contrada.operations.certificates.checks import (
     read_key,
 )
 from contrada.protocol.hosts import is_wildcard
-from contrada.topology.model import Certificates, Cluster
+from contrada.topology.cluster_security import MAX_COMMON_NAME_SIZE
+from contrada.topology.model import NAME, Broker, Certificates, Cluster
 
 _AUTHORITY_DAYS = 3650
 _BACKDATING = timedelta(hours=1)
@@ -94,6 +95,17 @@ def issue_certificates(
                 f"for {', '.join(all_hosts)}"
             )
     return written
+
+
+def with_members(cluster: Cluster, names: Sequence[str]) -> Cluster:
+    """As if the file had these brokers, which will join."""
+    taken = {"ca": "the certificate authority"} | {n.casefold(): n for n in cluster.brokers}
+    for name in names:
+        if not NAME.fullmatch(name) or len(name.encode()) > MAX_COMMON_NAME_SIZE:
+            raise InputError(f"{name!r} is not a name: use up to 63 letters, digits, _, - and .")
+        if owner := taken.get(name.casefold()):
+            raise InputError(f"the files of {name} would collide with those of {owner}: rename it")
+    return replace(cluster, brokers={**cluster.brokers, **{name: Broker(name) for name in names}})
 
 
 def describe_distribution(files: Certificates) -> str:

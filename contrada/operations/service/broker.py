@@ -7,107 +7,64 @@ import os
 import resource
 import sys
 from collections.abc import Callable
-from typing import Any
 
 import trio
 
 from contrada.errors import Error
-from contrada.gateways.federation.serving import serve_federation
-from contrada.gateways.queues.serving import serve_queues
-from contrada.operations.service.choice import choose_broker
+from contrada.operations.service.choice import start_from_file
+from contrada.operations.service.host import hosting
 from contrada.operations.service.logs import log_refused, log_reloaded, logger, speak_as
 from contrada.operations.service.risks import warn_daily, warn_of_risks
 from contrada.operations.service.signals import Orders, run_service
+from contrada.operations.service.start import Options
 from contrada.operations.service.systemd import notify
-from contrada.router.server.broker import Server, serve
+from contrada.router.server.broker import Server
 from contrada.topology.cluster_file import load_cluster, read_cluster_text
 from contrada.topology.credentials import Credentials, credentials_of
 from contrada.topology.model import Cluster
 
 _WANTED_OPEN_FILES = (1_048_576, 65_536, 10_240)
-_MIRROR_SECONDS = 3.0
 
 
-def run_broker(
-    path: str | None,
-    name: str | None,
-    data_dir: str | None,
-    say: Callable[[str], None],
-    *,
-    supervised: bool,
-) -> None:
-    """Serve until told to stop, and then drain."""
+def run_broker(options: Options, say: Callable[[str], None], *, supervised: bool) -> None:
+    """Serve until told to stop, or retired, and then drain."""
+    options.check()
     supervisor = _PipeFromSupervisor() if supervised else None
 
     def read(path: str) -> str:
         return supervisor.text if supervisor else read_cluster_text(path)
 
-    cluster, name = choose_broker(path, name, data_dir, "broker", read)
-    speak_as(name)
+    chosen = start_from_file(options, read)
+    speak_as(chosen.name if chosen else str(options.name))
     _raise_open_file_limit()
 
     async def work(orders: Orders) -> None:
-        async with trio.open_nursery() as nursery:
-            server: Server = await nursery.start(serve, cluster, name)
-            http, gateways = None, _Gateways(server, nursery)
-            if cluster.brokers[name].http:
-                from contrada.gateways.http.serving import serve_http
-
-                http = await nursery.start(serve_http, server)
-                url = f"{'https' if cluster.tls else 'http'}://{http.address}/"
-                logger.info("dashboard at %s", url, extra={"fields": {"dashboard": url}})
-            await gateways.start()
+        async with hosting(options, chosen) as host, trio.open_nursery() as nursery:
+            server = host.server
             _relax_garbage_collector()
             _announce(server)
             say("ready")
             notify("READY=1")
             nursery.start_soon(warn_daily, server)
+            nursery.start_soon(_stop_once_retired, server, orders)
             if supervisor:
                 nursery.start_soon(supervisor.follow, orders)
             with orders.until_stop:
                 while True:
                     await orders.wait_for_reload()
-                    await _reload(server, path, read)
+                    await _reload(server, options.file, read)
             notify("STOPPING=1")
             logger.info("draining")
-            if gateways.mqtt:
-                await gateways.mqtt.drain()
-            await server.drain()
-            if http:
-                await http.shutdown.close_streams()
-            logger.info("stopped")
+            await host.drain()
+            logger.info("stopped", extra={"fields": {"retired": server.is_retired.is_set()}})
             nursery.cancel_scope.cancel()
 
     run_service(work)
 
 
-class _Gateways:
-    """Those that keep state, which may have to come back from a mirror first."""
-
-    def __init__(self, server: Server, nursery: trio.Nursery) -> None:
-        self.mqtt: Any = None
-        self._server, self._nursery = server, nursery
-
-    async def start(self) -> None:
-        """If the mirrors are slow to answer, they start later."""
-        with trio.move_on_after(_MIRROR_SECONDS):
-            await self._server.has_log.wait()
-        if self._server.has_log.is_set():
-            await self._start()
-        else:
-            self._nursery.start_soon(self._start)
-
-    async def _start(self) -> None:
-        server, start = self._server, self._nursery.start
-        await server.has_log.wait()
-        await start(serve_federation, server)
-        await start(serve_queues, server)
-        if server.cluster.brokers[server.name].mqtt:
-            from contrada.gateways.mqtt.serving import serve_mqtt
-
-            self.mqtt = await start(serve_mqtt, server)
-            scheme = "mqtts" if server.cluster.tls else "mqtt"
-            logger.info("MQTT at %s://%s", scheme, self.mqtt.address)
+async def _stop_once_retired(server: Server, orders: Orders) -> None:
+    await server.is_retired.wait()
+    orders.until_stop.cancel()
 
 
 class _PipeFromSupervisor:
@@ -151,22 +108,26 @@ def _announce(server: Server) -> None:
 
 
 async def _reload(server: Server, path: str | None, read: Callable[[str], str]) -> None:
-    if path is None:
+    if path is None and not server.cluster.tls:
         logger.warning("nothing to reload: this broker was started without a file")
         return
 
     def load() -> tuple[Cluster, Credentials | None]:
-        cluster = load_cluster(path, broker=server.name, text=read(path))
+        # With no file, only the certificate can have changed.
+        cluster = (
+            load_cluster(path, broker=server.name, text=read(path)) if path else server.cluster
+        )
         return cluster, credentials_of(cluster, server.name)
 
     try:
         # A disk that hangs must hold up neither the events nor a stop.
-        server.reload(*await trio.to_thread.run_sync(load, abandon_on_cancel=True))
+        cluster, credentials = await trio.to_thread.run_sync(load, abandon_on_cancel=True)
+        server.reload(cluster, credentials)
     except (Error, OSError) as error:
         log_refused(server.cluster, error)
     else:
         warn_of_risks(server)
-        log_reloaded(server.cluster)
+        log_reloaded(cluster)
 
 
 def _raise_open_file_limit() -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from contrada.errors import InputError
+from contrada.operations.service.start import Options, Start
 from contrada.protocol.address import DEFAULT_URL, Address
 from contrada.protocol.limits import DISK_RETENTION, MEMORY_RETENTION
 from contrada.topology.cluster_data import chosen_folder, default_folder
@@ -35,6 +36,15 @@ def choose_broker(
             hint = f", or run them all with: contrada up {path}" if command == "broker" else ""
             raise InputError(f"{path} has several brokers: pick one with --name ({names}){hint}")
     return load_cluster(path, broker=name, text=text), name
+
+
+def start_from_file(
+    options: Options, read: Callable[[str], str] = read_cluster_text
+) -> Start | None:
+    """None for a broker that joins."""
+    if options.is_member:
+        return None
+    return Start(*choose_broker(options.file, options.name, options.data_dir, "broker", read))
 
 
 def _lone_cluster(data_dir: str | None) -> Cluster:

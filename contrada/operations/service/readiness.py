@@ -42,7 +42,7 @@ async def wait_until_linked(cluster: Cluster, addresses: Mapping[str, Address]) 
 def as_insider(cluster: Cluster, broker: str) -> ConnectOptions:
     """How one who holds a broker's own secrets connects. The environment has no say in it."""
     tls = load_credentials(cluster.tls, broker).dialling if cluster.tls else False
-    return {"tls": tls, "token": cluster.insider_token}
+    return {"tls": tls, "token": cluster.insider_token, "learn_brokers": False}
 
 
 async def _ask(

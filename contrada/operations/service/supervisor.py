@@ -193,6 +193,8 @@ class _Child:
             self.has_tried.set()
             return
         entry = read_entry(line, self.name)
+        if entry.get("retired"):
+            self.stop()
         if "url" in entry:
             host, port = Address.parse(entry["url"])
             if is_wildcard(host):

@@ -20,6 +20,7 @@ from contrada.protocol.frames.quenching import *
 from contrada.protocol.frames.queues import *
 from contrada.protocol.frames.recovery import *
 from contrada.protocol.frames.requests import *
+from contrada.protocol.frames.roster import *
 from contrada.protocol.frames.routing import *
 from contrada.protocol.frames.surveys import *
 from contrada.protocol.frames.totals import *
@@ -38,4 +39,5 @@ Frame = (
     | (Begin | Interrupt | Marks | Probe | Reading | Fetch | RemovalsWanted | Page)
     | (Fold | CancelFold | Folded | Totalled | Ended)
     | (Pull | Pulled)
+    | (Roster | Brokers)
 )

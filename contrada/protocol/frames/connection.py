@@ -10,6 +10,8 @@ OLDEST_VERSION = 1
 NEWEST_VERSION = 2
 COMPRESSION = "deflate"
 """The capability with which two brokers agree to compress."""
+LEARNS_BROKERS = "brokers"
+"""The capability of a client that wants to be sent `Brokers`."""
 
 # The codes of `Goodbye`
 NAME_TAKEN = "name-taken"

@@ -11,6 +11,7 @@ from contrada.router.core.features.mirrors import Mirrors as Mirrors
 from contrada.router.core.features.quenching import Quenching as Quenching
 from contrada.router.core.features.queues import Queues as Queues
 from contrada.router.core.features.requests import Requests as Requests
+from contrada.router.core.features.roster import Members as Members
 from contrada.router.core.features.state import State as State
 from contrada.router.core.features.totals import Totals as Totals
 from contrada.router.core.features.unread_payloads import UnreadPayloads as UnreadPayloads

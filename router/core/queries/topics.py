@@ -54,8 +54,7 @@ class Queries:
             self._parts.clients.refuse(client, survey.request, reason)
             return
         else:
-            who = f"user {client.user.name!r}" if client.user.name else f"client {client.name!r}"
-            survey = replace(survey, by=f"{who} at {client.connection.address}")
+            survey = replace(survey, by=client.label)
         # So that it can tell who has not answered.
         members = {"members": list(self._parts.context.cluster.brokers)}
         seconds = self._patience(survey)

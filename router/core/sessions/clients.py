@@ -53,6 +53,7 @@ class Client:
         """It runs within the broker, or has its certificate."""
         self.is_outdated = False
         """It speaks version 1, and so must be given no filter that it could misread."""
+        self.capabilities: Sequence[str] = ()
         self.has_left = False
         """It said goodbye, and so will not be back."""
         self.welcomed_at = now
@@ -71,6 +72,12 @@ class Client:
         self.staged_filters: list[str] = []
         self.queued_text = 0
         """Characters of filters that have arrived, and whose job has not begun."""
+
+    @property
+    def label(self) -> str:
+        """Who it is, for the log of what an admin does."""
+        who = f"user {self.user.name!r}" if self.user.name else f"client {self.name!r}"
+        return f"{who} at {self.connection.address}"
 
     @property
     def read_refusal(self) -> str | None:
@@ -223,6 +230,7 @@ class Clients:
             return
         client = Client(hello.name, user, connection, context.now.steady)
         client.is_insider, client.is_outdated = is_insider, version < NEWEST_VERSION
+        client.capabilities = hello.capabilities
         connection.role, connection.name = "client", hello.name
         if not client.is_outdated:
             connection.accept_fragments(connections.max_frame_size(connection))

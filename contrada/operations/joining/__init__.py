@@ -1,0 +1,1 @@
+"""A broker with no cluster file: finding a cluster, joining it, and keeping links to it."""
