@@ -17,6 +17,7 @@ from contrada.cli import (
     lag_commands,
     publish_command,
     report_commands,
+    retire_command,
     simulation_commands,
     subscribe_command,
 )
@@ -59,6 +60,7 @@ class _Commands(click.Group):
         report_commands.routes,
         report_commands.explain,
         report_commands.covers,
+        retire_command.retire,
         backup_commands.backup,
         backup_commands.restore,
         bench_command.bench,

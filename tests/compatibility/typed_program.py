@@ -109,6 +109,9 @@ def simulated() -> list[object]:
 def main() -> list[object]:
     with contrada.testing.cluster(queues={"jobs": {"filter": "n = 1"}}) as brokers:
         met = [brokers, *anyio.run(asynchronous, brokers.url()), *blocking(brokers.url())]
+    with contrada.embedded(data_dir="none") as broker:
+        assert_type(broker.url, str)
+        met.append(broker)
     try:
         contrada.Filter("price <")
     except contrada.FilterError as error:

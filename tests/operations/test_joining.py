@@ -211,7 +211,7 @@ def test_a_client_with_one_url_moves_to_a_broker_that_joined_later():
         brokers.stop("a")
         client.publish({"n": 1})
         assert take(events, 1) == [1]
-        assert client.explain({})["origin"] == "new"
+        assert client.broker == "test/new"
         wait_until(lambda: not pinned.connected)
 
 

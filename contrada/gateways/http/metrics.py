@@ -132,6 +132,7 @@ def _of_broker(status: Mapping[str, Any]) -> Iterator[Metric]:
         *((key, meaning, status[key]) for key, meaning in _GAUGES.items()),
         ("ready", "1 if /readyz says so.", status["trouble"] is None),
         ("unreachable_brokers", "Brokers with no way to them.", len(status["unreachable"])),
+        ("retiring", "1 once it is being retired.", status["retiring"]),
         ("subscriptions_catching_up", "Subscriptions behind an origin.", status["catching_up"]),
         ("totals_subscriptions", "Its clients' subscriptions to totals.", totals["subscriptions"]),
         ("totals_foldings", "Totals that it is folding its logs into.", totals["foldings"]),

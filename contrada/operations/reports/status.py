@@ -129,7 +129,7 @@ def _set_up(name: str, broker: Mapping[str, Any]) -> list[str]:
     return [
         name,
         broker.get("version") or "-",
-        broker["config"] or "-",
+        (broker["config"] or "-") + (", joined" if broker["joined"] else ""),
         (broker.get("certificate_expires_at") or "-")[:10],
         f"{log['events']:,} {'on disk' if log['on_disk'] else 'in memory'}",
         log["oldest_at"] or "-",
@@ -139,6 +139,8 @@ def _set_up(name: str, broker: Mapping[str, Any]) -> list[str]:
 def _problems(broker: Mapping[str, Any]) -> Iterator[str]:
     if broker["trouble"]:
         yield broker["trouble"]
+    if names := broker["retired_but_in_file"]:
+        yield f"its file still has {', '.join(names)}, which is retired"
     for queue, facts in broker["queues"].items():
         if facts["trouble"]:
             yield f"queue {queue} has stopped: {facts['trouble']}"

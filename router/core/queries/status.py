@@ -79,6 +79,8 @@ def status(parts: Parts, features: Sequence[Feature]) -> dict[str, Any]:
 def trouble(parts: Parts) -> str | None:
     """Why clients should go elsewhere. No other broker has a part in this but a mirror."""
     failures = filter(None, (writer.failure for writer in parts.writers))
+    if parts.context.cluster.retirement_of(parts.context.name) and not parts.context.draining:
+        return "the broker is being retired"
     return STOPPING if parts.context.draining else next(failures, parts.publishing.lack_of_mirror)
 
 
