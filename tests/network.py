@@ -5,6 +5,7 @@ until the test says where it goes.
 """
 
 from collections import deque
+from dataclasses import replace
 from itertools import count, pairwise
 from operator import itemgetter
 
@@ -150,6 +151,12 @@ class Network:
         self.start(name)
         self.advance(0.5)
 
+    def reload(self, **changes):
+        self.cluster = replace(self.cluster, **changes)
+        for name in self.routers:
+            self.give(name, inputs.Reload(self.cluster))
+        self.settle()
+
     def wire(self, sender, receiver):
         """The newest wire from one to the other."""
         found = [w for w in self.wires.values() if (w.sender, w.receiver) == (sender, receiver)]
@@ -197,10 +204,10 @@ class Network:
     def client_clock(self):
         return Clock(lambda: self.now, lambda: Instant(self.now.wall, self.now.wall))
 
-    def client(self, broker, name=None, state=None):
+    def client(self, broker, name=None, state=None, token=""):
         name = name or f"client{len(self.sessions)}"
         session = self.sessions[name] = Session(
-            name, len(self.sessions) << 32, state, clock=self.client_clock
+            name, len(self.sessions) << 32, state, token=token, clock=self.client_clock
         )
         self.roam(session, broker)
         return session
@@ -388,9 +395,9 @@ def chain(*names, **settings):
 class Publisher:
     """A client whose events are numbered, in the attribute `n`."""
 
-    def __init__(self, network, broker):
+    def __init__(self, network, broker, **options):
         self.network = network
-        self.session = network.client(broker)
+        self.session = network.client(broker, **options)
         self.name = network.name_of(self.session)
         self.lane = self.session.outbox.send_queues[NORMAL]
 
@@ -421,9 +428,9 @@ class Publisher:
 class Subscriber:
     """A client with one subscription, to such events."""
 
-    def __init__(self, network, broker, *filters, **terms):
+    def __init__(self, network, broker, *filters, token="", **terms):
         self.network = network
-        self.session = network.client(broker)
+        self.session = network.client(broker, token=token)
         self.name = network.name_of(self.session)
         self.inbox, self.request = network.subscribe(self.session, *filters or [""], **terms)
         self._numbers = []

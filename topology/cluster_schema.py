@@ -176,6 +176,18 @@ def _admin(text: str) -> bool:
         raise ValueError("write true or false, and check the next line's indentation") from None
 
 
+def _unquoted(parse: Callable[[str], int], wanted: str) -> PlainValidator:
+    """Under `users`, where a misindented token may have run into any value."""
+
+    def validate(value: object) -> int:
+        try:
+            return parse(value if isinstance(value, str) else "")
+        except ValueError:
+            raise ValueError(f"write {wanted}, or leave the key out for no limit") from None
+
+    return PlainValidator(validate)
+
+
 def _filter(value: object, kind: Callable[[str], object] = Filter) -> object:
     if not (isinstance(value, str) and value.strip()):
         raise ValueError("write a filter, or TRUE to allow everything, or FALSE to allow nothing")
@@ -218,6 +230,10 @@ _DataDir = Annotated[str | None, path_like("data/east"), BeforeValidator(_data_d
 _Duration = Annotated[float | None, from_text(_duration, "30s")]
 _Filter = Annotated[Filter, PlainValidator(_filter)]
 _Query = Annotated[Query, PlainValidator(lambda value: _filter(value, _permission))]
+_QuotaCount = Annotated[
+    int | None, _unquoted(_count, f"a bare whole number from 1 to {_LARGEST_COUNT}, with no commas")
+]
+_QuotaSize = Annotated[int | None, _unquoted(_size, "a size of at least 1KiB, such as 8MiB")]
 _Size = Annotated[int | None, from_text(_size, "8MiB")]
 
 
@@ -274,6 +290,15 @@ class UserSection(Section):
     publish: _Filter = EVERYTHING
     subscribe: _Query = Query()
     admin: Annotated[bool, from_text(_admin, "false")] = False
+    quota: Any = None
+
+
+class QuotaSection(Section):
+    connections: _QuotaCount = None
+    subscriptions: _QuotaCount = None
+    events_per_second: _QuotaCount = None
+    bytes_per_second: _QuotaSize = None
+    retained_bytes: _QuotaSize = None
 
 
 class QueueSection(Section):

@@ -17,9 +17,15 @@ from contrada.files.yaml_document import Place, Value, YamlDocument
 from contrada.files.yaml_values import resolve_path
 from contrada.protocol.federation import NOTHING
 from contrada.protocol.hosts import is_loopback
-from contrada.topology.cluster_schema import TlsSection, UserSection, check_name, parse_tokens
+from contrada.topology.cluster_schema import (
+    QuotaSection,
+    TlsSection,
+    UserSection,
+    check_name,
+    parse_tokens,
+)
 from contrada.topology.cluster_variables import VARIABLE, Variables
-from contrada.topology.model import Broker, Certificates, Cluster, User
+from contrada.topology.model import NO_QUOTA, Broker, Certificates, Cluster, Quota, User
 from contrada.topology.permissions import guarded, unstated_permission
 
 _DIGEST_DIGITS = 12
@@ -122,15 +128,7 @@ class SecurityReader:
             self._complain_without_key(place, f"write each user as {_EXAMPLE_USER}")
             return None
         check_name(self._document, place, name)
-        keys = {}
-        for key, setting in value.items():
-            if key in UserSection.model_fields or (key.isidentifier() and setting is not None):
-                keys[key] = setting
-            else:
-                self._complain_without_key(
-                    (*place, key),
-                    "unknown key: put a space after each colon, and quote a value that has a comma",
-                )
+        keys = self._quotable(place, value, UserSection.model_fields)
         section = self._document.validate(UserSection, keys, place)
         if section is None:
             return None
@@ -150,7 +148,31 @@ class SecurityReader:
         if "subscribe" in keys:
             subscribe = self._guarded((*place, "subscribe"), section.subscribe.where)
         visible = section.subscribe._selection
-        return User(name, token, publish, subscribe, section.admin, visible=visible)
+        quota = self._quota((*place, "quota"), section.quota) if "quota" in keys else NO_QUOTA
+        return User(name, token, publish, subscribe, section.admin, visible=visible, quota=quota)
+
+    def _quota(self, place: Place, value: Value) -> Quota:
+        if not isinstance(value, dict):
+            self._complain(place, "write quota: {events_per_second: 100}, or remove it")
+            return NO_QUOTA
+        keys = self._quotable(place, value, QuotaSection.model_fields)
+        section = self._document.validate(QuotaSection, keys, place)
+        return Quota(**dict(section)) if section else NO_QUOTA
+
+    def _quotable(
+        self, place: Place, value: dict[str, Value], known: Collection[str]
+    ) -> dict[str, Value]:
+        """Without the keys that may be part of a token."""
+        keys = {}
+        for key, setting in value.items():
+            if key in known or (key.isidentifier() and setting is not None):
+                keys[key] = setting
+            else:
+                self._complain_without_key(
+                    (*place, key),
+                    "unknown key: put a space after each colon, and quote a value that has a comma",
+                )
+        return keys
 
     def _read_tokens(self, place: Place, name: str) -> str:
         path = resolve_path(self._directory, name)

@@ -74,6 +74,20 @@ class Link:
 
 
 @dataclass(frozen=True, slots=True)
+class Quota:
+    """What a user may take of each broker. None is no limit."""
+
+    connections: int | None = None
+    subscriptions: int | None = None
+    events_per_second: int | None = None
+    bytes_per_second: int | None = None
+    retained_bytes: int | None = None
+
+
+NO_QUOTA = Quota()
+
+
+@dataclass(frozen=True, slots=True)
 class User:
     name: str
     token: str = field(repr=False)
@@ -85,6 +99,8 @@ class User:
     """The name of the peer that this stands for."""
     visible: Selection | None = None
     """The attributes that it may see, if `subscribe` is a SELECT."""
+    quota: Quota = field(default=NO_QUOTA, compare=False)
+    """A change of it disconnects nobody, so read it with `Cluster.quota_of`."""
 
     @property
     def tokens(self) -> tuple[Token, ...]:
@@ -176,6 +192,9 @@ class Cluster:
 
     def retirement_of(self, name: str) -> str:
         return next((e.state for e in self.roster.retirements if e.name == name), IN_SERVICE)
+
+    def quota_of(self, user: str) -> Quota:
+        return self.users[user].quota if user in self.users else NO_QUOTA
 
     def peers_of(self, broker: str) -> dict[str, PeerCluster]:
         return {name: peer for name, peer in self.peers.items() if peer.broker == broker}

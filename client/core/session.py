@@ -57,6 +57,9 @@ class Session:
         """Why the connection ended. None while there is one, if only in its handshake."""
         self.denied = False
         """Whether that was for its token."""
+        self.kicked = False
+        """Whether it was by an admin's order."""
+        self.ends_if_kicked = False
         self.has_other_brokers = False
         """If so, it leaves one that can take no events for want of a mirror."""
         self.cluster = ""
@@ -311,7 +314,11 @@ class Session:
                 self.listing = frame
             case frames.Goodbye():
                 self.denied = frame.code == frames.DENIED
-                return self.lose(frame.reason or "it closed the connection")
+                self.kicked = frame.code == frames.KICKED
+                changed = self.lose(frame.reason or "it closed the connection")
+                if self.kicked and self.ends_if_kicked:
+                    self.finish(DisconnectedError(frame.reason))
+                return changed
             case _:
                 raise ProtocolError(f"the broker sent an unexpected {wire_name(type(frame))}")
         return ()

@@ -27,6 +27,8 @@ Dial = Callable[[Address], Awaitable[ClientSocket]]
 _CONNECT_TIMEOUT_SECONDS = 8.0
 # A loopback address that takes this long to answer may be a tunnel to somewhere far.
 _TUNNEL_SECONDS = 0.1
+_LASTING = ("TLS", "too old", "quota")
+"""Words in a failure that will not pass by itself."""
 
 
 class Connection:
@@ -129,14 +131,15 @@ class Connection:
             self._driver.call(self._session.finish, error)
         elif self._refusals.get(address) != failure:
             self._refusals[address] = failure
-            needs_fixing = self._session.denied or "TLS" in failure or "too old" in failure
+            is_turned_away = self._session.denied or self._session.kicked
+            needs_fixing = is_turned_away or any(word in failure for word in _LASTING)
             level = logging.WARNING if needs_fixing else logging.DEBUG
             logger.log(level, "cannot connect to %s: %s", address, failure)
 
     async def _dial(self) -> str | None:
         """Connect and shake hands, or else say why not."""
         address, session = self._addresses[self._backoff.broker], self._session
-        session.denied = False
+        session.denied = session.kicked = False
         session.expected_cluster = self._cluster if self._backoff.broker >= self._given else None
         reason = f"no answer in {_CONNECT_TIMEOUT_SECONDS:g} s"
         try:

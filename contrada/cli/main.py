@@ -12,6 +12,7 @@ from contrada import native
 from contrada.cli import (
     backup_commands,
     bench_command,
+    client_commands,
     cluster_commands,
     deployment_commands,
     lag_commands,
@@ -57,6 +58,8 @@ class _Commands(click.Group):
         subscribe_command.sub,
         report_commands.status,
         lag_commands.lag,
+        client_commands.clients,
+        client_commands.kick,
         report_commands.routes,
         report_commands.explain,
         report_commands.covers,

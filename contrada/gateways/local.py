@@ -1,25 +1,37 @@
 """A client of the broker in whose process it runs."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import Unpack
 
-from contrada.client.api.asynchronous import Connecting
+from contrada.client.api.asynchronous import Client, Connecting
 from contrada.client.api.connect_options import ConnectOptions
 from contrada.client.driving.client_socket import ClientSocket
 from contrada.protocol.address import Address
 from contrada.router.server.broker import Server
+from contrada.router.server.lines import Caller, own
+
+_GATEWAY = own("a gateway")
 
 
 def dialler(
-    server: Server, *, insider: bool = False
+    server: Server, caller: Caller = _GATEWAY, *, insider: bool = False
 ) -> Callable[[Address], Awaitable[ClientSocket]]:
     async def dial(_: Address) -> ClientSocket:
-        return ClientSocket(server.attach(insider))
+        return ClientSocket(server.attach(caller, insider))
 
     return dial
 
 
-def connect_locally(server: Server, **options: Unpack[ConnectOptions]) -> Connecting:
-    """As `contrada.connect`. It has the rights of `token`, and never those of CONTRADA_TOKEN."""
+@asynccontextmanager
+async def connect_locally(
+    server: Server, caller: Caller = _GATEWAY, **options: Unpack[ConnectOptions]
+) -> AsyncIterator[Client]:
+    """As `contrada.connect`. It has the rights of `token`, and never those of CONTRADA_TOKEN.
+
+    If it is kicked it ends, since it is for the caller to come back.
+    """
     options["token"] = options.get("token") or ""
-    return Connecting(server.address.url, options, dialler(server))
+    async with Connecting(server.address.url, options, dialler(server, caller)) as client:
+        client._driver.session.ends_if_kicked = True
+        yield client

@@ -4,9 +4,10 @@ A command travels as a `Survey` whose topic is the name of its class, and whose 
 fields. Those are checked against their annotations, as a frame's are.
 """
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from contrada.protocol.bounds import Id, Name
+from contrada.protocol.bounds import AtMost, Id, Name
+from contrada.protocol.client_list import MAX_LISTED, Ban, Selector, SortKey
 from contrada.protocol.frames import Member
 
 Command = tuple[Any, ...]
@@ -32,3 +33,34 @@ class Retire(NamedTuple):
     broker: Id
     state: str
     """As in a `Retirement`."""
+
+
+class ListClients(NamedTuple):
+    """The first `limit` that match a filter on their fields, and that sort behind `after`."""
+
+    where: str
+    sort: str
+    reverse: bool
+    limit: Annotated[int, AtMost(MAX_LISTED)]
+    after: SortKey | None
+
+
+class Kick(NamedTuple):
+    """Close these connections, and keep the selector's clients out for `ban_seconds`."""
+
+    selector: Selector
+    id: Name = ""
+    ban_seconds: float = 0.0
+    reason: Name = ""
+
+
+class LiftBans(NamedTuple):
+    """End each ban that has all that the selector gives."""
+
+    selector: Selector
+
+
+class ShareBans(NamedTuple):
+    """From a broker to those behind a new link."""
+
+    bans: list[Ban]

@@ -23,13 +23,13 @@ from contrada.protocol.queues import ACK_TIMEOUT_SECONDS, MAX_QUEUE_SIZE, MAX_TR
 from contrada.topology.cluster_data import means_memory
 from contrada.topology.cluster_mirrors import mirror_mistakes, mirrors_from_python
 from contrada.topology.cluster_schema import parse_name
-from contrada.topology.model import Broker, Link, Queue, User
+from contrada.topology.model import NO_QUOTA, Broker, Link, Queue, Quota, User
 from contrada.topology.permissions import guarded, unstated_permission
 from contrada.topology.shape import components
 from contrada.units import format_size, parse_duration, parse_size
 
 Folder = str | os.PathLike[str]
-_Settings = TypeVar("_Settings", Limits, Retention)
+_Settings = TypeVar("_Settings", Limits, Quota, Retention)
 
 
 def names(given: tuple[object, ...]) -> list[str]:
@@ -124,13 +124,15 @@ def _folders(
 
 
 def users(given: Mapping[str, Mapping[str, Any]] | None) -> dict[str, User]:
-    keys = {"token", "publish", "subscribe", "admin"}
+    keys = {"token", "publish", "subscribe", "admin", "quota"}
     if not isinstance(given, Mapping | None):
         raise InputError("users maps each name to its keys, as in {'ops': {'token': 'secret'}}")
     found = {}
     for name, each in (given or {}).items():
         if not (isinstance(each, Mapping) and each.get("token") and keys.issuperset(each)):
-            raise InputError(f"users.{name} takes a token, and perhaps publish, subscribe or admin")
+            raise InputError(
+                f"users.{name} takes a token, and perhaps publish, subscribe, admin or quota"
+            )
         unstated = unstated_permission([key for key in each if each[key] is not None])
         rights, visible = dict(each), None
         if isinstance(query := as_query(each.get("subscribe")), Query):
@@ -146,6 +148,7 @@ def users(given: Mapping[str, Mapping[str, Any]] | None) -> dict[str, User]:
             subscribe,
             arguments.flag("admin", each.get("admin", False)),
             visible=visible,
+            quota=_settings(f"users.{name}.quota", each.get("quota"), NO_QUOTA),
         )
     return found
 
@@ -193,6 +196,6 @@ def _settings(what: str, given: Mapping[str, Any] | None, defaults: _Settings) -
             if not 0 < changes[key] < math.inf:
                 raise InputError(f"{name} must be finite and longer than 0 s, not {value!r}")
         else:
-            is_text_size = isinstance(value, str) and key.endswith("_size")
+            is_text_size = isinstance(value, str) and ("size" in key or "bytes" in key)
             changes[key] = arguments.count(name, parse_size(value) if is_text_size else value, 1)
     return dataclasses.replace(defaults, **changes)

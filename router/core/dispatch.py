@@ -8,7 +8,7 @@ from contrada.errors import ProtocolError
 from contrada.protocol import frames
 from contrada.protocol.layouts import wire_name
 from contrada.router.core.context import Reloaded
-from contrada.router.core.feature import Feature, Handlers
+from contrada.router.core.feature import Feature, Handlers, Released
 from contrada.router.core.inputs import Reload, Stored
 from contrada.router.core.overlay.membership import (
     LinksChanged,
@@ -44,6 +44,7 @@ class Dispatch:
         guards = Handlers(from_client={frames.Publish: parts.publishing.check})
         handlers = [guards, *added, own]
         self._from_client = _merged(each.from_client for each in handlers)
+        self._past_guards = _merged(each.from_client for each in handlers[1:])
         self._from_link = _merged(each.from_link for each in handlers)
         self._from_neighbour = _merged(each.from_neighbour for each in handlers)
         self._signals = _merged(each.signals for each in handlers)
@@ -144,6 +145,8 @@ class Dispatch:
                 # From sessions
                 PageAccepted: p.catch_up.on_page_accepted,
                 ClientLeft: self._on_client_left,
+                # From features
+                Released: self._on_released,
             },
         )
 
@@ -174,6 +177,12 @@ class Dispatch:
             self._parts.context.scheduler.flush_signals()
         if neighbour.current:
             _hand_out(self._from_link, neighbour.current, frame, "a broker")
+
+    def _on_released(self, signal: Released) -> None:
+        try:
+            _hand_out(self._past_guards, signal.client, signal.frame, "a client")
+        except ProtocolError as error:
+            self._parts.connections.on_protocol_error(signal.client.connection, str(error))
 
     def _on_goodbye(self, connection: Connection, goodbye: frames.Goodbye) -> None:
         if client := self._parts.clients.by_connection.get(connection.number):

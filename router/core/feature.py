@@ -9,11 +9,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from contrada.protocol.frames import Frame
 from contrada.router.core.overlay.link import TreeLink
 from contrada.router.core.overlay.neighbours import Neighbour
 from contrada.router.core.overlay.surveys import Facts
 from contrada.router.core.parts import Parts
+from contrada.router.core.scheduler import Signal
 from contrada.router.core.sessions.clients import Client
+
+
+@dataclass(slots=True)
+class Released(Signal):
+    """A feature that has kept a client's frame hands it out again, to itself among the others."""
+
+    client: Client
+    frame: Frame
 
 
 @dataclass(slots=True)

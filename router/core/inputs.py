@@ -17,6 +17,8 @@ class Connected:
     connection: int
     address: str
     dialled: str | None = None
+    protocol: str = "native"
+    """What the caller speaks to its gateway. Empty for one of the broker's own clients."""
 
 
 @dataclass(slots=True)

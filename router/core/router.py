@@ -94,8 +94,8 @@ class Router:
                 run(partial(parts.writers[priority].on_store_failed, reason))
             case inputs.Loaded(request, floor, entries):
                 run(partial(parts.pages.on_loaded, request, floor, entries))
-            case inputs.Connected(number, address, None):
-                connections.open(number, address, None)
+            case inputs.Connected(number, address, None, protocol):
+                connections.open(number, address, None).protocol = protocol
             case inputs.Connected(number, address, str(neighbour)):
                 parts.handshake.on_dialled(number, address, neighbour)
             case inputs.DialFailed(neighbour, reason):

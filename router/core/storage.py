@@ -57,7 +57,7 @@ class Value(NamedTuple):
 
     key: str
     user: str
-    """Empty for one who may publish anything. A feature's own rows have one that starts with /."""
+    """Empty for one whose values have no bounds. That of a feature's own rows starts with /."""
     stamp: Stamp
     offset: int
     body: bytes

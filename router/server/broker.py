@@ -36,7 +36,7 @@ from contrada.router.disks import Disks
 from contrada.router.server.accepting import accept_forever, far_end, listen, unwrap
 from contrada.router.server.descriptors import Descriptors, Inbound, Port
 from contrada.router.server.disk_worker import DiskWorker
-from contrada.router.server.lines import Lines
+from contrada.router.server.lines import Caller, Lines
 from contrada.router.server.roster_file import ROSTER_FILE, read_roster, write_roster
 from contrada.router.server.sockets import Sockets
 from contrada.topology.changes import check_reloadable
@@ -262,7 +262,7 @@ class Server:
         if error := await answer.receive():
             raise StorageError(error)
 
-    def attach(self, insider: bool = False) -> socket.socket:
+    def attach(self, caller: Caller, insider: bool = False) -> socket.socket:
         """A connection from within the process. It needs no TLS, but a token unless `insider`."""
         if not insider and (refusal := self.descriptors.refusal()):
             raise ConnectionError(refusal)
@@ -272,7 +272,9 @@ class Server:
         async def converse() -> None:
             with closing(inbound):
                 certified = self.name if insider else None
-                await self._sockets.converse(ours, "a gateway", None, certified=certified)
+                await self._sockets.converse(
+                    ours, caller.address, None, certified=certified, protocol=caller.protocol
+                )
 
         self._nursery.start_soon(converse)
         return theirs

@@ -85,6 +85,7 @@ class Sockets:
         dialled: str | None = None,
         certified: str | None = None,
         inbound: Inbound | None = None,
+        protocol: str = "native",
     ) -> None:
         """Serve a socket until it ends, and close it."""
         number = next(self._numbers)
@@ -93,7 +94,7 @@ class Sockets:
         try:
             async with trio.open_nursery() as nursery:
                 outlet = self._outlets[number] = Outlet(sock, tls, nursery)
-                self._step(inputs.Connected(number, address, dialled))
+                self._step(inputs.Connected(number, address, dialled, protocol))
                 if certified:
                     self._step(inputs.Certified(number, certified))
                 try:

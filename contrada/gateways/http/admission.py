@@ -18,6 +18,7 @@ from contrada.gateways.local import connect_locally
 from contrada.protocol.event import Event
 from contrada.router.core.transport.access import Access, DeniedError
 from contrada.router.server.broker import Server
+from contrada.router.server.lines import Caller
 from contrada.topology.model import User
 
 PermissionCheck = Callable[[Query, Event], bool]
@@ -73,12 +74,14 @@ class Admission:
         quota: Quota = REQUESTS,
         shown: str | None = None,
         /,
+        protocol: str = "http",
         **options: Unpack[ConnectOptions],
     ) -> AsyncIterator[Client]:
         """A client with the request's token, so that the broker alone decides what it sees."""
         with self.user(request, quota, shown):
             options |= {"token": shown or token_of(request), "name": name}
-            async with connect_locally(self.server, **options) as client:
+            caller = Caller(protocol, Connection.of(request.scope).address)
+            async with connect_locally(self.server, caller, **options) as client:
                 yield client
 
     def permission_check(

@@ -14,6 +14,8 @@ from contrada.client.api.connect_options import ConnectOptions
 from contrada.errors import Error
 from contrada.gateways.http.line_socket import LineSocket
 from contrada.protocol.address import Address
+from contrada.router.core.features.client_list import ClientList
+from contrada.router.core.features.quotas import Quotas
 from contrada.router.server.broker import Server
 
 _IDLE_SECONDS = 30.0
@@ -30,18 +32,23 @@ class ClientPool:
         """Each with its token."""
 
     @asynccontextmanager
-    async def lend(self, token: str) -> AsyncIterator[Client]:
+    async def lend(self, token: str, name: str, address: str) -> AsyncIterator[Client]:
         """A client for the caller alone. What it leaves unacknowledged is not sent again."""
         client, life = kept = self._take(token) or await self._nursery.start(self._keep, token)
         life.deadline = inf
         try:
-            yield client
+            with self._server.feature(ClientList).visit(_line(client), name, "http", address):
+                yield client
         finally:
             if client.events_unacknowledged or len(self._idle) >= _MAX_IDLE:
                 life.cancel()
             else:
                 life.deadline = trio.current_time() + _IDLE_SECONDS
                 self._idle[kept] = token
+
+    def was_slowed(self, client: Client, seconds: float) -> bool:
+        """Whether its events have waited for their user's quota in so long."""
+        return self._server.feature(Quotas).was_slowed(_line(client), seconds)
 
     def _take(self, token: str) -> _Kept | None:
         for client, life in [kept for kept, own in reversed(self._idle.items()) if own == token]:
@@ -59,6 +66,7 @@ class ClientPool:
         try:
             options: ConnectOptions = {"token": token, "name": "http", "close_timeout": 0}
             async with Connecting(self._server.address.url, options, self._dial) as client:
+                client._driver.session.ends_if_kicked = True
                 with trio.move_on_after(_IDLE_SECONDS) as life:
                     is_lent = True
                     task_status.started((client, life))
@@ -68,6 +76,10 @@ class ClientPool:
             # The borrower has told of whatever was left unacknowledged.
             if not is_lent:
                 raise
+
+
+def _line(client: Client) -> int | None:
+    return sock.line if isinstance(sock := client._driver.sock, LineSocket) else None
 
 
 async def flush(client: Client) -> None:

@@ -27,7 +27,8 @@ _PASSING = (429, 503)
 
 async def subscribe(admission: Admission, request: Request) -> Response:
     server = admission.server
-    options = Options.of_query(request.scope["query_string"], (*SUBSCRIBING, "ticket"))
+    options = Options.of_query(request.scope["query_string"], (*SUBSCRIBING, "ticket", "name"))
+    name = options.client_name("http")
     token, seconds = None, math.inf
     if (ticket := options.text("ticket")) is not None:
         try:
@@ -44,7 +45,7 @@ async def subscribe(admission: Admission, request: Request) -> Response:
         subscription, has_begun = remote_for(server, options, last_event_id), False
         try:
             async with (
-                admission.client(request, "http", STREAMS, token) as client,
+                admission.client(request, name, STREAMS, token, protocol="sse") as client,
                 subscription.subscribed(client),
             ):
                 has_begun = True

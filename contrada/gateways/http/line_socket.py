@@ -11,7 +11,7 @@ import trio
 from contrada.client.driving.client_socket import ClientSocket
 from contrada.protocol import wire
 from contrada.protocol.frames import Frame
-from contrada.router.server.lines import Lines
+from contrada.router.server.lines import Lines, own
 
 
 class LineSocket(ClientSocket):
@@ -23,16 +23,16 @@ class LineSocket(ClientSocket):
         self._arrived: list[Frame] = []
         self._take: Callable[[bytes], bool] | None = None
         self._reader = trio.lowlevel.ParkingLot()
-        self._line = lines.open("a gateway", self._put_aside)
+        self.line = lines.open(own("a gateway"), self._put_aside)
 
     def close(self) -> None:
-        self._lines.close(self._line)
+        self._lines.close(self.line)
 
     async def secure(self) -> None:
         """It never leaves the process."""
 
     def send(self, data: bytes) -> None:
-        self._lines.send(self._line, list(self._sent.feed(data)))
+        self._lines.send(self.line, list(self._sent.feed(data)))
 
     async def read(self, take: Callable[[bytes | memoryview], bool]) -> None:
         self._take = take

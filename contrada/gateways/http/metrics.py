@@ -20,6 +20,7 @@ _COUNTERS = {
 _GAUGES = {
     "clients": "Clients connected.",
     "subscriptions": "Filters that this broker's clients subscribe to.",
+    "bans": "Kicks that still keep clients out.",
     "advertisements": "Advertisements that this broker's clients hold.",
     "queued_bytes": "Bytes that wait for this broker's clients.",
 }
@@ -71,6 +72,28 @@ _MIRROR_GAUGES = {
     "lag_events": "Events of this broker's log that the mirror lacks.",
     "lag_seconds": "How long ago the mirror last had all of this broker's log.",
 }
+_USER_COUNTERS = {
+    "events_published": "Events that the user published here.",
+    "bytes_published": "Their encoded size.",
+    "events_delivered": "Events handed to the user's subscribers here.",
+}
+_USER_GAUGES = {
+    "connections": "The user's connections to this broker.",
+    "subscriptions": "Filters that they subscribe to.",
+}
+_USER_RETAINED = {"retained_bytes": "The room that the user's retained values take here."}
+_QUOTA_COUNTERS = {
+    "slowed_seconds": "Time in which some of the user's events waited for its rate.",
+    "refusals": "Connections and subscriptions that were refused, as over the user's quota.",
+}
+_QUOTA_GAUGES = {
+    "held_bytes": "Bytes of the user's events that wait for its rate.",
+    "connections": "How many connections the user may have here.",
+    "subscriptions": "How many filters the user may subscribe to here.",
+    "events_per_second": "How many events the user may publish here in a second.",
+    "bytes_per_second": "How many bytes the user may publish here in a second.",
+    "retained_bytes": "The room that the user's retained values may take here.",
+}
 _COPY_GAUGES = {"served": "1 if this broker serves its copy, as the origin cannot."}
 _LAG_GAUGES: dict[str, tuple[str, Callable[[list[Any]], float], str]] = {
     "events": ("events_behind", sum, "Matching events that the reader has yet to process."),
@@ -119,6 +142,12 @@ def exposition(
     if copies := {name: {"served": each["is_served"]} for name, each in status["copies"].items()}:
         metrics += _of_each("copy", "origin", copies, {}, _COPY_GAUGES)
     metrics += _of_readers(lag)
+    if status["users"]:
+        metrics += _of_each("user", "user", status["users"], _USER_COUNTERS, _USER_GAUGES)
+    if sizes := {n: {"retained_bytes": s} for n, s in status["retained_bytes_by_user"].items()}:
+        metrics += _of_each("user", "user", sizes, {}, _USER_RETAINED)
+    if status["quotas"]:
+        metrics += _of_each("quota", "user", status["quotas"], _QUOTA_COUNTERS, _QUOTA_GAUGES)
     return generate_latest(_Scrape(metrics))
 
 

@@ -56,6 +56,9 @@ class Options:
             raise InputError(f"{key} is a string")
         return value
 
+    def client_name(self, default: str) -> str:
+        return default if (name := self.text("name")) is None else arguments.name("name", name)
+
     def flag(self, key: str) -> bool:
         if not isinstance(value := self._given.get(key, False), bool):
             raise InputError(f"{key} is true or false")

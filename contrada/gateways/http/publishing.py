@@ -1,6 +1,6 @@
 """POST /events. Every event is checked before any is published, so a bad one costs nothing."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import trio
@@ -17,7 +17,7 @@ from contrada.gateways.http.client_pool import ClientPool, flush
 from contrada.gateways.http.middleware import refusal
 from contrada.gateways.http.options import PUBLISHING, Options
 from contrada.gateways.http.posted import Attributes, Body, check_values
-from contrada.gateways.http.server.connection import ANSWER_SECONDS
+from contrada.gateways.http.server.connection import ANSWER_SECONDS, Connection
 from contrada.protocol.limits import MIB
 
 MAX_BODY_SIZE = 16 * MIB
@@ -29,10 +29,12 @@ MAX_CONTAINERS = 1_000_000
 async def publish(admission: Admission, pool: ClientPool, request: Request) -> Response:
     events: list[Attributes] = []
     with admission.user(request):
-        options = Options.of_query(request.scope["query_string"], PUBLISHING).for_publish()
+        query = Options.of_query(request.scope["query_string"], (*PUBLISHING, "name"))
+        options, name = query.for_publish(), query.client_name("http")
         body = Body(await read_body(request, MAX_BODY_SIZE))
         request.scope["note_progress"]()
-        async with pool.lend(token_of(request)) as client:
+        address = Connection.of(request.scope).address
+        async with pool.lend(token_of(request), name, address) as client:
             try:
                 await check(client, body.events(), options, events)
             except (InputError, RefusedError) as error:
@@ -45,7 +47,12 @@ async def publish(admission: Admission, pool: ClientPool, request: Request) -> R
             request.scope["note_progress"]()
             if reason := admission.server.lack_of_mirror:
                 return json_response({"error": reason, "published": 0, "unconfirmed": 0}, 503)
-            return await _send(client, events, options)
+
+            def is_worth_waiting() -> bool:
+                request.scope["note_progress"]()
+                return pool.was_slowed(client, ANSWER_SECONDS)
+
+            return await _send(client, events, options, is_worth_waiting)
 
 
 async def check(
@@ -69,20 +76,27 @@ async def check(
         good.append(event)
 
 
-async def _send(client: Client, events: list[Attributes], options: dict[str, Any]) -> Response:
-    queued, dropped = 0, client.events_dropped
-    reason = f"the events were not acknowledged within {ANSWER_SECONDS:g} s"
-    with trio.move_on_after(ANSWER_SECONDS):
-        try:
-            for event in events:
-                await client.publish(event, **options)
-                queued += 1
-            await flush(client)
-            if client.events_dropped == dropped:
-                return json_response({"published": queued})
-            reason = str(client._driver.session.outbox.refusal)
-        except Error as error:
-            reason = str(error)
+async def _send(
+    client: Client,
+    events: list[Attributes],
+    options: dict[str, Any],
+    is_worth_waiting: Callable[[], bool],
+) -> Response:
+    queued, dropped, reason = 0, client.events_dropped, None
+    while reason is None:
+        with trio.move_on_after(ANSWER_SECONDS):
+            try:
+                for event in events[queued:]:
+                    await client.publish(event, **options)
+                    queued += 1
+                await flush(client)
+                if client.events_dropped == dropped:
+                    return json_response({"published": queued})
+                reason = str(client._driver.session.outbox.refusal)
+            except Error as error:
+                reason = str(error)
+        if not (reason or is_worth_waiting()):
+            reason = f"the events were not acknowledged within {ANSWER_SECONDS:g} s"
     # A reload may have had some dropped from the middle.
     published = queued - client.events_unacknowledged if client.events_dropped == dropped else 0
     answer = {"error": reason, "published": published, "unconfirmed": queued - published}

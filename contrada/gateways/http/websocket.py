@@ -55,10 +55,10 @@ async def converse(admission: Admission, socket: WebSocket) -> None:
 async def _serve(admission: Admission, socket: WebSocket) -> None:
     server = admission.server
     try:
-        token = await _hello(socket)
+        token, name = await _hello(socket)
         may_see = admission.permission_check(socket, token)
         async with admission.client(
-            socket, "websocket", STREAMS, token, close_timeout=_CLOSING_SECONDS
+            socket, name, STREAMS, token, protocol="websocket", close_timeout=_CLOSING_SECONDS
         ) as client:
             await _Conversation(server, socket, client, may_see).run()
     except* _CloseError as errors:
@@ -87,12 +87,13 @@ async def _receive(socket: WebSocket) -> dict[str, Any]:
         raise _CloseError(_INVALID_DATA, str(error)) from None
 
 
-async def _hello(socket: WebSocket) -> str | None:
-    """The token, if it is not in a header."""
+async def _hello(socket: WebSocket) -> tuple[str | None, str]:
+    """The token, if it is not in a header, and the client's name."""
     with trio.move_on_after(_HELLO_SECONDS):
         if (message := await _receive(socket)).pop("type", None) == "hello":
-            token = Options(message, ["token"]).text("token")
-            return token and token.encode(errors="replace").decode()
+            options = Options(message, ["token", "name"])
+            token, name = options.text("token"), options.client_name("websocket")
+            return token and token.encode(errors="replace").decode(), name
     raise _CloseError(_POLICY_VIOLATION, 'begin with {"type": "hello"}, and any "token"')
 
 
@@ -225,6 +226,8 @@ class _Conversation:
                 await driver.until(driver.session, lambda: driver.session.end)
                 break
             await self._say("heartbeat")
+        if driver.session.kicked:
+            raise _CloseError(_TRY_AGAIN_LATER, str(driver.session.end))
         raise _CloseError(_POLICY_VIOLATION, "the broker no longer admits this user")
 
     async def _refuse(self, id: _Id, error: Exception, **more: object) -> None:

@@ -19,7 +19,9 @@ from contrada.gateways.wording import one_line
 from contrada.protocol.frames import Frame, Heartbeat
 from contrada.protocol.instant import Instant
 from contrada.protocol.limits import MAX_NAME_LENGTH
+from contrada.router.core.features.quotas import Quotas
 from contrada.router.server.broker import Server
+from contrada.router.server.lines import Caller
 
 logger = logging.getLogger("contrada.mqtt")
 
@@ -90,7 +92,7 @@ class BrokerClient:
         scheduler: Scheduler,
         client_id: str,
         token: str,
-        address: str,
+        caller: Caller,
         work: Callable[[Instant], None] | None = None,
     ) -> None:
         """`work` runs in each step, between hearing from the broker and speaking to it."""
@@ -104,7 +106,7 @@ class BrokerClient:
         self._arrived: list[Frame] = []
         self._heartbeats = 0
         self._awaited: tuple[Callable[[], object], trio.Event] | None = None
-        self._line = scheduler.server.lines.open(address, self._take)
+        self._line = scheduler.server.lines.open(caller, self._take)
         self.session.connected()
 
     def wake(self) -> None:
@@ -120,9 +122,15 @@ class BrokerClient:
             self._awaited = None
 
     async def flush(self, seconds: float) -> None:
-        with trio.move_on_after(seconds):
-            session = self.session
-            await self.until(lambda: session.lost or session.end or not session.outbox.held)
+        """The time that its user's quota takes does not count."""
+        session, server = self.session, self._scheduler.server
+        while True:
+            with trio.move_on_after(seconds):
+                return await self.until(
+                    lambda: session.lost or session.end or not session.outbox.held
+                )
+            if not server.feature(Quotas).was_slowed(self._line, seconds):
+                return None
 
     def close(self) -> None:
         self._is_closed, self._arrived = True, []

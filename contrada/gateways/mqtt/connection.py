@@ -20,6 +20,7 @@ from contrada.protocol.limits import MAX_NAME_LENGTH, MAX_TOKEN_LENGTH, MIB
 from contrada.protocol.tls import FIRST_BYTE, Tls
 from contrada.router.core.features.unread_payloads import UnreadPayloads
 from contrada.router.core.transport.access import ANYBODY
+from contrada.router.server.lines import Caller
 from contrada.topology.model import User
 from contrada.topology.tokens import digest_of
 
@@ -88,7 +89,9 @@ class Connection:
         self._name = f"the MQTT device {client_id!r}"
         token = connect.password[: 4 * MAX_TOKEN_LENGTH + 1].decode(errors="replace")
         with contextlib.closing(
-            BrokerClient(self._scheduler, client_id, token, self._address, self._work)
+            BrokerClient(
+                self._scheduler, client_id, token, Caller("mqtt", self._address), self._work
+            )
         ) as client:
             user = await self._admit(client, connect, token)
             on_admitted()
@@ -171,8 +174,9 @@ class Connection:
         if not (client and conversation):
             return  # It is not admitted yet.
         if lost := client.session.lost:
-            # A reload has changed its user, or the limits that it was told.
-            reason = Reason.ADMINISTRATIVE_ACTION if "limits." in lost else Reason.NOT_AUTHORIZED
+            # It was kicked, or a reload has changed the limits that it was told, or its user.
+            is_ordered = client.session.kicked or "limits." in lost
+            reason = Reason.ADMINISTRATIVE_ACTION if is_ordered else Reason.NOT_AUTHORIZED
             conversation.end(MqttError(reason, lost))
         elif client.session.end:
             conversation.end(MqttError(Reason.QUOTA_EXCEEDED, str(client.session.end)))

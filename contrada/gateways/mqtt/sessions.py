@@ -24,6 +24,7 @@ from contrada.gateways.mqtt.totals import totals_tracker
 from contrada.protocol.limits import Limits
 from contrada.protocol.priorities import NORMAL
 from contrada.router.core.features.unread_payloads import UnreadPayloads
+from contrada.router.server.lines import own
 
 _SWEEP_SECONDS = 0.5
 _CLOCK_STEP_SECONDS = 1.0
@@ -233,7 +234,7 @@ class Sessions:
         if (token := self._token_of(key[0])) is None:
             return
         with contextlib.closing(
-            BrokerClient(self._scheduler, key[1], token, "a session's end")
+            BrokerClient(self._scheduler, key[1], token, own("a session's end"))
         ) as client:
             session = client.session
             await client.until(lambda: session.welcome or session.lost)
@@ -250,7 +251,9 @@ class Sessions:
             await trio.sleep(_SWEEP_SECONDS)
         if state.will is None or (token := self._token_of(key[0])) is None:
             return
-        with contextlib.closing(BrokerClient(self._scheduler, key[1], token, "a will")) as client:
+        with contextlib.closing(
+            BrokerClient(self._scheduler, key[1], token, own("a will"))
+        ) as client:
             session = client.session
             await client.until(lambda: session.welcome or session.lost)
             try:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import asdict
 from datetime import UTC, datetime
 
 from contrada.covering.filter import EVERYTHING, Filter
@@ -69,7 +70,12 @@ def _describe_users(cluster: Cluster) -> str:
         )
         for name, user in cluster.users.items()
     ]
-    return format_table(("user", "may publish", "may receive", "admin"), rows)
+    quotas = [
+        f"quota of {name}, at each broker: {', '.join(limits)}"
+        for name, user in cluster.users.items()
+        if (limits := [f"{key} {most:,}" for key, most in asdict(user.quota).items() if most])
+    ]
+    return "\n".join([format_table(("user", "may publish", "may receive", "admin"), rows), *quotas])
 
 
 def describe_right(permission: Filter, visible: Selection | None = None) -> str:

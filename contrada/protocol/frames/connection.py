@@ -17,6 +17,7 @@ LEARNS_BROKERS = "brokers"
 NAME_TAKEN = "name-taken"
 DENIED = "denied"
 PLANNED = "planned"
+KICKED = "kicked"
 
 
 @dataclass(slots=True)

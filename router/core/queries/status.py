@@ -14,6 +14,7 @@ from contrada.router.core.transport.connections import STOPPING
 
 COUNTERS = (
     "brokers_refused",
+    "clients_kicked",
     "clients_refused",
     "clients_stalled",
     "commits_failed",

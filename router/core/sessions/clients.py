@@ -1,6 +1,7 @@
 """A broker's own clients, what each holds, and their handshake."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from operator import countOf
@@ -21,6 +22,7 @@ from contrada.protocol.frames import (
     NEWEST_VERSION,
     Done,
     Frame,
+    Goodbye,
     Hello,
     Position,
     Refused,
@@ -60,6 +62,8 @@ class Client:
         self.subscriptions: dict[int, Subscription] = {}
         self.advertisements = AdvertisementSet()
         self.events_delivered = 0
+        self.held_bytes = 0
+        """Of its events that wait for their user's quota."""
         self.told_running: list[tuple[str, int]] = []
         # Federation changes these in a cluster with peers
         self.grace_seconds = GRACE_SECONDS
@@ -192,6 +196,9 @@ class Clients:
         self.by_connection: dict[int, Client] = {}
         self.index: MatchIndex[Subscription] = MatchIndex()
         """Over the filters of all their subscriptions."""
+        self.filters_by_user = Counter[str]()
+        self.entry_checks: list[Callable[[Client], Goodbye | None]] = []
+        """For a feature to turn a client away before it is welcomed."""
         self._context = context
         self._connections = connections
         self._delivered_to_former = 0
@@ -229,6 +236,9 @@ class Clients:
             connections.cut_off(connection, "clients_refused", reason)
             return
         client = Client(hello.name, user, connection, context.now.steady)
+        if refusal := next(filter(None, (check(client) for check in self.entry_checks)), None):
+            connections.cut_off(connection, "clients_refused", refusal.reason, refusal.code)
+            return
         client.is_insider, client.is_outdated = is_insider, version < NEWEST_VERSION
         client.capabilities = hello.capabilities
         connection.role, connection.name = "client", hello.name

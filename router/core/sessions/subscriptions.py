@@ -4,7 +4,7 @@ A request is a job. One that is refused changes nothing. It is answered once the
 on every broker, and a new subscription takes events from that moment.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -66,6 +66,8 @@ class Subscriptions:
         resuming: Resuming,
         removals: Removals,
     ) -> None:
+        self.checks: list[Callable[[Client, Subscribe, int], str | None]] = []
+        """For a feature to say why a client may not have so many more filters."""
         self._context = context
         self._membership = membership
         self._table = table
@@ -118,7 +120,9 @@ class Subscriptions:
         client.queued_text -= _queued_size(texts)
         number = request.subscription
         subscription = client.subscriptions.get(number) or Subscription(client, request)
-        if reason := self._over_limit(subscription, texts) or refusal:
+        more = len(texts) - len(subscription.filters)
+        objections = filter(None, (check(client, request, more) for check in self.checks))
+        if reason := self._over_limit(subscription, texts) or refusal or next(objections, None):
             self._clients.refuse(client, request.request, reason)
             return
         try:
@@ -184,7 +188,8 @@ class Subscriptions:
         old, is_matched = list(subscription.all_filters), not subscription.totals
         if not (is_matched or filters):
             self._context.emit(TotalsClosed(subscription))
-        client.filter_count += len(filters) - len(subscription.filters)
+        client.filter_count += (more := len(filters) - len(subscription.filters))
+        self._clients.filters_by_user[client.user.name] += more
         client.filter_text += _text_size(filters) - _text_size(subscription.filters)
         subscription.filters = tuple(filters)
         subscription.implied = tuple(each for each in implied if each not in filters)

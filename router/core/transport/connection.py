@@ -24,6 +24,7 @@ class Connection:
     def __init__(self, context: Context, number: int, address: str, dialled: str | None) -> None:
         self.number = number
         self.address = address
+        self.protocol = "native"
         self.dialled = dialled
         """The neighbour that we dialled. None if the other side came to us."""
         self.role: Literal["client", "link"] | None = None
@@ -48,6 +49,11 @@ class Connection:
         self._joiner: Joiner | None = None
         # Most urgent first. Most connections only ever need one.
         self._queues = {NORMAL: SendQueue(context, self, NORMAL)}
+
+    @property
+    def is_own(self) -> bool:
+        """Whether the broker has made it for its own work, and not for a caller."""
+        return not self.protocol
 
     @property
     def queued_bytes(self) -> int:

@@ -14,6 +14,7 @@ SECTIONS = {
     "retention": schema.RetentionSection,
     "tls": schema.TlsSection,
     "users.NAME": schema.UserSection,
+    "users.NAME.quota": schema.QuotaSection,
     "queues.NAME": schema.QueueSection,
     "peers.NAME": schema.PeerSection,
 }

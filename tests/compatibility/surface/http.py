@@ -13,13 +13,15 @@ from tests.forking import forked, run
 from tests.http.site import Site
 
 _MARK = "routes: "
-# Some metrics come only with a link, a queue, a peer or a certificate.
+# Some metrics come only with a link, a queue, a peer, a user or a certificate.
 _BUSY = {
     "limits": {"drain_timeout": "1ms"},
     "links": [("b", "a")],
     "queues": {"jobs": {"broker": "a", "filter": "n > 0"}},
     "peers": {"other": {"broker": "a", "export": "n > 0"}},
 }
+_LIMITS = "connections subscriptions events_per_second bytes_per_second retained_bytes"
+_USER = {"token": "ops", "admin": True, "quota": dict.fromkeys(_LIMITS.split(), 10_000)}
 
 
 def describe():
@@ -31,10 +33,12 @@ def describe():
             with site.client() as client:
                 client.publish({"n": 1})
             lines, metrics = dict(_route(site, *each) for each in routes), _metrics(site)
-        site = Site(Path(folder), tls={"dir": "certs"})
+        site = Site(Path(folder), tls={"dir": "certs"}, users={"ops": _USER})
         assert run("certs", site.path).returncode == 0
         with site.broker():
-            metrics |= _metrics(site)
+            assert site.ask("/events?retain_key=k", {"n": 1}, "ops")[0] == 200
+            with site.client(token="ops", tls=site.authority):
+                metrics |= _metrics(site)
     lines["GET /metrics"] |= dict(sorted(metrics.items()))
     return lines
 
@@ -72,7 +76,7 @@ def _route(site, path, method):
 def _metrics(site):
     return {
         f"{family.type} {sample.name}": {f"label {label}": {} for label in sorted(sample.labels)}
-        for family in text_string_to_metric_families(site.ask("/metrics")[1])
+        for family in text_string_to_metric_families(site.ask("/metrics", token="ops")[1])
         for sample in family.samples
         if sample.name.startswith("contrada_")
     }

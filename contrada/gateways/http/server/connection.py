@@ -20,6 +20,7 @@ import trio
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from contrada.router.server.accepting import far_end
 from contrada.router.server.descriptors import Inbound
 
 MAX_ANONYMOUS_CONNECTIONS = 256
@@ -40,6 +41,7 @@ class Connection:
     def __init__(self, inbound: Inbound, stream: trio.abc.Stream, app: ASGIApp) -> None:
         self.life = trio.CancelScope(relative_deadline=IDLE_SECONDS)
         """All work for it runs in this scope."""
+        self.address = far_end(inbound.socket)
         self._inbound = inbound
         self._stream = stream
         self._app = app

@@ -66,7 +66,10 @@ class State(Feature):
         )
 
     def status(self) -> dict[str, Any]:
-        return {"retained": {"keys": len(self._retained), "bytes": self._retained.size}}
+        return {
+            "retained": {"keys": len(self._retained), "bytes": self._retained.size},
+            "retained_bytes_by_user": self._retained.sizes_by_user,
+        }
 
     def _check_deadline(self, client: Client, frame: Publish) -> None:
         """Refuse a batch that is late: its publisher may have put newer values elsewhere."""
@@ -78,7 +81,8 @@ class State(Feature):
 
     def _retain(self, published: Published) -> None:
         """Values are committed with their events, and count only from then on."""
-        if not (values := values_in(published.batch, published.stamp, published.client.user)):
+        user, cluster = published.client.user, self.context.cluster
+        if not (values := values_in(published.batch, published.stamp, user, cluster)):
             return
 
         def put(has_worked: bool) -> None:

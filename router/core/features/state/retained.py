@@ -2,7 +2,7 @@
 
 A key's newest value wins wherever it is. A user who may publish only some events must not undo
 others', so its writes count only against values that it could have published, and room is made at
-the cost of the user who takes up most.
+the cost of the user who takes up most, or who is over its quota.
 """
 
 from collections import Counter, OrderedDict, defaultdict
@@ -21,20 +21,21 @@ from contrada.router.core.features.state.value_index import Place, ValueIndex
 from contrada.router.core.storage import Value
 from contrada.router.core.streams.log import Log
 from contrada.router.core.streams.writer import Writer
-from contrada.topology.model import User
+from contrada.topology.model import Cluster, User
 
 # What a value occupies besides its event.
 _VALUE_OVERHEAD = 600
 
 
-def values_in(batch: Batch, stamp: Stamp, user: User) -> list[Value]:
+def values_in(batch: Batch, stamp: Stamp, user: User, cluster: Cluster) -> list[Value]:
     """What a batch retains or forgets: the last for each key."""
     forgets = batch.forgets
     if not (forgets or KEY in batch.contents.names):
         return []
     keys = enumerate(batch.column(FORGET if forgets else KEY))
     last = {key: offset for offset, key in keys if type(key) is str}
-    author = "" if user.publish == EVERYTHING else user.name
+    is_limited = user.publish != EVERYTHING or cluster.quota_of(user.name).retained_bytes
+    author = user.name if is_limited else ""
     return [
         Value(key, author, stamp, offset, b"" if forgets else batch.part([offset]).body)
         for key, offset in last.items()
@@ -111,8 +112,16 @@ class Retained:
             self.forgotten[value] = None
         self._removals.watch(value)
         self.reconcile(newer)
+        if most := self._context.cluster.quota_of(value.user).retained_bytes:
+            while self._user_sizes[value.user] > most:
+                self._evict(value.user, f"users.{value.user}.quota.retained_bytes")
         while self.size > self._context.limits.max_retained_size:
-            self._evict()
+            self._evict(self._user_sizes.most_common(1)[0][0], "limits.max_retained_size")
+
+    @property
+    def sizes_by_user(self) -> dict[str, int]:
+        """Only a user with a quota of these, or with a `publish` filter, has values of its own."""
+        return {user: size for user, size in self._user_sizes.items() if user and size}
 
     def reconcile(self, versions: Iterable[KeyVersion]) -> list[KeyVersion]:
         """Drop what these outdate. Returns our versions that are newer."""
@@ -157,14 +166,13 @@ class Retained:
         names, rows, _ = Batch(value.body).contents
         return user.publish.matches(dict(zip(names, rows[0], strict=True)))
 
-    def _evict(self) -> None:
-        [(user, _)] = self._user_sizes.most_common(1)
+    def _evict(self, user: str, limit: str) -> None:
         oldest = next(iter(self._by_user[user]))
         self._drop(oldest)
         self._removals.on_dropped(oldest)
         self.has_evicted[oldest.stamp.stream] |= bool(oldest.body)
         self._context.counters["keys_evicted"] += 1
-        message = "the oldest retained keys are being dropped (limits.max_retained_size)"
+        message = f"the oldest retained keys are being dropped ({limit})"
         self._context.warn_once(message, message)
 
     def _drop(self, value: Value) -> None:
