@@ -44,7 +44,7 @@ class Browser:
 
     def found(self) -> list[Found]:
         """It also asks again now and then, as a broker that has come within reach says nothing."""
-        from zeroconf import DNSOutgoing, DNSQuestion
+        from zeroconf import DNSOutgoing, DNSQuestion  # type: ignore[attr-defined]
 
         if time.monotonic() > self._asked_at + _SEARCH_SECONDS:
             self._asked_at, query = time.monotonic(), DNSOutgoing(0)
