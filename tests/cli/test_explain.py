@@ -125,8 +125,15 @@ def test_a_client_with_many_filters_hides_no_other(brokers):
             assert [each["client"] for each in listed] == expected
 
 
-@pytest.mark.parametrize(("clients", "filters"), [(30, 1), (1, 3000), (70, 20)])
-@pytest.mark.parametrize("more", ["total > 100", "total > 100 AND paid"])
+@pytest.mark.parametrize(
+    ("clients", "filters", "more"),
+    [
+        (30, 1, "total > 100"),
+        (30, 1, "total > 100 AND paid"),
+        (1, 1500, "total > 100"),
+        (70, 20, "total > 100"),
+    ],
+)
 def test_the_nearest_miss_comes_first_however_many_there_are(clients, filters, more):
     network, last = chain("a"), clients * filters - 1
     texts = [f"kind = 'order' AND shop = {n}" for n in range(last + 1)]

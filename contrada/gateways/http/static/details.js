@@ -161,7 +161,8 @@ function peerTable(brokers) {
 }
 
 function peerRemark([name, { state, admitted, last_error: error }], say) {
-  if (state === "down") return say(true, ` has no link to peer ${name}${error ? `: ${error}` : "."}`);
+  if (state === "down")
+    return say(true, ` has no link to peer ${name}${error ? `: ${error}` : "."}`);
   // Nothing is imported from this one, so only its own dialling shows that it is there.
   return state === "off" && !admitted && say(false, ` is not being read by peer ${name}.`);
 }
@@ -171,7 +172,10 @@ function brokerRemarks({ name, facts }, overlay, subject) {
   if (!facts) {
     const serves = (each) => own(each.facts?.copies, name)?.is_served;
     const server = [...overlay.brokers.values()].find(serves);
-    return say(true, ` is unreachable.${server ? ` Its mirror ${server.name} serves its log.` : ""}`);
+    return say(
+      true,
+      ` is unreachable.${server ? ` Its mirror ${server.name} serves its log.` : ""}`,
+    );
   }
   const mirrors = Object.values(facts.mirrors ?? {});
   const expiry = facts.certificate_expires_at;
@@ -189,7 +193,7 @@ function brokerRemarks({ name, facts }, overlay, subject) {
       !mirrors.some((each) => each.is_awaited) &&
       say(false, " has one copy of its events until a mirror has caught up."),
     expiry &&
-      new Date(expiry) - Date.now() < EXPIRY_WARNING_MILLISECONDS &&
+      Date.parse(expiry) - Date.now() < EXPIRY_WARNING_MILLISECONDS &&
       say(false, ` has a certificate that is valid only until ${dated(expiry)}.`),
     behind.length > 0 && say(false, ` has ${countOf(behind.length, "client")} catching up.`),
   ];
@@ -287,7 +291,9 @@ function describeWay({ from, to, facts: known, sent }, back, asked, offered) {
   if (!known || !back.facts) return null;
   const { filters_sent: standing, filters_covered: covered } = back.facts;
   const filters = asked?.subscriptions.map((text) => text || "(everything)");
-  const totals = asked?.totals.map((each) => `${each.query} (folded at ${each.origins.join(", ")})`);
+  const totals = asked?.totals.map(
+    (each) => `${each.query} (folded at ${each.origins.join(", ")})`,
+  );
   const offers = offered?.advertisements.map((offer) => offer.filter || "(anything)");
   return [
     html("h3", {}, `${from} → ${to}`),
@@ -297,7 +303,8 @@ function describeWay({ from, to, facts: known, sent }, back, asked, offered) {
       "Of those, replayed": known.events_replayed && whole(known.events_replayed),
       "Bytes sent": size(known.bytes_sent),
       "Spared by filters": size(known.bytes_spared_by_filters),
-      "Spared by conflation": known.bytes_spared_by_conflation && size(known.bytes_spared_by_conflation),
+      "Spared by conflation":
+        known.bytes_spared_by_conflation && size(known.bytes_spared_by_conflation),
       "Spared by compression": known.compressed ? size(known.bytes_spared_by_compression) : "off",
       Queued: known.queued_bytes && size(known.queued_bytes),
       Filters: `${whole(standing)} standing, ${whole(covered)} spared by covering`,

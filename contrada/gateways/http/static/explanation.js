@@ -31,7 +31,9 @@ function describe({ origin, hops, brokers, unreachable }, client) {
     !brokers[origin].advertised && note(`No client of ${origin} has advertised such an event.`),
     unreachable.length > 0 && note(`Could not ask ${unreachable.join(", ")}.`),
     describeNearest(brokers),
-    client && !Object.values(brokers).some(listsAny) && note(`No client named ${client} subscribes.`),
+    client &&
+      !Object.values(brokers).some(listsAny) &&
+      note(`No client named ${client} subscribes.`),
     stops
       .filter(([name]) => !client || listsAny(brokers[name]))
       .map(([name, how]) => describeBroker(name, how, brokers[name], client)),
@@ -57,7 +59,8 @@ function route({ from, crosses, matching, counting, carries }) {
   return matching ? `sent from ${from}` : `sent from ${from}, though nobody there wants it`;
 }
 
-const listsAny = (facts) => facts.matches.length + facts.counted_by.length + facts.misses.length > 0;
+const listsAny = (facts) =>
+  facts.matches.length + facts.counted_by.length + facts.misses.length > 0;
 
 function describeBroker(name, how, facts, client) {
   const { matching, counting, missing, matches, counted_by: counted, misses } = facts;
@@ -70,7 +73,9 @@ function describeBroker(name, how, facts, client) {
     html("ul", { class: "verdicts" }, verdicts, misses.map(describeMiss)),
     !client &&
       reached + missed > 0 &&
-      note(`Not listed: ${whole(reached)} reached and ${whole(missed)} missed. Name a client to see it.`),
+      note(
+        `Not listed: ${whole(reached)} reached and ${whole(missed)} missed. Name a client to see it.`,
+      ),
   ];
 }
 

@@ -16,7 +16,11 @@ const MOVES = Array.from({ length: 600 }, (_, count) => {
 /** Pixels within `frame`, at which boxes of the given sizes keep `gap` apart. */
 export function fit(points, sizes, frame, gap) {
   const turned = ({ x, y }) => (frame.height > frame.width ? { x: y, y: x } : { x, y });
-  const boxes = [...points].map(([name, point]) => ({ ...turned(point), ...sizes.get(name), name }));
+  const boxes = [...points].map(([name, point]) => ({
+    ...turned(point),
+    ...sizes.get(name),
+    name,
+  }));
   const axes = [
     ["x", "width"],
     ["y", "height"],
@@ -107,7 +111,8 @@ function faultsAt(box, all, links) {
   for (const other of all) if (other !== box && touches(box, other, 2 * CLEARANCE)) faults += 1000;
   for (const [a, b] of links) {
     if (a !== box && b !== box) faults += Number(runsUnder(a, b, box));
-    else for (const other of all) if (other !== a && other !== b && runsUnder(a, b, other)) faults++;
+    else
+      for (const other of all) if (other !== a && other !== b && runsUnder(a, b, other)) faults++;
   }
   return faults;
 }

@@ -48,7 +48,7 @@ async function refresh() {
   showSession(session);
   showOutage(null);
   if (session.admin) showOrigins();
-  if (question && question.overlay !== overlay.fingerprint) await explain(question);
+  if (question && question.overlay !== overlay.fingerprint) explain(question);
   await fetchRoutes();
 }
 
@@ -133,7 +133,7 @@ function explainTyped() {
   return explain({ event: byId("event").value, scope });
 }
 
-function explainWatched({ explain: event, origin }) {
+function explainWatched(event, origin) {
   byId("event").value = event;
   byId("origin").value = origin;
   byId("explain").scrollIntoView({ block: "nearest" });
@@ -177,7 +177,7 @@ document.addEventListener("click", ({ target }) => {
   /** @type {HTMLElement | null} */
   const control = target.closest("[data-select], [data-explain]");
   const chosen = control?.dataset;
-  if (chosen?.explain) explainWatched(chosen);
+  if (chosen?.explain) explainWatched(chosen.explain, chosen.origin);
   else if (chosen) select(chosen.select);
 });
 new ResizeObserver(draw).observe(byId("map-frame"), { box: "border-box" });

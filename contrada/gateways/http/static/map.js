@@ -150,7 +150,8 @@ const isTroubled = (facts) =>
 function summarise({ facts, published }, verdict, isOrigin) {
   if (!facts) return "unreachable";
   if (facts.trouble) return "not ready";
-  if (!verdict && peersDown(facts).length) return `${countOf(peersDown(facts).length, "peer")} down`;
+  if (!verdict && peersDown(facts).length)
+    return `${countOf(peersDown(facts).length, "peer")} down`;
   if (!verdict)
     return countOf(facts.clients, "client") + (published ? ` · ${perSecond(published)}` : "");
   const reached = verdict.matching + verdict.counting;
