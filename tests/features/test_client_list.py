@@ -8,7 +8,7 @@ from contrada.client.api import client_list, surveys
 from contrada.errors import InputError, RefusedError
 from contrada.protocol.client_list import OPERATOR, Selector
 from contrada.protocol.commands import Kick, LiftBans, ListClients
-from contrada.topology.model import User
+from contrada.topology.model import PeerCluster, User
 from tests.network import Publisher, Subscriber, chain
 
 NOISY = Selector("noisy")
@@ -149,6 +149,16 @@ def test_a_kicked_client_is_told_why_and_loses_nothing(admin):
     assert admin.lets_in(reader.session, "a")
     network.settle()
     assert (reader.received, reader.gaps) == ([0, 1, 2, 3], [])
+
+
+def test_a_peer_is_listed_and_can_be_kept_out(admin):
+    admin.network.reload(users={}, peers={"far": PeerCluster("far", "b")})
+    admin.network.roam(admin.session, "a")
+    peer = admin.network.client("b", token="peer/far")
+    [row] = admin.list()["clients"]
+    assert (row["user"], row["protocol"]) == ("peer/far", "federation")
+    admin.order(Kick(Selector(user="peer/far"), "", 60))
+    assert (peer.kicked, admin.lets_in(peer, "b")) == (True, False)
 
 
 def test_an_id_is_one_connection(admin):

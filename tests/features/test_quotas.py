@@ -1,16 +1,23 @@
 """A user's quota, in virtual time. Rates are judged by what a subscriber receives, and when."""
 
+import random
+from collections import Counter
+from dataclasses import replace
+
 import pytest
 
 from contrada.client.core.sending.transaction import TransactionBuffer
+from contrada.covering.filter import Filter
 from contrada.covering.reserved import KEY
 from contrada.errors import FileError, RefusedError
 from contrada.protocol import frames
 from contrada.protocol.batch import Batch, Contents
-from contrada.protocol.priorities import HIGH, NORMAL
+from contrada.protocol.priorities import HIGH, NORMAL, PRIORITIES
 from contrada.router.core import inputs
+from contrada.router.core.tuning import DEFAULT_TUNING
 from contrada.topology.cluster_file import load_cluster
 from contrada.topology.model import Quota, User
+from contrada.topology.shared_settings import decode_settings, encode_settings
 from tests.network import Publisher, Subscriber, chain
 
 
@@ -224,6 +231,87 @@ def test_retained_bytes_cost_only_the_users_own_oldest_keys(tmp_path):
     ]
     assert 30_000 < network.status("a")["retained_bytes_by_user"]["till"] <= 35_000
     network.crash("a")
+
+
+def test_an_eviction_is_a_gap_only_for_those_who_could_want_that_users_values():
+    network = chain("a", "b")
+    till = User("till", "till", Filter("kind = 'sale'"), quota=Quota(retained_bytes=2000))
+    network.reload(users={"ops": User("ops", "ops"), "till": till})
+    session = network.client("a", token="till")
+    for n in range(5):
+        session.publish({"kind": "sale", "n": n}, None, NORMAL, {KEY: str(n)})
+    network.advance(1)
+    filters = ["kind = 'room'", "kind = 'sale'", "n > 0"]
+    readers = [Subscriber(network, "b", each, token="ops", current=True) for each in filters]
+    assert [each.received for each in readers] == [[], [2, 3, 4], [2, 3, 4]]
+    assert [[gap[-1] for gap in each.gaps] for each in readers] == [[], ["evicted"], ["evicted"]]
+
+
+def test_values_that_wait_past_their_fence_are_sent_again_and_logged_once():
+    network = limited(events_per_second=1)
+    reader, publisher = Subscriber(network, "a", token="ops"), flood(network, 0)
+    for n in range(150):
+        publisher.session.publish({"n": n}, None, NORMAL, {KEY: str(n)})
+    network.advance(152)
+    assert network.crossed("a", publisher.name, frames.Nack)
+    assert (reader.received, publisher.lane.held) == (list(range(150)), 0)
+
+
+def test_a_failed_commit_amid_held_events_loses_none(tmp_path):
+    network = limited(disks={"a": tmp_path}, events_per_second=5)
+    reader, publisher = Subscriber(network, "a", token="ops"), flood(network, 30)
+    network.advance(1)
+    network.disks["a"].failure = "the disk is full"
+    network.advance(1)
+    network.disks["a"].failure = None
+    network.advance(8)
+    assert network.crossed("a", publisher.name, frames.Nack)
+    assert (reader.received, publisher.lane.held) == (list(range(30)), 0)
+    network.crash("a")
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_whatever_happens_meanwhile_each_event_comes_once_and_in_order(seed):
+    chance = random.Random(seed)
+    # Matching takes many slices, so the router is often busy when a piece is due.
+    network = chain("a", "b", tuning=replace(DEFAULT_TUNING, matching_slice=5))
+    set_quota(network, events_per_second=30)
+    reader = Subscriber(network, chance.choice("ab"), "n >= 0", token="ops")
+    sessions = [network.client("a", token="till") for _ in range(3)]
+    sent = Counter()
+    for _ in range(40):
+        k, priority, roll = chance.randrange(3), chance.choice(PRIORITIES), chance.random()
+        if roll < 0.1:
+            network.roam(sessions[k], chance.choice("ab"))
+        elif roll < 0.2:
+            set_quota(network, events_per_second=chance.choice([None, 10, 300]))
+        else:
+            buffer = TransactionBuffer(priority)
+            for _ in range(chance.randrange(1, 15)):
+                event = {"k": k, "p": priority, "n": sent[k, priority]}
+                sent[k, priority] += 1
+                if roll < 0.4:
+                    buffer.add(event, None, None)
+                else:
+                    sessions[k].publish(event, None, priority)
+            if roll < 0.4:
+                sessions[k].commit(buffer)
+        for _ in range(chance.randrange(30)):
+            if choices := network.ready():
+                network.step(chance.choice(choices))
+        network.pass_time(chance.random() / 10)
+    network.run_until(lambda: not any(each.outbox.held for each in sessions), 60)
+    network.advance(1)
+    received = {key: [] for key in sent}
+    for event in network.read(reader.session, reader.inbox):
+        received[event["k"], event["p"]].append(event["n"])
+    assert (received, reader.gaps) == ({key: list(range(n)) for key, n in sent.items()}, [])
+    assert network.status("a")["counters"]["protocol_errors"] == 0
+
+
+def test_a_broker_that_joins_is_given_the_quotas():
+    cluster = limited(connections=2, bytes_per_second=5000).cluster
+    assert decode_settings(encode_settings(cluster)).quota_of("till") == Quota(2, None, None, 5000)
 
 
 def read_quota(tmp_path, quota):

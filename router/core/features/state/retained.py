@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from sortedcontainers import SortedDict
 
 from contrada.covering.algebra.conjunction import Conjunction
-from contrada.covering.filter import EVERYTHING
+from contrada.covering.filter import EVERYTHING, Filter
 from contrada.covering.reserved import FORGET, KEY
 from contrada.protocol.batch import Batch
 from contrada.protocol.frames import KeyVersion, Stamp
@@ -50,7 +50,8 @@ class Retained:
         self._removals = removals
         self._writers = {each.log.stream: each for each in writers}
         self.size = 0
-        self.has_evicted = {each.stream: False for each in logs}
+        self.evicted: dict[str, set[Filter]] = {each.stream: set() for each in logs}
+        """By stream, filters that between them match every value that was evicted."""
         self.forgotten: dict[Value, None] = {}
         self.unsettled: dict[str, None] = {}
         """The keys for which another origin may have a value."""
@@ -159,8 +160,9 @@ class Retained:
         return self._by_key.get(key, ())
 
     def _may_undo(self, name: str, value: Value) -> bool:
-        if name in ("", value.user):
-            return True
+        return name in ("", value.user) or self._may_publish(name, value)
+
+    def _may_publish(self, name: str, value: Value) -> bool:
         if not (value.body and (user := self._context.cluster.users.get(name))):
             return False
         names, rows, _ = Batch(value.body).contents
@@ -170,7 +172,11 @@ class Retained:
         oldest = next(iter(self._by_user[user]))
         self._drop(oldest)
         self._removals.on_dropped(oldest)
-        self.has_evicted[oldest.stamp.stream] |= bool(oldest.body)
+        if oldest.body:
+            # So that a user who is over its quota gives no gap to those who read only others.
+            is_bounded = user and self._may_publish(user, oldest)
+            bound = self._context.cluster.users[user].publish if is_bounded else EVERYTHING
+            self.evicted[oldest.stamp.stream].add(bound)
         self._context.counters["keys_evicted"] += 1
         message = f"the oldest retained keys are being dropped ({limit})"
         self._context.warn_once(message, message)

@@ -10,7 +10,7 @@ from functools import partial
 from itertools import groupby
 
 from contrada.covering.algebra.conjunction import Conjunction
-from contrada.covering.filter import EVERYTHING, parse_shared
+from contrada.covering.filter import EVERYTHING, Filter, parse_shared
 from contrada.errors import FilterError
 from contrada.protocol.batch import Batch
 from contrada.protocol.frames import IN_STATE, Fetch, Loss, Page, Part, Position
@@ -22,6 +22,7 @@ from contrada.router.core.storage import ENTRY_OVERHEAD, Value
 from contrada.router.core.streams.pages import SCAN_SIZE
 
 _COMMIT_SECONDS = 0.005
+_MAX_COMPARED = 256
 
 
 class Snapshots:
@@ -71,7 +72,8 @@ class Snapshots:
                     size += len(value.body) + ENTRY_OVERHEAD
         if values is not None and not examined:
             changes = replace(fetch, position=None, since_microseconds=max(start, until))
-            losses = [Loss(0, None, "evicted")] if self._retained.has_evicted[stream] else []
+            has_lost = _may_overlap(self._retained.evicted[stream], fetch.filters)
+            losses = [Loss(0, None, "evicted")] if has_lost else []
             yield from self._pages.seek(changes, losses)
             return
         send = partial(self._send, fetch, wanted, Position(IN_STATE, until), as_of)
@@ -91,10 +93,19 @@ class Snapshots:
         return Part(values[0].stamp, [value.offset for value in values], len(values), batch.body)
 
 
+def _parsed(texts: list[str] | None) -> list[Filter]:
+    try:
+        return [EVERYTHING] if texts is None else list(map(parse_shared, texts))
+    except FilterError:
+        return [EVERYTHING]
+
+
 def _boxes(texts: list[str] | None) -> Sequence[Conjunction]:
     """Their union holds all that the filters match."""
-    try:
-        filters = [EVERYTHING] if texts is None else list(map(parse_shared, texts))
-    except FilterError:
-        filters = [EVERYTHING]
-    return [box for filter in filters for box in filter._normal_form().parts]
+    return [box for filter in _parsed(texts) for box in filter._normal_form().parts]
+
+
+def _may_overlap(evicted: set[Filter], texts: list[str] | None) -> bool:
+    if EVERYTHING in evicted or len(evicted) * len(texts or ()) > _MAX_COMPARED:
+        return True
+    return any(bound.overlaps(filter) for bound in evicted for filter in _parsed(texts))
