@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from time import monotonic
 from typing import Any, TypeVar, Unpack, overload
 
-from contrada.client.api import arguments, request_reply, surveys
+from contrada.client.api import arguments, cluster_cursors, request_reply, surveys
 from contrada.client.api.advertisements import Advertisement, Advertisements
 from contrada.client.api.arguments import Seconds
 from contrada.client.api.bulk import Bulk
@@ -128,8 +128,11 @@ class Client(Counters):
 
     async def delete_durable(self, name: str) -> bool:
         """Forget a durable subscription that is not open. False if there was none."""
-        delete = self._driver.session.delete_durable
-        existed = self._driver.call(delete, arguments.name("a durable name", name))
+        driver, name = self._driver, arguments.name("a durable name", name)
+        if driver.session.subscribing.has_state:
+            existed = driver.call(driver.session.delete_durable, name)
+        else:
+            existed = await cluster_cursors.delete(driver, name)
         self._driver.transmit()
         return existed
 

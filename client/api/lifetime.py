@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 import anyio.lowlevel
 
+from contrada.client.api.cluster_cursors import last_saves
 from contrada.client.api.connect_options import Settings
 from contrada.client.api.consumer import leave_queues
 from contrada.client.core.session import Session
@@ -195,9 +196,12 @@ class Lifetime:
         refusal = None
         try:
             driver.call(driver.session.subscribing.save, self._is_clean)
+            driver.call(driver.session.subscribing.keeper.close_all)
+            driver.transmit()
             await leave_queues(driver, timeout)
             with anyio.move_on_after(timeout, shield=True):
-                refusal = await self._flush()
+                if not (refusal := await self._flush()):
+                    await last_saves(driver)
         finally:
             left_behind = self._left_behind(f"within {timeout:g} s of closing")
             if refusal and left_behind and not self._is_awaited:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from contrada.client.api import surveys
+from contrada.client.api import cluster_cursors, surveys
 from contrada.client.api.composite import CompositeSubscription
 from contrada.client.api.handles import Opening
 from contrada.client.api.patterns import Plan
@@ -16,6 +16,7 @@ from contrada.client.api.subscribe_options import SubscribeOptions, spec_of
 from contrada.client.api.subscription import Subscription
 from contrada.client.core import fields
 from contrada.client.core.receiving.spec import SubscriptionSpec
+from contrada.client.core.state import ClusterCursor
 from contrada.client.driving.driver import Driver
 from contrada.covering.filter import Filter
 from contrada.covering.query import Query
@@ -40,12 +41,20 @@ def open_subscription(
         classes = _classes(pattern, kinds)
         # A removal has no attributes to build an instance from.
         terms = dataclasses.replace(spec, removals=False) if classes else spec
-        inbox, request = driver.subscribe(texts, await with_clocks(driver, terms))
+        terms = await _with_start(driver, terms)
+        is_new_in_cluster = terms.store is not None and terms.store.record is None
+        inbox, request = driver.subscribe(texts, terms)
+        subscription: Subscription[Any]
         if pattern:
-            return await CompositeSubscription(driver, inbox, pattern, options)._confirm(request)
-        if classes or options.get("accept") is not None:
-            return await ProcessedSubscription(driver, inbox, classes, options)._confirm(request)
-        return await Subscription(driver, inbox)._confirm(request)
+            subscription = CompositeSubscription(driver, inbox, pattern, options)
+        elif classes or options.get("accept") is not None:
+            subscription = ProcessedSubscription(driver, inbox, classes, options)
+        else:
+            subscription = Subscription(driver, inbox)
+        await subscription._confirm(request)
+        if is_new_in_cluster:
+            await subscription._confirm(cluster_cursors.first_save(driver, inbox))
+        return subscription
 
     return Opening(open)
 
@@ -62,12 +71,28 @@ async def _open_plain(driver: Driver, text: str) -> Subscription[Any]:
     return await Subscription(driver, inbox)._confirm(request)
 
 
+async def _with_start(driver: Driver, spec: SubscriptionSpec) -> SubscriptionSpec:
+    if spec.durable is None:
+        return await with_clocks(driver, spec)
+    spec = dataclasses.replace(spec, is_listed=True)
+    if not driver.session.subscribing.has_state:
+        # The clocks come first. If two processes make one name at once, then the start of either
+        # is before the other's `subscribe` has returned.
+        spec = await with_clocks(driver, dataclasses.replace(spec, store=ClusterCursor(None)))
+        assert spec.durable is not None
+        store = await cluster_cursors.load(driver, spec.durable)
+        if store.record is not None and not spec.current:
+            spec = dataclasses.replace(spec, clocks=None, running=None)
+        return dataclasses.replace(spec, store=store)
+    return await with_clocks(driver, spec)
+
+
 async def with_clocks(driver: Driver, spec: SubscriptionSpec) -> SubscriptionSpec:
     """Ask the brokers where state ends, or where a new durable subscription begins."""
     is_new = bool(spec.tracker and spec.tracker.is_new)
     if spec.durable is not None:
         spec = dataclasses.replace(spec, asks_clocks=spec.since_microseconds is None)
-        is_new = driver.call(driver.session.subscribing.is_new, spec.durable)
+        is_new = bool(spec.store) or driver.call(driver.session.subscribing.is_new, spec.durable)
     if (spec.current or (is_new and not spec.looks_back)) and not spec.local:
         with contextlib.suppress(DisconnectedError):
             _, reports = await surveys.ask(driver, CLOCK)

@@ -24,7 +24,7 @@ class SubscribeOptions(TypedDict, total=False):
     """The keyword arguments of `subscribe` and `subscribe_many`."""
 
     durable: str | None
-    """A name under which its cursor is kept in the client's state file."""
+    """A name under which its cursor is kept: in the client's state file, or else in the cluster."""
     ack: Ack
     """With "manual", an event of a durable subscription is done only at `event.ack()`."""
     since: Since

@@ -3,6 +3,7 @@
 from time import monotonic
 from typing import TYPE_CHECKING, TypeVar
 
+from contrada.client.api import cluster_cursors
 from contrada.client.api.arguments import Seconds
 from contrada.client.api.handles import Handle
 from contrada.client.api.reading import Reader
@@ -86,6 +87,12 @@ class Subscription(Handle, Reader[Item]):
         await driver.answer(
             driver.call(driver.session.update, self._inbox, self._texts_for(filter))
         )
+
+    async def close(self) -> None:
+        """Withdraw it from the brokers. Closing twice, or after the client, does nothing."""
+        await super().close()
+        if self._inbox.spec.store and not self._driver.is_inherited:
+            await cluster_cursors.last_saves(self._driver)
 
     def _texts_for(self, filter: FilterLike | Query) -> list[str]:
         if kind := class_of(filter):

@@ -38,6 +38,11 @@ def add(buffer: TransactionBuffer, event: object) -> None:
             "only an event of a durable subscription or a queue can be acknowledged: "
             "subscribe with durable=, or use consume"
         )
+    if isinstance(receipt := event._source.acknowledge, Receipt) and receipt.inbox.spec.store:
+        raise InputError(
+            "a transaction and a cursor that is kept in the cluster cannot be stored as one step: "
+            "connect with state_file=, use a queue, or call the event's ack() after publishing"
+        )
     if _consumer_of(event) is not _consumer_of(next(iter(buffer.inputs.values()), event)):
         raise InputError(
             "a transaction acknowledges the events of one consumer, or else of durable "

@@ -73,7 +73,7 @@ class Session:
         self._hello = frames.Hello(OLDEST_VERSION, NEWEST_VERSION, [], name, None, token)
         self.requests = Requests(DisconnectedError("the client has not connected yet"))
         self.publishing = Publishing(self.outbox, self.requests, clock)
-        self.subscribing = Subscribing(self.requests, state)
+        self.subscribing = Subscribing(self.requests, state, lambda: self.outbox.published)
         self.consuming = Consuming(self.requests, self.outbox, nonce)
         self.interest = self.publishing.interest
         self.views: dict[ViewState, None] = {}
@@ -120,6 +120,10 @@ class Session:
     def delete_durable(self, name: str) -> bool:
         self._check_open()
         return self.subscribing.delete_durable(name)
+
+    def load_cursor(self, name: str, deletes: bool = False) -> Request:
+        self._check_open()
+        return self.subscribing.load_cursor(name, deletes)
 
     def advertise(self, advertisement: Advertisement, quench: bool = False) -> tuple[int, Request]:
         self._check_open()

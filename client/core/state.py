@@ -1,6 +1,7 @@
 """What a session keeps beyond its process, if it is given somewhere to keep it."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 CLOCKS = ""
@@ -22,6 +23,25 @@ class Outgoing(NamedTuple):
 class CursorStore(Protocol):
     def load_cursor(self, name: str) -> bytes | None: ...
     def save_cursor(self, name: str, data: bytes) -> None: ...
+
+
+@dataclass(eq=False, slots=True)
+class ClusterCursor:
+    """Stores one cursor that the cluster keeps, until it is next sent there."""
+
+    record: bytes | None
+    generation: int = 0
+    holder: int = 0
+
+    def load_cursor(self, name: str) -> bytes | None:
+        return self.record
+
+    def save_cursor(self, name: str, data: bytes) -> None:
+        self.record = data
+
+    def delete_cursor(self, name: str) -> bool:
+        existed, self.record = self.record is not None, None
+        return existed
 
 
 class State(CursorStore, Protocol):

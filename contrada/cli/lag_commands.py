@@ -1,4 +1,4 @@
-"""The command that says how far behind readers are."""
+"""The commands that say how far behind readers are, and delete those that will not be back."""
 
 import json
 
@@ -6,12 +6,12 @@ import click
 
 import contrada
 from contrada.cli.options import access_options, json_option
-from contrada.cli.output import write
+from contrada.cli.output import say, write
 from contrada.cli.values import DURATION, WholeNumber
 from contrada.client.api import arguments
 from contrada.errors import InputError
 from contrada.operations.access import Access
-from contrada.protocol.commands import MAX_SECONDS, MeasureLag
+from contrada.protocol.commands import MAX_SECONDS, DeleteDurable, MeasureLag
 
 
 def check_seconds(seconds: float) -> float:
@@ -43,3 +43,35 @@ def lag(name: str | None, access: Access, as_json: bool, limit: int, timeout: fl
     with contrada.connect_sync(access.urls, **access.options) as client:
         report = merge_lag(client._give(command))
     write(json.dumps(report, indent=2) if as_json else describe_lag(report, limit))
+
+
+@click.group
+def durable() -> None:
+    """Manage durable subscriptions. To list them: contrada lag"""
+
+
+@durable.command
+@click.argument("name")
+@click.option("--user", default="", metavar="USER", help="Whose it is, if the cluster has users.")
+@access_options
+@json_option
+def delete(name: str, user: str, access: Access, as_json: bool) -> None:
+    """Delete a durable subscription's cursor from the cluster.
+
+    A process that has it open gets an error. If its cursor is in a state file, it is only unlisted.
+    """
+    from contrada.client.api.lag import merge_deletion
+
+    command = DeleteDurable(user and arguments.name("--user", user), arguments.name("NAME", name))
+    with contrada.connect_sync(access.urls, **access.options) as client:
+        report = merge_deletion(command, client._give(command))
+    if as_json:
+        write(json.dumps(report, indent=2))
+        return
+    for each in report["deleted"]:
+        verb = (
+            "deleted" if each["cursor"] == "cluster" else "unlisted, but still in its state file:"
+        )
+        write(f"{verb} {name!r}, for {each['filter']!r}")
+    if report["unreachable"]:
+        say(f"note: {', '.join(report['unreachable'])} will hear of it when back in reach")

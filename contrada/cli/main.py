@@ -60,6 +60,7 @@ class _Commands(click.Group):
         lag_commands.lag,
         client_commands.clients,
         client_commands.kick,
+        lag_commands.durable,
         report_commands.routes,
         report_commands.explain,
         report_commands.covers,

@@ -38,7 +38,9 @@ from contrada.units import parse_since
     help="Get each of those no more often than this.",
 )
 @click.option("--durable", metavar="NAME", help="Resume where this name last stopped.")
-@click.option("--state-file", metavar="FILE", help="Where --durable keeps its place.")
+@click.option(
+    "--state-file", metavar="FILE", help="Where --durable keeps its place. Default: in the cluster."
+)
 @click.option("--delete", is_flag=True, help="Forget the durable subscription, and end.")
 @click.option("--queue", metavar="NAME", help="Take a share of this work queue instead.")
 def sub(
@@ -64,16 +66,18 @@ def sub(
     from contrada.files.json_lines import format_events
     from contrada.operations.subscribe import Source, delete_durable, open_source
 
-    if (durable is None) != (state_file is None) or (delete and durable is None):
-        raise InputError("a durable subscription takes both: --durable NAME --state-file FILE")
+    if durable is None and (delete or state_file is not None):
+        raise InputError(
+            "--state-file and --delete are for a durable subscription: add --durable NAME"
+        )
     if queue is not None and any((filter_text, since, durable, current, latest_by, min_interval)):
         raise InputError("a queue has its own filter and place: give --queue by itself")
     if view and any((queue, since, durable, current, latest_by, min_interval)):
         raise InputError("a view starts from the state as it is now: give --view only a filter")
     if current and since is not None:
         raise InputError("--current starts from the state as it is now: leave --since out")
-    if delete and durable is not None and state_file is not None:
-        delete_durable(durable, state_file)
+    if delete and durable is not None:
+        delete_durable(durable, state_file, access)
         say(f"deleted {durable}")
         return
     treat_termination_as_interrupt()

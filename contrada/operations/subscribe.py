@@ -97,11 +97,16 @@ def open_source(source: Source, say: Callable[[str], None]) -> Iterator[Reader]:
             yield Reader(client, client.consume(source.queue), say)
 
 
-def delete_durable(name: str, state_file: str) -> None:
-    """Brokers keep nothing for a durable subscription, so none is needed."""
+def delete_durable(name: str, state_file: str | None, access: Access) -> None:
+    """One that is in a state file needs no broker."""
     from contrada.client.driving.state_file import StateFile
 
     arguments.name("a durable name", name)
+    if state_file is None:
+        with contrada.connect_sync(access.urls, **access.options) as client:
+            if not client.delete_durable(name):
+                raise InputError(f"the cluster has no durable subscription {name!r} of this user")
+        return
     if not os.path.exists(state_file):
         raise InputError(f"there is no state file {state_file}")
     with closing(StateFile(state_file)) as state:

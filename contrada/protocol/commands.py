@@ -64,3 +64,9 @@ class ShareBans(NamedTuple):
     """From a broker to those behind a new link."""
 
     bans: list[Ban]
+
+
+class DeleteDurable(NamedTuple):
+    user: Name
+    """Empty in a cluster with no users."""
+    name: Name

@@ -74,7 +74,7 @@ def test_a_ring_has_no_weak_point_unless_a_broker_refuses_transit(tmp_path, tran
         (["sub", "--delete", "--durable", "\udcff", "--state-file", "."], "a durable name must"),
         (["sub", "--since", "yesterday"], "--since takes how long ago"),
         (["sub", "--since", "999999999999d"], "--since takes how long ago"),
-        (["sub", "--durable", "d"], "--durable NAME --state-file FILE"),
+        (["sub", "--state-file", "s"], "add --durable NAME"),
         (["sub", "--delete", "--durable", "d", "--state-file", "absent"], "no state file absent"),
         (["pub"], "nothing to publish"),
         (["pub", "--file", "absent.csv"], "cannot read absent.csv"),

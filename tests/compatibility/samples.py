@@ -92,6 +92,8 @@ SAMPLES = [
     f.Unadvertise(4, 8),
     f.Survey(5, "explain", 10, BATCH.body, "screen", [CLAIM], "price > 0", ["x", 1], "ops"),
     f.Pause(5, True),
+    f.LoadCursor(7, "audit", True),
+    f.SaveCursor(8, 5, "audit", "5f1d0c3a", RESUME, True, f.Claim(TIME, 77, 2), b"\x80"),
     f.Locate(3, 100),
     f.Reached(3, [f.Place(5, [("hub", EPOCH, 44)], [f.Held("hub", 2, TIME)])]),
     f.Roster(
@@ -148,7 +150,7 @@ SAMPLES = [
     f.CancelFold(13),
     f.Folded(13, ANSWER),
     f.Totalled(5, [("*", EPOCH, 1 << 20)], [RUN]),
-    f.Ended(5, "too many groups"),
+    f.Ended(5, "too many groups", True),
     f.RemovalsWanted(["price < 100"]),
     f.Fetch(
         12,

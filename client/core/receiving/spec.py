@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from contrada.client.core.receiving.cursor import Gap
 from contrada.client.core.receiving.tracker import AckTracker
+from contrada.client.core.state import ClusterCursor
 from contrada.protocol.frames import Conflation
 
 
@@ -35,6 +36,10 @@ class SubscriptionSpec:
     """For a reader who keeps the cursor elsewhere than in the session's state."""
     may_return: bool = False
     """That reader may leave and come back."""
+    store: ClusterCursor | None = None
+    """For a durable one whose cursor the cluster keeps."""
+    is_listed: bool = False
+    """It is durable, and tells the cluster how far it is done."""
     on_gap: Callable[[Gap], object] | None = None
     """For the driver to call, when the session returns a `NewGap`."""
 

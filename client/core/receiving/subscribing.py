@@ -6,7 +6,7 @@ subscriptions alike, so one that hoards the room is paused: its events wait in t
 
 import contextlib
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -15,11 +15,12 @@ from typing import NamedTuple
 from contrada.client.core.backchannel import Backchannel
 from contrada.client.core.receiving.cursor import Gap, Start
 from contrada.client.core.receiving.inbox import Arrival, Inbox
+from contrada.client.core.receiving.keeper import Keeper
 from contrada.client.core.receiving.places import Places, on_wire
 from contrada.client.core.receiving.spec import SubscriptionSpec
 from contrada.client.core.receiving.tracker import AckTracker
 from contrada.client.core.requests import Request, Requests
-from contrada.client.core.state import State
+from contrada.client.core.state import ClusterCursor, State
 from contrada.errors import ClosedError, Error, FileError, InputError, ProtocolError, RefusedError
 from contrada.protocol import frames
 from contrada.protocol.event import Event, unpack
@@ -49,9 +50,13 @@ class NewGap(NamedTuple):
 
 
 class Subscribing:
-    def __init__(self, requests: Requests, state: State | None) -> None:
+    def __init__(
+        self, requests: Requests, state: State | None, published: Callable[[], Counts] = tuple
+    ) -> None:
         self.heard_at = 0.0
         """When frames last came, by the steady clock."""
+        self.keeper = Keeper(requests, published)
+        self.has_state = state is not None
         self._requests = requests
         self._state = state
         self._numbers = count()
@@ -85,7 +90,9 @@ class Subscribing:
         start = Start(began, spec.since_microseconds, spec.clocks)
         tracker = spec.tracker
         if tracker is None and spec.durable is not None:
-            tracker = AckTracker(spec.durable, self._state_for(spec.durable), start, now)
+            tracker = AckTracker(
+                spec.durable, self._store_for(spec.durable, spec.store), start, now
+            )
         elif tracker and tracker.is_new and spec.clocks:
             tracker.note_start(replace(tracker.start, clocks=spec.clocks))
         inbox = Inbox(next(self._numbers), filters, start, tracker, spec, backchannel)
@@ -121,6 +128,9 @@ class Subscribing:
         self._paused.pop(inbox, None)
         if inbox.tracker:
             del self._durables[inbox.tracker.name]
+            if inbox.spec.is_listed:
+                inbox.save(cleanly)
+                self.keeper.close(inbox)
         self._unread_bytes -= inbox.unread_bytes
         request = self._requests.make(
             lambda number: [frames.Unsubscribe(number, inbox.number, inbox.spec.local)],
@@ -133,10 +143,17 @@ class Subscribing:
         return self._inboxes.get(inbox.number) is inbox
 
     def is_new(self, durable: str) -> bool:
-        return self._state_for(durable).load_cursor(durable) is None
+        return self._store_for(durable).load_cursor(durable) is None
 
-    def delete_durable(self, name: str) -> bool:
-        if (state := self._state_for(name)).load_cursor(name) is not None:
+    def load_cursor(self, name: str, deletes: bool) -> Request:
+        """Ask for one that the cluster keeps."""
+        self._check_closed(name)
+        return self._requests.make(
+            lambda number: [frames.LoadCursor(number, name, deletes)], needs_broker=True
+        )
+
+    def delete_durable(self, name: str, store: ClusterCursor | None = None) -> bool:
+        if (state := self._store_for(name, store)).load_cursor(name) is not None:
             with contextlib.suppress(FileError):  # A damaged one can still be deleted.
                 self.release(AckTracker(name, state, Start(0), Instant(0, 0)).identity)
         return state.delete_cursor(name)
@@ -165,6 +182,7 @@ class Subscribing:
         """Resume every subscription on a new connection, each from its cursor."""
         self._prefix, self._welcomed_at = f"{cluster}/", now.steady
         self.places.prefix = self._prefix
+        self.keeper.restore(self._prefix, now.steady)
         if not self._served_at:
             self._served_at.append(now)
         self._away_seconds = now.steady - self._served_at[0].steady
@@ -208,6 +226,7 @@ class Subscribing:
         """Store the durable cursors, and pause the subscriptions that hoard the room."""
         self._has_beaten = self.places.is_due = True
         self.save()
+        self.keeper.beat()
         unpaused_bytes = self._unpaused_bytes()
         if unpaused_bytes > MAX_UNREAD * 2 // 3 and len(self._inboxes) > 1:
             for inbox in sorted(self._inboxes.values(), key=lambda each: -each.unread_bytes):
@@ -302,7 +321,11 @@ class Subscribing:
         """Returns its subscription, unless that has been closed."""
         if not (inbox := self._inboxes.get(frame.subscription)):
             return []
-        if isinstance(frame, frames.Ended):
+        if isinstance(frame, frames.Ended) and frame.at_once:
+            self.keeper.forget(inbox)
+            self.unsubscribe(inbox, cleanly=False)
+            inbox.end = RefusedError(frame.reason)
+        elif isinstance(frame, frames.Ended):
             inbox.end = inbox.end or RefusedError(frame.reason)
         else:
             positions = {self._prefix + s: Position(*at) for s, *at in frame.positions}
@@ -329,6 +352,7 @@ class Subscribing:
                     inbox.tracker.note_running(inbox.running)
             inbox.was_served = inbox.is_served = True
             self.places.on_opened(inbox)
+            self.keeper.on_opened(inbox)
             if inbox.spec.asks_clocks and inbox.start.clocks is None:
                 self._ask_clocks(inbox)
             inbox.pending_streams = {self._prefix + o for o in request.done.pending_streams}
@@ -396,12 +420,15 @@ class Subscribing:
         within_allowance = self._unread_bytes < _PAUSED_ALLOWANCE * room
         return within_allowance and self._unpaused_bytes() < room
 
-    def _state_for(self, name: str) -> State:
-        if self._state is None:
-            raise InputError("a durable subscription is kept in a file: connect with state_file=")
+    def _store_for(self, name: str, given: ClusterCursor | None = None) -> State | ClusterCursor:
+        self._check_closed(name)
+        if (store := given or self._state) is None:
+            raise InputError("this session has nowhere to keep a durable subscription's cursor")
+        return store
+
+    def _check_closed(self, name: str) -> None:
         if name in self._durables:
             raise InputError(f"the durable subscription {name!r} is open: close it first")
-        return self._state
 
 
 def _is_live(delivery: frames.Deliver) -> bool:

@@ -33,7 +33,7 @@ Frame = (
     | (MoreFilters | Request | Pause | Report | Done | Refused)
     | (Watch | Unwatch | Wanted | Heard | Lease)
     | (Progress | Pending | StateAsOf | Missed)
-    | (Locate | Reached)
+    | (Locate | Reached | LoadCursor | SaveCursor)
     | (Join | Ask | Grant | Left | Keep)
     | (Records | Admit | Routes | InForce | Withdraw)
     | (Begin | Interrupt | Marks | Probe | Reading | Fetch | RemovalsWanted | Page)

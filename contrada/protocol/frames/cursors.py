@@ -1,9 +1,10 @@
-"""Where a client's subscriptions stand, for measuring their lag."""
+"""Where a client's subscriptions stand: for measuring their lag, and for resuming durable ones."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from contrada.protocol.bounds import Name
+from contrada.protocol.bounds import Name, Published
+from contrada.protocol.frames.requests import Resume
 
 
 class Held(NamedTuple):
@@ -36,3 +37,37 @@ class Reached:
 
     request: int
     places: list[Place]
+
+
+@dataclass(slots=True)
+class LoadCursor:
+    """Asks for the cursor that the cluster keeps under this name, for this client's user."""
+
+    request: int
+    name: Name
+    deletes: bool = False
+
+
+class Claim(NamedTuple):
+    """The version of a cursor in the cluster. The highest wins."""
+
+    generation: Published
+    """As the answer to `LoadCursor` gave it."""
+    holder: int
+    """A random number, in case two were given the same."""
+    serial: int
+
+
+@dataclass(slots=True)
+class SaveCursor:
+    """Says how far a durable subscription is done. With a `claim`, the cluster keeps `record`."""
+
+    request: int
+    subscription: int
+    name: Name
+    durable: Name
+    """As in `Subscribe`."""
+    done: Resume
+    is_closed: bool
+    claim: Claim | None = None
+    record: bytes = b""

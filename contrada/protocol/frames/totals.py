@@ -103,3 +103,5 @@ class Ended:
 
     subscription: int
     reason: str
+    at_once: bool = False
+    """Another reader has its cursor, so it drops what is unread."""

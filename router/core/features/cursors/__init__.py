@@ -1,23 +1,26 @@
 """Where readers are, and how far behind.
 
 `places.py` hears from the clients, `counting.py` counts at each origin, and `lag.py` puts the two
-together.
+together. `durables.py` keeps the cursors of durable subscriptions, in `table.py`.
 """
 
 import math
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from contrada.errors import ProtocolError
-from contrada.protocol.commands import MeasureLag
-from contrada.protocol.frames import Reached, Survey
+from contrada.protocol.commands import DeleteDurable, MeasureLag
+from contrada.protocol.frames import LoadCursor, Reached, SaveCursor, Survey, Unsubscribe
 from contrada.protocol.queues import queue_of_dispatcher
 from contrada.router.core.feature import Feature, Handlers
 from contrada.router.core.features.cursors.counting import Counting
+from contrada.router.core.features.cursors.durables import LOAD, Durables
 from contrada.router.core.features.cursors.lag import COUNT, Lag, Row, Subject
 from contrada.router.core.features.cursors.places import MAX_PLACES, Places
+from contrada.router.core.features.cursors.table import SPREAD
+from contrada.router.core.overlay.neighbours import LinkJoined
 from contrada.router.core.overlay.surveys import Facts, Reply
 from contrada.router.core.parts import Parts
 from contrada.router.core.queries.status import QueuesMeasured
@@ -39,38 +42,56 @@ class Cursors(Feature):
         self._places = Places(self.context)
         self._counting = Counting(parts)
         self._lag = Lag(parts, self._places, self._counting)
+        self._durables = Durables(parts)
         self._lagging: list[Row] = []
         self._resting_until = -math.inf
 
     def handlers(self) -> Handlers:
+        durables = self._durables
         return Handlers(
-            from_client={Reached: self._places.on_reached, Survey: _keep_to_brokers},
-            from_link={Survey: self._lag.on_survey},
+            from_client={
+                Reached: self._places.on_reached,
+                LoadCursor: durables.on_load,
+                SaveCursor: durables.on_save,
+                Unsubscribe: durables.on_unsubscribe,
+                Survey: _keep_to_brokers,
+            },
+            from_link={Survey: lambda *it: self._lag.on_survey(*it) or durables.on_survey(*it)},
             signals={
                 PageRead: self._counting.on_page,
-                ClientLeft: lambda signal: self._places.on_client_left(signal.client),
+                LinkJoined: lambda signal: durables.on_link_joined(signal.link),
+                ClientLeft: self._on_client_left,
             },
-            commands={MeasureLag: lambda command, _: partial(self.measure, command)},
+            commands={
+                MeasureLag: lambda command, _: partial(self.measure, command),
+                DeleteDurable: durables.on_delete,
+            },
         )
 
     def measure(self, command: MeasureLag, reply: Reply) -> None:
         """Report the lag of this broker's own readers."""
         name, began = command.name, self.context.now.steady
-        clients = list(dict.fromkeys([*self._lag.suspects(), *self.parts.clients]))
-        clients = [
-            each
-            for each in clients
-            if each.subscriptions and name in ("", each.name, queue_of_dispatcher(each.name))
+        named = [
+            each for each, row in self._durables.open_here().items() if name in ("", row["name"])
         ]
-        total = sum(len(each.subscriptions) for each in clients)
+        everyone = dict.fromkeys([*self._lag.suspects(), *self.parts.clients])
+        clients = [c for c in everyone if name in ("", c.name, queue_of_dispatcher(c.name))]
+        away = self._durables.away(name)
+        total = len(away) + sum(len(each.subscriptions) for each in clients)
+        total += sum(bool(name) and each.client.name != name for each in named)
 
         def on_rows(rows: list[Row]) -> None:
             reply({"readers": rows, "unmeasured": max(0, total - len(rows))})
 
         def on_located(subjects: Iterator[Subject]) -> None:
-            self._lag.count(islice(subjects, MAX_PLACES), began, command.seconds, on_rows)
+            wanted = (
+                s for s in self._named(subjects) if name in ("", s.row["name"], s.row["client"])
+            )
+            measured = chain(away[:MAX_PLACES], islice(wanted, MAX_PLACES))
+            self._lag.count(measured, began, command.seconds, on_rows)
 
-        self._lag.locate(clients[:MAX_PLACES], MAX_PLACES, on_located)
+        asked = dict.fromkeys([*(each.client for each in named), *clients])
+        self._lag.locate([c for c in asked if c.subscriptions][:MAX_PLACES], MAX_PLACES, on_located)
 
     def before_status(self) -> Facts:
         return {} if self.context.now.steady < self._resting_until else self._find_lagging
@@ -95,14 +116,27 @@ class Cursors(Feature):
             nonlocal counted_from
             counted_from = context.now.steady
             still = set(self._lag.suspects())
-            left = (each for each in islice(subjects, limit) if each.client in still)
+            found = islice(self._named(subjects), limit)
+            left = (s for s in found if s.subscription and s.subscription.client in still)
             self._lag.count(left, began, _COUNTING_SECONDS_FOR_STATUS, on_rows)
 
         self._lag.locate(self._lag.suspects()[:limit], limit, on_located)
 
+    def _named(self, subjects: Iterator[Subject]) -> Iterator[Subject]:
+        durables = self._durables.open_here()
+        for each in subjects:
+            if each.subscription in durables:
+                each.row |= durables[each.subscription]
+            yield each
+
+    def _on_client_left(self, signal: ClientLeft) -> None:
+        self._places.on_client_left(signal.client)
+        self._durables.on_client_left(signal.client)
+
 
 def _keep_to_brokers(client: Client, survey: Survey) -> None:
-    if survey.topic == COUNT:
+    """Even an admin must not read or write cursors this way."""
+    if survey.topic in (COUNT, LOAD, SPREAD):
         raise ProtocolError(f"only a broker may make the survey {survey.topic!r}")
 
 

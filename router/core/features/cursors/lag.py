@@ -66,7 +66,7 @@ class Subject:
 
     row: Row
     reader: Reader
-    client: Client | None = None
+    subscription: Subscription | None = None
     held: list[Held] = field(default_factory=list)
     may_have_more: bool = False
     may_have_fewer: bool = False
@@ -215,17 +215,20 @@ class Lag:
         row = {
             "kind": "queue" if queue else "durable" if subscription.durable else "subscription",
             "name": queue,
+            "cursor": None,
             "client": client.name,
             "user": None if queue else client.user.name or None,
+            "broker": self._context.name,
             "filter": shown(subscription.filters),
             "state": "silent" if is_silent else "connected",
+            "last_seen_at": None,
             "queued_bytes": client.connection.queued_bytes,
         }
         filters = filter_texts(subscription.filters)
         return Subject(
             row,
             Reader(filters, subscription.mailbox, pared(start, self._context.cluster)),
-            client,
+            subscription,
             place.held if place else [],
             may_have_more=awaits_state or not place,
             may_have_fewer=bool(
