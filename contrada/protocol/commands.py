@@ -70,3 +70,31 @@ class DeleteDurable(NamedTuple):
     user: Name
     """Empty in a cluster with no users."""
     name: Name
+
+
+class PeekQueue(NamedTuple):
+    queue: Name
+    limit: int
+    dead_letters: bool = False
+    seconds: float = 30.0
+
+
+class PurgeQueue(NamedTuple):
+    queue: Name
+    seconds: float = 30.0
+
+
+class RetryDeadLetters(NamedTuple):
+    queue: Name
+    seconds: float = 30.0
+
+
+class DeleteQueue(NamedTuple):
+    """Delete what brokers still have of a queue that is no longer theirs."""
+
+    queue: Name
+    is_dry_run: bool
+    seconds: float = 30.0
+
+
+QueueCommand = PeekQueue | PurgeQueue | RetryDeadLetters | DeleteQueue

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from contrada.protocol.commands import QueueCommand
 from contrada.protocol.frames import Extent, Frame
 from contrada.protocol.limits import MIB
 from contrada.protocol.priorities import NORMAL
@@ -151,6 +152,15 @@ class DurableFilters:
 
 
 @dataclass(slots=True)
+class ManageQueue:
+    """Have the queues' gateway carry out an admin's command, and answer with `QueueManaged`."""
+
+    request: int
+    command: QueueCommand
+    by: str
+
+
+@dataclass(slots=True)
 class Stop:
     """This broker must not go on."""
 
@@ -162,4 +172,16 @@ class Drained:
     """It has handed over what it could, and closed every connection."""
 
 
-Effect = Send | Close | Dial | Log | DiskJob | Saved | DurableFilters | Stop | Restart | Drained
+Effect = (
+    Send
+    | Close
+    | Dial
+    | Log
+    | DiskJob
+    | Saved
+    | DurableFilters
+    | ManageQueue
+    | Stop
+    | Restart
+    | Drained
+)

@@ -124,6 +124,12 @@ class Heard(Signal):
 
 
 @dataclass(slots=True)
+class QueueManaged(Signal):
+    request: int
+    facts: dict[str, Any]
+
+
+@dataclass(slots=True)
 class Drain:
     """Begin to stop. The effect `Drained` says when that is done."""
 
@@ -146,6 +152,7 @@ Input = (
     | Copied
     | CopyClosed
     | Save
+    | QueueManaged
     | Reload
     | Heard
     | Drain

@@ -88,7 +88,13 @@ class Router:
                     self._receive(known, input.frames)
             case inputs.Tick():
                 self._scheduler.tick(self._follow_up)
-            case inputs.Stored() | inputs.Copied() | inputs.CopyClosed() | inputs.Save():
+            case (
+                inputs.Stored()
+                | inputs.Copied()
+                | inputs.CopyClosed()
+                | inputs.Save()
+                | inputs.QueueManaged()
+            ):
                 run(partial(self._scheduler.emit, input))
             case inputs.StoreFailed(priority, reason):
                 run(partial(parts.writers[priority].on_store_failed, reason))

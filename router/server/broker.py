@@ -26,7 +26,7 @@ from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.reasons import os_reason
 from contrada.protocol.tls import Tls
 from contrada.router.core import effects, inputs
-from contrada.router.core.effects import DiskJob, DurableFilters
+from contrada.router.core.effects import DiskJob, DurableFilters, ManageQueue
 from contrada.router.core.features import Cursors
 from contrada.router.core.queries.status import timestamp, trouble
 from contrada.router.core.router import F, Router
@@ -154,6 +154,8 @@ class Server:
         """Set once its mirrors have confirmed its log. Until then, its router may be replaced."""
         self._to_gateway, self.durable_filters = trio.open_memory_channel[DurableFilters](math.inf)
         """For the federation gateway to read."""
+        self._to_queues, self.queue_commands = trio.open_memory_channel[ManageQueue](math.inf)
+        """For the queues' gateway to read, and to `answer`."""
         self._disks = disks
         self._nursery = nursery
         self._router = router
@@ -261,6 +263,9 @@ class Server:
         self._step(inputs.Save(request, user, dict(rows)))
         if error := await answer.receive():
             raise StorageError(error)
+
+    def answer(self, asked: ManageQueue, facts: dict[str, Any]) -> None:
+        self._step(inputs.QueueManaged(asked.request, facts))
 
     def attach(self, caller: Caller, insider: bool = False) -> socket.socket:
         """A connection from within the process. It needs no TLS, but a token unless `insider`."""
@@ -381,6 +386,8 @@ class Server:
                     self._restart()
                 case DurableFilters():
                     self._to_gateway.send_nowait(effect)
+                case ManageQueue():
+                    self._to_queues.send_nowait(effect)
                 case effects.Drained():
                     self._drained.set()
                 case effects.Stop():

@@ -61,14 +61,17 @@ class Backlog:
     def waiting(self) -> int:
         return len(self._views[EVERYTHING])
 
+    def in_order(self) -> Iterator[Item]:
+        """Those that wait, the next first."""
+        return iter(self._views[EVERYTHING].values())
+
     def held(self) -> Iterator[Held]:
         for stream, items in self._by_stream.items():
             if items:
                 yield Held(stream, len(items), next(iter(items)).stamp.microseconds)
 
     def add(self, event: Event) -> Item:
-        stamp, body = event._source.stamp, _alone(event)
-        self.hold(item := Item(event._trusted_id, stamp, event._offset, body, event._expires_at))
+        self.hold(item := item_of(event))
         self.changed[item] = None
         return item
 
@@ -119,10 +122,15 @@ class Backlog:
         return list(takewhile(lambda item: item.expires_at <= steady, self._expiring.values()))
 
 
+def item_of(event: Event) -> Item:
+    stamp = event._source.stamp
+    return Item(event._trusted_id, stamp, event._offset, _alone(event), event._expires_at)
+
+
 def _alone(event: Event) -> bytes:
     """With none of the names that only its neighbours use."""
     columns, row = event._columns, event._row
-    if event._source.reserved or None in row:
+    if len(columns) < len(row) or None in row:
         everything = columns | event._source.reserved
         columns = {name: at for name, at in everything.items() if row[at] is not None}
         row = [row[at] for at in columns.values()]

@@ -10,7 +10,9 @@ Handing an event out need not wait, since one that was not saved is read again.
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -29,12 +31,14 @@ from contrada.gateways.queues.backlog import Item
 from contrada.gateways.queues.consumers import MAX_PER_USER
 from contrada.gateways.queues.leases import Leases
 from contrada.gateways.queues.outputs import read_outputs
+from contrada.gateways.queues.purge import Purge
 from contrada.gateways.queues.store import QueueStore
 from contrada.protocol import cbor
+from contrada.protocol.event import Event
 from contrada.protocol.frames import FROM_THE_OLDEST, Ask, Frame, Held, Keep, Left, Outcome, Welcome
 from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.limits import MIB
-from contrada.protocol.priorities import NAMES, PRIORITIES, Counts, origin_of, priority_of
+from contrada.protocol.priorities import NAMES, NORMAL, PRIORITIES, Counts, origin_of, priority_of
 from contrada.protocol.queues import dead_letter_mailbox, dispatcher_name
 from contrada.topology.model import Queue, User
 
@@ -94,6 +98,8 @@ class Dispatcher(Session):
         self.is_awaited = False
         """Whether a consumer waits for the next save."""
         self._save: _Save | None = None
+        self._saves_begun = self._last_saved = 0
+        self._purge: Purge | None = None
         self._failure: str | None = None
         self._saved_facts: dict[str, Any] | None = None
         self._saved_progress = (self._set_aside, self._gaps, len(tries))
@@ -124,7 +130,7 @@ class Dispatcher(Session):
         if now.steady >= self._count_at and self.welcome:
             self._count_at, facts = now.steady + TICK_SECONDS / 2, self._facts(now.steady)
         self._save = _Save(now.steady, self.outbox.published, self._unsaved_size, facts)
-        self.is_awaited = False
+        self.is_awaited, self._saves_begun = False, self._saves_begun + 1
         leases.begin_save()
         changed, leases.backlog.changed = leases.backlog.changed, {}
         return self._store.take_changes(changed, now)
@@ -132,6 +138,7 @@ class Dispatcher(Session):
     def on_saved(self) -> None:
         save, self._save, self._failure = self._save, None, None
         assert save
+        self._last_saved = self._saves_begun
         self._store.on_saved()
         self._leases.on_saved()
         self._release(save.published)
@@ -141,6 +148,50 @@ class Dispatcher(Session):
     def on_save_failed(self, reason: str) -> None:
         """The next save has these changes too."""
         self._save, self._failure = None, reason
+
+    # For admins
+
+    def waiting(self) -> Iterator[Item]:
+        return self._leases.backlog.in_order()
+
+    @property
+    def leased(self) -> int:
+        return self._leases.leased
+
+    @contextmanager
+    def purging(self, clocks: Mapping[str, int]) -> Iterator[Purge]:
+        """Drop those that wait, and meanwhile all that comes from before these times."""
+        for item in (items := list(self.waiting())):
+            self._leases.finish(item)
+        self._purge = Purge(clocks, len(items))
+        try:
+            yield self._purge
+        finally:
+            self._purge = None
+
+    @property
+    def has_purged(self) -> bool:
+        return bool(self._purge and self._inbox.is_served and self._purge.is_done(self._inbox))
+
+    def revive(self, dead_letter: Event, steady: float) -> bool:
+        """Take it back, unless the queue is full. The same save has the word to forget it."""
+        leases, source, key = self._leases, dead_letter._source, dead_letter.retain_key
+        if not key or leases.backlog.sizes[NORMAL] >= leases.queue.max_size or not self.forget(key):
+            return False
+        kept = {name: at for name, at in source.reserved.items() if name in (TYPE, PARTIAL)}
+        columns, row = dead_letter._columns, dead_letter._row
+        event = Event(
+            columns, row, dead_letter.payload, replace(source, reserved=kept), dead_letter._offset
+        )
+        leases.add(event, steady)
+        return True
+
+    def ask_for_save(self) -> Callable[[], bool]:
+        """Returns a test of whether all changes so far are stored."""
+        self.is_awaited, number = True, self._saves_begun + 1
+        return lambda: self._last_saved >= number
+
+    # As a session
 
     def take_frames(self, now: Instant) -> list[Frame]:
         if not self.welcome or self.end:
@@ -168,9 +219,11 @@ class Dispatcher(Session):
         elif isinstance(frame, Left):
             self._leases.on_left(frame, now.steady)
         else:
-            for news in super()._handle(frame, now):
-                if isinstance(news, NewGap):
+            for news in (changed := list(super()._handle(frame, now))):
+                if isinstance(news, NewGap) and news.inbox is self._inbox:
                     self._note(news.gap)
+            # An admin's command may be waiting for these.
+            return [each for each in changed if not isinstance(each, NewGap)]
         return ()
 
     def _held(self, inbox: Inbox) -> list[Held]:
@@ -222,7 +275,8 @@ class Dispatcher(Session):
             for event in self.subscribing.read(inbox, True, steady):
                 if event._source.stamp.microseconds < started:
                     self._quiet_until = self._started.steady + RECALL_SECONDS
-                leases.add(event, steady)
+                if not (self._purge and self._purge.takes(event._source.stamp)):
+                    leases.add(event, steady)
                 event._skip()
             self._unsaved_size += leases.backlog.sizes.total() - size
 

@@ -54,10 +54,14 @@ class Leases:
         # What consumers say of events that have yet to be read again after a restart.
         self._early_reports: OrderedDict[str, tuple[Consumer, int, int]] = OrderedDict()
 
+    @property
+    def leased(self) -> int:
+        return len(self._leases)
+
     def facts(self, now: float) -> dict[str, int]:
         return {
             "waiting": self.backlog.waiting,
-            "leased": len(self._leases),
+            "leased": self.leased,
             "consumers": sum(consumer.is_present(now) for consumer in self.consumers),
             "acknowledged": self.acknowledged,
         }

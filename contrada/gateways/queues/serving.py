@@ -3,7 +3,11 @@
 import contextlib
 import logging
 import secrets
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import trio
 
@@ -11,10 +15,21 @@ from contrada.client.driving.clock import now
 from contrada.client.driving.connection import Connection
 from contrada.client.driving.driver import Driver
 from contrada.client.driving.state_file import StateFile
-from contrada.errors import FileError, StorageError
+from contrada.errors import Error, FileError, RefusedError, StorageError
 from contrada.gateways.local import dialler
+from contrada.gateways.queues import management
 from contrada.gateways.queues.dispatcher import TICK_SECONDS, Dispatcher, migrate
-from contrada.gateways.queues.store import QueueStore
+from contrada.gateways.queues.store import QueueStore, owner_of
+from contrada.protocol.commands import (
+    MAX_SECONDS,
+    DeleteQueue,
+    PeekQueue,
+    PurgeQueue,
+    QueueCommand,
+    RetryDeadLetters,
+)
+from contrada.router.core.effects import ManageQueue
+from contrada.router.core.overlay.surveys import PATIENCE_SECONDS
 from contrada.router.server.broker import Server
 from contrada.topology.model import Queue
 
@@ -22,26 +37,82 @@ logger = logging.getLogger("contrada.broker")
 
 _START_SECONDS = 10.0
 _RETRY_SECONDS = 1.0
+_ACTIONS = {PurgeQueue: "purged", RetryDeadLetters: "dead letters retried", DeleteQueue: "deleted"}
+
+
+@dataclass(slots=True)
+class _Queues:
+    running: dict[str, Driver | None] = field(default_factory=dict)
+    """With None until it has its dispatcher."""
+    locks: defaultdict[str, trio.Lock] = field(default_factory=partial(defaultdict, trio.Lock))
+    """Held for an admin's command, and while a queue reads its store."""
 
 
 async def serve_queues(
     server: Server, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
 ) -> None:
     """Run until cancelled. It has started once every queue is collecting."""
-    running: set[str] = set()
+    queues = _Queues()
     async with trio.open_nursery() as nursery:
+
+        async def take_commands() -> None:
+            async for asked in server.queue_commands:
+                nursery.start_soon(_manage, server, queues, asked)
+
         reloaded = server.reloaded
         for name in _ours(server):
-            await nursery.start(_dispatch, server, name, running)
+            await nursery.start(_dispatch, server, name, queues)
+        nursery.start_soon(take_commands)
         task_status.started()
         while True:
             await reloaded.wait()
             reloaded = server.reloaded
-            for name in _ours(server).keys() - running:
+            for name in _ours(server).keys() - queues.running.keys():
                 try:
-                    await nursery.start(_dispatch, server, name, running)
+                    await nursery.start(_dispatch, server, name, queues)
                 except FileError as error:
                     logger.error("%s: queue %s cannot start: %s", server.name, name, error)
+
+
+async def _manage(server: Server, queues: _Queues, asked: ManageQueue) -> None:
+    command, name = asked.command, asked.command.queue
+    facts: dict[str, Any] = {"error": f"queue {name!r} is busy, or its broker is: try again"}
+    seconds = min(max(0.0, command.seconds), MAX_SECONDS)
+    # Its own time runs out first, so that it can say how far it got.
+    with trio.move_on_after(seconds + PATIENCE_SECONDS - TICK_SECONDS):
+        try:
+            async with queues.locks[name]:
+                facts = {
+                    "answer": await _carry_out(server, queues, command._replace(seconds=seconds))
+                }
+        except Error as error:
+            facts = {"error": str(error)}
+    if not (queues.locks[name].locked() or name in queues.running):
+        del queues.locks[name]
+    is_harmless = isinstance(command, PeekQueue) or getattr(command, "is_dry_run", False)
+    if (outcome := facts.get("answer", facts)) and not is_harmless:
+        action = _ACTIONS[type(command)]
+        logger.info("%s: queue %r: %s by %s: %r", server.name, name, action, asked.by, outcome)
+    server.answer(asked, facts)
+
+
+async def _carry_out(server: Server, queues: _Queues, command: QueueCommand) -> dict[str, Any]:
+    name = command.queue
+    if isinstance(command, DeleteQueue):
+        while name in queues.running and name not in _ours(server):
+            await trio.sleep(TICK_SECONDS / 20)  # It is making its last save.
+        if name in _ours(server):
+            raise RefusedError(f"queue {name!r} is back in the cluster file")
+        return await management.delete(server, command)
+    if not ((driver := queues.running.get(name)) and isinstance(driver.session, Dispatcher)):
+        raise RefusedError(f"queue {name!r} is not running: see its broker's log")
+    match command:
+        case PeekQueue():
+            return await management.peek(driver, driver.session, command)
+        case PurgeQueue():
+            return await management.purge(driver, driver.session, command)
+        case RetryDeadLetters():
+            return await management.retry(driver, driver.session, command)
 
 
 def _ours(server: Server) -> dict[str, Queue]:
@@ -49,22 +120,23 @@ def _ours(server: Server) -> dict[str, Queue]:
 
 
 async def _dispatch(
-    server: Server, name: str, running: set[str], task_status: trio.TaskStatus[None]
+    server: Server, name: str, queues: _Queues, task_status: trio.TaskStatus[None]
 ) -> None:
     def warn(message: str) -> None:
         logger.warning("%s: queue %s: %s", server.name, name, message)
 
     is_started = False
-    running.add(name)
+    queues.running[name] = None
     try:
         # A reload may bring it back while it stops.
         while name in _ours(server):
-            store, old_file = await _open_store(server, name)
+            async with queues.locks[name]:
+                store, old_file = await _open_store(server, name)
             if not (queue := _ours(server).get(name)):
                 break
             users, nonce = server.cluster.users, secrets.randbits(62)
             dispatcher = Dispatcher(queue, users, store, nonce, now(), warn, server.has_lost_log)
-            driver = Driver(dispatcher)
+            driver = queues.running[name] = Driver(dispatcher)
             connection = Connection(driver, [server.address], dialler(server, insider=True))
             stopped = trio.Event()
             async with trio.open_nursery() as nursery:
@@ -83,14 +155,14 @@ async def _dispatch(
                     stopped.set()
                     connection.stop()
     finally:
-        running.remove(name)
+        del queues.running[name]
     if not is_started:
         task_status.started()
 
 
 async def _open_store(server: Server, name: str) -> tuple[QueueStore, Path | None]:
     """With any file of release 0.1, which can go once the store has been saved."""
-    store = QueueStore(rows := await server.stored(_owner(name)))
+    store = QueueStore(rows := await server.stored(owner_of(name)))
     folder, queue = server.cluster.brokers[server.name].data_dir, _ours(server).get(name)
     if not (queue and folder and (path := folder / f"queue-{name}.sqlite").exists()):
         return store, None
@@ -99,10 +171,6 @@ async def _open_store(server: Server, name: str) -> tuple[QueueStore, Path | Non
         if not rows:
             migrate(old, store, queue)
     return store, path
-
-
-def _owner(name: str) -> str:
-    return f"queue/{name}"
 
 
 async def _keep_saving(
@@ -115,7 +183,7 @@ async def _keep_saving(
         is_last = stopped.is_set()
         try:
             if rows := dispatcher.take_changes(now()):
-                await server.save(_owner(name), rows)
+                await server.save(owner_of(name), rows)
         except StorageError as error:
             dispatcher.on_save_failed(str(error))
             await trio.sleep(_RETRY_SECONDS)

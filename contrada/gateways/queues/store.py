@@ -182,5 +182,10 @@ class QueueStore:
                 self._changes[f"outgoing/{priority}/{start}"] = None
 
 
+def owner_of(queue: str) -> str:
+    """Whose rows they are, among the gateways'."""
+    return f"queue/{queue}"
+
+
 def _under(prefix: str, rows: Mapping[str, bytes]) -> dict[str, bytes]:
     return {key.removeprefix(prefix): row for key, row in rows.items() if key.startswith(prefix)}

@@ -5,15 +5,30 @@ logged or sent again. A frame with no next hop, or no room, is dropped: its send
 """
 
 from dataclasses import replace
+from itertools import count
 from operator import itemgetter
-from typing import Any
+from typing import Any, get_args
 
 from contrada.errors import ProtocolError
-from contrada.protocol.frames import Ask, ConsumerAddress, Done, Grant, Join, Keep, Left, Subscribe
+from contrada.protocol.commands import DeleteQueue, PeekQueue, QueueCommand
+from contrada.protocol.frames import (
+    Ask,
+    ConsumerAddress,
+    Done,
+    Grant,
+    Join,
+    Keep,
+    Left,
+    Subscribe,
+    Survey,
+)
 from contrada.protocol.layouts import wire_name
 from contrada.protocol.priorities import HIGH
 from contrada.protocol.queues import MAX_HOLDINGS, MAX_ID_LENGTH, no_such, queue_of_mailbox, size_of
+from contrada.router.core.effects import ManageQueue
 from contrada.router.core.feature import Feature, Handlers
+from contrada.router.core.inputs import QueueManaged
+from contrada.router.core.overlay.surveys import Facts, Reply
 from contrada.router.core.parts import Parts
 from contrada.router.core.queries.status import QueuesMeasured
 from contrada.router.core.sessions.clients import Client, ClientLeft
@@ -31,18 +46,26 @@ class Queues(Feature):
         self._consumers: dict[Client, set[str]] = {}
         """With the queues that each has asked."""
         self._lag: dict[str, dict[str, Any]] = {}
+        self._replies: dict[int, Reply] = {}
+        self._requests = count(self.context.epoch)
 
     def handlers(self) -> Handlers:
         return Handlers(
             from_client={
                 Subscribe: self._guard_mailbox,
+                Survey: self._guard_peek,
                 Join: self._on_join,
                 Ask: self._on_ask,
                 Keep: self._from_dispatcher,
                 Grant: self._from_dispatcher,
             },
             from_neighbour=dict.fromkeys((Ask, Left, Grant), lambda _, frame: self._pass_on(frame)),
-            signals={ClientLeft: self._on_client_left, QueuesMeasured: self._on_measured},
+            signals={
+                ClientLeft: self._on_client_left,
+                QueuesMeasured: self._on_measured,
+                QueueManaged: self._on_managed,
+            },
+            commands=dict.fromkeys(get_args(QueueCommand), self._on_command),
         )
 
     def status(self) -> dict[str, Any]:
@@ -56,10 +79,41 @@ class Queues(Feature):
         """Refuse a subscription to the dead letters of a queue that does not exist."""
         queue = queue_of_mailbox(request.mailbox or "")
         is_returning = request.resume and request.resume.returning
-        if queue is None or queue in self.context.cluster.queues or is_returning:
+        if (
+            queue is None
+            or queue in self.context.cluster.queues
+            or is_returning
+            or client.is_insider
+        ):
             return False
         self.parts.subscriptions.on_subscribe(client, request, no_such(queue))
         return True
+
+    def _guard_peek(self, client: Client, survey: Survey) -> bool:
+        if is_barred := survey.topic == wire_name(PeekQueue) and client.is_restricted:
+            client.begin_request()
+            reason = (
+                f"this is for admins who may see every event, and user {client.user.name} may not"
+            )
+            self.parts.clients.refuse(client, survey.request, reason)
+        return is_barred
+
+    def _on_command(self, command: QueueCommand, by: str) -> Facts:
+        """What is left of a queue may be at any broker. All else is for the queue's own."""
+        queue = self.context.cluster.queues.get(command.queue)
+        home = {"home": queue and queue.broker}
+        if (home["home"] == self.context.name) == isinstance(command, DeleteQueue):
+            return home
+
+        def hand_on(reply: Reply) -> None:
+            self._replies[request := next(self._requests)] = lambda facts: reply(home | facts)
+            self.context.effects.append(ManageQueue(request, command, by))
+
+        return hand_on
+
+    def _on_managed(self, signal: QueueManaged) -> None:
+        if reply := self._replies.pop(signal.request, None):
+            reply(signal.facts)
 
     def _on_join(self, client: Client, join: Join) -> None:
         client.begin_request()
