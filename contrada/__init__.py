@@ -5,7 +5,7 @@ module is private. docs/api.md lists all that later versions keep.
 """
 
 from contrada.client.api.advertisements import Advertisement, Advertisements, Offered
-from contrada.client.api.asynchronous import Client, Transaction, connect
+from contrada.client.api.asynchronous import Client, Connecting, Transaction, connect
 from contrada.client.api.blocking import SyncClient, SyncTransaction, connect_sync
 from contrada.client.api.blocking_handles import (
     SyncAdvertisement,
@@ -24,6 +24,7 @@ from contrada.client.api.patterns import Match, Pattern, absence, all_of, sequen
 from contrada.client.api.selecting import Instances, instances
 from contrada.client.api.subscribe_options import SubscribeOptions
 from contrada.client.api.subscription import Subscription
+from contrada.client.api.tracing import processing
 from contrada.client.api.view import Changes, View
 from contrada.client.core.consuming import QueuedEvent
 from contrada.client.core.receiving.cursor import Gap
@@ -60,6 +61,7 @@ __all__ = [
     "CompositeSubscription",
     "ConnectError",
     "ConnectOptions",
+    "Connecting",
     "Consumer",
     "DisconnectedError",
     "EmbeddedBroker",
@@ -105,5 +107,6 @@ __all__ = [
     "event_of",
     "instance_of",
     "instances",
+    "processing",
     "sequence",
 ]

@@ -29,8 +29,16 @@ MQTT_HEAD_SIZE = 9
 """Its flags and its sender's signature take so many bytes. The message's properties follow."""
 PARTIAL = "$contrada_partial"
 """The event is an MQTT message with fields that did not become attributes."""
+GIVEN_ID = "$contrada_given_id"
+"""The id that its publisher chose, by which a repeat is dropped."""
+TOKEN = "$contrada_token"
+"""The origin's hash of that id and the publisher's user."""
+TRACE = "$contrada_trace"
+"""Its W3C trace context."""
 TRIMMED = "$contrada_kept"
 """A batch's last name starts so if some of its rows have been trimmed. See `Batch.kept`."""
 
-IMPLICIT = frozenset({MQTT, PARTIAL, TYPE, KEY, FORGET, EXPIRES, GROUP, TO, REPLY_TO, REQUEST})
+CARRIED = (TYPE, PARTIAL, GIVEN_ID, TRACE)
+"""Those that stay with an event when a broker publishes it anew."""
+IMPLICIT = frozenset({*CARRIED, MQTT, TOKEN, KEY, FORGET, EXPIRES, GROUP, TO, REPLY_TO, REQUEST})
 """Those that an event may carry though its advertisement does not list them."""

@@ -8,22 +8,27 @@ from datetime import timedelta
 from inspect import iscoroutinefunction
 from pathlib import Path
 from typing import TypeVar, get_args
+from uuid import UUID
 
 from contrada.client.core.sending.transaction import TransactionBuffer
+from contrada.client.core.typed import parse_lineage
 from contrada.client.driving import clock
 from contrada.client.driving.clock import unstepped
 from contrada.covering.language.conversion import UnfitError, convert
-from contrada.covering.reserved import EXPIRES, KEY
+from contrada.covering.reserved import EXPIRES, GIVEN_ID, KEY, TRACE, TYPE
 from contrada.errors import InputError
 from contrada.protocol import values
 from contrada.protocol.instant import microseconds
 from contrada.protocol.limits import MAX_ATTRIBUTES_TEXT, MAX_KEY_LENGTH, MAX_NAME_LENGTH
 from contrada.protocol.priorities import NAMES, Priority
+from contrada.protocol.traces import packed, valid_trace
 from contrada.protocol.values import Reserved
 
 T = TypeVar("T")
 
 Seconds = float | timedelta
+Trace = Mapping[str, str] | None
+Params = Mapping[str, object] | None
 Names = str | Iterable[str] | None
 
 _LONGEST_SECONDS = 100 * 365 * 86400
@@ -159,10 +164,24 @@ def key(value: object) -> str:
     return str(values.plain(value, "retain_key"))
 
 
-def reserved(ttl: Seconds | None, retain_key: str | None) -> Reserved:
+def reserved(
+    ttl: Seconds | None,
+    retain_key: str | None,
+    id: str | None = None,
+    trace: Trace = None,
+    event_type: str | None = None,
+) -> Reserved:
     found: Reserved = {} if retain_key is None else {KEY: key(retain_key)}
     if ttl is not None:
         found[EXPIRES] = microseconds(unstepped().steady + period("ttl", ttl))
+    if id is not None:
+        found[GIVEN_ID] = name("an event's id", str(id) if isinstance(id, UUID) else id)
+    if trace is not None and not isinstance(trace, Mapping):
+        raise InputError(f"trace is a mapping with a traceparent, not {shown(trace)}")
+    if trace and (context := valid_trace(trace)):
+        found[TRACE] = packed(context)
+    if event_type is not None:
+        found[TYPE] = parse_lineage(event_type)
     return found
 
 

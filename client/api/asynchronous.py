@@ -1,14 +1,13 @@
 """The client for trio and asyncio."""
 
 import contextlib
-from collections.abc import AsyncIterator, Iterable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Generator, Iterable
 from time import monotonic
-from typing import Any, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
-from contrada.client.api import arguments, cluster_cursors, request_reply, surveys
+from contrada.client.api import arguments, cluster_cursors, request_reply, surveys, tracing
 from contrada.client.api.advertisements import Advertisement, Advertisements
-from contrada.client.api.arguments import Seconds
+from contrada.client.api.arguments import Params, Seconds, Trace
 from contrada.client.api.bulk import Bulk
 from contrada.client.api.composite import CompositeSubscription
 from contrada.client.api.connect_options import ConnectOptions, Urls, settings_of
@@ -22,8 +21,9 @@ from contrada.client.api.selecting import (
     Condition,
     FilterLike,
     Instances,
-    as_filter,
+    as_advertised,
     as_query,
+    bound,
     class_of,
     narrowed,
 )
@@ -56,9 +56,10 @@ class Transaction:
         payload: bytes | None = None,
         *,
         retain_key: str | None = None,
+        trace: Trace = None,
     ) -> None:
         """Add an event. It is checked and copied at once."""
-        self._buffer.add(event, payload, arguments.reserved(None, retain_key))
+        self._buffer.add(event, payload, arguments.reserved(None, retain_key, trace=trace))
 
     async def ack(self, event: Event) -> None:
         """Acknowledge an event of a durable subscription or a queue, as part of the transaction."""
@@ -67,6 +68,12 @@ class Transaction:
 
 class Client(Counters):
     """A way into the cluster, through one of its brokers at a time. `connect` makes one."""
+
+    _lifetime: Lifetime
+
+    async def close(self) -> None:
+        """Flush and disconnect, as leaving `async with` does. Closing twice does nothing."""
+        await self._lifetime.close(None)
 
     @overload
     def subscribe(
@@ -78,21 +85,27 @@ class Client(Counters):
         filter: type[T] | Instances[T],
         *,
         where: Condition = None,
+        params: Params = None,
         **options: Unpack[SubscribeOptions],
     ) -> Opening[Subscription[T]]: ...
     @overload
     def subscribe(
-        self, filter: Condition | Query = None, **options: Unpack[SubscribeOptions]
+        self,
+        filter: Condition | Query = None,
+        *,
+        params: Params = None,
+        **options: Unpack[SubscribeOptions],
     ) -> Opening[Subscription[Event]]: ...
     def subscribe(
         self,
         filter: FilterLike | Query | Pattern = None,
         *,
         where: Condition = None,
+        params: Params = None,
         **options: Unpack[SubscribeOptions],
     ) -> Opening[Any]:
         """Subscribe, and wait until that is in force on every reachable broker."""
-        filter = narrowed(filter, where)
+        filter = narrowed(filter, where, params)
         if isinstance(filter, Pattern):
             return open_subscription(self._driver, filter._plan.filters, filter._plan, options)
         if class_of(filter):
@@ -115,12 +128,12 @@ class Client(Counters):
         """One subscription to all that match any of the filters, each event once."""
         return open_subscription(self._driver, arguments.several_filters(filters), None, options)
 
-    def view(self, filter: Condition | Query = None) -> Opening[View]:
+    def view(self, filter: Condition | Query = None, *, params: Params = None) -> Opening[View]:
         """A table of the retained values that match, which keeps itself right.
 
         It returns once the view is in force. The values may still be on their way.
         """
-        return open_view(self._driver, filter)
+        return open_view(self._driver, bound(filter, params))
 
     def consume(self, queue: str, *, prefetch: int = PREFETCH) -> Opening[Consumer]:
         """Take a share of a work queue, with up to `prefetch` events fetched ahead."""
@@ -141,6 +154,7 @@ class Client(Counters):
         filter: FilterLike = None,
         *,
         where: Condition = None,
+        params: Params = None,
         attributes: Iterable[str] | None = None,
         quench: bool = False,
     ) -> Opening[Advertisement]:
@@ -148,9 +162,9 @@ class Client(Counters):
 
         With `quench`, those that nobody wants are not sent.
         """
-        filter = narrowed(filter, where)
+        promised = as_advertised(narrowed(filter, where, params))
         names = None if attributes is None else arguments.attribute_names("attributes", attributes)
-        driver, advertisement = self._driver, covering.Advertisement(as_filter(filter), names)
+        driver, advertisement = self._driver, covering.Advertisement(promised, names)
         arguments.flag("quench", quench)
 
         async def open() -> Advertisement:
@@ -172,10 +186,13 @@ class Client(Counters):
         *,
         timeout: Seconds = request_reply.TIMEOUT_SECONDS,
         priority: Priority = "normal",
+        trace: Trace = None,
     ) -> Event:
         """Publish an event, and return the first reply. Raises NoListenersError or TimeoutError."""
         rank = arguments.priority(priority)
-        return await request_reply.request(self._driver, event, payload, timeout, rank)
+        with tracing.sending(trace) if self._driver.is_traced else tracing.UNTRACED as span:
+            trace = span.trace if span else trace
+            return await request_reply.request(self._driver, event, payload, timeout, rank, trace)
 
     async def publish(
         self,
@@ -185,20 +202,36 @@ class Client(Counters):
         priority: Priority = "normal",
         ttl: Seconds | None = None,
         retain_key: str | None = None,
-    ) -> None:
-        """Queue an event, waiting only for room. If this is cancelled, it was not queued."""
+        id: str | None = None,
+        trace: Trace = None,
+        event_type: str | None = None,
+    ) -> str:
+        """Queue an event, waiting only for room, and return its id.
+
+        If this is cancelled, it was not queued. One whose `id` repeats a recent one is dropped.
+        """
         driver = self._driver
         if monotonic() > driver.yield_at and not driver.skips_yield():
             await driver.yield_now()
-        is_plain, is_normal = ttl is None and retain_key is None, priority == "normal"
-        if is_plain and is_normal and payload is None and driver.publish_usual(event):
-            return
-        rank = NORMAL if is_normal else arguments.priority(priority)
-        reserved = None if is_plain else arguments.reserved(ttl, retain_key)
-        if type(event) is not dict:
-            event, reserved = unwrap(event, reserved)
-        while not driver.publish(event, payload, rank, reserved):
-            await driver.room(rank)
+        is_plain = ttl is retain_key is id is event_type is None and not (trace or driver.is_traced)
+        if (
+            is_plain
+            and payload is None
+            and priority == "normal"
+            and (own := driver.publish_usual(event))
+        ):
+            return own
+        rank = NORMAL if priority == "normal" else arguments.priority(priority)
+        with tracing.sending(trace) if driver.is_traced else tracing.UNTRACED as span:
+            trace = span.trace if span else trace
+            reserved = (
+                None if is_plain else arguments.reserved(ttl, retain_key, id, trace, event_type)
+            )
+            if type(event) is not dict:
+                event, reserved = unwrap(event, reserved)
+            while not (own := driver.publish(event, payload, rank, reserved)):
+                await driver.room(rank)
+            return span.of(own) if span else own
 
     async def publish_many(
         self,
@@ -275,10 +308,12 @@ class Client(Counters):
 
 
 class Connecting(Unentered):
-    """Not a generator, which an ending event loop would close apart from the task that holds it."""
+    """What `connect` returns. Enter it with `async with`, or await it and close the client."""
 
-    _advice = "write `async with contrada.connect(...) as client`, or use connect_sync"
-    __await__ = __enter__ = __exit__ = Unentered._refuse
+    # It is no generator, which an ending event loop would close apart from the task that holds it.
+    _advice = "write `async with contrada.connect(...) as client`, await it, or use connect_sync"
+    if not TYPE_CHECKING:
+        __enter__ = __exit__ = Unentered._refuse
 
     def __init__(self, urls: Urls, options: ConnectOptions, dial: Dial | None = None) -> None:
         self._urls, self._options, self._dial = urls, options, dial
@@ -286,16 +321,18 @@ class Connecting(Unentered):
     async def __aenter__(self) -> Client:
         self._lifetime = Lifetime(settings_of(self._urls, self._dial, self._options))
         await self._lifetime.open()
-        return Client(self._lifetime.driver)
+        (client := Client(self._lifetime.driver))._lifetime = self._lifetime
+        return client
+
+    def __await__(self) -> Generator[Any, None, Client]:
+        return self.__aenter__().__await__()
 
     async def __aexit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
         await self._lifetime.close(failure)
 
 
-def connect(
-    urls: Urls = None, **options: Unpack[ConnectOptions]
-) -> AbstractAsyncContextManager[Client]:
-    """Connect to the first of `urls` that answers. Use it with `async with`.
+def connect(urls: Urls = None, **options: Unpack[ConnectOptions]) -> Connecting:
+    """Connect to the first of `urls` that answers. Use it with `async with`, or await it.
 
     With no URL, it uses `CONTRADA_URL`, or else 127.0.0.1:7470. If the connection is lost, it moves
     among the brokers until one answers, and carries on where it was. Leaving flushes, and raises if

@@ -10,8 +10,8 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, TypeVar, Unpack, overload
 
-from contrada.client.api import arguments, request_reply
-from contrada.client.api.arguments import Seconds
+from contrada.client.api import arguments, request_reply, tracing
+from contrada.client.api.arguments import Params, Seconds, Trace
 from contrada.client.api.asynchronous import Client, Transaction
 from contrada.client.api.blocking_handles import (
     SyncAdvertisement,
@@ -55,8 +55,9 @@ class SyncTransaction:
         payload: bytes | None = None,
         *,
         retain_key: str | None = None,
+        trace: Trace = None,
     ) -> None:
-        self._buffer.add(event, payload, arguments.reserved(None, retain_key))
+        self._buffer.add(event, payload, arguments.reserved(None, retain_key, trace=trace))
 
     def ack(self, event: Event) -> None:
         acknowledging.add(self._buffer, event)
@@ -82,6 +83,9 @@ class SyncClient(Counters):
     def _client(self) -> Client:
         return Client(self._driver)
 
+    def close(self) -> None:
+        self._latest.close(None)
+
     @overload
     def subscribe(
         self, filter: Pattern, **options: Unpack[SubscribeOptions]
@@ -92,20 +96,26 @@ class SyncClient(Counters):
         filter: type[T] | Instances[T],
         *,
         where: Condition = None,
+        params: Params = None,
         **options: Unpack[SubscribeOptions],
     ) -> SyncSubscription[T]: ...
     @overload
     def subscribe(
-        self, filter: Condition | Query = None, **options: Unpack[SubscribeOptions]
+        self,
+        filter: Condition | Query = None,
+        *,
+        params: Params = None,
+        **options: Unpack[SubscribeOptions],
     ) -> SyncSubscription[Event]: ...
     def subscribe(
         self,
         filter: FilterLike | Query | Pattern = None,
         *,
         where: Condition = None,
+        params: Params = None,
         **options: Unpack[SubscribeOptions],
     ) -> SyncSubscription[Any]:
-        target: Any = narrowed(filter, where)
+        target: Any = narrowed(filter, where, params)
         opening = self._client.subscribe(target, **options)
         kind = SyncCompositeSubscription if isinstance(target, Pattern) else SyncSubscription
         return kind(self._bridge, self._bridge.run(lambda: opening))
@@ -125,8 +135,8 @@ class SyncClient(Counters):
         opening = self._client.subscribe_many(targets, **options)
         return SyncSubscription(self._bridge, self._bridge.run(lambda: opening))
 
-    def view(self, filter: Condition | Query = None) -> SyncView:
-        opening = self._client.view(filter)
+    def view(self, filter: Condition | Query = None, *, params: Params = None) -> SyncView:
+        opening = self._client.view(filter, params=params)
         return SyncView(self._bridge, self._bridge.run(lambda: opening))
 
     def consume(self, queue: str, *, prefetch: int = PREFETCH) -> SyncConsumer:
@@ -141,10 +151,13 @@ class SyncClient(Counters):
         filter: FilterLike = None,
         *,
         where: Condition = None,
+        params: Params = None,
         attributes: Iterable[str] | None = None,
         quench: bool = False,
     ) -> SyncAdvertisement:
-        opening = self._client.advertise(filter, where=where, attributes=attributes, quench=quench)
+        opening = self._client.advertise(
+            filter, where=where, params=params, attributes=attributes, quench=quench
+        )
         return SyncAdvertisement(self._bridge, self._bridge.run(lambda: opening))
 
     def advertisements(self) -> SyncAdvertisements:
@@ -157,10 +170,15 @@ class SyncClient(Counters):
         *,
         timeout: Seconds = request_reply.TIMEOUT_SECONDS,
         priority: Priority = "normal",
+        trace: Trace = None,
     ) -> Event:
-        return self._bridge.run(
-            lambda: self._client.request(event, payload, timeout=timeout, priority=priority)
-        )
+        driver, rank = self._driver, arguments.priority(priority)
+        # The current span is this thread's, and not the event loop's.
+        with tracing.sending(trace) if driver.is_traced else tracing.UNTRACED as span:
+            trace = span.trace if span else trace
+            return self._bridge.run(
+                request_reply.request, driver, event, payload, timeout, rank, trace
+            )
 
     def publish(
         self,
@@ -170,20 +188,33 @@ class SyncClient(Counters):
         priority: Priority = "normal",
         ttl: Seconds | None = None,
         retain_key: str | None = None,
-    ) -> None:
+        id: str | None = None,
+        trace: Trace = None,
+        event_type: str | None = None,
+    ) -> str:
         if (driver := self._latest.driver).is_inherited:
             driver = self._driver
-        is_plain, is_normal = ttl is None and retain_key is None, priority == "normal"
-        if is_plain and is_normal and payload is None and driver.publish_usual(event):
-            return
-        rank = NORMAL if is_normal else arguments.priority(priority)
-        reserved = None if is_plain else arguments.reserved(ttl, retain_key)
-        if type(event) is not dict:
-            event, reserved = unwrap(event, reserved)
-        while not driver.publish(event, payload, rank, reserved):
-            add = partial(driver.session.publish, event, payload, rank, reserved)
-            if not self._latest.wait_for_room(rank, add):
-                return
+        is_plain = ttl is retain_key is id is event_type is None and not (trace or driver.is_traced)
+        if (
+            is_plain
+            and payload is None
+            and priority == "normal"
+            and (own := driver.publish_usual(event))
+        ):
+            return own
+        rank = NORMAL if priority == "normal" else arguments.priority(priority)
+        with tracing.sending(trace) if driver.is_traced else tracing.UNTRACED as span:
+            trace = span.trace if span else trace
+            reserved = (
+                None if is_plain else arguments.reserved(ttl, retain_key, id, trace, event_type)
+            )
+            if type(event) is not dict:
+                event, reserved = unwrap(event, reserved)
+            while not (own := driver.publish(event, payload, rank, reserved)):
+                if not self._latest.wait_for_room(rank):
+                    own = driver.publish_at_once(event, payload, rank, reserved)
+                    break
+            return span.of(own) if span else own
 
     def publish_many(
         self,
@@ -214,7 +245,8 @@ class SyncClient(Counters):
     def _add(self, priority: int, add: Callable[[], bool]) -> None:
         driver = self._driver
         while driver.is_reentered or not driver.call(add):
-            if not self._latest.wait_for_room(priority, add):
+            if not self._latest.wait_for_room(priority):
+                driver.add_at_once(priority, add)
                 return
 
     def flush(self, *, durable: bool = False) -> None:

@@ -4,7 +4,7 @@ import contextlib
 from typing import Any, Generic, Self, TypeVar
 
 from contrada.client.api.advertisements import Advertisement, Advertisements, Offered
-from contrada.client.api.arguments import Seconds, deadline_after
+from contrada.client.api.arguments import Params, Seconds, deadline_after
 from contrada.client.api.bridge import Bridge, documented_as
 from contrada.client.api.composite import CompositeSubscription
 from contrada.client.api.consumer import Consumer
@@ -128,8 +128,8 @@ class SyncSubscription(_SyncHandle, _SyncReader[Item]):
     def get_many(self, timeout: Seconds | None = None) -> list[Item]:
         return self._read(timeout, many=True)
 
-    def update(self, filter: FilterLike | Query) -> None:
-        self._bridge.run(self._handle.update, filter)
+    def update(self, filter: FilterLike | Query, *, params: Params = None) -> None:
+        self._bridge.run(lambda: self._handle.update(filter, params=params))
 
 
 @documented_as(CompositeSubscription)
@@ -178,8 +178,8 @@ class SyncView(_SyncHandle, Rows):
     def wait_until_complete(self, timeout: Seconds | None = None) -> None:
         self._bridge.run(self._handle.wait_until_complete, timeout)
 
-    def update(self, filter: Condition | Query) -> None:
-        self._bridge.run(self._handle.update, filter)
+    def update(self, filter: Condition | Query, *, params: Params = None) -> None:
+        self._bridge.run(lambda: self._handle.update(filter, params=params))
 
 
 @documented_as(Consumer)

@@ -76,10 +76,9 @@ class Bridge:
 
         return self._run(call)
 
-    def wait_for_room(self, priority: int, add: Callable[[], bool]) -> bool:
-        """False if this caller must not wait, and `add` has been given the reserve instead."""
+    def wait_for_room(self, priority: int) -> bool:
+        """False if this caller must not wait, and so has to use the reserve."""
         if self._is_inside or self._log.is_current or self._interrupts_a_call:
-            self.driver.add_at_once(priority, add)
             return False
         self._run(lambda: self.driver.room(priority))
         return True

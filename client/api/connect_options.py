@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, TypedDict
 
-from contrada.client.api import arguments
+from contrada.client.api import arguments, tracing
 from contrada.client.api.arguments import Seconds
 from contrada.client.core.sending.outbox import MAX_BUFFERED, WhenFull
 from contrada.client.driving.client_socket import ClientSocket
@@ -48,6 +48,8 @@ class ConnectOptions(TypedDict, total=False):
     """Whether events are compressed, both ways. By default they are beyond loopback."""
     learn_brokers: bool | None
     """Whether it may move to brokers that it learns of. By default it may."""
+    tracing: bool
+    """Whether `publish` and `request` make OpenTelemetry spans, and pass the trace on."""
 
 
 DEFAULTS: ConnectOptions = {
@@ -61,6 +63,7 @@ DEFAULTS: ConnectOptions = {
     "close_timeout": 10.0,
     "compression": None,
     "learn_brokers": None,
+    "tracing": False,
 }
 
 
@@ -79,6 +82,7 @@ class Settings:
     close_timeout: float
     compression: bool | None
     learns: Learning | None
+    is_traced: bool
 
 
 def settings_of(urls: Urls, dial: Dial | None, given: ConnectOptions) -> Settings:
@@ -98,6 +102,7 @@ def settings_of(urls: Urls, dial: Dial | None, given: ConnectOptions) -> Setting
         max(0.0, arguments.seconds("close_timeout", options["close_timeout"])),
         None if compression is None else arguments.flag("compression", compression),
         None if dial else _learning(options, secret),
+        arguments.flag("tracing", options["tracing"]) and bool(tracing.opentelemetry()),
     )
 
 

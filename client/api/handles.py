@@ -75,8 +75,10 @@ class Unentered:
 
     _advice: str
 
-    def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(f"this is not yet a client, and has no {name}: {self._advice}")
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise AttributeError(f"this is not yet a client, and has no {name}: {self._advice}")
 
     def _refuse(self, *_: object) -> NoReturn:
         raise TypeError(self._advice)

@@ -60,6 +60,7 @@ class Lifetime:
                 self._state.close()
             raise
         self.driver = Driver(session, loop)
+        self.driver.is_traced = settings.is_traced
         self._loop = loop or (asyncio.get_running_loop() if is_asyncio() else None)
         event = asyncio.Event if self._loop else anyio.Event
         self._leaving, self._left = event(), event()

@@ -25,9 +25,10 @@ async def request(
     payload: bytes | None,
     timeout: arguments.Seconds,
     priority: int,
+    trace: arguments.Trace = None,
 ) -> Event:
     session, seconds = driver.session, arguments.period("timeout", timeout)
-    attributes, reserved = unwrap(event, arguments.reserved(seconds, None))
+    attributes, reserved = unwrap(event, arguments.reserved(seconds, None, trace=trace))
     payload = None if payload is None else values.payload(payload)
     subject = driver.call(session.prepare_request, attributes, reserved)
     mailbox = driver.call(session.open_mailbox, secrets.token_hex(16), now())

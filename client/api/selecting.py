@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
 
+from contrada.client.api.arguments import Params, shown
 from contrada.client.core import fields, typed
 from contrada.covering.filter import Filter
 from contrada.covering.language import syntax
@@ -27,18 +28,20 @@ class Instances(Generic[T]):
     """Those of a class, and of its subclasses, that meet a condition. `instances` makes one."""
 
     _kind: type[T]
-    _filter: Filter
+    _where: Filter
 
 
 FilterLike = Condition | type | Instances[Any]
 
 
-def instances(kind: type[T], *, where: Condition = None) -> Instances[T]:
+def instances(kind: type[T], *, where: Condition = None, params: Params = None) -> Instances[T]:
     """A class with a condition, for where there is no `where=`: in a pattern, or in a list."""
     if not typed.is_class(kind):
-        raise InputError(f"where= narrows a dataclass, not {kind!r:.60}: join filters with &")
-    _question_names(kind, condition := as_filter(where))
-    return Instances(kind, typed.class_filter(kind) & condition)
+        raise InputError(
+            f"where= narrows a dataclass or a model, not {kind!r:.60}: join filters with &"
+        )
+    _question_names(kind, condition := as_filter(bound(where, params)))
+    return Instances(kind, condition)
 
 
 def _question_names(kind: type, condition: Filter) -> None:
@@ -52,8 +55,28 @@ def _question_names(kind: type, condition: Filter) -> None:
             logger.warning("%s has no field %.60r: %s", kind.__name__, name, suggest(name, known))
 
 
-def narrowed(filter: S, where: Condition) -> S | Instances[Any]:
-    return filter if where is None else instances(cast(type, filter), where=where)
+def narrowed(filter: S, where: Condition, params: Params) -> S | Instances[Any] | Query:
+    if where is None:
+        return bound(filter, params)
+    return instances(cast(type, filter), where=where, params=params)
+
+
+def bound(filter: S, params: Params) -> S | Query:
+    """With the values of its parameters in place."""
+    if params is None:
+        return filter
+    if not isinstance(filter, str):
+        raise InputError(f"params= fills in the text of a filter, not {shown(filter)}")
+    return Query(filter, params=params)
+
+
+def as_advertised(filter: FilterLike | Query) -> Filter:
+    """A publisher knows its own class's bases, and so can promise more than a subscriber asks."""
+    if kind := class_of(filter):
+        return typed.exact_filter(kind) & (
+            filter._where if isinstance(filter, Instances) else Filter()
+        )
+    return as_filter(filter)
 
 
 def class_of(filter: object) -> type | None:
@@ -70,12 +93,14 @@ def as_filter(filter: FilterLike | Query) -> Filter:
     if isinstance(filter, Filter):
         return filter
     if isinstance(filter, Instances):
-        return filter._filter
+        return typed.class_filter(filter._kind) & filter._where
     if isinstance(filter, Mapping):
         return _template_filter(filter)
     if isinstance(filter, type):
         if not typed.is_class(filter):
-            raise FilterError(f"{filter.__name__} is not a dataclass: give it @dataclass")
+            raise FilterError(
+                f"{filter.__name__} is not a dataclass or a pydantic model: give it @dataclass"
+            )
         return typed.class_filter(filter)
     return Filter(filter)
 

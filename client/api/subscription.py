@@ -4,10 +4,10 @@ from time import monotonic
 from typing import TYPE_CHECKING, TypeVar
 
 from contrada.client.api import cluster_cursors
-from contrada.client.api.arguments import Seconds
+from contrada.client.api.arguments import Params, Seconds
 from contrada.client.api.handles import Handle
 from contrada.client.api.reading import Reader
-from contrada.client.api.selecting import FilterLike, as_query, class_of
+from contrada.client.api.selecting import FilterLike, as_query, bound, class_of
 from contrada.client.core.receiving.cursor import Gap
 from contrada.client.core.receiving.inbox import Inbox
 from contrada.client.core.requests import Request
@@ -81,11 +81,11 @@ class Subscription(Handle, Reader[Item]):
         except ClosedError:
             raise StopAsyncIteration from None
 
-    async def update(self, filter: FilterLike | Query) -> None:
+    async def update(self, filter: FilterLike | Query, *, params: Params = None) -> None:
         """Change the filter. No event that matches both is lost or repeated."""
         driver = self._driver
         await driver.answer(
-            driver.call(driver.session.update, self._inbox, self._texts_for(filter))
+            driver.call(driver.session.update, self._inbox, self._texts_for(bound(filter, params)))
         )
 
     async def close(self) -> None:

@@ -3,10 +3,10 @@
 import math
 from collections.abc import ItemsView, Iterator, Mapping, ValuesView
 
-from contrada.client.api.arguments import Seconds, deadline_after
+from contrada.client.api.arguments import Params, Seconds, deadline_after
 from contrada.client.api.handles import Handle, Opening
 from contrada.client.api.reading import Reader
-from contrada.client.api.selecting import Condition, as_filter, class_of
+from contrada.client.api.selecting import Condition, as_filter, bound, class_of
 from contrada.client.core.receiving.view import ViewState
 from contrada.client.core.requests import Request
 from contrada.client.driving.clock import now
@@ -110,9 +110,9 @@ class View(Handle, Rows):
             waiting = ", ".join(sorted(self.pending_origins)) or "a broker"
             raise TimedOutError(f"the view is not complete: it is waiting for {waiting}")
 
-    async def update(self, filter: Condition | Query) -> None:
+    async def update(self, filter: Condition | Query, *, params: Params = None) -> None:
         """Change the filter. Rows that do not match go at once, and the new ones follow."""
-        request = self._driver.call(self._state.update, _checked(filter), now())
+        request = self._driver.call(self._state.update, _checked(bound(filter, params)), now())
         self._driver.wake(self._state)
         await self._driver.answer(request)
 

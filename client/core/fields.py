@@ -17,6 +17,7 @@ from types import NoneType, UnionType
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from contrada.client.core import models
 from contrada.errors import EventError, InputError
 from contrada.protocol.batch import SCALARS
 from contrada.protocol.limits import MAX_NESTING
@@ -36,8 +37,18 @@ class _Field(NamedTuple):
     is_argument: bool
 
 
+def is_class(kind: type) -> bool:
+    return dataclasses.is_dataclass(kind) or models.is_model(kind)
+
+
 def is_instance(value: object) -> bool:
-    return dataclasses.is_dataclass(type(value))
+    return is_class(type(value))
+
+
+def names(kind: type) -> list[str]:
+    return (
+        models.names(kind) if models.is_model(kind) else [f.name for f in dataclasses.fields(kind)]
+    )
 
 
 def flatten(value: Any, depth: int = 0) -> Any:
@@ -48,9 +59,10 @@ def flatten(value: Any, depth: int = 0) -> Any:
         raise EventError(f"a {type(value).__name__} is nested more than {MAX_NESTING} deep")
     if isinstance(value, Enum):
         return flatten(value.value, depth)
-    if is_instance(value):
-        names = (field.name for field in dataclasses.fields(value))
-        return {name: flatten(getattr(value, name, None), depth + 1) for name in names}
+    if dataclasses.is_dataclass(kind := type(value)):
+        return {name: flatten(getattr(value, name, None), depth + 1) for name in names(kind)}
+    if models.is_model(kind):
+        return flatten(models.dump(value), depth)
     if isinstance(value, Mapping):
         return {flatten(key): flatten(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple | abc.Set):
@@ -63,6 +75,8 @@ def build(kind: type, attributes: Any, path: str) -> Any:
     """An instance, or EventError naming the field at fault. The class's own code may raise too."""
     if not isinstance(attributes, Mapping):
         raise _misfit(attributes, path, "a map")
+    if models.is_model(kind):
+        return models.build(kind, flatten(attributes), path)
     arguments: dict[str, Any] = {}
     others: dict[str, Any] = {}
     for name, read, is_optional, is_required, is_argument in _fields(kind):
@@ -142,7 +156,7 @@ def _reader(hint: Any, field: str) -> _Reader:
         return partial(_read_text, kind, date.fromisoformat if kind is date else UUID)
     if isinstance(kind, type) and issubclass(kind, Enum):
         return partial(_read_enum, kind)
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+    if isinstance(kind, type) and is_class(kind):
         return partial(build, kind)
     if kind is tuple and parameters and parameters[-1] is not Ellipsis:
         return partial(_read_tuple, [_reader(each, field) for each in parameters])

@@ -11,6 +11,7 @@ import asyncio
 import copy
 import logging
 import operator
+import secrets
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -36,6 +37,7 @@ from contrada.client.driving.client_socket import ClientSocket
 from contrada.client.driving.clock import now
 from contrada.client.driving.waiting import Waiters, move_on_at
 from contrada.client.driving.warnings import report_gap, report_keyless
+from contrada.covering.reserved import GIVEN_ID
 from contrada.errors import (
     BufferFullError,
     Error,
@@ -86,6 +88,8 @@ class Driver:
         self.has_own_thread = loop is not None
         self._own_loop, self._is_lingering = loop, False
         self.is_inherited = False
+        self.is_traced = False
+        """Whether `publish` makes OpenTelemetry spans."""
         # Only this kind of lock knows its owner. It is never taken twice.
         self._lock: Any = threading.RLock()
         self._holds_lock: Callable[[], bool] = self._lock._is_owned  # type: ignore[attr-defined]
@@ -163,20 +167,19 @@ class Driver:
         payload: bytes | None,
         priority: int = NORMAL,
         reserved: Reserved | None = None,
-    ) -> bool:
-        """False if it must wait for room, and nothing was done."""
+    ) -> str | None:
+        """The event's id. None if it must wait for room, and nothing was done."""
         session, queue = self.session, self.session.outbox.send_queues[priority]
         if self._holds_lock():
-            RowEncoder().encode(event, reserved)
-            payload = None if payload is None else values.payload(payload)
-            event = copy.deepcopy(dict(event))
-            self.add_at_once(priority, partial(session.publish, event, payload, priority, reserved))
-            return True
+            return self.publish_at_once(event, payload, priority, reserved)
         with self._lock:
             if self._deferred:
                 self._take_deferred()
+            number = queue.published
             if not session.publish(event, payload, priority, reserved):
-                return False
+                return None
+            # One that was quenched has no number.
+            id = f"{queue.id_prefix}{number}" if queue.published > number else secrets.token_hex(8)
             if queue.held > 1 and priority == NORMAL and payload is None and not reserved:
                 self._shortcut = None if self._deferred else session.shortcut(NORMAL)
         if self._writer_asleep:
@@ -188,14 +191,34 @@ class Driver:
         if queue.dropped and (dropped := session.outbox.dropped) >= self._warn_at_dropped:
             self._warn_at_dropped = dropped * 10
             logger.warning("unacknowledged events were dropped: %d so far", dropped)
-        return True
+        return str(reserved.get(GIVEN_ID, id)) if reserved else id
 
-    def publish_usual(self, event: object) -> bool:
-        """As `publish` with no options, amid a burst. False if it must go that way instead."""
+    def publish_at_once(
+        self,
+        event: Mapping[str, Any],
+        payload: bytes | None,
+        priority: int,
+        reserved: Reserved | None,
+    ) -> str:
+        """As `add_at_once`. The event's number is not known yet, so it is given an id."""
+        reserved = {GIVEN_ID: secrets.token_hex(16), **(reserved or {})}
+        RowEncoder().encode(event, reserved)
+        payload = None if payload is None else values.payload(payload)
+        event = copy.deepcopy(dict(event))
+        self.add_at_once(
+            priority, partial(self.session.publish, event, payload, priority, reserved)
+        )
+        return str(reserved[GIVEN_ID])
+
+    def publish_usual(self, event: object) -> str | None:
+        """As `publish` with no options, amid a burst. None if it must go that way instead."""
         if self._holds_lock():
-            return False
+            return None
         with self._lock:
-            return (add := self._shortcut) is not None and add(event)
+            if (add := self._shortcut) is None or not add(event):
+                return None
+            queue = self.session.outbox.send_queues[NORMAL]
+            return f"{queue.id_prefix}{queue.published - 1}"
 
     def publish_run(self, events: Sequence[object], priority: int) -> int:
         """The same for the first of many events, at any time. Returns how many it has taken."""

@@ -5,6 +5,7 @@ import contextlib
 import os
 import queue
 import selectors
+import sys
 import threading
 import time
 from typing import TypeVar
@@ -14,6 +15,7 @@ from contrada.errors import Error, InputError
 T = TypeVar("T")
 
 _TURN_SECONDS = 0.001
+_SIGNAL_SECONDS = 0.1
 
 # Under gevent a thread is a greenlet, and asyncio allows one loop among all those of a real thread.
 # So the first serves every client, and never stops.
@@ -52,6 +54,10 @@ class LoopThread:
         while self._thread is None and answer.empty():
             self.loop.call_later(_TURN_SECONDS, self.loop.stop)
             self._run_loop()
+        while sys.platform == "win32":
+            # There, Ctrl-C does not end a wait.
+            with contextlib.suppress(queue.Empty):
+                return answer.get(timeout=_SIGNAL_SECONDS)
         return answer.get()
 
     def stop(self) -> None:

@@ -1,6 +1,7 @@
 """Data goes to standard output and all else to standard error. Neither may steer a terminal."""
 
 import contextlib
+import errno
 import os
 import re
 import select
@@ -30,10 +31,15 @@ def write(text: str) -> None:
     except BrokenPipeError:
         raise OutputClosedError from None
     except OSError as error:
+        if error.errno == errno.EINVAL:  # So Windows says that the pipe is closed.
+            raise OutputClosedError from None
         raise Error(f"cannot write to standard output: {os_reason(error)}") from None
 
 
 def check_output_is_open() -> None:
+    """On Windows, only the next write will tell."""
+    if sys.platform == "win32":
+        return
     poll = select.poll()
     poll.register(1, 0)
     if any(flags & (select.POLLERR | select.POLLHUP) for _, flags in poll.poll(0)):

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from functools import partial
 from pathlib import Path
 
 
@@ -14,17 +15,16 @@ def write_atomically(*files: tuple[Path, bytes, int | None]) -> None:
     try:
         for path, content, mode in files:
             written[path] = path.with_name(f".partial-{secrets.token_hex(8)}")
-            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-            with open(os.open(written[path], flags, mode or 0o666), "wb") as file:
+            with open(written[path], "xb", opener=partial(os.open, mode=mode or 0o666)) as file:
                 file.write(content)
                 file.flush()
                 if mode:
-                    os.fchmod(file.fileno(), mode)
+                    written[path].chmod(mode)
                 os.fsync(file.fileno())
-        for path, partial in written.items():
-            partial.replace(path)
+        for path, draft in written.items():
+            draft.replace(path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
-        for partial in written.values():
-            partial.unlink(missing_ok=True)
+        for draft in written.values():
+            draft.unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import struct
+import sys
 from pathlib import Path
 
 # From Linux's statx(2), which Python 3.13 does not offer.
@@ -18,7 +19,7 @@ def identity(path: Path) -> int:
 
 def birth_nanoseconds(path: Path) -> int | None:
     """Return None where the system does not say, or lets a copy keep the time, as macOS does."""
-    statx = getattr(ctypes.CDLL(None), "statx", None)
+    statx = getattr(ctypes.CDLL(None), "statx", None) if sys.platform == "linux" else None
     answer = ctypes.create_string_buffer(_STATX.size)
     if statx is None or statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, answer):
         return None

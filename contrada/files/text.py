@@ -16,6 +16,8 @@ from contrada.protocol.limits import MIB
 MAX_LINE_LENGTH = 32 * MIB
 """In characters. The largest event fits, even with its bytes written as base64."""
 
+_READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+
 OnRead: TypeAlias = Callable[[int, int | None], None]
 """Is told how many bytes have been read, and how many there are if that is known."""
 
@@ -68,7 +70,10 @@ class TextFile(Source):
 
     def has_more(self, within_seconds: float) -> bool:
         """Whether a read would return soon, if only to report the end."""
-        return bool(select.select([self._descriptor], [], [], within_seconds)[0])
+        try:
+            return bool(select.select([self._descriptor], [], [], within_seconds)[0])
+        except OSError:  # Windows can wait only for a socket.
+            return False
 
     def chunks(
         self,
@@ -124,7 +129,7 @@ def open_text(
     if name == "-" and sys.stdin is None:
         raise FileError("cannot read standard input: it is closed")
     try:
-        descriptor = os.dup(sys.stdin.fileno()) if name == "-" else os.open(name, os.O_RDONLY)
+        descriptor = os.dup(sys.stdin.fileno()) if name == "-" else os.open(name, _READ_BYTES)
     except OSError as error:
         raise FileError(f"cannot read {name}: {error.strerror}") from None
     try:

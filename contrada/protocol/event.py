@@ -10,12 +10,26 @@ from hashlib import blake2b
 from itertools import repeat
 from typing import Any
 
-from contrada.covering.reserved import EXPIRES, FROM, GROUP, ID, KEY, REMOVED, REPLY_TO, REQUEST, TO
+from contrada.covering.reserved import (
+    EXPIRES,
+    FROM,
+    GIVEN_ID,
+    GROUP,
+    ID,
+    KEY,
+    REMOVED,
+    REPLY_TO,
+    REQUEST,
+    TO,
+    TRACE,
+    TYPE,
+)
 from contrada.errors import InputError, ProtocolError
 from contrada.native import twinned
 from contrada.protocol.batch import SCALARS, Batch
 from contrada.protocol.frames import Stamp
 from contrada.protocol.priorities import NAMES, Priority, origin_of, priority_of
+from contrada.protocol.traces import unpacked
 from contrada.protocol.values import RESERVED_PREFIX, Publishable
 from contrada.protocol.versions import Version
 
@@ -86,7 +100,23 @@ class Event(Mapping[str, Any]):
 
     @property
     def id(self) -> str:
-        """Opaque text that is the same for every subscriber, and for no other event."""
+        """What `publish` returned: the id that it was given, or else text that no other has."""
+        if self._source.reserved and type(given := self._reserved(GIVEN_ID)) is str:
+            return given if self._source.stamp.publisher else self._unique_id
+        return self._unique_id
+
+    @property
+    def trace(self) -> dict[str, str]:
+        """Its W3C `traceparent` and `tracestate`, if it was published with them."""
+        return unpacked(self._reserved(TRACE))
+
+    @property
+    def event_type(self) -> str | None:
+        """The names of its class and those above it, as `Quote/Trade`. None for a plain event."""
+        return names.removesuffix("/") if type(names := self._reserved(TYPE)) is str else None
+
+    @property
+    def _unique_id(self) -> str:
         if self._source.reserved and type(imported := self._reserved(ID)) is str:
             return imported
         stamp = self._source.stamp
@@ -97,8 +127,8 @@ class Event(Mapping[str, Any]):
     @property
     def _trusted_id(self) -> str:
         if not (self._source.reserved and type(origin := self._reserved(FROM)) is str):
-            return self.id
-        return scoped_id(origin, self.id).hex()
+            return self._unique_id
+        return scoped_id(origin, self._unique_id).hex()
 
     @property
     def origin(self) -> str:
@@ -199,6 +229,8 @@ class Event(Mapping[str, Any]):
                 "check event.is_request first"
             )
         reserved = {TO: self._reserved(REPLY_TO), REQUEST: self._reserved(REQUEST)}
+        if trace := self._reserved(TRACE):
+            reserved[TRACE] = trace
         send(attributes, payload, priority_of(self._source.stamp.stream), reserved)
         return QUEUED
 

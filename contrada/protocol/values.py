@@ -20,7 +20,13 @@ class Instance(Protocol):
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
 
-Publishable = Mapping[str, Any] | Instance
+class Model(Protocol):
+    """An instance of any pydantic model."""
+
+    __pydantic_fields_set__: set[str]
+
+
+Publishable = Mapping[str, Any] | Instance | Model
 Reserved = dict[str, object]
 """Attributes of Contrada's own, such as a retain key, that travel hidden in an event."""
 

@@ -20,6 +20,8 @@ from contrada.testing.settings import Folder
 from contrada.topology.model import Broker, Cluster, Link, Queue, User
 
 _LINKING_TIMEOUT_SECONDS = 30.0
+# Nothing can listen on port 0.
+_NOWHERE = Address("127.0.0.1", 0)
 
 
 @contextlib.contextmanager
@@ -62,6 +64,8 @@ class LocalCluster:
         self._running: dict[str, tuple[trio.CancelScope, trio.Event]] = {}
         self._serving: set[str] = set()
         """Those that have their logs, and serve their queues."""
+        self._servers: dict[str, Server] = {}
+        self._cut: set[Link] = set()
         self._failures: list[BaseException] = []
 
     def url(self, broker: str | None = None) -> str:
@@ -77,6 +81,36 @@ class LocalCluster:
         """Start a stopped broker on its old port, and wait until the brokers agree on a tree."""
         self._address(broker)
         self._loop.run(lambda: self._restart(broker))
+
+    def cut(self, one: str, other: str) -> None:
+        """Take the link between two brokers down, and wait until both have noticed."""
+        link = self._link(one, other)
+        self._loop.run(lambda: self._rewire(self._cut | {link}))
+
+    def heal(self, one: str, other: str) -> None:
+        """Bring a link back, and wait until the brokers agree on a tree."""
+        link = self._link(one, other)
+        self._loop.run(lambda: self._rewire(self._cut - {link}))
+
+    def _link(self, one: str, other: str) -> Link:
+        for link in self._cluster.links:
+            if (one, other) in ((link.dialler, link.listener), (link.listener, link.dialler)):
+                return link
+        raise InputError(f"there is no link between {one!r} and {other!r}")
+
+    async def _rewire(self, cut: set[Link]) -> None:
+        self._cut = cut
+        for name in self._running:
+            self._servers[name].reload(self._as_wired())
+        await self._linked()
+
+    def _as_wired(self) -> Cluster:
+        """A link that is cut stays in the file, so that brokers wait for it, but leads nowhere."""
+        links = (
+            dataclasses.replace(each, via=_NOWHERE) if each in self._cut else each
+            for each in self._cluster.links
+        )
+        return dataclasses.replace(self._cluster, links=tuple(links))
 
     def _address(self, name: str) -> Address:
         broker = self._cluster.brokers.get(name) if isinstance(name, str) else None
@@ -119,7 +153,8 @@ class LocalCluster:
         try:
             with scope:
                 async with trio.open_nursery() as nursery:
-                    server = await nursery.start(serve, self._cluster, name, listeners)
+                    server = await nursery.start(serve, self._as_wired(), name, listeners)
+                    self._servers[name] = server
                     # Its log may wait for mirrors that are started after it.
                     if self._cluster.brokers[name].mirrors:
                         nursery.start_soon(self._serve_queues, server, nursery)
@@ -171,14 +206,17 @@ class LocalCluster:
         raise StartupError(f"the brokers did not link within {_LINKING_TIMEOUT_SECONDS:g} s")
 
     def _agree(self, reports: dict[str, Any]) -> bool:
-        """Whether these brokers have one tree, and all their links to running ones are up."""
+        """Whether these brokers have one tree, and their links to running ones are up or cut."""
         trees = {report["tree"] for report in reports.values()}
+        cut = [{link.dialler, link.listener} for link in self._cut]
         return (
             len(trees) == 1
             and None not in trees
             and all(
-                link["state"] != "down" and peer in reports
-                for report in reports.values()
+                link["state"] == "down"
+                if {name, peer} in cut
+                else link["state"] != "down" and peer in reports
+                for name, report in reports.items()
                 for peer, link in report["links"].items()
                 if peer in self._running
             )
@@ -188,7 +226,9 @@ class LocalCluster:
     def _is_mirrored(self, name: str, mirrors: dict[str, Any]) -> bool:
         """One with a mirror that is stopped may be unable to go on, so it is not waited for."""
         in_sync = all(each["state"] == "in sync" for each in mirrors.values())
-        return (in_sync and name in self._serving) or not mirrors.keys() <= self._running.keys()
+        is_cut_off = any(name in (link.dialler, link.listener) for link in self._cut)
+        lacks_one = is_cut_off or not mirrors.keys() <= self._running.keys()
+        return (in_sync and name in self._serving) or lacks_one
 
     def _raise_failure(self) -> None:
         if self._failures:

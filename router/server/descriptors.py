@@ -9,8 +9,8 @@
 
 import logging
 import math
-import resource
 import socket
+import sys
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
@@ -84,6 +84,10 @@ class Descriptors:
             logger.error("%s: %s, for want of open files: raise ulimit -n", self.name, trouble)
 
     def _room(self) -> float:
+        if sys.platform == "win32":
+            return math.inf
+        import resource
+
         files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         if files == resource.RLIM_INFINITY:
             return math.inf

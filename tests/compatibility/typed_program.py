@@ -33,7 +33,7 @@ def follow(
 async def asynchronous(url: str) -> list[object]:
     cheap = contrada.instances(Quote, where="price < 100")
     async with (
-        contrada.connect(url, close_timeout=PATIENCE) as client,
+        (connecting := contrada.connect(url, close_timeout=PATIENCE)) as client,
         (opening := client.subscribe(contrada.Filter("n > 0") & contrada.Filter("n < 9"))) as plain,
         client.subscribe(Quote, where={"symbol": "IBM"}) as quotes,
         client.subscribe_many([cheap]) as bargains,
@@ -59,7 +59,7 @@ async def asynchronous(url: str) -> list[object]:
         offers = client.advertisements()
         offered = assert_type(await offers.get(PATIENCE), list[contrada.Offered])
     handles = [client, opening, plain, quotes, pairs, jobs, ad, both, offers, view, view.changes()]
-    return [*handles, cheap, event, match, job, *offered]
+    return [*handles, connecting, cheap, event, match, job, *offered]
 
 
 def blocking(url: str) -> list[object]:

@@ -252,13 +252,13 @@ def test_a_view_takes_a_query(brokers):
         van.publish(REPORT | {"fleet": "x", "id": 1}, retain_key="x1")
         van.flush()
         with desk.view("SELECT id WHERE fleet = 'x' AND celsius > 90") as hot:
-            wait_until(lambda: dict(hot) == {"x1": {"id": 1}})
+            wait_until(lambda: hot.copy() == {"x1": {"id": 1}})
             van.publish(REPORT | {"fleet": "x", "id": 2}, retain_key="x2")
             van.publish(REPORT | {"fleet": "x", "celsius": 5}, retain_key="x1")
-            wait_until(lambda: dict(hot) == {"x2": {"id": 2}})
+            wait_until(lambda: hot.copy() == {"x2": {"id": 2}})
             hot.update("SELECT driver WHERE fleet = 'x' AND celsius > 90")
             assert "x2" in hot
-            wait_until(lambda: dict(hot) == {"x2": {"driver": "ann"}})
+            wait_until(lambda: hot.copy() == {"x2": {"driver": "ann"}})
         van.forget("x1")
         van.forget("x2")
 

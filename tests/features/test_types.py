@@ -73,7 +73,7 @@ def ends(brokers):
         yield publisher, reader
 
 
-async def test_a_class_gets_its_subclasses_and_covers_them_on_every_link():
+async def test_a_class_gets_its_subclasses_and_covers_its_own_narrower_filters():
     with contrada.testing.cluster("a", "b", "c") as brokers:
         async with (
             contrada.connect(brokers.url("a")) as market,
@@ -89,9 +89,11 @@ async def test_a_class_gets_its_subclasses_and_covers_them_on_every_link():
             blocks = await desk.subscribe(Block_Trade)
             await desk.subscribe(Block_Trade, where="shares > 1")
             cheap = await desk.subscribe(Trade, where="price < 2")
-            assert await standing() == [2, 2]
+            # One for each class, as any of them may be a subclass of the market's Quote.
+            assert await standing() == [3, 3]
+            await desk.subscribe(Quote, where="price < 2")
             quotes = await desk.subscribe(Quote)
-            assert await standing() == [1, 1]
+            assert await standing() == [4, 4]
 
             sent = [Quote("A", 1), Trade("B", 1, Side.SELL), Block_Trade("C", 3, shares=9)]
             await market.publish(sent[0])
@@ -284,7 +286,7 @@ def test_instance_of_builds_only_what_was_published_as_that_class(brokers):
     for kind, event in [(Quote, plain), (Venue, quote)]:
         with pytest.raises(contrada.EventError, match=f"this is no {kind.__name__}"):
             contrada.instance_of(kind, event)
-    with pytest.raises(contrada.InputError, match="takes a dataclass, and then an event"):
+    with pytest.raises(contrada.InputError, match="takes a dataclass or a model, and then an event"):
         contrada.instance_of(quote, Quote)
 
 

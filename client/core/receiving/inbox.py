@@ -23,16 +23,19 @@ from contrada.client.core.receiving.tracker import (
     AckTracker,
     Step,
 )
+from contrada.covering.reserved import TOKEN
 from contrada.errors import Error, InputError, ProtocolError
 from contrada.protocol.batch import Batch
 from contrada.protocol.event import Event, unpack
 from contrada.protocol.frames import IN_STATE, ROWS, Deliver, Held, Loss, Position, Run, Stamp
+from contrada.protocol.given_ids import RecentTokens
 from contrada.protocol.priorities import NAMES, NORMAL, Counts, origin_of, priority_of
 from contrada.protocol.spans import Spans
 
 MAX_GAPS = 1000
 """A subscription lists this many of its latest gaps."""
 _MAX_HANDED_OVER = 8
+_REMEMBERED_IDS = 10_000
 # Shared by a million subscriptions, and so replaced but never added to.
 _EMPTY: list[Any] = []
 
@@ -87,6 +90,8 @@ class Receipt:
 
 
 class Inbox:
+    _tokens: RecentTokens[tuple[str, int]] | None = None
+
     def __init__(
         self,
         number: int,
@@ -188,6 +193,7 @@ class Inbox:
         if (
             not (events and self._takes_every_event)
             or self._arrivals
+            or TOKEN in events[0]._source.reserved
             or len(unpacked) >= _MAX_HANDED_OVER
             or cursor.spans.of_other_attempts(stamp)
         ):
@@ -394,7 +400,16 @@ class Inbox:
                 del ahead[next(iter(ahead))]
         elif events:
             spans.extend(stamp, stamp.number + events[0]._offset, stamp.number + events[-1]._offset)
+        if events and TOKEN in events[0]._source.reserved:
+            return [event for event in events if not self._is_repeat(event, stamp)]
         return events
+
+    def _is_repeat(self, event: Event, stamp: Stamp) -> bool:
+        """Whether its publisher gave its id to an earlier event."""
+        self._tokens = self._tokens or RecentTokens(_REMEMBERED_IDS)
+        token, number = event._reserved(TOKEN), stamp.number + event._offset
+        own = stamp.publisher, number
+        return type(token) is bytes and self._tokens.is_repeat(token, stamp.microseconds, own)
 
     def _track(self, tracker: AckTracker, arrival: Arrival, events: list[Event]) -> dict[int, Step]:
         """Give the tracker a step for each event, and return those by the events' offsets."""

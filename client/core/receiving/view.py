@@ -180,7 +180,11 @@ class ViewState:
         else:
             self.rows[key], self._sizes[key] = event, size
             self._size += size
-            if old is not None and (old.id, old, old.payload) == (event.id, event, event.payload):
+            if old is not None and (old._unique_id, old, old.payload) == (
+                event._unique_id,
+                event,
+                event.payload,
+            ):
                 return False
         for queue in self._queues:
             queue.add(key, event)

@@ -24,6 +24,7 @@ from contrada.client.core.sending.rows import RowEncoder
 from contrada.client.core.state import State
 from contrada.protocol import cbor
 from contrada.protocol.advertisements import AdvertisementSet
+from contrada.protocol.aliases import publisher_alias
 from contrada.protocol.frames import Checkpoint, Frame, Publish
 from contrada.protocol.limits import MAX_BATCH_EVENTS, MIB, WINDOW_SIZE
 from contrada.protocol.priorities import NAMES, NORMAL
@@ -37,6 +38,8 @@ class SendQueue:
     def __init__(self, nonce: int, priority: int, state: State | None) -> None:
         self.priority = priority
         self.publisher = f"{nonce:x}" + ("" if priority == NORMAL else NAMES[priority][0])
+        self.id_prefix = publisher_alias(self.publisher) + "-"
+        """Its events' ids are this and their numbers."""
         self.encoder = RowEncoder()
         self.attempt = nonce
         self.suspended = False

@@ -16,7 +16,7 @@ from contrada.client.core.receiving.cursor import Gap
 from contrada.client.driving.clock import steady
 from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import Filter
-from contrada.covering.reserved import EXPIRES, FROM, GROUP, ID, MQTT, PARTIAL, TYPE
+from contrada.covering.reserved import CARRIED, EXPIRES, FROM, GROUP, ID, MQTT
 from contrada.errors import FilterError
 from contrada.protocol.advertisements import AdvertisementSet
 from contrada.protocol.batch import Batch, Contents
@@ -26,7 +26,7 @@ from contrada.protocol.instant import microseconds
 from contrada.protocol.priorities import priority_of
 from contrada.topology.model import Cluster, PeerCluster
 
-_KEPT_RESERVED = (TYPE, EXPIRES, MQTT, PARTIAL)
+_KEPT_RESERVED = (*CARRIED, EXPIRES, MQTT)
 _ORIGIN = re.compile(r"(\w[\w.-]{0,62})/\w[\w.-]{0,62}")
 _MAX_ID_LENGTH = 128
 
@@ -144,7 +144,13 @@ class Translator:
         }
         columns, transaction = list(kept.values()), first.transaction
         rows = [
-            [*map(event._row.__getitem__, columns), True, event.origin, event.id, transaction]
+            [
+                *map(event._row.__getitem__, columns),
+                True,
+                event.origin,
+                event._unique_id,
+                transaction,
+            ]
             for event in events
         ]
         return (*kept, last_hop, FROM, ID, GROUP), rows

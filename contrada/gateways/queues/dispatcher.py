@@ -25,7 +25,7 @@ from contrada.client.core.receiving.subscribing import NewGap
 from contrada.client.core.session import Session
 from contrada.client.core.state import CLOCKS, State
 from contrada.covering.filter import Filter
-from contrada.covering.reserved import KEY, PARTIAL, TO, TYPE
+from contrada.covering.reserved import CARRIED, KEY, TO
 from contrada.errors import Error, EventError, FileError, ProtocolError
 from contrada.gateways.queues.backlog import Item
 from contrada.gateways.queues.consumers import MAX_PER_USER
@@ -178,7 +178,7 @@ class Dispatcher(Session):
         leases, source, key = self._leases, dead_letter._source, dead_letter.retain_key
         if not key or leases.backlog.sizes[NORMAL] >= leases.queue.max_size or not self.forget(key):
             return False
-        kept = {name: at for name, at in source.reserved.items() if name in (TYPE, PARTIAL)}
+        kept = {name: at for name, at in source.reserved.items() if name in CARRIED}
         columns, row = dead_letter._columns, dead_letter._row
         event = Event(
             columns, row, dead_letter.payload, replace(source, reserved=kept), dead_letter._offset
@@ -299,7 +299,7 @@ class Dispatcher(Session):
         for item in list(leases.exhausted):
             event = item.decode()
             reserved: dict[str, object] = {TO: mailbox, KEY: f"{mailbox}/{item.id}"}
-            reserved |= {name: kept for name in (TYPE, PARTIAL) if (kept := event._reserved(name))}
+            reserved |= {name: kept for name in CARRIED if (kept := event._reserved(name))}
             try:
                 if not self.publish(event, event.payload, reserved=reserved):
                     return

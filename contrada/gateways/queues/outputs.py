@@ -2,7 +2,7 @@
 
 from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.covering.filter import EVERYTHING, Filter
-from contrada.covering.reserved import EXPIRES, GROUP, KEY, PREFIX, TYPE
+from contrada.covering.reserved import EXPIRES, GROUP, KEY, PREFIX, TRACE, TYPE
 from contrada.errors import EventError
 from contrada.protocol.batch import Batch
 from contrada.protocol.bounds import MAX_COUNT
@@ -26,7 +26,7 @@ def read_outputs(outcome: Outcome, permission: Filter, clock_lead: int) -> Trans
         event.pop(GROUP, None)
         if type(deadline := event.pop(EXPIRES, None)) is int:
             buffer.reserved[EXPIRES] = max(0, min(deadline + clock_lead, MAX_COUNT))
-        reserved = {name: event.pop(name) for name in (KEY, TYPE) if type(event.get(name)) is str}
+        reserved = {n: event.pop(n) for n in (KEY, TYPE, TRACE) if type(event.get(n)) is str}
         if any(name.startswith(PREFIX) for name in event):
             raise EventError("it has a reserved attribute that no transaction may have")
         buffer.add(event, payload, reserved)

@@ -12,6 +12,7 @@ import contrada
 from contrada.errors import Error
 from contrada.operations.access import Access
 from contrada.operations.client_log import client_log_shown
+from contrada.operations.publishing.alarm import interrupting
 from contrada.operations.tables import count_of
 
 _CHECK_SECONDS = 0.1
@@ -53,15 +54,14 @@ class Interrupter:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        previous = {signal.SIGALRM: signal.signal(signal.SIGALRM, self._check)}
+        previous = {}
         for number in (signal.SIGINT, signal.SIGTERM):
             if signal.getsignal(number) is signal.default_int_handler:
                 previous[number] = signal.signal(number, lambda *_: self._stop(KeyboardInterrupt()))
-        signal.setitimer(signal.ITIMER_REAL, _CHECK_SECONDS, _CHECK_SECONDS)
         try:
-            yield
+            with interrupting(_CHECK_SECONDS, self._check):
+                yield
         finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
             for number, handler in previous.items():
                 signal.signal(number, handler)
 

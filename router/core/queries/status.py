@@ -28,6 +28,7 @@ COUNTERS = (
     "pages_dropped",
     "payloads_unread",
     "protocol_errors",
+    "repeats_dropped",
     "requests_refused",
     "resends_dropped",
     "timeouts",

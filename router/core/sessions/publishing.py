@@ -6,10 +6,12 @@ with a new *attempt*. So no later event of its can be logged ahead of the lost o
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
 from contrada.covering.filter import EVERYTHING
+from contrada.covering.reserved import GIVEN_ID, TOKEN
 from contrada.errors import ProtocolError
 from contrada.protocol.batch import Batch
 from contrada.protocol.federation import NOTHING
@@ -18,6 +20,7 @@ from contrada.protocol.limits import EVENT_SIZE_CEILING, WINDOW_SIZE
 from contrada.router.core.context import Context
 from contrada.router.core.scheduler import Signal, Task
 from contrada.router.core.sessions.clients import Client
+from contrada.router.core.sessions.idempotency import Idempotency, check_ids
 from contrada.router.core.streams.writer import Commit, Writer
 
 
@@ -56,6 +59,7 @@ class Publishing:
         """Why publishers are turned away, if they are."""
         self._context = context
         self._writers = writers
+        self._idempotency = Idempotency(context)
         self._publishers: list[dict[Client, _Publisher]] = [
             defaultdict(_Publisher) for _ in writers
         ]
@@ -72,6 +76,8 @@ class Publishing:
         if publisher.uncommitted_bytes > 2 * WINDOW_SIZE + 2 * EVENT_SIZE_CEILING:
             raise ProtocolError("events kept coming past the window: wait for Taken")
         names, rows, _ = frame.batch.contents
+        if (GIVEN_ID in names or TOKEN in names) and not client.is_insider:
+            check_ids(frame.batch)
         may_forget = frame.batch.forgets and client.user.publish != NOTHING
         if not (may_forget or client.advertisements.admit(names, rows)):
             rule = "no advertisement admits"
@@ -100,8 +106,13 @@ class Publishing:
             if not publisher.uncommitted or publisher.uncommitted[-1].commit is not commit:
                 publisher.uncommitted.append(_Uncommitted(commit))
                 commit.outcomes.append(partial(self._on_commit, client, publisher, writer))
-        if numbered := writer.append(frame, source):
-            self._context.emit(Published(client, writer, *numbered))
+        parts: Iterable[Publish] = (frame,)
+        # What a broker publishes anew has been through this already, under its true user.
+        if GIVEN_ID in frame.batch.contents.names and not client.is_insider:
+            parts = self._idempotency.new_parts(client.user.name, frame, writer)
+        for part in parts:
+            if numbered := writer.append(part, source):
+                self._context.emit(Published(client, writer, *numbered))
 
     def on_checkpoint(self, client: Client, frame: Checkpoint) -> None:
         """Acknowledge it once all before it is committed."""

@@ -11,7 +11,7 @@ import contrada
 import contrada.simulations
 import contrada.testing
 from contrada.client.api import connect_options, subscribe_options
-from contrada.protocol.values import Instance
+from contrada.protocol.values import Instance, Model
 
 MODULES = (contrada, contrada.testing, contrada.simulations)
 EXPORTS = {
@@ -175,6 +175,8 @@ def _spell(hint, module=None):
         return "..." if hint is Ellipsis else "None"
     if hint is Instance:  # A protocol that every dataclass meets.
         return "dataclass"
+    if hint is Model:
+        return "pydantic model"
     if hint not in _NAMES and is_ours(hint):
         return PRIVATE + hint.__name__
     return _NAMES.get(hint, hint.__name__)
