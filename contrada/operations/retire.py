@@ -82,9 +82,11 @@ def _at_stake(client: SyncClient, name: str) -> Report:
     lag, own = merge_lag(client._give(MeasureLag())), client.status()["brokers"].get(name)
     readers = [
         {key: row[key] for key in ("kind", "name", "client", "user", "broker", "state")}
-        | {"events_unread": unread}
+        # A durable subscription that restarts reads again what it holds, from the log.
+        | {"events_unread": at["events_behind" if row["kind"] == "durable" else "events_in_log"]}
         for row in lag["readers"]
-        if (unread := row["origins"].get(name, {}).get("events_in_log"))
+        if (at := row["origins"].get(name))
+        if at["events_in_log"] or row["kind"] == "durable" or not at["is_counted"]
     ]
     return {
         "broker": name,

@@ -37,7 +37,6 @@ def test_connect(brokers, options, reason):
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ({"durable": "d"}, "connect with state_file="),
         ({"ack": "manual"}, "add durable=NAME"),
         ({"since": 60}, "since is how long ago"),
         ({"since": timedelta(seconds=-1)}, "since is how long ago"),

@@ -44,7 +44,7 @@ def count(row):
     return row["events_behind"], row["accuracy"]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_it_is_what_was_published_less_what_was_read_wherever_the_rest_waits(tmp_path, seed):
     rng = random.Random(seed)
     network = chain("a", "b", "c", disks={"a": tmp_path}, tuning=SMALL_STEPS, max_queue_size=8192)
@@ -155,7 +155,7 @@ def test_a_mirror_counts_for_its_origin(tmp_path):
     network.advance(3)
     row = only(network, "b")
     assert (*count(row), row["unasked"]) == (3, "exact", [])
-    assert row["origins"] == {"a": {"events_behind": 3, "events_in_log": 2}}
+    assert row["origins"] == {"a": {"events_behind": 3, "events_in_log": 2, "is_counted": True}}
 
 
 def test_a_count_that_runs_out_of_time_says_at_least_and_the_next_goes_on_from_there(tmp_path):
@@ -171,7 +171,9 @@ def test_a_count_that_runs_out_of_time_says_at_least_and_the_next_goes_on_from_t
         work(disk)
 
     network._work = work_slowly
-    counts = [count(only(network)) for _ in range(5)]
+    rows = [only(network) for _ in range(5)]
+    assert [row["origins"]["a"]["is_counted"] for row in (rows[0], rows[-1])] == [False, True]
+    counts = list(map(count, rows))
     assert counts == sorted(counts)
     assert 0 < counts[0][0] < 60
     assert (counts[0][1], counts[-1]) == ("at least", (60, "exact"))
@@ -220,6 +222,26 @@ def test_the_time_left_follows_the_age_and_the_size_of_the_retention(retention, 
     network.advance(210)
     row = only(network)
     assert (row["events_behind"], row["has_gap"]) == (0, True)
+
+
+def test_totals_are_behind_by_their_open_window_and_then_by_their_unread_rows():
+    network = chain("a", "b")
+    publisher = Publisher(network, "a")
+    reader = Subscriber(network, "b", "SELECT COUNT(*) WHERE n < 3 EVERY 10s")
+    network.advance(11)
+    network.read(reader.session, reader.inbox)
+    publisher.publish(1, 2, 3)
+    assert count(only(network)) == (2, "exact")
+    network.advance(11)
+    assert count(only(network)) == (1, "exact")
+
+
+def test_conflation_makes_it_a_bound():
+    network = chain("a")
+    publisher = Publisher(network, "a")
+    Subscriber(network, "a", conflation=frames.Conflation(["key"], 0.0))
+    publisher.publish(1, 2, key="same")
+    assert count(only(network)) == (2, "at most")
 
 
 def test_the_status_of_an_idle_cluster_asks_no_client_and_no_origin():

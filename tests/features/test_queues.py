@@ -361,7 +361,7 @@ def test_the_commands_and_a_reload(tmp_path):
         assert numbers(map(json.loads, printed.splitlines())) == [0, 1]
         wait_for_facts(client, "q", waiting=1, acknowledged=2, consumers=0)
         rows = [line.split() for line in run("status", "--url", url).stdout.splitlines()]
-        assert ["q", "b", "1", "0", "0", "2", "0", "0", "0"] in rows
+        assert ["q", "b", "1", "1", "0", "0", "2", "0", "0", "0"] in rows
         reload(queue("q", filter="other = TRUE"))
         wait_until(lambda: client.explain({"other": True})["brokers"]["b"]["matching"])
         client.publish({"other": True, "n": 9})

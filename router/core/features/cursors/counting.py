@@ -215,7 +215,7 @@ class Counting:
         if not (origin and tally.oldest and tally.position):
             return None
         first, age = tally.oldest.sequence, log.time.age_of(tally.oldest.microseconds) / 1e6
-        size = tally.size * (log.head - first) / max(1, tally.position.sequence - first)
+        size = tally.size * max(1, log.head - first) / max(1, tally.position.sequence - first)
         rate = size / max(age, _LEAST_SECONDS_FOR_A_RATE)
         retention = origin.retention
         return max(0.0, min(retention.max_age - age, (retention.max_size - size) / rate))

@@ -20,6 +20,7 @@ from contrada.covering.query import without_needs
 from contrada.protocol.frames import (
     IN_STATE,
     REMOVED,
+    ROWS,
     Held,
     Place,
     Position,
@@ -251,7 +252,8 @@ class Lag:
             oldest.append((origin, time))
         ages = (clocks.get(origin, context.read_clock()) - time for origin, time in oldest if time)
         unasked = sorted(brokers.keys() - clocks.keys())
-        has_more = subject.may_have_more or bool(unasked) or not all(c.is_whole for c in counts)
+        unfinished = {each.origin for each in counts if not each.is_whole}
+        has_more = subject.may_have_more or bool(unasked or unfinished)
         left = [each.seconds_left for each in counts if each.seconds_left is not None]
         return subject.row | {
             "events_behind": behind.total(),
@@ -260,7 +262,11 @@ class Lag:
             "seconds_left": round(min(left)) if left else None,
             "has_gap": any(each.has_gap for each in counts),
             "origins": {
-                origin: {"events_behind": events, "events_in_log": in_log[origin]}
+                origin: {
+                    "events_behind": events,
+                    "events_in_log": in_log[origin],
+                    "is_counted": origin not in unfinished,
+                }
                 for origin, events in sorted(behind.items())
             },
             "unasked": unasked,
@@ -269,6 +275,9 @@ class Lag:
 
 def pared(start: Resume, cluster: Cluster) -> Resume:
     """What counting needs, of this cluster's origins only, as a client may say anything."""
+    for stream, window, _ in start.cursor:
+        if stream == ROWS:
+            return Resume([], start.age_seconds, window)  # Totals go by time, and not by position.
     cursor = {
         stream: (stream, epoch, at % REMOVED)
         for stream, epoch, at in start.cursor
