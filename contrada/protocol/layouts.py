@@ -7,12 +7,13 @@ a tuple, values beyond those known here come from a later version, and are ignor
 import math
 import types
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
 from operator import attrgetter
 from typing import Annotated, Any, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from contrada.errors import ProtocolError
 from contrada.native import twinned
+from contrada.protocol import cbor
 from contrada.protocol.batch import Batch
 from contrada.protocol.bounds import MAX_COUNT
 from contrada.protocol.frames import Frame
@@ -38,6 +39,12 @@ def from_array(array: Any) -> Frame:
         raise ProtocolError(f"there is no frame called {name[:40]!r}")
     frame: Frame = layout.read(array)
     return frame
+
+
+def unpacked(kind: type[T], data: Any) -> T:
+    """A named tuple that was encoded by itself, to be stored or to travel in a survey."""
+    record: T = _cached_reader(kind)(cbor.decode(_exactly(bytes, data)))
+    return record
 
 
 class _Layout:
@@ -179,5 +186,6 @@ def _tuple(fields: tuple[Field, ...], value: Any) -> tuple[Any, ...]:
     return tuple(values)
 
 
+_cached_reader: Callable[[type], _Reader] = cache(reader)
 _BY_TYPE: dict[type, _Layout] = {kind: _Layout(kind) for kind in get_args(Frame)}
 _BY_NAME = {layout.name: layout for layout in _BY_TYPE.values()}

@@ -117,6 +117,15 @@ def test_backlogs_in_both_directions_do_not_lengthen_each_others_queues():
         assert (seconds < 2, report["unreachable"]) == (True, [])
 
 
+def test_a_status_that_measures_lag_over_a_full_link_still_hears_from_every_broker():
+    world = World("abc", delay_ms=200)
+    world.backlog(3_000_000, 1000)
+    world.wait(20)
+    report = world.status("c")[1]
+    [lagging] = report["brokers"]["b"]["lagging"]
+    assert (report["unreachable"], lagging["events_behind"] > 0) == ([], True)
+
+
 def test_an_urgent_event_passes_a_large_one_that_is_half_sent():
     world = World()
     received, node = world.subscriber("b", "kind = 'alarm'"), world.client("a")

@@ -28,12 +28,14 @@ from contrada.router.core.sessions.clients import Client, ClientLeft
 from contrada.router.core.streams.pages import PageRead
 
 _MAX_MEASURED_FOR_STATUS = 100
-_COUNTING_SECONDS_FOR_STATUS = 0.7
+_PATIENCE_SECONDS = 1.0
+# For clients to answer, for origins to count, and for their answers to come: under a second in all.
+_SECONDS_FOR_STATUS = 0.3
 _MAX_LAGGING = 20
 # A busy reader always has a few events on their way.
 _LAGGING_EVENTS, _LAGGING_SECONDS = 1000, 1.0
 # A dashboard asks for the status every second, which must not keep the origins counting.
-_COSTLY_SECONDS, _REST_PER_SECOND = 0.3, 5
+_COSTLY_SECONDS, _REST_PER_SECOND = 0.2, 5
 
 
 class Cursors(Feature):
@@ -91,7 +93,12 @@ class Cursors(Feature):
             self._lag.count(measured, began, command.seconds, on_rows)
 
         asked = dict.fromkeys([*(each.client for each in named), *clients])
-        self._lag.locate([c for c in asked if c.subscriptions][:MAX_PLACES], MAX_PLACES, on_located)
+        self._lag.locate(
+            [c for c in asked if c.subscriptions][:MAX_PLACES],
+            MAX_PLACES,
+            _PATIENCE_SECONDS,
+            on_located,
+        )
 
     def before_status(self) -> Facts:
         return {} if self.context.now.steady < self._resting_until else self._find_lagging
@@ -118,9 +125,9 @@ class Cursors(Feature):
             still = set(self._lag.suspects())
             found = islice(self._named(subjects), limit)
             left = (s for s in found if s.subscription and s.subscription.client in still)
-            self._lag.count(left, began, _COUNTING_SECONDS_FOR_STATUS, on_rows)
+            self._lag.count(left, began, _SECONDS_FOR_STATUS, on_rows)
 
-        self._lag.locate(self._lag.suspects()[:limit], limit, on_located)
+        self._lag.locate(self._lag.suspects()[:limit], limit, _SECONDS_FOR_STATUS, on_located)
 
     def _named(self, subjects: Iterator[Subject]) -> Iterator[Subject]:
         durables = self._durables.open_here()

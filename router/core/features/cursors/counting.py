@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from contrada.covering.reserved import TO
+from contrada.protocol import cbor
 from contrada.protocol.batch import Batch
 from contrada.protocol.expiry import unexpired
 from contrada.protocol.frames import FROM_THE_OLDEST, Page, Part, Position, Resume, Stamp
@@ -107,7 +108,6 @@ class Counting:
         self._remembered: OrderedDict[_Task, _Tally] = OrderedDict()
 
     def answer(self, question: Question, reply: Callable[[dict[str, Any]], None]) -> None:
-        """`reply` is given the fields of an `Answer`."""
         feeds = self._parts.feeds
         logs = [log for stream, log in feeds.logs.items() if feeds.serves(stream)]
         job = _Job(reply, {log: _ago(log, question.age_seconds) for log in logs})
@@ -207,7 +207,7 @@ class Counting:
                     for reader in job.readers[task]
                 ]
         clocks = {origin_of(log.stream): log.time.read_clock() for log in job.until}
-        reply(Answer(clocks, counts)._asdict())
+        reply({"answer": cbor.encode(Answer(clocks, counts))})
 
     def _seconds_left(self, log: Log, tally: _Tally) -> float | None:
         """By age, or by size if the log goes on filling as it has since the oldest event."""

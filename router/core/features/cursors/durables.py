@@ -11,6 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from contrada.protocol import cbor
 from contrada.protocol.commands import DeleteDurable
 from contrada.protocol.frames import (
     Claim,
@@ -26,7 +27,7 @@ from contrada.protocol.layouts import reader
 from contrada.protocol.limits import MIB
 from contrada.router.core.features.cursors.counting import Reader
 from contrada.router.core.features.cursors.lag import Subject, filter_texts, pared, shown
-from contrada.router.core.features.cursors.table import SPREAD, Durable, Key, Table, Terms, encoded
+from contrada.router.core.features.cursors.table import SPREAD, Durable, Key, Table, Terms
 from contrada.router.core.overlay.link import TreeLink
 from contrada.router.core.overlay.surveys import PATIENCE_SECONDS, Poll
 from contrada.router.core.parts import Parts
@@ -160,7 +161,7 @@ class Durables:
         if self._parts.membership.own.is_syncing:
             return None
         row = self._table.rows.get(key)
-        return {"row": row and encoded(row), "on_disk": self._context.is_durable}
+        return {"row": row and cbor.encode(row), "on_disk": self._context.is_durable}
 
     def _answer_load(
         self, client: Client, frame: LoadCursor, key: Key, on_disk: dict[str, bool]

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from contrada.covering.filter import Filter
 from contrada.covering.query import without_needs
+from contrada.protocol import cbor
 from contrada.protocol.frames import (
     IN_STATE,
     REMOVED,
@@ -28,7 +29,7 @@ from contrada.protocol.frames import (
     Resume,
     Survey,
 )
-from contrada.protocol.layouts import reader
+from contrada.protocol.layouts import unpacked
 from contrada.protocol.priorities import origin_of
 from contrada.protocol.queues import queue_of_dispatcher
 from contrada.router.core.features.cursors.counting import Answer, Count, Counting, Question, Reader
@@ -42,7 +43,7 @@ from contrada.topology.model import Cluster
 COUNT = "count"
 """The topic of the survey that asks the origins."""
 
-_ROUND_TRIP_SECONDS = 0.7
+_ROUND_TRIP_SECONDS = 1.5
 _MAX_FILTER_TEXT = 16 * 1024
 _MAX_QUESTION_SIZE = 2 * 1024 * 1024
 _SIZE_OF_A_POSITION = 30
@@ -55,7 +56,6 @@ _ACCURACY = {
     (False, True): "at most",
     (True, True): "about",
 }
-_read_question, _read_answer = reader(Question), reader(Answer)
 
 Row = dict[str, Any]
 """docs/lag.md says what each entry means."""
@@ -107,7 +107,11 @@ class Lag:
         return sorted(dict.fromkeys(found), key=lambda client: not client.is_insider)
 
     def locate(
-        self, clients: list[Client], limit: int, then: Callable[[Iterator[Subject]], None]
+        self,
+        clients: list[Client],
+        limit: int,
+        seconds: float,
+        then: Callable[[Iterator[Subject]], None],
     ) -> None:
         """Find out where their subscriptions stand. Those that hold most come first."""
         sent = {
@@ -137,7 +141,7 @@ class Lag:
                 for each, place in found
             )
 
-        self._places.ask(clients, limit, on_answers)
+        self._places.ask(clients, limit, seconds, on_answers)
 
     def count(
         self,
@@ -160,7 +164,7 @@ class Lag:
         clocks: dict[str, int] = {}
 
         def on_report(report: Report) -> None:
-            answer: Answer = _read_answer([_plain(report.facts.get(key)) for key in Answer._fields])
+            answer = unpacked(Answer, report.facts.get("answer"))
             # While the tree changes, an origin and its mirror may both answer.
             for each in answer.counts:
                 if each.reader < len(asked) and each.origin not in clocks:
@@ -172,14 +176,15 @@ class Lag:
         )
         self._parts.surveys.answer(
             Poll(on_report, lambda: then([self._row(each, clocks) for each in asked])),
-            Survey(0, COUNT, 0, arguments=list(question)),
+            Survey(0, COUNT, 0, arguments=[cbor.encode(question)]),
             partial(self._counting.answer, question),
-            within_seconds=seconds + _ROUND_TRIP_SECONDS,
+            within_seconds=seconds + min(seconds, _ROUND_TRIP_SECONDS),
         )
 
     def on_survey(self, link: TreeLink, survey: Survey) -> bool:
         if survey.topic == COUNT:
-            answer = partial(self._counting.answer, _read_question(survey.arguments))
+            question = unpacked(Question, next(iter(survey.arguments), None))
+            answer = partial(self._counting.answer, question)
             self._parts.surveys.answer(link.connection, survey, answer)
         return survey.topic == COUNT
 
@@ -302,8 +307,3 @@ def shown(filters: tuple[Filter, ...]) -> str:
         return f"({len(filters):,} filters)"
     text = str(without_needs(filters[0]))
     return text if len(text) <= _SHOWN_CHARACTERS else text[: _SHOWN_CHARACTERS - 3] + "..."
-
-
-def _plain(value: Any) -> Any:
-    """This broker's own report has not been over the wire."""
-    return [list(each) for each in value] if isinstance(value, list) else value

@@ -10,7 +10,6 @@ from contrada.router.core.context import Context
 from contrada.router.core.sessions.clients import Client
 
 MAX_PLACES = 1000
-_PATIENCE_SECONDS = 1.0
 
 Answers = dict[Client, list[Place]]
 
@@ -47,20 +46,22 @@ class Places:
         is_unsure = heard.delivered != client.events_delivered or heard.unanswered_since is not None
         return is_unsure or any(place.held for place in heard.places)
 
-    def ask(self, clients: list[Client], limit: int, then: Callable[[Answers], None]) -> None:
+    def ask(
+        self, clients: list[Client], limit: int, seconds: float, then: Callable[[Answers], None]
+    ) -> None:
         """One that has let an earlier question wait too long is not asked again."""
         number, now, awaited = next(self._numbers), self._context.now.steady, set()
         for client in filter(self._heard.__contains__, clients):
             heard = self._heard[client]
             if heard.unanswered_since is None:
                 heard.unanswered_since = now
-            if now < heard.unanswered_since + _PATIENCE_SECONDS:
+            if now < heard.unanswered_since + seconds:
                 heard.delivered = client.events_delivered
                 client.send(Locate(number, limit))
                 awaited.add(client)
         if awaited:
             self._rounds[number] = _Round(awaited, then)
-            self._context.scheduler.after(_PATIENCE_SECONDS, lambda: self._end(number))
+            self._context.scheduler.after(seconds, lambda: self._end(number))
         else:
             then({})
 

@@ -11,10 +11,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from contrada.errors import ProtocolError
 from contrada.protocol import cbor
 from contrada.protocol.frames import Claim, Resume, Stamp, Survey
-from contrada.protocol.layouts import reader
+from contrada.protocol.layouts import unpacked
 from contrada.protocol.priorities import NORMAL
 from contrada.protocol.wire import chunks
 from contrada.router.core.overlay.link import TreeLink
@@ -59,21 +58,6 @@ class Durable(NamedTuple):
     terms: Terms = Terms()
 
 
-_read_row = reader(Durable)
-
-
-def decoded(data: Any) -> Durable:
-    """Raises ProtocolError."""
-    if type(data) is not bytes:
-        raise ProtocolError("a cursor must be bytes")
-    row: Durable = _read_row(cbor.decode(data))
-    return row
-
-
-def encoded(row: Durable) -> bytes:
-    return cbor.encode(row)
-
-
 class Table:
     def __init__(self, parts: Parts, on_news: Callable[[Durable], None]) -> None:
         self.rows: dict[Key, Durable] = {}
@@ -85,7 +69,7 @@ class Table:
         self._stamp = Stamp(self._writer.log.stream, 0, 0, "", 0, 0, 0)
         for value in self._writer.log.history.values:
             if value.user == _USER:
-                self._set(decoded(value.body))
+                self._set(unpacked(Durable, value.body))
 
     def size_with(self, row: Durable) -> int:
         """What its user's rows of that kind would take, with this in place of any of its key."""
@@ -100,11 +84,11 @@ class Table:
         return is_news
 
     def store(self, rows: list[Durable], then: Callable[[bool], None] = lambda _: None) -> None:
-        self._writer.save([self._value(row, encoded(row)) for row in rows], [], then)
+        self._writer.save([self._value(row, cbor.encode(row)) for row in rows], [], then)
 
     def merge(self, arrived: Iterable[Any]) -> list[Durable]:
         """Take other brokers' rows, and return those that were news."""
-        if news := list(filter(self.put, list(map(decoded, arrived)))):
+        if news := list(filter(self.put, [unpacked(Durable, each) for each in arrived])):
             self.store(news)
         return news
 
@@ -121,7 +105,7 @@ class Table:
         links: list[TreeLink] | None = None,
     ) -> None:
         """`then` is called for each frame of them, once the brokers within reach have it."""
-        for some in chunks(map(encoded, rows), len):
+        for some in chunks(map(cbor.encode, rows), len):
             self._parts.surveys.answer(
                 Poll(lambda _: None, then),
                 Survey(0, SPREAD, 0, arguments=list(some)),
@@ -131,7 +115,7 @@ class Table:
             )
 
     def on_survey(self, link: TreeLink, survey: Survey) -> None:
-        news = [encoded(row) for row in self.merge(survey.arguments)]
+        news = [cbor.encode(row) for row in self.merge(survey.arguments)]
         onward = Survey(survey.request, SPREAD, 0, arguments=list(news))
         self._parts.surveys.answer(link.connection, onward, None, links=None if news else [])
 
