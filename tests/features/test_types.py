@@ -286,7 +286,9 @@ def test_instance_of_builds_only_what_was_published_as_that_class(brokers):
     for kind, event in [(Quote, plain), (Venue, quote)]:
         with pytest.raises(contrada.EventError, match=f"this is no {kind.__name__}"):
             contrada.instance_of(kind, event)
-    with pytest.raises(contrada.InputError, match="takes a dataclass or a model, and then an event"):
+    with pytest.raises(
+        contrada.InputError, match="takes a dataclass or a model, and then an event"
+    ):
         contrada.instance_of(quote, Quote)
 
 
