@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from contrada.gateways.mqtt.payloads import read_fields
+from contrada.gateways.payloads import read_fields
 from tests.capped import capped
 from tests.forking import run
 from tests.mqtt.site import MqttSite

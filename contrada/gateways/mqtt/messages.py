@@ -4,19 +4,16 @@ The event's payload is the message's. What only MQTT subscribers need travels in
 attribute: a byte for QoS and RETAIN, the sender's signature, and the encoded properties.
 """
 
-import contextlib
 import hashlib
 from typing import Any, NamedTuple
 
 from contrada.client.core.session import Session
-from contrada.covering.reserved import EXPIRES, KEY, MQTT, MQTT_HEAD_SIZE, PARTIAL
-from contrada.errors import EventError
+from contrada.covering.reserved import EXPIRES, KEY, MQTT, MQTT_HEAD_SIZE
 from contrada.files.json_lines import to_json
+from contrada.gateways.messages import as_permissions_see, publish_message
 from contrada.gateways.mqtt.fields import FORWARDED, Property, read_properties, string
 from contrada.gateways.mqtt.packets import Message
-from contrada.gateways.mqtt.payloads import read_fields
 from contrada.gateways.mqtt.reasons import MqttError
-from contrada.protocol import values
 from contrada.protocol.event import Event
 from contrada.protocol.instant import microseconds
 from contrada.protocol.limits import MAX_KEY_LENGTH
@@ -27,7 +24,6 @@ _RETAIN = 4
 _AS_JSON = Property.PAYLOAD_FORMAT.encode(b"\1") + Property.CONTENT_TYPE.encode(
     string("application/json")
 )
-_IS_PARTIAL = {PARTIAL: True}
 
 
 class Outgoing(NamedTuple):
@@ -70,15 +66,12 @@ def publish(session: Session, message: Message, sender: bytes, wall: float) -> s
         # With no time at all, it could not even reach those who are waiting for it.
         seconds = max(1, properties.values[Property.MESSAGE_EXPIRY])
         reserved[EXPIRES] = microseconds(unstepped_wall(session, wall) + seconds)
-    attributes, fault = _attributes(message)
-    try:
-        session.publish(attributes, payload, NORMAL, reserved | _IS_PARTIAL if fault else reserved)
-    except EventError as error:
-        reserved, fault = reserved | _IS_PARTIAL, str(error)
-        try:
-            session.publish(_fit(attributes), payload, NORMAL, reserved)
-        except EventError:
-            session.publish({"topic": topic}, payload, NORMAL, reserved)
+    _, fault = publish_message(
+        lambda attributes, more: session.publish(attributes, payload, NORMAL, reserved | more),
+        dict(properties.user),
+        payload,
+        {"topic": topic},
+    )
     if message.retain and not payload:
         session.forget(_key(topic))
     return fault
@@ -91,28 +84,8 @@ def unstepped_wall(session: Session, wall: float) -> float:
 
 def all_attributes(message: Message) -> dict[str, Any]:
     """What a permission sees of it."""
-    attributes, fault = _attributes(message)
-    kept = _fit(attributes)
-    return kept | _IS_PARTIAL if fault or len(kept) < len(attributes) else kept
-
-
-def _fit(attributes: dict[str, Any]) -> dict[str, Any]:
-    """Those that an event can hold."""
-    kept = {}
-    for name, value in attributes.items():
-        with contextlib.suppress(EventError):
-            values.check_name(name)
-            kept[name] = values.plain(value, "")
-    return kept
-
-
-def _attributes(message: Message) -> tuple[dict[str, Any], str | None]:
-    """And why they may not stand for all of its fields."""
-    found, fault = read_fields(message.payload)
-    if message.properties.user:
-        found = dict(message.properties.user) | found
-    found["topic"] = message.topic
-    return found, fault
+    own = {"topic": message.topic}
+    return as_permissions_see(dict(message.properties.user), message.payload, own)
 
 
 def _key(topic: str) -> str:
