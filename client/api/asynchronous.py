@@ -213,7 +213,8 @@ class Client(Counters):
         driver = self._driver
         if monotonic() > driver.yield_at and not driver.skips_yield():
             await driver.yield_now()
-        is_plain = ttl is retain_key is id is event_type is None and not (trace or driver.is_traced)
+        is_plain = ttl is None and retain_key is id is event_type is None
+        is_plain = is_plain and not (trace or driver.is_traced)
         if (
             is_plain
             and payload is None

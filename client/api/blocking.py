@@ -194,7 +194,8 @@ class SyncClient(Counters):
     ) -> str:
         if (driver := self._latest.driver).is_inherited:
             driver = self._driver
-        is_plain = ttl is retain_key is id is event_type is None and not (trace or driver.is_traced)
+        is_plain = ttl is None and retain_key is id is event_type is None
+        is_plain = is_plain and not (trace or driver.is_traced)
         if (
             is_plain
             and payload is None

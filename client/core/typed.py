@@ -29,12 +29,22 @@ _MAX_WRITTEN_LENGTH = 1024
 _events: dict[int, tuple[weakref.ref[Any], Event]] = {}
 
 
+class Marked(dict[str, Any]):
+    """A gateway's event, with reserved attributes for which `publish` has no option."""
+
+    def __init__(self, attributes: Mapping[str, Any], reserved: Reserved) -> None:
+        super().__init__(attributes)
+        self.reserved = reserved
+
+
 def is_class(value: object) -> TypeGuard[type]:
     return isinstance(value, type) and fields.is_class(value)
 
 
 def unwrap(event: Any, reserved: Reserved | None) -> tuple[Mapping[str, Any], Reserved | None]:
     """An instance's attributes, and its class as a reserved one. Other events are unchanged."""
+    if type(event) is Marked:
+        return event, {**event.reserved, **(reserved or {})}
     if not fields.is_instance(event):
         return event, reserved
     kind: type = type(event)

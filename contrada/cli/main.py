@@ -12,6 +12,7 @@ from contrada import native
 from contrada.cli import (
     backup_commands,
     bench_command,
+    bridge_command,
     client_commands,
     cluster_commands,
     deployment_commands,
@@ -69,6 +70,7 @@ class _Commands(click.Group):
         retire_command.retire,
         backup_commands.backup,
         backup_commands.restore,
+        bridge_command.bridge,
         bench_command.bench,
         simulation_commands.sim,
     ],
