@@ -11,8 +11,9 @@ IN_PARALLEL := -q -n auto --dist worksteal
 HEADERS = $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('include'))")
 # An editable install compiles these.
 BUILT_FROM := pyproject.toml $(wildcard contrada/native/*.[ch])
+NODE_BIN := javascript/node_modules/.bin
 
-.PHONY: demo test test-lowest lint lint-python lint-c bench clean
+.PHONY: demo test test-lowest lint lint-python lint-c lint-javascript bench clean
 
 demo: .venv/.base
 	@$(BIN)/contrada demo
@@ -26,7 +27,7 @@ test-lowest: .venv/.lowest
 	-@$(LOWEST)/bin/pytest --collect-only >/dev/null
 	$(LOWEST)/bin/pytest $(IN_PARALLEL)
 
-lint: lint-python lint-c
+lint: lint-python lint-c lint-javascript
 
 lint-python: .venv/.lint
 	$(BIN)/ruff check .
@@ -38,12 +39,20 @@ lint-c:
 	clang-format --dry-run --Werror contrada/native/*.[ch]
 	clang-tidy --quiet contrada/native/*.c -- -Wall -Wextra -Wno-unused-parameter -isystem $(HEADERS)
 
+lint-javascript: javascript/node_modules/.installed
+	$(NODE_BIN)/biome ci --error-on-warnings
+	$(NODE_BIN)/tsc --project javascript/tsconfig.pages.json
+
 # The peers' servers are system packages. The command names those that are missing.
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks.compare $(OPTIONS)
 
 clean:
-	rm -rf .venv
+	rm -rf .venv javascript/node_modules javascript/dist
+
+javascript/node_modules/.installed: javascript/package.json
+	cd javascript && npm install --loglevel=error --no-audit --no-fund --ignore-scripts
+	@touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

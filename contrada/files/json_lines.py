@@ -51,4 +51,8 @@ def wrap(event: Event) -> dict[str, Any]:
         envelope["removed"] = True
     if event.transaction:
         envelope["transaction"] = event.transaction
+    if event._source.reserved:
+        if event.event_type is not None:
+            envelope["event_type"] = event.event_type
+        envelope |= event.trace
     return envelope

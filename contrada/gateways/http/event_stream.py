@@ -14,7 +14,7 @@ from contrada.gateways.http import tickets
 from contrada.gateways.http.admission import Admission, PermissionCheck, Quota
 from contrada.gateways.http.bodies import Stream, Write, json_line, json_response, read_object
 from contrada.gateways.http.middleware import refusal
-from contrada.gateways.http.options import SUBSCRIBING, Options
+from contrada.gateways.http.options import FILTERING, SUBSCRIBING, Options
 from contrada.gateways.http.remote_view import Remote, remote_for
 from contrada.router.core.transport.connections import STOPPING
 
@@ -93,7 +93,7 @@ def _message(kind: str, data: object) -> bytes:
 
 async def issue_ticket(admission: Admission, request: Request) -> Response:
     with admission.user(request) as user:
-        options = Options(await read_object(request), ("filter", "params", "ttl"))
+        options = Options(await read_object(request), (*FILTERING, "ttl"))
         if (seconds := options.seconds("ttl") or tickets.USUAL_SECONDS) > tickets.LONGEST_SECONDS:
             raise InputError(f"a ticket's ttl is at most {tickets.LONGEST_SECONDS // 86400} days")
         expires_at = math.ceil(time.time() + seconds)

@@ -7,14 +7,17 @@ from urllib.parse import parse_qsl
 
 from contrada.client.api import arguments
 from contrada.client.api.subscribe_options import SubscribeOptions
-from contrada.covering.query import Query
+from contrada.client.core.typed import class_filter, parse_lineage
+from contrada.covering.query import Query, query_text
 from contrada.errors import InputError
+from contrada.protocol.traces import valid_trace
 from contrada.units import parse_duration, parse_since
 
 PUBLISHING = ("priority", "ttl", "retain_key")
+LABELLING = ("event_id", "event_type", "traceparent", "tracestate")
+FILTERING = ("filter", "params", "event_type")
 SUBSCRIBING = (
-    "filter",
-    "params",
+    *FILTERING,
     "since",
     "current",
     "latest_by",
@@ -24,6 +27,7 @@ SUBSCRIBING = (
 )
 
 _JSON_IN_QUERY = ("params", "current", "envelope", "view")
+_MAX_COUNT = 2**53 - 1
 
 
 class Options:
@@ -64,6 +68,10 @@ class Options:
             raise InputError(f"{key} is true or false")
         return value
 
+    def count(self, key: str) -> int | None:
+        value = self._given.get(key)
+        return None if value is None else arguments.count(key, value, 0, _MAX_COUNT)
+
     def seconds(self, key: str) -> float | None:
         if (value := self._given.get(key)) is None:
             return None
@@ -72,7 +80,15 @@ class Options:
     def filter(self) -> Query:
         if not isinstance(params := self._given.get("params"), dict | None):
             raise InputError('params is an object, such as {"limit": 5}')
-        return Query(self.text("filter"), params=params)
+        query = Query(self.text("filter"), params=params)
+        if (kind := self.text("event_type")) is None:
+            return query
+        return Query(query_text(query._asked, query.where & class_filter(parse_lineage(kind))))
+
+    def labels(self) -> dict[str, Any]:
+        """The options of `LABELLING`, as keyword arguments of `publish`."""
+        trace = valid_trace({key: self.text(key) for key in ("traceparent", "tracestate")})
+        return {"id": self.text("event_id"), "trace": trace, "event_type": self.text("event_type")}
 
     def for_publish(self) -> dict[str, Any]:
         priority, key = self._given.get("priority", "normal"), self.text("retain_key")

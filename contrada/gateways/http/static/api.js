@@ -53,7 +53,7 @@ export async function* follow(route, body, signal) {
     const response = await post(route, body, AbortSignal.any([signal, ending.signal]));
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     let unfinished = "";
-    for (let piece; !(piece = await reader.read()).done;) {
+    for (let piece; !(piece = await reader.read()).done; ) {
       clearTimeout(timer);
       timer = giveUpLater();
       const lines = (unfinished + piece.value).split("\n");
