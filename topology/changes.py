@@ -1,7 +1,7 @@
 """Which changes to a cluster file a running broker can take up."""
 
 from contrada.errors import FileError
-from contrada.topology.model import Cluster
+from contrada.topology.model import GATEWAYS, Cluster
 
 
 def check_reloadable(old: Cluster, new: Cluster, name: str) -> None:
@@ -20,7 +20,6 @@ def _fixed(cluster: Cluster, name: str) -> dict[str, object]:
         "the root": cluster.root,
         "whether there is TLS": cluster.tls is None,
         f"where {name} listens": broker.listen or broker.address,
-        f"brokers.{name}.http": broker.http,
-        f"brokers.{name}.mqtt": broker.mqtt,
+        **{f"brokers.{name}.{key}": broker.gateways.get(key) for key in GATEWAYS},
         f"brokers.{name}.data_dir": broker.data_dir,
     }

@@ -8,7 +8,7 @@ from contrada.files.yaml_document import Place, YamlDocument
 from contrada.protocol.address import Address
 from contrada.protocol.hosts import can_be_dialled, canonical, is_loopback, is_wildcard
 from contrada.topology.cluster_variables import Variables
-from contrada.topology.model import Broker, Link
+from contrada.topology.model import GATEWAYS, Broker, Link
 from contrada.topology.shape import components, leaves_of, partitions
 
 
@@ -73,7 +73,7 @@ class Layout:
             bound = broker.listen or broker.address
             if bound and (broker.listen or not self._is_unreadable(("brokers", name, "listen"))):
                 taken.setdefault(bound.port, []).append((name, key, canonical(bound.host)))
-        for name, gateway in itertools.product(self._brokers, ("http", "mqtt")):
+        for name, gateway in itertools.product(self._brokers, GATEWAYS):
             if (bound := getattr(self._brokers[name], gateway)) is None or bound.port == 0:
                 continue
             host, rivals = canonical(bound.host), taken.setdefault(bound.port, [])

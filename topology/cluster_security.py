@@ -108,7 +108,7 @@ class SecurityReader:
         exposed = []
         for name, broker in brokers.items():
             has_listen = broker.listen or self._is_unreadable(("brokers", name, "listen"))
-            for key in ("listen" if has_listen else "address", "http", "mqtt"):
+            for key in ("listen" if has_listen else "address", *broker.gateways):
                 place, bound = ("brokers", name, key), getattr(broker, key)
                 if bound and not (is_loopback(bound.host) or self._is_unreadable(place)):
                     exposed.append((place, bound))

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Collection, Mapping
 
 from contrada.files.yaml_document import Place, Value, YamlDocument, describe
-from contrada.topology.model import Link
+from contrada.topology.model import GATEWAYS, Link
 
 VARIABLE = re.compile(r"\$\{([^}]*)(\}?)")
 
@@ -18,7 +18,7 @@ _QUOTE_OR_VARIABLE = re.compile(rf"""{VARIABLE.pattern}|['"]""")
 _FOREIGN_VARIABLE = re.compile(
     r"\$(?:[A-Z_][A-Z0-9_]*|env:\w+|\(.*\))|%[A-Z_][A-Z0-9_]*%|`.*`|\{\{.*\}\}"
 )
-_HOST_KEYS = ("address", "listen", "http", "mqtt", "via")
+_HOST_KEYS = ("address", "listen", *GATEWAYS, "via")
 
 
 class Variables:

@@ -22,6 +22,9 @@ MAX_BROKERS = 1000
 NAME = re.compile(r"\w[\w.-]{0,62}")
 """Of a broker, a user, a queue or a cluster."""
 
+GATEWAYS = ("http", "mqtt")
+"""The keys under which a broker may have an address for another protocol."""
+
 _OWN = {"shared": False}
 
 
@@ -57,8 +60,13 @@ class Broker:
     """It is a *member*: it joined the running cluster, and no file names it."""
 
     @property
+    def gateways(self) -> dict[str, Address]:
+        """Those of `GATEWAYS` that it serves."""
+        return {key: bound for key in GATEWAYS if (bound := getattr(self, key))}
+
+    @property
     def bound_addresses(self) -> list[Address]:
-        return [each for each in (self.listen or self.address, self.http, self.mqtt) if each]
+        return [each for each in (self.listen or self.address, *self.gateways.values()) if each]
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,10 +8,21 @@ from contrada.client.api.asynchronous import Client, Connecting
 from contrada.client.api.connect_options import ConnectOptions
 from contrada.client.driving.client_socket import ClientSocket
 from contrada.protocol.address import Address
+from contrada.router.core.transport.access import ANYBODY
 from contrada.router.server.broker import Server
 from contrada.router.server.lines import Caller, own
+from contrada.topology.model import Cluster, User
+from contrada.topology.tokens import digest_of
 
 _GATEWAY = own("a gateway")
+
+
+def named_user(cluster: Cluster, name: str, token: str) -> User | None:
+    """The broker judges only the token. A protocol that also gives a name must have it right."""
+    if not cluster.users:
+        return ANYBODY
+    user = cluster.users.get(name)
+    return user if user and digest_of(token) in [each.digest for each in user.tokens] else None
 
 
 def dialler(

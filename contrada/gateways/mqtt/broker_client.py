@@ -6,7 +6,6 @@ go from one device to another without a pass through the event loop.
 
 import logging
 import secrets
-import time
 from collections.abc import Callable
 from typing import Literal
 
@@ -15,7 +14,7 @@ import trio
 from contrada.client.core.receiving.subscribing import NewGap
 from contrada.client.core.session import Session
 from contrada.client.driving.clock import REAL, now, steady
-from contrada.gateways.wording import one_line
+from contrada.gateways.warning_log import WarningLog
 from contrada.protocol.frames import Frame, Heartbeat
 from contrada.protocol.instant import Instant
 from contrada.protocol.limits import MAX_NAME_LENGTH
@@ -30,8 +29,6 @@ Kind = Literal["connections", "gaps", "sessions", "wills"]
 _SLICE_SECONDS = 0.01
 # These clients cannot be cut off unnoticed, so idle ones are woken as seldom as the broker allows.
 _HEARTBEATS_PER_BEAT = 5
-_WARNINGS_PER_MINUTE = 20
-_LONGEST_WARNING = 500
 
 
 class Scheduler:
@@ -40,8 +37,7 @@ class Scheduler:
         self._due: dict[BrokerClient, None] = {}
         self._idle = trio.lowlevel.ParkingLot()
         self._is_running = False
-        self._minute = 0
-        self._warned: dict[str, set[str]] = {}
+        self.warn: Callable[[Kind, str], None] = WarningLog(logger, server.name, "MQTT").warn
 
     def wake(self, client: "BrokerClient") -> None:
         self._due[client] = None
@@ -72,18 +68,6 @@ class Scheduler:
         while True:
             self.run()
             await (trio.lowlevel.checkpoint() if self._due else self._idle.park())
-
-    def warn(self, kind: Kind, text: str) -> None:
-        """Devices retry without end, and must neither fill the log nor crowd out news of a loss."""
-        if (minute := int(time.monotonic() // 60)) != self._minute:
-            self._minute, self._warned = minute, {}
-        warned = self._warned.setdefault(kind, set())
-        if text not in warned and len(warned) < _WARNINGS_PER_MINUTE:
-            warned.add(text)
-            line = one_line(text, _LONGEST_WARNING)
-            if len(warned) == _WARNINGS_PER_MINUTE:
-                line += f" (no more about MQTT {kind} is logged this minute)"
-            logger.warning("%s: %s", self.server.name, line)
 
 
 class BrokerClient:

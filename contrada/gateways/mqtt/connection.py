@@ -8,10 +8,11 @@ from functools import partial
 
 import trio
 
+from contrada.gateways.caller_socket import CallerSocket
+from contrada.gateways.local import named_user
 from contrada.gateways.mqtt import messages, packets
 from contrada.gateways.mqtt.broker_client import BrokerClient, Scheduler, logger
 from contrada.gateways.mqtt.conversation import Admission, Conversation, largest_packet
-from contrada.gateways.mqtt.device_socket import DeviceSocket
 from contrada.gateways.mqtt.reasons import MqttError, Reason, violation
 from contrada.gateways.mqtt.replies import Replies
 from contrada.gateways.mqtt.sessions import Sessions
@@ -19,10 +20,8 @@ from contrada.protocol.instant import Instant
 from contrada.protocol.limits import MAX_NAME_LENGTH, MAX_TOKEN_LENGTH, MIB
 from contrada.protocol.tls import FIRST_BYTE, Tls
 from contrada.router.core.features.unread_payloads import UnreadPayloads
-from contrada.router.core.transport.access import ANYBODY
 from contrada.router.server.lines import Caller
 from contrada.topology.model import User
-from contrada.topology.tokens import digest_of
 
 HANDSHAKE_SECONDS = 10.0
 
@@ -36,7 +35,7 @@ class Connection:
     ) -> None:
         credentials = scheduler.server.credentials
         tls = Tls(credentials.serving_http) if credentials else None
-        self._socket = DeviceSocket(sock, tls, self._on_bytes, self._wake)
+        self._socket = CallerSocket(sock, tls, self._on_bytes, self._wake)
         self._address = address
         self._scheduler = scheduler
         self._sessions = sessions
@@ -123,18 +122,12 @@ class Connection:
                 client.close()
 
     async def _admit(self, client: BrokerClient, connect: packets.Connect, token: str) -> User:
-        """The broker judges the token. That it is the named user's is checked here."""
         session = client.session
         await client.until(lambda: session.welcome or session.lost)
         if session.lost and not session.denied:
             raise MqttError(Reason.UNAVAILABLE, session.lost)
-        users = self._scheduler.server.cluster.users
-        user = users.get(connect.user or "") if users else ANYBODY
-        if (
-            session.denied
-            or user is None
-            or (users and digest_of(token) not in [each.digest for each in user.tokens])
-        ):
+        user = named_user(self._scheduler.server.cluster, connect.user or "", token)
+        if session.denied or user is None:
             reason = Reason.BAD_USER_OR_PASSWORD if token else Reason.NOT_AUTHORIZED
             raise MqttError(reason, "give a user's name, and its token as the password")
         if connect.will:

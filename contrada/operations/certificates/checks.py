@@ -48,7 +48,7 @@ def hosts_of(cluster: Cluster, name: str) -> list[str]:
     """Every name by which the file lets a client reach this broker. Loopback's come last."""
     broker = cluster.brokers[name]
     tunnels = (link.via for link in cluster.links if link.listener == name)
-    addresses = filter(None, (broker.address, broker.listen, broker.http, broker.mqtt, *tunnels))
+    addresses = filter(None, (broker.address, broker.listen, *broker.gateways.values(), *tunnels))
     hosts = [parse_host(address.host) for address in addresses if not is_wildcard(address.host)]
     labels = name.split(".")
     if all(map(_DNS_LABEL.fullmatch, labels)) and not labels[-1].isdigit():

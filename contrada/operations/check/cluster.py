@@ -75,8 +75,7 @@ def _describe_broker(broker: Broker) -> str:
     facts = (
         broker.address and str(broker.address),
         broker.listen and f"listens on {broker.listen}",
-        broker.http and f"HTTP on {broker.http}",
-        broker.mqtt and f"MQTT on {broker.mqtt}",
+        *(f"{key.upper()} on {bound}" for key, bound in broker.gateways.items()),
         None if broker.data_dir else "data in memory",
         None if broker.transit else "no transit",
     )

@@ -116,10 +116,7 @@ def _warnings(cluster: Cluster) -> list[str]:
     exposed = [
         name
         for name, broker in cluster.brokers.items()
-        if any(
-            bound and not is_loopback(bound.host)
-            for bound in (broker.listen or broker.address, broker.http, broker.mqtt)
-        )
+        if not all(is_loopback(bound.host) for bound in broker.bound_addresses)
     ]
     protections = {"TLS": cluster.tls, "users": cluster.users}
     lacking = [what for what, setting in protections.items() if not setting]

@@ -56,7 +56,7 @@ async def enter(options: Options, stack: contextlib.ExitStack) -> Start:
     if options.cluster not in (None, cluster.name):
         raise InputError(f"{own.data_dir} is of cluster {cluster.name}: pick another data_dir")
     wanted = [options.listen] if options.listen else _usual_addresses(options, cluster, seeds)
-    if reason := exposure(cluster, [*wanted, own.http, own.mqtt]):
+    if reason := exposure(cluster, [*wanted, *own.gateways.values()]):
         raise InputError(reason)
     bound, listeners = await _bind(name, wanted)
     for listener in listeners:

@@ -107,7 +107,7 @@ def _choose_http_ports(plan: Plan, local: set[str]) -> dict[str, int]:
 def _publish(plan: Plan, name: str, http_port: int, may_be_exposed: bool) -> list[str]:
     entry = plan.entry(name)
     bound = {DEFAULT_PORT: entry.get("listen") or entry["address"], http_port: entry.get("http")}
-    bound[containers.mqtt_port(plan, name)] = entry.get("mqtt")
+    bound |= {port: entry[key] for key, port in containers.gateway_ports(plan, name).items()}
     ports = []
     for inner, address in bound.items():
         if not address:

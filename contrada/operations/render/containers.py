@@ -14,7 +14,8 @@ VOLUME_DIRECTORY = "/var/lib/contrada"
 CONFIG_DIRECTORY = "/etc/contrada/config"
 CERTIFICATE_DIRECTORY = "/etc/contrada/certs"
 HTTP_PORT = 8470
-MQTT_PORT = 1883
+# HTTP is not among these, as every container serves it for its health check.
+_GATEWAY_PORTS = {"mqtt": 1883}
 
 
 def choose_image(image: str | None) -> str:
@@ -37,10 +38,13 @@ def may_be_exposed(plan: Plan) -> bool:
     return bool(is_secured or (plan.cluster.insecure and "${" not in waiver))
 
 
-def mqtt_port(plan: Plan, broker: str) -> int:
+def gateway_ports(plan: Plan, broker: str) -> dict[str, int]:
     """Give each broker its own port, as the loader refuses two alike on what may be one host."""
-    serving = [name for name in plan.labels if name == broker or plan.entry(name).get("mqtt")]
-    return MQTT_PORT + serving.index(broker)
+    return {
+        key: port + [name for name in plan.labels if plan.entry(name).get(key)].index(broker)
+        for key, port in _GATEWAY_PORTS.items()
+        if plan.entry(broker).get(key)
+    }
 
 
 def move_into_containers(plan: Plan, local: Collection[str]) -> None:
@@ -57,8 +61,8 @@ def move_into_containers(plan: Plan, local: Collection[str]) -> None:
     for name, service in plan.labels.items():
         entry = plan.entry(name)
         entry["listen"] = f"0.0.0.0:{DEFAULT_PORT}"
-        if entry.get("mqtt"):
-            entry["mqtt"] = f"0.0.0.0:{mqtt_port(plan, name)}"
+        for key, port in gateway_ports(plan, name).items():
+            entry[key] = f"0.0.0.0:{port}"
         if name in local:
             entry["address"] = f"{service}:{DEFAULT_PORT}"
         if plan.has_disk(name):

@@ -99,8 +99,7 @@ def _network_policy(plan: Plan) -> _Manifest:
 
 
 def _ports(plan: Plan, broker: str) -> dict[str, int]:
-    serves_mqtt = plan.entry(broker).get("mqtt")
-    return _PORTS | ({"mqtt": containers.mqtt_port(plan, broker)} if serves_mqtt else {})
+    return _PORTS | containers.gateway_ports(plan, broker)
 
 
 def _service(plan: Plan, broker: str) -> _Manifest:

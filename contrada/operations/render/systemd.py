@@ -14,6 +14,7 @@ from contrada.operations.render.plan import (
     to_yaml,
     variables_in,
 )
+from contrada.topology.model import GATEWAYS
 
 _UNIT_DIRECTORY = "/etc/systemd/system"
 _LONGEST_ACCOUNT = 31
@@ -157,7 +158,7 @@ def _needs_low_port(plan: Plan, broker: str) -> bool:
     entry = plan.entry(broker)
     bound = (
         entry.get("listen") or entry["address"],
-        *(entry.get(k) or "" for k in ("http", "mqtt")),
+        *(entry.get(key) or "" for key in GATEWAYS),
     )
     ports = (address.strip().rstrip("/").rpartition(":")[2] for address in bound)
     return any(port.isdecimal() and 0 < int(port) < 1024 for port in ports)

@@ -1,4 +1,4 @@
-"""A device's socket, with or without TLS, which is read only while its bytes are wanted."""
+"""The socket of a gateway's caller, with or without TLS. It is read only while that is wanted."""
 
 import contextlib
 import socket
@@ -33,7 +33,7 @@ class _Outlet(Outlet):
             self._on_room()
 
 
-class DeviceSocket:
+class CallerSocket:
     def __init__(
         self,
         sock: socket.socket,
