@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from contrada.client.api.blocking import SyncClient, connect_sync
-from contrada.client.api.lag import merge_lag
+from contrada.client.api.retirement import at_stake
 from contrada.errors import DisconnectedError
 from contrada.operations.access import Access
 from contrada.operations.tables import count_of
@@ -79,24 +79,8 @@ def describe_losses(report: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _at_stake(client: SyncClient, name: str) -> Report:
-    lag, own = merge_lag(client._give(MeasureLag())), client.status()["brokers"].get(name)
-    readers = [
-        {key: row[key] for key in ("kind", "name", "client", "user", "broker", "state")}
-        # A durable subscription that restarts reads again what it holds, from the log.
-        | {"events_unread": at["events_behind" if row["kind"] == "durable" else "events_in_log"]}
-        for row in lag["readers"]
-        if (at := row["origins"].get(name))
-        if at["events_in_log"] or row["kind"] == "durable" or not at["is_counted"]
-    ]
-    return {
-        "broker": name,
-        "state": RETIRING,
-        "readers": readers,
-        "unmeasured": lag["unmeasured"],
-        "unreachable": lag["unreachable"],
-        "retained_keys": own["retained"]["keys"] if own else 0,
-        "stranded": [],
-    }
+    stake = at_stake(name, client._give(MeasureLag()), client.status())
+    return {**stake, "state": RETIRING, "stranded": []}
 
 
 def _set_state(client: SyncClient, name: str, state: str) -> Report:

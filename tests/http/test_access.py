@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from contrada.gateways.http.dashboard import WATCHES
+from contrada.gateways.http.steering import questions
 from tests.http.site import ANALYST, OPERATOR, USERS, Site
 from tests.processes import wait_until
 
@@ -14,7 +15,9 @@ QUESTIONS = {
     "/dashboard/link": {"one": "a", "other": "b"},
     "/dashboard/explain": {"region": "west"},
 }
-PRIVATE = {**QUESTIONS, "/dashboard/session": {}, "/dashboard/watch": {"filter": ""}}
+# With no body, none of these does anything.
+STEERING = {f"/dashboard/{name}": {} for name in questions(None)}
+PRIVATE = {**QUESTIONS, **STEERING, "/dashboard/session": {}, "/dashboard/watch": {"filter": ""}}
 
 
 @pytest.mark.parametrize("path", PRIVATE)
@@ -24,6 +27,13 @@ def test_private_routes_need_a_token(closed_site, path, token):
     assert status == 401
     assert list(json.loads(text)) == ["error"]
     assert "012345678" not in text
+
+
+@pytest.mark.parametrize("path", STEERING)
+def test_only_admins_steer_the_cluster(closed_site, path):
+    refusal = {"error": "this is for admins, and user analyst is not one"}
+    status, text = closed_site.ask(path, {}, ANALYST)
+    assert (status, json.loads(text)) == (403, refusal)
 
 
 @pytest.mark.parametrize("path", QUESTIONS)

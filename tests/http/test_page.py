@@ -158,7 +158,7 @@ def test_markup_in_events_and_errors_shows_as_text(page, open_site):
 
 
 def test_signing_in_gives_each_user_their_own_view(page, closed_site):
-    page.visit(closed_site.url)
+    page.visit(f"{closed_site.url}#lag")
     page.enter("#token", "wrong-0123456789")
     page.wait_for("#sign-in-error", "not that of any user")
     page.enter("#token", ANALYST)
@@ -169,6 +169,7 @@ def test_signing_in_gives_each_user_their_own_view(page, closed_site):
         False,
         False,
     ]
+    assert page.each("nav, .panel", "e.checkVisibility()") == [False] * 3
     page.enter("#filter", "")
     page.wait_for("#watch-tally", "Watching")
     with closed_site.client(token=OPERATOR) as client:
@@ -179,6 +180,8 @@ def test_signing_in_gives_each_user_their_own_view(page, closed_site):
 
     page.click("#sign-out")
     page.enter("#token", OPERATOR)
+    page.wait_for("#lag-panel")
+    page.click("[href='#overview']")
     page.wait_for("#map .broker", "a")
     script = "return performance.getEntries().map(e => e.name).filter(n => n.includes(':/'))"
     fetched = page.browser.execute_script(script)

@@ -47,6 +47,12 @@ def parse_object(text: str | bytes) -> dict[str, Any]:
     return value
 
 
+def text_in(body: dict[str, Any], key: str) -> str:
+    if not isinstance(text := body.get(key), str):
+        raise InputError(f"the request needs {key!r}, as a string")
+    return text
+
+
 def json_line(value: object) -> bytes:
     return json.dumps(value, allow_nan=False, separators=(",", ":")).encode() + b"\n"
 

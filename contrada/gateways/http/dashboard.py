@@ -12,14 +12,18 @@ from starlette.routing import Route
 
 from contrada.client.api.asynchronous import Client
 from contrada.covering.language.syntax import render_scalar
-from contrada.errors import InputError
+from contrada.errors import RefusedError
+from contrada.gateways.http import steering
 from contrada.gateways.http.admission import Admission, Quota
-from contrada.gateways.http.bodies import Stream, Write, json_response, read_object
+from contrada.gateways.http.bodies import Stream, Write, json_response, read_object, text_in
 from contrada.gateways.http.watching import watch, watch_view
+from contrada.protocol.client_list import OPERATOR
+from contrada.protocol.frames import RETIRING
+from contrada.topology.model import Cluster
 
 WATCHES = Quota("watches", 8)
 
-_CLIENT_NAME = "dashboard"
+_WATCHER_NAME = "dashboard"
 _FILTERS_LISTED = 50
 _MEDIA_TYPES = {
     "css": "text/css",
@@ -27,8 +31,6 @@ _MEDIA_TYPES = {
     "js": "text/javascript",
     "svg": "image/svg+xml",
 }
-
-_Question = Callable[[Client, dict[str, Any]], Awaitable[object]]
 
 
 def routes(admission: Admission) -> list[Route]:
@@ -40,17 +42,18 @@ def routes(admission: Admission) -> list[Route]:
             where = {"cluster": server.cluster.name, "broker": server.name}
             return json_response({**where, "user": user.name or None, "admin": user.admin})
 
-    def asking(question: _Question) -> Callable[[Request], Awaitable[Response]]:
+    def asking(question: steering.Question) -> Callable[[Request], Awaitable[Response]]:
         async def answer(request: Request) -> Response:
-            async with admission.client(request, _CLIENT_NAME) as client:
+            if not (user := admission.identify(request)).admin:
+                raise RefusedError(f"this is for admins, and user {user.name} is not one")
+            # Under this name it is not listed, and no ban keeps it from lifting that ban.
+            async with admission.client(request, OPERATOR) as client:
                 return json_response(await question(client, await read_object(request)))
 
         return answer
 
     async def status(client: Client, _: dict[str, Any]) -> object:
-        # A broker that is down cannot report its links, so those of the file go along.
-        links = [[link.dialler, link.listener] for link in server.cluster.links]
-        return {**await client.status(), "planned_links": links, "seconds": time.monotonic()}
+        return {**await client.status(), **_plan(server.cluster), "seconds": time.monotonic()}
 
     async def explain(request: Request) -> Response:
         # The body is the event, exactly as it was typed.
@@ -59,10 +62,10 @@ def routes(admission: Admission) -> list[Route]:
     async def events(request: Request) -> Response:
         async def produce(write: Write) -> None:
             may_see = admission.permission_check(request)
-            async with admission.client(request, _CLIENT_NAME, WATCHES) as client:
+            async with admission.client(request, _WATCHER_NAME, WATCHES) as client:
                 body = await read_object(request)
                 follow = watch_view if body.get("view") is True else watch
-                await follow(client, _text(body, "filter"), may_see, write)
+                await follow(client, text_in(body, "filter"), may_see, write)
 
         return Stream("application/x-ndjson", produce)
 
@@ -72,6 +75,7 @@ def routes(admission: Admission) -> list[Route]:
         "link": asking(_link),
         "explain": explain,
         "watch": events,
+        **{name: asking(each) for name, each in steering.questions(server).items()},
     }
     return [
         *(Route(f"/dashboard/{name}", each, methods=["POST"]) for name, each in private.items()),
@@ -90,9 +94,22 @@ def _file(name: str, content: bytes) -> Route:
     return Route("/" if name == "index.html" else f"/dashboard/{name}", serve)
 
 
+def _plan(cluster: Cluster) -> dict[str, Any]:
+    """What this broker knows of the users, and of brokers that may be down and so cannot say."""
+    return {
+        "planned_links": [[link.dialler, link.listener] for link in cluster.links],
+        "joined": [name for name, broker in cluster.brokers.items() if broker.has_joined],
+        "retiring": [name for name in cluster.brokers if cluster.retirement_of(name) == RETIRING],
+        "users": [
+            {"name": name, "admin": user.admin, "tokens": len(user.tokens)}
+            for name, user in cluster.users.items()
+        ],
+    }
+
+
 async def _link(client: Client, body: dict[str, Any]) -> object:
     """What each end has sent the other. None for an end that does not answer."""
-    one, other = _text(body, "one"), _text(body, "other")
+    one, other = text_in(body, "one"), text_in(body, "other")
     brokers = (await client.routes(limit=_FILTERS_LISTED))["brokers"]
 
     def sent(name: str, peer: str) -> object:
@@ -112,9 +129,3 @@ async def _explain(options: Mapping[str, str], client: Client, event: dict[str, 
             found = fail["found"].items()
             fail["found"] = [[name, v if v is None else render_scalar(v)] for name, v in found]
     return report
-
-
-def _text(body: dict[str, Any], key: str) -> str:
-    if not isinstance(text := body.get(key), str):
-        raise InputError(f"the request needs {key!r}, as a string")
-    return text

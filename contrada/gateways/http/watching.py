@@ -124,7 +124,7 @@ def _end(error: Error | None) -> dict[str, Any]:
 
 
 def _abridged(query: Query, event: Event) -> dict[str, Any]:
-    writer = _Abridger()
+    writer = Abridger()
     attributes = writer.pairs(event)
     return {
         "origin": event.origin,
@@ -138,7 +138,7 @@ def _abridged(query: Query, event: Event) -> dict[str, Any]:
     }
 
 
-class _Abridger:
+class Abridger:
     """Writes values as JSON text. The work is bounded too, as an event may take megabytes."""
 
     def __init__(self) -> None:

@@ -44,6 +44,11 @@ export async function ask(route, body = "{}") {
   return (await post(route, body, AbortSignal.timeout(PATIENCE_MILLISECONDS))).json();
 }
 
+export let actionsTaken = 0;
+
+/** Ask for a change. Even one that fails may have been made in part. */
+export const act = (route, body) => ask(route, JSON.stringify(body)).finally(() => actionsTaken++);
+
 /** Each line of a streamed answer, until it ends, falls silent, or `signal` is aborted. */
 export async function* follow(route, body, signal) {
   const ending = new AbortController();

@@ -1,7 +1,8 @@
 // The figures above the map, and the panel beside it: the cluster, one broker, or one link.
 
-import { byId, html, show } from "./dom.js";
-import { own, peersDown } from "./overlay.js";
+import { byId, html, remark, remarks, show } from "./dom.js";
+import { own, peersDown, sum } from "./overlay.js";
+import { describeRetirement, offerRetirement } from "./retiring.js";
 import { clientName, clock, countOf, dated, duration, perSecond, size, whole } from "./words.js";
 
 const EXPIRY_WARNING_MILLISECONDS = 30 * 86_400_000;
@@ -16,12 +17,8 @@ const TONES = {
   lagging: "note",
   standby: "note",
   unknown: "note",
+  retiring: "warn",
 };
-
-const sum = (values) =>
-  values.every((value) => value === null)
-    ? null
-    : values.reduce((total, value) => total + value, 0);
 
 export function drawTotals(overlay) {
   const reached = [...overlay.brokers.values()].filter((broker) => broker.facts);
@@ -45,9 +42,9 @@ export function drawTotals(overlay) {
 }
 
 /** `routes` is what stands on the selected link, once that is known. */
-export function drawDetails(overlay, selected, routes) {
+export function drawDetails(overlay, { selected, routes, here, stake }) {
   const [broker, link] = [overlay.brokers.get(selected), overlay.links.get(selected)];
-  if (broker) show(byId("details"), describeBroker(broker, overlay));
+  if (broker) show(byId("details"), describeBroker(broker, overlay, here, stake));
   else show(byId("details"), link ? describeLink(link, routes) : describeCluster(overlay));
 }
 
@@ -102,15 +99,13 @@ const table = (headings, rows) =>
     ),
   );
 
-const remark = (isSevere, ...parts) => html("li", { class: isSevere ? "severe" : "" }, parts);
-
-const remarks = (items) => html("ul", { class: "remarks" }, items);
-
 function describeCluster(overlay) {
   const brokers = [...overlay.brokers.values()];
   const configs = new Set(brokers.map((broker) => broker.facts?.config).filter(Boolean));
-  const row = ({ name, facts, published, delivered }) => [
-    opener(name, name),
+  const retired = new Set(brokers.flatMap((broker) => broker.facts?.retired_but_in_file ?? []));
+  const slowed = overlay.users.filter((user) => user.slowedAt.length).map((user) => user.name);
+  const row = ({ name, facts, joined, published, delivered }) => [
+    [opener(name, name), joined && html("span", { class: "note" }, " joined")],
     facts ? whole(facts.clients) : "–",
     perSecond(published),
     perSecond(delivered),
@@ -124,6 +119,10 @@ function describeCluster(overlay) {
         linkRemarks(link, opener(link.key, link.ends.join(" – "))),
       ),
       configs.size > 1 && remark(false, `The brokers run ${configs.size} different cluster files.`),
+      [...retired].map((name) =>
+        remark(false, `${name} is retired, but still in the cluster file.`),
+      ),
+      slowed.length > 0 && remark(false, `Slowed by a quota: ${slowed.join(", ")}.`),
     ]),
     table(["broker", "clients", "published", "delivered"], brokers.map(row)),
     mirrorTable(brokers),
@@ -167,7 +166,7 @@ function peerRemark([name, { state, admitted, last_error: error }], say) {
   return state === "off" && !admitted && say(false, ` is not being read by peer ${name}.`);
 }
 
-function brokerRemarks({ name, facts }, overlay, subject) {
+function brokerRemarks({ name, facts, retiring }, overlay, subject) {
   const say = (isSevere, text) => remark(isSevere, subject.cloneNode(true), text);
   if (!facts) {
     const serves = (each) => own(each.facts?.copies, name)?.is_served;
@@ -181,7 +180,9 @@ function brokerRemarks({ name, facts }, overlay, subject) {
   const expiry = facts.certificate_expires_at;
   const behind = facts.lagging.filter((each) => each.catching_up_with.length);
   return [
-    facts.trouble && say(true, ` is not ready: ${facts.trouble}`),
+    retiring
+      ? say(false, " is retiring: it takes no clients, and still serves its log.")
+      : facts.trouble && say(true, ` is not ready: ${facts.trouble}`),
     Object.entries(facts.peers).map((each) => peerRemark(each, say)),
     Object.entries(facts.queues).map(
       ([queue, { trouble }]) => trouble && say(true, ` has stopped queue ${queue}: ${trouble}`),
@@ -206,7 +207,13 @@ function linkRemarks({ state, ways }, subject) {
   return isDamped && remark(false, subject, " keeps dropping, so the tree avoids it.");
 }
 
-function describeBroker(broker, overlay) {
+function stateOf({ facts, retiring }) {
+  if (!facts) return "unreachable";
+  if (retiring) return "retiring";
+  return facts.trouble ? "not ready" : "ready";
+}
+
+function describeBroker(broker, overlay, here, stake) {
   const { name, facts: known } = broker;
   const links = [...overlay.links.values()].filter((link) => link.ends.includes(name));
   const row = (link) => {
@@ -215,8 +222,9 @@ function describeBroker(broker, overlay) {
     return [opener(link.key, out.to), state, perSecond(out.sent), perSecond(back.sent)];
   };
   return [
-    title(name, !known ? "unreachable" : known.trouble ? "not ready" : "ready"),
+    title(name, stateOf(broker)),
     remarks(brokerRemarks(broker, overlay, html("span", {}, "It"))),
+    describeRetirement(broker, stake),
     known && brokerFacts(broker),
     links.length > 0 && [
       html("h3", {}, "Links"),
@@ -225,10 +233,11 @@ function describeBroker(broker, overlay) {
     mirrorTable([broker]),
     peerTable([broker]),
     known && brokerIncidents(known),
+    offerRetirement(broker, here),
   ];
 }
 
-function brokerFacts({ facts: known, published, delivered }) {
+function brokerFacts({ facts: known, joined, published, delivered }) {
   const { log, totals, certificate_expires_at: expiry } = known;
   return facts({
     Clients: whole(known.clients),
@@ -246,6 +255,7 @@ function brokerFacts({ facts: known, published, delivered }) {
     "Certificate expires": expiry && dated(expiry),
     Version: known.version,
     "Cluster file": known.config,
+    Joined: joined && "without being in the file",
   });
 }
 

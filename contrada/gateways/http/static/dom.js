@@ -11,6 +11,18 @@ export const svg = (tag, attributes, ...children) =>
 
 export const classes = (...names) => names.filter(Boolean).join(" ");
 
+export const remark = (isSevere, ...parts) =>
+  html("li", { class: isSevere ? "severe" : "" }, parts);
+
+export const remarks = (items) => html("ul", { class: "remarks" }, items);
+
+export function onSubmit(id, action) {
+  byId(id).addEventListener("submit", (event) => {
+    event.preventDefault();
+    action();
+  });
+}
+
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
   element.append(...children.flat(Infinity).filter((child) => child || child === 0));

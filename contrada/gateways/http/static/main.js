@@ -1,27 +1,51 @@
 // Signing in, keeping the page current, and what each control does.
 
 import { Refusal, ask, pause, reason, token } from "./api.js";
+import { refreshClients } from "./clients.js";
 import { drawDetails, drawTotals } from "./details.js";
-import { byId, html, show } from "./dom.js";
+import { closeDialog } from "./dialog.js";
+import { byId, html, onSubmit, show } from "./dom.js";
 import { drawExplanation } from "./explanation.js";
+import { refreshLag } from "./lag.js";
 import { drawMap } from "./map.js";
 import { Overlay } from "./overlay.js";
+import { Question } from "./question.js";
 import { clearWatch, stopWatching, watch } from "./watch.js";
 import { clock } from "./words.js";
 
 const LATE_MILLISECONDS = 5000;
+const STAKE_REST_MILLISECONDS = 2000;
+/** Only the panel that is shown asks its questions. */
+const PANELS = { overview: refreshOverview, clients: refreshClients, lag: refreshLag };
 
 const overlay = new Overlay();
-const view = { here: null, selected: "", routes: null, explanation: null };
+const stake = new Question("at-stake", draw, STAKE_REST_MILLISECONDS);
+const view = { here: null, selected: "", routes: null, explanation: null, stake };
+let isAdmin = false;
 let answeredAt = null;
 /** What the open explanation answers, and of which overlay. */
 let question = null;
 
 function draw() {
-  if (byId("main").classList.contains("limited") || !overlay.brokers.size) return;
+  if (!isAdmin || panel() !== "overview" || !overlay.brokers.size) return;
   drawTotals(overlay);
   drawMap(overlay, view);
-  drawDetails(overlay, view.selected, view.routes);
+  drawDetails(overlay, view);
+}
+
+/** The one that the address names, so that a link and the Back button work. */
+function panel() {
+  const name = location.hash.slice(1);
+  return isAdmin && Object.hasOwn(PANELS, name) ? name : "overview";
+}
+
+function showPanel() {
+  byId("main").dataset.panel = panel();
+  for (const link of byId("panels").children) {
+    link.ariaCurrent = link.hash === `#${panel()}` ? "page" : null;
+  }
+  for (const name of ["clients", "lag"]) byId(`${name}-panel`).hidden = name !== panel();
+  return isAdmin && PANELS[panel()](overlay);
 }
 
 /** Poll until the broker asks for a token. */
@@ -47,13 +71,19 @@ async function refresh() {
   answeredAt = Date.now();
   showSession(session);
   showOutage(null);
-  if (session.admin) showOrigins();
+  await showPanel();
+}
+
+function refreshOverview() {
+  showOrigins();
   if (question && question.overlay !== overlay.fingerprint) explain(question);
-  await fetchRoutes();
+  return fetchDetails();
 }
 
 function showSession({ cluster, broker, user, admin }) {
   view.here = broker;
+  isAdmin = admin;
+  byId("panels").hidden = !admin;
   document.title = `${cluster} · Contrada`;
   show(byId("where"), `${cluster}, seen from ${broker}`);
   show(byId("user"), user);
@@ -85,14 +115,16 @@ function askForToken(refusal) {
   show(byId("sign-in-error"), token.get() && refusal);
   token.forget();
   clearWatch();
-  [answeredAt, question] = [null, null];
+  closeDialog();
+  [answeredAt, question, isAdmin] = [null, null, false];
   for (const id of ["where", "health", "user"]) show(byId(id));
-  for (const id of ["main", "outage", "sign-out"]) byId(id).hidden = true;
+  for (const id of ["main", "panels", "outage", "sign-out"]) byId(id).hidden = true;
   byId("sign-in").hidden = false;
   byId("token").focus();
 }
 
-async function fetchRoutes() {
+async function fetchDetails() {
+  if (overlay.brokers.get(view.selected)?.retiring) stake.renew({ broker: view.selected });
   const link = overlay.links.get(view.selected);
   if (!link) return;
   const [one, other] = link.ends;
@@ -109,7 +141,7 @@ function select(key) {
   byId("details").scrollTop = 0;
   // The button that was pressed may have gone with the panel that held it.
   if (document.activeElement === document.body) byId("details").focus();
-  fetchRoutes();
+  fetchDetails();
 }
 
 async function explain(asked) {
@@ -138,13 +170,6 @@ function explainWatched(event, origin) {
   byId("origin").value = origin;
   byId("explain").scrollIntoView({ block: "nearest" });
   return explainTyped();
-}
-
-function onSubmit(id, action) {
-  byId(id).addEventListener("submit", (event) => {
-    event.preventDefault();
-    action();
-  });
 }
 
 onSubmit("sign-in", () => {
@@ -180,6 +205,7 @@ document.addEventListener("click", ({ target }) => {
   if (chosen?.explain) explainWatched(chosen.explain, chosen.origin);
   else if (chosen) select(chosen.select);
 });
+addEventListener("hashchange", showPanel);
 new ResizeObserver(draw).observe(byId("map-frame"), { box: "border-box" });
 
 clearWatch();

@@ -119,7 +119,7 @@ const control = (key, label, selected) => ({
 });
 
 function box(broker, { boxes, crowded, here, selected, explanation }) {
-  const { name, facts } = broker;
+  const { name, facts, joined, retiring } = broker;
   const place = boxes.get(name);
   const verdict = facts && own(explanation?.brokers, name);
   const summary = summarise(broker, verdict, name === explanation?.origin);
@@ -128,15 +128,18 @@ function box(broker, { boxes, crowded, here, selected, explanation }) {
     name === here && "here",
     name === selected && "selected",
     !facts && "unreachable",
+    retiring && "retiring",
     facts && isTroubled(facts) && "troubled",
     (verdict?.matching || verdict?.counting) && "reached",
   );
+  const label = `${name}${joined ? " (joined)" : ""}: ${summary}`;
+  const corner = joined ? place.height / 2 : crowded ? 6 : 9;
   return svg(
     "g",
-    { class: kind, transform: at(place), ...control(name, `broker ${name}: ${summary}`, selected) },
-    svg("title", {}, `${name}: ${summary}`),
-    rectangle("ring", { width: place.width + 6, height: place.height + 6 }, crowded ? 9 : 12),
-    rectangle("box", place, crowded ? 6 : 9),
+    { class: kind, transform: at(place), ...control(name, `broker ${label}`, selected) },
+    svg("title", {}, label),
+    rectangle("ring", { width: place.width + 6, height: place.height + 6 }, corner + 3),
+    rectangle("box", place, corner),
     svg("text", { class: "name", y: crowded ? 0 : -8 }, place.text),
     !crowded && svg("text", { class: "summary", y: 10 }, summary),
   );
@@ -147,8 +150,9 @@ const isTroubled = (facts) =>
   peersDown(facts).length > 0 ||
   facts.lagging.some((each) => each.catching_up_with.length);
 
-function summarise({ facts, published }, verdict, isOrigin) {
+function summarise({ facts, retiring, published }, verdict, isOrigin) {
   if (!facts) return "unreachable";
+  if (retiring) return "retiring";
   if (facts.trouble) return "not ready";
   if (!verdict && peersDown(facts).length)
     return `${countOf(peersDown(facts).length, "peer")} down`;

@@ -1,4 +1,4 @@
-// Brokers, links and rates, from successive answers to "status".
+// Brokers, links, users and rates, from successive answers to "status".
 
 const RATE_WINDOW_SECONDS = 4;
 
@@ -11,11 +11,18 @@ export const linkKey = (one, other) => JSON.stringify([one, other].sort());
 export const peersDown = (facts) =>
   Object.keys(facts.peers).filter((name) => facts.peers[name].state === "down");
 
+/** Null if none is known. */
+export const sum = (values) =>
+  values.every((value) => value === null)
+    ? null
+    : values.reduce((total, value) => total + value, 0);
+
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 
 export class Overlay {
   brokers = new Map();
   links = new Map();
+  users = [];
   #reports = [];
 
   take(report) {
@@ -27,6 +34,7 @@ export class Overlay {
     const names = [...Object.keys(report.brokers), ...report.unreachable].sort(byName);
     this.brokers = new Map(names.map((name) => [name, this.#broker(name)]));
     this.links = new Map(this.#linkKeys(report).map((key) => [key, this.#link(key)]));
+    this.users = report.users.map((user) => this.#user(user));
   }
 
   /** Keep the last facts, but claim no rates. */
@@ -44,11 +52,32 @@ export class Overlay {
   }
 
   #broker(name) {
+    const { brokers, joined, retiring } = this.#reports.at(-1);
     return {
       name,
-      facts: own(this.#reports.at(-1).brokers, name),
+      facts: own(brokers, name),
+      joined: joined.includes(name),
+      retiring: retiring.includes(name),
       published: this.#rate(name, (facts) => facts.events_published),
       delivered: this.#rate(name, (facts) => facts.events_delivered),
+    };
+  }
+
+  #user(user) {
+    const reached = [...this.brokers.values()].filter((broker) => broker.facts);
+    const figure = (part, key) => (facts) => own(facts[part], user.name)?.[key] ?? 0;
+    const total = (count) => sum(reached.map(({ facts }) => count(facts))) ?? 0;
+    const isSlowing = ({ name, facts }) =>
+      figure("quotas", "held_bytes")(facts) || this.#rate(name, figure("quotas", "slowed_seconds"));
+    const published = figure("users", "events_published");
+    return {
+      ...user,
+      connections: total(figure("users", "connections")),
+      subscriptions: total(figure("users", "subscriptions")),
+      published: sum(reached.map(({ name }) => this.#rate(name, published))),
+      quota: reached.map(({ facts }) => own(facts.quotas, user.name)).find(Boolean),
+      refusals: total(figure("quotas", "refusals")),
+      slowedAt: reached.filter(isSlowing).map(({ name }) => name),
     };
   }
 

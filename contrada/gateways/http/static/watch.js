@@ -100,7 +100,7 @@ function describeEvents({ matched, skipped, gaps, totals }) {
   return parts.filter(Boolean).join(", ");
 }
 
-function row({ key, at, origin, broker, attributes, whole: isWhole, payload_size: payload }) {
+export function describeEvent({ attributes, payload_size: payload }) {
   const pair = ([name, text]) => [
     html(
       "span",
@@ -110,6 +110,12 @@ function row({ key, at, origin, broker, attributes, whole: isWhole, payload_size
     ),
     " ",
   ];
+  const rest = payload !== null && html("span", { class: "pair name" }, `+ ${size(payload)}`);
+  return html("code", { class: "event" }, attributes.map(pair), rest);
+}
+
+function row(event) {
+  const { key, at, origin, broker, attributes, whole: isWhole } = event;
   const json = `{${attributes.map(([name, text]) => `${JSON.stringify(name)}: ${text}`).join(", ")}}`;
   const source = cutMiddle(origin.slice(origin.indexOf("/") + 1), LONGEST_ORIGIN);
   return html(
@@ -118,12 +124,7 @@ function row({ key, at, origin, broker, attributes, whole: isWhole, payload_size
     key !== undefined && html("span", { class: "key", title: key }, cutMiddle(key, LONGEST_KEY)),
     html("time", { datetime: at }, clock(at)),
     html("span", { class: "origin", title: origin }, source),
-    html(
-      "code",
-      {},
-      attributes.map(pair),
-      payload !== null && html("span", { class: "pair name" }, `+ ${size(payload)}`),
-    ),
+    describeEvent(event),
     isWhole &&
       html(
         "button",

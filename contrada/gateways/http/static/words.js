@@ -32,6 +32,17 @@ export function shortNames(names, most) {
 
 export const clientName = ({ client, user }) => (user ? `${client} (${user})` : client);
 
+const READERS = {
+  subscription: "subscription of",
+  durable: "durable subscription",
+  queue: "queue",
+};
+
+export const readerName = ({ kind, name, client, user }) =>
+  `${READERS[kind]} ${clientName({ client: name ?? client, user })}`;
+
+export const noAnswer = (brokers) => `No answer came from ${brokers.join(", ")}.`;
+
 /** A rate is null until two answers have come. */
 export function perSecond(rate) {
   if (rate === null) return "–";
@@ -40,7 +51,9 @@ export function perSecond(rate) {
 
 export function duration(seconds) {
   if (seconds < 120) return `${compact.format(seconds.toFixed(1))} s`;
-  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${Math.round(seconds / 3600)} h`;
+  if (seconds < 7200) return `${Math.round(seconds / 60)} min`;
+  const hours = Math.round(seconds / 3600);
+  return hours < 48 ? `${hours} h` : `${whole(Math.floor(hours / 24))} d`;
 }
 
 export function size(bytes) {

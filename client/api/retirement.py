@@ -1,0 +1,24 @@
+"""What would be lost with a broker, from the brokers' reports."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from contrada.client.api.lag import merge_lag
+
+
+def at_stake(name: str, measured: Mapping[str, Any], status: Mapping[str, Any]) -> dict[str, Any]:
+    """`measured` is the answer to `MeasureLag`. docs/joining.md lists the keys."""
+    lag, own = merge_lag(measured), status["brokers"].get(name)
+    readers = [
+        {key: row[key] for key in ("kind", "name", "client", "user", "broker", "state")}
+        | {"events_unread": unread}
+        for row in lag["readers"]
+        if (unread := row["origins"].get(name, {}).get("events_in_log"))
+    ]
+    return {
+        "broker": name,
+        "readers": readers,
+        "unmeasured": lag["unmeasured"],
+        "unreachable": lag["unreachable"],
+        "retained_keys": own["retained"]["keys"] if own else 0,
+    }
