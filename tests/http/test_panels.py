@@ -94,21 +94,21 @@ def test_clients_are_sorted_filtered_and_paged(page, site):
 
 
 def test_a_kick_closes_one_connection_and_a_ban_does_not_lock_its_admin_out(page, site):
-    with (
-        site.client("a", token=TILL, name=MARKUP) as namesake,
-        site.client("b", token=TILL, name=MARKUP) as noisy,
-    ):
+    with site.client("a", token=TILL, name=MARKUP), site.client("b", token=TILL, name=MARKUP):
         sign_in(page, site, "clients", size=PHONE)
         page.click("[data-sort=broker]")
         wait_until(lambda: column(page, "client", "broker") == ["a", "b"])
         assert page.each("html, .scroller", "e.scrollWidth <= e.clientWidth") == [True] * 6
+        near, far = column(page, "client", "address")
         begin(page, "Kick", "This closes connection b/", "tr:last-child")
         assert page.each("#dialog-title") == [f"Kick {MARKUP} (till)"]
         assert page.each("main img, dialog img") == []
         page.paste("[name=reason]", "it loops")
         go_ahead(page, "Kicked 1 client.")
         await_log(site.b, r"WHO kicked b/\d+ \(1 here\): it loops")
-        wait_until(lambda: noisy.connected)
+        page.click("#client-count")  # The rows are held while they have the focus.
+        wait_until(lambda: len({far, *column(page, "client", "address")}) == 3)
+        assert column(page, "client", "address")[0] == near
 
         begin(page, "Kick", "connection a/")
         page.enter("[name=for]", "soon")
@@ -118,10 +118,13 @@ def test_a_kick_closes_one_connection_and_a_ban_does_not_lock_its_admin_out(page
         go_ahead(page, "Kicked 2 clients. All clients at 127.0.0.1 are kept out for 10 min.")
         with pytest.raises(contrada.ConnectError, match="kept out by user 'operator'"):
             site.client("b", token=ANALYST).__enter__()
+        page.click("#client-count")
+        wait_until(lambda: column(page, "client", "name") == [])
         begin(page, "Lift", "This lets back in:clients at 127.0.0.1")
         go_ahead(page, "Lifted 1 ban.")
         await_log(site.b, "WHO lifted the ban on clients at '127.0.0.1'")
-        wait_until(lambda: namesake.connected and noisy.connected)
+    with site.client("b", token=ANALYST) as client:
+        assert client.connected
 
 
 def test_a_durable_subscription_that_is_away_is_shown_and_deleted(page, site, admin):
