@@ -6,8 +6,13 @@ from contrada.cli.main import _contrada
 
 
 def describe():
-    commands = {f"contrada {name}": each for name, each in sorted(_contrada.commands.items())}
-    return dict(_command(*each) for each in {"contrada": _contrada, **commands}.items())
+    return dict(_command(*each) for each in _below("contrada", _contrada))
+
+
+def _below(name, command):
+    yield name, command
+    for word, each in sorted(getattr(command, "commands", {}).items()):
+        yield from _below(f"{name} {word}", each)
 
 
 def _command(name, command):
