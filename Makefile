@@ -41,6 +41,7 @@ lint-c:
 
 lint-javascript: javascript/node_modules/.installed
 	$(NODE_BIN)/biome ci --error-on-warnings
+	$(NODE_BIN)/tsc --project javascript --noEmit
 	$(NODE_BIN)/tsc --project javascript/tsconfig.pages.json
 
 # The peers' servers are system packages. The command names those that are missing.

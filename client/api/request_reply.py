@@ -36,7 +36,7 @@ async def request(
     try:
         with anyio.move_on_after(seconds):
             await driver.answer(mailbox.opening)
-            if await _nobody_listens(driver, subject):
+            if await nobody_listens(driver, subject):
                 raise NoListenersError(
                     "no subscription matches this request, so it was not sent: start a responder"
                 )
@@ -52,7 +52,7 @@ async def request(
     raise TimedOutError(f"no reply came within {seconds:g} s{offline}")
 
 
-async def _nobody_listens(driver: Driver, subject: bytes) -> bool:
+async def nobody_listens(driver: Driver, subject: bytes) -> bool:
     """True only if that is certain."""
     if len(subject) <= MAX_EXPLAINED_SIZE:
         with contextlib.suppress(DisconnectedError):

@@ -30,6 +30,7 @@ from contrada.router.core.effects import DiskJob, DurableFilters, ManageQueue
 from contrada.router.core.features import Cursors
 from contrada.router.core.queries.status import timestamp, trouble
 from contrada.router.core.router import F, Router
+from contrada.router.core.sessions.clients import CENTURY
 from contrada.router.core.storage import no_history
 from contrada.router.core.tuning import Tuning
 from contrada.router.disks import Disks
@@ -204,7 +205,16 @@ class Server:
 
     def hybrid_seconds(self) -> float:
         """The time on which the brokers agree. Setting a clock back does not slow it."""
-        return self._router.parts.context.hybrid_clock.read(_now()) / 1e6
+        return self.hybrid_time() / 1e6
+
+    def hybrid_time(self) -> int:
+        return self._router.parts.context.hybrid_clock.read(_now())
+
+    def hear_time(self, time: int) -> None:
+        """Set that clock past a time, as the `Hello` of a client does."""
+        now = _now()
+        latest = round(now.wall * 1e6) + CENTURY
+        self._router.parts.context.hybrid_clock.hear(min(time, latest), now)
 
     @property
     def epoch(self) -> int:

@@ -56,6 +56,11 @@ class Page:
             self.hover(selector)
         self._mouse({"type": "pointerDown", "button": 0}, {"type": "pointerUp", "button": 0})
 
+    def drag(self, start, end):
+        self.point_at(*start)
+        move = {"type": "pointerMove", "x": end[0], "y": end[1], "duration": 0}
+        self._mouse({"type": "pointerDown", "button": 0}, move, {"type": "pointerUp", "button": 0})
+
     def choose(self, label):
         selector = f'#map [aria-label^="{label}"]'
         wait_until(lambda: self.each(selector, "true"))

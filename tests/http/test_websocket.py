@@ -1,3 +1,5 @@
+import secrets
+
 import pytest
 import websocket
 
@@ -5,6 +7,7 @@ from contrada.gateways.http.server.websockets import MAX_MESSAGE_LENGTH
 from contrada.gateways.http.websocket import MAX_SUBSCRIPTIONS
 from tests.http.site import OPERATOR
 from tests.http.streams import post, stream, web_socket
+from tests.processes import PATIENCE_SECONDS
 
 
 def test_it_publishes_subscribes_and_resumes(open_site):
@@ -35,6 +38,18 @@ def test_a_bad_request_costs_only_itself(open_site):
         ("publish", {"events": [{"n": 10**30}]}),
         ("publish", {"events": [{}], "ttl": []}),
         ("publish", {"events": [{}], "priority": {}}),
+        ("publish", {"events": [{}], "number": 0}),
+        ("publish", {"events": [{}], "payload": "é"}),
+        ("publish", {"events": [{}, {}], "event_id": "twice"}),
+        ("publish", {"events": [{}], "reply_to": f"{'a' * 32}/1"}),
+        ("publish", {"events": [{}], "in_reply_to": "set-aside:jobs/1"}),
+        ("forget", {}),
+        ("listeners", {"event": []}),
+        ("update", {"subscription": []}),
+        ("subscribe", {"mailbox": "guessable"}),
+        ("subscribe", {"seen": {"a 1 2": "3"}}),
+        ("subscribe", {"credit": -1}),
+        ("subscribe", {"event_type": "/"}),
         ("subscribe", {"filter": "n <"}),
         ("subscribe", {"filter": "n = '\ud800'"}),
         ("subscribe", {"filter": "n = :n", "params": {"n": {}}}),
@@ -106,3 +121,26 @@ def test_it_needs_a_token_and_an_origin_that_may_ask(closed_site):
         web_socket(closed_site, OPERATOR, origin="http://elsewhere.example"),
     ):
         pass
+
+
+def test_a_publisher_with_numbers_is_logged_once_and_never_past_a_refusal(open_site):
+    def publish(socket, number, attempt, *values):
+        events = [{"numbered": each} for each in values]
+        answer = socket.ask("publish", id=1, number=number, attempt=attempt, events=events)
+        return answer.get("status", answer["type"])
+
+    hello = {"publisher": secrets.token_hex(16)}
+    with open_site.client() as client, client.subscribe("numbered >= 0") as logged:
+        with web_socket(open_site, greet=False) as socket:
+            prefix = socket.ask("hello", **hello)["id_prefixes"]["normal"]
+            sent = [(0, 0, 0, 1), (2, 0, 10**30), (3, 0, 3), (3, 1, 3), (1, 1, 1), (None, 2, 4)]
+            answers = [publish(socket, *each) for each in sent]
+            assert answers == ["published", 400, 409, "published", 400, 400]
+        with web_socket(open_site, greet=False) as socket:
+            socket.ask("hello", **hello)
+            assert publish(socket, 3, 3, 3, 4) == "published"
+        events = [logged.get(timeout=PATIENCE_SECONDS) for _ in range(4)]
+    assert [(x.id, x["numbered"]) for x in events] == [(f"{prefix}{n}", n) for n in (0, 1, 3, 4)]
+    for bad in ({"publisher": "sensor-1"}, hello | {"clock": "-1"}, {"heartbeat": 0}):
+        with web_socket(open_site, greet=False) as socket:
+            assert socket.ask("hello", **bad) == 1008

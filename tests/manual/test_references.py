@@ -39,9 +39,8 @@ def test_links_lead_somewhere(page):
 
 @each_page
 def test_paths_in_the_source_exist(page):
-    folders = (
-        "benchmarks|client|configs|contrada|covering|examples|router|simulations|tests|topology"
-    )
+    folders = "benchmarks|client|configs|contrada|covering|examples|javascript|router"
+    folders += "|simulations|tests|topology"
     paths = re.findall(rf"`((?:{folders})/[\w./-]+)`", prose(page))
     assert [path for path in paths if not (ROOT / path).exists()] == []
 

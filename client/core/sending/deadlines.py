@@ -23,7 +23,7 @@ class DeadlineClocks:
         self, clock: Clock | None, state: State | None, own: list[str], earlier: Iterable[str]
     ) -> None:
         """`own` are this process's publisher ids, and `earlier` those of the events in the file."""
-        self._state, self._own = state, own
+        self._state, self.own = state, own
         self._source = clock.unstepped if clock else None
         self._step_at_start = self._step()
         stored = state.load_cursor(CLOCKS) if state else None
@@ -36,28 +36,28 @@ class DeadlineClocks:
         """The time now by this publisher's deadline clock. With no `Clock`, that is `wall`."""
         if self._source is None:
             return wall
-        if publisher in self._own:
+        if publisher in self.own:
             return self._source().steady
         return self._source().steady + self._step_at_start - self._steps[publisher]
 
     def own_time(self, wall: float) -> float:
         """The time now by the clock for this process's deadlines."""
-        return self.for_deadlines(self._own[0], wall)
+        return self.for_deadlines(self.own[0], wall)
 
     def save(self, fence: int = 0) -> None:
         """Store any step of the wall clock, and a fence that is about to be sent."""
         if not self._state:
             return
         step = self._step()
-        has_stepped = abs(step - self._steps.get(self._own[0], 0.0)) > _LEAST_STEP_SECONDS
+        has_stepped = abs(step - self._steps.get(self.own[0], 0.0)) > _LEAST_STEP_SECONDS
         if not has_stepped and fence <= self.highest_fence:
             return
         if fence > self.highest_fence:
             self.highest_fence = fence + _FENCE_SLACK_MICROSECONDS
-        self._steps |= dict.fromkeys(self._own, step)
+        self._steps |= dict.fromkeys(self.own, step)
         since_start = step - self._step_at_start
         steps = {
-            name: each if name in self._own else each + since_start
+            name: each if name in self.own else each + since_start
             for name, each in self._steps.items()
         }
         self._state.save_cursor(CLOCKS, cbor2.dumps([self.highest_fence, steps]))

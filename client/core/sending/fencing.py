@@ -10,7 +10,7 @@ from contrada.protocol.expiry import later
 from contrada.protocol.frames import Ack
 from contrada.protocol.instant import microseconds
 
-_MARGIN_SECONDS = 60.0
+MARGIN_SECONDS = 60.0
 # Where the clock keeps jumping, events must still get through.
 _MAX_REFUSALS = 3
 
@@ -21,7 +21,7 @@ class Fencing:
         self._unacknowledged: dict[int, tuple[int, int]] = {}
         """By priority: where its last fenced batch ends, and the highest fence."""
         self._clock_less_steady = 0
-        self._margin_seconds = _MARGIN_SECONDS
+        self._margin_seconds = MARGIN_SECONDS
         self._refusals = 0
         self._waiting_since: float | None = None
 
@@ -45,7 +45,7 @@ class Fencing:
     def on_welcome(self, clock: int, steady: float) -> None:
         self._floor, self._unacknowledged, self._waiting_since = self.floor, {}, None
         self._clock_less_steady = clock - microseconds(steady)
-        self._margin_seconds, self._refusals = _MARGIN_SECONDS, 0
+        self._margin_seconds, self._refusals = MARGIN_SECONDS, 0
 
     def on_ack(self, ack: Ack, steady: float) -> None:
         if not ack.clock:

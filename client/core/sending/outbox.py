@@ -114,6 +114,21 @@ class Outbox:
             and queue.held_bytes < 2 * MAX_BUFFERED_BYTES
         )
 
+    # For a gateway whose client numbers its own events
+
+    def take_identity(self, nonce: int, fencing: Fencing) -> None:
+        """Publish as that client, in attempts of our own. Call this before any event is added."""
+        for queue in self.send_queues:
+            queue.name_publisher(nonce)
+        self.clocks.own = [queue.publisher for queue in self.send_queues]
+        self.fencing = fencing
+
+    def number_next(self, priority: int, number: int, relogs: bool) -> None:
+        """Give the next event this number, which may skip some but must not go back."""
+        # The quick way would put it in the last batch, whose numbers run on.
+        self._checks_each |= number != self.send_queues[priority].published
+        self.send_queues[priority].number_next(number, relogs)
+
     # Taking events
 
     def add(

@@ -37,9 +37,7 @@ MAX_USUAL_SIZE = MIB
 class SendQueue:
     def __init__(self, nonce: int, priority: int, state: State | None) -> None:
         self.priority = priority
-        self.publisher = f"{nonce:x}" + ("" if priority == NORMAL else NAMES[priority][0])
-        self.id_prefix = publisher_alias(self.publisher) + "-"
-        """Its events' ids are this and their numbers."""
+        self.name_publisher(nonce)
         self.encoder = RowEncoder()
         self.attempt = nonce
         self.suspended = False
@@ -64,6 +62,16 @@ class SendQueue:
             self.hold(publisher, names, row, payload, bool(joined) if is_transaction else None)
         self._fenced_until = max((each.end for each in self.unsent if each.has_keys), default=0)
         self._relogged_until = 0
+
+    def name_publisher(self, nonce: int) -> None:
+        self.publisher = f"{nonce:x}" + ("" if self.priority == NORMAL else NAMES[self.priority][0])
+        self.id_prefix = publisher_alias(self.publisher) + "-"
+        """Its events' ids are this and their numbers."""
+
+    def number_next(self, number: int, relogs: bool) -> None:
+        self.published = number
+        if relogs:
+            self._relogged_until = number + 1
 
     @property
     def acknowledged(self) -> int:

@@ -41,7 +41,6 @@ MAX_LENGTH = 6000
 MAX_PUBLISHERS = 32
 
 _MAX_SPANS_EACH = 4
-_MAX_RECORD_SIZE = (MAX_LENGTH - 16) * 3 // 4
 _CHECKSUM_SIZE = 4
 _SKEW_SECONDS = 5
 _FORM = re.compile(r"1\.([A-Za-z0-9_-]+)\.([0-9]{1,4})")
@@ -53,12 +52,20 @@ class Bookmark(AckTracker):
     """A tracker that is stored nowhere."""
 
     def __init__(
-        self, cluster: str, start: Start, now: Instant, date: Callable[[], float] | None = None
+        self,
+        cluster: str,
+        start: Start,
+        now: Instant,
+        date: Callable[[], float] | None = None,
+        max_length: int | None = None,
     ) -> None:
         """With `date`, each text says when it was made, by seconds that are never set back."""
         super().__init__(secrets.token_hex(8), CursorsInMemory(), start, now)
         self._started_wall = max(0, self._started_wall)
+        self.has_spans = True
+        """False if its reader keeps those."""
         self._date = date
+        self._max_length = max_length or MAX_LENGTH
         self._prefix = f"{cluster}/"
 
     def save(self) -> None:
@@ -112,7 +119,7 @@ class Bookmark(AckTracker):
             for name, epoch in self.running
         ]
         lists: list[list[Any]] = [running, positions, spans]
-        while len(data := cbor2.dumps([*start, *lists])) > _MAX_RECORD_SIZE:
+        while len(data := cbor2.dumps([*start, *lists])) > (self._max_length - 16) * 3 // 4:
             # What is left out may come again, or seem a gap. It is never lost.
             longest = max(range(len(lists)), key=lambda at: len(cbor2.dumps(lists[at])))
             lists[longest] = lists[longest][len(lists[longest]) // 8 + 1 :]
@@ -121,7 +128,7 @@ class Bookmark(AckTracker):
 
     def _trim_spans(self) -> None:
         """Of the older half, those publishers go first that were seen in only one attempt."""
-        kept = self.cursor.spans.by_publisher
+        kept = self.cursor.spans.by_publisher if self.has_spans else {}
         if (excess := len(kept) - MAX_PUBLISHERS) > 0:
             older = list(kept)[: -MAX_PUBLISHERS // 2]
             older.sort(key=lambda name: len(kept[name]) > 1)
@@ -161,7 +168,7 @@ class Bookmark(AckTracker):
         return gaps
 
     def _read(self, text: str) -> tuple[Any, ...]:
-        if len(text) > MAX_LENGTH or not (form := _FORM.fullmatch(text)):
+        if len(text) > self._max_length or not (form := _FORM.fullmatch(text)):
             raise ValueError
         whole, step = base64.urlsafe_b64decode(form[1] + "=="), int(form[2])
         checksum, data = whole[:_CHECKSUM_SIZE], whole[_CHECKSUM_SIZE:]

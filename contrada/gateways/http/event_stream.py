@@ -74,7 +74,7 @@ def _opening(subscription: Remote) -> bytes:
 
 async def _relay(subscription: Remote, may_see: PermissionCheck, write: Write) -> None:
     while True:
-        gaps, pieces, progress, news = await subscription.next_update(may_see)
+        gaps, pieces, progress, news, _ = await subscription.next_update(may_see)
         if gaps:
             await write(b"".join(_message("gap", dataclasses.asdict(gap)) for gap in gaps))
         piece = None

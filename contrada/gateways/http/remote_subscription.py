@@ -6,7 +6,7 @@ The reader keeps the cursor, as the text of a `Bookmark`, and so can resume at a
 import dataclasses
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import trio
 
@@ -48,6 +48,8 @@ class Update(NamedTuple):
     """With no events: the bookmark, if it has moved."""
     news: tuple[str, dict[str, bool]] | None = None
     """With no events: the type and the fields of a message about a view."""
+    seen: dict[str, int] | None = None
+    """For a reader that keeps the spans itself: those that the events have changed."""
 
 
 def pieces_of(entries: Iterable[tuple[str, str]]) -> Iterator[list[Entry]]:
@@ -66,14 +68,21 @@ def pieces_of(entries: Iterable[tuple[str, str]]) -> Iterator[list[Entry]]:
 class RemoteSubscription:
     _subscription: Subscription
 
-    def __init__(self, server: Server, options: Options, last_event_id: str | None) -> None:
+    def __init__(
+        self,
+        server: Server,
+        options: Options,
+        last_event_id: str | None,
+        max_length: int | None = None,
+    ) -> None:
+        """`max_length` is for bookmarks that need not fit in a header."""
         self.filter = options.filter()
         self._envelope = options.flag("envelope")
         spec, moment = spec_of(options.for_subscribe()), now()
         start = Start(moment.steady - (spec.replay_seconds or 0), spec.since_microseconds)
         cluster = server.cluster
         date = server.hybrid_seconds if cluster.peers else None
-        self._bookmark = bookmark = Bookmark(cluster.name, start, moment, date)
+        self._bookmark = bookmark = Bookmark(cluster.name, start, moment, date, max_length)
         self._gaps: list[Gap] = []
         if last_event_id:
             self._gaps = bookmark.restore(last_event_id, moment, server.knows)
@@ -88,7 +97,7 @@ class RemoteSubscription:
             removals=spec.removals and self._envelope,
         )
         self._resumes = bool(last_event_id)
-        self.first_bookmark = self._told = last_event_id or bookmark.here()
+        self.first_bookmark = self.last_bookmark = last_event_id or bookmark.here()
 
     @asynccontextmanager
     async def subscribed(self, client: Client) -> AsyncIterator[None]:
@@ -101,7 +110,7 @@ class RemoteSubscription:
             raise TimedOutError("the cluster did not take the subscription in time: try again")
         self._bookmark.is_new = False
         if not self._resumes:
-            self.first_bookmark = self._told = self._bookmark.here()
+            self.first_bookmark = self.last_bookmark = self._bookmark.here()
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._pause_when_behind)
@@ -125,29 +134,32 @@ class RemoteSubscription:
         gaps, self._gaps = self._gaps, []
         if events:
             return Update(gaps, self._pieces(events, self._bookmarks(events), may_see), None)
-        told, self._told = self._told, self._bookmark.here()
-        return Update(gaps, iter(()), None if self._told == told else self._told)
+        told, self.last_bookmark = self.last_bookmark, self._bookmark.here()
+        return Update(gaps, iter(()), None if self.last_bookmark == told else self.last_bookmark)
 
     def _bookmarks(self, events: list[Event]) -> list[str]:
         if not (events[0].retained or events[0].removed or self._spec.conflation):
             bookmarks = self._bookmark.after_each(events)
-            self._told = bookmarks[-1]
+            self.last_bookmark = bookmarks[-1]
             return bookmarks
         # These are picked from all over the streams, so there is no place between them.
         before = self._bookmark.here()
         for event in events:
             event.ack()
-        self._told = self._bookmark.here()
-        return [*[before] * (len(events) - 1), self._told]
+        self.last_bookmark = self._bookmark.here()
+        return [*[before] * (len(events) - 1), self.last_bookmark]
 
     def _pieces(
         self, events: list[Event], bookmarks: list[str], may_see: PermissionCheck
     ) -> Iterator[list[Entry]]:
         return pieces_of(
-            (to_json(wrap(event) if self._envelope else event.to_dict()), bookmark)
+            (to_json(self._wrap(event) if self._envelope else event.to_dict()), bookmark)
             for event, bookmark in zip(events, bookmarks, strict=True)
             if may_see(self.filter, event)
         )
+
+    def _wrap(self, event: Event) -> dict[str, Any]:
+        return wrap(event)
 
     def _note_gap(self, gap: Gap) -> None:
         self._gaps.append(gap)

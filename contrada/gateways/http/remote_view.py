@@ -11,6 +11,7 @@ import trio
 
 from contrada.client.api.asynchronous import Client
 from contrada.client.api.view import View, open_view
+from contrada.covering.query import Query
 from contrada.errors import InputError, TimedOutError
 from contrada.files.json_lines import to_json, wrap
 from contrada.gateways.http.admission import PermissionCheck
@@ -30,7 +31,7 @@ MAX_VIEW_SIZE = 32 * MIB
 
 
 class RemoteView:
-    first_bookmark = "view"
+    first_bookmark = last_bookmark = "view"
     _view: View
 
     def __init__(self, options: Options) -> None:
@@ -50,6 +51,15 @@ class RemoteView:
             yield
         finally:
             self._view._undo(cleanly=False)
+
+    async def update(self, query: Query) -> None:
+        await self._view.update(query)
+        self.filter = query
+
+    def tell_complete_again(self) -> None:
+        """The reader is about to be told that it is not."""
+        self._told_complete = False if self._told_complete else self._told_complete
+        self._view._driver.wake(self._view._state)
 
     async def next_update(self, may_see: PermissionCheck) -> Update:
         """What comes next, or nothing after `HEARTBEAT_SECONDS`."""

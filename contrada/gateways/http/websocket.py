@@ -1,10 +1,10 @@
 """A WebSocket on /events, which publishes and subscribes. docs/http.md has its messages."""
 
-import dataclasses
 import json
 from typing import Any, cast
 
 import trio
+from starlette.exceptions import HTTPException
 from starlette.websockets import WebSocket
 
 from contrada.client.api.asynchronous import Client
@@ -13,12 +13,12 @@ from contrada.gateways.http.admission import Admission, PermissionCheck
 from contrada.gateways.http.bodies import parse_object
 from contrada.gateways.http.event_stream import STREAMS
 from contrada.gateways.http.middleware import refusal
-from contrada.gateways.http.options import PUBLISHING, SUBSCRIBING, Options
-from contrada.gateways.http.posted import Attributes
-from contrada.gateways.http.publishing import check
+from contrada.gateways.http.options import FILTERING, Options
+from contrada.gateways.http.remote_publisher import IDENTIFYING, RemotePublisher
 from contrada.gateways.http.remote_subscription import HEARTBEAT_SECONDS
-from contrada.gateways.http.remote_view import Remote, remote_for
-from contrada.gateways.http.server.connection import ANSWER_SECONDS
+from contrada.gateways.http.socket_publishing import BadEventError, BrokenOffError, Id, Publishing
+from contrada.gateways.http.socket_reading import Reading
+from contrada.protocol.priorities import NAMES
 from contrada.protocol.reasons import first_error
 from contrada.router.core.transport.connections import STOPPING
 from contrada.router.server.broker import Server
@@ -27,15 +27,15 @@ MAX_SUBSCRIPTIONS = 32
 
 _HELLO_SECONDS = 5.0
 _CLOSING_SECONDS = 2.0
+_SHORTEST_HEARTBEAT_SECONDS = 0.05
 _MAX_ID_LENGTH = 256
-_MAX_UNANSWERED = 1024
+_MAX_INQUIRIES = 256
+_TYPES = ("publish", "forget", "subscribe", "update", "credit", "unsubscribe", "listeners")
 _MAX_REASON_SIZE = 123
 
 _UNSUPPORTED_DATA, _INVALID_DATA, _POLICY_VIOLATION = 1003, 1007, 1008
 _INTERNAL_ERROR, _SERVICE_RESTART, _TRY_AGAIN_LATER = 1011, 1012, 1013
 _CODES = {429: _TRY_AGAIN_LATER, 500: _INTERNAL_ERROR, 503: _TRY_AGAIN_LATER}
-
-_Id = str | int
 
 
 class _CloseError(Exception):
@@ -55,15 +55,19 @@ async def converse(admission: Admission, socket: WebSocket) -> None:
 async def _serve(admission: Admission, socket: WebSocket) -> None:
     server = admission.server
     try:
-        token, name = await _hello(socket)
+        hello = await _hello(socket)
+        token, name = hello.text("token"), hello.client_name("websocket")
+        token = token and token.encode(errors="replace").decode()
         may_see = admission.permission_check(socket, token)
         async with admission.client(
             socket, name, STREAMS, token, protocol="websocket", close_timeout=_CLOSING_SECONDS
         ) as client:
-            await _Conversation(server, socket, client, may_see).run()
+            await _Conversation(server, socket, client, may_see, hello).run()
     except* _CloseError as errors:
         error = cast(_CloseError, first_error(errors))
         await _close(socket, error.code, error.reason)
+    except* BrokenOffError as errors:
+        await _close(socket, _TRY_AGAIN_LATER, str(first_error(errors)))
     except* Exception as errors:
         failure = refusal(server, errors)
         await _close(socket, _CODES.get(failure.status_code, _POLICY_VIOLATION), failure.detail)
@@ -87,13 +91,10 @@ async def _receive(socket: WebSocket) -> dict[str, Any]:
         raise _CloseError(_INVALID_DATA, str(error)) from None
 
 
-async def _hello(socket: WebSocket) -> tuple[str | None, str]:
-    """The token, if it is not in a header, and the client's name."""
+async def _hello(socket: WebSocket) -> Options:
     with trio.move_on_after(_HELLO_SECONDS):
         if (message := await _receive(socket)).pop("type", None) == "hello":
-            options = Options(message, ["token", "name"])
-            token, name = options.text("token"), options.client_name("websocket")
-            return token and token.encode(errors="replace").decode(), name
+            return Options(message, ("token", "name", "heartbeat", *IDENTIFYING))
     raise _CloseError(_POLICY_VIOLATION, 'begin with {"type": "hello"}, and any "token"')
 
 
@@ -101,25 +102,46 @@ class _Conversation:
     _nursery: trio.Nursery
 
     def __init__(
-        self, server: Server, socket: WebSocket, client: Client, may_see: PermissionCheck
+        self,
+        server: Server,
+        socket: WebSocket,
+        client: Client,
+        may_see: PermissionCheck,
+        hello: Options,
     ) -> None:
         self._may_see = may_see
         self._server = server
         self._socket = socket
         self._client = client
-        self._subscriptions: dict[_Id, trio.CancelScope] = {}
-        self._queued, self._unanswered = trio.open_memory_channel[tuple[_Id, int]](_MAX_UNANSWERED)
+        self._readings: dict[Id, Reading] = {}
+        self._inquiries = 0
+        asked = hello.seconds("heartbeat") or HEARTBEAT_SECONDS
+        self._heartbeat_seconds = min(max(asked, _SHORTEST_HEARTBEAT_SECONDS), HEARTBEAT_SECONDS)
+        self._until_heartbeat = trio.CancelScope()
+        self._publisher = None
+        if hello.text("publisher") is not None:
+            outbox = client._driver.session.outbox
+            self._publisher = RemotePublisher(server, outbox, hello, self._hasten_heartbeat)
+        self._publishing = Publishing(server, client, self._publisher)
 
     async def run(self) -> None:
-        await self._say("welcome", broker=self._client.broker)
+        more: dict[str, object] = {}
+        if self._publisher:
+            queues = self._client._driver.session.outbox.send_queues
+            more["id_prefixes"] = {NAMES[each.priority]: each.id_prefix for each in queues}
+        await self._say("welcome", broker=self._client.broker, **more, **self._clock())
         async with trio.open_nursery() as self._nursery:
             self._nursery.start_soon(self._send_heartbeats)
-            self._nursery.start_soon(self._acknowledge)
+            self._nursery.start_soon(self._publishing.acknowledge, self._say_published)
             while True:
                 await self._handle(await _receive(self._socket))
 
     async def _handle(self, message: dict[str, Any]) -> None:
         kind, id = message.pop("type", None), message.pop("id", None)
+        if kind == "heartbeat" and self._publisher:
+            self._publisher.on_heartbeat(Options(message, ["clock"]))
+            self._client._driver.call(self._client._driver.session.outbox.retry)
+            return
         if type(id) not in (str, int) or len(str(id)) > _MAX_ID_LENGTH:
             text = (
                 f'a message needs an "id": a string or integer of up to {_MAX_ID_LENGTH} characters'
@@ -127,110 +149,100 @@ class _Conversation:
             raise _CloseError(_POLICY_VIOLATION, text)
         try:
             match kind:
-                case "publish":
-                    await self._publish(id, message)
+                case "publish" | "forget":
+                    await self._publish(id, kind, message)
                 case "subscribe":
-                    self._subscribe(id, Options(message, SUBSCRIBING))
+                    self._subscribe(id, message)
                 case "unsubscribe":
-                    if scope := self._subscriptions.pop(id, None):
-                        scope.cancel()
+                    if reading := self._readings.pop(id, None):
+                        reading.scope.cancel()
                     await self._say("unsubscribed", id=id)
+                case "credit":
+                    if reading := self._readings.get(id):
+                        reading.add_credit(Options(message, ["credit"]))
+                case "update" | "listeners" if self._inquiries < _MAX_INQUIRIES:
+                    self._inquiries += 1
+                    self._nursery.start_soon(self._inquire, id, kind, message)
+                case "listeners":
+                    await self._say("listeners", id=id, nobody=False)
+                case "update":
+                    raise DisconnectedError("too many messages wait for an answer: try again")
                 case _:
-                    raise InputError("type is publish, subscribe or unsubscribe")
+                    raise InputError(f"type is one of {', '.join(_TYPES)}")
         except Error as error:
             await self._refuse(id, error)
 
-    async def _publish(self, id: _Id, message: dict[str, Any]) -> None:
-        events = message.pop("events", None)
-        options = Options(message, ("events", *PUBLISHING)).for_publish()
-        if not (isinstance(events, list) and all(isinstance(each, dict) for each in events)):
-            raise InputError('events is a list of objects, such as [{"price": 5}]')
-        good: list[Attributes] = []
+    async def _publish(self, id: Id, kind: str, message: dict[str, Any]) -> None:
         try:
-            await check(self._client, events, options, good)
-        except (InputError, RefusedError) as error:
-            await self._refuse(id, error, event=len(good) + 1, published=0)
-            return
-        if reason := self._server.lack_of_mirror:
-            await self._refuse(id, DisconnectedError(reason), published=0)
-            return
-        try:
-            for event in events:
-                await self._client.publish(event, **options)
-        except Error as error:
-            raise _CloseError(_TRY_AGAIN_LATER, str(error)) from None
-        await self._queued.send((id, len(events)))
+            if not await self._publishing.take(id, kind, message):
+                text = "an earlier message of this attempt was refused: begin a new attempt"
+                await self._refuse(id, HTTPException(409, text), published=0)
+        except BadEventError as bad:
+            await self._refuse(id, bad.error, event=bad.place, published=0)
+        except DisconnectedError as error:
+            await self._refuse(id, error, published=0)
 
-    async def _acknowledge(self) -> None:
-        async for first in self._unanswered:
-            waiting = self._unanswered.statistics().current_buffer_used
-            answered = [first, *(self._unanswered.receive_nowait() for _ in range(waiting))]
-            try:
-                await self._flush()
-            except Error as error:
-                raise _CloseError(_TRY_AGAIN_LATER, str(error)) from None
-            if self._client.events_dropped:
-                raise _CloseError(_TRY_AGAIN_LATER, "a reload has changed what may be published")
-            for id, count in answered:
-                await self._say("published", id=id, published=count)
+    async def _say_published(self, id: Id, count: int) -> None:
+        await self._say("published", id=id, published=count, **self._clock())
 
-    async def _flush(self) -> None:
-        while True:
-            with trio.move_on_after(ANSWER_SECONDS):
-                return await self._client.flush()
-            if reason := self._server.lack_of_mirror:
-                raise DisconnectedError(reason)
-
-    def _subscribe(self, id: _Id, options: Options) -> None:
-        if id in self._subscriptions:
+    def _subscribe(self, id: Id, message: dict[str, Any]) -> None:
+        if id in self._readings:
             raise InputError("a subscription has this id already: unsubscribe it first")
-        if len(self._subscriptions) == MAX_SUBSCRIPTIONS:
+        if len(self._readings) == MAX_SUBSCRIPTIONS:
             raise RefusedError(
                 f"a WebSocket holds {MAX_SUBSCRIPTIONS} subscriptions: end one first"
             )
-        subscription = remote_for(self._server, options, options.text("last_event_id"))
-        scope = self._subscriptions[id] = trio.CancelScope()
-        self._nursery.start_soon(self._follow, id, subscription, scope)
+        reading = self._readings[id] = Reading(self._server, id, message, self._socket.send_text)
+        self._nursery.start_soon(self._follow, id, reading)
 
-    async def _follow(self, id: _Id, subscription: Remote, scope: trio.CancelScope) -> None:
-        with scope:
+    async def _follow(self, id: Id, reading: Reading) -> None:
+        with reading.scope:
             try:
-                async with subscription.subscribed(self._client):
-                    await self._say("subscribed", id=id, last_event_id=subscription.first_bookmark)
-                    while True:
-                        await self._relay(id, subscription)
+                await reading.run(self._client, self._may_see)
             except* Error as errors:
-                if self._subscriptions.get(id) is scope:
-                    del self._subscriptions[id]
+                if self._readings.get(id) is reading:
+                    del self._readings[id]
                 await self._refuse(id, errors)
 
-    async def _relay(self, id: _Id, subscription: Remote) -> None:
-        gaps, pieces, progress, news = await subscription.next_update(self._may_see)
-        for gap in gaps:
-            await self._say("gap", id=id, **dataclasses.asdict(gap))
-        for piece in pieces:
-            events = ", ".join([entry.json for entry in piece])
-            await self._socket.send_text(
-                f'{{"type": "events", "id": {json.dumps(id)}, "events": [{events}], '
-                f'"last_event_id": "{piece[-1].bookmark}"}}'
+    async def _inquire(self, id: Id, kind: str, message: dict[str, Any]) -> None:
+        """These wait for other brokers, and must not hold up the messages behind them."""
+        try:
+            if kind == "listeners":
+                nobody = await self._publishing.nobody_listens(message)
+                await self._say("listeners", id=id, nobody=nobody)
+                return
+            options, which = (
+                Options(message, ("subscription", *FILTERING)),
+                message.get("subscription"),
             )
-        if news:
-            await self._say(news[0], id=id, **news[1])
-        if progress:
-            await self._say("progress", id=id, last_event_id=progress)
+            if type(which) not in (str, int) or which not in self._readings:
+                raise InputError("subscription is the id of an open subscription")
+            await self._readings[which].update(options)
+            await self._say("updated", id=id)
+        except Error as error:
+            await self._refuse(id, error)
+        finally:
+            self._inquiries -= 1
 
     async def _send_heartbeats(self) -> None:
         driver = self._client._driver
         while not driver.session.end:
-            with trio.move_on_after(HEARTBEAT_SECONDS):
+            with trio.move_on_after(self._heartbeat_seconds) as self._until_heartbeat:
                 await driver.until(driver.session, lambda: driver.session.end)
                 break
-            await self._say("heartbeat")
+            await self._say("heartbeat", **self._clock())
         if driver.session.kicked:
             raise _CloseError(_TRY_AGAIN_LATER, str(driver.session.end))
         raise _CloseError(_POLICY_VIOLATION, "the broker no longer admits this user")
 
-    async def _refuse(self, id: _Id, error: Exception, **more: object) -> None:
+    def _hasten_heartbeat(self) -> None:
+        soon = trio.current_time() + _SHORTEST_HEARTBEAT_SECONDS
+        self._until_heartbeat.deadline = min(soon, self._until_heartbeat.deadline)
+
+    def _clock(self) -> dict[str, str]:
+        return {"clock": str(self._server.hybrid_time())} if self._publisher else {}
+
+    async def _refuse(self, id: Id, error: Exception, **more: object) -> None:
         failure = refusal(self._server, error)
         await self._say("error", id=id, status=failure.status_code, error=failure.detail, **more)
 

@@ -42,7 +42,7 @@ GRACE_SECONDS = 3.0
 """Time for a client that has lost its connection to reach another broker."""
 
 # In microseconds. No client can move the hybrid clock further ahead, and so to its end.
-_CENTURY = 100 * 365 * 86_400 * 10**6
+CENTURY = 100 * 365 * 86_400 * 10**6
 
 
 class Client:
@@ -245,7 +245,7 @@ class Clients:
         if not client.is_outdated:
             connection.accept_fragments(connections.max_frame_size(connection))
         self.by_connection[connection.number] = client
-        context.hear_time(min(hello.clock, context.read_clock() + _CENTURY))
+        context.hear_time(min(hello.clock, context.read_clock() + CENTURY))
         welcome = connections.welcome(version, [], HEARTBEAT_SECONDS)
         welcome.may_publish = str(user.publish)
         if client.is_restricted:

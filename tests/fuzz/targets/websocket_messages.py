@@ -18,6 +18,7 @@ from contrada.topology.model import Broker, Cluster
 ROUNDS = 120
 CLUSTER = Cluster("c", {"a": Broker("a", Address("127.0.0.1", 0))})
 ANSWERS = {"publish": "published", "subscribe": "subscribed", "unsubscribe": "unsubscribed"}
+ANSWERS |= {"forget": "published", "update": "updated", "listeners": "listeners"}
 UNASKED = ("events", "progress", "gap", "heartbeat")
 PATIENCE_SECONDS = 20
 SCRIPTS = [
@@ -25,6 +26,9 @@ SCRIPTS = [
         {"type": "subscribe", "id": "s", "filter": "n > :n", "params": {"n": 0}, "envelope": True},
         {"type": "publish", "id": 1, "events": [{"n": 1}, {"n": [2.5, {}]}], "ttl": "1m"},
         {"type": "subscribe", "id": "s"},
+        {"type": "update", "id": 3, "subscription": "s", "filter": "n > 1", "event_type": "A/B"},
+        {"type": "listeners", "id": 4, "event": {"n": 2}},
+        {"type": "publish", "id": 5, "events": [{}], "payload": "AA==", "event_id": "e"},
         {"type": "unsubscribe", "id": "s"},
         {"type": "publish", "id": 2, "events": [{"n": 3}], "priority": "high"},
     ],
@@ -34,6 +38,8 @@ SCRIPTS = [
         {"type": "subscribe", "id": -2, "since": "10m", "filter": "room LIKE '_'"},
         {"type": "subscribe", "id": 3, "last_event_id": "1.AAAA.0"},
         {"type": "publish", "id": 1, "events": [{}, {"$contrada": 1}]},
+        {"type": "subscribe", "id": 4, "since": "1m", "seen": {"ab 1 2": 3}, "credit": 9},
+        {"type": "forget", "id": 5, "retain_key": "k"},
         {"type": "hello", "id": 0},
     ],
 ]
@@ -51,7 +57,8 @@ class Socket:
     """As much of Starlette's WebSocket as the gateway uses."""
 
     def __init__(self):
-        self.scope, self.headers = {"connection": SimpleNamespace(admitted=nullcontext)}, {}
+        connection = SimpleNamespace(admitted=nullcontext, address="127.0.0.1:1")
+        self.scope, self.headers = {"connection": connection}, {}
         self.application_state = SimpleNamespace(name="CONNECTED")
         self.to_broker, self._from_client = trio.open_memory_channel(1)
         self._to_client, self.from_broker = trio.open_memory_channel(float("inf"))
@@ -115,13 +122,13 @@ async def _play(socket, lines):
             assert answer["status"] in (400, 403), answer
             continue
         assert answer["type"] == ANSWERS[message["type"]]
-        if message["type"] == "publish":
-            assert answer["published"] == len(message["events"])
+        if answer["type"] == "published":
+            assert answer["published"] == len(message.get("events", [None]))
             published += answer["published"]
         elif message["type"] == "subscribe":
             assert message["id"] not in subscribed
             subscribed.add(message["id"])
-        else:
+        elif message["type"] == "unsubscribe":
             subscribed.discard(message["id"])
     return published
 
