@@ -163,7 +163,7 @@ async def test_connecting_without_the_right_block_says_what_to_write():
     with pytest.raises(TypeError, match=r"write `with contrada\.connect_sync"):
         async with contrada.connect_sync(url):
             pass
-    with pytest.raises(TypeError, match=r"write `async with contrada\.connect"):
-        await contrada.connect(url)
+    with pytest.raises(AttributeError, match=r"write `async with contrada\.connect.*await it"):
+        contrada.connect(url).publish({})
     with pytest.raises(TypeError, match="or use connect_sync"), contrada.connect(url):
         pass

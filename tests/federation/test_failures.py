@@ -200,10 +200,11 @@ def test_a_reload_adds_changes_and_removes_a_peer_even_without_tls(running):
     before = world.status("depot")["shop"]["events_exported"]
     with world.connect("shop") as shop, world.connect("depot") as depot:
         seen = shop.subscribe()
-        for wanted in ("n = 1", "n = 2"):
+        for wanted, other in (("n = 1", "n = 2"), ("n = 2", "n = 1")):
             world.peers["shop"] = {"depot": {"import": wanted}}
             world.reload("shop")
             wait_until(lambda text=wanted: text in str(depot.explain({"n": 0})))
+            wait_until(lambda text=other: text not in str(depot.explain({"n": 0})))
             depot.publish({"n": 1})
             depot.publish({"n": 2})
             assert read(seen, 1) == [int(wanted[-1])]

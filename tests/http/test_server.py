@@ -1,5 +1,7 @@
 """The server alone, with made-up applications, on a stream that has no buffer."""
 
+from types import SimpleNamespace
+
 import h11
 import trio
 import trio.testing
@@ -18,6 +20,11 @@ LARGE = "x" * 1_000_000
 PIECE = 64 * 1024
 
 
+class _Unconnected:
+    def getpeername(self):
+        raise OSError
+
+
 def dial(nursery, app, serve=serve_http1):
     async def run():
         with connection.life:
@@ -29,7 +36,7 @@ def dial(nursery, app, serve=serve_http1):
                 await trio.sleep(1)
 
     near, far = trio.testing.lockstep_stream_pair()
-    connection = Connection(None, far, app)
+    connection = Connection(SimpleNamespace(socket=_Unconnected()), far, app)
     nursery.start_soon(run)
     nursery.start_soon(close_at_the_end)
     return near

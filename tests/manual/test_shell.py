@@ -56,7 +56,7 @@ def test_commands_succeed(brokers, tmp_path, monkeypatch, code):
     with ExitStack() as background:
         for line in addresses.put_into(code).splitlines():
             words = shlex.split(line, comments=True)
-            if words[:2] in (["contrada", "up"], ["contrada", "sub"]):
+            if words[:2] in (["contrada", "up"], ["contrada", "sub"]) and "0" not in words:
                 arguments = [word for word in words[1:] if word != "&"]
                 running = background.enter_context(Running(*arguments, env=environment))
                 running.wait_for("ready" if words[1] == "up" else "subscribed")

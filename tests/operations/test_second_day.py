@@ -125,7 +125,7 @@ def test_the_second_day_loses_nothing(day):
         assert not noisy.client.connected
 
         # One with a publisher is retired, once a reader that is away has had its log.
-        billing = day.client("z", "ops", "billing")
+        billing, paid = day.client("z", "ops", "billing"), []
         billing.subscribe("source = 'roamer'", durable="billing").close()
         with Load(day.client("x", "till", "roamer"), "roamer", 0.02) as roamer:
             wait_until(lambda: day.status("hub")["x"]["events_published"] > 5)
@@ -133,6 +133,8 @@ def test_the_second_day_loses_nothing(day):
             assert report["state"] == "retiring"
             assert "billing" in [each["name"] for each in report["readers"]]
             bills = billing.subscribe("source = 'roamer'", durable="billing")
+            paying = threading.Thread(target=lambda: paid.extend(bills), daemon=True)
+            paying.start()
             assert day.command("retire", "x", "--wait", "60")["state"] == "retired"
             assert day.running.pop("x").finish() == 0
 
@@ -157,11 +159,12 @@ def test_the_second_day_loses_nothing(day):
     for subscription, sources in [
         (audit, counts | {"batch": 3 * RATE}),
         (stuck, {"batch": 3 * RATE}),
-        (bills, {"roamer": roamer.count}),
     ]:
         expected = Counter((source, n) for source, count in sources.items() for n in range(count))
         events = [subscription.get(PATIENCE_SECONDS) for _ in expected]
         assert Counter((event["source"], event["n"]) for event in events) == expected
         assert subscription.gaps == []
+    wait_until(lambda: len(paid) >= roamer.count)
+    assert (sorted(event["n"] for event in paid), bills.gaps) == (list(range(roamer.count)), [])
     report = day.command("status")
     assert (list(report["brokers"]), report["unreachable"]) == (["edge", "hub", "y", "z"], [])
