@@ -246,12 +246,12 @@ def test_a_frozen_broker_is_left_and_cannot_bring_an_old_value_back(js, cluster,
     )
     cluster.signal("a", signal.SIGSTOP)
     try:
-        # The next broker is told to advertise, and waits up to a second for the frozen one.
-        js("await set(client, 1); await set(client, 2)")
+        # The first stays in the frozen broker's socket, to be read when it wakes.
+        js("await set(client, 1); await set(client, 2); await client.close()")
     finally:
         cluster.signal("a", signal.SIGCONT)
     assert js("return reasons[0]") == f"ws{cluster.a[4:]}/events: its heartbeats stopped"
-    wait_until(lambda: python.status()["brokers"]["a"]["clients"] == 0)
+    wait_until(lambda: python.status()["brokers"].get("a", {}).get("clients") == 0)
     with python.view("valve >= 0") as view:
         view.wait_until_complete(timeout=PATIENCE_SECONDS)
         assert view["valve"] == {"valve": 2}

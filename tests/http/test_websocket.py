@@ -7,7 +7,7 @@ from contrada.gateways.http.server.websockets import MAX_MESSAGE_LENGTH
 from contrada.gateways.http.websocket import MAX_SUBSCRIPTIONS
 from tests.http.site import OPERATOR
 from tests.http.streams import post, stream, web_socket
-from tests.processes import PATIENCE_SECONDS
+from tests.processes import PATIENCE_SECONDS, wait_until
 
 
 def test_it_publishes_subscribes_and_resumes(open_site):
@@ -144,3 +144,16 @@ def test_a_publisher_with_numbers_is_logged_once_and_never_past_a_refusal(open_s
     for bad in ({"publisher": "sensor-1"}, hello | {"clock": "-1"}, {"heartbeat": 0}):
         with web_socket(open_site, greet=False) as socket:
             assert socket.ask("hello", **bad) == 1008
+
+
+def test_a_value_that_is_resent_is_newer_than_any_copy_at_another_broker(open_site):
+    hello, value = {"publisher": secrets.token_hex(16)}, {"events": [{"resent": 1}], "number": 0}
+    with open_site.client() as client, client.view("resent > 0") as view:
+        for resends in (False, True):
+            with web_socket(open_site, greet=False) as socket:
+                socket.ask("hello", **hello, resends_values=resends)
+                hello["clock"] = socket.ask("publish", id=1, retain_key="resent", **value)["clock"]
+            wait_until(lambda: view.get("resent") == {"resent": 1})
+            client.publish({"resent": 2}, retain_key="resent")
+            wait_until(lambda: view.get("resent") == {"resent": 2})
+        client.forget("resent")
