@@ -1,7 +1,6 @@
 """The commands that list clients, and kick them."""
 
 import json
-from contextlib import AbstractContextManager
 
 import click
 
@@ -15,7 +14,7 @@ from contrada.client.api.surveys import Report
 from contrada.errors import Error, InputError
 from contrada.operations.access import Access
 from contrada.operations.reports import clients as reports
-from contrada.protocol.client_list import FIELDS, OPERATOR, Selector
+from contrada.protocol.client_list import FIELDS, Selector
 from contrada.protocol.commands import Kick, LiftBans
 
 _NAMESAKES_SHOWN = 10
@@ -51,7 +50,7 @@ def clients(
 ) -> None:
     """List the connections of every broker, and what each is doing."""
     listing = Listing(where or "", sort=sort, reverse=reverse, limit=limit, offset=offset, **equal)
-    with _connect(access) as client:
+    with access.as_operator() as client:
         report = _fill(listing, client)
     if (broker := equal["broker"]) and broker not in report["brokers"] + report["unreachable"]:
         raise InputError(
@@ -95,7 +94,7 @@ def kick(
         raise click.UsageError("say whom: give a NAME, --user, --host or --id")
     if id and seconds:
         raise click.UsageError("an id ends with its connection: with --for, give NAME or --host")
-    with _connect(access) as client:
+    with access.as_operator() as client:
         if not (lift or takes_all or id):
             _check_unique(client, selector)
         command = LiftBans(selector) if lift else Kick(selector, id, seconds or 0.0, reason)
@@ -104,10 +103,6 @@ def kick(
     write(json.dumps(report, indent=2) if as_json else describe(report))
     if not (report["kicked"] or report["bans"]):
         raise Error(f"no {'ban' if lift else 'client'} matches: `contrada clients` lists them")
-
-
-def _connect(access: Access) -> AbstractContextManager[contrada.SyncClient]:
-    return contrada.connect_sync(access.urls, **(access.options | {"name": OPERATOR}))
 
 
 def _fill(listing: Listing, client: contrada.SyncClient) -> Report:

@@ -4,7 +4,6 @@ import json
 
 import click
 
-import contrada
 from contrada.cli.options import access_options, json_option
 from contrada.cli.output import say, write
 from contrada.cli.values import DURATION, WholeNumber
@@ -40,7 +39,7 @@ def lag(name: str | None, access: Access, as_json: bool, limit: int, timeout: fl
 
     name = "" if name is None else arguments.name("NAME", name)
     command = MeasureLag(name, check_seconds(timeout))
-    with contrada.connect_sync(access.urls, **access.options) as client:
+    with access.as_operator() as client:
         report = merge_lag(client._give(command))
     write(json.dumps(report, indent=2) if as_json else describe_lag(report, limit))
 
@@ -63,7 +62,7 @@ def delete(name: str, user: str, access: Access, as_json: bool) -> None:
     from contrada.client.api.lag import merge_deletion
 
     command = DeleteDurable(user and arguments.name("--user", user), arguments.name("NAME", name))
-    with contrada.connect_sync(access.urls, **access.options) as client:
+    with access.as_operator() as client:
         report = merge_deletion(command, client._give(command))
     if as_json:
         write(json.dumps(report, indent=2))

@@ -4,7 +4,6 @@ from typing import Any
 
 import click
 
-import contrada
 from contrada.cli.lag_commands import check_seconds
 from contrada.cli.options import access_options, json_option
 from contrada.cli.output import say, write
@@ -101,7 +100,7 @@ def _give(access: Access, command: QueueCommand, as_json: bool) -> dict[str, Any
     from contrada.files.json_lines import to_json
 
     arguments.name("a queue's name", command.queue)
-    with contrada.connect_sync(access.urls, **access.options) as client:
+    with access.as_operator() as client:
         answers = client._give(command)
     if isinstance(command, DeleteQueue):
         report = merge_deletion(command, answers)

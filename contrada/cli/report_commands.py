@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import click
 
-import contrada
 from contrada.cli.options import access_options, json_option
 from contrada.cli.output import write
 from contrada.cli.values import WholeNumber, typed_filter
@@ -19,7 +18,7 @@ def status(access: Access, as_json: bool) -> None:
     """Show every broker and link of a running cluster."""
     from contrada.operations.reports.status import describe_status
 
-    with contrada.connect_sync(access.urls, **access.options) as client:
+    with access.as_operator() as client:
         report = client.status()
     write(json.dumps(report, indent=2) if as_json else describe_status(report))
 
@@ -38,7 +37,7 @@ def routes(access: Access, as_json: bool, limit: int) -> None:
     """Show the filters that stand on each link."""
     from contrada.operations.reports.routes import describe_routes
 
-    with contrada.connect_sync(access.urls, **access.options) as client:
+    with access.as_operator() as client:
         report = client.routes(limit=limit)
     write(json.dumps(report, indent=2) if as_json else describe_routes(report))
 
@@ -72,7 +71,7 @@ def explain(
     from contrada.operations.reports.explanation import describe_explanation
 
     event = parse_attributes(attributes)
-    with contrada.connect_sync(access.urls, **access.options) as client:
+    with access.as_operator() as client:
         report = client.explain(event, client=name, limit=limit, origin=origin)
     write(json.dumps(report, indent=2) if as_json else describe_explanation(report))
 

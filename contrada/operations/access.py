@@ -1,8 +1,11 @@
 """How a command reaches a broker."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
+from contrada.client.api.blocking import SyncClient, connect_sync
 from contrada.client.api.connect_options import ConnectOptions, authority
+from contrada.protocol.client_list import OPERATOR
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,3 +19,9 @@ class Access:
     @property
     def options(self) -> ConnectOptions:
         return {"tls": authority(self.ca), "token": self.token}
+
+    def as_operator(self, learn_brokers: bool | None = None) -> AbstractContextManager[SyncClient]:
+        """Under the name that no ban keeps an admin out by."""
+        return connect_sync(
+            self.urls, **self.options | {"name": OPERATOR, "learn_brokers": learn_brokers}
+        )

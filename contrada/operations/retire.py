@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from contrada.client.api.blocking import SyncClient, connect_sync
+from contrada.client.api.blocking import SyncClient
 from contrada.client.api.retirement import at_stake
 from contrada.errors import DisconnectedError
 from contrada.operations.access import Access
@@ -24,7 +24,7 @@ Report = dict[str, Any]
 def retire(access: Access, name: str, *, wait_seconds: float, force: bool) -> Report:
     """Its `state` is `retiring` if something would still be lost, which the other keys then say."""
     # It may be connected to the very broker, which will send it away.
-    with connect_sync(access.urls, **access.options | {"learn_brokers": True}) as client:
+    with access.as_operator(learn_brokers=True) as client:
         if _set_state(client, name, RETIRING)["was"] == RETIRED:
             return {"broker": name, "state": RETIRED}
         deadline = time.monotonic() + wait_seconds
@@ -42,7 +42,7 @@ def retire(access: Access, name: str, *, wait_seconds: float, force: bool) -> Re
 
 
 def undo_retirement(access: Access, name: str) -> Report:
-    with connect_sync(access.urls, **access.options | {"learn_brokers": True}) as client:
+    with access.as_operator(learn_brokers=True) as client:
         _set_state(client, name, IN_SERVICE)
     return {"broker": name, "state": "in service"}
 

@@ -196,6 +196,7 @@ def test_a_member_with_no_disk_leaves_for_good_and_one_with_a_disk_is_awaited():
                 writer.publish({"n": name})
         assert take(events, 2) == ["brief", "lasting"]
         wait_until(lambda: reader.status()["unreachable"] == ["lasting"])
+        reader.subscribe(durable="new though a device is away").close()
         assert events.gaps == []
 
 

@@ -37,7 +37,7 @@ def test_it_waits_for_what_would_be_lost_and_the_name_then_stays_out(caplog):
             report = reader.status()
             assert (list(report["brokers"]), report["unreachable"]) == (["hub"], [])
             assert events.gaps == []
-        assert "hub: broker east is retired, by client 'process-" in caplog.text
+        assert "hub: broker east is retired, by client 'contrada-operator' at 127.0.0.1:" in caplog.text
         for data_dir in (None, "none"):
             with (
                 pytest.raises(contrada.Error, match="east was retired"),

@@ -92,7 +92,8 @@ async def _manage(server: Server, queues: _Queues, asked: ManageQueue) -> None:
     is_harmless = isinstance(command, PeekQueue) or getattr(command, "is_dry_run", False)
     if (outcome := facts.get("answer", facts)) and not is_harmless:
         action = _ACTIONS[type(command)]
-        logger.info("%s: queue %r: %s by %s: %r", server.name, name, action, asked.by, outcome)
+        counts = ", ".join(f"{key} {value}" for key, value in outcome.items())
+        logger.info("%s: queue %r: %s by %s: %s", server.name, name, action, asked.by, counts)
     server.answer(asked, facts)
 
 

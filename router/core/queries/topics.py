@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from contrada.errors import ProtocolError
@@ -29,13 +30,17 @@ from contrada.router.core.routing.convergence import TREE
 from contrada.router.core.sessions.clients import Client
 
 _Commands = dict[type, list[Callable[[Any, str], Facts]]]
+# A simulation makes thousands of routers.
+_reader_of = cache(reader)
 
 
 class Queries:
     def __init__(self, parts: Parts, features: Sequence[Feature], commands: _Commands) -> None:
         self._parts = parts
         self._features = features
-        self._commands = {wire_name(kind): (reader(kind), each) for kind, each in commands.items()}
+        self._commands = {
+            wire_name(kind): (_reader_of(kind), each) for kind, each in commands.items()
+        }
 
     def from_client(self, client: Client, survey: Survey) -> None:
         """Only admins may ask about other clients."""

@@ -168,7 +168,9 @@ class Durables:
     ) -> None:
         row = self._table.rows.get(key)
         record = row.record if row and row.done else None
-        silent = sorted(self._context.cluster.brokers.keys() - on_disk.keys())
+        # A device's own broker is often away, and no client moves to or from it.
+        brokers = self._context.cluster.brokers.values()
+        silent = sorted({b.name for b in brokers if b.transit or not b.has_joined} - on_disk.keys())
         if record is None and silent:
             self._parts.clients.refuse(
                 client,
