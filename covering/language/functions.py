@@ -5,6 +5,7 @@ value unknown, as it does arithmetic, and makes a condition false, as it does LI
 """
 
 import ipaddress
+import re
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 from functools import partial
@@ -13,13 +14,15 @@ from typing import Any, NamedTuple
 from contrada.covering.language import geometry, syntax
 from contrada.covering.language.areas import read_area
 from contrada.covering.language.comparisons import NUMBERS, compare, instant, sort_key
-from contrada.covering.language.conversion import plain
+from contrada.covering.language.conversion import INTEGERS, plain
 from contrada.covering.language.patterns import like_runs
 from contrada.covering.language.regexps import Regexp
 
 LISTS = (list, tuple, Set)
 NEEDS = "$NEEDS"
 _LONGEST_ADDRESS = 100
+_LONGEST_NUMBER = 100
+_DECIMAL = re.compile(r"(?P<whole>[-+]?\d+)|[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -55,6 +58,14 @@ def _length(value: object) -> int | None:
 
 def _absolute(value: Any) -> Any:
     return abs(value) if type(value) in NUMBERS else None
+
+
+def _number(value: Any) -> Any:
+    if type(value) is not str:
+        return value if type(value) in NUMBERS else None
+    if len(value) > _LONGEST_NUMBER or not (found := _DECIMAL.fullmatch(value.strip(" "))):
+        return None
+    return int(value) if found["whole"] and int(value) in INTEGERS else float(value)
 
 
 def _coalesce(*values: object) -> object:
@@ -163,6 +174,7 @@ FUNCTIONS = {
     "UPPER": Function("UPPER(name)", (str,), str, partial(_of_text, str.upper)),
     "LENGTH": Function("LENGTH(tags)", (None,), float, _length),
     "ABS": Function("ABS(change)", (float,), float, _absolute),
+    "NUMBER": Function("NUMBER(price)", (None,), float, _number),
     "COALESCE": Function("COALESCE(retries, 0)", (None, None), None, _coalesce),
     "DISTANCE": Function("DISTANCE(lat, lon, 43.32, 11.33)", _PLACE * 2, float, _distance),
     "WITHIN": Function(

@@ -174,6 +174,7 @@ def test_distances_are_right_to_a_micrometre():
         ("LENGTH(tags) > 1", "LENGTH(tags) = 3"),
         ("ABS(x) < 5", "x BETWEEN -4 AND 1"),
         ("ABS(x - y) > 1", "ABS(x - y) > 2"),
+        ("NUMBER(x) > 5", "NUMBER(x) > 7"),
         ("COALESCE(x, 0) < 5", "x IS NULL"),
         ("a + b > 5", "a + b > 7"),
     ],
@@ -405,3 +406,11 @@ def test_a_restricted_publisher_is_told_no_constant_that_a_function_forbids(righ
     [told] = clip(Filter(wanted), Advertisement(Filter(rights)))
     assert secret not in told
     assert Filter(told).covers(Filter(wanted))
+
+
+def test_number_reads_decimal_text_and_nothing_else():
+    read = {"007": 7, "1.50": 1.5, "-2e3": -2000, " +.5": 0.5, "9007199254740993": 2**53 + 1, 4: 4}
+    for value, number in read.items():
+        assert Filter("NUMBER(x) = :n", params={"n": number}).matches({"x": value})
+    for value in ["", "nan", "inf", "1_0", "0x10", "1,5", "\u0663", "9" * 5000, True, [1], b"1"]:
+        assert Filter("NUMBER(x) IS NULL").matches({"x": value})
