@@ -78,12 +78,14 @@ class ConsumerState:
     def __init__(self, queue: str, name: str, prefetch: int, backchannel: Backchannel) -> None:
         self.queue = queue
         self.name = name
+        self.prefetch = prefetch
+        # As in `Ask`. A gateway sets them before the first is sent.
+        self.selector, self.holds = "", False
         self.end: Error | None = None
         self.backchannel = backchannel
         self.must_tell_all = True
         self.silent_beats = 0
         self.outcomes = Outcomes()
-        self._prefetch = prefetch
         self._leases: dict[str, _Lease] = {}
         self._changed: dict[str, _Lease] = {}
         self._unread: dict[str, QueuedEvent] = {}
@@ -106,6 +108,11 @@ class ConsumerState:
     def has_asked(self) -> bool:
         """Whether a dispatcher may know of it."""
         return self._asked > 0
+
+    def is_confirmed(self, event: QueuedEvent) -> bool:
+        """Whether the queue has stored how this try was settled."""
+        lease = self._leases.get(event._lease_id)
+        return lease is None or lease.state < DONE
 
     def read(self, steady: float) -> QueuedEvent | None:
         """The next event that may still be begun, if any. It now counts as being worked on."""
@@ -152,7 +159,7 @@ class ConsumerState:
             self.end, self.must_tell_all = reason, True
             for id, lease in self._leases.items():
                 if lease.state < DONE and not lease.is_in_transaction:
-                    self._set(id, UNTRIED if lease.state == UNREAD else FAILED)
+                    self._set(id, UNTRIED if lease.state == UNREAD or self.holds else FAILED)
 
     def on_grant(self, grant: Grant, steady: float) -> None:
         if grant.serial <= self._seen:
@@ -163,6 +170,8 @@ class ConsumerState:
             lease = self._leases.get(id)
             if lease and (lease.ticket, lease.state) == (ticket, state):
                 del self._leases[id]
+        if grant.refusal:
+            self.leave(RefusedError(grant.refusal))
         # The rest of the lease is for the dispatcher to hear that the work has begun.
         patience = min(grant.lease_seconds / 2, _LONGEST_UNREAD_SECONDS)
         for job in () if self.end else grant.jobs:
@@ -199,7 +208,7 @@ class ConsumerState:
         if whole := self.must_tell_all:
             self._let_go(steady)
         is_full = self.end or self._is_idle or len(self._leases) > MAX_HOLDINGS // 2
-        room = 0 if is_full or self.outcomes.is_full else self._prefetch
+        room = 0 if is_full or self.outcomes.is_full else self.prefetch
         if not (whole or self._changed or room != self._room):
             return None
         told = islice((self._leases if whole else self._changed).items(), MAX_HOLDINGS)
@@ -210,14 +219,16 @@ class ConsumerState:
     def _ask(self, holdings: list[tuple[str, int, int]], whole: bool) -> Ask:
         self._asked += 1
         room, leaving = self._room, self.end is not None
-        return Ask(self.queue, self.name, self._asked, self._seen, room, holdings, whole, leaving)
+        ask = Ask(self.queue, self.name, self._asked, self._seen, room, holdings, whole, leaving)
+        ask.selector, ask.holds = self.selector if whole else "", self.holds
+        return ask
 
     def _let_go(self, steady: float) -> None:
         for id, lease in list(self._leases.items()):
             if lease.state == UNREAD and lease.until <= steady:
                 self._set(id, UNTRIED)
                 self._is_idle = True
-            elif lease.state == WORKING and lease.until <= steady:
+            elif lease.state == WORKING and lease.until <= steady and not self.holds:
                 self._set(id, FAILED)
 
     def _set(self, id: str, state: int) -> None:

@@ -10,6 +10,9 @@ ACK_TIMEOUT_SECONDS = 30.0
 MAX_TRIES = 5
 MAX_QUEUE_SIZE = 128 * MIB
 MAX_PREFETCH = 1000
+MAX_SELECTOR_LENGTH = 16 * 1024
+MAX_SELECTORS = 256
+"""Different ones, among one user's consumers of a queue."""
 MAX_PEEKED = 1000
 MAX_HOLDINGS = 20_000
 """The most that one `Ask` lists."""

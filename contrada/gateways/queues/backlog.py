@@ -3,8 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count, takewhile
+from typing import Any, NamedTuple
 
 from sortedcontainers import SortedDict
 
@@ -17,6 +18,8 @@ from contrada.protocol.priorities import priority_of
 
 # About what an item takes in memory, besides its body.
 _OVERHEAD = 500
+# The broker does nothing else meanwhile, so a long backlog is searched a slice at a time.
+_SEARCHED_PER_TURN = 4000
 
 
 @dataclass(eq=False, slots=True)
@@ -44,6 +47,24 @@ class Item:
         return permission is EVERYTHING or permission.matches(self.decode()._with_reserved())
 
 
+class Wish(NamedTuple):
+    """What a consumer may take, and what it asks for."""
+
+    permission: Filter
+    selector: Filter
+
+    def is_met_by(self, event: dict[str, Any]) -> bool:
+        return self.selector.matches(event) and self.permission.matches(event)
+
+
+@dataclass(slots=True)
+class _View:
+    """The waiting items that meet a wish, among those that have been searched."""
+
+    items: "SortedDict[tuple[int, int], Item]" = field(default_factory=SortedDict)
+    searched_to: tuple[Any, int] = (-math.inf, 0)
+
+
 class Backlog:
     def __init__(self) -> None:
         self.items: dict[str, Item] = {}
@@ -54,16 +75,18 @@ class Backlog:
         self._orders = count()
         self._by_stream: dict[str, dict[Item, None]] = {}
         self._expiring: SortedDict[tuple[float, int], Item] = SortedDict()
-        # Those that wait, in the order in which they go out, for each permission in use.
-        self._views: dict[Filter, SortedDict[tuple[int, int], Item]] = {EVERYTHING: SortedDict()}
+        self._waiting: SortedDict[tuple[int, int], Item] = SortedDict()
+        """In the order in which they go out."""
+        self._views: dict[Wish, _View] = {}
+        self._searches_left = _SEARCHED_PER_TURN
 
     @property
     def waiting(self) -> int:
-        return len(self._views[EVERYTHING])
+        return len(self._waiting)
 
     def in_order(self) -> Iterator[Item]:
         """Those that wait, the next first."""
-        return iter(self._views[EVERYTHING].values())
+        return iter(self._waiting.values())
 
     def held(self) -> Iterator[Held]:
         for stream, items in self._by_stream.items():
@@ -95,26 +118,44 @@ class Backlog:
         """Let it wait, in its old place if it had one."""
         if item.expires_at < math.inf:
             self._expiring[item.expires_at, item.place[1]] = item
-        for permission, view in self._views.items():
-            if item.is_allowed_by(permission):
-                view[item.place] = item
+        self._waiting[item.place], event = item, None
+        for wish, view in self._views.items():
+            if item.place <= view.searched_to:
+                event = event or item.decode()._with_reserved()
+                if wish.is_met_by(event):
+                    view.items[item.place] = item
 
     def take(self, item: Item) -> None:
-        if item.place in self._views[EVERYTHING]:
+        if self._waiting.pop(item.place, None):
             if item.expires_at < math.inf:
                 del self._expiring[item.expires_at, item.place[1]]
             for view in self._views.values():
-                view.pop(item.place, None)
+                view.items.pop(item.place, None)
 
-    def first(self, permission: Filter) -> Item | None:
-        if (view := self._views.get(permission)) is None:
-            everything = self._views[EVERYTHING].items()
-            allowed = ((key, item) for key, item in everything if item.is_allowed_by(permission))
-            view = self._views[permission] = SortedDict(allowed)
-        return view.peekitem(0)[1] if view else None
+    def begin_turn(self) -> None:
+        self._searches_left = _SEARCHED_PER_TURN
 
-    def keep_views(self, permissions: set[Filter]) -> None:
-        for unused in self._views.keys() - permissions - {EVERYTHING}:
+    def first(self, permission: Filter, selector: Filter) -> Item | None:
+        """None too if it has not been found in this turn."""
+        items = self._waiting
+        if not (permission is selector is EVERYTHING):
+            if (view := self._views.get(wish := Wish(permission, selector))) is None:
+                view = self._views[wish] = _View()
+            if not (items := view.items) and view.searched_to[0] < math.inf:
+                self._search(wish, view)
+        return items.peekitem(0)[1] if items else None
+
+    def _search(self, wish: Wish, view: _View) -> None:
+        for place in self._waiting.irange(view.searched_to, inclusive=(False, True)):
+            if view.items or not self._searches_left:
+                return
+            self._searches_left, view.searched_to = self._searches_left - 1, place
+            if wish.is_met_by((item := self._waiting[place]).decode()._with_reserved()):
+                view.items[place] = item
+        view.searched_to = (math.inf, 0)
+
+    def keep_views(self, wishes: set[Wish]) -> None:
+        for unused in self._views.keys() - wishes:
             del self._views[unused]
 
     def expired(self, steady: float) -> list[Item]:

@@ -4,9 +4,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from contrada.covering.filter import EVERYTHING, Filter, parse_shared
+from contrada.errors import FilterError
 from contrada.gateways.queues.backlog import Item
 from contrada.protocol.frames import ConsumerAddress, Job
 from contrada.protocol.limits import HEARTBEAT_SECONDS, MIB, SILENT_BEATS
+from contrada.protocol.queues import MAX_SELECTOR_LENGTH, MAX_SELECTORS
 
 MAX_PER_USER = 20_000
 GRANTS_PER_ASK = 2**24
@@ -28,6 +31,9 @@ class Consumer:
     left_at: float = math.inf
     is_known: bool = False
     """Whether it has told all that it holds."""
+    selector: Filter = EVERYTHING
+    holds: bool = False
+    refusal: str = ""
     leases: "dict[str, Lease]" = field(default_factory=dict)
     unread: int = 0
     unread_bytes: int = 0
@@ -64,6 +70,8 @@ class Consumers:
         self.by_user: dict[str, dict[str, Consumer]] = {}
         self.crowded_users: set[str] = set()
         """Those that had a consumer turned away, and have had no room since."""
+        self.selectors: dict[str, set[Filter]] = {}
+        """Those of each user's consumers that are there."""
         self._by_address: dict[ConsumerAddress, set[Consumer]] = {}
 
     def __iter__(self) -> Iterator[Consumer]:
@@ -79,6 +87,28 @@ class Consumers:
             own[name] = Consumer(name, address)
             self._by_address.setdefault(address, set()).add(own[name])
         return own[name]
+
+    def select(self, consumer: Consumer, text: str) -> str:
+        """Give it this selector, or else say why not."""
+        if len(text) > MAX_SELECTOR_LENGTH:
+            return f"a queue's selector has at most {MAX_SELECTOR_LENGTH:,} characters"
+        try:
+            selector = parse_shared(text)
+        except FilterError as error:
+            return str(error)[:400]
+        in_use = self.selectors.setdefault(consumer.address.user, set())
+        if selector not in in_use and len(in_use) >= MAX_SELECTORS:
+            return f"a user's consumers of a queue have at most {MAX_SELECTORS} different selectors"
+        in_use.add(selector)
+        consumer.selector = selector
+        return ""
+
+    def forget_selectors(self, now: float) -> None:
+        for user in list(self.selectors):
+            there = (each for each in self.by_user.get(user, {}).values() if each.is_present(now))
+            self.selectors[user] = {each.selector for each in there} - {EVERYTHING}
+            if not self.selectors[user]:
+                del self.selectors[user]
 
     def at(self, address: ConsumerAddress) -> set[Consumer]:
         return self._by_address.get(address, set())

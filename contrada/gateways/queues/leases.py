@@ -3,6 +3,8 @@
 - An event waits, or is leased to one consumer, or has used up its tries and is to be dead-lettered.
 - A lease lasts `ack_timeout` from the grant, and again from when the work is heard to have begun.
   Only then does it count as a try. It ends sooner if the consumer has gone and is not soon back.
+- A consumer that *holds* is one that is pushed more than it works on. Its leases last for as long
+  as it is there, and only a try that it says has failed can be an event's last.
 - An acknowledgement counts however late it is. It is confirmed only once it is stored.
 - An outcome counts only if none of its inputs is done yet. So one worker's outputs are published.
 - A grant's serial is also the ticket of its leases. It starts from the last `Ask`'s serial, and so
@@ -15,7 +17,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from contrada.covering.filter import EVERYTHING, Filter
 from contrada.errors import Error
-from contrada.gateways.queues.backlog import Backlog, Item
+from contrada.gateways.queues.backlog import Backlog, Item, Wish
 from contrada.gateways.queues.consumers import GRANTS_PER_ASK, Consumer, Consumers, Lease
 from contrada.protocol.event import Event
 from contrada.protocol.federation import NOTHING
@@ -99,6 +101,9 @@ class Leases:
         self.consumers.move(consumer, address)
         consumer.asked, consumer.heard_at = ask.serial, now
         consumer.left_at = now if ask.leaving else math.inf
+        consumer.holds = ask.holds
+        if ask.selector:
+            consumer.refusal = self.consumers.select(consumer, ask.selector)
         for outcome in ask.outcomes:
             self._decide(consumer, outcome, now, publish)
         awaits_save = bool(ask.outcomes)
@@ -118,7 +123,8 @@ class Leases:
         # A full link would drop the grant that follows the save, each time that it asked again.
         if (ask.whole and not awaits_save) or consumer.confirmed or not consumer.is_known:
             self._owed[consumer] = None
-        consumer.room = min(ask.room, MAX_PREFETCH) if consumer.is_known else 0
+        is_served = consumer.is_known and not consumer.refusal
+        consumer.room = min(ask.room, MAX_PREFETCH) if is_served else 0
         self._wanting[consumer] = None
 
     def begin_save(self) -> None:
@@ -144,21 +150,33 @@ class Leases:
             if now >= min(lease.ends_at, lease.consumer.left_at + GRACE_SECONDS):
                 if not lease.begun:
                     lease.consumer.room = 0  # It is not reading, so others get their turn.
+                elif lease.consumer.holds and lease.consumer.is_present(now):
+                    lease.ends_at = now + self.queue.ack_timeout
+                    continue
                 self._end(lease)
         for item in self.backlog.expired(now):
             self._expire(item)
         for consumer in self.consumers.forget_gone(now):
             self._wanting.pop(consumer, None)
-        self.backlog.keep_views(set(map(self._permission, self.consumers.by_user)))
+        self.consumers.forget_selectors(now)
+        self.backlog.keep_views(
+            {
+                Wish(self._permission(user), selector)
+                for user in self.consumers.by_user
+                for selector in (EVERYTHING, *self.consumers.selectors.get(user, ()))
+            }
+        )
 
     def hand_out(self, now: float) -> None:
         """Lease out what waits, one event to each consumer in rotation, so that work spreads."""
         unserved = []
+        self.backlog.begin_turn()
         while self._wanting and self.backlog.waiting:
             consumer, _ = self._wanting.popitem(last=False)
             if not (consumer.wants_more and consumer.is_present(now)):
                 continue
-            if (item := self.backlog.first(self._permission(consumer.address.user))) is None:
+            permission = self._permission(consumer.address.user)
+            if (item := self.backlog.first(permission, consumer.selector)) is None:
                 unserved.append(consumer)
                 continue
             self._wanting[consumer] = None
@@ -190,6 +208,7 @@ class Leases:
                 jobs,
                 answers=answers,
                 durable=is_durable,
+                refusal=consumer.refusal,
             )
 
     def _decide(self, consumer: Consumer, outcome: Outcome, now: float, publish: Publish) -> None:
@@ -232,7 +251,7 @@ class Leases:
                 lease.begun, lease.ends_at = True, now + self.queue.ack_timeout
                 self.backlog.set_tries(item, item.tries + 1)
             if state > DONE:
-                self._end(lease)
+                self._end(lease, has_failed=state == FAILED)
 
     def _lease(self, item: Item, consumer: Consumer, ticket: int, now: float) -> Lease:
         self.backlog.take(item)
@@ -242,9 +261,10 @@ class Leases:
         self._count_unread(lease, 1)
         return lease
 
-    def _end(self, lease: Lease) -> None:
+    def _end(self, lease: Lease, has_failed: bool = False) -> None:
         self._drop(lease)
-        if lease.item.tries >= self.queue.max_tries:
+        has_failed = has_failed or (lease.begun and not lease.consumer.holds)
+        if has_failed and lease.item.tries >= self.queue.max_tries:
             self.exhausted[lease.item] = None
         else:
             self.backlog.put(lease.item)

@@ -2,12 +2,14 @@
 
 from contrada.client.core.sending.transaction import TransactionBuffer
 from contrada.covering.filter import EVERYTHING, Filter
-from contrada.covering.reserved import EXPIRES, GROUP, KEY, PREFIX, TRACE, TYPE
+from contrada.covering.reserved import EXPIRES, GROUP, KEY, MQTT, PARTIAL, PREFIX, TRACE, TYPE
 from contrada.errors import EventError
 from contrada.protocol.batch import Batch
 from contrada.protocol.bounds import MAX_COUNT
 from contrada.protocol.frames import Outcome
 from contrada.protocol.queues import KEYS_NEED_ALL_RIGHTS
+
+_CARRIED = {KEY: str, TYPE: str, TRACE: str, PARTIAL: bool, MQTT: bytes}
 
 
 def read_outputs(outcome: Outcome, permission: Filter, clock_lead: int) -> TransactionBuffer:
@@ -26,7 +28,7 @@ def read_outputs(outcome: Outcome, permission: Filter, clock_lead: int) -> Trans
         event.pop(GROUP, None)
         if type(deadline := event.pop(EXPIRES, None)) is int:
             buffer.reserved[EXPIRES] = max(0, min(deadline + clock_lead, MAX_COUNT))
-        reserved = {n: event.pop(n) for n in (KEY, TYPE, TRACE) if type(event.get(n)) is str}
+        reserved = {n: event.pop(n) for n, kind in _CARRIED.items() if type(event.get(n)) is kind}
         if any(name.startswith(PREFIX) for name in event):
             raise EventError("it has a reserved attribute that no transaction may have")
         buffer.add(event, payload, reserved)

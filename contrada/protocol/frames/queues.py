@@ -57,6 +57,10 @@ class Ask:
     outcomes: list[Outcome] = field(default_factory=list)
     sent_microseconds: int = 0
     """By the consumer's clock, for outcomes whose events may expire."""
+    selector: str = ""
+    """In a whole one: a filter for the events that it takes."""
+    holds: bool = False
+    """It keeps what it has begun for as long as it is there, and only FAILED dead-letters."""
 
 
 class Job(NamedTuple):
@@ -84,6 +88,8 @@ class Grant:
     """The number of each outcome that is decided, and why it was refused, if it was."""
     durable: bool = False
     """Whether what it confirms and answers is on disk."""
+    refusal: str = ""
+    """Why the consumer will get nothing."""
 
 
 @dataclass(slots=True)
