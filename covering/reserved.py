@@ -28,7 +28,7 @@ MQTT = "$contrada_mqtt"
 MQTT_HEAD_SIZE = 9
 """Its flags and its sender's signature take so many bytes. The message's properties follow."""
 PARTIAL = "$contrada_partial"
-"""The event is an MQTT message with fields that did not become attributes."""
+"""The event is a message with fields that did not become attributes."""
 GIVEN_ID = "$contrada_given_id"
 """The id that its publisher chose, by which a repeat is dropped."""
 TOKEN = "$contrada_token"

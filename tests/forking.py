@@ -26,6 +26,7 @@ FORKS.set_forkserver_preload(
         "contrada.gateways.http.routes",
         "contrada.gateways.http.monitoring",
         "contrada.gateways.mqtt.serving",
+        "contrada.gateways.stomp.serving",
         "contrada.operations.kafka.bridge",
     ]
 )

@@ -177,6 +177,7 @@ class _Loader:
             section.http,
             section.http_origins,
             mqtt=section.mqtt,
+            stomp=section.stomp,
             mirrors=read_mirrors(self._document, section.mirrors, (*place, "mirrors")),
         )
 

@@ -259,6 +259,7 @@ class BrokerSection(Section):
     listen: _Address = None
     http: Annotated[Address | None, _gateway_address("127.0.0.1:8470")] = None
     mqtt: Annotated[Address | None, _gateway_address("127.0.0.1:1883")] = None
+    stomp: Annotated[Address | None, _gateway_address("127.0.0.1:61613")] = None
     http_origins: Annotated[frozenset[str], PlainValidator(_web_origins)] = frozenset()
     limits: Any = None
     transit: Switch = True

@@ -22,7 +22,7 @@ MAX_BROKERS = 1000
 NAME = re.compile(r"\w[\w.-]{0,62}")
 """Of a broker, a user, a queue or a cluster."""
 
-GATEWAYS = ("http", "mqtt")
+GATEWAYS = ("http", "mqtt", "stomp")
 """The keys under which a broker may have an address for another protocol."""
 
 _OWN = {"shared": False}
@@ -54,6 +54,8 @@ class Broker:
     """The other sites whose pages may publish and subscribe there."""
     mqtt: Address | None = None
     """What it binds for MQTT devices."""
+    stomp: Address | None = None
+    """What it binds for STOMP clients."""
     mirrors: tuple[Mirror, ...] = ()
     """The neighbours that keep a copy of its log."""
     has_joined: bool = False

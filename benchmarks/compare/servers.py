@@ -196,7 +196,7 @@ def mosquitto(settings: str = ""):
     )
 
 
-def activemq():
+def activemq(protocol="tcp"):
     jar = ACTIVEMQ_HOME / "bin" / "activemq.jar"
     if not jar.exists():
         raise NotInstalledError("`apt-get install activemq default-jdk-headless`")
@@ -209,7 +209,7 @@ def activemq():
         "-Dactivemq.base={folder}",
         *("-jar", str(jar), "start", "xbean:file:{config}"),
     ]
-    return _peer(command, ACTIVEMQ_CONFIG)
+    return _peer(command, ACTIVEMQ_CONFIG.replace("tcp://", f"{protocol}://"))
 
 
 @contextmanager

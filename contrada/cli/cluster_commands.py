@@ -71,6 +71,7 @@ def demo() -> None:
 @_address_option("--address", "What others dial, if that is not what it binds.")
 @_address_option("--http", "What a joining broker binds for HTTP.")
 @_address_option("--mqtt", "What a joining broker binds for MQTT.")
+@_address_option("--stomp", "What a joining broker binds for STOMP.")
 @click.option("--transit/--no-transit", default=True, help="Whether it carries others' events.")
 @click.option("--insecure", is_flag=True, help="Trust the network, and join or begin without TLS.")
 @_log_format_option

@@ -9,7 +9,7 @@ import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from contrada.covering.reserved import PARTIAL
+from contrada.covering.reserved import MQTT, MQTT_HEAD_SIZE, PARTIAL
 from contrada.errors import EventError
 from contrada.files.json_lines import to_json
 from contrada.gateways.payloads import read_fields
@@ -20,6 +20,8 @@ from contrada.protocol.values import Reserved
 T = TypeVar("T")
 Attributes = dict[str, Any]
 
+BODY_FOR_MQTT: Reserved = {MQTT: b"\2".ljust(MQTT_HEAD_SIZE, b"\0")}
+"""Has MQTT subscribers get the payload, at up to QoS 2, in place of the attributes as JSON."""
 _IS_PARTIAL: Reserved = {PARTIAL: True}
 
 

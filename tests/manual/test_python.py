@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 import shapely
+import yaml
 
 from contrada.protocol.address import DEFAULT_URL
 from tests.covering.real_data import SPHERE
@@ -15,6 +16,7 @@ from tests.forking import forked
 from tests.manual.pages import PAGES, README, ROOT, Addresses, cases, snippets
 from tests.mqtt.site import MqttSite
 from tests.processes import PATIENCE_SECONDS, Running
+from tests.stomp.site import StompSite
 
 PYTHON = (sys.executable, "-u", "-c")
 
@@ -30,6 +32,13 @@ def test_snippet_runs(brokers, tmp_path, code):
             stack.enter_context((site := MqttSite(tmp_path)).broker())
             code = code.replace("port=1883", f"port={site.mqtt_port}")
             code = code.replace(DEFAULT_URL, site.urls["a"])
+        if "61613" in code:
+            [page] = snippets(ROOT / "docs/stomp.md", "yaml")
+            queues = {
+                name: q | {"broker": "a"} for name, q in yaml.safe_load(page)["queues"].items()
+            }
+            stack.enter_context((site := StompSite(tmp_path, queues=queues)).broker())
+            code = code.replace("61613", str(site.port)).replace(DEFAULT_URL, site.urls["a"])
         command = [*PYTHON, code.replace(DEFAULT_URL, brokers.url())]
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert (result.returncode, result.stderr) == (0, "")

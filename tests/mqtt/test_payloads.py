@@ -61,7 +61,7 @@ def test_status_and_explain_say_what_was_not_read(tmp_path):
         url = ["--url", site.urls["a"]]
         status = run("status", *url).stdout
         broken, fine = (run("explain", f"topic={t}", *url).stdout for t in ["broken", "fine"])
-    told = "8 MQTT messages on 'broken'. The last was from 'probe': the payload is not JSON near "
+    told = "8 messages on 'broken'. The last was from 'probe': the payload is not JSON near "
     assert told + "character 2" in status
     assert "serial is an integer of more than 64 bits" in status
     assert "goes on after a NUL" in status

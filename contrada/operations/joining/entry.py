@@ -41,6 +41,7 @@ async def enter(options: Options, stack: contextlib.ExitStack) -> Start:
         data_dir=folder if options.data_dir is None else chosen_folder(Path(), options.data_dir),
         http=options.http,
         mqtt=options.mqtt,
+        stomp=options.stomp,
         has_joined=True,
     )
     browser = stack.enter_context(discovery.browsing()) if options.discover else None

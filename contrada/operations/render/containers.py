@@ -15,7 +15,7 @@ CONFIG_DIRECTORY = "/etc/contrada/config"
 CERTIFICATE_DIRECTORY = "/etc/contrada/certs"
 HTTP_PORT = 8470
 # HTTP is not among these, as every container serves it for its health check.
-_GATEWAY_PORTS = {"mqtt": 1883}
+_GATEWAY_PORTS = {"mqtt": 1883, "stomp": 61613}
 
 
 def choose_image(image: str | None) -> str:

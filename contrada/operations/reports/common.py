@@ -24,7 +24,7 @@ def join_lines(lines: Iterable[str]) -> str:
 
 def describe_unread(broker: Mapping[str, Any]) -> list[str]:
     return [
-        f"filters could not see all the fields of {count_of(each['count'], 'MQTT message')} on "
+        f"filters could not see all the fields of {count_of(each['count'], 'message')} on "
         f"{each['topic']!r}. The last was from {each['client']!r}: {each['reason']}"
         for each in broker["unread_payloads"]
     ]

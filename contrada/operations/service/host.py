@@ -1,7 +1,7 @@
 """One broker with all that runs beside it: its gateways, and what keeps it in its cluster."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 import trio
@@ -43,7 +43,8 @@ class Host:
         self._keeper: Keeper | None = None
         self._keeping = trio.CancelScope()
         self._http: Any = None
-        self._mqtt: Any = None
+        self._drains: list[Callable[[], Awaitable[None]]] = []
+        """Of the gateways that must finish while the broker still takes events."""
 
     async def start(self, start: Start) -> None:
         server = self.server
@@ -80,8 +81,9 @@ class Host:
         self._keeping.cancel()
         if self._keeper and not self.server.cluster.brokers[self.server.name].data_dir:
             self._keeper.leave()
-        if self._mqtt:
-            await self._mqtt.drain()
+        async with trio.open_nursery() as nursery:
+            for drain in self._drains:
+                nursery.start_soon(drain)
         await self.server.drain()
         if self._http:
             await self._http.shutdown.close_streams()
@@ -95,9 +97,16 @@ class Host:
         await server.has_log.wait()
         await start(serve_federation, server)
         await start(serve_queues, server)
-        if server.cluster.brokers[server.name].mqtt:
+        if (own := server.cluster.brokers[server.name]).mqtt:
             from contrada.gateways.mqtt.serving import serve_mqtt
 
-            self._mqtt = await start(serve_mqtt, server)
-            scheme = "mqtts" if server.cluster.tls else "mqtt"
-            logger.info("MQTT at %s://%s", scheme, self._mqtt.address)
+            self._note("mqtt", await start(serve_mqtt, server))
+        if own.stomp:
+            from contrada.gateways.stomp.serving import serve_stomp
+
+            self._note("stomp", await start(serve_stomp, server))
+
+    def _note(self, protocol: str, gateway: Any) -> None:
+        self._drains.append(gateway.drain)
+        scheme = f"{protocol}s" if self.server.cluster.tls else protocol
+        logger.info("%s at %s://%s", protocol.upper(), scheme, gateway.address)

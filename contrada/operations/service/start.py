@@ -27,6 +27,7 @@ class Options:
     address: Address | None = None
     http: Address | None = None
     mqtt: Address | None = None
+    stomp: Address | None = None
     certs: Path | None = None
     token: str | None = field(default=None, repr=False)
     transit: bool = True

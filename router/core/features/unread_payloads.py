@@ -1,4 +1,4 @@
-"""MQTT messages whose fields did not all become attributes, so that content filters miss them."""
+"""Messages whose fields did not all become attributes, so that content filters miss them."""
 
 from itertools import islice
 from typing import Any
@@ -18,7 +18,7 @@ class UnreadPayloads(Feature):
         """The latest last."""
 
     def add(self, client: str, topic: str, reason: str) -> None:
-        """The MQTT gateway calls this for each such message."""
+        """A gateway calls this for each such message."""
         self.context.counters["payloads_unread"] += 1
         count = self._by_topic.pop(topic := topic[:_MAX_TEXT], {}).get("count", 0) + 1
         facts = {"topic": topic, "count": count, "client": client, "reason": reason[:_MAX_TEXT]}

@@ -188,7 +188,7 @@ function brokerRemarks({ name, facts, retiring }, overlay, subject) {
       ([queue, { trouble }]) => trouble && say(true, ` has stopped queue ${queue}: ${trouble}`),
     ),
     facts.unread_payloads.map(({ topic, reason }) =>
-      say(false, ` cannot filter all the fields of MQTT messages on ${topic}: ${reason}`),
+      say(false, ` cannot filter all the fields of messages on ${topic}: ${reason}`),
     ),
     mirrors.some((each) => each.wait) &&
       !mirrors.some((each) => each.is_awaited) &&
