@@ -3,7 +3,8 @@ import uuid
 import pytest
 
 from contrada.operations.ports import free_ports
-from tests.stomp.site import SHARED, StompSite, dialling
+from tests.stomp.program import dialling
+from tests.stomp.site import SHARED, StompSite
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import pytest
 import stomp
 
 from tests.processes import wait_until
-from tests.stomp.site import dialling
+from tests.stomp.program import dialling
 
 VERSIONS = [stomp.Connection10, stomp.Connection11, stomp.Connection12]
 

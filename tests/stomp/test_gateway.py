@@ -13,7 +13,8 @@ from contrada.gateways.stomp.selector import filter_of
 from tests.forking import forked
 from tests.mqtt.raw import Raw
 from tests.processes import PATIENCE_SECONDS, wait_until
-from tests.stomp.site import SHARED, StompSite, dialling
+from tests.stomp.program import dialling
+from tests.stomp.site import SHARED, StompSite
 
 CONNECT = b"CONNECT\naccept-version:1.2\n\n\0"
 TRACE = {"traceparent": f"00-{'1' * 32}-{'2' * 16}-01", "tracestate": "shop=1"}
