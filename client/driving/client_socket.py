@@ -7,6 +7,7 @@ most of a lone event's time in the client.
 import asyncio
 import socket
 import ssl
+import sys
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -25,7 +26,7 @@ from contrada.protocol.tls import Tls
 _READ_SIZE = 256 * 1024
 _LEAST_READ_SIZE = 2048
 _WOKEN_PER_READ = 48
-_LATE_CONNECT_SECONDS = 3.0
+_THREAD_CONNECT_SECONDS = 3.0
 
 
 class _PerThread(threading.local):
@@ -53,11 +54,14 @@ class ClientSocket:
         cls, address: Address, context: ssl.SSLContext | None, server_name: str = ""
     ) -> Self:
         tls = Tls(context, dials=server_name or address.host) if context else None
+        if sys.platform == "win32":
+            # There, asyncio would shut the connection down as it closed its own socket.
+            return cls(await _connect_in_thread(address), tls)
         try:
             stream = await anyio.connect_tcp(*address)
         except RuntimeError:
             # Once the main thread has ended, asyncio's pool of threads looks up no more names.
-            return cls(await _connect_at_exit(address), tls)
+            return cls(await _connect_in_thread(address), tls)
         try:
             raw = stream.extra(SocketAttribute.raw_socket)
             return cls(socket.fromfd(raw.fileno(), raw.family, raw.type), tls)
@@ -158,8 +162,8 @@ def _is_remote(connected: socket.socket) -> bool:
         return False
 
 
-async def _connect_at_exit(address: Address) -> socket.socket:
-    dial = partial(socket.create_connection, address, _LATE_CONNECT_SECONDS)
+async def _connect_in_thread(address: Address) -> socket.socket:
+    dial = partial(socket.create_connection, address, _THREAD_CONNECT_SECONDS)
     try:
         connected = await anyio.to_thread.run_sync(dial, abandon_on_cancel=True)
     except RuntimeError:  # Python 3.12 starts no thread at exit.

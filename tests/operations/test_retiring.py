@@ -7,7 +7,7 @@ import contrada.testing
 from contrada.operations.access import Access
 from contrada.operations.retire import describe_retirement, retire, undo_retirement
 from tests.operations.test_joining import in_own_folder, status, take  # noqa: F401
-from tests.processes import wait_until
+from tests.processes import Running, wait_until, write_cluster
 
 
 def test_it_waits_for_what_would_be_lost_and_the_name_then_stays_out(caplog):
@@ -37,7 +37,10 @@ def test_it_waits_for_what_would_be_lost_and_the_name_then_stays_out(caplog):
             report = reader.status()
             assert (list(report["brokers"]), report["unreachable"]) == (["hub"], [])
             assert events.gaps == []
-        assert "hub: broker east is retired, by client 'contrada-operator' at 127.0.0.1:" in caplog.text
+        assert (
+            "hub: broker east is retired, by client 'contrada-operator' at 127.0.0.1:"
+            in caplog.text
+        )
         for data_dir in (None, "none"):
             with (
                 pytest.raises(contrada.Error, match="east was retired"),
@@ -78,3 +81,29 @@ def test_what_only_the_file_can_change_is_refused():
             with pytest.raises(contrada.RefusedError, match=expected):
                 retire(Access([brokers.url("b")], token=token), name, wait_seconds=0, force=True)
         assert not any(b["retiring"] for b in status(brokers.url(), token="o")["brokers"].values())
+
+
+def test_one_that_was_retired_while_it_was_away_stops_when_it_is_back():
+    with contrada.embedded(name="hub") as hub:
+        with contrada.embedded(name="van", join=hub.url):
+            wait_until(lambda: "van" in status(hub.url)["brokers"])
+        wait_until(lambda: status(hub.url)["unreachable"])
+        retire(Access([hub.url]), "van", wait_seconds=0, force=True)
+        with (
+            pytest.raises(contrada.StartupError, match="van was retired"),
+            contrada.embedded(name="van", join=hub.url),
+        ):
+            pass
+
+
+def test_up_neither_restarts_a_retired_broker_nor_fails_for_it(tmp_path):
+    path, urls = write_cluster(tmp_path, [("b", "a")])
+    with Running("up", path) as up:
+        up.wait_for("ready")
+        assert retire(Access([urls["a"]]), "b", wait_seconds=9, force=False)["state"] == "retired"
+        up.wait_for("[b] stopped")
+    assert not [line for line in up.messages if "restarting" in line]
+    with Running("up", path) as up:
+        up.wait_for("broker b is retired")
+        up.wait_for("ready")
+        assert status(urls["a"])["unreachable"] == []

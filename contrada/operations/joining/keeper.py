@@ -47,7 +47,9 @@ class Keeper:
         """Set once it has a link, or has nobody left to ask for now."""
         self._server = server
         self._seeds, self._token, self._found = seeds, token, found
-        self._up_at = dict.fromkeys(dict(self._entry().dials), trio.current_time())
+        known = server.cluster.member(server.name)
+        expected = dict(known.dials if known and not known.has_left else ())
+        self._up_at = dict.fromkeys(expected, trio.current_time())
         self._retries: dict[Address, _Retry] = {}
 
     async def run(self) -> None:

@@ -12,7 +12,9 @@ from contrada.operations.service.logs import log_refused, log_reloaded, logger
 from contrada.operations.service.signals import Orders, run_service
 from contrada.operations.service.supervisor import Supervisor, supervise
 from contrada.operations.service.systemd import notify
+from contrada.protocol.frames import RETIRED
 from contrada.protocol.hosts import is_wildcard
+from contrada.router.server.roster_file import read_roster
 from contrada.topology.changes import check_reloadable
 from contrada.topology.cluster_file import load_outline, read_cluster_text
 from contrada.topology.model import Broker
@@ -23,7 +25,8 @@ def run_cluster(path: str, say: Callable[[str], None]) -> None:
     assignment = _assign(path, None)
     for name, broker in assignment.cluster.brokers.items():
         if name not in assignment.clusters:
-            logger.info("broker %s is not on this host (%s)", name, broker.address or broker.listen)
+            where = f"not on this host ({broker.address or broker.listen})"
+            logger.info("broker %s is %s", name, "retired" if _is_retired(broker) else where)
 
     async def work(orders: Orders) -> None:
         async with supervise(assignment) as supervisor:
@@ -63,6 +66,7 @@ def _assign(path: str, old: Assignment | None) -> Assignment:
     running = {name: each.brokers[name] for name, each in old.clusters.items()} if old else {}
     brokers = load_outline(path, text=text).brokers
     names = [name for name, broker in brokers.items() if _lives_here(broker, running.get(name))]
+    names = [name for name in names if not _is_retired(brokers[name])]
     if not names:
         fix = (
             "To stop them all, stop up"
@@ -75,6 +79,11 @@ def _assign(path: str, old: Assignment | None) -> Assignment:
         if old and name in running:
             check_reloadable(old.clusters[name], new.clusters[name], name)
     return new
+
+
+def _is_retired(broker: Broker) -> bool:
+    retirements = read_roster(broker.data_dir).retirements
+    return any((each.name, each.state) == (broker.name, RETIRED) for each in retirements)
 
 
 def _lives_here(broker: Broker, running: Broker | None) -> bool:

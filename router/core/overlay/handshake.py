@@ -10,6 +10,7 @@ from contrada.protocol.frames import (
     NAME_TAKEN,
     NEWEST_VERSION,
     OLDEST_VERSION,
+    RETIRED,
     Frame,
     Hello,
     Peering,
@@ -56,6 +57,11 @@ class Handshake:
         connections = self._connections
         version = common_version(hello.oldest_version, hello.newest_version)
         connections.access.check_dialler(hello.name, hello.token, connection.certified)
+        if self._is_forgotten(hello.name, peering):
+            # It stops, or it would go on taking events that nobody else will get.
+            reason = f"{hello.name} was retired: to bring it back, run contrada retire --undo"
+            connections.cut_off(connection, "brokers_refused", reason, NAME_TAKEN)
+            return
         neighbour = self._identify(hello.name, peering)
         if version < NEWEST_VERSION:
             reason = too_old(f"broker {neighbour.name}", version)
@@ -99,6 +105,11 @@ class Handshake:
         return (
             self._context.cluster.is_remote(link) if link.compression is None else link.compression
         )
+
+    def _is_forgotten(self, name: str, theirs: Peering) -> bool:
+        cluster = self._context.cluster
+        is_retired = theirs.cluster == cluster.name and cluster.retirement_of(name) == RETIRED
+        return is_retired and name not in cluster.brokers
 
     def _identify(self, name: str, theirs: Peering) -> Neighbour:
         """The neighbour that has dialled us, if its cluster file agrees with ours."""
