@@ -13,6 +13,7 @@ from typing import Any, TypeGuard, TypeVar, cast
 
 from contrada.client.core import fields
 from contrada.covering.filter import Filter
+from contrada.covering.query import Query, query_text
 from contrada.covering.reserved import TYPE
 from contrada.errors import EventError, InputError
 from contrada.protocol.event import Event
@@ -82,6 +83,13 @@ def class_filter(kind: type | str) -> Filter:
     """What a subscriber to a class or a lineage wants."""
     names = kind if isinstance(kind, str) else lineage(kind)
     return Filter(f"{TYPE} REGEXP :pattern", params={"pattern": _pattern(names)})
+
+
+def of_class(query: Query, written: str | None) -> Query:
+    """Narrowed to the class whose name a user has written, if any."""
+    if written is None:
+        return query
+    return Query(query_text(query._asked, query.where & class_filter(parse_lineage(written))))
 
 
 def exact_filter(kind: type) -> Filter:

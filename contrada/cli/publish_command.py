@@ -27,6 +27,8 @@ from contrada.protocol.priorities import NAMES, Priority
 )
 @click.option("--retain-key", metavar="KEY", help="Keep the event as this key's current value.")
 @click.option("--retain-by", metavar="NAME", help="Keep each, with this attribute as its key.")
+@click.option("--id", metavar="KEY", help="An idempotency key: a repeat within an hour is dropped.")
+@click.option("--type", "event_type", metavar="CLASS", help="Publish as this class, such as Order.")
 @click.option("--forget", multiple=True, metavar="KEY", help="Remove this key's value, and end.")
 @click.option("--transaction", is_flag=True, help="Publish the whole file, or none of it.")
 @click.option("--request", is_flag=True, help="Print the first reply, waiting up to --ttl or 10 s.")
@@ -65,6 +67,8 @@ def pub(
     ttl: float | None,
     retain_key: str | None,
     retain_by: str | None,
+    id: str | None,
+    event_type: str | None,
     forget: Sequence[str],
     transaction: bool,
     request: bool,
@@ -87,7 +91,7 @@ def pub(
     given = parse_attributes(attributes)
     advertisement = None if advertise is None else typed_filter(advertise)
     to = Destination(access, advertisement, state_file, give_up_after)
-    handling = Handling(priority, ttl, retain_key, retain_by, transaction)
+    handling = Handling(priority, ttl, retain_key, retain_by, transaction, id, event_type)
     if file is None and any(reading.values()):
         raise InputError(
             "--format, --encoding and the options for CSV say how to read --file. For text in an "
@@ -97,7 +101,7 @@ def pub(
         if not given or file or forget or state_file or handling != Handling(priority, ttl):
             raise InputError(
                 "--request sends one event: give NAME=VALUE pairs, and no --file, --forget, "
-                "--state-file, --transaction or key to retain"
+                "--state-file, --transaction, --id, --type or key to retain"
             )
         write(request_one(to, given, priority, ttl, say))
         return

@@ -17,6 +17,7 @@ from contrada.units import parse_since
 @click.command
 @click.argument("filter_text", default="", metavar="[FILTER]")
 @access_options
+@click.option("--type", "event_type", metavar="CLASS", help="Only this class, and those below it.")
 @click.option("--envelope", is_flag=True, help="Add each event's id, origin, time and payload.")
 @click.option("--count", type=WholeNumber(0), metavar="N", help="End after this many events.")
 @click.option(
@@ -46,6 +47,7 @@ from contrada.units import parse_since
 def sub(
     filter_text: str,
     access: Access,
+    event_type: str | None,
     envelope: bool,
     count: int | None,
     timeout: float | None,
@@ -63,6 +65,7 @@ def sub(
 
     FILTER is such as "price < 100", or "SELECT symbol WHERE price < 100". Without it, everything.
     """
+    from contrada.client.core.typed import of_class
     from contrada.files.json_lines import format_events
     from contrada.operations.subscribe import Source, delete_durable, open_source
 
@@ -70,7 +73,8 @@ def sub(
         raise InputError(
             "--state-file and --delete are for a durable subscription: add --durable NAME"
         )
-    if queue is not None and any((filter_text, since, durable, current, latest_by, min_interval)):
+    chosen = filter_text, event_type, since, durable, current, latest_by, min_interval
+    if queue is not None and any(chosen):
         raise InputError("a queue has its own filter and place: give --queue by itself")
     if view and any((queue, since, durable, current, latest_by, min_interval)):
         raise InputError("a view starts from the state as it is now: give --view only a filter")
@@ -91,7 +95,8 @@ def sub(
     }
     # Only an envelope has a key, and so can say that one is gone.
     envelope |= view
-    source = Source(access, state_file, typed_query(filter_text), options, queue, view, envelope)
+    query = of_class(typed_query(filter_text), event_type)
+    source = Source(access, state_file, query, options, queue, view, envelope)
     with contextlib.suppress(KeyboardInterrupt), open_source(source, say) as reader:
         say("subscribed")
         for events in reader.batches(count, timeout, check_output_is_open):

@@ -9,6 +9,8 @@ from collections import OrderedDict
 from hashlib import blake2b
 from typing import Generic, TypeVar
 
+from contrada.protocol.limits import MAX_NAME_LENGTH
+
 T = TypeVar("T")
 
 WINDOW_MICROSECONDS = 3600 * 10**6
@@ -16,6 +18,19 @@ WINDOW_MICROSECONDS = 3600 * 10**6
 
 def token_for(user: str, id: str) -> bytes:
     return blake2b(f"{user}\n{id}".encode(), digest_size=12).digest()
+
+
+def id_from(*parts: str) -> str:
+    """The parts with spaces between them. A hash stands in if that is no id, or is ambiguous."""
+    text = " ".join(parts)
+    if text.isprintable() and len(text) <= MAX_NAME_LENGTH and " " not in "".join(parts[:-1]):
+        return text
+    return blake2b(ascii(parts).encode(), digest_size=16).hexdigest()
+
+
+def numbered_id(key: str, number: int) -> str:
+    """For one of several events that were given one key. They count from 1."""
+    return id_from(key if number == 1 else f"{key}#{number}")
 
 
 class RecentTokens(Generic[T]):

@@ -26,7 +26,7 @@ MANUAL = (Path(__file__).parents[2] / "docs" / "http.md").read_text()
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl: apt-get install curl")
 def test_the_manuals_curl_commands(open_site):
     manual = MANUAL.replace("127.0.0.1:8470", f"127.0.0.1:{open_site.port}")
-    subscribing, posting, totalling = re.findall(r"```sh\n(.*?)```", manual, re.DOTALL)
+    subscribing, posting, totalling, feed = re.findall(r"```sh\n(.*?)```", manual, re.DOTALL)
     options = {"shell": True, "env": {"PATH": os.environ["PATH"]}, "stdout": subprocess.PIPE}
     with (
         subprocess.Popen(f"exec {subscribing}", **options) as curl,
@@ -45,6 +45,7 @@ def test_the_manuals_curl_commands(open_site):
         finally:
             curl.terminate()
             totals.terminate()
+    assert b'<content type="text">{"price": 2}<' in subprocess.run(feed, **options).stdout
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ import yaml
 from contrada.protocol.address import DEFAULT_URL
 from tests.covering.real_data import SPHERE
 from tests.forking import forked
+from tests.http.site import Site
 from tests.manual.pages import PAGES, README, ROOT, Addresses, cases, snippets
 from tests.mqtt.site import MqttSite
 from tests.processes import PATIENCE_SECONDS, Running
@@ -39,6 +40,10 @@ def test_snippet_runs(brokers, tmp_path, code):
             }
             stack.enter_context((site := StompSite(tmp_path, queues=queues)).broker())
             code = code.replace("61613", str(site.port)).replace(DEFAULT_URL, site.urls["a"])
+        if "127.0.0.1:8470/events" in code:
+            stack.enter_context((web := Site(tmp_path)).broker())
+            code = code.replace("http://127.0.0.1:8470/", web.url)
+            code = code.replace(DEFAULT_URL, web.urls["a"])
         command = [*PYTHON, code.replace(DEFAULT_URL, brokers.url())]
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert (result.returncode, result.stderr) == (0, "")

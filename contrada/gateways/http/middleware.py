@@ -40,7 +40,8 @@ _HEADERS = {
 _ENCODED_HEADERS = Headers(_HEADERS).raw
 _SHARED_PATHS = ("/events", "/tickets")
 _PREFLIGHT_HEADERS = {
-    "access-control-allow-headers": "authorization, content-type, last-event-id",
+    # The names of a CloudEvent's headers are its sender's to choose.
+    "access-control-allow-headers": "authorization, content-type, last-event-id, *",
     "access-control-allow-methods": "GET, POST",
     "access-control-max-age": "600",
 }

@@ -7,8 +7,8 @@ from urllib.parse import parse_qsl
 
 from contrada.client.api import arguments
 from contrada.client.api.subscribe_options import SubscribeOptions
-from contrada.client.core.typed import class_filter, parse_lineage
-from contrada.covering.query import Query, query_text
+from contrada.client.core.typed import of_class
+from contrada.covering.query import Query
 from contrada.errors import InputError
 from contrada.protocol.traces import valid_trace
 from contrada.units import parse_duration, parse_since
@@ -80,10 +80,7 @@ class Options:
     def filter(self) -> Query:
         if not isinstance(params := self._given.get("params"), dict | None):
             raise InputError('params is an object, such as {"limit": 5}')
-        query = Query(self.text("filter"), params=params)
-        if (kind := self.text("event_type")) is None:
-            return query
-        return Query(query_text(query._asked, query.where & class_filter(parse_lineage(kind))))
+        return of_class(Query(self.text("filter"), params=params), self.text("event_type"))
 
     def labels(self) -> dict[str, Any]:
         """The options of `LABELLING`, as keyword arguments of `publish`."""

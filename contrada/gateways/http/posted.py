@@ -25,7 +25,7 @@ def check_values(event: Attributes) -> int:
     while unseen:
         containers += 1
         each = unseen.pop()
-        values = each.values() if type(each) is dict else each
+        values = each.values() if isinstance(each, dict) else each
         if (count := count + len(values)) > MAX_VALUES:
             raise EventError(_TOO_MANY_VALUES)
         if not _NESTING.isdisjoint(map(type, values)):
@@ -38,7 +38,7 @@ class Body(Source):
         self.is_text = True
         self.line: int | None = None
         """The one that was read last, or is at fault."""
-        self._data = data
+        self.data = data
         self._was_cut_short = False
 
     def error(self, line: int | str, message: str) -> FileError:
@@ -67,12 +67,12 @@ class Body(Source):
 
     def _text(self) -> str:
         """Decode the body as `json` would, and turn each line ending into a newline."""
-        encoding = json.detect_encoding(self._data)
+        encoding = json.detect_encoding(self.data)
         try:
-            text = self._data.decode(encoding)
+            text = self.data.decode(encoding)
         except UnicodeDecodeError as error:
             self.is_text = False
-            line = self._data[: error.start].decode(encoding, "replace").count("\n") + 1
+            line = self.data[: error.start].decode(encoding, "replace").count("\n") + 1
             fault = f"byte {error.object[error.start]:#04x} cannot be read"
             raise self.error(line, f"{fault}: send JSON as UTF-8, and not compressed") from None
         # Files joined end to end carry a byte-order mark at each seam.

@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route, WebSocketRoute
 
-from contrada.gateways.http import dashboard, event_stream, publishing, websocket
+from contrada.gateways.http import dashboard, event_stream, feed, publishing, websocket
 from contrada.gateways.http.admission import Admission
 from contrada.gateways.http.client_pool import ClientPool
 from contrada.gateways.http.metrics import MEDIA_TYPE, exposition
@@ -44,6 +44,7 @@ def application(admission: Admission, nursery: trio.Nursery) -> Middleware:
         Route("/events", events, methods=["GET", "POST"]),
         WebSocketRoute("/events", partial(websocket.converse, admission)),
         Route("/tickets", partial(event_stream.issue_ticket, admission), methods=["POST"]),
+        Route("/feed", partial(feed.feed, admission)),
         Route("/metrics", metrics),
         *dashboard.routes(admission),
     ]

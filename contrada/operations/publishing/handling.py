@@ -1,4 +1,4 @@
-"""What `pub` does with each event besides sending it: priority, lifetime, key and transaction."""
+"""What `pub` does with each event besides sending it: priority, lifetime, key, id and so on."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Any
 import contrada
 from contrada.client.api import arguments
 from contrada.errors import InputError
+from contrada.protocol.given_ids import numbered_id
 from contrada.protocol.keys import Key
 from contrada.protocol.priorities import Priority
 
@@ -18,11 +19,15 @@ class Handling:
     retain_key: str | None = None
     retain_by: str | None = None
     as_transaction: bool = False
+    id: str | None = None
+    event_type: str | None = None
 
     def __post_init__(self) -> None:
         if self.retain_key is not None and self.retain_by is not None:
             raise InputError("give --retain-key or --retain-by, not both")
-        arguments.reserved(self.ttl_seconds, self.retain_key)
+        if self.as_transaction and (self.id, self.event_type) != (None, None):
+            raise InputError("--transaction takes neither --id nor --type")
+        arguments.reserved(self.ttl_seconds, self.retain_key, self.id, None, self.event_type)
 
     def publish(self, client: contrada.SyncClient, events: Iterable[dict[str, Any]]) -> None:
         """Each event is taken only once the one before has been queued."""
@@ -31,11 +36,18 @@ class Handling:
             with client.transaction(priority=priority, ttl=ttl) as group:
                 for event in events:
                     group.publish(event, retain_key=self._key_of(event))
-        elif self.retain_key is None and self.retain_by is None:
+        elif self == Handling(priority, ttl):
             client.publish_many(events, priority=priority, ttl=ttl)
         else:
-            for event in events:
-                client.publish(event, priority=priority, ttl=ttl, retain_key=self._key_of(event))
+            for number, event in enumerate(events, 1):
+                client.publish(
+                    event,
+                    priority=priority,
+                    ttl=ttl,
+                    retain_key=self._key_of(event),
+                    id=self.id and numbered_id(self.id, number),
+                    event_type=self.event_type,
+                )
 
     def _key_of(self, event: dict[str, Any]) -> str | None:
         if (name := self.retain_by) is None:
