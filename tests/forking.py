@@ -27,6 +27,7 @@ FORKS.set_forkserver_preload(
         "contrada.gateways.http.monitoring",
         "contrada.gateways.mqtt.serving",
         "contrada.gateways.stomp.serving",
+        "contrada.gateways.webhooks.sender",
         "contrada.operations.kafka.bridge",
     ]
 )

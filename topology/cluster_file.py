@@ -27,6 +27,7 @@ from contrada.topology.cluster_schema import (
 )
 from contrada.topology.cluster_security import SecurityReader, digest_of
 from contrada.topology.cluster_variables import Variables
+from contrada.topology.cluster_webhooks import WebhookReader
 from contrada.topology.model import MAX_BROKERS, Broker, Cluster, Link
 
 MAX_LINKS = 10_000
@@ -98,6 +99,8 @@ class _Loader:
         self.variables.check_needed(self._will_run, brokers, links)
         self._check_root(section, brokers)
         queues = read_queues(self._document, section.queues or {}, brokers)
+        webhooks = WebhookReader(self._document, self.variables, self._directory)
+        webhooks.read(section.webhooks, brokers, queues, self._will_run)
         peers = read_peers(self._document, section, brokers, self._directory)
         security = SecurityReader(self._document, self.variables, self._directory)
         tls = security.certificates(section.tls)
@@ -115,7 +118,8 @@ class _Loader:
             users=users,
             insecure=section.insecure,
             digest=digest_of(self._document.data),
-            queues=queues,
+            queues=queues | webhooks.queues,
+            webhooks=webhooks.webhooks,
             peers=peers,
             discover=section.discover,
             limits=Limits(**limits),

@@ -37,6 +37,8 @@ _LARGEST_COUNT = 1_000_000_000
 _LEAST_COST, _MOST_COST = 1e-9, 1e9
 _SHORTEST_HEARTBEAT_SECONDS, _LONGEST_HEARTBEAT_SECONDS = 0.01, 3600
 _LONGEST_ADDRESS = 300
+_MOST_CONCURRENCY = 64
+_WEBHOOK_FORMATS = ("envelope", "attributes", "cloudevents")
 
 
 def parse_name(text: str) -> str:
@@ -218,6 +220,24 @@ def _data_dir(value: object) -> object:
     return value
 
 
+def _secret(value: object) -> str:
+    if not (isinstance(value, str) and value.strip()):
+        raise ValueError('write it in quotes, or "${VARIABLE}"')
+    return value.strip()
+
+
+def _webhook_format(text: str) -> str:
+    if text.lower() not in _WEBHOOK_FORMATS:
+        raise ValueError(f"write one of {', '.join(_WEBHOOK_FORMATS)}, not {describe(text)}")
+    return text.lower()
+
+
+def _concurrency(text: str) -> int:
+    if not 1 <= (count := parse_whole_number(text)) <= _MOST_CONCURRENCY:
+        raise ValueError(f"must be from 1 to {_MOST_CONCURRENCY}, not {count}")
+    return count
+
+
 def _two_names(value: object) -> object:
     if not (isinstance(value, list) and len(value) == 2 and all(isinstance(v, str) for v in value)):
         raise ValueError("a link joins two brokers: write [a, b], with a link for each pair")
@@ -234,6 +254,7 @@ _QuotaCount = Annotated[
     int | None, _unquoted(_count, f"a bare whole number from 1 to {_LARGEST_COUNT}, with no commas")
 ]
 _QuotaSize = Annotated[int | None, _unquoted(_size, "a size of at least 1KiB, such as 8MiB")]
+_Secret = Annotated[str, PlainValidator(_secret), Field(repr=False)]
 _Size = Annotated[int | None, from_text(_size, "8MiB")]
 
 
@@ -251,6 +272,7 @@ class ClusterSection(Section):
     insecure: Switch = False
     discover: Switch = False
     queues: dict[str, Any] | None = None
+    webhooks: Any = Field(default=None, repr=False)
     peers: dict[str, Any] | None = None
 
 
@@ -307,6 +329,21 @@ class QueueSection(Section):
     filter: Annotated[_Filter, Field(description="filter: kind = 'job'")]
     ack_timeout: Annotated[float, from_text(_duration, "30s")] = ACK_TIMEOUT_SECONDS
     max_tries: Annotated[int, from_text(_count, "5")] = MAX_TRIES
+    max_size: Annotated[int, from_text(_size, "128MiB")] = MAX_QUEUE_SIZE
+
+
+class WebhookSection(Section):
+    broker: Annotated[str, from_text(parse_name, "hub"), Field(description="broker: hub")]
+    filter: Annotated[_Filter, Field(description="filter: kind = 'order'")]
+    url: _Secret = ""
+    secret: _Secret = ""
+    secret_file: Annotated[str, path_like("secrets/orders.secret")] = ""
+    insecure: Switch = False
+    format: Annotated[str, from_text(_webhook_format, "envelope")] = "envelope"
+    timeout: Annotated[float, from_text(_duration, "30s")] = 30.0
+    concurrency: Annotated[int, from_text(_concurrency, "8")] = 8
+    retry_delay: Annotated[float, from_text(_duration, "1s")] = 1.0
+    max_tries: Annotated[int, from_text(_count, "10")] = 10
     max_size: Annotated[int, from_text(_size, "128MiB")] = MAX_QUEUE_SIZE
 
 

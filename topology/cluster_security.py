@@ -128,7 +128,7 @@ class SecurityReader:
             self._complain_without_key(place, f"write each user as {_EXAMPLE_USER}")
             return None
         check_name(self._document, place, name)
-        keys = self._quotable(place, value, UserSection.model_fields)
+        keys = quotable(self._document, place, value, UserSection.model_fields)
         section = self._document.validate(UserSection, keys, place)
         if section is None:
             return None
@@ -155,24 +155,9 @@ class SecurityReader:
         if not isinstance(value, dict):
             self._complain(place, "write quota: {events_per_second: 100}, or remove it")
             return NO_QUOTA
-        keys = self._quotable(place, value, QuotaSection.model_fields)
+        keys = quotable(self._document, place, value, QuotaSection.model_fields)
         section = self._document.validate(QuotaSection, keys, place)
         return Quota(**dict(section)) if section else NO_QUOTA
-
-    def _quotable(
-        self, place: Place, value: dict[str, Value], known: Collection[str]
-    ) -> dict[str, Value]:
-        """Without the keys that may be part of a token."""
-        keys = {}
-        for key, setting in value.items():
-            if key in known or (key.isidentifier() and setting is not None):
-                keys[key] = setting
-            else:
-                self._complain_without_key(
-                    (*place, key),
-                    "unknown key: put a space after each colon, and quote a value that has a comma",
-                )
-        return keys
 
     def _read_tokens(self, place: Place, name: str) -> str:
         path = resolve_path(self._directory, name)
@@ -208,14 +193,30 @@ class SecurityReader:
         return self._is_written(key) and (key,) not in self._unset
 
 
+def quotable(
+    document: YamlDocument, place: Place, value: dict[str, Value], known: Collection[str]
+) -> dict[str, Value]:
+    """Without the keys that may be part of a secret."""
+    keys = {}
+    for key, setting in value.items():
+        if key in known or (key.isidentifier() and setting is not None):
+            keys[key] = setting
+        else:
+            message = (
+                "unknown key: put a space after each colon, and quote a value that has a comma"
+            )
+            document.complain(place, message, document.line((*place, key)))
+    return keys
+
+
 def digest_of(settings: Value) -> str:
-    """Hash a valid file before its variables are expanded, leaving out every token."""
+    """Hash a valid file before its variables are expanded, leaving out every secret."""
 
     def without_tokens(value: Value, place: Place) -> Value:
         match value, place:
             case dict(keys), _:
                 return {key: without_tokens(item, (*place, key)) for key, item in keys.items()}
-            case tokens, ("users", _, "token"):
+            case tokens, ("users", _, "token") | ("webhooks", _, "url" | "secret"):
                 return [name for name, _ in VARIABLE.findall(str(tokens))]
         return value
 

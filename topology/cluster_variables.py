@@ -57,6 +57,8 @@ class Variables:
                     pass
                 case ("users", _, "token" | "token_file") if not self.needs_tokens:
                     pass
+                case ("webhooks", _, "url" | "secret" | "secret_file"):
+                    pass  # Their reader knows whose they are.
                 case _:
                     self._document.complain(place, message)
 
@@ -79,19 +81,19 @@ class Variables:
         return VARIABLE.sub(lambda found: os.environ[found[1]], value)
 
     def _has_its_variables(self, value: str, place: Place) -> bool:
-        is_of_user = place[:1] == ("users",)
+        may_be_secret = place[:1] in (("users",), ("webhooks",))
         variables = VARIABLE.findall(value)
         is_malformed = not all(closing and name.isidentifier() for name, closing in variables)
         # Otherwise `$TOKEN` would itself be the token, and easy to guess.
-        if is_malformed or (is_of_user and _FOREIGN_VARIABLE.fullmatch(value)):
-            shown = "it" if is_of_user else describe(value)
+        if is_malformed or (may_be_secret and _FOREIGN_VARIABLE.fullmatch(value)):
+            shown = "it" if may_be_secret else describe(value)
             self.unset[place] = f"{shown} has a bad variable: write ${{NAME}}"
             self._document.complain(place, self.unset[place])
             return False
         for name, _ in variables:
             if name not in os.environ:
                 self.unset[place] = f"the environment variable {name} is not set: export it"
-            elif (is_of_user or _holds_filter(place)) and not os.environ[name].strip():
+            elif (may_be_secret or _holds_filter(place)) and not os.environ[name].strip():
                 # It would shorten a token, or widen a filter such as team <> '${TEAM}'.
                 self.unset[place] = f"the environment variable {name} is empty: give it a value"
         return place not in self.unset
@@ -101,7 +103,7 @@ def _holds_filter(place: Place) -> bool:
     match place:
         case ("users", _, "publish" | "subscribe") | ("peers", _, "export" | "import"):
             return True
-    return place[:1] == ("queues",) and place[2:] == ("filter",)
+    return place[:1] in (("queues",), ("webhooks",)) and place[2:] == ("filter",)
 
 
 def _expand_filter(text: str) -> str:

@@ -151,6 +151,21 @@ class Queue:
     max_tries: int = MAX_TRIES
     max_size: int = MAX_QUEUE_SIZE
     """Of the events that it stores, for each priority."""
+    is_webhook: bool = False
+    """Then only its own broker consumes it."""
+    retry_delay: float = 0.0
+    """A webhook's wait after an event's first try. Later waits are multiples of it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Webhook:
+    queue: Queue
+    url: str = field(repr=False)
+    keys: tuple[bytes, ...] = field(repr=False)
+    """Each request is signed with all of them."""
+    format: str
+    timeout: float
+    concurrency: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -193,6 +208,8 @@ class Cluster:
     retention: Mapping[str, Any] = field(default_factory=dict, compare=False)
     given_token: str = field(default="", repr=False)
     """The `insider_token`, which they cannot derive from hashes."""
+    webhooks: Mapping[str, Webhook] = field(default_factory=dict, metadata=_OWN)
+    """Those of the brokers that the file was read for. Every webhook is also among `queues`."""
     # What `roster.with_roster` adds
     roster: Roster = field(default_factory=Roster, metadata=_OWN)
     as_filed: "Cluster | None" = field(default=None, compare=False, repr=False, metadata=_OWN)

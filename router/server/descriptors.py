@@ -26,6 +26,8 @@ _OWN = 32
 _PER_LINK = 3
 # A state file, its write-ahead log, and both ends of a client within the process.
 _PER_QUEUE = 4
+# Both ends of its consumer, besides its connections to the endpoint.
+_PER_WEBHOOK = 2
 # As for a queue, with a connection each way and their replacements.
 _PER_PEER = 8
 _FEWEST_PENDING, _MOST_KEPT_FOR_PENDING = 4, 64
@@ -57,6 +59,9 @@ class Descriptors:
         queues = sum(queue.broker == self.name for queue in cluster.queues.values())
         peers = len(cluster.peers_of(self.name))
         self._reserved = _OWN + links * _PER_LINK + queues * _PER_QUEUE + peers * _PER_PEER
+        for webhook in cluster.webhooks.values():
+            if webhook.queue.broker == self.name:
+                self._reserved += _PER_WEBHOOK + webhook.concurrency
 
     def refusal(self) -> str | None:
         """Why there is no room for another client."""

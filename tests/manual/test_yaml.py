@@ -11,6 +11,7 @@ from tests.manual.pages import cases
 
 # The page's list of faults is a part of a scenario, with brokers up to b9.
 AROUND_FAULTS = "topology: {file: links.txt}\nworkload: {kind: stocks}\n"
+VARIABLES = {"HOST": "hub.example", "URL": "https://hook.example", "SECRET": "whsec_" + "A" * 32}
 
 
 def having(*keys):
@@ -20,7 +21,7 @@ def having(*keys):
 @pytest.mark.parametrize("text", having("brokers"))
 def test_cluster_file(tmp_path, monkeypatch, text):
     for name in re.findall(r"\$\{(\w+)\}", text):
-        monkeypatch.setenv(name, "hub.example" if name.endswith("HOST") else name * 4)
+        monkeypatch.setenv(name, VARIABLES.get(name.rpartition("_")[2], name * 4))
     (path := tmp_path / "shop.yaml").write_text(text)
     assert set(load_cluster(path).brokers) == set(yaml.safe_load(text)["brokers"])
 

@@ -12,6 +12,7 @@ from contrada.gateways.cloudevents import CloudEvent
 from contrada.gateways.http.cloudevents import read_cloudevents
 from contrada.gateways.http.options import Options
 from contrada.gateways.http.posted import Attributes, Body
+from contrada.gateways.messages import BODY_FOR_MQTT
 from contrada.protocol.given_ids import id_from, numbered_id
 from contrada.protocol.traces import packed, valid_trace
 from contrada.protocol.values import Reserved
@@ -48,5 +49,5 @@ def _labelled(event: CloudEvent, shared: Reserved) -> Posted:
         for name in trace:
             del attributes[name]
     if payload:
-        reserved[PARTIAL] = True
+        reserved |= {PARTIAL: True, **BODY_FOR_MQTT}
     return Marked(attributes, reserved), payload

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import cbor2
@@ -117,6 +118,9 @@ class Dispatcher(Session):
     def configure(self, queue: Queue, users: Mapping[str, User]) -> None:
         if queue.filter != self._leases.queue.filter and not self._inbox.end:
             self.update(self._inbox, [str(queue.filter)])
+        if queue.is_webhook and not self._leases.queue.is_webhook:
+            for consumer in self._leases.consumers:
+                consumer.room = 0  # Its broker passes on no more of what these ask.
         self._leases.queue, self._leases.users = queue, users
 
     def take_changes(self, now: Instant) -> dict[str, bytes | None]:
@@ -152,7 +156,7 @@ class Dispatcher(Session):
     # For admins
 
     def waiting(self) -> Iterator[Item]:
-        return self._leases.backlog.in_order()
+        return chain(self._leases.backlog.in_order(), self._leases.delays.items)
 
     @property
     def leased(self) -> int:
@@ -204,7 +208,8 @@ class Dispatcher(Session):
             self._look_for_lost_logs(self.welcome.broker, now.steady)
         self._dead_letter()
         self._read(now.steady)
-        if now.steady >= self._quiet_until:
+        # A webhook's consumer does not outlive its broker, and so has nothing to recall.
+        if now.steady >= self._quiet_until or leases.queue.is_webhook:
             leases.hand_out(now.steady)
         report = self._report(self.welcome, now.steady) if is_tick else []
         return [*super().take_frames(now), *report, *leases.take_grants(self.welcome.durable)]

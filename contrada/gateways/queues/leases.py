@@ -5,6 +5,7 @@
   Only then does it count as a try. It ends sooner if the consumer has gone and is not soon back.
 - A consumer that *holds* is one that is pushed more than it works on. Its leases last for as long
   as it is there, and only a try that it says has failed can be an event's last.
+- A webhook's failed event is delayed before it waits again. One that it gives back keeps its try.
 - An acknowledgement counts however late it is. It is confirmed only once it is stored.
 - An outcome counts only if none of its inputs is done yet. So one worker's outputs are published.
 - A grant's serial is also the ticket of its leases. It starts from the last `Ask`'s serial, and so
@@ -19,6 +20,7 @@ from contrada.covering.filter import EVERYTHING, Filter
 from contrada.errors import Error
 from contrada.gateways.queues.backlog import Backlog, Item, Wish
 from contrada.gateways.queues.consumers import GRANTS_PER_ASK, Consumer, Consumers, Lease
+from contrada.gateways.queues.delays import Delays
 from contrada.protocol.event import Event
 from contrada.protocol.federation import NOTHING
 from contrada.protocol.frames import Ask, Grant, Job, Left, Outcome
@@ -42,6 +44,7 @@ class Leases:
         """`tries` becomes `earlier`."""
         self.queue, self.users = queue, users
         self.backlog = Backlog()
+        self.delays = Delays()
         self.exhausted: dict[Item, None] = {}
         """They have had their tries, and are the dispatcher's to dead-letter."""
         self.acknowledged = self.expired = 0
@@ -62,7 +65,7 @@ class Leases:
 
     def facts(self, now: float) -> dict[str, int]:
         return {
-            "waiting": self.backlog.waiting,
+            "waiting": self.backlog.waiting + len(self.delays.items),
             "leased": self.leased,
             "consumers": sum(consumer.is_present(now) for consumer in self.consumers),
             "acknowledged": self.acknowledged,
@@ -90,6 +93,7 @@ class Leases:
         if lease := self._leases.get(item.id):
             self._drop(lease)
         self.exhausted.pop(item, None)
+        self.delays.items.pop(item, None)
         self.backlog.finish(item)
 
     def on_ask(self, ask: Ask, now: float, publish: Publish) -> None:
@@ -154,6 +158,8 @@ class Leases:
                     lease.ends_at = now + self.queue.ack_timeout
                     continue
                 self._end(lease)
+        for item in self.delays.take_due(now):
+            self.backlog.put(item)
         for item in self.backlog.expired(now):
             self._expire(item)
         for consumer in self.consumers.forget_gone(now):
@@ -250,7 +256,9 @@ class Leases:
                 self._count_unread(lease, -1)
                 lease.begun, lease.ends_at = True, now + self.queue.ack_timeout
                 self.backlog.set_tries(item, item.tries + 1)
-            if state > DONE:
+            if state > DONE and self.queue.is_webhook:
+                self._end_post(lease, state, now)
+            elif state > DONE:
                 self._end(lease, has_failed=state == FAILED)
 
     def _lease(self, item: Item, consumer: Consumer, ticket: int, now: float) -> Lease:
@@ -268,6 +276,17 @@ class Leases:
             self.exhausted[lease.item] = None
         else:
             self.backlog.put(lease.item)
+
+    def _end_post(self, lease: Lease, state: int, now: float) -> None:
+        self._drop(lease)
+        item = lease.item
+        if state != FAILED:
+            self.backlog.set_tries(item, item.tries - lease.begun)
+            self.backlog.put(item)
+        elif item.tries < self.queue.max_tries:
+            self.delays.add(item, self.queue.retry_delay, now)
+        else:
+            self.exhausted[item] = None
 
     def _drop(self, lease: Lease) -> None:
         del self._leases[lease.item.id], lease.consumer.leases[lease.item.id]

@@ -55,7 +55,7 @@ def _describe_queues(cluster: Cluster) -> str:
         (
             q.name,
             q.broker,
-            f"{q.ack_timeout:g}s",
+            "(webhook)" if q.is_webhook else f"{q.ack_timeout:g}s",
             q.max_tries,
             format_size(q.max_size),
             str(q.filter),

@@ -85,7 +85,10 @@ def describe_right(permission: Filter, visible: Selection | None = None) -> str:
 
 
 def _filter_warnings(cluster: Cluster) -> Iterator[str]:
-    filters = {f"queues.{name}.filter": queue.filter for name, queue in cluster.queues.items()}
+    filters = {
+        f"{'webhooks' if queue.is_webhook else 'queues'}.{name}.filter": queue.filter
+        for name, queue in cluster.queues.items()
+    }
     for name, user in cluster.users.items():
         filters[f"users.{name}.publish"] = user.publish
         filters[f"users.{name}.subscribe"] = user.subscribe

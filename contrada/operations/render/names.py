@@ -40,6 +40,11 @@ def token_variable(user: str) -> str:
     return "CONTRADA_TOKEN_" + spell_in_ascii(user).upper().replace("-", "_")
 
 
+def webhook_variable(webhook: str) -> str:
+    """What the names of its variables start with."""
+    return "CONTRADA_WEBHOOK_" + spell_in_ascii(webhook).upper().replace("-", "_")
+
+
 def convert_distinctly(
     kind: str, names: Iterable[str], convert: Callable[[str], str]
 ) -> dict[str, str]:

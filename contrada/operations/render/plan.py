@@ -13,7 +13,12 @@ import yaml
 
 from contrada.errors import InputError
 from contrada.files.yaml_document import NEEDS_ESCAPE, YamlDocument
-from contrada.operations.render.names import convert_distinctly, label, token_variable
+from contrada.operations.render.names import (
+    convert_distinctly,
+    label,
+    token_variable,
+    webhook_variable,
+)
 from contrada.topology.cluster_data import means_memory
 from contrada.topology.cluster_file import load_outline
 from contrada.topology.cluster_variables import VARIABLE
@@ -24,6 +29,7 @@ HEADER = "# Written by `contrada render`. Change the cluster file, and render ag
 FILE_NAME = "cluster.yaml"
 
 _STOP_MARGIN_SECONDS = 20
+_WEBHOOK_SECRETS = ("url", "secret")
 
 
 class Step(NamedTuple):
@@ -48,6 +54,7 @@ class Plan:
         self.certificates = self.cluster.tls
         """Where they are before they are deployed."""
         self._refer_to_tokens()
+        self._refer_to_webhook_secrets()
         self._spell_out_data_dirs()
         for variable in variables_in(self.tree):
             if not variable.isascii():
@@ -71,7 +78,11 @@ class Plan:
     def variables(self, broker: str) -> list[str]:
         """List the environment variables that this broker needs."""
         needed: list[object] = [self.entry(broker)]
-        needed += [value for key, value in self.tree.items() if key not in ("brokers", "links")]
+        apart = ("brokers", "links", "webhooks")
+        needed += [value for key, value in self.tree.items() if key not in apart]
+        for name, keys in (self.tree.get("webhooks") or {}).items():
+            is_own = self.cluster.queues[name].broker == broker
+            needed += [v for key, v in keys.items() if is_own or key not in _WEBHOOK_SECRETS]
         for dialler, listener, keys in self.links():
             needed += [value for key, value in keys.items() if key != "via"]
             if dialler == broker:
@@ -133,6 +144,21 @@ class Plan:
                 )
             users[name]["token"] = f"${{{variable}}}"
             self.note(f"The token of {name} was not copied. Set {variable} to it.")
+
+    def _refer_to_webhook_secrets(self) -> None:
+        webhooks, taken = self.tree.get("webhooks") or {}, variables_in(self.tree)
+        for name, start in convert_distinctly("webhooks", webhooks, webhook_variable).items():
+            (keys := webhooks[name]).pop("secret_file", None)
+            for key in _WEBHOOK_SECRETS:
+                if key in keys and not VARIABLE.sub("", keys[key]).strip():
+                    continue
+                if (variable := f"{start}_{key.upper()}") in taken:
+                    raise InputError(
+                        f"the {key} of webhook {name} would become ${{{variable}}}, which the file "
+                        "uses already: write one variable of your own for all of it"
+                    )
+                keys[key] = f"${{{variable}}}"
+                self.note(f"The {key} of webhook {name} was not copied. Set {variable} to it.")
 
 
 def _may_be_copied(token: str | list[str] | None) -> bool:

@@ -9,6 +9,7 @@ import trio
 from contrada.errors import InputError
 from contrada.gateways.federation.serving import serve_federation
 from contrada.gateways.queues.serving import serve_queues
+from contrada.gateways.webhooks.serving import serve_webhooks
 from contrada.operations.joining.discovery import Found, announcing
 from contrada.operations.joining.entry import enter
 from contrada.operations.joining.keeper import Keeper
@@ -97,6 +98,7 @@ class Host:
         await server.has_log.wait()
         await start(serve_federation, server)
         await start(serve_queues, server)
+        await start(serve_webhooks, server)
         if (own := server.cluster.brokers[server.name]).mqtt:
             from contrada.gateways.mqtt.serving import serve_mqtt
 

@@ -33,6 +33,7 @@ from contrada.router.core.parts import Parts
 from contrada.router.core.queries.status import QueuesMeasured
 from contrada.router.core.sessions.clients import Client, ClientLeft
 from contrada.router.core.transport.access import ANYBODY, INSIDER
+from contrada.topology.model import Queue
 
 _ID = itemgetter(0)
 _NO_LAG = {"events_behind": 0, "seconds_behind": 0.0, "accuracy": "exact"}
@@ -46,6 +47,8 @@ class Queues(Feature):
         self._consumers: dict[Client, set[str]] = {}
         """With the queues that each has asked."""
         self._lag: dict[str, dict[str, Any]] = {}
+        self.endpoint_troubles: dict[str, str | None] = {}
+        """By webhook, for their gateway to set."""
         self._replies: dict[int, Reply] = {}
         self._requests = count(self.context.epoch)
 
@@ -70,7 +73,10 @@ class Queues(Feature):
 
     def status(self) -> dict[str, Any]:
         known = self._dispatchers.items()
-        return {"queues": {q: facts | self._lag.get(q, _NO_LAG) for q, (_, facts) in known}}
+        queues = {q: facts | self._lag.get(q, _NO_LAG) for q, (_, facts) in known}
+        for name in queues.keys() & self.context.cluster.webhooks.keys():
+            queues[name]["trouble"] = queues[name]["trouble"] or self.endpoint_troubles.get(name)
+        return {"queues": queues}
 
     def _on_measured(self, signal: QueuesMeasured) -> None:
         self._lag = {q: {key: row[key] for key in _NO_LAG} for q, row in signal.rows.items()}
@@ -117,8 +123,8 @@ class Queues(Feature):
 
     def _on_join(self, client: Client, join: Join) -> None:
         client.begin_request()
-        exists = join.queue in self.context.cluster.queues
-        if reason := _refusal(client) if exists else no_such(join.queue):
+        queue = self.context.cluster.queues.get(join.queue)
+        if reason := _refusal(client, queue) if queue else no_such(join.queue):
             self.parts.clients.refuse(client, join.request, reason)
         else:
             client.send(Done(join.request))
@@ -132,7 +138,7 @@ class Queues(Feature):
         most = max(len(ask.holdings), len(ids) - len(ask.holdings) - 1)
         if most > MAX_HOLDINGS or max(map(len, ids)) > MAX_ID_LENGTH:
             raise ProtocolError(f"an Ask lists at most {MAX_HOLDINGS:,} events, by their ids")
-        if ask.queue in self.context.cluster.queues and not _refusal(client):
+        if (queue := self.context.cluster.queues.get(ask.queue)) and not _refusal(client, queue):
             self._consumers.setdefault(client, set()).add(ask.queue)
             ask.address, ask.hops = self._address_of(client), 0
             self._pass_on(ask)
@@ -156,7 +162,8 @@ class Queues(Feature):
         cluster = self.context.cluster
         if isinstance(frame, Grant):
             broker = frame.address.broker
-        elif queue := cluster.queues.get(frame.queue):
+        # An `Ask` for a webhook may come from a broker whose file still has a plain queue.
+        elif (queue := cluster.queues.get(frame.queue)) and not (queue.is_webhook and frame.hops):
             broker = queue.broker
         else:
             return
@@ -183,7 +190,9 @@ class Queues(Feature):
         return ConsumerAddress(self.context.name, client.connection.number, user)
 
 
-def _refusal(client: Client) -> str | None:
+def _refusal(client: Client, queue: Queue) -> str | None:
+    if queue.is_webhook and not client.is_insider:
+        return f"{queue.name} is a webhook, whose events go only to its URL: subscribe instead"
     if client.user.visible:
         return f"a queue gives whole events, and user {client.user.name!r} may see only a SELECT"
     return client.read_refusal

@@ -16,6 +16,7 @@ SECTIONS = {
     "users.NAME": schema.UserSection,
     "users.NAME.quota": schema.QuotaSection,
     "queues.NAME": schema.QueueSection,
+    "webhooks.NAME": schema.WebhookSection,
     "peers.NAME": schema.PeerSection,
 }
 

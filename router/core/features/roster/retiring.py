@@ -59,8 +59,9 @@ def turn_away(parts: Parts, client: Client) -> None:
 def _obstacle(cluster: Cluster, name: str) -> str | None:
     """What only the cluster file can move elsewhere."""
     rest = [each for each in cluster.brokers.values() if each.name != name]
+    queues = [each for each in cluster.queues.values() if each.broker == name]
     duties = [
-        *(f"keeps queue {each.name}" for each in cluster.queues.values() if each.broker == name),
+        *(f"keeps {'webhook' if each.is_webhook else 'queue'} {each.name}" for each in queues),
         *(f"is the border to peer {peer}" for peer in cluster.peers_of(name)),
         *(f"mirrors {b.name}" for b in rest if any(each.broker == name for each in b.mirrors)),
     ]
