@@ -291,7 +291,12 @@ class Server:
                     ours, caller.address, None, certified=certified, protocol=caller.protocol
                 )
 
-        self._nursery.start_soon(converse)
+        try:
+            self._nursery.start_soon(converse)
+        except RuntimeError:  # A gateway's client that is closing may outlast the broker.
+            inbound.close()
+            theirs.close()
+            raise ConnectionError("the broker has stopped") from None
         return theirs
 
     def reload(self, cluster: Cluster, credentials: Credentials | None = None) -> None:

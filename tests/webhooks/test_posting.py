@@ -17,7 +17,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 import contrada
 from contrada.operations.ports import free_ports
 from tests.forking import forked, run
-from tests.http.site import Site
+from tests.http.site import OPERATOR, USERS, Site
 from tests.manual.pages import ROOT, snippets
 from tests.processes import wait_until
 from tests.webhooks.endpoint import SECRET, endpoint
@@ -98,8 +98,10 @@ def test_each_format_is_signed_and_only_the_broker_consumes(tmp_path, server):
 def test_an_outage_makes_no_dead_letter_and_tells_no_secret(tmp_path):
     [port] = free_ports(1)
     webhook = hook(f"http://localhost:{port}/hidden", max_tries=1, retry_delay="2ms")
-    site = Site(tmp_path, webhooks={"hook": webhook}, data_dir="none")
-    with site.broker() as broker, site.client() as client:
+    site = Site(tmp_path, webhooks={"hook": webhook}, users=USERS, data_dir="none")
+    with site.broker() as broker, site.client(token=OPERATOR) as client:
+        with pytest.raises(contrada.RefusedError, match="hook is a webhook"):
+            client.consume("hook")
         client.publish_many({"n": n} for n in range(20))
         wait_until(lambda: facts(client)["trouble"] == "its endpoint cannot be reached")
         told = json.dumps(client.status()) + run("check", site.path).stdout
@@ -178,7 +180,7 @@ def test_retry_after_is_honoured_and_a_slow_answer_is_a_failure(tmp_path, server
     end.set()
 
 
-def test_no_event_is_lost_in_a_crash(tmp_path, server):
+def test_a_crash_loses_no_event_and_a_stop_repeats_none(tmp_path, server):
     site, crashed = Site(tmp_path, webhooks={"hook": hook(server.url)}), threading.Event()
     accepted = set()
 
@@ -197,9 +199,17 @@ def test_no_event_is_lost_in_a_crash(tmp_path, server):
         broker.process.kill()
         broker.finish()
     crashed.set()
-    with site.broker():
+    with site.broker() as broker:
         wait_until(lambda: accepted == set(range(50)))
-    assert len({(each.event["n"], each.headers["webhook-id"]) for each in server.requests}) == 50
+        server.answer = lambda _: wait_until(lambda: "draining" in "".join(broker.messages)) and 200
+        with site.client() as client:
+            client.publish({"n": 50})
+        wait_until(lambda: server.requests[-1].event == {"n": 50})
+    with site.broker(), site.client() as client:
+        client.publish({"n": 51})
+        wait_until(lambda: server.requests[-1].event == {"n": 51})
+    assert [each.event["n"] for each in server.requests].count(50) == 1
+    assert len({(each.event["n"], each.headers["webhook-id"]) for each in server.requests}) == 52
 
 
 def test_reloads_start_change_and_stop_it(tmp_path, server):
@@ -218,7 +228,8 @@ def test_reloads_start_change_and_stop_it(tmp_path, server):
         wait_until(lambda: facts(client)["acknowledged"] == 1)
         site.reload(broker, webhooks={}, queues={"hook": {"broker": "a", "filter": "TRUE"}})
         client.publish({"n": 2})
-        assert (event := client.consume("hook").get(30)) == {"n": 2}
+        event = client.consume("hook").get(30)
+        assert event == {"n": 2}
         event.ack()
         wait_until(lambda: facts(client)["acknowledged"] == 2)
         # The consumer is still open, and must get no more.

@@ -4,7 +4,6 @@ import logging
 import math
 import random
 import time
-from typing import NoReturn
 
 import httpcore
 import trio
@@ -35,7 +34,8 @@ class Sender:
         self._server, self._webhook = server, webhook
         self._warnings = WarningLog(logger, server.name, "webhook")
         self._pacing, self._in_flight = Pacing(), 0
-        self._changed = trio.Event()
+        self._changed, self._has_ended = trio.Event(), trio.Event()
+        self._taking = trio.CancelScope()
 
     def configure(self, webhook: Webhook) -> None:
         """A change may be the cure, and so is tried at once."""
@@ -43,33 +43,47 @@ class Sender:
             self._webhook, self._pacing = webhook, Pacing()
             self._note_change()
 
+    async def drain(self) -> None:
+        """Finish the requests that are under way, so that a restart repeats none."""
+        self._taking.cancel()
+        await self._has_ended.wait()
+
     async def run(self) -> None:
-        """Until its `life` is cancelled."""
-        server, name = self._server, self._webhook.queue.name
-        options: ConnectOptions = {"token": "", "name": f"webhook {name}", "close_timeout": 0}
+        """Until it is drained, or its `life` is cancelled."""
         with self.life:
             async with connection_pool() as pool:
-                while True:
+                while not self._taking.cancel_called:
+                    self._taking = trio.CancelScope()
                     self._note_change()
                     try:
-                        dial = dialler(server, insider=True)
-                        async with Connecting(server.address.url, options, dial) as client:
-                            await self._send_all(await client.consume(name, prefetch=1), pool)
+                        await self._consume(pool)
                     except* Error:
                         await trio.sleep(_RETRY_SECONDS)  # The broker is stopping, or reloading.
+        self._has_ended.set()
 
-    async def _send_all(self, events: Consumer, pool: httpcore.AsyncConnectionPool) -> NoReturn:
-        async with trio.open_nursery() as nursery:
-            while True:
-                while seconds := self._seconds_to_wait():
-                    with trio.move_on_after(seconds):
-                        await self._changed.wait()
-                event = await events.get()
-                if self._seconds_to_wait():
-                    event._settle(UNTRIED)  # Another has failed meanwhile.
-                else:
+    async def _consume(self, pool: httpcore.AsyncConnectionPool) -> None:
+        server, name = self._server, self._webhook.queue.name
+        options: ConnectOptions = {"token": "", "name": f"webhook {name}", "close_timeout": 0}
+        async with (
+            Connecting(server.address.url, options, dialler(server, insider=True)) as client,
+            client.consume(name, prefetch=1) as events,
+            trio.open_nursery() as nursery,
+        ):
+            with self._taking:
+                while True:
+                    event = await self._next(events)
                     self._in_flight += 1
                     nursery.start_soon(self._send, event, pool)
+
+    async def _next(self, events: Consumer) -> QueuedEvent:
+        while True:
+            while seconds := self._seconds_to_wait():
+                with trio.move_on_after(seconds):
+                    await self._changed.wait()
+            event = await events.get()
+            if not self._seconds_to_wait():
+                return event
+            event._settle(UNTRIED)  # Another has failed meanwhile.
 
     def _seconds_to_wait(self) -> float:
         if self._in_flight >= (1 if self._pacing.setbacks else self._webhook.concurrency):

@@ -1,6 +1,7 @@
 """Running one broker's webhooks, as its cluster file changes. This loads without the extra."""
 
 import logging
+from collections.abc import Awaitable, Callable
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -14,19 +15,29 @@ from contrada.topology.model import Webhook
 if TYPE_CHECKING:
     from contrada.gateways.webhooks.sender import Sender
 
+Drain = Callable[[], Awaitable[None]]
+
 logger = logging.getLogger("contrada.broker")
 
+_DRAIN_SECONDS = 3.0
 _LACK = 'webhooks need httpcore: in a clone of Contrada, pip install ".[http]"'
 
 
 async def serve_webhooks(
-    server: Server, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
+    server: Server, *, task_status: trio.TaskStatus[Drain] = trio.TASK_STATUS_IGNORED
 ) -> None:
     """Run until cancelled."""
     if _ours(server) and not find_spec("httpcore"):
         raise StartupError(_LACK)
     senders: dict[str, Sender] = {}
-    task_status.started()
+
+    async def drain() -> None:
+        with trio.move_on_after(_DRAIN_SECONDS):
+            async with trio.open_nursery() as draining:
+                for each in senders.values():
+                    draining.start_soon(each.drain)
+
+    task_status.started(drain)
     async with trio.open_nursery() as nursery:
         while True:
             ours = _ours(server)

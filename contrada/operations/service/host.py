@@ -98,7 +98,7 @@ class Host:
         await server.has_log.wait()
         await start(serve_federation, server)
         await start(serve_queues, server)
-        await start(serve_webhooks, server)
+        self._drains.append(await start(serve_webhooks, server))
         if (own := server.cluster.brokers[server.name]).mqtt:
             from contrada.gateways.mqtt.serving import serve_mqtt
 
