@@ -165,9 +165,9 @@ class SecurityReader:
             lines = read_text(path, _MAX_TOKEN_FILE_LENGTH).splitlines()
             if not (tokens := [text for line in lines if (text := line.strip())]):
                 raise ValueError("it is empty: write the token in it")
-            if any(token.startswith("#") and " " in token for token in tokens):
-                # It would be a token, and one that is easy to guess.
-                raise ValueError("remove the comment: each line is a token")
+            if any(token.startswith("#") or len(token.split()) > 1 for token in tokens):
+                # Such a line would be a token, and one that is easy to guess.
+                raise ValueError("write only a token or a hash on a line, with no comment or space")
             return parse_tokens(tokens)
         except (FileError, ValueError) as error:
             self._complain(

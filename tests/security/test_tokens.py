@@ -65,7 +65,10 @@ def test_a_token_file_is_read_as_people_save_it(load, saved):
     [
         ("{token_file: absent}", "", "cannot read .*absent: No such file"),
         ("{token_file: t}", " \n", "t: it is empty"),
-        ("{token_file: t}", "# the old one\nQZXJ", "t: remove the comment"),
+        ("{token_file: t}", "# the old one\nQZXJ", "t: write only a token"),
+        ("{token_file: t}", "#QZXJ\nnew", "t: write only a token"),
+        ("{token_file: t}", "QZXJ # new", "t: write only a token"),
+        ("{token_file: t}", f"token: QZXJ\nhash:  {hashed('QZXJ')}", "t: write only a token"),
         ("{token_file: t}", "QZXJ\nb\nc", "at most 2 tokens"),
         ("{token_file: t, token: QZXJ}", "a", "keep either token or token_file"),
         ("{token: [QZXJ, b, c]}", "", "at most 2 tokens"),
