@@ -9,7 +9,9 @@ import contrada.testing
 with (
     tempfile.TemporaryDirectory() as folder,
     contrada.testing.cluster("field", "office") as brokers,
-    contrada.connect_sync(brokers.url("field"), state_file=Path(folder, "sensor.db")) as sensor,
+    contrada.connect_sync(
+        brokers.url("field"), state_file=Path(folder, "sensor.db"), learn_brokers=False
+    ) as sensor,
     contrada.connect_sync(brokers.url("office")) as dashboard,
     sensor.advertise("tank = 'north'", quench=True),
 ):

@@ -66,8 +66,9 @@ class Session:
         """The name of the last that welcomed it."""
         self.listing: frames.Brokers | None = None
         """The last that a broker has sent."""
-        self.expected_cluster: str | None = None
-        """At an address that the application did not give, another cluster may answer."""
+        self.is_at_learnt_broker = False
+        """One that the application did not choose must be as good as the last that it did."""
+        self._chose_disk = False
         self.end: Error | None = None
         self.outbox = Outbox(nonce, max_buffered, when_full, state, clock)
         self._hello = frames.Hello(OLDEST_VERSION, NEWEST_VERSION, [], name, None, token)
@@ -337,8 +338,12 @@ class Session:
             raise ProtocolError(f"the broker chose protocol version {welcome.version}")
         if not welcome.heartbeat_seconds > 0:
             raise ProtocolError(f"the broker chose a heartbeat of {welcome.heartbeat_seconds} s")
-        if self.expected_cluster not in (None, welcome.cluster):
+        if not self.is_at_learnt_broker:
+            self._chose_disk = welcome.durable
+        elif welcome.cluster != self.cluster:
             raise ProtocolError(f"the broker is of another cluster, {welcome.cluster[:80]!r}")
+        elif self._chose_disk and not welcome.durable:
+            raise ProtocolError("the broker has no data_dir, and this client's own has one")
         may_have_moved = self.has_other_brokers or frames.LEARNS_BROKERS in self._hello.capabilities
         self.outbox.on_welcome(welcome, may_have_moved)
         self.outbox.fencing.on_welcome(welcome.clock, now.steady)

@@ -27,7 +27,7 @@ Dial = Callable[[Address], Awaitable[ClientSocket]]
 _CONNECT_TIMEOUT_SECONDS = 8.0
 # A loopback address that takes this long to answer may be a tunnel to somewhere far.
 _TUNNEL_SECONDS = 0.1
-_LASTING = ("TLS", "too old", "quota")
+_LASTING = ("TLS", "too old", "quota", "data_dir")
 """Words in a failure that will not pass by itself."""
 
 
@@ -42,7 +42,7 @@ class Connection:
         learns: Learning | None = None,
     ) -> None:
         """With `on_failure`, it tells that of each failed dial, and never gives up."""
-        self._learns, self._given, self._cluster = learns, len(addresses), ""
+        self._learns, self._given = learns, len(addresses)
         if learns:
             driver.session.learn_brokers()
         self._on_failure = on_failure
@@ -140,7 +140,7 @@ class Connection:
         """Connect and shake hands, or else say why not."""
         address, session = self._addresses[self._backoff.broker], self._session
         session.denied = session.kicked = False
-        session.expected_cluster = self._cluster if self._backoff.broker >= self._given else None
+        session.is_at_learnt_broker = self._backoff.broker >= self._given
         reason = f"no answer in {_CONNECT_TIMEOUT_SECONDS:g} s"
         try:
             with anyio.move_on_after(_CONNECT_TIMEOUT_SECONDS):
@@ -196,7 +196,7 @@ class Connection:
 
     def _learn(self, listing: Brokers) -> None:
         """Those that it was given stay first, and it keeps its place among them."""
-        self._session.listing, self._cluster = None, self._session.cluster
+        self._session.listing = None
         present, given = self._addresses[self._backoff.broker], self._addresses[: self._given]
         known = {*map(spelt_once, given), present}
         others = learnt_from(listing, present, self._learns == "anywhere")
