@@ -238,7 +238,12 @@ class Cluster:
         users = [user for user in self.users.values() if user.admin] or self.users.values()
         return " ".join(shared_secrets(user.tokens for user in users))
 
+    def address_dialled(self, link: Link) -> Address | None:
+        """Its listener may be one of the file that has been retired."""
+        listener = self.brokers.get(link.listener) or (self.as_filed or self).brokers[link.listener]
+        return link.via or listener.address
+
     def is_remote(self, link: Link) -> bool:
         """Whether the link may leave its host. A tunnel may lead anywhere."""
-        address = self.brokers[link.listener].address
+        address = self.address_dialled(link)
         return bool(link.via or (address and not is_loopback(address.host)))

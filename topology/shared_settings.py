@@ -38,7 +38,7 @@ def encode_settings(cluster: Cluster) -> str:
         for name, user in cluster.users.items()
     }
     shared = dataclasses.replace(
-        cluster, brokers=brokers, users=users, tls=None, given_token=cluster.insider_token
+        cluster, brokers=brokers, users=users, given_token=cluster.insider_token
     )
     return json.dumps(_plain(shared), sort_keys=True)
 

@@ -15,10 +15,17 @@ def at_stake(name: str, measured: Mapping[str, Any], status: Mapping[str, Any]) 
         for row in lag["readers"]
         if (unread := row["origins"].get(name, {}).get("events_in_log"))
     ]
+    # A count that was cut short has not shown that there is nothing to read.
+    unfinished = sum(
+        not (counted["events_in_log"] or counted["is_counted"])
+        if (counted := row["origins"].get(name))
+        else name in row["unasked"] and name not in lag["unreachable"]
+        for row in lag["readers"]
+    )
     return {
         "broker": name,
         "readers": readers,
-        "unmeasured": lag["unmeasured"],
+        "unmeasured": lag["unmeasured"] + unfinished,
         "unreachable": lag["unreachable"],
         "retained_keys": own["retained"]["keys"] if own else 0,
     }

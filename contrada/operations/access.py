@@ -20,8 +20,6 @@ class Access:
     def options(self) -> ConnectOptions:
         return {"tls": authority(self.ca), "token": self.token}
 
-    def as_operator(self, learn_brokers: bool | None = None) -> AbstractContextManager[SyncClient]:
-        """Under the name that no ban keeps an admin out by."""
-        return connect_sync(
-            self.urls, **self.options | {"name": OPERATOR, "learn_brokers": learn_brokers}
-        )
+    def as_operator(self) -> AbstractContextManager[SyncClient]:
+        """Under the name that lets an admin past bans, and into a broker that is retiring."""
+        return connect_sync(self.urls, **self.options | {"name": OPERATOR})

@@ -1,8 +1,8 @@
 """Retiring a broker: sending its clients away, waiting for its readers, and then forgetting it."""
 
+import contextlib
 import time
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from contrada.client.api.blocking import SyncClient
@@ -14,7 +14,6 @@ from contrada.protocol.commands import MeasureLag, Retire
 from contrada.protocol.frames import IN_SERVICE, RETIRED, RETIRING
 
 _POLL_SECONDS = 0.2
-_MOVING_SECONDS = 10.0
 _STOPPING_SECONDS = 30.0
 _MOST_LISTED = 50
 
@@ -23,13 +22,12 @@ Report = dict[str, Any]
 
 def retire(access: Access, name: str, *, wait_seconds: float, force: bool) -> Report:
     """Its `state` is `retiring` if something would still be lost, which the other keys then say."""
-    # It may be connected to the very broker, which will send it away.
-    with access.as_operator(learn_brokers=True) as client:
+    with access.as_operator() as client:
         if _set_state(client, name, RETIRING)["was"] == RETIRED:
             return {"broker": name, "state": RETIRED}
         deadline = time.monotonic() + wait_seconds
         while True:
-            report = _asked(partial(_at_stake, client, name))
+            report = _at_stake(client, name)
             is_late = time.monotonic() >= deadline
             if not any(describe_losses(report)) or (force and is_late):
                 report["stranded"] = _set_state(client, name, RETIRED)["stranded"]
@@ -42,7 +40,7 @@ def retire(access: Access, name: str, *, wait_seconds: float, force: bool) -> Re
 
 
 def undo_retirement(access: Access, name: str) -> Report:
-    with access.as_operator(learn_brokers=True) as client:
+    with access.as_operator() as client:
         _set_state(client, name, IN_SERVICE)
     return {"broker": name, "state": "in service"}
 
@@ -84,24 +82,13 @@ def _at_stake(client: SyncClient, name: str) -> Report:
 
 
 def _set_state(client: SyncClient, name: str, state: str) -> Report:
-    [facts] = _asked(lambda: client._give(Retire(name, state)))["brokers"].values()
+    [facts] = client._give(Retire(name, state))["brokers"].values()
     return dict(facts)
 
 
 def _await_stop(client: SyncClient, name: str) -> None:
     deadline = time.monotonic() + _STOPPING_SECONDS
-    while name in _asked(client.status)["brokers"] and time.monotonic() < deadline:
-        time.sleep(_POLL_SECONDS)
-
-
-def _asked(question: Callable[[], Report]) -> Report:
-    """Ask again while the client moves to another broker."""
-    deadline = time.monotonic() + _MOVING_SECONDS
-    while True:
-        try:
-            return question()
-        except DisconnectedError as error:
-            if time.monotonic() > deadline:
-                error.add_note("hint: name a broker that stays, with --url")
-                raise
-        time.sleep(_POLL_SECONDS)
+    # It may be connected to the very broker.
+    with contextlib.suppress(DisconnectedError):
+        while name in client.status()["brokers"] and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)

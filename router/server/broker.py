@@ -97,6 +97,8 @@ def _with_stored_roster(cluster: Cluster, name: str) -> Cluster:
             f"{name} was retired. To bring it back, run contrada retire --undo {name}, and delete "
             f"{folder / ROSTER_FILE}"
         )
+    if folder and broker.has_joined:
+        write_roster(folder, cluster.roster)
     return cluster
 
 
@@ -310,9 +312,9 @@ class Server:
         self._step(inputs.Drain())
         await self._drained.wait()
         await self._sockets.until_closed()
-        if self._disks:
-            # Behind the roster's last change.
-            await self._disk_workers[""].run(lambda: None)
+        if (folder := self.cluster.brokers[self.name].data_dir) and self.cluster.as_filed:
+            # Its last change may still wait for the disk, or may have found it full.
+            await self._disk_workers[""].run(partial(write_roster, folder, self.cluster.roster))
 
     def _follow(self, cluster: Cluster) -> None:
         """The router has taken up a new file or roster."""
@@ -391,7 +393,7 @@ class Server:
                 case effects.Close():
                     self._sockets.close(effect.connection)
                 case effects.Dial(neighbour):
-                    address = self._address_of(neighbour)
+                    address = self._router.parts.neighbours.address_of(neighbour)
                     self._nursery.start_soon(self._dial, self._router, neighbour, address)
                 case effects.Store() | effects.Load() | effects.Copy():
                     self._queue_disk_job(effect)
@@ -421,12 +423,6 @@ class Server:
         self._router = _new_router(self.cluster, self.name, self._disks, self.tuning)
         self._router.parts.context.facts = facts
         self._sockets.follow(self._router)
-
-    def _address_of(self, neighbour: str) -> Address:
-        via = self._router.parts.neighbours.by_name[neighbour].settings.via
-        address = via or self._router.parts.context.cluster.brokers[neighbour].address
-        assert address is not None, "the cluster file lets nobody dial a broker with no address"
-        return address
 
 
 def _one_line(message: str) -> str:

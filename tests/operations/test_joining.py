@@ -3,6 +3,7 @@
 import json
 import logging
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -14,7 +15,10 @@ from contrada.operations.ports import free_ports
 from contrada.protocol.address import Address
 from contrada.protocol.commands import JoinCluster
 from contrada.protocol.frames import Brokers, Member
+from contrada.router.server.roster_file import read_roster
 from contrada.topology.cluster_file import load_cluster
+from contrada.topology.shared_settings import decode_settings
+from tests import forking
 from tests.processes import PATIENCE_SECONDS, wait_until
 
 USERS = {
@@ -44,6 +48,10 @@ def status(url, **options):
 def links_of(url, name, **options):
     links = status(url, **options)["brokers"].get(name, {}).get("links", {})
     return {other: link["state"] for other, link in links.items()}
+
+
+def stored_settings(name):
+    return decode_settings(read_roster(Path("contrada.data", name)).settings)
 
 
 def take(subscription, count):
@@ -119,6 +127,9 @@ def test_with_tls_it_takes_a_certificate_in_its_name_and_an_admins_token(tmp_pat
             client._give(JoinCluster(member, 1))
         with contrada.embedded(**options, token="ops-secret"):
             wait_until(lambda: links_of(hub.url, "hub", **admin) == {"new": "active"})
+    # Without TLS it could not tell a broker from anybody else.
+    with pytest.raises(contrada.InputError, match="uses TLS"):
+        contrada.embedded(name="new", join=hub.url).__enter__()
     # Both remember, so it needs the token no more.
     with contrada.embedded(path) as hub, contrada.embedded(**options):
         wait_until(lambda: links_of(hub.url, "hub", **admin) == {"new": "active"})
@@ -151,6 +162,43 @@ def test_a_device_works_alone_and_both_sides_catch_up(tmp_path, caplog):
             assert take(local, 1) == [5]
             assert events.gaps == local.gaps == []
     assert not [each for each in caplog.records if each.levelno >= logging.ERROR]
+
+
+def test_a_restart_takes_up_what_a_reload_cannot(tmp_path):
+    path = write_file(tmp_path)
+    with contrada.embedded(path) as hub, contrada.embedded(name="new", join=hub.url):
+        pass
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"strategy": "flooding"}))
+    with contrada.embedded(path) as hub, contrada.embedded(name="new", join=hub.url):
+        wait_until(lambda: links_of(hub.url, "hub") == {"new": "active"})
+    assert stored_settings("new").strategy.name == "flooding"
+
+
+def test_a_folder_of_another_cluster_is_refused():
+    with contrada.embedded(name="new", cluster="trial"):
+        pass
+    with (
+        contrada.embedded(name="hub", cluster="shop") as hub,
+        pytest.raises(contrada.InputError, match="is of cluster trial, not of shop"),
+        contrada.embedded(name="new", join=hub.url),
+    ):
+        pass
+
+
+def test_the_brokers_own_secret_stays_on_loopback_too(monkeypatch):
+    with contrada.testing.cluster("a", users=USERS) as brokers:
+        with contrada.embedded(name="new", join=brokers.url(), token="ops-secret"):
+            pass
+        monkeypatch.setattr("contrada.operations.joining.entry.is_loopback", lambda host: False)
+        with pytest.raises(contrada.InputError, match="so it was not sent"):
+            contrada.embedded(name="new", join=brokers.url()).__enter__()
+
+
+def test_a_cluster_with_no_file_can_be_opened_later():
+    for insecure in (False, True):
+        with contrada.embedded(insecure=insecure):
+            pass
+        assert stored_settings("local").insecure is insecure
 
 
 def test_a_member_keeps_standbys_and_is_no_short_cut():
@@ -214,6 +262,33 @@ def test_a_client_with_one_url_moves_to_a_broker_that_joined_later():
         assert take(events, 1) == [1]
         assert client.broker == "test/new"
         wait_until(lambda: not pinned.connected)
+
+
+def test_a_client_that_loses_its_connection_tries_its_own_broker_first():
+    with (
+        contrada.testing.cluster("a", "b") as brokers,
+        contrada.connect_sync(brokers.url("a"), name="till") as client,
+        client.subscribe() as events,
+    ):
+        assert forking.run("kick", "till", "--url", brokers.url("b")).returncode == 0
+        client.publish({"n": 1})
+        assert take(events, 1) == [1]
+        assert client.broker == "test/a"
+
+
+def test_a_client_does_not_move_from_a_disk_to_memory(caplog):
+    caplog.set_level("DEBUG", "contrada.client")
+    with (
+        contrada.testing.cluster("a", "b", data_dir={"a": "data"}) as brokers,
+        contrada.connect_sync(brokers.url("a")) as client,
+    ):
+        client.status()
+        brokers.stop("a")
+        wait_until(lambda: "has no data_dir" in caplog.text or client.broker == "test/b")
+        brokers.start("a")
+        client.publish({"n": 1})
+        client.flush(durable=True)
+        assert client.broker == "test/a"
 
 
 @pytest.mark.parametrize(

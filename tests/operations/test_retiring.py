@@ -1,13 +1,22 @@
 """`contrada retire`, on brokers in threads. test_second_day.py has it on processes."""
 
 import pytest
+import trio
 
 import contrada
 import contrada.testing
+from contrada.client.api.retirement import at_stake
 from contrada.operations.access import Access
 from contrada.operations.retire import describe_retirement, retire, undo_retirement
-from tests.operations.test_joining import in_own_folder, status, take  # noqa: F401
-from tests.processes import Running, wait_until, write_cluster
+from contrada.operations.service.readiness import wait_until_linked
+from contrada.protocol.address import Address
+from contrada.protocol.commands import Retire
+from contrada.protocol.frames import RETIRING
+from contrada.router.server.roster_file import read_roster
+from contrada.topology.cluster_file import load_cluster
+from tests import forking
+from tests.operations.test_joining import in_own_folder, links_of, status, take  # noqa: F401
+from tests.processes import PATIENCE_SECONDS, Running, wait_until, write_cluster
 
 
 def test_it_waits_for_what_would_be_lost_and_the_name_then_stays_out(caplog):
@@ -21,7 +30,7 @@ def test_it_waits_for_what_would_be_lost_and_the_name_then_stays_out(caplog):
             wait_until(lambda: "east" in reader.status()["brokers"])
             writer.publish({"n": 1}, retain_key="k")
             writer.flush()
-            # Through the very broker, which sends the command elsewhere.
+            # Through the very broker, which sends away all but such commands.
             report = retire(Access([east.url]), "east", wait_seconds=0, force=False)
             assert (report["state"], report["retained_keys"]) == ("retiring", 1)
             assert "it holds 1 retained value" in describe_retirement(report)
@@ -31,7 +40,9 @@ def test_it_waits_for_what_would_be_lost_and_the_name_then_stays_out(caplog):
             undo_retirement(access, "east")
             wait_until(lambda: not reader.status()["brokers"]["east"]["retiring"])
             assert "east" in status(east.url)["brokers"]
-            assert retire(access, "east", wait_seconds=0, force=True)["state"] == "retired"
+            report = retire(Access([east.url]), "east", wait_seconds=0, force=True)
+            assert report["state"] == "retired"
+            wait_until(lambda: "east" not in status(hub.url)["brokers"])
             writer.publish({"n": 2})
             assert take(events, 2) == [1, 2]
             report = reader.status()
@@ -94,6 +105,76 @@ def test_one_that_was_retired_while_it_was_away_stops_when_it_is_back():
             contrada.embedded(name="van", join=hub.url),
         ):
             pass
+
+
+def test_one_that_only_listens_is_told_too(tmp_path):
+    path, urls = write_cluster(tmp_path, [("a", "b")])
+    with contrada.embedded(path, name="a"):
+        retire(Access([urls["a"]]), "b", wait_seconds=0, force=True)
+        with contrada.embedded(path, name="b"):
+            wait_until(lambda: read_roster(tmp_path / "cluster.data/b").retirements)
+        assert links_of(urls["a"], "a") == {}
+    with pytest.raises(contrada.FileError, match="b was retired"):
+        contrada.embedded(path, name="b").__enter__()
+
+
+def test_an_admin_can_still_use_a_retiring_broker_that_is_left_alone(tmp_path):
+    with contrada.testing.cluster("a", "b", data_dir="data") as brokers:
+        access = Access([brokers.url("a")])
+        with access.as_operator() as client:
+            client._give(Retire("a", RETIRING))
+        brokers.stop("b")
+        assert forking.run("backup", tmp_path / "copy", "--url", brokers.url("a")).returncode == 0
+        undo_retirement(access, "a")
+        assert not status(brokers.url("a"))["brokers"]["a"]["retiring"]
+        # As when one mistypes the name of the dead one.
+        with pytest.raises(contrada.RefusedError, match="a is the last broker in reach"):
+            retire(access, "a", wait_seconds=0, force=True)
+
+
+def test_a_device_that_is_away_does_not_put_off_the_gap():
+    with (
+        contrada.testing.cluster("a", "b") as brokers,
+        contrada.connect_sync(brokers.url("a")) as reader,
+        contrada.connect_sync(brokers.url("b")) as writer,
+        reader.subscribe() as events,
+    ):
+        with contrada.embedded(name="van", join=brokers.url("a")):
+            writer.publish({"n": 1})
+            writer.flush()
+            assert take(events, 1) == [1]
+        brokers.stop("b")
+        retire(Access([brokers.url("a")]), "b", wait_seconds=0, force=True)
+        wait_until(lambda: events.gaps)
+        assert [(gap.origin, gap.reason) for gap in events.gaps] == [("test/b", "gone")]
+
+
+@pytest.mark.parametrize(
+    "counted",
+    [
+        {"origins": {"b": {"events_in_log": 0, "is_counted": False}}, "unasked": []},
+        {"origins": {}, "unasked": ["b"]},
+    ],
+)
+def test_a_count_that_was_cut_short_is_not_taken_for_nothing(counted):
+    facts = {"readers": [{"name": "billing", "events_behind": 0, **counted}], "unmeasured": 0}
+    measured = {"cluster": "test", "unreachable": [], "brokers": {"b": facts}}
+    assert at_stake("b", measured, {"brokers": {}})["unmeasured"] == 1
+
+
+def test_up_is_ready_while_a_broker_is_retiring(tmp_path):
+    path, urls = write_cluster(tmp_path, [("b", "a")])
+    with contrada.embedded(path, name="a"), contrada.embedded(path, name="b"):
+        wait_until(lambda: len(status(urls["a"])["brokers"]) == 2)
+        with Access([urls["b"]]).as_operator() as client:
+            client._give(Retire("b", RETIRING))
+        addresses = {name: Address.parse(url) for name, url in urls.items()}
+
+        async def wait():
+            with trio.fail_after(PATIENCE_SECONDS):
+                await wait_until_linked(load_cluster(path), addresses)
+
+        trio.run(wait)
 
 
 def test_up_neither_restarts_a_retired_broker_nor_fails_for_it(tmp_path):

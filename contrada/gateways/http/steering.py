@@ -121,7 +121,7 @@ async def _at_stake(client: Client, body: Body) -> object:
 async def _set_retirement(server: Server, state: str, client: Client, body: Body) -> object:
     """Only the step that can be undone. `contrada retire` takes the last one."""
     name = _name(body, "broker")
-    if name == server.name:
+    if name == server.name and state == RETIRING:
         raise InputError(f"{name} serves this page, and would send it away: use another broker's")
     if server.cluster.retirement_of(name) == RETIRED:
         raise InputError(f"{name} is already retired")

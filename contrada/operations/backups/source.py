@@ -11,6 +11,7 @@ from contrada.client.driving.connection import Connection
 from contrada.client.driving.driver import Driver
 from contrada.errors import DisconnectedError, RefusedError, TimedOutError
 from contrada.operations.access import Access
+from contrada.protocol.client_list import OPERATOR
 from contrada.protocol.frames import Extent, Frame, Goodbye, Pull, Pulled
 from contrada.protocol.instant import Instant
 
@@ -21,7 +22,7 @@ class _PullingSession(Session):
     """It ends with its connection, as the next might be to another broker."""
 
     def __init__(self, token: str) -> None:
-        super().__init__("backup", 0, token=token)
+        super().__init__(OPERATOR, 0, token=token)
         self.pieces: list[Pulled] = []
 
     def pull(self, pull: Pull) -> None:

@@ -19,14 +19,15 @@ from contrada.protocol.address import DEFAULT_PORT, Address
 from contrada.protocol.frames import Member, Roster
 from contrada.protocol.hosts import can_be_dialled, is_loopback
 from contrada.router.server.accepting import listen
-from contrada.router.server.roster_file import read_roster
+from contrada.router.server.roster_file import ROSTER_FILE, read_roster
 from contrada.topology.cluster_data import chosen_folder, default_folder
 from contrada.topology.credentials import load_credentials
 from contrada.topology.model import Broker, Certificates, Cluster
-from contrada.topology.roster import exposure, with_roster
-from contrada.topology.shared_settings import encode_settings
+from contrada.topology.roster import exposure, news_in, with_news, with_roster
+from contrada.topology.shared_settings import decode_settings, encode_settings
 
 _PRIVATE = Address("127.0.0.1", 0)
+_RENEWAL_SECONDS = 2.0
 
 
 async def enter(options: Options, stack: contextlib.ExitStack) -> Start:
@@ -49,13 +50,13 @@ async def enter(options: Options, stack: contextlib.ExitStack) -> Start:
     if not roster.settings and browser:
         found = await trio.to_thread.run_sync(browser.search, options.cluster)
         seeds = [*seeds, *(each.address for each in found)]
-    if token and not (tls or options.insecure):
+    if token:
         _check_secrecy(options)
-    if not roster.settings:
+    if roster.settings:
+        roster = await _renewed(options, own, roster, tls, token)
+    else:
         roster = await _first_roster(options, seeds, tls, token)
     cluster = with_roster(Cluster("", {name: own}, tls=tls), name, roster)
-    if options.cluster not in (None, cluster.name):
-        raise InputError(f"{own.data_dir} is of cluster {cluster.name}: pick another data_dir")
     wanted = [options.listen] if options.listen else _usual_addresses(options, cluster, seeds)
     if reason := exposure(cluster, [*wanted, *own.gateways.values()]):
         raise InputError(reason)
@@ -70,11 +71,41 @@ async def enter(options: Options, stack: contextlib.ExitStack) -> Start:
 
 
 def _check_secrecy(options: Options) -> None:
-    if options.discover or not all(is_loopback(each.host) for each in options.join):
+    may_leave_host = options.discover or not all(is_loopback(each.host) for each in options.join)
+    if may_leave_host and not (options.certs or options.insecure):
         raise InputError(
             "the token would cross the network unencrypted, so it was not sent: give this broker's "
             "certificate with --certs, or --insecure if you trust the network"
         )
+
+
+async def _renewed(
+    options: Options, own: Broker, stored: Roster, tls: Certificates | None, token: str
+) -> Roster:
+    """The roster in its folder, and a seed's if one answers. Some settings need a restart."""
+    known, fresh = decode_settings(stored.settings), Roster()
+    if known.tls and not tls:
+        raise InputError(
+            f"cluster {known.name} uses TLS: give --certs, or if it has stopped doing so, delete "
+            f"{ROSTER_FILE} in {own.data_dir}"
+        )
+    if known.given_token and not known.insecure:
+        _check_secrecy(options)
+    if options.join:
+        with trio.move_on_after(_RENEWAL_SECONDS):
+            for each in dict.fromkeys([token or known.given_token, known.given_token]):
+                with contextlib.suppress(ConnectError):
+                    fresh = await _first_roster(options, options.join, tls, each)
+                    break
+    elif options.insecure and not stored.loaded_at:
+        # No file has had a say in this cluster.
+        stored = replace(stored, settings=encode_settings(replace(known, insecure=True)))
+    wanted = decode_settings(fresh.settings).name if fresh.settings else options.cluster
+    if wanted not in (None, known.name):
+        raise InputError(
+            f"{own.data_dir} is of cluster {known.name}, not of {wanted}: pick another data_dir"
+        )
+    return with_news(stored, news_in(fresh, stored))
 
 
 async def _first_roster(
@@ -82,7 +113,7 @@ async def _first_roster(
 ) -> Roster:
     assert options.name
     if not seeds:
-        return _founded(options)
+        return _founded(options, tls)
     context = load_credentials(tls, options.name).dialling if tls else None
     member, failures = Member(options.name, 0, 0, "", False, []), []
     for address in seeds:
@@ -97,12 +128,12 @@ async def _first_roster(
     raise ConnectError(f"{options.name} cannot join: {'; '.join(failures[:3])}")
 
 
-def _founded(options: Options) -> Roster:
+def _founded(options: Options, tls: Certificates | None) -> Roster:
     """A new cluster. It has no users, so beyond loopback that must be what was asked for."""
     if options.discover and not options.insecure:
         fix = "or let this one begin a cluster that is open to all there, with --insecure"
         raise ConnectError(f"{discovery.nobody_answers(options.cluster)}, {fix}")
-    cluster = Cluster(options.cluster or "contrada", {}, insecure=options.insecure)
+    cluster = Cluster(options.cluster or "contrada", {}, tls=tls, insecure=options.insecure)
     return Roster(settings=encode_settings(cluster))
 
 

@@ -10,6 +10,7 @@ from contrada.client.api.connect_options import ConnectOptions
 from contrada.errors import Error
 from contrada.operations.service.logs import logger
 from contrada.protocol.address import Address
+from contrada.protocol.client_list import OPERATOR
 from contrada.topology.credentials import load_credentials
 from contrada.topology.model import Cluster
 from contrada.topology.shape import partitions
@@ -42,7 +43,7 @@ async def wait_until_linked(cluster: Cluster, addresses: Mapping[str, Address]) 
 def as_insider(cluster: Cluster, broker: str) -> ConnectOptions:
     """How one who holds a broker's own secrets connects. The environment has no say in it."""
     tls = load_credentials(cluster.tls, broker).dialling if cluster.tls else False
-    return {"tls": tls, "token": cluster.insider_token, "learn_brokers": False}
+    return {"name": OPERATOR, "tls": tls, "token": cluster.insider_token, "learn_brokers": False}
 
 
 async def _ask(

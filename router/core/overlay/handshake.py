@@ -14,6 +14,7 @@ from contrada.protocol.frames import (
     Frame,
     Hello,
     Peering,
+    Roster,
     Welcome,
     too_old,
 )
@@ -89,6 +90,11 @@ class Handshake:
         if common_version(welcome.version, welcome.version) < NEWEST_VERSION:
             reason = too_old(f"broker {neighbour.name}", welcome.version)
             self._connections.cut_off(connection, "brokers_refused", reason)
+            return
+        if neighbour.name not in self._neighbours.by_name:
+            # It dials nobody, and would go on taking events that nobody else will get.
+            connection.send(Roster(retirements=self._context.cluster.roster.retirements))
+            self._connections.dismiss(connection, f"{neighbour.name} was retired")
             return
         self._context.hear_time(welcome.clock)
         self._finish(connection, neighbour, welcome.epoch, welcome.capabilities)

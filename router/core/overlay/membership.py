@@ -175,10 +175,17 @@ class Membership:
         """Whether it has been removed from the cluster, or out of reach for too long."""
         if self._reaches(broker):
             return False
-        if broker not in self._context.cluster.brokers and self.is_whole():
+        if self.is_removed(broker):
             return True
         running_seconds = self._context.now.steady - self.started_at
         return broker not in self.records and running_seconds > self.patience_for(broker)
+
+    def is_removed(self, broker: str) -> bool:
+        """Whether it has retired or left, or else is in no broker's file."""
+        cluster = self._context.cluster
+        if broker in cluster.brokers:
+            return False
+        return bool(cluster.retirement_of(broker) or cluster.member(broker)) or self.is_whole()
 
     def knows(self, broker: str) -> bool:
         """Whether it is in this broker's file, or has been heard of from others."""

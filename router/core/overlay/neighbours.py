@@ -14,6 +14,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import count
 
+from contrada.protocol.address import Address
 from contrada.protocol.frames import NAME_TAKEN, PLANNED, Admit
 from contrada.router.core.context import Context
 from contrada.router.core.effects import Dial, Stop
@@ -95,6 +96,8 @@ class Neighbours:
         self._numbers = count(1)
         # Those that a reload has removed stay here, as a dial may still be under way.
         self._ever: dict[str, Neighbour] = {}
+        self._retired: set[str] = set()
+        """The file has us dial these. They may be back, and only we can tell them."""
         self._read_cluster()
 
     def next_hop(self, broker: str) -> TreeLink | None:
@@ -105,6 +108,12 @@ class Neighbours:
     def tree_links(self) -> list[TreeLink]:
         """This broker's links that are now in the tree."""
         return [each.link for each in self.by_name.values() if each.link]
+
+    def address_of(self, name: str) -> Address:
+        """Where to dial it."""
+        address = self._context.cluster.address_dialled(self._ever[name].settings)
+        assert address is not None, "the cluster file lets nobody dial a broker with no address"
+        return address
 
     def send_heartbeats(self) -> None:
         """Send one now to each that is connected, as the hybrid clock has jumped."""
@@ -126,11 +135,15 @@ class Neighbours:
 
     def _read_cluster(self) -> set[Neighbour]:
         """Returns those whose links have changed in more than their cost."""
-        name, changed = self._context.name, set()
-        self.by_name = {}
-        for link in derived.links_by_end(self._context.cluster.links).get(name, ()):
+        cluster, name, changed = self._context.cluster, self._context.name, set()
+        filed = cluster.as_filed.links if cluster.as_filed else ()
+        to_retired = [e for e in filed if e.dialler == name and e.listener not in cluster.brokers]
+        self.by_name, self._retired = {}, {link.listener for link in to_retired}
+        for link in (*derived.links_by_end(cluster.links).get(name, ()), *to_retired):
             other = link.listener if link.dialler == name else link.dialler
-            each = self.by_name[other] = self._ever.setdefault(other, Neighbour(other, link))
+            each = self._ever.setdefault(other, Neighbour(other, link))
+            if other not in self._retired:
+                self.by_name[other] = each
             if replace(each.settings, cost=link.cost) != link:
                 changed.add(each)
             each.settings = link
@@ -202,7 +215,8 @@ class Neighbours:
             self._context.scheduler.after(seconds, dial)
 
     def _should_dial(self, neighbour: Neighbour) -> bool:
-        return neighbour.we_dial and neighbour.name in self.by_name and self._context.takes_links
+        is_wanted = neighbour.name in self.by_name or neighbour.name in self._retired
+        return neighbour.we_dial and is_wanted and self._context.takes_links
 
     def _announce(self) -> None:
         self._membership.set_links(

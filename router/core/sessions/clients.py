@@ -16,6 +16,7 @@ from contrada.covering.query import query_text
 from contrada.covering.totals import Totals
 from contrada.errors import ProtocolError
 from contrada.protocol.advertisements import AdvertisementSet
+from contrada.protocol.client_list import OPERATOR
 from contrada.protocol.federation import NOTHING
 from contrada.protocol.frames import (
     DENIED,
@@ -89,6 +90,11 @@ class Client:
         if self.user.subscribe != NOTHING or self.user.peer:
             return None
         return f"user {self.user.name!r} may receive nothing: give it subscribe in the cluster file"
+
+    @property
+    def is_operator(self) -> bool:
+        """Whether it is an admin's command, which must get in whoever else is kept out."""
+        return self.name == OPERATOR and self.user.admin
 
     def begin_request(self) -> None:
         """Count a request, until it is sent `Done` or `Refused`."""

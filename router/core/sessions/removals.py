@@ -1,8 +1,8 @@
 """Letting subscriptions stop waiting for a broker that will not be back.
 
-A broker is *removed* once no cluster file names it. Each subscription is told once whether it may
-have missed something. `REMOVED` is then added to its cursor, so that no other broker tells it
-again. It keeps its true position, in case the origin is put back.
+A broker is *removed* once it has retired, or no cluster file names it. Each subscription is told
+once whether it may have missed something. `REMOVED` is then added to its cursor, so that no other
+broker tells it again. It keeps its true position, in case the origin is put back.
 
 A broker is *forgotten* once it has been out of reach for `limits.forget_after`.
 """
@@ -65,9 +65,8 @@ class Removals:
         self._delivery.pending(name, False, subscriptions)
 
     def _notice_removals(self) -> None:
-        now, listed = self._context.now.steady, self._context.cluster.brokers
-        unlisted = [stream for stream in self._readers if stream.feed.origin not in listed]
-        for stream in unlisted if unlisted and self._membership.is_whole() else ():
+        now, is_removed = self._context.now.steady, self._membership.is_removed
+        for stream in [each for each in self._readers if is_removed(each.feed.origin)]:
             is_away = stream.feed.origin not in self._membership.next_hops
             has_stayed_away = is_away and now - stream.feed.upstream_changed_at >= HEARTBEAT_SECONDS
             if has_stayed_away and stream.removed_at is None:

@@ -216,7 +216,7 @@ class ClientList(Feature):
     # Bans
 
     def _check_bans(self, client: Client) -> Goodbye | None:
-        if client.connection.is_own or client.user is INSIDER or _is_operator(client):
+        if client.connection.is_own or client.user is INSIDER or client.is_operator:
             return None
         notice = self._bans.notice_for(_who(client))
         return Goodbye(notice, KICKED) if notice else None
@@ -245,15 +245,11 @@ def _who(client: Client) -> Selector:
     return Selector(client.name, client.user.name, host_of(client.connection.address))
 
 
-def _is_operator(client: Client) -> bool:
-    return client.name == OPERATOR and client.user.admin
-
-
 def _is_only_asking(entry: Entry) -> bool:
     """So a command neither lists nor kicks itself, and yet its name is no place to hide."""
     if entry.who.name != OPERATOR or entry.events_published:
         return False
-    return all(_is_operator(each) and not each.subscriptions for each in entry.clients)
+    return all(each.is_operator and not each.subscriptions for each in entry.clients)
 
 
 def _mistake_in(command: Kick) -> str | None:

@@ -4,6 +4,7 @@ While it is *retiring* it has no clients, so its log stops growing, but it still
 Once it is *retired* it drains and stops, and the others forget it.
 """
 
+from collections.abc import Container
 from typing import Any
 
 from contrada.protocol.commands import Retire
@@ -30,7 +31,7 @@ def on_retire(
         return f"there is no broker {name!r}"
     if state == before or (state, before) == (RETIRING, RETIRED):
         return {"was": before, "stranded": []}
-    if state and (obstacle := _obstacle(context.cluster, name)):
+    if state and (obstacle := _obstacle(context.cluster, name, parts.membership.tree.members)):
         return obstacle
     if not (stranded := _stranded(parts, name) if state == RETIRED else []):
         last = max((each.version for each in gossip.roster.retirements), default=0)
@@ -51,12 +52,16 @@ def follow(parts: Parts, before: Cluster) -> None:
 
 
 def turn_away(parts: Parts, client: Client) -> None:
-    """A new one has had its `Welcome`, and so knows of other brokers by now."""
-    if parts.context.cluster.retirement_of(name := parts.context.name) and not client.is_insider:
+    """A new one has had its `Welcome`, and so knows of other brokers by now.
+
+    An admin's commands may stay, as there may be no other broker at which to undo this.
+    """
+    is_exempt = client.is_insider or client.is_operator
+    if parts.context.cluster.retirement_of(name := parts.context.name) and not is_exempt:
         parts.connections.dismiss(client.connection, f"broker {name} is being retired")
 
 
-def _obstacle(cluster: Cluster, name: str) -> str | None:
+def _obstacle(cluster: Cluster, name: str, reached: Container[str]) -> str | None:
     """What only the cluster file can move elsewhere."""
     rest = [each for each in cluster.brokers.values() if each.name != name]
     queues = [each for each in cluster.queues.values() if each.broker == name]
@@ -67,8 +72,8 @@ def _obstacle(cluster: Cluster, name: str) -> str | None:
     ]
     if duties:
         return f"{name} {' and '.join(duties)}: change that in the cluster file first"
-    if all(cluster.retirement_of(each.name) for each in rest):
-        return f"{name} is the last broker: just stop it"
+    if all(cluster.retirement_of(each.name) for each in rest if each.name in reached):
+        return f"{name} is the last broker in reach that takes clients: just stop it"
     # Members find other links by themselves, but the file's brokers never dial them.
     groups = partitions([each for each in rest if not each.has_joined], cluster.links)
     if groups[1:]:
