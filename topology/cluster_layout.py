@@ -78,8 +78,10 @@ class Layout:
                 continue
             host, rivals = canonical(bound.host), taken.setdefault(bound.port, [])
             for owner, key, other in rivals:
-                if machines[owner] == machines[name] and (
-                    host == other or is_wildcard(host) or is_wildcard(other)
+                if (
+                    machines[owner] == machines[name]
+                    and not self._are_apart(owner, name)
+                    and (host == other or is_wildcard(host) or is_wildcard(other))
                 ):
                     self._complain(
                         ("brokers", name, gateway),
@@ -87,6 +89,12 @@ class Layout:
                     )
                     break
             rivals.append((name, gateway, host))
+
+    def _are_apart(self, one: str, other: str) -> bool:
+        """Two that listen alike can share a host only in containers, each with its own ports."""
+        listen = self._brokers[one].listen
+        is_alike = listen is not None and listen.port != 0 and listen == self._brokers[other].listen
+        return is_alike and one != other
 
     def _check_data_dirs(self, machines: dict[str, str]) -> None:
         """Where the file does not show who shares a host, the log's own lock must do."""

@@ -32,6 +32,7 @@ from contrada.topology.tokens import MAX_TOKENS, Token
 from contrada.units import format_size, parse_duration, parse_size
 
 _WEB_ORIGIN = re.compile(r"(http(s?)://(?:[a-z0-9_.-]+|\[[0-9a-f:]+\])(?::[0-9]{1,5})?)/?")
+_SERIAL_NUMBER = re.compile(r"(?:serial=|0x)?((?:[0-9a-f]:?){1,40})", re.IGNORECASE)
 _SMALLEST_SIZE = 1024
 _LARGEST_COUNT = 1_000_000_000
 _LEAST_COST, _MOST_COST = 1e-9, 1e9
@@ -170,7 +171,16 @@ def _token(value: object) -> str:
     return value
 
 
-def _admin(text: str) -> bool:
+def _serial_numbers(value: object) -> frozenset[str]:
+    """As `contrada certs` or OpenSSL prints them."""
+    listed = value if isinstance(value, list) else [value]
+    found = [_SERIAL_NUMBER.fullmatch(each) if isinstance(each, str) else None for each in listed]
+    if not all(found):
+        raise ValueError("list serial numbers, in hexadecimal, as contrada certs prints them")
+    return frozenset(f"{int(each[1].replace(':', ''), 16):X}" for each in found if each)
+
+
+def _right(text: str) -> bool:
     try:
         return parse_switch(text)
     except ValueError:
@@ -312,8 +322,10 @@ class UserSection(Section):
     token_file: Annotated[str, path_like("secrets/ops.token")] = ""
     publish: _Filter = EVERYTHING
     subscribe: _Query = Query()
-    admin: Annotated[bool, from_text(_admin, "false")] = False
+    admin: Annotated[bool, from_text(_right, "false")] = False
     quota: Any = None
+    certificate: Annotated[bool, from_text(_right, "false")] = False
+    revoked: Annotated[frozenset[str], PlainValidator(_serial_numbers)] = frozenset()
 
 
 class QuotaSection(Section):

@@ -135,7 +135,11 @@ class SecurityReader:
         given = [
             k for k in ("token", "token_file") if k in keys or self._is_unreadable((*place, k))
         ]
-        if not given:
+        if section.certificate and not self._is_written("tls"):
+            self._complain(
+                (*place, "certificate"), "add tls: {dir: certs}, whose authority signs it"
+            )
+        if not (given or section.certificate):
             self._complain(place, 'add token: "${VARIABLE}", or the token itself, or token_file')
         elif given[1:]:
             self._complain(place, "keep either token or token_file: each can hold two tokens")
@@ -149,7 +153,17 @@ class SecurityReader:
             subscribe = self._guarded((*place, "subscribe"), section.subscribe.where)
         visible = section.subscribe._selection
         quota = self._quota((*place, "quota"), section.quota) if "quota" in keys else NO_QUOTA
-        return User(name, token, publish, subscribe, section.admin, visible=visible, quota=quota)
+        return User(
+            name,
+            token,
+            publish,
+            subscribe,
+            section.admin,
+            visible=visible,
+            quota=quota,
+            certificate=section.certificate,
+            revoked=section.revoked,
+        )
 
     def _quota(self, place: Place, value: Value) -> Quota:
         if not isinstance(value, dict):

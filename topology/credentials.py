@@ -22,6 +22,8 @@ class Credentials:
     """It checks no host name: the router checks the broker's name instead."""
     serving_http: ssl.SSLContext
     """It asks for no certificate, which a browser would put to its user."""
+    serving_mqtt: ssl.SSLContext
+    """It asks for one only if some user may show one."""
     expires_at: float
     """In seconds since 1970."""
     dialling_peers: Mapping[str, ssl.SSLContext] = field(default_factory=dict)
@@ -29,15 +31,16 @@ class Credentials:
 
 def credentials_of(cluster: Cluster, broker: str) -> Credentials | None:
     peers = cluster.peers_of(broker).values()
-    return load_credentials(cluster.tls, broker, peers) if cluster.tls else None
+    asks_devices = any(user.certificate for user in cluster.users.values())
+    return load_credentials(cluster.tls, broker, peers, asks_devices) if cluster.tls else None
 
 
 def load_credentials(
-    files: Certificates, broker: str, peers: Iterable[PeerCluster] = ()
+    files: Certificates, broker: str, peers: Iterable[PeerCluster] = (), asks_devices: bool = False
 ) -> Credentials:
     """Load a broker's certificate. Raises FileError if no other broker would accept it."""
     accepting = _context(ssl.PROTOCOL_TLS_SERVER, files, broker)
-    # Clients show no certificate. A broker that shows none is refused once it says what it is.
+    # Clients need show no certificate. A broker that shows none is refused once it says what it is.
     accepting.verify_mode = ssl.CERT_OPTIONAL
     accepting.num_tickets = 0
     dialling = _context(ssl.PROTOCOL_TLS_CLIENT, files, broker)
@@ -51,11 +54,16 @@ def load_credentials(
     if seen.certified_name != broker:
         raise FileError(f"{path} is for {seen.certified_name!r}, not for {broker!r}: {fix}")
     serving_http = _context(ssl.PROTOCOL_TLS_SERVER, files, broker)
-    # Without HTTP/2, a browser opens at most six event streams to a host. MQTT ignores this.
+    # Without HTTP/2, a browser opens at most six event streams to a host.
     serving_http.set_alpn_protocols(["h2", "http/1.1"])
+    serving_mqtt = _context(ssl.PROTOCOL_TLS_SERVER, files, broker)
+    if asks_devices:
+        # A resumed session shows no certificate.
+        serving_mqtt.verify_mode, serving_mqtt.num_tickets = ssl.CERT_OPTIONAL, 0
+        serving_mqtt.options |= ssl.OP_NO_TICKET
     expires_at = ssl.cert_time_to_seconds(seen.certificate["notAfter"])
     dialling_peers = _trust_peers(accepting, files, broker, peers)
-    return Credentials(accepting, dialling, serving_http, expires_at, dialling_peers)
+    return Credentials(accepting, dialling, serving_http, serving_mqtt, expires_at, dialling_peers)
 
 
 def _trust_peers(

@@ -16,7 +16,7 @@ from contrada.protocol.limits import HEARTBEAT_SECONDS, MEMORY_RETENTION, Limits
 from contrada.protocol.queues import ACK_TIMEOUT_SECONDS, MAX_QUEUE_SIZE, MAX_TRIES
 from contrada.topology.permissions import guarded
 from contrada.topology.strategy import DEFAULT_STRATEGY, Strategy
-from contrada.topology.tokens import Token, shared_secrets
+from contrada.topology.tokens import Token, digest_of, shared_secrets
 
 MAX_BROKERS = 1000
 NAME = re.compile(r"\w[\w.-]{0,62}")
@@ -111,6 +111,16 @@ class User:
     """The attributes that it may see, if `subscribe` is a SELECT."""
     quota: Quota = field(default=NO_QUOTA, compare=False)
     """A change of it disconnects nobody, so read it with `Cluster.quota_of`."""
+    certificate: bool = False
+    """Whether a certificate in its name will do in place of a token."""
+    revoked: frozenset[str] = frozenset()
+    """The serial numbers of those that no longer do, in upper-case hexadecimal."""
+
+    @property
+    def stand_in(self) -> str:
+        """What a gateway shows to act for it, with no token. Only this process accepts it."""
+        # No token has a line break.
+        return Token(digest_of(f"user\n{self.name}"), "").stand_in
 
     @property
     def tokens(self) -> tuple[Token, ...]:
@@ -183,6 +193,10 @@ class Certificates:
 
     def key(self, broker: str) -> Path:
         return self.folder / f"{broker}.key"
+
+    @property
+    def of_users(self) -> "Certificates":
+        return Certificates(self.folder / "users")
 
 
 @dataclass(frozen=True, slots=True)

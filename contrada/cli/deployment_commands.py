@@ -23,6 +23,13 @@ from contrada.cli.output import say, write
     metavar="NAME",
     help="Issue one for a broker that will join.",
 )
+@click.option(
+    "--user",
+    "users",
+    multiple=True,
+    metavar="NAME",
+    help="Issue one for this user's device, and none for brokers; repeatable.",
+)
 @click.option("--days", default=365, metavar="N", help="How long new certificates last.")
 @click.option(
     "--host",
@@ -36,6 +43,7 @@ def certs(
     renew: bool,
     names: tuple[str, ...],
     members: tuple[str, ...],
+    users: tuple[str, ...],
     days: int,
     hosts: tuple[str, ...],
 ) -> None:
@@ -47,6 +55,7 @@ def certs(
     from contrada.operations.certificates.issuing import (
         describe_distribution,
         issue_certificates,
+        issue_to_users,
         with_members,
     )
     from contrada.topology.cluster_file import load_outline
@@ -54,6 +63,14 @@ def certs(
     def warn(message: str) -> None:
         say(f"warning: {message}, or new certificates will lack that host")
 
+    if users:
+        if renew or names or members or hosts:
+            raise click.UsageError("--user goes only with --days: run it again for the brokers")
+        cluster = load_outline(file)
+        issue_to_users(cluster, users, days, say)
+        assert cluster.tls is not None
+        say(f"\nThe files are in {cluster.tls.folder}\n  A device needs its pair, and ca.pem.")
+        return
     cluster = load_outline(file, on_unknown_host=warn)
     cluster, names = with_members(cluster, members), (*names, *members)
     issue_certificates(cluster, renew=renew, names=names, days=days, hosts=hosts, say=say)

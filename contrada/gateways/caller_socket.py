@@ -43,7 +43,7 @@ class CallerSocket:
     ) -> None:
         """`on_change` is called when there is room to send again, and at the end."""
         self.has_ended = False
-        self.failure: TlsError | None = None
+        self.failure: Exception | None = None
         self.heard_at = trio.current_time()
         self._socket = sock
         self._tls = tls

@@ -9,6 +9,9 @@ from contrada.errors import TlsError
 FIRST_BYTE = 0x16
 """Every handshake starts with it. As the start of a frame, it would announce 369 MB."""
 
+USER = "user/"
+"""A user's certificate stands for `user/NAME/SERIAL`, which is no broker's name, and no peer's."""
+
 _RECORD_SIZE = 16 * 1024
 _UNTRUSTED = "its certificate is not from the certificate authority that is trusted here"
 # By OpenSSL's numbers for why a certificate does not verify.
@@ -71,9 +74,13 @@ class Tls:
             return None
         if isinstance(context := self._ssl.context, PeerContext):
             return context.guest
-        fields = (field for group in self.certificate.get("subject", ()) for field in group)
+        fields = [field for group in self.certificate.get("subject", ()) for field in group]
         names = [value for key, value in fields if key == "commonName"]
-        return names[0] if len(names) == 1 else None
+        users = [value for key, value in fields if key == "userId"]
+        if len(users) == 1 and not names:
+            return f"{USER}{users[0]}/{int(self.certificate['serialNumber'], 16):X}"
+        # With a slash, it could pass for a user's or a peer's.
+        return names[0] if len(names) == 1 and "/" not in names[0] else None
 
     def encrypt(self, data: bytes) -> bytes:
         """What is given before the handshake is over waits for that."""

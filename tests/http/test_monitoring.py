@@ -126,10 +126,10 @@ def test_a_port_in_use_is_named(tmp_path):
 
 
 def test_a_missing_extra_is_named(tmp_path):
-    code = "import sys; sys.modules['wsproto'] = None; from contrada.cli.main import main; main()"
+    code = "import sys; sys.modules['h2'] = None; from contrada.cli.main import main; main()"
     with Running("broker", Site(tmp_path).path, command=(sys.executable, "-c", code)) as broker:
         assert broker.finish() == 1
     assert (
-        'brokers.a.http needs wsproto: in a clone of Contrada, pip install ".[http]"'
+        'brokers.a.http needs h2: in a clone of Contrada, pip install ".[http]"'
         in broker.messages[-1]
     )

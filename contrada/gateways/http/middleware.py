@@ -5,10 +5,8 @@ page has no credential to ride on, and reads no answer. That leaves a cluster wi
 the Host and Origin checks protect.
 """
 
-import ipaddress
 import logging
 from collections.abc import Sequence
-from functools import lru_cache
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -19,7 +17,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from contrada.errors import Error, InputError, RefusedError
 from contrada.gateways.http.bodies import json_response
-from contrada.protocol.address import Address
+from contrada.gateways.origins import host_refusal, is_foreign
 from contrada.protocol.reasons import first_error
 from contrada.router.server.broker import Server
 
@@ -93,20 +91,8 @@ class Middleware:
         return []
 
     def _check_host(self, header: str) -> None:
-        """Any site can point its own name at this address, and so pass for the same origin."""
-        cluster = self._server.cluster
-        if cluster.users or cluster.tls:
-            return  # That site has no token, and this certificate is not for its name.
-        broker = cluster.brokers[self._server.name]
-        own = (broker.http, broker.address, broker.listen)
-        names = {"localhost", *(address.host.lower() for address in own if address)}
-        host = Address.parse(header).host.lower()
-        if host not in names and not _is_ip_address(host):
-            raise HTTPException(
-                421,
-                f"with neither users nor tls, this broker does not answer to the name {host}: "
-                "use its IP address, localhost, or its name in the cluster file",
-            )
+        if reason := host_refusal(self._server.cluster, self._server.name, header):
+            raise HTTPException(421, reason)
 
 
 def refusal(server: Server, error: BaseException) -> HTTPException:
@@ -124,21 +110,10 @@ def refusal(server: Server, error: BaseException) -> HTTPException:
 
 
 def _check_origin(path: str, headers: Headers) -> None:
-    origin = headers.get("origin")
-    # The scheme is left out, as a proxy may have taken TLS off.
-    is_foreign = origin is not None and origin.partition("://")[2] != headers.get("host")
+    is_refused = is_foreign(headers.get("origin"), headers.get("host"))
     if headers.get("sec-fetch-site") in ("cross-site", "same-site"):
         is_link_to_page = path == "/" and headers.get("sec-fetch-dest") == "document"
-        is_foreign |= not is_link_to_page
-    if is_foreign:
+        is_refused |= not is_link_to_page
+    if is_refused:
         hint = ", unless its http_origins lists the site" if path in _SHARED_PATHS else ""
         raise HTTPException(403, f"no other site's page may ask this of a broker{hint}")
-
-
-@lru_cache(maxsize=16)
-def _is_ip_address(host: str) -> bool:
-    try:
-        ipaddress.ip_address(host)
-    except ValueError:
-        return False
-    return True

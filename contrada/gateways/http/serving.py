@@ -11,7 +11,7 @@ from contrada.protocol.address import Address
 from contrada.router.server.accepting import listen
 from contrada.router.server.broker import Server
 
-_EXTRA = ("h11", "h2", "prometheus_client", "starlette", "wsproto")
+_EXTRA = ("h11", "h2", "prometheus_client", "starlette")
 
 
 class Gateway(NamedTuple):

@@ -8,18 +8,19 @@ from functools import partial
 
 import trio
 
-from contrada.gateways.caller_socket import CallerSocket
 from contrada.gateways.local import named_user
 from contrada.gateways.mqtt import messages, packets
 from contrada.gateways.mqtt.broker_client import BrokerClient, Scheduler, logger
 from contrada.gateways.mqtt.conversation import Admission, Conversation, largest_packet
+from contrada.gateways.mqtt.device_socket import DeviceSocket
 from contrada.gateways.mqtt.reasons import MqttError, Reason, violation
 from contrada.gateways.mqtt.replies import Replies
 from contrada.gateways.mqtt.sessions import Sessions
 from contrada.protocol.instant import Instant
 from contrada.protocol.limits import MAX_NAME_LENGTH, MAX_TOKEN_LENGTH, MIB
-from contrada.protocol.tls import FIRST_BYTE, Tls
+from contrada.protocol.tls import FIRST_BYTE
 from contrada.router.core.features.unread_payloads import UnreadPayloads
+from contrada.router.core.transport.access import DeniedError, certified_user
 from contrada.router.server.lines import Caller
 from contrada.topology.model import User
 
@@ -33,9 +34,7 @@ class Connection:
     def __init__(
         self, sock: socket.socket, address: str, scheduler: Scheduler, sessions: Sessions
     ) -> None:
-        credentials = scheduler.server.credentials
-        tls = Tls(credentials.serving_http) if credentials else None
-        self._socket = CallerSocket(sock, tls, self._on_bytes, self._wake)
+        self._socket = DeviceSocket(sock, scheduler.server, self._on_bytes, self._wake)
         self._address = address
         self._scheduler = scheduler
         self._sessions = sessions
@@ -87,12 +86,14 @@ class Connection:
         client_id, sessions = _client_id(connect), self._sessions
         self._name = f"the MQTT device {client_id!r}"
         token = connect.password[: 4 * MAX_TOKEN_LENGTH + 1].decode(errors="replace")
+        if certified := None if token else self._certified_user(connect):
+            token = certified.stand_in
         with contextlib.closing(
             BrokerClient(
                 self._scheduler, client_id, token, Caller("mqtt", self._address), self._work
             )
         ) as client:
-            user = await self._admit(client, connect, token)
+            user = await self._admit(client, connect, token, certified)
             on_admitted()
             key, longest = (user.name, client_id), sessions.longest_expiry_seconds
             taken_over = MqttError(Reason.TAKEN_OVER, "another connection has its identifier")
@@ -121,12 +122,24 @@ class Connection:
                     self._scheduler.warn("gaps", f"{text}: {outbox.obstacle}")
                 client.close()
 
-    async def _admit(self, client: BrokerClient, connect: packets.Connect, token: str) -> User:
+    def _certified_user(self, connect: packets.Connect) -> User | None:
+        try:
+            user = certified_user(self._scheduler.server.cluster, self._socket.certified_name)
+        except DeniedError as error:
+            raise MqttError(Reason.NOT_AUTHORIZED, str(error)) from None
+        if user and connect.user and connect.user != user.name:
+            text = f"its certificate is that of user {user.name!r}: give that name, or none"
+            raise MqttError(Reason.BAD_USER_OR_PASSWORD, text)
+        return user
+
+    async def _admit(
+        self, client: BrokerClient, connect: packets.Connect, token: str, certified: User | None
+    ) -> User:
         session = client.session
         await client.until(lambda: session.welcome or session.lost)
         if session.lost and not session.denied:
             raise MqttError(Reason.UNAVAILABLE, session.lost)
-        user = named_user(self._scheduler.server.cluster, connect.user or "", token)
+        user = certified or named_user(self._scheduler.server.cluster, connect.user or "", token)
         if session.denied or user is None:
             reason = Reason.BAD_USER_OR_PASSWORD if token else Reason.NOT_AUTHORIZED
             raise MqttError(reason, "give a user's name, and its token as the password")

@@ -66,7 +66,8 @@ class Conversation:
         window = connect.properties.values.get(Property.RECEIVE_MAXIMUM, MAX_IN_FLIGHT)
         self._receiving = Receiving(session, state, replies, signature, admission.on_partial)
         state.drop_forbidden(admission.user)
-        self._sending = Sending(state, replies, window, self._output)
+        aliases = connect.properties.values.get(Property.TOPIC_ALIAS_MAXIMUM, 0)
+        self._sending = Sending(state, replies, window, aliases, self._output)
         self._subscriber = Subscriber(
             session, state, replies, signature, admission.user, may_persist(connect)
         )

@@ -89,6 +89,10 @@ def decode_text(data: bytes) -> str:
     return text
 
 
+def is_string(text: str) -> bool:
+    return not _DISALLOWED(text) and len(text.encode()) <= MAX_STRING_SIZE
+
+
 def is_topic(text: str) -> bool:
     is_odd = "+" in text or "#" in text or (not text.isprintable() and _DISALLOWED(text))
     return bool(text) and not is_odd

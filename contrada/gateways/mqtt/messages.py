@@ -4,23 +4,44 @@ The event's payload is the message's. What only MQTT subscribers need travels in
 attribute: a byte for QoS and RETAIN, the sender's signature, and the encoded properties.
 """
 
+import contextlib
 import hashlib
+from collections.abc import Mapping
+from itertools import islice
 from typing import Any, NamedTuple
 
 from contrada.client.core.session import Session
-from contrada.covering.reserved import EXPIRES, KEY, MQTT, MQTT_HEAD_SIZE
+from contrada.client.core.typed import parse_lineage
+from contrada.covering.reserved import EXPIRES, KEY, MQTT, MQTT_HEAD_SIZE, TRACE, TYPE
+from contrada.errors import InputError
 from contrada.files.json_lines import to_json
-from contrada.gateways.messages import as_permissions_see, publish_message
-from contrada.gateways.mqtt.fields import FORWARDED, Property, read_properties, string
+from contrada.gateways.messages import (
+    BODY_FOR_MQTT,
+    as_permissions_see,
+    header_text,
+    message_of,
+    publish_message,
+)
+from contrada.gateways.mqtt.fields import (
+    FORWARDED,
+    MAX_USER_PROPERTIES,
+    Property,
+    is_string,
+    read_properties,
+    string,
+)
 from contrada.gateways.mqtt.packets import Message
 from contrada.gateways.mqtt.reasons import MqttError
 from contrada.protocol.event import Event
 from contrada.protocol.instant import microseconds
 from contrada.protocol.limits import MAX_KEY_LENGTH
 from contrada.protocol.priorities import NORMAL
+from contrada.protocol.traces import packed, valid_trace
 
 _SIGNATURE_SIZE = MQTT_HEAD_SIZE - 1
 _RETAIN = 4
+_TYPE = "contrada-type"
+_OF_ANOTHER_PROTOCOL = BODY_FOR_MQTT[MQTT]
 _AS_JSON = Property.PAYLOAD_FORMAT.encode(b"\1") + Property.CONTENT_TYPE.encode(
     string("application/json")
 )
@@ -66,15 +87,29 @@ def publish(session: Session, message: Message, sender: bytes, wall: float) -> s
         # With no time at all, it could not even reach those who are waiting for it.
         seconds = max(1, properties.values[Property.MESSAGE_EXPIRY])
         reserved[EXPIRES] = microseconds(unstepped_wall(session, wall) + seconds)
+    headers, own = dict(properties.user), {"topic": topic}
+    whole = reserved | _context_in(headers) if headers else reserved
     _, fault = publish_message(
-        lambda attributes, more: session.publish(attributes, payload, NORMAL, reserved | more),
-        dict(properties.user),
+        # When there is room only for its topic, there may be none for its trace.
+        lambda kept, more: session.publish(
+            kept, payload, NORMAL, (reserved if kept is own else whole) | more
+        ),
+        headers,
         payload,
-        {"topic": topic},
+        own,
     )
     if message.retain and not payload:
         session.forget(_key(topic))
     return fault
+
+
+def _context_in(headers: Mapping[str, str]) -> dict[str, object]:
+    """Its trace and its class, as far as they are valid. They stay attributes in any case."""
+    context: dict[str, object] = {TRACE: packed(trace)} if (trace := valid_trace(headers)) else {}
+    if _TYPE in headers:
+        with contextlib.suppress(InputError):
+            context[TYPE] = parse_lineage(headers[_TYPE])
+    return context
 
 
 def unstepped_wall(session: Session, wall: float) -> float:
@@ -101,16 +136,41 @@ def contents(event: Event) -> tuple[bytes, int, bool, bytes, bytes]:
     if type(extras) is bytes and (len(extras) == MQTT_HEAD_SIZE or _has_sound_properties(extras)):
         flags, sender, properties = extras[0], extras[1:MQTT_HEAD_SIZE], extras[MQTT_HEAD_SIZE:]
         if (payload := event.payload) is None:  # A SELECT has left it out.
-            payload, properties = as_json(event.to_dict())
+            payload, properties = as_json(event.to_dict(), event)
+        elif extras == _OF_ANOTHER_PROTOCOL:
+            properties = _headers_of(event)
         return payload, flags & 3, flags & _RETAIN != 0, sender, properties
     # A native event is as sure as any subscription can ask for.
-    payload, properties = as_json(event.to_dict())
+    payload, properties = as_json(event.to_dict(), event)
     return payload, 2, event.retain_key is not None, b"", properties
 
 
-def as_json(attributes: dict[str, Any]) -> tuple[bytes, bytes]:
-    """A payload, and the properties that say what it is."""
-    return to_json(attributes).encode(), _AS_JSON
+def as_json(attributes: dict[str, Any], event: Event) -> tuple[bytes, bytes]:
+    """Attributes of an event as a payload, and the properties that say what it is."""
+    context = _user_properties(_context_of(event)) if event._source.reserved else b""
+    return to_json(attributes).encode(), _AS_JSON + context
+
+
+def _context_of(event: Event) -> dict[str, str]:
+    return event.trace | ({_TYPE: kind} if (kind := event.event_type) else {})
+
+
+def _headers_of(event: Event) -> bytes:
+    """The attributes that its payload does not hold, as properties."""
+    headers = {name: header_text(value) for name, value in message_of(event).headers.items()}
+    headers.pop("topic", None)
+    kind = headers.pop("content-type", None) or headers.get("datacontenttype")
+    typed = Property.CONTENT_TYPE.encode(string(kind)) if kind and is_string(kind) else b""
+    return typed + _user_properties((context := _context_of(event)) | headers | context)
+
+
+def _user_properties(headers: Mapping[str, str]) -> bytes:
+    """Those that MQTT can carry."""
+    fit = (pair for pair in headers.items() if all(map(is_string, pair)))
+    return b"".join(
+        Property.USER.encode(string(name) + string(text))
+        for name, text in islice(fit, MAX_USER_PROPERTIES)
+    )
 
 
 def _has_sound_properties(extras: bytes) -> bool:

@@ -14,15 +14,20 @@ from contrada.protocol.limits import MIB
 MAX_IN_FLIGHT = 1024
 _MAX_IN_FLIGHT_BYTES = 1 * MIB
 _DUPLICATE = 0x08
+_MAX_ALIASES = 256
+_ALIAS_SIZE, _LONGEST_ALIASED = 3, 512
 
 
 class Sending:
     def __init__(
-        self, state: SessionState, replies: Replies, window: int, output: list[bytes]
+        self, state: SessionState, replies: Replies, window: int, aliases: int, output: list[bytes]
     ) -> None:
         self._state = state
         self._replies = replies
         self._window = min(window, MAX_IN_FLIGHT)
+        self._max_aliases = min(aliases, _MAX_ALIASES)
+        self._aliases: dict[bytes, bytes] = {}
+        """By topic, the property that stands for it on this connection. The first keep theirs."""
         self._output = output
         self._in_flight_bytes = sum(map(_size, state.in_flight.values()))
         self._to_resend = deque(state.in_flight)
@@ -104,6 +109,24 @@ class Sending:
                 return number
 
     def _encode(self, message: Outgoing, packet_id: int, steady: float, flags: int = 0) -> bytes:
+        """A packet that is within the device's size must be sent, as it may set an alias."""
+        if self._max_aliases:
+            topic, aliases = message.topic, self._aliases
+            if alias := aliases.get(topic):
+                message = message._replace(topic=b"\0\0", properties=message.properties + alias)
+            elif (
+                len(aliases) < self._max_aliases
+                and _ALIAS_SIZE + 2 < len(topic) <= _LONGEST_ALIASED
+            ):
+                alias = Property.TOPIC_ALIAS.encode((len(aliases) + 1).to_bytes(2))
+                setting = message._replace(properties=message.properties + alias)
+                data = self._packet(setting, packet_id, steady, flags)
+                if len(data) <= self._replies.max_size:
+                    aliases[topic] = alias
+                    return data
+        return self._packet(message, packet_id, steady, flags)
+
+    def _packet(self, message: Outgoing, packet_id: int, steady: float, flags: int) -> bytes:
         head, payload, qos, retain, properties, expires_at, _, _ = message
         if qos:
             head += packet_id.to_bytes(2)

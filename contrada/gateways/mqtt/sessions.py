@@ -197,7 +197,7 @@ class Sessions:
         """None if there is no such user any more."""
         users = self._server.cluster.users
         if name in users:
-            return users[name].tokens[-1].stand_in
+            return users[name].stand_in
         return None if users or name else ""
 
     def _clean_up_soon(self, key: Key, nursery: trio.Nursery, *, must_end: bool = False) -> None:

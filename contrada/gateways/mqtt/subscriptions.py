@@ -131,7 +131,9 @@ class Subscriptions:
         if granted < 0:
             return None
         if selection:
-            payload, properties = messages.as_json(pruned(event.to_dict(), selection.tree) or {})
+            payload, properties = messages.as_json(
+                pruned(event.to_dict(), selection.tree) or {}, event
+            )
         expires_at = at if (at := event._expires_at) - now.steady < FOREVER else None
         qos = qos if qos < granted else granted
         return Outgoing(

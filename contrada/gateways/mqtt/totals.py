@@ -111,7 +111,7 @@ def _by_name(table: Subscriptions) -> dict[str, Subscription]:
 
 def _message(subscription: Subscription, row: Event) -> Outgoing:
     topic = string(subscription.pattern.replace("+", "totals").replace("#", "totals"))
-    payload, properties = as_json(row.to_dict())
+    payload, properties = as_json(row.to_dict(), row)
     properties += subscription.label
     qos = subscription.options.qos
     return Outgoing(topic, payload, qos, False, properties, None, row, is_selected=True)

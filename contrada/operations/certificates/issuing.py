@@ -3,6 +3,8 @@
 Brokers check each other's common name, which is the broker's name. Clients check the alternative
 names, which are hosts: the file's, then loopback's, then those that were asked for besides. That
 order is how a later run tells the last kind apart, and carries them over.
+
+A user's certificate has a user id and no common name, so no broker takes it for a broker's.
 """
 
 import contextlib
@@ -66,17 +68,14 @@ def issue_certificates(
     `renew` reissues every broker's pair. `names` reissues those brokers' and touches no others.
     `hosts` are further names for clients to dial.
     """
-    files = cluster.tls
-    if files is None:
-        raise InputError("the cluster file has no folder for certificates: add tls: {dir: certs}")
+    files = _files_of(cluster)
     _check_request(cluster, names, days)
     extra_hosts = [_parse_extra_host(host) for host in hosts]
     wanted = {name: hosts_of(cluster, name) for name in names or cluster.brokers}
     written: list[Path] = []
     with _locked(files.folder):
         now = now or datetime.now(UTC)
-        if not any(map(os.path.lexists, (files.authority, _authority_key(files)))):
-            written += _create_authority(files, cluster.name, now)
+        written += _create_authority_if_none(files, cluster.name, now)
         authority = _read_authority(files, now)
         say(_describe_authority(authority.certificate, now, is_new=bool(written)))
         for name, own_hosts in wanted.items():
@@ -97,6 +96,38 @@ def issue_certificates(
     return written
 
 
+def issue_to_users(
+    cluster: Cluster, names: Sequence[str], days: int, say: Callable[[str], None]
+) -> None:
+    """Write a new pair for each. Earlier certificates are kept, as they hold until revoked."""
+    files, now = _files_of(cluster), datetime.now(UTC)
+    _check_request(cluster, (), days)
+    for name in names:
+        if name not in cluster.users:
+            raise InputError(f"there is no user {name!r}: add it to the cluster file's users")
+        if not cluster.users[name].certificate:
+            raise InputError(f"brokers would refuse it: first give {name} certificate: true")
+    with _locked(files.folder), _locked((own := files.of_users).folder):
+        is_new = bool(_create_authority_if_none(files, cluster.name, now))
+        authority = _read_authority(files, now)
+        say(_describe_authority(authority.certificate, now, is_new=is_new))
+        for name in dict.fromkeys(names):
+            if (path := own.certificate(name)).exists():
+                serial = f"{read_certificates(path)[0].serial_number:X}"
+                path.rename(kept := own.certificate(f"{name}.{serial}"))
+                say(f"kept users/{kept.name}: it holds until it expires, or is listed in revoked")
+            key = ec.generate_private_key(ec.SECP256R1())
+            subject = x509.Name([x509.NameAttribute(x509.NameOID.USER_ID, name)])
+            purposes = [ExtendedKeyUsageOID.CLIENT_AUTH]
+            unsigned = _begin_under(authority, subject, purposes, key, now, days)
+            certificate = unsigned.sign(authority.key, hashes.SHA256())
+            _write_pair(path, certificate, own.key(name), key)
+            say(
+                f"wrote users/{name}.pem and users/{name}.key, valid until "
+                f"{expiry_of(certificate)}, with the serial number {certificate.serial_number:X}"
+            )
+
+
 def with_members(cluster: Cluster, names: Sequence[str]) -> Cluster:
     """As if the file had these brokers, which will join."""
     taken = {"ca": "the certificate authority"} | {n.casefold(): n for n in cluster.brokers}
@@ -115,6 +146,12 @@ def describe_distribution(files: Certificates) -> str:
         "  Clients need ca.pem.\n"
         "  Keep ca.key off the brokers' hosts: whoever has it can pose as any broker."
     )
+
+
+def _files_of(cluster: Cluster) -> Certificates:
+    if cluster.tls is None:
+        raise InputError("the cluster file has no folder for certificates: add tls: {dir: certs}")
+    return cluster.tls
 
 
 def _check_request(cluster: Cluster, names: Sequence[str], days: int) -> None:
@@ -145,7 +182,9 @@ def _authority_key(files: Certificates) -> Path:
     return files.authority.with_suffix(".key")
 
 
-def _create_authority(files: Certificates, cluster: str, now: datetime) -> list[Path]:
+def _create_authority_if_none(files: Certificates, cluster: str, now: datetime) -> list[Path]:
+    if any(map(os.path.lexists, (files.authority, _authority_key(files)))):
+        return []
     key = ec.generate_private_key(ec.SECP256R1())
     # No broker's name has a space, and the random part tells two clusters' authorities apart.
     name = _named(f"{cluster.encode()[:40].decode(errors='ignore')} CA {secrets.token_hex(4)}")
@@ -200,15 +239,28 @@ def _sign_broker(
     now: datetime,
     days: int,
 ) -> x509.Certificate:
-    end = min(now + timedelta(days=days), authority.certificate.not_valid_after_utc)
     purposes = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
     return (
-        _begin(_named(name), key, now, end, is_authority=False)
+        _begin_under(authority, _named(name), purposes, key, now, days)
+        .add_extension(x509.SubjectAlternativeName(map(_alternative_name, hosts)), critical=False)
+        .sign(authority.key, hashes.SHA256())
+    )
+
+
+def _begin_under(
+    authority: _Authority,
+    subject: x509.Name,
+    purposes: list[x509.ObjectIdentifier],
+    key: ec.EllipticCurvePrivateKey,
+    now: datetime,
+    days: int,
+) -> x509.CertificateBuilder:
+    end = min(now + timedelta(days=days), authority.certificate.not_valid_after_utc)
+    return (
+        _begin(subject, key, now, end, is_authority=False)
         .issuer_name(authority.certificate.subject)
         .add_extension(_identifier_of(authority), critical=False)
         .add_extension(x509.ExtendedKeyUsage(purposes), critical=False)
-        .add_extension(x509.SubjectAlternativeName(map(_alternative_name, hosts)), critical=False)
-        .sign(authority.key, hashes.SHA256())
     )
 
 

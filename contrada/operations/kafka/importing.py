@@ -15,7 +15,7 @@ from confluent_kafka import Consumer, KafkaException
 from contrada.client.api.blocking import SyncClient
 from contrada.client.core.typed import Marked, parse_lineage
 from contrada.errors import Error, EventError, InputError, RefusedError
-from contrada.gateways.messages import Attributes, publish_message
+from contrada.gateways.messages import BODY_FOR_MQTT, Attributes, publish_message
 from contrada.operations.kafka import names
 from contrada.operations.kafka.settings import Settings
 from contrada.protocol.values import Reserved
@@ -97,7 +97,7 @@ class Importer:
         kind, trace = _class_in(ours), {n: v for n, v in ours.items() if isinstance(v, str)}
 
         def publish(attributes: Attributes, reserved: Reserved) -> None:
-            event = Marked(attributes, reserved)
+            event = Marked(attributes, reserved | BODY_FOR_MQTT)
             self._client.publish(
                 event, body, retain_key=retain_key, id=id, trace=trace, event_type=kind
             )

@@ -3,7 +3,6 @@
 import ipaddress
 import re
 import shlex
-from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from contrada.operations.render.plan import (
     variables_in,
 )
 from contrada.protocol.address import DEFAULT_PORT, Address
-from contrada.protocol.hosts import canonical, is_loopback, is_wildcard
+from contrada.protocol.hosts import is_loopback, is_wildcard
 from contrada.topology.model import Certificates
 
 
@@ -27,14 +26,13 @@ def render_compose(plan: Plan, out: Path, image: str) -> Deployment:
     may_be_exposed = containers.may_be_exposed(plan)
     local = {name for name in plan.labels if _is_local(plan.entry(name), may_be_exposed)}
     local |= _bypass_local_tunnels(plan)
-    http_ports = _choose_http_ports(plan, local)
     # Before the addresses are rewritten: the host publishes what the broker would have bound.
-    ports = {name: _publish(plan, name, http_ports[name], may_be_exposed) for name in plan.labels}
+    ports = {name: _publish(plan, name, may_be_exposed) for name in plan.labels}
     containers.move_into_containers(plan, local)
     for name in plan.labels:
         # The health check needs one, but only from within the container.
         host = "0.0.0.0" if plan.entry(name).get("http") else "127.0.0.1"
-        plan.entry(name)["http"] = f"{host}:{http_ports[name]}"
+        plan.entry(name)["http"] = f"{host}:{HTTP_PORT}"
     if not may_be_exposed:
         plan.note(
             "A container must listen beyond its own loopback, so the derived file says "
@@ -42,8 +40,7 @@ def render_compose(plan: Plan, out: Path, image: str) -> Deployment:
             "reach the Compose network is let in too. Add tls and users before you go further."
         )
     services = {
-        service: _service(plan, name, image, ports[name], http_ports[name])
-        for name, service in plan.labels.items()
+        service: _service(plan, name, image, ports[name]) for name, service in plan.labels.items()
     }
     volumes = {
         f"{service}-data": {"name": f"contrada_{plan.name}_{service}"}
@@ -91,22 +88,9 @@ def _bypass_local_tunnels(plan: Plan) -> set[str]:
     return {name for name in listeners if not plan.entry(name).get("address")}
 
 
-def _choose_http_ports(plan: Plan, local: set[str]) -> dict[str, int]:
-    """The loader cannot see containers, so brokers whose addresses may share a host need two."""
-    ports = dict.fromkeys(plan.labels, HTTP_PORT)
-    earlier = Counter[str]()
-    for name in plan.labels:
-        if name not in local and (address := plan.entry(name).get("address")):
-            host = _split(address)[0]
-            host = "" if variables_in(host) else canonical(host)
-            ports[name] += earlier[host]
-            earlier[host] += 1
-    return ports
-
-
-def _publish(plan: Plan, name: str, http_port: int, may_be_exposed: bool) -> list[str]:
+def _publish(plan: Plan, name: str, may_be_exposed: bool) -> list[str]:
     entry = plan.entry(name)
-    bound = {DEFAULT_PORT: entry.get("listen") or entry["address"], http_port: entry.get("http")}
+    bound = {DEFAULT_PORT: entry.get("listen") or entry["address"], HTTP_PORT: entry.get("http")}
     bound |= {port: entry[key] for key, port in containers.gateway_ports(plan, name).items()}
     ports = []
     for inner, address in bound.items():
@@ -138,7 +122,7 @@ def _interface(host: str) -> str:
     return f"[{address}]:" if address.version == 6 else f"{address}:"
 
 
-def _service(plan: Plan, name: str, image: str, ports: list[str], http_port: int) -> dict[str, Any]:
+def _service(plan: Plan, name: str, image: str, ports: list[str]) -> dict[str, Any]:
     service = plan.labels[name]
     # Directories, since a file that is mounted by itself stays the old one when it is replaced.
     volumes = [f"./config:{containers.CONFIG_DIRECTORY}:ro"]
@@ -153,7 +137,7 @@ def _service(plan: Plan, name: str, image: str, ports: list[str], http_port: int
         "ports": ports,
         "volumes": volumes,
         "healthcheck": {
-            "test": ["CMD", "python", "-I", "-c", _health_check(plan, http_port)],
+            "test": ["CMD", "python", "-I", "-c", _health_check(plan)],
             "interval": "10s",
             "timeout": "5s",
             "retries": 3,
@@ -170,14 +154,14 @@ def _service(plan: Plan, name: str, image: str, ports: list[str], http_port: int
     return {key: value for key, value in settings.items() if value}
 
 
-def _health_check(plan: Plan, port: int) -> str:
+def _health_check(plan: Plan) -> str:
     """The image has no curl, and urllib would send this to any proxy that Docker configures."""
-    modules, connection = "http.client, sys", f'HTTPConnection("127.0.0.1", {port})'
+    modules, connection = "http.client, sys", f'HTTPConnection("127.0.0.1", {HTTP_PORT})'
     if plan.certificates:
         modules = "http.client, ssl, sys"
         authority = Certificates(Path(containers.CERTIFICATE_DIRECTORY)).authority
         context = f'ssl.create_default_context(cafile="{authority}")'
-        connection = f'HTTPSConnection("localhost", {port}, context={context})'
+        connection = f'HTTPSConnection("localhost", {HTTP_PORT}, context={context})'
     return (
         f"import {modules}\n"
         f"broker = http.client.{connection}\n"

@@ -39,12 +39,7 @@ def may_be_exposed(plan: Plan) -> bool:
 
 
 def gateway_ports(plan: Plan, broker: str) -> dict[str, int]:
-    """Give each broker its own port, as the loader refuses two alike on what may be one host."""
-    return {
-        key: port + [name for name in plan.labels if plan.entry(name).get(key)].index(broker)
-        for key, port in _GATEWAY_PORTS.items()
-        if plan.entry(broker).get(key)
-    }
+    return {key: port for key, port in _GATEWAY_PORTS.items() if plan.entry(broker).get(key)}
 
 
 def move_into_containers(plan: Plan, local: Collection[str]) -> None:

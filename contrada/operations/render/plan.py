@@ -131,7 +131,11 @@ class Plan:
 
     def _refer_to_tokens(self) -> None:
         users = self.tree.get("users") or {}
-        literal = [name for name, user in users.items() if not _may_be_copied(user.get("token"))]
+        literal = [
+            name
+            for name, user in users.items()
+            if user.keys() & {"token", "token_file"} and not _may_be_copied(user.get("token"))
+        ]
         for name in literal:
             users[name].pop("token_file", None)
             users[name]["token"] = None

@@ -9,6 +9,7 @@ Tokens are compared only by their digests, so the time that it takes tells nothi
 from dataclasses import replace
 
 from contrada.protocol.federation import PEER
+from contrada.protocol.tls import USER
 from contrada.topology.model import Cluster, User
 from contrada.topology.tokens import digest_of
 
@@ -19,6 +20,18 @@ INSIDER = User("a broker's operator", "", admin=True)
 
 class DeniedError(Exception):
     pass
+
+
+def certified_user(cluster: Cluster, certified: str | None) -> User | None:
+    """The user that a certificate names, if it names one. Raises DeniedError if it will not do."""
+    if not (cluster.users and certified and certified.startswith(USER)):
+        return None
+    name, _, serial = certified.removeprefix(USER).rpartition("/")
+    if not ((user := cluster.users.get(name)) and user.certificate):
+        raise DeniedError(f"the cluster file has no user {name!r} with certificate: true")
+    if serial in user.revoked:
+        raise DeniedError(f"the certificate {serial} of user {name!r} is revoked")
+    return user
 
 
 class Access:
@@ -34,6 +47,8 @@ class Access:
             for token in user.tokens
             for digest in (token.digest, digest_of(token.stand_in))
         }
+        for user in cluster.users.values():
+            self._by_digest[digest_of(user.stand_in)] = replace(user, token="")
 
     def user_for(self, token: str, certified: str | None) -> User:
         """Who a client is, by its token and the name in its certificate, or DeniedError.
@@ -53,6 +68,8 @@ class Access:
             return INSIDER
         if token:
             raise DeniedError("the token is not that of any user")
+        if user := certified_user(self._cluster, certified):
+            return replace(user, token="")
         raise DeniedError("this cluster needs a token: give token=, --token or CONTRADA_TOKEN")
 
     def _peer(self, name: str) -> User:
@@ -68,7 +85,7 @@ class Access:
             return not self._cluster.users
         if user is INSIDER:
             return True
-        now = self._by_digest.get(user.tokens[0].digest)
+        now = self._by_digest.get(user.tokens[0].digest if user.token else digest_of(user.stand_in))
         return now is not None and replace(now, token=user.token) == user
 
     def check_dialler(self, name: str, token: str, certified: str | None) -> None:
