@@ -26,6 +26,7 @@ FORKS.set_forkserver_preload(
         "contrada.gateways.http.routes",
         "contrada.gateways.http.monitoring",
         "contrada.gateways.mqtt.serving",
+        "contrada.gateways.queues.groups",
         "contrada.gateways.stomp.serving",
         "contrada.gateways.webhooks.sender",
         "contrada.operations.kafka.bridge",

@@ -18,6 +18,7 @@ from contrada.client.core.backchannel import Backchannel
 from contrada.client.core.outcomes import Outcomes
 from contrada.client.core.requests import Request, Requests
 from contrada.client.core.sending.outbox import Outbox
+from contrada.covering.reserved import EXPIRES
 from contrada.errors import ClosedError, Error, RefusedError
 from contrada.protocol.batch import Batch
 from contrada.protocol.event import QUEUED, Event, unpack
@@ -176,6 +177,8 @@ class ConsumerState:
         patience = min(grant.lease_seconds / 2, _LONGEST_UNREAD_SECONDS)
         for job in () if self.end else grant.jobs:
             id = (event := QueuedEvent(job, self, grant.serial))._lease_id
+            if type(deadline := event._reserved(EXPIRES)) is int:
+                event._source.clock_offset = deadline - (steady + job.good_seconds) * 1e6
             lease = self._leases.get(id)
             if lease and lease.is_in_transaction:
                 self._has_passed_over = True

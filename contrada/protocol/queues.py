@@ -1,5 +1,8 @@
 """What a work queue's dispatcher and its consumers agree on, besides their frames."""
 
+from hashlib import blake2b
+from typing import NamedTuple
+
 from contrada.protocol.frames import Outcome
 from contrada.protocol.limits import MIB
 
@@ -24,6 +27,25 @@ KEYS_NEED_ALL_RIGHTS = (
 
 _SET_ASIDE = "set-aside/"
 _DISPATCHER = "queue "
+_GROUP = "group/"
+
+
+class Group(NamedTuple):
+    """A queue that no file declares. Those who give the same three are its members."""
+
+    user: str
+    name: str
+    query: str
+
+    @property
+    def queue(self) -> str:
+        """Its name in frames. No declared queue's has a slash."""
+        digest = blake2b(f"{self.name}\0{self.query}".encode(), digest_size=16).hexdigest()
+        return f"{_GROUP}{self.user}/{digest}"
+
+
+def is_group_of(user: str, queue: str) -> bool:
+    return queue.startswith(f"{_GROUP}{user}/")
 
 
 def size_of(outcome: Outcome) -> int:

@@ -7,7 +7,7 @@ import os
 import socket
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, closing
 from functools import partial
 from importlib.metadata import version
@@ -181,6 +181,11 @@ class Server:
         """For the gateway that belongs to it."""
         return self._router.feature(kind)
 
+    def soon(self, work: Callable[[], None]) -> None:
+        """Call a feature from within a step of the router, so that its effects are carried out."""
+        self._router.parts.context.scheduler.after(0, work)
+        self._step(inputs.Tick())
+
     @property
     def trouble(self) -> str | None:
         """Why clients should go elsewhere, if they should."""
@@ -193,9 +198,7 @@ class Server:
     async def lag(self) -> list[dict[str, Any]]:
         """How far behind this broker's own readers are."""
         send, receive = trio.open_memory_channel[dict[str, Any]](1)
-        measure = partial(self.feature(Cursors).measure, MeasureLag(), send.send_nowait)
-        self._router.parts.context.scheduler.after(0, measure)
-        self._step(inputs.Tick())
+        self.soon(partial(self.feature(Cursors).measure, MeasureLag(), send.send_nowait))
         with trio.move_on_after(_LAG_TIMEOUT_SECONDS):
             return list((await receive.receive())["readers"])
         return []  # The router has been replaced, or is busy.

@@ -131,6 +131,7 @@ SAMPLES = [
         7,
         "size > 5",
         True,
+        "hub",
     ),
     f.Grant(
         "jobs",
@@ -146,7 +147,7 @@ SAMPLES = [
         True,
         "too many",
     ),
-    f.Left("jobs", SEAT, 1),
+    f.Left("jobs", SEAT, 1, "hub"),
     f.Keep("jobs", {"waiting": 2}),
     f.Records([RECORD]),
     f.Admit(2, 3, True),

@@ -74,7 +74,7 @@ def test_a_bad_beginning_is_refused(dial, sent, answer):
         pytest.param(packet(0x30, b"\0\x09a"), 0x81, id="cut short"),
         pytest.param(packet(0x82, b"\0\1\0"), 0x82, id="3_8_3_2 no filter"),
         pytest.param(packet(0x82, b"\0\1\0" + text("a") + b"\x40"), 0x81, id="3_8_3_5 bits"),
-        pytest.param(packet(0x82, b"\0\1\0" + text("$share/g/a") + b"\0"), 0x9E, id="shared"),
+        pytest.param(packet(0x82, b"\0\1\0" + text("$share/g/a") + b"\4"), 0x82, id="3_8_3_4"),
         pytest.param(packet(0xA2, b"\0\1\0"), 0x82, id="3_10_3_2 no filter"),
         pytest.param(packet(0xE0, b"\0\5\x11\0\0\0\1"), 0x82, id="late expiry"),
         pytest.param(packet(0xF0), 0x82, id="AUTH"),
@@ -110,7 +110,7 @@ def test_damaged_packets_never_meet_a_fault_of_the_brokers(dial, version, topic)
 def test_3_2_2_16_an_identifier_is_assigned_and_what_is_missing_declared(dial):
     one, other = dial().connect("").told, dial().connect("").told
     assert one.AssignedClientIdentifier != other.AssignedClientIdentifier
-    assert (one.SharedSubscriptionAvailable, one.TopicAliasMaximum) == (0, 256)
+    assert (getattr(one, "SharedSubscriptionAvailable", 1), one.TopicAliasMaximum) == (1, 256)
 
 
 def test_3_1_2_22_silence_ends_the_connection_and_3_1_2_8_publishes_the_will(dial, sender, topic):
@@ -186,7 +186,6 @@ def test_4_7_2_1_a_wildcard_at_the_start_skips_dollar_topics(dial, sender, topic
 def test_4_7_1_1_a_bad_topic_filter_is_refused(dial):
     assert dial().connect().subscribe({"a/#/b": 0, "fine": 1, "": 0}) == [0x8F, 1, 0x8F]
     old = dial(4).connect()
-    assert old.subscribe({"$share/g/a": 0}) == [0x80]
     old.socket.sendall(old.subscribing({"a+": 0}))
     assert old.read() is None
     assert dial().connect().unsubscribe("a+", "", "fine") == [0x8F, 0x8F, 0x11]

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shlex
@@ -153,6 +154,32 @@ def test_compose_keeps_the_addresses_of_other_hosts(tmp_path):
     )
     assert "HUB_HOST" not in rendered.services()["till"]["environment"]
     assert "up -d east" in rendered.report
+
+
+@pytest.mark.parametrize("target", ["compose", "kubernetes"])
+@pytest.mark.parametrize("host", ["127.0.0.1", "10.1.0.5"])
+def test_every_container_has_the_usual_ports(tmp_path, target, host):
+    usual = {"http": 8470, "mqtt": 1883, "stomp": 61613}
+    brokers = {
+        name: {key: f"{host}:{port + n}" for key, port in (usual | {"address": 7470}).items()}
+        for n, name in enumerate("ab")
+    }
+    text = json.dumps({"brokers": brokers, "links": [["a", "b"]], "insecure": True})
+    rendered = Rendered(tmp_path, text, target)
+    for n, (name, broker) in enumerate(rendered.load().brokers.items()):
+        assert {key: bound.port for key, bound in broker.gateways.items()} == usual
+        if target == "compose":
+            published = rendered.services()[name]["ports"]
+            assert published == [f"{host}:{port + n}:{port}" for port in (7470, *usual.values())]
+        else:
+            ports = rendered.manifests("Service")[name]["spec"]["ports"]
+            assert {each["name"]: each["port"] for each in ports} == usual | {"contrada": 7470}
+
+
+def test_a_user_with_only_a_certificate_is_given_no_token(tmp_path):
+    text = "brokers: {a: {address: 127.0.0.1}}\ntls: {dir: c}\nusers: {meter: {certificate: true}}"
+    user = Rendered(tmp_path, text, "compose").load().users["meter"]
+    assert (user.certificate, user.token) == (True, "")
 
 
 def test_stopping_outlasts_the_drain_and_the_volume_holds_the_log(tmp_path):

@@ -2,5 +2,6 @@
 
 `connection.py` admits a device and moves its bytes. A `Conversation` does no I/O, and turns its
 packets into calls on a session: through `receiving.py` for what the device publishes, and through
-`subscriber.py` and `sending.py` for what it is sent. `sessions.py` keeps the sessions.
+`subscriber.py` and `sending.py` for what it is sent. `sessions.py` keeps the sessions, and
+`shares.py` makes them members of groups.
 """

@@ -129,7 +129,7 @@ class BrokerClient:
                 if isinstance(news, NewGap):
                     what = f"messages from {news.gap.origin} ({news.gap.reason})"
                     self._scheduler.warn("gaps", f"{self._name!r} may have missed {what}")
-        if self._heartbeats >= _HEARTBEATS_PER_BEAT and session.welcome:
+        if self._is_beat_due and session.welcome:
             self._heartbeats = 0
             session.beat()
         if self._work and not self._is_closed:
@@ -142,10 +142,15 @@ class BrokerClient:
         if self._awaited and self._awaited[0]():
             self._awaited[1].set()
 
+    @property
+    def _is_beat_due(self) -> bool:
+        """A queue must hear from its consumers at every heartbeat."""
+        return self._heartbeats >= (1 if self.session.consuming.consumers else _HEARTBEATS_PER_BEAT)
+
     def _take(self, frame: Frame) -> None:
         if type(frame) is Heartbeat:
             self._heartbeats += 1
-            if self._heartbeats < _HEARTBEATS_PER_BEAT:
+            if not self._is_beat_due:
                 return
         self._arrived.append(frame)
         self._scheduler.wake(self)

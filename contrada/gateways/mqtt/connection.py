@@ -26,6 +26,7 @@ from contrada.topology.model import User
 
 HANDSHAKE_SECONDS = 10.0
 
+_LEAVING_SECONDS = 1.0
 _MAX_UNREAD_ANSWERS = 4 * MIB
 _ROUTINE = (Reason.SHUTTING_DOWN, Reason.TAKEN_OVER, Reason.ADMINISTRATIVE_ACTION)
 
@@ -112,10 +113,16 @@ class Connection:
                     is_resumed,
                     save,
                     partial(self._scheduler.server.feature(UnreadPayloads).add, client_id),
+                    partial(sessions.enrol, key, client.wake),
                 )
                 conversation = Conversation(admission, self._splitter, client.session, state)
                 self._client, self._conversation = client, conversation
                 await self._converse(client, conversation)
+                if conversation.leave_groups():
+                    # Or what it has just acknowledged could go to another member.
+                    with trio.move_on_after(_LEAVING_SECONDS):
+                        session = client.session
+                        await client.until(lambda: session.lost or not session.consuming.consumers)
                 await client.flush(sessions.limits.drain_timeout)
                 if (outbox := client.session.outbox).obstacle and outbox.held:
                     text = f"unacknowledged messages of {self._name} may not have been logged"

@@ -18,6 +18,7 @@ from contrada.gateways.mqtt.receiving import MAX_TOPIC_ALIASES, Receiving
 from contrada.gateways.mqtt.replies import Replies, packet
 from contrada.gateways.mqtt.sending import MAX_IN_FLIGHT, Sending
 from contrada.gateways.mqtt.session_state import PendingSave, SessionState
+from contrada.gateways.mqtt.shares import Enrol, Shares
 from contrada.gateways.mqtt.subscriber import Subscriber
 from contrada.protocol.instant import Instant
 from contrada.topology.model import User
@@ -40,6 +41,7 @@ class Admission(NamedTuple):
     is_resumed: bool
     save: Callable[[], PendingSave | None]
     on_partial: Callable[[str, str], None]
+    enrol: Enrol
 
 
 class Conversation:
@@ -68,8 +70,9 @@ class Conversation:
         state.drop_forbidden(admission.user)
         aliases = connect.properties.values.get(Property.TOPIC_ALIAS_MAXIMUM, 0)
         self._sending = Sending(state, replies, window, aliases, self._output)
+        self._shares = Shares(session, state, admission.user, admission.enrol, window)
         self._subscriber = Subscriber(
-            session, state, replies, signature, admission.user, may_persist(connect)
+            session, state, replies, signature, admission.user, may_persist(connect), self._shares
         )
         self._is_accepted = False
         self._was_heard = False
@@ -127,10 +130,16 @@ class Conversation:
             refusal = error if is_fit else MqttError(Reason.UNAVAILABLE, str(error))
             self._output.append(self._replies.refuse(refusal))
 
+    def leave_groups(self) -> bool:
+        """Call this once it is over. Returns whether a group has yet to hear of that."""
+        return self._shares.leave()
+
     def _work(self, room: int, now: Instant) -> None:
         self._subscriber.now = now
         try:
             self._take_packets(now)
+            if self._shares.is_in_use:
+                self._shares.follow(now.steady)
             self._output += self._receiving.take_answers()
             if self._is_accepted and not self._has_ended:
                 self._deliver(room, now.steady)
@@ -156,7 +165,6 @@ class Conversation:
         properties = [
             Property.MAXIMUM_PACKET_SIZE.encode(self._splitter.max_size.to_bytes(4)),
             Property.TOPIC_ALIAS_MAXIMUM.encode(MAX_TOPIC_ALIASES.to_bytes(2)),
-            Property.SHARED_SUBSCRIPTIONS.encode(b"\0"),
         ]
         if expiry != admission.connect.expiry_seconds:
             properties.append(Property.SESSION_EXPIRY.encode(expiry.to_bytes(4)))

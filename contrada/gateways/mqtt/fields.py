@@ -37,7 +37,6 @@ class Property(IntEnum):
     TOPIC_ALIAS = 0x23
     USER = 0x26
     MAXIMUM_PACKET_SIZE = 0x27
-    SHARED_SUBSCRIPTIONS = 0x2A
 
     def encode(self, value: bytes) -> bytes:
         return bytes([self]) + value

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 
+from contrada.client.core.consuming import QueuedEvent
 from contrada.client.core.session import Session
 from contrada.client.core.typed import parse_lineage
 from contrada.covering.reserved import EXPIRES, KEY, MQTT, MQTT_HEAD_SIZE, TRACE, TYPE
@@ -36,6 +37,7 @@ from contrada.protocol.event import Event
 from contrada.protocol.instant import microseconds
 from contrada.protocol.limits import MAX_KEY_LENGTH
 from contrada.protocol.priorities import NORMAL
+from contrada.protocol.queues import WORKING
 from contrada.protocol.traces import packed, valid_trace
 
 _SIGNATURE_SIZE = MQTT_HEAD_SIZE - 1
@@ -67,6 +69,15 @@ class Outgoing(NamedTuple):
     def all_attributes(self) -> dict[str, Any]:
         """What a permission sees of it."""
         return self.event._with_reserved() if isinstance(self.event, Event) else self.event
+
+    @property
+    def is_leased(self) -> bool:
+        """Whether it is of a shared subscription, whose group waits to hear that it is done."""
+        return type(self.event) is QueuedEvent and self.event._outcome == WORKING
+
+    def end_lease(self) -> None:
+        if type(self.event) is QueuedEvent:
+            self.event.ack()
 
 
 def signature(*names: str) -> bytes:

@@ -26,7 +26,6 @@ class Reason(IntEnum):
     TOO_LARGE = 0x95
     QUOTA_EXCEEDED = 0x97
     ADMINISTRATIVE_ACTION = 0x98
-    NO_SHARED_SUBSCRIPTIONS = 0x9E
 
 
 class MqttError(Exception):

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 
+from contrada.client.core.consuming import QueuedEvent
 from contrada.gateways.mqtt import packets
 from contrada.gateways.mqtt.fields import Property
 from contrada.gateways.mqtt.messages import Outgoing
@@ -46,9 +47,10 @@ class Sending:
                     break
                 packet_id = self._next_packet_id()
             waiting.popleft()
-            if message.expires_at is not None and message.expires_at <= steady:
-                continue
-            if len(data := self._encode(message, packet_id, steady)) > self._replies.max_size:
+            has_expired = message.expires_at is not None and message.expires_at <= steady
+            data = b"" if has_expired else self._encode(message, packet_id, steady)
+            if not 0 < len(data) <= self._replies.max_size:
+                message.end_lease()
                 continue
             self._output.append(data)
             room -= len(data)
@@ -56,6 +58,8 @@ class Sending:
                 in_flight[packet_id] = message
                 self._in_flight_bytes += _size(message)
                 state.must_save |= message.qos == 2
+            elif type(message.event) is QueuedEvent:
+                message.end_lease()
         return room
 
     def on_answer(self, first: int, packet_id: int, reason: int) -> None:
@@ -70,6 +74,8 @@ class Sending:
         if (first == packets.PUBACK) != is_qos_1 or (first == packets.PUBCOMP and sent):
             raise violation(f"that is not the answer which message {packet_id} awaits")
         del in_flight[packet_id]
+        if sent:
+            sent.end_lease()
         self._in_flight_bytes -= _size(sent)
         self._state.is_unsaved = True
         self._state.must_save |= first == packets.PUBREC

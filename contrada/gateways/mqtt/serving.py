@@ -7,6 +7,7 @@ from contrada.gateways.mqtt.broker_client import Scheduler, logger
 from contrada.gateways.mqtt.connection import Connection
 from contrada.gateways.mqtt.reasons import MqttError, Reason
 from contrada.gateways.mqtt.sessions import Sessions
+from contrada.gateways.mqtt.shares import Groups
 from contrada.protocol.address import Address
 from contrada.router.core.transport.connections import STOPPING
 from contrada.router.server.accepting import accept_forever, far_end, listen
@@ -37,6 +38,7 @@ class Gateway:
                 await self._close_all(reason, when_settled=True)
             await self._close_all(reason, when_settled=False)
             await self._sessions.close()
+            await self._sessions.groups.drain()
         if patience.cancelled_caught:
             text = f"stopping after {limit:g} s, though some MQTT wills may not be published"
             logger.warning("%s: %s", self._scheduler.server.name, text)
@@ -70,18 +72,22 @@ class Gateway:
 
 
 async def serve_mqtt(
-    server: Server, *, task_status: "trio.TaskStatus[Gateway]" = trio.TASK_STATUS_IGNORED
+    server: Server,
+    groups: Groups,
+    *,
+    task_status: "trio.TaskStatus[Gateway]" = trio.TASK_STATUS_IGNORED,
 ) -> None:
     """Serve the broker's `mqtt` address until cancelled. It has started once it listens."""
     broker = server.cluster.brokers[server.name]
     assert broker.mqtt is not None, "only a broker with an mqtt address serves one"
-    sessions = Sessions(scheduler := Scheduler(server), await store.load(server))
+    sessions = Sessions(scheduler := Scheduler(server), groups, await store.load(server))
     await sessions.save()
     listeners = await listen(f"{server.name}'s MQTT server", broker.mqtt)
     address = Address(broker.mqtt.host, listeners[0].socket.getsockname()[1])
     gateway = Gateway(address, scheduler, sessions)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(scheduler.keep_running)
+        nursery.start_soon(groups.keep_saving)
         nursery.start_soon(accept_forever, server.descriptors, listeners, gateway.converse)
         task_status.started(gateway)
         with gateway.sweeping:

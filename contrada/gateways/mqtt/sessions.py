@@ -7,7 +7,7 @@ While the broker lacks a mirror, wills wait, and a device that needs the log is 
 """
 
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from typing import NamedTuple
 
 import trio
@@ -19,10 +19,12 @@ from contrada.gateways.mqtt.broker_client import BrokerClient, Scheduler
 from contrada.gateways.mqtt.packets import FOREVER, Connect
 from contrada.gateways.mqtt.reasons import MqttError, Reason
 from contrada.gateways.mqtt.session_state import WILL, Key, PendingSave, SessionState
+from contrada.gateways.mqtt.shares import Groups, Place, groups_of
 from contrada.gateways.mqtt.subscriber import durable_tracker
 from contrada.gateways.mqtt.totals import totals_tracker
 from contrada.protocol.limits import Limits
 from contrada.protocol.priorities import NORMAL
+from contrada.protocol.queues import Group
 from contrada.router.core.features.unread_payloads import UnreadPayloads
 from contrada.router.server.lines import own
 
@@ -37,7 +39,8 @@ class _Holder(NamedTuple):
 
 
 class Sessions:
-    def __init__(self, scheduler: Scheduler, stored: dict[Key, bytes]) -> None:
+    def __init__(self, scheduler: Scheduler, groups: Groups, stored: dict[Key, bytes]) -> None:
+        self.groups = groups
         self._scheduler = scheduler
         self._server = scheduler.server
         self._has_disk = self._server.cluster.brokers[self._server.name].data_dir is not None
@@ -53,6 +56,7 @@ class Sessions:
             if record:
                 self._persistent[key] = records.decode(record, started)
                 self._settle(self._persistent[key])
+                self._enrol_absent(key, self._persistent[key])
             else:
                 text = f"the stored MQTT session of {key[1]!r} is damaged, and was dropped"
                 scheduler.warn("sessions", text)
@@ -101,9 +105,21 @@ class Sessions:
                 yield state, earlier is not None
             finally:
                 state.left_at, state.is_unsaved = now().steady, True
+                self._enrol_absent(key, state)
             await self._clean_up(key, state)
         finally:
             self._holders.pop(key).gone.set()
+
+    def enrol(
+        self, key: Key, on_change: Callable[[], None], groups: Collection[Group]
+    ) -> Mapping[Group, Place]:
+        self.groups.check_room(key[0], groups)
+        return self.groups.enrol(key, groups, key in self._persistent, on_change)
+
+    def _enrol_absent(self, key: Key, state: SessionState) -> None:
+        """It stays in its groups for as long as it lasts."""
+        groups = groups_of(state.subscriptions, key[0]) if state.expiry_seconds else ()
+        self.groups.enrol(key, groups, True, None)
 
     def save_soon(self, key: Key, on_done: Callable[[], None]) -> PendingSave | None:
         """Put the session, or its end, on disk. None if it has no place there."""
@@ -226,6 +242,7 @@ class Sessions:
         if is_over and key in self._persistent:
             del self._persistent[key]
             self._ended.add(key)
+            self.groups.enrol(key, (), False, None)
         if is_over and (state.cursor or state.totals_cursors) and self._server.cluster.peers:
             await self._release(key, state)
 

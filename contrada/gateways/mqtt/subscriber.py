@@ -26,15 +26,17 @@ from contrada.errors import Error, FilterError
 from contrada.gateways.mqtt.fields import Property
 from contrada.gateways.mqtt.messages import unstepped_wall
 from contrada.gateways.mqtt.packets import Options, Subscribe
-from contrada.gateways.mqtt.reasons import MqttError, Reason
+from contrada.gateways.mqtt.reasons import MqttError, Reason, violation
 from contrada.gateways.mqtt.replies import Replies
 from contrada.gateways.mqtt.session_state import CursorState, PendingRetained, SessionState
+from contrada.gateways.mqtt.shares import Shares
 from contrada.gateways.mqtt.subscriptions import (
     MAX_SUBSCRIPTIONS,
     MAX_TEXT,
     Moment,
     Subscription,
     Subscriptions,
+    split_share,
 )
 from contrada.gateways.mqtt.totals import TotalsReader
 from contrada.protocol.federation import NOTHING
@@ -68,6 +70,7 @@ class Subscriber:
         receiver: bytes,
         user: User,
         is_durable: bool,
+        shares: Shares,
     ) -> None:
         assert session.welcome
         self._own_origin = f"{session.welcome.cluster}/{session.welcome.broker}"
@@ -79,6 +82,7 @@ class Subscriber:
         self._is_durable = is_durable
         self._inbox: Inbox | None = None
         self._totals = TotalsReader(session, state, is_durable)
+        self._shares = shares
         self._retained: deque[_Retained] = deque()
         self._resumed = Moment()
         self._numbers = count()
@@ -103,6 +107,7 @@ class Subscriber:
             self._state.subscriptions = table
             self._state.cursor, self._state.pending_retained = None, []
             self._totals.keep_only(table)
+            self._shares.keep_only(table)
 
     def subscribe(self, request: Subscribe) -> Generator[None, None, bytes]:
         """Returns the SUBACK."""
@@ -172,7 +177,7 @@ class Subscriber:
     @property
     def _fatal_reason(self) -> Reason:
         """Each version has one fault in a subscription for which it closes the connection."""
-        return Reason.NO_SHARED_SUBSCRIPTIONS if self._replies.is_v5 else Reason.BAD_TOPIC_FILTER
+        return Reason.PROTOCOL_ERROR if self._replies.is_v5 else Reason.BAD_TOPIC_FILTER
 
     def _subscription(
         self, pattern: str, options: Options, contents: list[str], identifier: int
@@ -181,8 +186,6 @@ class Subscriber:
         if (length := len(pattern)) > MAX_PATTERN_LENGTH:
             text = f"a topic filter is at most {MAX_PATTERN_LENGTH:,} characters, not {length:,}"
             raise MqttError(Reason.QUOTA_EXCEEDED, text)
-        if pattern.startswith("$share/"):
-            raise MqttError(Reason.NO_SHARED_SUBSCRIPTIONS, "there are no shared subscriptions")
         try:
             content, selections = EVERYTHING, []
             for query in map(Query, contents):
@@ -195,6 +198,11 @@ class Subscriber:
             subscription = Subscription(pattern, options, text, identifier)
         except FilterError as error:
             raise MqttError(Reason.IMPLEMENTATION_SPECIFIC, str(error)) from None
+        if subscription.share and options.no_local:
+            raise violation("a shared subscription cannot have No Local")
+        if subscription.share and subscription.totals:
+            text = "rows of totals cannot be shared: subscribe without $share"
+            raise MqttError(Reason.IMPLEMENTATION_SPECIFIC, text)
         if subscription.totals and options.no_local:
             text = "totals count this device's own messages too: turn No Local off"
             raise MqttError(Reason.IMPLEMENTATION_SPECIFIC, text)
@@ -213,7 +221,8 @@ class Subscriber:
         # The device's own earlier messages were published before the change.
         while self._session.outbox.held:
             yield
-        error = yield from self._totals.open(table, self.now)
+        error = yield from self._shares.open(table)
+        error = error or (yield from self._totals.open(table, self.now))
         if not error and (table.for_messages or self._inbox):
             error = yield from self._set_filters(table)
         elif not error:
@@ -221,6 +230,7 @@ class Subscriber:
         if not error:
             self._state.subscriptions, self._state.is_unsaved = table, True
         self._totals.keep_only(self._state.subscriptions)
+        self._shares.keep_only(self._state.subscriptions)
         return error
 
     def _set_filters(self, table: Subscriptions) -> Generator[None, None, Error | None]:
@@ -262,7 +272,8 @@ class Subscriber:
         return Moment(clocks, max(clocks.values(), default=0), dict(read.running or ()))
 
     def _begin(self, new: list[Subscription], old: dict[str, Subscription], moment: Moment) -> None:
-        for each in new:
+        # A group has its own beginning, and gets no retained messages.
+        for each in (new := [each for each in new if not each.share]):
             replaced = old.get(each.pattern)
             each.began = replaced.began if replaced and not replaced.totals else moment
         if patterns := [
@@ -302,8 +313,9 @@ class Subscriber:
             self._state.is_unsaved = True
         if self._totals.read(self.now):
             return True
+        has_shared = self._shares.read(self.now)
         if not (self._inbox and self._inbox.ready):
-            return False
+            return has_shared
         now, state = self.now, self._state
         events = self._session.subscribing.read(self._inbox, True, now.steady)
         message_for, is_backlog = state.subscriptions.message_for, self._resumed.is_after
@@ -312,7 +324,7 @@ class Subscriber:
             if message and (message.qos or not is_backlog(event)):
                 state.waiting.append(message)
         self._inbox.save(last_read_is_done=True)
-        return bool(events)
+        return has_shared or bool(events)
 
     def _read_retained(self, reading: _Retained) -> bool:
         if reading.request.error:
@@ -333,6 +345,6 @@ def durable_tracker(state: SessionState, now: Instant) -> AckTracker:
 
 def _check_pattern(pattern: str) -> None:
     try:
-        topic_levels(pattern)
+        topic_levels(split_share(pattern)[1])
     except ValueError as error:
         raise MqttError(Reason.BAD_TOPIC_FILTER, str(error)) from None

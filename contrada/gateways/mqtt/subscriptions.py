@@ -2,7 +2,7 @@
 
 The broker sees them as one subscription with many filters, so a message that several match comes
 once. It is matched again here, to find its QoS and its subscription identifiers. Those that ask
-for totals take no part in that: `totals.py` serves them.
+for totals take no part in that, nor do shared ones: `totals.py` and `shares.py` serve them.
 """
 
 import math
@@ -22,11 +22,13 @@ from contrada.gateways.mqtt.messages import Outgoing
 from contrada.gateways.mqtt.packets import FOREVER, Options
 from contrada.protocol.event import Event
 from contrada.protocol.instant import Instant
+from contrada.protocol.queues import Group
 
 MAX_SUBSCRIPTIONS = 1000
 MAX_TEXT = 256 * 1024
 """Characters in all of a session's topic filters and content filters."""
 
+_SHARE = "$share/"
 _CACHED_TOPICS = 512
 _LONGEST_CACHED_TOPIC = 256
 
@@ -52,12 +54,23 @@ class Moment:
 _EVER = Moment()
 
 
+def split_share(pattern: str) -> tuple[str, str]:
+    """Its share name, if it has one, and its topic filter. Raises ValueError."""
+    if not pattern.startswith(_SHARE):
+        return "", pattern
+    name, _, rest = pattern.removeprefix(_SHARE).partition("/")
+    if not (name and rest) or "+" in name or "#" in name:
+        raise ValueError(f"write {_SHARE}NAME/FILTER, with no + or # in the name")
+    return name, rest
+
+
 class Subscription:
     def __init__(
         self, pattern: str, options: Options, content: str, identifier: int, began: Moment = _EVER
     ) -> None:
         """Raises FilterError for a bad `pattern` or `content`."""
         self.pattern, self.options, self.identifier = pattern, options, identifier
+        self.share, self.topic_filter = split_share(pattern)
         self.size = len(pattern) + len(content)
         self.text, query = content, Query(content)
         self.content = None if query.where == EVERYTHING else query.where
@@ -65,13 +78,18 @@ class Subscription:
         self.totals, selection = query._totals, query._selection
         self.asked = self.totals.reads if self.totals else selection
         self.selection = None if selection is None or selection.has(PAYLOAD) else selection
-        self.routed = Filter("topic MATCHES :pattern", params={"pattern": pattern})
+        self.routed = Filter("topic MATCHES :pattern", params={"pattern": self.topic_filter})
         if self.content:
             self.routed &= self.content
-        self.covers_topic = topic_test(pattern)
+        self.covers_topic = topic_test(self.topic_filter)
         self.label = Property.SUBSCRIPTION_ID.encode(varint(identifier)) if identifier else b""
         self.began = began
         """Earlier events are not for it, though they may come for the session's others."""
+
+    def group(self, user: str) -> Group:
+        """Of a shared one. Another user, filter or selection makes another group."""
+        [query] = Subscriptions([self], of_group=True).filters
+        return Group(user, self.share, query)
 
 
 class _Route(NamedTuple):
@@ -82,13 +100,15 @@ class _Route(NamedTuple):
 class Subscriptions:
     """It never changes, so that a change which the broker refuses is simply not taken up."""
 
-    def __init__(self, subscriptions: Iterable[Subscription] = ()) -> None:
+    def __init__(self, subscriptions: Iterable[Subscription] = (), of_group: bool = False) -> None:
         self.by_pattern = {each.pattern: each for each in subscriptions}
         self._by_start: dict[tuple[str, ...], list[Subscription]] = {}
         """By the levels before the first wildcard."""
-        self.for_messages = [each for each in self.by_pattern.values() if not each.totals]
+        self.shared = [each for each in self.by_pattern.values() if each.share]
+        own = [each for each in self.by_pattern.values() if not (each.totals or each.share)]
+        self.for_messages = self.shared if of_group else own
         for each in self.for_messages:
-            start = tuple(takewhile("+".__ne__, topic_levels(each.pattern)[0]))
+            start = tuple(takewhile("+".__ne__, topic_levels(each.topic_filter)[0]))
             self._by_start.setdefault(start, []).append(each)
         self._depths = sorted({len(start) for start in self._by_start})
         self._routes: dict[str, _Route] = {}

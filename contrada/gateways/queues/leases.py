@@ -96,6 +96,13 @@ class Leases:
         self.delays.items.pop(item, None)
         self.backlog.finish(item)
 
+    def recall(self, id: str) -> None:
+        """End every lease of the consumer that has this event. It may still acknowledge them."""
+        if lease := self._leases.get(id):
+            lease.consumer.room = 0
+            for each in list(lease.consumer.leases.values()):
+                self._end(each)
+
     def on_ask(self, ask: Ask, now: float, publish: Publish) -> None:
         if (address := ask.address) is None or ask.serial >= 2**62 // GRANTS_PER_ASK:
             return

@@ -101,8 +101,10 @@ class Host:
         self._drains.append(await start(serve_webhooks, server))
         if (own := server.cluster.brokers[server.name]).mqtt:
             from contrada.gateways.mqtt.serving import serve_mqtt
+            from contrada.gateways.queues.groups import open_groups
 
-            self._note("mqtt", await start(serve_mqtt, server))
+            groups = await open_groups(server, self._nursery)
+            self._note("mqtt", await start(serve_mqtt, server, groups))
         if own.stomp:
             from contrada.gateways.stomp.serving import serve_stomp
 

@@ -61,6 +61,8 @@ class Ask:
     """In a whole one: a filter for the events that it takes."""
     holds: bool = False
     """It keeps what it has begun for as long as it is there, and only FAILED dead-letters."""
+    home: str = ""
+    """For a group, the broker of its dispatcher. The consumer's broker sets it."""
 
 
 class Job(NamedTuple):
@@ -99,6 +101,7 @@ class Left:
     queue: str
     address: ConsumerAddress
     hops: int = 0
+    home: str = ""
 
 
 @dataclass(slots=True)

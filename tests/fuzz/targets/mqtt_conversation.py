@@ -8,6 +8,7 @@ from paho.mqtt.client import topic_matches_sub
 from paho.mqtt.packettypes import PacketTypes
 
 from contrada.client.core.session import Session
+from contrada.errors import RefusedError
 from contrada.gateways.mqtt import packets, records
 from contrada.gateways.mqtt.conversation import Admission, Conversation
 from contrada.gateways.mqtt.fields import Property
@@ -51,6 +52,13 @@ SEEDS = [*_seeds(4), *_seeds(5)]
 WORDS = [packet(0), b"+", b"#", b"/", b"$share/", packet(0x40, b"\0\1"), packet(0x70, b"\0\1")]
 
 
+def _refuse_groups(groups):
+    """They need the broker's driver. tests/mqtt/test_sharing.py has that."""
+    if groups:
+        raise RefusedError("there are no groups here")
+    return {}
+
+
 class Device(Packing):
     def __init__(self, version):
         super().__init__(version)
@@ -83,6 +91,7 @@ class Device(Packing):
             True,
             lambda: None,
             lambda *_: None,
+            _refuse_groups,
         )
         self.conversation = Conversation(admission, self.splitter, self.session, self.state)
         assert [first for first, _ in self.settle()] == [0x20]

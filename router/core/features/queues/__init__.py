@@ -2,6 +2,8 @@
 
 The dispatcher is a client of the queue's broker (`contrada/gateways/queues`). Nothing here is
 logged or sent again. A frame with no next hop, or no room, is dropped: its sender repeats it.
+
+A group is a queue that no file declares. `seats.py` knows where its dispatcher is.
 """
 
 from dataclasses import replace
@@ -24,28 +26,39 @@ from contrada.protocol.frames import (
 )
 from contrada.protocol.layouts import wire_name
 from contrada.protocol.priorities import HIGH
-from contrada.protocol.queues import MAX_HOLDINGS, MAX_ID_LENGTH, no_such, queue_of_mailbox, size_of
+from contrada.protocol.queues import (
+    MAX_HOLDINGS,
+    MAX_ID_LENGTH,
+    is_group_of,
+    no_such,
+    queue_of_mailbox,
+    size_of,
+)
 from contrada.router.core.effects import ManageQueue
 from contrada.router.core.feature import Feature, Handlers
+from contrada.router.core.features.queues.seats import SEATS, Seats
 from contrada.router.core.inputs import QueueManaged
+from contrada.router.core.overlay.membership import TreeChanged
 from contrada.router.core.overlay.surveys import Facts, Reply
 from contrada.router.core.parts import Parts
 from contrada.router.core.queries.status import QueuesMeasured
 from contrada.router.core.sessions.clients import Client, ClientLeft
 from contrada.router.core.transport.access import ANYBODY, INSIDER
-from contrada.topology.model import Queue
 
 _ID = itemgetter(0)
+# A connection from within the process has a negative number, and a frame can hold none.
+_NUMBERS = 2**63
 _NO_LAG = {"events_behind": 0, "seconds_behind": 0.0, "accuracy": "exact"}
 
 
 class Queues(Feature):
     def __init__(self, parts: Parts) -> None:
         super().__init__(parts)
+        self.seats = Seats(parts)
         self._dispatchers: dict[str, tuple[Client, dict[str, Any]]] = {}
         """By queue, with its status."""
-        self._consumers: dict[Client, set[str]] = {}
-        """With the queues that each has asked."""
+        self._consumers: dict[Client, dict[str, str]] = {}
+        """With the queues that each has asked. A group has its home, as that outlasts our seat."""
         self._lag: dict[str, dict[str, Any]] = {}
         self.endpoint_troubles: dict[str, str | None] = {}
         """By webhook, for their gateway to set."""
@@ -56,15 +69,17 @@ class Queues(Feature):
         return Handlers(
             from_client={
                 Subscribe: self._guard_mailbox,
-                Survey: self._guard_peek,
+                Survey: self._guard_survey,
                 Join: self._on_join,
                 Ask: self._on_ask,
                 Keep: self._from_dispatcher,
                 Grant: self._from_dispatcher,
             },
+            from_link={Survey: self.seats.on_survey},
             from_neighbour=dict.fromkeys((Ask, Left, Grant), lambda _, frame: self._pass_on(frame)),
             signals={
                 ClientLeft: self._on_client_left,
+                TreeChanged: lambda _: self.seats.on_tree_changed(),
                 QueuesMeasured: self._on_measured,
                 QueueManaged: self._on_managed,
             },
@@ -95,7 +110,9 @@ class Queues(Feature):
         self.parts.subscriptions.on_subscribe(client, request, no_such(queue))
         return True
 
-    def _guard_peek(self, client: Client, survey: Survey) -> bool:
+    def _guard_survey(self, client: Client, survey: Survey) -> bool:
+        if survey.topic == SEATS:
+            raise ProtocolError(f"only a broker may make the survey {SEATS!r}")
         if is_barred := survey.topic == wire_name(PeekQueue) and client.is_restricted:
             client.begin_request()
             reason = (
@@ -123,8 +140,7 @@ class Queues(Feature):
 
     def _on_join(self, client: Client, join: Join) -> None:
         client.begin_request()
-        queue = self.context.cluster.queues.get(join.queue)
-        if reason := _refusal(client, queue) if queue else no_such(join.queue):
+        if reason := self._refusal(client, join.queue):
             self.parts.clients.refuse(client, join.request, reason)
         else:
             client.send(Done(join.request))
@@ -138,14 +154,38 @@ class Queues(Feature):
         most = max(len(ask.holdings), len(ids) - len(ask.holdings) - 1)
         if most > MAX_HOLDINGS or max(map(len, ids)) > MAX_ID_LENGTH:
             raise ProtocolError(f"an Ask lists at most {MAX_HOLDINGS:,} events, by their ids")
-        if (queue := self.context.cluster.queues.get(ask.queue)) and not _refusal(client, queue):
-            self._consumers.setdefault(client, set()).add(ask.queue)
-            ask.address, ask.hops = self._address_of(client), 0
+        asked = self._consumers.get(client, {})
+        home = self._home_of(ask.queue) or asked.get(ask.queue, "")
+        is_served = home or ask.queue in self.context.cluster.queues
+        if is_served and not self._refusal(client, ask.queue):
+            self._consumers.setdefault(client, asked)[ask.queue] = home
+            ask.address, ask.hops, ask.home = self._address_of(client), 0, home
             self._pass_on(ask)
+
+    def _refusal(self, client: Client, queue: str) -> str | None:
+        if is_group_of(client.user.name, queue):
+            return client.read_refusal
+        if queue not in self.context.cluster.queues:
+            return no_such(queue)
+        if self.context.cluster.queues[queue].is_webhook and not client.is_insider:
+            return f"{queue} is a webhook, whose events go only to its URL: subscribe instead"
+        if client.user.visible:
+            return (
+                f"a queue gives whole events, and user {client.user.name!r} may see only a SELECT"
+            )
+        return client.read_refusal
+
+    def _home_of(self, group: str) -> str:
+        return self.seats.home_of(seat) if (seat := self.seats.by_queue.get(group)) else ""
+
+    def _dispatcher_of(self, queue: str) -> Client | None:
+        if (seat := self.seats.by_queue.get(queue)) and seat.dispatcher is not None:
+            return self.parts.clients.by_connection.get(seat.dispatcher)
+        return self._dispatchers[queue][0] if queue in self._dispatchers else None
 
     def _from_dispatcher(self, client: Client, frame: Keep | Grant) -> None:
         queue = self.context.cluster.queues.get(frame.queue)
-        if not _is_trusted(client):
+        if not (_is_trusted(client) or client is self._dispatcher_of(frame.queue)):
             raise ProtocolError(f"only a queue's dispatcher may send {wire_name(type(frame))}")
         if isinstance(frame, Grant):
             self._pass_on(frame)
@@ -155,8 +195,8 @@ class Queues(Feature):
     def _on_client_left(self, signal: ClientLeft) -> None:
         client = signal.client
         self._dispatchers = {q: d for q, d in self._dispatchers.items() if d[0] is not client}
-        for queue in sorted(self._consumers.pop(client, ())):
-            self._pass_on(Left(queue, self._address_of(client)))
+        for queue, home in sorted(self._consumers.pop(client, {}).items()):
+            self._pass_on(Left(queue, self._address_of(client), home=home))
 
     def _pass_on(self, frame: Ask | Left | Grant) -> None:
         cluster = self.context.cluster
@@ -165,7 +205,7 @@ class Queues(Feature):
         # An `Ask` for a webhook may come from a broker whose file still has a plain queue.
         elif (queue := cluster.queues.get(frame.queue)) and not (queue.is_webhook and frame.hops):
             broker = queue.broker
-        else:
+        elif not (broker := frame.home):
             return
         if broker == self.context.name:
             # Ahead of its events, which it may not take until it has had this.
@@ -179,23 +219,16 @@ class Queues(Feature):
 
     def _addressee(self, frame: Ask | Left | Grant) -> Client | None:
         if not isinstance(frame, Grant):
-            return self._dispatchers[frame.queue][0] if frame.queue in self._dispatchers else None
-        client = self.parts.clients.by_connection.get(frame.address.connection)
+            return self._dispatcher_of(frame.queue)
+        number, clients = frame.address.connection, self.parts.clients.by_connection
+        client = clients.get(number) or clients.get(number - _NUMBERS)
         # After a restart, another user's connection may have that number.
         is_consumer = client in self._consumers and self._address_of(client) == frame.address
         return client if is_consumer else None
 
     def _address_of(self, client: Client) -> ConsumerAddress:
         user = "" if _is_trusted(client) else client.user.name
-        return ConsumerAddress(self.context.name, client.connection.number, user)
-
-
-def _refusal(client: Client, queue: Queue) -> str | None:
-    if queue.is_webhook and not client.is_insider:
-        return f"{queue.name} is a webhook, whose events go only to its URL: subscribe instead"
-    if client.user.visible:
-        return f"a queue gives whole events, and user {client.user.name!r} may see only a SELECT"
-    return client.read_refusal
+        return ConsumerAddress(self.context.name, client.connection.number % _NUMBERS, user)
 
 
 def _is_trusted(client: Client) -> bool:
