@@ -98,6 +98,16 @@ def test_selectors_read_text_as_numbers_and_booleans(dial, name):
     assert {s: "".join(sorted(each))[1:] for s, each in got.items()} == SELECTORS
 
 
+def test_a_selector_tests_the_header_whatever_the_body_says(dial, name):
+    program, topic = dial(), f"/topic/{name}"
+    program.do("subscribe", topic, "1", selector="status = 'paid'")
+    program.stomp.send(topic, '{"status": "paid"}', status="new")
+    program.stomp.send(topic, '{"status": 2}', status="paid", JMSXUserID="admin")
+    message = program.get()
+    assert (message.body, message.headers["status"]) == ('{"status": 2}', "paid")
+    assert message.headers.get("JMSXUserID") != "admin"
+
+
 def test_wildcards(dial, name):
     program, topics = dial(), ["P", "P.A", "P.A.X", "P.B.X", "PA", "P%", "Q.A.X"]
     patterns = {

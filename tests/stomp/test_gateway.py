@@ -36,10 +36,12 @@ def test_a_message_is_an_event_two_brokers_away(chain, dial, name):
     ):
         program, more = dial(), {**TRACE, "contrada-type": "Quote", "priority": 9}
         program.stomp.send(f"/topic/{name}", '{"size": 2}', price="99")
+        more["size"] = "2.0"
         program.do("send", f"/topic/{name}", '{"size": 2}', price="150.0", headers=more)
         program.do("send", f"/topic/{name}", '{"last": true}')
         event = events.get(PATIENCE_SECONDS)
-        assert event == {"topic": name, "price": "150.0", "size": 2, "JMSPriority": "9"}
+        headers = {"price": "150.0", "JMSPriority": "9", "stomp_headers": {"size": "2.0"}}
+        assert event == {"topic": name, "size": 2, **headers}
         assert (event.payload, event.trace) == (b'{"size": 2}', TRACE)
         assert (event.event_type, event.priority) == ("Quote", "high")
         assert "last" in strict.get(PATIENCE_SECONDS)
@@ -49,6 +51,7 @@ def test_a_message_is_an_event_two_brokers_away(chain, dial, name):
 def test_an_event_is_a_message_and_can_forge_no_header(chain, dial, name, kind):
     (program := dial(kind)).do("subscribe", f"/topic/{name}", "1", selector="price > 100")
     forged = {"note": "x\nadmin:yes\n\n\0", "subscription": "2", "content-length": 0, "": 1}
+    forged |= {"stomp_headers": {"price": "1", "admin": "yes"}, "subscription ": "3"}
     with chain.client("c") as client:
         client.publish({"topic": name, "price": 99})
         client.publish({"topic": name, "price": 101}, id=name, trace=TRACE, event_type="Quote")
@@ -59,6 +62,7 @@ def test_an_event_is_a_message_and_can_forge_no_header(chain, dial, name, kind):
     assert plain.headers.items() >= (expected | TRACE).items()
     assert (carrying.body, carrying.headers["subscription"]) == ("body", "1")
     assert (carrying.headers["price"], "admin" in carrying.headers) == ("1000.0", False)
+    assert "subscription " not in carrying.headers
 
 
 def test_mqtt_and_stomp_meet_on_a_topic(chain, dial, name):
@@ -242,6 +246,11 @@ def test_users_tls_quotas_kicks_reloads_and_stopping(tmp_path):
         assert "it loops" in cause(till)
         wait_for_tills(0)
         assert "may receive only" in dial(login=TILL).refusal("subscribe", "/topic/pay", "1")
+        for header, field in [("west", "east"), ("east", "west")]:
+            wait_for_tills(0)
+            body = json.dumps({"region": field})
+            refusal = dial(login=TILL).refusal("send", "/topic/sales", body, region=header)
+            assert "may publish only" in refusal
         assert "no queue 'a'" in dial(login=OPERATOR).refusal("send", "/queue/a", "x")
         assert "no data_dir" in dial(login=OPERATOR).refusal(
             "send", "/topic/a", "", persistent=True

@@ -58,7 +58,7 @@ class Conversation:
         client_id: str,
         log: WarningLog,
     ) -> None:
-        self.id = secrets.token_hex(12)
+        self.id, self._user = secrets.token_hex(12), user
         self._server, self._line, self._driver = server, line, client._driver
         on_partial = partial(server.feature(UnreadPayloads).add, f"stomp:{client_id}")
         self._sender = Sender(client, on_partial)
@@ -164,7 +164,8 @@ class Conversation:
         server, transaction = self._server, self._transaction_of(frame)
         if frame.flag("persistent") and not server.cluster.brokers[server.name].data_dir:
             raise StompError(f"broker {server.name} has no data_dir, so no message is persistent")
-        sends = [read_send(frame, each, self.id) for each in self._resolve(frame, "destination")]
+        destinations = self._resolve(frame, "destination")
+        sends = [read_send(frame, each, self.id, self._user.publish) for each in destinations]
         if frame.headers.get("reply-to", "").startswith("/temp-"):
             self._resolve(frame, "reply-to")
             await self._subscriptions.temporary_queues()

@@ -1,16 +1,20 @@
 """A SEND as an event, and an event as a MESSAGE.
 
 Headers are text attributes, and those that JMS defines have its names. One whose name is taken, by
-a field of the body or by the destination, is kept in the map `stomp_headers`. So every header comes
-out as it went in.
+the destination or by a field of the body that says the same, is kept in the map `stomp_headers`. So
+every header comes out as it went in, and none says other than what selectors and permissions saw.
 """
 
+import contextlib
+import json
 import time
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from contrada.client.api import arguments
 from contrada.client.driving import clock
+from contrada.covering.filter import Filter
+from contrada.covering.reserved import PARTIAL
 from contrada.gateways.messages import (
     BODY_FOR_MQTT,
     Attributes,
@@ -44,6 +48,7 @@ _MODE = "JMSDeliveryMode"
 _OF_THE_FRAME = frozenset(
     {"ack", "content-length", "destination", "message-id", "receipt", "redelivered"}
     | {"subscription", "transaction", "contrada-gaps", "contrada-id", _TYPE}
+    | {"JMSXUserID"}  # ActiveMQ lets no sender set it, so its consumers trust it.
 )
 _PRIORITIES = {"low": "1", "normal": "4", "high": "7"}
 _LONGEST_TTL_SECONDS = 100 * 365 * 86400
@@ -60,6 +65,7 @@ class Sent(NamedTuple):
     priority: int
     expires: int
     """In milliseconds since 1970. 0 is never."""
+    permission: Filter
 
     @property
     def size(self) -> int:
@@ -71,12 +77,24 @@ class Sent(NamedTuple):
         attribute, value, keeper = self.destination
         fields, _ = read_fields(self.body)
         own: Attributes = {n: None for n in _OWN if n in fields}
-        displaced = {n: text for n, text in self.headers.items() if n in fields or n in _OWN}
-        own |= {name: text for name, text in self.headers.items() if name not in displaced}
+        displaced, overruled = {}, {}
+        for name, text in self.headers.items():
+            if name in _OWN:
+                displaced[name] = text
+            elif _says(text, field := fields.get(name)):
+                displaced[name], own[name] = text, field
+            else:
+                own[name] = text
+                if field is not None:
+                    overruled[name] = field
         own |= {attribute: value, _DISPLACED: displaced} if displaced else {attribute: value}
 
         def publish_if_kept(attributes: Attributes, partial: Reserved) -> T:
             reserved = self.reserved | partial
+            if overruled:
+                reserved[PARTIAL] = True
+                if not self.permission.matches(attributes | overruled | reserved):
+                    raise StompError(f"this user may publish only what matches {self.permission}")
             if keeper and not keeper.filter.matches(attributes | reserved):
                 raise StompError(
                     f"the queue {keeper.name} would not keep this message, whose attribute queue "
@@ -87,7 +105,15 @@ class Sent(NamedTuple):
         return publish_message(publish_if_kept, {}, self.body, own)
 
 
-def read_send(frame: Frame, destination: Destination, owner: str) -> Sent:
+def _says(text: object, value: object) -> bool:
+    """Whether a header spells this text, number or boolean."""
+    if isinstance(text, str) and isinstance(value, int | float) and abs(value) < 2**63:
+        with contextlib.suppress(ValueError, RecursionError):
+            return bool(json.loads(text.lower()) == value)
+    return isinstance(value, str) and text == value
+
+
+def read_send(frame: Frame, destination: Destination, owner: str, permission: Filter) -> Sent:
     for name in frame.headers:
         check_name(name)
         if name.startswith("AMQ_SCHEDULED_"):
@@ -108,7 +134,7 @@ def read_send(frame: Frame, destination: Destination, owner: str) -> Sent:
     level = frame.number("priority", 4)
     priority = LOW if level < 4 else HIGH if level > 4 else NORMAL
     expires = max(0, frame.number("expires", 0))
-    return Sent(destination, headers, frame.body, reserved, priority, expires)
+    return Sent(destination, headers, frame.body, reserved, priority, expires, permission)
 
 
 def deadline(expires: int) -> Reserved:
@@ -132,7 +158,10 @@ def message_for(event: Event, owner: str) -> tuple[dict[str, str], bytes]:
     displaced = event.get(_DISPLACED)
     given = {name: value for name, value in attributes.items() if name not in _OWN}
     given |= {name: event[name] for name in (*_JMS_NAMES.values(), _MODE) if name in event}
-    given |= displaced if isinstance(displaced, dict) else {}
+    # Any publisher can write this map.
+    for name, text in displaced.items() if isinstance(displaced, dict) else ():
+        if name in _OWN or _says(text, event.get(name)):
+            given[name] = text
     headers = {
         "expires": "0",
         "priority": _PRIORITIES[event.priority],
@@ -143,7 +172,9 @@ def message_for(event: Event, owner: str) -> tuple[dict[str, str], bytes]:
     }
     if given.pop(_MODE, None) == "PERSISTENT":
         headers["persistent"] = "true"
-    headers = {n: header_text(v) for n, v in given.items() if n not in _OF_THE_FRAME} | headers
+    # Some clients trim the names.
+    others = {n: header_text(v) for n, v in given.items() if n.strip() not in _OF_THE_FRAME}
+    headers = others | headers
     if "reply-to" in headers:
         headers["reply-to"] = for_owner(headers["reply-to"], owner)
     if is_json:

@@ -8,6 +8,7 @@ import random
 
 from stomp.utils import parse_frame
 
+from contrada.covering.filter import EVERYTHING
 from contrada.errors import InputError
 from contrada.gateways.stomp import destinations, frames, messages, selector
 
@@ -40,7 +41,7 @@ def _use(frame):
     with contextlib.suppress(frames.StompError, InputError):
         selector.filter_of(frame.headers.get("selector", ""))
         for each in destinations.resolve(frame.need("destination"), {}, "owner"):
-            messages.read_send(frame, each, "owner")
+            messages.read_send(frame, each, "owner", EVERYTHING)
             if each.attribute == "topic" and ">" not in each.value.split(".")[:-1]:
                 assert each.filter.matches({"topic": each.value})
 
