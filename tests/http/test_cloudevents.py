@@ -144,9 +144,9 @@ def test_no_permission_takes_unread_data_for_absent(tmp_path):
 def test_a_post_has_a_class_a_key_and_a_trace(open_site, client):
     invoices, events = client.subscribe(Invoice), client.subscribe()
     key, body = uuid.uuid4().hex, [{"total": n} for n in range(3)]
-    headers = {"Idempotency-Key": f'"{key}"', **TRACE}
-    assert open_site.ask("/events?event_type=Invoice", body[:2], headers=headers)[0] == 200
-    again = open_site.ask(f"/events?event_type=Invoice&event_id={key}", body)
+    path = f"/events?event_type=Invoice&event_id={key}"
+    assert open_site.ask(path, body[:2], headers=TRACE)[0] == 200
+    again = open_site.ask(path, body)
     assert again == (200, '{"published":3}\n')
     assert [(each.id, each.trace) for each in until_the_end(client, events)] == [
         (key, TRACE),
@@ -156,6 +156,21 @@ def test_a_post_has_a_class_a_key_and_a_trace(open_site, client):
     assert [invoices.get(30) for _ in body] == [Invoice(0), Invoice(1), Invoice(2)]
     for query in ("event_type=a//b", "event_id="):
         assert open_site.ask(f"/events?{query}", body)[0] == 400
+
+
+def test_an_idempotency_key_header_drops_only_the_same_events(open_site, client):
+    events, key = client.subscribe(), uuid.uuid4().hex
+    sent = [
+        (key, "", 1),
+        (f'"{key}"', "", 1),
+        (key, "", 2),
+        (key, "?event_type=A", 2),
+        ("k", "", 1),
+    ]
+    for header, query, n in sent:
+        answer = open_site.ask(f"/events{query}", {"n": n}, headers={"Idempotency-Key": header})
+        assert answer[0] == 200
+    assert [each["n"] for each in until_the_end(client, events)] == [1, 2, 2, 1]
 
 
 def test_pub_and_sub_have_a_class_and_a_key(open_site):

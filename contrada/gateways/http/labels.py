@@ -1,6 +1,7 @@
 """The id, class and trace context of each event in a POST."""
 
 from collections.abc import Iterator
+from hashlib import blake2b
 
 from starlette.datastructures import Headers
 
@@ -32,13 +33,21 @@ def labelled_events(headers: Headers, query: Options, body: Body) -> Iterator[Po
         return (_labelled(each, shared) for each in cloudevents)
     if labels["id"] == "":
         raise InputError("event_id is empty: give a key, or leave it out")
-    # The header's standard puts it in quotes, and most senders do not.
-    if key := labels["id"] or headers.get("idempotency-key", "").strip('"'):
+    if key := labels["id"] or _key_of_request(headers, query, body):
         return (
             (Marked(event, {**shared, GIVEN_ID: numbered_id(key, number)}), None)
             for number, event in enumerate(body.events(), 1)
         )
     return ((Marked(event, shared) if shared else event, None) for event in body.events())
+
+
+def _key_of_request(headers: Headers, query: Options, body: Body) -> str | None:
+    """Libraries and proxies add this header unasked, so it drops only the same events."""
+    # Its standard puts it in quotes, and most senders do not.
+    if not (key := headers.get("idempotency-key", "").strip('"')):
+        return None
+    options = ascii([query.text(name) for name in ("retain_key", "event_type")])
+    return f"{key} {blake2b(options.encode() + body.data, digest_size=8).hexdigest()}"
 
 
 def _labelled(event: CloudEvent, shared: Reserved) -> Posted:
