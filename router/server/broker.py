@@ -150,6 +150,8 @@ class Server:
         self.address = address
         self.reloaded = trio.Event()
         """Each reload sets it, and puts a new one here."""
+        self.loaded_at = trio.current_time()
+        """When it took up `cluster`."""
         self.is_retired = trio.Event()
         """Once it is, drain it."""
         self.tuning = router.parts.context.tuning
@@ -331,7 +333,7 @@ class Server:
         if cluster.retirement_of(self.name) == RETIRED:
             self.is_retired.set()
         self.reloaded.set()
-        self.reloaded = trio.Event()
+        self.reloaded, self.loaded_at = trio.Event(), trio.current_time()
 
     def _use(self, credentials: Credentials | None) -> None:
         self.credentials = credentials

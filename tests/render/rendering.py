@@ -41,7 +41,7 @@ brokers:
   東京: {{address: localhost:7471, data_dir: /home/me/log}}
   010: {{listen: 127.0.0.1:0}}
   NO: {{listen: 127.0.0.1:7473}}
-  y: {{listen: 127.0.0.1:7474}}
+  y: {{listen: 127.0.0.1:7474, stomp: 127.0.0.1:61613}}
   localhost: {{listen: 127.0.0.1:7475}}
   {"long" * 15}1: {{listen: 127.0.0.1:7476}}
   {"long" * 15}2: {{listen: 127.0.0.1:7477}}
@@ -55,6 +55,8 @@ links:
   - [{"long" * 15}2, 東京]
 users:
   José: {{token: {LITERAL_TOKEN}}}
+webhooks:
+  Köln.orders: {{broker: 東京, filter: TRUE, url: "https://h/{LITERAL_TOKEN}", secret_file: key}}
 """
 
 SOURCES = {"chain": CHAIN, "shop": SHOP, "awkward": AWKWARD}
@@ -97,5 +99,7 @@ class Rendered:
         """The derived file, as a broker reads it that has these variables and no others."""
         path = self.source.with_name("derived.yaml")
         path.write_text(self.derived_text())
-        with mock.patch.dict(os.environ, {name: name.lower() for name in variables}, clear=True):
+        special = {"URL": "https://example.com", "SECRET": "A" * 32}
+        values = {name: special.get(name.rpartition("_")[2], name.lower()) for name in variables}
+        with mock.patch.dict(os.environ, values, clear=True):
             return load_cluster(path, broker=broker)

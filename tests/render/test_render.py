@@ -71,7 +71,8 @@ def test_each_pod_can_load_its_file_and_find_its_peers(tmp_path, source):
         chosen = [key for key in services if services[key]["spec"]["selector"].items() <= labels]
         assert chosen == [name]
         assert services[name]["spec"]["publishNotReadyAddresses"]
-        assert [port["containerPort"] for port in container["ports"]] == [7470, broker.http.port]
+        bound = [each.port for each in (broker.address, broker.http, broker.stomp) if each]
+        assert [port["containerPort"] for port in container["ports"]] == bound
         assert container["livenessProbe"]["httpGet"]["scheme"] == "HTTP" + "S" * bool(cluster.tls)
         mounts = {mount["name"]: Path(mount["mountPath"]) for mount in container["volumeMounts"]}
         assert mounts["config"] / "cluster.yaml" == Path(container["args"][1])

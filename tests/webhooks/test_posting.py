@@ -7,15 +7,20 @@ import ssl
 import threading
 import time
 from collections import Counter
+from datetime import timedelta
 from email.utils import formatdate
 
 import pytest
+import trio
 from cloudevents.core.bindings import http
 from cloudevents.core.v1.event import CloudEvent
 from standardwebhooks import Webhook, WebhookVerificationError
 
 import contrada
+from contrada.gateways.local import dialler
 from contrada.operations.ports import free_ports
+from contrada.router.server.broker import serve
+from contrada.topology.cluster_file import load_cluster
 from tests.forking import forked, run
 from tests.http.site import OPERATOR, USERS, Site
 from tests.manual.pages import ROOT, snippets
@@ -103,14 +108,14 @@ def test_an_outage_makes_no_dead_letter_and_tells_no_secret(tmp_path):
         with pytest.raises(contrada.RefusedError, match="hook is a webhook"):
             client.consume("hook")
         client.publish_many({"n": n} for n in range(20))
-        wait_until(lambda: facts(client)["trouble"] == "its endpoint cannot be reached")
+        wait_until(lambda: facts(client)["endpoint_trouble"] == "its endpoint cannot be reached")
         told = json.dumps(client.status()) + run("check", site.path).stdout
         with endpoint(port) as server:
             moved = (307, {"Location": f"{server.url}/elsewhere"})
             answers = iter([503, 429, moved, 410] * 3)
             server.answer = lambda request: next(answers, 200)
             wait_until(lambda: facts(client)["acknowledged"] == 20)
-        assert (facts(client)["set_aside"], facts(client)["trouble"]) == (0, None)
+        assert (facts(client)["set_aside"], facts(client)["endpoint_trouble"]) == (0, None)
     assert {each.event["n"] for each in server.requests} == set(range(20))
     assert {each.path for each in server.requests} == {"/hidden"}
     told += "\n".join(broker.messages)
@@ -145,7 +150,12 @@ def test_an_event_between_its_tries_can_be_seen_and_purged(tmp_path, server):
         wait_until(lambda: facts(client)["waiting"] == 1)
         [event] = manage(site, "peek", "hook")["events"]
         assert (event["attributes"], event["tries"]) == ({"n": 1}, 1)
-        assert manage(site, "purge", "hook")["purged"] == 1
+        assert facts(client)["endpoint_trouble"] is None
+        client.publish({"n": 2})
+        wait_until(lambda: facts(client)["waiting"] == 2 and facts(client)["endpoint_trouble"])
+        told = run("status", "--url", site.urls["a"]).stdout
+        assert "webhook hook is failing: its endpoint answered 422" in told
+        assert manage(site, "purge", "hook")["purged"] == 2
         wait_until(lambda: facts(client)["waiting"] == 0)
 
 
@@ -221,7 +231,7 @@ def test_reloads_start_change_and_stop_it(tmp_path, server):
         site.reload(broker, webhooks={"hook": hook(f"{server.url}/old")})
         facts(client)
         client.publish({"n": 1})
-        wait_until(lambda: facts(client)["trouble"] == "its endpoint answered 503")
+        wait_until(lambda: facts(client)["endpoint_trouble"] == "its endpoint answered 503")
         site.reload(broker, webhooks={"hook": hook(f"{server.url}/new", secret=OTHER_SECRET)})
         [request] = server.wait_for(1, "/new")
         Webhook(OTHER_SECRET).verify(request.body, request.headers)
@@ -240,6 +250,35 @@ def test_reloads_start_change_and_stop_it(tmp_path, server):
     assert sent == [("/old", 1), ("/new", 1), ("/last", 3)]
 
 
+def test_a_new_webhook_starts_from_its_reload_and_then_keeps_its_place(tmp_path, server):
+    site = Site(tmp_path, [["a", "b"]])
+    with site.broker("b"), site.client("b", learn_brokers=False) as far:
+        with site.broker() as broker, site.client() as near:
+            for client in (near, far):
+                client.publish({"n": "old"})
+                client.flush()
+            with near.subscribe(since=timedelta(hours=1)) as linked:
+                assert [linked.get(30)["n"] for _ in "ab"] == ["old", "old"]
+            site.reload(broker, webhooks={"hook": hook(server.url)})
+            near.publish({"n": "new"})
+            wait_until(lambda: facts(near)["acknowledged"])
+            broker.wait_for("[a] queue hook: this broker has no record of the webhook")
+        far.publish({"n": "meanwhile"})
+        far.flush()
+        with site.broker():
+            wait_until(lambda: server.requests[-1].event == {"n": "meanwhile"})
+    assert [each.event["n"] for each in server.requests] == ["new", "meanwhile"]
+
+
+async def test_a_gateway_that_dials_a_stopped_broker_is_refused(tmp_path):
+    cluster = load_cluster(Site(tmp_path, data_dir="none").path)
+    async with trio.open_nursery() as nursery:
+        broker = await nursery.start(serve, cluster, "a")
+        nursery.cancel_scope.cancel()
+    with pytest.raises(ConnectionError, match="has stopped"):
+        await dialler(broker, insider=True)(broker.address)
+
+
 def test_certificates_are_checked_and_no_proxy_is_used(tmp_path, server):
     (folder := tmp_path / "endpoint").mkdir()
     owner = Site(folder, tls={"dir": "certs"})
@@ -250,7 +289,7 @@ def test_certificates_are_checked_and_no_proxy_is_used(tmp_path, server):
         site = Site(tmp_path, webhooks={"hook": hook(secure.url.replace("http", "https"))})
         with site.broker(), site.client() as client:
             client.publish({"n": 1})
-            assert "is not trusted" in wait_until(lambda: facts(client)["trouble"])
+            assert "is not trusted" in wait_until(lambda: facts(client)["endpoint_trouble"])
         assert secure.requests == []
         proxies = dict.fromkeys(("HTTPS_PROXY", "https_proxy", "ALL_PROXY"), server.url)
         env = {**os.environ, **proxies, "no_proxy": "", "SSL_CERT_FILE": str(owner.authority)}

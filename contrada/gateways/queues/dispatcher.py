@@ -76,6 +76,7 @@ class Dispatcher(Session):
         now: Instant,
         warn: Callable[[str], None],
         has_lost_log: Callable[[str, float, bool], bool],
+        declared_seconds_ago: float = 0.0,
     ) -> None:
         super().__init__(dispatcher_name(queue.name), nonce, store)
         self._store, self._warn, self._started = store, warn, now
@@ -87,7 +88,13 @@ class Dispatcher(Session):
         """
         self._set_aside, self._gaps, tries = _load(store, queue)
         self._leases = Leases(queue, users, tries)
-        self._inbox, _ = self.subscribe([str(queue.filter)], _SPEC, now)
+        spec = _SPEC
+        if queue.is_webhook:
+            # Another system would act on each old event, and that cannot be undone.
+            spec = replace(
+                spec, since_microseconds=None, replay_seconds=declared_seconds_ago, asks_clocks=True
+            )
+        self._inbox, _ = self.subscribe([str(queue.filter)], spec, now)
         assert self._inbox.tracker
         self._tracker = self._inbox.tracker
         self.subscribing.places.held_by = self._held

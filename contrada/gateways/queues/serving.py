@@ -59,17 +59,17 @@ async def serve_queues(
             async for asked in server.queue_commands:
                 nursery.start_soon(_manage, server, queues, asked)
 
-        reloaded = server.reloaded
+        reloaded, declared_at = server.reloaded, server.loaded_at
         for name in _ours(server):
-            await nursery.start(_dispatch, server, name, queues)
+            await nursery.start(_dispatch, server, name, queues, declared_at)
         nursery.start_soon(take_commands)
         task_status.started()
         while True:
             await reloaded.wait()
-            reloaded = server.reloaded
+            reloaded, declared_at = server.reloaded, server.loaded_at
             for name in _ours(server).keys() - queues.running.keys():
                 try:
-                    await nursery.start(_dispatch, server, name, queues)
+                    await nursery.start(_dispatch, server, name, queues, declared_at)
                 except FileError as error:
                     logger.error("%s: queue %s cannot start: %s", server.name, name, error)
 
@@ -121,7 +121,11 @@ def _ours(server: Server) -> dict[str, Queue]:
 
 
 async def _dispatch(
-    server: Server, name: str, queues: _Queues, task_status: trio.TaskStatus[None]
+    server: Server,
+    name: str,
+    queues: _Queues,
+    declared_at: float,
+    task_status: trio.TaskStatus[None],
 ) -> None:
     def warn(message: str) -> None:
         logger.warning("%s: queue %s: %s", server.name, name, message)
@@ -136,7 +140,12 @@ async def _dispatch(
             if not (queue := _ours(server).get(name)):
                 break
             users, nonce = server.cluster.users, secrets.randbits(62)
-            dispatcher = Dispatcher(queue, users, store, nonce, now(), warn, server.has_lost_log)
+            if queue.is_webhook and store.is_new:
+                warn("this broker has no record of the webhook, so no earlier event is posted")
+            started, age = now(), trio.current_time() - declared_at
+            dispatcher = Dispatcher(
+                queue, users, store, nonce, started, warn, server.has_lost_log, age
+            )
             driver = queues.running[name] = Driver(dispatcher)
             connection = Connection(driver, [server.address], dialler(server, insider=True))
             stopped = trio.Event()

@@ -46,6 +46,7 @@ class QueueStore:
     """It is also the `State` of the dispatcher's session."""
 
     def __init__(self, rows: Mapping[str, bytes]) -> None:
+        self.is_new = not rows
         self._changes: dict[str, bytes | None] = {}
         self._saving: dict[str, bytes | None] = {}
         self._cursors = _under("cursor/", rows)

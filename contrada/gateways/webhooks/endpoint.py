@@ -9,6 +9,7 @@ import contextlib
 import ssl
 import time
 from email.utils import mktime_tz, parsedate_tz
+from functools import cache
 from urllib.parse import unquote_to_bytes, urlsplit
 
 import httpcore
@@ -21,13 +22,13 @@ _MOST_READ = 64 * 1024
 _IDLE_SECONDS = 2.0
 _UNAVAILABLE = (410, 429, 503)
 _FAILURES = (httpcore.NetworkError, httpcore.ProtocolError, httpcore.TimeoutException, OSError)
+# The broker does nothing else while it reads the system's authorities, so all webhooks share them.
+_system_trust = cache(ssl.create_default_context)
 
 
 def connection_pool() -> httpcore.AsyncConnectionPool:
-    """It trusts the system's certificate authorities."""
-    context = ssl.create_default_context()
     return httpcore.AsyncConnectionPool(
-        context, max_connections=None, keepalive_expiry=_IDLE_SECONDS
+        _system_trust(), max_connections=None, keepalive_expiry=_IDLE_SECONDS
     )
 
 

@@ -30,6 +30,7 @@ class Pacing:
         self.setbacks = 0
         """Since the last success. While there are any, events go one at a time."""
         self.trouble: str | None = None
+        self._failed_events = 0
         self._backs_off_until = self._asked_until = -math.inf
 
     @property
@@ -40,7 +41,9 @@ class Pacing:
         """`setbacks` were those when the request began, so that one outage counts once."""
         if answer.verdict is Verdict.ACCEPTED:
             self.setbacks, self.trouble, self._backs_off_until = 0, None, -math.inf
+            self._failed_events = 0
             return
+        self._failed_events += tries == 1
         asked = min(answer.retry_after_seconds, _LONGEST_ASKED_SECONDS)
         self._asked_until = max(self._asked_until, now + asked)
         is_unavailable = answer.verdict is Verdict.UNAVAILABLE
@@ -49,5 +52,6 @@ class Pacing:
         if is_setback and setbacks == self.setbacks:
             self._backs_off_until = now + delay * 2 ** min(setbacks, _MOST_DOUBLINGS)
             self.setbacks += 1
-        if is_unavailable or self.setbacks > 1:
+        # One event may be bad. If the next fails too, so may be the URL or the secret.
+        if is_unavailable or asked > 0 or self._failed_events > 1:
             self.trouble = f"its endpoint {answer.reason}"

@@ -26,6 +26,7 @@ from contrada.topology.model import Webhook
 logger = logging.getLogger("contrada.broker")
 
 _RETRY_SECONDS = 1.0
+_POLL_SECONDS = 0.05
 
 
 class Sender:
@@ -63,6 +64,9 @@ class Sender:
 
     async def _consume(self, pool: httpcore.AsyncConnectionPool) -> None:
         server, name = self._server, self._webhook.queue.name
+        # A consumer that came before its queue would ask again only at its next heartbeat.
+        while not (server.feature(Queues).has_dispatcher(name) or self._taking.cancel_called):
+            await trio.sleep(_POLL_SECONDS)
         options: ConnectOptions = {"token": "", "name": f"webhook {name}", "close_timeout": 0}
         async with (
             Connecting(server.address.url, options, dialler(server, insider=True)) as client,

@@ -144,6 +144,8 @@ def _problems(broker: Mapping[str, Any]) -> Iterator[str]:
     for queue, facts in broker["queues"].items():
         if facts["trouble"]:
             yield f"queue {queue} has stopped: {facts['trouble']}"
+        if trouble := facts.get("endpoint_trouble"):
+            yield f"webhook {queue} is failing: {trouble}"
     for peer, facts in broker["peers"].items():
         if facts["last_error"]:
             tense = "last failed" if facts["state"] == "connected" else "is down"

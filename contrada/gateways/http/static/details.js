@@ -184,9 +184,10 @@ function brokerRemarks({ name, facts, retiring }, overlay, subject) {
       ? say(false, " is retiring: it takes no clients, and still serves its log.")
       : facts.trouble && say(true, ` is not ready: ${facts.trouble}`),
     Object.entries(facts.peers).map((each) => peerRemark(each, say)),
-    Object.entries(facts.queues).map(
-      ([queue, { trouble }]) => trouble && say(true, ` has stopped queue ${queue}: ${trouble}`),
-    ),
+    Object.entries(facts.queues).flatMap(([queue, { trouble, endpoint_trouble }]) => [
+      trouble && say(true, ` has stopped queue ${queue}: ${trouble}`),
+      endpoint_trouble && say(true, ` fails to post webhook ${queue}: ${endpoint_trouble}`),
+    ]),
     facts.unread_payloads.map(({ topic, reason }) =>
       say(false, ` cannot filter all the fields of messages on ${topic}: ${reason}`),
     ),

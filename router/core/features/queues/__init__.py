@@ -90,8 +90,11 @@ class Queues(Feature):
         known = self._dispatchers.items()
         queues = {q: facts | self._lag.get(q, _NO_LAG) for q, (_, facts) in known}
         for name in queues.keys() & self.context.cluster.webhooks.keys():
-            queues[name]["trouble"] = queues[name]["trouble"] or self.endpoint_troubles.get(name)
+            queues[name]["endpoint_trouble"] = self.endpoint_troubles.get(name)
         return {"queues": queues}
+
+    def has_dispatcher(self, queue: str) -> bool:
+        return queue in self._dispatchers
 
     def _on_measured(self, signal: QueuesMeasured) -> None:
         self._lag = {q: {key: row[key] for key in _NO_LAG} for q, row in signal.rows.items()}
