@@ -18,12 +18,11 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from contrada.client.core import models
+from contrada.client.core.models import MAX_CACHED_CLASSES as MAX_CACHED_CLASSES
 from contrada.errors import EventError, InputError
 from contrada.protocol.batch import SCALARS
 from contrada.protocol.limits import MAX_NESTING
 from contrada.protocol.values import Members, plain
-
-MAX_CACHED_CLASSES = 1024
 
 _Reader = Callable[[Any, str], Any]
 """Takes a plain value, and its path for the error."""
@@ -73,10 +72,10 @@ def flatten(value: Any, depth: int = 0) -> Any:
 
 def build(kind: type, attributes: Any, path: str) -> Any:
     """An instance, or EventError naming the field at fault. The class's own code may raise too."""
-    if not isinstance(attributes, Mapping):
-        raise _misfit(attributes, path, "a map")
     if models.is_model(kind):
         return models.build(kind, flatten(attributes), path)
+    if not isinstance(attributes, Mapping):
+        raise _misfit(attributes, path, "a map")
     arguments: dict[str, Any] = {}
     others: dict[str, Any] = {}
     for name, read, is_optional, is_required, is_argument in _fields(kind):
@@ -88,7 +87,7 @@ def build(kind: type, attributes: Any, path: str) -> Any:
             arguments[name] = None
         elif is_required:
             raise EventError(f"{path}.{name} is missing, and has no default")
-    instance = kind(**arguments)
+    instance = kind(**models.by_aliases(kind, arguments))
     for name, value in others.items():
         object.__setattr__(instance, name, value)
     return instance

@@ -4,6 +4,8 @@ import dataclasses
 import itertools
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from ipaddress import IPv4Address
+from typing import Generic, Literal, TypeVar
 
 import pydantic
 import pytest
@@ -68,6 +70,62 @@ def test_a_model_arrives_as_it_was_sent_and_is_filtered_by_its_fields(client):
         assert (event["orderId"], event.event_type) == (1, "Order/Gift")
         assert contrada.instance_of(Order, event) == gift
         assert parcels.get(PATIENCE_SECONDS) == Parcel(Address(city="Oslo"))
+
+
+T = TypeVar("T")
+
+
+class Written(pydantic.BaseModel):
+    kind: Literal["written"] = "written"
+    my_n: int = pydantic.Field(0, serialization_alias="myN")
+
+
+class Read(pydantic.BaseModel, extra="forbid"):
+    kind: Literal["read"] = "read"
+    n: int = pydantic.Field(0, validation_alias="N")
+    either: int = pydantic.Field(0, validation_alias=pydantic.AliasChoices("a", "b"))
+    deep: int | None = pydantic.Field(0, validation_alias=pydantic.AliasPath("path", 0))
+
+
+class Box(pydantic.BaseModel, Generic[T]):
+    item: T
+
+
+class Early(pydantic.BaseModel):
+    late: "Late"
+
+
+class Late(pydantic.RootModel[list[Written]]):
+    pass
+
+
+@pydantic.dataclasses.dataclass
+class Checked:
+    late: Late
+    n: int = pydantic.Field(0, alias="N")
+
+
+WRITTEN, READ = Written(my_n=1), Read(N=2, a=3, path=[4])
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        READ,
+        Read(path=[None]),
+        Box(item=None),
+        Box[Written](item=WRITTEN),
+        Box[list[Written | Read]](item=[READ, WRITTEN]),
+        Box[dict[str, tuple[Read, Written]] | None](item={"k": (READ, WRITTEN)}),
+        Box[dict[int, set[IPv4Address]]](item={1: {"127.0.0.1"}}),
+        Early(late=[WRITTEN]),
+        Checked(Late([WRITTEN]), N=5),
+    ],
+)
+def test_no_alias_or_shape_loses_a_value(client, sent):
+    with client.subscribe(type(sent)) as instances:
+        client.publish(sent)
+        assert instances.get(PATIENCE_SECONDS) == sent
 
 
 def test_a_mapping_can_name_its_class_and_is_validated(client):
