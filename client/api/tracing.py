@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from contrada.client.core.typed import event_of
 from contrada.errors import InputError
+from contrada.protocol.traces import valid_trace
 
 UNTRACED = contextlib.nullcontext()
 
@@ -56,7 +57,10 @@ def _span(operation: str, kind: str, parent: Mapping[str, str] | None) -> Any:
     trace, propagator = opentelemetry()
     return trace.get_tracer("contrada").start_as_current_span(
         operation,
-        propagator.extract(parent) if parent else None,
+        # With no valid parent, as in most requests' headers, it is in the current trace.
+        propagator.extract(valid)
+        if isinstance(parent, Mapping) and (valid := valid_trace(parent))
+        else None,
         trace.SpanKind[kind],
         _ATTRIBUTES
         | dict.fromkeys(("messaging.operation.name", "messaging.operation.type"), operation),

@@ -109,7 +109,7 @@ def test_spans_join_a_publisher_and_a_subscriber_in_one_trace(brokers, monkeypat
         far.subscribe("spanned = 1") as events,
     ):
         with provider.get_tracer("app").start_as_current_span("checkout"):
-            id = client.publish({"spanned": 1})
+            id = client.publish({"spanned": 1}, trace={"host": "a request with no context"})
         with contrada.processing(*take(events, 1)):
             pass
     send, checkout, process = exporter.get_finished_spans()
