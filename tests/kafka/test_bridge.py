@@ -66,6 +66,7 @@ def test_the_manuals_bridge_translates_both_ways(kafka, brokers):
         "traceparent": PARENT.encode(),
         "contrada-id": id.encode(),
         "contrada-origin": b"test/c",
+        "contrada-cluster": b"test",
         "contrada-topic": b"alarms",
     }
     assert photo.value() == b"\x89PNG"
@@ -146,6 +147,45 @@ def test_what_is_refused_stops_it_until_that_is_to_be_skipped(kafka, tmp_path):
             assert [each.value() for each in kafka.read(sink, len)] == [b'{"n": 9}']
 
 
+def test_a_replay_leaves_a_key_that_came_back_after_its_tombstone(kafka, brokers):
+    topic = kafka.create()
+    history = [("k", '{"n": 1}'), ("k", None), ("k", '{"n": 2}'), (None, '{"last": true}')]
+    kafka.produce(topic, *({"key": k, "value": value, "partition": 0} for k, value in history))
+    mine = f"topic = '{topic}'"
+    with contrada.connect_sync(brokers.url("a")) as client, client.subscribe(mine) as events:
+        # A second group starts at the beginning, as one does that crashed before its first commit.
+        for name in ("first", "again"):
+            kafka.produce(topic, {"value": json.dumps({"run": name}), "partition": 0})
+            options = ("--import", topic, "--retain", "--name", name, "-Xacks=all")
+            with forking.forked(*words(kafka, brokers.url("a"), *options)):
+                while events.get(PATIENCE_SECONDS).get("run") != name:
+                    pass
+        with client.subscribe(mine, current=True) as state:
+            assert take(state, 1)[0]["n"] == 2
+
+
+def test_it_says_what_it_leaves_out_and_goes_by_who_exported_a_record(kafka, brokers):
+    source, sink = kafka.create(), kafka.create()
+    marks = {"contrada-topic": source, "contrada-origin": "test/a"}
+    kafka.produce(
+        source,
+        *(
+            {
+                "value": f'{{"sender": "{by}"}}',
+                "headers": marks | {"contrada-cluster": by},
+                "key": "k",
+            }
+            for by in ("test", "peer")
+        ),
+    )
+    query = f"SELECT sender WHERE topic = '{source}'"
+    options = ("--import", source, "--export", query, "--to", sink, "--key", "topic")
+    with forking.forked(*words(kafka, brokers.url("a"), *options)) as bridge:
+        bridge.wait_for(f"warning: the records that cluster test exported to {source} are not")
+        bridge.wait_for("warning: event")
+        assert [each.value() for each in kafka.read(sink, len)] == [b'{"sender": "peer"}']
+
+
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
@@ -154,6 +194,7 @@ def test_what_is_refused_stops_it_until_that_is_to_be_skipped(kafka, tmp_path):
         (("--import", "a,b"), "is not the name of a topic"),
         (("--import", "order"), "Kafka has no topic order: did you mean"),
         (("--import", "orders", "-Xacks=0"), "the bridge sets acks itself"),
+        (("--import", "orders", "-Xgroup.id=x"), "the consumer group is the bridge's --name"),
         (("--import", "orders", "-Xno.such=1"), 'No such configuration property: "no.such"'),
         (("--import", "orders", "--config", "bad"), "bad:3: write each property as NAME=VALUE"),
     ],

@@ -48,18 +48,20 @@ def run_bridge(
     with contextlib.ExitStack() as stack:
         client = stack.enter_context(connect_sync(access.urls, **options))
         stack.enter_context(client_log_shown(say))
+        cluster = str(client.broker).partition("/")[0]
         if settings.export is not None and settings.to:
             producer, _ = _open(Producer, settings.for_producer)
             query, name = wanted(settings.export, settings.to), f"{settings.name} to {settings.to}"
             events = client.subscribe(query, durable=name[:256], ack="manual", since=since)
-            directions.append(Exporter(stack.enter_context(events), producer, settings, warn))
+            stack.enter_context(events)
+            directions.append(Exporter(events, producer, settings, cluster, warn))
         if settings.imports:
             consumer, topics = _open(Consumer, settings.for_consumer)
             for topic in settings.imports:
                 if topic not in topics:
                     raise InputError(f"Kafka has no topic {topic}: {suggest(topic, topics)}")
             consumer.subscribe(list(settings.imports))
-            directions.append(Importer(client, consumer, settings, warn))
+            directions.append(Importer(client, consumer, settings, cluster, warn))
         say("ready")
         _run(directions)
 

@@ -34,10 +34,13 @@ class Exporter:
         events: SyncSubscription[Event],
         producer: Producer,
         settings: Settings,
+        cluster: str,
         warn: Callable[[str], None],
     ) -> None:
         self._events, self._producer, self._settings, self._warn = events, producer, settings, warn
+        self._cluster = cluster
         self._failure: Error | None = None
+        self._has_lacked_key = False
 
     def run(self, stopping: threading.Event) -> None:
         while not (stopping.is_set() or self._failure):
@@ -82,6 +85,12 @@ class Exporter:
     def _record_of(self, event: Event) -> dict[str, Any]:
         message, topic, name = message_of(event), self._settings.to, self._settings.key
         key = event.get(name) if name else event.get(names.KEY, event.retain_key)
+        if name and key is None and not self._has_lacked_key:
+            self._has_lacked_key = True
+            self._warn(
+                f"event {event.id} has no {name!r} for a key, so such records lose their order: "
+                "check --key, and that a SELECT lists it"
+            )
         headers = {
             **{
                 name: each
@@ -92,6 +101,7 @@ class Exporter:
             **event.trace,
             names.ID: event.id,
             names.ORIGIN: event.origin,
+            names.CLUSTER: self._cluster,
             names.TOPIC: topic,
             names.TYPE: event.event_type,
         }

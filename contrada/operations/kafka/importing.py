@@ -1,7 +1,8 @@
 """From topics to events. An offset is committed only once the broker has acknowledged its event.
 
 So a crash of either side repeats some records. Each has its place in the topic as its id, by which
-the repeat is dropped.
+the repeat is dropped. A retained value has none: its key ends up right only if all of a replay is
+applied, and a tombstone cannot be told from its repeat.
 """
 
 import contextlib
@@ -30,11 +31,14 @@ class Importer:
         client: SyncClient,
         consumer: Consumer,
         settings: Settings,
+        cluster: str,
         warn: Callable[[str], None],
     ) -> None:
         self._client, self._consumer, self._settings, self._warn = client, consumer, settings, warn
-        self._cluster = str(client.broker).partition("/")[0]
+        self._cluster = cluster
         self._partial: set[str] = set()
+        self._shared = {settings.to}
+        """The topics that are known to have records of our own cluster."""
 
     def run(self, stopping: threading.Event) -> None:
         """Closing commits the last offsets, and hands the partitions to any other bridge."""
@@ -83,17 +87,21 @@ class Importer:
         topic, key, body = record.topic(), _text(record.key()), record.value()
         headers = {name: _text(value) for name, value in record.headers() or ()}
         ours = {name: headers.pop(name, None) for name in names.OWN_HEADERS}
-        if (ours[names.TOPIC], str(ours[names.ORIGIN]).split("/")[0]) == (topic, self._cluster):
-            return  # We exported it.
+        if (ours[names.TOPIC], ours[names.CLUSTER]) == (topic, self._cluster):
+            if topic not in self._shared:
+                self._shared.add(topic)
+                self._warn(
+                    f"the records that cluster {self._cluster} exported to {topic} are not "
+                    "imported: if that is another cluster, give the two different names"
+                )
+            return
         retain_key = None
         if self._settings.retains and key:
             retain_key = f"{topic}/{key if isinstance(key, str) else key.hex()}"
             if body is None:
                 self._client.forget(retain_key)
                 return
-        # The time tells it from a record in the same place of a topic that was made again.
-        place = f"{record.partition()}-{record.offset()}-{record.timestamp()[1]}"
-        id = f"{topic if len(topic) < 200 else hashlib.sha256(topic.encode()).hexdigest()}-{place}"
+        id = None if retain_key else _id_of(record)
         kind, trace = _class_in(ours), {n: v for n, v in ours.items() if isinstance(v, str)}
 
         def publish(attributes: Attributes, reserved: Reserved) -> None:
@@ -107,6 +115,13 @@ class Importer:
         if fault and topic not in self._partial:
             self._partial.add(topic)
             self._warn(f"filters cannot see all the fields of some records of {topic}: {fault}")
+
+
+def _id_of(record: Any) -> str:
+    if len(topic := record.topic()) >= 200:
+        topic = hashlib.sha256(topic.encode()).hexdigest()
+    # The time tells it from a record in the same place of a topic that was made again.
+    return f"{topic}-{record.partition()}-{record.offset()}-{record.timestamp()[1]}"
 
 
 def _text(data: bytes | None) -> str | bytes | None:

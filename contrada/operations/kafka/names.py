@@ -8,7 +8,9 @@ OFFSET = "kafka_offset"
 # Headers of an exported record
 ID = "contrada-id"
 ORIGIN = "contrada-origin"
+CLUSTER = "contrada-cluster"
+"""Which exported it. The event's origin may be in a peer."""
 TOPIC = "contrada-topic"
 """Where it was exported to. A stream processor copies headers to records that are its own."""
 TYPE = "contrada-type"
-OWN_HEADERS = (ID, ORIGIN, TOPIC, TYPE, "traceparent", "tracestate")
+OWN_HEADERS = (ID, ORIGIN, CLUSTER, TOPIC, TYPE, "traceparent", "tracestate")

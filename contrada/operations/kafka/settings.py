@@ -15,7 +15,7 @@ _MAX_FILE_LENGTH = 256 * 1024
 # At least once rests on these, so they cannot be changed.
 _CONSUMER = {"enable.auto.commit": True, "enable.auto.offset.store": False}
 _PRODUCER = {"acks": "all", "enable.idempotence": True, "message.timeout.ms": 0}
-_FIXED = {*_CONSUMER, *_PRODUCER, "request.required.acks", "delivery.timeout.ms", "group.id"}
+_FIXED = {**_CONSUMER, **_PRODUCER, "request.required.acks": "all", "delivery.timeout.ms": 0}
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,8 +41,11 @@ class Settings:
             if not _TOPIC.fullmatch(topic):
                 advice = "use letters, digits, '.', '_' and '-', and an --import for each"
                 raise InputError(f"{topic!r:.80} is not the name of a topic: {advice}")
-        if fixed := sorted(_FIXED & self.properties.keys()):
-            raise InputError(f"the bridge sets {fixed[0]} itself, so that it loses nothing")
+        if self.properties.get("group.id", self.name) != self.name:
+            raise InputError("the consumer group is the bridge's --name: leave group.id out")
+        for key, value in _FIXED.items():
+            if self.properties.get(key, str(value)).lower() != str(value).lower():
+                raise InputError(f"the bridge sets {key} itself, so that it loses nothing")
 
     @property
     def for_consumer(self) -> dict[str, Any]:
