@@ -3,9 +3,10 @@ import secrets
 import pytest
 import websocket
 
+from contrada.gateways.http import websocket as gateway
 from contrada.gateways.http.server.websockets import MAX_MESSAGE_LENGTH
 from contrada.gateways.http.websocket import MAX_SUBSCRIPTIONS
-from tests.http.site import OPERATOR
+from tests.http.site import OPERATOR, Site
 from tests.http.streams import post, stream, web_socket
 from tests.processes import PATIENCE_SECONDS, wait_until
 
@@ -157,3 +158,19 @@ def test_a_value_that_is_resent_is_newer_than_any_copy_at_another_broker(open_si
             client.publish({"resent": 2}, retain_key="resent")
             wait_until(lambda: view.get("resent") == {"resent": 2})
         client.forget("resent")
+
+
+def test_a_publisher_that_stops_answering_heartbeats_is_let_go(tmp_path):
+    site = Site(tmp_path, data_dir="none")
+    with (
+        site.broker(prepare=_lose_patience_sooner),
+        web_socket(site) as plain,
+        web_socket(site, greet=False) as silent,
+    ):
+        silent.ask("hello", publisher=secrets.token_hex(16))
+        assert silent.receive() == 1013
+        assert plain.ask("publish", id=1, events=[{}])["type"] == "published"
+
+
+def _lose_patience_sooner():
+    gateway.SILENCE_SECONDS = 0.2

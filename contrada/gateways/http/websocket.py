@@ -24,6 +24,8 @@ from contrada.router.core.transport.connections import STOPPING
 from contrada.router.server.broker import Server
 
 MAX_SUBSCRIPTIONS = 32
+SILENCE_SECONDS = 120.0
+"""Time for the longest message to cross a link of 10 kB/s."""
 
 _HELLO_SECONDS = 5.0
 _CLOSING_SECONDS = 2.0
@@ -134,7 +136,15 @@ class _Conversation:
             self._nursery.start_soon(self._send_heartbeats)
             self._nursery.start_soon(self._publishing.acknowledge, self._say_published)
             while True:
-                await self._handle(await _receive(self._socket))
+                await self._handle(await self._next_message())
+
+    async def _next_message(self) -> dict[str, Any]:
+        """A publisher answers heartbeats. Only TCP can tell that any other client has gone."""
+        if not self._publisher:
+            return await _receive(self._socket)
+        with trio.move_on_after(SILENCE_SECONDS):
+            return await _receive(self._socket)
+        raise _CloseError(_TRY_AGAIN_LATER, "the heartbeats were not sent back")
 
     async def _handle(self, message: dict[str, Any]) -> None:
         kind, id = message.pop("type", None), message.pop("id", None)
