@@ -8,6 +8,7 @@ import {
   type PublishOptions,
   type RequestOptions,
   type SubscribeOptions,
+  timeoutOf,
   type ViewOptions,
   type WaitOptions,
   within,
@@ -105,7 +106,8 @@ export class Client {
   }
 
   /** Flush for up to `timeout`, and disconnect. It rejects if an event is left unacknowledged. */
-  async close({ timeout = 10_000 }: WaitOptions = {}): Promise<void> {
+  async close(options: WaitOptions = {}): Promise<void> {
+    const timeout = timeoutOf("close", options) ?? 10_000;
     const connection = this.#connection;
     const giveUp = () => {
       const left = `${this.#outbox.pending.length} events were not acknowledged within ${timeout} ms`;

@@ -42,7 +42,7 @@ export interface ConnectOptions {
 
 export interface ReplyOptions {
   /** Bytes that travel with the event, and that no filter reads. Text is sent as UTF-8. */
-  payload?: Uint8Array | string | undefined;
+  payload?: Uint8Array | string | null | undefined;
   /** Its class, as `Order` or `Document/Order`. */
   eventType?: string | undefined;
   trace?: Trace | undefined;
@@ -75,8 +75,8 @@ export interface ViewOptions extends UpdateOptions {
 }
 
 export interface SubscribeOptions extends ViewOptions {
-  /** First replay from this time, or from as long ago as `"10m"`. */
-  since?: Date | string | undefined;
+  /** First replay from this time, or from so many milliseconds ago, or from `"10m"` ago. */
+  since?: Date | number | string | undefined;
   /** First the retained values, and then what changes. */
   current?: boolean | undefined;
   /** Of the waiting events that agree on these attributes, keep only the newest. */
@@ -102,6 +102,11 @@ export function checkNames<T extends object>(what: string, given: T, known: (key
   if (unknown !== undefined) {
     throw new InputError(`${what} has no option ${unknown}: it takes ${known.join(", ")}`);
   }
+}
+
+export function timeoutOf(what: string, options: WaitOptions): number | undefined {
+  checkNames(what, options, ["timeout"]);
+  return options.timeout;
 }
 
 export function within(what: string, value: number, least: number, most = LONGEST_TIMER): number {

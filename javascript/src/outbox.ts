@@ -94,7 +94,8 @@ export class Outbox implements Part {
   }
 
   publishJson(event: string, options: PublishOptions, addressing: object): Promise<string> {
-    const { priority, payload, ttl, retainKey, id, trace } = options;
+    const { priority, ttl, retainKey, id, trace } = options;
+    const payload = options.payload ?? undefined; // An event that is passed on has null.
     if (event[0] !== "{") throw new InputError("an event is an object, such as { price: 5 }");
     const fields = JSON.stringify({
       type: "publish",

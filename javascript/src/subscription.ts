@@ -9,7 +9,13 @@ import { type Attributes, Event } from "./event.js";
 import { Feed } from "./feed.js";
 import { stringify } from "./json.js";
 import type { Answer, Envelope, Events } from "./messages.js";
-import type { Gap, SubscribeOptions, UpdateOptions, WaitOptions } from "./options.js";
+import {
+  type Gap,
+  type SubscribeOptions,
+  timeoutOf,
+  type UpdateOptions,
+  type WaitOptions,
+} from "./options.js";
 import type { Outbox } from "./outbox.js";
 import { tell } from "./waiting.js";
 
@@ -49,7 +55,8 @@ export class Subscription<T = Attributes> implements AsyncIterable<Event<T>> {
     options: SubscribeOptions,
     mailbox?: string,
   ) {
-    const { since, current = false, latestBy } = options;
+    const { current = false, latestBy } = options;
+    const since = typeof options.since === "number" ? `${options.since / 1000}s` : options.since;
     const names = Array.isArray(latestBy) ? latestBy.join(",") : latestBy;
     this.#options = fieldsOf({ since, current, latest_by: names || undefined, mailbox }, "options");
     this.#outbox = outbox;
@@ -67,8 +74,8 @@ export class Subscription<T = Attributes> implements AsyncIterable<Event<T>> {
   }
 
   /** The next event. */
-  async get({ timeout }: WaitOptions = {}): Promise<Event<T>> {
-    return new Event(await this.nextEnvelope(timeout), this.#outbox);
+  async get(options: WaitOptions = {}): Promise<Event<T>> {
+    return new Event(await this.nextEnvelope(timeoutOf("get", options)), this.#outbox);
   }
 
   /** It ends when the subscription or the client is closed. Leaving the loop closes it. */

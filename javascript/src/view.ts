@@ -7,7 +7,7 @@ import { type Attributes, Event } from "./event.js";
 import { Feed } from "./feed.js";
 import { stringify } from "./json.js";
 import type { Answer, Envelope } from "./messages.js";
-import type { UpdateOptions, ViewOptions, WaitOptions } from "./options.js";
+import { timeoutOf, type UpdateOptions, type ViewOptions, type WaitOptions } from "./options.js";
 import type { Outbox } from "./outbox.js";
 
 /** A table of the retained values that match a filter, which keeps itself right. */
@@ -42,7 +42,8 @@ export class View<T = Attributes> {
     return this.#complete;
   }
 
-  async waitUntilComplete({ timeout }: WaitOptions = {}): Promise<void> {
+  async waitUntilComplete(options: WaitOptions = {}): Promise<void> {
+    const timeout = timeoutOf("waitUntilComplete", options);
     const { feed } = this;
     const why = () => `the view was not complete within ${timeout} ms${feed.connection.excuse}`;
     await feed.waiters.until(() => this.#complete || feed.end, timeout, why);

@@ -333,12 +333,17 @@ def test_a_bad_event_costs_only_itself(js, cluster, python):
         "subscribe('n < :limit')": "limit",
         "subscribe({ n: 1 })": "a filter is text",
         "subscribe('n = 1').then((x) => x.update('n <'))": "n <",
+        "subscribe('n = 1').then((x) => x.get(100))": "the options of get are an object",
+        "view().then((x) => x.waitUntilComplete({ timeOut: 1 }))": "no option timeOut",
+        "close(5000)": "the options of close are an object",
         "view('SELECT COUNT(*) EVERY 1s')": "cannot hold totals",
     }
     for call, cause in mistakes.items():
         name, message = js(f"return failure(client.{call})")
         assert (name, cause in message) == ("InputError", True), message
-    assert js("await client.publish({}); return client.broker") == "test/a"
+    assert js("await client.publish({}, { payload: null }); return client.broker") == "test/a"
+    replay = "(await client.subscribe('mixed = 99', { since: 60_000 })).get()"
+    assert js(f"return (await {replay}).attributes") == {"mixed": 99}
 
 
 def test_it_buffers_offline_reports_gaps_and_trusts_the_clusters_authority(js, tmp_path, trusted):
