@@ -115,7 +115,8 @@ def test_a_reload_revokes_one_certificate_or_all_of_a_users(site):
         f"kept users/meter.{serial.lstrip('0')}.pem"
         in run("certs", site.path, "--user", "meter").stderr
     )
-    device = site.device(5, lost).connect()
+    device = connect(site, f"users/meter.{serial.lstrip('0')}")
+    assert device.code == 0
     revoking = USERS | {"meter": USERS["meter"] | {"revoked": [serial.lower()]}}
     site.reload(site.running_broker, users=revoking)
     assert device.close_reason() == 0x87

@@ -99,7 +99,7 @@ def issue_certificates(
 def issue_to_users(
     cluster: Cluster, names: Sequence[str], days: int, say: Callable[[str], None]
 ) -> None:
-    """Write a new pair for each. Earlier certificates are kept, as they hold until revoked."""
+    """Write a new pair for each. Earlier pairs are kept, as they hold until revoked."""
     files, now = _files_of(cluster), datetime.now(UTC)
     _check_request(cluster, (), days)
     for name in names:
@@ -115,6 +115,9 @@ def issue_to_users(
             if (path := own.certificate(name)).exists():
                 serial = f"{read_certificates(path)[0].serial_number:X}"
                 path.rename(kept := own.certificate(f"{name}.{serial}"))
+                # It may not have been copied to its device yet.
+                with contextlib.suppress(FileNotFoundError):
+                    own.key(name).rename(own.key(f"{name}.{serial}"))
                 say(f"kept users/{kept.name}: it holds until it expires, or is listed in revoked")
             key = ec.generate_private_key(ec.SECP256R1())
             subject = x509.Name([x509.NameAttribute(x509.NameOID.USER_ID, name)])
