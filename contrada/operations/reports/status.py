@@ -15,7 +15,7 @@ from contrada.operations.tables import format_table
 
 _SET_UP_COLUMNS = ("broker", "version", "config", "certificate until", "log", "oldest event")
 _BROKER_COLUMNS = {
-    "clients": "clients",
+    "clients": "clients_listed",
     "subscriptions": "subscriptions",
     "advertisements": "advertisements",
     "published": "events_published",

@@ -28,7 +28,7 @@ export function drawTotals(overlay) {
   const down = reached.flatMap((broker) => peersDown(broker.facts)).length;
   const figures = {
     "Brokers reached": `${reached.length} of ${overlay.brokers.size}`,
-    Clients: total("clients"),
+    Clients: total("clients_listed"),
     Subscriptions: total("subscriptions"),
     Published: perSecond(sum(reached.map((broker) => broker.published))),
     Delivered: perSecond(sum(reached.map((broker) => broker.delivered))),
@@ -106,7 +106,7 @@ function describeCluster(overlay) {
   const slowed = overlay.users.filter((user) => user.slowedAt.length).map((user) => user.name);
   const row = ({ name, facts, joined, published, delivered }) => [
     [opener(name, name), joined && html("span", { class: "note" }, " joined")],
-    facts ? whole(facts.clients) : "–",
+    facts ? whole(facts.clients_listed) : "–",
     perSecond(published),
     perSecond(delivered),
   ];
@@ -241,7 +241,7 @@ function describeBroker(broker, overlay, here, stake) {
 function brokerFacts({ facts: known, joined, published, delivered }) {
   const { log, totals, certificate_expires_at: expiry } = known;
   return facts({
-    Clients: whole(known.clients),
+    Clients: whole(known.clients_listed),
     Subscriptions: whole(known.subscriptions),
     "Subscriptions to totals": totals.subscriptions && whole(totals.subscriptions),
     Advertisements: whole(known.advertisements),

@@ -84,7 +84,8 @@ class ClientList(Feature):
             if counts := users.get(client.user.name):
                 counts["subscriptions"] += client.filter_count
                 counts["events_delivered"] += client.events_delivered
-        return {"users": users, "bans": len(self._bans.in_force())}
+        listed = len(self._listed())
+        return {"clients_listed": listed, "users": users, "bans": len(self._bans.in_force())}
 
     @contextmanager
     def visit(
