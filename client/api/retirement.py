@@ -13,7 +13,7 @@ def at_stake(name: str, measured: Mapping[str, Any], status: Mapping[str, Any]) 
         {key: row[key] for key in ("kind", "name", "client", "user", "broker", "state")}
         | {"events_unread": unread}
         for row in lag["readers"]
-        if (unread := row["origins"].get(name, {}).get("events_in_log"))
+        if (unread := row["origins"].get(name, {}).get(_unread_key(row)))
     ]
     # A count that was cut short has not shown that there is nothing to read.
     unfinished = sum(
@@ -22,10 +22,18 @@ def at_stake(name: str, measured: Mapping[str, Any], status: Mapping[str, Any]) 
         else name in row["unasked"] and name not in lag["unreachable"]
         for row in lag["readers"]
     )
+    retained = own["retained"] if own else {"keys": 0, "dead_letters": 0}
     return {
         "broker": name,
         "readers": readers,
         "unmeasured": lag["unmeasured"] + unfinished,
         "unreachable": lag["unreachable"],
-        "retained_keys": own["retained"]["keys"] if own else 0,
+        "retained_keys": retained["keys"] - retained["dead_letters"],
+        "dead_letters": retained["dead_letters"],
+        "mqtt_sessions": measured["brokers"].get(name, {}).get("sessions", 0),
     }
+
+
+def _unread_key(row: Mapping[str, Any]) -> str:
+    """A group stores no event. Whichever broker serves it next needs even those that have come."""
+    return "events_behind" if row.get("kind") == "group" else "events_in_log"

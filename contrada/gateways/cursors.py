@@ -4,8 +4,13 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from contrada.client.core.receiving.cursor import Start
+from contrada.client.core.receiving.places import on_wire
+from contrada.client.core.receiving.tracker import AckTracker
 from contrada.client.core.state import Outgoing, State
 from contrada.client.driving.state_file import StateFile
+from contrada.protocol.frames import Resume
+from contrada.protocol.instant import Instant
 
 
 class CursorsInMemory:
@@ -40,3 +45,13 @@ def open_state(data_dir: Path | None, file_name: str, stack: ExitStack) -> State
     if data_dir is None:
         return CursorsInMemory()
     return stack.enter_context(closing(StateFile(data_dir / file_name)))
+
+
+def done_in(record: bytes | None, cluster: str, now: Instant) -> Resume:
+    """How far a stored cursor has got, for measuring its lag."""
+    store = CursorsInMemory()
+    if record:
+        store.save_cursor("", record)
+    start = (tracker := AckTracker("", store, Start(now.steady), now)).start
+    cursor = on_wire(tracker.cursor.positions, f"{cluster}/")
+    return Resume(cursor, now.steady - start.steady, start.since_microseconds, clocks=start.clocks)

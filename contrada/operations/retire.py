@@ -74,6 +74,10 @@ def describe_losses(report: Mapping[str, Any]) -> Iterator[str]:
         yield f"{other} cannot be reached, so it is not known {what}"
     if keys := report.get("retained_keys"):
         yield f"it holds {count_of(keys, 'retained value')}, unless they are published elsewhere"
+    if letters := report.get("dead_letters"):
+        yield f"it holds {count_of(letters, 'dead letter')}, of queues that it no longer keeps"
+    if sessions := report.get("mqtt_sessions"):
+        yield f"it keeps {count_of(sessions, 'persistent MQTT session')}, which would leave with it"
 
 
 def _at_stake(client: SyncClient, name: str) -> Report:

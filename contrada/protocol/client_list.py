@@ -20,6 +20,9 @@ NUMBER_FIELDS = (
 )
 FIELDS = TEXT_FIELDS + NUMBER_FIELDS
 
+# The purposes of a broker's own connections that finish what its clients began.
+CHORES = FOR_A_WILL, FOR_AN_END, FOR_A_GROUP = "a will", "a session's end", "a shared subscription"
+
 OPERATOR = "contrada-operator"
 """An admin's client of this name is never kept out, so that any ban can be lifted."""
 

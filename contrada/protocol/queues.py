@@ -4,7 +4,7 @@ from hashlib import blake2b
 from typing import NamedTuple
 
 from contrada.protocol.frames import Outcome
-from contrada.protocol.limits import MIB
+from contrada.protocol.limits import MAX_NAME_LENGTH, MIB
 
 # How an event stands with a consumer. From DONE on, it is settled.
 UNREAD, WORKING, DONE, FAILED, UNTRIED = range(5)
@@ -24,6 +24,8 @@ KEYS_NEED_ALL_RIGHTS = (
     "a transaction that acknowledges a queue's event can have a retain_key only if its user may "
     "publish everything"
 )
+GROUP_DISPATCHER = "group:"
+"""As a client, it has this and then its group's name."""
 
 _SET_ASIDE = "set-aside/"
 _DISPATCHER = "queue "
@@ -43,6 +45,10 @@ class Group(NamedTuple):
         digest = blake2b(f"{self.name}\0{self.query}".encode(), digest_size=16).hexdigest()
         return f"{_GROUP}{self.user}/{digest}"
 
+    @property
+    def dispatcher_name(self) -> str:
+        return (GROUP_DISPATCHER + self.name)[:MAX_NAME_LENGTH]
+
 
 def is_group_of(user: str, queue: str) -> bool:
     return queue.startswith(f"{_GROUP}{user}/")
@@ -55,6 +61,10 @@ def size_of(outcome: Outcome) -> int:
 
 def dead_letter_mailbox(queue: str) -> str:
     return _SET_ASIDE + queue
+
+
+def is_dead_letter(retain_key: str) -> bool:
+    return retain_key.startswith(_SET_ASIDE)
 
 
 def queue_of_mailbox(mailbox: str) -> str | None:

@@ -8,7 +8,10 @@ import trio
 import contrada
 import contrada.testing
 from contrada.client.api.queue_reports import merge_answer
-from contrada.protocol.commands import PeekQueue, PurgeQueue, RetryDeadLetters
+from contrada.client.api.retirement import at_stake
+from contrada.operations.access import Access
+from contrada.operations.retire import describe_losses
+from contrada.protocol.commands import MeasureLag, PeekQueue, PurgeQueue, RetryDeadLetters
 from contrada.router.server.broker import Server
 from tests.features.test_queues import PATIENCE, facts, publish, queue, wait_for_facts
 from tests.forking import run
@@ -173,6 +176,10 @@ def test_a_removed_queues_data_is_named_and_then_deleted(tmp_path):
         )
         site.reload(broker, queues={})
         wait_until(lambda: not facts(client, "old", "a"))
+        stake = at_stake("a", client._give(MeasureLag()), client.status())
+        assert list(describe_losses(stake)) == [
+            "it holds 2 dead letters, of queues that it no longer keeps"
+        ]
         (old_file := tmp_path / "a" / "queue-old.sqlite").touch()
         (other_file := tmp_path / "a" / "queue-older.sqlite").touch()
         asked = run(*delete)
@@ -181,6 +188,16 @@ def test_a_removed_queues_data_is_named_and_then_deleted(tmp_path):
         done = json.loads(run(*delete, "--yes", "--json").stdout)
         assert done["brokers"] == {"a": {"events": 3, "dead_letters": 2}}
         assert (old_file.exists(), other_file.exists()) == (False, True)
-        assert client.status()["brokers"]["a"]["retained"]["keys"] == 0
+        retained = client.status()["brokers"]["a"]["retained"]
+        assert retained["keys"] == retained["dead_letters"] == 0
         assert "no broker has data of a queue 'old'" in run(*delete, "--yes").stderr
         assert any("queue 'old': deleted by client" in line for line in broker.messages)
+
+
+def test_the_status_counts_apart_the_clients_that_are_listed(tmp_path):
+    site = Site(tmp_path, queues=queue("jobs", broker="a"))
+    with site.broker(), site.client(), Access([site.urls["a"]]).as_operator() as asking:
+        own = asking.status()["brokers"]["a"]
+        listed = json.loads(run("clients", "--json", "--url", site.urls["a"]).stdout)["clients"]
+        # The queue's dispatcher, and the command that asks.
+        assert (own["clients"] - 2, own["clients_listed"], len(listed)) == (1, 1, 1)

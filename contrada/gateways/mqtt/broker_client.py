@@ -31,6 +31,10 @@ _SLICE_SECONDS = 0.01
 _HEARTBEATS_PER_BEAT = 5
 
 
+def client_name(client_id: str) -> str:
+    return f"mqtt:{client_id}"[:MAX_NAME_LENGTH]
+
+
 class Scheduler:
     def __init__(self, server: Server) -> None:
         self.server = server
@@ -80,7 +84,7 @@ class BrokerClient:
         work: Callable[[Instant], None] | None = None,
     ) -> None:
         """`work` runs in each step, between hearing from the broker and speaking to it."""
-        self._name = f"mqtt:{client_id}"[:MAX_NAME_LENGTH]
+        self._name = client_name(client_id)
         self.session = Session(self._name, secrets.randbits(62), token=token, clock=REAL)
         self._work = work
         self._is_closed = False

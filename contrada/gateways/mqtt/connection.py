@@ -187,8 +187,10 @@ class Connection:
         if not (client and conversation):
             return  # It is not admitted yet.
         if lost := client.session.lost:
-            # It was kicked, or a reload has changed the limits that it was told, or its user.
-            is_ordered = client.session.kicked or "limits." in lost
+            # It was kicked or sent away, or a reload has changed its limits or its user.
+            server = self._scheduler.server
+            is_retiring = server.cluster.retirement_of(server.name)
+            is_ordered = client.session.kicked or is_retiring or "limits." in lost
             reason = Reason.ADMINISTRATIVE_ACTION if is_ordered else Reason.NOT_AUTHORIZED
             conversation.end(MqttError(reason, lost))
         elif client.session.end:

@@ -15,6 +15,7 @@ import trio
 from contrada.client.driving.clock import now
 from contrada.errors import Error, FileError
 from contrada.gateways.mqtt import messages, records, store
+from contrada.gateways.mqtt.absent import absentees
 from contrada.gateways.mqtt.broker_client import BrokerClient, Scheduler
 from contrada.gateways.mqtt.packets import FOREVER, Connect
 from contrada.gateways.mqtt.reasons import MqttError, Reason
@@ -22,9 +23,11 @@ from contrada.gateways.mqtt.session_state import WILL, Key, PendingSave, Session
 from contrada.gateways.mqtt.shares import Groups, Place, groups_of
 from contrada.gateways.mqtt.subscriber import durable_tracker
 from contrada.gateways.mqtt.totals import totals_tracker
+from contrada.protocol.client_list import FOR_A_WILL, FOR_AN_END
 from contrada.protocol.limits import Limits
 from contrada.protocol.priorities import NORMAL
 from contrada.protocol.queues import Group
+from contrada.router.core.features import Cursors
 from contrada.router.core.features.unread_payloads import UnreadPayloads
 from contrada.router.server.lines import own
 
@@ -61,6 +64,9 @@ class Sessions:
                 text = f"the stored MQTT session of {key[1]!r} is damaged, and was dropped"
                 scheduler.warn("sessions", text)
                 self._ended.add(key)
+        self._server.feature(Cursors).gateways.append(
+            lambda name: absentees(self._persistent, self._server.cluster, name)
+        )
 
     @property
     def limits(self) -> Limits:
@@ -251,7 +257,7 @@ class Sessions:
         if (token := self._token_of(key[0])) is None:
             return
         with contextlib.closing(
-            BrokerClient(self._scheduler, key[1], token, own("a session's end"))
+            BrokerClient(self._scheduler, key[1], token, own(FOR_AN_END))
         ) as client:
             session = client.session
             await client.until(lambda: session.welcome or session.lost)
@@ -269,7 +275,7 @@ class Sessions:
         if state.will is None or (token := self._token_of(key[0])) is None:
             return
         with contextlib.closing(
-            BrokerClient(self._scheduler, key[1], token, own("a will"))
+            BrokerClient(self._scheduler, key[1], token, own(FOR_A_WILL))
         ) as client:
             session = client.session
             await client.until(lambda: session.welcome or session.lost)

@@ -31,9 +31,11 @@ class Place(Protocol):
     """A group at this broker. Nothing that is published once it is ready is missed."""
 
     is_ready: bool
-    failure: str | None
     term: int
     """It rises when another dispatcher takes over."""
+
+    @property
+    def failure(self) -> str | None: ...
 
 
 class Groups(Protocol):

@@ -8,7 +8,7 @@ for totals take no part in that, nor do shared ones: `totals.py` and `shares.py`
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -112,6 +112,13 @@ class Subscriptions:
             self._by_start.setdefault(start, []).append(each)
         self._depths = sorted({len(start) for start in self._by_start})
         self._routes: dict[str, _Route] = {}
+
+    @cached_property
+    def lasting(self) -> list[list[Subscription]]:
+        """Those that get a backlog after an absence, in a list for each cursor."""
+        kept = [each for each in self.by_pattern.values() if each.options.qos and not each.share]
+        plain = [each for each in kept if not each.totals]
+        return [plain] * bool(plain) + [[each] for each in kept if each.totals]
 
     @property
     def filters(self) -> list[str]:

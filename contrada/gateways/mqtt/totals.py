@@ -103,10 +103,13 @@ def totals_tracker(state: SessionState, name: str, now: Instant) -> AckTracker:
     return AckTracker(name, _Cursors(state), Start(now.steady), now)
 
 
-def _by_name(table: Subscriptions) -> dict[str, Subscription]:
+def cursor_name(each: Subscription) -> str:
     """One that is made again with the same query keeps its name, and so its place."""
-    held = (each for each in table.by_pattern.values() if each.totals)
-    return {f"{each.options.qos > 0:d}\0{each.pattern}\0{each.text}": each for each in held}
+    return f"{each.options.qos > 0:d}\0{each.pattern}\0{each.text}"
+
+
+def _by_name(table: Subscriptions) -> dict[str, Subscription]:
+    return {cursor_name(each): each for each in table.by_pattern.values() if each.totals}
 
 
 def _message(subscription: Subscription, row: Event) -> Outgoing:

@@ -20,7 +20,7 @@ from contrada.gateways.queues.leases import Leases
 from contrada.protocol.event import Event
 from contrada.protocol.frames import Ask, Frame, Left
 from contrada.protocol.instant import Instant
-from contrada.protocol.limits import MAX_NAME_LENGTH, MIB
+from contrada.protocol.limits import MIB
 from contrada.protocol.queues import DONE, FAILED, Group
 from contrada.protocol.spans import Spans
 from contrada.topology.model import Queue, User
@@ -41,7 +41,7 @@ class GroupDispatcher(Session):
         self, group: Group, cursor: bytes, token: str, nonce: int, now: Instant, quiet_until: float
     ) -> None:
         """Until `quiet_until`, members may say what an earlier dispatcher gave them."""
-        super().__init__(f"group:{group.name}"[:MAX_NAME_LENGTH], nonce, token=token)
+        super().__init__(group.dispatcher_name, nonce, token=token)
         self.finished = 0
         self.has_news = self.is_awaited = False
         """Whether members have settled events since `take_cursor`, and one waits to leave."""

@@ -7,6 +7,7 @@ import trio
 from contrada.client.core.receiving.subscribing import NewGap
 from contrada.client.driving.clock import now
 from contrada.gateways.queues.group_dispatcher import GroupDispatcher
+from contrada.protocol.client_list import FOR_A_GROUP
 from contrada.protocol.frames import Frame, Heartbeat
 from contrada.router.server.broker import Server
 from contrada.router.server.lines import own
@@ -27,7 +28,7 @@ class GroupLine:
         self._on_gap, self._on_change = on_gap, on_change
         self._arrived: list[Frame] = []
         self._is_due = trio.Event()
-        self.number = server.lines.open(own("a shared subscription"), self._take)
+        self.number = server.lines.open(own(FOR_A_GROUP), self._take)
         dispatcher.connected()
 
     def wake(self) -> None:

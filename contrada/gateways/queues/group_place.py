@@ -48,6 +48,7 @@ class Registry(Protocol):
 
     server: Server
     is_stopping: bool
+    save_failure: str | None
     saved: dict[str, Progress]
     warn: Callable[[str, str], None]
 
@@ -63,7 +64,7 @@ class Place:
         self.members: dict[Hashable, Member] = {}
         self.is_stored = self.is_ready = False
         """It is ready once whatever is published is kept for the group."""
-        self.failure: str | None = None
+        self._failure: str | None = None
         self.term = 0
         """It rises when the home changes."""
         self.has_ended = trio.Event()
@@ -73,9 +74,16 @@ class Place:
             groups.server.feature(Queues).seats,
         )
         self._home = ""
+        self._home_changed_at = trio.current_time()
         self._news = trio.Event()
         self._is_in_touch = False
         """Whether every broker of the cluster answered when they were last asked."""
+
+    @property
+    def failure(self) -> str | None:
+        """Why it may never be ready."""
+        unsaved = self._groups.save_failure or self._server.lack_of_mirror
+        return self._failure or (unsaved if self.is_stored else None)
 
     def on_members_changed(self) -> None:
         self.seat.has_members = bool(self.members)
@@ -90,17 +98,18 @@ class Place:
         is_saved = saved is not None and saved.born == seat.progress.born
         is_ready = bool(seat.progress.cursor) and (is_saved or not self.is_stored)
         if (is_ready, home) != (self.is_ready, self._home):
-            self.term += home != self._home
+            if home != self._home:
+                self.term, self._home_changed_at = self.term + 1, trio.current_time()
             self.is_ready, self._home = is_ready, home
-            self._tell_members()
+            self.tell_members()
 
     async def run(self) -> None:
         seat, name = self.seat, self._server.name
         while self._goes_on:
             claimants = seat.rivals(CLAIMING)
-            claim_at = (
-                -math.inf if self._is_in_touch else self._seats.reach_changed_at + GRACE_SECONDS
-            )
+            # Brokers that come and go must not put it off for ever.
+            unsure_since = min(self._seats.reach_changed_at, self._home_changed_at)
+            claim_at = -math.inf if self._is_in_touch else unsure_since + GRACE_SECONDS
             if seat.is_stale:
                 await self._tell_all()
             elif seat.role == CLAIMING and (seat.rivals(HOME) or min([name, *claimants]) < name):
@@ -121,7 +130,9 @@ class Place:
 
     @property
     def _goes_on(self) -> bool:
-        return self.seat.is_needed and not self._groups.is_stopping
+        """A late answer can make a seat seem needed again after another has replaced it."""
+        is_current = self._seats.by_queue.get(self.seat.queue) is self.seat
+        return is_current and self.seat.is_needed and not self._groups.is_stopping
 
     def _become(self, role: int) -> None:
         self.seat.role, self.seat.is_stale = role, True
@@ -143,7 +154,7 @@ class Place:
         if self.seat.is_stale:
             await trio.sleep(TICK_SECONDS)
 
-    def _tell_members(self) -> None:
+    def tell_members(self) -> None:
         for member in self.members.values():
             if member.on_change:
                 member.on_change()
@@ -170,12 +181,12 @@ class Place:
         server.lines.close(line.number)
         self._become(FOLLOWING)
         if self._goes_on and (cause := dispatcher.failure):
-            self.failure = f"the shared subscription {group.name!r:.100} is not served: {cause}"
-            self._groups.warn("failures", self.failure)
-            self._tell_members()
+            self._failure = f"the shared subscription {group.name!r:.100} is not served: {cause}"
+            self._groups.warn("failures", self._failure)
+            self.tell_members()
             await self._tell_all()
             await trio.sleep(_RETRY_SECONDS)
-            self.failure = None
+            self._failure = None
 
     async def _keep_spreading(self, dispatcher: GroupDispatcher, line: GroupLine) -> None:
         """Until it is no longer the home."""

@@ -10,16 +10,19 @@ from collections.abc import Callable, Collection, Hashable
 
 import trio
 
+from contrada.client.driving.clock import now
+from contrada.covering.query import Query
 from contrada.errors import RefusedError, StorageError
+from contrada.gateways.cursors import done_in
 from contrada.gateways.queues.group_place import Member, Place
 from contrada.gateways.warning_log import WarningLog
 from contrada.protocol import cbor
 from contrada.protocol.layouts import unpacked
-from contrada.protocol.queues import Group
+from contrada.protocol.queues import GROUP_DISPATCHER, Group
+from contrada.router.core.features import Cursors
+from contrada.router.core.features.cursors.absent import Absent, Absentees
 from contrada.router.core.features.queues import Queues
-from contrada.router.core.features.queues.seats import (
-    Progress,
-)
+from contrada.router.core.features.queues.seats import Progress
 from contrada.router.server.broker import Server
 
 logger = logging.getLogger("contrada.broker")
@@ -39,6 +42,7 @@ class Groups:
             logger, server.name, "shared subscriptions'"
         ).warn
         self.is_stopping = False
+        self.save_failure: str | None = None
         self.saved = {queue: unpacked(Progress, row) for queue, row in stored.items() if row}
         """As it is on disk."""
         if len(self.saved) < len(stored):
@@ -51,6 +55,7 @@ class Groups:
         self._unsaved = set(stored)
         self._must_save = trio.Event()
         self._saving = trio.Lock()
+        server.feature(Cursors).gateways.append(self._homeless)
 
     def check_room(self, user: str, groups: Collection[Group]) -> None:
         new = sum(group.queue not in self._places for group in groups)
@@ -84,7 +89,8 @@ class Groups:
             place.wake()
         for place in places:
             await place.has_ended.wait()
-        await self._save()
+        if not self.server.lack_of_mirror:  # It would only hold up the stop.
+            await self._save()
 
     def note_unsaved(self, queue: str) -> None:
         if self._to_store(queue) is not self.saved.get(queue):
@@ -111,14 +117,33 @@ class Groups:
                 except StorageError as error:
                     self.warn("saves", f"shared subscriptions cannot be saved: {error}")
                     self._unsaved.update(changes)
+                    self.save_failure = "the group cannot be saved: see the broker's log"
+                    for waiting in filter(None, map(self._places.get, changes)):
+                        waiting.tell_members()
                     return False
+            self.save_failure = None
             for queue, progress in changes.items():
                 self.saved.pop(queue, None)
                 if progress:
                     self.saved[queue] = progress
-                    if place := self._places.get(queue):
-                        place.wake()
+                if place := self._places.get(queue):
+                    place.wake()
+                else:
+                    self.note_unsaved(queue)  # It ended while it was being saved.
         return True
+
+    def _homeless(self, name: str) -> Absentees:
+        """For `lag`, which lists the others by their dispatchers. The first seat speaks for all."""
+        server, found = self.server, []
+        for place in self._places.values():
+            group, seat = place.group, place.seat
+            is_ours = not self._seats.home_of(seat) and all(server.name < b for b in seat.others)
+            if is_ours and seat.progress.cursor and name in ("", group.name, group.dispatcher_name):
+                done = done_in(seat.progress.cursor, server.cluster.name, now())
+                client, filters = group.dispatcher_name, (Query(group.query).where,)
+                own = client.removeprefix(GROUP_DISPATCHER)
+                found.append(Absent("group", own, client, group.user, filters, done))
+        return Absentees(len(found), found)
 
     def _to_store(self, queue: str) -> Progress | None:
         place = self._places.get(queue)

@@ -41,7 +41,9 @@ export function describeRetirement({ name, retiring }, { answer, failure }) {
   ];
 }
 
-function describeStake({ readers, total, unmeasured, unreachable, retained_keys: keys }) {
+function describeStake({ readers, total, unmeasured, unreachable, ...kept }) {
+  const leaving = (count, what) =>
+    count && `It holds ${countOf(count, what)}, which would leave with it.`;
   const unread = (each) =>
     `The ${readerName(each)} has yet to read ${countOf(each.events_unread, "event")} of its log.`;
   const losses = [
@@ -49,7 +51,9 @@ function describeStake({ readers, total, unmeasured, unreachable, retained_keys:
     total > readers.length && `So have ${whole(total - readers.length)} more readers.`,
     unmeasured && `${countOf(unmeasured, "subscription")} could not be measured.`,
     unreachable.length && `${noAnswer(unreachable)} So not all is known of who needs its log.`,
-    keys && `It holds ${countOf(keys, "retained value")}, which would leave with it.`,
+    leaving(kept.retained_keys, "retained value"),
+    leaving(kept.dead_letters, "dead letter"),
+    leaving(kept.mqtt_sessions, "persistent MQTT session"),
   ].filter(Boolean);
   if (!losses.length) return html("p", { class: "good" }, "Nobody has yet to read its log.");
   return remarks(losses.map((text) => remark(false, text)));

@@ -36,6 +36,8 @@ const READERS = {
   subscription: "subscription of",
   durable: "durable subscription",
   queue: "queue",
+  session: "session of",
+  group: "shared subscription",
 };
 
 export const readerName = ({ kind, name, client, user }) =>

@@ -1,11 +1,12 @@
 """Where readers are, and how far behind.
 
 `places.py` hears from the clients, `counting.py` counts at each origin, and `lag.py` puts the two
-together. `durables.py` keeps the cursors of durable subscriptions, in `table.py`.
+together. `durables.py` keeps the cursors of durable subscriptions, in `table.py`. `absent.py` takes
+those that gateways keep.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain, islice
 from typing import Any
@@ -13,11 +14,11 @@ from typing import Any
 from contrada.errors import ProtocolError
 from contrada.protocol.commands import DeleteDurable, MeasureLag
 from contrada.protocol.frames import LoadCursor, Reached, SaveCursor, Survey, Unsubscribe
-from contrada.protocol.queues import queue_of_dispatcher
 from contrada.router.core.feature import Feature, Handlers
+from contrada.router.core.features.cursors.absent import Absentees, subject_of
 from contrada.router.core.features.cursors.counting import Counting
 from contrada.router.core.features.cursors.durables import LOAD, Durables
-from contrada.router.core.features.cursors.lag import COUNT, Lag, Row, Subject
+from contrada.router.core.features.cursors.lag import COUNT, Lag, Row, Subject, dispatched_by
 from contrada.router.core.features.cursors.places import MAX_PLACES, Places
 from contrada.router.core.features.cursors.table import SPREAD
 from contrada.router.core.overlay.neighbours import LinkJoined
@@ -41,6 +42,8 @@ _COSTLY_SECONDS, _REST_PER_SECOND = 0.2, 5
 class Cursors(Feature):
     def __init__(self, parts: Parts) -> None:
         super().__init__(parts)
+        self.gateways: list[Callable[[str], Absentees]] = []
+        """Each gives its readers of a name that are away, or with none all."""
         self._places = Places(self.context)
         self._counting = Counting(parts)
         self._lag = Lag(parts, self._places, self._counting)
@@ -70,26 +73,33 @@ class Cursors(Feature):
             },
         )
 
-    def measure(self, command: MeasureLag, reply: Reply) -> None:
+    def measure(self, command: MeasureLag, reply: Reply, lists_absent: bool = True) -> None:
         """Report the lag of this broker's own readers."""
         name, began = command.name, self.context.now.steady
         named = [
             each for each, row in self._durables.open_here().items() if name in ("", row["name"])
         ]
         everyone = dict.fromkeys([*self._lag.suspects(), *self.parts.clients])
-        clients = [c for c in everyone if name in ("", c.name, queue_of_dispatcher(c.name))]
+        clients = [c for c in everyone if name in ("", c.name, dispatched_by(c)[1])]
         away = self._durables.away(name)
         total = len(away) + sum(len(each.subscriptions) for each in clients)
         total += sum(bool(name) and each.client.name != name for each in named)
 
-        def on_rows(rows: list[Row]) -> None:
-            reply({"readers": rows, "unmeasured": max(0, total - len(rows))})
-
         def on_located(subjects: Iterator[Subject]) -> None:
+            # Only now, so that one who has left meanwhile is among them.
+            kept = [each(name) for each in self.gateways if lists_absent]
+            absent = (subject_of(one, self.context) for each in kept for one in each.first)
+
+            def on_rows(rows: list[Row]) -> None:
+                unmeasured = max(0, total + sum(each.total for each in kept) - len(rows))
+                sessions = sum(each.sessions for each in kept)
+                reply({"readers": rows, "unmeasured": unmeasured, "sessions": sessions})
+
             wanted = (
                 s for s in self._named(subjects) if name in ("", s.row["name"], s.row["client"])
             )
-            measured = chain(away[:MAX_PLACES], islice(wanted, MAX_PLACES))
+            lists = away, wanted, absent
+            measured = chain.from_iterable(islice(each, MAX_PLACES) for each in lists)
             self._lag.count(measured, began, command.seconds, on_rows)
 
         asked = dict.fromkeys([*(each.client for each in named), *clients])

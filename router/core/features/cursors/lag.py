@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 from contrada.covering.filter import Filter
 from contrada.covering.query import without_needs
 from contrada.protocol import cbor
+from contrada.protocol.client_list import FOR_A_GROUP
 from contrada.protocol.frames import (
     IN_STATE,
     REMOVED,
@@ -31,7 +32,7 @@ from contrada.protocol.frames import (
 )
 from contrada.protocol.layouts import unpacked
 from contrada.protocol.priorities import origin_of
-from contrada.protocol.queues import queue_of_dispatcher
+from contrada.protocol.queues import GROUP_DISPATCHER, queue_of_dispatcher
 from contrada.router.core.features.cursors.counting import Answer, Count, Counting, Question, Reader
 from contrada.router.core.features.cursors.places import Answers, Places
 from contrada.router.core.overlay.link import TreeLink
@@ -215,15 +216,16 @@ class Lag:
             resume.since_microseconds,
             clocks=resume.clocks,
         )
-        is_dispatcher = client.is_insider and not subscription.mailbox
-        queue = queue_of_dispatcher(client.name) if is_dispatcher else None
+        kind, name = ("", None) if subscription.mailbox else dispatched_by(client)
+        if not kind and subscription.durable:
+            kind = "session" if client.connection.protocol == "mqtt" else "durable"
         is_silent = sent is None and self._places.last_of(client) is not None
         row = {
-            "kind": "queue" if queue else "durable" if subscription.durable else "subscription",
-            "name": queue,
+            "kind": kind or "subscription",
+            "name": name,
             "cursor": None,
             "client": client.name,
-            "user": None if queue else client.user.name or None,
+            "user": None if kind == "queue" else client.user.name or None,
             "broker": self._context.name,
             "filter": shown(subscription.filters),
             "state": "silent" if is_silent else "connected",
@@ -276,6 +278,15 @@ class Lag:
             },
             "unasked": unasked,
         }
+
+
+def dispatched_by(client: Client) -> tuple[str, str | None]:
+    """The kind and the name of what it is the dispatcher of, if it is one."""
+    if client.is_insider and (queue := queue_of_dispatcher(client.name)):
+        return "queue", queue
+    if client.connection.is_own and client.connection.address == FOR_A_GROUP:
+        return "group", client.name.removeprefix(GROUP_DISPATCHER)
+    return "", None
 
 
 def pared(start: Resume, cluster: Cluster) -> Resume:

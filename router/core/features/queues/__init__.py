@@ -48,6 +48,8 @@ from contrada.router.core.transport.access import ANYBODY, INSIDER
 _ID = itemgetter(0)
 # A connection from within the process has a negative number, and a frame can hold none.
 _NUMBERS = 2**63
+# A connection may go through any number of groups. It asks those that it is in at each heartbeat.
+_MAX_GROUPS_ASKED = 1024
 _NO_LAG = {"events_behind": 0, "seconds_behind": 0.0, "accuracy": "exact"}
 
 
@@ -161,7 +163,10 @@ class Queues(Feature):
         home = self._home_of(ask.queue) or asked.get(ask.queue, "")
         is_served = home or ask.queue in self.context.cluster.queues
         if is_served and not self._refusal(client, ask.queue):
+            asked.pop(ask.queue, None)
             self._consumers.setdefault(client, asked)[ask.queue] = home
+            if len(asked) > len(self.context.cluster.queues) + _MAX_GROUPS_ASKED:
+                del asked[next(iter(asked))]
             ask.address, ask.hops, ask.home = self._address_of(client), 0, home
             self._pass_on(ask)
 

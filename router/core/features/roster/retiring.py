@@ -7,6 +7,7 @@ Once it is *retired* it drains and stops, and the others forget it.
 from collections.abc import Container
 from typing import Any
 
+from contrada.protocol.client_list import CHORES
 from contrada.protocol.commands import Retire
 from contrada.protocol.frames import IN_SERVICE, RETIRED, RETIRING, Retirement, Roster
 from contrada.router.core.features.roster.gossip import Gossip
@@ -56,7 +57,8 @@ def turn_away(parts: Parts, client: Client) -> None:
 
     An admin's commands may stay, as there may be no other broker at which to undo this.
     """
-    is_exempt = client.is_insider or client.is_operator
+    is_chore = client.connection.is_own and client.connection.address in CHORES
+    is_exempt = client.is_insider or client.is_operator or is_chore
     if parts.context.cluster.retirement_of(name := parts.context.name) and not is_exempt:
         parts.connections.dismiss(client.connection, f"broker {name} is being retired")
 

@@ -67,7 +67,11 @@ class State(Feature):
 
     def status(self) -> dict[str, Any]:
         return {
-            "retained": {"keys": len(self._retained), "bytes": self._retained.size},
+            "retained": {
+                "keys": len(self._retained),
+                "bytes": self._retained.size,
+                "dead_letters": self._retained.dead_letters,
+            },
             "retained_bytes_by_user": self._retained.sizes_by_user,
         }
 

@@ -15,6 +15,7 @@ from contrada.covering.filter import EVERYTHING, Filter
 from contrada.covering.reserved import FORGET, KEY
 from contrada.protocol.batch import Batch
 from contrada.protocol.frames import KeyVersion, Stamp
+from contrada.protocol.queues import is_dead_letter
 from contrada.router.core.context import Context
 from contrada.router.core.features.state.removals import Removals
 from contrada.router.core.features.state.value_index import Place, ValueIndex
@@ -49,7 +50,7 @@ class Retained:
         """A mirror's copies have no writers. What is dropped from those only goes from memory."""
         self._removals = removals
         self._writers = {each.log.stream: each for each in writers}
-        self.size = 0
+        self.size = self.dead_letters = 0
         self.evicted: dict[str, set[Filter]] = {each.stream: set() for each in logs}
         """By stream, filters that between them match every value that was evicted."""
         self.forgotten: dict[Value, None] = {}
@@ -109,6 +110,7 @@ class Retained:
         self._by_user[value.user][value] = None
         self._user_sizes[value.user] += _size(value)
         self.size += _size(value)
+        self.dead_letters += bool(value.body) and is_dead_letter(value.key)
         if not value.body:
             self.forgotten[value] = None
         self._removals.watch(value)
@@ -198,6 +200,7 @@ class Retained:
         del self._by_user[value.user][value]
         self._user_sizes[value.user] -= _size(value)
         self.size -= _size(value)
+        self.dead_letters -= bool(value.body) and is_dead_letter(value.key)
         if not value.body:
             del self.forgotten[value]
 
