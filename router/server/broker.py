@@ -1,11 +1,8 @@
 """A broker: the router, driven by trio's sockets and clock."""
 
-import errno
 import logging
 import math
-import os
 import socket
-import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, closing
@@ -16,13 +13,11 @@ from typing import Any
 
 import trio
 
-from contrada.errors import FileError, StartupError, StorageError
-from contrada.files.database import file_error, make_folder
+from contrada.errors import StartupError, StorageError
 from contrada.protocol import wire
 from contrada.protocol.address import Address
 from contrada.protocol.commands import MeasureLag
 from contrada.protocol.frames import RETIRED, Roster
-from contrada.protocol.instant import Instant, microseconds
 from contrada.protocol.reasons import os_reason
 from contrada.protocol.tls import Tls
 from contrada.router.core import effects, inputs
@@ -31,19 +26,18 @@ from contrada.router.core.features import Cursors
 from contrada.router.core.queries.status import timestamp, trouble
 from contrada.router.core.router import F, Router
 from contrada.router.core.sessions.clients import CENTURY
-from contrada.router.core.storage import no_history
 from contrada.router.core.tuning import Tuning
 from contrada.router.disks import Disks
 from contrada.router.server.accepting import accept_forever, far_end, listen, unwrap
 from contrada.router.server.descriptors import Descriptors, Inbound, Port
 from contrada.router.server.disk_worker import DiskWorker
 from contrada.router.server.lines import Caller, Lines
-from contrada.router.server.roster_file import ROSTER_FILE, read_roster, write_roster
+from contrada.router.server.opening import new_router, now, open_disks, with_stored_roster
+from contrada.router.server.roster_file import write_roster
 from contrada.router.server.sockets import Sockets
 from contrada.topology.changes import check_reloadable
 from contrada.topology.credentials import Credentials, credentials_of
-from contrada.topology.model import Broker, Cluster
-from contrada.topology.roster import with_roster
+from contrada.topology.model import Cluster
 
 logger = logging.getLogger("contrada.broker")
 
@@ -52,7 +46,6 @@ _LAG_TIMEOUT_SECONDS = 4.0
 # A replay then takes about a third of the time.
 TUNING = Tuning(replay_step_seconds=0.006)
 _LONGEST_LOG_LINE = 500
-_WENT_BACK = "was restored, copied or cut short: subscriptions from before now will get a gap"
 
 
 async def serve(
@@ -76,62 +69,15 @@ async def serve(
         for listener in listeners:
             stack.callback(listener.socket.close)
         credentials = credentials_of(cluster, name)
-        if disks := _open_disks(broker):
+        if disks := open_disks(broker):
             stack.callback(disks.close)
-        cluster = _with_stored_roster(cluster, name)
-        router = _new_router(cluster, name, disks, tuning or TUNING)
+        cluster = with_stored_roster(cluster, name)
+        router = new_router(cluster, name, disks, tuning or TUNING)
         nursery = await stack.enter_async_context(trio.open_nursery())
         address = Address(address.host, listeners[0].socket.getsockname()[1])
         server = Server(router, address, credentials, disks, nursery)
         task_status.started(server)
         await accept_forever(server.descriptors, listeners, server._accept)
-
-
-def _with_stored_roster(cluster: Cluster, name: str) -> Cluster:
-    """A member comes with its roster, as it needs the settings to start at all."""
-    folder = (broker := cluster.brokers[name]).data_dir
-    if not broker.has_joined:
-        cluster = with_roster(cluster, name, read_roster(folder))
-    if folder and cluster.retirement_of(name) == RETIRED:
-        raise FileError(
-            f"{name} was retired. To bring it back, run contrada retire --undo {name}, and delete "
-            f"{folder / ROSTER_FILE}"
-        )
-    if folder and broker.has_joined:
-        write_roster(folder, cluster.roster)
-    return cluster
-
-
-def _new_router(cluster: Cluster, name: str, disks: Disks | None, tuning: Tuning) -> Router:
-    started = microseconds(time.time())
-    histories = disks.begin_epoch(cluster, started) if disks else no_history(started)
-    if disks and disks.own.went_back:
-        logger.warning("%s: the log in %s %s", name, cluster.brokers[name].data_dir, _WENT_BACK)
-    if disks and disks.own.trouble:
-        logger.error("%s: publishers will be refused for now: %s", name, disks.own.trouble)
-    return Router(cluster, name, histories, _now(), tuning)
-
-
-def _open_disks(broker: Broker) -> Disks | None:
-    if (folder := broker.data_dir) is None:
-        return None
-    try:
-        # Events are for those whom the cluster file lets see them.
-        make_folder(folder, mode=0o700)
-        if not os.access(folder, os.W_OK | os.X_OK):
-            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-    except OSError as error:
-        message = (
-            f"{broker.name} cannot keep its data in {folder}: {os_reason(error)}. Set data_dir "
-            "(--data-dir without a file) to a folder that it can write, or to none for memory"
-        )
-        raise file_error(message, error) from None
-    return Disks.in_folder(folder, broker)
-
-
-def _now() -> Instant:
-    # In this order, a pause between the two cannot put the log's clock ahead.
-    return Instant(wall=time.time(), steady=trio.current_time())
 
 
 class Server:
@@ -198,9 +144,10 @@ class Server:
         return self._router.status()
 
     async def lag(self) -> list[dict[str, Any]]:
-        """How far behind this broker's own readers are."""
+        """How far behind this broker's own readers are, but for those that gateways keep."""
         send, receive = trio.open_memory_channel[dict[str, Any]](1)
-        self.soon(partial(self.feature(Cursors).measure, MeasureLag(), send.send_nowait))
+        measure = self.feature(Cursors).measure
+        self.soon(partial(measure, MeasureLag(), send.send_nowait, lists_absent=False))
         with trio.move_on_after(_LAG_TIMEOUT_SECONDS):
             return list((await receive.receive())["readers"])
         return []  # The router has been replaced, or is busy.
@@ -215,13 +162,12 @@ class Server:
         return self.hybrid_time() / 1e6
 
     def hybrid_time(self) -> int:
-        return self._router.parts.context.hybrid_clock.read(_now())
+        return self._router.parts.context.hybrid_clock.read(now())
 
     def hear_time(self, time: int) -> None:
         """Set that clock past a time, as the `Hello` of a client does."""
-        now = _now()
-        latest = round(now.wall * 1e6) + CENTURY
-        self._router.parts.context.hybrid_clock.hear(min(time, latest), now)
+        latest = round((instant := now()).wall * 1e6) + CENTURY
+        self._router.parts.context.hybrid_clock.hear(min(time, latest), instant)
 
     @property
     def epoch(self) -> int:
@@ -379,7 +325,7 @@ class Server:
 
     def _step(self, input: inputs.Input) -> None:
         """Give the router an input, and carry out its effects."""
-        due = self._router.step(input, _now())
+        due = self._router.step(input, now())
         if (cluster := self._router.parts.context.cluster) is not self.cluster:
             self._follow(cluster)
         # A frame that goes to many is encoded once. The list keeps each alive, so ids are unique.
@@ -425,7 +371,7 @@ class Server:
 
     def _restart(self) -> None:
         facts = self._router.parts.context.facts
-        self._router = _new_router(self.cluster, self.name, self._disks, self.tuning)
+        self._router = new_router(self.cluster, self.name, self._disks, self.tuning)
         self._router.parts.context.facts = facts
         self._sockets.follow(self._router)
 
