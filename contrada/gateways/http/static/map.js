@@ -157,7 +157,9 @@ function summarise({ facts, retiring, published }, verdict, isOrigin) {
   if (!verdict && peersDown(facts).length)
     return `${countOf(peersDown(facts).length, "peer")} down`;
   if (!verdict)
-    return countOf(facts.clients_listed, "client") + (published ? ` · ${perSecond(published)}` : "");
+    return (
+      countOf(facts.clients_listed, "client") + (published ? ` · ${perSecond(published)}` : "")
+    );
   const reached = verdict.matching + verdict.counting;
   const total = reached + verdict.missing;
   if (!total) return isOrigin ? "published here" : "no subscriptions";
