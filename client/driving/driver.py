@@ -181,7 +181,10 @@ class Driver:
             # One that was quenched has no number.
             id = f"{queue.id_prefix}{number}" if queue.published > number else secrets.token_hex(8)
             if queue.held > 1 and priority == NORMAL and payload is None and not reserved:
-                self._shortcut = None if self._deferred else session.shortcut(NORMAL)
+                self._shortcut = session.shortcut(NORMAL)
+                # Only afterwards, as a signal handler may have deferred an event meanwhile.
+                if self._deferred:
+                    self._shortcut = None
         if self._writer_asleep:
             # A lone event goes at once. Those that follow it gather until the writer's turn.
             if queue.held == 1:

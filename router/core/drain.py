@@ -155,11 +155,20 @@ class Draining:
             while self._is_owed_events(client):
                 yield
             self._parts.delivery.flush(client.subscriptions.values())
+            self._move_cursors(client)
             yield from client.connection.flush()
             # Meanwhile it may have stalled, or another broker may have begun to stop.
             if not self._is_owed_events(client):
                 break
         self._parts.connections.dismiss(client.connection, STOPPING)
+
+    def _move_cursors(self, client: Client) -> None:
+        """Past the last events, which it may not have wanted. Or it would later fear a gap."""
+        active = [each for each in client.subscriptions.values() if each.active]
+        for stream in self._parts.readers:
+            if stream.is_fenced:
+                live = filter(stream.is_live, active)
+                self._parts.delivery.progress(stream.feed.stream, stream.feed.position, live)
 
     def _is_owed_events(self, client: Client) -> bool:
         if not self._stopping:

@@ -60,8 +60,9 @@ def test_the_map_follows_the_cluster(page, tmp_path):
 
             c.process.kill()
             page.wait_for("#map .broker.unreachable", "c")
-            assert page.each("#map .reached, #map .crossed, #map .callout") == []
+            assert page.each("#map .reached") == []
             page.wait_for("#explanation", "reach 0 subscriptions.Could not ask c.")
+            assert page.each("#map .reached, #map .crossed, #map .callout") == []
         near.flush()
         page.enter("#filter", "price = 0")
         page.wait_for("#watch-tally", "Watching")

@@ -1,5 +1,7 @@
 """`contrada retire`, on brokers in threads. test_second_day.py has it on processes."""
 
+from contextlib import ExitStack
+
 import pytest
 import trio
 
@@ -188,3 +190,16 @@ def test_up_neither_restarts_a_retired_broker_nor_fails_for_it(tmp_path):
         up.wait_for("broker b is retired")
         up.wait_for("ready")
         assert status(urls["a"])["unreachable"] == []
+
+
+def test_a_reader_that_a_drain_sends_away_misses_nothing_though_it_wanted_none_of_the_end():
+    with contrada.embedded(name="hub") as hub, ExitStack() as stack:
+        with contrada.embedded(name="brief", join=hub.url, data_dir="none") as brief:
+            reader = stack.enter_context(contrada.connect_sync([brief.url, hub.url]))
+            events = reader.subscribe("n = 1")
+            reader.publish_many([{"n": 1}, {"n": 2}, {"n": 3}])
+            reader.flush()
+            take(events, 1)
+            reader.publish({"n": 4})
+            reader.flush()
+        assert events._handle._inbox.cursor.positions["contrada/brief"].sequence == 4

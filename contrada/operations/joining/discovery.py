@@ -143,5 +143,5 @@ def _responder(host: str | None) -> Iterator["Zeroconf"]:
     except ImportError:
         raise InputError("discovery needs the extra: pip install 'contrada[discover]'") from None
     interfaces = [host] if host and is_this_host(host) else InterfaceChoice.All
-    with Zeroconf(interfaces, use_asyncio=False) as zeroconf:
+    with Zeroconf(interfaces) as zeroconf:
         yield zeroconf

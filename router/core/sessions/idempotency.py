@@ -38,6 +38,9 @@ class Idempotency:
         """
         context, (names, rows, payloads) = self._context, frame.batch.contents
         tokens = [id and token_for(user, id) for id in frame.batch.column(GIVEN_ID)]
+        if not any(tokens):  # A publisher's later batches keep the name.
+            yield frame
+            return
         now, is_repeat = context.read_clock(), self._recent.is_repeat
         repeats = [
             bool(token) and is_repeat(token, now, (frame.publisher, frame.number + at))
