@@ -13,6 +13,7 @@ import pytest
 
 from contrada.covering.advertisement import Advertisement
 from contrada.covering.filter import Filter
+from tests.long import mostly_long
 from tests.network import Network
 
 GRID = list(itertools.product("pq", range(5), range(3)))
@@ -138,7 +139,7 @@ class Trial:
 
 
 @pytest.mark.usefixtures("tiny_slices", "tiny_windows")
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", mostly_long(range(150), quick=50))
 def test_promises_hold_under_churn(seed):
     trial = Trial(seed)
     trial.run()

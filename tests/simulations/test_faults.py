@@ -12,10 +12,11 @@ from tests.chaos.mirrors import MirrorTrial
 from tests.chaos.quenching import QuenchTrial
 from tests.chaos.queues import QueueTrial
 from tests.chaos.running import KINDS
+from tests.long import mostly_long
 from tests.processes import run
 
 
-@pytest.mark.parametrize("first", range(0, 300, 50))
+@pytest.mark.parametrize("first", mostly_long(range(0, 300, 50), quick=1))
 def test_nothing_is_lost_silently_under_random_faults(first):
     deliveries = sum(run_trial(seed)["deliveries"] for seed in range(first, first + 50))
     assert deliveries > 1000
@@ -87,8 +88,9 @@ def test_no_acknowledged_event_is_lost_with_any_one_disk():
     assert sum(run_trial(seed, MirrorTrial)["disks destroyed"] for seed in range(10)) > 5
 
 
-def test_a_work_queue_loses_nothing_silently_under_random_faults():
-    assert sum(run_trial(seed, QueueTrial)["done"] for seed in range(27)) > 1000
+@pytest.mark.parametrize("count", mostly_long([9, 27], quick=1))
+def test_a_work_queue_loses_nothing_silently_under_random_faults(count):
+    assert sum(run_trial(seed, QueueTrial)["done"] for seed in range(count)) > 1000 * count / 27
 
 
 class Stream:

@@ -29,9 +29,11 @@ from contrada.simulations import (
 from contrada.simulations.network import Network
 from contrada.topology.graph import prepare
 from contrada.topology.strategy import STRATEGIES
+from tests.long import mostly_long
 from tests.processes import cluster_up, wait_until
 
 TOPOLOGIES = Path(__file__).parents[3] / "shared" / "data" / "topologies"
+USUAL_STRATEGIES = ["covering+advertisements", "hierarchical"]
 EVERY_STRATEGY = [*STRATEGIES, "merging:3", "merging:3+advertisements"]
 
 
@@ -131,7 +133,7 @@ def assert_exact(run):
 
 
 @pytest.mark.parametrize("strategy", EVERY_STRATEGY)
-@pytest.mark.parametrize("kind", [Stocks, Sensors])
+@pytest.mark.parametrize("kind", mostly_long([Stocks, Sensors], quick=1))
 def test_every_strategy_is_exact_under_churn(strategy, kind):
     workload = kind(subscriptions=150, events=300, rate=300, churn=100, interest="zipf")
     graph = networkx.barabasi_albert_graph(12, 2, seed=1)
@@ -146,11 +148,12 @@ def shared_topologies():
     return [pytest.param(file, id=file.name) for file in files] or [skipped]
 
 
+@pytest.mark.parametrize("strategies", mostly_long([USUAL_STRATEGIES, STRATEGIES], quick=1))
 @pytest.mark.parametrize("file", shared_topologies())
-def test_every_strategy_is_exact_on_a_real_network(file):
+def test_every_strategy_is_exact_on_a_real_network(file, strategies):
     graph = read_graph(file, notify=lambda note: None)
     workload = Sensors(subscriptions=12, publishers=2, events=40, interest="zipf")
-    runs = [simulate(graph, workload, strategy) for strategy in STRATEGIES]
+    runs = [simulate(graph, workload, strategy) for strategy in strategies]
     for run in runs:
         assert_exact(run)
     assert len({run.delivered for run in runs}) == 1
