@@ -1,5 +1,6 @@
 # Each target sets up what it needs in .venv.
 PYTHON ?= python3
+LOWEST_PYTHON ?= $(PYTHON)
 BIN := .venv/bin
 LOWEST := .venv/lowest
 # The tests start hundreds of processes, and each would compile the source anew.

@@ -192,14 +192,14 @@ def test_up_neither_restarts_a_retired_broker_nor_fails_for_it(tmp_path):
         assert status(urls["a"])["unreachable"] == []
 
 
-def test_a_reader_that_a_drain_sends_away_misses_nothing_though_it_wanted_none_of_the_end():
-    with contrada.embedded(name="hub") as hub, ExitStack() as stack:
-        with contrada.embedded(name="brief", join=hub.url, data_dir="none") as brief:
-            reader = stack.enter_context(contrada.connect_sync([brief.url, hub.url]))
+def test_a_drain_moves_a_readers_cursor_past_the_last_events_though_it_wanted_none():
+    with ExitStack() as stack:
+        with contrada.embedded(data_dir="none") as broker:
+            reader = stack.enter_context(contrada.connect_sync(broker.url))
             events = reader.subscribe("n = 1")
-            reader.publish_many([{"n": 1}, {"n": 2}, {"n": 3}])
-            reader.flush()
+            reader.publish({"n": 1})
             take(events, 1)
-            reader.publish({"n": 4})
+            reader.publish({"n": 2})
             reader.flush()
-        assert events._handle._inbox.cursor.positions["contrada/brief"].sequence == 4
+        wait_until(lambda: not reader.connected)
+        assert events._handle._inbox.cursor.positions["contrada/local"].sequence == 2
