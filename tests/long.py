@@ -1,4 +1,4 @@
-"""Cases that `make test` leaves to `make test-long`, as they only add seeds or sizes to others."""
+"""Cases that `make test` leaves to `make test-long`, as they only add seeds or sizes."""
 
 import pytest
 

@@ -129,6 +129,7 @@ def test_growth_in_the_last_third_is_noticed(measure, value_at, is_level):
     assert failures == ([] if is_level else [f"{measure} of a grows"])
 
 
+@pytest.mark.long
 def test_a_short_run_kills_checks_reports_and_leaves_no_process(tmp_path):
     options = ["--minutes", "0.05", "--rate", "200", "--out", str(tmp_path)]
     command = [sys.executable, "-m", "benchmarks.soak", *options]

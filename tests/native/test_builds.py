@@ -27,7 +27,8 @@ def source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sdist")
     with tarfile.open(build("sdist", sanitizers.ROOT, folder)) as sdist:
         assert not [name for name in sdist.getnames() if name.endswith(".so")]
-        sdist.extractall(folder, filter="data")
+        sdist.extraction_filter = getattr(tarfile, "data_filter", None)  # Since Python 3.11.4.
+        sdist.extractall(folder)
     return next(folder.glob("*/"))
 
 
@@ -54,6 +55,7 @@ def test_events_cross_with_the_python_leaf():
 
 @needs_compiler
 @pytest.mark.skipif(sys.platform != "linux", reason="it preloads the sanitizers' library")
+@pytest.mark.long
 def test_the_sanitizers_find_nothing():
     tests = ["tests/native", "tests/fuzz/test_seeded.py", "--ignore", __file__]
     assert sanitizers.run("pytest", *QUICKLY, *tests, "-k", "(native or leaf) and not leak") == 0

@@ -8,6 +8,7 @@ import pytest
 
 from contrada.router.core import inputs
 from contrada.topology.model import Broker, Link
+from tests.long import mostly_long
 from tests.network import Publisher, Subscriber, chain
 
 NAMES = "abcd"
@@ -15,7 +16,7 @@ NAMES = "abcd"
 PAYLOAD = bytes(300_000)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", mostly_long(range(30), quick=12))
 def test_what_stopping_brokers_have_acknowledged_reaches_every_subscriber(seed):
     rng = random.Random(seed)
     network = chain(*NAMES, max_queue_size=len(PAYLOAD), stall_timeout=0.05, drain_timeout=60.0)

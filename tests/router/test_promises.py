@@ -139,7 +139,7 @@ class Trial:
 
 
 @pytest.mark.usefixtures("tiny_slices", "tiny_windows")
-@pytest.mark.parametrize("seed", mostly_long(range(150), quick=50))
+@pytest.mark.parametrize("seed", mostly_long(range(150), quick=25))
 def test_promises_hold_under_churn(seed):
     trial = Trial(seed)
     trial.run()

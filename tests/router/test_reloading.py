@@ -9,6 +9,7 @@ import pytest
 
 from contrada.router.core import inputs
 from contrada.topology.model import Link
+from tests.long import mostly_long
 from tests.network import Network, Publisher, Subscriber
 
 NAMES = "abcd"
@@ -26,7 +27,7 @@ def random_links(rng):
             ]
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", mostly_long(range(25), quick=10))
 def test_brokers_take_up_new_links_one_by_one_with_nothing_lost(seed):
     rng = random.Random(seed)
     network = Network([dataclasses.astuple(link) for link in random_links(rng)], NAMES)

@@ -25,7 +25,7 @@ _HEADING = re.compile(r"[^\W\d]{5}")
 _HEADER_HINT = "Start a title with #, and name columns as in source,target,delay"
 _COMMENT_LINE = re.compile(r'\s*+(?:[#%]|"#[^"]*"?[\s,;|]*$)')
 # Outside quotes, a row may end in the {...} that networkx writes, and in a comment.
-_ROW = re.compile(r'((?:"[^"]*"?|(?!\s#\s)[^{])*+)((?:(?!\s#\s).)*)', re.DOTALL)
+_ROW = re.compile(r'((?:"[^"]*"?|(?!\s#\s)[^{])*)((?:(?!\s#\s).)*)', re.DOTALL)
 _IN_OTHER_QUOTES = re.compile("['\u2018].+['\u2019]")
 _CURLY_QUOTES = re.compile('(?<![^\\s,;|])\u201c([^\u201c\u201d"]*)\u201d(?![^\\s,;|])')
 _SPACES_AFTER_A_CELL = re.compile(r'("(?:[^"]|"")*")(?:[ \xa0]+(?=[,;|\t]|$))?')
