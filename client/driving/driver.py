@@ -101,6 +101,7 @@ class Driver:
         self.yield_at = 0.0
         """When a task that has not had to wait must next let others run."""
         self._was_told = False
+        self._usual = session.outbox.send_queues[NORMAL]
         self._shortcut: Shortcut | None = None
         """Open from a publish that has woken the writer, until any other use of the session."""
         self._checked_for_disk = ((0,) * len(PRIORITIES),) * 2
@@ -220,8 +221,7 @@ class Driver:
         with self._lock:
             if (add := self._shortcut) is None or not add(event):
                 return None
-            queue = self.session.outbox.send_queues[NORMAL]
-            return f"{queue.id_prefix}{queue.published - 1}"
+            return f"{self._usual.id_prefix}{self._usual.published - 1}"
 
     def publish_run(self, events: Sequence[object], priority: int) -> int:
         """The same for the first of many events, at any time. Returns how many it has taken."""
