@@ -136,7 +136,7 @@ def test_all_that_was_sent_before_hanging_up_arrives_in_order(chain, dial, name)
 
 REFUSALS = {
     "SEND\n": "needs the header destination",
-    "SEND\ndestination:/queue/photos\nkind:film\n": "collects only what matches kind = 'photo'",
+    "SEND\ndestination:/queue/photos\nkind:film\n": "its filter in the cluster file does not match",
     "SEND\ndestination:/temp-topic/a\n": "is not /topic/NAME",
     "SEND\ndestination:/queue/a\nAMQ_SCHEDULED_DELAY:5\n": "no scheduler",
     "SEND\ndestination:/queue/a\nJMSXGroupID:5\n": "no message groups",

@@ -98,7 +98,7 @@ class Sent(NamedTuple):
             if keeper and not keeper.filter.matches(attributes | reserved):
                 raise StompError(
                     f"the queue {keeper.name} would not keep this message, whose attribute queue "
-                    f"is {value!r}: it collects only what matches {keeper.filter}"
+                    f"is {value!r}: its filter in the cluster file does not match it"
                 )
             return publish(attributes, reserved)
 
