@@ -9,9 +9,9 @@ listing.report()
 from operator import itemgetter
 from typing import Any
 
-from contrada.client.api.surveys import Report
+from contrada.client.api.surveys import Report, answers_with, silent
 from contrada.covering.filter import Filter
-from contrada.errors import InputError, RefusedError
+from contrada.errors import InputError
 from contrada.files.spelling import suggest
 from contrada.protocol.client_list import FIELDS, MAX_LISTED, SortKey, fields_in
 from contrada.protocol.commands import ListClients
@@ -59,16 +59,16 @@ class Listing:
 
     def add(self, answer: Report) -> None:
         """Take the brokers' answer to the last command."""
-        asked, reports = self._command, _reports(answer, "clients")
+        asked, reports = self._command, answers_with("clients", answer)
         assert asked
-        self._unreachable.update(_silent(answer, reports))
+        self._unreachable.update(silent(answer, reports))
         self._first = self._first or {
             "cluster": answer["cluster"],
-            "brokers": [each["broker"] for each in reports],
-            "matching": sum(each["matching"] for each in reports),
+            "brokers": list(reports),
+            "matching": sum(each["matching"] for each in reports.values()),
             "bans": _bans(reports),
         }
-        found = [(SortKey(*key), row) for each in reports for key, row in each["clients"]]
+        found = [(SortKey(*key), row) for each in reports.values() for key, row in each["clients"]]
         # Beyond the limit, a broker may have left out some that belong in between.
         found = sorted(found, key=itemgetter(0), reverse=asked.reverse)[: asked.limit]
         self._rows.update((row["id"], row) for _, row in found)
@@ -84,29 +84,16 @@ class Listing:
 
 def outcome(answer: Report) -> Report:
     """What came of a `Kick` or of `LiftBans`. Raises RefusedError if a broker would not do it."""
-    reports = _reports(answer, "bans")
+    reports = answers_with("bans", answer)
     return {
         "cluster": answer["cluster"],
-        "unreachable": _silent(answer, reports),
-        "kicked": sum(each.get("kicked", 0) for each in reports),
-        "clients": [row for each in reports for row in each.get("clients", ())],
+        "unreachable": silent(answer, reports),
+        "kicked": sum(each.get("kicked", 0) for each in reports.values()),
+        "clients": [row for each in reports.values() for row in each.get("clients", ())],
         "bans": _bans(reports),
     }
 
 
-def _reports(answer: Report, key: str) -> list[Report]:
-    """A broker that does not know the command reports nothing."""
-    for name, facts in answer["brokers"].items():
-        if "error" in facts:
-            raise RefusedError(f"broker {name}: {facts['error']}")
-    return [{**facts, "broker": name} for name, facts in answer["brokers"].items() if key in facts]
-
-
-def _silent(answer: Report, reports: list[Report]) -> list[str]:
-    answered = {each["broker"] for each in reports}
-    return sorted({*answer["unreachable"], *answer["brokers"]} - answered)
-
-
-def _bans(reports: list[Report]) -> list[Report]:
+def _bans(reports: dict[str, Report]) -> list[Report]:
     selector = itemgetter("name", "user", "host")
-    return list({selector(ban): ban for each in reports for ban in each["bans"]}.values())
+    return list({selector(ban): ban for each in reports.values() for ban in each["bans"]}.values())

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from contrada.client.api.surveys import silent
 from contrada.errors import InputError
 from contrada.protocol.commands import DeleteDurable
 
@@ -15,7 +16,7 @@ def merge_lag(report: Mapping[str, Any]) -> dict[str, Any]:
     readers.sort(key=lambda row: (-row["events_behind"], row["name"] or row["client"] or ""))
     return {
         "cluster": report["cluster"],
-        "unreachable": sorted({*report["unreachable"], *report["brokers"]} - brokers.keys()),
+        "unreachable": silent(report, brokers),
         "unmeasured": sum(facts["unmeasured"] for facts in brokers.values()),
         "readers": readers,
     }

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from contrada.client.api.surveys import answers_with
 from contrada.errors import InputError, RefusedError
 from contrada.files.json_lines import wrap
 from contrada.protocol.batch import Batch
@@ -50,11 +51,7 @@ def merge_deletion(command: DeleteQueue, report: Mapping[str, Any]) -> dict[str,
 
 
 def _answers(report: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    brokers = report["brokers"].items()
-    for name, facts in brokers:
-        if "error" in facts:
-            raise RefusedError(f"broker {name}: {facts['error']}")
-    return {name: facts["answer"] for name, facts in brokers if "answer" in facts}
+    return {name: facts["answer"] for name, facts in answers_with("answer", report).items()}
 
 
 def _homes(report: Mapping[str, Any]) -> list[str]:

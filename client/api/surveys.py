@@ -1,6 +1,6 @@
 """Asking every broker, and putting their reports together into one answer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from contrada.client.api import arguments
@@ -8,7 +8,7 @@ from contrada.client.core.requests import Request
 from contrada.client.core.sending.rows import RowEncoder
 from contrada.client.core.typed import Publishable, unwrap
 from contrada.client.driving.driver import Driver
-from contrada.errors import EventError, InputError
+from contrada.errors import EventError, InputError, RefusedError
 from contrada.protocol.batch import Batch, Contents
 from contrada.protocol.commands import Command
 from contrada.protocol.frames import Welcome
@@ -45,6 +45,19 @@ def gather(welcome: Welcome, reports: dict[str, Report]) -> Report:
     named.update(*(facts.pop("members", ()) for facts in brokers.values()))
     unreachable = sorted(named - brokers.keys())
     return {"cluster": welcome.cluster, "unreachable": unreachable, "brokers": brokers}
+
+
+def answers_with(key: str, report: Mapping[str, Any]) -> dict[str, Report]:
+    """By broker. One that does not know the command lacks the key. Raises RefusedError."""
+    for name, facts in report["brokers"].items():
+        if "error" in facts:
+            raise RefusedError(f"broker {name}: {facts['error']}")
+    return {name: facts for name, facts in report["brokers"].items() if key in facts}
+
+
+def silent(report: Mapping[str, Any], answered: Iterable[str]) -> list[str]:
+    """Every other broker that is known."""
+    return sorted({*report["unreachable"], *report["brokers"]}.difference(answered))
 
 
 def encode_subject(event: Publishable) -> bytes:

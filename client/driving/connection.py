@@ -42,7 +42,7 @@ class Connection:
         learns: Learning | None = None,
     ) -> None:
         """With `on_failure`, it tells that of each failed dial, and never gives up."""
-        self._learns, self._given = learns, len(addresses)
+        self._learns = learns
         if learns:
             driver.session.learn_brokers()
         self._on_failure = on_failure
@@ -124,9 +124,9 @@ class Connection:
         if self._failures >= len(self._addresses):
             self.has_tried.set()
         # One broker's word is not enough, as a new token reaches them one by one.
-        if self._backoff.broker < self._given:
+        if self._backoff.broker < self._backoff.given:
             self._denials = self._denials + 1 if self._session.denied else 0
-        if self._denials == self._given:
+        if self._denials == self._backoff.given:
             error = ConnectError(f"the broker at {address} turns this client away: {failure}")
             self._driver.call(self._session.finish, error)
         elif self._refusals.get(address) != failure:
@@ -140,7 +140,7 @@ class Connection:
         """Connect and shake hands, or else say why not."""
         address, session = self._addresses[self._backoff.broker], self._session
         session.denied = session.kicked = False
-        session.is_at_learnt_broker = self._backoff.broker >= self._given
+        session.is_at_learnt_broker = self._backoff.broker >= self._backoff.given
         reason = f"no answer in {_CONNECT_TIMEOUT_SECONDS:g} s"
         try:
             with anyio.move_on_after(_CONNECT_TIMEOUT_SECONDS):
@@ -197,11 +197,14 @@ class Connection:
     def _learn(self, listing: Brokers) -> None:
         """Those that it was given stay first, and it keeps its place among them."""
         self._session.listing = None
-        present, given = self._addresses[self._backoff.broker], self._addresses[: self._given]
+        present, given = (
+            self._addresses[self._backoff.broker],
+            self._addresses[: self._backoff.given],
+        )
         known = {*map(spelt_once, given), present}
         others = learnt_from(listing, present, self._learns == "anywhere")
         self._addresses = [*given, *(each for each in others if each not in known)]
-        if self._backoff.broker >= self._given:
+        if self._backoff.broker >= self._backoff.given:
             # Last, so that those it was given are the next to be tried.
             self._addresses.append(present)
             self._backoff.broker = len(self._addresses) - 1

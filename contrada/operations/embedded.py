@@ -13,7 +13,7 @@ from contrada.client.api import arguments
 from contrada.client.api.connect_options import addresses
 from contrada.errors import InputError
 from contrada.protocol.address import Address
-from contrada.protocol.hosts import is_wildcard
+from contrada.protocol.hosts import own_way_to
 from contrada.protocol.reasons import first_error
 
 if TYPE_CHECKING:
@@ -81,8 +81,7 @@ class EmbeddedBroker:
         self._token, self._until_stop = trio.lowlevel.current_trio_token(), trio.CancelScope()
         async with hosting(self._options, start_from_file(self._options)) as host:
             address = host.server.address
-            if is_wildcard(address.host):
-                address = address._replace(host="::1" if ":" in address.host else "127.0.0.1")
+            address = address._replace(host=own_way_to(address.host))
             self.name, self.url = host.server.name, address.url
             self._started.set_result(None)
             with self._until_stop:

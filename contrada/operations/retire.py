@@ -7,6 +7,7 @@ from typing import Any
 
 from contrada.client.api.blocking import SyncClient
 from contrada.client.api.retirement import at_stake
+from contrada.client.api.surveys import Report
 from contrada.errors import DisconnectedError
 from contrada.operations.access import Access
 from contrada.operations.tables import count_of
@@ -16,8 +17,6 @@ from contrada.protocol.frames import IN_SERVICE, RETIRED, RETIRING
 _POLL_SECONDS = 0.2
 _STOPPING_SECONDS = 30.0
 _MOST_LISTED = 50
-
-Report = dict[str, Any]
 
 
 def retire(access: Access, name: str, *, wait_seconds: float, force: bool) -> Report:

@@ -5,6 +5,13 @@ import ipaddress
 from contrada.protocol.address import Address
 
 
+def own_way_to(bound: str) -> str:
+    """The host that this machine dials for a listener of its own."""
+    if not is_wildcard(bound):
+        return bound
+    return "::1" if ":" in bound else "127.0.0.1"
+
+
 def is_wildcard(host: str) -> bool:
     """Whether binding it listens on every interface."""
     try:

@@ -43,7 +43,7 @@ def from_array(array: Any) -> Frame:
 
 def unpacked(kind: type[T], data: Any) -> T:
     """A named tuple that was encoded by itself, to be stored or to travel in a survey."""
-    record: T = _cached_reader(kind)(cbor.decode(_exactly(bytes, data)))
+    record: T = cached_reader(kind)(cbor.decode(_exactly(bytes, data)))
     return record
 
 
@@ -186,6 +186,7 @@ def _tuple(fields: tuple[Field, ...], value: Any) -> tuple[Any, ...]:
     return tuple(values)
 
 
-_cached_reader: Callable[[type], _Reader] = cache(reader)
+# A simulation makes thousands of routers, and each reads the same commands.
+cached_reader: Callable[[type], _Reader] = cache(reader)
 _BY_TYPE: dict[type, _Layout] = {kind: _Layout(kind) for kind in get_args(Frame)}
 _BY_NAME = {layout.name: layout for layout in _BY_TYPE.values()}

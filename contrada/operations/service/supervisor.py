@@ -23,7 +23,7 @@ from contrada.operations.service.logs import logger, read_entry, repeat
 from contrada.operations.service.readiness import wait_until_linked
 from contrada.operations.service.systemd import NOTIFY_VARIABLE
 from contrada.protocol.address import Address
-from contrada.protocol.hosts import is_wildcard
+from contrada.protocol.hosts import own_way_to
 
 _FIRST_BACKOFF_SECONDS = 0.25
 _LONGEST_BACKOFF_SECONDS = 10.0
@@ -197,9 +197,7 @@ class _Child:
             self.stop()
         if "url" in entry:
             host, port = Address.parse(entry["url"])
-            if is_wildcard(host):
-                host = "::1" if ":" in host else "127.0.0.1"
-            self.address = Address(host, port)
+            self.address = Address(own_way_to(host), port)
         if self._must_start and entry["level"] == "error":
             self._last_error = entry["message"]
         elif not self.is_quiet or entry["level"] != "info" or "dashboard" in entry:

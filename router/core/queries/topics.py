@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 from contrada.errors import ProtocolError
@@ -17,7 +16,7 @@ from contrada.protocol.frames import (
     WATERMARK,
     Survey,
 )
-from contrada.protocol.layouts import reader, wire_name
+from contrada.protocol.layouts import cached_reader, wire_name
 from contrada.router.core.drain import DRAIN, drain_facts
 from contrada.router.core.feature import Feature
 from contrada.router.core.overlay.link import TreeLink
@@ -30,8 +29,6 @@ from contrada.router.core.routing.convergence import TREE
 from contrada.router.core.sessions.clients import Client
 
 _Commands = dict[type, list[Callable[[Any, str], Facts]]]
-# A simulation makes thousands of routers.
-_reader_of = cache(reader)
 
 
 class Queries:
@@ -39,7 +36,7 @@ class Queries:
         self._parts = parts
         self._features = features
         self._commands = {
-            wire_name(kind): (_reader_of(kind), each) for kind, each in commands.items()
+            wire_name(kind): (cached_reader(kind), each) for kind, each in commands.items()
         }
 
     def from_client(self, client: Client, survey: Survey) -> None:
