@@ -36,14 +36,15 @@ class Message(NamedTuple):
 def publish_message(
     publish: Callable[[Attributes, Reserved], T],
     headers: Mapping[str, Any],
-    body: bytes,
+    read: tuple[Attributes, str | None],
     own: Attributes,
 ) -> tuple[T, str | None]:
     """Call `publish` with as many attributes as it takes. Also returns why some were left out.
 
-    A field wins over a header, and the protocol's `own` attributes over both.
+    `read` is what `read_fields` made of the body. A field wins over a header, and the protocol's
+    `own` attributes over both.
     """
-    fields, fault = read_fields(body)
+    fields, fault = read
     attributes = {**headers, **fields, **own}
     try:
         return publish(attributes, _IS_PARTIAL if fault else {}), fault

@@ -33,6 +33,7 @@ from contrada.gateways.mqtt.fields import (
 )
 from contrada.gateways.mqtt.packets import Message
 from contrada.gateways.mqtt.reasons import MqttError
+from contrada.gateways.payloads import read_fields
 from contrada.protocol.event import Event
 from contrada.protocol.instant import microseconds
 from contrada.protocol.limits import MAX_KEY_LENGTH
@@ -106,7 +107,7 @@ def publish(session: Session, message: Message, sender: bytes, wall: float) -> s
             kept, payload, NORMAL, (reserved if kept is own else whole) | more
         ),
         headers,
-        payload,
+        read_fields(payload),
         own,
     )
     if message.retain and not payload:

@@ -75,7 +75,7 @@ class Sent(NamedTuple):
     def publish(self, publish: Callable[[Attributes, Reserved], T]) -> tuple[T, str | None]:
         """As `publish_message`. It may leave out fields, but never a header."""
         attribute, value, keeper = self.destination
-        fields, _ = read_fields(self.body)
+        fields, fault = read_fields(self.body)
         own: Attributes = {n: None for n in _OWN if n in fields}
         displaced, overruled = {}, {}
         for name, text in self.headers.items():
@@ -102,7 +102,7 @@ class Sent(NamedTuple):
                 )
             return publish(attributes, reserved)
 
-        return publish_message(publish_if_kept, {}, self.body, own)
+        return publish_message(publish_if_kept, {}, (fields, fault), own)
 
 
 def _says(text: object, value: object) -> bool:

@@ -146,7 +146,7 @@ def _usual_addresses(options: Options, cluster: Cluster, seeds: list[Address]) -
     if member and member.address and not options.address:
         wanted.append(Address.parse(member.address))
     hosts = [*filter(None, map(_host_toward, seeds)), *(each.host for each in wanted)]
-    host = next(iter(hosts), discovery.own_host() if options.discover else _PRIVATE.host)
+    host = hosts[0] if hosts else discovery.own_host() if options.discover else _PRIVATE.host
     if options.address:
         return [Address(host, options.address.port)]
     # On loopback, the usual port belongs to the broker that clients expect there.

@@ -70,7 +70,7 @@ class Keeper:
     def _entry(self) -> Member:
         """As the roster has it, but with this run's address."""
         cluster, name = self._server.cluster, self._server.name
-        own, now = cluster.brokers[name], int(self._server.hybrid_seconds() * 1e6)
+        own, now = cluster.brokers[name], self._server.hybrid_time()
         known = cluster.member(name) or Member(name, 0, now, "", True, [])
         address = str(own.address or "")
         return known._replace(address=address, transit=own.transit, has_left=False)
@@ -79,9 +79,9 @@ class Keeper:
         if entry != self._server.cluster.member(entry.name):
             self._server.hear(Roster([entry._replace(version=entry.version + 1)]))
 
-    def _is_fit(self, broker: Broker | None) -> bool:
+    def _is_fit(self, broker: Broker | None, own: Member) -> bool:
         """Whether to have a link to it."""
-        cluster, own = self._server.cluster, self._entry()
+        cluster = self._server.cluster
         if not broker or broker.name == own.name or cluster.retirement_of(broker.name):
             return False
         other = cluster.member(broker.name) if broker.has_joined else None
@@ -90,12 +90,12 @@ class Keeper:
         return broker.transit and (is_senior or not (own.address and own.transit))
 
     def _sound_links(self) -> list[str]:
-        lately = trio.current_time() - _PATIENCE_SECONDS
+        own, lately = self._entry(), trio.current_time() - _PATIENCE_SECONDS
         return [
             name
-            for name, _ in self._entry().dials
+            for name, _ in own.dials
             if self._up_at.get(name, -math.inf) > lately
-            if self._is_fit(self._server.cluster.brokers.get(name))
+            if self._is_fit(self._server.cluster.brokers.get(name), own)
         ]
 
     def _wanted(self) -> Iterator[Address]:
@@ -106,7 +106,7 @@ class Keeper:
             # The most senior of a group with no file has no link, and so finds any other group.
             for each in self._found():
                 known = cluster.brokers.get(each.broker)
-                if each.cluster == cluster.name and (not known or self._is_fit(known)):
+                if each.cluster == cluster.name and (not known or self._is_fit(known, own)):
                     yield each.address
         if len(sound) >= _LINKS:
             return
@@ -114,7 +114,7 @@ class Keeper:
         is_local = any(is_loopback(each.host) for each in (*self._seeds, *dialled.values()))
         # Each member has an order of its own, which spreads them over the brokers.
         for name in sorted(cluster.brokers, key=lambda n: zlib.crc32(f"{own.name} {n}".encode())):
-            if name not in sound and self._is_fit(broker := cluster.brokers[name]):
+            if name not in sound and self._is_fit(broker := cluster.brokers[name], own):
                 for address in filter(None, (dialled.get(name), broker.address)):
                     if can_be_dialled(address) and (is_local or not is_loopback(address.host)):
                         yield address

@@ -17,6 +17,7 @@ from contrada.client.api.blocking import SyncClient
 from contrada.client.core.typed import Marked, parse_lineage
 from contrada.errors import Error, EventError, InputError, RefusedError
 from contrada.gateways.messages import BODY_FOR_MQTT, Attributes, publish_message
+from contrada.gateways.payloads import read_fields
 from contrada.operations.kafka import names
 from contrada.operations.kafka.settings import Settings
 from contrada.protocol.values import Reserved
@@ -111,7 +112,9 @@ class Importer:
             )
 
         own = {"topic": topic, names.PARTITION: record.partition(), names.OFFSET: record.offset()}
-        _, fault = publish_message(publish, headers, body or b"", {**own, names.KEY: key})
+        _, fault = publish_message(
+            publish, headers, read_fields(body or b""), {**own, names.KEY: key}
+        )
         if fault and topic not in self._partial:
             self._partial.add(topic)
             self._warn(f"filters cannot see all the fields of some records of {topic}: {fault}")

@@ -115,11 +115,12 @@ class Lag:
         then: Callable[[Iterator[Subject]], None],
     ) -> None:
         """Find out where their subscriptions stand. Those that hold most come first."""
+        queued_for = {c for c in clients if c.connection.queued_bytes}
         sent = {
             feed.stream: _Sent(
                 feed.position,
                 {*stream.behind, *stream.waiting},
-                {c for c in clients if c.connection.queued_bytes},
+                queued_for,
             )
             for feed, stream in self._parts.readers.by_feed.items()
             if feed.position and stream.is_fenced
