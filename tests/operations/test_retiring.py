@@ -1,6 +1,7 @@
 """`contrada retire`, on brokers in threads. test_second_day.py has it on processes."""
 
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 import trio
@@ -13,7 +14,8 @@ from contrada.operations.retire import describe_retirement, retire, undo_retirem
 from contrada.operations.service.readiness import wait_until_linked
 from contrada.protocol.address import Address
 from contrada.protocol.commands import Retire
-from contrada.protocol.frames import RETIRING
+from contrada.protocol.frames import RETIRING, Record
+from contrada.router.core.features.roster.retiring import _stranded
 from contrada.router.server.roster_file import read_roster
 from contrada.topology.cluster_file import load_cluster
 from tests import forking
@@ -146,9 +148,27 @@ def test_a_device_that_is_away_does_not_put_off_the_gap():
             writer.flush()
             assert take(events, 1) == [1]
         brokers.stop("b")
-        retire(Access([brokers.url("a")]), "b", wait_seconds=0, force=True)
+        report = retire(Access([brokers.url("a")]), "b", wait_seconds=0, force=True)
+        assert (report["state"], report["stranded"]) == ("retired", [])
         wait_until(lambda: events.gaps)
         assert [(gap.origin, gap.reason) for gap in events.gaps] == [("test/b", "gone")]
+
+
+@pytest.mark.parametrize(
+    ("links", "expected"),
+    [
+        ({"a": "bc", "b": "a", "c": "a", "v": "ab"}, []),
+        ({"a": "bc", "b": "av", "c": "a", "v": "b"}, ["v"]),
+    ],
+)
+def test_one_that_has_just_gone_is_not_stranded_though_the_tree_still_has_it(links, expected):
+    records = {
+        name: Record(name, 1, 1, 0, True, [], 60.0, [(other, 1.0) for other in others])
+        for name, others in links.items()
+    }
+    membership = SimpleNamespace(records=records, tree=SimpleNamespace(members=set("abcv")))
+    parts = SimpleNamespace(membership=membership, context=SimpleNamespace(name="a"))
+    assert _stranded(parts, "b") == expected
 
 
 @pytest.mark.parametrize(

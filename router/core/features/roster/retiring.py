@@ -85,7 +85,9 @@ def _obstacle(cluster: Cluster, name: str, reached: Container[str]) -> str | Non
 
 def _stranded(parts: Parts, name: str) -> list[str]:
     """Those whom it alone joins to the others at this moment."""
-    membership = parts.membership
-    rest = [membership.records[each] for each in membership.tree.members if each != name]
+    records = parts.membership.records
+    # The tree in use may still have a broker whose last link has just gone.
+    ours = next(t for t in derived.trees(list(records.values())) if parts.context.name in t.members)
+    rest = [records[each] for each in ours.members if each != name]
     trees = sorted(derived.trees(rest), key=lambda tree: len(tree.members))
     return [member for tree in trees[:-1] for member in tree.members]
